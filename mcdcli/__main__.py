@@ -1,0 +1,3 @@
+from mcdcli.cli.app import main
+
+main()

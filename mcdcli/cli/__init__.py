@@ -1,0 +1,1 @@
+"""One file per command; the only users of typer and rich."""

@@ -1,0 +1,103 @@
+"""The `mcdcli` command: its subcommands, and how errors become exit statuses."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+from mcdcli.cli.messages import say
+from mcdcli.errors import EXIT_INTERRUPTED, EXIT_PIPE_CLOSED, McdcliError, McdcliWarning
+from mcdcli.version import __version__
+
+COMMANDS = ("score", "inspect", "evaluate", "calibrate", "report")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mcdcli {__version__}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Monte Carlo dropout: each item's uncertainty, and the items that a human should look at."""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_top)
+    for name in COMMANDS:
+        if importlib.util.find_spec(f"mcdcli.cli.{name}"):
+            app.command(name)(_guarded(getattr(importlib.import_module(f"mcdcli.cli.{name}"), name)))
+    return app
+
+
+def main() -> None:
+    # NumPy's BLAS would start a spinning thread per core, beside the threads that do the work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    build_app()(prog_name="mcdcli")
+
+
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        debug = arguments.get("debug", False)
+        with warnings.catch_warnings():
+            _route_warnings(debug)
+            try:
+                command(**arguments)
+                sys.stdout.flush()
+            except (typer.Exit, typer.Abort, typer.BadParameter):
+                raise
+            except BrokenPipeError:
+                # Python flushes standard output again at exit, and would complain.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                raise typer.Exit(EXIT_PIPE_CLOSED) from None
+            except KeyboardInterrupt:
+                say("Interrupted.")
+                raise typer.Exit(EXIT_INTERRUPTED) from None
+            except Exception as error:
+                if debug:
+                    traceback.print_exc()
+                say(_sentence(error), label="error")
+                raise typer.Exit(error.exit_status if isinstance(error, McdcliError) else 1) from None
+
+    return run
+
+
+def _sentence(error: Exception) -> str:
+    if isinstance(error, McdcliError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "Out of memory. Try a smaller --batch-size or fewer --threads."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return f"Unexpected {type(error).__name__}: {error}. Run again with --debug, and report the traceback."
+
+
+def _route_warnings(debug: bool) -> None:
+    """Ours are shown once each; libraries' only with --debug, since cron mails whatever is printed."""
+    seen: set[str] = set()
+
+    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        if (debug or issubclass(category, McdcliWarning)) and str(message) not in seen:
+            seen.add(str(message))
+            say(str(message), label="warning")
+
+    warnings.simplefilter("always", McdcliWarning)
+    warnings.showwarning = show

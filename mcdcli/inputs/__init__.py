@@ -1,0 +1,1 @@
+"""Folders, images, tables and labels."""

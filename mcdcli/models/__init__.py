@@ -1,0 +1,1 @@
+"""Model files, opened as networks whose dropout masks are inputs."""

@@ -1,0 +1,1 @@
+"""Result files, metrics and pages."""

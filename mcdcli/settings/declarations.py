@@ -1,0 +1,195 @@
+"""Every setting, declared once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from mcdcli.settings import values as v
+from mcdcli.settings.policy import Policy
+
+DEFAULT_THRESHOLDS = (("std", 0.1), ("least_confidence", 0.4))
+TASKS = ("binary", "multiclass", "regression", "multilabel", "segmentation")
+
+# What a change alters: the figures; only `refer`, `reason` and `detail`; which items are read;
+# which rows, columns and files are written; or nothing but speed.
+Effect = Literal["figures", "referral", "selection", "presentation", "speed"]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    group: str
+    parse: v.Parser
+    metavar: str  # empty for a switch
+    help: str
+    effect: Effect = "figures"
+    short: str | None = None
+    repeatable: bool = False
+
+
+def _declare(group: str, default: Any, *details: Any, **options: Any) -> Any:
+    return field(default=default, metadata={"declaration": Declaration(group, *details, **options)})
+
+
+_sampling: Callable[..., Any] = partial(_declare, "Sampling and referral")
+_output: Callable[..., Any] = partial(_declare, "The model's output")
+_scaling: Callable[..., Any] = partial(_declare, "Input scaling")
+_images: Callable[..., Any] = partial(_declare, "Images")
+_tables: Callable[..., Any] = partial(_declare, "Tables")
+_results: Callable[..., Any] = partial(_declare, "Results", effect="presentation")
+_speed: Callable[..., Any] = partial(_declare, "Speed", effect="speed")
+
+
+# fmt: off
+@dataclass(frozen=True)
+class Settings:
+    """None, or an empty tuple, means that the setting was not given."""
+
+    passes: int = _sampling(
+        20, v.whole(2, 100_000), "T", "Number of passes with dropout active.", short="-T")
+    seed: int = _sampling(
+        0, v.whole(0), "N", "Picks the T dropout masks.")
+    threshold: tuple[tuple[str, float], ...] | None = _sampling(
+        None, v.thresholds, "[MEASURE=]X",
+        "Refer when the measure is above X. Repeatable: any one refers. A bare number means std. "
+        "Default for classification: std=0.1 and least_confidence=0.4; regression has none.",
+        effect="referral", repeatable=True)
+    refer_class: tuple[str, ...] = _sampling(
+        (), v.names, "A,B", "Also refer whatever is predicted to be one of these.", effect="referral")
+    dropout: float | None = _sampling(
+        None, v.fraction, "P",
+        "Insert dropout at this rate in a model that has none; in one that has some, override its rates.")
+    dropout_at: tuple[str, ...] = _sampling(
+        (), v.names, "WHERE",
+        "Insert before the last weight layer (last, the default), each linear one (linear), all but the "
+        "first (all), or layers named as inspect lists them.")
+    ensemble: tuple[Path, ...] = _sampling(
+        (), v.each(v.path), "MODEL", "A further member, weighted equally. Repeatable.", repeatable=True)
+
+    task: str | None = _output(
+        None, v.choice(*TASKS), "TASK", f"One of {', '.join(TASKS)}. Default: from the graph.")
+    output_kind: str | None = _output(
+        None, v.choice("logits", "probabilities", "log-probabilities"), "KIND",
+        "logits, probabilities or log-probabilities. Default: from the graph.")
+    output_name: str | None = _output(
+        None, v.text, "NAME", "Which of several outputs holds the scores.")
+    classes: tuple[str, ...] = _output(
+        (), v.class_names, "A,B,...", "Class or output names, or a file with one a line. Default: 0, 1, ...")
+    positive: tuple[str, ...] = _output(
+        (), v.names, "A,B,...", "Sum these classes in each pass and treat the task as binary.")
+    cutoff: float = _output(
+        0.5, v.fraction, "P", "Binary and multilabel: a mean, or a pass's vote, is positive from here up.")
+    target_mean: tuple[float, ...] = _output(
+        (), v.commas(v.number), "M", "Regression: added to the outputs; one value, or one per output.")
+    target_std: tuple[float, ...] = _output(
+        (), v.commas(v.above_zero), "S", "Regression: multiplies the outputs, before --target-mean is added.")
+    tau: tuple[float, ...] = _output(
+        (), v.commas(v.above_zero), "TAU", "Regression: the noise's precision, in original units.")
+    noise_std: tuple[float, ...] = _output(
+        (), v.commas(v.above_zero), "S", "Regression: the noise's spread, in place of --tau.")
+    variance_head: str | None = _output(
+        None, v.choice("variance", "log-variance", "std"), "KIND",
+        "The second output, or second half of the columns, is the model's own noise estimate: "
+        "variance, log-variance or std.")
+    interval: float = _output(
+        0.95, v.fraction, "LEVEL", "Regression: the level of lower and upper.")
+
+    pixels: str | None = _scaling(
+        None, v.choice("unit", "raw", "signed", "imagenet"), "RANGE",
+        "How the model's images were scaled in training: unit (0..1), raw (0..255), signed (-1..1) or "
+        "imagenet. Required for images, except with --input-mean or a uint8 input.")
+    input_mean: tuple[float, ...] = _scaling(
+        (), v.commas(v.number), "M,...", "Subtracted: one value, or one per channel (of 0..1) or feature.")
+    input_std: tuple[float, ...] = _scaling(
+        (), v.commas(v.above_zero), "S,...", "Divided by, after --input-mean: likewise one value or several.")
+    scaler: Path | None = _scaling(
+        None, v.path, "FILE", "A CSV of feature,mean,scale that names, orders and standardises the features.")
+
+    size: tuple[int, int] | None = _images(
+        None, v.size, "N|HxW", "The image size that the model takes. Required where the model does not say.")
+    resize: str = _images(
+        "stretch", v.choice("stretch", "crop", "pad"), "HOW",
+        "stretch; crop (short side to --resize-to, then the centre); or pad.")
+    resize_to: int | None = _images(
+        None, v.whole(1, 16384), "N", "With --resize crop: the short side before the cut. Default: the size.")
+    interpolation: str = _images(
+        "bilinear", v.choice("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"), "FILTER",
+        "nearest, bilinear, bicubic, lanczos, box or hamming.")
+    channels: int | None = _images(
+        None, v.whole(1, 4), "N", "Colour channels. Default: from the model, else 3.")
+    layout: str | None = _images(
+        None, v.choice("nchw", "nhwc"), "ORDER", "nchw or nhwc. Default: from the model.")
+    bgr: bool = _images(
+        False, v.switch, "", "The model takes blue first, as OpenCV reads images.")
+    fast_decode: bool = _images(
+        False, v.switch, "", "Decode large JPEGs at reduced scale. Changes scores slightly.")
+    no_exif: bool = _images(
+        False, v.switch, "", "Do not apply EXIF orientation, for models trained without it.")
+    id_root: Path | None = _images(
+        None, v.path, "DIR",
+        "Image ids are paths relative to this. Default: the input folder; with several inputs, as typed.",
+        effect="selection")
+    include: tuple[str, ...] = _images(
+        (), v.each(v.text), "GLOB", "In folders, read only files that match. Repeatable.",
+        effect="selection", repeatable=True)
+    exclude: tuple[str, ...] = _images(
+        (), v.each(v.text), "GLOB", "In folders, skip files and subfolders that match. Repeatable.",
+        effect="selection", repeatable=True)
+    image_column: str | None = _images(
+        None, v.text, "NAME", "Read image paths from this column of a table.", effect="selection")
+
+    id_column: str | None = _tables(
+        None, v.text, "NAME", "Default: a column named id, else the data row's number from 1.",
+        effect="selection")
+    features: tuple[str, ...] = _tables(
+        (), v.names, "A,B,...",
+        "Feature columns in the model's order. Default: all but the id, the label and --ignore-columns.")
+    ignore_columns: tuple[str, ...] = _tables(
+        (), v.names, "A,B,...", "Columns that are not features.", effect="selection")
+    delimiter: str | None = _tables(
+        None, v.delimiter, "CHAR", "The field separator, or tab. Default: guessed.")
+    decimal: str | None = _tables(
+        None, v.choice(".", ","), "CHAR", "The decimal mark: a point or a comma. Default: guessed.")
+    encoding: str | None = _tables(
+        None, v.encoding, "NAME", "The text encoding. Default: guessed.")
+    skip_rows: int | None = _tables(
+        None, v.whole(0), "N", "Lines above the header. Default: guessed.", effect="selection")
+    no_header: bool = _tables(
+        False, v.switch, "", "The first row is data.", effect="selection")
+
+    format: str | None = _results(
+        None, v.choice("csv", "tsv", "jsonl", "parquet", "table"), "FORMAT",
+        "csv, tsv, jsonl, parquet or table. Default: by the suffix of -o; else a table on a terminal "
+        "and CSV in a pipe.")
+    keep: tuple[str, ...] = _results(
+        (), v.names, "A,B", "Copy these input columns through. A name that clashes gets the prefix input_.")
+    per_class: bool = _results(
+        False, v.switch, "", "Add mean_<class> and std_<class>.")
+    per_pass: bool = _results(
+        False, v.switch, "", "Add pass_1 to pass_T.")
+    only_referred: bool = _results(
+        False, v.switch, "", "Write only the referred rows.")
+    maps: Path | None = _results(
+        None, v.path, "DIR", "Segmentation: write each image's per-pixel arrays and a heat map here.")
+
+    device: str = _speed(
+        "auto", v.device, "DEVICE", "auto, cpu, cuda, cuda:N or mps.")
+    engine: str = _speed(
+        "auto", v.choice("auto", "onnxruntime", "torch"), "ENGINE", "auto, onnxruntime or torch.")
+    batch_size: int | None = _speed(
+        None, v.whole(1), "N", "Items per call of the model. Default: sized to the processor's cache.")
+    threads: int | None = _speed(
+        None, v.whole(1, 1024), "N", "Default: the cores that this process may use.")
+
+    policy: Policy | None = None  # the [policy] table that `calibrate` writes; it has no flag
+# fmt: on
+
+
+DECLARATIONS: dict[str, Declaration] = {
+    each.name: each.metadata["declaration"] for each in fields(Settings) if each.metadata
+}
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")

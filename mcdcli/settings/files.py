@@ -1,0 +1,113 @@
+"""Settings from flags, the environment and a TOML file, in that order of rank."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mcdcli.errors import UsageError
+from mcdcli.settings import values
+from mcdcli.settings.declarations import DECLARATIONS, Settings, flag_of
+
+# Two ways to say one thing: giving either as a flag displaces both from the file.
+_RIVALS = (
+    ({"tau", "noise_std"}, {"variance_head"}),
+    ({"tau"}, {"noise_std"}),
+    ({"scaler"}, {"input_mean", "input_std"}),
+)
+
+
+def load_settings(model: Path | None, config: Path | None, given: Mapping[str, Any]) -> Settings:
+    """`given` maps field names to flags' text or Python values; None means not given."""
+    file = config or settings_beside(model)
+    stored = _parse_all(_read_toml(file), file) if file else {}
+    typed = _parse_all(given, None)
+    for one, other in _RIVALS:
+        for winner, loser in ((one, other), (other, one)):
+            if winner & typed.keys():
+                stored = {name: value for name, value in stored.items() if name not in loser}
+    settings = Settings(**{**stored, **_from_environment(), **typed})
+    _check_together(settings)
+    return settings
+
+
+def settings_beside(model: Path | None) -> Path | None:
+    if model is None or not model.name:
+        return None
+    beside = model.with_suffix(".toml")
+    return beside if beside != model and beside.is_file() else None
+
+
+def plain_values(settings: Settings) -> dict[str, Any]:
+    """Every setting as JSON and TOML can hold it, by field name. `load_settings` takes these back."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [plain(part) for part in value]
+        return str(value) if isinstance(value, Path) else value
+
+    found = {name: plain(getattr(settings, name)) for name in DECLARATIONS}
+    if settings.threshold is not None:
+        found["threshold"] = [f"{measure}={limit!r}" for measure, limit in settings.threshold]
+    return found
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads("\n".join(values.read_text(file).splitlines()))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f'{file} is not valid TOML: {error}. Write lines such as pixels = "unit".'
+        ) from error
+    except ValueError as error:
+        raise UsageError(f"--config {error}.") from error
+
+
+def _parse_all(given: Mapping[str, Any], file: Path | None) -> dict[str, Any]:
+    parsed = {}
+    for key, value in given.items():
+        name = key.replace("-", "_")
+        where = f"{file}: {key}" if file else flag_of(name)
+        if name not in DECLARATIONS:
+            nearest = values.suggestion(name, DECLARATIONS)
+            nearest = nearest.replace("_", "-") if file else nearest
+            raise UsageError(f"{where if file else key} is not a setting; the nearest is {nearest}.")
+        if name in parsed:
+            raise UsageError(f"{where} is given twice, with a hyphen and with an underscore; keep one.")
+        if value is not None:
+            parsed[name] = _parse(name, value, where, file.parent if file else Path())
+    return parsed
+
+
+def _parse(name: str, value: Any, where: str, folder: Path) -> Any:
+    """Paths in a settings file are relative to that file."""
+    if name == "classes" and isinstance(value, str | Path) and os.path.isfile(folder / value):
+        value = folder / value
+    try:
+        parsed = DECLARATIONS[name].parse(value)
+    except ValueError as error:
+        raise UsageError(f"{where} {error}.") from error
+    if name == "ensemble":
+        return tuple(folder / member for member in parsed)
+    return folder / parsed if isinstance(parsed, Path) else parsed
+
+
+def _from_environment() -> dict[str, Any]:
+    variables = {name: f"MCDCLI_{name.upper()}" for name, d in DECLARATIONS.items() if d.effect == "speed"}
+    return {
+        name: _parse(name, os.environ[variable], variable, Path())
+        for name, variable in variables.items()
+        if os.environ.get(variable)
+    }
+
+
+def _check_together(settings: Settings) -> None:
+    for one, other in _RIVALS:
+        first, second = ([name for name in sorted(side) if getattr(settings, name)] for side in (one, other))
+        if first and second:
+            raise UsageError(f"{flag_of(first[0])} and {flag_of(second[0])} set the same thing; give one.")
+    if settings.dropout_at and settings.dropout is None:
+        raise UsageError("--dropout-at says where to insert dropout; add its rate, such as --dropout 0.2.")
+    if settings.resize_to and settings.resize != "crop":
+        raise UsageError("--resize-to applies only to cropping; add --resize crop.")

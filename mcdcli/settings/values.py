@@ -1,0 +1,189 @@
+"""Parsers from a flag's text, a TOML value or a Python keyword to a setting's value.
+
+Each raises ValueError with words that continue "--flag ...".
+"""
+
+import codecs
+import difflib
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from mcdcli.records import MEASURES
+
+Parser = Callable[[Any], Any]
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The known word most like this one."""
+    return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
+
+
+def whole(least: int, most: int = 2**63 - 1) -> Parser:
+    def parse(value: Any) -> int:
+        if isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d+\s*", value):
+            value = int(value)
+        if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+            span = f"from {least} to {most:,}" if most < 2**63 - 1 else f"of {least} or more"
+            raise ValueError(f"takes a whole number {span}, not {value!r}")
+        return int(value)
+
+    return parse
+
+
+def number(value: Any) -> float:
+    try:
+        parsed = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        parsed = math.nan
+    if not math.isfinite(parsed):
+        raise ValueError(f"takes a finite number with a decimal point, not {value!r}")
+    return parsed
+
+
+def above_zero(value: Any) -> float:
+    if number(value) <= 0:
+        raise ValueError(f"takes a number above 0, not {value}")
+    return number(value)
+
+
+def fraction(value: Any) -> float:
+    if not 0 < number(value) < 1:
+        raise ValueError(f"takes a number between 0 and 1, both excluded, not {value}")
+    return number(value)
+
+
+def switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"takes true or false, not {value!r}")
+    return value
+
+
+def text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | Integral) or value == "":
+        raise ValueError(f"takes a name, not {value!r}")
+    return str(value)
+
+
+def choice(*options: str) -> Parser:
+    def parse(value: Any) -> str:
+        if not isinstance(value, str) or value.strip().lower() not in options:
+            raise ValueError(f"takes one of {', '.join(options)}, not {value!r}")
+        return value.strip().lower()
+
+    return parse
+
+
+def path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise ValueError(f"takes a path, not {value!r}")
+    return Path(os.path.expanduser(value))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+
+
+def each(parse: Parser) -> Parser:
+    """One value or a list of them."""
+    return lambda value: tuple(parse(part) for part in _listed(value))
+
+
+def commas(parse: Parser) -> Parser:
+    """A list, or text with commas between the values."""
+    return lambda value: each(parse)(
+        [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    )
+
+
+def names(value: Any) -> tuple[str, ...]:
+    parsed: tuple[str, ...] = commas(text)(value)
+    if len(set(parsed)) < len(parsed):
+        raise ValueError(f"names {next(name for name in parsed if parsed.count(name) > 1)!r} twice")
+    return parsed
+
+
+def class_names(value: Any) -> tuple[str, ...]:
+    """Names, or the path of a file with one a line."""
+    if not isinstance(value, Path):
+        return names(value)
+    lines = [line.strip() for line in read_text(value).splitlines() if line.strip()]
+    # Real lists repeat names (ImageNet has two cranes), and columns need distinct ones.
+    return tuple(name if lines.count(name) == 1 else f"{name} ({at})" for at, name in enumerate(lines))
+
+
+def read_text(file: Path) -> str:
+    """A small text file, in whichever encoding an editor saved it."""
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise ValueError(f"cannot read {file}: {error.strerror}") from error
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def size(value: Any) -> tuple[int, int]:
+    parts = re.split(r"[xX×,]", value) if isinstance(value, str) else _listed(value)
+    try:
+        sides = [whole(1, 16384)(part) for part in parts]
+    except ValueError:
+        sides = []
+    if len(sides) not in (1, 2):
+        raise ValueError(f"takes N or HxW, from 1 to 16,384 pixels a side, not {value!r}")
+    return sides[0], sides[-1]
+
+
+def thresholds(value: Any) -> tuple[tuple[str, float], ...]:
+    found: dict[str, float] = {}
+    for entry in value.items() if isinstance(value, Mapping) else _listed(value):
+        for measure, limit in _threshold_pairs(entry):
+            measure = measure.strip().lower().replace("-", "_") or "std"
+            if measure not in MEASURES:
+                raise ValueError(
+                    f"knows no measure {measure!r}; the nearest is {suggestion(measure, MEASURES)}"
+                )
+            if measure in found:
+                raise ValueError(f"is given twice for {measure}")
+            if number(limit) < 0:
+                raise ValueError(f"takes a limit of 0 or more, not {limit}")
+            found[measure] = number(limit)
+    return tuple(found.items())
+
+
+def _threshold_pairs(entry: Any) -> list[tuple[str, Any]]:
+    if isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[0], str):
+        return [(entry[0], entry[1])]
+    if not isinstance(entry, str):
+        return [("std", entry)]
+    # Only a comma before a name parts two thresholds: "0,1" is a mistyped number.
+    return [part.rpartition("=")[::2] for part in re.split(r",(?=\s*[A-Za-z])", entry)]
+
+
+def delimiter(value: Any) -> str:
+    spelled = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+    character = spelled.get(text(value).lower(), text(value))
+    if len(character) != 1 or not character.isascii() or character in '"\r\n':
+        raise ValueError(f"takes one ASCII character, or tab, comma, semicolon or pipe, not {value!r}")
+    return character
+
+
+def encoding(value: Any) -> str:
+    try:
+        "".encode(text(value))
+        return codecs.lookup(text(value)).name
+    except LookupError:
+        raise ValueError(f"takes an encoding such as utf-8, utf-16 or cp1252, not {value!r}") from None
+
+
+def device(value: Any) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value).lower()):
+        raise ValueError(f"takes auto, cpu, cuda, cuda:N or mps, not {value!r}")
+    return str(value).lower()

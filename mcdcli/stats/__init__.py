@@ -1,0 +1,1 @@
+"""Arithmetic with no I/O: masks, uncertainty, referral, metrics, calibration."""

@@ -1,0 +1,131 @@
+"""From a network's raw outputs to probabilities, or to values in original units."""
+
+import numpy as np
+
+from mcdcli.errors import UsageError
+from mcdcli.records import Array, Readout
+from mcdcli.settings import Settings
+from mcdcli.settings.values import suggestion
+
+_REGRESSION_ONLY = ("target_mean", "target_std", "tau", "noise_std", "variance_head")
+_SLACK = 1e-3  # a probability may leave 0..1 by rounding, in half precision or after quantisation
+
+
+def make_readout(task: str, width: int, settings: Settings) -> Readout:
+    """Check the settings against a task and the number of values per item (or per pixel)."""
+    _check_flags_suit(task, settings)
+    if task == "regression":
+        return _regression_readout(width, settings)
+    if task == "binary" and width > 2 and not settings.positive:
+        raise UsageError(
+            f"The model has {width} classes, so --task binary needs --positive A,B to say which are positive."
+        )
+    if task == "multiclass" and width == 1:
+        raise UsageError(
+            "The model has one output, so it is not multiclass; use --task binary or regression."
+        )
+    names = _names(width if task == "multilabel" else max(width, 2), settings)
+    positive = tuple(class_index(name, names, "--positive") for name in settings.positive)
+    if len(positive) == len(names):
+        raise UsageError("--positive names every class; leave at least one negative.")
+    if task in ("binary", "multiclass"):
+        task = "binary" if positive or width <= 2 else "multiclass"
+    return Readout(task, names, positive)
+
+
+def class_index(name: str, names: tuple[str, ...], flag: str) -> int:
+    if name not in names:
+        known = (
+            ", ".join(names) if len(names) <= 12 else f"{suggestion(name, names)} and {len(names) - 1} more"
+        )
+        raise UsageError(f"{flag} names {name!r}, but the classes are {known}. --classes sets their names.")
+    return names.index(name)
+
+
+def _check_flags_suit(task: str, settings: Settings) -> None:
+    unsuited = ["positive", "refer_class"] if task == "regression" else list(_REGRESSION_ONLY)
+    unsuited += ["positive"] if task == "multilabel" else []
+    unsuited += ["maps"] if task != "segmentation" else []
+    for name in unsuited:
+        if getattr(settings, name):
+            raise UsageError(
+                f"--{name.replace('_', '-')} does not apply to a {task} task; remove it, or set --task."
+            )
+
+
+def _names(count: int, settings: Settings) -> tuple[str, ...]:
+    if settings.classes and len(settings.classes) != count:
+        raise UsageError(
+            f"--classes gives {len(settings.classes)} names, but the model needs {count}. "
+            "List them in the model's order, or name a file with one a line."
+        )
+    return settings.classes or tuple(map(str, range(count)))
+
+
+def _regression_readout(width: int, settings: Settings) -> Readout:
+    if settings.variance_head and width % 2:
+        raise UsageError(
+            f"--variance-head needs a noise estimate for each value, but the model gives {width} per item."
+        )
+    count = width // 2 if settings.variance_head else width
+    for name in _REGRESSION_ONLY[:4]:
+        if len(getattr(settings, name)) not in (0, 1, count):
+            raise UsageError(
+                f"--{name.replace('_', '-')} takes one value, or one for each of {count} outputs."
+            )
+    return Readout("regression", _names(count, settings), has_variance=bool(settings.variance_head))
+
+
+def interpret(raw: Array, kind: str, readout: Readout, settings: Settings) -> Array:
+    """Raw outputs (..., K) of a kind -> float64 (..., K). What is no probability becomes NaN."""
+    values = raw.astype(np.float64)
+    with np.errstate(all="ignore"):
+        if readout.task == "regression":
+            return _in_original_units(values, readout, settings)
+        if kind == "logits":
+            return _squash(values, readout)
+        if kind == "log-probabilities":
+            np.exp(values, out=values)
+        values[(values < -_SLACK) | (values > 1 + _SLACK)] = np.nan
+        return np.clip(values, 0, 1, out=values)
+
+
+def temper(probabilities: Array, readout: Readout, temperature: float) -> Array:
+    """Divide each pass's logits by a temperature. (..., K) -> (..., K)."""
+    if temperature == 1 or readout.task == "regression":
+        return probabilities
+    logits = np.log(np.maximum(probabilities, 1e-300))
+    if _independent(probabilities, readout):
+        logits -= np.log(np.maximum(1 - probabilities, 1e-16))
+    with np.errstate(all="ignore"):
+        return _squash(logits / temperature, readout)
+
+
+def _independent(values: Array, readout: Readout) -> bool:
+    return readout.task == "multilabel" or values.shape[-1] == 1
+
+
+def _squash(logits: Array, readout: Readout) -> Array:
+    """Sigmoid or softmax, in place."""
+    if _independent(logits, readout):
+        logits[np.isinf(logits)] = np.nan  # an overflow must not pass for certainty
+        np.exp(np.negative(logits, out=logits), out=logits)
+        logits += 1
+        return np.asarray(np.reciprocal(logits, out=logits))
+    logits -= logits.max(axis=-1, keepdims=True)
+    np.exp(logits, out=logits)
+    logits /= np.einsum("...k->...", logits)[..., None]
+    return logits
+
+
+def _in_original_units(values: Array, readout: Readout, settings: Settings) -> Array:
+    count = len(readout.names)
+    scale = np.asarray(settings.target_std or 1.0)
+    values[..., :count] = values[..., :count] * scale + np.asarray(settings.target_mean or 0.0)
+    if readout.has_variance:
+        noise = values[..., count:]
+        if settings.variance_head == "log-variance":
+            noise = np.exp(noise)
+        noise = np.where(noise < 0, np.nan, noise)
+        values[..., count:] = (noise**2 if settings.variance_head == "std" else noise) * scale**2
+    return values

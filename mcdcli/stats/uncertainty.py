@@ -1,0 +1,241 @@
+"""Each item's figures from its passes, accumulated chunk by chunk so that memory is flat in T."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from mcdcli.records import Array, Readout
+from mcdcli.settings import Settings
+
+ROUNDING = 1e-12  # so that a mean of .6, .5 and .4 reaches a cutoff of .5
+UNCERTAIN_PIXEL_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Figures:
+    """B items before referral. L is the number of labels or regression outputs, and otherwise 1."""
+
+    values: dict[str, Array]  # `mean`, the measures, `lower` and `upper`, in column order: (B, L) each
+    finite: Array  # (B,) whether every pass gave numbers; where not, the values are NaN
+    class_mean: Array  # (B, K) over `Readout.names`
+    class_std: Array  # (B, K)
+    predicted: Array | None = None  # (B, L) index into `Readout.predictions`; multilabel: 0 or 1
+    claimed: Array | None = None  # (B, N) which of `claimable_names` the item is predicted to be
+    passes: Array | None = None  # (B, L, T), with `--per-pass`
+    novelty: Array | None = None  # (B,)
+    maps: dict[str, Array] | None = None  # `prediction`, `mean` and the measures per pixel: (B, H, W) each
+
+
+def claimable_names(readout: Readout) -> tuple[str, ...]:
+    """What `--refer-class` can name."""
+    return readout.names + (readout.predictions if readout.positive else ())
+
+
+def figures_of(chunks: Iterable[Array], readout: Readout, settings: Settings) -> Figures:
+    """Chunks of passes are (C, B, K) probabilities or values; for segmentation (C, B, H, W, K)."""
+    tally = _Regression if readout.task == "regression" else _Classification
+    accumulator = tally(readout, settings)
+    with np.errstate(all="ignore"):
+        for chunk in chunks:
+            accumulator.add(chunk.reshape(len(chunk), -1, chunk.shape[-1]))
+        figures = accumulator.figures()
+        if readout.task == "segmentation":
+            figures = _of_most_uncertain_pixels(figures, chunk.shape[1:-1], readout, settings)
+    if not figures.finite.all():
+        for values in (*figures.values.values(), figures.class_mean, figures.class_std, figures.passes):
+            if values is not None:
+                values[~figures.finite] = np.nan
+    return figures
+
+
+def join_figures(parts: Sequence[Figures]) -> Figures:
+    def join(pieces: list[Any]) -> Any:
+        if isinstance(pieces[0], dict):
+            return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+        return None if pieces[0] is None else np.concatenate(pieces)
+
+    if len(parts) == 1:
+        return parts[0]
+    return Figures(*(join([getattr(part, each.name) for part in parts]) for each in fields(Figures)))
+
+
+def positive_probability(probabilities: Array, readout: Readout) -> Array:
+    """(..., K) -> (..., 1) for a binary task; a multilabel one keeps its K."""
+    if readout.task == "multilabel":
+        return probabilities
+    if not readout.positive:
+        return probabilities[..., -1:]
+    if probabilities.shape[-1] == 1:
+        return probabilities if readout.positive == (1,) else 1 - probabilities
+    return np.asarray(np.minimum(probabilities[..., readout.positive].sum(axis=-1, keepdims=True), 1))
+
+
+class _Moments:
+    """Mean and population variance over passes, by Chan's update, which does not cancel."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean = self._squares = np.zeros(())
+
+    def add(self, chunk: Array) -> None:
+        mean = chunk.mean(axis=0)
+        deviations = chunk - mean
+        squares = np.einsum("tbk,tbk->bk", deviations, deviations)
+        if self.count:
+            gap, share = mean - self.mean, len(chunk) / (self.count + len(chunk))
+            squares += self._squares + gap**2 * self.count * share
+            mean = self.mean + gap * share
+        self.count, self.mean, self._squares = self.count + len(chunk), mean, squares
+
+    @property
+    def variance(self) -> Array:
+        return self._squares / self.count
+
+
+def _log(probabilities: Array) -> Array:
+    return np.asarray(np.log(probabilities + 1e-300))
+
+
+def _entropy(probabilities: Array, binary: bool) -> Array:
+    """(..., L) -> (..., L) for binary decisions, else (..., K) -> (..., 1)."""
+    if binary:
+        rest = 1 - probabilities
+        return np.asarray(0 - probabilities * _log(probabilities) - rest * _log(rest))
+    return np.asarray(0 - np.einsum("...k,...k->...", probabilities, _log(probabilities))[..., None])
+
+
+class _Classification:
+    def __init__(self, readout: Readout, settings: Settings) -> None:
+        self._readout, self._settings = readout, settings
+        self._binary = readout.task == "multilabel" or len(readout.predictions) == 2
+        self._decided, self._classes = _Moments(), _Moments()
+        self._entropy: Any = 0.0
+        self._votes: Any = 0
+        self._kept: list[Array] = []
+
+    def add(self, chunk: Array) -> None:
+        if self._readout.positive:
+            self._classes.add(chunk)
+        if self._binary:
+            chunk = positive_probability(chunk, self._readout)
+            self._votes += (chunk >= self._settings.cutoff - ROUNDING).sum(axis=0)
+        else:
+            _, items, classes = chunk.shape
+            cells = chunk.argmax(axis=-1) + np.arange(items) * classes
+            self._votes += np.bincount(cells.ravel(), minlength=items * classes).reshape(items, classes)
+        self._decided.add(chunk)
+        self._entropy += _entropy(chunk, self._binary).sum(axis=0)
+        if self._settings.per_pass:
+            self._kept.append(chunk)
+
+    def figures(self) -> Figures:
+        count, mean, epistemic = self._decided.count, self._decided.mean, self._decided.variance
+        entropy = _entropy(mean, self._binary)
+        passes = np.concatenate(self._kept).transpose(1, 2, 0) if self._kept else None
+        if self._binary:
+            predicted = (mean >= self._settings.cutoff - ROUNDING).astype(np.intp)
+            confidence = np.where(predicted, mean, 1 - mean)
+            majority = np.maximum(self._votes, count - self._votes)
+        else:
+            predicted = mean.argmax(axis=-1, keepdims=True)
+            mean, epistemic = (np.take_along_axis(each, predicted, -1) for each in (mean, epistemic))
+            confidence, majority = mean, self._votes.max(axis=-1, keepdims=True)
+            passes = None if passes is None else np.take_along_axis(passes, predicted[..., None], 1)
+        aleatoric = np.maximum(mean * (1 - mean) - epistemic, 0)  # equals the mean of p(1-p)
+        values = {
+            "mean": mean,
+            "std": np.sqrt(epistemic),
+            "epistemic": epistemic,
+            "aleatoric": aleatoric,
+            "total": epistemic + aleatoric,
+            "entropy": entropy,
+            "mutual_information": np.maximum(entropy - self._entropy / count, 0),
+            "variation_ratio": (count - majority) / count,
+            "least_confidence": 1 - confidence,
+        }
+        class_mean, class_std = self._per_class()
+        finite = np.isfinite(class_mean).all(axis=-1)
+        claimed = self._claimed(predicted, class_mean)
+        return Figures(values, finite, class_mean, class_std, predicted, claimed, passes)
+
+    def _per_class(self) -> tuple[Array, Array]:
+        moments = self._classes if self._readout.positive else self._decided
+        mean, std = moments.mean, np.sqrt(moments.variance)
+        if mean.shape[-1] < len(self._readout.names):
+            return np.hstack([1 - mean, mean]), np.hstack([std, std])
+        return mean, std
+
+    def _claimed(self, predicted: Array, class_mean: Array) -> Array:
+        if self._readout.task == "multilabel":
+            return predicted.astype(bool)
+        claimed = np.asarray(predicted == np.arange(len(self._readout.predictions)))
+        if not self._readout.positive:
+            return claimed
+        top = class_mean.argmax(axis=-1, keepdims=True) == np.arange(class_mean.shape[-1])
+        return np.hstack([top, claimed])
+
+
+class _Regression:
+    def __init__(self, readout: Readout, settings: Settings) -> None:
+        self._readout, self._settings = readout, settings
+        self._moments = _Moments()
+        self._kept: list[Array] = []
+
+    def add(self, chunk: Array) -> None:
+        self._moments.add(chunk)
+        if self._settings.per_pass:
+            self._kept.append(chunk[..., : len(self._readout.names)])
+
+    def figures(self) -> Figures:
+        count, settings = len(self._readout.names), self._settings
+        mean, epistemic = self._moments.mean[:, :count], self._moments.variance[:, :count]
+        if self._readout.has_variance:
+            aleatoric = self._moments.mean[:, count:]
+        else:
+            aleatoric = np.zeros_like(mean) + noise_variance(settings)
+        total, std = epistemic + aleatoric, np.sqrt(epistemic)
+        scale = settings.policy.interval_scale if settings.policy else None
+        scale = NormalDist().inv_cdf(0.5 + settings.interval / 2) if scale is None else scale
+        reach = scale * np.sqrt(total)
+        values = {"mean": mean, "std": std, "epistemic": epistemic, "aleatoric": aleatoric, "total": total}
+        values |= {"lower": mean - reach, "upper": mean + reach}
+        finite = np.isfinite(self._moments.variance).all(axis=-1)
+        passes = np.concatenate(self._kept).transpose(1, 2, 0) if self._kept else None
+        return Figures(values, finite, mean, std, passes=passes)
+
+
+def noise_variance(settings: Settings) -> Array:
+    """The noise that `--tau` or `--noise-std` gives: one value or (K,), and NaN with neither."""
+    if settings.tau:
+        return 1 / np.asarray(settings.tau)
+    return np.asarray(settings.noise_std or np.nan) ** 2
+
+
+def _of_most_uncertain_pixels(
+    pixels: Figures, shape: tuple[int, ...], readout: Readout, settings: Settings
+) -> Figures:
+    """Figures of B·H·W pixels -> figures of B images, from each one's 1% with the largest std."""
+    assert pixels.predicted is not None and pixels.claimed is not None
+    items, area = shape[0], shape[1] * shape[2]
+    count = max(1, round(area * UNCERTAIN_PIXEL_SHARE))
+    order = np.argpartition(pixels.values["std"].reshape(items, area), -count, axis=1)[:, -count:]
+    chosen = order + np.arange(items)[:, None] * area
+    values = {name: each[chosen].mean(axis=1) for name, each in pixels.values.items()}
+    values["std"] = np.sqrt(values["epistemic"])
+    votes = (pixels.predicted[chosen] == np.arange(len(readout.predictions))).sum(axis=1)
+    figures = Figures(
+        values,
+        finite=pixels.finite.reshape(items, area).all(axis=1),
+        class_mean=pixels.class_mean[chosen].mean(axis=1),
+        class_std=np.sqrt((pixels.class_std[chosen] ** 2).mean(axis=1)),
+        predicted=votes.argmax(axis=-1, keepdims=True),
+        # One pixel of a class is enough to claim it: a lesion may be that small.
+        claimed=pixels.claimed.reshape(items, area, pixels.claimed.shape[-1]).any(axis=1),
+        passes=None if pixels.passes is None else pixels.passes[chosen].mean(axis=1),
+    )
+    maps = {name: each.reshape(shape).astype(np.float32) for name, each in pixels.values.items()}
+    maps["prediction"] = pixels.predicted.reshape(shape).astype(np.int32)
+    return replace(figures, maps=maps) if settings.maps else figures
