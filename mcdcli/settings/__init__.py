@@ -2,5 +2,6 @@
 
 from mcdcli.settings.declarations import DECLARATIONS, Declaration, Settings
 from mcdcli.settings.files import load_settings, plain_values
+from mcdcli.settings.policy import Policy
 
-__all__ = ["DECLARATIONS", "Declaration", "Settings", "load_settings", "plain_values"]
+__all__ = ["DECLARATIONS", "Declaration", "Policy", "Settings", "load_settings", "plain_values"]

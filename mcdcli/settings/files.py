@@ -9,6 +9,8 @@ from typing import Any
 from mcdcli.errors import UsageError
 from mcdcli.settings import values
 from mcdcli.settings.declarations import DECLARATIONS, Settings, flag_of
+from mcdcli.settings.policy import parse_policy
+from mcdcli.settings.seal import check_overrides, check_seal
 
 # Two ways to say one thing: giving either as a flag displaces both from the file.
 _RIVALS = (
@@ -18,11 +20,21 @@ _RIVALS = (
 )
 
 
-def load_settings(model: Path | None, config: Path | None, given: Mapping[str, Any]) -> Settings:
-    """`given` maps field names to flags' text or Python values; None means not given."""
+def load_settings(
+    model: Path | None, config: Path | None, given: Mapping[str, Any], *, keep_policy: bool = True
+) -> Settings:
+    """`given` maps field names to flags' text or Python values; None means not given.
+
+    Without `keep_policy` a policy file counts as ordinary settings, for calibrating anew.
+    """
     file = config or settings_beside(model)
-    stored = _parse_all(_read_toml(file), file) if file else {}
+    document = _read_toml(file) if file else {}
+    stored = _parse_all({key: value for key, value in document.items() if key != "policy"}, file)
     typed = _parse_all(given, None)
+    if file and keep_policy and "policy" in document:
+        stored["policy"] = parse_policy(document["policy"], file)
+        check_seal(document, file)
+        check_overrides(Settings(**stored), typed, file)
     for one, other in _RIVALS:
         for winner, loser in ((one, other), (other, one)):
             if winner & typed.keys():

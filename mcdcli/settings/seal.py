@@ -1,0 +1,46 @@
+"""Keeps a policy's guarantee from being voided by accident, through a flag or an edit."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mcdcli.errors import UsageError
+from mcdcli.settings.declarations import DECLARATIONS, Settings, flag_of
+
+# How a file spells its rows is no part of the rule, and members are known by their hashes, wherever they lie.
+_FREE = {"delimiter", "decimal", "encoding", "ensemble"}
+
+
+def bears_on_guarantee(name: str) -> bool:
+    return name in DECLARATIONS and DECLARATIONS[name].effect in ("figures", "referral") and name not in _FREE
+
+
+def seal_of(document: Mapping[str, Any]) -> str:
+    """A checksum of the values, as TOML holds them, that the guarantee rests on. It is no signature."""
+    rule = {key: value for key, value in document.items() if bears_on_guarantee(key.replace("-", "_"))}
+    table = {key: value for key, value in document["policy"].items() if key not in ("seal", "novelty-file")}
+    text = json.dumps([rule, table], sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def check_seal(document: Mapping[str, Any], file: Path) -> None:
+    if document["policy"].get("seal") != seal_of(document):
+        raise UsageError(
+            f"{file} was edited after calibrate wrote it, which voids its guarantee. Run mcdcli calibrate "
+            "again, or delete the [policy] table to use the rest as ordinary settings."
+        )
+
+
+def check_overrides(calibrated: Settings, typed: Mapping[str, Any], file: Path) -> None:
+    """A flag may repeat what the policy says, but not change it."""
+    assert calibrated.policy is not None
+    # A policy promises either intervals or referrals, and leaves the other open.
+    open_ended = "threshold" if calibrated.threshold is None else "interval"
+    for name, value in typed.items():
+        if bears_on_guarantee(name) and name != open_ended and value != getattr(calibrated, name):
+            raise UsageError(
+                f"{flag_of(name)} differs from the policy {file}, and would void its guarantee. "
+                f"Leave it out, or run mcdcli calibrate again with it."
+            )

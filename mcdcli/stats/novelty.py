@@ -1,0 +1,69 @@
+"""How far an item lies from ordinary ones: the Mahalanobis distance of the trunk's output."""
+
+import math
+
+import numpy as np
+
+from mcdcli.records import Array
+
+MAX_WIDTH = 1024  # the covariance then takes 4 MB, and a distance a million multiplications
+FOLDS = 10
+_LEAST_SHRINKAGE = 1e-3  # units that never fired must not make the covariance singular
+
+
+def narrowed(features: Array, width: int = MAX_WIDTH) -> Array:
+    """(B, D) -> (B, min(D, width)), by averaging runs of neighbouring features."""
+    count = features.shape[1]
+    if count <= width:
+        return features
+    starts = np.arange(width) * count // width
+    return np.asarray(np.add.reduceat(features, starts, axis=1) / np.diff(starts, append=count))
+
+
+class Novelty:
+    def __init__(self, mean: Array, covariance: Array) -> None:
+        # Rounded as the file stores them, so that calibration and scoring get the same distances.
+        self.mean, self.covariance = mean.astype(np.float32), covariance.astype(np.float32)
+        self._whiten = np.linalg.inv(np.linalg.cholesky(self.covariance.astype(np.float64))).T
+
+    def distance(self, features: Array) -> Array:
+        """(B, D) -> (B,). NaN where a feature is no number."""
+        with np.errstate(all="ignore"):
+            white = (narrowed(features.astype(np.float64), len(self.mean)) - self.mean) @ self._whiten
+            return np.asarray(np.sqrt(np.einsum("bd,bd->b", white, white)))
+
+
+def fit_novelty(features: Array) -> Novelty:
+    """From (N, D) ordinary items. N may be far below D."""
+    features = narrowed(features.astype(np.float64))
+    mean = features.mean(axis=0)
+    return Novelty(mean, shrunk_covariance(features - mean))
+
+
+def shrunk_covariance(centred: Array) -> Array:
+    """Ledoit and Wolf's blend of the sample covariance and a multiple of the identity: (N, D) -> (D, D)."""
+    count, width = centred.shape
+    sample = centred.T @ centred / count
+    target = np.eye(width) * max(np.trace(sample) / width, 1e-20)
+    gap = ((sample - target) ** 2).sum()
+    noise = (((centred**2).sum(axis=1) ** 2).mean() - (sample**2).sum()) / count
+    shrinkage = min(max(noise / gap, _LEAST_SHRINKAGE), 1) if gap else 1
+    return np.asarray((1 - shrinkage) * sample + shrinkage * target)
+
+
+def held_out_distances(features: Array) -> Array:
+    """(N, D) -> (N,): each item's distance under a fit that did not see it.
+
+    An item that a covariance saw lies much nearer than a new one does, above all where N is below D.
+    """
+    fold = np.arange(len(features)) % FOLDS
+    distances = np.empty(len(features))
+    for each in np.unique(fold):
+        distances[fold == each] = fit_novelty(features[fold != each]).distance(features[fold == each])
+    return distances
+
+
+def novelty_limit(held_out: Array, rate: float) -> float:
+    """What a new ordinary item exceeds at most at this rate; with too few items, their largest distance."""
+    rank = math.ceil(round((len(held_out) + 1) * (1 - rate), 9))
+    return float(np.sort(held_out)[min(rank, len(held_out)) - 1])
