@@ -1,0 +1,126 @@
+"""Numbers as people write them, and which decimal mark a table uses."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from mcdcli.errors import UsageError
+
+MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "?", "-", ".")
+
+# Spreadsheets write these in the user's language.
+_TRUTHS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), 1.0)
+_TRUTHS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso", "onwaar"), 0.0)
+_NOT_FINITE = frozenset({"inf", "-inf", "+inf", "infinity", "-infinity", "∞", "-∞"})
+_GAPS = " \u00a0\u202f\u2009'’"
+_MINUS = str.maketrans("−–", "--")
+
+
+def _pattern(mark: str, other: str) -> re.Pattern[str]:
+    groups = rf"[1-9]\d{{0,2}}(?:[{_GAPS}]\d{{3}})+|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+"
+    lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if other == "," else ""
+    plain = rf"(?:\d+[{mark}]?\d*|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    return re.compile(rf"[-+]?(?:(?>{plain})|(?:{groups}{lakhs})(?:[{mark}]\d*)?)", re.ASCII)
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_TO_PYTHON = {".": str.maketrans("", "", _GAPS + ","), ",": str.maketrans(",", ".", _GAPS + ".")}
+
+
+@dataclass(frozen=True)
+class NumberStyle:
+    mark: str | None = "."  # None: the first rows held only whole numbers
+    grouped: bool = False  # whether the other mark, before three digits, surely parts thousands
+
+    def parse(self, cell: str) -> float:
+        """NaN for whatever is not one number beyond doubt."""
+        found = _readings(cell)
+        if not found:
+            return _TRUTHS.get(cell.strip().lower(), math.nan)
+        if _is_ambiguous(found) and not (self.mark and (self.grouped or self.mark in cell)):
+            return math.nan
+        return found.get(self.mark, math.nan) if self.mark else next(iter(found.values()))
+
+    def complaint(self, cell: str, column: str) -> str:
+        """Words for a cell that gave no finite number."""
+        if not cell.strip():
+            return f"empty cell in column {column}"
+        words = f"{quoted(cell)} in column {column}"
+        found = _readings(cell)
+        if _is_ambiguous(found):
+            return f"{words} may hold a decimal mark or a thousands separator; --decimal settles it"
+        if found and self.mark and self.mark not in found:
+            return f'{words}, but the decimal mark is "{self.mark}" (see --decimal)'
+        return words
+
+
+def quoted(cell: str) -> str:
+    return f'"{cell}"' if len(cell) <= 40 else f'"{cell[:37]}..."'
+
+
+def is_number(cell: str) -> bool:
+    """In either style."""
+    cell = cell.strip().translate(_MINUS)
+    return bool(_PATTERNS["."].fullmatch(cell) or _PATTERNS[","].fullmatch(cell))
+
+
+def is_value(cell: str) -> bool:
+    return is_number(cell) or cell.strip().lower() in _TRUTHS
+
+
+def is_word(cell: str) -> bool:
+    """Neither a value nor a stand-in for a missing one: it could be a column's name."""
+    cell = cell.strip()
+    return not (cell in MISSING or cell.lower() in _NOT_FINITE or cell.endswith(("!", "?")) or is_value(cell))
+
+
+def guess_style(columns: Mapping[str, Sequence[str]], delimiter: str, table: str) -> NumberStyle:
+    """From the first cells of the numeric columns. 1,5 and 1.234,5 prove a comma; 1,234 proves nothing."""
+    proofs = {mark: Counter[str]() for mark in ".,"}
+    examples: dict[str, str] = {}
+    doubts: dict[str, list[str]] = {".": [], ",": []}
+    for name, cells in columns.items():
+        for cell in cells:
+            if "," not in cell and ("." not in cell or proofs["."][name] >= len(cells) / 2):
+                continue
+            found = _readings(cell)
+            if len(found) == 1:
+                (mark,) = found
+                proofs[mark][name] += 1
+                examples.setdefault(mark, f"{quoted(cell)} in column {name}")
+            elif _is_ambiguous(found):
+                doubts["," if "," in cell else "."].append(f"{quoted(cell)} in column {name}")
+    mark, other = sorted(".,", key=lambda each: -proofs[each].total())
+    proven, against = proofs[mark].total(), proofs[other].total()
+    if against and (proven < 3 * against or any(n > proofs[mark][at] + 1 for at, n in proofs[other].items())):
+        raise UsageError(
+            f"{table} mixes decimal marks: {examples['.']}, but {examples[',']}. "
+            "Correct the file, or choose one with --decimal; rows with the other are then referred."
+        )
+    if not proven and delimiter == "," and not doubts[","]:
+        return NumberStyle(".")  # a decimal comma would have needed quotes
+    unsettled = doubts[other] if proven else doubts[","] + doubts["."]
+    if proven < min(3, len(unsettled)):
+        raise UsageError(
+            f"In {table}, {unsettled[0]} may hold a decimal mark or a thousands separator. "
+            "Say which mark is the decimal one: --decimal . or --decimal ,"
+        )
+    if not proven:
+        return NumberStyle(None)
+    return NumberStyle(mark, grouped=not against and (proven >= 3 or bool(unsettled)))
+
+
+def _readings(cell: str) -> dict[str, float]:
+    """The cell's value under each decimal mark that gives it one."""
+    cell = cell.strip().translate(_MINUS)
+    return {
+        mark: float(cell.translate(_TO_PYTHON[mark]))
+        for mark, pattern in _PATTERNS.items()
+        if pattern.fullmatch(cell)
+    }
+
+
+def _is_ambiguous(readings: Mapping[str, float]) -> bool:
+    return len(set(readings.values())) > 1

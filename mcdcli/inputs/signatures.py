@@ -1,0 +1,51 @@
+"""What a file is, from its first bytes."""
+
+import re
+
+HEAD_BYTES = 256
+
+RAW_SUFFIXES = frozenset({"arw", "cr2", "cr3", "dng", "nef", "orf", "pef", "raf", "rw2", "srw"})
+DICOM_SUFFIXES = frozenset({"dcm", "dicom"})
+# Some are listed only so that such a picture becomes a referred row, and is not passed over.
+IMAGE_SUFFIXES = (
+    frozenset({"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "tif", "tiff", "webp", "bmp", "gif"})
+    | {"avif", "heic", "heif", "hif", "jp2", "j2k", "pbm", "pgm", "ppm", "pnm", "jxl", "psd"}
+    | RAW_SUFFIXES
+    | DICOM_SUFFIXES
+)
+
+# Named as Pillow names them. Each is long enough that no table's header (BMI, P1) can match.
+_IMAGE = re.compile(
+    rb"(?P<JPEG>\xff\xd8\xff)"
+    rb"|(?P<PNG>\x89PNG)"
+    rb"|(?P<DICOM>.{128}DICM.\x00)"  # before TIFF: a DICOM file's preamble may be a TIFF header
+    rb"|(?P<TIFF>II[*+]\x00|MM\x00[*+])"
+    rb"|(?P<WEBP>RIFF....WEBP)"
+    rb"|(?P<GIF>GIF8[79]a)"
+    rb"|(?P<BMP>BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\x00\x00\x00)"
+    rb"|(?P<AVIF>....ftyp(?:avi[fs]|m[is]f1(?:....){1,6}?avi[fs]))"
+    rb"|(?P<HEIF>....ftyp(?:hei[cxms]|hev[cxms]|m[is]f1))"
+    rb"|(?P<JPEG2000>\xff\x4f\xff\x51|\x00\x00\x00\x0cjP  )"
+    rb"|(?P<PPM>P[1-6]\s+(?:#[^\n]*\n\s*)*\d+ \d+\s)",
+    re.DOTALL,
+)
+
+
+def image_format(head: bytes) -> str | None:
+    found = _IMAGE.match(head)
+    return found.lastgroup if found else None
+
+
+def is_parquet(head: bytes) -> bool:
+    return head.startswith(b"PAR1\x15")
+
+
+def suffix_of(name: str) -> str:
+    """In lower case, without the dot."""
+    _, dot, suffix = name.rpartition(".")
+    return suffix.lower() if dot and "/" not in suffix else ""
+
+
+def read_head(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(HEAD_BYTES)

@@ -1,0 +1,182 @@
+"""A table's bytes as UTF-8 chunks of whole lines, whatever its compression and encoding."""
+
+import codecs
+import importlib
+import io
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any
+
+from mcdcli.errors import McdcliError, UsageError
+from mcdcli.inputs.limits import MAX_ROW_BYTES
+from mcdcli.inputs.signatures import image_format, is_parquet
+
+CHUNK_BYTES = 1 << 20
+
+_HEAD_BYTES = 4096
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+_NOT_TABLES = {
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a spreadsheet or a zip archive; save the sheet as CSV, or unpack it",
+    rb"%PDF-": "a PDF; export its table as CSV, or its pages as images",
+    rb"\x93NUMPY": "a NumPy array; save it as CSV, or pass it to mcdcli.Scorer in Python",
+    rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:': "JSON; save the table as CSV or Parquet",
+    rb"(?i)\s*<(\?xml|!doctype|html)": "XML or HTML; save the table as CSV",
+}
+
+
+def shown_name(name: str) -> str:
+    return "standard input" if name == "-" else name
+
+
+class TextStream:
+    def __init__(self, name: str, encoding: str | None) -> None:
+        self._name = shown_name(name)
+        self.read_as_cp1252 = False
+        self._open = ExitStack()
+        if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
+            raise UsageError("- reads a table from standard input, but nothing is piped in; name a file.")
+        try:
+            with self._explained():
+                self._raw = sys.stdin.buffer if name == "-" else self._open.enter_context(open(name, "rb"))  # noqa: SIM115
+                self._size = _size_of(self._raw)
+                self._file, self._head = self._unpacked()
+            self._encoding = _marked_encoding(self._head) or encoding or _unmarked_encoding(self._head)
+            self._refuse_what_is_no_table()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._open.close()
+
+    def share(self) -> float | None:
+        """How much of the file has been read."""
+        if not self._size:
+            return None
+        return 1.0 if self._raw.closed else min(1.0, self._raw.tell() / self._size)
+
+    def chunks(self) -> Iterator[bytes]:
+        """Each ends with a line ending, the last one too."""
+        rest, first = b"", True
+        for data in self._transcoded():
+            if first:
+                data, first = data.removeprefix(codecs.BOM_UTF8), False
+            # A last CR may be half of a CRLF.
+            end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+            if end:
+                yield self._valid(b"".join((rest, memoryview(data)[:end])))
+                rest = data[end:]
+            elif len(rest := rest + data) > MAX_ROW_BYTES:
+                raise McdcliError(
+                    f"{self._name} has a line longer than the limit of {MAX_ROW_BYTES >> 20} MiB. "
+                    "Check that it is a table with one item a line."
+                )
+        if rest := rest.rstrip(b"\x1a"):  # DOS's end-of-file mark
+            yield self._valid(rest + b"\n")
+
+    def _unpacked(self) -> tuple[IO[bytes], bytes]:
+        file = self._raw
+        head = file.read(_HEAD_BYTES)
+        for signature, module in _COMPRESSIONS.items():
+            if re.match(signature, head):
+                whole = io.BufferedReader(_Rewound(head, file))
+                file = self._open.enter_context(importlib.import_module(module).open(whole, "rb"))
+                return file, file.read(_HEAD_BYTES)
+        return file, head
+
+    def _refuse_what_is_no_table(self) -> None:
+        what = next((words for mark, words in _NOT_TABLES.items() if re.match(mark, self._head)), None)
+        if is_parquet(self._head) or image_format(self._head):
+            what = "an image or Parquet, which cannot be piped or compressed; name the plain file"
+        elif what is None and self._encoding is None and len(re.findall(rb"[\0-\x08]", self._head)) > 8:
+            what = "neither an image nor a table; name a folder, an image, CSV, TSV or Parquet"
+        if what:
+            raise McdcliError(f"{self._name} is {what}.")
+
+    def _transcoded(self) -> Iterator[bytes]:
+        decoder = codecs.getincrementaldecoder(self._encoding)() if self._encoding else None
+        with self._explained():
+            data = self._head + self._file.read(CHUNK_BYTES)
+            while data:
+                yield decoder.decode(data).encode() if decoder else data
+                data = self._file.read(CHUNK_BYTES)
+            if decoder:
+                yield decoder.decode(b"", final=True).encode()
+
+    def _valid(self, chunk: bytes) -> bytes:
+        """Decided line by line, since the first accent may come after a million rows."""
+        if self._encoding or chunk.isascii() or _is_utf8(chunk):
+            return chunk
+        self.read_as_cp1252 = True
+        return b"".join(
+            line if _is_utf8(line) else line.decode("cp1252", "backslashreplace").encode()
+            for line in chunk.splitlines(keepends=True)
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise McdcliError(
+                f"{self._name} is not valid {self._encoding}; name its encoding with --encoding."
+            ) from error
+        except (McdcliError, MemoryError):
+            raise
+        except Exception as error:  # each decompressor has errors of its own
+            if isinstance(error, OSError) and error.strerror:
+                raise McdcliError(f"Cannot read {self._name}: {error.strerror}. Check the path.") from error
+            raise McdcliError(f"{self._name} is truncated or damaged ({error}); copy it again.") from error
+
+
+class _Rewound(io.RawIOBase):
+    """Puts back the first bytes of a stream that cannot seek."""
+
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _size_of(file: IO[bytes]) -> int | None:
+    try:
+        status = os.fstat(file.fileno())
+    except (OSError, ValueError):
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def _marked_encoding(head: bytes) -> str | None:
+    return next((encoding for mark, encoding in _MARKS if head.startswith(mark)), None)
+
+
+def _unmarked_encoding(head: bytes) -> str | None:
+    """In UTF-16 every other byte of digits and delimiters is zero."""
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if max(even, odd) > len(head) / 8 and min(even, odd) <= max(even, odd) / 8:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return None
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
