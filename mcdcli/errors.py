@@ -19,6 +19,13 @@ class UsageError(McdcliError, ValueError):
     exit_status = 2
 
 
+class NoDropoutError(McdcliError):
+    """The message ends with KEYWORD, which the command line turns into a command to paste."""
+
+    RATE = 0.2
+    KEYWORD = f"mcdcli.Scorer(model, dropout={RATE})"
+
+
 class LockedError(McdcliError):
     """Another run holds the output's lock."""
 

@@ -10,7 +10,10 @@ if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
 
-Array: TypeAlias = "np.ndarray[Any, Any]"
+    Array: TypeAlias = np.ndarray[Any, Any]
+else:
+    Array = Any  # so that settings load without NumPy
+
 Shape: TypeAlias = tuple[int, ...]
 
 # What `--threshold` takes, in column order. Regression has the first four.

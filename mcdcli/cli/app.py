@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import shlex
 import sys
 import traceback
 import warnings
@@ -13,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from mcdcli.cli.messages import say
-from mcdcli.errors import EXIT_INTERRUPTED, EXIT_PIPE_CLOSED, McdcliError, McdcliWarning
+from mcdcli.errors import EXIT_INTERRUPTED, EXIT_PIPE_CLOSED, McdcliError, McdcliWarning, NoDropoutError
 from mcdcli.version import __version__
 
 COMMANDS = ("score", "inspect", "evaluate", "calibrate", "report")
@@ -81,6 +82,9 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _sentence(error: Exception) -> str:
+    if isinstance(error, NoDropoutError):
+        command = shlex.join(["mcdcli", *sys.argv[1:], "--dropout", str(error.RATE)])
+        return str(error).removesuffix(error.KEYWORD) + command
     if isinstance(error, McdcliError):
         return str(error)
     if isinstance(error, MemoryError):

@@ -1,0 +1,123 @@
+"""Decisions that are the same in every format: which output holds the scores, and where dropout goes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mcdcli.errors import McdcliError, UsageError
+from mcdcli.models.description import Layer, Output, Site
+from mcdcli.settings import Settings
+from mcdcli.settings.values import suggestion
+
+_SCORE_NAME = re.compile(r"logits?|scores?|probs?|probabilit(y|ies)|pred(iction)?s?|out(put)?|mean|mu", re.I)
+_BOX_NAME = re.compile(r"(?<![a-z])b?box(es)?(?![a-z])|detections?(?![a-z])", re.I)
+
+
+def choose_outputs(outputs: Sequence[Output], settings: Settings) -> tuple[str, ...]:
+    """The scores' name, then that of a separate variance head."""
+    real = [output for output in outputs if output.real]
+    names = [output.name for output in real]
+    if not real:
+        raise McdcliError(
+            "The model gives only labels or whole numbers; export it with its scores as an output."
+        )
+    if settings.output_name is not None and settings.output_name not in names:
+        raise UsageError(f"--output-name {settings.output_name} is none of the model's: {', '.join(names)}.")
+    if settings.variance_head and len(real) == 2:
+        first = settings.output_name or names[0]
+        return first, *(name for name in names if name != first)
+    if settings.output_name is not None:
+        return (settings.output_name,)
+    if len(real) > 1 and any(map(_holds_boxes, real)):
+        raise detector_refusal(f"outputs {', '.join(names)}")
+    # An output that others are computed from is an embedding, or the logits of a probability.
+    final = [output for output in real if not output.feeds_another] or real
+    for likely in (
+        final,
+        [output for output in final if output.squash],
+        [output for output in final if _SCORE_NAME.fullmatch(output.name)],
+    ):
+        if len(likely) == 1:
+            return (likely[0].name,)
+    raise UsageError(
+        f"The model has several outputs ({', '.join(names)}); say which holds the scores with --output-name, "
+        "or add --variance-head if the second estimates the noise."
+    )
+
+
+def _holds_boxes(output: Output) -> bool:
+    shape = output.shape or ()
+    return bool(_BOX_NAME.search(output.name)) or (len(shape) == 3 and shape[-1] == 4)
+
+
+def detector_refusal(evidence: str) -> McdcliError:
+    return McdcliError(
+        f"This looks like an object detector ({evidence}), whose boxes do not line up between passes; "
+        "mcdcli takes classifiers, regressors and segmentation models."
+    )
+
+
+def several_inputs_refusal(names: Sequence[str]) -> McdcliError:
+    return McdcliError(
+        f"The model needs several inputs ({', '.join(names)}), but an item is one image or row; "
+        "export a wrapper that takes one tensor."
+    )
+
+
+def randomness_refusal(name: str) -> McdcliError:
+    return McdcliError(
+        f"The model draws random numbers of its own at {name}, which is no dropout, so its scores could not "
+        "be repeated; export it without that noise (for a VAE, use the mean)."
+    )
+
+
+def with_rates(sites: Sequence[Site], settings: Settings) -> list[Site]:
+    """`--dropout` without `--dropout-at` overrides the rates of a model's own sites."""
+    if settings.dropout is None or settings.dropout_at:
+        return list(sites)
+    return [replace(site, rate=settings.dropout) for site in sites]
+
+
+def insertions(layers: Sequence[Layer], has_sites: bool, settings: Settings) -> dict[int, Site]:
+    """New sites, by the index of the layer that each precedes."""
+    if settings.dropout is None or (has_sites and not settings.dropout_at):
+        return {}
+    places = settings.dropout_at or ("last",)
+    chosen = sorted({index for place in places for index in _layers_at(place, layers)})
+    if not chosen:
+        raise McdcliError(
+            f"The model has no layer to put dropout before (--dropout-at {','.join(places)}); "
+            "`mcdcli inspect` lists its linear and convolution layers."
+        )
+    return {
+        index: Site(f"before {layers[index].name}", settings.dropout, "element", inserted=True)
+        for index in chosen
+        if not layers[index].after_dropout
+    }
+
+
+def _layers_at(place: str, layers: Sequence[Layer]) -> list[int]:
+    usable = {index: layer for index, layer in enumerate(layers) if layer.kind != "recurrent"}
+    if place == "last":
+        return [index for index, layer in usable.items() if layer.last] or list(usable)[-1:]
+    if place == "linear":
+        return [index for index, layer in usable.items() if layer.kind == "linear"]
+    if place == "all":
+        return [index for index in usable if index > 0]
+    named = [index for index, layer in usable.items() if place in (layer.name, layer.alias)]
+    if not named:
+        nearest = suggestion(place, ["last", "linear", "all", *(layer.name for layer in usable.values())])
+        raise UsageError(
+            f"--dropout-at knows no layer {place!r}; the nearest is {nearest}. See `mcdcli inspect`."
+        )
+    return named
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Number the repeats, as when one module is called twice."""
+    counts: dict[str, int] = {}
+    numbered = []
+    for name in names:
+        counts[name] = counts.get(name, 0) + 1
+        numbered.append(name if counts[name] == 1 else f"{name}#{counts[name]}")
+    return numbered

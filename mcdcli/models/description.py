@@ -1,0 +1,160 @@
+"""What is known of a model, in terms that every format and engine shares."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol
+
+from mcdcli.records import Array, InputSpec, Shape
+
+UNREACHED: Shape = (0,)  # the shape of a site or layer in a branch that a probe did not take
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place where dropout acts."""
+
+    name: str
+    rate: float
+    kind: str  # element, channel, path, attention, recurrent, alpha or channel alpha
+    inserted: bool = False
+
+    def __post_init__(self) -> None:
+        # ONNX stores rates as float32, and every export of one network must draw the same masks.
+        object.__setattr__(self, "rate", round(self.rate, 6))
+
+    @property
+    def shifts(self) -> bool:
+        """Alpha dropout takes a second mask input, which is added."""
+        return "alpha" in self.kind
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A layer with weights."""
+
+    name: str
+    kind: str  # linear, convolution or recurrent
+    fan_in: int  # multiplications per output value
+    last: bool  # no other such layer lies between it and the output
+    after_dropout: bool = False  # it reads a site's output directly
+    alias: str = ""  # another name that `--dropout-at` accepts
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    shape: tuple[int | None, ...] | None = None  # as declared, with the batch axis
+    real: bool = True  # floating point, and so no label
+    squash: str | None = None  # softmax, log-softmax, sigmoid or log-sigmoid
+    feeds_another: bool = False  # another real output is computed from it
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a file says without being run."""
+
+    format: str  # onnx, torchscript or pt2
+    input_name: str
+    spec: InputSpec
+    batch_sizes: tuple[int, ...]  # those to try the unedited graph with, likeliest first
+    outputs: tuple[Output, ...]
+    chosen: tuple[str, ...]  # the scores, then a variance head's output
+    sites: tuple[Site, ...]
+    layers: tuple[Layer, ...]
+    class_names: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    dormant: tuple[str, ...] = ()  # dropout that cannot be made live, each with the reason
+    quantised: bool = False
+    mixes_items: bool = False  # known to let the items of a batch affect each other
+
+    @property
+    def squash(self) -> str | None:
+        return next(output.squash for output in self.outputs if output.name == self.chosen[0])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one item's mask meets a batch at a site."""
+
+    shape: Shape  # one item's mask, at the rank of the site's tensor
+    axis: int | None  # where the batch lies, if anywhere
+    tensor: Shape  # one item's tensor, which the mask broadcasts to
+    interleaved: bool = False  # on an axis that merges the batch with another, the batch varies fastest
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What running a model on items of one shape showed."""
+
+    sites: tuple[Site, ...]
+    layouts: tuple[Layout, ...]
+    output_shape: Shape  # per item
+    measured_squash: str | None  # softmax or log-softmax, if every trial output was normalised so
+    least: int  # a call needs this many items; copies fill it up
+    most: int | None  # and takes at most this many distinct ones
+    widest: int  # values per item in the largest tensor,
+    widest_in_head: int  # and in the largest that is computed in every pass
+    share_once: float  # of the weight layers' multiplications
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One run of the graph with dropout off."""
+
+    output: Array
+    masks: list[Shape]  # per site, the shape of its random draw,
+    tensors: list[Shape]  # and of the tensor that it acts on
+    layers: list[tuple[Shape, bool]]  # per layer, its output's shape, and whether it runs once
+
+
+class Program(Protocol):
+    """A network cut at its dropout. Thread-safe."""
+
+    engine: str
+
+    def trunk(self, x: Array) -> Any:
+        """(B, *item_shape) -> whatever crosses the cut."""
+
+    def head(self, state: Any, masks: Sequence[Array], items: int, passes: int) -> Array:
+        """Masks (C, *layout), two for a site that shifts -> (C, B, values per item)."""
+
+    def features(self, state: Any, ones: Sequence[Array], items: int) -> Array:
+        """The first site's tensor, or with no trunk the last layer's input: (B, ...)."""
+
+
+class Draft(Protocol):
+    """A graph whose sites are marked, but not yet masked."""
+
+    description: Description
+
+    def probe(self, x: Array) -> Probe: ...
+
+    def loosened(self, batch: int) -> "Draft | None":
+        """A copy with a hard-coded batch size freed, if there is one to free."""
+
+    def program(self, plan: Plan, x: Array) -> Program:
+        """`x` holds trial items."""
+
+
+def to_json(record: Description | Plan) -> dict[str, Any]:
+    return asdict(record)
+
+
+def _tupled(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _tupled(each) for key, each in value.items()}
+    return tuple(map(_tupled, value)) if isinstance(value, list | tuple) else value
+
+
+def _rebuilt(stored: dict[str, Any], **kinds: type) -> dict[str, Any]:
+    found: dict[str, Any] = _tupled(stored)
+    return found | {name: tuple(kind(**each) for each in found[name]) for name, kind in kinds.items()}
+
+
+def description_from_json(stored: dict[str, Any]) -> Description:
+    found = _rebuilt(stored, outputs=Output, sites=Site, layers=Layer)
+    return Description(**found | {"spec": InputSpec(**found["spec"])})
+
+
+def plan_from_json(stored: dict[str, Any]) -> Plan:
+    return Plan(**_rebuilt(stored, sites=Site, layouts=Layout))

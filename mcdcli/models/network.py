@@ -1,0 +1,123 @@
+"""A model file, opened on the fastest engine that runs it, through the cache."""
+
+import os
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from mcdcli.errors import McdcliError, UsageError
+from mcdcli.models import cache
+from mcdcli.models.description import (
+    Description,
+    Draft,
+    Plan,
+    Program,
+    description_from_json,
+    plan_from_json,
+    to_json,
+)
+from mcdcli.models.files import identify, model_hash
+from mcdcli.models.survey import last_line, survey
+from mcdcli.records import Shape
+from mcdcli.settings import Settings
+
+
+class Network:
+    """With a warm cache this imports neither torch nor onnx."""
+
+    def __init__(self, path: Path, settings: Settings, threads: int) -> None:
+        self.path, self._settings, self._threads = path, settings, threads
+        self._format = identify(path)
+        self.hash = model_hash(path)
+        self.device = self._onnx_device() if self._format == "onnx" else self._torch_device()
+        edits = (settings.dropout, settings.dropout_at, settings.output_name, bool(settings.variance_head))
+        self._key = cache.cache_key(self.hash, edits)
+        self.description = self._describe()
+        self.fallback: str | None = None  # why ONNX Runtime could not take a torch model
+
+    def compile(self, item_shape: Shape) -> tuple[Plan, Program]:
+        if self._format != "onnx" and (self._settings.engine == "torch" or self.device != "cpu"):
+            return survey(self._draft, item_shape)
+        from mcdcli.models.ort import OrtProgram, onnxruntime
+
+        key = cache.cache_key(self._key, item_shape, onnxruntime.__version__)
+        facts, files = cache.fetch(key) or ({}, {})
+        if files:
+            plan = plan_from_json(facts["plan"])
+            return plan, OrtProgram(files, plan.widest_in_head, self.device)
+        plan, program = survey(self._draft, item_shape)
+        if self._format != "onnx":
+            program = self._exported(plan, program, item_shape, facts.get("fallback"))
+        if isinstance(program, OrtProgram):
+            cache.store(key, {"plan": to_json(plan)}, program.files)
+            program.files = {}
+            del self._draft  # its copy of the weights is no longer needed
+        else:
+            cache.store(key, {"fallback": self.fallback}, {})
+        return plan, program
+
+    def _describe(self) -> Description:
+        if stored := cache.fetch(self._key):
+            return description_from_json(stored[0])
+        cache.store(self._key, to_json(self._draft.description), {})
+        return self._draft.description
+
+    @cached_property
+    def _draft(self) -> Draft:
+        if self._format == "onnx":
+            from mcdcli.models.onnx_graph.draft import open_onnx
+
+            draft: Draft = open_onnx(self.path, self._settings, self.device)
+        else:
+            from mcdcli.models.torch_graph.draft import TorchDraft
+
+            draft = TorchDraft(self.path, self._format, self._settings, self.device, self._threads)
+        # A long-lived scorer may read the file long after hashing it, and must not cache the wrong network.
+        if model_hash(self.path) != self.hash:
+            raise McdcliError(f"{self.path} changed while it was in use; run again.")
+        return draft
+
+    def _exported(
+        self, plan: Plan, program: Program, item_shape: Shape, known_failure: str | None
+    ) -> Program:
+        self.fallback = known_failure
+        if known_failure is None:
+            from mcdcli.models.torch_graph.export import through_onnx
+
+            try:
+                return through_onnx(program, plan, self.description, item_shape)
+            except Exception as error:  # the exporter fails in many ways, and torch can still run the model
+                self.fallback = last_line(error)
+        if self._settings.engine == "onnxruntime":
+            raise McdcliError(f"{self.path} does not export to ONNX ({self.fallback}); use --engine torch.")
+        return program
+
+    def _onnx_device(self) -> str:
+        from mcdcli.models.ort import has_cuda
+
+        device = self._settings.device
+        if self._settings.engine == "torch":
+            raise UsageError(f"--engine torch runs TorchScript and .pt2 files, but {self.path} is ONNX.")
+        if device == "mps" or (device.startswith("cuda") and not has_cuda()):
+            raise McdcliError(
+                f"ONNX Runtime cannot use --device {device} here. For CUDA, replace the package onnxruntime "
+                "with onnxruntime-gpu; or give a TorchScript or .pt2 file; or use --device cpu."
+            )
+        return device if device != "auto" else "cuda" if has_cuda() and _may_have_nvidia_gpu() else "cpu"
+
+    def _torch_device(self) -> str:
+        device, engine = self._settings.device, self._settings.engine
+        if device == "cpu" or (device == "auto" and (engine == "onnxruntime" or not _may_have_nvidia_gpu())):
+            return "cpu"
+        if engine == "onnxruntime":
+            raise UsageError(f"On --device {device} torch files run on torch; remove --engine onnxruntime.")
+        from mcdcli.models.torch_graph.devices import available_device
+
+        return available_device(device)
+
+
+def _may_have_nvidia_gpu() -> bool:
+    """Asking torch would cost seconds on every run without one."""
+    if sys.platform == "win32":
+        return os.path.exists(os.path.expandvars(r"%SystemRoot%\System32\nvcuda.dll"))
+    return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))

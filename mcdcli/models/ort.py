@@ -1,0 +1,95 @@
+"""ONNX Runtime sessions, and the program made of a trunk's and a head's."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mcdcli.errors import McdcliError
+from mcdcli.models.calls import CALL_VALUES
+from mcdcli.records import Array
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at the first import
+
+import onnxruntime
+
+# The names that edited graphs use.
+MASK, CUT, ITEMS, SCORES, FEATURES = (
+    f"mcdcli_{name}" for name in ("mask", "cut", "items", "scores", "features")
+)
+
+_FATAL_ONLY = 4  # errors reach us as exceptions; ORT would print them as well
+onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+onnxruntime.disable_telemetry_events()
+
+
+def has_cuda() -> bool:
+    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+
+
+def open_session(model: bytes, device: str = "cpu", optimise: bool = True) -> Any:
+    """A session with no threads of its own: callers run one batch per core, which is faster."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = _FATAL_ONLY
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device != "cpu":
+        # TF32 would move probabilities by more than rounding.
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device[5:] or "0", "use_tf32": "0"}))
+    # ORT's fallback retries on the CPU, and prints to standard output.
+    session = onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=0)
+    if device != "cpu" and "CUDAExecutionProvider" not in session.get_providers():
+        raise McdcliError(
+            f"ONNX Runtime could not start on {device}; check its CUDA libraries, or use --device cpu."
+        )
+    return session
+
+
+class OrtProgram:
+    """See `Program`. A head with the input ITEMS is stacked: it takes several passes in one call."""
+
+    engine = "onnxruntime"
+
+    def __init__(self, files: dict[str, bytes], widest_in_head: int, device: str, trunk: Any = None) -> None:
+        self.files = files  # for the cache
+        self._widest = widest_in_head
+        self._trunk = trunk or open_session(files["trunk"], device)
+        self._head = open_session(files["head"], device)
+        self._input = self._trunk.get_inputs()[0].name
+        self._outputs = [output.name for output in self._trunk.get_outputs()]
+        head_inputs = [each.name for each in self._head.get_inputs()]
+        self._cuts = [name for name in head_inputs if name.startswith(CUT)]
+        self._masks = [name for name in head_inputs if name.startswith(MASK)]
+        self._stacked = ITEMS in head_inputs
+
+    def trunk(self, x: Array) -> dict[str, Any]:
+        return dict(zip(self._outputs, self._trunk.run(self._outputs, {self._input: x}), strict=True))
+
+    def head(self, state: dict[str, Any], masks: Sequence[Array], items: int, passes: int) -> Array:
+        step = max(CALL_VALUES // (items * self._widest), 1) if self._stacked else 1
+        outputs = [
+            self._run(SCORES, state, [mask[start : start + step] for mask in masks], items)
+            for start in range(0, passes, step)
+        ]
+        whole = outputs[0] if len(outputs) == 1 else np.concatenate([output.ravel() for output in outputs])
+        return whole.reshape(passes, items, -1)
+
+    def features(self, state: dict[str, Any], ones: Sequence[Array], items: int) -> Array:
+        # Features that the trunk computes are its first output.
+        if any(output.name == FEATURES for output in self._head.get_outputs()):
+            return self._run(FEATURES, state, ones, items)
+        return np.asarray(state[self._outputs[0]])
+
+    def _run(self, output: str, state: dict[str, Any], masks: Sequence[Array], items: int) -> Array:
+        feeds = {name: state[name] for name in self._cuts}
+        if self._stacked:
+            feeds[ITEMS] = np.array([items], np.int64)
+            feeds.update(zip(self._masks, masks, strict=True))
+        else:
+            feeds.update((name, mask[0, ...]) for name, mask in zip(self._masks, masks, strict=True))
+        result: Array = self._head.run([output], feeds)[0]
+        return result

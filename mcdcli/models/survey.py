@@ -1,0 +1,205 @@
+"""Find by trial how masks meet a batch, and check the surgery before any item is scored.
+
+A plan is accepted only if masks of ones give the unedited graph's outputs, and if under real masks each
+item scores the same alone as in a batch. Otherwise the next, slower plan is tried.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mcdcli.errors import McdcliError
+from mcdcli.models.calls import Batch, filled, mask_inputs
+from mcdcli.models.description import Description, Draft, Layout, Plan, Probe, Program, Site
+from mcdcli.records import Array, Shape
+
+
+class ShapeRefusedError(McdcliError):
+    """The unedited model does not run on items of this shape."""
+
+
+def trial_items(item_shape: Shape, dtype: str) -> Array:
+    """(3, *item_shape), fixed, at scales that different models expect."""
+    uniform = (np.random.PCG64(0).random_raw(3 * math.prod(item_shape)) / 2**64).reshape(3, *item_shape)
+    if np.dtype(dtype).kind != "f":
+        return np.asarray((uniform * (256 if dtype == "uint8" else 2)).astype(dtype))
+    return np.stack([uniform[0], uniform[1] * 4 - 2, uniform[2] * 16]).astype(dtype)
+
+
+def survey(draft: Draft, item_shape: Shape) -> tuple[Plan, Program]:
+    x = trial_items(item_shape, draft.description.spec.dtype)
+    native, probes = _run_unedited(draft, x)
+    expected = np.stack([probe.output.reshape(native, -1)[0] for probe in probes])
+    failure: Exception | None = None
+    for candidate, plan in _candidates(draft, x, native, probes[0]):
+        plan = replace(plan, measured_squash=_measured_squash(expected))
+        try:
+            program = candidate.program(plan, x)
+            if _passes_checks(program, plan, draft.description, x, expected):
+                return plan, program
+        except Exception as error:  # each runtime has errors of its own for shapes that do not fit
+            failure = error
+    raise McdcliError(
+        "With masks in place of its dropout the model no longer gives its own outputs"
+        f"{f' ({last_line(failure)})' if failure else ''}, so mcdcli will not score with it; try another export."
+    ) from failure
+
+
+def trial_masks(plan: Plan) -> list[Array]:
+    """Mask inputs for two passes."""
+    generator = np.random.default_rng(0)
+    return mask_inputs(plan, [generator.random((2, math.prod(each.shape))) > 0.25 for each in plan.layouts])
+
+
+def agree(one: Array, other: Array, description: Description, tolerance: float) -> bool:
+    """Whether outputs (..., values) are equal up to rounding, relative to each item's largest."""
+    if one.shape != other.shape:
+        return False
+    with np.errstate(all="ignore"):
+        if description.squash in ("softmax", "sigmoid") and not description.quantised:
+            # A saturated probability would hide any difference; ORT's sigmoid is coarse near 0.
+            floor = 1e-30 if description.squash == "softmax" else 1e-2
+            one, other = np.log(np.abs(one) + floor), np.log(np.abs(other) + floor)
+        scale = np.where(np.isfinite(other), np.abs(other), 0).max(axis=-1, keepdims=True)
+        close = np.abs(one - other) <= tolerance * np.maximum(scale, 0.1)
+        return bool((close | (~np.isfinite(one) & ~np.isfinite(other))).all())
+
+
+def last_line(error: Exception) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return (lines[-1] if lines else type(error).__name__).rpartition("Status Message: ")[2][:300].rstrip(".")
+
+
+def _run_unedited(draft: Draft, x: Array) -> tuple[int, list[Probe]]:
+    """The smallest batch that the graph takes, and each item's run in a batch of its own copies."""
+    errors = []
+    for size in draft.description.batch_sizes:
+        try:
+            probes = [draft.probe(filled(item[None], size)) for item in x]
+            if probes[0].output.size % size == 0:
+                return size, probes
+        except McdcliError:
+            raise
+        except Exception as error:
+            errors.append(error)
+    cause = last_line(errors[0]) if errors else "its output has no batch axis"
+    raise ShapeRefusedError(
+        f"The model does not run on items of shape {'x'.join(map(str, x.shape[1:]))} ({cause}). "
+        "Check --size, --channels and --layout, or the number of --features."
+    )
+
+
+def _passes_checks(program: Program, plan: Plan, description: Description, x: Array, expected: Array) -> bool:
+    batch = Batch(program, plan, x)
+    # Fused integer kernels round differently from the unfused graph, by whole quantisation steps.
+    if not agree(batch.plain()[0], expected, description, 0.25 if description.quantised else 1e-3):
+        return False
+    masks = trial_masks(plan)
+    together = batch.run(masks, 2)
+    if plan.most == 1:
+        return True
+    alone = np.concatenate([Batch(program, plan, item[None]).run(masks, 2) for item in x], axis=1)
+    return agree(together, alone, description, 1e-4)
+
+
+def _candidates(draft: Draft, x: Array, native: int, probe: Probe) -> Iterator[tuple[Draft, Plan]]:
+    """Plans from the fastest to the safest."""
+    if not draft.description.mixes_items:
+        for loosen in (False, True):
+            candidate = draft.loosened(native) if loosen else draft
+            if candidate is not None:
+                least = 1 if loosen else native
+                yield from ((candidate, plan) for plan in _free_plans(candidate, x, least))
+        if native > 1:
+            axes = [_likely_batch_axis(shape, native) for shape in probe.masks]
+            yield from ((draft, plan) for plan in _plans(draft, probe, x, native, axes, native, native))
+    # With a batch of one item's copies, any mask is right; the batch axis only keeps the masks' keys the same.
+    axes = [None] * len(probe.masks)
+    yield from ((draft, plan) for plan in _plans(draft, probe, x, native, axes, native, 1))
+
+
+def _free_plans(draft: Draft, x: Array, least: int) -> list[Plan]:
+    try:
+        two, three = draft.probe(x[:2]), draft.probe(x)
+    except Exception:
+        return []
+    if two.output.size * 3 != three.output.size * 2:
+        return []
+    axes: list[int | None] = []
+    for small, large in zip(two.masks, three.masks, strict=True):
+        if len(small) != len(large):
+            return []
+        changed = [axis for axis in range(len(small)) if small[axis] != large[axis]]
+        if len(changed) > 1 or any(small[axis] * 3 != large[axis] * 2 for axis in changed):
+            return []
+        axes.append(changed[0] if changed else None)
+    return _plans(draft, three, x, 3, axes, least, None)
+
+
+def _likely_batch_axis(shape: Shape, batch: int) -> int | None:
+    exact = [axis for axis, size in enumerate(shape) if size == batch]
+    return next(iter(exact or [axis for axis, size in enumerate(shape) if size % batch == 0]), None)
+
+
+def _plans(
+    draft: Draft,
+    probe: Probe,
+    x: Array,
+    batch: int,
+    axes: list[int | None] | list[None],
+    least: int,
+    most: int | None,
+) -> list[Plan]:
+    def per_item(shape: Shape, axis: int | None) -> Shape:
+        return tuple(size // batch if at == axis else size for at, size in enumerate(shape))
+
+    layouts = tuple(
+        Layout(per_item(mask, axis), axis, per_item(tensor, axis))
+        for mask, tensor, axis in zip(probe.masks, probe.tensors, axes, strict=True)
+    )
+    sizes = [(math.prod(shape) // batch, once) for shape, once in probe.layers]
+    work = [size * layer.fan_in for (size, _), layer in zip(sizes, draft.description.layers, strict=True)]
+    in_head = [size for size, once in sizes if not once] + [math.prod(each.tensor) for each in layouts]
+    output = probe.output
+    plan = Plan(
+        sites=tuple(map(_with_kind, draft.description.sites, layouts)),
+        layouts=layouts,
+        output_shape=output.shape[1:]
+        if output.shape[:1] == (batch,)
+        else _without_batch(output.shape, batch),
+        measured_squash=None,
+        least=least,
+        most=most,
+        widest=max([x[0].size, *in_head, *(size for size, _ in sizes)]),
+        widest_in_head=max([output.size // batch, *in_head]),
+        share_once=sum(each for each, (_, once) in zip(work, sizes, strict=True) if once) / max(sum(work), 1),
+    )
+    if all(each.axis is None or each.shape[each.axis] == 1 for each in layouts):
+        return [plan]
+    return [plan, replace(plan, layouts=tuple(replace(each, interleaved=True) for each in layouts))]
+
+
+def _without_batch(shape: Shape, batch: int) -> Shape:
+    return shape if batch == 1 else (math.prod(shape) // batch,)
+
+
+def _with_kind(site: Site, layout: Layout) -> Site:
+    """A spelled-out mask shows its kind only by its shape."""
+    units = math.prod(layout.shape)
+    if site.kind not in ("element", "alpha") or units == math.prod(layout.tensor):
+        return site
+    return replace(site, kind="channel alpha" if site.shifts else "channel" if units > 1 else "path")
+
+
+def _measured_squash(outputs: Array) -> str | None:
+    """Catches a softmax that was spelled out, averaged or quantised. Outputs are (3, values)."""
+    outputs = outputs[np.isfinite(outputs).all(axis=1)].astype(np.float64)
+    if outputs.shape[1] < 2 or not len(outputs):
+        return None
+    if outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=1e-3):
+        return "softmax"
+    if outputs.max() <= 0 and np.allclose(np.exp(outputs).sum(axis=1), 1, atol=1e-3):
+        return "log-softmax"
+    return None
