@@ -22,7 +22,7 @@ class Progress:
 
     def __init__(self, label: str, quiet: bool = False) -> None:
         self._label = label
-        self._wanted = not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self.shown = not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._bar: rich.progress.Progress | None = None
         self._lock = threading.RLock()
         self._timer = threading.Timer(_DELAY, self._appear)
@@ -30,14 +30,14 @@ class Progress:
         self._latest: tuple[int, float | None] = (0, None)
 
     def __enter__(self) -> Self:
-        if self._wanted:
+        if self.shown:
             self._timer.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._timer.cancel()
         with self._lock:
-            self._wanted = False
+            self.shown = False
             if self._bar:
                 self._bar.stop()
 
@@ -66,7 +66,7 @@ class Progress:
         from rich import console, progress
 
         with self._lock:
-            if not self._wanted:
+            if not self.shown:
                 return
             bar = progress.Progress(
                 progress.TextColumn(self._label, markup=False),
@@ -86,4 +86,4 @@ class Progress:
 
 
 def per_second(rate: float) -> str:
-    return f"{rate:,.0f} a second" if rate >= 10 else f"{rate:.2g} a second"
+    return f"{rate:,.0f} items/s" if rate >= 10 else f"{rate:.2g} items/s"

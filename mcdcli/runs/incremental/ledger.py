@@ -1,0 +1,226 @@
+"""The state file: every result so far, in one SQLite database whose lock is also the run's lock.
+
+The operating system drops that lock with the process, so none is ever stale. The journal is SQLite's
+rollback journal, since its write-ahead log does not work on network shares.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mcdcli.errors import LockedError, McdcliError
+
+FORMAT_VERSION = 1
+_APPLICATION_ID = 0x4D434453  # "MCDS"
+_LOCK_WAIT = 0.2  # seconds: long enough that one of two runs that start together wins
+_MOST_PARAMETERS = 900
+
+_TABLES = (
+    "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID",
+    # One row for each model and settings that results were made with; the last is in force.
+    "CREATE TABLE setups (number INTEGER PRIMARY KEY, description TEXT NOT NULL)",
+    # What need not be scored again. `retry` holds a transient fault, and `stamp` is then NULL.
+    "CREATE TABLE seen (id TEXT PRIMARY KEY, stamp INTEGER, digest BLOB NOT NULL, retry TEXT) WITHOUT ROWID",
+    """CREATE TABLE results (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL, place NOT NULL, setup INTEGER NOT NULL,
+        digest BLOB NOT NULL, scored_at INTEGER NOT NULL, current INTEGER NOT NULL, figures BLOB,
+        fault TEXT, detail TEXT, kept TEXT, referred INTEGER NOT NULL, owed INTEGER NOT NULL)""",
+    "CREATE INDEX results_by_id ON results (id)",
+    "CREATE INDEX results_in_order ON results (place)",
+    "CREATE INDEX results_owed ON results (place) WHERE owed > 0",
+)
+
+# `owed`: the row became referred in a run that has not finished; and that run was to print it.
+SETTLED, NEW, TO_PRINT = range(3)
+
+
+class Entry(NamedTuple):
+    """A new result."""
+
+    id: str
+    place: str | None  # sorts the output; None keeps the order of first appearance
+    stamp: int | None
+    digest: bytes
+    figures: bytes | None  # None with a fault
+    fault: str | None
+    detail: str | None  # the fault's cause, or a note
+    kept: str | None  # a JSON list
+    referred: bool
+    transient: bool
+
+
+class Stored(NamedTuple):
+    number: int
+    id: str
+    setup: int
+    scored_at: int
+    current: int
+    figures: bytes | None
+    fault: str | None
+    detail: str | None
+    kept: str | None
+    referred: int
+
+
+@contextmanager
+def open_ledger(path: Path) -> Iterator["Ledger"]:
+    """Hold the lock for the length of the block. What is not committed in it is rolled back."""
+    try:
+        with closing(sqlite3.connect(path, timeout=_LOCK_WAIT, isolation_level=None)) as database:
+            database.execute("PRAGMA synchronous = EXTRA")
+            database.execute("PRAGMA temp_store = MEMORY")
+            database.execute("BEGIN EXCLUSIVE")
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")  # keep the lock between commits
+            _prepare(database, path)
+            yield Ledger(database)
+    except sqlite3.Error as error:
+        raise _explained(error, path) from error
+
+
+def _prepare(database: sqlite3.Connection, path: Path) -> None:
+    (owner,), (version,), (tables,) = (
+        database.execute(query).fetchone()
+        for query in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master")
+    )
+    if not tables:
+        for statement in _TABLES:
+            database.execute(statement)
+        database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    elif owner != _APPLICATION_ID:
+        raise McdcliError(f"{path} is another program's database; choose another name for -o.")
+    elif version > FORMAT_VERSION:
+        raise McdcliError(
+            f"{path} is a state file of format {version}, and this mcdcli reads up to {FORMAT_VERSION}. "
+            "Upgrade mcdcli."
+        )
+
+
+def _explained(error: sqlite3.Error, path: Path) -> McdcliError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        return LockedError(f"Another run is using {path}. Try again when it has finished.")
+    if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+        return McdcliError(
+            f"{path} is damaged, or is no state file. Restore it from a backup, or keep the output as it "
+            "is and start afresh with another -o."
+        )
+    return McdcliError(
+        f"Cannot write the state file {path}: {error}. Check the free space and the folder's permissions, "
+        "then run again; no earlier result is lost."
+    )
+
+
+class Ledger:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def commit(self) -> None:
+        self._database.execute("COMMIT")
+        self._database.execute("BEGIN EXCLUSIVE")
+
+    def fact(self, name: str) -> Any:
+        found = self._database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        return json.loads(found[0]) if found else None
+
+    def set_fact(self, name: str, value: Any) -> None:
+        if self.fact(name) != value:
+            self._database.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+
+    def setups(self) -> dict[int, dict[str, Any]]:
+        """By number, oldest first."""
+        found = self._database.execute("SELECT number, description FROM setups ORDER BY number")
+        return {number: json.loads(description) for number, description in found}
+
+    def save_setup(self, number: int, description: dict[str, Any]) -> None:
+        self._database.execute("REPLACE INTO setups VALUES (?, ?)", (number, json.dumps(description)))
+
+    def forget_seen(self) -> None:
+        """Make every item new again. A row stays out of `current` until its item is scored."""
+        self._database.execute("DELETE FROM seen")
+        self._database.execute("UPDATE results SET current = 0 WHERE current")
+
+    def stamps(self) -> dict[str, int | None]:
+        return dict(self._database.execute("SELECT id, stamp FROM seen"))
+
+    def seen(self, ids: Sequence[str]) -> dict[str, tuple[bytes, str | None]]:
+        """The digest, and the transient fault if there was one, of those that were scored."""
+        found = self._where_id("SELECT id, digest, retry FROM seen WHERE id IN ({})", ids)
+        return {name: (digest, retry) for name, digest, retry in found}
+
+    def restamp(self, name: str, stamp: int) -> None:
+        self._database.execute("UPDATE seen SET stamp = ? WHERE id = ?", (stamp, name))
+
+    def add(self, entries: Sequence[Entry], setup: int, now: int, owed: int) -> None:
+        """Earlier rows of the same ids stop being current. Only two kinds of row give way to a new one:
+        an `unreadable` row, and the id's last result if content and setup are the same, so that it repeats.
+        """
+        query = "SELECT id, number, place, setup, digest, fault, referred, owed FROM results WHERE id IN ({})"
+        places, last, removed, retired = {}, {}, [], []
+        for name, number, place, made_with, digest, fault, *standing in sorted(
+            self._where_id(query, [entry.id for entry in entries]), key=lambda row: row[1]
+        ):
+            places[name] = place
+            (removed if fault == "unreadable" else retired).append((number,))
+            if fault != "unreadable":
+                last[name] = (made_with, digest), number, standing
+        (number,) = self._database.execute("SELECT coalesce(max(number), 0) FROM results").fetchone()
+        rows = []
+        for entry in entries:
+            origin, earlier, standing = last.get(entry.id, (None, 0, (False, SETTLED)))
+            repeats = origin == (setup, entry.digest) and entry.fault != "unreadable"
+            number += 1
+            owes = standing[1] if repeats and standing[0] else owed
+            rows.append(
+                (
+                    *(earlier if repeats else number, entry.id, entry.place or places.get(entry.id, number)),
+                    *(setup, entry.digest, now, True, entry.figures, entry.fault, entry.detail, entry.kept),
+                    *(entry.referred, owes if entry.referred else SETTLED),
+                )
+            )
+        self._database.executemany("DELETE FROM results WHERE number = ?", removed)
+        self._database.executemany("UPDATE results SET current = 0 WHERE number = ?", retired)
+        self._database.executemany(f"REPLACE INTO results VALUES ({','.join('?' * 13)})", rows)
+        self._database.executemany(
+            "REPLACE INTO seen VALUES (?, ?, ?, ?)",
+            (
+                (e.id, None, e.digest, e.detail) if e.transient else (e.id, e.stamp, e.digest, None)
+                for e in entries
+            ),
+        )
+
+    def results(self, size: int, owed_only: bool = False) -> Iterator[list[Stored]]:
+        """In the order of the output, `size` at a time."""
+        where = "WHERE owed > 0" if owed_only else ""
+        query = f"SELECT {', '.join(Stored._fields)} FROM results {where} ORDER BY place, number"
+        found = self._database.execute(query)
+        while rows := found.fetchmany(size):
+            yield list(map(Stored._make, rows))
+
+    def reflag(self, verdicts: Iterable[tuple[int, bool]], owed: int) -> None:
+        """Record rows, by number, whose verdict has turned."""
+        self._database.executemany(
+            "UPDATE results SET referred = ?, owed = ? WHERE number = ?",
+            ((referred, owed if referred else SETTLED, number) for number, referred in verdicts),
+        )
+
+    def owes(self) -> bool:
+        return self._database.execute("SELECT 1 FROM results WHERE owed > 0 LIMIT 1").fetchone() is not None
+
+    def settle(self, up_to: int) -> None:
+        self._database.execute("UPDATE results SET owed = 0 WHERE owed > 0 AND owed <= ?", (up_to,))
+
+    def recent(self, setup: int, count: int) -> tuple[int, int]:
+        """Of the last `count` items with figures: how many are referred, and how many there are."""
+        latest = "SELECT referred FROM results WHERE setup = ? AND fault IS NULL ORDER BY number DESC LIMIT ?"
+        query = f"SELECT coalesce(sum(referred), 0), count(*) FROM ({latest})"
+        referred, items = self._database.execute(query, (setup, count)).fetchone()
+        return referred, items
+
+    def _where_id(self, query: str, ids: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+        for start in range(0, len(ids), _MOST_PARAMETERS):
+            some = ids[start : start + _MOST_PARAMETERS]
+            yield from self._database.execute(query.format(",".join("?" * len(some))), some)
