@@ -112,6 +112,9 @@ class Program(Protocol):
 
     engine: str
 
+    def tune(self) -> None:
+        """Get ready to score many items, once the trials are over."""
+
     def trunk(self, x: Array) -> Any:
         """(B, *item_shape) -> whatever crosses the cut."""
 

@@ -17,7 +17,7 @@ from mcdcli.models.description import (
     to_json,
 )
 from mcdcli.models.files import identify, model_hash
-from mcdcli.models.survey import last_line, survey
+from mcdcli.models.survey import survey
 from mcdcli.records import Shape
 from mcdcli.settings import Settings
 
@@ -36,6 +36,11 @@ class Network:
         self.fallback: str | None = None  # why ONNX Runtime could not take a torch model
 
     def compile(self, item_shape: Shape) -> tuple[Plan, Program]:
+        plan, program = self._compile(item_shape)
+        program.tune()
+        return plan, program
+
+    def _compile(self, item_shape: Shape) -> tuple[Plan, Program]:
         if self._format != "onnx" and (self._settings.engine == "torch" or self.device != "cpu"):
             return survey(self._draft, item_shape)
         from mcdcli.models.ort import OrtProgram, onnxruntime
@@ -50,7 +55,6 @@ class Network:
             program = self._exported(plan, program, item_shape, facts.get("fallback"))
         if isinstance(program, OrtProgram):
             cache.store(key, {"plan": to_json(plan)}, program.files)
-            program.files = {}
             del self._draft  # its copy of the weights is no longer needed
         else:
             cache.store(key, {"fallback": self.fallback}, {})
@@ -87,7 +91,7 @@ class Network:
             try:
                 return through_onnx(program, plan, self.description, item_shape)
             except Exception as error:  # the exporter fails in many ways, and torch can still run the model
-                self.fallback = last_line(error)
+                self.fallback = str(error).split("\n")[0].split("[Caused by")[0][:160].strip(" .")
         if self._settings.engine == "onnxruntime":
             raise McdcliError(f"{self.path} does not export to ONNX ({self.fallback}); use --engine torch.")
         return program

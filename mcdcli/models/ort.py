@@ -66,6 +66,9 @@ class OrtProgram:
         self._masks = [name for name in head_inputs if name.startswith(MASK)]
         self._stacked = ITEMS in head_inputs
 
+    def tune(self) -> None:
+        self.files = {}  # the sessions have their own copy of the weights
+
     def trunk(self, x: Array) -> dict[str, Any]:
         return dict(zip(self._outputs, self._trunk.run(self._outputs, {self._input: x}), strict=True))
 

@@ -24,7 +24,7 @@ class Predictor:
         threads = available_threads(settings)
         self.networks = [Network(path, settings, threads) for path in (Path(model), *settings.ensemble)]
         self.hashes = tuple(network.hash for network in self.networks)
-        self.spec = _input_spec(self.networks[0].description, settings)
+        self.spec = input_spec(self.networks[0].description, settings)
         self._samplers: dict[Shape, Sampler] = {}
         self._lock = threading.Lock()
         self._check_policy()
@@ -71,7 +71,7 @@ class Predictor:
             )
 
 
-def _input_spec(description: Description, settings: Settings) -> InputSpec:
+def input_spec(description: Description, settings: Settings) -> InputSpec:
     """A trace's example input gives the default image size, but does not rule out others."""
     shape = description.spec.shape
     if description.format != "torchscript" or settings.size is None or shape is None or len(shape) != 3:

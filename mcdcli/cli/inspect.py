@@ -1,0 +1,101 @@
+"""`mcdcli inspect`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mcdcli.cli.messages import printable
+from mcdcli.cli.options import ConfigOption, DebugOption, ModelArgument, QuietOption, with_settings
+from mcdcli.settings import load_settings
+from mcdcli.settings.declarations import flag_of
+
+_FORMATS = {"onnx": "ONNX", "torchscript": "TorchScript", "pt2": "torch.export (.pt2)"}
+
+
+@with_settings(without=("presentation", "selection", "referral"))
+def inspect(
+    model: ModelArgument,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    config: ConfigOption = None,
+    quiet: QuietOption = False,
+    debug: DebugOption = False,
+    **flags: Any,
+) -> None:
+    """Show what a model is, where its dropout sits, and what to type next.
+
+    Example: mcdcli inspect model.onnx --dropout 0.2 --dropout-at linear
+    """
+    from mcdcli.runs.inspection import inspect_model
+
+    facts = inspect_model(model, load_settings(model, config, flags), list(_typed(config, flags)))
+    print(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, _lines(facts))))
+
+
+def _typed(config: Path | None, flags: dict[str, Any]) -> Iterator[str]:
+    for name, given in {"config": config, **flags}.items():
+        for value in given if isinstance(given, list) else [given] if given else []:
+            yield from [flag_of(name)] if value is True else [flag_of(name), str(value)]
+
+
+def _shape(sizes: Sequence[int | None] | None) -> str:
+    return "unknown" if sizes is None else "x".join(str(size or "?") for size in sizes) or "1"
+
+
+def _lines(facts: dict[str, Any]) -> Iterator[str]:
+    (source,) = facts["inputs"]
+    tried = f" (tried at {_shape(facts['item_shape'])})" if facts["item_shape_assumed"] else ""
+    yield f"Model    {facts['model']} ({_FORMATS[facts['format']]})"
+    yield f"Input    {source['name']}: {source['dtype']}, shape per item {_shape(source['item_shape'])}{tried}"
+    for output in facts["outputs"]:
+        kind = f", {facts['output_kind']}" if facts["output_kind"] else ""
+        words = f"shape per item {_shape(facts['output_shape'])}{kind}" if output["used"] else "not used"
+        yield f"Output   {output['name']}: {words}"
+    yield f"Task     {_task(facts)}"
+    yield f"Layers   {_some([layer['name'] for layer in facts['layers']]) or 'none with weights'}"
+    yield from _dropout(facts)
+    if facts["dropout_sites"] and facts["share_run_once"] is not None:
+        share = facts["share_run_once"]
+        cost = share + 20 * (1 - share)
+        yield f"Work     {min(share, 0.999):.1%} runs once, so 20 passes cost about {cost:.2f} plain ones"
+    if facts["engine"]:
+        yield f"Engine   {facts['engine']}{'' if facts['batches'] else ', one item at a time'}"
+    yield from (f"Warning  {words}" for words in facts["warnings"])
+    yield from ("", "To score:", f"  {facts['command']}")
+    yield from ("", *facts["advice"]) if facts["advice"] else ()
+
+
+def _task(facts: dict[str, Any]) -> str:
+    if facts["task"] is None:
+        return "the file does not say"
+    assumed = " (assumed from several unsquashed outputs)" if facts["task_assumed"] else ""
+    return f"{facts['task']}{assumed}" + (f": {_some(facts['classes'])}" if facts["classes"] else "")
+
+
+def _some(names: Sequence[str]) -> str:
+    if len(names) <= 12:
+        return ", ".join(names)
+    return f"{', '.join(names[:3])}, ..., {', '.join(names[-3:])} ({len(names)} in all; --json lists them)"
+
+
+def _dropout(facts: dict[str, Any]) -> Iterator[str]:
+    sites = facts["dropout_sites"]
+    yield f"Dropout  {len(sites) or 'no'} site{'' if len(sites) == 1 else 's'}"
+    rows = [
+        (
+            site["name"],
+            f"rate {site['rate']:g}",
+            site["kind"],
+            f"mask {_shape(site['shape'])}",
+            "inserted" * site["inserted"],
+        )
+        for site in sites
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield (
+            " " * 9 + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        ).rstrip()
+    yield from (f"         stays off at {words}" for words in facts["inactive_dropout"])

@@ -1,0 +1,1 @@
+"""TorchScript and .pt2 files. Both become one flat TorchScript graph, which is then edited."""

@@ -1,0 +1,198 @@
+"""A TorchScript or .pt2 file with its dropout marked: the `Draft` of these formats."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mcdcli.models import choices
+from mcdcli.models.description import UNREACHED, Description, Output, Plan, Probe
+from mcdcli.models.torch_graph import jit
+from mcdcli.models.torch_graph.devices import move_graph
+from mcdcli.models.torch_graph.dropout import Mark, freeze_statistics, is_random, mark_dropout, marker, named
+from mcdcli.models.torch_graph.engine import TorchProgram, inference
+from mcdcli.models.torch_graph.exported import load_exported
+from mcdcli.models.torch_graph.flat import FlatModel
+from mcdcli.models.torch_graph.hidden_dropout import expose_dropout, guard_recurrent_layers, name_of
+from mcdcli.models.torch_graph.jit import Graph, Value
+from mcdcli.models.torch_graph.layers import WeightNode, find_layers, guess_spec
+from mcdcli.models.torch_graph.outputs import describe_outputs
+from mcdcli.models.torch_graph.torchscript import load_torchscript
+from mcdcli.records import Array, InputSpec, Shape
+from mcdcli.settings import Settings
+
+
+class TorchDraft:
+    def __init__(self, path: Path, format: str, settings: Settings, device: str, threads: int) -> None:
+        self._device, self._threads = device, threads
+        flat = load_exported(path) if format == "pt2" else load_torchscript(path)
+        self._graph = graph = flat.graph
+        outputs = describe_outputs(flat)
+        chosen = self._keep_chosen(flat, outputs, settings)
+        freeze_statistics(graph)
+        dormant = expose_dropout(graph)
+        marks, unrated = mark_dropout(graph, flat.recorded)
+        self._refuse_randomness()
+        live, known = jit.Flow(graph).ancestors(graph.outputs()), jit.values_by_name(graph)
+        marks = [mark for mark in marks if known[mark.output].unique() in live]
+        layers, nodes = find_layers(graph, {known[mark.output].unique() for mark in marks}, flat.module_names)
+        spec = _input_spec(flat, nodes)
+        rated = choices.with_rates([mark.site for mark in marks], settings)
+        marks = [replace(mark, site=site) for mark, site in zip(marks, rated, strict=True)]
+        for index, site in choices.insertions(layers, bool(marks), settings).items():
+            name = self._mark_before(nodes[index])
+            marks.append(Mark(site, name, name))
+        self._marks = self._in_order(marks)
+        self._layers = [named(each.node.outputsAt(0)) for each in nodes]
+        self._features = named(self._find_features(nodes))
+        move_graph(graph, device)
+        quantised = any(node.kind().startswith("quantized::") for node in jit.nodes(graph))
+        self.description = Description(
+            format=format,
+            input_name=flat.input_name,
+            spec=spec,
+            batch_sizes=tuple(dict.fromkeys([1, flat.batch or 2, 2])),
+            outputs=tuple(outputs),
+            chosen=chosen,
+            sites=tuple(mark.site for mark in self._marks),
+            layers=tuple(layers),
+            warnings=tuple(mark.doubt for mark in self._marks if mark.doubt),
+            dormant=(*dormant, *unrated),
+            quantised=quantised,
+            mixes_items=any(node.kind().endswith("_dynamic") for node in jit.nodes(graph)),
+        )
+        self._probe = self._probe_function()
+
+    def probe(self, x: Array) -> Probe:
+        with inference():
+            output, seen = self._probe(torch.tensor(x, device=self._device))
+        found = {entry[0]: tuple(entry[1:]) for entry in reversed(seen)}
+        count = len(self._marks)
+        shapes = [found.get(at, UNREACHED) for at in range(2 * count + len(self._layers))]
+        tensors = shapes[count : 2 * count]
+        masks = list(map(_mask_shape, self._marks, shapes[:count], tensors))
+        layers = list(zip(shapes[2 * count :], self._once, strict=True))
+        return Probe(output.cpu().numpy(), masks, tensors, layers)
+
+    def loosened(self, batch: int) -> "TorchDraft | None":
+        """A recording holds `x.view(x.size(0), -1)` with its example's batch size."""
+        twin = object.__new__(TorchDraft)
+        twin.__dict__ = self.__dict__ | {"_graph": (graph := self._graph.copy())}
+        changed = False
+        for node in [node for node in jit.nodes(graph) if node.kind() in ("aten::view", "aten::reshape")]:
+            shape = jit.constant(node.inputsAt(1))
+            if isinstance(shape, list) and shape[:1] == [batch]:
+                with graph.insert_point_guard(node):
+                    first = (
+                        jit.add(graph, "aten::size", [node.inputsAt(0), 0], jit.INT).output()
+                        if -1 in shape
+                        else -1
+                    )
+                    free = jit.add(graph, "prim::ListConstruct", [first, *shape[1:]], jit.list_of(jit.INT))
+                node.replaceInput(1, free.output())
+                changed = True
+        twin._probe = twin._probe_function()
+        return twin if changed else None
+
+    def program(self, plan: Plan, x: Array) -> TorchProgram:
+        graph = self._graph.copy()
+        known = jit.values_by_name(graph)
+        for mark, layout in zip(self._marks, plan.layouts, strict=True):
+            masks = [graph.addInput().setType(jit.TENSOR) for _ in range(1 + mark.site.shifts)]
+            marked = known[mark.output]
+            masked = marked.node().inputsAt(0)
+            with graph.insert_point_guard(marked.node()):
+                for operator, mask in zip(("aten::mul", "aten::add"), masks, strict=False):
+                    masked = masked if layout.shape == UNREACHED else graph.insert(operator, [masked, mask])
+            marked.replaceAllUsesWith(masked)
+        jit.set_outputs(graph, [*graph.outputs(), known[self._features]])
+        for node in [node for node in jit.nodes(graph) if node.kind() == "aten::dropout"]:
+            node.output().replaceAllUsesWith(node.inputsAt(0))
+        jit.drop_dead_code(graph)
+        return TorchProgram(graph, self._device, self._threads, plan, x)
+
+    def _keep_chosen(self, flat: FlatModel, outputs: list[Output], settings: Settings) -> tuple[str, ...]:
+        graph, chosen = self._graph, choices.choose_outputs(outputs, settings)
+        by_name = dict(zip(flat.output_names, graph.outputs(), strict=True))
+        values = [by_name[name] for name in chosen]
+        if len(values) == 2:
+            source = "def f(a: Tensor, b: Tensor):\n    return torch.cat([a.reshape(a.size(0), -1), b.reshape(b.size(0), -1)], 1)\n"
+            values = jit.inline(graph, source, values)
+        jit.set_outputs(graph, values)
+        jit.drop_dead_code(graph)
+        return chosen
+
+    def _refuse_randomness(self) -> None:
+        graph = self._graph.copy()
+        jit.drop_dead_code(graph)
+        for node in jit.nodes(graph):
+            if is_random(node) or node.kind() == "aten::native_dropout":
+                raise choices.randomness_refusal(f"{name_of(node)} ({node.kind()})")
+
+    def _mark_before(self, layer: WeightNode) -> str:
+        with self._graph.insert_point_guard(layer.node):
+            marked = marker(self._graph, layer.data)
+        layer.node.replaceInput(layer.data_position, marked)
+        return named(marked)
+
+    def _in_order(self, marks: list[Mark]) -> list[Mark]:
+        order = list(jit.values_by_name(self._graph))
+        marks = sorted(marks, key=lambda mark: order.index(mark.output))
+        names = choices.distinct([mark.site.name for mark in marks])
+        return [
+            replace(mark, site=replace(mark.site, name=name)) for mark, name in zip(marks, names, strict=True)
+        ]
+
+    def _find_features(self, layers: list[WeightNode]) -> Value:
+        graph = self._graph
+        known, flow = jit.values_by_name(graph), jit.Flow(graph)
+        marked = {known[mark.output].unique(): known[mark.output] for mark in self._marks}
+        self._once = [flow.ancestors([each.data]).isdisjoint(marked) for each in layers]
+        first = list(marked.values())[:1]
+        has_trunk = not flow.ancestors(first).isdisjoint(known[name].unique() for name in self._layers)
+        for value in [*(first if has_trunk else ()), *(each.data for each in reversed(layers))]:
+            value = value.node().inputsAt(0) if value.unique() in marked else value
+            if not jit.enclosing(value.node()):
+                return value
+        return next(graph.inputs())
+
+    def _probe_function(self) -> Any:
+        """x -> the output, and a list [number, *shape] for each time that a watched value is computed."""
+        graph: Graph = self._graph.copy()
+        known, sizes = jit.values_by_name(graph), jit.list_of(jit.INT)
+        with graph.insert_point_guard(next(graph.nodes(), graph.return_node())):
+            seen = jit.add(graph, "prim::ListConstruct", [], jit.list_of(sizes)).output()
+        watched = [
+            *(mark.draw for mark in self._marks),
+            *(mark.output for mark in self._marks),
+            *self._layers,
+        ]
+        for number, name in enumerate(watched):
+            value = known[name]
+            after = seen.node() if value.node().kind() == "prim::Param" else value.node()
+            with graph.insert_point_guard(jit.following(after)):
+                entry = graph.insert(
+                    "aten::add", [graph.insertConstant([number]), graph.insert("aten::size", [value])]
+                )
+                graph.insert("aten::append", [seen, entry])
+        guard_recurrent_layers(graph)
+        graph.registerOutput(seen)
+        graph.makeMultiOutputIntoTuple()
+        jit.drop_dead_code(graph)
+        return jit.as_function(graph)
+
+
+def _input_spec(flat: FlatModel, layers: list[WeightNode]) -> InputSpec:
+    if flat.spec is not None:
+        return replace(flat.spec, dtype="float32") if flat.spec.dtype.endswith("float16") else flat.spec
+    weights = layers[0].tensor if layers else None
+    double = weights is not None and weights.dtype == torch.float64
+    return guess_spec(flat.graph, layers, np.dtype(np.float64 if double else np.float32).name)
+
+
+def _mask_shape(mark: Mark, draw: Shape, tensor: Shape) -> Shape:
+    if mark.site.kind.startswith("channel"):
+        return draw[:2] + (1,) * len(draw[2:])
+    return (1,) * (len(tensor) - len(draw)) + draw

@@ -1,0 +1,95 @@
+"""Hand a masked torch graph to ONNX Runtime, which is faster on a CPU and starts without torch."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import onnx
+import torch
+
+from mcdcli.models.calls import Batch, filled, identity_inputs, input_layouts, spread
+from mcdcli.models.description import Description, Plan, Program
+from mcdcli.models.onnx_graph.cutting import cut_at_masks
+from mcdcli.models.onnx_graph.reading import tidied
+from mcdcli.models.ort import FEATURES, MASK, SCORES
+from mcdcli.models.survey import agree, trial_items, trial_masks
+from mcdcli.models.torch_graph import jit
+from mcdcli.models.torch_graph.engine import TorchProgram
+from mcdcli.records import Shape
+
+_OPSET = 17
+
+
+def through_onnx(program: Program, plan: Plan, description: Description, item_shape: Shape) -> Program:
+    """The same program on ONNX Runtime. Raises if it does not export, or then gives other outputs."""
+    assert isinstance(program, TorchProgram)
+    x = trial_items(item_shape, description.spec.dtype)
+    size = plan.least if plan.most else max(plan.least, len(x))
+    layouts = input_layouts(plan)
+    masks = [
+        spread(mask, layout, size)[0] for mask, layout in zip(identity_inputs(plan), layouts, strict=True)
+    ]
+    names = ["mcdcli_input", *(f"{MASK}{at}" for at in range(len(masks)))]
+    free = {names[0]: [0]} | {
+        name: [each.axis]
+        for name, each in zip(names[1:], layouts, strict=True)
+        if each.axis is not None and each.shape[each.axis] > 1
+    }
+    graph = program.graph.copy()
+    _spell_out_unflatten(graph)
+    graph.makeMultiOutputIntoTuple()
+    file = io.BytesIO()
+    with warnings.catch_warnings(), _silenced():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            jit.as_function(graph),
+            tuple(torch.tensor(each) for each in (filled(x[:size], size), *masks)),
+            file,
+            input_names=names,
+            output_names=[SCORES, FEATURES],
+            dynamic_axes=None if plan.most else free,
+            opset_version=_OPSET,
+            dynamo=False,
+        )
+    model = tidied(onnx.load_model_from_string(file.getvalue()))
+    for output in model.graph.outputs:
+        output.shape = None
+    exported = cut_at_masks(model, plan, description, x, "cpu")
+    masks = trial_masks(plan)
+    for items in (x, x[:1]):
+        fast, slow = (Batch(each, plan, items).run(masks, 2) for each in (exported, program))
+        if not agree(fast, slow, description, 2e-4):
+            raise ValueError("the export gives other outputs")
+    return exported
+
+
+def _spell_out_unflatten(graph: jit.Graph) -> None:
+    """The exporter loses a tensor's rank at the `unflatten(-1, (3, E))` of torch's attention, and then fails."""
+    for node in [node for node in jit.nodes(graph) if node.kind() == "aten::unflatten"]:
+        x, axis, sizes = node.inputs()
+        listed = jit.constant(sizes) or [jit.constant(each) for each in sizes.node().inputs()]
+        if jit.constant(axis) == -1 and len(listed) == 2 and listed[0] in (2, 3):
+            parts = ", ".join(f"x.narrow(-1, {at} * width, width).unsqueeze(-2)" for at in range(listed[0]))
+            source = f"def f(x: Tensor):\n    width = x.size(-1) // {listed[0]}\n    return torch.cat([{parts}], -2)\n"
+            with graph.insert_point_guard(node):
+                node.output().replaceAllUsesWith(*jit.inline(graph, source, [x]))
+    jit.drop_dead_code(graph)
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """A failing export prints its whole graph, from C++, where only results belong."""
+    sys.stdout.flush()
+    saved = [os.dup(stream) for stream in (1, 2)]
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            for stream in (1, 2):
+                os.dup2(nowhere.fileno(), stream)
+        yield
+    finally:
+        for stream, copy in zip((1, 2), saved, strict=True):
+            os.dup2(copy, stream)
+            os.close(copy)

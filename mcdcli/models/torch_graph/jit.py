@@ -1,0 +1,202 @@
+"""The only file that calls torch's private graph functions, and questions about such graphs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import torch
+
+Graph: TypeAlias = Any
+Node: TypeAlias = Any
+Value: TypeAlias = Any
+
+SHAPE_ONLY = {
+    "aten::size",
+    "aten::dim",
+    "aten::numel",
+    "aten::len",
+    "prim::dtype",
+    "prim::device",
+    "prim::layout",
+}
+_EDITS = {
+    f"aten::{name}"
+    for name in ["append", "extend", "insert", "pop", "_set_item", "reverse", "clear", "update", "Delete", "__iand__", "__ior__", "__ixor__"]
+}
+_VIEWS = {"aten::slice", "aten::select", "aten::view", "aten::narrow", "aten::squeeze", "aten::unsqueeze"}
+
+TENSOR, INT, FLOAT, BOOL = (
+    getattr(torch._C, f"{name}Type").get() for name in ("Tensor", "Int", "Float", "Bool")
+)
+
+
+def new_graph() -> Graph:
+    return torch._C.Graph()
+
+
+def list_of(element: Any) -> Any:
+    return torch._C.ListType(element)
+
+
+def frozen_graph(module: Any) -> tuple[Graph, Any]:
+    """`forward` with calls and weights inlined, and its `self`. Unlike torch.jit.freeze, this keeps dropout."""
+    frozen = torch._C._freeze_module(module._c)
+    return frozen._get_method("forward").graph.copy(), frozen
+
+
+def forward_arguments(module: Any) -> list[Any]:
+    return list(module._c._get_method("forward").schema.arguments[1:])
+
+
+def traced_example(module: Any) -> Any:
+    """The first input that a trace was made with, if the file kept it."""
+    examples = dict(module._c._retrieve_traced_inputs().items())
+    return next(iter(examples.get("forward", ())), None)
+
+
+def method_graphs(module: Any) -> list[Graph]:
+    return [module._c._get_method(name).graph for name in module._c._method_names()]
+
+
+def fold_constants(graph: Graph) -> None:
+    torch._C._jit_pass_constant_propagation(graph)
+
+
+def drop_dead_code(graph: Graph) -> None:
+    torch._C._jit_pass_dce(graph)
+
+
+def fold_batch_norm(graph: Graph) -> None:
+    torch._C._jit_pass_fold_frozen_conv_bn(graph)
+
+
+def as_function(graph: Graph) -> Any:
+    """A graph with one output, as a callable."""
+    torch._C._jit_pass_lint(graph)
+    return torch._C._create_function_from_graph("network", graph)
+
+
+def nodes(block: Any) -> Iterator[Node]:
+    """Every node, in order, with those in branches and loops."""
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from nodes(inner)
+
+
+def enclosing(node: Node) -> list[Node]:
+    """The If and Loop nodes round a node, outermost first."""
+    owner = node.owningBlock().owningNode()
+    return [] if owner is None else [*enclosing(owner), owner]
+
+
+def position(node: Node, name: str) -> int | None:
+    """Where an operator takes the argument that its schema calls `name`."""
+    names = [each.name for each in torch._C.parse_schema(node.schema()).arguments]
+    return names.index(name) if name in names else None
+
+
+def argument(node: Node, name: str) -> Value | None:
+    at = position(node, name)
+    return None if at is None else node.inputsAt(at)
+
+
+def is_value(thing: Any) -> bool:
+    return isinstance(thing, torch._C.Value)
+
+
+def constant(value: Value | None) -> Any:
+    return value.toIValue() if value is not None and value.node().kind() == "prim::Constant" else None
+
+
+def number(value: Value | None) -> float | None:
+    """A constant that is one number; traces keep those as tensors."""
+    found = constant(value)
+    if isinstance(found, torch.Tensor):
+        return float(found) if found.numel() == 1 else None
+    return float(found) if isinstance(found, int | float) else None
+
+
+def add(graph: Graph, kind: str, inputs: Sequence[Any], *types: Any) -> Node:
+    """Insert a node at the graph's insertion point. Inputs that are no graph values become constants."""
+    values = [each if is_value(each) else graph.insertConstant(each) for each in inputs]
+    node = graph.insertNode(graph.create(kind, values, len(types)))
+    for output, each in zip(node.outputs(), types, strict=True):
+        output.setType(each)
+    return node
+
+
+def tensor_op(graph: Graph, kind: str, *inputs: Any) -> Value:
+    return add(graph, kind, inputs, TENSOR).output()
+
+
+def inline(graph: Graph, source: str, inputs: Sequence[Value]) -> list[Value]:
+    """Insert the body of `def f(...)`, written in TorchScript, and return what it returns."""
+    (result,) = graph.insertGraph(torch.jit.CompilationUnit(source).f.graph, list(inputs))
+    return list(result.node().inputs()) if result.node().kind() == "prim::TupleConstruct" else [result]
+
+
+def set_outputs(graph: Graph, values: Sequence[Value]) -> None:
+    for _ in list(graph.outputs()):
+        graph.eraseOutput(0)
+    for value in values:
+        graph.registerOutput(value)
+
+
+def mutates(node: Node) -> bool:
+    kind = node.kind()
+    return kind in _EDITS or (kind.endswith("_") and not kind.endswith("__"))
+
+
+def values_by_name(graph: Graph) -> dict[str, Value]:
+    return {value.debugName(): value for node in nodes(graph) for value in node.outputs()} | {
+        value.debugName(): value for value in graph.inputs()
+    }
+
+
+class Flow:
+    """Which values each value's numbers are computed from; a use of its shape alone does not count."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._sources: dict[int, set[int]] = defaultdict(set)
+        for node in nodes(graph):
+            if node.kind() in SHAPE_ONLY or node.kind().endswith("_like"):
+                continue
+            blocks = list(node.blocks())
+            read = {value.unique() for value in (*node.inputs(), *(v for b in blocks for v in b.outputs()))}
+            written = [*node.outputs(), *(value for block in blocks for value in block.inputs())]
+            if mutates(node) and not any(value.uses() for value in node.outputs()):
+                written.append(node.inputsAt(0))
+                while written[-1].node().kind() in _VIEWS:
+                    written.append(written[-1].node().inputsAt(0))
+            for value in written:
+                self._sources[value.unique()] |= read
+
+    def ancestors(self, values: Iterable[Value]) -> set[int]:
+        """The `unique()` numbers of these values and of all that they come from."""
+        found, waiting = set(), [value.unique() for value in values]
+        while waiting:
+            if (each := waiting.pop()) not in found:
+                found.add(each)
+                waiting += self._sources[each]
+        return found
+
+
+def following(node: Node) -> Node:
+    """The next node in the same block, or the block's return."""
+    block = node.owningBlock()
+    return next((each for each in block.nodes() if each.isAfter(node)), block.returnNode())
+
+
+def tuple_of(graph: Graph, values: Sequence[Value]) -> Value:
+    return add(
+        graph, "prim::TupleConstruct", values, torch._C.TupleType([each.type() for each in values])
+    ).output()
+
+
+def is_fresh(value: Value) -> bool:
+    """Whether an operator's schema says that this result shares memory with none of its inputs."""
+    node = value.node()
+    if not node.kind().startswith("aten::") or node.schema() == "(no schema)":
+        return False
+    return all(each.alias_info is None for each in torch._C.parse_schema(node.schema()).returns)

@@ -1,0 +1,232 @@
+"""Load a scripted or traced TorchScript file as a flat graph."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mcdcli.errors import McdcliError
+from mcdcli.models.choices import several_inputs_refusal
+from mcdcli.models.survey import last_line
+from mcdcli.models.torch_graph import jit
+from mcdcli.models.torch_graph.flat import FlatModel
+from mcdcli.models.torch_graph.jit import Graph, Value
+from mcdcli.records import InputSpec
+
+# In these, training mode does nothing but pass on a dropout rate.
+_ONLY_DROPOUT = {"MultiheadAttention", "TransformerEncoderLayer", "TransformerEncoder", "LSTM", "GRU", "RNN"}
+_FUSED = {
+    "aten::_transformer_encoder_layer_fwd",
+    "aten::_native_multi_head_attention",
+    "aten::_nested_tensor_from_mask",
+}
+
+
+def load_torchscript(path: Path) -> FlatModel:
+    module = _load(path)
+    if not hasattr(module, "forward"):
+        raise McdcliError(f"{path} has no forward method; export a module that has one.")
+    arguments = jit.forward_arguments(module)
+    required = [each.name for each in arguments[1:] if not each.has_default_value() and not _optional(each)]
+    if required:
+        raise several_inputs_refusal([arguments[0].name, *required])
+    if (
+        not arguments
+        or "Tensor" not in str(arguments[0].type)
+        or arguments[0].type.kind() in ("ListType", "DictType")
+    ):
+        raise McdcliError(
+            f"{path} does not take one batch as a tensor, as a detector does not; export a wrapper that does."
+        )
+    for each in module.modules():
+        if hasattr(each, "training"):
+            each.training = _guards_only_dropout(each)
+    graph, frozen = jit.frozen_graph(module)
+    _inline_arguments(graph, arguments)
+    _inline_attributes(graph, frozen, path)
+    _avoid_fused_kernels(graph)
+    names, outputs = zip(*_leaves(graph, next(graph.outputs()), ""), strict=True)
+    jit.set_outputs(graph, outputs)
+    example = jit.traced_example(module)
+    known = isinstance(example, torch.Tensor) and example.dim() > 1
+    return FlatModel(
+        graph,
+        arguments[0].name,
+        [name or "output" for name in names],
+        InputSpec(tuple(example.shape[1:]), str(example.dtype).removeprefix("torch.")) if known else None,
+        len(example) if known else None,
+        {weight.data_ptr(): name.rpartition(".")[0] or name for name, weight in module.named_parameters()},
+        recorded=example is not None or not any(map(_reads_training, module.modules())),
+    )
+
+
+def _load(path: Path) -> Any:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if any(
+                b"ops.torchvision" in archive.read(name)
+                for name in archive.namelist()
+                if name.endswith(".py")
+            ):
+                import torchvision  # noqa: F401 (registers its operators)
+        with path.open("rb") as file:
+            return torch.jit.load(file, map_location="cpu")
+    except Exception as error:
+        words = str(error)
+        cause = (
+            words[words.index("Unknown builtin op") :].split("\n")[0]
+            if "Unknown builtin op" in words
+            else None
+        )
+        raise McdcliError(
+            f"torch cannot load {path} ({(cause or last_line(error)).rstrip('. ')}); copy it again, "
+            "or export it with standard operators and a torch no newer than the one installed."
+        ) from error
+
+
+def _optional(argument: Any) -> bool:
+    return bool(argument.type.kind() == "OptionalType")
+
+
+def _training_reads(module: Any) -> list[Value]:
+    return [
+        node.output()
+        for graph in jit.method_graphs(module)
+        for node in jit.nodes(graph)
+        if node.kind() == "prim::GetAttr" and node.s("name") == "training"
+    ]
+
+
+def _reads_training(module: Any) -> bool:
+    return bool(_training_reads(module))
+
+
+def _guards_only_dropout(module: Any) -> bool:
+    """Whether every `if self.training` in a module only applies dropout or picks its rate."""
+    if module.original_name in _ONLY_DROPOUT:
+        return True
+    users = [use.user for value in _training_reads(module) for use in value.uses()]
+    branches = [node for node in users if node.kind() == "prim::If"]
+    return bool(branches) and all(_is_dropout_call(node) or _is_dropout_branch(node) for node in users)
+
+
+def _is_dropout_call(node: Any) -> bool:
+    if node.kind() == "prim::CallFunction":
+        return "dropout" in node.inputsAt(0).node().s("name")
+    if node.kind() == "prim::CallMethod":
+        return "Dropout" in str(node.inputsAt(0).type())
+    return "dropout" in node.kind()
+
+
+def _is_dropout_branch(node: Any) -> bool:
+    if node.kind() != "prim::If":
+        return False
+    inner = [each for block in node.blocks() for each in jit.nodes(block)]
+    calls = [each for each in inner if each.kind() not in ("prim::Constant", "prim::GetAttr")]
+    if calls:
+        return all(map(_is_dropout_call, calls))
+    # `dropout_p=self.p if self.training else 0.0`
+    users = [use.user for value in node.outputs() for use in value.uses()]
+    return all("scaled_dot_product_attention" in user.kind() or _is_dropout_call(user) for user in users)
+
+
+def _inline_arguments(graph: Graph, arguments: list[Any]) -> None:
+    inputs = list(graph.inputs())
+    inputs[1].setType(jit.TENSOR)
+    with graph.insert_point_guard(next(graph.nodes())):
+        for value, argument in zip(inputs[2:], arguments[1:], strict=True):
+            value.replaceAllUsesWith(graph.insertConstant(argument.default_value))
+            graph.eraseInput(2)
+
+
+def _inline_attributes(graph: Graph, frozen: Any, path: Path) -> None:
+    """Freezing leaves the attributes that a call writes, such as BatchNorm's count of batches."""
+    owners = {next(graph.inputs()).unique(): frozen}
+    reads = [node for node in jit.nodes(graph) if node.kind() == "prim::GetAttr"]
+    written: dict[str, Value] = {}
+    for node in [node for node in jit.nodes(graph) if node.kind() in ("prim::GetAttr", "prim::SetAttr")]:
+        owner = owners.get(node.inputsAt(0).unique())
+        if owner is None:
+            continue
+        place = f"{owner._type().qualified_name()}.{node.s('name')}"
+        if node.kind() == "prim::SetAttr":
+            written[place] = node.inputsAt(1)
+            node.destroy()
+        elif place in written:
+            node.output().replaceAllUsesWith(written[place])
+        elif isinstance(found := owner.getattr(node.s("name")), torch.ScriptModule):
+            owners[node.output().unique()] = found
+        else:
+            with graph.insert_point_guard(node):
+                node.output().replaceAllUsesWith(
+                    graph.insertConstant(found.detach() if torch.is_tensor(found) else found)
+                )
+    for node in reversed(reads):
+        if not node.output().uses():
+            node.destroy()
+    if next(graph.inputs()).uses():
+        raise McdcliError(
+            f"{path} picks its submodules while it runs, which mcdcli cannot follow; trace it instead."
+        )
+    graph.eraseInput(0)
+    for node in [node for node in jit.nodes(graph) if jit.mutates(node)]:
+        if torch.is_tensor(jit.constant(node.inputsAt(0))) and not any(
+            value.uses() for value in node.outputs()
+        ):
+            if jit.constant(node.inputsAt(0)).dim() == 0:
+                node.destroy()
+    jit.fold_constants(graph)
+
+
+def _avoid_fused_kernels(graph: Graph) -> None:
+    """torch's transformer layers take a fused path, without dropout, `if not why_not_fast_path`."""
+    for node in [node for node in jit.nodes(graph) if node.kind() in _FUSED]:
+        chain = [*jit.enclosing(node), node]
+        for branch, inner in zip(chain, chain[1:], strict=False):
+            if branch.kind() == "prim::If" and _tests_text(branch.inputsAt(0)):
+                in_first = any(each == inner for each in next(branch.blocks()).nodes())
+                with graph.insert_point_guard(branch):
+                    branch.replaceInput(0, graph.insertConstant(not in_first))
+                break
+    jit.fold_constants(graph)
+
+
+def _tests_text(condition: Value) -> bool:
+    node = condition.node()
+    if node.kind() == "aten::len":
+        return bool(node.inputsAt(0).type().kind() == "StringType")
+    return node.kind() in ("aten::__not__", "aten::gt", "aten::Bool", "aten::ne") and _tests_text(
+        node.inputsAt(0)
+    )
+
+
+def _leaves(graph: Graph, value: Value, name: str) -> list[tuple[str, Value]]:
+    """The tensors in an output, which may be a tuple, list or dict, each with a name."""
+    kind, node = value.type().kind(), value.node()
+    parts: list[tuple[Any, Value]] = []
+    if kind == "TensorType":
+        return [(name, value)]
+    if kind == "TupleType":
+        built = node.kind() == "prim::TupleConstruct"
+        inner = (
+            node.inputs()
+            if built
+            else jit.add(graph, "prim::TupleUnpack", [value], *value.type().elements()).outputs()
+        )
+        parts = list(enumerate(inner))
+    elif kind == "ListType" and node.kind() == "prim::ListConstruct":
+        appended = [use.user.inputsAt(1) for use in value.uses() if use.user.kind() == "aten::append"]
+        parts = list(enumerate([*node.inputs(), *appended]))
+    elif kind == "DictType":
+        inputs = list(node.inputs()) if node.kind() == "prim::DictConstruct" else []
+        stores = [use.user for use in value.uses() if use.user.kind() == "aten::_set_item"]
+        pairs = [*zip(inputs[::2], inputs[1::2], strict=True), *(list(each.inputs())[1:] for each in stores)]
+        parts = [(jit.constant(key), each) for key, each in pairs]
+    visible = [(key, each) for key, each in parts if not jit.enclosing(each.node())]
+    found = [leaf for key, each in visible for leaf in _leaves(graph, each, f"{name}.{key}".lstrip("."))]
+    if not found and not name:
+        raise McdcliError(
+            f"The model returns {value.type()}, with no tensor of scores; export a wrapper that returns one."
+        )
+    return found
