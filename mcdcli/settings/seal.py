@@ -37,7 +37,7 @@ def check_overrides(calibrated: Settings, typed: Mapping[str, Any], file: Path) 
     """A flag may repeat what the policy says, but not change it."""
     assert calibrated.policy is not None
     # A policy promises either intervals or referrals, and leaves the other open.
-    open_ended = "threshold" if calibrated.threshold is None else "interval"
+    open_ended = "interval" if calibrated.policy.interval_scale is None else "threshold"
     for name, value in typed.items():
         if bears_on_guarantee(name) and name != open_ended and value != getattr(calibrated, name):
             raise UsageError(

@@ -1,0 +1,206 @@
+"""How often each guarantee of `calibrate` is broken, in populations whose true risk is known.
+
+    python benchmarks/guarantees.py [--trials 1000]
+
+Each trial draws labelled items from a fixed population, runs the whole calibration on them, and applies the
+resulting rule to the entire population as `score` would. Everything is seeded.
+"""
+
+import argparse
+import warnings
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy.special import expit, ndtr, ndtri
+
+from mcdcli.errors import McdcliError
+from mcdcli.records import Readout
+from mcdcli.settings import Policy, Settings
+from mcdcli.stats.calibration import calibrate
+from mcdcli.stats.outcomes import Observed, measures_of, take
+from mcdcli.stats.scores import ScoreTable
+from mcdcli.stats.targets import Target
+from mcdcli.stats.uncertainty import figures_of
+
+SIZE = 40_000
+BINARY = Readout("binary", ("well", "ill"))
+REGRESSION = Readout("regression", ("0",))
+
+
+@dataclass(frozen=True)
+class Population:
+    observed: Observed
+    truth: np.ndarray
+    readout: Readout
+
+
+def _population(passes, truth, readout, random):
+    figures = figures_of([passes], readout, Settings())
+    features = random.standard_t(8, (SIZE, 12)) * np.linspace(0.2, 3, 12)
+    return Population(Observed(figures, figures, passes.swapaxes(0, 1), features), truth[:, None], readout)
+
+
+@cache
+def classifier(error=0.10, auroc=0.86, levels=None):
+    """Confidence finds mistakes with this AUROC, and the passes' spread less well. `levels` makes ties."""
+    random = np.random.default_rng(1)
+    wrong = np.arange(SIZE) < round(SIZE * error)
+    doubt = ndtr(random.standard_normal(SIZE) + wrong * np.sqrt(2) * ndtri(auroc) - 1)
+    if levels:
+        doubt = np.ceil(doubt * levels) / levels
+    doubt = 0.45 * doubt
+    spread = doubt * (0.5 if levels else random.uniform(0.05, 1, SIZE))
+    ill = random.random(SIZE) < 0.3
+    against = doubt + spread * np.array([[-1], [1]])
+    return _population(np.where(ill != wrong, 1 - against, against)[..., None], ill * 1, BINARY, random)
+
+
+@cache
+def logistic():
+    """A well calibrated model, also with 10% mistakes that its confidence finds with an AUROC of 0.86."""
+    random = np.random.default_rng(2)
+    logit = random.choice([-1, 1], SIZE) * random.gamma(1.4, 3.075, SIZE)
+    passes = expit(logit + random.normal(0, 0.5, (8, SIZE)))
+    return _population(passes[..., None], (random.random(SIZE) < expit(logit)) * 1, BINARY, random)
+
+
+@cache
+def regressor():
+    """Heavy-tailed noise that grows with the passes' spread."""
+    random = np.random.default_rng(3)
+    value, spread = random.normal(0, 5, SIZE), random.uniform(0.1, 1, SIZE)
+    passes = value + spread * random.standard_normal((8, SIZE))
+    return _population(passes[..., None], value + spread * random.standard_t(3, SIZE), REGRESSION, random)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    population: object
+    labels: int
+    target: Target
+    settings: Settings = Settings()  # noqa: RUF009 (it is frozen)
+
+
+def _ties():
+    return classifier(levels=5)
+
+
+def _just_short():
+    """No threshold meets a 5% target, and each misses it narrowly: the hardest case for the bound."""
+    return classifier(error=0.052, auroc=0.5)
+
+
+_ERROR = Target(max_error=0.05)
+_EVERYTHING = Target(max_error=0.05, max_miss=0.1, temperature=True, novelty=0.02)
+SCENARIOS = (
+    Scenario("error 5%, measure named", classifier, 2000, replace(_ERROR, measure="least_confidence")),
+    Scenario("error 5%, measure chosen", classifier, 2000, _ERROR),
+    Scenario("error 5%, calibrated model", logistic, 2000, _ERROR),
+    Scenario("error 5%, five tied levels", _ties, 2000, _ERROR),
+    Scenario("error 5%, true error 5.2% everywhere", _just_short, 2000, _ERROR),
+    Scenario("error 5%, few labels", classifier, 300, _ERROR),
+    Scenario("error 8%, very few labels, ties", _ties, 60, Target(max_error=0.08)),
+    Scenario("miss 5%", classifier, 2000, Target(max_miss=0.05, measure="least_confidence")),
+    Scenario("miss 5%, few labels, ties", _ties, 300, Target(max_miss=0.05)),
+    Scenario(
+        "error and miss, temperature, novelty, class",
+        classifier,
+        2000,
+        _EVERYTHING,
+        Settings(refer_class=("ill",)),
+    ),
+    Scenario("refer 20%", classifier, 2000, Target(refer_rate=0.2, measure="std")),
+    Scenario("refer 20%, few labels, ties", _ties, 50, Target(refer_rate=0.2)),
+    Scenario("refer 20%, novelty", classifier, 600, Target(refer_rate=0.2, novelty=0.05)),
+    Scenario("regression, error 10% beyond 1.2", regressor, 2000, Target(max_error=0.1, tolerance=(1.2,))),
+    Scenario("regression, coverage 90%", regressor, 500, Target(coverage=0.9)),
+    Scenario("regression, coverage 90%, few labels", regressor, 50, Target(coverage=0.9)),
+)
+
+
+def true_figures(population, calibration, target):
+    """Whether the rule breaks its promise on the population, and the share that it refers."""
+    observed, truth, settings = population.observed, population.truth[:, 0], calibration.settings
+    if settings.policy.temperature != 1 or settings.tau:
+        observed = observed.refigured(population.readout, settings, settings.policy.temperature)
+    figures = observed.figures
+    if calibration.novelty:
+        figures = replace(figures, novelty=calibration.novelty.distance(observed.features))
+    referred = ScoreTable(figures, population.readout, settings).verdict.referred
+    if target.coverage:
+        inside = (figures.values["lower"][:, 0] <= truth) & (truth <= figures.values["upper"][:, 0])
+        return inside.mean() < target.coverage, referred.mean()
+    if target.refer_rate:
+        return referred.mean() > target.refer_rate, referred.mean()
+    slipped = _wrong(figures, truth, target) & ~referred
+    broken = target.max_error and slipped.sum() > target.max_error * (~referred).sum()
+    return broken or (target.max_miss and slipped[truth == 1].mean() > target.max_miss), referred.mean()
+
+
+def _wrong(figures, truth, target):
+    if target.tolerance:
+        return np.abs(figures.values["mean"][:, 0] - truth) > target.tolerance[0]
+    return figures.predicted[:, 0] != truth
+
+
+def least_possible(scenario):
+    """The share that the best threshold on the best measure refers, with the whole population in view."""
+    population, target = scenario.population(), scenario.target
+    if not (target.max_error or target.max_miss) or target.novelty:
+        return None
+    figures, truth = population.observed.figures, population.truth[:, 0]
+    wrong, most = _wrong(figures, truth, target), 0
+    for values in measures_of(figures).values():
+        order = np.argsort(values)
+        kept = np.arange(1, SIZE + 1)
+        good = np.diff(values[order], append=np.inf) > 1e-9
+        good &= wrong[order].cumsum() <= (target.max_error or 1) * kept
+        if target.max_miss:
+            good &= (wrong & (truth == 1))[order].cumsum() <= target.max_miss * (truth == 1).sum()
+        most = max(most, kept[good].max(initial=0))
+    return 1 - most / SIZE
+
+
+@dataclass(frozen=True)
+class Result:
+    certified: float  # shares of all trials
+    broken: float
+    referred: float  # the mean over all trials; one that certifies nothing counts as referring everything
+
+
+def simulate(scenario, trials):
+    population, random = scenario.population(), np.random.default_rng(0)
+    found = []
+    for _ in range(trials):
+        drawn = random.integers(SIZE, size=scenario.labels)
+        sample = take(population.observed, drawn), population.truth[drawn], population.readout
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                calibration = calibrate(*sample, scenario.settings, scenario.target, Policy(("",), 1))
+        except McdcliError:
+            found.append((0, 0, 1))
+        else:
+            broken, referred = true_figures(population, calibration, scenario.target)
+            found.append((1, bool(broken), referred))
+    return Result(*np.mean(found, axis=0))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--trials", type=int, default=1000)
+    trials = parser.parse_args().trials
+    print("| Target | Labels | Certified | Broken | Referred | Least possible |\n|---|---|---|---|---|---|")
+    for scenario in SCENARIOS:
+        result, least = simulate(scenario, trials), least_possible(scenario)
+        referred = "" if scenario.target.coverage else f"{result.referred:.1%}"
+        print(
+            f"| {scenario.name} | {scenario.labels:,} | {result.certified:.1%} | {result.broken:.1%} | "
+            f"{referred} | {'' if least is None else f'{least:.1%}'} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,178 @@
+"""`evaluate`: measures on labelled items whether the uncertainty is worth acting on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.predictor import Predictor
+from mcdcli.records import Array, Readout
+from mcdcli.runs.labelled import LabelOptions, Report, Run, attach_labels, observe
+from mcdcli.settings import Settings
+from mcdcli.stats import assessment, outcomes
+from mcdcli.stats.assessment import ONE_PASS
+from mcdcli.stats.conclusions import conclusions
+from mcdcli.stats.fitting import fit_tau
+from mcdcli.stats.novelty import fit_novelty
+from mcdcli.stats.outcomes import Observed, Outcomes, take
+from mcdcli.stats.scores import ScoreTable
+
+FORMAT_VERSION = 1
+MOST_GROUPS = 200
+_NOVELTY_ITEMS = (20, 5000)  # the fewest that a trial fit is worth, and the most that it needs
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    found: dict[str, Any]  # what `--json` prints
+    dropout: Outcomes
+    plain: Outcomes
+    scores: dict[str, Array]  # each measure of the labelled items, and `one_pass`
+    foreign: dict[str, Array] | None  # likewise, of the items of `--ood`
+    observed: Observed
+    truth: Array
+
+
+def evaluate(
+    model: Path,
+    inputs: Sequence[str],
+    settings: Settings,
+    options: LabelOptions,
+    ood: Sequence[str],
+    progress: Report,
+) -> Evaluation:
+    labels = options.open(inputs, settings)
+    if labels.file and labels.file.holds_referred_only:
+        warn(f"{labels.given} holds reviewed items only, so these figures describe the hard cases, not all.")
+    if "-" in inputs and "-" in ood:
+        raise UsageError("Standard input can be read once; give --ood as a file.")
+    for missing in (each for each in ood if each != "-" and not Path(each).exists()):
+        raise UsageError(f"--ood {missing}: there is no such file or folder.")
+    predictor = Predictor(model, settings)
+    run = observe(predictor, inputs, labels, progress, keep_features=bool(ood))
+    labelled, readout = attach_labels(run, labels, settings), run.readout
+    scored = labelled.observed.figures.finite & labelled.observed.plain.finite
+    observed, truth = take(labelled.observed, scored), labelled.truth[scored]
+    if len(truth) < 2:
+        raise McdcliError("One labelled item is too few to evaluate; label at least a hundred.")
+    verdict = ScoreTable(observed.figures, readout, settings).verdict
+
+    found: dict[str, Any] = {"format": FORMAT_VERSION, "model": model.name, "task": readout.task}
+    found |= {"items": len(truth), "passes": run.passes, "seed": settings.seed}
+    scores = _scores(observed, readout)
+    if readout.task == "regression":
+        found["interval_level"] = settings.interval
+        if not outcomes.knows_noise(readout, settings):
+            tau = fit_tau(observed.passes_first(), truth)
+            found["fitted_noise_std"] = [each**-0.5 for each in tau]
+            observed = observed.refigured(readout, replace(settings, tau=tau))
+        dropout = outcomes.regression_outcomes(observed, truth)
+        plain = Outcomes(outcomes.squared_error(observed.plain, truth), {})
+    else:
+        dropout, plain = (
+            outcomes.classification_outcomes(f, truth, readout) for f in (observed.figures, observed.plain)
+        )
+        found["mistakes"] = int(dropout.loss.sum())
+    measures = {name: each for name, each in scores.items() if name != ONE_PASS}
+    found |= assessment.assess(dropout, plain, measures, scores.get(ONE_PASS), settings.seed)
+
+    rule = [f"{measure} > {limit:g}" for measure, limit in verdict.rule.thresholds]
+    rule += [f"predicted {name}" for _, name in verdict.rule.classes]
+    rule += [] if verdict.rule.novelty_limit is None else [f"novelty > {verdict.rule.novelty_limit:g}"]
+    if verdict.rule.decides or rule:
+        summary = assessment.summary_of(dropout, verdict.referred, {})
+        kept = ("referred", "not_referred", "mistakes_referred", "positives", "missed")
+        found["rule"] = {"refers": rule, "calibrated": bool(settings.policy)}
+        found["rule"] |= {name: summary[name] for name in kept if name in summary}
+    if labelled.groups is not None:
+        found["groups"] = _groups(labelled.groups[scored], dropout, verdict.referred, measures)
+    foreign = None
+    if ood:
+        # Foreign rows need no label column, and foreign images need not lie under --id-root.
+        features = tuple(run.resolved.get("features", settings.features))
+        other = replace(settings, id_root=None, include=(), exclude=(), features=features)
+        strange = observe(predictor, ood, None, progress, keep_features=True, reading=other)
+        found["ood"], foreign = _foreign(strange, observed, scores, settings)
+    found |= {name: {"count": len(ids), "ids": ids} for name, ids in labelled.left_out.items()}
+    found |= {"notes": run.notes, "verdict": " ".join(sentences := conclusions(found)), "findings": sentences}
+    return Evaluation(found, dropout, plain, scores, foreign, observed, truth)
+
+
+def _scores(observed: Observed, readout: Readout) -> dict[str, Array]:
+    scores, plain = outcomes.measures_of(observed.figures), outcomes.measures_of(observed.plain)
+    if readout.task != "regression":
+        return scores | {ONE_PASS: plain["least_confidence"]}
+    if readout.has_variance:
+        return scores | {ONE_PASS: plain["aleatoric"]}
+    # A noise that is the same for every item ranks nothing.
+    return {name: each for name, each in scores.items() if name != "aleatoric"}
+
+
+def _groups(groups: Array, dropout: Outcomes, referred: Array, measures: dict[str, Array]) -> dict[str, Any]:
+    names = np.unique(groups)
+    if len(names) > MOST_GROUPS:
+        raise UsageError(
+            f"--group has {len(names):,} distinct values; name a column such as a site or a camera."
+        )
+    members = {str(name) or "(empty)": groups == name for name in names}
+    return {
+        name: assessment.summary_of(take(dropout, which), referred[which], take(measures, which))
+        for name, which in members.items()
+    }
+
+
+def _foreign(
+    run: Run, ordinary: Observed, scores: dict[str, Array], settings: Settings
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    scored = run.observed.figures.finite & run.observed.plain.finite
+    if not scored.any():
+        cause = next(iter(run.faults.values()), "the model's output is no number")
+        raise McdcliError(f"None of the --ood items could be scored: {cause}.")
+    if not scored.all():
+        warn(
+            f"{(~scored).sum():,} of the --ood items could not be scored and are left out, "
+            f"such as {run.ids[scored.argmin()]}."
+        )
+    foreign = take(run.observed, scored)
+    theirs = _scores(foreign, run.readout)
+    measures = assessment.separation(scores, theirs, settings.seed)
+    if distances := _novelties(ordinary, foreign, settings.seed):
+        measures |= assessment.separation({"novelty": distances[0]}, {"novelty": distances[1]}, settings.seed)
+    verdict = ScoreTable(foreign.figures, run.readout, settings).verdict
+    found = {"items": len(foreign), "referred": int(verdict.referred.sum()), "measures": measures}
+    return found | {"novelty_in_use": foreign.figures.novelty is not None}, theirs
+
+
+def _novelties(ordinary: Observed, foreign: Observed, seed: int) -> tuple[Array, Array] | None:
+    """The policy's distances; without one, a trial fit on half of the ordinary items, applied to the rest."""
+    found = ordinary.figures.novelty, foreign.figures.novelty
+    if found[0] is None or found[1] is None:
+        assert ordinary.features is not None and foreign.features is not None
+        usable = np.random.default_rng(seed).permutation(
+            np.flatnonzero(np.isfinite(ordinary.features).all(axis=1))
+        )
+        if len(usable) < _NOVELTY_ITEMS[0] or not ordinary.features.shape[1]:
+            return None
+        fit, rest = np.split(usable, [min(len(usable) // 2, _NOVELTY_ITEMS[1])])
+        novelty = fit_novelty(ordinary.features[fit])
+        found = novelty.distance(ordinary.features[rest]), novelty.distance(foreign.features)
+    assert found[0] is not None and found[1] is not None
+    return np.nan_to_num(found[0], nan=np.inf), np.nan_to_num(found[1], nan=np.inf)
+
+
+def write_page(path: Path, result: Evaluation) -> None:
+    from mcdcli.outputs import evaluation_charts, evaluation_page  # matplotlib takes half a second to load
+
+    best = result.found["best_measure"]
+    charts = {"risk": evaluation_charts.risk_coverage(result.dropout, result.plain, result.scores, best)}
+    if result.found["task"] == "regression":
+        charts["reliability"] = evaluation_charts.interval_reliability(result.observed.figures, result.truth)
+    else:
+        charts["reliability"] = evaluation_charts.reliability_diagram(result.dropout, result.plain)
+    charts["distributions"] = evaluation_charts.distributions(
+        result.dropout, result.scores, result.foreign, best
+    )
+    evaluation_page.write_evaluation_page(path, result.found, charts)

@@ -1,0 +1,86 @@
+"""What `calibrate` is asked to guarantee, and that promise in words."""
+
+from dataclasses import dataclass
+
+from mcdcli.errors import UsageError
+from mcdcli.records import MEASURES, Readout
+
+CONDITION = (
+    "This holds if the labelled items are an independent sample of those to come: not used in training, "
+    "from the same sites and devices, and unrelated to each other (two eyes of one patient are not "
+    "independent)."
+)
+
+
+def percent(share: float) -> str:
+    """A share that a user typed, with no digit lost."""
+    return f"{share * 100:.10g}%"
+
+
+@dataclass(frozen=True)
+class Target:
+    max_error: float | None = None
+    max_miss: float | None = None
+    refer_rate: float | None = None
+    coverage: float | None = None
+    confidence: float = 0.95
+    tolerance: tuple[float, ...] = ()
+    measure: str | None = None
+    temperature: bool = False
+    novelty: float | None = None
+
+    def __post_init__(self) -> None:
+        kinds = [self.max_error or self.max_miss, self.refer_rate, self.coverage]
+        if not any(kinds):
+            raise UsageError(
+                "calibrate needs a target: --max-error E, --max-miss M or both; or --refer-rate R; or, for "
+                "regression, --coverage C. For example: --max-error 0.05."
+            )
+        if sum(map(bool, kinds)) > 1:
+            raise UsageError(
+                "Give one kind of target: --max-error and --max-miss, or --refer-rate, or --coverage."
+            )
+        if self.tolerance and not self.max_error:
+            raise UsageError("--tolerance says which answers --max-error counts; add that, or remove it.")
+        if self.coverage and self.measure:
+            raise UsageError("--coverage sets intervals and no threshold, so it takes no --measure.")
+
+    @property
+    def needs_labels(self) -> bool:
+        return not self.refer_rate or self.temperature
+
+    def check_against(self, readout: Readout) -> None:
+        regression = readout.task == "regression"
+        if self.max_miss and readout.task != "binary":
+            remedy = "Name them with --positive A,B" if readout.task == "multiclass" else "Use --max-error"
+            raise UsageError(f"--max-miss needs positives, and this is a {readout.task} task. {remedy}.")
+        for flag, given in (("--coverage", self.coverage), ("--tolerance", self.tolerance)):
+            if given and not regression:
+                raise UsageError(f"{flag} is for regression, and this is a {readout.task} task; remove it.")
+        if not regression:
+            return
+        if self.temperature:
+            raise UsageError("--temperature rescales probabilities, and regression has none; remove it.")
+        if self.max_error and not self.tolerance:
+            raise UsageError(
+                "For regression, --max-error needs --tolerance X: how far off an answer may be and still "
+                "count as right, in original units."
+            )
+        if len(self.tolerance) not in (0, 1, len(readout.names)):
+            raise UsageError(f"--tolerance takes one value, or one for each of {len(readout.names)} outputs.")
+        if self.measure and self.measure not in MEASURES[:4]:
+            raise UsageError(f"Regression has no {self.measure}; --measure takes {', '.join(MEASURES[:4])}.")
+
+    def claims(self) -> str:
+        off = " or ".join(f"{each:g}" for each in self.tolerance)
+        wrong = f"are off by more than {off}" if off else "get a wrong answer"
+        claims = [
+            (self.max_error, f"at most {{}} of the items that are not referred {wrong}"),
+            (self.max_miss, "at most {} of all positives are called negative and not referred"),
+            (self.refer_rate, "at most {} of items are referred"),
+            (self.coverage, "the true value lies between lower and upper for at least {} of scored items"),
+        ]
+        return ", and ".join(words.format(percent(share)) for share, words in claims if share)
+
+    def promise(self) -> str:
+        return f"With {percent(self.confidence)} confidence, {self.claims()}."
