@@ -15,6 +15,7 @@ from mcdcli.inputs.csv_rows import Rows, split_cells
 from mcdcli.inputs.numbers import MISSING, NumberStyle
 from mcdcli.records import Array
 
+_NULLS = [each for each in MISSING if each not in ("-", ".")]  # these two would slow every number down
 _ARROW_COLUMNS = 4096  # Arrow spends kilobytes on each column, however few the rows
 
 
@@ -106,7 +107,7 @@ class CsvPiece:
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
-                null_values=MISSING,
+                null_values=_NULLS,
                 decimal_point=request.style.mark or ".",
                 check_utf8=False,
             ),

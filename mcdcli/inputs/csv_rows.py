@@ -36,11 +36,6 @@ class Rows:
     def cells(self, at: int, delimiter: str) -> list[str]:
         return split_cells(self.row(at).decode(), delimiter)
 
-    def part(self, start: int, stop: int) -> "Rows":
-        bounds = self.bounds[start : stop + 1]
-        data = self.data[bounds[0] : bounds[-1]]
-        return Rows(data, bounds - bounds[0], self.lines[start:stop], self.odd[start:stop])
-
     def without(self, dropped: Sequence[int]) -> "Rows":
         if not dropped:
             return self
@@ -51,14 +46,31 @@ class Rows:
         return Rows(data, np.append(0, lengths[kept].cumsum()), self.lines[kept], self.odd[kept])
 
 
-def join_rows(parts: Sequence[Rows]) -> Rows:
-    if len(parts) == 1:
-        return parts[0]
+def regrouped(runs: Iterable[Rows], count: int, size: int) -> Iterator[Rows]:
+    """The same rows, `count` at a time, or fewer once they pass `size` bytes."""
+    spans: list[tuple[Rows, int, int]] = []
+    held_rows = held_bytes = 0
+    for rows in runs:
+        start = 0
+        while start < len(rows):
+            stop = min(len(rows), start + count - held_rows)
+            spans.append((rows, start, stop))
+            held_rows += stop - start
+            held_bytes += int(rows.bounds[stop] - rows.bounds[start])
+            start = stop
+            if held_rows == count or held_bytes > size:
+                yield _joined(spans)
+                spans, held_rows, held_bytes = [], 0, 0
+    if spans:
+        yield _joined(spans)
+
+
+def _joined(spans: Sequence[tuple[Rows, int, int]]) -> Rows:
     return Rows(
-        b"".join(part.data for part in parts),
-        np.concatenate([[0], *(np.diff(part.bounds) for part in parts)]).cumsum(),
-        np.concatenate([part.lines for part in parts]),
-        np.concatenate([part.odd for part in parts]),
+        b"".join(memoryview(rows.data)[rows.bounds[a] : rows.bounds[b]] for rows, a, b in spans),
+        np.concatenate([[0], *(np.diff(rows.bounds[a : b + 1]) for rows, a, b in spans)]).cumsum(),
+        np.concatenate([rows.lines[a:b] for rows, a, b in spans]),
+        np.concatenate([rows.odd[a:b] for rows, a, b in spans]),
     )
 
 

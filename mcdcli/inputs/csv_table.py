@@ -8,7 +8,7 @@ from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.cells import PIECE_BYTES, Piece, Request
 from mcdcli.inputs.columns import Columns, folded
 from mcdcli.inputs.csv_piece import CsvPiece
-from mcdcli.inputs.csv_rows import Rows, blank_rows, copies_of, find_rows, join_rows, line_ends, stream_rows
+from mcdcli.inputs.csv_rows import Rows, blank_rows, copies_of, find_rows, line_ends, regrouped, stream_rows
 from mcdcli.inputs.delimiters import guess_delimiter
 from mcdcli.inputs.headers import column_names, find_top
 from mcdcli.inputs.limits import MAX_COLUMNS
@@ -56,23 +56,9 @@ class CsvTable:
     def pieces(self, size: int, request: Request) -> Iterator[Piece]:
         names = tuple(self.columns.names)
         chunks, self._head = chain([self._head] if self._head else [], self._chunks), b""
-        waiting: list[Rows] = []
-        for rows in stream_rows(chunks, self.delimiter, self._line):
-            repeats = copies_of(self._header, rows) if self._header and len(names) > 1 else []
-            rows = rows.without(blank_rows(rows, self.delimiter, len(names)) + repeats)
-            start = 0
-            while start < len(rows):
-                stop = min(len(rows), start + size - sum(map(len, waiting)))
-                waiting.append(rows.part(start, stop))
-                start = stop
-                if (
-                    sum(map(len, waiting)) == size
-                    or sum(len(part.data) for part in waiting) > PIECE_BYTES / 4
-                ):
-                    yield CsvPiece(join_rows(waiting), self.delimiter, names, self._name)
-                    waiting = []
-        if waiting:
-            yield CsvPiece(join_rows(waiting), self.delimiter, names, self._name)
+        runs = map(self._data_rows, stream_rows(chunks, self.delimiter, self._line))
+        for rows in regrouped(runs, size, PIECE_BYTES // 4):  # a digit and a delimiter become 8 bytes
+            yield CsvPiece(rows, self.delimiter, names, self._name)
 
     def share(self) -> float | None:
         return self._stream.share()
@@ -83,6 +69,11 @@ class CsvTable:
 
     def close(self) -> None:
         self._stream.close()
+
+    def _data_rows(self, rows: Rows) -> Rows:
+        width = len(self.columns.names)
+        repeats = copies_of(self._header, rows) if self._header and width > 1 else []
+        return rows.without(blank_rows(rows, self.delimiter, width) + repeats)
 
     def _sample(self) -> bytes:
         """The first whole lines of what is left."""

@@ -123,14 +123,22 @@ def _decode(
         orientation = 1 if exif else _OPPOSITE.get(orientation, orientation)
     elif not exif:
         orientation = 1
-    step = -1 if orientation >= 5 else 1
+    turned = _swapped if orientation >= 5 else _same
     if kind == "JPEG" and needed_size:
-        stored.draft(None, needed_size(size[::step])[::step])
+        stored.draft(None, turned(needed_size(turned(size))))
     stored.load()
     picture = eight_bit(stored, notes)
     if orientation in _TURNS:
         picture = picture.transpose(_TURNS[orientation])
-    return Decoded(picture, size[::step] if kind == "JPEG" else picture.size, notes)
+    return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, notes)
+
+
+def _swapped(size: Size) -> Size:
+    return size[1], size[0]
+
+
+def _same(size: Size) -> Size:
+    return size
 
 
 def _format_of(file: BinaryIO, suffix: str) -> str:

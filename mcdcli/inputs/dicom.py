@@ -8,8 +8,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import pydicom
 from PIL import Image
-from pydicom import pixels
 from pydicom.multival import MultiValue
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut, apply_modality_lut, apply_voi
+from pydicom.pixels.utils import pixel_array
 from pydicom.uid import ImplicitVRLittleEndian
 
 from mcdcli.inputs.decoding import UnreadableError
@@ -30,7 +32,7 @@ def read_dicom(file: BinaryIO, admit: Callable[[tuple[int, int]], None]) -> tupl
     values = _first_frame(file, header)
     kind = header.get("PhotometricInterpretation", "MONOCHROME2")
     if kind == "PALETTE COLOR":
-        colours = pixels.apply_color_lut(values, header)[..., :3]
+        colours = apply_color_lut(values, header)[..., :3]
         # Some makers put 8-bit colours in 16-bit entries.
         levels = stretched(colours, 0, 255 if colours.max() <= 255 else 65535)
     elif values.ndim == 3:  # YBR has already become RGB
@@ -48,21 +50,21 @@ def _first_frame(file: BinaryIO, header: pydicom.Dataset) -> Array:
     if syntax is None or syntax.is_deflated or not getattr(header, "preamble", None):
         whole = pydicom.dcmread(file, force=True)
         whole.file_meta.TransferSyntaxUID = syntax or ImplicitVRLittleEndian
-        return pixels.pixel_array(whole, index=0)
-    if not pixels.get_decoder(syntax).is_available:
+        return pixel_array(whole, index=0)
+    if not get_decoder(syntax).is_available:
         raise UnreadableError(f"{syntax.name} needs a decoder: pip install python-gdcm", transient=True)
-    return pixels.pixel_array(file, index=0)  # reads no other frame
+    return pixel_array(file, index=0)  # reads no other frame
 
 
 def _grey(stored: Array, header: pydicom.Dataset) -> Array:
     """Rescale, then the file's first window or lookup table; with neither, the picture's own range."""
     rescale = _of_first_frame(header, "PixelValueTransformationSequence")
-    values = pixels.apply_modality_lut(stored, rescale)
+    values = apply_modality_lut(stored, rescale)
     view = _of_first_frame(header, "FrameVOILUTSequence")
     centre, width = _first(view.get("WindowCenter")), _first(view.get("WindowWidth"))
     if view.get("VOILUTSequence"):
         bits = view.VOILUTSequence[0].LUTDescriptor[2]
-        return stretched(pixels.apply_voi(np.rint(values).astype(np.int64), view), 0, 2**bits - 1)
+        return stretched(apply_voi(np.rint(values).astype(np.int64), view), 0, 2**bits - 1)
     if centre is not None and width is not None and width > 0:
         function = view.get("VOILUTFunction", "LINEAR")
         if function == "SIGMOID":

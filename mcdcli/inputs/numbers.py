@@ -15,7 +15,7 @@ _TRUTHS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "verdadeiro
 _TRUTHS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso", "onwaar"), 0.0)
 _NOT_FINITE = frozenset({"inf", "-inf", "+inf", "infinity", "-infinity", "∞", "-∞"})
 _GAPS = " \u00a0\u202f\u2009'’"
-_MINUS = str.maketrans("−–", "--")
+_TO_ASCII = str.maketrans("−–－＋．，０１２３４５６７８９", "---+.,0123456789")
 
 
 def _pattern(mark: str, other: str) -> re.Pattern[str]:
@@ -62,7 +62,7 @@ def quoted(cell: str) -> str:
 
 def is_number(cell: str) -> bool:
     """In either style."""
-    cell = cell.strip().translate(_MINUS)
+    cell = cell.strip().translate(_TO_ASCII)
     return bool(_PATTERNS["."].fullmatch(cell) or _PATTERNS[","].fullmatch(cell))
 
 
@@ -81,9 +81,12 @@ def guess_style(columns: Mapping[str, Sequence[str]], delimiter: str, table: str
     proofs = {mark: Counter[str]() for mark in ".,"}
     examples: dict[str, str] = {}
     doubts: dict[str, list[str]] = {".": [], ",": []}
+    contested = all(any(mark in "".join(cells) for cells in columns.values()) for mark in ".,")
     for name, cells in columns.items():
         for cell in cells:
-            if "," not in cell and ("." not in cell or proofs["."][name] >= len(cells) / 2):
+            if not contested and max(proofs["."].total(), proofs[","].total()) >= 3:
+                break
+            if "," not in cell and "." not in cell:
                 continue
             found = _readings(cell)
             if len(found) == 1:
@@ -114,7 +117,7 @@ def guess_style(columns: Mapping[str, Sequence[str]], delimiter: str, table: str
 
 def _readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that gives it one."""
-    cell = cell.strip().translate(_MINUS)
+    cell = cell.strip().translate(_TO_ASCII)
     return {
         mark: float(cell.translate(_TO_PYTHON[mark]))
         for mark, pattern in _PATTERNS.items()

@@ -45,7 +45,7 @@ class Recipe:
             levels = levels[..., self._order]
         if self.channels_first:
             levels = levels.transpose(0, 3, 1, 2)
-        x = levels.astype(np.float64 if self.dtype == "float64" else np.float32, order="C")
+        x: Array = levels.astype(np.float64 if self.dtype == "float64" else np.float32, order="C")
         if self.divisor != 1:
             x /= self.divisor
         if any(self.mean):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcdcli.arrow import from_numpy, text_scalar, to_flags
+from mcdcli.arrow import from_numpy, text_array, text_scalar, to_flags
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.cells import Piece, Request, Table
 from mcdcli.inputs.columns import folded, listed
@@ -21,6 +21,20 @@ from mcdcli.inputs.scaler import read_scaler
 from mcdcli.inputs.tables import open_table
 from mcdcli.records import Fault, InputSpec, Items
 from mcdcli.settings import Settings
+
+# Neither a spreadsheet's row of totals nor a row that nobody can trace may get a score.
+_SUMMARIES = ("total", "totals", "subtotal", "grand total", "sum", "average", "mean", "summe", "gesamt")
+_NO_ITEM = text_array(
+    [
+        "",
+        *(
+            case(word) + end
+            for word in _SUMMARIES
+            for case in (str, str.title, str.upper)
+            for end in ("", ":")
+        ),
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -57,9 +71,13 @@ class TableShard:
             ids = self._numbers()
         else:
             ids = cells.texts[-1]
-            # A score that nobody can trace to its item is no use.
-            nameless = np.flatnonzero(~to_flags(pc.binary_length(ids).cast(pa.bool_()))).tolist()
-            problems |= dict.fromkeys(nameless, f"empty cell in column {plan.id_column}")
+            for row in np.flatnonzero(to_flags(pc.is_in(ids, _NO_ITEM))).tolist():
+                id = ids[row].as_py()
+                problems[row] = (
+                    f'"{id}" in column {plan.id_column} marks a summary row, not an item'
+                    if id
+                    else f"empty cell in column {plan.id_column}"
+                )
         problems |= cells.problems
         where = plan.file and plan.file + ", "
         faults = {

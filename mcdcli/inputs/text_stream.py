@@ -15,7 +15,7 @@ from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.limits import MAX_ROW_BYTES
 from mcdcli.inputs.signatures import image_format, is_parquet
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 19
 
 _HEAD_BYTES = 4096
 _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}

@@ -2,12 +2,15 @@
 
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdcli.arrow import text_bytes, text_scalar, to_floats
 from mcdcli.outputs.escaping import delimited_cell, delimited_cells, json_contents
 from mcdcli.outputs.numerals import numerals
+
+_FIGURES_AT_ONCE = 8192
 
 
 def header_line(schema: pa.Schema, delimiter: str) -> bytes:
@@ -16,28 +19,34 @@ def header_line(schema: pa.Schema, delimiter: str) -> bytes:
 
 def delimited_lines(batch: pa.RecordBatch, delimiter: str) -> memoryview:
     cells = [
-        delimited_cells(column, delimiter) if pa.types.is_string(column.type) else _spelled(column)
-        for column in batch.columns
+        delimited_cells(texts, delimiter) if pa.types.is_string(kind) else texts
+        for kind, texts in zip(batch.schema.types, _spelled(batch), strict=True)
     ]
     cells[-1] = _join([cells[-1], text_scalar("")], "\n", "")
     return text_bytes(_join(cells, delimiter, ""))
 
 
 def json_lines(batch: pa.RecordBatch) -> memoryview:
-    parts = []
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        values = _spelled(column)
+    parts: list[pa.Array | pa.Scalar] = []
+    for column, values in zip(batch.schema, _spelled(batch), strict=True):
         if pa.types.is_string(column.type) or pa.types.is_temporal(column.type):
             quote = text_scalar('"')
             values = pc.binary_join_element_wise(quote, json_contents(values), quote, text_scalar(""))
-        parts += [text_scalar(("," if parts else "{") + json.dumps(name) + ":"), values]
+        parts += [text_scalar(("," if parts else "{") + json.dumps(column.name) + ":"), values]
     return text_bytes(_join([*parts, text_scalar("}\n")], "", "null"))
 
 
-def _spelled(column: pa.Array) -> pa.Array:
-    if pa.types.is_floating(column.type):
-        return numerals(to_floats(column.cast(pa.float64())))
-    return column.cast(pa.string())
+def _spelled(batch: pa.RecordBatch) -> list[pa.Array]:
+    """Figures are spelled several columns at a time: few calls, on arrays that still fit the cache."""
+    columns, rows = batch.columns, batch.num_rows
+    figures = [at for at, column in enumerate(columns) if column.type == pa.float64()]
+    step = max(1, _FIGURES_AT_ONCE // rows)
+    for start in range(0, len(figures), step):
+        group = figures[start : start + step]
+        texts = numerals(np.concatenate([to_floats(columns[at]) for at in group]))
+        for place, at in enumerate(group):
+            columns[at] = texts.slice(place * rows, rows)
+    return [column if column.type == pa.string() else column.cast(pa.string()) for column in columns]
 
 
 def _join(parts: list[pa.Array], separator: str, null: str) -> pa.Array:
