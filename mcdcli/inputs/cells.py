@@ -14,7 +14,7 @@ from mcdcli.inputs.columns import Columns
 from mcdcli.inputs.numbers import NumberStyle
 from mcdcli.records import Array
 
-PIECE_BYTES = 16 << 20  # so that a piece of very wide rows stays small
+PIECE_BYTES = 4 << 20  # as text and as numbers, so that a piece of very wide rows stays small
 
 _PLAIN_NUMBER = r"^-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?$"
 
@@ -65,6 +65,10 @@ class Table(Protocol):
     def remarks(self) -> list[str]: ...
 
     def close(self) -> None: ...
+
+
+def rows_per_piece(wanted: int, width: int) -> int:
+    return max(1, min(wanted, PIECE_BYTES // 8 // max(1, width)))
 
 
 def parse_column(column: pa.Array, style: NumberStyle) -> Array:

@@ -26,7 +26,7 @@ def is_unnamed(name: str) -> bool:
 def listed(names: Sequence[str], most: int = 40) -> str:
     if len(names) <= most:
         return ", ".join(names) or "none"
-    return f"{', '.join(names[: most - 5])}, ... ({len(names) - most:,} more), {', '.join(names[-5:])}"
+    return f"{', '.join(names[: most - 1])}, {len(names) - most:,} more, {names[-1]}"
 
 
 class Columns:

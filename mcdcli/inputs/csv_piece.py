@@ -89,7 +89,7 @@ class CsvPiece:
 
     def _read_with_arrow(self, request: Request, typed: bool) -> Cells | None:
         count = len(split_cells(self.rows.row(0).decode(), self.delimiter))
-        if count < len(self.names):
+        if not len(self.names) <= count <= _ARROW_COLUMNS:
             return None
         as_text = {*request.text, *range(len(self.names), count)}
         types = {str(at): pa.string() for at in as_text}

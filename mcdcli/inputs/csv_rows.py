@@ -142,12 +142,13 @@ def line_ends(data: bytes) -> Array:
 
 def blank_rows(rows: Rows, delimiter: str, width: int) -> list[int]:
     """Rows of nothing but delimiters and spaces. In a lone column, "" is a missing value instead."""
-    filler = b" \t\r\n" + delimiter.encode() + (b'"' if width > 1 else b"")
+    filler = b' \t\r\n",;|' + delimiter.encode()
     octets, last = np.frombuffer(rows.data, np.uint8), rows.bounds[1:] - 1
     likely = np.arange(len(rows))
     for step in (0, 1, 3):
         likely = likely[_among(filler)[octets[np.minimum(rows.bounds[likely] + step, last[likely])]]]
-    return [at for at in likely.tolist() if not rows.row(at).strip(filler)]
+    blank = [at for at in likely.tolist() if not rows.row(at).strip(filler)]
+    return blank if width > 1 else [at for at in blank if rows.row(at).strip() != b'""']
 
 
 def copies_of(header: bytes, rows: Rows) -> list[int]:

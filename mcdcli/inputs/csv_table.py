@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.cells import PIECE_BYTES, Piece, Request
+from mcdcli.inputs.cells import PIECE_BYTES, Piece, Request, rows_per_piece
 from mcdcli.inputs.columns import Columns, folded
 from mcdcli.inputs.csv_piece import CsvPiece
 from mcdcli.inputs.csv_rows import Rows, blank_rows, copies_of, find_rows, line_ends, regrouped, stream_rows
@@ -57,7 +57,7 @@ class CsvTable:
         names = tuple(self.columns.names)
         chunks, self._head = chain([self._head] if self._head else [], self._chunks), b""
         runs = map(self._data_rows, stream_rows(chunks, self.delimiter, self._line))
-        for rows in regrouped(runs, size, PIECE_BYTES // 4):  # a digit and a delimiter become 8 bytes
+        for rows in regrouped(runs, rows_per_piece(size, len(names)), PIECE_BYTES):
             yield CsvPiece(rows, self.delimiter, names, self._name)
 
     def share(self) -> float | None:

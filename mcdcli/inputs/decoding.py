@@ -116,7 +116,9 @@ def _decode(
     admit(stored.size)
     size = stored.size
     notes = _frame_note(getattr(stored, "n_frames", 1))
-    if kind != "TIFF" and kind != "JPEG":
+    if kind == "JPEG":
+        _refuse_unfinished_copy(file)
+    elif kind != "TIFF":
         stored.load()  # a PNG's metadata may follow its pixels
     orientation = _orientation(stored)
     if kind == "TIFF":  # Pillow turns these itself
@@ -131,6 +133,16 @@ def _decode(
     if orientation in _TURNS:
         picture = picture.transpose(_TURNS[orientation])
     return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, notes)
+
+
+def _refuse_unfinished_copy(file: BinaryIO) -> None:
+    """Some programs reserve a file's space before they copy. libjpeg would decode the zeros as pixels."""
+    scan = file.tell()  # where Pillow stopped, past any thumbnail's end marker
+    file.seek(-8, os.SEEK_END)
+    if not any(file.read()):
+        file.seek(scan)
+        if b"\xff\xd9" not in file.read(MAX_PIXELS):
+            raise UnreadableError("truncated: it ends in zeros, as an unfinished copy does")
 
 
 def _swapped(size: Size) -> Size:

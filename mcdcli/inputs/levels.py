@@ -48,25 +48,25 @@ def _from_deep_grey(picture: Image.Image, notes: list[str]) -> Image.Image:
     low, high = float(values.min()), float(values.max())
     if not np.isfinite(high - low):
         raise ValueError("it holds NaN or infinite pixels")
-    if picture.mode == "F":
-        # Resampling overshoots a little.
-        white = 1 if high <= 1.1 else 255
-        fits = -0.1 * white <= low and high <= 1.1 * white
-        notes.append(f"floating-point pixels read as 0..{white}")
+    bits = tags.get(_BITS_PER_SAMPLE, (16,))[0]
+    if picture.mode == "F" or bits == 32 or low < 0:
+        black, white = _open_scale(low, high)
+        notes.append(f"pixels with no fixed scale, read from {black:.4g} (black) to {white:.4g} (white)")
     else:
-        bits = tags.get(_BITS_PER_SAMPLE, (16,))[0]
-        white = 255 if bits == 32 and high <= 255 else 2 ** min(bits, 16) - 1
-        fits = low >= 0 and high <= white
-        if bits == 32:
-            notes.append(f"32-bit pixels read as 0..{white}")
-        elif white == 65535 and 0 < high < 4096:
+        black, white = 0, 2**bits - 1
+        if bits == 16 and 0 < high < 4096:
             notes.append(f"nearly black: its 16-bit levels reach only {high:.0f}")
-    if not fits:
-        raise ValueError(
-            f"its pixels run from {low:g} to {high:g}, on no known scale; save it with 8 or 16 bits"
-        )
-    inverted = tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO
-    grey = Image.fromarray(stretched(values, *((white, 0) if inverted else (0, white))))
+    if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
+        black, white = white, black
+    grey = Image.fromarray(stretched(values, black, white))
     if isinstance(key := picture.info.get("transparency"), int):
         grey.putalpha(Image.fromarray(values != key))
     return grey
+
+
+def _open_scale(low: float, high: float) -> tuple[float, float]:
+    """A customary scale that the values fill well, with room for a resampler's overshoot; else their own."""
+    for white in (1, 255, 65535):
+        if low >= -0.05 * white and (white / 16 if white > 1 else 0) <= high <= 1.05 * white:
+            return 0, white
+    return low, high

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from mcdcli.arrow import text_array, text_scalar, to_floats
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.cells import PIECE_BYTES, Cells, Piece, Request, first_gaps, parse_column
+from mcdcli.inputs.cells import Cells, Piece, Request, first_gaps, parse_column, rows_per_piece
 from mcdcli.inputs.columns import Columns
 from mcdcli.inputs.limits import MAX_COLUMNS
 from mcdcli.inputs.numbers import NumberStyle, guess_style
@@ -78,7 +78,7 @@ class ParquetTable:
 
     def pieces(self, size: int, request: Request) -> Iterator[Piece]:
         wanted, names = sorted({*request.numeric, *request.text}), tuple(self.columns.names)
-        for batch in self._batches(max(1, min(size, PIECE_BYTES // 8 // max(1, len(wanted)))), wanted):
+        for batch in self._batches(rows_per_piece(size, len(wanted)), wanted):
             columns = {at: batch.column(self._schema.names[at]) for at in wanted}
             self._done += batch.num_rows
             yield ParquetPiece(columns, names, self._done - batch.num_rows + 1, batch.num_rows)

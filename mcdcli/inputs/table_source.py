@@ -145,6 +145,11 @@ class TableSource:
         if scaler:
             self.resolved |= {"input_mean": scaler.mean, "input_std": scaler.scale}
         self._remarks: list[str] = []
+        if not (scaler or settings.features) and len(self._features) > 1:
+            self._remarks.append(
+                f"Features are in the table's own order ({listed(self._features, 6)}); "
+                "--features or --scaler pins them by name."
+            )
         self._finished = 0
         self._current: Table | None = None
 

@@ -86,12 +86,12 @@ class TextStream:
 
     def _unpacked(self) -> tuple[IO[bytes], bytes]:
         file = self._raw
-        head = file.read(_HEAD_BYTES)
+        head = _read(file, _HEAD_BYTES)
         for signature, module in _COMPRESSIONS.items():
             if re.match(signature, head):
                 whole = io.BufferedReader(_Rewound(head, file))
                 file = self._open.enter_context(importlib.import_module(module).open(whole, "rb"))
-                return file, file.read(_HEAD_BYTES)
+                return file, _read(file, _HEAD_BYTES)
         return file, head
 
     def _refuse_what_is_no_table(self) -> None:
@@ -106,10 +106,10 @@ class TextStream:
     def _transcoded(self) -> Iterator[bytes]:
         decoder = codecs.getincrementaldecoder(self._encoding)() if self._encoding else None
         with self._explained():
-            data = self._head + self._file.read(CHUNK_BYTES)
+            data = self._head + _read(self._file, CHUNK_BYTES)
             while data:
                 yield decoder.decode(data).encode() if decoder else data
-                data = self._file.read(CHUNK_BYTES)
+                data = _read(self._file, CHUNK_BYTES)
             if decoder:
                 yield decoder.decode(b"", final=True).encode()
 
@@ -149,9 +149,18 @@ class _Rewound(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
+        data = self._head.read(len(buffer)) or _read(self._rest, len(buffer))
         buffer[: len(data)] = data
         return len(data)
+
+
+def _read(file: Any, size: int) -> bytes:
+    """`read` would loop in C, deaf to Ctrl-C for as long as a pipe stalls."""
+    parts = []
+    while size and (part := file.read1(size)):
+        parts.append(part)
+        size -= len(part)
+    return b"".join(parts)
 
 
 def _size_of(file: IO[bytes]) -> int | None:

@@ -44,7 +44,7 @@ def _from_tables(values: Array) -> pa.Array:
     scales, heads, head_lengths, tails, tail_lengths = _decade_tables()
     count, sizes = len(values), np.abs(values)
     decade = _decades(sizes)
-    digits = (sizes * scales.take(decade) + 0.5).astype(np.intp)
+    digits = np.rint(sizes * scales.take(decade)).astype(np.intp)
     carried = np.flatnonzero(digits >= 10**8)
     digits[carried] = 10**7
     decade[carried] -= 1

@@ -1,0 +1,90 @@
+"""Peak memory of `mcdcli score` on an input and on one ten times as large.
+
+    python benchmarks/memory.py
+
+Needs about 1.5 GB of temporary space. Exits 1 if a peak grows by more than the target.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from itertools import cycle, islice
+from pathlib import Path
+
+SAMPLES = Path(__file__).resolve().parent.parent / "sample_models"
+TARGET = 1.25
+# One row group, the hardest case for a reader. The noise keeps it from compressing to nothing.
+TO_PARQUET = """
+import sys, numpy, pyarrow, pyarrow.csv, pyarrow.parquet
+table, rng = pyarrow.csv.read_csv(sys.argv[1]), numpy.random.default_rng(0)
+for at in range(1, 31):
+    noisy = table[at].to_numpy() * rng.normal(1, 0.01, len(table))
+    table = table.set_column(at, table.column_names[at], pyarrow.array(noisy.astype("float32")))
+pyarrow.parquet.write_table(table, sys.argv[2], row_group_size=len(table))
+"""
+
+
+def make_csv(folder: Path, count: int) -> Path:
+    header, *rows = (SAMPLES / "cancer" / "patients.csv").read_text().splitlines(keepends=True)
+    cells = cycle(row.partition(",")[2] for row in rows)
+    with (folder / "rows.csv").open("w") as file:
+        file.write(header)
+        file.writelines(f"P{at},{rest}" for at, rest in enumerate(islice(cells, count)))
+    return folder / "rows.csv"
+
+
+def make_parquet(folder: Path, count: int) -> Path:
+    # In another process: on Linux a child's peak starts from its parent's size.
+    path = folder / "rows.parquet"
+    subprocess.run([sys.executable, "-c", TO_PARQUET, make_csv(folder, count), path], check=True)
+    return path
+
+
+def make_images(folder: Path, count: int) -> Path:
+    """All in one folder, whose names must be held for sorting."""
+    pictures = cycle([path.read_bytes() for path in sorted((SAMPLES / "digits" / "images").glob("*.png"))])
+    (folder / "images").mkdir()
+    for at in range(count):
+        (folder / "images" / f"scan_{at:06}.png").write_bytes(next(pictures))
+    return folder / "images"
+
+
+def peak_mib(model: str, make: Callable[[Path, int], Path], count: int, suffix: str) -> float:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        arguments = [SAMPLES / model / f"{model}.onnx", make(folder, count), "-o", folder / f"out.{suffix}"]
+        command = [sys.executable, "-m", "mcdcli", "score", *map(str, arguments)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            summary = process.stderr.read()
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode or f"{count:,} scored" not in summary:
+        sys.exit(f"The run did not score {count:,} items:\n{summary}")
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def main() -> int:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    cases = [
+        ("CSV to CSV", "cancer", make_csv, 200_000, "csv"),
+        ("Parquet to Parquet", "cancer", make_parquet, 200_000, "parquet"),
+        ("PNG files to CSV", "digits", make_images, 10_000, "csv"),
+    ]
+    print("| Run | Items | Peak, MiB | Items | Peak, MiB | Ratio |\n|---|---|---|---|---|---|")
+    worst = 0.0
+    for label, model, make, count, suffix in cases:
+        peak_mib(model, make, 100, suffix)  # so that neither measured run fills the model cache
+        small, large = (peak_mib(model, make, items, suffix) for items in (count, 10 * count))
+        worst = max(worst, large / small)
+        print(
+            f"| {label} | {count:,} | {small:.0f} | {10 * count:,} | {large:.0f} | {large / small:.2f} |",
+            flush=True,
+        )
+    print(f"\nTarget: at most {TARGET} times. {'Met' if worst <= TARGET else 'MISSED'}.")
+    return int(worst > TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,49 @@
+"""Read inputs as a run would, without a model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcdcli.inputs.sources import open_source
+from mcdcli.records import InputSpec
+from mcdcli.settings import load_settings
+
+
+@dataclass
+class Read:
+    ids: list
+    x: np.ndarray
+    faults: dict  # by position in the whole run
+    notes: dict
+    kept: dict
+    source: object
+
+    @property
+    def details(self):
+        return {at: fault.detail for at, fault in self.faults.items()}
+
+
+def read(inputs, spec, shard=64, options=None, **flags):
+    inputs = inputs if isinstance(inputs, list) else [inputs]
+    spec = spec if isinstance(spec, InputSpec) else InputSpec(spec)
+    source = open_source(list(map(str, inputs)), spec, load_settings(None, None, flags), **(options or {}))
+    found = Read([], np.empty((0, *source.item_shape)), {}, {}, {n: [] for n in source.kept_columns}, source)
+    parts = []
+    for each in source.shards(shard):
+        items = each.load()
+        assert len(each) == len(items) == len(items.x) + len(items.faults) <= shard
+        found.faults |= {len(found.ids) + at: fault for at, fault in items.faults.items()}
+        found.notes |= {len(found.ids) + at: note for at, note in items.notes.items()}
+        found.ids += items.ids.to_pylist()
+        parts.append(items.x)
+        for name, column in items.kept.items():
+            found.kept[name] += column.to_pylist()
+    if parts:
+        found.x = np.concatenate(parts)
+    return found
+
+
+def read_text(folder, text, width, **flags):
+    path = folder / "table.csv"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read(path, InputSpec((width,), "float64"), **flags)
