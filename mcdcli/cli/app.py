@@ -1,7 +1,6 @@
 """The `mcdcli` command: its subcommands, and how errors become exit statuses."""
 
 import importlib
-import importlib.util
 import os
 import shlex
 import sys
@@ -43,8 +42,7 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_top)
     for name in COMMANDS:
-        if importlib.util.find_spec(f"mcdcli.cli.{name}"):
-            app.command(name)(_guarded(getattr(importlib.import_module(f"mcdcli.cli.{name}"), name)))
+        app.command(name)(_guarded(getattr(importlib.import_module(f"mcdcli.cli.{name}"), name)))
     return app
 
 

@@ -1,6 +1,5 @@
 """Run a program on a batch, within the batch sizes that its plan allows."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -119,4 +118,4 @@ class Batch:
 def _holds(layout: Layout, tensor: Array, items: int) -> bool:
     """Whether this is the site's own tensor."""
     expected = [size * (items if axis == layout.axis else 1) for axis, size in enumerate(layout.tensor)]
-    return list(tensor.shape) == expected and tensor.size == math.prod(expected)
+    return list(tensor.shape) == expected

@@ -156,7 +156,8 @@ def _rebuilt(stored: dict[str, Any], **kinds: type) -> dict[str, Any]:
 
 def description_from_json(stored: dict[str, Any]) -> Description:
     found = _rebuilt(stored, outputs=Output, sites=Site, layers=Layer)
-    return Description(**found | {"spec": InputSpec(**found["spec"])})
+    found["spec"] = InputSpec(**found["spec"])
+    return Description(**found)
 
 
 def plan_from_json(stored: dict[str, Any]) -> Plan:

@@ -43,9 +43,9 @@ class Network:
     def _compile(self, item_shape: Shape) -> tuple[Plan, Program]:
         if self._format != "onnx" and (self._settings.engine == "torch" or self.device != "cpu"):
             return survey(self._draft, item_shape)
-        from mcdcli.models.ort import OrtProgram, onnxruntime
+        from mcdcli.models.ort import RUNTIME_VERSION, OrtProgram
 
-        key = cache.cache_key(self._key, item_shape, onnxruntime.__version__)
+        key = cache.cache_key(self._key, item_shape, RUNTIME_VERSION)
         facts, files = cache.fetch(key) or ({}, {})
         if files:
             plan = plan_from_json(facts["plan"])

@@ -19,6 +19,7 @@ MASK, CUT, ITEMS, SCORES, FEATURES = (
     f"mcdcli_{name}" for name in ("mask", "cut", "items", "scores", "features")
 )
 
+RUNTIME_VERSION: str = onnxruntime.__version__
 _FATAL_ONLY = 4  # errors reach us as exceptions; ORT would print them as well
 onnxruntime.set_default_logger_severity(_FATAL_ONLY)
 onnxruntime.disable_telemetry_events()

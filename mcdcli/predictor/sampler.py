@@ -1,17 +1,16 @@
 """T passes of a model, or of an ensemble, on items of one shape."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from mcdcli.errors import McdcliError, UsageError, warn
-from mcdcli.models.calls import Batch, cache_sized_batch
-from mcdcli.models.description import UNREACHED
+from mcdcli.models.calls import cache_sized_batch
 from mcdcli.models.network import Network
-from mcdcli.predictor.mask_store import MaskStore
-from mcdcli.predictor.task import meaning_of
+from mcdcli.models.survey import last_line
+from mcdcli.predictor.passes import BlankRun, Member, Run
 from mcdcli.records import Array, Shape
 from mcdcli.settings import Settings
 from mcdcli.stats.readout import temper
@@ -19,7 +18,8 @@ from mcdcli.stats.referral import make_rule
 from mcdcli.stats.scores import ScoreTable
 from mcdcli.stats.uncertainty import Figures, figures_of, join_figures
 
-_CHUNK_VALUES = 1 << 17  # outputs that are turned into statistics at a time
+Result = TypeVar("Result")
+
 _TORCH_BATCH_FACTOR = 8  # torch spreads one call over all cores, and each call costs more
 _GPU_BATCH_FACTOR = 64
 
@@ -33,28 +33,12 @@ class Observation:
     features: Array  # (B, D)
 
 
-class _Member:
-    def __init__(self, network: Network, number: int, item_shape: Shape, settings: Settings) -> None:
-        self.network = network
-        self.plan, self.program = network.compile(item_shape)
-        self.meaning = meaning_of(network.description, self.plan, item_shape, settings)
-        self.masks = MaskStore(self.plan, settings.seed, settings.passes, number)
-        for site, layout in zip(self.plan.sites, self.plan.layouts, strict=True):
-            if layout.shape == UNREACHED:
-                warn(
-                    f"Dropout stays off at {site.name}: it lies in a branch that the trial items did not take."
-                )
-
-    def start(self, x: Array) -> Batch:
-        return Batch(self.program, self.plan, np.ascontiguousarray(x, self.network.description.spec.dtype))
-
-
 class Sampler:
     """Methods run on the calling thread and are thread-safe. `x` is (B, *item_shape), for any B."""
 
     def __init__(self, networks: Sequence[Network], item_shape: Shape, settings: Settings) -> None:
         self.settings, self.item_shape = settings, item_shape
-        self._members = [_Member(network, at, item_shape, settings) for at, network in enumerate(networks)]
+        self._members = [Member(network, at, item_shape, settings) for at, network in enumerate(networks)]
         first = self._members[0]
         self.readout = first.meaning.readout
         make_rule(self.readout, settings)  # refuses wrong thresholds before any item is read
@@ -77,61 +61,61 @@ class Sampler:
         return ScoreTable(self.figures(x), self.readout, self.settings)
 
     def figures(self, x: Array) -> Figures:
-        if not len(x):
-            empty = figures_of([self._no_passes()], self.readout, self.settings)
-            return empty if self._novelty is None else replace(empty, novelty=np.zeros(0))
-        return join_figures([self._figures(part) for part in self._batches(x)])
+        return join_figures(self._each_batch(self._figures, x))
 
     def sample(self, x: Array) -> Array:
         """(T, B, K), or (T, B, H, W, K), after any temperature."""
-        parts = [np.concatenate(list(self._tempered(part, self._start(part)))) for part in self._batches(x)]
-        return np.concatenate(parts, axis=1) if parts else self._no_passes()
+        parts = self._each_batch(lambda run: np.concatenate(list(self._tempered(run))), x)
+        return np.concatenate(parts, axis=1)
 
     def observe(self, x: Array) -> Observation:
-        if not len(x):
-            shaped = self.observe(np.zeros((1, *self.item_shape)))
-            return Observation(shaped.passes[:, :0], shaped.plain[:, :0], shaped.features[:0])
-        passes, plain, features = [], [], []
-        for part in self._batches(x):
-            batches = self._start(part)
-            passes.append(np.concatenate(list(self._chunks(part, batches))))
-            plain.append(self._members[0].meaning.read(batches[0].plain(), self.settings))
-            features.append(batches[0].features())
+        def observed(run: Run) -> tuple[Array, Array, Array]:
+            return np.concatenate(list(run.chunks())), run.plain(), run.features()
+
+        passes, plain, features = zip(*self._each_batch(observed, x), strict=True)
         return Observation(
             np.concatenate(passes, axis=1), np.concatenate(plain, axis=1), np.concatenate(features)
         )
 
-    def _no_passes(self) -> Array:
-        return np.zeros((self.passes, 0, *self._members[0].meaning.shape))
+    def _figures(self, run: Run) -> Figures:
+        figures = figures_of(self._tempered(run), self.readout, self.settings)
+        return (
+            figures
+            if self._novelty is None
+            else replace(figures, novelty=self._novelty.distance(run.features()))
+        )
 
-    def _batches(self, x: Array) -> list[Array]:
-        return [x[start : start + self.batch_size] for start in range(0, len(x), self.batch_size)]
-
-    def _start(self, x: Array) -> list[Batch]:
-        return [member.start(x) for member in self._members]
-
-    def _figures(self, x: Array) -> Figures:
-        batches = self._start(x)
-        figures = figures_of(self._tempered(x, batches), self.readout, self.settings)
-        if self._novelty is None:
-            return figures
-        return replace(figures, novelty=self._novelty.distance(batches[0].features()))
-
-    def _tempered(self, x: Array, batches: list[Batch]) -> Iterator[Array]:
+    def _tempered(self, run: Run) -> Iterator[Array]:
         temperature = self.settings.policy.temperature if self.settings.policy else 1.0
-        return (temper(chunk, self.readout, temperature) for chunk in self._chunks(x, batches))
+        return (temper(chunk, self.readout, temperature) for chunk in run.chunks())
 
-    def _chunks(self, x: Array, batches: list[Batch]) -> Iterator[Array]:
-        """(C, B, ...) at a time, until every member's passes are done."""
-        most = max(_CHUNK_VALUES // (len(x) * math.prod(self._members[0].meaning.shape)), 1)
-        for member, batch in zip(self._members, batches, strict=True):
-            if member.plan.sites:
-                for masks, count in member.masks.chunks(most):
-                    yield member.meaning.read(batch.run(masks, count), self.settings)
-            else:
-                only = member.meaning.read(batch.plain(), self.settings)
-                for start in range(0, self._repeats, most):
-                    yield np.repeat(only, min(most, self._repeats - start), axis=0)
+    def _each_batch(self, work: Callable[[Run], Result], x: Array) -> list[Result]:
+        if not len(x):
+            return [work(BlankRun(self._members[0], self.passes, 0))]
+        size = self.batch_size
+        return [
+            each for start in range(0, len(x), size) for each in self._guarded(work, x[start : start + size])
+        ]
+
+    def _guarded(self, work: Callable[[Run], Result], x: Array) -> list[Result]:
+        """A batch that fails is halved: memory may have run out, or the model may choke on one item."""
+        try:
+            return [work(Run(self._members, self._repeats, self.settings, x))]
+        except McdcliError:
+            raise
+        except Exception as error:  # each runtime has errors of its own
+            cause = last_line(error)
+            short_of_memory = isinstance(error, MemoryError) or "memory" in str(error).lower()
+            if len(x) == 1 and short_of_memory:
+                raise MemoryError from error
+        if len(x) == 1:
+            for member in self._members:
+                member.trial().plain()  # raises if the fault is the machine's, and not the item's
+            warn(f"The model failed on an item, which is referred as nonfinite ({cause}).")
+            return [work(BlankRun(self._members[0], self.passes, 1))]
+        if short_of_memory:
+            self.batch_size = min(self.batch_size, len(x) // 2)
+        return [*self._guarded(work, x[: len(x) // 2]), *self._guarded(work, x[len(x) // 2 :])]
 
     def _check_members(self) -> None:
         first = self._members[0]
@@ -149,12 +133,12 @@ class Sampler:
             )
 
 
-def _outputs(member: _Member) -> str:
+def _outputs(member: Member) -> str:
     shape = "x".join(map(str, member.meaning.shape))
     return f"{member.network.path} gives {shape} ({member.meaning.readout.task})"
 
 
-def _batch_size(member: _Member) -> int:
+def _batch_size(member: Member) -> int:
     if (member.plan.most or 0) > 1:
         return member.plan.least
     size = cache_sized_batch(member.plan)
@@ -163,7 +147,7 @@ def _batch_size(member: _Member) -> int:
     return size if member.program.engine == "onnxruntime" else min(size * _TORCH_BATCH_FACTOR, 2048)
 
 
-def _notes(member: _Member, settings: Settings) -> Iterator[str]:
+def _notes(member: Member, settings: Settings) -> Iterator[str]:
     """What the closing summary should say about how the model was run."""
     inserted = [site for site in member.plan.sites if site.inserted]
     if inserted:

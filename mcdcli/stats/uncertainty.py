@@ -1,5 +1,6 @@
 """Each item's figures from its passes, accumulated chunk by chunk so that memory is flat in T."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from statistics import NormalDist
@@ -40,7 +41,7 @@ def figures_of(chunks: Iterable[Array], readout: Readout, settings: Settings) ->
     accumulator = tally(readout, settings)
     with np.errstate(all="ignore"):
         for chunk in chunks:
-            accumulator.add(chunk.reshape(len(chunk), -1, chunk.shape[-1]))
+            accumulator.add(chunk.reshape(len(chunk), math.prod(chunk.shape[1:-1]), chunk.shape[-1]))
         figures = accumulator.figures()
         if readout.task == "segmentation":
             figures = _of_most_uncertain_pixels(figures, chunk.shape[1:-1], readout, settings)
@@ -78,7 +79,8 @@ class _Moments:
 
     def __init__(self) -> None:
         self.count = 0
-        self.mean = self._squares = np.zeros(())
+        self.mean: Array = np.zeros(())
+        self._squares: Array = np.zeros(())
 
     def add(self, chunk: Array) -> None:
         mean = chunk.mean(axis=0)
@@ -93,6 +95,10 @@ class _Moments:
     @property
     def variance(self) -> Array:
         return self._squares / self.count
+
+
+def _all_finite(values: Array) -> Array:
+    return np.asarray(np.isfinite(values).all(axis=-1))
 
 
 def _log(probabilities: Array) -> Array:
@@ -157,7 +163,7 @@ class _Classification:
             "least_confidence": 1 - confidence,
         }
         class_mean, class_std = self._per_class()
-        finite = np.isfinite(class_mean).all(axis=-1)
+        finite = _all_finite(class_mean)
         claimed = self._claimed(predicted, class_mean)
         return Figures(values, finite, class_mean, class_std, predicted, claimed, passes)
 
@@ -202,7 +208,7 @@ class _Regression:
         reach = scale * np.sqrt(total)
         values = {"mean": mean, "std": std, "epistemic": epistemic, "aleatoric": aleatoric, "total": total}
         values |= {"lower": mean - reach, "upper": mean + reach}
-        finite = np.isfinite(self._moments.variance).all(axis=-1)
+        finite = _all_finite(self._moments.variance)
         passes = np.concatenate(self._kept).transpose(1, 2, 0) if self._kept else None
         return Figures(values, finite, mean, std, passes=passes)
 
@@ -210,8 +216,8 @@ class _Regression:
 def noise_variance(settings: Settings) -> Array:
     """The noise that `--tau` or `--noise-std` gives: one value or (K,), and NaN with neither."""
     if settings.tau:
-        return 1 / np.asarray(settings.tau)
-    return np.asarray(settings.noise_std or np.nan) ** 2
+        return np.asarray(np.reciprocal(settings.tau))
+    return np.asarray(np.square(settings.noise_std or np.nan))
 
 
 def _of_most_uncertain_pixels(
@@ -228,12 +234,12 @@ def _of_most_uncertain_pixels(
     votes = (pixels.predicted[chosen] == np.arange(len(readout.predictions))).sum(axis=1)
     figures = Figures(
         values,
-        finite=pixels.finite.reshape(items, area).all(axis=1),
+        finite=np.asarray(pixels.finite.reshape(items, area).all(axis=1)),
         class_mean=pixels.class_mean[chosen].mean(axis=1),
         class_std=np.sqrt((pixels.class_std[chosen] ** 2).mean(axis=1)),
         predicted=votes.argmax(axis=-1, keepdims=True),
         # One pixel of a class is enough to claim it: a lesion may be that small.
-        claimed=pixels.claimed.reshape(items, area, pixels.claimed.shape[-1]).any(axis=1),
+        claimed=np.asarray(pixels.claimed.reshape(items, area, pixels.claimed.shape[-1]).any(axis=1)),
         passes=None if pixels.passes is None else pixels.passes[chosen].mean(axis=1),
     )
     maps = {name: each.reshape(shape).astype(np.float32) for name, each in pixels.values.items()}

@@ -75,7 +75,7 @@ class OnnxDraft:
         rated = choices.with_rates([mark.site for mark in marks], settings)
         marks = [replace(mark, site=site) for mark, site in zip(marks, rated, strict=True)]
         for index, site in choices.insertions(layers, bool(marks), settings).items():
-            name = mark_before(graph, nodes[index]).name or ""
+            name = mark_before(graph, nodes[index], site.rate).name or ""
             marks.append(Mark(site, name, name))
         self._marks = self._in_order(marks)
         self._layers = [next(value.name for value in node.outputs if value in live) for node in nodes]
@@ -94,7 +94,7 @@ class OnnxDraft:
             class_names=class_names,
             dormant=tuple(dormant),
             quantised=any("Quantize" in op or op.startswith("QLinear") for op in operators),
-            mixes_items=bool(operators & _DYNAMIC_QUANTISERS),  # they scale by the whole batch's range
+            mixes_items=_mixes_items(graph),
         )
         self._session = self._open_probe()
 
@@ -194,6 +194,7 @@ class OnnxDraft:
             graph.inputs.clear()
             row = edit.add_input(graph, "mcdcli_input", dtype, shape := (1, *shape))
             edit.redirect(source, edit.add_node(graph, "Reshape", [row, np.array([-1], np.int64)]))
+            graph.sort()
         elif shape is not None:
             source.shape = ir.Shape(shape)
         if shape and shape[0] is not None:
@@ -225,6 +226,15 @@ def _source_of(marked: ir.Value) -> ir.Value:
     node = marked.producer()
     assert node is not None and node.inputs[0] is not None
     return node.inputs[0]
+
+
+def _mixes_items(graph: ir.Graph) -> bool:
+    """Dynamic quantisation scales by a whole batch's range, and a branch on the data is taken for all of it."""
+    data = edit.descendants(graph, graph.inputs, through_shapes=False)
+    return any(
+        node.op_type in _DYNAMIC_QUANTISERS or (node.op_type == "If" and node.inputs[0] in data)
+        for node in graph
+    )
 
 
 def _joined(graph: ir.Graph, outputs: list[ir.Value]) -> ir.Value:

@@ -64,7 +64,7 @@ def mark_dropout(model: ir.Model, dtype: Any) -> tuple[list[Mark], list[str]]:
             draw = marked if node.op_type == "Dropout" else node.outputs[0]
             site = Site(name, found.rate, "alpha" if found.alpha else _kind(found.data))
             marks.append(Mark(site, marked.name or "", draw.name or ""))
-        if graph is not model.graph and node.op_type == "Dropout":
+        if node.op_type == "Dropout" and not any(value.uses() for value in node.outputs):
             graph.remove(node, safe=True)
     model.graph.sort()
     return marks, dormant

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from mcdcli.models.choices import distinct
@@ -18,6 +19,7 @@ _OPERATORS = {
     "QLinearConv": ("convolution", 3),
     **dict.fromkeys(("LSTM", "GRU", "RNN"), ("recurrent", 2)),
 }
+_QUANTISED_BIAS = {"QGemm": 6, "QLinearConv": 8}  # counted in steps of the input's grid
 
 
 def find_layers(
@@ -48,7 +50,7 @@ def find_layers(
     return layers, nodes
 
 
-def mark_before(graph: ir.Graph, layer: ir.Node) -> ir.Value:
+def mark_before(graph: ir.Graph, layer: ir.Node, rate: float) -> ir.Value:
     """Put an Identity on a layer's input, in floating point, and return its output."""
     data = layer.inputs[0]
     quantiser = data.producer() if data is not None else None
@@ -56,9 +58,16 @@ def mark_before(graph: ir.Graph, layer: ir.Node) -> ir.Value:
         marked = add_node(graph, "Identity", quantiser.inputs)
         quantiser.replace_input_with(0, marked)
     elif layer.op_type.startswith("Q"):
-        grid = layer.inputs[1:3]
-        marked = add_node(graph, "Identity", [add_node(graph, "DequantizeLinear", [data, *grid])])
-        layer.replace_input_with(0, add_node(graph, "QuantizeLinear", [marked, *grid]))
+        marked = add_node(graph, "Identity", [add_node(graph, "DequantizeLinear", layer.inputs[:3])])
+        # A grid that is wider by dropout's own factor holds the kept values exactly, where the old would clip.
+        keep = np.array(1 - rate, np.float32)
+        layer.replace_input_with(1, add_node(graph, "Div", [layer.inputs[1], keep]))
+        layer.replace_input_with(0, add_node(graph, "QuantizeLinear", [marked, *layer.inputs[1:3]]))
+        at = _QUANTISED_BIAS.get(layer.op_type)
+        if at is not None and (bias := constant(input_at(layer, at))) is not None:
+            layer.replace_input_with(
+                at, add_node(graph, "Identity", [np.round(bias * keep).astype(np.int32)])
+            )
     else:
         marked = add_node(graph, "Identity", [data])
         layer.replace_input_with(0, marked)

@@ -1,27 +1,34 @@
 """A TorchScript or .pt2 file with its dropout marked: the `Draft` of these formats."""
 
+import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from mcdcli.models import choices
+from mcdcli.models.calls import filled
 from mcdcli.models.description import UNREACHED, Description, Output, Plan, Probe
 from mcdcli.models.torch_graph import jit
 from mcdcli.models.torch_graph.devices import move_graph
-from mcdcli.models.torch_graph.dropout import Mark, freeze_statistics, is_random, mark_dropout, marker, named
-from mcdcli.models.torch_graph.engine import TorchProgram, inference
+from mcdcli.models.torch_graph.dropout import Mark, freeze_statistics, is_random, mark_dropout, marker
+from mcdcli.models.torch_graph.engine import TorchProgram
 from mcdcli.models.torch_graph.exported import load_exported
 from mcdcli.models.torch_graph.flat import FlatModel
-from mcdcli.models.torch_graph.hidden_dropout import expose_dropout, guard_recurrent_layers, name_of
+from mcdcli.models.torch_graph.hidden_dropout import expose_dropout, name_of
 from mcdcli.models.torch_graph.jit import Graph, Value
 from mcdcli.models.torch_graph.layers import WeightNode, find_layers, guess_spec
 from mcdcli.models.torch_graph.outputs import describe_outputs
 from mcdcli.models.torch_graph.torchscript import load_torchscript
+from mcdcli.models.torch_graph.watching import Watcher, settled_branches
 from mcdcli.records import Array, InputSpec, Shape
 from mcdcli.settings import Settings
+
+_SIDE_BY_SIDE = """
+def f(values: Tensor, noise: Tensor):
+    return torch.cat([values.reshape(values.size(0), -1), noise.reshape(noise.size(0), -1)], 1)
+"""
 
 
 class TorchDraft:
@@ -45,8 +52,8 @@ class TorchDraft:
             name = self._mark_before(nodes[index])
             marks.append(Mark(site, name, name))
         self._marks = self._in_order(marks)
-        self._layers = [named(each.node.outputsAt(0)) for each in nodes]
-        self._features = named(self._find_features(nodes))
+        self._layers = [jit.named(each.node.outputsAt(0)) for each in nodes]
+        self._features = jit.named(self._find_features(nodes))
         move_graph(graph, device)
         quantised = any(node.kind().startswith("quantized::") for node in jit.nodes(graph))
         self.description = Description(
@@ -61,25 +68,25 @@ class TorchDraft:
             warnings=tuple(mark.doubt for mark in self._marks if mark.doubt),
             dormant=(*dormant, *unrated),
             quantised=quantised,
-            mixes_items=any(node.kind().endswith("_dynamic") for node in jit.nodes(graph)),
+            mixes_items=_mixes_items(graph),
         )
-        self._probe = self._probe_function()
+        self._watcher = self._new_watcher()
 
     def probe(self, x: Array) -> Probe:
-        with inference():
-            output, seen = self._probe(torch.tensor(x, device=self._device))
-        found = {entry[0]: tuple(entry[1:]) for entry in reversed(seen)}
-        count = len(self._marks)
-        shapes = [found.get(at, UNREACHED) for at in range(2 * count + len(self._layers))]
-        tensors = shapes[count : 2 * count]
-        masks = list(map(_mask_shape, self._marks, shapes[:count], tensors))
-        layers = list(zip(shapes[2 * count :], self._once, strict=True))
+        output, records = self._watcher.run(x)
+
+        def shape(name: str) -> Shape:
+            return next(iter(records[name]), UNREACHED)
+
+        tensors = [shape(mark.output) for mark in self._marks]
+        masks = [_mask_shape(mark, shape(mark.draw), shape(mark.output)) for mark in self._marks]
+        layers = [(shape(name), once) for name, once in zip(self._layers, self._once, strict=True)]
         return Probe(output.cpu().numpy(), masks, tensors, layers)
 
     def loosened(self, batch: int) -> "TorchDraft | None":
         """A recording holds `x.view(x.size(0), -1)` with its example's batch size."""
-        twin = object.__new__(TorchDraft)
-        twin.__dict__ = self.__dict__ | {"_graph": (graph := self._graph.copy())}
+        twin = copy.copy(self)
+        twin._graph = graph = self._graph.copy()
         changed = False
         for node in [node for node in jit.nodes(graph) if node.kind() in ("aten::view", "aten::reshape")]:
             shape = jit.constant(node.inputsAt(1))
@@ -93,11 +100,13 @@ class TorchDraft:
                     free = jit.add(graph, "prim::ListConstruct", [first, *shape[1:]], jit.list_of(jit.INT))
                 node.replaceInput(1, free.output())
                 changed = True
-        twin._probe = twin._probe_function()
+        twin._watcher = twin._new_watcher()
         return twin if changed else None
 
     def program(self, plan: Plan, x: Array) -> TorchProgram:
         graph = self._graph.copy()
+        sizes = [plan.least] if plan.most else [plan.least, plan.least + 1, plan.least + 2]
+        settled = settled_branches(graph, [filled(x[:size], size) for size in sizes], self._device)
         known = jit.values_by_name(graph)
         for mark, layout in zip(self._marks, plan.layouts, strict=True):
             masks = [graph.addInput().setType(jit.TENSOR) for _ in range(1 + mark.site.shifts)]
@@ -110,6 +119,11 @@ class TorchDraft:
         jit.set_outputs(graph, [*graph.outputs(), known[self._features]])
         for node in [node for node in jit.nodes(graph) if node.kind() == "aten::dropout"]:
             node.output().replaceAllUsesWith(node.inputsAt(0))
+        with graph.insert_point_guard(next(graph.nodes())):
+            for name, taken in settled.items():
+                known[name].replaceAllUsesWith(graph.insertConstant(taken))
+        jit.fold_constants(graph)
+        jit.drop_notes_and_assertions(graph)
         jit.drop_dead_code(graph)
         return TorchProgram(graph, self._device, self._threads, plan, x)
 
@@ -118,8 +132,7 @@ class TorchDraft:
         by_name = dict(zip(flat.output_names, graph.outputs(), strict=True))
         values = [by_name[name] for name in chosen]
         if len(values) == 2:
-            source = "def f(a: Tensor, b: Tensor):\n    return torch.cat([a.reshape(a.size(0), -1), b.reshape(b.size(0), -1)], 1)\n"
-            values = jit.inline(graph, source, values)
+            values = jit.inline(graph, _SIDE_BY_SIDE, values)
         jit.set_outputs(graph, values)
         jit.drop_dead_code(graph)
         return chosen
@@ -135,7 +148,7 @@ class TorchDraft:
         with self._graph.insert_point_guard(layer.node):
             marked = marker(self._graph, layer.data)
         layer.node.replaceInput(layer.data_position, marked)
-        return named(marked)
+        return jit.named(marked)
 
     def _in_order(self, marks: list[Mark]) -> list[Mark]:
         order = list(jit.values_by_name(self._graph))
@@ -158,30 +171,9 @@ class TorchDraft:
                 return value
         return next(graph.inputs())
 
-    def _probe_function(self) -> Any:
-        """x -> the output, and a list [number, *shape] for each time that a watched value is computed."""
-        graph: Graph = self._graph.copy()
-        known, sizes = jit.values_by_name(graph), jit.list_of(jit.INT)
-        with graph.insert_point_guard(next(graph.nodes(), graph.return_node())):
-            seen = jit.add(graph, "prim::ListConstruct", [], jit.list_of(sizes)).output()
-        watched = [
-            *(mark.draw for mark in self._marks),
-            *(mark.output for mark in self._marks),
-            *self._layers,
-        ]
-        for number, name in enumerate(watched):
-            value = known[name]
-            after = seen.node() if value.node().kind() == "prim::Param" else value.node()
-            with graph.insert_point_guard(jit.following(after)):
-                entry = graph.insert(
-                    "aten::add", [graph.insertConstant([number]), graph.insert("aten::size", [value])]
-                )
-                graph.insert("aten::append", [seen, entry])
-        guard_recurrent_layers(graph)
-        graph.registerOutput(seen)
-        graph.makeMultiOutputIntoTuple()
-        jit.drop_dead_code(graph)
-        return jit.as_function(graph)
+    def _new_watcher(self) -> Watcher:
+        sites = [name for mark in self._marks for name in (mark.draw, mark.output)]
+        return Watcher(self._graph, [*sites, *self._layers], self._device)
 
 
 def _input_spec(flat: FlatModel, layers: list[WeightNode]) -> InputSpec:
@@ -190,6 +182,17 @@ def _input_spec(flat: FlatModel, layers: list[WeightNode]) -> InputSpec:
     weights = layers[0].tensor if layers else None
     double = weights is not None and weights.dtype == torch.float64
     return guess_spec(flat.graph, layers, np.dtype(np.float64 if double else np.float32).name)
+
+
+def _mixes_items(graph: Graph) -> bool:
+    """Dynamic quantisation scales by a whole batch's range, and a branch on the data is taken for all of it."""
+    flow, source = jit.Flow(graph), next(graph.inputs()).unique()
+    branches = [
+        node.inputsAt(0) for node in jit.nodes(graph) if node.kind() == "prim::If" and node.outputsSize()
+    ]
+    return source in flow.ancestors(branches) or any(
+        node.kind().endswith("_dynamic") for node in jit.nodes(graph)
+    )
 
 
 def _mask_shape(mark: Mark, draw: Shape, tensor: Shape) -> Shape:

@@ -1,7 +1,7 @@
 """Find a flat graph's dropout, and leave an inactive `aten::dropout` at each site for a mask to replace."""
 
-import itertools
 import math
+import re
 from dataclasses import dataclass
 
 from mcdcli.models.description import Site
@@ -19,18 +19,20 @@ _KINDS = {
 }
 _ARITHMETIC = {
     **{f"aten::{op}": op for op in ("add", "sub", "mul", "div")},
-    "aten::lt": "less", "aten::le": "less", "aten::gt": "greater", "aten::ge": "greater",
+    "aten::lt": "less",
+    "aten::le": "less",
+    "aten::gt": "greater",
+    "aten::ge": "greater",
 }
-_RANDOM = {
-    f"aten::{name}"
-    for name in ["rand", "rand_like", "randn", "randn_like", "randint", "randint_like", "randperm", "normal", "uniform", "bernoulli", "multinomial", "poisson", "exponential", "geometric", "cauchy", "log_normal", "random", "binomial", "_standard_gamma"]
-}
+_RANDOM = re.compile(
+    r"aten::(rand(n|int|perm|om)?(_like)?|(log_)?normal|uniform|bernoulli|multinomial|binomial|poisson"
+    r"|exponential|geometric|cauchy|_standard_gamma)_?"
+)
 _TRAINING_FLAGS = {
     "aten::batch_norm": "training",
     "aten::instance_norm": "use_input_stats",
     "aten::rrelu": "training",
 }
-_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,7 @@ def freeze_statistics(graph: Graph) -> None:
 
 
 def is_random(node: Node) -> bool:
-    return node.kind().rstrip("_") in _RANDOM
-
-
-def named(value: Value) -> str:
-    """Give a value a name that no pass will change."""
-    if not value.debugName().startswith("mcdcli_"):
-        value.setDebugName(f"mcdcli_{next(_numbers)}")
-    return str(value.debugName())
+    return bool(_RANDOM.fullmatch(node.kind()))
 
 
 def marker(graph: Graph, data: Value) -> Value:
@@ -85,7 +80,7 @@ def mark_dropout(graph: Graph, recorded: bool) -> tuple[list[Mark], list[str]]:
         elif round(found.rate, 6) > 0:
             draw = marked if kind else node.output() if node.kind() == "aten::rand" else node.inputsAt(0)
             site = Site(name, found.rate, _kind(node, kind, found))
-            marks.append(Mark(site, named(marked), named(draw), doubt))
+            marks.append(Mark(site, jit.named(marked), jit.named(draw), doubt))
         if kind and not any(value.uses() for value in node.outputs()):
             node.destroy()
     return marks, dormant

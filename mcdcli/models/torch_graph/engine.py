@@ -48,11 +48,11 @@ class TorchProgram:
     def trunk(self, x: Array) -> Any:
         with inference():
             # Always a copy: the model may write to its input.
-            return self._trunk(self._arranged(torch.tensor(x).to(self._device, non_blocking=True)))
+            return self._trunk(self._arranged(self._moved(x.copy())))
 
     def head(self, state: Any, masks: Sequence[Array], items: int, passes: int) -> Array:
         with inference():
-            moved = [torch.from_numpy(mask).to(self._device) for mask in masks]
+            moved = list(map(self._moved, masks))
             outputs = [
                 self._pass(state, [mask[at] for mask in moved])[0].reshape(items, -1) for at in range(passes)
             ]
@@ -61,16 +61,15 @@ class TorchProgram:
 
     def features(self, state: Any, ones: Sequence[Array], items: int) -> Array:
         with inference():
-            found: Array = (
-                self._pass(state, [torch.from_numpy(mask[0]).to(self._device) for mask in ones])[1]
-                .cpu()
-                .numpy()
-            )
+            found: Array = self._pass(state, [self._moved(mask[0, ...]) for mask in ones])[1].cpu().numpy()
             return found
 
     def _pass(self, state: Any, masks: list[Any]) -> Any:
         state = [_copied(each) if at in self._written else each for at, each in enumerate(state)]
         return self._head(*map(self._arranged, masks), *state)
+
+    def _moved(self, array: Array) -> Any:
+        return torch.from_numpy(array).to(self._device)
 
     def _arranged(self, tensor: Any) -> Any:
         return _channels_last(tensor) if self._channels_last else tensor

@@ -1,5 +1,7 @@
 """The only file that calls torch's private graph functions, and questions about such graphs."""
 
+import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -18,12 +20,16 @@ SHAPE_ONLY = {
     "prim::dtype",
     "prim::device",
     "prim::layout",
+    "prim::is_nested",
+    "aten::__is__",
+    "aten::__isnot__",
 }
-_EDITS = {
-    f"aten::{name}"
-    for name in ["append", "extend", "insert", "pop", "_set_item", "reverse", "clear", "update", "Delete", "__iand__", "__ior__", "__ixor__"]
-}
+_EDITS = re.compile(
+    r"\w+::(append|extend|insert|pop|_set_item|reverse|clear|update|Delete|__i(and|x?or)__|.*[^_]_)"
+)
 _VIEWS = {"aten::slice", "aten::select", "aten::view", "aten::narrow", "aten::squeeze", "aten::unsqueeze"}
+
+_numbers = itertools.count()
 
 TENSOR, INT, FLOAT, BOOL = (
     getattr(torch._C, f"{name}Type").get() for name in ("Tensor", "Int", "Float", "Bool")
@@ -63,7 +69,16 @@ def fold_constants(graph: Graph) -> None:
 
 
 def drop_dead_code(graph: Graph) -> None:
-    torch._C._jit_pass_dce(graph)
+    torch._C._jit_pass_dce_graph(graph)  # unlike _jit_pass_dce, it also removes unread in-place edits
+
+
+def drop_notes_and_assertions(graph: Graph) -> None:
+    """The ONNX exporter trips over both. Assertions on shapes have passed in the probes."""
+    for node in reversed(list(nodes(graph))):
+        for name in [name for name in node.attributeNames() if name.startswith("mcdcli_")]:
+            node.removeAttribute(name)
+        if node.kind() == "prim::If" and not node.outputsSize() and not any(map(mutates, nodes_within(node))):
+            node.destroy()
 
 
 def fold_batch_norm(graph: Graph) -> None:
@@ -80,8 +95,12 @@ def nodes(block: Any) -> Iterator[Node]:
     """Every node, in order, with those in branches and loops."""
     for node in block.nodes():
         yield node
-        for inner in node.blocks():
-            yield from nodes(inner)
+        yield from nodes_within(node)
+
+
+def nodes_within(node: Node) -> Iterator[Node]:
+    for block in node.blocks():
+        yield from nodes(block)
 
 
 def enclosing(node: Node) -> list[Node]:
@@ -144,8 +163,14 @@ def set_outputs(graph: Graph, values: Sequence[Value]) -> None:
 
 
 def mutates(node: Node) -> bool:
-    kind = node.kind()
-    return kind in _EDITS or (kind.endswith("_") and not kind.endswith("__"))
+    return bool(_EDITS.fullmatch(node.kind()))
+
+
+def named(value: Value) -> str:
+    """Give a value a name that no pass will change."""
+    if not value.debugName().startswith("mcdcli_"):
+        value.setDebugName(f"mcdcli_{next(_numbers)}")
+    return str(value.debugName())
 
 
 def values_by_name(graph: Graph) -> dict[str, Value]:

@@ -27,7 +27,8 @@ _OPERATORS = {
     **dict.fromkeys(RECURRENT, ("recurrent", 0, 2)),
 }
 _REARRANGES = {
-    f"aten::{name}" for name in ["permute", "transpose", "view", "reshape", "unsqueeze", "cat", "repeat", "expand", "slice"]
+    f"aten::{name}"
+    for name in ("permute", "transpose", "view", "reshape", "unsqueeze", "cat", "repeat", "expand", "slice")
 }
 
 

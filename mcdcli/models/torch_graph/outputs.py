@@ -5,9 +5,11 @@ from mcdcli.models.torch_graph import jit
 from mcdcli.models.torch_graph.flat import FlatModel
 from mcdcli.models.torch_graph.jit import Value
 
-_KEEPS_VALUES = set(
-    ["view", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "contiguous", "to", "type_as", "clone", "detach", "alias", "slice", "select", "clamp", "mean", "__interpolate", "upsample_bilinear2d", "upsample_nearest2d", "dequantize"]
-)
+_KEEPS_VALUES = {
+    *("view", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "contiguous"),
+    *("to", "type_as", "clone", "detach", "alias", "slice", "select", "clamp", "mean", "dequantize"),
+    *("__interpolate", "upsample_bilinear2d", "upsample_nearest2d"),
+}
 _SQUASHES = {
     "softmax": "softmax",
     "log_softmax": "log-softmax",

@@ -1,6 +1,7 @@
 """Load a scripted or traced TorchScript file as a flat graph."""
 
 import zipfile
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -122,8 +123,9 @@ def _is_dropout_call(node: Any) -> bool:
 def _is_dropout_branch(node: Any) -> bool:
     if node.kind() != "prim::If":
         return False
-    inner = [each for block in node.blocks() for each in jit.nodes(block)]
-    calls = [each for each in inner if each.kind() not in ("prim::Constant", "prim::GetAttr")]
+    calls = [
+        each for each in jit.nodes_within(node) if each.kind() not in ("prim::Constant", "prim::GetAttr")
+    ]
     if calls:
         return all(map(_is_dropout_call, calls))
     # `dropout_p=self.p if self.training else 0.0`
@@ -171,11 +173,13 @@ def _inline_attributes(graph: Graph, frozen: Any, path: Path) -> None:
         )
     graph.eraseInput(0)
     for node in [node for node in jit.nodes(graph) if jit.mutates(node)]:
-        if torch.is_tensor(jit.constant(node.inputsAt(0))) and not any(
-            value.uses() for value in node.outputs()
+        counter = jit.constant(node.inputsAt(0))
+        if (
+            torch.is_tensor(counter)
+            and counter.dim() == 0
+            and not any(value.uses() for value in node.outputs())
         ):
-            if jit.constant(node.inputsAt(0)).dim() == 0:
-                node.destroy()
+            node.destroy()
     jit.fold_constants(graph)
 
 
@@ -183,7 +187,7 @@ def _avoid_fused_kernels(graph: Graph) -> None:
     """torch's transformer layers take a fused path, without dropout, `if not why_not_fast_path`."""
     for node in [node for node in jit.nodes(graph) if node.kind() in _FUSED]:
         chain = [*jit.enclosing(node), node]
-        for branch, inner in zip(chain, chain[1:], strict=False):
+        for branch, inner in pairwise(chain):
             if branch.kind() == "prim::If" and _tests_text(branch.inputsAt(0)):
                 in_first = any(each == inner for each in next(branch.blocks()).nodes())
                 with graph.insert_point_guard(branch):
