@@ -1,14 +1,14 @@
 """Rows of delimited text as numbers and strings: by Arrow where they are regular, else one by one."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from mcdcli.arrow import text_array, text_bytes, to_floats
+from mcdcli.arrow import from_numpy, text_array, text_bytes, to_floats
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.cells import Cells, Request, first_gaps, parse_column
 from mcdcli.inputs.csv_rows import Rows, split_cells
@@ -33,7 +33,7 @@ class CsvPiece:
         return f"line {self.rows.lines[row]}"
 
     def read(self, request: Request) -> Cells:
-        cells = self._read_regular(request) or self.read_one_by_one(request)
+        cells = self._read_regular(request) or self._read_apart(request) or self.read_one_by_one(request)
         for row, at in first_gaps(cells.values).items():
             if row not in cells.problems:
                 column, found = request.numeric[at], self.rows.cells(row, self.delimiter)
@@ -56,6 +56,28 @@ class CsvPiece:
                 text.append(cells[at])
         values = parse_column(text_array(numeric), request.style).reshape(len(self), len(request.numeric))
         return Cells(values.copy(), [text_array(text) for text in texts], problems)
+
+    def _read_apart(self, request: Request) -> Cells | None:
+        """A few irregular rows should not cost all the others Arrow's speed."""
+        delimiters = np.flatnonzero(np.frombuffer(self.rows.data, np.uint8) == ord(self.delimiter))
+        counts = np.diff(np.searchsorted(delimiters, self.rows.bounds))
+        apart = self.rows.odd | (counts != np.bincount(counts).argmax())
+        usual, others = np.flatnonzero(~apart), np.flatnonzero(apart)
+        if not len(usual) or not len(others):
+            return None
+        most = replace(self, rows=self.rows.without(others.tolist()))._read_regular(request)
+        if most is None:
+            return None
+        few = replace(self, rows=self.rows.without(usual.tolist())).read_one_by_one(request)
+        order = np.argsort(np.concatenate([usual, others]))
+        return Cells(
+            np.concatenate([most.values, few.values])[order],
+            [
+                pa.concat_arrays(both).take(from_numpy(order))
+                for both in zip(most.texts, few.texts, strict=True)
+            ],
+            {int(others[row]): problem for row, problem in few.problems.items()},
+        )
 
     def _misfit(self, cells: list[str]) -> str:
         width = len(self.names)

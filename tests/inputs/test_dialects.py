@@ -116,7 +116,7 @@ def test_arrow_reads_what_the_plain_reader_reads(mark):
         rows = find_rows(("\n".join(lines) + "\n").encode(), ";", 1, final=True)[0]
         piece, request = CsvPiece(rows, ";", ("id", "a", "b"), "t"), Request((2, 1), (0,), style)
         fast, slow = piece.read(request), piece.read_one_by_one(request)
-        assert fast.texts == slow.texts, lines
+        assert fast.texts == slow.texts and slow.problems.items() <= fast.problems.items(), lines
         np.testing.assert_array_equal(fast.values, slow.values, err_msg=repr(lines))
         assert set(fast.problems) == {*slow.problems, *np.flatnonzero(np.isnan(slow.values).any(axis=1))}
 
