@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.columns import Columns, is_unnamed, listed
 from mcdcli.inputs.tables import read_text_table
 
@@ -201,12 +201,6 @@ class Labels:
             )
             return Matched(texts, groups)
         rows, unmatched, ambiguous = self.file.rows_of(ids, paths)
-        used = [row for row in rows if row is not None]
-        if len(set(used)) < len(used):
-            warn(
-                f"{len(used) - len(set(used)):,} items repeat another's id and so share its label. Items "
-                "from one source are not independent; keep one of each."
-            )
         if self._group and self._group_in_file:
             column = self.file.column(self._group, "--group")
             groups = ["" if row is None else column[row] for row in rows]

@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mcdcli.records import Array
 from mcdcli.stats.assessment import ONE_PASS
@@ -17,7 +17,7 @@ from mcdcli.stats.metrics import Ranking, reliability
 from mcdcli.stats.outcomes import Outcomes
 from mcdcli.stats.uncertainty import Figures
 
-BLUE, ORANGE, GREY, RED, PURPLE = "#1d5fb8", "#c2610c", "#6b7480", "#c22f3e", "#7a4bb3"
+BLUE, ORANGE, GREY, RED, BLACK = "#1d5fb8", "#c2610c", "#6b7480", "#c22f3e", "#2a2f36"
 _POINTS = 400
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -130,7 +130,7 @@ def distributions(
             names, figure.subplots(1, len(names), squeeze=False, sharey=True)[0], strict=True
         ):
             groups = [(words[0], scores[name][~bad], BLUE), (words[1], scores[name][bad], RED)]
-            groups += [("foreign", foreign[name], PURPLE)] if foreign else []
+            groups += [("foreign", foreign[name], BLACK)] if foreign else []
             edges = np.histogram_bin_edges(np.concatenate([values for _, values, _ in groups]), 20)
             for label, values, colour in groups:
                 shares = np.histogram(values, edges)[0] / max(len(values), 1)
@@ -138,6 +138,7 @@ def distributions(
                 axes.stairs(shares, edges, fill=True, color=colour, alpha=0.15, linewidth=0)
                 axes.stairs(shares, edges, color=colour, linewidth=1.6, label=label)
             axes.set_xlabel(name)
+            axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         figure.axes[0].set_ylabel("Share of each group")
         figure.legend(loc="outside upper center", ncols=3, fontsize=9)

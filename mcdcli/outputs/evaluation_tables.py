@@ -61,7 +61,6 @@ def _cell(figures: Found, metric: str, signed: bool = False, form: str | None = 
 
     if figures.get(metric) is None:
         return Cell("-")
-    # Where every resample agrees, as with no mistake left, the bootstrap knows nothing of the doubt.
     ends = [text(end).rstrip("%") for end in figures.get(f"{metric}_interval") or ()]
     return Cell(text(figures[metric]), " to ".join(ends) if len(set(ends)) > 1 else "")
 

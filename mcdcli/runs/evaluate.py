@@ -18,6 +18,7 @@ from mcdcli.stats.conclusions import conclusions
 from mcdcli.stats.fitting import fit_tau
 from mcdcli.stats.novelty import fit_novelty
 from mcdcli.stats.outcomes import Observed, Outcomes, take
+from mcdcli.stats.referral import Rule
 from mcdcli.stats.scores import ScoreTable
 
 FORMAT_VERSION = 1
@@ -65,12 +66,14 @@ def evaluate(
     scores = _scores(observed, readout)
     if readout.task == "regression":
         found["interval_level"] = settings.interval
+        once = outcomes.as_one_pass(observed, readout)
         if not outcomes.knows_noise(readout, settings):
-            tau = fit_tau(observed.passes_first(), truth)
-            found["fitted_noise_std"] = [each**-0.5 for each in tau]
-            observed = observed.refigured(readout, replace(settings, tau=tau))
-        dropout = outcomes.regression_outcomes(observed, truth)
-        plain = Outcomes(outcomes.squared_error(observed.plain, truth), {})
+            observed, once = (
+                each.refigured(readout, replace(settings, tau=fit_tau(each.passes_first(), truth)))
+                for each in (observed, once)
+            )
+            found["fitted_noise_std"] = np.sqrt(observed.figures.values["aleatoric"][0]).tolist()
+        dropout, plain = (outcomes.regression_outcomes(each, truth) for each in (observed, once))
     else:
         dropout, plain = (
             outcomes.classification_outcomes(f, truth, readout) for f in (observed.figures, observed.plain)
@@ -79,16 +82,14 @@ def evaluate(
     measures = {name: each for name, each in scores.items() if name != ONE_PASS}
     found |= assessment.assess(dropout, plain, measures, scores.get(ONE_PASS), settings.seed)
 
-    rule = [f"{measure} > {limit:g}" for measure, limit in verdict.rule.thresholds]
-    rule += [f"predicted {name}" for _, name in verdict.rule.classes]
-    rule += [] if verdict.rule.novelty_limit is None else [f"novelty > {verdict.rule.novelty_limit:g}"]
-    if verdict.rule.decides or rule:
-        summary = assessment.summary_of(dropout, verdict.referred, {})
-        kept = ("referred", "not_referred", "mistakes_referred", "positives", "missed")
-        found["rule"] = {"refers": rule, "calibrated": bool(settings.policy)}
-        found["rule"] |= {name: summary[name] for name in kept if name in summary}
+    if rule := _rule(verdict.rule, settings):
+        found["rule"] = rule | assessment.effect_of(verdict.referred, dropout)
     if labelled.groups is not None:
-        found["groups"] = _groups(labelled.groups[scored], dropout, verdict.referred, measures)
+        found["groups"] = {
+            name: assessment.summary_of(take(dropout, which), take(measures, which), settings.seed)
+            | assessment.effect_of(verdict.referred[which], take(dropout, which))
+            for name, which in _members(labelled.groups[scored]).items()
+        }
     foreign = None
     if ood:
         # Foreign rows need no label column, and foreign images need not lie under --id-root.
@@ -111,17 +112,21 @@ def _scores(observed: Observed, readout: Readout) -> dict[str, Array]:
     return {name: each for name, each in scores.items() if name != "aleatoric"}
 
 
-def _groups(groups: Array, dropout: Outcomes, referred: Array, measures: dict[str, Array]) -> dict[str, Any]:
+def _rule(rule: Rule, settings: Settings) -> dict[str, Any] | None:
+    """What `score` would refer with these settings."""
+    causes = [f"{measure} > {limit:g}" for measure, limit in rule.thresholds]
+    causes += [f"predicted {name}" for _, name in rule.classes]
+    causes += [] if rule.novelty_limit is None else [f"novelty > {rule.novelty_limit:g}"]
+    return {"refers": causes, "calibrated": bool(settings.policy)} if rule.decides or causes else None
+
+
+def _members(groups: Array) -> dict[str, Array]:
     names = np.unique(groups)
     if len(names) > MOST_GROUPS:
         raise UsageError(
             f"--group has {len(names):,} distinct values; name a column such as a site or a camera."
         )
-    members = {str(name) or "(empty)": groups == name for name in names}
-    return {
-        name: assessment.summary_of(take(dropout, which), referred[which], take(measures, which))
-        for name, which in members.items()
-    }
+    return {str(name) or "(empty)": groups == name for name in names}
 
 
 def _foreign(

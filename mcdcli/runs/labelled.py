@@ -1,8 +1,11 @@
 """Runs a model over inputs and keeps the outcome in memory beside the labels, for evaluate and calibrate."""
 
+import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from mcdcli.inputs.label_values import some_of, truth_of
 from mcdcli.inputs.labels import Labels, Matched
 from mcdcli.inputs.novelty_file import load_novelty
 from mcdcli.inputs.sources import input_kind, open_source
+from mcdcli.inputs.tables import open_table
 from mcdcli.predictor import Predictor, available_threads
 from mcdcli.records import Array, InputSpec, Items, Readout, Shard, Source
 from mcdcli.runs.pipeline import map_in_order
@@ -134,6 +138,11 @@ def _open(inputs: Sequence[str], spec: InputSpec, settings: Settings, labels: La
     own = labels.columns if labels else ()
     group = (labels.group_column,) if labels and labels.group_column else ()
     extra = tuple(dict.fromkeys(own + group))
+    if extra and os.path.isfile(inputs[0]):
+        # Or else a mistyped name would be reported as one feature too many.
+        with closing(open_table(inputs[0], settings, extra)) as table:
+            for name in extra:
+                table.columns.require(name, "--labels" if name in own else "--group")
     try:
         return open_source(inputs, spec, settings, extra_columns=extra, not_features=extra)
     except UsageError:
@@ -192,7 +201,10 @@ def attach_labels(run: Run, labels: Labels, settings: Settings) -> Labelled:
     if len(unscored) == len(truth):
         raise McdcliError(f"None of the labelled items could be scored: {some_of(causes, 2)}.")
     _check_varied(truth[run.observed.figures.finite[has_label]], run.readout)
+    counts = Counter(compress(run.ids, has_label))
+    repeated = [name for name, count in counts.items() if count > 1]
     for named, one, several, remedy in (
+        (repeated, "id is repeated", "ids are repeated", " Items from one source are not independent."),
         (matched.unmatched, "label matches no item", "labels match no item", ""),
         (
             matched.ambiguous,

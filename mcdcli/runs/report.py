@@ -111,7 +111,7 @@ def report(
         source=file.name,
         written=datetime.now().astimezone(),
         since=options.since and options.since.astimezone(),
-        promise=settings.policy.promise if settings.policy else "",
+        promise=_promise(results, settings),
         total=int(in_scope.sum()),
         referred=int(referred.sum()),
         reasons=Counter(results.reasons[referred].tolist()).most_common(),
@@ -123,6 +123,18 @@ def report(
         _counted(queue, int(in_scope.sum()), int((referred & done).sum()), output),
         *_hints(results, queue, ids, options),
     ]
+
+
+def _promise(results: Results, settings: Settings) -> str:
+    """The policy's promise, unless the results show that another rule made them."""
+    if settings.policy is None:
+        return ""
+    limits = {measure: float(f"{limit:.6g}") for measure, limit in settings.threshold or ()}
+    other_rule = settings.policy.interval_scale is None and results.thresholds.items() - limits.items()
+    if other_rule or (settings.policy.novelty_limit is not None) != ("novelty" in results.own):
+        warn("These results were not all scored with this policy, so the page leaves out its promise.")
+        return ""
+    return settings.policy.promise
 
 
 def _times(results: Results) -> Array:
@@ -240,5 +252,5 @@ def _hints(results: Results, queue: Queue, ids: list[str], options: ReportOption
     elif not options.images and not results.kept and len(results):
         hints.append("To show each item's row, score with --keep A,B.")
     if not queue.classes_complete and len(results):
-        hints.append("The page offers the classes that were predicted; --classes or --config names them all.")
+        hints.append("If the model has classes that it never predicted here, name them all with --classes.")
     return hints

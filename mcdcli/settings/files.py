@@ -1,7 +1,9 @@
 """Settings from flags, the environment and a TOML file, in that order of rank."""
 
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -67,13 +69,23 @@ def plain_values(settings: Settings) -> dict[str, Any]:
 
 def _read_toml(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads("\n".join(values.read_text(file).splitlines()))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(
-            f'{file} is not valid TOML: {error}. Write lines such as pixels = "unit".'
-        ) from error
+        lines = values.read_text(file).splitlines()
     except ValueError as error:
         raise UsageError(f"--config {error}.") from error
+    try:
+        return tomllib.loads("\n".join(lines))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}. {_remedy(str(error), lines)}") from error
+
+
+def _remedy(fault: str, lines: list[str]) -> str:
+    """Text pasted from a web page brings no-break spaces and curly quotes, which look right in an editor."""
+    place = re.search(r"line (\d+), column (\d+)", fault)
+    line = lines[int(place[1]) - 1] if place else lines[-1]
+    character = line[int(place[2]) - 1 :][:1] if place else ""
+    if not character.isascii():
+        return f"In {line.strip()[:80]!r}, retype the {unicodedata.name(character, 'odd character').lower()}."
+    return f'The line reads {line.strip()[:80]!r}; write lines such as pixels = "unit".'
 
 
 def _parse_all(given: Mapping[str, Any], file: Path | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from mcdcli.records import Array
 from mcdcli.stats import metrics
-from mcdcli.stats.bootstrap import Bootstrap, Estimate
+from mcdcli.stats.bootstrap import LEVEL, Bootstrap, Estimate
 from mcdcli.stats.metrics import Ranking
 from mcdcli.stats.outcomes import Outcomes, take
 
@@ -58,7 +58,21 @@ class _Quality:
     def of_ranking(self, ranking: Ranking, weights: Array) -> dict[str, Array]:
         found = dict(zip(("aurc", "augrc"), ranking.areas(self.outcomes.loss, weights), strict=True))
         if self.outcomes.confidence is not None:
-            found["error_auroc"] = ranking.auroc(self.outcomes.loss > 0, weights)
+            # AUGRC = (1 − AUROC) · error · (1 − error) + error² / 2, which spares a second sweep.
+            error = metrics.mean(self.outcomes.loss, weights)
+            found["error_auroc"] = (
+                1 - metrics.ratio(found["augrc"] - error**2 / 2, error * (1 - error))
+            ).clip(0, 1)
+        return found
+
+    def with_floors(self, found: dict[str, Any], weights: Array) -> dict[str, Any]:
+        """Resampling items with no failure shows no doubt, so a share of 100% gets the exact interval."""
+        positive = self.outcomes.positive
+        among: dict[str, Any] = {"accuracy": True, "coverage": True}
+        among |= {} if positive is None else {"sensitivity": positive, "specificity": ~positive}
+        for name, which in among.items():
+            if found.get(name) == 1 and f"{name}_interval" in found:
+                found[f"{name}_interval"] = [((1 - LEVEL) / 2) ** (1 / float((weights * which).sum())), 1.0]
         return found
 
 
@@ -77,7 +91,8 @@ def _statistics(
             quality = without if name == ONE_PASS else with_dropout
             found |= {(name, metric): each for metric, each in quality.of_ranking(ranking, weights).items()}
             for share in SHARES if name in tabled else ():
-                kept = quality.of_kept(ranking.kept(weights, share))
+                if share == 0 or name != RANDOM:  # referring at random changes no rate
+                    kept = quality.of_kept(ranking.kept(weights, share))
                 found |= {(name, str(share), metric): each for metric, each in kept.items()}
         return found
 
@@ -88,14 +103,12 @@ def assess(
     dropout: Outcomes, plain: Outcomes, measures: Mapping[str, Array], one_pass: Array | None, seed: int
 ) -> dict[str, Any]:
     """`one_pass` is the plain pass's own uncertainty, where it has any."""
-    count = len(dropout.loss)
+    count, with_dropout, without = len(dropout.loss), _Quality(dropout), _Quality(plain)
+    ones = np.ones((1, count))
     # Referring at random is one great tie, which the metrics split evenly.
     baselines = ({} if one_pass is None else {ONE_PASS: one_pass}) | {RANDOM: np.zeros(count)}
     scores = {**measures, **baselines}
-    exact = {
-        key: float(v[0])
-        for key, v in _statistics(dropout, plain, scores, scores)(np.ones((1, count))).items()
-    }
+    exact = {key: float(v[0]) for key, v in _statistics(dropout, plain, scores, scores)(ones).items()}
     best = min(measures, key=lambda name: (round(exact[name, "augrc"], 12), name != "least_confidence"))
     tabled = {best, *baselines}
     resampled: Bootstrap[Key] = Bootstrap(
@@ -111,10 +124,14 @@ def assess(
             found |= entry(key[-1], resampled.estimate(key)) if known else {key[-1]: number(exact[key])}
         return found
 
-    described: dict[str, dict[str, Any]] = {
-        name: section(name) | {"referred": [{"share": s, **section(name, str(s))} for s in SHARES]}
-        for name in scores
-    }
+    described: dict[str, dict[str, Any]] = {}
+    for name, values in scores.items():
+        quality, ranking = without if name == ONE_PASS else with_dropout, Ranking(values)
+        table = [
+            {"share": share} | quality.with_floors(section(name, str(share)), ranking.kept(ones, share))
+            for share in SHARES
+        ]
+        described[name] = section(name) | {"referred": table}
     for baseline in baselines:
         for metric in (key[1] for key in exact if key[:-1] == (baseline,)):
             gaps = resampled.differences([(name, metric) for name in measures], (baseline, metric))
@@ -124,34 +141,44 @@ def assess(
     for metric in (key[1] for key in exact if key[0] == "plain"):
         gains |= entry(metric, resampled.difference(("dropout", metric), ("plain", metric)))
     return {
-        **section("dropout"),
-        "one_pass": section("plain"),
+        **with_dropout.with_floors(section("dropout"), ones),
+        "one_pass": without.with_floors(section("plain"), ones),
         "minus_one_pass": gains,
         "best_measure": best,
         "measures": described,
     }
 
 
-def summary_of(outcomes: Outcomes, referred: Array, scores: Mapping[str, Array]) -> dict[str, Any]:
-    """Some items in brief: their metrics, what the rule in force does to them, and how `scores` rank them."""
-    quality, everything = _Quality(outcomes), np.ones((1, len(referred)))
+def _plain(found: Mapping[str, Array]) -> dict[str, float | None]:
+    return {name: number(each[0]) for name, each in found.items()}
 
-    def plain(found: Mapping[str, Array]) -> dict[str, float | None]:
-        return {name: number(each[0]) for name, each in found.items()}
 
-    found: dict[str, Any] = {"items": len(referred), **plain(quality.overall(everything))}
-    found |= {"referred": int(referred.sum()), "not_referred": plain(quality.of_kept(everything * ~referred))}
+def effect_of(referred: Array, outcomes: Outcomes) -> dict[str, Any]:
+    """What a rule that refers these items (N,) catches, and what it lets through."""
+    found = {
+        "referred": int(referred.sum()),
+        "not_referred": _plain(_Quality(outcomes).of_kept(1.0 * ~referred[None])),
+    }
+    wrong = outcomes.loss > 0
     if outcomes.confidence is not None:
-        wrong = outcomes.loss > 0
-        found |= {"mistakes": int(wrong.sum()), "mistakes_referred": int((wrong & referred).sum())}
-        if outcomes.positive is not None:
-            missed = wrong & outcomes.positive & ~referred
-            found |= {"positives": int(outcomes.positive.sum()), "missed": int(missed.sum())}
-    if scores:
-        found["measures"] = {
-            name: plain(quality.of_ranking(Ranking(each), everything)) for name, each in scores.items()
-        }
+        found["mistakes_referred"] = int((wrong & referred).sum())
+    if outcomes.positive is not None:
+        found["positives"] = int(outcomes.positive.sum())
+        found["missed"] = int((wrong & outcomes.positive & ~referred).sum())
     return found
+
+
+def summary_of(outcomes: Outcomes, measures: Mapping[str, Array], seed: int) -> dict[str, Any]:
+    """A group in brief: its metrics with their intervals, and how the measures rank it."""
+    count, quality = len(outcomes.loss), _Quality(outcomes)
+    resampled: Bootstrap[str] = Bootstrap(lambda which: _Quality(take(outcomes, which)).overall, count, seed)
+    found: dict[str, Any] = {"items": count}
+    for metric in resampled.values:
+        found |= entry(metric, resampled.estimate(metric))
+    ranked = {name: quality.of_ranking(Ranking(each), np.ones((1, count))) for name, each in measures.items()}
+    return quality.with_floors(found, np.ones(count)) | {
+        "measures": {name: _plain(each) for name, each in ranked.items()}
+    }
 
 
 def separation(ordinary: Mapping[str, Array], foreign: Mapping[str, Array], seed: int) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from mcdcli.records import Array
 
 LEVEL = 0.95
 RESAMPLES = 1000
-MOST_ITEMS = 20_000
-_CELLS = 250_000  # weights in one step, so that its arrays stay in the processor's cache
+MOST_ITEMS = 10_000
+_CELLS = 60_000  # weights in one step, so that its arrays stay in the processor's cache
 
 Key = TypeVar("Key", bound=Hashable)
 # Given which items to use, a function from their weights (R, N) to named figures (R,).

@@ -125,7 +125,7 @@ def _with_novelty(observed: Observed, fit: Array, rate: float) -> tuple[Novelty,
 
 def _cases(unthresholded: ScoreTable, truth: Array | None, target: Target, fit: Array) -> tuple[str, Cases]:
     figures, forced = unthresholded.figures, unthresholded.verdict.referred
-    regression = unthresholded.readout.task == "regression"
+    regression, has_variance = unthresholded.readout.task == "regression", unthresholded.readout.has_variance
     wrong = positive = np.zeros(len(forced), bool)
     loss = np.zeros(len(forced))
     if truth is not None and regression:
@@ -136,9 +136,9 @@ def _cases(unthresholded: ScoreTable, truth: Array | None, target: Target, fit: 
         counts_errors = bool(target.max_error or target.refer_rate)
         loss = wrong * (float(counts_errors) + positive * bool(target.max_miss))
     measures, free = measures_of(figures), fit[~forced[fit]]
-    usual = ("total" if "total" in measures else "std") if regression else "least_confidence"
-    # A classifier's `aleatoric` is 0 where the passes flatly contradict each other: unsafe unless asked for.
-    candidates = {name: each[free] for name, each in measures.items() if regression or name != "aleatoric"}
+    usual = "least_confidence" if not regression else "total" if has_variance else "std"
+    # But for a variance head, `aleatoric` is a constant, or 0 where the passes flatly contradict each other.
+    candidates = {name: each[free] for name, each in measures.items() if has_variance or name != "aleatoric"}
     name = target.measure or fitting.best_measure(candidates, loss[free], usual)
     if name not in measures:
         raise McdcliError(f"--measure {name} needs the noise: add --tau, --noise-std or --labels.")

@@ -44,7 +44,7 @@ def _of_classification(found: Mapping[str, Any]) -> list[str]:
         ]
     else:
         sentences = ["No measure is shown to find this model's mistakes better than referring at random."]
-    scores = f"AUGRC {best['augrc']:.3g} for {name}, {plain['augrc']:.3g} for one pass"
+    scores = f"AUGRC in thousandths: {best['augrc'] * 1000:.2f} against {plain['augrc'] * 1000:.2f}"
     sentences.append(
         {
             -1: f"Dropout helps here: fewer mistakes slip through than with one plain pass ({scores}).",
@@ -88,9 +88,7 @@ def _of_regression(found: Mapping[str, Any]) -> list[str]:
         ]
     (low, high), level = found["coverage_interval"], found["interval_level"]
     held = f"The {level * 100:g}% intervals hold {found['coverage']:.1%} of the true values"
-    # A resample of items that are all covered shows no spread, so allow what chance alone would.
-    slack = 3 / found["items"] if low == high else 0
-    if low - slack <= level <= high + slack:
+    if low <= level <= high:
         return [*sentences, f"{held}, in line with their level."]
     fault = "too narrow" if high < level else "wider than they need be"
     return [*sentences, f"{held}, so they are {fault}; calibrate --coverage {level:g} corrects them."]

@@ -109,6 +109,13 @@ def squared_error(figures: Figures, truth: Array) -> Array:
     return np.asarray(((figures.values["mean"] - truth) ** 2).mean(axis=1))
 
 
+def as_one_pass(observed: Observed, readout: Readout) -> Observed:
+    """A regression's plain pass, in the place of the passes with dropout."""
+    parts = ("mean", "aleatoric") if readout.has_variance else ("mean",)
+    only = np.hstack([observed.plain.values[name] for name in parts])
+    return Observed(observed.plain, observed.plain, only[:, None])
+
+
 def regression_outcomes(observed: Observed, truth: Array) -> Outcomes:
     """The noise must be known."""
     values, passes, count = observed.figures.values, observed.passes_first(), truth.shape[1]

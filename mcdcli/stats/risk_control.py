@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context, Decimal
 
 import numpy as np
-from scipy.special import bdtr, betaincinv
+from scipy.special import bdtr
 
 from mcdcli.records import Array
 from mcdcli.stats.uncertainty import ROUNDING
@@ -52,11 +52,6 @@ class Grid:
 def p_value(failures: Array, trials: Array, rate: float) -> Array:
     """The chance of so few failures, were the true rate this high."""
     return np.asarray(np.where(trials > 0, bdtr(failures, np.maximum(trials, 1), rate), 1.0))
-
-
-def upper_bound(failures: int, trials: int, confidence: float) -> float:
-    """Clopper and Pearson's one-sided bound on a rate."""
-    return float(betaincinv(failures + 1, trials - failures, confidence)) if failures < trials else 1.0
 
 
 def faultless_trials(rate: float, budget: float) -> int:
@@ -147,9 +142,10 @@ def rounded_up(value: float, digits: int = 6) -> float:
 
 
 def trials_needed(observed: float, rate: float, budget: float) -> int | None:
-    """About how many trials would show a rate below `rate`, if failures keep coming at the observed one."""
+    """How many trials show a rate below `rate` four times in five, if the observed rate is the true one."""
     if observed >= rate:
         return None
     trials = np.unique(np.geomspace(faultless_trials(rate, budget), 2e9, 600).astype(np.int64))
-    passing = p_value(np.ceil(trials * observed), trials, rate) <= budget
+    unlucky = trials * observed + 0.84 * np.sqrt(trials * observed * (1 - observed))
+    passing = p_value(np.round(unlucky), trials, rate) <= budget
     return int(trials[passing.argmax()]) if passing.any() else None

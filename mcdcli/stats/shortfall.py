@@ -54,15 +54,18 @@ def of_risk(tested: Cases, target: Target, count: int) -> TargetOutOfReach:
                 "would do. Try another --measure, or a lower --cutoff."
             )
             return TargetOutOfReach(target, why, None)
-        return _more_labels(target, needed / positives, count, f"the test needs {needed:,} positives, so ")
+        growth = (
+            (needed + 2 * math.sqrt(needed)) / positives * (1 + positives**-0.5)
+        )  # both counts are chancy
+        return _more_labels(target, growth, count, f"the test needs {needed:,} positives, so ")
     free = tested.measure[~tested.forced]
     if not len(free):
         why = "Every item is referred at any threshold, as unreadable, novel or by --refer-class."
         return TargetOutOfReach(target, f"{why} No number of labels would do; refer fewer classes.", None)
     limits = np.quantile(free, STARTS, method="inverted_cdf")
-    growth = np.array([_growth(tested, limit, target, budget / len(STARTS)) for limit in limits])
-    if np.isfinite(growth).any():
-        return _more_labels(target, float(growth.min()), count, "at the rates seen here, ")
+    factors = np.array([_growth(tested, limit, target, budget / len(STARTS)) for limit in limits])
+    if np.isfinite(factors).any():
+        return _more_labels(target, float(factors.min()), count, "at the rates seen here, ")
     wrong, kept = (int(each[0]) for each in tested.errors(limits[:1]))
     if wrong / kept >= target.max_error:
         seen = f"Even of the {kept:,} most certain items tested, {wrong:,} were wrong ({wrong / kept:.1%})"
@@ -82,6 +85,10 @@ def _growth(tested: Cases, limit: float, target: Target, budget: float) -> float
     for rate, count in ((target.max_error, tested.errors), (target.max_miss, tested.misses)):
         if rate:
             failures, trials = (int(each[0]) for each in count(np.array([limit])))
-            needed = trials_needed(failures / max(trials, 1), rate, budget)
+            seen = failures / max(trials, 1)
+            # A few trials with no failure do not promise none; but allowing for that must not rule a limit out.
+            needed = trials_needed(
+                min((failures + 0.5) / (trials + 1), seen + (rate - seen) / 4), rate, budget
+            )
             factors.append(math.inf if needed is None else needed / max(trials, 1))
     return max(factors)
