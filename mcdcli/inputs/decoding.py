@@ -13,6 +13,7 @@ from typing import BinaryIO
 from PIL import Image, UnidentifiedImageError
 
 from mcdcli.errors import McdcliError
+from mcdcli.inputs.completeness import damage
 from mcdcli.inputs.levels import eight_bit, opaque
 from mcdcli.inputs.limits import MAX_PIXELS
 from mcdcli.inputs.signatures import DICOM_SUFFIXES, HEAD_BYTES, RAW_SUFFIXES, image_format, suffix_of
@@ -112,13 +113,13 @@ def _decode(
         picture, frames = read_dicom(file, admit)
         return Decoded(picture, picture.size, _frame_note(frames))
     _register(kind)
+    if words := damage(file, kind):
+        raise UnreadableError(words)
     stored = Image.open(file, formats=(kind,))
     admit(stored.size)
     size = stored.size
     notes = _frame_note(getattr(stored, "n_frames", 1))
-    if kind == "JPEG":
-        _refuse_unfinished_copy(file)
-    elif kind != "TIFF":
+    if kind not in ("JPEG", "TIFF"):
         stored.load()  # a PNG's metadata may follow its pixels
     orientation = _orientation(stored)
     if kind == "TIFF":  # Pillow turns these itself
@@ -133,16 +134,6 @@ def _decode(
     if orientation in _TURNS:
         picture = picture.transpose(_TURNS[orientation])
     return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, notes)
-
-
-def _refuse_unfinished_copy(file: BinaryIO) -> None:
-    """Some programs reserve a file's space before they copy. libjpeg would decode the zeros as pixels."""
-    scan = file.tell()  # where Pillow stopped, past any thumbnail's end marker
-    file.seek(-8, os.SEEK_END)
-    if not any(file.read()):
-        file.seek(scan)
-        if b"\xff\xd9" not in file.read(MAX_PIXELS):
-            raise UnreadableError("truncated: it ends in zeros, as an unfinished copy does")
 
 
 def _swapped(size: Size) -> Size:

@@ -109,7 +109,7 @@ class ImageListing:
 
     def _walk(self, top: str, prefix: str) -> Iterator[ImageFile]:
         try:
-            real = os.path.realpath(top)
+            real = os.path.join(os.path.realpath(top), "")
             stack = [("", real, iter(self._entries(top, "", real)))]
         except OSError as error:
             raise McdcliError(f"Cannot read {top}: {error.strerror}. Check its permissions.") from error
@@ -120,8 +120,10 @@ class ImageListing:
                     yield ImageFile(prefix + id_of(below + name), top + below + name)
                     continue
                 inner = below + name
-                target = os.path.realpath(os.path.join(real, name))
-                if any(Path(above).is_relative_to(target) for _, above, _ in stack):
+                target = real + name
+                if os.path.islink(target[:-1]):
+                    target = os.path.join(os.path.realpath(target), "")
+                if any(above.startswith(target) for _, above, _ in stack):
                     self._skipped["looping link"] += 1
                     continue
                 try:
@@ -146,7 +148,7 @@ class ImageListing:
 
     def _entries(self, folder: str, below: str, real: str) -> list[str]:
         """A subfolder's name ends in a slash, which also makes the walk's order that of whole paths."""
-        ours = {os.path.basename(path) for path in self._outputs if os.path.dirname(path) == real}
+        ours = [path.removeprefix(real) for path in self._outputs if path.startswith(real)]
         filtered = self._included or self._excluded
         names = []
         with os.scandir(folder) as entries:

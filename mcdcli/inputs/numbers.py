@@ -73,7 +73,8 @@ def is_value(cell: str) -> bool:
 def is_word(cell: str) -> bool:
     """Neither a value nor a stand-in for a missing one: it could be a column's name."""
     cell = cell.strip()
-    return not (cell in MISSING or cell.lower() in _NOT_FINITE or cell.endswith(("!", "?")) or is_value(cell))
+    is_error = cell.startswith("#") and cell.endswith(("!", "?"))  # a spreadsheet's #DIV/0!
+    return not (cell in MISSING or cell.lower() in _NOT_FINITE or is_error or is_value(cell))
 
 
 def guess_style(columns: Mapping[str, Sequence[str]], delimiter: str, table: str) -> NumberStyle:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mcdcli.arrow import text_array, text_scalar, to_floats
+from mcdcli.arrow import from_numpy, text_array, text_scalar, to_floats
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.cells import Cells, Piece, Request, first_gaps, parse_column, rows_per_piece
 from mcdcli.inputs.columns import Columns
@@ -58,6 +58,18 @@ class ParquetTable:
             self._schema, self._rows = self._file.schema_arrow, self._file.metadata.num_rows
         if len(self._schema) > MAX_COLUMNS:
             raise McdcliError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns; drop some.")
+        # pandas saves an index that counts evenly, as ids often do, as a mere note of its range.
+        noted = (self._schema.pandas_metadata or {}).get("index_columns", [])
+        self._ranges = {
+            each["name"]: range(each["start"], each["stop"], each["step"])
+            for each in noted
+            if isinstance(each, dict)
+            and isinstance(each["name"], str)
+            and each["name"] not in self._schema.names
+        }
+        for index, numbers in self._ranges.items():
+            if len(numbers) == self._rows:
+                self._schema = self._schema.append(pa.field(index, pa.int64()))
         self.columns = Columns([each.strip() for each in self._schema.names], name)
 
     def first_cells(self, column: int) -> list[str]:
@@ -96,9 +108,16 @@ class ParquetTable:
         names = [self._schema.names[at] for at in columns]
         if twice := [name for name in names if len(self._schema.get_all_field_indices(name)) > 1]:
             raise UsageError(f"{self._name} has several columns called {twice[0]}; rename all but one.")
+        stored, done = [name for name in names if name not in self._ranges], 0
         with self._explained():
             for group in range(self._file.num_row_groups):
-                yield from self._file.iter_batches(size, [group], names, use_threads=False)
+                for batch in self._file.iter_batches(size, [group], stored, use_threads=False):
+                    for name in self._ranges.keys() & names:
+                        numbers = self._ranges[name][done : done + len(batch)]
+                        index = from_numpy(np.arange(numbers.start, numbers.stop, numbers.step))
+                        batch = batch.append_column(name, index)
+                    done += len(batch)
+                    yield batch
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

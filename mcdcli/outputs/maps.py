@@ -59,7 +59,7 @@ def heat_map(std: Array, prediction: Array, picture: Array | None) -> Image.Imag
     heat = np.nan_to_num(std / _LARGEST_STD, nan=1).clip(0, 1).astype(np.float32)
     heat = _resized(heat, size, Image.Resampling.NEAREST)
     colours = np.stack([np.interp(heat, np.linspace(0, 1, len(_RAMP)), part) for part in _RAMP.T], axis=-1)
-    cover = np.minimum(heat * 2, 0.9)[..., None]
+    cover = np.minimum(heat * 2, 0.7)[..., None]
     drawn = np.rint(ground * (1 - cover) + colours * cover).astype(np.uint8)
     regions = _resized(prediction.astype(np.int32), size, Image.Resampling.NEAREST)
     drawn[1:][regions[1:] != regions[:-1]] = _OUTLINE

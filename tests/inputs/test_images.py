@@ -77,6 +77,13 @@ def test_a_copy_that_stopped_in_preallocated_space_is_unreadable(tmp_path, forma
     assert list(levels(tmp_path).faults) == [0]
 
 
+def test_a_png_with_a_changed_byte_is_unreadable(tmp_path):
+    data = bytearray(encoded("PNG", compress_level=0))
+    data[len(data) // 2] ^= 0x80
+    (tmp_path / "a.png").write_bytes(data)
+    assert "checksum" in levels(tmp_path).details[0]
+
+
 def test_a_jpeg_with_a_trailer_is_read(tmp_path):
     (tmp_path / "a.jpg").write_bytes(encoded("JPEG") + b"maker's notes" + bytes(5000))
     assert not levels(tmp_path).faults

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mcdcli.inputs.decoding import UnreadableError
 from mcdcli.inputs.images import open_picture
 from tests.inputs.reading import read
 
@@ -56,6 +57,20 @@ def test_every_file_is_read_upright_with_its_frames_counted(formats):
 def test_one_picture_in_many_formats_reads_alike(formats, pattern, reference, noise):
     gaps = {path.name: gap(path, formats / reference) for path in formats.glob(pattern)}
     assert set(gaps) - {reference.partition("/")[2]} and max(gaps.values()) <= noise, gaps
+
+
+def test_no_truncated_file_gives_another_picture(formats, tmp_path):
+    paths = [
+        path for kind in ("avif", "dicom", "heic", "jpeg", "webp") for path in (formats / kind).iterdir()
+    ]
+    refused = 0
+    for path in (path for path in paths if path.suffix not in ("", ".txt", ".pydicom-data")):
+        (tmp_path / "cut").write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+        try:
+            assert not gap(tmp_path / "cut", path), path.name  # the first of several frames may be whole
+        except UnreadableError:
+            refused += 1
+    assert refused >= 30
 
 
 def test_interlaced_pngs_equal_plain_ones(formats):

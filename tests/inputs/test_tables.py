@@ -200,8 +200,8 @@ def test_no_header_with_ids_and_named_features(tmp_path):
     assert (found.ids, found.x.tolist()) == (["7", "8"], [[2, 1.5], [4, 3]])
 
 
-@pytest.mark.parametrize("header", ["0,1,2", ",0,1,2", "id,400,402,404"])
-def test_numbers_as_column_names(tmp_path, header):
+@pytest.mark.parametrize("header", ["0,1,2", ",0,1,2", "id,400,402,404", "Smoker?,Ill?,Old?"])
+def test_unusual_column_names(tmp_path, header):
     row = "9," * (header.count(",") - 2) + "1.5,2,3\n"
     assert read_text(tmp_path, f"{header}\n{row}{row}", 3).x.tolist() == [[1.5, 2, 3]] * 2
 
@@ -274,6 +274,12 @@ def test_parquet(tmp_path):
     assert (found.ids, found.x.tolist()) == (["7", "8", "9"], [[1.5, 1, 1.25, 1.5], [2, 0, 1.25, 3.25]])
     assert found.details == {1: "row 2: empty cell in column a"}
     assert found.kept == {"note": ["x", "", "z"], "a": ["1.5", "", "2"]}
+
+
+def test_ids_that_pandas_saved_as_a_range(tmp_path):
+    frame = pd.DataFrame({"a": [1.0, 2.0, 3.0]}, index=pd.RangeIndex(100, 106, 2, name="id"))
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet", (1,), shard=2).ids == ["100", "102", "104"]
 
 
 def test_a_parquet_column_of_lists_is_refused(tmp_path):

@@ -1,0 +1,64 @@
+"""Damage that the decoders pass over, returning a picture with a blank or garbled part."""
+
+import os
+import struct
+import zlib
+from typing import BinaryIO
+
+_STEP = 1 << 20
+
+
+def damage(file: BinaryIO, kind: str) -> str | None:
+    """Words for what is wrong with a file of this format, if anything shows."""
+    check = {"JPEG": _jpeg, "PNG": _png, "HEIF": _boxes, "AVIF": _boxes}.get(kind)
+    found = check(file) if check else None
+    file.seek(0)
+    return found
+
+
+def _jpeg(file: BinaryIO) -> str | None:
+    """Some programs reserve a file's space before they copy, and libjpeg decodes the zeros as pixels."""
+    file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
+    if any(file.read()):
+        return None
+    file.seek(2)
+    # A thumbnail, in a segment before the first scan, has an end marker of its own.
+    while len(segment := file.read(4)) == 4 and segment[0] == 0xFF and segment[1] not in (0xDA, 0xFF):
+        file.seek(max(0, int.from_bytes(segment[2:]) - 2), os.SEEK_CUR)
+    last = b""
+    while data := file.read(_STEP):
+        if b"\xff\xd9" in last + data:
+            return None
+        last = data[-1:]
+    return "truncated: it ends in zeros, as an unfinished copy does"
+
+
+def _png(file: BinaryIO) -> str | None:
+    """Pillow does not look at the checksums of the pixel data."""
+    file.seek(8)
+    while len(header := file.read(8)) == 8 and header[4:].isalpha() and header[4:] != b"IEND":
+        left = int.from_bytes(header[:4])
+        if header[4:] != b"IDAT":
+            file.seek(left + 4, os.SEEK_CUR)
+            continue
+        checksum = zlib.crc32(b"IDAT")
+        while left and (data := file.read(min(left, _STEP))):
+            checksum, left = zlib.crc32(data, checksum), left - len(data)
+        if left or file.read(4) != checksum.to_bytes(4):
+            return "truncated or damaged: its pixel data fail their checksum"
+    return None
+
+
+def _boxes(file: BinaryIO) -> str | None:
+    """libheif leaves the missing tiles of a truncated picture blank."""
+    end, at = file.seek(0, os.SEEK_END), 0
+    while at + 16 <= end:
+        file.seek(at)
+        size, name, long_size = struct.unpack(">I4sQ", file.read(16))
+        size = long_size if size == 1 else size
+        if name in (b"mdat", b"meta") and at + size > end:
+            return f"truncated: {end:,} of at least {at + size:,} bytes"
+        if size < 8:
+            break
+        at += size
+    return None
