@@ -43,7 +43,7 @@ def warn_of_drift(policy: Policy | None, referred: int, items: int, which: str =
 
 
 def fisher_p(hits: int, count: int, other_hits: int, other_count: int) -> float:
-    """Fisher's exact test of two shares: twice the smaller tail. (Importing SciPy's would triple start-up.)"""
+    """Fisher's exact test of two shares: twice the smaller tail. SciPy's takes too long to import."""
     both = hits + other_hits
 
     def chance(k: int) -> float:

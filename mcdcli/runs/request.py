@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from mcdcli.errors import UsageError
+from mcdcli.inputs.signatures import image_format, read_head
 from mcdcli.settings import Settings
 from mcdcli.settings.files import settings_beside
 
@@ -46,6 +47,8 @@ def check_destinations(request: Request) -> None:
             raise UsageError(f"{flag} names the folder {path}; name a file in it.")
         if not path.parent.is_dir():
             raise UsageError(f"{flag} names a file in {path.parent}, which is no folder; create it first.")
+        if path.is_file() and os.access(path, os.R_OK) and image_format(read_head(str(path))):
+            raise UsageError(f"{flag} would overwrite {path}, which is an image; choose another name.")
         for role, read in _files_read(request) if path.is_file() else ():
             if _same_file(path, read):
                 raise UsageError(f"{flag} would overwrite {path}, which is {role}; choose another name.")

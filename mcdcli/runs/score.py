@@ -18,7 +18,7 @@ from mcdcli.records import Items, Shard, Source
 from mcdcli.runs.advice import advise, warn_of_drift
 from mcdcli.runs.request import OnProgress, Request, check_destinations
 from mcdcli.runs.tally import Tally, tally_of
-from mcdcli.runs.workers import MOST_IMAGES, Done, empty_table, finished, load_predictor, open_workers
+from mcdcli.runs.workers import Done, empty_table, finished, load_predictor, open_workers, shard_size
 
 OpenWriter = Callable[[pa.Schema], AbstractContextManager[Writer]]
 
@@ -75,8 +75,7 @@ def referred_only(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 def _shards(source: Source, sampler: Sampler, shares: deque[float | None] | None) -> Iterator[Shard]:
     """Reading runs ahead of the results, so each shard's share of the input is noted for later."""
-    size = min(sampler.shard_size, MOST_IMAGES) if source.kind == "images" else sampler.shard_size
-    for shard in source.shards(max(size, sampler.settings.batch_size or 1)):
+    for shard in source.shards(shard_size(sampler, source.kind)):
         if shares is not None:
             shares.append(source.progress())
         yield shard

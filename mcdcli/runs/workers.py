@@ -1,5 +1,6 @@
 """Where shards are scored: on this machine's threads, or on a Dask cluster."""
 
+import importlib.util
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,13 +9,16 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from mcdcli.errors import UsageError
 from mcdcli.predictor import Predictor, Sampler, available_threads
 from mcdcli.records import Items, Shard
 from mcdcli.runs.pipeline import map_in_order
 from mcdcli.runs.request import Request
 from mcdcli.stats.scores import ScoreTable
 
-MOST_IMAGES = 64  # to a shard: decoding dominates, so longer ones only delay results
+_MOST_IMAGES = 64  # to a shard: decoding dominates, so longer ones only delay results
+_ROWS = 4096  # to a shard, unless the model is heavy: each costs about a millisecond in fixed calls
+_USUAL_PASSES = 20
 
 Result = TypeVar("Result")
 AnyShard = TypeVar("AnyShard", bound=Shard)
@@ -66,10 +70,21 @@ def open_workers(request: Request, sampler: Sampler) -> Iterator[Workers]:
     if request.scheduler is None:
         yield Threads(sampler)
         return
+    if importlib.util.find_spec("distributed") is None:
+        raise UsageError("--scheduler needs Dask; install it with: pip install 'mcdcli[cluster]'")
     from mcdcli.runs.cluster.driver import open_cluster
 
     with open_cluster(request, sampler.item_shape) as cluster:
         yield cluster
+
+
+def shard_size(sampler: Sampler, kind: str) -> int:
+    """Many passes make for short shards, which keep progress, Ctrl-C and commits prompt."""
+    if kind == "images":
+        size = min(sampler.shard_size, _MOST_IMAGES)
+    else:
+        size = max(sampler.shard_size, min(_ROWS, 16 * sampler.shard_size))
+    return max(min(size, size * _USUAL_PASSES // sampler.passes), sampler.settings.batch_size or 1)
 
 
 def empty_table(sampler: Sampler) -> ScoreTable:
@@ -82,5 +97,5 @@ def finished(result: Result, sampler: Sampler, shard: Any, items: Items, table: 
         return Done(result, None)
     from mcdcli.outputs.maps import write_maps
 
-    pictures = shard.recipe.pictures(items.x)
+    pictures = shard.recipe.pictures(items.x) if items.paths is not None else None
     return Done(result, partial(write_maps, sampler.settings.maps, items, table, pictures))

@@ -65,6 +65,22 @@ class Stored(NamedTuple):
     referred: int
 
 
+class _Earlier(NamedTuple):
+    number: int
+    id: str
+    place: str | int
+    setup: int
+    digest: bytes
+    fault: str | None
+    referred: int
+    owed: int
+
+
+def _repeats(entry: Entry, setup: int, last: _Earlier) -> bool:
+    known = bool(entry.digest) or entry.fault == "invalid"
+    return known and (setup, entry.digest, entry.fault) == (last.setup, last.digest, last.fault)
+
+
 @contextmanager
 def open_ledger(path: Path) -> Iterator["Ledger"]:
     """Hold the lock for the length of the block. What is not committed in it is rolled back."""
@@ -97,6 +113,8 @@ def _prepare(database: sqlite3.Connection, path: Path) -> None:
             f"{path} is a state file of format {version}, and this mcdcli reads up to {FORMAT_VERSION}. "
             "Upgrade mcdcli."
         )
+    elif Path(f"{path}-journal").exists():  # a killed run's; SQLite removes it after the next write
+        database.execute(f"PRAGMA user_version = {version}")
 
 
 def _explained(error: sqlite3.Error, path: Path) -> McdcliError:
@@ -158,31 +176,26 @@ class Ledger:
         """Earlier rows of the same ids stop being current. Only two kinds of row give way to a new one:
         an `unreadable` row, and the id's last result if content and setup are the same, so that it repeats.
         """
-        query = "SELECT id, number, place, setup, digest, fault, referred, owed FROM results WHERE id IN ({})"
-        places, last, removed, retired = {}, {}, [], []
-        for name, number, place, made_with, digest, fault, *standing in sorted(
-            self._where_id(query, [entry.id for entry in entries]), key=lambda row: row[1]
-        ):
-            places[name] = place
-            (removed if fault == "unreadable" else retired).append((number,))
-            if fault != "unreadable":
-                last[name] = (made_with, digest), number, standing
-        (number,) = self._database.execute("SELECT coalesce(max(number), 0) FROM results").fetchone()
+        query = f"SELECT {', '.join(_Earlier._fields)} FROM results WHERE id IN ({{}}) ORDER BY number"
+        earlier = list(map(_Earlier._make, self._where_id(query, [entry.id for entry in entries])))
+        places = {row.id: row.place for row in earlier}
+        lasting = {row.id: row for row in earlier if row.fault != "unreadable"}
+        (highest,) = self._database.execute("SELECT coalesce(max(number), 0) FROM results").fetchone()
         rows = []
-        for entry in entries:
-            origin, earlier, standing = last.get(entry.id, (None, 0, (False, SETTLED)))
-            repeats = origin == (setup, entry.digest) and entry.fault != "unreadable"
-            number += 1
-            owes = standing[1] if repeats and standing[0] else owed
+        for number, entry in enumerate(entries, start=highest + 1):
+            last, owes = lasting.get(entry.id), owed
+            if last and _repeats(entry, setup, last):
+                number, owes = last.number, last.owed if last.referred else owed
             rows.append(
                 (
-                    *(earlier if repeats else number, entry.id, entry.place or places.get(entry.id, number)),
-                    *(setup, entry.digest, now, True, entry.figures, entry.fault, entry.detail, entry.kept),
+                    *(number, entry.id, entry.place or places.get(entry.id, number), setup, entry.digest),
+                    *(now, True, entry.figures, entry.fault, entry.detail, entry.kept),
                     *(entry.referred, owes if entry.referred else SETTLED),
                 )
             )
-        self._database.executemany("DELETE FROM results WHERE number = ?", removed)
-        self._database.executemany("UPDATE results SET current = 0 WHERE number = ?", retired)
+        ids = [(name,) for name in places]
+        self._database.executemany("DELETE FROM results WHERE id = ? AND fault = 'unreadable'", ids)
+        self._database.executemany("UPDATE results SET current = 0 WHERE id = ?", ids)
         self._database.executemany(f"REPLACE INTO results VALUES ({','.join('?' * 13)})", rows)
         self._database.executemany(
             "REPLACE INTO seen VALUES (?, ?, ?, ?)",
@@ -191,6 +204,12 @@ class Ledger:
                 for e in entries
             ),
         )
+
+    def drop_unreadable(self, ids: Sequence[str]) -> None:
+        for name in ids:
+            self._database.execute("DELETE FROM results WHERE id = ? AND fault = 'unreadable'", (name,))
+            self._database.execute("DELETE FROM seen WHERE id = ?", (name,))
+            self.set_fact("unpublished", True)
 
     def results(self, size: int, owed_only: bool = False) -> Iterator[list[Stored]]:
         """In the order of the output, `size` at a time."""

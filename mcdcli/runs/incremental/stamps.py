@@ -1,0 +1,33 @@
+"""Whether a file has changed, and whether it is still changing."""
+
+import hashlib
+import os
+import stat
+import time
+
+_ODD = 0x9E3779B97F4A7C15
+
+
+def stamp_of(status: os.stat_result) -> int:
+    """63 bits that change with the file. The change time catches copies that keep size and date."""
+    return ((status.st_size * _ODD + status.st_mtime_ns) * _ODD + status.st_ctime_ns) % (2**63 - 25)
+
+
+def is_young(status: os.stat_result, settle: float) -> bool:
+    """A date in the future, from a camera's wrong clock, must not make a file wait for ever."""
+    now = time.time()
+    written = status.st_mtime if status.st_mtime < now + settle else status.st_ctime
+    return abs(now - written) < settle
+
+
+def digest_of(path: str, kept: tuple[str, ...]) -> bytes:
+    """Of the file and the cells that go with it; empty if it cannot be read."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return b""
+        with open(path, "rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+    except (OSError, ValueError):
+        return b""
+    digest.update("\0".join(kept).encode(errors="backslashreplace"))
+    return digest.digest()[:16]
