@@ -55,7 +55,7 @@ def report(
     ] = None,
     picture_size: Annotated[
         str, typer.Option(metavar="N", help="The longer side of the embedded pictures, in pixels.")
-    ] = "512",
+    ] = "768",
     picture_budget: Annotated[
         str, typer.Option(metavar="MB", help="Embed pictures, from the top of the queue, up to this size.")
     ] = "50",

@@ -180,6 +180,7 @@ class Labels:
             )
         elif given != FOLDERS:
             self.columns = _split(given)
+        self.not_features = self.columns + _split(label_column or "")
         self._group_in_file = bool(self.file and group and self.file.has(group))
         self.group_column = None if self._group_in_file or group == FOLDERS else group
         if self.group_column and not has_columns:

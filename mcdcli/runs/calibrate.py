@@ -92,7 +92,8 @@ def _complete(settings: Settings, untyped: Settings, run: Run, label_columns: Se
 
     An --include that chose the labelled images would otherwise make `score` skip new ones in silence.
     """
-    settings = replace(settings, include=untyped.include, exclude=untyped.exclude, id_root=untyped.id_root)
+    picking = ("include", "exclude", "id_root", "image_column", "skip_rows")
+    settings = replace(settings, **{name: getattr(untyped, name) for name in picking})
     settings = replace(settings, device="auto", engine="auto", batch_size=None, threads=None)
     settings = replace(settings, scaler=None, **run.resolved)
     # The features are named now, and new tables will have no labels.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.inputs.sources import input_kind
 from mcdcli.predictor import Predictor
 from mcdcli.records import Array, Readout
 from mcdcli.runs.labelled import LabelOptions, Report, Run, attach_labels, observe
@@ -92,10 +93,8 @@ def evaluate(
         }
     foreign = None
     if ood:
-        # Foreign rows need no label column, and foreign images need not lie under --id-root.
-        features = tuple(run.resolved.get("features", settings.features))
-        other = replace(settings, id_root=None, include=(), exclude=(), features=features)
-        strange = observe(predictor, ood, None, progress, keep_features=True, reading=other)
+        reading = _for_foreign(settings, run, ood)
+        strange = observe(predictor, ood, None, progress, keep_features=True, reading=reading)
         found["ood"], foreign = _foreign(strange, observed, scores, settings)
     found |= {name: {"count": len(ids), "ids": ids} for name, ids in labelled.left_out.items()}
     found |= {"notes": run.notes, "verdict": " ".join(sentences := conclusions(found)), "findings": sentences}
@@ -127,6 +126,13 @@ def _members(groups: Array) -> dict[str, Array]:
             f"--group has {len(names):,} distinct values; name a column such as a site or a camera."
         )
     return {str(name) or "(empty)": groups == name for name in names}
+
+
+def _for_foreign(settings: Settings, run: Run, ood: Sequence[str]) -> Settings:
+    """The same features and scaling, without what only picked or named the labelled items."""
+    listed = settings.image_column if input_kind(ood, Settings()) == "table" else None
+    settings = replace(settings, id_root=None, id_column=None, include=(), exclude=(), image_column=listed)
+    return replace(settings, scaler=None, ignore_columns=(), **run.resolved)
 
 
 def _foreign(

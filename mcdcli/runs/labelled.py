@@ -135,7 +135,7 @@ def observe(
 
 
 def _open(inputs: Sequence[str], spec: InputSpec, settings: Settings, labels: Labels | None) -> Source:
-    own = labels.columns if labels else ()
+    own, apart = (labels.columns, labels.not_features) if labels else ((), ())
     group = (labels.group_column,) if labels and labels.group_column else ()
     extra = tuple(dict.fromkeys(own + group))
     if extra and os.path.isfile(inputs[0]):
@@ -144,12 +144,12 @@ def _open(inputs: Sequence[str], spec: InputSpec, settings: Settings, labels: La
             for name in extra:
                 table.columns.require(name, "--labels" if name in own else "--group")
     try:
-        return open_source(inputs, spec, settings, extra_columns=extra, not_features=extra)
+        return open_source(inputs, spec, settings, extra_columns=extra, not_features=apart + group)
     except UsageError:
         if not group or "-" in inputs:
             raise
     # A group such as sex may well be one of the features.
-    return open_source(inputs, spec, settings, extra_columns=extra, not_features=own)
+    return open_source(inputs, spec, settings, extra_columns=extra, not_features=apart)
 
 
 def _with_gaps(values: Array, items: Items) -> Array:

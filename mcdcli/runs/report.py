@@ -38,7 +38,7 @@ class ReportOptions:
     reviewed: tuple[Path, ...] = ()
     positive: tuple[str, ...] = ()
     sort: str | None = None
-    picture_size: int = 512
+    picture_size: int = 768
     picture_budget: float = 50  # MB
 
 

@@ -80,7 +80,7 @@ def test_from_the_queue_to_labels_and_back(binary, review, visit, cli, tmp_path)
     )
     assert dots == pytest.approx(sorted(100 * float(queue[0][f"pass_{t}"]) for t in range(1, 21)), abs=0.06)
 
-    for key in ("2", "1", "2", "x", "1", "ArrowUp", "u", "Control+1"):
+    for key in ("1", "0", "1", "x", "0", "ArrowUp", "u", "Control+1"):
         page.keyboard.press(key)
     page.reload()
     assert page.inner_text("#facts h2") == ids[4]
@@ -124,7 +124,7 @@ def test_picks_survive_a_new_page_but_not_a_new_item(binary, review, visit):
     one.keyboard.down("1")  # held down
     other.wait_for_selector("#progress:text-matches('^1 ')")
     other.keyboard.press("ArrowDown")
-    other.keyboard.press("2")
+    other.keyboard.press("0")
     one.wait_for_selector("#progress:text-matches('^2 ')")
     assert visit(review(*arguments)[0]).inner_text("#progress").startswith("2 ")
     assert visit(review(*arguments, "--input-std", 2)[0]).inner_text("#progress").startswith("0 ")
@@ -134,7 +134,7 @@ def test_a_browser_that_cannot_store_says_so(binary, review, visit, tmp_path):
     path, _ = review(binary.model, binary.table, "--features", "a,b,c,d")
     page = visit(path, before="Storage.prototype.setItem = () => { throw new DOMException('full') }")
     assert not page.is_visible("#unsaved")
-    page.keyboard.press("1")
+    page.keyboard.press("0")
     assert page.is_visible("#unsaved")
     assert list(labels_in(downloaded(page, tmp_path)).values()) == ["well"]
 
@@ -146,7 +146,7 @@ def test_odd_ids_stay_text_and_come_back_as_labels(binary, review, visit, cli, t
     page = visit(review(binary.model, table, *flags, "--threshold", 0, "--keep", "<i>note")[0])
     assert sorted(listed(page)) == sorted(ODD_IDS)
     assert page.locator("#injected, img, i, u").count() == 0
-    page.keyboard.type("121212121")
+    page.keyboard.type("010101010")
     picks = downloaded(page, tmp_path)
     assert not any(cell.startswith("=") for row in rows_of(picks.read_text()) for cell in row.values())
     result = cli("evaluate", binary.model, table, *flags, "--labels", picks, "--json")
@@ -205,7 +205,7 @@ def test_several_labels_are_toggled(review, visit, tmp_path):
     settings = 'task = "multilabel"\nclasses = "p,q,r"\noutput-kind = "logits"\nthreshold = 0'
     study = make_study(tmp_path / "study", 3, sampled_class, settings, 5)
     page = visit(review(study.model, study.table, "--features", "a,b,c,d")[0])
-    page.keyboard.type("3212jn")
+    page.keyboard.type("2101jn")
     assert labels_in(downloaded(page, tmp_path)) == dict(zip(listed(page), ["p;r", "none"], strict=False))
 
 

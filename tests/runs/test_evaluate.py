@@ -254,6 +254,22 @@ def test_images_labelled_by_their_folders(samples, cli, tmp_path):
     )
 
 
+def test_a_table_can_be_its_own_labels_file_or_come_through_a_pipe(binary, evaluate, cli):
+    expected = evaluate(binary)["nll"]
+    assert evaluate(binary, "--label-column", "truth", labels=binary.table)["nll"] == expected
+    piped = cli("evaluate", binary.model, "-", "--labels", "truth", "--json", input=binary.table.read_text())
+    assert json.loads(piped.stdout)["nll"] == expected
+
+
+def test_listed_images_against_a_foreign_folder(samples, cli, tmp_path):
+    images = samples / "digits/images"
+    rows = [[image, image.stem[-1]] for image in images.glob("*.png")]
+    table = write_csv(tmp_path / "list.csv", [["file", "digit"], *rows])
+    flags = "--image-column", "file", "--labels", "digit", "--ood", images / "photo_temple.jpg", "--json"
+    found = json.loads(cli("evaluate", samples / "digits/digits.onnx", table, *flags).stdout)
+    assert (found["items"], found["ood"]["items"], found["ood"]["referred"]) == (10, 1, 1)
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

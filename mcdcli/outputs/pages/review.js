@@ -8,10 +8,10 @@ const multilabel = data.task === "multilabel";
 const state = { tab: "referred", shown: [], at: 0 };
 const current = () => state.shown[state.at];
 
-// Classes that are digits answer to their own key; others to 1 to 9, then 0.
+// Classes that are digits answer to their own key, and others to their place from 0, as grades are counted.
 const offered = regression || (data.classes.length > 10 && !multilabel) ? [] : data.classes;
 const digitsOnly = offered.every((name) => /^\d$/.test(name));
-const keys = offered.map((name, n) => (digitsOnly ? name : n < 10 ? String((n + 1) % 10) : ""));
+const keys = offered.map((name, n) => (digitsOnly ? name : n < 10 ? String(n) : ""));
 const typing = !offered.length || !data.classes_complete;
 
 function filter() {

@@ -80,7 +80,7 @@ function spread(item) {
 function listRow(item, label) {
   const row = items.row.slice(0, 6).map(([name, values]) => `${name} ${values[item]}`);
   const said = scored(item) ? `Model: ${answer(item)}` : "";
-  const cause = items.reason[item] === "class" ? "" : items.detail[item];
+  const cause = data.pictures && said ? "" : items.detail[item];
   const about = element(
     "div",
     "about",
@@ -90,7 +90,8 @@ function listRow(item, label) {
   );
   const thumbnail = data.pictures && (picture(item, "thumbnail") ?? element("div", "thumbnail"));
   const shown = label === undefined ? "" : label === CANNOT_TELL ? "cannot tell" : `✓ ${label}`;
-  return element("li", "", thumbnail, about, scored(item) && spread(item), element("div", "pick", shown));
+  const side = element("div", "side", scored(item) && spread(item), element("div", "pick", shown));
+  return element("li", "", thumbnail, about, side);
 }
 
 function advice(item, confident) {
@@ -121,23 +122,24 @@ function modelSays(item) {
 }
 
 function spreadSection(item) {
-  const what = regression ? "the value" : `the probability of ${subject(item)}`;
+  const what = regression ? "The value" : `The probability of ${subject(item)}`;
   const drawn = items.passes?.[item].length;
   const some = drawn < data.passes ? `${drawn} of ${count(data.passes)}` : drawn;
-  const caption = drawn ? `${some} passes and their mean: ${what}` : `Mean and standard deviation of ${what}`;
+  const caption = drawn ? `${what} in ${some} passes, and their mean` : `${what}: mean and standard deviation`;
   const [low, high] = regression ? spreadEnds(item).map((end) => figure(end, 4)) : ["0%", "100%"];
-  const ends = [low, caption, high].map((text) => element("span", "", text));
-  return element("div", "", spread(item), element("div", "ends", ...ends));
+  const ends = element("div", "ends", element("span", "", low), element("span", "", high));
+  return element("div", "", element("h3", "", caption), spread(item), ends);
+}
+
+function largePicture(item) {
+  const image = picture(item, "");
+  const noRoom = "This page had no room for the picture. Download your labels, and run report again with --reviewed.";
+  return image ? element("div", "picture", image) : element("p", "missing", data.pictures[item] ?? noRoom);
 }
 
 function facts(item, confident) {
   const cause = element("p", "soft", badge(item), items.detail[item]);
   const parts = [element("div", "", element("h2", "", items.id[item]), cause)];
-  if (data.pictures) {
-    const image = picture(item, "");
-    const why = data.pictures[item] ?? "This page had no room for the picture. Download your labels, and run report again with --reviewed.";
-    parts.push(image ? element("div", "picture", image) : element("p", "missing", why));
-  }
   if (scored(item)) parts.push(modelSays(item), spreadSection(item));
   const words = advice(item, confident);
   if (words) parts.push(element("p", "suggestion", element("b", "", words[0]), " ", words[1]));
@@ -148,5 +150,5 @@ function facts(item, confident) {
   if (shown.length) parts.push(element("p", "figures", shown.join(" · ")));
   const cells = items.row.map(([name, values]) => element("div", "", element("dt", "", name), element("dd", "", values[item] || "–")));
   if (cells.length) parts.push(element("dl", "row", ...cells));
-  return parts;
+  return [...(data.pictures ? [largePicture(item)] : []), element("div", "words", ...parts)];
 }
