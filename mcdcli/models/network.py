@@ -17,7 +17,7 @@ from mcdcli.models.description import (
     to_json,
 )
 from mcdcli.models.files import identify, model_hash
-from mcdcli.models.survey import survey
+from mcdcli.models.survey import last_line, survey
 from mcdcli.records import Shape
 from mcdcli.settings import Settings
 
@@ -91,7 +91,7 @@ class Network:
             try:
                 return through_onnx(program, plan, self.description, item_shape)
             except Exception as error:  # the exporter fails in many ways, and torch can still run the model
-                self.fallback = str(error).split("\n")[0].split("[Caused by")[0][:160].strip(" .")
+                self.fallback = last_line(str(error).partition("\n")[0].partition("[Caused by")[0])
         if self._settings.engine == "onnxruntime":
             raise McdcliError(f"{self.path} does not export to ONNX ({self.fallback}); use --engine torch.")
         return program

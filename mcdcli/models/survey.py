@@ -5,6 +5,7 @@ item scores the same alone as in a batch. Otherwise the next, slower plan is tri
 """
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -67,9 +68,10 @@ def agree(one: Array, other: Array, description: Description, tolerance: float) 
         return bool((close | (~np.isfinite(one) & ~np.isfinite(other))).all())
 
 
-def last_line(error: Exception) -> str:
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return (lines[-1] if lines else type(error).__name__).rpartition("Status Message: ")[2][:300].rstrip(".")
+def last_line(error: Exception | str) -> str:
+    """The cause in a runtime's long message."""
+    line = str(error).strip().rpartition("\n")[2] or type(error).__name__
+    return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (.*Status Message: )?", "", line)[:300].strip(" .")
 
 
 def _run_unedited(draft: Draft, x: Array) -> tuple[int, list[Probe]]:

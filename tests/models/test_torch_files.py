@@ -1,6 +1,9 @@
 """TorchScript and .pt2 files, on both engines, against the slow reference under the same masks."""
 
 import io
+import os
+import signal
+import sys
 import zipfile
 
 import numpy as np
@@ -333,3 +336,13 @@ def test_a_branch_on_the_data_is_taken_for_each_item_alone(engine, tmp_path):
     np.testing.assert_allclose(
         raw(export(network, x, tmp_path), x, engine=engine), slow_passes(network, x), atol=1e-4
     )
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux", reason="only on Linux does the exporter get a process of its own"
+)
+def test_a_crash_of_the_exporter_is_survived(tmp_path, monkeypatch):
+    network, x = prepared(Base, (6,), seed=5)
+    path = export(network, x, tmp_path)
+    monkeypatch.setattr(torch.onnx, "export", lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL))
+    np.testing.assert_allclose(raw(path, x), slow_passes(network, x), atol=1e-4)

@@ -216,9 +216,8 @@ class OnnxDraft:
         try:
             return open_session(edit.serialised(model), optimise=False)
         except Exception as error:  # ORT's errors share no base class
-            cause = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", last_line(error))
             raise _RuntimeRefusedError(
-                f"ONNX Runtime cannot load the model ({cause}); export it again with standard operators."
+                f"ONNX Runtime cannot load the model ({last_line(error)}); export it again with standard operators."
             ) from error
 
 

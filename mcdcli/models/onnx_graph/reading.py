@@ -47,6 +47,11 @@ def tidied(proto: onnx.ModelProto) -> ir.Model:
     for message in _messages(proto):
         if isinstance(message, onnx.GraphProto):
             del message.value_info[:]
+            for output in message.output:
+                if output.type.sequence_type.elem_type.HasField(
+                    "map_type"
+                ):  # a ZipMap's; onnx_ir has no maps
+                    output.ClearField("type")
         elif isinstance(message, onnx.NodeProto | onnx.OperatorSetIdProto) and message.domain == "ai.onnx":
             message.domain = ""
     model = ir.from_proto(proto)

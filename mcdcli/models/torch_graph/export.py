@@ -1,14 +1,11 @@
 """Hand a masked torch graph to ONNX Runtime, which is faster on a CPU and starts without torch."""
 
 import io
-import os
-import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import onnx
 import torch
+import torch.onnx
 
 from mcdcli.models.calls import Batch, filled, identity_inputs, input_layouts, spread
 from mcdcli.models.description import Description, Plan, Program
@@ -18,7 +15,8 @@ from mcdcli.models.ort import FEATURES, MASK, SCORES
 from mcdcli.models.survey import agree, trial_items, trial_masks
 from mcdcli.models.torch_graph import jit
 from mcdcli.models.torch_graph.engine import TorchProgram
-from mcdcli.records import Shape
+from mcdcli.models.torch_graph.isolation import isolated
+from mcdcli.records import Array, Shape
 
 _OPSET = 17
 
@@ -27,6 +25,20 @@ def through_onnx(program: Program, plan: Plan, description: Description, item_sh
     """The same program on ONNX Runtime. Raises if it does not export, or then gives other outputs."""
     assert isinstance(program, TorchProgram)
     x = trial_items(item_shape, description.spec.dtype)
+    data = isolated(lambda: _exported(program.graph.copy(), plan, x))
+    model = tidied(onnx.load_model_from_string(data))
+    for output in model.graph.outputs:
+        output.shape = None
+    exported = cut_at_masks(model, plan, description, x, "cpu")
+    masks = trial_masks(plan)
+    for items in (x, x[:1]):
+        fast, slow = (Batch(each, plan, items).run(masks, 2) for each in (exported, program))
+        if not agree(fast, slow, description, 2e-4):
+            raise ValueError("the export gives other outputs")
+    return exported
+
+
+def _exported(graph: jit.Graph, plan: Plan, x: Array) -> bytes:
     size = plan.least if plan.most else max(plan.least, len(x))
     layouts = input_layouts(plan)
     masks = [
@@ -38,11 +50,10 @@ def through_onnx(program: Program, plan: Plan, description: Description, item_sh
         for name, each in zip(names[1:], layouts, strict=True)
         if each.axis is not None and each.shape[each.axis] > 1
     }
-    graph = program.graph.copy()
     _spell_out_unflatten(graph)
     graph.makeMultiOutputIntoTuple()
     file = io.BytesIO()
-    with warnings.catch_warnings(), _silenced():
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
             jit.as_function(graph),
@@ -54,16 +65,7 @@ def through_onnx(program: Program, plan: Plan, description: Description, item_sh
             opset_version=_OPSET,
             dynamo=False,
         )
-    model = tidied(onnx.load_model_from_string(file.getvalue()))
-    for output in model.graph.outputs:
-        output.shape = None
-    exported = cut_at_masks(model, plan, description, x, "cpu")
-    masks = trial_masks(plan)
-    for items in (x, x[:1]):
-        fast, slow = (Batch(each, plan, items).run(masks, 2) for each in (exported, program))
-        if not agree(fast, slow, description, 2e-4):
-            raise ValueError("the export gives other outputs")
-    return exported
+    return file.getvalue()
 
 
 def _spell_out_unflatten(graph: jit.Graph) -> None:
@@ -77,19 +79,3 @@ def _spell_out_unflatten(graph: jit.Graph) -> None:
             with graph.insert_point_guard(node):
                 node.output().replaceAllUsesWith(*jit.inline(graph, source, [x]))
     jit.drop_dead_code(graph)
-
-
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """A failing export prints its whole graph, from C++, where only results belong."""
-    sys.stdout.flush()
-    saved = [os.dup(stream) for stream in (1, 2)]
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            for stream in (1, 2):
-                os.dup2(nowhere.fileno(), stream)
-        yield
-    finally:
-        for stream, copy in zip((1, 2), saved, strict=True):
-            os.dup2(copy, stream)
-            os.close(copy)

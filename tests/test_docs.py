@@ -1,0 +1,101 @@
+"""The docs fail here when they lag behind the code."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer.main
+
+import mcdcli
+from docs import write_settings
+from mcdcli.cli.app import build_app
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
+
+
+def snippet(page, heading):
+    section = (ROOT / "docs" / page).read_text().partition(f"# {heading}\n")[2]
+    return re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
+
+
+def exported(heading, libraries, folder, monkeypatch):
+    for library in libraries:
+        pytest.importorskip(library)
+    monkeypatch.chdir(folder)
+    names = {}
+    exec(snippet("exporting.md", heading), names)
+    return names
+
+
+def rates(path):
+    return [site.rate for site in mcdcli.Scorer(path)._predictor.networks[0].description.sites]
+
+
+def test_the_settings_page_is_current():
+    assert write_settings.PAGE.read_text() == write_settings.page(), "run python docs/write_settings.py"
+
+
+def test_every_flag_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    commands = typer.main.get_command(build_app()).commands.values()
+    flags = {
+        flag for command in commands for each in command.params for flag in each.opts if flag.startswith("--")
+    }
+    assert len(flags) > 60
+    assert [flag for flag in sorted(flags) if not re.search(rf"{flag}(?![\w-])", text)] == []
+
+
+def test_every_column_is_documented():
+    text, passes = (ROOT / "docs/columns.md").read_text(), np.full((2, 1, 3), 1 / 3)
+    columns = {
+        *mcdcli.summarize(passes, positive="0").columns,
+        *mcdcli.summarize(passes, "regression").columns,
+    }
+    assert [name for name in columns if f"`{re.sub(r'_[0-2]$', '_<name>', name)}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+        ]
+
+
+def test_the_api_example(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    names = {}
+    exec(snippet("python.md", "Python API"), names)
+    assert names["passes"].shape == (20, 8, 10)
+
+
+def test_exporting_from_pytorch(tmp_path, monkeypatch):
+    x = exported("PyTorch", ["onnxscript"], tmp_path, monkeypatch)["example"]
+    files = ["model.pt2", "model.onnx", "model.pt"]
+    assert [rates(file) for file in files] == [[0.3]] * 3
+    for file in files[1:]:
+        np.testing.assert_allclose(
+            mcdcli.Scorer(file).sample(x), mcdcli.Scorer(files[0]).sample(x), atol=1e-4
+        )
+
+
+def test_exporting_from_timm(tmp_path, monkeypatch):
+    exported("timm", ["timm"], tmp_path, monkeypatch)
+    assert rates("resnet.pt") == [0.3]
+
+
+def test_exporting_from_keras(tmp_path, monkeypatch):
+    exported("Keras", ["tensorflow", "tf2onnx"], tmp_path, monkeypatch)
+    assert rates("keras.onnx") == [0.3]
+
+
+def test_exporting_from_scikit_learn(tmp_path, monkeypatch):
+    names = exported("scikit-learn", ["skl2onnx"], tmp_path, monkeypatch)
+    scores = mcdcli.Scorer("wine.onnx", dropout=0.2, per_class=True).score(names["x"])
+    np.testing.assert_allclose(scores.mean_1, names["model"].predict_proba(names["x"])[:, 1], atol=0.05)
+    assert scores.std.max() > 0.01
