@@ -117,6 +117,8 @@ class ParquetTable:
                         index = from_numpy(np.arange(numbers.start, numbers.stop, numbers.step))
                         batch = batch.append_column(name, index)
                     done += len(batch)
+                    # Pages of many sizes come and go, and Arrow's allocator would keep them for a while.
+                    pa.default_memory_pool().release_unused()
                     yield batch
 
     @contextmanager

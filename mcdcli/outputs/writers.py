@@ -19,7 +19,7 @@ from mcdcli.outputs.lines import delimited_lines, header_line, json_lines
 
 __all__ = ["Writer", "open_writer", "output_format"]
 
-_ROW_GROUP_BYTES = 8 << 20
+_ROW_GROUP_BYTES = 4 << 20
 
 Encoder = Callable[[pa.RecordBatch], bytes | memoryview]
 
