@@ -87,6 +87,8 @@ def mask_from_bernoulli(value: Any, chance: float, uses: Uses) -> SpelledMask | 
     shift, *shifts = ends[1]
     if len(ends) > 2 or shift.operation != "plus" or shift.data is not use.result or rate >= 1:
         return None
+    if shifts == [0, 0]:  # tf2onnx writes where(kept, x, 0) as kept * x + (not kept) * 0
+        return SpelledMask(use.data, shift.result, rate, height * (1 - rate))
     found = (height, *(shifts[::-1] if at_zero == 0 else shifts))
     if all(math.isclose(a, b, abs_tol=2e-3) for a, b in zip(found, alpha_terms(rate), strict=True)):
         return SpelledMask(use.data, shift.result, rate, alpha=True)

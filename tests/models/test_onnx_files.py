@@ -174,6 +174,10 @@ SPELLINGS = {
     "torch": "c = Less(u, q)\n f = Cast<to=1>(c)\n m = Div(f, q)\n d = Mul(h, m)",
     "keras where": "c = GreaterOrEqual(u, p)\n s = Div(h, q)\n d = Where(c, s, zero)",
     "keras cast": "l = Less(u, p)\n c = Not(l)\n f = Cast<to=1>(c)\n s = Div(h, q)\n d = Mul(s, f)",
+    "tf2onnx": "c = GreaterOrEqual(u, p)\n s = Div(h, q)\n f = Cast<to=1>(c)\n k = Mul(f, s)\n n = Not(c)\n"
+    "g = Cast<to=1>(n)\n o = Mul(g, zero)\n d = Add(k, o)",
+    "keras 3": "n = Shape(h)\n i = Cast<to=6>(n)\n v = StatelessRandomUniformV2(i, p, q, zero)\n"
+    "c = GreaterOrEqual(v, p)\n s = Div(h, q)\n d = Where(c, s, zero)",
     "tensorflow 1": "v = Add(q, u)\n f = Floor(v)\n s = Div(h, q)\n d = Mul(s, f)",
     "scaled afterwards": "c = Less(u, p)\n s = Where(c, zero, h)\n d = Div(s, q)",
     "bernoulli": "n = Shape(h)\n e = Expand(q, n)\n f = Bernoulli(e)\n m = Div(f, q)\n d = Mul(m, h)",

@@ -14,7 +14,7 @@ from mcdcli.models import choices
 from mcdcli.models.description import Description, Plan, Probe
 from mcdcli.models.onnx_graph import editing as edit
 from mcdcli.models.onnx_graph.cutting import cut_at_masks
-from mcdcli.models.onnx_graph.dropout import Mark, freeze_batch_norm, mark_dropout
+from mcdcli.models.onnx_graph.dropout import Mark, adopt_keras_draws, freeze_batch_norm, mark_dropout
 from mcdcli.models.onnx_graph.layers import find_layers, mark_before
 from mcdcli.models.onnx_graph.outputs import declared_shape, describe_outputs
 from mcdcli.models.onnx_graph.reading import read_model
@@ -58,6 +58,7 @@ class OnnxDraft:
         self._model, self._device = model, device
         graph = model.graph
         freeze_batch_norm(graph)
+        adopt_keras_draws(graph)
         outputs, values, class_names = describe_outputs(graph)
         chosen = choices.choose_outputs(outputs, settings)
         by_name = {output.name: value for output, value in zip(outputs, values, strict=True)}
@@ -216,8 +217,10 @@ class OnnxDraft:
         try:
             return open_session(edit.serialised(model), optimise=False)
         except Exception as error:  # ORT's errors share no base class
+            unknown = re.search(r"No Op registered for (\w+)", str(error))
+            cause = f"it has no operator {unknown[1]}" if unknown else last_line(error)
             raise _RuntimeRefusedError(
-                f"ONNX Runtime cannot load the model ({last_line(error)}); export it again with standard operators."
+                f"ONNX Runtime cannot load the model ({cause}); export it again with standard operators."
             ) from error
 
 

@@ -1,6 +1,7 @@
 """Find an ONNX graph's dropout, and leave an Identity node at each site for a mask to replace."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,18 @@ def freeze_batch_norm(graph: ir.Graph) -> None:
                 node.resize_outputs(1)
 
 
+def adopt_keras_draws(graph: ir.Graph) -> None:
+    """Keras exports active dropout with a TensorFlow operator that no runtime has. It is a uniform draw."""
+    for node in [node for node in graph if node.op_type == "StatelessRandomUniformV2"]:
+        shape = add_node(graph, "Cast", node.inputs[:1], to=ir.DataType.INT64)
+        draw = add_node(
+            graph, "RandomUniformLike", [add_node(graph, "ConstantOfShape", [shape])], label=node.name
+        )
+        redirect(node.outputs[0], draw)
+        graph.remove(node, safe=True)
+    graph.sort()
+
+
 def mark_dropout(model: ir.Model, dtype: Any) -> tuple[list[Mark], list[str]]:
     """The sites with a rate above 0, and words on those that cannot be made live."""
     marks, dormant = [], []
@@ -71,9 +84,11 @@ def mark_dropout(model: ir.Model, dtype: Any) -> tuple[list[Mark], list[str]]:
 
 
 def _site_name(node: ir.Node) -> str:
-    """The torch module's name where the exporter recorded it."""
+    """The torch module's or Keras layer's name where the exporter recorded it."""
     scopes = node.metadata_props.get("pkg.torch.onnx.name_scopes", "").strip("[]").split(", ")
-    return (scopes[-2].strip("'") if len(scopes) > 1 else "") or name_of(node)
+    return (scopes[-2].strip("'") if len(scopes) > 1 else "") or re.sub(
+        r"/(stateless_)?dropout/(stateless_)?random_uniform/.*", "", name_of(node)
+    )
 
 
 def _kind(data: ir.Value) -> str:

@@ -92,16 +92,20 @@ def add_node(
     op: str,
     inputs: Sequence[ir.Value | Array | None],
     name: str | None = None,
+    label: str | None = None,
     **attributes: Any,
 ) -> ir.Value:
-    """Append a node, with arrays as constants, and return its output. Sort the graph afterwards."""
+    """Append a node, with arrays as constants, and return its output. Sort the graph afterwards.
+
+    `name` is the output's, and `label` the node's.
+    """
     values = [
         add_node(graph, "Constant", [], value=ir.tensor(each)) if isinstance(each, np.ndarray) else each
         for each in inputs
     ]
-    label = f"mcdcli_{op}_{next(_numbers)}"
-    node = ir.node(op, values, attributes, name=label)
-    node.outputs[0].name = name or label
+    fresh = f"mcdcli_{op}_{next(_numbers)}"
+    node = ir.node(op, values, attributes, name=label or fresh)
+    node.outputs[0].name = name or fresh
     graph.append(node)
     return node.outputs[0]
 
