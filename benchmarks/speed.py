@@ -1,0 +1,48 @@
+"""Every speed target in one run: make bench [ARGS="--only resnet table --data FOLDER"]"""
+
+import argparse
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+from benchmarks.commands import Commands
+from benchmarks.engines import race
+from benchmarks.networks import NETWORKS, write_files
+from mcdcli.predictor import available_threads
+from mcdcli.settings import Settings
+
+COMMANDS = ("table", "images", "large_jpegs", "start_up", "memory")
+NEED_PHOTOGRAPHS = ("images", "large_jpegs", "memory")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", required=True, help="the Python that has baal and TorchUncertainty")
+    parser.add_argument(
+        "--data", type=Path, default=Path("../shared/data"), help="holds idrid/{train,test,full-size}"
+    )
+    parser.add_argument("--only", nargs="+", choices=[*NETWORKS, *COMMANDS], default=[*NETWORKS, *COMMANDS])
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    threads, results = available_threads(Settings()), []
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        os.environ["MCDCLI_CACHE_DIR"] = str(folder / "cache")
+        for name in NETWORKS:
+            if name in options.only or set(options.only) & set(COMMANDS):
+                write_files(name, folder)
+        for part in options.only:
+            if part in NETWORKS:
+                results += race(part, folder, options.peers, threads, options.rounds)
+            elif part in NEED_PHOTOGRAPHS and not (options.data / "idrid").is_dir():
+                print(f"Skipped {part}: no idrid folder in {options.data}")
+            else:
+                results += getattr(Commands(folder, options.data, threads), part)()
+    print(f"\nT = 20, {threads} threads\n\n| Work | ONNX / TorchScript | Target | |\n|---|---|---|---|")
+    print("\n".join(result.row() for result in results))
+
+
+if __name__ == "__main__":
+    main()
