@@ -69,8 +69,10 @@ def of_risk(tested: Cases, target: Target, count: int) -> TargetOutOfReach:
     wrong, kept = (int(each[0]) for each in tested.errors(limits[:1]))
     if wrong / kept >= target.max_error:
         seen = f"Even of the {kept:,} most certain items tested, {wrong:,} were wrong ({wrong / kept:.1%})"
-    else:
+    elif target.max_miss:
         seen = "Even with nine items in ten referred, too many positives were missed"
+    else:
+        seen = "The most certain items leave no margin under the target"
     least = faultless_trials(target.max_error, budget)
     doubt = f" (a guess: it takes {least:,} items to test this target at all)" if len(tested) < least else ""
     why = (

@@ -40,6 +40,11 @@ class Target:
             raise UsageError(
                 "Give one kind of target: --max-error and --max-miss, or --refer-rate, or --coverage."
             )
+        if self.confidence < 0.5:
+            raise UsageError(
+                f"--confidence is the chance that the promise holds; for a risk of {self.confidence:g}, "
+                f"write {1 - self.confidence:g}."
+            )
         if self.tolerance and not self.max_error:
             raise UsageError("--tolerance says which answers --max-error counts; add that, or remove it.")
         if self.coverage and self.measure:
