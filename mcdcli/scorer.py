@@ -54,7 +54,10 @@ class Scorer:
     def _map(self, work: Callable[[Sampler, Array], Result], x: ArrayLike) -> tuple[Sampler, list[Result]]:
         items = self._checked(x)
         sampler = self._predictor.bind(items.shape[1:])
-        size = min(sampler.batch_size, max(-(-len(items) // self._threads), 64))
+        # Several parts a thread, so that all finish together; but no part so small that a thread costs more.
+        size = min(
+            sampler.block_size, max(-(-len(items) // (4 * self._threads)), min(sampler.batch_size, 256))
+        )
         parts = [items[start : start + size] for start in range(0, len(items), size)] or [items]
         if len(parts) == 1 or self._threads == 1:
             return sampler, [work(sampler, part) for part in parts]

@@ -63,9 +63,9 @@ def spread(mask: Array, layout: Layout, items: int) -> Array:
 class Batch:
     """B items whose trunk has run; any number of passes can follow."""
 
-    def __init__(self, program: Program, plan: Plan, x: Array) -> None:
+    def __init__(self, program: Program, plan: Plan, x: Array, per_call: int | None = None) -> None:
         self._program, self._plan = program, plan
-        step = plan.most or len(x)
+        step = min(plan.most or len(x), per_call or len(x))
         parts = [x[start : start + step] for start in range(0, len(x), step)]
         self._calls: list[tuple[Any, int, int]] = [
             (program.trunk(filled(part, plan.least)), max(len(part), plan.least), len(part)) for part in parts

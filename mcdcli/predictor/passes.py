@@ -15,7 +15,7 @@ from mcdcli.predictor.task import meaning_of
 from mcdcli.records import Array, Shape
 from mcdcli.settings import Settings
 
-_CHUNK_VALUES = 1 << 17  # outputs that are turned into statistics at a time
+CHUNK_VALUES = 1 << 17  # outputs that are turned into statistics at a time
 
 
 class Member:
@@ -36,17 +36,21 @@ class Member:
         """One item that the model is known to take."""
         return self.start(trial_items(self._item_shape, self.network.description.spec.dtype)[:1])
 
-    def start(self, x: Array) -> Batch:
-        return Batch(self.program, self.plan, np.ascontiguousarray(x, self.network.description.spec.dtype))
+    def start(self, x: Array, per_call: int = 1) -> Batch:
+        return Batch(
+            self.program, self.plan, np.ascontiguousarray(x, self.network.description.spec.dtype), per_call
+        )
 
 
 class Run:
     """The trunks have run on B items. A member without dropout stands for `repeats` passes."""
 
-    def __init__(self, members: Sequence[Member], repeats: int, settings: Settings, x: Array) -> None:
+    def __init__(
+        self, members: Sequence[Member], repeats: int, settings: Settings, x: Array, per_call: int
+    ) -> None:
         self._members, self._repeats, self._settings = members, repeats, settings
-        self._batches = [member.start(x) for member in members]
-        self._most = max(_CHUNK_VALUES // (len(x) * math.prod(members[0].meaning.shape)), 1)
+        self._batches = [member.start(x, per_call) for member in members]
+        self._most = max(CHUNK_VALUES // (len(x) * math.prod(members[0].meaning.shape)), 1)
 
     def chunks(self) -> Iterator[Array]:
         """(C, B, ...) probabilities or values at a time, until every member's passes are done."""

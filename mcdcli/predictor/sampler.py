@@ -1,5 +1,6 @@
 """T passes of a model, or of an ensemble, on items of one shape."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -7,10 +8,10 @@ from typing import TypeVar
 import numpy as np
 
 from mcdcli.errors import McdcliError, UsageError, warn
-from mcdcli.models.calls import cache_sized_batch
+from mcdcli.models.calls import CALL_VALUES, cache_sized_batch
 from mcdcli.models.network import Network
 from mcdcli.models.survey import last_line
-from mcdcli.predictor.passes import BlankRun, Member, Run
+from mcdcli.predictor.passes import CHUNK_VALUES, BlankRun, Member, Run
 from mcdcli.records import Array, Shape
 from mcdcli.settings import Settings
 from mcdcli.stats.readout import temper
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 
 _TORCH_BATCH_FACTOR = 8  # torch spreads one call over all cores, and each call costs more
 _GPU_BATCH_FACTOR = 64
+_USUAL_PASSES = 20
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,10 @@ class Sampler:
         self._repeats = settings.passes if any(member.plan.sites for member in self._members) else 1
         self.passes = self._repeats * len(self._members)
         self.batch_size = settings.batch_size or min(map(_batch_size, self._members))
-        self.shard_size = self.batch_size * (1 if settings.batch_size else 4)
+        self.block_size = self.batch_size * min(
+            _calls_per_block(member, self.batch_size) for member in self._members
+        )
+        self.shard_size = max(self.block_size, self.batch_size * 4)
         self.notes = list(
             dict.fromkeys(note for member in self._members for note in _notes(member, settings))
         )
@@ -92,7 +97,7 @@ class Sampler:
     def _each_batch(self, work: Callable[[Run], Result], x: Array) -> list[Result]:
         if not len(x):
             return [work(BlankRun(self._members[0], self.passes, 0))]
-        size = self.batch_size
+        size = self.block_size
         return [
             each for start in range(0, len(x), size) for each in self._guarded(work, x[start : start + size])
         ]
@@ -100,7 +105,7 @@ class Sampler:
     def _guarded(self, work: Callable[[Run], Result], x: Array) -> list[Result]:
         """A batch that fails is halved: memory may have run out, or the model may choke on one item."""
         try:
-            return [work(Run(self._members, self._repeats, self.settings, x))]
+            return [work(Run(self._members, self._repeats, self.settings, x, self.batch_size))]
         except McdcliError:
             raise
         except Exception as error:  # each runtime has errors of its own
@@ -114,7 +119,7 @@ class Sampler:
             warn(f"The model failed on an item, which is referred as nonfinite ({cause}).")
             return [work(BlankRun(self._members[0], self.passes, 1))]
         if short_of_memory:
-            self.batch_size = min(self.batch_size, len(x) // 2)
+            self.batch_size = self.block_size = max(min(self.batch_size, len(x)) // 2, 1)
         return [*self._guarded(work, x[: len(x) // 2]), *self._guarded(work, x[len(x) // 2 :])]
 
     def _check_members(self) -> None:
@@ -145,6 +150,13 @@ def _batch_size(member: Member) -> int:
     if member.network.device != "cpu":
         return size * _GPU_BATCH_FACTOR
     return size if member.program.engine == "onnxruntime" else min(size * _TORCH_BATCH_FACTOR, 2048)
+
+
+def _calls_per_block(member: Member, batch_size: int) -> int:
+    """Statistics have a fixed cost, so they are taken over several calls' items, while those stay small."""
+    outputs = math.prod(member.meaning.shape) * _USUAL_PASSES
+    fitting = min(CALL_VALUES // member.plan.widest_in_head, CHUNK_VALUES // outputs) // batch_size
+    return min(max(fitting, 1), 8)
 
 
 def _notes(member: Member, settings: Settings) -> Iterator[str]:

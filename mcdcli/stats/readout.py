@@ -78,12 +78,12 @@ def _regression_readout(width: int, settings: Settings) -> Readout:
 
 def interpret(raw: Array, kind: str, readout: Readout, settings: Settings) -> Array:
     """Raw outputs (..., K) of a kind -> float64 (..., K). What is no probability becomes NaN."""
-    values = raw.astype(np.float64)
     with np.errstate(all="ignore"):
+        if kind == "logits" and readout.task != "regression":
+            return _squash(raw if raw.dtype == np.float32 else raw.astype(np.float64), readout)
+        values = raw.astype(np.float64)
         if readout.task == "regression":
             return _in_original_units(values, readout, settings)
-        if kind == "logits":
-            return _squash(values, readout)
         if kind == "log-probabilities":
             np.exp(values, out=values)
         values[(values < -_SLACK) | (values > 1 + _SLACK)] = np.nan
@@ -106,16 +106,16 @@ def _independent(values: Array, readout: Readout) -> bool:
 
 
 def _squash(logits: Array, readout: Readout) -> Array:
-    """Sigmoid or softmax, in place."""
+    """Sigmoid or softmax. `exp` is much faster in the logits' own float32; float64 then keeps 1 - p exact."""
     if _independent(logits, readout):
-        logits[np.isinf(logits)] = np.nan  # an overflow must not pass for certainty
-        np.exp(np.negative(logits, out=logits), out=logits)
-        logits += 1
-        return np.asarray(np.reciprocal(logits, out=logits))
-    logits -= logits.max(axis=-1, keepdims=True)
-    np.exp(logits, out=logits)
-    logits /= np.einsum("...k->...", logits)[..., None]
-    return logits
+        odds_against = np.exp(-logits).astype(np.float64, copy=False)
+        odds_against[np.isinf(logits)] = np.nan  # an overflow must not pass for certainty
+        odds_against += 1
+        return np.asarray(np.reciprocal(odds_against, out=odds_against))
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    weights = np.exp(shifted, out=shifted).astype(np.float64, copy=False)
+    weights /= np.einsum("...k->...", weights)[..., None]
+    return np.asarray(weights)
 
 
 def _in_original_units(values: Array, readout: Readout, settings: Settings) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import mcdcli
 from mcdcli.settings import Settings
@@ -195,3 +195,16 @@ def test_what_does_not_fit_is_refused(samples, settings, words):
 
 def test_model_precision():
     assert mcdcli.model_precision(0.05, 0.01, 455, 1e-6) == pytest.approx(0.95e-4 / 910e-6)
+
+
+def test_a_thousand_classes_from_float32_logits():
+    logits = generator.normal(scale=4, size=(20, 3, 1000)).astype(np.float32)
+    passes = special.softmax(logits.astype(np.float64), axis=-1)
+    scores, entropy = (
+        mcdcli.summarize(logits, output_kind="logits"),
+        stats.entropy(passes.mean(axis=0), axis=-1),
+    )
+    np.testing.assert_allclose(scores.mean, passes.mean(axis=0).max(axis=-1), rtol=1e-6)
+    np.testing.assert_allclose(
+        scores.mutual_information, entropy - stats.entropy(passes, axis=-1).mean(axis=0), atol=1e-6
+    )
