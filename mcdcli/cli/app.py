@@ -11,6 +11,7 @@ from functools import wraps
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from mcdcli.cli.messages import say
 from mcdcli.errors import EXIT_INTERRUPTED, EXIT_PIPE_CLOSED, McdcliError, McdcliWarning, NoDropoutError
@@ -33,6 +34,15 @@ def _top(
     """Monte Carlo dropout: each item's uncertainty, and the items that a human should look at."""
 
 
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> Any:
+        parameters = super().get_params(ctx)
+        for each in parameters:
+            if getattr(each, "is_flag", False):
+                each.metavar = ""  # or the help shows "<bool>", as if a switch took a value
+        return parameters
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
@@ -42,7 +52,7 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_top)
     for name in COMMANDS:
-        app.command(name)(_guarded(getattr(importlib.import_module(f"mcdcli.cli.{name}"), name)))
+        app.command(name, cls=_Command)(_guarded(getattr(importlib.import_module(f"mcdcli.cli.{name}"), name)))
     return app
 
 

@@ -16,7 +16,7 @@ Command = Callable[..., None]
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX, TorchScript or .pt2 file.")]
 InputsArgument = Annotated[
     list[str],
-    typer.Argument(metavar="INPUT...", help="Image folders, images, tables, or - for standard input."),
+    typer.Argument(metavar="INPUT", help="Image folders, images, tables, or - for standard input."),
 ]
 ConfigOption = Annotated[
     Path | None,
