@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mcdcli.arrow import from_numpy, text_array, text_scalar, to_floats
+from mcdcli.arrow import ARROWS_OWN_POOL, from_numpy, text_array, text_scalar, to_floats
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.cells import Cells, Piece, Request, first_gaps, parse_column, rows_per_piece
 from mcdcli.inputs.columns import Columns
@@ -117,8 +117,7 @@ class ParquetTable:
                         index = from_numpy(np.arange(numbers.start, numbers.stop, numbers.step))
                         batch = batch.append_column(name, index)
                     done += len(batch)
-                    # Pages of many sizes come and go, and Arrow's allocator would keep them for a while.
-                    pa.default_memory_pool().release_unused()
+                    ARROWS_OWN_POOL.release_unused()
                     yield batch
 
     @contextmanager

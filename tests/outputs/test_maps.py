@@ -32,7 +32,11 @@ def test_each_image_that_was_read_gets_its_own_arrays_and_heat_map(tmp_path):
         )
     drawn = np.asarray(Image.open(tmp_path / "sub/a.png.uncertainty.png"))
     assert drawn.shape == (128, 256, 3)
-    assert np.allclose(drawn[10, 10], (223.5, 223.5, 129), atol=0.5) and drawn[-10, -10].tolist() == [150, 150, 150]
+    assert np.allclose(drawn[10, 10], (223.5, 223.5, 129), atol=0.5) and drawn[-10, -10].tolist() == [
+        150,
+        150,
+        150,
+    ]
     assert not list(ImageListing([str(tmp_path)], Settings()))
 
 
