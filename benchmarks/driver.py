@@ -64,11 +64,11 @@ def idle(folder: Path) -> bool:
     commands = [run(one), run(many), ["find", many, "-printf", "%s %T@"]]
     for command in commands:
         child_seconds(command)
-    rounds = [[child_seconds(command) for command in commands] for _ in range(5)]
+    rounds = [[child_seconds(command) for command in commands] for _ in range(3)]
     start_up, whole, find = map(min, zip(*rounds, strict=True))
     ratio = (whole - start_up) / find
     print(
-        f"Nothing new among {KNOWN_FILES:,} files, best of 5: {whole:.2f} s, of which start-up {start_up:.2f} s."
+        f"Nothing new among {KNOWN_FILES:,} files, best of 3: {whole:.2f} s, of which start-up {start_up:.2f} s."
     )
     print(f"find takes {find:.2f} s, so the rest is {ratio:.1f} times find (target: at most {IDLE_TARGET}).")
     (many / "new.png").write_bytes((one / "scan_000000.png").read_bytes())
@@ -95,38 +95,37 @@ def local_cluster(folder: Path) -> Iterator[tuple[str, list[psutil.Process]]]:
 
 
 def cluster(folder: Path) -> None:
-    images, few = make_images(folder / "images", 8000), make_images(folder / "few", 1200)
+    images = make_images(folder / "images", 8000)
     small, table = make_images(folder / "small", 130), make_table(folder / "rows.csv", 400_000)
     cases = [
-        ("images", DIGITS, small, images, {}, False),
-        ("images, --incremental", DIGITS, small, images, {}, True),
-        ("images, 4 to a shard", DIGITS, small, few, {"batch_size": 4}, False),
-        ("rows of 30 features", CANCER, make_table(folder / "short.csv", 9000), table, {}, False),
+        ("images", DIGITS, small, images, False),
+        ("images, --incremental", DIGITS, small, images, True),
+        ("rows of 30 features", CANCER, make_table(folder / "short.csv", 9000), table, False),
     ]
     print("CPU microseconds per item, less a short run's fixed costs; and the one-core workers that are fed")
     print(f"{'':24}{'driver':>9}{'scheduler':>11}{'worker':>9}{'workers':>9}{'at 10 ms':>10}")
     with local_cluster(folder) as (address, processes):
 
-        def costs(model: Path, source: Path, flags: dict[str, object], incremental: bool) -> list[float]:
+        def costs(model: Path, source: Path, incremental: bool) -> list[float]:
             def clocks() -> list[float]:
                 scheduler, *workers = (sum(process.cpu_times()[:2]) for process in processes)
                 return [tally.items, time.process_time(), scheduler, sum(workers)]
 
             output, tally = folder / f"{os.urandom(4).hex()}.csv", Tally()
-            settings = load_settings(model, None, flags)
+            settings = load_settings(model, None, {})
             request = Request(model, (str(source),), settings, output=output, scheduler=address)
             before = clocks()
             update(request, tally, settle=0) if incremental else score(request, tally)
             return [after - start for after, start in zip(clocks(), before, strict=True)]
 
-        for name, model, short, long, flags, incremental in cases:
-            _, fixed, whole = (costs(model, source, flags, incremental) for source in (short, short, long))
+        for name, model, short, long, incremental in cases:
+            _, fixed, whole = (costs(model, source, incremental) for source in (short, short, long))
             items, *seconds = (more - less for more, less in zip(whole, fixed, strict=True))
             driver, scheduler, worker = (each / items for each in seconds)
             busiest = max(driver, scheduler)
             print(
                 f"{name:24}{driver * 1e6:9.1f}{scheduler * 1e6:11.1f}{worker * 1e6:9.1f}"
-                f"{worker / busiest:9.0f}{HEAVY_SECONDS / busiest:10,.0f}"
+                f"{worker / busiest:9.0f}" + f"{HEAVY_SECONDS / busiest:10,.0f}" * (model == DIGITS)
             )
 
 

@@ -45,7 +45,9 @@ def score(
     if open_table and format == "table" and request.output is None:
         opener = open_table
     shares: deque[float | None] = deque()
-    shards = _shards(source, sampler, shares if on_progress else None)
+    shards = _shards(
+        source, shard_size(sampler, source.kind, bool(request.scheduler)), shares if on_progress else None
+    )
     with (
         open_workers(request, sampler) as workers,
         opener(result_rows(nothing, table, settings).schema) as writer,
@@ -73,9 +75,9 @@ def referred_only(rows: pa.RecordBatch) -> pa.RecordBatch:
     return rows.filter(from_numpy(to_flags(rows["refer"])))
 
 
-def _shards(source: Source, sampler: Sampler, shares: deque[float | None] | None) -> Iterator[Shard]:
+def _shards(source: Source, size: int, shares: deque[float | None] | None) -> Iterator[Shard]:
     """Reading runs ahead of the results, so each shard's share of the input is noted for later."""
-    for shard in source.shards(shard_size(sampler, source.kind)):
+    for shard in source.shards(size):
         if shares is not None:
             shares.append(source.progress())
         yield shard

@@ -1,6 +1,7 @@
 """Where shards are scored: on this machine's threads, or on a Dask cluster."""
 
 import importlib.util
+import math
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from mcdcli.stats.scores import ScoreTable
 
 _MOST_IMAGES = 64  # to a shard: decoding dominates, so longer ones only delay results
 _ROWS = 4096  # to a shard, unless the model is heavy: each costs about a millisecond in fixed calls
+_REMOTE_VALUES = 16 << 20  # 64 MB of decoded images
 _USUAL_PASSES = 20
 
 Result = TypeVar("Result")
@@ -78,10 +80,13 @@ def open_workers(request: Request, sampler: Sampler) -> Iterator[Workers]:
         yield cluster
 
 
-def shard_size(sampler: Sampler, kind: str) -> int:
+def shard_size(sampler: Sampler, kind: str, remote: bool) -> int:
     """Many passes make for short shards, which keep progress, Ctrl-C and commits prompt."""
     if kind == "images":
-        size = min(sampler.shard_size, _MOST_IMAGES)
+        size = sampler.shard_size
+        if remote:  # each shard costs the scheduler milliseconds
+            size = max(size, _REMOTE_VALUES // math.prod(sampler.item_shape))
+        size = min(size, _MOST_IMAGES)
     else:
         size = max(sampler.shard_size, min(_ROWS, 16 * sampler.shard_size))
     return max(min(size, size * _USUAL_PASSES // sampler.passes), sampler.settings.batch_size or 1)

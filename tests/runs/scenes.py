@@ -115,3 +115,21 @@ def policy_for(model, path, **fields):
     document["policy"] = policy_table(Policy(**fields))
     document["policy"]["seal"] = seal_of(document)
     return put(path, tomli_w.dumps(document))
+
+
+def novelty_policy(path, limit):
+    """For the digit model: novelty is measured from the plain origin of its features."""
+    import hashlib
+
+    from mcdcli.predictor import Predictor
+    from mcdcli.settings import load_settings
+
+    sampler = Predictor(DIGITS, load_settings(DIGITS, None, {})).bind((1, 28, 28))
+    width = sampler.observe(np.zeros((1, 1, 28, 28), np.float32)).features.shape[1]
+    file = Path(path).with_suffix(".npz")
+    if not file.exists():
+        np.savez(file, mean=np.zeros(width), covariance=np.eye(width))
+    digest = hashlib.sha256(file.read_bytes()).hexdigest()
+    return policy_for(
+        DIGITS, path, novelty_file=file, novelty_hash=digest, novelty_limit=limit, temperature=1.5
+    )

@@ -116,7 +116,8 @@ class _Run:
         ledger, tally = self._ledger, self._tally
         sampler, setup = self._begin(backlog)
         with open_workers(self._request, sampler) as workers:
-            shards = backlog.shards(shard_size(sampler, setup.basis["kind"]), workers.threads)
+            size = shard_size(sampler, setup.basis["kind"], bool(self._request.scheduler))
+            shards = backlog.shards(size, workers.threads)
             committed = time.monotonic()
             with closing(workers.map(score_for_ledger, shards)) as results:
                 for shard, outcome in results:

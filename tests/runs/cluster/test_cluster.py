@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import socket
@@ -8,16 +9,18 @@ from pathlib import Path
 import pytest
 
 import mcdcli
-from mcdcli.runs import score
+from mcdcli.runs import score, workers
 from mcdcli.runs.cluster import connection, driver
 from tests.runs.scenes import (
     CANCER,
     DIGITS,
     IMAGES,
+    SAMPLES,
     SURE,
     assert_same_rows,
     column,
     command,
+    novelty_policy,
     patients,
     put,
     put_digits,
@@ -31,6 +34,12 @@ from tests.runs.scenes import (
 def working_folder(tmp_path, monkeypatch):
     """Not the workers' own, so relative paths must be resolved for them."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def short_shards(monkeypatch):
+    """So that a few hundred images make a run with a middle."""
+    monkeypatch.setattr(workers, "_MOST_IMAGES", 4)
 
 
 def assert_as_local(cli, cluster, *arguments, status=0):
@@ -57,7 +66,7 @@ def test_images_equal_local_rows_and_each_worker_loads_once(cli, cluster):
     put_digits("in", [f"{number:03}.png" for number in range(300)])
     put("in/150.png", b"")
     before = cluster.loads("one"), cluster.loads("two")
-    assert len(assert_as_local(cli, cluster, DIGITS, "in", "--batch-size", 8, status=3)) == 300
+    assert len(assert_as_local(cli, cluster, DIGITS, "in", status=3)) == 300
     assert (cluster.loads("one"), cluster.loads("two")) == (before[0] + 1, before[1] + 1)
     assert cluster.plugins() == []
 
@@ -83,6 +92,11 @@ def test_workers_need_none_of_the_models_files(cli, cluster, monkeypatch):
     assert_same_rows(rows_of(remote.stdout), rows_of(local.stdout))
 
 
+def test_a_policy_travels_with_its_novelty_file(cli, cluster):
+    rows = assert_as_local(cli, cluster, DIGITS, IMAGES, "--config", novelty_policy("policy.toml", 0.0))
+    assert {row["reason"] for row in rows} == {"novel"}
+
+
 def test_only_the_driver_writes_maps(cli, cluster):
     put("in/a.png", SURE)
     model = tiny_model("pixels.onnx", [1, 28, 28], "Sigmoid")
@@ -102,11 +116,11 @@ def test_incremental_runs_may_switch_between_cluster_and_local(cli, cluster, she
 
 
 def test_only_a_window_of_shards_is_under_way(cli, cluster, monkeypatch):
-    put_digits("in", [f"{number}.png" for number in range(40)])
+    put_digits("in", [f"{number}.png" for number in range(160)])
     handed, seen, shards = [], [], score._shards
     monkeypatch.setattr(score, "_shards", lambda *given: (handed.append(1) or s for s in shards(*given)))
     after_first_result(monkeypatch, lambda: seen.append(len(handed)))
-    assert cli("score", DIGITS, "in", "--batch-size", 1, "--scheduler", cluster.address).exit_code == 0
+    assert cli("score", DIGITS, "in", "--scheduler", cluster.address).exit_code == 0
     assert len(handed) == 40
     assert seen[0] <= 3 * 2 + 1
 
@@ -124,11 +138,11 @@ def test_workers_that_cannot_see_the_images_are_an_error_not_rows(cli, cluster):
 def test_a_worker_of_another_version_is_refused(cli, cluster, monkeypatch):
     copy = shutil.copytree(Path(mcdcli.__file__).parent, "old/mcdcli")
     put(Path(copy, "version.py"), '__version__ = "0.0.1"\n')
-    put_digits("in", [f"{number}.png" for number in range(100)])
+    put_digits("in", [f"{number}.png" for number in range(200)])
     after_first_result(monkeypatch, lambda: cluster.add_workers("old", PYTHONPATH=os.path.abspath("old")))
     try:
         for _ in ("it joins in mid-run", "it is there from the start"):
-            result = cli("score", DIGITS, "in", "--batch-size", 1, "--scheduler", cluster.address)
+            result = cli("score", DIGITS, "in", "--scheduler", cluster.address)
             assert result.exit_code == 1
             assert f"{cluster.workers()['old']} runs mcdcli 0.0.1" in result.stderr
     finally:
@@ -154,7 +168,7 @@ def test_losing_a_worker_then_all_then_the_scheduler(cli, machines, monkeypatch)
     cluster = machines()
     cluster.add_workers("one", "two")
     put_digits("in", [f"{number:03}.png" for number in range(400)])
-    arguments = [DIGITS, "in", "--batch-size", 4]
+    arguments = [DIGITS, "in"]
 
     def kill_a_worker_that_holds_shards():
         address = cluster.workers()["one"]
@@ -198,11 +212,8 @@ def test_losing_a_worker_then_all_then_the_scheduler(cli, machines, monkeypatch)
 def test_tls_as_the_manual_sets_it_up(cli, machines, shell):
     from distributed import Security
 
-    subprocess.run(
-        "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=dask -keyout dask.key -out dask.pem".split(),
-        check=True,
-        capture_output=True,
-    )
+    manual = (SAMPLES.parent / "docs" / "cluster.md").read_text()
+    subprocess.run(re.search("openssl .*", manual)[0].split(), check=True, capture_output=True)
     pem, key = os.path.abspath("dask.pem"), os.path.abspath("dask.key")
     security = Security(tls_ca_file=pem, tls_client_cert=pem, tls_client_key=key, require_encryption=True)
     cluster = machines(

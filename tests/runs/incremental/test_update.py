@@ -19,6 +19,7 @@ from tests.runs.scenes import (
     SURE,
     assert_same_rows,
     column,
+    novelty_policy,
     policy_for,
     put,
     put_digits,
@@ -75,6 +76,17 @@ def test_reflagging_reaches_files_that_left_and_a_wrong_rule_changes_nothing(upd
     assert update("-q", "--print-referrals").output == ""
     assert printed(update("--refer-class", "0", "--print-referrals")) == ["a.png"]
     assert printed(update("--refer-class", "0", "--print-referrals")) == []
+
+
+def test_a_new_novelty_limit_reflags(update, cli, scored):
+    put("in/a.png", SURE)
+    update("--config", novelty_policy("p.toml", 1e9))
+    assert column(OUTPUT, "reason") == [""]
+    expected = rows_of(cli("score", DIGITS, "in", "--config", novelty_policy("p.toml", 0.0)).stdout)
+    scored.take()
+    assert "\tnovel\t" in update("--config", "p.toml", "--print-referrals").stdout
+    assert_same_rows(rows_of(OUTPUT), expected, but=ADDED)
+    assert scored.take() == (0, 0)
 
 
 def test_a_policy_reflags_unless_it_alters_the_figures_or_is_another_models(update, scored):
