@@ -6,6 +6,7 @@ retinopathy/train.py. Every figure is a mean over networks trained from differen
 """
 
 import json
+import warnings
 from functools import cache
 
 import numpy as np
@@ -113,7 +114,9 @@ def compare_passes(study, seed):
     model, x = model_file(study, RATE, RATE, seed), study.arrays["test"][:500]
 
     def score(passes, mask_seed):
-        return mcdcli.Scorer(model, passes=passes, seed=mask_seed, **study.settings).score(x)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*would suffice")  # too few passes are the point here
+            return mcdcli.Scorer(model, passes=passes, seed=mask_seed, **study.settings).score(x)
 
     reference, rows = score(REFERENCE_PASSES, 100), {}
     for passes in PASSES:
@@ -155,8 +158,8 @@ def print_question(title, rows):
 def draw_rates(results):
     columns = {
         "nll": "NLL (lower is better)",
-        "error_auroc_by_spread": "Finding mistakes (AUROC)",
-        "foreign_auroc_by_spread": "Finding foreign items (AUROC)",
+        "error_auroc_by_spread": "AUROC for mistakes",
+        "foreign_auroc_by_spread": "AUROC for foreign items",
     }
     figure = new_figure(9, 2.4 * len(results) + 0.3)
     for panels, (name, found) in zip(
@@ -178,7 +181,7 @@ def draw_rates(results):
 
 
 def draw_passes(results):
-    figure = new_figure(8, 2.9)
+    figure, errors = new_figure(8, 2.9), (0.002, 0.005, 0.01, 0.02, 0.05)
     lines = {
         "mean_error": ("mean", BLUE, "o-"),
         "independent_masks": ("mean, were the masks independent", GREY, ":"),
@@ -190,9 +193,10 @@ def draw_passes(results):
         for column, (label, colour, style) in lines.items():
             values = [np.mean(row[column]) for row in found["passes"].values()]
             axes.loglog(PASSES, values, style, color=colour, ms=4, label=label)
+        axes.set_yticks(errors, map(str, errors))
         axes.set(title=name, xlabel="passes, T", ylabel="root mean squared error")
         axes.set_xticks(PASSES, map(str, PASSES))
-        axes.set_xticks([], minor=True)
+        axes.minorticks_off()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 

@@ -14,7 +14,7 @@ mcdcli evaluate retinopathy.onnx test --labels test.csv --ood not_retina --html 
 
 step "3. Choose the threshold, on photographs that are in neither the training nor the test set"
 mcdcli calibrate retinopathy.onnx calibration --labels calibration.csv \
-    --max-miss "$max_miss" --measure mutual_information --novelty 0.05 -o policy.toml
+    --max-miss "$max_miss" --novelty 0.05 -o policy.toml
 
 step "4. A day's work: the test photographs, and pictures that strayed in"
 mcdcli score retinopathy.onnx test not_retina --config policy.toml --per-pass -o results.csv
@@ -27,3 +27,7 @@ python "$here/stand_in_review.py" .
 
 step "7. What is left in the queue"
 mcdcli report results.csv --images . --config policy.toml --reviewed reviewed.csv -o remaining.html
+
+step "8. A camera out of focus: the test photographs, blurred. First by the default thresholds, then by the policy"
+mcdcli score retinopathy.onnx blurred -o blurred_default.csv
+mcdcli score retinopathy.onnx blurred --config policy.toml -o blurred_policy.csv

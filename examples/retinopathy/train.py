@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from matplotlib import cbook
-from PIL import Image
+from PIL import Image, ImageFilter
 from sklearn.datasets import load_sample_images
 from torch import nn
 from torchvision import transforms
@@ -163,6 +163,9 @@ def main(arguments=None):
 
     write_labelled(options.work / "calibration", calibration)
     write_labelled(options.work / "test", test)
+    blurred = empty_folder(options.work / "blurred")
+    for path, _ in test:
+        Image.open(path).filter(ImageFilter.GaussianBlur(3)).save(blurred / path.name, quality=95)
     others = empty_folder(options.work / "not_retina")
     for number, picture in enumerate(other_pictures(options.others)):
         picture.save(others / f"other_{number:03}.jpg")

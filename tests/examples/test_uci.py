@@ -29,11 +29,16 @@ def test_a_line_is_learnt_in_its_own_units(run_example, made_up):
     assert -3 < found["energy"]["log_likelihood"] < -1.34  # the most that this set's τ allows
 
 
-def test_tables_show_the_paper_and_the_variants(run_example, made_up):
+def test_tables_show_the_paper_and_the_variants(run_example, made_up, tmp_path):
+    columns = [f"{m}_{f}{se}" for f in ("rmse", "ll") for m in ("vi", "pbp", "dropout") for se in ("", "_se")]
+    (tmp_path / "uci" / "results_paper_table1.csv").write_text(
+        f"dataset,{','.join(columns)}\nenergy,3,0.3,2,0.2,1,0.1,-900,1,-800,1,-700,1\n"
+    )
     printed = run_example("uci", *made_up, "--epoch-share", 0.001, "--variants")
-    row = next(line for line in printed.splitlines() if line.startswith("| energy |"))
-    assert "| 2.65 ± 0.08 | 1.80 ± 0.05 | 1.66 ± 0.04 |" in row
-    assert "| no |" in row  # one epoch cannot reach the paper
+    rmse, fit = (line for line in printed.splitlines() if line.startswith("| energy |"))
+    assert "| 3 ± 0.3 | 2 ± 0.2 | 1 ± 0.1 |" in rmse
+    assert "| no |" in rmse  # after one epoch it is near 10
+    assert "| yes |" in fit
     assert "| energy, two layers | 0.47 ± 0.01 |" in printed
 
 
