@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 import zipfile
 
 import numpy as np
@@ -254,8 +255,12 @@ class Residual(Base):
 @pytest.mark.parametrize("route", ["traced", "pt2-fixed"])
 def test_an_eval_mode_recording_warns_of_a_skip_connection(route, tmp_path):
     network, x = prepared(Residual, (6,))
-    with pytest.warns(mcdcli.McdcliWarning, match="output of drop has several users"):
-        mcdcli.Scorer(export(network, x, tmp_path, route))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = raw(export(network, x, tmp_path, route), x)
+    warned = any("output of drop has several users" in str(each.message) for each in caught)
+    # torch 2.9's export still keeps the skip connection, and then there is nothing to warn of.
+    assert warned != np.allclose(found, slow_passes(network, x), atol=1e-4)
 
 
 @pytest.mark.filterwarnings("error::mcdcli.McdcliWarning")
