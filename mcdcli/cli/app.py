@@ -52,7 +52,9 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_top)
     for name in COMMANDS:
-        app.command(name, cls=_Command)(_guarded(getattr(importlib.import_module(f"mcdcli.cli.{name}"), name)))
+        app.command(name, cls=_Command)(
+            _guarded(getattr(importlib.import_module(f"mcdcli.cli.{name}"), name))
+        )
     return app
 
 
