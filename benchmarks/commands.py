@@ -73,24 +73,19 @@ class Commands:
         for copy in range(20):
             for path in self.idrid.glob("full-size/*.jpg"):
                 (large / f"{copy}-{path.name}").write_bytes(path.read_bytes())
-        costs, means = {}, {}
-        self.score("resnet.onnx", next(large.iterdir()), "--pixels", "imagenet")
+        for title, model in (("ResNet-18", "resnet.onnx"), ("EfficientNet-B0", "efficientnet.onnx")):
+            yield from self._fast_decode(title, model, large)
+
+    def _fast_decode(self, title: str, model: str, large: Path) -> Iterator[Result]:
+        costs = {}
+        self.score(model, next(large.iterdir()), "--pixels", "imagenet")
         for _ in range(3):
             for flags in ((), ("--fast-decode",)):
-                costs.setdefault(flags, []).append(
-                    self.score("resnet.onnx", large, "--pixels", "imagenet", "--per-class", *flags)
-                )
-                means[flags] = pd.read_csv(self.output).filter(like="mean_").to_numpy()
+                costs.setdefault(flags, []).append(self.score(model, large, "--pixels", "imagenet", *flags))
         default, fast = (sorted(each, key=lambda cost: cost.seconds)[1] for each in costs.values())
-        shift = np.abs(np.subtract(*means.values())).max()
-        print(
-            f"240 large JPEGs: {default.seconds:.1f} s, fast {fast.seconds:.1f} s; largest shift of a mean {shift:.4f}"
-        )
-        yield Result(
-            "12-megapixel JPEGs through ResNet-18: cores busy",
-            [default.processor_seconds / default.seconds],
-            least=0.9 * self.threads,
-        )
+        print(f"240 large JPEGs through {title}: {default.seconds:.1f} s, fast {fast.seconds:.1f} s")
+        busy = default.processor_seconds / default.seconds
+        yield Result(f"12-megapixel JPEGs through {title}: cores busy", [busy], least=0.9 * self.threads)
         yield Result("The same: speed-up of --fast-decode", [default.seconds / fast.seconds], least=2.5)
 
     def start_up(self) -> Iterator[Result]:

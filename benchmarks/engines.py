@@ -85,7 +85,7 @@ def _best_setting(name: str, kind: str, ask) -> tuple[int, int]:
     tried = []
     for batch in (0,) if kind in OURS else network.batch_sizes:
         count = max(network.items // 16, batch) if kind in PEERS else network.items
-        ask(kind, batch, batch or count)  # loads and warms up
+        ask(kind, batch, 1 if kind in PEERS else count)  # loads and warms up
         tried.append((ask(kind, batch, count)[0], batch, count))
     return max(tried)[1:]
 
