@@ -201,3 +201,15 @@ def test_the_batch_is_halved_when_memory_runs_out(tmp_path, monkeypatch):
     monkeypatch.setattr(program, "trunk", trunk)
     np.testing.assert_allclose(sampler.sample(X), softmax(graphs.expected()), atol=1e-5)
     assert sampler.batch_size <= 2
+
+
+def test_members_must_take_the_same_input_and_really_differ(tmp_path):
+    body = HIDDEN + "y = MatMul(h, w2)"
+    plain = graphs.write(tmp_path, body)
+    twin = graphs.write(tmp_path, body, opset=13, name="twin.onnx")
+    with pytest.raises(mcdcli.McdcliError, match="one network"):
+        mcdcli.Scorer(plain, ensemble=twin).score(X)
+    signature = "(uint8[N,4] b) => (float[N,3] y)"
+    whole = graphs.write(tmp_path, "x = Cast<to=1>(b)\n" + body, signature, name="uint8.onnx")
+    with pytest.raises(mcdcli.UsageError, match="same inputs"):
+        mcdcli.Scorer(plain, ensemble=whole).score(X)

@@ -61,6 +61,7 @@ def build_app() -> typer.Typer:
 def main() -> None:
     # NumPy's BLAS would start a spinning thread per core, beside the threads that do the work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to what it frees
     build_app()(prog_name="mcdcli")
 
 

@@ -9,12 +9,14 @@ from mcdcli.models.description import Layout, Plan, Program
 from mcdcli.records import Array
 from mcdcli.stats.masks import alpha_terms, multiplier
 
-# Values in the largest tensor of one call: about 1 MB, so that a layer's input and output stay in cache.
+# Values in the largest tensor of one call. A head's stay in a core's own cache, for pass after pass; a trunk's
+# may spill into the shared one, since more items also spread the cost of reading its weights.
 CALL_VALUES = 1 << 18
+_TRUNK_VALUES = 1 << 20
 
 
 def cache_sized_batch(plan: Plan) -> int:
-    return min(max(CALL_VALUES // plan.widest, 1), 1024)
+    return min(max(_TRUNK_VALUES // plan.widest, 1), 1024)
 
 
 def mask_inputs(plan: Plan, kept: Sequence[Array]) -> list[Array]:

@@ -1,8 +1,8 @@
 """Decisions that are the same in every format: which output holds the scores, and where dropout goes."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models.description import Layer, Output, Site
@@ -10,7 +10,31 @@ from mcdcli.settings import Settings
 from mcdcli.settings.values import suggestion
 
 _SCORE_NAME = re.compile(r"logits?|scores?|probs?|probabilit(y|ies)|pred(iction)?s?|out(put)?|mean|mu", re.I)
+_NOISE_NAME = re.compile(r"var|sigma|std|noise|scale", re.I)
 _BOX_NAME = re.compile(r"(?<![a-z])b?box(es)?(?![a-z])|detections?(?![a-z])", re.I)
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Where an output comes from, by any identifiers of values."""
+
+    own: Hashable
+    ancestors: Collection[Hashable]
+    tail: Collection[Hashable]  # the ancestors that no weight layer separates from it
+    squashed: Hashable | None  # its input, if it is a softmax or sigmoid
+
+
+def related(outputs: Sequence[Output], lineages: Sequence[Lineage]) -> list[Output]:
+    """The outputs, marked as superseded by or derived from one another."""
+    real = [lineage for output, lineage in zip(outputs, lineages, strict=True) if output.real]
+    marked = []
+    for output, this in zip(outputs, lineages, strict=True):
+        others = [other for other in real if other.own != this.own]
+        later = [other for other in others if this.own in other.ancestors]
+        superseded = any(this.own not in other.tail or this.own == other.squashed for other in later)
+        derived = any(other.own in this.tail and other.own != this.squashed for other in others)
+        marked.append(replace(output, superseded=superseded, derived=derived))
+    return marked
 
 
 def choose_outputs(outputs: Sequence[Output], settings: Settings) -> tuple[str, ...]:
@@ -24,18 +48,17 @@ def choose_outputs(outputs: Sequence[Output], settings: Settings) -> tuple[str, 
     if settings.output_name is not None and settings.output_name not in names:
         raise UsageError(f"--output-name {settings.output_name} is none of the model's: {', '.join(names)}.")
     if settings.variance_head and len(real) == 2:
-        first = settings.output_name or names[0]
+        named_noise = _NOISE_NAME.search(names[0]) and not _NOISE_NAME.search(names[1])
+        first = settings.output_name or names[1 if named_noise else 0]
         return first, *(name for name in names if name != first)
     if settings.output_name is not None:
         return (settings.output_name,)
     if len(real) > 1 and any(map(_holds_boxes, real)):
         raise detector_refusal(f"outputs {', '.join(names)}")
-    # An output that others are computed from is an embedding, or the logits of a probability.
-    final = [output for output in real if not output.feeds_another] or real
+    final = [output for output in real if not output.superseded] or real
     for likely in (
         final,
-        [output for output in final if output.squash],
-        [output for output in final if _SCORE_NAME.fullmatch(output.name)],
+        [output for output in final if _SCORE_NAME.fullmatch(output.name) and not output.derived],
     ):
         if len(likely) == 1:
             return (likely[0].name,)

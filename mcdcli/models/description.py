@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from mcdcli.records import Array, InputSpec, Shape
 
+UNCLEAR = "unclear"  # a squash follows the last weight layer, and then arithmetic that may or may not undo it
 UNREACHED: Shape = (0,)  # the shape of a site or layer in a branch that a probe did not take
 
 
@@ -45,8 +46,9 @@ class Output:
     name: str
     shape: tuple[int | None, ...] | None = None  # as declared, with the batch axis
     real: bool = True  # floating point, and so no label
-    squash: str | None = None  # softmax, log-softmax, sigmoid or log-sigmoid
-    feeds_another: bool = False  # another real output is computed from it
+    squash: str | None = None  # softmax, log-softmax, sigmoid, log-sigmoid, or UNCLEAR
+    superseded: bool = False  # an embedding, or the logits of another output
+    derived: bool = False  # some summary of another output, such as its maximum
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class Plan:
     sites: tuple[Site, ...]
     layouts: tuple[Layout, ...]
     output_shape: Shape  # per item
-    measured_squash: str | None  # softmax or log-softmax, if every trial output was normalised so
+    measured_squash: str | None  # softmax or log-softmax if the trial outputs are normalised so, else neither
     least: int  # a call needs this many items; copies fill it up
     most: int | None  # and takes at most this many distinct ones
     widest: int  # values per item in the largest tensor,

@@ -17,7 +17,7 @@ from mcdcli.models.description import (
     to_json,
 )
 from mcdcli.models.files import identify, model_hash
-from mcdcli.models.survey import last_line, survey
+from mcdcli.models.survey import ShapeRefusedError, last_line, survey
 from mcdcli.records import Shape
 from mcdcli.settings import Settings
 
@@ -36,7 +36,10 @@ class Network:
         self.fallback: str | None = None  # why ONNX Runtime could not take a torch model
 
     def compile(self, item_shape: Shape) -> tuple[Plan, Program]:
-        plan, program = self._compile(item_shape)
+        try:
+            plan, program = self._compile(item_shape)
+        except ShapeRefusedError as error:
+            raise ShapeRefusedError(f"{self.path}: {error}") from error
         program.tune()
         return plan, program
 

@@ -4,6 +4,7 @@ A plan is accepted only if masks of ones give the unedited graph's outputs, and 
 item scores the same alone as in a batch. Otherwise the next, slower plan is tried.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from mcdcli.errors import McdcliError
 from mcdcli.models.calls import Batch, filled, mask_inputs
 from mcdcli.models.description import Description, Draft, Layout, Plan, Probe, Program, Site
 from mcdcli.records import Array, Shape
+
+_MOST_GUESSES = 16
 
 
 class ShapeRefusedError(McdcliError):
@@ -35,7 +38,7 @@ def survey(draft: Draft, item_shape: Shape) -> tuple[Plan, Program]:
     expected = np.stack([probe.output.reshape(native, -1)[0] for probe in probes])
     failure: Exception | None = None
     for candidate, plan in _candidates(draft, x, native, probes[0]):
-        plan = replace(plan, measured_squash=_measured_squash(expected))
+        plan = replace(plan, measured_squash=_measured_squash(expected.reshape(len(x), *plan.output_shape)))
         try:
             program = candidate.program(plan, x)
             if _passes_checks(program, plan, draft.description, x, expected):
@@ -115,10 +118,10 @@ def _candidates(draft: Draft, x: Array, native: int, probe: Probe) -> Iterator[t
                 least = 1 if loosen else native
                 yield from ((candidate, plan) for plan in _free_plans(candidate, x, least))
         if native > 1:
-            axes = [_likely_batch_axis(shape, native) for shape in probe.masks]
-            yield from ((draft, plan) for plan in _plans(draft, probe, x, native, axes, native, native))
-    # With a batch of one item's copies, any mask is right; the batch axis only keeps the masks' keys the same.
-    axes = [None] * len(probe.masks)
+            for guess in _guessed_axes(probe.masks, native):
+                yield from ((draft, plan) for plan in _plans(draft, probe, x, native, guess, native, native))
+    # With a batch of one item's copies, a mask over the whole batch is right wherever its axis lies.
+    axes: list[int | None] = [None] * len(probe.masks)
     yield from ((draft, plan) for plan in _plans(draft, probe, x, native, axes, native, 1))
 
 
@@ -140,9 +143,16 @@ def _free_plans(draft: Draft, x: Array, least: int) -> list[Plan]:
     return _plans(draft, three, x, 3, axes, least, None)
 
 
-def _likely_batch_axis(shape: Shape, batch: int) -> int | None:
-    exact = [axis for axis, size in enumerate(shape) if size == batch]
-    return next(iter(exact or [axis for axis, size in enumerate(shape) if size % batch == 0]), None)
+def _guessed_axes(shapes: list[Shape], batch: int) -> Iterator[list[int | None]]:
+    """Where a fixed batch may lie at each site, likeliest first. Sites of one shape are taken to agree."""
+    options: dict[Shape, list[int | None]] = {}
+    for shape in shapes:
+        fitting = sorted((size != batch, axis) for axis, size in enumerate(shape) if size % batch == 0)
+        options[shape] = [axis for _, axis in fitting[:2]] or [None]
+    ranks = itertools.islice(itertools.product(*(range(len(each)) for each in options.values())), 4096)
+    for rank in sorted(ranks, key=sum)[:_MOST_GUESSES]:
+        chosen = {shape: each[at] for (shape, each), at in zip(options.items(), rank, strict=True)}
+        yield [chosen[shape] for shape in shapes]
 
 
 def _plans(
@@ -150,7 +160,7 @@ def _plans(
     probe: Probe,
     x: Array,
     batch: int,
-    axes: list[int | None] | list[None],
+    axes: list[int | None],
     least: int,
     most: int | None,
 ) -> list[Plan]:
@@ -196,12 +206,14 @@ def _with_kind(site: Site, layout: Layout) -> Site:
 
 
 def _measured_squash(outputs: Array) -> str | None:
-    """Catches a softmax that was spelled out, averaged or quantised. Outputs are (3, values)."""
-    outputs = outputs[np.isfinite(outputs).all(axis=1)].astype(np.float64)
-    if outputs.shape[1] < 2 or not len(outputs):
+    """Catches a softmax that was spelled out or averaged. Outputs are (3, *output_shape); None if all are NaN."""
+    finite = np.array([np.isfinite(each).all() for each in outputs])
+    if not finite.any():
         return None
-    if outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=1e-3):
-        return "softmax"
-    if outputs.max() <= 0 and np.allclose(np.exp(outputs).sum(axis=1), 1, atol=1e-3):
-        return "log-softmax"
-    return None
+    kept = np.squeeze(outputs[finite], tuple(at for at, n in enumerate(outputs.shape) if at and n == 1))
+    for axis in {1, kept.ndim - 1} if kept.ndim > 1 else ():  # a map's classes come first or last
+        if kept.min() >= 0 and np.allclose(kept.sum(axis=axis, dtype=np.float64), 1, atol=1e-3):
+            return "softmax"
+        if kept.max() <= 0 and np.allclose(np.exp(kept).sum(axis=axis, dtype=np.float64), 1, atol=1e-3):
+            return "log-softmax"
+    return "neither"

@@ -32,9 +32,9 @@ class Member:
                     f"Dropout stays off at {site.name}: it lies in a branch that the trial items did not take."
                 )
 
-    def trial(self) -> Batch:
-        """One item that the model is known to take."""
-        return self.start(trial_items(self._item_shape, self.network.description.spec.dtype)[:1])
+    def trial(self, count: int = 1) -> Batch:
+        """Up to three items that the model is known to take."""
+        return self.start(trial_items(self._item_shape, self.network.description.spec.dtype)[:count])
 
     def start(self, x: Array, per_call: int = 1) -> Batch:
         return Batch(

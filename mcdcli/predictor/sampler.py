@@ -21,8 +21,8 @@ from mcdcli.stats.uncertainty import Figures, figures_of, join_figures
 
 Result = TypeVar("Result")
 
-_TORCH_BATCH_FACTOR = 8  # torch spreads one call over all cores, and each call costs more
-_GPU_BATCH_FACTOR = 64
+_TORCH_BATCH_FACTOR = 4  # torch spreads one call over all cores, and each call costs more
+_GPU_BATCH_FACTOR = 32
 _USUAL_PASSES = 20
 
 
@@ -52,7 +52,7 @@ class Sampler:
         self.block_size = self.batch_size * min(
             _calls_per_block(member, self.batch_size) for member in self._members
         )
-        self.shard_size = max(self.block_size, self.batch_size * 4)
+        self.shard_size = max(self.block_size, self.batch_size * 2, 4)
         self.notes = list(
             dict.fromkeys(note for member in self._members for note in _notes(member, settings))
         )
@@ -125,22 +125,44 @@ class Sampler:
     def _check_members(self) -> None:
         first = self._members[0]
         for member in self._members[1:]:
-            if (member.meaning.readout, member.meaning.shape) != (self.readout, first.meaning.shape):
-                raise UsageError(
-                    f"The members of an ensemble must have the same outputs, but {_outputs(first)} "
-                    f"and {_outputs(member)}."
-                )
-        same_network = len({member.network.hash for member in self._members}) == 1
-        if same_network and not any(member.masks.differ for member in self._members):
+            for what, describe in (("inputs", _inputs), ("outputs", _outputs)):
+                if describe(member) != describe(first):
+                    raise UsageError(
+                        f"The members of an ensemble must have the same {what}, but {first.network.path} has "
+                        f"{describe(first)} and {member.network.path} has {describe(member)}."
+                    )
+        named = {member.network.description.class_names for member in self._members} - {()}
+        if len(named) > 1:
+            raise UsageError(f"The members of an ensemble name their classes differently: {sorted(named)}.")
+        if any(member.masks.differ for member in self._members) or self._networks_differ():
+            return
+        if any(member.plan.sites for member in self._members):
             raise McdcliError(
                 f"All {self.settings.passes} dropout masks came out alike, so the passes could not differ; "
                 "raise -T or the rate (--dropout)."
             )
+        raise McdcliError(
+            "The members of the ensemble are one network without dropout, so every pass would agree and look "
+            "certain; train them apart, or add --dropout."
+        )
+
+    def _networks_differ(self) -> bool:
+        first, *others = (
+            member.meaning.read(member.trial(3).plain(), self.settings) for member in self._members
+        )
+        if len({member.network.hash for member in self._members}) > 1 and np.ptp(first, axis=1).max() == 0:
+            return True  # trial items that all score alike, as in a tree's outermost leaf, show nothing
+        return not all(np.allclose(each, first, rtol=1e-4, atol=1e-12, equal_nan=True) for each in others)
+
+
+def _inputs(member: Member) -> str:
+    dtype = member.network.description.spec.dtype
+    return "floating-point input" if dtype.startswith("float") else f"{dtype} input"
 
 
 def _outputs(member: Member) -> str:
-    shape = "x".join(map(str, member.meaning.shape))
-    return f"{member.network.path} gives {shape} ({member.meaning.readout.task})"
+    readout = member.meaning.readout
+    return f"{'x'.join(map(str, member.meaning.shape))} per item ({readout.task})"
 
 
 def _batch_size(member: Member) -> int:
@@ -172,6 +194,9 @@ def _notes(member: Member, settings: Settings) -> Iterator[str]:
         yield "No dropout was inserted: those layers already have it. --dropout alone overrides its rates."
     elif settings.dropout is not None:
         yield f"The model's dropout rates were overridden with {settings.dropout:g}."
+    description = member.network.description
+    if sum(output.real for output in description.outputs) > 1 and not settings.output_name:
+        yield f"Of the model's outputs, {description.chosen[0]} was scored; --output-name picks another."
     if member.meaning.assumed:
         yield f"The {member.meaning.shape[-1]} unsquashed outputs were taken as class logits; see --task."
     if member.plan.most == 1:

@@ -5,14 +5,18 @@ from dataclasses import dataclass, replace
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models.choices import detector_refusal
-from mcdcli.models.description import Description, Plan
+from mcdcli.models.description import UNCLEAR, Description, Plan
 from mcdcli.records import Array, Readout, Shape
 from mcdcli.settings import Settings
 from mcdcli.stats.readout import interpret, make_readout
 
 
 class AmbiguousTaskError(UsageError):
-    """One unsquashed output may be a logit or a value."""
+    """The graph does not say what its output means."""
+
+    def __init__(self, message: str, flag: str = "") -> None:
+        super().__init__(message)
+        self.flag = flag  # the one that settles it
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,10 @@ class Meaning:
 
 
 def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings: Settings) -> Meaning:
-    squash = plan.measured_squash or description.squash
+    squash = description.squash
+    # Labels that happen to exclude each other also add up to 1, so a sigmoid in the graph wins.
+    if squash in (None, UNCLEAR) and plan.measured_squash in ("softmax", "log-softmax"):
+        squash = plan.measured_squash
     task = settings.task
     if (
         settings.tau
@@ -50,11 +57,19 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
                 f"The model gives scores for each pixel, so --task {task} should be segmentation."
             )
     width = shape[-1]
+    if squash == UNCLEAR and task != "regression" and settings.output_kind is None:
+        raise AmbiguousTaskError(
+            "The model does more arithmetic after a softmax or sigmoid, so mcdcli cannot tell what it gives; "
+            "add --output-kind probabilities or logits, or --task regression.",
+            "--output-kind KIND",
+        )
+    squash = None if squash == UNCLEAR else squash
     unknown = squash is None and settings.output_kind is None
     if task is None and width == 1 and unknown:
         raise AmbiguousTaskError(
             "The model's one unsquashed output could be a logit or a value; add "
-            + ("--task segmentation." if len(shape) > 1 else "--task binary or --task regression.")
+            + ("--task segmentation." if len(shape) > 1 else "--task binary or --task regression."),
+            "--task TASK",
         )
     independent = width > 1 and squash in ("sigmoid", "log-sigmoid")
     assumed = task is None and unknown
@@ -70,6 +85,12 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
         "binary" if task == "multiclass" and not settings.task and width == 1 else task, width, settings
     )
     kind = "values" if task == "regression" else _kind(squash, settings)
+    adds_up = plan.measured_squash != "neither" or description.quantised or kind in ("logits", "values")
+    if task == "multiclass" and width > 1 and not adds_up:
+        raise UsageError(
+            f"The model's {width} outputs are taken as {kind}, but do not add up to 1 as the classes of one "
+            "task must; use --task multilabel, or check --output-kind."
+        )
     return Meaning(readout, kind, assumed, shape, classes_first)
 
 

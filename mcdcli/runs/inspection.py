@@ -1,6 +1,5 @@
 """What a model is, where its dropout sits, and what to type next."""
 
-import math
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from mcdcli.models.network import Network
 from mcdcli.models.survey import ShapeRefusedError
 from mcdcli.predictor import available_threads
 from mcdcli.predictor.loading import input_spec
-from mcdcli.predictor.task import AmbiguousTaskError, Meaning, meaning_of
+from mcdcli.predictor.task import AmbiguousTaskError, meaning_of
 from mcdcli.records import InputSpec, Shape
 from mcdcli.settings import Settings
 
@@ -35,11 +34,11 @@ def inspect_model(model: Path, settings: Settings, typed: list[str]) -> dict[str
     description = network.description
     spec = input_spec(description, settings)
     trial = _try_shapes(network, spec, settings)
-    meaning = None
-    if trial is not None:
-        with suppress(AmbiguousTaskError):
-            meaning = meaning_of(description, trial.plan, trial.item_shape, settings)
-    missing = _missing_flags(description, spec, trial, meaning, settings)
+    meaning, missing = None, _missing_flags(description, spec, trial, settings)
+    try:
+        meaning = meaning_of(description, trial.plan, trial.item_shape, settings) if trial else None
+    except AmbiguousTaskError as error:
+        missing[error.flag] = str(error)
     inputs = "IMAGES" if _takes_images(spec, settings) else "TABLE"
     return {
         "model": str(model),
@@ -125,7 +124,6 @@ def _missing_flags(
     description: Description,
     spec: InputSpec,
     trial: _Trial | None,
-    meaning: Meaning | None,
     settings: Settings,
 ) -> dict[str, str]:
     """Flags that scoring still needs, each with advice. What only the user can know is left in capitals."""
@@ -137,11 +135,6 @@ def _missing_flags(
             )
         if trial is None or trial.assumed:
             missing["--size HxW"] = "HxW is the image size used in training, which the file does not record."
-    if trial is not None and meaning is None:
-        options = (
-            "segmentation" if math.prod(trial.plan.output_shape) > 1 else "binary (a logit) or regression"
-        )
-        missing["--task TASK"] = f"TASK says what the one unsquashed output is: {options}."
     if not description.sites and not settings.ensemble:
         missing[f"--dropout {NoDropoutError.RATE}"] = (
             "--dropout inserts dropout before the last layer; `mcdcli evaluate` shows whether that rate helps."

@@ -313,3 +313,14 @@ def test_quantised_graphs_take_inserted_dropout(style, tmp_path):
     found = raw(path, dropout=0.05)
     assert np.abs(found - expected(rate=0.05)).mean() < 0.08 < np.abs(found - np.tanh(X @ W1) @ W2).mean()
     np.testing.assert_allclose(raw(path, X[:1], dropout=0.05), found[:, :1], atol=1e-5)
+
+
+@pytest.mark.parametrize("sites", [1, 2])
+def test_a_small_head_is_stacked_with_its_last_mask_in_the_weights(sites, tmp_path):
+    """The slower head would pass every other test, since a stacked one that fails its check is dropped."""
+    body = HIDDEN + DROPOUT + ("t = Tanh(d)\n e = Dropout(t, p)\n y = MatMul(e, w2)" if sites == 2 else OUT)
+    scorer = mcdcli.Scorer(write(tmp_path, body), task="regression")
+    hidden = np.tanh(X @ W1) * kept() / 0.75
+    wanted = (np.tanh(hidden) * kept(site=1) / 0.75 if sites == 2 else hidden) @ W2
+    np.testing.assert_allclose(scorer.sample(X), wanted, atol=1e-5)
+    assert scorer._predictor.bind((4,))._members[0].program._stacked

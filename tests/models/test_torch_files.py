@@ -351,3 +351,84 @@ def test_a_crash_of_the_exporter_is_survived(tmp_path, monkeypatch):
     path = export(network, x, tmp_path)
     monkeypatch.setattr(torch.onnx, "export", lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL))
     np.testing.assert_allclose(raw(path, x), slow_passes(network, x), atol=1e-4)
+
+
+class GuardedTwice(Base):
+    def forward(self, x):
+        hidden = self.first(x).tanh()
+        if self.training and x.dim() == 2:
+            hidden = self.drop(hidden.contiguous())
+        return self.last(hidden)
+
+
+def test_dropout_behind_a_longer_guard(tmp_path):
+    network, x = prepared(GuardedTwice, (6,))
+    np.testing.assert_allclose(
+        raw(export(network, x, tmp_path), x), slow_passes(prepared(Base, (6,))[0], x), atol=1e-4
+    )
+
+
+class GuardedWithMore(Base):
+    def forward(self, x):
+        if self.training:
+            x = functional.dropout(x + 1, 0.5)
+        return self.last(self.drop(self.first(x)))
+
+
+def test_dropout_that_is_tied_to_other_training_steps_is_named(tmp_path):
+    with pytest.warns(mcdcli.McdcliWarning, match="stays off at dropout: it runs only in training"):
+        mcdcli.Scorer(export(*prepared(GuardedWithMore, (6,)), tmp_path))
+
+
+class DropsWeights(Base):
+    def forward(self, x):
+        return functional.linear(self.first(x), self.drop(self.last.weight))
+
+
+class DropsThrice(Base):
+    def forward(self, x):
+        hidden = self.first(x)
+        return self.last(self.drop(hidden)) + self.last(self.drop(hidden)) + self.last(self.drop(hidden))
+
+
+@pytest.mark.parametrize(
+    ("make", "route"), [(DropsWeights, "scripted"), (DropsWeights, "pt2-fixed"), (DropsThrice, "scripted")]
+)
+def test_sites_that_an_optimiser_would_fold_or_merge(make, route, tmp_path):
+    network, x = prepared(make, (6,))
+    np.testing.assert_allclose(
+        raw(export(network, x, tmp_path, route), x), slow_passes(network, x), atol=1e-4
+    )
+
+
+def test_a_wrong_size_is_an_error_and_no_crash(samples, shell):
+    result = shell("score", samples / "digits/digits.pt", samples / "digits/images", "--size", 40)
+    assert result.returncode == 1
+    assert "does not run on items of shape 1x40x40" in result.stderr
+
+
+def test_a_traces_example_gives_the_default_size(cli, tmp_path):
+    path = export(*prepared(networks.efficientnet, (3, 16, 24)), tmp_path, "traced")
+    assert "shape per item 3x16x24\n" in cli("inspect", path).stdout
+    assert "shape per item 3x?x?\n" in cli("inspect", path, "--size", 32).stdout
+
+
+def test_a_fixed_batch_as_long_as_the_sequence(tmp_path):
+    network, x = prepared(lambda: networks.Encoder(batch_first=False), (2, 8))
+    fixed, free = (raw(export(network, x, tmp_path, route), x) for route in ("pt2-fixed", "traced"))
+    np.testing.assert_allclose(fixed, free, atol=1e-4)
+
+
+def test_a_statically_quantised_script_takes_inserted_dropout(tmp_path):
+    from torch.ao import quantization
+
+    network, x = prepared(
+        lambda: nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Dropout(0.2), nn.Linear(8, 3)), (6,)
+    )
+    wanted = slow_passes(network, x)
+    small = nn.Sequential(quantization.QuantStub(), *network[:2], network[3], quantization.DeQuantStub())
+    small.qconfig = quantization.default_qconfig
+    small = quantization.prepare(small.eval())
+    small(x * 2)
+    found = raw(export(quantization.convert(small), x, tmp_path), x, dropout=0.2)
+    assert np.abs(found - wanted).mean() < np.abs(found - wanted.mean(axis=0)).mean() / 2

@@ -49,6 +49,10 @@ def _refuse_unknown_operators(model: ir.Model) -> None:
                 f"The model needs the custom operator {node.domain}:{node.op_type}, which ONNX Runtime lacks; "
                 "export the network alone, without steps such as decoding the image."
             )
+        if node.op_type == "SVMClassifier" and "prob_a" not in node.attributes:
+            raise McdcliError(
+                "The model is an SVM, whose margins are no probabilities; fit it with probability=True."
+            )
         if node.op_type == "NonMaxSuppression":
             raise choices.detector_refusal("it has a NonMaxSuppression node")
 

@@ -50,6 +50,10 @@ def find_layers(
     return layers, nodes
 
 
+def is_weight_layer(node: ir.Node) -> bool:
+    return node.op_type in _OPERATORS
+
+
 def mark_before(graph: ir.Graph, layer: ir.Node, rate: float) -> ir.Value:
     """Put an Identity on a layer's input, in floating point, and return its output."""
     data = layer.inputs[0]

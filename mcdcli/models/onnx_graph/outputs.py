@@ -2,13 +2,15 @@
 
 import onnx_ir as ir
 
-from mcdcli.models.description import Output
-from mcdcli.models.onnx_graph.editing import ancestors
+from mcdcli.models.choices import Lineage, related
+from mcdcli.models.description import UNCLEAR, Output
+from mcdcli.models.onnx_graph.editing import SHAPE_ONLY, ancestors, inputs_of
+from mcdcli.models.onnx_graph.layers import is_weight_layer
 
 _KEEPS_VALUES = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast", "CastLike"),
     *("QuantizeLinear", "DequantizeLinear", "Resize", "Upsample", "Clip", "Slice", "Gather", "Split"),
-    *("ReduceMean", "ReduceMax", "GlobalAveragePool", "GlobalMaxPool", "Normalizer"),
+    *("ReduceMean", "ReduceMax", "GlobalAveragePool", "GlobalMaxPool"),
 }
 _SQUASHES = {
     "Softmax": "softmax",
@@ -31,20 +33,38 @@ def describe_outputs(graph: ir.Graph) -> tuple[list[Output], list[ir.Value], tup
             class_names = tuple(map(str, labels.value))
             value = node.inputs[0]
         values.append(value)
-    real = [_is_real(value) for value in values]
     origins = [_past_identities(value) for value in values]
-    sources = [ancestors([origin], False) - {origin} for origin, ok in zip(origins, real, strict=True) if ok]
     outputs = [
         Output(
-            name=declared.name or "",
-            shape=declared_shape(declared),
-            real=is_real,
-            squash=_squash(origin),
-            feeds_another=any(origin in each for each in sources),
+            declared.name or "", declared_shape(declared), _is_real(value), _squash(origin) or _doubt(origin)
         )
-        for declared, origin, is_real in zip(graph.outputs, origins, real, strict=True)
+        for declared, value, origin in zip(graph.outputs, values, origins, strict=True)
     ]
-    return outputs, values, class_names
+    return related(outputs, list(map(_lineage, origins))), values, class_names
+
+
+def _lineage(value: ir.Value) -> Lineage:
+    node = value.producer()
+    squashed = node.inputs[0] if node is not None and node.op_type in _SQUASHES else None
+    return Lineage(value, ancestors([value], False), _tail(value), squashed and _past_identities(squashed))
+
+
+def _tail(value: ir.Value) -> set[ir.Value]:
+    """A value and its ancestors since the last weight layers. Summing probabilities by a matrix is no layer."""
+    found, waiting = set(), [value]
+    while waiting:
+        if (each := waiting.pop()) not in found:
+            found.add(each)
+            node = each.producer()
+            is_layer = node is not None and is_weight_layer(node) and _squash(node.inputs[0]) != "softmax"
+            if node is not None and node.op_type not in SHAPE_ONLY and not is_layer:
+                waiting += inputs_of(node)
+    return found
+
+
+def _doubt(value: ir.Value) -> str | None:
+    operators = {node.op_type for each in _tail(value) if (node := each.producer()) is not None}
+    return UNCLEAR if operators & {*_SQUASHES, "Exp"} else None
 
 
 def declared_shape(value: ir.Value) -> tuple[int | None, ...] | None:

@@ -38,8 +38,10 @@ def stack_passes(head: ir.Model, plan: Plan) -> ir.Model:
             mask = product.outputs[0]
             ((product, index),) = mask.uses()
         view = edit.add_node(graph, "Concat", [_sizes(-1), items, _sizes(*layout.tensor[1:])], axis=0)
-        rows = edit.add_node(graph, "Reshape", [product.inputs[1 - index], view])
-        if not _fold(graph, product.outputs[0], rows, mask, layout, plan):
+        data = product.inputs[1 - index]
+        assert data is not None
+        rows = edit.add_node(graph, "Reshape", [data, view])
+        if not _fold(graph, product.outputs[0], data if data.is_graph_input() else rows, mask, layout, plan):
             masked = edit.add_node(graph, "Mul", [rows, mask])
             edit.redirect(
                 product.outputs[0], edit.add_node(graph, "Reshape", [masked, _sizes(-1, *layout.tensor[1:])])
@@ -72,8 +74,18 @@ def _fold(
     width, count = weights.shape
     if count > min(cache_sized_batch(plan) // 2, 32) or plan.most == 1:
         return False
-    column = edit.add_node(graph, "Reshape", [mask, _sizes(-1, width, 1)])
-    product = edit.add_node(graph, "MatMul", [rows, edit.add_node(graph, "Mul", [column, weights])])
+    if rows.is_graph_input():  # the same for all passes, so one wide product serves them all
+        columns = edit.add_node(graph, "Transpose", [mask], perm=[2, 0, 1])
+        wide = edit.add_node(
+            graph, "Reshape", [edit.add_node(graph, "Mul", [columns, weights[:, None]]), _sizes(width, -1)]
+        )
+        by_item = edit.add_node(
+            graph, "Reshape", [edit.add_node(graph, "MatMul", [rows, wide]), _sizes(0, -1, count)]
+        )
+        product = edit.add_node(graph, "Transpose", [by_item], perm=[1, 0, 2])
+    else:
+        column = edit.add_node(graph, "Reshape", [mask, _sizes(-1, width, 1)])
+        product = edit.add_node(graph, "MatMul", [rows, edit.add_node(graph, "Mul", [column, weights])])
     result = edit.add_node(graph, "Reshape", [product, _sizes(-1, count)])
     if (bias := edit.input_at(layer, 2)) is not None:
         result = edit.add_node(graph, "Add", [result, bias])

@@ -12,13 +12,13 @@ from mcdcli.models.calls import filled
 from mcdcli.models.description import UNREACHED, Description, Output, Plan, Probe
 from mcdcli.models.torch_graph import jit
 from mcdcli.models.torch_graph.devices import move_graph
-from mcdcli.models.torch_graph.dropout import Mark, freeze_statistics, is_random, mark_dropout, marker
+from mcdcli.models.torch_graph.dropout import Mark, freeze_statistics, is_random, mark_dropout
 from mcdcli.models.torch_graph.engine import TorchProgram
 from mcdcli.models.torch_graph.exported import load_exported
 from mcdcli.models.torch_graph.flat import FlatModel
 from mcdcli.models.torch_graph.hidden_dropout import expose_dropout, name_of
 from mcdcli.models.torch_graph.jit import Graph, Value
-from mcdcli.models.torch_graph.layers import WeightNode, find_layers, guess_spec
+from mcdcli.models.torch_graph.layers import WeightNode, find_layers, guess_spec, mark_before
 from mcdcli.models.torch_graph.outputs import describe_outputs
 from mcdcli.models.torch_graph.torchscript import load_torchscript
 from mcdcli.models.torch_graph.watching import Watcher, settled_branches
@@ -36,6 +36,7 @@ class TorchDraft:
         self._device, self._threads = device, threads
         flat = load_exported(path) if format == "pt2" else load_torchscript(path)
         self._graph = graph = flat.graph
+        self._owner = flat.owner
         outputs = describe_outputs(flat)
         chosen = self._keep_chosen(flat, outputs, settings)
         freeze_statistics(graph)
@@ -49,7 +50,7 @@ class TorchDraft:
         rated = choices.with_rates([mark.site for mark in marks], settings)
         marks = [replace(mark, site=site) for mark, site in zip(marks, rated, strict=True)]
         for index, site in choices.insertions(layers, bool(marks), settings).items():
-            name = self._mark_before(nodes[index])
+            name = mark_before(graph, nodes[index], site.rate)
             marks.append(Mark(site, name, name))
         self._marks = self._in_order(marks)
         self._layers = [jit.named(each.node.outputsAt(0)) for each in nodes]
@@ -66,7 +67,7 @@ class TorchDraft:
             sites=tuple(mark.site for mark in self._marks),
             layers=tuple(layers),
             warnings=tuple(mark.doubt for mark in self._marks if mark.doubt),
-            dormant=(*dormant, *unrated),
+            dormant=(*flat.dormant, *dormant, *unrated),
             quantised=quantised,
             mixes_items=_mixes_items(graph),
         )
@@ -125,7 +126,7 @@ class TorchDraft:
         jit.fold_constants(graph)
         jit.drop_notes_and_assertions(graph)
         jit.drop_dead_code(graph)
-        return TorchProgram(graph, self._device, self._threads, plan, x)
+        return TorchProgram(graph, self._device, self._threads, plan, x, self._owner)
 
     def _keep_chosen(self, flat: FlatModel, outputs: list[Output], settings: Settings) -> tuple[str, ...]:
         graph, chosen = self._graph, choices.choose_outputs(outputs, settings)
@@ -143,12 +144,6 @@ class TorchDraft:
         for node in jit.nodes(graph):
             if is_random(node) or node.kind() == "aten::native_dropout":
                 raise choices.randomness_refusal(f"{name_of(node)} ({node.kind()})")
-
-    def _mark_before(self, layer: WeightNode) -> str:
-        with self._graph.insert_point_guard(layer.node):
-            marked = marker(self._graph, layer.data)
-        layer.node.replaceInput(layer.data_position, marked)
-        return jit.named(marked)
 
     def _in_order(self, marks: list[Mark]) -> list[Mark]:
         order = list(jit.values_by_name(self._graph))

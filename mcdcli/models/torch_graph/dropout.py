@@ -57,6 +57,19 @@ def freeze_statistics(graph: Graph) -> None:
                 node.replaceInput(jit.position(node, flag), graph.insertConstant(False))
 
 
+def is_dropout(node: Node) -> bool:
+    return node.kind().rstrip("_") in _KINDS
+
+
+def shield_dropout(graph: Graph) -> None:
+    """Switch dropout on: torch would fold inactive dropout of a weight, and merge two calls on one tensor."""
+    for node in [node for node in jit.nodes(graph) if is_dropout(node)]:
+        if jit.constant(node.inputsAt(2)) is False:
+            node.s_("mcdcli_mode", "eval")
+        with graph.insert_point_guard(node):
+            node.replaceInput(2, graph.insertConstant(True))
+
+
 def is_random(node: Node) -> bool:
     return bool(_RANDOM.fullmatch(node.kind()))
 
@@ -110,12 +123,7 @@ def _mark(graph: Graph, found: SpelledMask, in_place: bool) -> Value:
 def _doubt(node: Node, recorded: bool) -> str | None:
     if any(outer.kind() == "prim::Loop" for outer in jit.enclosing(node)):
         return f"{name_of(node)} runs in a loop, and each pass uses one mask for all of its steps."
-    if (
-        not recorded
-        or jit.constant(node.inputsAt(2))
-        or jit.mutates(node)
-        or node.hasAttribute("mcdcli_kind")
-    ):
+    if not recorded or not node.hasAttribute("mcdcli_mode") or jit.mutates(node):
         return None
     if sum(use.user.kind() not in jit.SHAPE_ONLY for use in node.outputsAt(0).uses()) < 2:
         return None

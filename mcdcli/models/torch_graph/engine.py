@@ -29,10 +29,11 @@ class TorchProgram:
 
     engine = "torch"
 
-    def __init__(self, graph: Graph, device: str, threads: int, plan: Plan, x: Array) -> None:
+    def __init__(self, graph: Graph, device: str, threads: int, plan: Plan, x: Array, owner: object) -> None:
         self.graph, self._device, self._threads = graph, device, threads
         self._build(channels_last=False)
         self._plan, self._trial = plan, x
+        self._owner = owner  # see FlatModel
 
     def tune(self) -> None:
         """Get ready to score many items."""
@@ -61,8 +62,9 @@ class TorchProgram:
 
     def features(self, state: Any, ones: Sequence[Array], items: int) -> Array:
         with inference():
-            found: Array = self._pass(state, [self._moved(mask[0, ...]) for mask in ones])[1].cpu().numpy()
-            return found
+            found = self._pass(state, [self._moved(mask[0, ...]) for mask in ones])[1]
+            result: Array = (found.dequantize() if found.is_quantized else found).cpu().numpy()
+            return result
 
     def _pass(self, state: Any, masks: list[Any]) -> Any:
         state = [_copied(each) if at in self._written else each for at, each in enumerate(state)]

@@ -12,6 +12,7 @@ from mcdcli.errors import McdcliError
 from mcdcli.models.choices import several_inputs_refusal
 from mcdcli.models.survey import last_line
 from mcdcli.models.torch_graph import jit
+from mcdcli.models.torch_graph.dropout import shield_dropout
 from mcdcli.models.torch_graph.flat import FlatModel
 from mcdcli.models.torch_graph.jit import Graph, Value
 from mcdcli.records import InputSpec
@@ -63,6 +64,7 @@ def load_exported(path: Path) -> FlatModel:
         if jit.is_value(value)
     }
     jit.set_outputs(graph, list(named.values()))
+    shield_dropout(graph)
     jit.fold_constants(graph)
     example = data[0].meta["val"]
     batch, *shape = (size if isinstance(size, int) else None for size in example.shape)

@@ -17,3 +17,5 @@ class FlatModel:
     batch: int | None  # that input's batch size
     module_names: dict[int, str]  # by the address of a weight's data
     recorded: bool  # a recording of one run, and not the source code
+    dormant: tuple[str, ...] = ()  # dropout that loading lost, each with the reason
+    owner: object = None  # must outlive the graph, whose nodes point into it when they report an error

@@ -78,7 +78,7 @@ def name_of(node: Node) -> str:
         return str(node.s("mcdcli_name"))
     parts = [part.partition("(")[0] for part in node.getModuleHierarchy().split(".")]
     path = ".".join(part for part in parts if part not in ("", "SELF", "UNKNOWN_INSTANCE"))
-    return path or str(node.kind().partition("::")[2])
+    return path or str(node.kind().partition("::")[2].rstrip("_"))
 
 
 def _replace(graph: Graph, node: Node, source: str, inputs: list[jit.Value], kind: str) -> None:

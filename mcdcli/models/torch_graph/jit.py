@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -54,14 +54,11 @@ def forward_arguments(module: Any) -> list[Any]:
     return list(module._c._get_method("forward").schema.arguments[1:])
 
 
-def traced_example(module: Any) -> Any:
-    """The first input that a trace was made with, if the file kept it."""
-    examples = dict(module._c._retrieve_traced_inputs().items())
-    return next(iter(examples.get("forward", ())), None)
-
-
-def method_graphs(module: Any) -> list[Graph]:
-    return [module._c._get_method(name).graph for name in module._c._method_names()]
+def inlined_forward(module: Any) -> Graph:
+    """The module's own `forward`, with its calls inlined. Edits to it reach `frozen_graph`."""
+    graph = module._c._get_method("forward").graph
+    torch._C._jit_pass_inline(graph)
+    return graph
 
 
 def fold_constants(graph: Graph) -> None:
@@ -182,10 +179,10 @@ def values_by_name(graph: Graph) -> dict[str, Value]:
 class Flow:
     """Which values each value's numbers are computed from; a use of its shape alone does not count."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, stops_at: Callable[[Node], bool] = lambda _: False) -> None:
         self._sources: dict[int, set[int]] = defaultdict(set)
         for node in nodes(graph):
-            if node.kind() in SHAPE_ONLY or node.kind().endswith("_like"):
+            if node.kind() in SHAPE_ONLY or node.kind().endswith("_like") or stops_at(node):
                 continue
             blocks = list(node.blocks())
             read = {value.unique() for value in (*node.inputs(), *(v for b in blocks for v in b.outputs()))}

@@ -8,6 +8,7 @@ import torch
 from mcdcli.models.choices import distinct
 from mcdcli.models.description import Layer
 from mcdcli.models.torch_graph import jit
+from mcdcli.models.torch_graph.dropout import marker
 from mcdcli.models.torch_graph.hidden_dropout import RECURRENT, name_of
 from mcdcli.models.torch_graph.jit import Graph, Node, Value
 from mcdcli.records import InputSpec
@@ -22,7 +23,12 @@ _CONVOLUTIONS = (
 _OPERATORS = {
     **{f"aten::{name}": ("linear", 0, 1) for name in ("linear", "matmul", "mm")},
     "aten::addmm": ("linear", 1, 2),
-    "quantized::linear_dynamic": ("linear", 0, 1),
+    **{
+        f"quantized::linear{relu}{how}": ("linear", 0, 1)
+        for relu in ("", "_relu")
+        for how in ("", "_dynamic")
+    },
+    **{f"quantized::conv{n}d{relu}": ("convolution", 0, 1) for n in "123" for relu in ("", "_relu")},
     **{f"aten::{name}": ("convolution", 0, 1) for name in _CONVOLUTIONS},
     **dict.fromkeys(RECURRENT, ("recurrent", 0, 2)),
 }
@@ -30,6 +36,12 @@ _REARRANGES = {
     f"aten::{name}"
     for name in ("permute", "transpose", "view", "reshape", "unsqueeze", "cat", "repeat", "expand", "slice")
 }
+
+# A grid that is wider by dropout's own factor holds the kept values exactly, where the old would clip.
+_QUANTISE_AGAIN = """
+def f(x: Tensor, like: Tensor, rate: float):
+    return torch.quantize_per_tensor(x, like.q_scale() / (1 - rate), like.q_zero_point(), like.dtype)
+"""
 
 
 @dataclass(frozen=True)
@@ -92,6 +104,25 @@ def find_layers(
         for each, name in zip(found, distinct(labels), strict=True)
     ]
     return layers, found
+
+
+def is_weight_layer(node: Node) -> bool:
+    return node.kind() in _OPERATORS
+
+
+def mark_before(graph: Graph, layer: WeightNode, rate: float) -> str:
+    """Put a site on a layer's input, in floating point, and return its name."""
+    kind, data = layer.node.kind(), layer.data
+    whole = kind.startswith("quantized::") and not kind.endswith("_dynamic")
+    with graph.insert_point_guard(layer.node):
+        marked = marker(graph, jit.tensor_op(graph, "aten::dequantize", data) if whole else data)
+        (fed,) = (
+            jit.inline(graph, _QUANTISE_AGAIN, [marked, data, graph.insertConstant(rate)])
+            if whole
+            else [marked]
+        )
+    layer.node.replaceInput(layer.data_position, fed)
+    return jit.named(marked)
 
 
 def guess_spec(graph: Graph, layers: list[WeightNode], dtype: str) -> InputSpec:

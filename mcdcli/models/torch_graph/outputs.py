@@ -1,13 +1,15 @@
 """What a flat graph's outputs hold."""
 
-from mcdcli.models.description import Output
+from mcdcli.models.choices import Lineage, related
+from mcdcli.models.description import UNCLEAR, Output
 from mcdcli.models.torch_graph import jit
 from mcdcli.models.torch_graph.flat import FlatModel
 from mcdcli.models.torch_graph.jit import Value
+from mcdcli.models.torch_graph.layers import is_weight_layer
 
 _KEEPS_VALUES = {
     *("view", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "contiguous"),
-    *("to", "type_as", "clone", "detach", "alias", "slice", "select", "clamp", "mean", "dequantize"),
+    *("to", "type_as", "clone", "detach", "alias", "slice", "select", "clamp", "mean", "amax", "dequantize"),
     *("__interpolate", "upsample_bilinear2d", "upsample_nearest2d"),
 }
 _SQUASHES = {
@@ -23,14 +25,26 @@ _WHOLE = {"argmax", "argmin", "argsort", "gt", "ge", "lt", "le", "eq", "ne", "ro
 
 def describe_outputs(flat: FlatModel) -> list[Output]:
     values, flow = list(flat.graph.outputs()), jit.Flow(flat.graph)
-    real = [not _is_label(value) for value in values]
-    sources = [
-        flow.ancestors([value]) - {value.unique()} for value, ok in zip(values, real, strict=True) if ok
-    ]
-    return [
-        Output(name, None, ok, _squash(value), any(value.unique() in each for each in sources))
-        for name, value, ok in zip(flat.output_names, values, real, strict=True)
-    ]
+    tails = jit.Flow(
+        flat.graph, stops_at=lambda node: is_weight_layer(node) and _squash(node.inputsAt(0)) != "softmax"
+    )
+    squashing = {
+        value.unique()
+        for node in jit.nodes(flat.graph)
+        for value in node.outputs()
+        if _operator(value) in (*_SQUASHES, "exp")
+    }
+    outputs, lineages = [], []
+    for name, value in zip(flat.output_names, values, strict=True):
+        tail = tails.ancestors([value])
+        outputs.append(
+            Output(
+                name, None, not _is_label(value), _squash(value) or (UNCLEAR if tail & squashing else None)
+            )
+        )
+        squashed = value.node().inputsAt(0).unique() if _operator(value) in _SQUASHES else None
+        lineages.append(Lineage(value.unique(), flow.ancestors([value]), tail, squashed))
+    return related(outputs, lineages)
 
 
 def _operator(value: Value) -> str:

@@ -11,12 +11,18 @@ from mcdcli.errors import McdcliError
 from mcdcli.models.choices import several_inputs_refusal
 from mcdcli.models.survey import last_line
 from mcdcli.models.torch_graph import jit
+from mcdcli.models.torch_graph.dropout import shield_dropout
+from mcdcli.models.torch_graph.example_input import example_input
 from mcdcli.models.torch_graph.flat import FlatModel
 from mcdcli.models.torch_graph.jit import Graph, Value
+from mcdcli.models.torch_graph.training_mode import (
+    lost_dropout,
+    set_eval_mode,
+    take_dropout_branches,
+    training_reads,
+)
 from mcdcli.records import InputSpec
 
-# In these, training mode does nothing but pass on a dropout rate.
-_ONLY_DROPOUT = {"MultiheadAttention", "TransformerEncoderLayer", "TransformerEncoder", "LSTM", "GRU", "RNN"}
 _FUSED = {
     "aten::_transformer_encoder_layer_fwd",
     "aten::_native_multi_head_attention",
@@ -40,25 +46,28 @@ def load_torchscript(path: Path) -> FlatModel:
         raise McdcliError(
             f"{path} does not take one batch as a tensor, as a detector does not; export a wrapper that does."
         )
-    for each in module.modules():
-        if hasattr(each, "training"):
-            each.training = _guards_only_dropout(each)
+    set_eval_mode(module)
+    source = jit.inlined_forward(module)
+    recorded = not training_reads(source)
+    at_risk = take_dropout_branches(source)
+    shield_dropout(source)
     graph, frozen = jit.frozen_graph(module)
     _inline_arguments(graph, arguments)
     _inline_attributes(graph, frozen, path)
     _avoid_fused_kernels(graph)
     names, outputs = zip(*_leaves(graph, next(graph.outputs()), ""), strict=True)
     jit.set_outputs(graph, outputs)
-    example = jit.traced_example(module)
-    known = isinstance(example, torch.Tensor) and example.dim() > 1
+    shape, dtype = example_input(path) or ((), "")
     return FlatModel(
         graph,
         arguments[0].name,
         [name or "output" for name in names],
-        InputSpec(tuple(example.shape[1:]), str(example.dtype).removeprefix("torch.")) if known else None,
-        len(example) if known else None,
+        InputSpec(shape[1:], dtype) if shape else None,
+        shape[0] if shape else None,
         {weight.data_ptr(): name.rpartition(".")[0] or name for name, weight in module.named_parameters()},
-        recorded=example is not None or not any(map(_reads_training, module.modules())),
+        recorded,
+        dormant=lost_dropout(graph, at_risk),
+        owner=(module, frozen),
     )
 
 
@@ -88,49 +97,6 @@ def _load(path: Path) -> Any:
 
 def _optional(argument: Any) -> bool:
     return bool(argument.type.kind() == "OptionalType")
-
-
-def _training_reads(module: Any) -> list[Value]:
-    return [
-        node.output()
-        for graph in jit.method_graphs(module)
-        for node in jit.nodes(graph)
-        if node.kind() == "prim::GetAttr" and node.s("name") == "training"
-    ]
-
-
-def _reads_training(module: Any) -> bool:
-    return bool(_training_reads(module))
-
-
-def _guards_only_dropout(module: Any) -> bool:
-    """Whether every `if self.training` in a module only applies dropout or picks its rate."""
-    if module.original_name in _ONLY_DROPOUT:
-        return True
-    users = [use.user for value in _training_reads(module) for use in value.uses()]
-    branches = [node for node in users if node.kind() == "prim::If"]
-    return bool(branches) and all(_is_dropout_call(node) or _is_dropout_branch(node) for node in users)
-
-
-def _is_dropout_call(node: Any) -> bool:
-    if node.kind() == "prim::CallFunction":
-        return "dropout" in node.inputsAt(0).node().s("name")
-    if node.kind() == "prim::CallMethod":
-        return "Dropout" in str(node.inputsAt(0).type())
-    return "dropout" in node.kind()
-
-
-def _is_dropout_branch(node: Any) -> bool:
-    if node.kind() != "prim::If":
-        return False
-    calls = [
-        each for each in jit.nodes_within(node) if each.kind() not in ("prim::Constant", "prim::GetAttr")
-    ]
-    if calls:
-        return all(map(_is_dropout_call, calls))
-    # `dropout_p=self.p if self.training else 0.0`
-    users = [use.user for value in node.outputs() for use in value.uses()]
-    return all("scaled_dot_product_attention" in user.kind() or _is_dropout_call(user) for user in users)
 
 
 def _inline_arguments(graph: Graph, arguments: list[Any]) -> None:
@@ -172,6 +138,8 @@ def _inline_attributes(graph: Graph, frozen: Any, path: Path) -> None:
             f"{path} picks its submodules while it runs, which mcdcli cannot follow; trace it instead."
         )
     graph.eraseInput(0)
+    for node in [node for node in jit.nodes(graph) if node.kind() == "aten::warn"]:
+        node.destroy()  # it would print from C++ in every pass
     for node in [node for node in jit.nodes(graph) if jit.mutates(node)]:
         counter = jit.constant(node.inputsAt(0))
         if (
