@@ -101,10 +101,11 @@ def main(folder: Path, threads: int) -> None:
             )
         return peer(kind, loaded(name, folder), batch)
 
-    for line in sys.stdin:
+    for turn, line in enumerate(sys.stdin):
         name, kind, batch, count = json.loads(line)
         shape = NETWORKS[name].shape
         x = np.fromfile(folder / f"{name}.items", np.float32, count * np.prod(shape)).reshape(count, *shape)
+        x += 1e-6 * turn  # or baal would find a repeated batch in its cache, and skip even the first pass
         score = contestant(name, kind, batch)
         start = time.perf_counter()
         figures = score(x)
