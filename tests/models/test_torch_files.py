@@ -432,3 +432,19 @@ def test_a_statically_quantised_script_takes_inserted_dropout(tmp_path):
     small(x * 2)
     found = raw(export(quantization.convert(small), x, tmp_path), x, dropout=0.2)
     assert np.abs(found - wanted).mean() < np.abs(found - wanted.mean(axis=0)).mean() / 2
+
+
+class Auxiliary(Base):
+    def forward(self, x):
+        hidden = self.first(x).tanh()
+        extra: Tensor | None = None
+        if self.training:
+            extra = self.last(functional.dropout(hidden, 0.7))
+        return self.last(self.drop(hidden)), extra
+
+
+@pytest.mark.filterwarnings("error::mcdcli.McdcliWarning")
+def test_an_auxiliary_heads_dropout_is_no_cause_for_a_warning(tmp_path):
+    network, x = prepared(Auxiliary, (6,))
+    wanted = slow_passes(prepared(Base, (6,))[0], x)
+    np.testing.assert_allclose(raw(export(network, x, tmp_path), x), wanted, atol=1e-4)

@@ -183,6 +183,21 @@ def test_grades_summed_to_a_positive(tmp_path, calibrate, score):
     assert 0 < missed[np.array(study.labels) >= 2].mean() < 0.03
 
 
+def test_an_item_with_several_labels_is_wrong_if_any_is(tmp_path, calibrate, score, policy):
+    names = np.array(["x", "y", "z"])
+    settings = 'task = "multilabel"\nclasses = "x,y,z"\noutput-kind = "logits"'
+    study = make_study(
+        tmp_path, 3, lambda y, r: ";".join(names[y + r.logistic(size=3) > 0]) or "none", settings, 2000
+    )
+    calibrate(study, "--max-error", 0.25, "--temperature")
+    rows = score(study)
+    wrong = np.array(
+        [(row["prediction"] or "none") != label for row, label in zip(rows, study.labels, strict=True)]
+    )
+    assert wrong[~referred(rows)].mean() < 0.25 < wrong.mean()
+    assert referred(rows).sum() == stored(policy)["policy"]["calibration-referred"]
+
+
 def test_regression_intervals(tmp_path, calibrate, score, policy, cli):
     study = regression_study(tmp_path, count=1000)
     assert "tau" in calibrate(study, "--coverage", 0.8)

@@ -42,6 +42,9 @@ def take_dropout_branches(graph: Graph) -> dict[str, str]:
         users = [use.user for branch in branches for value in branch.outputs() for use in value.uses()]
         rates = [user for user in users if "dropout" in user.schema()]
         guarded = [node for node in inner if is_dropout(node)]
+        results = {value.type().kind() for branch in branches for value in branch.outputs()} - {"BoolType"}
+        if results == {"OptionalType"}:  # an auxiliary head, which gives None in eval mode
+            continue
         if any(map(_computes, inner)):
             for node in guarded:
                 tag = f"{flag.unique()} {name_of(node)}"
