@@ -234,7 +234,7 @@ def test_quoted_ids_keep_their_spaces(tmp_path):
         (b'[{"a": 1}]', "JSON"),
         (b"<!DOCTYPE html><p>", "HTML"),
         (bytes(range(256)) * 4, "neither an image nor a table"),
-        (gzip.compress(b"a\n" + b"1.5\n2\n" * 5000)[:-20], "truncated or damaged"),
+        (gzip.compress(b"a\n" + b"1.5\n2\n" * 5000, mtime=0)[:-20], "truncated or damaged"),
         (b"PAR1\x15\x04broken", "truncated or damaged"),
         (b"a\n1,2,3\n4,5,6\n7,8,9\n".replace(b"a", b"a,b"), "names 2 columns"),
         (b"a,b;c\nd,e;f\n", "--delimiter"),
