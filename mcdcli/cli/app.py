@@ -62,6 +62,8 @@ def main() -> None:
     # NumPy's BLAS would start a spinning thread per core, beside the threads that do the work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to what it frees
+    # Without a few spare blocks, Pillow faults in fresh pages for every large photograph.
+    os.environ.setdefault("PILLOW_BLOCKS_MAX", "8")
     build_app()(prog_name="mcdcli")
 
 
