@@ -20,10 +20,10 @@ from pathlib import Path
 
 import psutil
 
-from mcdcli.runs.incremental.update import update
-from mcdcli.runs.request import Request
-from mcdcli.runs.score import score
-from mcdcli.runs.tally import Tally
+from mcdcli.scoring.incremental.update import update
+from mcdcli.scoring.request import Request
+from mcdcli.scoring.run import score
+from mcdcli.scoring.tally import Tally
 from mcdcli.settings import load_settings
 
 SAMPLES = Path(__file__).resolve().parent.parent / "sample_models"

@@ -14,14 +14,14 @@ from functools import cache
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
+from mcdcli.calibration.search import calibrate
+from mcdcli.calibration.targets import Target
 from mcdcli.errors import McdcliError
+from mcdcli.labels.outcomes import Observed, measures_of, take
 from mcdcli.records import Readout
+from mcdcli.sampling.figures import figures_of
+from mcdcli.scoring.scores import ScoreTable
 from mcdcli.settings import Policy, Settings
-from mcdcli.stats.calibration import calibrate
-from mcdcli.stats.outcomes import Observed, measures_of, take
-from mcdcli.stats.scores import ScoreTable
-from mcdcli.stats.targets import Target
-from mcdcli.stats.uncertainty import figures_of
 
 SIZE = 40_000
 BINARY = Readout("binary", ("well", "ill"))

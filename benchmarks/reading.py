@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.csv
 
-from mcdcli.inputs.sources import open_source
+from mcdcli.inputs.kinds import open_source
 from mcdcli.records import InputSpec
 from mcdcli.settings import Settings
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.commands import Commands
 from benchmarks.engines import race
 from benchmarks.networks import NETWORKS, write_files
-from mcdcli.predictor import available_threads
+from mcdcli.sampling import available_threads
 from mcdcli.settings import Settings
 
 COMMANDS = ("table", "images", "large_jpegs", "start_up", "memory")

@@ -12,7 +12,7 @@ from mcdcli.version import __version__
 
 if TYPE_CHECKING:
     from mcdcli.scorer import Scorer, model_precision, summarize
-    from mcdcli.stats.scores import Scores
+    from mcdcli.scoring.scores import Scores
 
 __all__ = [
     "McdcliError",

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcdcli.errors import UsageError
-from mcdcli.predictor import Predictor, Sampler, available_threads
 from mcdcli.records import Array
+from mcdcli.sampling import Predictor, Sampler, available_threads
+from mcdcli.sampling.figures import figures_of, join_figures, positive_probability
+from mcdcli.sampling.readout import interpret, make_readout
+from mcdcli.scoring.scores import Scores, ScoreTable
 from mcdcli.settings import load_settings
-from mcdcli.stats.readout import interpret, make_readout
-from mcdcli.stats.scores import Scores, ScoreTable
-from mcdcli.stats.uncertainty import figures_of, join_figures, positive_probability
 
 __all__ = ["Scorer", "Scores", "model_precision", "summarize"]
 

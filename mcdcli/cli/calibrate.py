@@ -27,7 +27,7 @@ from mcdcli.cli.options import (
 from mcdcli.cli.progress import Progress
 from mcdcli.errors import EXIT_SOME_FAILED, UsageError
 from mcdcli.settings import load_settings, values
-from mcdcli.settings.files import settings_beside
+from mcdcli.settings.loading import settings_beside
 
 
 def _target(metavar: str, words: str) -> Any:
@@ -83,9 +83,9 @@ def calibrate(
 
     Example: mcdcli calibrate model.onnx photos/ --labels labels.csv --max-error 0.05 -o policy.toml
     """
-    from mcdcli.runs import calibrate as calibration
-    from mcdcli.runs.labelled import LabelOptions
-    from mcdcli.stats.targets import Target
+    from mcdcli.calibration import run as calibration
+    from mcdcli.calibration.targets import Target
+    from mcdcli.labels.labelled import LabelOptions
 
     target = Target(
         max_error=parsed("--max-error", values.fraction, max_error),

@@ -28,7 +28,7 @@ from mcdcli.errors import EXIT_SOME_FAILED
 from mcdcli.settings import load_settings
 
 if TYPE_CHECKING:
-    from mcdcli.outputs.evaluation_tables import Table
+    from mcdcli.evaluation.panels import Table
 
 
 @with_settings(without={"presentation"})
@@ -65,8 +65,8 @@ def evaluate(
 
     Example: mcdcli evaluate model.onnx photos/ --labels labels.csv --html evaluation.html
     """
-    from mcdcli.runs import evaluate as evaluation
-    from mcdcli.runs.labelled import LabelOptions
+    from mcdcli.evaluation import run as evaluation
+    from mcdcli.labels.labelled import LabelOptions
 
     settings = load_settings(model, config, flags)
     if html:
@@ -85,7 +85,7 @@ def evaluate(
 
 
 def _text(found: Mapping[str, Any]) -> str:
-    from mcdcli.outputs.evaluation_tables import rule_in_words, tables_of
+    from mcdcli.evaluation.panels import rule_in_words, tables_of
 
     heading = (
         f"{found['model']} ({found['task']}) on {found['items']:,} labelled items. "

@@ -28,7 +28,7 @@ def inspect(
 
     Example: mcdcli inspect model.onnx --dropout 0.2 --dropout-at linear
     """
-    from mcdcli.runs.inspection import inspect_model
+    from mcdcli.inspection import inspect_model
 
     facts = inspect_model(model, load_settings(model, config, flags), list(_typed(config, flags)))
     print(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, _lines(facts))))

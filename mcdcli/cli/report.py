@@ -66,7 +66,7 @@ def report(
 
     Example: mcdcli report results.csv --images photos/ -o review.html
     """
-    from mcdcli.runs import report as reporting
+    from mcdcli.review import run as reporting
 
     options = reporting.ReportOptions(
         images=images,

@@ -27,7 +27,7 @@ from mcdcli.errors import EXIT_SOME_FAILED, UsageError, warn
 from mcdcli.settings import load_settings
 
 if TYPE_CHECKING:
-    from mcdcli.runs.tally import Tally
+    from mcdcli.scoring.tally import Tally
 
 DEFAULT_SETTLE = 5.0
 
@@ -93,9 +93,9 @@ def score(
 
     Exit status: 0 done; 3 done, but some items could not be scored; 1 failed; 2 wrong usage; 75 locked.
     """
-    from mcdcli.runs.monitoring import monitored
-    from mcdcli.runs.request import Request
-    from mcdcli.runs.tally import Tally
+    from mcdcli.monitoring.recording import monitored
+    from mcdcli.scoring.request import Request
+    from mcdcli.scoring.tally import Tally
 
     began, tally = time.monotonic(), Tally()
     output = None if str(output) == "-" else output
@@ -106,14 +106,14 @@ def score(
         with Progress("Scoring", quiet) as progress:
             watcher = progress if progress.shown else None
             if incremental:
-                from mcdcli.runs.incremental.update import update
+                from mcdcli.scoring.incremental.update import update
 
                 announce = partial(_print_referrals, progress=progress) if print_referrals else None
                 update(
                     request, tally, DEFAULT_SETTLE if settle is None else settle, rescore, announce, watcher
                 )
             else:
-                from mcdcli.runs.score import score as run
+                from mcdcli.scoring.run import score as run
 
                 run(request, tally, watcher, partial(open_table, progress=progress))
     if failures := tally.failure_warning():
@@ -158,7 +158,7 @@ def _print_referrals(referrals: list[tuple[str, ...]], progress: Progress) -> No
 
 
 def _summarise(tally: "Tally", seconds: float, incremental: bool) -> None:
-    from mcdcli.runs.tally import counted
+    from mcdcli.scoring.tally import counted
 
     if incremental and not tally.items:
         say("Nothing new to score.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from mcdcli.models.description import Layout, Plan, Program
 from mcdcli.records import Array
-from mcdcli.stats.masks import alpha_terms, multiplier
+from mcdcli.sampling.masks import alpha_terms, multiplier
 
 # Values in the largest tensor of one call. A head's stay in a core's own cache, for pass after pass; a trunk's
 # may spill into the shared one, since more items also spread the cost of reading its weights.

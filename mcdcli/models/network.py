@@ -46,7 +46,7 @@ class Network:
     def _compile(self, item_shape: Shape) -> tuple[Plan, Program]:
         if self._format != "onnx" and (self._settings.engine == "torch" or self.device != "cpu"):
             return survey(self._draft, item_shape)
-        from mcdcli.models.ort import RUNTIME_VERSION, OrtProgram
+        from mcdcli.models.onnx.runtime import RUNTIME_VERSION, OrtProgram
 
         key = cache.cache_key(self._key, item_shape, RUNTIME_VERSION)
         facts, files = cache.fetch(key) or ({}, {})
@@ -72,11 +72,11 @@ class Network:
     @cached_property
     def _draft(self) -> Draft:
         if self._format == "onnx":
-            from mcdcli.models.onnx_graph.draft import open_onnx
+            from mcdcli.models.onnx.draft import open_onnx
 
             draft: Draft = open_onnx(self.path, self._settings, self.device)
         else:
-            from mcdcli.models.torch_graph.draft import TorchDraft
+            from mcdcli.models.torch.draft import TorchDraft
 
             draft = TorchDraft(self.path, self._format, self._settings, self.device, self._threads)
         # A long-lived scorer may read the file long after hashing it, and must not cache the wrong network.
@@ -89,7 +89,7 @@ class Network:
     ) -> Program:
         self.fallback = known_failure
         if known_failure is None:
-            from mcdcli.models.torch_graph.export import through_onnx
+            from mcdcli.models.torch.export import through_onnx
 
             try:
                 return through_onnx(program, plan, self.description, item_shape)
@@ -100,7 +100,7 @@ class Network:
         return program
 
     def _onnx_device(self) -> str:
-        from mcdcli.models.ort import has_cuda
+        from mcdcli.models.onnx.runtime import has_cuda
 
         device = self._settings.device
         if self._settings.engine == "torch":
@@ -118,7 +118,7 @@ class Network:
             return "cpu"
         if engine == "onnxruntime":
             raise UsageError(f"On --device {device} torch files run on torch; remove --engine onnxruntime.")
-        from mcdcli.models.torch_graph.devices import available_device
+        from mcdcli.models.torch.devices import available_device
 
         return available_device(device)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from mcdcli.stats.masks import alpha_terms
+from mcdcli.sampling.masks import alpha_terms
 
 
 @dataclass(frozen=True)

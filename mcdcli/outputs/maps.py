@@ -10,7 +10,7 @@ from PIL import Image
 from mcdcli.errors import McdcliError
 from mcdcli.outputs.atomic import replacing
 from mcdcli.records import Array, Items
-from mcdcli.stats.scores import ScoreTable
+from mcdcli.scoring.scores import ScoreTable
 
 _HEAT_MAP_ENDING = ".uncertainty.png"  # folders are read without these
 _LARGEST_STD = 0.25  # one scale for every image, so that maps can be compared

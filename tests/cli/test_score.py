@@ -9,7 +9,7 @@ from PIL import Image
 
 import mcdcli
 from mcdcli.outputs.results_reader import read_results
-from tests.runs.scenes import (
+from tests.scenes import (
     CANCER,
     DIABETES,
     DIABETICS,

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from tests.runs.scenes import CANCER, DIGITS, DOUBTFUL, IMAGES, SURE, command, patients, put, wait_for
+from tests.scenes import CANCER, DIGITS, DOUBTFUL, IMAGES, SURE, command, patients, put, wait_for
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcdcli.inputs.sources import open_source
+from mcdcli.inputs.kinds import open_source
 from mcdcli.records import InputSpec
 from mcdcli.settings import load_settings
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from mcdcli.stats.masks import MaskKey, draw_masks
+from mcdcli.sampling.masks import MaskKey, draw_masks
 
 _generator = np.random.default_rng(0)
 W1, W2 = _generator.normal(size=(4, 8)).astype(np.float32), _generator.normal(size=(8, 3)).astype(np.float32)

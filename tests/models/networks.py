@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from mcdcli.stats.masks import MaskKey, draw_masks
+from mcdcli.sampling.masks import MaskKey, draw_masks
 
 DROPOUT_MODULES = (
     nn.modules.dropout._DropoutNd,

@@ -2,12 +2,12 @@ import numpy as np
 from PIL import Image
 
 from mcdcli.arrow import text_array
-from mcdcli.inputs.folders import ImageListing
+from mcdcli.inputs.images.folders import ImageListing
 from mcdcli.outputs.maps import write_maps
 from mcdcli.records import Fault, Items, Readout
+from mcdcli.sampling.figures import figures_of
+from mcdcli.scoring.scores import ScoreTable
 from mcdcli.settings import Settings
-from mcdcli.stats.scores import ScoreTable
-from mcdcli.stats.uncertainty import figures_of
 
 
 def write(folder, ids, faults):

@@ -12,12 +12,12 @@ from mcdcli.errors import McdcliError, UsageError
 from mcdcli.outputs.escaping import escape_text, unescape_text
 from mcdcli.outputs.numerals import numerals
 from mcdcli.outputs.results_reader import read_results
-from mcdcli.outputs.rows import result_rows
 from mcdcli.outputs.writers import open_writer, output_format
 from mcdcli.records import Fault, Items, Readout
+from mcdcli.sampling.figures import figures_of
+from mcdcli.scoring.rows import result_rows
+from mcdcli.scoring.scores import ScoreTable
 from mcdcli.settings import Settings
-from mcdcli.stats.scores import ScoreTable
-from mcdcli.stats.uncertainty import figures_of
 
 BINARY, REGRESSION = Readout("binary", ("0", "1")), Readout("regression", ("0",))
 PATIENTS = [[0.82, 0.79, 0.85, 0.81, 0.83], [0.35, 0.72, 0.55, 0.20, 0.68]]

@@ -7,7 +7,7 @@ import pytest
 
 from mcdcli.errors import UsageError
 from mcdcli.settings import DECLARATIONS, load_settings, plain_values
-from tests.runs.labelled_study import rows_of
+from tests.labelled_study import rows_of
 
 V1 = Path(__file__).parent / "policy_v1"
 

@@ -1,0 +1,55 @@
+"""What calibration fits before it tests: a temperature, the noise of a regression, the measure."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from mcdcli.evaluation.metrics import Ranking, log_likelihood
+from mcdcli.labels.outcomes import class_losses
+from mcdcli.records import Array, Readout
+from mcdcli.sampling.readout import temper
+
+TEMPERATURES = (0.2, 20.0)  # a few items with no mistake among them would drive it to 0
+FEWEST_FAILURES = 5  # with fewer, a choice among measures is luck
+
+
+def _least(cost: Callable[[float], float], low: float, high: float) -> float:
+    """A coarse search on a log scale, since neither cost is convex, and then a fine one."""
+    grid = np.linspace(np.log(low), np.log(high), 20)
+    at = int(np.argmin([cost(float(np.exp(each))) for each in grid]))
+    bounds = grid[max(at - 1, 0)], grid[min(at + 1, len(grid) - 1)]
+    found = minimize_scalar(lambda each: cost(float(np.exp(each))), bounds=bounds, method="bounded")
+    return float(f"{np.exp(found.x):.4g}")
+
+
+def fit_temperature(passes: Array, truth: Array, readout: Readout) -> float:
+    """The temperature on each pass (T, N, K) that gives their mean the least log loss."""
+
+    def cost(temperature: float) -> float:
+        mean = temper(passes, readout, temperature).mean(axis=0)
+        return float(class_losses(mean, truth, readout)["nll"].mean())
+
+    return _least(cost, *TEMPERATURES)
+
+
+def fit_tau(passes: Array, truth: Array) -> tuple[float, ...]:
+    """For each output, the noise's precision that makes the truth (N, L) likeliest under passes (T, N, L)."""
+    return tuple(_tau_of_one(passes[..., [at]], truth[:, [at]]) for at in range(truth.shape[1]))
+
+
+def _tau_of_one(passes: Array, truth: Array) -> float:
+    def cost(tau: float) -> float:
+        return -float(log_likelihood(passes, np.asarray(1 / tau), truth).mean())
+
+    spread = max(float(((passes - truth) ** 2).mean()), 1e-30)
+    return _least(cost, 0.5 / spread, 1e4 / spread)
+
+
+def best_measure(measures: Mapping[str, Array], loss: Array, usual: str) -> str:
+    """The measure with the least AUGRC, or the usual one where the items cannot tell them apart."""
+    if np.count_nonzero(loss) < FEWEST_FAILURES:
+        return usual
+    weights = np.ones((1, len(loss)))
+    areas = {name: round(Ranking(each).areas(loss, weights)[1][0], 12) for name, each in measures.items()}
+    return min(areas, key=lambda name: (areas[name], name != usual))

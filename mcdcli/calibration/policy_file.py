@@ -1,0 +1,70 @@
+"""Writes a policy: a complete settings file, with the novelty file beside it."""
+
+import hashlib
+import io
+import os
+import textwrap
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from mcdcli.checks.novelty import Novelty
+from mcdcli.outputs.atomic import replacing
+from mcdcli.outputs.escaping import printable
+from mcdcli.settings import Settings, plain_values
+from mcdcli.settings.policy import policy_table
+from mcdcli.settings.seal import bears_on_guarantee, seal_of
+
+
+def write_policy(
+    path: Path, settings: Settings, novelty: Novelty | None, comments: Sequence[str]
+) -> list[Path]:
+    """Returns the files written. Both are drafted before either replaces an earlier one."""
+    assert settings.policy is not None
+    policy, files = settings.policy, {}
+    if novelty:
+        arrays = io.BytesIO()
+        np.savez(arrays, mean=novelty.mean, covariance=novelty.covariance)
+        beside = path.with_name(f"{path.stem}.novelty.npz")
+        files[beside] = arrays.getvalue()
+        policy = replace(policy, novelty_file=beside, novelty_hash=hashlib.sha256(files[beside]).hexdigest())
+    document = _stored_settings(settings, path.parent) | {"policy": policy_table(policy)}
+    document["policy"]["seal"] = seal_of(document)
+    header = "\n#\n".join(
+        textwrap.fill(
+            printable(each), 100, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False
+        )
+        for each in comments
+    )
+    files = {path: f"{header}\n\n{tomli_w.dumps(document)}".encode()} | files
+    with ExitStack() as stack:
+        for name, data in files.items():
+            file = stack.enter_context(replacing(name))
+            file.write(data)
+            file.flush()
+    return list(files)
+
+
+def _stored_settings(settings: Settings, folder: Path) -> dict[str, Any]:
+    """Defaults that the guarantee rests on are spelled out, in case a later version changes them."""
+    defaults, stored = Settings(), {}
+    for name, value in plain_values(settings).items():
+        given = getattr(settings, name)
+        if given == getattr(defaults, name) and (given in (None, ()) or not bears_on_guarantee(name)):
+            continue
+        if isinstance(given, Path):
+            value = _from(folder, given)
+        elif name == "ensemble":
+            value = [_from(folder, member) for member in given]
+        stored[name.replace("_", "-")] = value
+    return stored
+
+
+def _from(folder: Path, path: Path) -> str:
+    """Paths in a settings file are relative to that file."""
+    return Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()

@@ -1,0 +1,151 @@
+"""Thresholds with a guarantee, by exact binomial tests (Learn then Test).
+
+Nothing here may be handed items that took part in fitting the rule, save `fallback_grid`.
+"""
+
+import math
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context, Decimal
+
+import numpy as np
+from scipy.special import bdtr
+
+from mcdcli.records import Array
+from mcdcli.sampling.figures import ROUNDING
+
+GRID_SIZE = 100
+STARTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # the coverages at which a fifth of the error budget is added
+
+
+@dataclass(frozen=True)
+class Cases:
+    """N labelled items as a rule sees them; (N,) each."""
+
+    measure: Array
+    forced: Array  # referred at any threshold: not scored, novel, or of a class that is always referred
+    wrong: Array
+    positive: Array  # by its label
+
+    def __len__(self) -> int:
+        return len(self.measure)
+
+    def accepted(self, limits: Array, among: Array | bool = True) -> Array:
+        """For each limit, how many of these items are not referred: the complement of `referral.exceeds`."""
+        values = np.sort(self.measure[~self.forced & among])
+        return np.searchsorted(values, limits * (1 + ROUNDING), side="right")
+
+    def errors(self, limits: Array) -> tuple[Array, Array]:
+        """Wrong answers, and the items not referred that they are among."""
+        return self.accepted(limits, self.wrong), self.accepted(limits)
+
+    def misses(self, limits: Array) -> tuple[Array, Array]:
+        """Positives that are called negative and not referred, and all positives."""
+        return self.accepted(limits, self.wrong & self.positive), np.full(len(limits), self.positive.sum())
+
+
+@dataclass(frozen=True)
+class Grid:
+    limits: Array  # ascending; infinity refers nothing for its uncertainty
+    shares: Array  # of the error budget, added at each limit
+
+
+def p_value(failures: Array, trials: Array, rate: float) -> Array:
+    """The chance of so few failures, were the true rate this high."""
+    return np.asarray(np.where(trials > 0, bdtr(failures, np.maximum(trials, 1), rate), 1.0))
+
+
+def faultless_trials(rate: float, budget: float) -> int:
+    """The fewest trials that can show a rate to be below this one: all of them must succeed."""
+    return math.ceil(math.log(budget) / math.log1p(-rate))
+
+
+def fallback_grid(measure: Array, expected: float, max_error: float, budget: float) -> Grid:
+    """Limits at each percentile of `measure`, which comes from items that the tests will not see.
+
+    `expected` items will be tested at full coverage. A share of the budget whose start leaves too few of
+    them to pass even without a mistake would be wasted, so it starts later.
+    """
+    coverages = np.arange(1, GRID_SIZE + 1) / GRID_SIZE
+    limits = np.append(_percentiles(measure, coverages[:-1]), np.inf)
+    earliest = 1.2 * faultless_trials(max_error, budget / len(STARTS)) / max(expected, 1)
+    starts = np.searchsorted(coverages, np.clip(np.maximum(STARTS, earliest), 0, 1) - 1e-9)
+    distinct, which = np.unique(limits, return_inverse=True)
+    return Grid(distinct, np.bincount(which[starts], minlength=len(distinct)) / len(STARTS))
+
+
+def _percentiles(measure: Array, coverages: Array) -> Array:
+    if not len(measure):
+        return np.full(len(coverages), np.inf)
+    # Never right on an item, which float rounding could then tip to either side.
+    whole, part = np.divmod(coverages * (len(measure) - 1), 1)
+    found = np.interp(whole + np.clip(part, 0.1, 0.9), np.arange(len(measure)), np.sort(measure))
+    return np.array([rounded_up(each) for each in found])
+
+
+def every_gap(measure: Array) -> Grid:
+    """A limit in each gap between the values, tested in one sequence.
+
+    Only for a risk that is monotone in the limit: then the limits may come from the tested items themselves.
+    """
+    values = np.unique(np.append(measure, 0))
+    middles = (values[:-1] + values[1:]) / 2
+    limits = np.unique([0, *map(rounded_up, middles), np.inf])
+    return Grid(limits, np.append(1.0, np.zeros(len(limits) - 1)))
+
+
+def last_certified(p_values: Array, shares: Array, budget: float) -> int | None:
+    """Wiens's fallback procedure: a test that passes hands its budget on, and one that fails loses it."""
+    last, carried = None, 0.0
+    for at, (p, share) in enumerate(zip(p_values.tolist(), shares.tolist(), strict=True)):
+        carried += share * budget
+        if carried and p <= carried:
+            last = at
+        else:
+            carried = 0.0
+    return last
+
+
+def certify(
+    cases: Cases, grid: Grid, max_error: float | None, max_miss: float | None, confidence: float
+) -> float | None:
+    """The highest limit at which the targets hold together, or None."""
+    p_values = np.zeros(len(grid.limits))
+    # A limit is bad if either target fails there, so the larger p-value tests both at no further cost.
+    if max_error is not None:
+        p_values = np.maximum(p_values, p_value(*cases.errors(grid.limits), max_error))
+    if max_miss is not None:
+        p_values = np.maximum(p_values, p_value(*cases.misses(grid.limits), max_miss))
+    at = last_certified(p_values, grid.shares, 1 - confidence)
+    return None if at is None else float(grid.limits[at])
+
+
+def limit_for_rate(measure: Array, forced: Array, rate: float, confidence: float) -> float | None:
+    """The lowest limit that at most this share of new items exceeds or is forced past, or None.
+
+    This is an order statistic, moved a little towards the next value so that no item lies right on it.
+    """
+    count = len(measure)
+    counts = np.arange(count + 1)
+    allowed = int((p_value(counts, np.full(count + 1, count), rate) <= 1 - confidence).sum()) - 1
+    spare = allowed - int(forced.sum())
+    if spare < 0:
+        return None
+    values = np.sort(measure[~forced])
+    last = values[-spare - 1]
+    above = values[values > last]
+    return rounded_up(last + (above[0] - last) / 10 if len(above) else last * (1 + 1e-4))
+
+
+def rounded_up(value: float, digits: int = 6) -> float:
+    """Six digits read well in a policy file."""
+    return float(Context(prec=digits, rounding=ROUND_CEILING).plus(Decimal(f"{value:.13g}")))
+
+
+def trials_needed(observed: float, rate: float, budget: float) -> int | None:
+    """How many trials show a rate below `rate` four times in five, if the observed rate is the true one."""
+    if observed >= rate:
+        return None
+    trials = np.unique(np.geomspace(faultless_trials(rate, budget), 2e9, 600).astype(np.int64))
+    unlucky = trials * observed + 0.84 * np.sqrt(trials * observed * (1 - observed))
+    passing = p_value(np.round(unlucky), trials, rate) <= budget
+    return int(trials[passing.argmax()]) if passing.any() else None

@@ -1,0 +1,184 @@
+"""From labelled items to a rule with a guarantee.
+
+The items are split at random. The first part fits whatever is free: temperature, noise, novelty, the measure
+and the thresholds to try. The second part sees only the finished rule, so its bound covers all of it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mcdcli.calibration import fitting, risk_control, shortfall
+from mcdcli.calibration.risk_control import Cases
+from mcdcli.calibration.targets import Target, percent
+from mcdcli.checks.novelty import Novelty, fit_novelty, held_out_distances, novelty_limit
+from mcdcli.errors import McdcliError, warn
+from mcdcli.labels.outcomes import Observed, knows_noise, measures_of, squared_error, take, wrong_answers
+from mcdcli.records import Array, Readout
+from mcdcli.scoring.scores import ScoreTable
+from mcdcli.settings import Policy, Settings
+
+FEWEST_TO_FIT = 10
+
+
+@dataclass(frozen=True)
+class Calibration:
+    settings: Settings  # the rule; its policy lacks only the novelty file
+    novelty: Novelty | None
+    table: ScoreTable  # every item under the rule
+    measure: str | None
+    fitted_on: int
+    tested_on: int
+    evidence: dict[str, tuple[int, int]]  # for each target, the failures and trials among the tested items
+
+
+def fitting_count(count: int, target: Target, fits_more: bool) -> int:
+    """How many items to spend on fitting. Each is lost to the bound, so no more than the job needs."""
+    if target.novelty:
+        wanted = max(count // 3, math.ceil(1 / target.novelty))
+    elif fits_more:
+        wanted = min(count // 5, 10_000)
+    elif target.max_error:
+        wanted = min(count // 10, 2_000)
+    else:
+        return 0
+    return min(max(wanted, FEWEST_TO_FIT), count // 2)
+
+
+def calibrate(
+    observed: Observed,
+    truth: Array | None,
+    readout: Readout,
+    settings: Settings,
+    target: Target,
+    base: Policy,
+) -> Calibration:
+    """`truth` is None only for a referral budget. `base` names the model and the masks."""
+    count, regression = len(observed), readout.task == "regression"
+    fits_noise = regression and truth is not None and not knows_noise(readout, settings)
+    picks_measure = truth is not None and not target.measure and not target.coverage
+    fitted_on = fitting_count(count, target, fits_noise or picks_measure or target.temperature)
+    # A bit generator's raw output, unlike a shuffle, is the same in every NumPy.
+    order = np.argsort(np.random.PCG64(settings.seed).random_raw(count), kind="stable")
+    fit, tested = order[:fitted_on], order[fitted_on:]
+    fit = fit[observed.figures.finite[fit]]
+    if len(fit) < 4 and (fits_noise or target.temperature or target.novelty):
+        raise McdcliError(f"{count} items are too few to fit anything on; label at least a hundred.")
+
+    policy = replace(base, promise=target.promise())
+    if truth is not None and target.temperature:
+        temperature = fitting.fit_temperature(take(observed, fit).passes_first(), truth[fit], readout)
+        policy = replace(policy, temperature=temperature)
+        observed = observed.refigured(readout, settings, temperature)
+    if truth is not None and fits_noise:
+        settings = replace(settings, tau=fitting.fit_tau(take(observed, fit).passes_first(), truth[fit]))
+        observed = observed.refigured(readout, settings)
+    novelty, as_if_new = None, observed
+    if target.novelty:
+        novelty, limit, observed, as_if_new = _with_novelty(observed, fit, target.novelty)
+        policy = replace(policy, novelty_limit=limit)
+
+    measure = None
+    if target.coverage:
+        assert truth is not None
+        scale, evidence = _interval_scale(take(observed, tested), truth[tested], target, count)
+        settings = replace(settings, interval=target.coverage, policy=replace(policy, interval_scale=scale))
+        observed = observed.refigured(readout, settings)
+    else:
+        settings = replace(settings, threshold=(), policy=policy)
+        measure, cases = _cases(ScoreTable(as_if_new.figures, readout, settings), truth, target, fit)
+        limit, evidence = _threshold(take(cases, fit), take(cases, tested), target, count)
+        settings = replace(settings, threshold=((measure, limit),) if math.isfinite(limit) else ())
+
+    table = ScoreTable(observed.figures, readout, settings)
+    assert settings.policy is not None
+    referred = int(table.verdict.referred.sum())
+    policy = replace(settings.policy, calibration_items=count, calibration_referred=referred)
+    return Calibration(
+        replace(settings, policy=policy), novelty, table, measure, fitted_on, len(tested), evidence
+    )
+
+
+def _with_novelty(observed: Observed, fit: Array, rate: float) -> tuple[Novelty, float, Observed, Observed]:
+    """The fit, its limit, the items as `score` will see them, and the items as if the fit had seen none."""
+    features = observed.features
+    assert features is not None
+    fit = fit[np.isfinite(features[fit]).all(axis=1)]
+    if len(fit) < 4 or not np.ptp(features[fit], axis=0).any():
+        raise McdcliError("The model's features are the same for all these items; leave out --novelty.")
+    novelty, held_out = fit_novelty(features[fit]), held_out_distances(features[fit])
+    if (len(fit) + 1) * rate < 1 - 1e-9:
+        warn(
+            f"--novelty {rate:g} needs {2 * math.ceil(1 / rate):,} items; with these, about "
+            f"{1 / (len(fit) + 1):.1%} of ordinary items will be referred as novel, not {percent(rate)}."
+        )
+    distances = novelty.distance(features)
+    unseen = distances.copy()
+    unseen[fit] = held_out
+    seen, as_if_new = (
+        replace(observed, figures=replace(observed.figures, novelty=d)) for d in (distances, unseen)
+    )
+    # A little above, so that float rounding cannot tip copies of the item that set the limit.
+    return novelty, risk_control.rounded_up(novelty_limit(held_out, rate) * (1 + 1e-5)), seen, as_if_new
+
+
+def _cases(unthresholded: ScoreTable, truth: Array | None, target: Target, fit: Array) -> tuple[str, Cases]:
+    figures, forced = unthresholded.figures, unthresholded.verdict.referred
+    regression, has_variance = unthresholded.readout.task == "regression", unthresholded.readout.has_variance
+    wrong = positive = np.zeros(len(forced), bool)
+    loss = np.zeros(len(forced))
+    if truth is not None and regression:
+        wrong = (np.abs(figures.values["mean"] - truth) > (target.tolerance or np.inf)).any(axis=1)
+        loss = wrong * 1.0 if target.tolerance else squared_error(figures, truth)
+    elif truth is not None:
+        wrong, positive = wrong_answers(figures, truth), truth[:, 0] == 1
+        counts_errors = bool(target.max_error or target.refer_rate)
+        loss = wrong * (float(counts_errors) + positive * bool(target.max_miss))
+    measures, free = measures_of(figures), fit[~forced[fit]]
+    usual = "least_confidence" if not regression else "total" if has_variance else "std"
+    # But for a variance head, `aleatoric` is a constant, or 0 where the passes flatly contradict each other.
+    candidates = {name: each[free] for name, each in measures.items() if has_variance or name != "aleatoric"}
+    name = target.measure or fitting.best_measure(candidates, loss[free], usual)
+    if name not in measures:
+        raise McdcliError(f"--measure {name} needs the noise: add --tau, --noise-std or --labels.")
+    return name, Cases(measures[name], forced, wrong, positive)
+
+
+def _threshold(
+    fit: Cases, tested: Cases, target: Target, count: int
+) -> tuple[float, dict[str, tuple[int, int]]]:
+    if target.refer_rate:
+        limit = risk_control.limit_for_rate(
+            tested.measure, tested.forced, target.refer_rate, target.confidence
+        )
+        if limit is None:
+            raise shortfall.of_rate(int(tested.forced.sum()), len(tested), target, count)
+        return limit, {"refer_rate": (len(tested) - int(tested.accepted(np.array([limit]))[0]), len(tested))}
+    if target.max_error:
+        free = fit.measure[~fit.forced]
+        expected = len(tested) * len(free) / max(len(fit), 1)
+        grid = risk_control.fallback_grid(free, expected, target.max_error, 1 - target.confidence)
+    else:
+        grid = risk_control.every_gap(tested.measure[~tested.forced])
+    limit = risk_control.certify(tested, grid, target.max_error, target.max_miss, target.confidence)
+    if limit is None:
+        raise shortfall.of_risk(tested, target, count)
+    counted = {"max_error": tested.errors(np.array([limit])), "max_miss": tested.misses(np.array([limit]))}
+    return limit, {name: (int(k[0]), int(n[0])) for name, (k, n) in counted.items() if getattr(target, name)}
+
+
+def _interval_scale(
+    tested: Observed, truth: Array, target: Target, count: int
+) -> tuple[float, dict[str, tuple[int, int]]]:
+    """Split conformal, with the rank raised until the coverage holds at the stated confidence."""
+    assert target.coverage is not None
+    values, finite = tested.figures.values, tested.figures.finite
+    spread = np.sqrt(np.maximum(values["total"], 1e-100))
+    misfit = (np.abs(truth - values["mean"]) / spread).max(axis=1)[finite]
+    scale = risk_control.limit_for_rate(
+        misfit, np.zeros(len(misfit), bool), 1 - target.coverage, target.confidence
+    )
+    if scale is None:
+        raise shortfall.of_rate(0, len(misfit), target, count)
+    return scale, {"coverage": (int((misfit > scale).sum()), len(misfit))}

@@ -1,0 +1,1 @@
+"""What refers an item beside the uncertainty: one file a check."""

@@ -1,0 +1,1 @@
+"""Whether the uncertainty finds a model's mistakes."""

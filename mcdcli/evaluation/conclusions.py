@@ -1,0 +1,117 @@
+"""The verdict of an evaluation, in words. A claim is made only where its whole interval supports it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mcdcli.evaluation.assessment import ONE_PASS, RANDOM, SHARES
+
+FEW_MISTAKES = 10
+_QUOTED = SHARES.index(0.2)
+
+
+def share_text(share: float) -> str:
+    """As a percentage, with as many decimals as keep "nearly all" from reading as "all"."""
+    texts = (f"{share:z.{decimals}%}" for decimals in range(1, 7))
+    return next((text for text in texts if not text.startswith("100.")), "100%")
+
+
+def _sign(differences: Mapping[str, Any], metric: str) -> int:
+    """-1 or 1 where a difference is surely below or above 0, else 0."""
+    low, high = differences.get(f"{metric}_interval") or (0, 0)
+    return int(low > 1e-9) - int(high < -1e-9)
+
+
+def conclusions(found: Mapping[str, Any]) -> list[str]:
+    sentences = _of_regression(found) if found["task"] == "regression" else _of_classification(found)
+    return sentences + (_of_foreign_items(found["ood"]) if "ood" in found else [])
+
+
+def _of_classification(found: Mapping[str, Any]) -> list[str]:
+    name, mistakes = found["best_measure"], found["mistakes"]
+    best, plain = found["measures"][name], found["measures"][ONE_PASS]
+    if mistakes == found["items"]:
+        return ["Every answer is wrong. Check the labels, --classes and the input's scaling."]
+    if not mistakes:
+        return [
+            "No answer is wrong, so these items cannot show whether the uncertainty finds mistakes. "
+            "Label more items."
+        ]
+    before, after = share_text(found["accuracy"]), share_text(best["referred"][_QUOTED]["accuracy"])
+    if _sign(best[f"minus_{RANDOM}"], "error_auroc") > 0:
+        sentences = [
+            f"The uncertainty finds this model's mistakes. The best measure is {name}: with the most "
+            f"uncertain 20% referred, accuracy on the rest goes from {before} to {after}."
+        ]
+    else:
+        sentences = ["No measure is shown to find this model's mistakes better than referring at random."]
+    scores = f"AUGRC in thousandths: {best['augrc'] * 1000:.2f} against {plain['augrc'] * 1000:.2f}"
+    sentences.append(
+        {
+            -1: f"Dropout helps here: fewer mistakes slip through than with one plain pass ({scores}).",
+            0: "For finding mistakes, dropout adds nothing here: these items show no difference from the "
+            f"confidence of one plain pass ({scores}).",
+            1: f"For finding mistakes, dropout adds nothing here: one plain pass does better ({scores}).",
+        }[_sign(best[f"minus_{ONE_PASS}"], "augrc")]
+    )
+    if sign := _sign(found["minus_one_pass"], "nll"):
+        sentences.append(
+            f"The mean of the passes gives {'worse' if sign > 0 else 'better'} probabilities than one pass "
+            f"(NLL {found['nll']:.3g} against {found['one_pass']['nll']:.3g})."
+        )
+    if mistakes < FEW_MISTAKES:
+        sentences.append(
+            f"This rests on only {mistakes} mistake{'s' * (mistakes > 1)}, too few to trust it or its "
+            "intervals. Label more items."
+        )
+    return sentences
+
+
+def _of_regression(found: Mapping[str, Any]) -> list[str]:
+    name = found["best_measure"]
+    best = found["measures"][name]
+    if _sign(best[f"minus_{RANDOM}"], "augrc") < 0:
+        sentences = [
+            f"The uncertainty finds this model's larger errors. With the 20% of highest {name} referred, the "
+            f"RMSE of the rest goes from {found['rmse']:.4g} to {best['referred'][_QUOTED]['rmse']:.4g}."
+        ]
+        if ONE_PASS in found["measures"]:
+            helps = _sign(best[f"minus_{ONE_PASS}"], "augrc") < 0
+            sentences.append(
+                "Dropout helps here: it ranks errors better than the model's own noise estimate in one pass."
+                if helps
+                else "But dropout adds nothing here: the model's own noise estimate in one pass does as well."
+            )
+    else:
+        sentences = [
+            "For finding the larger errors, dropout adds nothing here: no measure is shown to beat referring "
+            "at random."
+        ]
+    (low, high), level = found["coverage_interval"], found["interval_level"]
+    held = f"The {level * 100:g}% intervals hold {found['coverage']:.1%} of the true values"
+    if low <= level <= high:
+        return [*sentences, f"{held}, in line with their level."]
+    fault = "too narrow" if high < level else "wider than they need be"
+    return [*sentences, f"{held}, so they are {fault}; calibrate --coverage {level:g} corrects them."]
+
+
+def _of_foreign_items(ood: Mapping[str, Any]) -> list[str]:
+    measures = ood["measures"]
+    name = max((n for n in measures if n not in (ONE_PASS, "novelty")), key=lambda n: measures[n]["auroc"])
+    best = measures[name]
+    if (best["auroc_interval"] or [0])[0] <= 0.5:
+        sentences = [f"No dropout measure tells the foreign items apart (best AUROC {best['auroc']:.2f})."]
+    else:
+        sentences = [
+            f"Of the dropout measures, {name} tells the foreign items apart best (AUROC {best['auroc']:.2f})."
+        ]
+        if ONE_PASS in measures:
+            versus = {1: "That beats", 0: "That is no better than", -1: "That is worse than"}
+            sentences[0] += (
+                f" {versus[_sign(best['minus_one_pass'], 'auroc')]} one plain pass "
+                f"({measures[ONE_PASS]['auroc']:.2f})."
+            )
+    novelty = measures.get("novelty")
+    if novelty and novelty["auroc"] > max(best["auroc"], 0.5):
+        remedy = "" if ood["novelty_in_use"] else "; calibrate --novelty 0.01 puts it to use"
+        sentences.append(f"The distance of the model's features reaches {novelty['auroc']:.2f}{remedy}.")
+    return sentences

@@ -1,0 +1,29 @@
+"""The page that `evaluate --html` writes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from mcdcli.evaluation.panels import Found, rule_in_words, tables_of
+from mcdcli.outputs.pages import write_page
+
+_LEFT_OUT = {
+    "unmatched_labels": "Labels that match no item",
+    "ambiguous_labels": "Labels that name several files",
+    "unlabelled_items": "Items with no label",
+    "unscored_items": "Labelled items that could not be scored",
+}
+_NAMED = 200
+
+
+def write_evaluation_page(path: Path, found: Found, charts: Mapping[str, str]) -> None:
+    left_out = [(words, found[key]["count"], found[key]["ids"][:_NAMED]) for key, words in _LEFT_OUT.items()]
+    write_page(
+        path,
+        "evaluation/evaluation.html",
+        found=found,
+        regression=found["task"] == "regression",
+        charts=charts,
+        tables=tables_of(found),
+        rule=rule_in_words(found),
+        left_out=[each for each in left_out if each[1]],
+    )

@@ -1,0 +1,196 @@
+"""An evaluation's figures as tables of text, for the terminal and the page alike."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mcdcli.evaluation.assessment import ONE_PASS, RANDOM, SHARES
+from mcdcli.evaluation.conclusions import share_text
+
+Found = Mapping[str, Any]
+
+_PER_MILLE = "per mille"
+# For each metric: its heading, and how its values are written.
+_METRICS = {
+    "accuracy": ("Accuracy", ".1%"),
+    "sensitivity": ("Sensitivity", ".1%"),
+    "specificity": ("Specificity", ".1%"),
+    "auc": ("AUC", ".3f"),
+    "nll": ("NLL", ".3f"),
+    "brier": ("Brier score", ".3f"),
+    "ece": ("ECE", ".3f"),
+    "rmse": ("RMSE", ".4g"),
+    "log_likelihood": ("Log-likelihood", ".3f"),
+    "coverage": ("Interval coverage", ".1%"),
+    "interval_width": ("Interval width", ".4g"),
+    "aurc": ("AURC", _PER_MILLE),
+    "augrc": ("AUGRC", _PER_MILLE),
+    "error_auroc": ("Error AUROC", ".3f"),
+    "auroc": ("AUROC", ".3f"),
+}
+_OF_KEPT = ("accuracy", "sensitivity", "specificity", "auc", "rmse")
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    interval: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    key: str
+    title: str
+    note: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    marked: int | None = None  # the row of the best measure
+
+
+def display_name(measure: str) -> str:
+    return {ONE_PASS: "one plain pass", RANDOM: "at random"}.get(measure, measure)
+
+
+def _cell(figures: Found, metric: str, signed: bool = False, form: str | None = None) -> Cell:
+    form, sign = form or _METRICS[metric][1], "+z" if signed else "z"
+
+    def text(value: float) -> str:
+        if form == _PER_MILLE:
+            return format(value * 1000, f"{sign}.2f")
+        return share_text(value) if form == ".1%" and not signed else format(value, sign + form)
+
+    if figures.get(metric) is None:
+        return Cell("-")
+    ends = [text(end).rstrip("%") for end in figures.get(f"{metric}_interval") or ()]
+    return Cell(text(figures[metric]), " to ".join(ends) if len(set(ends)) > 1 else "")
+
+
+def tables_of(found: Found) -> list[Table]:
+    tables = [_overall(found), _measures(found)]
+    tables += [_referral(found, metric) for metric in _OF_KEPT if metric in found]
+    tables += [_foreign(found["ood"])] if "ood" in found else []
+    return tables + ([_groups(found)] if "groups" in found else [])
+
+
+def _overall(found: Found) -> Table:
+    rows = [
+        [
+            Cell(name),
+            _cell(found, key),
+            _cell(found[ONE_PASS], key),
+            _cell(found["minus_one_pass"], key, True),
+        ]
+        for key, (name, _) in _METRICS.items()
+        if key in found
+    ]
+    if found["task"] != "regression":
+        note = "NLL, Brier score and ECE judge the probabilities: lower is better."
+    elif noise := found.get("fitted_noise_std"):
+        note = (
+            "No noise was given, so it was fitted to these labels: "
+            f"--noise-std {','.join(f'{each:.4g}' for each in noise)} gives score the same intervals."
+        )
+    else:
+        note = "A higher log-likelihood is better."
+    headings = ["", f"mean of {found['passes']} passes", display_name(ONE_PASS), "difference"]
+    return Table("overall", "With nothing referred", note, headings, rows)
+
+
+def _measures(found: Found) -> Table:
+    measures, regression = found["measures"], found["task"] == "regression"
+    metrics = [each for each in ("aurc", "augrc", "error_auroc") if each in measures[RANDOM]]
+    baseline = ONE_PASS if ONE_PASS in measures else RANDOM
+    form = ".4g" if regression else None
+    rows = [
+        [
+            Cell(display_name(name)),
+            *(_cell(figures, metric, form=form) for metric in metrics),
+            _cell(figures.get(f"minus_{baseline}", {}), "augrc", True, form),
+        ]
+        for name, figures in measures.items()
+    ]
+    note = (
+        "AURC and AUGRC sum up the squared error that is left as more items are referred: lower is better."
+        if regression
+        else "AURC and AUGRC, in thousandths, sum up the mistakes that are left as more items are referred: "
+        "lower is better. Error AUROC is the chance that a mistake looks less sure than a right answer."
+    )
+    headings = ["", *(_METRICS[metric][0] for metric in metrics), f"AUGRC less {baseline.replace('_', ' ')}"]
+    title = f"How well each measure finds {'large errors' if regression else 'mistakes'}"
+    return Table("measures", title, note, headings, rows, list(measures).index(found["best_measure"]))
+
+
+def _referral(found: Found, metric: str) -> Table:
+    names = [name for name in (found["best_measure"], ONE_PASS, RANDOM) if name in found["measures"]]
+    rows = [
+        [Cell(f"{share:.0%}"), *(_cell(found["measures"][name]["referred"][at], metric) for name in names)]
+        for at, share in enumerate(SHARES)
+    ]
+    title = f"{_METRICS[metric][0]} on the items not referred"
+    return Table("referral", title, "", ["referred", *map(display_name, names)], rows)
+
+
+def _foreign(ood: Found) -> Table:
+    measures = ood["measures"]
+    compared = ONE_PASS in measures
+    rows = [
+        [
+            Cell(display_name(name)),
+            _cell(each, "auroc"),
+            *[_cell(each.get("minus_one_pass", {}), "auroc", True)] * compared,
+        ]
+        for name, each in measures.items()
+    ]
+    note = "The chance that a foreign item looks more uncertain than an ordinary one."
+    if "novelty" in measures and not ood["novelty_in_use"]:
+        note += " Novelty is a trial of calibrate --novelty, fitted on half of the labelled items."
+    best = max(measures, key=lambda name: measures[name]["auroc"])
+    title = f"How well each measure tells the {ood['items']:,} foreign items apart"
+    return Table(
+        "foreign", title, note, ["", "AUROC", *["less one pass"] * compared], rows, list(measures).index(best)
+    )
+
+
+def _groups(found: Found) -> Table:
+    regression, best = found["task"] == "regression", found["best_measure"]
+    wanted = ("rmse", "coverage") if regression else ("accuracy", "sensitivity", "specificity", "ece")
+    metrics = [each for each in wanted if each in found]
+    ranked = "augrc" if regression else "error_auroc"
+    rows = []
+    for name, group in found["groups"].items():
+        cells = [Cell(name), Cell(f"{group['items']:,}"), *(_cell(group, metric) for metric in metrics)]
+        cells.append(_cell(group["measures"][best], ranked, form=".4g" if regression else None))
+        if "rule" in found:
+            cells += [
+                Cell(f"{group['referred'] / group['items']:.1%}"),
+                _cell(group["not_referred"], metrics[0]),
+            ]
+        rows.append(cells)
+    headings = ["", "Items", *(_METRICS[each][0] for each in (*metrics, ranked))]
+    headings += ["Referred", f"{_METRICS[metrics[0]][0]} of the rest"] if "rule" in found else []
+    note = f"{_METRICS[ranked][0]} is that of {best}." + " Referral is by the rule in force." * (
+        "rule" in found
+    )
+    return Table("groups", "By group", note, headings, rows)
+
+
+def rule_in_words(found: Found) -> str | None:
+    """What the thresholds that `score` would use do to these items."""
+    if "rule" not in found:
+        return None
+    rule, items = found["rule"], found["items"]
+    kind = "The policy" if rule["calibrated"] else "The uncalibrated rule in force"
+    words = f"{kind} ({' or '.join(rule['refers']) or 'no threshold'}) refers "
+    words += f"{rule['referred']:,} of {items:,} items ({share_text(rule['referred'] / items)})"
+    if found.get("mistakes"):
+        words += f", with {rule['mistakes_referred']:,} of the {found['mistakes']:,} mistakes"
+    words += "."
+    metric = "rmse" if found["task"] == "regression" else "accuracy"
+    if rule["referred"] < items:
+        words += f" {_METRICS[metric][0]} on the rest: {_cell(rule['not_referred'], metric).text}."
+    if "missed" in rule:
+        words += f" Positives called negative and not referred: {rule['missed']:,} of {rule['positives']:,}."
+    if ood := found.get("ood"):
+        words += f" Foreign items referred: {ood['referred']:,} of {ood['items']:,}"
+        words += f" ({share_text(ood['referred'] / ood['items'])})."
+    return words

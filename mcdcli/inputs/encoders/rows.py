@@ -1,0 +1,111 @@
+"""How a row of numbers becomes the model's input."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcdcli.errors import UsageError, warn
+from mcdcli.inputs.encoders.pixels import input_dtype, make_recipe, one_each, spelled
+from mcdcli.inputs.tables.cells import first_gaps
+from mcdcli.inputs.tables.scaler import Scaler
+from mcdcli.records import Array, InputSpec, Shape
+from mcdcli.settings import Settings
+
+
+@dataclass(frozen=True)
+class RowRecipe:
+    item_shape: Shape
+    dtype: str
+    mean: Array | None  # (F,); a value is (cell - mean) / scale
+    scale: Array | None
+    levels: bool = False  # the cells are a picture's levels
+
+    def model_input(self, values: Array) -> tuple[Array, dict[int, int]]:
+        """(N, F) float64 -> (N, *item_shape), and a column at fault for each row that does not fit."""
+        with np.errstate(all="ignore"):
+            scaled = values if self.mean is None else values - self.mean
+            if self.scale is not None:
+                scaled = np.divide(scaled, self.scale, out=None if scaled is values else scaled)
+            x = scaled.astype(self.dtype)
+            checked = x if x.dtype.kind == "f" else np.where(x == scaled, 0, np.nan)
+            if self.levels:
+                checked = np.where(values.astype(np.uint8) == values, checked, np.nan)
+        return x.reshape(len(x), *self.item_shape), first_gaps(checked)
+
+    @property
+    def demand(self) -> str:
+        """Continues the words for a value that the model cannot take."""
+        if self.levels:
+            return (
+                "is no level from 0 to 255, which --pixels would scale; --pixels raw takes cells as they are"
+            )
+        return f"does not fit the model's {self.dtype} input"
+
+
+def row_shape(count: int, spec: InputSpec, settings: Settings) -> Shape | None:
+    """The shape that a row of `count` values takes, filled in row-major order; None if it does not fit."""
+    shape = spec.shape
+    if shape is None:
+        if spec.width == count or (spec.width is None and settings.size is None):
+            return (count,)
+        if settings.size is None:
+            return None
+        shape = settings.size if spec.width else (None, None, None)
+    free = [at for at, side in enumerate(shape) if side is None]
+    if len(free) > 1:
+        if settings.size is None or len(shape) < 2:
+            raise UsageError(
+                f"The model takes items shaped {spelled(shape)}, and a row does not say how to fill that; "
+                "give two of the sizes with --size HxW."
+            )
+        last = settings.layout == "nhwc" or (len(shape) == 3 and shape[2] is not None and shape[0] is None)
+        shape = (*shape[:-3], *settings.size, shape[-1]) if last else (*shape[:-2], *settings.size)
+    known = math.prod(side for side in shape if side is not None)
+    filled = tuple(count // known if side is None else side for side in shape)
+    return filled if math.prod(filled) == count else None
+
+
+def row_demand(spec: InputSpec) -> str:
+    if spec.shape is None:
+        return f"The model takes {spec.width:,} features" if spec.width else "--size does not fit the row"
+    known = math.prod(side for side in spec.shape if side is not None)
+    shaped = f" (shaped {spelled(spec.shape)})" if len(spec.shape) > 1 else ""
+    return f"The model takes {'a multiple of ' * (None in spec.shape)}{known:,} features{shaped}"
+
+
+def make_row_recipe(
+    item_shape: Shape, spec: InputSpec, settings: Settings, scaler: Scaler | None
+) -> RowRecipe:
+    count, dtype = math.prod(item_shape), input_dtype(spec)
+    if scaler:
+        return RowRecipe(item_shape, dtype, np.array(scaler.mean), np.array(scaler.scale))
+    if settings.pixels not in (None, "raw"):
+        if len(item_shape) > 1 or count >= 64:
+            return _for_pictures(item_shape, dtype, settings)
+        warn(f"--pixels is for pictures, so it is not applied to these {count} features.")
+    mean, scale = (
+        _per_feature(figures, item_shape, flag) if figures else None
+        for flag, figures in (("--input-mean", settings.input_mean), ("--input-std", settings.input_std))
+    )
+    return RowRecipe(item_shape, dtype, mean, scale)
+
+
+def _for_pictures(item_shape: Shape, dtype: str, settings: Settings) -> RowRecipe:
+    """One picture a row, as MNIST is often passed round."""
+    recipe = make_recipe(InputSpec(item_shape, dtype), settings)
+    shape = (recipe.channels, *recipe.size) if recipe.channels_first else (*recipe.size, recipe.channels)
+    mean, scale = (
+        np.broadcast_to(recipe.per_value(figures), shape).ravel() * recipe.divisor
+        for figures in (recipe.mean, recipe.std)
+    )
+    return RowRecipe(item_shape, dtype, mean, scale, levels=True)
+
+
+def _per_feature(figures: tuple[float, ...], item_shape: Shape, flag: str) -> Array:
+    """A sequence model may also have one figure per channel, where only one axis is of that length."""
+    axes = [at for at, side in enumerate(item_shape) if side == len(figures)]
+    if len(axes) == 1:
+        shaped = np.reshape(figures, [-1 if at == axes[0] else 1 for at in range(len(item_shape))])
+        return np.broadcast_to(shaped, item_shape).ravel()
+    return np.array(one_each(figures, math.prod(item_shape), flag, "feature"))

@@ -1,0 +1,189 @@
+"""An image file as an upright 8-bit picture, or the reason why it cannot be one."""
+
+import importlib
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import BinaryIO
+
+from PIL import Image, UnidentifiedImageError
+
+from mcdcli.errors import McdcliError
+from mcdcli.inputs.images.completeness import damage
+from mcdcli.inputs.images.levels import eight_bit, opaque
+from mcdcli.inputs.limits import MAX_PIXELS
+from mcdcli.inputs.signatures import DICOM_SUFFIXES, HEAD_BYTES, RAW_SUFFIXES, image_format, suffix_of
+
+# Pillow's remarks on odd metadata and large pictures name no file, and would make cron send mail.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+Size = tuple[int, int]  # width, height
+
+# Only these are ever tried: some of Pillow's other plugins start programs.
+_PLUGINS = {
+    "JPEG": "Jpeg",
+    "PNG": "Png",
+    "TIFF": "Tiff",
+    "WEBP": "WebP",
+    "GIF": "Gif",
+    "BMP": "Bmp",
+    "AVIF": "Avif",
+    "JPEG2000": "Jpeg2K",
+    "PPM": "Ppm",
+}
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_OPPOSITE = {6: 8, 8: 6}
+_HUGE_PIXELS = 40_000_000
+_one_huge_picture = threading.Lock()  # however many threads decode
+
+
+class UnreadableError(McdcliError):
+    def __init__(self, detail: str, transient: bool = False) -> None:
+        super().__init__(detail)
+        self.transient = transient
+
+
+@dataclass
+class Decoded:
+    picture: Image.Image  # L, LA, RGB or RGBA
+    stored_size: Size  # upright, before any reduced decode
+    notes: list[str] = field(default_factory=list)
+
+
+def open_picture(path: str | os.PathLike[str], *, exif: bool = True, at_least: int = 0) -> Image.Image:
+    """Mode L or RGB. With `at_least`, a large JPEG may come reduced, down to that many pixels a side."""
+    with decoded(os.fspath(path), exif, (lambda _: (at_least, at_least)) if at_least else None) as found:
+        return opaque(found.picture, [])
+
+
+@contextmanager
+def decoded(path: str, exif: bool, needed_size: Callable[[Size], Size] | None = None) -> Iterator[Decoded]:
+    """The first frame. Any failure, within the block too, is raised as UnreadableError."""
+    try:
+        with ExitStack() as held:
+            # Opening a named pipe would wait for ever.
+            file = held.enter_context(open(path, "rb", opener=_without_waiting))
+            yield _decode(file, suffix_of(path), exif, needed_size, held)
+    except UnreadableError:
+        raise
+    except MemoryError as error:
+        raise UnreadableError("not enough memory to decode it", transient=True) from error
+    except Image.DecompressionBombError as error:
+        raise UnreadableError(f"more than the limit of {MAX_PIXELS:,} pixels; reduce it") from error
+    except Exception as error:  # decoders raise many kinds, and one file must not end a run
+        if isinstance(error, OSError) and error.errno and error.errno != 22:  # 22: a seek led astray
+            raise UnreadableError(f"cannot read the file: {error.strerror}", transient=True) from error
+        words = "truncated or damaged header" if isinstance(error, UnidentifiedImageError) else str(error)
+        raise UnreadableError(f"cannot decode: {' '.join(words.split()) or type(error).__name__}") from error
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+def _decode(
+    file: BinaryIO, suffix: str, exif: bool, needed_size: Callable[[Size], Size] | None, held: ExitStack
+) -> Decoded:
+    def admit(size: Size) -> None:
+        if size[0] * size[1] > MAX_PIXELS:
+            raise UnreadableError(
+                f"{size[0]:,} x {size[1]:,} is more than the limit of {MAX_PIXELS:,} pixels; reduce it"
+            )
+        if size[0] * size[1] > _HUGE_PIXELS:
+            held.enter_context(_one_huge_picture)
+
+    kind = _format_of(file, suffix)
+    if kind == "DICOM":
+        _import_extra("pydicom", "DICOM", "dicom")
+        from mcdcli.inputs.images.dicom import read_dicom
+
+        picture, frames = read_dicom(file, admit)
+        return Decoded(picture, picture.size, _frame_note(frames))
+    _register(kind)
+    if words := damage(file, kind):
+        raise UnreadableError(words)
+    stored = Image.open(file, formats=(kind,))
+    admit(stored.size)
+    size = stored.size
+    notes = _frame_note(getattr(stored, "n_frames", 1))
+    if kind not in ("JPEG", "TIFF"):
+        stored.load()  # a PNG's metadata may follow its pixels
+    orientation = _orientation(stored)
+    if kind == "TIFF":  # Pillow turns these itself
+        orientation = 1 if exif else _OPPOSITE.get(orientation, orientation)
+    elif not exif:
+        orientation = 1
+    turned = _swapped if orientation >= 5 else _same
+    if kind == "JPEG" and needed_size:
+        stored.draft(None, turned(needed_size(turned(size))))
+    stored.load()
+    picture = eight_bit(stored, notes)
+    if orientation in _TURNS:
+        picture = picture.transpose(_TURNS[orientation])
+    return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, notes)
+
+
+def _swapped(size: Size) -> Size:
+    return size[1], size[0]
+
+
+def _same(size: Size) -> Size:
+    return size
+
+
+def _format_of(file: BinaryIO, suffix: str) -> str:
+    head = file.read(HEAD_BYTES)
+    if not head:
+        raise UnreadableError("empty file")
+    file.seek(0)
+    kind = image_format(head)
+    if suffix in RAW_SUFFIXES and kind in (None, "TIFF"):  # as a TIFF it would yield only its thumbnail
+        raise UnreadableError("a camera's raw file; export it as JPEG, PNG or TIFF")
+    if kind is None and suffix in DICOM_SUFFIXES and head[:2] in (b"\x02\x00", b"\x08\x00"):
+        return "DICOM"  # old files lack the preamble
+    if kind is None:
+        raise UnreadableError("not an image, or in a format that is not read; save it as JPEG, PNG or TIFF")
+    return kind
+
+
+def _frame_note(frames: int) -> list[str]:
+    return [f"first of {frames} frames"] if frames > 1 else []
+
+
+def _orientation(picture: Image.Image) -> int:
+    if picture.format != "TIFF" and not picture.info:
+        return 1
+    try:
+        orientation = picture.getexif().get(_ORIENTATION)
+    except (SyntaxError, ValueError, TypeError, OSError):  # viewers too show such a picture as it is stored
+        return 1
+    return int(orientation) if orientation in _TURNS else 1
+
+
+@cache
+def _register(kind: str) -> None:
+    if kind == "HEIF":
+        _import_extra("pillow_heif", "HEIC", "heic")
+        importlib.import_module("pillow_heif").register_heif_opener(thumbnails=False, decode_threads=1)
+    else:
+        importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
+
+
+def _import_extra(module: str, format: str, extra: str) -> None:
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        raise UnreadableError(f"{format} needs an extra: pip install 'mcdcli[{extra}]'", True) from error

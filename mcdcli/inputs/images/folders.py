@@ -1,0 +1,219 @@
+"""The image files that a run's inputs name, in output order."""
+
+import fnmatch
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.inputs.signatures import IMAGE_SUFFIXES, image_format, read_head, suffix_of
+from mcdcli.records import Fault
+from mcdcli.settings import Settings
+
+HEAT_MAP_ENDING = ".uncertainty.png"
+
+_UNFINISHED = frozenset({"part", "partial", "filepart", "crdownload"})
+_SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"})
+
+
+class ImageFile(NamedTuple):
+    id: str
+    path: str
+    kept: tuple[str, ...] = ()  # with --image-column: the row's cells that were asked for
+    fault: Fault | None = None  # known before the file is opened
+
+
+def id_of(path: str) -> str:
+    """Bytes that are not UTF-8 are spelled \\xNN, whatever the locale."""
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
+
+
+def path_of(id: str) -> str:
+    """The inverse of `id_of`."""
+    spelled = re.sub(rb"\\x([89a-f][0-9a-f])", lambda byte: bytes.fromhex(byte[1].decode()), id.encode())
+    return os.fsdecode(spelled)
+
+
+class ImageListing:
+    """Holds one folder's names at a time. A file with an image's suffix is listed without being opened."""
+
+    def __init__(
+        self,
+        inputs: Sequence[str],
+        settings: Settings,
+        skip_paths: Iterable[Path | str] = (),
+        *,
+        folder_faults: bool = False,
+        quiet: bool = False,
+    ) -> None:
+        """With `folder_faults`, a subfolder that cannot be read is listed too, as an item with a fault."""
+        self._inputs, self._settings = list(dict.fromkeys(map(str, inputs))), settings
+        self._folder_faults, self._quiet = folder_faults, quiet
+        self._outputs = {os.path.realpath(path) for path in skip_paths}
+        self._included, self._excluded = _matcher(settings.include), _matcher(settings.exclude)
+        self._skipped: Counter[str] = Counter()
+        self._other_suffixes: Counter[str] = Counter()
+        self.unreadable_folders: list[str] = []
+
+    def __iter__(self) -> Iterator[ImageFile]:
+        self._skipped.clear()
+        self._other_suffixes.clear()
+        self.unreadable_folders.clear()
+        if self._settings.image_column:
+            from mcdcli.inputs.images.listed import ListedImages
+
+            return iter(ListedImages(self._inputs, self._settings))
+        return _each_once(self._files()) if self._inputs_overlap() else self._files()
+
+    def remarks(self) -> list[str]:
+        lines = []
+        if total := self._skipped.total():
+            kinds = [f"{count:,} {self._spelled(kind)}" for kind, count in self._skipped.most_common()]
+            lines.append(f"Skipped {total:,} {'entry' if total == 1 else 'entries'}: {', '.join(kinds)}.")
+        if self.unreadable_folders:
+            shown = ", ".join(self.unreadable_folders[:3]) + ", ..." * (len(self.unreadable_folders) > 3)
+            lines.append(f"Folders that could not be read: {len(self.unreadable_folders):,} ({shown}).")
+        return lines
+
+    def _spelled(self, kind: str) -> str:
+        if kind != "non-image":
+            return kind
+        return f"{kind} ({', '.join(suffix for suffix, _ in self._other_suffixes.most_common(4))})"
+
+    def _inputs_overlap(self) -> bool:
+        paths = sorted(os.path.join(os.path.abspath(name), "") for name in self._inputs)
+        return any(later.startswith(earlier) for earlier, later in pairwise(paths))
+
+    def _files(self) -> Iterator[ImageFile]:
+        for name in self._inputs:
+            if not os.path.isdir(name):
+                yield ImageFile(self._id_of_input(name), name)
+                continue
+            alone = len(self._inputs) == 1 and self._settings.id_root is None
+            prefix = "" if alone else self._id_of_input(name).rstrip("/") + "/"
+            yield from self._walk(os.path.join(name, ""), "" if prefix == "./" else prefix)
+
+    def _id_of_input(self, name: str) -> str:
+        root = self._settings.id_root
+        if root is None:
+            return id_of(name.replace(os.sep, "/"))
+        for resolve in (os.path.abspath, os.path.realpath):
+            path, base = Path(resolve(name)), Path(resolve(root))
+            if path.is_relative_to(base):
+                return id_of(path.relative_to(base).as_posix())
+        raise UsageError(f"{name} is not inside --id-root {root}; name a folder that holds every input.")
+
+    def _walk(self, top: str, prefix: str) -> Iterator[ImageFile]:
+        try:
+            real = os.path.join(os.path.realpath(top), "")
+            stack = [("", real, iter(self._entries(top, "", real)))]
+        except OSError as error:
+            raise McdcliError(f"Cannot read {top}: {error.strerror}. Check its permissions.") from error
+        while stack:
+            below, real, names = stack[-1]
+            for name in names:
+                if name[-1] != "/":
+                    yield ImageFile(prefix + id_of(below + name), top + below + name)
+                    continue
+                inner = below + name
+                target = real + name
+                if os.path.islink(target[:-1]):
+                    target = os.path.join(os.path.realpath(target), "")
+                if any(above.startswith(target) for _, above, _ in stack):
+                    self._skipped["looping link"] += 1
+                    continue
+                try:
+                    stack.append((inner, target, iter(self._entries(top + inner, inner, target))))
+                    break
+                except OSError as error:
+                    yield from self._unreadable(ImageFile(prefix + id_of(inner), top + inner), error)
+            else:
+                stack.pop()
+
+    def _unreadable(self, folder: ImageFile, error: OSError) -> Iterator[ImageFile]:
+        self.unreadable_folders.append(folder.id)
+        if not self._quiet:
+            warn(
+                f"Cannot read the folder {id_of(folder.path)} ({error.strerror}), so none of it is scored. "
+                "Fix its permissions, or leave it out with --exclude."
+            )
+        if self._folder_faults:
+            yield folder._replace(
+                fault=Fault("unreadable", f"cannot list the folder: {error.strerror}", True)
+            )
+
+    def _entries(self, folder: str, below: str, real: str) -> list[str]:
+        """A subfolder's name ends in a slash, which also makes the walk's order that of whole paths."""
+        ours = [path.removeprefix(real) for path in self._outputs if path.startswith(real)]
+        filtered = self._included or self._excluded
+        names = []
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                name = entry.name
+                if name in ours:
+                    continue
+                if name[0] == "." or name in _SYSTEM_NAMES:
+                    self._skipped["hidden"] += 1
+                    continue
+                try:
+                    is_file = entry.is_file()
+                    is_folder = not is_file and entry.is_dir()
+                except OSError:  # a link to itself
+                    is_file = is_folder = False
+                if filtered and self._left_out(below + name, is_folder):
+                    self._skipped["excluded"] += 1
+                elif is_folder:
+                    names.append(name + "/")
+                elif name.endswith(HEAT_MAP_ENDING):
+                    self._skipped["heat map"] += 1
+                elif self._is_image(entry, is_file):
+                    names.append(name)
+        names.sort()
+        return names
+
+    def _left_out(self, path: str, is_folder: bool) -> bool:
+        if self._excluded and (self._excluded(path) or (is_folder and self._excluded(path + "/"))):
+            return True
+        return not is_folder and self._included is not None and not self._included(path)
+
+    def _is_image(self, entry: os.DirEntry[str], is_file: bool) -> bool:
+        suffix = suffix_of(entry.name)
+        if suffix in IMAGE_SUFFIXES and (is_file or not os.path.exists(entry.path)):
+            return True  # a broken link stands for a picture that someone expects to be scored
+        if suffix in _UNFINISHED:
+            self._skipped["unfinished download"] += 1
+            return False
+        try:
+            if is_file and image_format(read_head(entry.path)):
+                return True
+        except OSError:
+            if not suffix:
+                return True  # DICOM files often have no suffix
+        if not is_file and not os.path.exists(entry.path):
+            self._skipped["broken link"] += 1
+            return False
+        self._skipped["non-image"] += 1
+        if len(self._other_suffixes) < 100:
+            self._other_suffixes["." + id_of(suffix) if suffix else "no suffix"] += 1
+        return False
+
+
+def _matcher(globs: Sequence[str]) -> Callable[[str], object] | None:
+    """A glob matches the end of a path from any folder on, in any letter case."""
+    if not globs:
+        return None
+    spellings = {each for glob in globs for each in (glob.removeprefix("./"), glob.replace("**/", ""))}
+    either = "|".join(fnmatch.translate(spelling) for spelling in sorted(spellings))
+    return re.compile(f"(?:.*/)?(?:{either})", re.IGNORECASE | re.DOTALL).match
+
+
+def _each_once(files: Iterator[ImageFile]) -> Iterator[ImageFile]:
+    seen = set()
+    for file in files:
+        if (path := os.path.abspath(file.path)) not in seen:
+            seen.add(path)
+            yield file

@@ -1,0 +1,70 @@
+"""Image files listed in a column of a table."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from mcdcli.inputs.images.folders import ImageFile
+from mcdcli.inputs.tables.cells import Request, Table
+from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
+from mcdcli.records import Fault
+from mcdcli.settings import Settings
+
+
+class ListedImages:
+    """An item's id is its cell in the id column, or else its path as the table has it."""
+
+    def __init__(self, inputs: Sequence[str], settings: Settings, kept_columns: Sequence[str] = ()) -> None:
+        self._inputs, self._settings, self._kept = inputs, settings, kept_columns
+        self._remarks: list[str] = []
+        self._progress: float | None = 0.0
+
+    def __iter__(self) -> Iterator[ImageFile]:
+        column = self._settings.image_column
+        assert column is not None
+        for done, name in enumerate(self._inputs):
+            with closing(open_table(name, self._settings, (column, "id", *self._kept))) as table:
+                for file, share in self._files(table, name, column):
+                    self._progress = None if share is None else (done + share) / len(self._inputs)
+                    yield file
+            self._remarks += table.remarks()
+
+    def progress(self) -> float | None:
+        return self._progress
+
+    def remarks(self) -> list[str]:
+        return self._remarks
+
+    def _files(self, table: Table, name: str, column: str) -> Iterator[tuple[ImageFile, float | None]]:
+        columns, id_name = table.columns, self._settings.id_column
+        path_at = columns.require(column, "--image-column")
+        id_at = columns.require(id_name, "--id-column") if id_name else columns.find("id")
+        kept = [columns.require(each, "--keep, --labels or --group") for each in self._kept]
+        request = Request(text=(path_at, path_at if id_at is None else id_at, *kept))
+        folder = self._folder(name, table.first_cells(path_at)[:100])
+        for piece in table.pieces(ROWS_AT_ONCE, request):
+            cells = piece.read(request)
+            # A table is read far ahead of its images, so only a short one tells how far the run is.
+            whole = len(piece) < ROWS_AT_ONCE and table.share() == 1
+            for row, (cell, id, *rest) in enumerate(
+                zip(*(text.to_pylist() for text in cells.texts), strict=True)
+            ):
+                problem = cells.problems.get(row) or (None if cell else f"empty cell in column {column}")
+                fault = Fault("invalid", f"{piece.place(row)}: {problem}") if problem else None
+                file = ImageFile(id or cell or piece.place(row), _located(folder, cell), tuple(rest), fault)
+                yield file, (row + 1) / len(piece) if whole else None
+
+    def _folder(self, name: str, first: list[str]) -> str:
+        """One folder for the whole table, so that a missing file is never taken from the other."""
+        if self._settings.id_root:
+            return str(self._settings.id_root)
+        beside = os.path.dirname(name)
+        found = (each for each in (beside, "") if any(os.path.isfile(_located(each, cell)) for cell in first))
+        return next(found, beside)
+
+
+def _located(folder: str, cell: str) -> str:
+    path = os.path.join(folder, os.fsdecode(cell.encode()))
+    if "\\" in cell and not os.path.exists(path):  # a table made on Windows
+        return path.replace("\\", "/")
+    return path

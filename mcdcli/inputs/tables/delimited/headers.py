@@ -1,0 +1,128 @@
+"""Which of a table's first rows is its header, and what its columns are called."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median_high
+
+from mcdcli.errors import UsageError
+from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
+from mcdcli.inputs.tables.columns import folded, unnamed
+from mcdcli.inputs.tables.delimited.delimiters import usual_width
+from mcdcli.inputs.tables.numbers import is_value, is_word, quoted
+
+_MOST_TITLE_ROWS = 100
+_PROBED_CELLS = 3000
+
+
+@dataclass(frozen=True)
+class Top:
+    """Places among the first rows that are not blank."""
+
+    header: int | None
+    data: int
+
+
+class _Body:
+    """What the data rows are like."""
+
+    def __init__(self, rows: Sequence[list[str]]) -> None:
+        self.width = usual_width(rows)
+        even = [cells for cells in rows if len(cells) == self.width]
+        probes = (even[1:] or even)[-max(5, min(30, _PROBED_CELLS // self.width)) :]
+        self.filled = median_high(map(_filled, probes))
+        self.numeric = [
+            at
+            for at in range(min(self.width, _PROBED_CELLS))
+            if (values := sum(is_value(cells[at]) for cells in probes))
+            and (len(probes) < 8 or values * 3 >= sum(is_word(cells[at]) for cells in probes))
+        ]
+
+    def words_and_values(self, cells: list[str]) -> tuple[int, int]:
+        """What a row holds above the numeric columns."""
+        above = [cells[at] for at in self.numeric if at < len(cells)]
+        return sum(map(is_word, above)), sum(map(is_value, above))
+
+    def is_title(self, cells: list[str]) -> bool:
+        comment = cells[0].startswith("#") and len(cells) != self.width
+        return comment or _filled(cells) * 2 <= self.filled
+
+
+def find_top(rows: Sequence[list[str]], known: set[str], titles: bool, no_header: bool, table: str) -> Top:
+    """`known` holds folded names that the run expects. Unless `titles`, the first row is header or data."""
+    body = _Body(rows)
+    candidates = []
+    for at, cells in enumerate(rows[: _MOST_TITLE_ROWS if titles else 1]):
+        words, values = body.words_and_values(cells)
+        if titles and body.is_title(cells):
+            continue
+        candidates.append(at)
+        is_data = values > words if body.numeric else len(candidates) > 5
+        if is_data and _filled(cells) >= body.filled and len(cells) >= body.width:
+            break
+
+    def merit(at: int) -> tuple[bool, bool, int, int]:
+        cells = rows[at]
+        words, values = body.words_and_values(cells)
+        named = len(cells) >= body.filled and any(folded(cell) in known and is_word(cell) for cell in cells)
+        worded = words > values or not body.numeric or _counts_columns(cells)
+        return named, worded, min(_filled(cells), body.filled), -at
+
+    best = max(candidates or [0], key=merit)
+    named, worded, *_ = merit(best)
+    if no_header or (not named and (not worded or _names_an_image(rows[best]))):
+        start = _first_data_row(rows, candidates, body) if titles else 0
+        words = body.words_and_values(rows[start])[0]
+        if no_header or not words or _names_an_image(rows[start]):
+            return Top(None, start)
+        if titles:
+            word = next(
+                rows[start][at] for at in body.numeric if at < len(rows[start]) and is_word(rows[start][at])
+            )
+            raise UsageError(
+                f"The first row of {table} holds both numbers and text ({quoted(word)}), so it may be "
+                "a header or data. Add --no-header if it is data, or else --skip-rows with "
+                "the number of lines above it."
+            )
+    return Top(best, best + 1)
+
+
+def column_names(header: list[str] | None, data: Sequence[list[str]]) -> list[str]:
+    """Trailing columns with neither a name nor data are left out. With no header, names are 1, 2, ..."""
+    used = median_high([_used(cells) for cells in data] or [0])
+    if header is None:
+        width = usual_width(data)
+        return [str(at + 1) for at in range(max(_used(cells) for cells in data if len(cells) == width))]
+    names = [" ".join(cell.split()) for cell in header]
+    names[0] = names[0].removeprefix("# ") if not names[0].startswith("# of ") else names[0]  # numpy.savetxt
+    width = max(_used(names), min(used, len(names)))
+    return [name or unnamed(at) for at, name in enumerate(names[:width])]
+
+
+def _first_data_row(rows: Sequence[list[str]], candidates: list[int], body: _Body) -> int:
+    """With no header to mark the start, a damaged first row must not pass for a title."""
+    start = candidates[0] if candidates else 0
+    while start and (len(rows[start - 1]) > 1 or is_value(rows[start - 1][0])):
+        words, values = body.words_and_values(rows[start - 1])
+        if words or not values or rows[start - 1][0].endswith(":"):
+            break
+        start -= 1
+    return start
+
+
+def _counts_columns(cells: list[str]) -> bool:
+    """pandas names a plain array's columns 0, 1, 2, ..."""
+    numbers = cells[not cells[0] : _used(cells)]
+    return len(numbers) + (not cells[0]) >= 3 and numbers == list(map(str, range(len(numbers))))
+
+
+def _names_an_image(cells: list[str]) -> bool:
+    return any(suffix_of(cell) in IMAGE_SUFFIXES for cell in cells[:20])
+
+
+def _filled(cells: list[str]) -> int:
+    """An index column's empty name counts, since a title starts in the first cell."""
+    return sum(map(bool, cells[1:])) + 1
+
+
+def _used(cells: list[str]) -> int:
+    return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)

@@ -1,0 +1,69 @@
+"""Which of a table's columns are the id and the model's features."""
+
+from collections.abc import Sequence
+
+from mcdcli.errors import UsageError, warn
+from mcdcli.inputs.tables.cells import Table
+from mcdcli.inputs.tables.columns import is_unnamed, listed
+from mcdcli.inputs.tables.numbers import is_word
+from mcdcli.settings import Settings
+
+
+def find_id_column(table: Table, settings: Settings) -> int | None:
+    name = settings.id_column
+    if table.has_header:
+        return table.columns.require(name, "--id-column") if name else table.columns.find("id")
+    if name and name.isdigit():
+        return table.columns.require(name, "--id-column")
+    first = table.first_cells(0)
+    if len(table.columns.names) > 1 and sum(map(is_word, first)) * 2 > len(first):
+        return 0
+    return table.columns.require(name, "--id-column") if name else None
+
+
+def find_features(
+    table: Table,
+    names: Sequence[str],
+    named_by: str,
+    left_out: Sequence[str],
+    id_at: int | None,
+    settings: Settings,
+) -> tuple[int, ...]:
+    """Positions in the model's order. With no `names`, every column but the id and those `left_out`."""
+    columns = table.columns
+    skipped = {id_at, *(at for name in (*left_out, "label") for at in columns.all_called(name))}
+    rest = tuple(at for at, name in enumerate(columns.names) if at not in skipped and not is_unnamed(name))
+    if not table.has_header and names and not all(columns.all_called(name) for name in names):
+        if not settings.no_header:
+            raise UsageError(
+                f"{columns.table} has no header, so the columns that {named_by} names cannot be found. "
+                "Add a header, or --no-header to take the columns in that order."
+            )
+        if len(rest) != len(names):
+            raise UsageError(count_misfit(f"{named_by} names {len(names):,} features", table, rest))
+        return rest
+    if not table.has_header and not settings.no_header:
+        warn(
+            f"{columns.table} seems to have no header, so its first row is scored too. "
+            "--no-header confirms that."
+        )
+    places = tuple(columns.require(name, named_by) for name in names) if names else rest
+    if len(set(places)) < len(places):
+        raise UsageError(
+            f"{named_by} names one column of {columns.table} twice, in different spellings; keep one."
+        )
+    for at in () if names else places:
+        columns.find(columns.names[at])  # a policy records features by name, so each must be unique
+    if not places:
+        raise UsageError(count_misfit("The model needs features", table, places))
+    return places
+
+
+def count_misfit(need: str, table: Table, places: Sequence[int]) -> str:
+    names = [table.columns.names[at] for at in places]
+    remedy = "Choose them with --features, --ignore-columns or --id-column"
+    if not table.has_header:
+        remedy += ", by number, since there is no header"
+    if len(table.columns.names) == 1:
+        remedy = "If it has several columns, name their separator with --delimiter"
+    return f"{need}, but {table.columns.table} gives {len(names):,}: {listed(names)}. {remedy}."

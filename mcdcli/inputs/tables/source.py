@@ -1,0 +1,198 @@
+"""Rows of tables as items."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mcdcli.arrow import from_numpy, text_array, text_scalar, to_flags
+from mcdcli.errors import McdcliError, UsageError
+from mcdcli.inputs.encoders.rows import RowRecipe, make_row_recipe, row_demand, row_shape
+from mcdcli.inputs.images.folders import id_of
+from mcdcli.inputs.tables.cells import Piece, Request, Table
+from mcdcli.inputs.tables.columns import folded, listed
+from mcdcli.inputs.tables.features import count_misfit, find_features, find_id_column
+from mcdcli.inputs.tables.opening import open_table
+from mcdcli.inputs.tables.scaler import read_scaler
+from mcdcli.records import Fault, InputSpec, Items
+from mcdcli.settings import Settings
+
+# Neither a spreadsheet's row of totals nor a row that nobody can trace may get a score.
+_SUMMARIES = ("total", "totals", "subtotal", "grand total", "sum", "average", "mean", "summe", "gesamt")
+_NO_ITEM = text_array(
+    [
+        "",
+        *(
+            case(word) + end
+            for word in _SUMMARIES
+            for case in (str, str.title, str.upper)
+            for end in ("", ":")
+        ),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What to take from one table. The request's text columns are the kept ones, then the id's."""
+
+    request: Request
+    features: tuple[str, ...]
+    kept: tuple[str, ...]
+    id_column: str | None
+    file: str  # empty where the run has one table
+
+
+@dataclass(frozen=True)
+class TableShard:
+    piece: Piece
+    first_number: int
+    plan: _Plan
+    recipe: RowRecipe
+
+    def __len__(self) -> int:
+        return len(self.piece)
+
+    def load(self) -> Items:
+        plan = self.plan
+        cells = self.piece.read(plan.request)
+        x, misfits = self.recipe.model_input(cells.values)
+        problems = {
+            row: f"{cells.values[row, at]:g} in column {plan.features[at]} {self.recipe.demand}"
+            for row, at in misfits.items()
+            if row not in cells.problems
+        }
+        if plan.id_column is None:
+            ids = self._numbers()
+        else:
+            ids = cells.texts[-1]
+            for row in np.flatnonzero(to_flags(pc.is_in(ids, _NO_ITEM))).tolist():
+                id = ids[row].as_py()
+                problems[row] = (
+                    f'"{id}" in column {plan.id_column} marks a summary row, not an item'
+                    if id
+                    else f"empty cell in column {plan.id_column}"
+                )
+        problems |= cells.problems
+        where = plan.file and plan.file + ", "
+        faults = {
+            row: Fault("invalid", f"{where}{self.piece.place(row)}: {problems[row]}")
+            for row in sorted(problems)
+        }
+        if faults:
+            x = np.delete(x, list(faults), axis=0)
+        return Items(ids, x, faults, kept=dict(zip(plan.kept, cells.texts, strict=False)))
+
+    def _numbers(self) -> pa.Array:
+        numbers = from_numpy(np.arange(len(self)) + self.first_number).cast(pa.string())
+        if not self.plan.file:
+            return numbers
+        return pc.binary_join_element_wise(text_scalar(self.plan.file), numbers, text_scalar(":"))
+
+
+class TableSource:
+    kind: Literal["images", "table"] = "table"
+
+    def __init__(
+        self,
+        inputs: Sequence[str],
+        spec: InputSpec,
+        settings: Settings,
+        kept_columns: tuple[str, ...],
+        not_features: tuple[str, ...],
+        allow_empty: bool,
+    ) -> None:
+        self.kept_columns = kept_columns
+        self._inputs, self._spec, self._settings, self._allow_empty = inputs, spec, settings, allow_empty
+        self._left_out = (*settings.ignore_columns, *not_features)
+        scaler = read_scaler(settings.scaler) if settings.scaler else None
+        self._features = scaler.features if scaler else settings.features
+        self._named_by = "--scaler" if scaler else "--features"
+        if settings.features and list(map(folded, settings.features)) != list(map(folded, self._features)):
+            raise UsageError(
+                "--features and --scaler name different features, or in another order; give one."
+            )
+        if self._features and row_shape(len(self._features), spec, settings) is None:
+            raise UsageError(
+                f"{row_demand(spec)}, but {self._named_by} names {len(self._features):,}: "
+                f"{listed(self._features)}. List exactly those that it was trained on."
+            )
+        # Every table is checked before any is scored. Files are then closed, since there may be thousands.
+        self._tables: list[tuple[Table | None, _Plan]] = []
+        for name in inputs:
+            table = self._open(name)
+            try:
+                plan = self._plan(table, name)
+            except BaseException:
+                table.close()
+                raise
+            if not self._features:
+                self._features, self._named_by = plan.features, f"the first table, {inputs[0]},"
+            reopens = len(inputs) > 1 and name != "-" and os.path.isfile(name)
+            if reopens:
+                table.close()
+            self._tables.append((None if reopens else table, plan))
+        shape = row_shape(len(self._features), spec, settings)
+        assert shape is not None
+        self.item_shape, self._recipe = shape, make_row_recipe(shape, spec, settings, scaler)
+        self.has_id_column = all(plan.id_column is not None for _, plan in self._tables)
+        self.resolved: dict[str, Any] = {"features": self._features}
+        if scaler:
+            self.resolved |= {"input_mean": scaler.mean, "input_std": scaler.scale}
+        self._remarks: list[str] = []
+        if not (scaler or settings.features) and len(self._features) > 1:
+            self._remarks.append(
+                f"Features are in the table's own order ({listed(self._features, 6)}); "
+                "--features or --scaler pins them by name."
+            )
+        self._finished = 0
+        self._current: Table | None = None
+
+    def shards(self, size: int) -> Iterator[TableShard]:
+        total = 0
+        for name, (held, plan) in zip(self._inputs, self._tables, strict=True):
+            with closing(held or self._open(name)) as table:
+                plan = plan if held else self._plan(table, name)
+                self._current, count = table, 0
+                for piece in table.pieces(size, plan.request):
+                    yield TableShard(piece, count + 1, plan, self._recipe)
+                    count += len(piece)
+            self._remarks += table.remarks()
+            self._current, self._finished, total = None, self._finished + 1, total + count
+        if not total and not self._allow_empty:
+            raise McdcliError(f"{table.columns.table} has a header but no rows; check how it was exported.")
+
+    def progress(self) -> float | None:
+        share = self._current.share() if self._current else 0.0
+        return None if share is None else (self._finished + share) / len(self._inputs)
+
+    def remarks(self) -> list[str]:
+        return self._remarks + (self._current.remarks() if self._current else [])
+
+    def _open(self, name: str) -> Table:
+        known = (self._settings.id_column or "id", *self._features, *self._left_out, *self.kept_columns)
+        one_column = self._spec.shape == (1,) or self._spec.width == 1
+        return open_table(name, self._settings, known, one_column)
+
+    def _plan(self, table: Table, name: str) -> _Plan:
+        names, settings = table.columns.names, self._settings
+        id_at = find_id_column(table, settings)
+        places = find_features(table, self._features, self._named_by, self._left_out, id_at, settings)
+        if row_shape(len(places), self._spec, settings) is None:
+            raise UsageError(count_misfit(row_demand(self._spec), table, places))
+        text = [
+            table.columns.require(each, "--keep" if each in settings.keep else "--labels or --group")
+            for each in self.kept_columns
+        ]
+        return _Plan(
+            Request(places, (*text, *([] if id_at is None else [id_at])), table.number_style(places)),
+            tuple(names[at] for at in places),
+            self.kept_columns,
+            None if id_at is None else names[id_at],
+            id_of(name) if len(self._inputs) > 1 else "",
+        )

@@ -1,0 +1,142 @@
+"""What a model is, where its dropout sits, and what to type next."""
+
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from mcdcli.errors import McdcliError, NoDropoutError
+from mcdcli.inputs.images.source import make_recipe
+from mcdcli.models.description import Description, Plan
+from mcdcli.models.network import Network
+from mcdcli.models.survey import ShapeRefusedError
+from mcdcli.records import InputSpec, Shape
+from mcdcli.sampling import available_threads
+from mcdcli.sampling.loading import input_spec
+from mcdcli.sampling.task import AmbiguousTaskError, meaning_of
+from mcdcli.settings import Settings
+
+_USUAL_SIZES = (224, 28, 32, 64, 96, 128, 256, 299, 384, 512)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    item_shape: Shape
+    assumed: bool  # neither the model nor the settings gave the size
+    plan: Plan
+    engine: str
+
+
+def inspect_model(model: Path, settings: Settings, typed: list[str]) -> dict[str, Any]:
+    """The facts as JSON holds them. `typed` are the user's flags, which the suggested command repeats."""
+    network = Network(model, settings, available_threads(settings))
+    description = network.description
+    spec = input_spec(description, settings)
+    trial = _try_shapes(network, spec, settings)
+    meaning, missing = None, _missing_flags(description, spec, trial, settings)
+    try:
+        meaning = meaning_of(description, trial.plan, trial.item_shape, settings) if trial else None
+    except AmbiguousTaskError as error:
+        missing[error.flag] = str(error)
+    inputs = "IMAGES" if _takes_images(spec, settings) else "TABLE"
+    return {
+        "model": str(model),
+        "format": description.format,
+        "sha256": network.hash,
+        "inputs": [{"name": description.input_name, "dtype": spec.dtype, "item_shape": spec.shape}],
+        "outputs": [
+            {"name": each.name, "used": each.name in description.chosen, "ends_in": each.squash}
+            for each in description.outputs
+        ],
+        "item_shape": trial and trial.item_shape,
+        "item_shape_assumed": bool(trial and trial.assumed),
+        "output_shape": trial and trial.plan.output_shape,
+        "task": meaning.readout.task if meaning else settings.task,
+        "task_assumed": bool(meaning and meaning.assumed),
+        "output_kind": meaning and meaning.kind,
+        "classes": meaning and meaning.readout.names,
+        "dropout_sites": _sites(description, trial),
+        "inactive_dropout": description.dormant,
+        "warnings": description.warnings,
+        "layers": [
+            {"name": each.name, "kind": each.kind} for each in description.layers if each.kind != "recurrent"
+        ],
+        "share_run_once": trial and trial.plan.share_once,
+        "engine": trial and trial.engine,
+        "batches": trial and trial.plan.most != 1,
+        "command": shlex.join(["mcdcli", "score", str(model), inputs, *typed, *" ".join(missing).split()]),
+        "advice": list(missing.values()),
+    }
+
+
+def _sites(description: Description, trial: _Trial | None) -> list[dict[str, Any]]:
+    sites = trial.plan.sites if trial else description.sites
+    shapes: list[Shape | None] = [None] * len(sites)
+    for at, layout in enumerate(trial.plan.layouts if trial else ()):
+        shapes[at] = tuple(n for axis, n in enumerate(layout.shape) if (axis, n) != (layout.axis or 0, 1))
+    return [
+        {"name": site.name, "rate": site.rate, "kind": site.kind, "shape": shape, "inserted": site.inserted}
+        for site, shape in zip(sites, shapes, strict=True)
+    ]
+
+
+def _takes_images(spec: InputSpec, settings: Settings) -> bool:
+    if settings.pixels or settings.size:
+        return True
+    return len(spec.shape) == 3 if spec.shape is not None else spec.width is None
+
+
+def _try_shapes(network: Network, spec: InputSpec, settings: Settings) -> _Trial | None:
+    shapes, assumed = _shapes_to_try(spec, settings)
+    for shape in shapes:
+        try:
+            plan, program = network.compile(shape)
+        except ShapeRefusedError:
+            if not assumed:
+                raise
+        else:
+            return _Trial(shape, assumed, plan, program.engine)
+    return None
+
+
+def _shapes_to_try(spec: InputSpec, settings: Settings) -> tuple[list[Shape], bool]:
+    """Shapes of one item, and whether they are guesses."""
+    if spec.shape is not None and all(spec.shape):
+        return [tuple(size or 0 for size in spec.shape)], False
+    if not _takes_images(spec, settings):
+        if spec.shape is None:
+            return [(spec.width or 1,), (8, spec.width or 1)], True
+        return [tuple(size or 8 for size in spec.shape)], True
+    # Scaling does not alter the shape, and is not needed yet.
+    settings = replace(settings, pixels="raw", input_mean=(), input_std=())
+    if settings.size:
+        return [make_recipe(spec, settings).item_shape], False
+    shapes = []
+    for side in _USUAL_SIZES:
+        with suppress(McdcliError):
+            shapes.append(make_recipe(spec, replace(settings, size=(side, side))).item_shape)
+    free = [tuple(size or side for size in spec.shape) for side in _USUAL_SIZES] if spec.shape else []
+    return shapes or free, True
+
+
+def _missing_flags(
+    description: Description,
+    spec: InputSpec,
+    trial: _Trial | None,
+    settings: Settings,
+) -> dict[str, str]:
+    """Flags that scoring still needs, each with advice. What only the user can know is left in capitals."""
+    missing = {}
+    if _takes_images(spec, settings):
+        if not (settings.pixels or settings.input_mean or spec.dtype == "uint8"):
+            missing["--pixels RANGE"] = (
+                "RANGE is how pixels were scaled in training: unit (0..1), raw (0..255), signed (-1..1) or imagenet."
+            )
+        if trial is None or trial.assumed:
+            missing["--size HxW"] = "HxW is the image size used in training, which the file does not record."
+    if not description.sites and not settings.ensemble:
+        missing[f"--dropout {NoDropoutError.RATE}"] = (
+            "--dropout inserts dropout before the last layer; `mcdcli evaluate` shows whether that rate helps."
+        )
+    return missing

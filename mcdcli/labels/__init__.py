@@ -1,0 +1,1 @@
+"""Reading labels, and setting them beside scored items."""

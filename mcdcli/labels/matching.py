@@ -1,0 +1,220 @@
+"""Where labels come from, and which item each belongs to."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcdcli.errors import McdcliError, UsageError
+from mcdcli.inputs.tables.columns import Columns, is_unnamed, listed
+from mcdcli.inputs.tables.opening import read_text_table
+
+FOLDERS = "folders"
+REVIEW_COLUMN = "review_queue"  # marks the file that the review page exports
+SEPARATOR = ";"  # between an item's several labels, or the values of its several outputs
+_MISSING = {"", "na", "n/a", "nan", "null", "?"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx"}
+
+
+@dataclass(frozen=True)
+class Matched:
+    texts: list[str]  # for each item, its label as written; empty where it has none
+    groups: list[str] | None
+    unmatched: list[str] = field(default_factory=list)  # ids of labels that fit no item
+    ambiguous: list[str] = field(default_factory=list)  # and of those that fit several by file name
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in _MISSING
+
+
+class LabelFile:
+    """A table of ids and labels. Rows whose label is empty count as absent."""
+
+    def __init__(self, path: Path, label_columns: Sequence[str] = (), id_column: str | None = None) -> None:
+        self.path, self._table = path, read_text_table(path, ("id", "label", *label_columns))
+        self.columns: list[str] = self._table.column_names
+        # The first column of a file that pandas wrote may be its row numbers.
+        named = [name for name in self.columns if not is_unnamed(name)]
+        first = named[0] if len(named) > max(len(label_columns), 1) else self.columns[0]
+        id_column = self._spelled(id_column or first, "--label-id-column")
+        label_columns = [self._spelled(name, "--label-column") for name in label_columns or ["label"]]
+        if id_column in label_columns:
+            raise UsageError(
+                f"In {path}, {id_column} cannot be both the ids and the labels; name the ids with "
+                "--label-id-column."
+            )
+        self.ids = self.column(id_column, "--label-id-column")
+        if REVIEW_COLUMN in self.columns:
+            self.ids = list(map(_unescaped, self.ids))
+        self.texts = _joined([self.column(name, "--label-column") for name in label_columns])
+
+    def has(self, name: str) -> bool:
+        return Columns(self.columns, str(self.path)).find(name) is not None
+
+    def _spelled(self, name: str, flag: str) -> str:
+        place = Columns(self.columns, str(self.path)).find(name)
+        if place is None:
+            raise UsageError(
+                f"{self.path} has no column {name!r}. Name one of {listed(self.columns, 12)} with {flag}."
+            )
+        return self.columns[place]
+
+    def column(self, name: str, flag: str) -> list[str]:
+        return [(cell or "").strip() for cell in self._table[self._spelled(name, flag)].to_pylist()]
+
+    @property
+    def holds_referred_only(self) -> bool:
+        """True for the review page's export, and for results of `--only-referred` with labels added."""
+        if REVIEW_COLUMN in self.columns:
+            return True
+        if not {"refer", "reason"} <= set(self.columns):
+            return False
+        flags = zip(self.column("refer", ""), self.texts, strict=True)
+        return all(flag.lower() == "true" for flag, text in flags if text)
+
+    def rows_of(
+        self, ids: Sequence[str], paths: Sequence[str] | None, must_agree: bool = True
+    ) -> tuple[list[int | None], list[str], list[str]]:
+        """Each item's row; the ids of rows that fit no item; and of those that fit several by file name."""
+        rows: list[int | None] = [None] * len(ids)
+        left = [row for row, text in enumerate(self.texts) if text]
+        ambiguous: set[int] = set()
+        for by_name, keys, key_of in self._ways_to_match(ids, paths):
+            index = defaultdict(list)
+            for item, key in enumerate(keys() if left else ()):
+                index[key].append(item)
+            waiting = []
+            for row in left:
+                items = index.get(key_of(self.ids[row]), [])
+                if not items:
+                    waiting.append(row)
+                elif by_name and len(items) > 1:
+                    ambiguous.add(row)
+                else:
+                    for item in items:
+                        self._check_agree(rows[item] if must_agree else None, row, ids[item])
+                        rows[item] = row
+            left = waiting
+        return rows, [self.ids[row] for row in left], [self.ids[row] for row in sorted(ambiguous)]
+
+    def _ways_to_match(
+        self, ids: Sequence[str], paths: Sequence[str] | None
+    ) -> list[tuple[bool, Callable[[], Sequence[str]], Callable[[str], str]]]:
+        """In order of rank: whether it goes by bare name, the items' keys, and the key of a label's id."""
+        ways: list[tuple[bool, Callable[[], Sequence[str]], Callable[[str], str]]] = [
+            (False, lambda: [each.strip() for each in ids], key_of) for key_of in (str, _unescaped)
+        ]
+        if paths is None:
+            return ways
+
+        def beside_file(text: str) -> str:
+            return _located(os.path.join(self.path.parent, text.replace("\\", "/").replace("\0", "")))
+
+        # An id with a folder in it never matches by name alone: train/001.jpg is not test/001.jpg.
+        return [
+            *ways,
+            (False, lambda: list(map(_located, paths)), beside_file),
+            (True, lambda: list(map(os.path.basename, paths)), str),
+            (True, lambda: [os.path.splitext(os.path.basename(each))[0] for each in paths], str),
+        ]
+
+    def _check_agree(self, earlier: int | None, row: int, item: str) -> None:
+        if earlier is not None and self.texts[earlier] != self.texts[row]:
+            raise McdcliError(
+                f"{self.path} labels {item} both {self.texts[earlier]!r} and {self.texts[row]!r}; keep one "
+                "row, or give ids that tell the items apart, such as paths."
+            )
+
+
+def _unescaped(text: str) -> str:
+    """Our own CSV files put an apostrophe before an id that a spreadsheet would run as a formula."""
+    return text[1:].strip() if re.match(r"'+ *[-=+@\t\r\n＝＋－＠]", text) else text
+
+
+def _located(path: str) -> str:
+    """Links to folders are followed. Links to files are not: data sets link many names to one file."""
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _joined(columns: Sequence[Sequence[str]]) -> list[str]:
+    """Several columns as one text an item. A gap in any of them leaves the item without a label."""
+    if len(columns) == 1:
+        return [cell.strip() for cell in columns[0]]
+    return [
+        "" if any(is_missing(c.strip()) for c in row) else SEPARATOR.join(row)
+        for row in zip(*columns, strict=True)
+    ]
+
+
+class Labels:
+    """`--labels` with its companions: columns of the input table, the parent folders' names, or a file."""
+
+    def __init__(
+        self,
+        given: str,
+        label_column: str | None = None,
+        id_column: str | None = None,
+        group: str | None = None,
+        has_columns: bool = True,
+    ) -> None:
+        self.given, self._group = given, group
+        self.file: LabelFile | None = None
+        self.columns: tuple[str, ...] = ()  # of the input table
+        path = Path(given).expanduser()
+        if given != FOLDERS and path.exists() and not path.is_dir():
+            self.file = LabelFile(path, _split(label_column or ""), id_column)
+        elif given != FOLDERS and path.suffix.lower() in _TABLE_SUFFIXES:
+            raise UsageError(f"--labels {given}: there is no such file.")
+        elif label_column or id_column:
+            raise UsageError(
+                f"--label-column and --label-id-column describe a labels file, and {given} is none."
+            )
+        elif given != FOLDERS and not has_columns:
+            raise UsageError(
+                f"--labels {given} is no file, and images have no columns. Name a CSV of ids and labels, or "
+                "write --labels folders to take each image's label from the name of its folder."
+            )
+        elif given != FOLDERS:
+            self.columns = _split(given)
+        self.not_features = self.columns + _split(label_column or "")
+        self._group_in_file = bool(self.file and group and self.file.has(group))
+        self.group_column = None if self._group_in_file or group == FOLDERS else group
+        if self.group_column and not has_columns:
+            known = f" of {given} ({', '.join(self.file.columns[:12])})" if self.file else " of a labels file"
+            raise UsageError(f"--group {group} must be a column{known}, or folders.")
+
+    def match(
+        self, ids: Sequence[str], paths: Sequence[str] | None, kept: Mapping[str, list[str]]
+    ) -> Matched:
+        """`kept` holds the input's `columns` and `group_column`."""
+        groups = kept[self.group_column] if self.group_column else None
+        if self._group == FOLDERS and not self._group_in_file:
+            groups = _folder_names(paths, "--group")
+        if self.file is None:
+            texts = (
+                _joined([kept[name] for name in self.columns])
+                if self.columns
+                else _folder_names(paths, "--labels")
+            )
+            return Matched(texts, groups)
+        rows, unmatched, ambiguous = self.file.rows_of(ids, paths)
+        if self._group and self._group_in_file:
+            column = self.file.column(self._group, "--group")
+            groups = ["" if row is None else column[row] for row in rows]
+        return Matched(
+            ["" if row is None else self.file.texts[row] for row in rows], groups, unmatched, ambiguous
+        )
+
+
+def _split(names: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in names.split(",") if name.strip())
+
+
+def _folder_names(paths: Sequence[str] | None, flag: str) -> list[str]:
+    if paths is None:
+        raise UsageError(f"{flag} folders is for images; for a table, name a column.")
+    return [os.path.basename(os.path.dirname(os.path.abspath(each))) for each in paths]

@@ -1,0 +1,117 @@
+"""Labels as written, turned into the model's classes or into numbers."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from mcdcli.errors import UsageError, warn
+from mcdcli.labels.matching import SEPARATOR, is_missing
+from mcdcli.records import Array, Readout
+
+NO_LABELS = "none"  # multilabel: an empty cell is an item that nobody has labelled
+_SWITCHES = {"false": 0, "no": 0, "true": 1, "yes": 1}
+
+
+def truth_of(texts: Sequence[str], readout: Readout, decimal: str | None = None) -> tuple[Array, Array]:
+    """Which of N items have a label (N,), and the truth of those that do (M, L)."""
+    distinct = [text for text in dict.fromkeys(texts) if text in readout.names or not is_missing(text)]
+    values: Sequence[Sequence[float]]
+    if readout.task == "regression":
+        values = _numbers(distinct, len(readout.names), decimal)
+    elif readout.task == "multilabel":
+        values = [_label_set(text, readout.names) for text in distinct]
+    else:
+        values = [[each] for each in _classes(distinct, readout)]
+    place = {text: at for at, text in enumerate(distinct)}
+    codes = np.array([place.get(text, -1) for text in texts], dtype=np.intp)
+    return codes >= 0, np.array(values)[codes[codes >= 0]]
+
+
+def _plain(text: str) -> str:
+    """So that `Ill` is `ill`, and a spreadsheet's `2.0` is `2`."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", text.strip().casefold())
+
+
+def _by_name(text: str, names: Sequence[str]) -> int | None:
+    for spelling in (text, text.removeprefix("'")):
+        if spelling in names:
+            return names.index(spelling)
+    alike = [at for at, name in enumerate(names) if _plain(name) == _plain(text)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _by_number(text: str, count: int) -> int | None:
+    plain = _plain(text)
+    if plain.isascii() and plain.isdigit():
+        return int(plain) if int(plain) < count else None
+    return _SWITCHES.get(plain) if count == 2 else None
+
+
+def _classes(texts: Sequence[str], readout: Readout) -> list[int]:
+    """Indices into `readout.predictions`."""
+    names = readout.names
+    # Under --positive, the review page may know only the two answers.
+    known = names + (readout.predictions if readout.positive else ())
+    found = [_by_name(text, known) for text in texts]
+    numbered = any(_plain(name).isdigit() and _plain(name) != str(at) for at, name in enumerate(names))
+    if not numbered and all(each is None for each in found):
+        found = [_by_number(text, len(names)) for text in texts]
+        if texts and None not in found:
+            read = [f"{text} as {names[at or 0]}" for text, at in sorted(zip(texts, found, strict=True))]
+            warn(f"The labels are not class names, so they are read by position: {some_of(read)}.")
+    if unknown := [repr(text) for text, each in zip(texts, found, strict=True) if each is None]:
+        raise UsageError(
+            f"The labels hold {some_of(unknown)}, but the model's classes are {some_of(names, 12)}. "
+            "Give the names that the labels use, in the model's order, with --classes."
+        )
+    indices = [each for each in found if each is not None]
+    if not readout.positive:
+        return indices
+    return [at - len(names) if at >= len(names) else int(at in readout.positive) for at in indices]
+
+
+def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
+    """`a;c`, or a 0 or 1 for each label."""
+    parts = [part.strip() for part in text.split(SEPARATOR)]
+    switches = [_by_number(part, 2) for part in parts]
+    if len(parts) == len(names) and None not in switches:
+        return [each or 0 for each in switches]
+    if _plain(text) == NO_LABELS and _by_name(text, names) is None:
+        return [0] * len(names)
+    present = [_by_name(part, names) for part in parts]
+    if None in present:
+        raise UsageError(
+            f"The labels hold {text!r}, but the model's are {some_of(names, 12)}. Write those that apply "
+            f"with {SEPARATOR} between them, or {NO_LABELS}; or name a column of 0 and 1 for each."
+        )
+    return [int(at in present) for at in range(len(names))]
+
+
+def _numbers(texts: Sequence[str], count: int, decimal: str | None) -> list[list[float]]:
+    # "1,234" alone could be a thousand, so a comma is a decimal mark only where some label proves it.
+    comma = decimal == "," or (
+        decimal is None and any(re.search(r",(?!\d{3}(?!\d))", text) for text in texts)
+    )
+    found = []
+    for text in texts:
+        try:
+            values = [float(part) for part in (text.replace(",", ".") if comma else text).split(SEPARATOR)]
+        except ValueError:
+            values = [math.nan]
+        if not all(map(math.isfinite, values)):
+            raise UsageError(
+                f"Regression needs numbers as labels, not {text!r}. Correct it, or empty the cell."
+            )
+        if len(values) != count:
+            raise UsageError(
+                f"The model gives {count} per item, and the label {text!r} has {len(values)}. Name one "
+                "column for each output, in the model's order, with commas between the names."
+            )
+        found.append(values)
+    return found
+
+
+def some_of(words: Sequence[str], most: int = 5) -> str:
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")

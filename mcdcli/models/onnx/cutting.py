@@ -1,0 +1,100 @@
+"""Cut a masked graph into a trunk, which no mask reaches, and a head that runs in every pass."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from mcdcli.models.calls import Batch, filled, input_layouts
+from mcdcli.models.description import Description, Plan
+from mcdcli.models.onnx import editing as edit
+from mcdcli.models.onnx.runtime import CUT, OrtProgram, open_session
+from mcdcli.models.onnx.stacking import can_stack, stack_passes
+from mcdcli.models.survey import agree, trial_masks
+from mcdcli.records import Array
+
+
+def cut_at_masks(model: ir.Model, plan: Plan, description: Description, x: Array, device: str) -> OrtProgram:
+    """The model's inputs are the items and then the masks; its outputs are SCORES and FEATURES."""
+    fixed = plan.most is not None
+    model.graph.inputs[0].shape = ir.Shape([plan.least if fixed else "batch", *x.shape[1:]])
+    crossing, features_in_trunk = _crossing(model.graph)
+    trunk = _trunk(model.clone(), crossing)
+    session = open_session(trunk, device)
+    sizes = [plan.least] if fixed else [plan.least, plan.least + 1]
+    examples = [session.run(None, {session.get_inputs()[0].name: filled(x[:1], size)}) for size in sizes]
+    head = _head(model, crossing, list(zip(*examples, strict=True)), plan, features_in_trunk)
+
+    def program_of(edited: ir.Model) -> OrtProgram:
+        return OrtProgram(
+            {"trunk": trunk, "head": edit.serialised(edited)}, plan.widest_in_head, device, session
+        )
+
+    program = program_of(head)
+    if can_stack(plan):
+        # A skip connection round a site, or a size taken from the trunk, makes stacking fail.
+        with suppress(Exception):
+            stacked, masks = program_of(stack_passes(head, plan)), trial_masks(plan)
+            fast, slow = (Batch(each, plan, x).run(masks, 2) for each in (stacked, program))
+            if agree(fast, slow, description, 1e-4):
+                return stacked
+    return program
+
+
+def _crossing(graph: ir.Graph) -> tuple[list[str | None], bool]:
+    """The names of the values that the head reads from the trunk, the features first if they are among them."""
+    masked = edit.descendants(graph, graph.inputs[1:])
+    # What depends on no input at all is a weight, and stays with its user.
+    in_trunk = edit.descendants(graph, graph.inputs[:1]) - masked
+    scores, features = graph.outputs
+    read = [value for node in graph if not masked.isdisjoint(node.outputs) for value in edit.inputs_of(node)]
+    producer = features.producer()
+    if producer is not None and producer.op_type == "Identity" and producer.inputs[0] is not None:
+        features = producer.inputs[0]
+    names = dict.fromkeys(value.name for value in (features, *read, scores) if value in in_trunk)
+    return list(names), features in in_trunk
+
+
+def _trunk(model: ir.Model, crossing: list[str | None]) -> bytes:
+    graph, known = model.graph, edit.values_by_name(model.graph)
+    edit.prune(
+        graph, [edit.add_node(graph, "Identity", [known[n]], f"{CUT}{at}") for at, n in enumerate(crossing)]
+    )
+    del graph.inputs[1:]
+    return edit.serialised(model)
+
+
+def _head(
+    model: ir.Model, crossing: list[str | None], examples: list[Any], plan: Plan, features_in_trunk: bool
+) -> ir.Model:
+    graph, known = model.graph, edit.values_by_name(model.graph)
+    for mask, layout in zip(graph.inputs[1:], input_layouts(plan), strict=True):
+        merged = layout.axis is not None and layout.shape[layout.axis] > 1
+        mask.shape = ir.Shape(
+            [None if merged and at == layout.axis else n for at, n in enumerate(layout.shape)]
+        )
+    del graph.inputs[0]
+    names = [value.name for value in graph.outputs[: 1 if features_in_trunk else 2]]
+    for at, (name, seen) in enumerate(zip(crossing, examples, strict=True)):
+        edit.redirect(known[name], _input_like(graph, f"{CUT}{at}", seen))
+    outputs = [
+        value if value.name == name else edit.add_node(graph, "Identity", [value], name)
+        for name, value in zip(names, graph.outputs, strict=False)
+    ]
+    edit.prune(graph, outputs)
+    return model
+
+
+def _input_like(graph: ir.Graph, name: str, seen: tuple[Any, ...]) -> ir.Value:
+    """Known sizes let ORT choose its blocked layouts. `seen` holds the value at different batch sizes."""
+    if isinstance(seen[0], list):
+        value = edit.add_input(graph, name, seen[0][0].dtype if seen[0] else np.float32, None)
+        value.type = ir.SequenceType(ir.TensorType(value.dtype or ir.DataType.FLOAT))
+        return value
+    first, second = seen[0].shape, seen[-1].shape
+    if len(first) != len(second):  # a squeeze drops the batch axis of a single item
+        return edit.add_input(graph, name, seen[0].dtype, None)
+    return edit.add_input(
+        graph, name, seen[0].dtype, [a if a == b else None for a, b in zip(first, second, strict=True)]
+    )

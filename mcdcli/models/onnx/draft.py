@@ -1,0 +1,263 @@
+"""An ONNX file with its dropout marked: the `Draft` of this format."""
+
+import copy
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from mcdcli.errors import McdcliError
+from mcdcli.models import choices
+from mcdcli.models.description import Description, Plan, Probe
+from mcdcli.models.onnx import editing as edit
+from mcdcli.models.onnx.cutting import cut_at_masks
+from mcdcli.models.onnx.dropout import Mark, adopt_keras_draws, freeze_batch_norm, mark_dropout
+from mcdcli.models.onnx.layers import find_layers, mark_before
+from mcdcli.models.onnx.outputs import declared_shape, describe_outputs
+from mcdcli.models.onnx.reading import read_model
+from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, OrtProgram, open_session
+from mcdcli.models.survey import last_line
+from mcdcli.records import Array, InputSpec
+from mcdcli.settings import Settings
+
+_DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+
+
+class _RuntimeRefusedError(McdcliError):
+    pass
+
+
+def open_onnx(path: Path, settings: Settings, device: str) -> "OnnxDraft":
+    model = read_model(path)
+    _refuse_unknown_operators(model)
+    try:
+        return OnnxDraft(model, settings, device)
+    except _RuntimeRefusedError as error:
+        # ORT lacks many float64 kernels, and may be older than the file's opset.
+        newest = re.search(r"till opset (\d+)", str(error.__cause__))
+        model = read_model(path, narrow=not newest, opset=int(newest[1]) if newest else None)
+        return OnnxDraft(model, settings, device)
+
+
+def _refuse_unknown_operators(model: ir.Model) -> None:
+    for node in model.graph.all_nodes():
+        if node.domain not in ("", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc"):
+            raise McdcliError(
+                f"The model needs the custom operator {node.domain}:{node.op_type}, which ONNX Runtime lacks; "
+                "export the network alone, without steps such as decoding the image."
+            )
+        if node.op_type == "SVMClassifier" and "prob_a" not in node.attributes:
+            raise McdcliError(
+                "The model is an SVM, whose margins are no probabilities; fit it with probability=True."
+            )
+        if node.op_type == "NonMaxSuppression":
+            raise choices.detector_refusal("it has a NonMaxSuppression node")
+
+
+class OnnxDraft:
+    def __init__(self, model: ir.Model, settings: Settings, device: str) -> None:
+        self._model, self._device = model, device
+        graph = model.graph
+        freeze_batch_norm(graph)
+        adopt_keras_draws(graph)
+        outputs, values, class_names = describe_outputs(graph)
+        chosen = choices.choose_outputs(outputs, settings)
+        by_name = {output.name: value for output, value in zip(outputs, values, strict=True)}
+        edit.prune(graph, [_joined(graph, [by_name[name] for name in chosen])])
+        self._dtype = (
+            np.float64 if any(each.dtype == ir.DataType.DOUBLE for each in graph.inputs) else np.float32
+        )
+        marks, dormant = mark_dropout(model, self._dtype)
+        source = self._only_input()
+        self._refuse_randomness()
+        live = edit.ancestors(graph.outputs, through_shapes=False)
+        known = edit.values_by_name(graph)
+        marks = [mark for mark in marks if known[mark.output] in live]
+        layers, nodes = find_layers(graph, live, {known[mark.output] for mark in marks})
+        rated = choices.with_rates([mark.site for mark in marks], settings)
+        marks = [replace(mark, site=site) for mark, site in zip(marks, rated, strict=True)]
+        for index, site in choices.insertions(layers, bool(marks), settings).items():
+            name = mark_before(graph, nodes[index], site.rate).name or ""
+            marks.append(Mark(site, name, name))
+        self._marks = self._in_order(marks)
+        self._layers = [next(value.name for value in node.outputs if value in live) for node in nodes]
+        self._add_features(nodes, source)
+        spec, batch_sizes = self._input_spec(source)
+        operators = {node.op_type for node in graph}
+        self.description = Description(
+            format="onnx",
+            input_name=source.name or "",
+            spec=spec,
+            batch_sizes=batch_sizes,
+            outputs=tuple(outputs),
+            chosen=chosen,
+            sites=tuple(mark.site for mark in self._marks),
+            layers=tuple(layers),
+            class_names=class_names,
+            dormant=tuple(dormant),
+            quantised=any("Quantize" in op or op.startswith("QLinear") for op in operators),
+            mixes_items=_mixes_items(graph),
+        )
+        self._session = self._open_probe()
+
+    def probe(self, x: Array) -> Probe:
+        output, *found = self._session.run(None, {self._model.graph.inputs[0].name: x})
+        shapes = [tuple(map(int, shape)) for shape in found]
+        count = len(self._marks)
+        masks, tensors = shapes[:count], shapes[count : 2 * count]
+        masks = [(1,) * (len(tensor) - len(mask)) + mask for mask, tensor in zip(masks, tensors, strict=True)]
+        return Probe(
+            np.asarray(output), masks, tensors, list(zip(shapes[2 * count :], self._once, strict=True))
+        )
+
+    def loosened(self, batch: int) -> "OnnxDraft | None":
+        twin = copy.copy(self)
+        twin._model = self._model.clone()
+        graph = twin._model.graph
+        source = graph.inputs[0]
+        if source.shape is not None:
+            source.shape = ir.Shape(["batch", *source.shape.dims[1:]])
+        for node, shape in _fixed_reshapes(graph):
+            if shape[0] == batch:
+                node.attributes.pop("allowzero", None)
+                free = np.array([0 if -1 in shape else -1, *shape[1:]], np.int64)
+                node.replace_input_with(1, edit.add_node(graph, "Identity", [free]))
+        graph.sort()
+        try:
+            twin._session = twin._open_probe()
+        except McdcliError:
+            return None
+        return twin
+
+    def program(self, plan: Plan, x: Array) -> OrtProgram:
+        model = self._model.clone()
+        graph, known = model.graph, edit.values_by_name(model.graph)
+        for mark in self._marks:
+            marked = known[mark.output]
+            masked = edit.add_node(graph, "Mul", [_source_of(marked), self._mask_input(graph)])
+            if mark.site.shifts:
+                masked = edit.add_node(graph, "Add", [masked, self._mask_input(graph)])
+            edit.redirect(marked, masked)
+        edit.prune(graph, list(graph.outputs))
+        return cut_at_masks(model, plan, self.description, x, self._device)
+
+    def _mask_input(self, graph: ir.Graph) -> ir.Value:
+        mask = edit.add_input(graph, f"{MASK}{len(graph.inputs) - 1}", np.float32, None)
+        return (
+            mask if self._dtype is np.float32 else edit.add_node(graph, "Cast", [mask], to=ir.DataType.DOUBLE)
+        )
+
+    def _only_input(self) -> ir.Value:
+        graph = self._model.graph
+        needed = edit.ancestors(graph.outputs)
+        used = [value for value in graph.inputs if value in needed]
+        if len(used) > 1:
+            raise choices.several_inputs_refusal([value.name or "" for value in used])
+        if not used or not isinstance(used[0].type, ir.TensorType) or used[0].dtype == ir.DataType.STRING:
+            raise McdcliError(
+                "The model takes no tensor of numbers; export the network without its text handling."
+            )
+        graph.inputs.clear()
+        graph.inputs.append(used[0])
+        return used[0]
+
+    def _refuse_randomness(self) -> None:
+        for value in edit.ancestors(self._model.graph.outputs, through_shapes=False):
+            node = value.producer()
+            if node is not None and node.op_type in (*edit.RANDOM, "Dropout"):
+                raise choices.randomness_refusal(f"{edit.name_of(node)} ({node.op_type})")
+
+    def _in_order(self, marks: list[Mark]) -> list[Mark]:
+        self._model.graph.sort()
+        place = {node.outputs[0].name: at for at, node in enumerate(self._model.graph)}
+        marks = sorted(marks, key=lambda mark: place[mark.output])
+        names = choices.distinct([mark.site.name for mark in marks])
+        return [
+            replace(mark, site=replace(mark.site, name=name)) for mark, name in zip(marks, names, strict=True)
+        ]
+
+    def _add_features(self, layers: list[ir.Node], source: ir.Value) -> None:
+        graph = self._model.graph
+        known = edit.values_by_name(graph)
+        marked = [known[mark.output] for mark in self._marks]
+        masked = edit.descendants(graph, marked)
+        self._once = [known[name] not in masked for name in self._layers]
+        if marked and not edit.ancestors(marked[:1]).isdisjoint(known[name] for name in self._layers):
+            features = _source_of(marked[0])
+        else:
+            features = (layers[-1].inputs[0] if layers else None) or source
+            features = _source_of(features) if features in marked else features
+        graph.outputs.append(edit.add_node(graph, "Identity", [features], FEATURES))
+
+    def _input_spec(self, source: ir.Value) -> tuple[InputSpec, tuple[int, ...]]:
+        graph, shape = self._model.graph, declared_shape(source)
+        dtype = (source.dtype or ir.DataType.FLOAT).numpy().name
+        if shape is not None and len(shape) == 1 and (shape[0] or 0) > 1:  # one row, with no batch axis
+            graph.inputs.clear()
+            row = edit.add_input(graph, "mcdcli_input", dtype, shape := (1, *shape))
+            edit.redirect(source, edit.add_node(graph, "Reshape", [row, np.array([-1], np.int64)]))
+            graph.sort()
+        elif shape is not None:
+            source.shape = ir.Shape(shape)
+        if shape and shape[0] is not None:
+            return InputSpec(shape[1:], dtype), (shape[0],)
+        baked = [shape[0] for _, shape in _fixed_reshapes(graph) if 0 < shape[0] <= 1024]
+        return InputSpec(shape[1:] if shape else None, dtype), tuple(dict.fromkeys([1, 2, *baked[:1]]))
+
+    def _open_probe(self) -> Any:
+        model = self._model.clone()
+        graph, known = model.graph, edit.values_by_name(model.graph)
+        watched = [
+            *(mark.draw for mark in self._marks),
+            *(mark.output for mark in self._marks),
+            *self._layers,
+        ]
+        edit.prune(
+            graph, [graph.outputs[0], *(edit.add_node(graph, "Shape", [known[name]]) for name in watched)]
+        )
+        try:
+            return open_session(edit.serialised(model), optimise=False)
+        except Exception as error:  # ORT's errors share no base class
+            unknown = re.search(r"No Op registered for (\w+)", str(error))
+            cause = f"it has no operator {unknown[1]}" if unknown else last_line(error)
+            raise _RuntimeRefusedError(
+                f"ONNX Runtime cannot load the model ({cause}); export it again with standard operators."
+            ) from error
+
+
+def _source_of(marked: ir.Value) -> ir.Value:
+    node = marked.producer()
+    assert node is not None and node.inputs[0] is not None
+    return node.inputs[0]
+
+
+def _mixes_items(graph: ir.Graph) -> bool:
+    """Dynamic quantisation scales by a whole batch's range, and a branch on the data is taken for all of it."""
+    data = edit.descendants(graph, graph.inputs, through_shapes=False)
+    return any(
+        node.op_type in _DYNAMIC_QUANTISERS or (node.op_type == "If" and node.inputs[0] in data)
+        for node in graph
+    )
+
+
+def _joined(graph: ir.Graph, outputs: list[ir.Value]) -> ir.Value:
+    """The scores as one tensor, with a variance head's columns after them."""
+    for value in outputs:
+        value.shape = None
+    if len(outputs) == 1:
+        return edit.add_node(graph, "Identity", outputs, SCORES)
+    columns = [edit.add_node(graph, "Flatten", [value], axis=1) for value in outputs]
+    return edit.add_node(graph, "Concat", columns, SCORES, axis=1)
+
+
+def _fixed_reshapes(graph: ir.Graph) -> list[tuple[ir.Node, list[int]]]:
+    dynamic = edit.descendants(graph, graph.inputs, through_shapes=False)
+    found = [
+        (node, edit.constant(node.inputs[1]))
+        for node in graph
+        if node.op_type == "Reshape" and node.inputs[0] in dynamic
+    ]
+    return [(node, shape.tolist()) for node, shape in found if shape is not None and shape.size]

@@ -1,0 +1,148 @@
+"""Find an ONNX graph's dropout, and leave an Identity node at each site for a mask to replace."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from mcdcli.models.description import Site
+from mcdcli.models.onnx.editing import (
+    SHAPE_ONLY,
+    add_node,
+    input_at,
+    name_of,
+    redirect,
+    uniform_constant,
+)
+from mcdcli.models.spelled_masks import SpelledMask, Use, arithmetic, mask_from_bernoulli, mask_from_uniform
+
+_ARITHMETIC = {
+    **{op: op.lower() for op in ("Add", "Sub", "Mul", "Div", "Less", "Greater")},
+    "LessOrEqual": "less",
+    "GreaterOrEqual": "greater",
+}
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A site, by the names of values, which survive copying the graph."""
+
+    site: Site
+    output: str  # of its Identity node
+    draw: str  # has the mask's shape
+
+
+def freeze_batch_norm(graph: ir.Graph) -> None:
+    """Put BatchNorm that was exported in training mode back on its stored statistics."""
+    for node in graph.all_nodes():
+        if node.op_type == "BatchNormalization":
+            node.attributes.pop("training_mode", None)
+            if not any(value.uses() or value.is_graph_output() for value in node.outputs[1:]):
+                node.resize_outputs(1)
+
+
+def adopt_keras_draws(graph: ir.Graph) -> None:
+    """Keras exports active dropout with a TensorFlow operator that no runtime has. It is a uniform draw."""
+    for node in [node for node in graph if node.op_type == "StatelessRandomUniformV2"]:
+        shape = add_node(graph, "Cast", node.inputs[:1], to=ir.DataType.INT64)
+        draw = add_node(
+            graph, "RandomUniformLike", [add_node(graph, "ConstantOfShape", [shape])], label=node.name
+        )
+        redirect(node.outputs[0], draw)
+        graph.remove(node, safe=True)
+    graph.sort()
+
+
+def mark_dropout(model: ir.Model, dtype: Any) -> tuple[list[Mark], list[str]]:
+    """The sites with a rate above 0, and words on those that cannot be made live."""
+    marks, dormant = [], []
+    for node in list(model.graph.all_nodes()):
+        found = _dropout_node(node, model) if node.op_type == "Dropout" else _spelled_mask(node)
+        if found is None or (graph := node.graph) is None:
+            continue
+        data = found.data
+        if not math.isclose(found.factor, 1, rel_tol=1e-6):
+            data = add_node(graph, "Mul", [data, np.array(found.factor, dtype)])
+        marked = add_node(graph, "Identity", [data])
+        redirect(found.result, marked)
+        name = _site_name(node)
+        if not found.rate < 1:
+            dormant.append(f"{name}: its rate is not a stored number below 1")
+        elif graph is not model.graph and found.rate > 0:
+            dormant.append(f"{name}: it lies inside an If or Loop node")
+        elif round(found.rate, 6) > 0:
+            draw = marked if node.op_type == "Dropout" else node.outputs[0]
+            site = Site(name, found.rate, "alpha" if found.alpha else _kind(found.data))
+            marks.append(Mark(site, marked.name or "", draw.name or ""))
+        if node.op_type == "Dropout" and not any(value.uses() for value in node.outputs):
+            graph.remove(node, safe=True)
+    model.graph.sort()
+    return marks, dormant
+
+
+def _site_name(node: ir.Node) -> str:
+    """The torch module's or Keras layer's name where the exporter recorded it."""
+    scopes = node.metadata_props.get("pkg.torch.onnx.name_scopes", "").strip("[]").split(", ")
+    return (scopes[-2].strip("'") if len(scopes) > 1 else "") or re.sub(
+        r"/(stateless_)?dropout/(stateless_)?random_uniform/.*", "", name_of(node)
+    )
+
+
+def _kind(data: ir.Value) -> str:
+    source = data.producer()
+    while source is not None and source.op_type in ("Reshape", "Transpose", "Squeeze") and source.inputs[0]:
+        source = source.inputs[0].producer()
+    if source is not None and source.op_type in ("LSTM", "GRU", "RNN"):
+        return "recurrent"
+    return "attention" if source is not None and source.op_type == "Softmax" else "element"
+
+
+def _dropout_node(node: ir.Node, model: ir.Model) -> SpelledMask:
+    rate: float | None = 0.5
+    if model.opset_imports[""] < 12:
+        rate = node.attributes.get_float("ratio", 0.5)
+    elif input_at(node, 1) is not None:
+        rate = uniform_constant(node.inputs[1])
+    return SpelledMask(node.inputs[0], node.outputs[0], math.nan if rate is None else rate)
+
+
+def _spelled_mask(node: ir.Node) -> SpelledMask | None:
+    if node.op_type in ("RandomUniform", "RandomUniformLike"):
+        low, high = node.attributes.get_float("low", 0.0), node.attributes.get_float("high", 1.0)
+        return mask_from_uniform(node.outputs[0], low, high, _uses)
+    if node.op_type == "Bernoulli" and (chance := uniform_constant(node.inputs[0])) is not None:
+        return mask_from_bernoulli(node.outputs[0], chance, _uses)
+    return None
+
+
+def _uses(value: ir.Value) -> list[Use]:
+    return [
+        _use(node, index)
+        for node, index in value.uses()
+        if node.op_type not in SHAPE_ONLY and (node.op_type, index) != ("CastLike", 1)
+    ]
+
+
+def _use(node: ir.Node, index: int) -> Use:
+    op, result = node.op_type, node.outputs[0]
+    if op in _ARITHMETIC:
+        other = node.inputs[1 - index]
+        return arithmetic(_ARITHMETIC[op], result, index == 0, uniform_constant(other), other)
+    if op in ("Identity", "Cast", "CastLike"):
+        return Use("affine", result)
+    if op == "Not":
+        return Use("affine", result, 1, -1)
+    if op == "Floor":
+        return Use("floor", result)
+    if op == "Where" and index == 0:
+        chosen, otherwise = map(uniform_constant, node.inputs[1:])
+        if chosen is not None and otherwise is not None:
+            return Use("affine", result, otherwise, chosen - otherwise)
+        if otherwise == 0:
+            return Use("times", result, data=node.inputs[1])
+        if chosen == 0:
+            return Use("times_not", result, data=node.inputs[2])
+    return Use("other")

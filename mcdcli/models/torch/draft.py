@@ -1,0 +1,196 @@
+"""A TorchScript or .pt2 file with its dropout marked: the `Draft` of these formats."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mcdcli.models import choices
+from mcdcli.models.calls import filled
+from mcdcli.models.description import UNREACHED, Description, Output, Plan, Probe
+from mcdcli.models.torch import jit
+from mcdcli.models.torch.devices import move_graph
+from mcdcli.models.torch.dropout import Mark, freeze_statistics, is_random, mark_dropout
+from mcdcli.models.torch.engine import TorchProgram
+from mcdcli.models.torch.exported import load_exported
+from mcdcli.models.torch.flat import FlatModel
+from mcdcli.models.torch.hidden_dropout import expose_dropout, name_of
+from mcdcli.models.torch.jit import Graph, Value
+from mcdcli.models.torch.layers import WeightNode, find_layers, guess_spec, mark_before
+from mcdcli.models.torch.outputs import describe_outputs
+from mcdcli.models.torch.torchscript import load_torchscript
+from mcdcli.models.torch.watching import Watcher, settled_branches
+from mcdcli.records import Array, InputSpec, Shape
+from mcdcli.settings import Settings
+
+_SIDE_BY_SIDE = """
+def f(values: Tensor, noise: Tensor):
+    return torch.cat([values.reshape(values.size(0), -1), noise.reshape(noise.size(0), -1)], 1)
+"""
+
+
+class TorchDraft:
+    def __init__(self, path: Path, format: str, settings: Settings, device: str, threads: int) -> None:
+        self._device, self._threads = device, threads
+        flat = load_exported(path) if format == "pt2" else load_torchscript(path)
+        self._graph = graph = flat.graph
+        self._owner = flat.owner
+        outputs = describe_outputs(flat)
+        chosen = self._keep_chosen(flat, outputs, settings)
+        freeze_statistics(graph)
+        dormant = expose_dropout(graph)
+        marks, unrated = mark_dropout(graph, flat.recorded)
+        self._refuse_randomness()
+        live, known = jit.Flow(graph).ancestors(graph.outputs()), jit.values_by_name(graph)
+        marks = [mark for mark in marks if known[mark.output].unique() in live]
+        layers, nodes = find_layers(graph, {known[mark.output].unique() for mark in marks}, flat.module_names)
+        spec = _input_spec(flat, nodes)
+        rated = choices.with_rates([mark.site for mark in marks], settings)
+        marks = [replace(mark, site=site) for mark, site in zip(marks, rated, strict=True)]
+        for index, site in choices.insertions(layers, bool(marks), settings).items():
+            name = mark_before(graph, nodes[index], site.rate)
+            marks.append(Mark(site, name, name))
+        self._marks = self._in_order(marks)
+        self._layers = [jit.named(each.node.outputsAt(0)) for each in nodes]
+        self._features = jit.named(self._find_features(nodes))
+        move_graph(graph, device)
+        quantised = any(node.kind().startswith("quantized::") for node in jit.nodes(graph))
+        self.description = Description(
+            format=format,
+            input_name=flat.input_name,
+            spec=spec,
+            batch_sizes=tuple(dict.fromkeys([1, flat.batch or 2, 2])),
+            outputs=tuple(outputs),
+            chosen=chosen,
+            sites=tuple(mark.site for mark in self._marks),
+            layers=tuple(layers),
+            warnings=tuple(mark.doubt for mark in self._marks if mark.doubt),
+            dormant=(*flat.dormant, *dormant, *unrated),
+            quantised=quantised,
+            mixes_items=_mixes_items(graph),
+        )
+        self._watcher = self._new_watcher()
+
+    def probe(self, x: Array) -> Probe:
+        output, records = self._watcher.run(x)
+
+        def shape(name: str) -> Shape:
+            return next(iter(records[name]), UNREACHED)
+
+        tensors = [shape(mark.output) for mark in self._marks]
+        masks = [_mask_shape(mark, shape(mark.draw), shape(mark.output)) for mark in self._marks]
+        layers = [(shape(name), once) for name, once in zip(self._layers, self._once, strict=True)]
+        return Probe(output.cpu().numpy(), masks, tensors, layers)
+
+    def loosened(self, batch: int) -> "TorchDraft | None":
+        """A recording holds `x.view(x.size(0), -1)` with its example's batch size."""
+        twin = copy.copy(self)
+        twin._graph = graph = self._graph.copy()
+        changed = False
+        for node in [node for node in jit.nodes(graph) if node.kind() in ("aten::view", "aten::reshape")]:
+            shape = jit.constant(node.inputsAt(1))
+            if isinstance(shape, list) and shape[:1] == [batch]:
+                with graph.insert_point_guard(node):
+                    first = (
+                        jit.add(graph, "aten::size", [node.inputsAt(0), 0], jit.INT).output()
+                        if -1 in shape
+                        else -1
+                    )
+                    free = jit.add(graph, "prim::ListConstruct", [first, *shape[1:]], jit.list_of(jit.INT))
+                node.replaceInput(1, free.output())
+                changed = True
+        twin._watcher = twin._new_watcher()
+        return twin if changed else None
+
+    def program(self, plan: Plan, x: Array) -> TorchProgram:
+        graph = self._graph.copy()
+        sizes = [plan.least] if plan.most else [plan.least, plan.least + 1, plan.least + 2]
+        settled = settled_branches(graph, [filled(x[:size], size) for size in sizes], self._device)
+        known = jit.values_by_name(graph)
+        for mark, layout in zip(self._marks, plan.layouts, strict=True):
+            masks = [graph.addInput().setType(jit.TENSOR) for _ in range(1 + mark.site.shifts)]
+            marked = known[mark.output]
+            masked = marked.node().inputsAt(0)
+            with graph.insert_point_guard(marked.node()):
+                for operator, mask in zip(("aten::mul", "aten::add"), masks, strict=False):
+                    masked = masked if layout.shape == UNREACHED else graph.insert(operator, [masked, mask])
+            marked.replaceAllUsesWith(masked)
+        jit.set_outputs(graph, [*graph.outputs(), known[self._features]])
+        for node in [node for node in jit.nodes(graph) if node.kind() == "aten::dropout"]:
+            node.output().replaceAllUsesWith(node.inputsAt(0))
+        with graph.insert_point_guard(next(graph.nodes())):
+            for name, taken in settled.items():
+                known[name].replaceAllUsesWith(graph.insertConstant(taken))
+        jit.fold_constants(graph)
+        jit.drop_notes_and_assertions(graph)
+        jit.drop_dead_code(graph)
+        return TorchProgram(graph, self._device, self._threads, plan, x, self._owner)
+
+    def _keep_chosen(self, flat: FlatModel, outputs: list[Output], settings: Settings) -> tuple[str, ...]:
+        graph, chosen = self._graph, choices.choose_outputs(outputs, settings)
+        by_name = dict(zip(flat.output_names, graph.outputs(), strict=True))
+        values = [by_name[name] for name in chosen]
+        if len(values) == 2:
+            values = jit.inline(graph, _SIDE_BY_SIDE, values)
+        jit.set_outputs(graph, values)
+        jit.drop_dead_code(graph)
+        return chosen
+
+    def _refuse_randomness(self) -> None:
+        graph = self._graph.copy()
+        jit.drop_dead_code(graph)
+        for node in jit.nodes(graph):
+            if is_random(node) or node.kind() == "aten::native_dropout":
+                raise choices.randomness_refusal(f"{name_of(node)} ({node.kind()})")
+
+    def _in_order(self, marks: list[Mark]) -> list[Mark]:
+        order = list(jit.values_by_name(self._graph))
+        marks = sorted(marks, key=lambda mark: order.index(mark.output))
+        names = choices.distinct([mark.site.name for mark in marks])
+        return [
+            replace(mark, site=replace(mark.site, name=name)) for mark, name in zip(marks, names, strict=True)
+        ]
+
+    def _find_features(self, layers: list[WeightNode]) -> Value:
+        graph = self._graph
+        known, flow = jit.values_by_name(graph), jit.Flow(graph)
+        marked = {known[mark.output].unique(): known[mark.output] for mark in self._marks}
+        self._once = [flow.ancestors([each.data]).isdisjoint(marked) for each in layers]
+        first = list(marked.values())[:1]
+        has_trunk = not flow.ancestors(first).isdisjoint(known[name].unique() for name in self._layers)
+        for value in [*(first if has_trunk else ()), *(each.data for each in reversed(layers))]:
+            value = value.node().inputsAt(0) if value.unique() in marked else value
+            if not jit.enclosing(value.node()):
+                return value
+        return next(graph.inputs())
+
+    def _new_watcher(self) -> Watcher:
+        sites = [name for mark in self._marks for name in (mark.draw, mark.output)]
+        return Watcher(self._graph, [*sites, *self._layers], self._device)
+
+
+def _input_spec(flat: FlatModel, layers: list[WeightNode]) -> InputSpec:
+    if flat.spec is not None:
+        return replace(flat.spec, dtype="float32") if flat.spec.dtype.endswith("float16") else flat.spec
+    weights = layers[0].tensor if layers else None
+    double = weights is not None and weights.dtype == torch.float64
+    return guess_spec(flat.graph, layers, np.dtype(np.float64 if double else np.float32).name)
+
+
+def _mixes_items(graph: Graph) -> bool:
+    """Dynamic quantisation scales by a whole batch's range, and a branch on the data is taken for all of it."""
+    flow, source = jit.Flow(graph), next(graph.inputs()).unique()
+    branches = [
+        node.inputsAt(0) for node in jit.nodes(graph) if node.kind() == "prim::If" and node.outputsSize()
+    ]
+    return source in flow.ancestors(branches) or any(
+        node.kind().endswith("_dynamic") for node in jit.nodes(graph)
+    )
+
+
+def _mask_shape(mark: Mark, draw: Shape, tensor: Shape) -> Shape:
+    if mark.site.kind.startswith("channel"):
+        return draw[:2] + (1,) * len(draw[2:])
+    return (1,) * (len(tensor) - len(draw)) + draw

@@ -1,0 +1,21 @@
+"""The form that both torch formats are brought to."""
+
+from dataclasses import dataclass
+
+from mcdcli.models.torch.jit import Graph
+from mcdcli.records import InputSpec
+
+
+@dataclass(frozen=True)
+class FlatModel:
+    """A graph with one tensor input, its weights as constants, and one output per name."""
+
+    graph: Graph
+    input_name: str
+    output_names: list[str]
+    spec: InputSpec | None  # where the file records an input
+    batch: int | None  # that input's batch size
+    module_names: dict[int, str]  # by the address of a weight's data
+    recorded: bool  # a recording of one run, and not the source code
+    dormant: tuple[str, ...] = ()  # dropout that loading lost, each with the reason
+    owner: object = None  # must outlive the graph, whose nodes point into it when they report an error

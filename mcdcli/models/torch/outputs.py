@@ -1,0 +1,77 @@
+"""What a flat graph's outputs hold."""
+
+from mcdcli.models.choices import Lineage, related
+from mcdcli.models.description import UNCLEAR, Output
+from mcdcli.models.torch import jit
+from mcdcli.models.torch.flat import FlatModel
+from mcdcli.models.torch.jit import Value
+from mcdcli.models.torch.layers import is_weight_layer
+
+_KEEPS_VALUES = {
+    *("view", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "contiguous"),
+    *("to", "type_as", "clone", "detach", "alias", "slice", "select", "clamp", "mean", "amax", "dequantize"),
+    *("__interpolate", "upsample_bilinear2d", "upsample_nearest2d"),
+}
+_SQUASHES = {
+    "softmax": "softmax",
+    "log_softmax": "log-softmax",
+    "sigmoid": "sigmoid",
+    "hardsigmoid": "sigmoid",
+    "special_expit": "sigmoid",
+    "log_sigmoid": "log-sigmoid",
+}
+_WHOLE = {"argmax", "argmin", "argsort", "gt", "ge", "lt", "le", "eq", "ne", "round"}
+
+
+def describe_outputs(flat: FlatModel) -> list[Output]:
+    values, flow = list(flat.graph.outputs()), jit.Flow(flat.graph)
+    tails = jit.Flow(
+        flat.graph, stops_at=lambda node: is_weight_layer(node) and _squash(node.inputsAt(0)) != "softmax"
+    )
+    squashing = {
+        value.unique()
+        for node in jit.nodes(flat.graph)
+        for value in node.outputs()
+        if _operator(value) in (*_SQUASHES, "exp")
+    }
+    outputs, lineages = [], []
+    for name, value in zip(flat.output_names, values, strict=True):
+        tail = tails.ancestors([value])
+        outputs.append(
+            Output(
+                name, None, not _is_label(value), _squash(value) or (UNCLEAR if tail & squashing else None)
+            )
+        )
+        squashed = value.node().inputsAt(0).unique() if _operator(value) in _SQUASHES else None
+        lineages.append(Lineage(value.unique(), flow.ancestors([value]), tail, squashed))
+    return related(outputs, lineages)
+
+
+def _operator(value: Value) -> str:
+    name: str = value.node().kind().partition("::")[2]
+    return name if name.startswith("__") else name.strip("_")
+
+
+def _is_label(value: Value) -> bool:
+    operator = _operator(value)
+    if operator in _KEEPS_VALUES and operator != "mean":
+        return _is_label(value.node().inputsAt(0))
+    return operator in _WHOLE or (operator in ("max", "topk", "sort") and value.offset() == 1)
+
+
+def _squash(value: Value) -> str | None:
+    operator, node = _operator(value), value.node()
+    if operator in _KEEPS_VALUES:
+        return _squash(node.inputsAt(0))
+    if operator == "If":
+        found = {_squash(list(block.outputs())[value.offset()]) for block in node.blocks()}
+        return found.pop() if len(found) == 1 else None
+    if operator == "log" and (inner := _squash(node.inputsAt(0))) in ("softmax", "sigmoid"):
+        return f"log-{inner}"
+    if operator == "exp" and (inner := _squash(node.inputsAt(0))) in ("log-softmax", "log-sigmoid"):
+        return inner.removeprefix("log-")
+    if operator in ("cat", "stack") and {_squash(part) for part in node.inputsAt(0).node().inputs()} == {
+        "sigmoid"
+    }:
+        return "sigmoid"
+    return _SQUASHES.get(operator)

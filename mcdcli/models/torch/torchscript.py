@@ -1,0 +1,204 @@
+"""Load a scripted or traced TorchScript file as a flat graph."""
+
+import zipfile
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mcdcli.errors import McdcliError
+from mcdcli.models.choices import several_inputs_refusal
+from mcdcli.models.survey import last_line
+from mcdcli.models.torch import jit
+from mcdcli.models.torch.dropout import shield_dropout
+from mcdcli.models.torch.example_input import example_input
+from mcdcli.models.torch.flat import FlatModel
+from mcdcli.models.torch.jit import Graph, Value
+from mcdcli.models.torch.training_mode import (
+    lost_dropout,
+    set_eval_mode,
+    take_dropout_branches,
+    training_reads,
+)
+from mcdcli.records import InputSpec
+
+_FUSED = {
+    "aten::_transformer_encoder_layer_fwd",
+    "aten::_native_multi_head_attention",
+    "aten::_nested_tensor_from_mask",
+}
+
+
+def load_torchscript(path: Path) -> FlatModel:
+    module = _load(path)
+    if not hasattr(module, "forward"):
+        raise McdcliError(f"{path} has no forward method; export a module that has one.")
+    arguments = jit.forward_arguments(module)
+    required = [each.name for each in arguments[1:] if not each.has_default_value() and not _optional(each)]
+    if required:
+        raise several_inputs_refusal([arguments[0].name, *required])
+    if (
+        not arguments
+        or "Tensor" not in str(arguments[0].type)
+        or arguments[0].type.kind() in ("ListType", "DictType")
+    ):
+        raise McdcliError(
+            f"{path} does not take one batch as a tensor, as a detector does not; export a wrapper that does."
+        )
+    set_eval_mode(module)
+    source = jit.inlined_forward(module)
+    recorded = not training_reads(source)
+    at_risk = take_dropout_branches(source)
+    shield_dropout(source)
+    graph, frozen = jit.frozen_graph(module)
+    _inline_arguments(graph, arguments)
+    _inline_attributes(graph, frozen, path)
+    _avoid_fused_kernels(graph)
+    names, outputs = zip(*_leaves(graph, next(graph.outputs()), ""), strict=True)
+    jit.set_outputs(graph, outputs)
+    shape, dtype = example_input(path) or ((), "")
+    return FlatModel(
+        graph,
+        arguments[0].name,
+        [name or "output" for name in names],
+        InputSpec(shape[1:], dtype) if shape else None,
+        shape[0] if shape else None,
+        {weight.data_ptr(): name.rpartition(".")[0] or name for name, weight in module.named_parameters()},
+        recorded,
+        dormant=lost_dropout(graph, at_risk),
+        owner=(module, frozen),
+    )
+
+
+def _load(path: Path) -> Any:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if any(
+                b"ops.torchvision" in archive.read(name)
+                for name in archive.namelist()
+                if name.endswith(".py")
+            ):
+                import torchvision  # noqa: F401 (registers its operators)
+        with path.open("rb") as file:
+            return torch.jit.load(file, map_location="cpu")
+    except Exception as error:
+        words = str(error)
+        cause = (
+            words[words.index("Unknown builtin op") :].split("\n")[0]
+            if "Unknown builtin op" in words
+            else None
+        )
+        raise McdcliError(
+            f"torch cannot load {path} ({(cause or last_line(error)).rstrip('. ')}); copy it again, "
+            "or export it with standard operators and a torch no newer than the one installed."
+        ) from error
+
+
+def _optional(argument: Any) -> bool:
+    return bool(argument.type.kind() == "OptionalType")
+
+
+def _inline_arguments(graph: Graph, arguments: list[Any]) -> None:
+    inputs = list(graph.inputs())
+    inputs[1].setType(jit.TENSOR)
+    with graph.insert_point_guard(next(graph.nodes())):
+        for value, argument in zip(inputs[2:], arguments[1:], strict=True):
+            value.replaceAllUsesWith(graph.insertConstant(argument.default_value))
+            graph.eraseInput(2)
+
+
+def _inline_attributes(graph: Graph, frozen: Any, path: Path) -> None:
+    """Freezing leaves the attributes that a call writes, such as BatchNorm's count of batches."""
+    owners = {next(graph.inputs()).unique(): frozen}
+    reads = [node for node in jit.nodes(graph) if node.kind() == "prim::GetAttr"]
+    written: dict[str, Value] = {}
+    for node in [node for node in jit.nodes(graph) if node.kind() in ("prim::GetAttr", "prim::SetAttr")]:
+        owner = owners.get(node.inputsAt(0).unique())
+        if owner is None:
+            continue
+        place = f"{owner._type().qualified_name()}.{node.s('name')}"
+        if node.kind() == "prim::SetAttr":
+            written[place] = node.inputsAt(1)
+            node.destroy()
+        elif place in written:
+            node.output().replaceAllUsesWith(written[place])
+        elif isinstance(found := owner.getattr(node.s("name")), torch.ScriptModule):
+            owners[node.output().unique()] = found
+        else:
+            with graph.insert_point_guard(node):
+                node.output().replaceAllUsesWith(
+                    graph.insertConstant(found.detach() if torch.is_tensor(found) else found)
+                )
+    for node in reversed(reads):
+        if not node.output().uses():
+            node.destroy()
+    if next(graph.inputs()).uses():
+        raise McdcliError(
+            f"{path} picks its submodules while it runs, which mcdcli cannot follow; trace it instead."
+        )
+    graph.eraseInput(0)
+    for node in [node for node in jit.nodes(graph) if node.kind() == "aten::warn"]:
+        node.destroy()  # it would print from C++ in every pass
+    for node in [node for node in jit.nodes(graph) if jit.mutates(node)]:
+        counter = jit.constant(node.inputsAt(0))
+        if (
+            torch.is_tensor(counter)
+            and counter.dim() == 0
+            and not any(value.uses() for value in node.outputs())
+        ):
+            node.destroy()
+    jit.fold_constants(graph)
+
+
+def _avoid_fused_kernels(graph: Graph) -> None:
+    """torch's transformer layers take a fused path, without dropout, `if not why_not_fast_path`."""
+    for node in [node for node in jit.nodes(graph) if node.kind() in _FUSED]:
+        chain = [*jit.enclosing(node), node]
+        for branch, inner in pairwise(chain):
+            if branch.kind() == "prim::If" and _tests_text(branch.inputsAt(0)):
+                in_first = any(each == inner for each in next(branch.blocks()).nodes())
+                with graph.insert_point_guard(branch):
+                    branch.replaceInput(0, graph.insertConstant(not in_first))
+                break
+    jit.fold_constants(graph)
+
+
+def _tests_text(condition: Value) -> bool:
+    node = condition.node()
+    if node.kind() == "aten::len":
+        return bool(node.inputsAt(0).type().kind() == "StringType")
+    return node.kind() in ("aten::__not__", "aten::gt", "aten::Bool", "aten::ne") and _tests_text(
+        node.inputsAt(0)
+    )
+
+
+def _leaves(graph: Graph, value: Value, name: str) -> list[tuple[str, Value]]:
+    """The tensors in an output, which may be a tuple, list or dict, each with a name."""
+    kind, node = value.type().kind(), value.node()
+    parts: list[tuple[Any, Value]] = []
+    if kind == "TensorType":
+        return [(name, value)]
+    if kind == "TupleType":
+        built = node.kind() == "prim::TupleConstruct"
+        inner = (
+            node.inputs()
+            if built
+            else jit.add(graph, "prim::TupleUnpack", [value], *value.type().elements()).outputs()
+        )
+        parts = list(enumerate(inner))
+    elif kind == "ListType" and node.kind() == "prim::ListConstruct":
+        appended = [use.user.inputsAt(1) for use in value.uses() if use.user.kind() == "aten::append"]
+        parts = list(enumerate([*node.inputs(), *appended]))
+    elif kind == "DictType":
+        inputs = list(node.inputs()) if node.kind() == "prim::DictConstruct" else []
+        stores = [use.user for use in value.uses() if use.user.kind() == "aten::_set_item"]
+        pairs = [*zip(inputs[::2], inputs[1::2], strict=True), *(list(each.inputs())[1:] for each in stores)]
+        parts = [(jit.constant(key), each) for key, each in pairs]
+    visible = [(key, each) for key, each in parts if not jit.enclosing(each.node())]
+    found = [leaf for key, each in visible for leaf in _leaves(graph, each, f"{name}.{key}".lstrip("."))]
+    if not found and not name:
+        raise McdcliError(
+            f"The model returns {value.type()}, with no tensor of scores; export a wrapper that returns one."
+        )
+    return found

@@ -1,0 +1,1 @@
+"""What tells whether unattended runs are still well: drift and gauges."""

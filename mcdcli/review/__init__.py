@@ -1,0 +1,1 @@
+"""The queue that a human works through, and its page."""

@@ -1,0 +1,191 @@
+"""From a results table to what a reviewer works through: which rows, in what order, with which choices."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mcdcli.errors import UsageError
+from mcdcli.records import MEASURES, Array
+from mcdcli.sampling.referral import exceeds
+from mcdcli.settings import Settings
+from mcdcli.settings.declarations import DEFAULT_THRESHOLDS
+
+UNSCORED = ("unreadable", "invalid", "nonfinite")
+MOST_PASSES = 40  # drawn for one item; more are thinned to evenly spaced ranks
+_THRESHOLD = re.compile(rf"(?:^|: )({'|'.join(MEASURES)}) \S+ > ([-+.e\d]+)")
+
+
+class Results:
+    """A results file says nothing of the settings behind it, so the task is read off its columns."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+        names: list[str] = table.column_names
+        self.own, further = names[: names.index("detail") + 1], names[names.index("detail") + 1 :]
+        figures = [name for name in further if pa.types.is_floating(table[name].type)]
+        self.per_class = [name.removeprefix("mean_") for name in figures if name.startswith("mean_")]
+        self.pass_columns = [name for name in figures if re.fullmatch(r"pass_\d+", name)]
+        self.kept = [name for name in further if name not in (*figures, "scored_at", "current")]
+        self.reasons = np.array(self.texts("reason"), dtype=str)
+        self.referred: Array = table["refer"].fill_null(False).to_numpy()
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def texts(self, name: str, rows: Array | None = None) -> list[str]:
+        column = self.table[name] if rows is None else self.table[name].take(rows)
+        found: list[str] = column.cast(pa.string()).fill_null("").to_pylist()
+        return found
+
+    def figures(self, name: str) -> Array:
+        return np.asarray(self.table[name].cast(pa.float64()).to_numpy())
+
+    @cached_property
+    def predictions(self) -> Array:
+        return np.array(self.texts("prediction"), dtype=str)
+
+    @cached_property
+    def task(self) -> str:
+        if "entropy" not in self.own:
+            return "regression"
+        if "target" in self.own:
+            return "multilabel"
+        return "binary" if "top_class" in self.own or self._looks_binary() else "multiclass"
+
+    def _looks_binary(self) -> bool:
+        if self.per_class:
+            return len(self.per_class) == 2
+        scored = np.isfinite(self.figures("mean"))
+        if not scored.any() or len(set(self.predictions[scored])) > 2 or len(self._given_mean()) > 1:
+            return False
+        p = np.clip(self.figures("mean")[scored], 1e-300, 1 - 1e-16)
+        two_sided = -p * np.log(p) - (1 - p) * np.log1p(-p)
+        return bool(np.allclose(self.figures("entropy")[scored], two_sided, rtol=1e-4, atol=2e-5))
+
+    def _given_mean(self) -> list[str]:
+        """The predicted classes whose own probability `mean` is. In a binary task, the positive one."""
+        mean = self.figures("mean")
+        own = (np.abs(1 - mean - self.figures("least_confidence")) < 1e-4) & (np.abs(mean - 0.5) > 1e-3)
+        return sorted(set(self.predictions[own].tolist()))
+
+    @cached_property
+    def positive_class(self) -> str | None:
+        if self.task != "binary":
+            return None
+        if "top_class" in self.own:
+            return "positive"
+        return next(iter(self.per_class[1:] or self._given_mean()), None)
+
+    @cached_property
+    def thresholds(self) -> dict[str, float]:
+        """Those that `detail` quotes, the one that referred most first."""
+        details = self.texts("detail", np.flatnonzero(self.reasons == "uncertain"))
+        quoted = Counter(found.groups() for found in map(_THRESHOLD.search, details) if found)
+        return {measure: float(limit) for (measure, limit), _ in quoted.most_common()}
+
+
+@dataclass(frozen=True)
+class Queue:
+    referred: Array  # rows of the results, most uncertain first
+    positives: Array | None  # rows, the surest first; None where the task has no positives
+    measure: str
+    classes: list[str]
+    classes_complete: bool  # false where they are only those that the model happened to predict
+
+
+def make_queue(
+    results: Results, waiting: Array, settings: Settings, positive: tuple[str, ...], sort: str | None
+) -> Queue:
+    """`waiting` (N,) marks the rows that may be shown."""
+    measure = sort or next(iter(results.thresholds), "std")
+    if measure not in results.own:
+        known = ", ".join(name for name in MEASURES if name in results.own)
+        raise UsageError(f"These results have no column {measure}; --sort takes {known}.")
+    doubt = np.nan_to_num(results.figures(measure), nan=np.inf)
+    # Of an item that was not scored, or is like nothing the model knows, the figures say nothing.
+    rank = np.where(np.isin(results.reasons, UNSCORED), 0, np.where(results.reasons == "novel", 1, 2))
+    order = np.lexsort((-doubt, rank))
+    classes, complete = _classes(results, settings)
+    positives = None
+    if (is_positive := _predicted_positive(results, positive, classes)) is not None:
+        sure = ~results.referred | ((results.reasons == "class") & ~_uncertain(results, settings))
+        surest = np.argsort(-results.figures("mean"), kind="stable")
+        positives = surest[(is_positive & sure & waiting)[surest]]
+    return Queue(order[(results.referred & waiting)[order]], positives, measure, classes, complete)
+
+
+def _uncertain(results: Results, settings: Settings) -> Array:
+    """`reason` gives only the first cause, so an item referred for its class may be uncertain as well."""
+    limits = (
+        settings.threshold if settings.threshold is not None else results.thresholds or DEFAULT_THRESHOLDS
+    )
+    above = [
+        exceeds(results.figures(name), limit) for name, limit in dict(limits).items() if name in results.own
+    ]
+    return np.asarray(np.any([np.zeros(len(results), bool), *above], axis=0))
+
+
+def _predicted_positive(results: Results, positive: tuple[str, ...], classes: list[str]) -> Array | None:
+    if not positive:
+        return results.predictions == results.positive_class if results.task == "binary" else None
+    if results.task == "regression":
+        raise UsageError("--positive names classes, and these results are of a regression; remove it.")
+    if unknown := [name for name in positive if name not in (*classes, *results.predictions)]:
+        raise UsageError(
+            f"--positive names {unknown[0]!r}, but these results know only {', '.join(classes[:12])}. "
+            "Correct it, or list all the classes with --classes."
+        )
+    if results.task == "multilabel":
+        return np.array([not set(positive).isdisjoint(each.split(";")) for each in results.predictions], bool)
+    top = results.texts("top_class") if "top_class" in results.own else results.predictions
+    return np.asarray(np.isin(top, positive) | np.isin(results.predictions, positive))
+
+
+def _classes(results: Results, settings: Settings) -> tuple[list[str], bool]:
+    if results.task in ("regression", "multilabel"):
+        return results.per_class, True
+    seen = set(results.texts("top_class" if "top_class" in results.own else "prediction")) - {""}
+    if settings.classes and (strange := sorted(seen - set(settings.classes))):
+        raise UsageError(
+            f"The results hold the class {strange[0]!r}, which --classes lacks. Give those that score used."
+        )
+    if settings.classes or results.per_class:
+        return list(settings.classes or results.per_class), True
+    two = results.task == "binary" and "top_class" not in results.own
+    if seen and all(re.fullmatch(r"0|[1-9][0-9]{0,3}", name) for name in seen):
+        # Classes with no names of their own count from 0.
+        filled = [str(at) for at in range(max(1, *map(int, seen)) + 1)]
+        if not two or len(filled) == 2:
+            return filled, two
+    return sorted(seen, key=lambda name: (name == results.positive_class, name)), two and len(seen) == 2
+
+
+def page_items(results: Results, rows: Array) -> dict[str, Any]:
+    """These rows as lists by column, which is far smaller and quicker to load than an object a row."""
+    texts = [n for n in ("id", "prediction", "top_class", "target", "reason", "detail") if n in results.own]
+    figures = [n for n in ("mean", *MEASURES, "lower", "upper", "novelty") if n in results.own]
+    items: dict[str, Any] = {name: results.texts(name, rows) for name in texts}
+    digits = 6 if results.task == "regression" else 4
+    items |= {name: _short(results.figures(name)[rows], digits) for name in figures}
+    if "scored_at" in results.table.column_names:
+        items["scored_at"] = results.texts("scored_at", rows)
+    if results.pass_columns:
+        passes = np.sort(np.stack([results.figures(name)[rows] for name in results.pass_columns], axis=1))
+        ranks = np.unique(np.linspace(0, passes.shape[1] - 1, MOST_PASSES).round().astype(int))
+        items["passes"] = _short(passes[:, ranks], 6) if digits == 6 else _listed(passes[:, ranks].round(3))
+    return items | {"row": [[name, results.texts(name, rows)] for name in results.kept]}
+
+
+def _short(values: Array, digits: int) -> Any:
+    with np.errstate(all="ignore"):
+        scale = 10 ** np.clip(digits - 1 - np.floor(np.log10(np.abs(values))), 0, 22)
+        return _listed(np.round(values * scale) / scale)
+
+
+def _listed(values: Array) -> Any:
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()

@@ -1,0 +1,82 @@
+"""Open a model and its ensemble, and refuse what could only look certain."""
+
+import math
+import os
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from mcdcli.errors import NoDropoutError, UsageError, warn
+from mcdcli.models.description import Description
+from mcdcli.models.network import Network
+from mcdcli.records import InputSpec, Shape
+from mcdcli.sampling.masks import MASK_VERSION
+from mcdcli.sampling.sampler import Sampler
+from mcdcli.settings import Settings
+from mcdcli.settings.cores import available_threads
+
+
+class Predictor:
+    """The networks of a run, before the items' shape is known."""
+
+    def __init__(self, model: str | os.PathLike[str], settings: Settings) -> None:
+        self.settings = settings
+        threads = available_threads(settings)
+        self.networks = [Network(path, settings, threads) for path in (Path(model), *settings.ensemble)]
+        self.hashes = tuple(network.hash for network in self.networks)
+        self.spec = input_spec(self.networks[0].description, settings)
+        self._samplers: dict[Shape, Sampler] = {}
+        self._lock = threading.Lock()
+        self._check_policy()
+        self._check_dropout()
+
+    def bind(self, item_shape: Shape) -> Sampler:
+        item_shape = tuple(map(int, item_shape))
+        with self._lock:
+            if item_shape not in self._samplers:
+                self._samplers[item_shape] = Sampler(self.networks, item_shape, self.settings)
+            return self._samplers[item_shape]
+
+    def _check_policy(self) -> None:
+        policy = self.settings.policy
+        if policy is not None and tuple(policy.model_hashes) != self.hashes:
+            raise UsageError(
+                f"The policy was calibrated for another model than {self.networks[0].path}, so its guarantee "
+                "does not hold; use that model, or run `mcdcli calibrate` again."
+            )
+        if policy is not None and policy.mask_version != MASK_VERSION:
+            raise UsageError(
+                f"The policy needs masks of version {policy.mask_version}, and this mcdcli draws version "
+                f"{MASK_VERSION}; upgrade mcdcli, or run `mcdcli calibrate` again."
+            )
+
+    def _check_dropout(self) -> None:
+        for network in self.networks:
+            for words in network.description.dormant:
+                warn(f"Dropout stays off at {words}.")
+            for words in network.description.warnings:
+                warn(words)
+        sites = [site for network in self.networks for site in network.description.sites]
+        if not sites and len(set(self.hashes)) == 1:
+            raise NoDropoutError(
+                f"{self.networks[0].path} has no dropout that reaches its output, so every pass would agree and "
+                "look certain. Export it with its dropout (docs/exporting.md), or insert some before its last "
+                f"layer:\n    {NoDropoutError.KEYWORD}"
+            )
+        rarest = min(sites, key=lambda site: site.rate, default=None)
+        if rarest is not None and round(rarest.rate * self.settings.passes, 6) < 1:
+            warn(
+                f"At rate {rarest.rate:g} some units of {rarest.name} are never dropped in "
+                f"{self.settings.passes} passes; -T {math.ceil(round(1 / rarest.rate, 6))} would suffice."
+            )
+
+
+def input_spec(description: Description, settings: Settings) -> InputSpec:
+    """A trace's example input gives the default image size, but does not rule out others."""
+    shape = description.spec.shape
+    if description.format != "torchscript" or settings.size is None or shape is None or len(shape) != 3:
+        return description.spec
+    channels_last = settings.layout == "nhwc" or (shape[2] or 5) <= 4 < (shape[0] or 0)
+    return replace(
+        description.spec, shape=(None, None, shape[2]) if channels_last else (shape[0], None, None)
+    )

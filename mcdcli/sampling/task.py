@@ -1,0 +1,136 @@
+"""Decide, once per model, what its output means."""
+
+import math
+from dataclasses import dataclass, replace
+
+from mcdcli.errors import McdcliError, UsageError
+from mcdcli.models.choices import detector_refusal
+from mcdcli.models.description import UNCLEAR, Description, Plan
+from mcdcli.records import Array, Readout, Shape
+from mcdcli.sampling.readout import interpret, make_readout
+from mcdcli.settings import Settings
+
+
+class AmbiguousTaskError(UsageError):
+    """The graph does not say what its output means."""
+
+    def __init__(self, message: str, flag: str = "") -> None:
+        super().__init__(message)
+        self.flag = flag  # the one that settles it
+
+
+@dataclass(frozen=True)
+class Meaning:
+    readout: Readout
+    kind: str  # logits, probabilities, log-probabilities, or for regression values
+    assumed: bool  # nothing said that the outputs are class logits
+    shape: Shape  # per item: (K,), or (H, W, K)
+    classes_first: bool  # the model gives (K, H, W)
+
+    def read(self, raw: Array, settings: Settings) -> Array:
+        """(C, B, values per item) -> (C, B, *shape) probabilities or values."""
+        if self.classes_first:
+            raw = raw.reshape(*raw.shape[:2], self.shape[-1], math.prod(self.shape[:-1])).swapaxes(2, 3)
+        return interpret(raw.reshape(*raw.shape[:2], *self.shape), self.kind, self.readout, settings)
+
+
+def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings: Settings) -> Meaning:
+    squash = description.squash
+    # Labels that happen to exclude each other also add up to 1, so a sigmoid in the graph wins.
+    if squash in (None, UNCLEAR) and plan.measured_squash in ("softmax", "log-softmax"):
+        squash = plan.measured_squash
+    task = settings.task
+    if (
+        settings.tau
+        or settings.noise_std
+        or settings.variance_head
+        or settings.target_mean
+        or settings.target_std
+    ):
+        task = task or "regression"
+    shape: Shape = (math.prod(plan.output_shape),)
+    classes_first = False
+    if task == "segmentation" or (task not in ("regression", "multilabel") and _is_grid(plan.output_shape)):
+        shape, classes_first = _pixel_shape(plan.output_shape, item_shape, task)
+        if task not in (None, "segmentation"):
+            raise UsageError(
+                f"The model gives scores for each pixel, so --task {task} should be segmentation."
+            )
+    width = shape[-1]
+    if squash == UNCLEAR and task != "regression" and settings.output_kind is None:
+        raise AmbiguousTaskError(
+            "The model does more arithmetic after a softmax or sigmoid, so mcdcli cannot tell what it gives; "
+            "add --output-kind probabilities or logits, or --task regression.",
+            "--output-kind KIND",
+        )
+    squash = None if squash == UNCLEAR else squash
+    unknown = squash is None and settings.output_kind is None
+    if task is None and width == 1 and unknown:
+        raise AmbiguousTaskError(
+            "The model's one unsquashed output could be a logit or a value; add "
+            + ("--task segmentation." if len(shape) > 1 else "--task binary or --task regression."),
+            "--task TASK",
+        )
+    independent = width > 1 and squash in ("sigmoid", "log-sigmoid")
+    assumed = task is None and unknown
+    task = task or ("segmentation" if len(shape) > 1 else "multilabel" if independent else "multiclass")
+    if independent and task in ("multiclass", "segmentation"):
+        raise UsageError(
+            f"The model ends in {width} separate sigmoids, which do not add up to 1 as the classes of a {task} "
+            f"task must; {'use --task multilabel' if len(shape) == 1 else 'export one channel, or the logits'}."
+        )
+    if not settings.classes and len(description.class_names) == width:
+        settings = replace(settings, classes=description.class_names)
+    readout = make_readout(
+        "binary" if task == "multiclass" and not settings.task and width == 1 else task, width, settings
+    )
+    kind = "values" if task == "regression" else _kind(squash, settings)
+    adds_up = plan.measured_squash != "neither" or description.quantised or kind in ("logits", "values")
+    if task == "multiclass" and width > 1 and not adds_up:
+        raise UsageError(
+            f"The model's {width} outputs are taken as {kind}, but do not add up to 1 as the classes of one "
+            "task must; use --task multilabel, or check --output-kind."
+        )
+    return Meaning(readout, kind, assumed, shape, classes_first)
+
+
+def _kind(squash: str | None, settings: Settings) -> str:
+    if squash is None:
+        return settings.output_kind or "logits"
+    kind = "log-probabilities" if squash.startswith("log-") else "probabilities"
+    # Log-probabilities over classes are valid logits.
+    if settings.output_kind not in (None, kind) and (settings.output_kind, squash) != (
+        "logits",
+        "log-softmax",
+    ):
+        raise UsageError(f"The model ends in a {squash}, so it gives {kind}; remove --output-kind.")
+    return kind
+
+
+def _is_grid(shape: Shape) -> bool:
+    return sum(size > 1 for size in shape) > 1
+
+
+def _pixel_shape(output: Shape, item: Shape, task: str | None) -> tuple[Shape, bool]:
+    """(H, W, K), and whether the model puts K first."""
+    image = (item[:2] if item[-1] <= 4 < item[0] else item[1:]) if len(item) == 3 else item
+    options = [((*output, 1), False)] if len(output) == 2 else []
+    if len(output) == 3:
+        options = [((*output[1:], output[0]), True), (output, False)]
+    words = f"an output of {'x'.join(map(str, output)) or 1} per item"
+    if options and len(image) == 2:
+        # The best reading is the one whose height and width are nearest to the image's.
+        shape, first = min(options, key=lambda each: _distance(each[0], image))
+        if task == "segmentation" or _distance(shape, image) <= (math.log(8) if len(output) == 3 else 0):
+            return shape, first
+    if task == "segmentation":
+        raise UsageError(f"--task segmentation needs scores for each pixel, but the model has {words}.")
+    if len(item) == 3:
+        raise detector_refusal(words)
+    raise McdcliError(
+        f"The model has {words}; to score each value add --task regression or --task multilabel."
+    )
+
+
+def _distance(shape: Shape, image: Shape) -> float:
+    return max(abs(math.log(a / b)) for a, b in zip(shape[:2], image, strict=True))

@@ -1,0 +1,91 @@
+"""What runs on a worker. The scheduler hands the plugin to every worker, also to one that joins later."""
+
+import logging
+import os
+import pickle
+import shutil
+import tempfile
+import threading
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from distributed import WorkerPlugin, get_worker
+
+from mcdcli.errors import McdcliError, McdcliWarning
+from mcdcli.version import __version__
+
+if TYPE_CHECKING:
+    from mcdcli.sampling import Sampler
+
+_log = logging.getLogger("distributed.worker.mcdcli")
+
+
+def other_version(worker: str, theirs: str | None, ours: str) -> McdcliError:
+    has = f"runs mcdcli {theirs}" if theirs else "has no mcdcli"
+    return McdcliError(
+        f"The worker {worker} {has}, and this is {ours}; install the same version on every machine."
+    )
+
+
+class ModelPlugin(WorkerPlugin):  # type: ignore[misc]
+    """Holds the parcel as bytes, so that another version can be told before any of it is read."""
+
+    def __init__(self, parcel: bytes) -> None:
+        self.parcel, self.version = parcel, __version__
+
+    def setup(self, worker: Any) -> None:
+        self._lock = threading.Lock()
+        self._sampler: Sampler | None = None
+        self._folder: Path | None = None
+
+    def teardown(self, worker: Any) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def sampler(self, worker: Any) -> "Sampler":
+        """Loaded by the first task, since loading in `setup` would stall the worker's heartbeat."""
+        if self.version != __version__:
+            raise other_version(worker.address, __version__, self.version)
+        with self._lock:
+            if self._sampler is None:
+                self._sampler = self._load(worker)
+            return self._sampler
+
+    def _load(self, worker: Any) -> "Sampler":
+        from mcdcli.sampling import Predictor
+
+        parcel = pickle.loads(self.parcel)
+        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="mcdcli-", dir=worker.local_directory))
+        warnings.simplefilter("ignore", McdcliWarning)  # the driver has shown them
+        try:
+            sampler = Predictor(*parcel.unpack(self._folder)).bind(parcel.item_shape)
+        except McdcliError as error:
+            raise McdcliError(f"On the worker {worker.address}: {error}") from error
+        self.parcel = b""
+        _log.info("mcdcli loaded %s", Path(parcel.members[0]).name)
+        return sampler
+
+
+@dataclass(frozen=True)
+class Reply:
+    done: Any
+    worker: str
+    sizes: list[int | None]  # of the shard's image files, as the worker finds them
+
+
+def run_task(plugin: str, payload: bytes) -> Reply:
+    """`payload` is a pickled job and shard: Dask would otherwise search both for tasks and futures."""
+    worker = get_worker()
+    sampler = worker.plugins[plugin].sampler(worker)
+    job, shard = pickle.loads(payload)
+    sizes = [readable_size(file.path) for file in getattr(shard, "files", ())]
+    return Reply(job(sampler, shard), worker.address, sizes)
+
+
+def readable_size(path: str) -> int | None:
+    try:
+        return os.stat(path).st_size if os.access(path, os.R_OK) else None
+    except (OSError, ValueError):
+        return None

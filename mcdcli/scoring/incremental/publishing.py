@@ -1,0 +1,84 @@
+"""Bring the output, and whoever reads the referrals, up to date with the ledger.
+
+Each step is noted in the ledger only after it is done, so a crash repeats a step and never skips one.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias
+
+from mcdcli.errors import warn
+from mcdcli.outputs.atomic import replacing
+from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger
+from mcdcli.scoring.incremental.stamps import digest_of, stamp_of
+
+Announce: TypeAlias = Callable[[list[tuple[str, ...]]], None]  # takes each referral's ANNOUNCED cells
+ANNOUNCED = ("id", "prediction", "reason", "detail")
+
+
+def publish(ledger: Ledger, output: Path, format: str, only_referred: bool) -> None:
+    """Leaves the output untouched if it is as the ledger would write it."""
+    written = ledger.fact("output")
+    view = [format, only_referred]
+    if written and output.exists():
+        if not _is_as_written(ledger, output):
+            _set_aside(output)
+        elif written["view"] == view and not ledger.fact("unpublished"):
+            return
+    from mcdcli.outputs.writers import open_writer
+    from mcdcli.scoring.incremental.rendering import Rendering
+    from mcdcli.scoring.run import referred_only
+
+    ledger.set_fact("output", None)  # until it is noted again, either version may be there
+    ledger.commit()
+    rendering = Rendering(ledger)
+    with open_writer(output, format, rendering.schema) as writer:
+        for rows in rendering.batches():
+            writer.write(referred_only(rows) if only_referred else rows)
+    stamp, digest = stamp_of(output.stat()), digest_of(str(output), ()).hex()
+    ledger.set_fact("output", {"view": view, "stamp": stamp, "digest": digest})
+    ledger.set_fact("unpublished", None)
+    ledger.commit()
+
+
+def announce_referrals(ledger: Ledger, announce: Announce | None) -> None:
+    if not ledger.owes():
+        return
+    if announce:
+        from mcdcli.scoring.incremental.rendering import Rendering
+
+        for rows in Rendering(ledger).batches(owed_only=True):
+            columns = [map(_spelled, rows[name].to_pylist()) for name in ANNOUNCED]
+            announce(list(zip(*columns, strict=True)))
+    # What a crashed run was to print stays owed until a run prints it.
+    ledger.settle(TO_PRINT if announce else NEW)
+    ledger.commit()
+
+
+def _spelled(cell: str | float | None) -> str:
+    return f"{cell:.6g}" if isinstance(cell, float) else cell or ""
+
+
+def _is_as_written(ledger: Ledger, output: Path) -> bool:
+    written, stamp = ledger.fact("output"), stamp_of(output.stat())
+    if stamp != written["stamp"] and digest_of(str(output), ()).hex() != written["digest"]:
+        return False
+    ledger.set_fact("output", written | {"stamp": stamp})
+    return True
+
+
+def _set_aside(output: Path) -> None:
+    """Someone may have typed notes into it."""
+    real = Path(os.path.realpath(output))
+    when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    aside = real.with_name(f"{real.stem}.edited-{when}{real.suffix}")
+    while aside.exists():
+        aside = aside.with_stem(aside.stem + "+")
+    with real.open("rb") as edited, replacing(aside) as copy:
+        shutil.copyfileobj(edited, copy)
+    warn(
+        f"{output} was changed by something else, so it is written anew. The changed one is kept as {aside}."
+    )

@@ -1,0 +1,89 @@
+"""Stored results as rows of the output, by the same code that a plain run uses."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from mcdcli.arrow import from_numpy, text_array
+from mcdcli.records import Fault, Items
+from mcdcli.scoring.incremental.ledger import Entry, Ledger, Stored
+from mcdcli.scoring.incremental.packing import unpack
+from mcdcli.scoring.incremental.setup import Setup
+from mcdcli.scoring.rows import result_rows
+from mcdcli.scoring.scores import ScoreTable
+
+_ROWS_AT_A_TIME = 4096
+
+
+def restored(results: Sequence[Stored | Entry], setup: Setup) -> tuple[Items, ScoreTable]:
+    """Results of one setup, judged by its rule. The items have no `x`."""
+    settings = setup.settings()
+    faults, notes = {}, {}
+    for at, result in enumerate(results):
+        if result.fault:
+            faults[at] = Fault("invalid" if result.fault == "invalid" else "unreadable", result.detail or "")
+        elif result.detail:
+            notes[at] = result.detail
+    cells = [json.loads(result.kept) for result in results if result.kept]
+    kept = {name: text_array(row[at] or "" for row in cells) for at, name in enumerate(settings.keep)}
+    items = Items(text_array(result.id for result in results), np.zeros(0), faults, notes, kept)
+    figures = unpack([result.figures for result in results if result.figures], setup.layout)
+    return items, ScoreTable(figures, setup.meaning(), settings)
+
+
+def turned_verdicts(ledger: Ledger, number: int, setup: Setup) -> list[tuple[int, bool]]:
+    """The rows of a setup that its rule now judges otherwise than the ledger says."""
+    restored([], setup)  # a rule that does not suit the task is refused even with no rows
+    turned = []
+    for results in ledger.results(_ROWS_AT_A_TIME):
+        judged = [result for result in results if result.setup == number and not result.fault]
+        verdicts = restored(judged, setup)[1].verdict.referred.tolist()
+        turned += [(r.number, now) for r, now in zip(judged, verdicts, strict=True) if now != r.referred]
+    return turned
+
+
+class Rendering:
+    """Rows from before a `--rescore` may have other columns: the output has them all."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._setups = {number: Setup(**described) for number, described in ledger.setups().items()}
+        types: dict[str, pa.DataType] = {}
+        for number in reversed(self._setups):
+            for field in self._rows_of([], number).schema:
+                agreed = types.get(field.name, field.type) == field.type
+                types[field.name] = field.type if agreed else pa.string()
+        self.schema = pa.schema(types)
+
+    def batches(self, owed_only: bool = False) -> Iterator[pa.RecordBatch]:
+        for results in self._ledger.results(_ROWS_AT_A_TIME, owed_only):
+            numbers = np.array([result.setup for result in results])
+            parts = [
+                self._widened(self._rows_of([result for result in results if result.setup == number], number))
+                for number in sorted(set(numbers.tolist()))
+            ]
+            if len(parts) == 1:
+                yield parts[0]
+                continue
+            order = np.argsort(np.argsort(numbers, kind="stable"))
+            yield from pa.Table.from_batches(parts).take(from_numpy(order)).to_batches()
+
+    def _rows_of(self, results: list[Stored], number: int) -> pa.RecordBatch:
+        setup = self._setups[number]
+        rows = result_rows(*restored(results, setup), setup.settings())
+        seconds, which = np.unique(np.array([r.scored_at for r in results], "M8[s]"), return_inverse=True)
+        times = text_array(np.datetime_as_string(seconds, timezone="UTC").tolist()).take(from_numpy(which))
+        current = from_numpy(np.array([result.current for result in results], bool))
+        return rows.append_column("scored_at", times).append_column("current", current)
+
+    def _widened(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        if rows.schema == self.schema:
+            return rows
+        names = set(rows.schema.names)
+        columns = [
+            rows[field.name].cast(field.type) if field.name in names else pa.nulls(len(rows), field.type)
+            for field in self.schema
+        ]
+        return pa.RecordBatch.from_arrays(columns, schema=self.schema)

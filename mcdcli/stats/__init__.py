@@ -1,1 +1,0 @@
-"""Arithmetic with no I/O: masks, uncertainty, referral, metrics, calibration."""

@@ -1,0 +1,169 @@
+"""The guarantees, by simulation in populations whose true risk is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from benchmarks import guarantees
+from benchmarks.guarantees import BINARY, SCENARIOS, classifier, least_possible, logistic, simulate
+from mcdcli.calibration import fitting, risk_control
+from mcdcli.calibration.search import calibrate
+from mcdcli.calibration.shortfall import TargetOutOfReach
+from mcdcli.calibration.targets import Target
+from mcdcli.errors import McdcliWarning
+from mcdcli.labels.outcomes import take
+from mcdcli.settings import Policy, Settings
+
+TRIALS = 120
+MOST_BROKEN = stats.binom.ppf(0.99, TRIALS, 0.05) / TRIALS  # what a true 5% stays within
+
+
+def run(population, which, target, settings=None, truth=None):
+    truth = population.truth[which] if truth is None else truth
+    sample = take(population.observed, which)
+    return calibrate(sample, truth, population.readout, settings or Settings(), target, Policy(("",), 1))
+
+
+def drawn(count, seed=0):
+    return np.random.default_rng(seed).integers(guarantees.SIZE, size=count)
+
+
+@pytest.mark.parametrize("population", [classifier, logistic])
+def test_the_populations_are_as_described(population):
+    figures, truth = population().observed.figures, population().truth
+    wrong = figures.predicted != truth
+    assert wrong.mean() == pytest.approx(0.10, abs=0.004)
+    assert roc_auc_score(wrong, figures.values["least_confidence"]) == pytest.approx(0.86, abs=0.007)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
+def test_a_promise_is_broken_no_more_often_than_its_confidence_allows(scenario):
+    result = simulate(scenario, TRIALS)
+    assert result.broken <= MOST_BROKEN
+    if "everywhere" not in scenario.name and scenario.labels >= 500:
+        assert result.certified > 0.95
+    if scenario in SCENARIOS[:3]:
+        assert result.referred - least_possible(scenario) <= 0.10
+
+
+def test_the_simulation_catches_a_threshold_that_only_fits_the_sample(monkeypatch):
+    monkeypatch.setattr(
+        risk_control, "p_value", lambda failures, trials, rate: 1.0 * (failures > rate * trials)
+    )
+    assert simulate(SCENARIOS[0], 40).broken > 0.25
+
+
+def test_nothing_that_is_fitted_depends_on_the_tested_items():
+    which, target = drawn(1500), Target(max_error=0.1, temperature=True, novelty=0.05)
+    first = run(logistic(), which, target)
+    tested = np.argsort(np.random.PCG64(0).random_raw(1500))[first.fitted_on :]
+    which[tested] = drawn(len(tested), seed=1)
+    second = run(logistic(), which, target)
+    assert first.evidence != second.evidence
+    assert first.measure == second.measure
+    assert first.settings.policy.temperature == second.settings.policy.temperature
+    assert first.settings.policy.novelty_limit == second.settings.policy.novelty_limit
+    assert np.array_equal(first.novelty.covariance, second.novelty.covariance)
+
+
+def test_the_evidence_is_of_the_whole_rule():
+    which = drawn(2000)
+    result = run(
+        classifier(),
+        which,
+        Target(max_error=0.03, max_miss=0.05, novelty=0.05),
+        Settings(refer_class=("ill",)),
+    )
+    tested = np.argsort(np.random.PCG64(0).random_raw(2000))[result.fitted_on :]
+    kept, ill = ~result.table.verdict.referred[tested], classifier().truth[which][tested, 0] == 1
+    assert set(result.table.verdict.reason.decode()) == {"", "novel", "class", "uncertain"}
+    assert result.evidence == {
+        "max_error": ((kept & ill).sum(), kept.sum()),
+        "max_miss": ((kept & ill).sum(), ill.sum()),
+    }
+
+
+def test_a_model_that_is_good_enough_gets_no_threshold():
+    result = run(classifier(), drawn(1000), Target(max_error=0.2))
+    assert result.settings.threshold == ()
+    assert result.settings.policy.calibration_referred == 0
+
+
+def test_a_faultless_model_needs_little_more_than_the_least_possible_labels():
+    right = classifier().observed.figures.predicted[:70]
+    assert (
+        run(
+            classifier(), np.arange(70), Target(max_error=0.05, measure="std"), truth=right
+        ).settings.threshold
+        == ()
+    )
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        Target(max_error=0.05),
+        Target(max_miss=0.02),
+        Target(max_error=0.05, max_miss=0.02),
+        Target(refer_rate=0.01),
+    ],
+)
+def test_the_number_of_labels_that_is_asked_for_mostly_suffices(target):
+    sufficed = []
+    for seed in range(30):
+        try:
+            run(classifier(), drawn(100, seed), target)
+        except TargetOutOfReach as refusal:
+            assert refusal.needed > 100 and f"about {refusal.needed:,} would be needed" in str(refusal)
+            try:
+                sufficed.append(bool(run(classifier(), drawn(refusal.needed, seed + 100), target)))
+            except TargetOutOfReach:
+                sufficed.append(False)
+    assert len(sufficed) > 20 and np.mean(sufficed) > 0.6
+
+
+@pytest.mark.parametrize(
+    ("population", "target", "classes"),
+    [
+        (lambda: classifier(error=0.3, auroc=0.5), Target(max_error=0.05), ()),
+        (classifier, Target(refer_rate=0.1), ("ill",)),
+        (classifier, Target(max_error=0.05), ("ill", "well")),
+    ],
+)
+def test_where_no_number_of_labels_would_do(population, target, classes):
+    with pytest.raises(TargetOutOfReach, match=r"[Nn]o number of labels would do"):
+        run(population(), drawn(2000), target, Settings(refer_class=classes))
+
+
+def test_too_few_items_for_a_novelty_rate_are_warned_of():
+    with pytest.warns(McdcliWarning, match="needs 200 items.*about 2.0%"):
+        run(classifier(), drawn(100), Target(refer_rate=0.3, novelty=0.01))
+
+
+def test_the_temperature_undoes_overconfidence():
+    random = np.random.default_rng(0)
+    logit = random.normal(0, 2, 5000)
+    truth = (random.random(5000) < expit(logit))[:, None] * 1
+    assert fitting.fit_temperature(expit(3 * logit)[None, :, None], truth, BINARY) == pytest.approx(
+        3, rel=0.1
+    )
+
+
+def test_tau_is_the_precision_of_what_the_passes_leave_unexplained():
+    random = np.random.default_rng(0)
+    passes = random.normal(size=(100, 1500, 2))
+    truth = random.normal(size=(1500, 2)) + random.normal(0, [2, 5], (1500, 2))
+    assert fitting.fit_tau(passes, truth) == pytest.approx([1 / 4, 1 / 25], rel=0.12)
+
+
+def test_the_better_measure_is_chosen():
+    population = classifier()
+    values = population.observed.figures.values
+    swapped = values | {"std": values["least_confidence"]}
+    swapped |= {name: values["std"] for name in values if name not in ("mean", "std")}
+    observed = replace(population.observed, figures=replace(population.observed.figures, values=swapped))
+    assert run(replace(population, observed=observed), drawn(5000), Target(max_error=0.05)).measure == "std"

@@ -1,0 +1,115 @@
+import csv
+import io
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from mcdcli.scoring.incremental import new_rows
+from tests.scenes import CANCER, assert_same_rows, column, patients, put, rows_of, tiny_model
+
+OUTPUT = Path("r.csv")
+
+
+@pytest.fixture
+def update(update):
+    return partial(update, model=CANCER, inputs=["t.csv"])
+
+
+def test_a_growing_table_gives_a_plain_runs_rows(update, cli, scored, monkeypatch):
+    monkeypatch.setattr(new_rows, "_ROWS_AT_A_TIME", 64)
+    put("t.csv", "")
+    update()
+    put("t.csv", patients(0))
+    update()
+    assert not OUTPUT.exists()
+    put("t.csv", patients(100))
+    update("--keep", "label")
+    scored.take()
+    put("t.csv", patients(1500).replace("R700,", "R700,x"))
+    update("--keep", "label", status=3)
+    assert scored.take() == (1, 1399)
+    put("t.csv", Path("t.csv").read_text(), age=30)
+    assert update("--keep", "label", "-q").output == ""
+    assert scored.take() == (0, 0)
+    plain = rows_of(cli("score", CANCER, "t.csv", "--keep", "label").stdout)
+    assert_same_rows(rows_of(OUTPUT), plain, but=("scored_at", "current"))
+
+
+def test_a_changed_row_adds_one_and_a_removed_row_keeps_its_own(update):
+    put("t.csv", patients(4).replace("R2,", "R2,x"))
+    update(status=3)
+    put("t.csv", patients(3, start=1).replace("R2,", "R2,x").replace("R1,", "R1,1"))
+    assert "1 new item:" in update().stderr  # R2 is as invalid as before, on another line
+    put("t.csv", patients(3, start=1).replace("R1,", "R1,1"))
+    update()
+    assert [(row["id"], row["reason"] == "invalid", row["current"]) for row in rows_of(OUTPUT)] == [
+        ("R0", False, "true"),
+        ("R1", False, "false"),
+        ("R1", False, "true"),
+        ("R2", True, "false"),
+        ("R2", False, "true"),
+        ("R3", False, "true"),
+    ]
+
+
+def test_columns_are_found_by_their_recorded_names(update):
+    model = tiny_model("two.onnx", [2], "Softmax")
+    put("t.csv", "id,a,b\nx,9,0\n")
+    update(model=model)
+    put("t.csv", "b,note,id,a\n0,7,x,9\n0,7,y,9\n")
+    assert "1 new item:" in update(model=model).stderr
+    assert column(OUTPUT, "prediction") == ["0", "0"]
+    update("--features", "a,b", model=model)
+    assert "--features was a,b and is now b,a" in update("--features", "b,a", model=model, status=2).stderr
+
+
+def test_ids_must_be_real_and_distinct(update):
+    without = io.StringIO()
+    csv.writer(without).writerows(row[1:] for row in csv.reader(patients(3).splitlines()))
+    put("t.csv", without.getvalue())
+    assert "--id-column" in update(status=2).stderr
+    put("t.csv", patients(3))
+    update()
+    before = OUTPUT.read_bytes()
+    put("t.csv", patients(6).replace("R5,", "R1,"))
+    assert "'R1' occurs twice" in update(status=2).stderr
+    assert OUTPUT.read_bytes() == before
+    put("t.csv", patients(6))
+    put("u.csv", patients(2, start=5))
+    assert "'R5' occurs twice" in update(inputs=["t.csv", "u.csv"], status=2).stderr
+    put("u.csv", patients(2, start=6))
+    update(inputs=["t.csv", "u.csv"])
+    assert column(OUTPUT, "id") == [f"R{number}" for number in range(8)]
+
+
+def test_rows_without_an_id_are_referred_and_stop_no_other(update):
+    put("t.csv", patients(3).replace("R0,", ",").replace("R2,", ","))
+    update(status=3)
+    assert column(OUTPUT, "id") == ["(line 2)", "R1", "(line 4)"]
+
+
+def test_a_young_table_waits_and_one_that_never_rests_is_reported(update, monkeypatch):
+    put("t.csv", patients(3)[:-30], age=0)
+    assert update("--settle", 3600, "-q").output == ""
+    assert not OUTPUT.exists()
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 1000)
+    assert "--settle 0" in update("--settle", 3600, "-q").stderr
+
+
+def test_a_table_that_grows_while_it_is_read_waits(update, monkeypatch):
+    put("t.csv", patients(3)[:-30])
+    digests = new_rows._digests
+    with monkeypatch.context() as patch:
+        patch.setattr(new_rows, "_digests", lambda items: put("t.csv", patients(3)) and digests(items))
+        update()
+    assert not OUTPUT.exists()
+    update()
+    assert column(OUTPUT, "id") == ["R0", "R1", "R2"]
+
+
+def test_standard_input(update):
+    update(inputs=["-"], input=patients(2))
+    assert "1 new item:" in update(inputs=["-"], input=patients(2, start=1)).stderr
+    assert column(OUTPUT, "id") == ["R0", "R1", "R2"]
