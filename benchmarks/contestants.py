@@ -25,7 +25,7 @@ def mcdcli_scorer(path: Path, task: str, engine: str, threads: int) -> Scorer:
 
     def score(x):
         scores = scorer.score(x)
-        figures = scores._table.figures
+        figures = scores._verdict.figures
         return figures.class_mean[:, -1], figures.class_std[:, -1]
 
     return score

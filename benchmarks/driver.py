@@ -20,11 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from mcdcli.scoring.incremental.update import update
-from mcdcli.scoring.request import Request
-from mcdcli.scoring.run import score
-from mcdcli.scoring.tally import Tally
-from mcdcli.settings import load_settings
+from mcdcli.api import run_score
 
 SAMPLES = Path(__file__).resolve().parent.parent / "sample_models"
 DIGITS, CANCER = SAMPLES / "digits" / "digits.onnx", SAMPLES / "cancer" / "cancer.onnx"
@@ -109,14 +105,13 @@ def cluster(folder: Path) -> None:
         def costs(model: Path, source: Path, incremental: bool) -> list[float]:
             def clocks() -> list[float]:
                 scheduler, *workers = (sum(process.cpu_times()[:2]) for process in processes)
-                return [tally.items, time.process_time(), scheduler, sum(workers)]
+                return [time.process_time(), scheduler, sum(workers)]
 
-            output, tally = folder / f"{os.urandom(4).hex()}.csv", Tally()
-            settings = load_settings(model, None, {})
-            request = Request(model, (str(source),), settings, output=output, scheduler=address)
+            flags = {"output": folder / f"{os.urandom(4).hex()}.csv", "scheduler": address}
+            flags |= {"incremental": True, "settle": 0} if incremental else {}
             before = clocks()
-            update(request, tally, settle=0) if incremental else score(request, tally)
-            return [after - start for after, start in zip(clocks(), before, strict=True)]
+            items = run_score(model, source, None, flags, None, None, print).items
+            return [items, *(after - start for after, start in zip(clocks(), before, strict=True))]
 
         for name, model, short, long, incremental in cases:
             _, fixed, whole = (costs(model, source, incremental) for source in (short, short, long))

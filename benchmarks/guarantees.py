@@ -16,11 +16,14 @@ from scipy.special import expit, ndtr, ndtri
 
 from mcdcli.calibration.search import calibrate
 from mcdcli.calibration.targets import Target
+from mcdcli.checks.applying import rule_of
 from mcdcli.errors import McdcliError
-from mcdcli.labels.outcomes import Observed, measures_of, take
+from mcdcli.labels.outcomes import measures_of
 from mcdcli.records import Readout
 from mcdcli.sampling.figures import figures_of
-from mcdcli.scoring.scores import ScoreTable
+from mcdcli.sampling.parts import take
+from mcdcli.sampling.referral import Verdict
+from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Policy, Settings
 
 SIZE = 40_000
@@ -30,7 +33,7 @@ REGRESSION = Readout("regression", ("0",))
 
 @dataclass(frozen=True)
 class Population:
-    observed: Observed
+    sampled: Sampled
     truth: np.ndarray
     readout: Readout
 
@@ -38,7 +41,9 @@ class Population:
 def _population(passes, truth, readout, random):
     figures = figures_of([passes], readout, Settings())
     features = random.standard_t(8, (SIZE, 12)) * np.linspace(0.2, 3, 12)
-    return Population(Observed(figures, figures, passes.swapaxes(0, 1), features), truth[:, None], readout)
+    return Population(
+        Sampled(figures, figures, passes.swapaxes(0, 1), clues={"novelty": features}), truth[:, None], readout
+    )
 
 
 @cache
@@ -122,13 +127,11 @@ SCENARIOS = (
 
 def true_figures(population, calibration, target):
     """Whether the rule breaks its promise on the population, and the share that it refers."""
-    observed, truth, settings = population.observed, population.truth[:, 0], calibration.settings
+    sampled, truth, settings = population.sampled, population.truth[:, 0], calibration.settings
     if settings.policy.temperature != 1 or settings.tau:
-        observed = observed.refigured(population.readout, settings, settings.policy.temperature)
-    figures = observed.figures
-    if calibration.novelty:
-        figures = replace(figures, novelty=calibration.novelty.distance(observed.features))
-    referred = ScoreTable(figures, population.readout, settings).verdict.referred
+        sampled = sampled.refigured(population.readout, settings, settings.policy.temperature)
+    figures = sampled.checked({check.name: check.measure(sampled) for check in calibration.checks}).figures
+    referred = Verdict(rule_of(population.readout, settings), figures).referred
     if target.coverage:
         inside = (figures.values["lower"][:, 0] <= truth) & (truth <= figures.values["upper"][:, 0])
         return inside.mean() < target.coverage, referred.mean()
@@ -150,7 +153,7 @@ def least_possible(scenario):
     population, target = scenario.population(), scenario.target
     if not (target.max_error or target.max_miss) or target.novelty:
         return None
-    figures, truth = population.observed.figures, population.truth[:, 0]
+    figures, truth = population.sampled.figures, population.truth[:, 0]
     wrong, most = _wrong(figures, truth, target), 0
     for values in measures_of(figures).values():
         order = np.argsort(values)
@@ -175,7 +178,7 @@ def simulate(scenario, trials):
     found = []
     for _ in range(trials):
         drawn = random.integers(SIZE, size=scenario.labels)
-        sample = take(population.observed, drawn), population.truth[drawn], population.readout
+        sample = take(population.sampled, drawn), population.truth[drawn], population.readout
         try:
             with warnings.catch_warnings(action="ignore"):
                 calibration = calibrate(*sample, scenario.settings, scenario.target, Policy(("",), 1))

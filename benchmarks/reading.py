@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow.csv
 
 from mcdcli.inputs.kinds import open_source
+from mcdcli.inputs.source import Opening
 from mcdcli.records import InputSpec
 from mcdcli.settings import Settings
 
@@ -35,7 +36,7 @@ def with_pyarrow(path: Path) -> None:
 
 
 def with_mcdcli(path: Path) -> None:
-    source = open_source([str(path)], InputSpec((COLUMNS,)), Settings())
+    source = open_source(Opening([str(path)], [InputSpec((COLUMNS,))], Settings()))
     assert sum(len(shard.load()) for shard in source.shards(4096)) == ROWS
 
 

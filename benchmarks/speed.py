@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.commands import Commands
 from benchmarks.engines import race
 from benchmarks.networks import NETWORKS, write_files
-from mcdcli.sampling import available_threads
 from mcdcli.settings import Settings
+from mcdcli.settings.cores import available_threads
 
 COMMANDS = ("table", "images", "large_jpegs", "start_up", "memory")
 NEED_PHOTOGRAPHS = ("images", "large_jpegs", "memory")

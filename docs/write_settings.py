@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mcdcli.cli.options import help_of
 from mcdcli.settings import DECLARATIONS, Settings
-from mcdcli.settings.declarations import flag_of
+from mcdcli.settings.options import flag_of
 
 PAGE = Path(__file__).with_name("settings.md")
 START = "<!-- The rest of this page is written by docs/write_settings.py. -->\n"
@@ -21,7 +21,7 @@ def page() -> str:
             flag = " ".join(
                 filter(None, [declared.short and f"{declared.short},", flag_of(name), declared.metavar])
             )
-            words = help_of(name, defaults[name]).replace("<", r"\<")
+            words = help_of(name, DECLARATIONS[name], defaults[name]).replace("<", r"\<")
             lines.append("| `" + flag.replace("|", r"\|") + f"` | {words} |")
     return PAGE.read_text().partition(START)[0] + START + "\n".join(lines) + "\n"
 

@@ -11,6 +11,7 @@ from mcdcli.errors import McdcliError, McdcliWarning, UsageError
 from mcdcli.version import __version__
 
 if TYPE_CHECKING:
+    from mcdcli.api import calibrate, evaluate, inspect, report, score
     from mcdcli.scorer import Scorer, model_precision, summarize
     from mcdcli.scoring.scores import Scores
 
@@ -21,7 +22,12 @@ __all__ = [
     "Scores",
     "UsageError",
     "__version__",
+    "calibrate",
+    "evaluate",
+    "inspect",
     "model_precision",
+    "report",
+    "score",
     "summarize",
 ]
 
@@ -32,7 +38,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `--help` does not wait for NumPy.
     if name in __all__:
-        return getattr(importlib.import_module("mcdcli.scorer"), name)
+        api = importlib.import_module("mcdcli.api")
+        return getattr(api if name in api.FLAGS else importlib.import_module("mcdcli.scorer"), name)
     raise AttributeError(f"module 'mcdcli' has no attribute {name!r}")
 
 

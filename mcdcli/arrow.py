@@ -11,11 +11,6 @@ import pyarrow as pa
 
 from mcdcli.records import Array
 
-# Arrow's own allocator creeps up by some 60 MiB over a long run, and is no quicker for these short arrays.
-# Parts of the Parquet code use it regardless, and are trimmed through this name.
-ARROWS_OWN_POOL = pa.default_memory_pool()
-pa.set_memory_pool(pa.system_memory_pool())
-
 
 def text_array(texts: Iterable[str]) -> pa.Array:
     encoded = [text.encode(errors="backslashreplace") for text in texts]

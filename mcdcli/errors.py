@@ -1,5 +1,6 @@
 """Errors and warnings meant for users. Each message gives the cause and the remedy."""
 
+import traceback
 import warnings
 
 EXIT_SOME_FAILED = 3
@@ -32,8 +33,30 @@ class LockedError(McdcliError):
     exit_status = 75
 
 
+class UnreadableError(McdcliError):
+    """One item's file; the message becomes its row's detail."""
+
+    def __init__(self, detail: str, transient: bool = False) -> None:
+        super().__init__(detail)
+        self.transient = transient
+
+
 class McdcliWarning(UserWarning):
     """The work goes on, but its results need care."""
+
+
+def unexpected(error: BaseException) -> str:
+    return (
+        f"Unexpected {type(error).__name__}: {error}. This is a bug in mcdcli, and no fault of the model or "
+        "the inputs. Run again with --debug, and report the traceback."
+    )
+
+
+def is_our_bug(error: BaseException) -> bool:
+    """For code that must catch whatever a library raises: tells a slip in our own lines from that."""
+    slips = (AssertionError, AttributeError, LookupError, NameError, TypeError, ZeroDivisionError)
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return isinstance(error, slips) and frames[-1].f_globals.get("__name__", "").startswith("mcdcli.")
 
 
 def warn(message: str) -> None:

@@ -1,21 +1,23 @@
 """What a model is, where its dropout sits, and what to type next."""
 
 import shlex
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mcdcli.errors import McdcliError, NoDropoutError
-from mcdcli.inputs.images.source import make_recipe
+from mcdcli.inputs.encoders.pixels import make_image_encoder
 from mcdcli.models.description import Description, Plan
 from mcdcli.models.network import Network
 from mcdcli.models.survey import ShapeRefusedError
 from mcdcli.records import InputSpec, Shape
-from mcdcli.sampling import available_threads
-from mcdcli.sampling.loading import input_spec
+from mcdcli.sampling.loading import input_specs
 from mcdcli.sampling.task import AmbiguousTaskError, meaning_of
 from mcdcli.settings import Settings
+from mcdcli.settings.cores import available_threads
+from mcdcli.settings.options import flag_of
 
 _USUAL_SIZES = (224, 28, 32, 64, 96, 128, 256, 299, 384, 512)
 
@@ -28,11 +30,11 @@ class _Trial:
     engine: str
 
 
-def inspect_model(model: Path, settings: Settings, typed: list[str]) -> dict[str, Any]:
+def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> dict[str, Any]:
     """The facts as JSON holds them. `typed` are the user's flags, which the suggested command repeats."""
     network = Network(model, settings, available_threads(settings))
     description = network.description
-    spec = input_spec(description, settings)
+    (spec,) = input_specs(description, settings)
     trial = _try_shapes(network, spec, settings)
     meaning, missing = None, _missing_flags(description, spec, trial, settings)
     try:
@@ -44,7 +46,7 @@ def inspect_model(model: Path, settings: Settings, typed: list[str]) -> dict[str
         "model": str(model),
         "format": description.format,
         "sha256": network.hash,
-        "inputs": [{"name": description.input_name, "dtype": spec.dtype, "item_shape": spec.shape}],
+        "inputs": [{"name": spec.name, "dtype": spec.dtype, "item_shape": spec.shape}],
         "outputs": [
             {"name": each.name, "used": each.name in description.chosen, "ends_in": each.squash}
             for each in description.outputs
@@ -65,16 +67,27 @@ def inspect_model(model: Path, settings: Settings, typed: list[str]) -> dict[str
         "share_run_once": trial and trial.plan.share_once,
         "engine": trial and trial.engine,
         "batches": trial and trial.plan.most != 1,
-        "command": shlex.join(["mcdcli", "score", str(model), inputs, *typed, *" ".join(missing).split()]),
+        "command": shlex.join(
+            ["mcdcli", "score", str(model), inputs, *_spelled(typed), *" ".join(missing).split()]
+        ),
         "advice": list(missing.values()),
     }
+
+
+def _spelled(typed: Mapping[str, Any]) -> Iterator[str]:
+    for name, given in typed.items():
+        several = isinstance(given, list | tuple)
+        if several and name != "ensemble":
+            given, several = ",".join(map(str, given)), False
+        for value in given if several else [] if given in (None, False, "") else [given]:
+            yield from [flag_of(name)] if value is True else [flag_of(name), str(value)]
 
 
 def _sites(description: Description, trial: _Trial | None) -> list[dict[str, Any]]:
     sites = trial.plan.sites if trial else description.sites
     shapes: list[Shape | None] = [None] * len(sites)
-    for at, layout in enumerate(trial.plan.layouts if trial else ()):
-        shapes[at] = tuple(n for axis, n in enumerate(layout.shape) if (axis, n) != (layout.axis or 0, 1))
+    for at, place in enumerate(trial.plan.places if trial else ()):
+        shapes[at] = tuple(n for axis, n in enumerate(place.shape) if (axis, n) != (place.axis or 0, 1))
     return [
         {"name": site.name, "rate": site.rate, "kind": site.kind, "shape": shape, "inserted": site.inserted}
         for site, shape in zip(sites, shapes, strict=True)
@@ -91,7 +104,7 @@ def _try_shapes(network: Network, spec: InputSpec, settings: Settings) -> _Trial
     shapes, assumed = _shapes_to_try(spec, settings)
     for shape in shapes:
         try:
-            plan, program = network.compile(shape)
+            plan, program = network.compile((shape,))
         except ShapeRefusedError:
             if not assumed:
                 raise
@@ -111,11 +124,11 @@ def _shapes_to_try(spec: InputSpec, settings: Settings) -> tuple[list[Shape], bo
     # Scaling does not alter the shape, and is not needed yet.
     settings = replace(settings, pixels="raw", input_mean=(), input_std=())
     if settings.size:
-        return [make_recipe(spec, settings).item_shape], False
+        return [make_image_encoder(spec, settings).item_shape], False
     shapes = []
     for side in _USUAL_SIZES:
         with suppress(McdcliError):
-            shapes.append(make_recipe(spec, replace(settings, size=(side, side))).item_shape)
+            shapes.append(make_image_encoder(spec, replace(settings, size=(side, side))).item_shape)
     free = [tuple(size or side for size in spec.shape) for side in _USUAL_SIZES] if spec.shape else []
     return shapes or free, True
 

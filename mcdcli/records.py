@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     import numpy as np
@@ -15,6 +15,8 @@ else:
     Array = Any  # so that settings load without NumPy
 
 Shape: TypeAlias = tuple[int, ...]
+Shapes: TypeAlias = tuple[Shape, ...]  # of one item, for each of the model's inputs
+OnProgress: TypeAlias = Callable[[int, float | None], None]  # items done, and their share if it is known
 
 # What `--threshold` takes, in column order. Regression has the first four.
 MEASURES = (
@@ -31,11 +33,36 @@ MEASURES = (
 
 @dataclass(frozen=True)
 class InputSpec:
-    """What a model file says about one item, without the batch axis."""
+    """What a model file says about one input, without the batch axis."""
 
     shape: tuple[int | None, ...] | None  # None: even the rank is unknown; a None inside: that size is free
     dtype: str = "float32"  # a NumPy name
     width: int | None = None  # with no shape: how many values the first layer takes, if it is a linear one
+    name: str = "x"
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """B items as the model takes them: (B, ...) for each of its inputs, by name and in its order."""
+
+    named: dict[str, Array]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.named.values()), ()))
+
+    def __getitem__(self, which: slice | Array) -> Tensors:
+        return self.map(lambda values: values[which])
+
+    def map(self, change: Callable[[Array], Array]) -> Tensors:
+        return Tensors({name: change(values) for name, values in self.named.items()})
+
+    @property
+    def arrays(self) -> list[Array]:
+        return list(self.named.values())
+
+    @property
+    def shapes(self) -> Shapes:
+        return tuple(values.shape[1:] for values in self.arrays)
 
 
 @dataclass(frozen=True)
@@ -47,19 +74,41 @@ class Fault:
     transient: bool = False  # the same bytes may read next time: an I/O error, a permission, a missing extra
 
 
+class InputFile(NamedTuple):
+    """An item that is a file of its own."""
+
+    id: str
+    path: str
+    kept: tuple[str, ...] = ()  # where a table lists the files: the row's cells that were asked for
+    fault: Fault | None = None  # known before the file is opened
+    content: Any = None  # in place of a path, for an item in memory
+
+
 @dataclass(frozen=True)
 class Items:
     """B consecutive items, of which G could be read. Dictionary keys are positions among the B."""
 
     ids: pa.Array  # (B,) strings
-    x: Array  # (G, *item_shape), as the model takes it
+    x: Tensors  # of the G
     faults: dict[int, Fault] = field(default_factory=dict)
     notes: dict[int, str] = field(default_factory=dict)  # for `detail`, such as "first of 31 frames"
     kept: dict[str, pa.Array] = field(default_factory=dict)  # input columns asked for, (B,) strings
-    paths: list[str] | None = None  # (B,) image files
+    files: Sequence[InputFile] = ()  # (B,), or empty for rows
+    pictures: Array | None = None  # (G, H, W, C) uint8: what the model saw, before scaling
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def read(self) -> Array:
+        """(B,) bool."""
+        import numpy as np
+
+        return np.isin(np.arange(len(self)), list(self.faults), invert=True)
+
+    def kept_by_row(self) -> list[tuple[str, ...]]:
+        columns = [column.to_pylist() for column in self.kept.values()]
+        return list(zip(*columns, strict=True)) if columns else [()] * len(self)
 
     def load(self) -> Items:
         """Items that are already read serve as their own shard."""
@@ -69,27 +118,13 @@ class Items:
 class Shard(Protocol):
     """A picklable run of consecutive items. `load` does the costly reading, on any thread or worker."""
 
+    @property
+    def files(self) -> Sequence[InputFile]:
+        """Those that `load` opens, one an item; none for rows."""
+
     def __len__(self) -> int: ...
 
     def load(self) -> Items: ...
-
-
-class Source(Protocol):
-    """A run's inputs, opened and checked against the model."""
-
-    kind: Literal["images", "table"]
-    item_shape: Shape
-    kept_columns: tuple[str, ...]  # the keys of every `Items.kept`
-    resolved: dict[str, Any]  # settings that opening settled: feature names, a scaler's figures
-
-    def shards(self, size: int) -> Iterator[Shard]:
-        """Every item once, in order, at most `size` to a shard."""
-
-    def progress(self) -> float | None:
-        """The share of the input that `shards` has handed out, if that can be known."""
-
-    def remarks(self) -> list[str]:
-        """Lines for the closing summary, such as the count of skipped files."""
 
 
 @dataclass(frozen=True)

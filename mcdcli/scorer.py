@@ -1,43 +1,81 @@
-"""The Python API."""
+"""A model that is kept open, and scores of arrays."""
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from mcdcli.errors import UsageError
-from mcdcli.records import Array
-from mcdcli.sampling import Predictor, Sampler, available_threads
-from mcdcli.sampling.figures import figures_of, join_figures, positive_probability
+from mcdcli.api import collected, warned_of
+from mcdcli.checks.applying import rule_of
+from mcdcli.errors import UsageError, warn
+from mcdcli.inputs.given import as_inputs
+from mcdcli.outputs.writers import OpenWriter
+from mcdcli.records import Array, InputSpec, Items, OnProgress, Tensors
+from mcdcli.sampling.figures import Figures, figures_of, positive_probability
+from mcdcli.sampling.parts import join
 from mcdcli.sampling.readout import interpret, make_readout
-from mcdcli.scoring.scores import Scores, ScoreTable
+from mcdcli.sampling.referral import Verdict
+from mcdcli.sampling.sampler import Sampler
+from mcdcli.scoring import run
+from mcdcli.scoring.destinations import AN_INPUT, check_destinations
+from mcdcli.scoring.pipeline import Pipeline
+from mcdcli.scoring.request import Request, RunOptions
+from mcdcli.scoring.scores import Scores
+from mcdcli.scoring.tally import Tally
+from mcdcli.scoring.threads import map_in_order
 from mcdcli.settings import load_settings
+from mcdcli.settings.cores import available_threads
 
 __all__ = ["Scorer", "Scores", "model_precision", "summarize"]
 
 Result = TypeVar("Result")
+Arrays = ArrayLike | Mapping[str, ArrayLike]
 
 
 class Scorer:
-    """A model with T fixed dropout masks.
+    """A model with T fixed dropout masks. Several threads may share one.
 
     Keywords are the long flags, with underscores. They win over `config`, or else over the TOML file beside
-    the model. Arrays go to the model as they are: settings on reading and scaling inputs do not apply.
+    the model.
     """
 
     def __init__(
         self, model: str | os.PathLike[str], *, config: str | os.PathLike[str] | None = None, **settings: Any
     ) -> None:
-        loaded = load_settings(Path(model), None if config is None else Path(config), settings)
-        self._predictor = Predictor(model, loaded)
+        self._settings = loaded = load_settings(
+            Path(model), None if config is None else Path(config), settings
+        )
+        self._path, self._pipeline = Path(model), Pipeline(Path(model), loaded)
         self._threads = available_threads(loaded)
+        unapplied = [
+            name for name in ("input_mean", "input_std", "scaler", "features") if getattr(loaded, name)
+        ]
+        unapplied += ["pixels"] if loaded.pixels not in (None, "raw") else []
+        self._unapplied = iter([", ".join(unapplied)] if unapplied else [])  # taken by the first call
 
-    def sample(self, x: ArrayLike) -> Array:
-        """(B, ...) -> (T, B, K) probabilities or values. Binary: K = 1. Segmentation: (T, B, K, H, W)."""
+    def score_inputs(self, inputs: Any, *, progress: OnProgress | None = None) -> pa.Table:
+        """The rows of `mcdcli.score`, for the same kinds of inputs. All reading and scaling settings apply."""
+        request, tally = Request(self._path, as_inputs(inputs), self._settings, RunOptions()), Tally()
+        check_destinations(
+            [], [(AN_INPUT, each) for each in request.inputs], [("--maps", self._settings.maps)]
+        )
+
+        def scored(open_rows: OpenWriter) -> Tally:
+            run.score(request, tally, progress, open_rows, self._pipeline)
+            return warned_of(tally, self._settings)
+
+        return collected(scored)
+
+    def sample(self, x: Arrays) -> Array:
+        """(B, ...) -> (T, B, K) probabilities or values. Binary: K = 1. Segmentation: (T, B, K, H, W).
+
+        `x` goes to the model as it is, as in `score`.
+        """
         sampler, parts = self._map(Sampler.sample, x)
         passes, readout = np.concatenate(parts, axis=1), sampler.readout
         if readout.task == "regression":
@@ -46,14 +84,28 @@ class Scorer:
             passes = positive_probability(passes, readout)
         return np.moveaxis(passes, -1, 2)
 
-    def score(self, x: ArrayLike) -> Scores:
-        """(B, ...) -> one array of length B per column."""
-        sampler, parts = self._map(Sampler.figures, x)
-        return Scores(ScoreTable(join_figures(parts), sampler.readout, sampler.settings))
+    def score(self, x: Arrays) -> Scores:
+        """(B, ...) -> one array of length B per column. `x` goes to the model as it is, with no scaling."""
 
-    def _map(self, work: Callable[[Sampler, Array], Result], x: ArrayLike) -> tuple[Sampler, list[Result]]:
-        items = self._checked(x)
-        sampler = self._predictor.bind(items.shape[1:])
+        def figures(_: Sampler, part: Tensors) -> Figures:
+            return self._pipeline.score(Items(pa.nulls(len(part)), part)).verdict.figures
+
+        sampler, parts = self._map(figures, x)
+        if unapplied := next(self._unapplied, None):
+            warn(
+                f"Scorer.score gives x to the model as it is, and does not apply these settings: {unapplied}. "
+                "Unless x is already scaled and ordered, use score_inputs, which applies them."
+            )
+        return Scores(Verdict(rule_of(sampler.readout, self._settings), join(parts)), self._settings)
+
+    def _map(self, work: Callable[[Sampler, Tensors], Result], x: Arrays) -> tuple[Sampler, list[Result]]:
+        specs = self._pipeline.model.specs
+        if isinstance(x, Mapping) and x.keys() != {spec.name for spec in specs}:
+            wanted = ", ".join(spec.name for spec in specs)
+            raise UsageError(f"x holds {', '.join(map(str, x))}, but the model's inputs are {wanted}.")
+        items = Tensors({s.name: self._checked(x[s.name] if isinstance(x, Mapping) else x, s) for s in specs})
+        sampler = self._pipeline.model.bind(items.shapes)
+        rule_of(sampler.readout, self._settings)  # refuses a wrong threshold before any work
         # Several parts a thread, so that all finish together; but no part so small that a thread costs more.
         size = min(
             sampler.block_size, max(-(-len(items) // (4 * self._threads)), min(sampler.batch_size, 256))
@@ -61,16 +113,12 @@ class Scorer:
         parts = [items[start : start + size] for start in range(0, len(items), size)] or [items]
         if len(parts) == 1 or self._threads == 1:
             return sampler, [work(sampler, part) for part in parts]
-        pool = ThreadPoolExecutor(self._threads)
-        try:
-            return sampler, list(pool.map(lambda part: work(sampler, part), parts))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return sampler, list(map_in_order(partial(work, sampler), parts, self._threads))
 
-    def _checked(self, x: ArrayLike) -> Array:
-        items, spec = _numbers(x, "x"), self._predictor.spec
+    def _checked(self, x: ArrayLike, spec: InputSpec) -> Array:
+        items = _numbers(x, "x")
         # A trace's shape is only that of its example.
-        wanted = None if self._predictor.networks[0].description.format == "torchscript" else spec.shape
+        wanted = None if self._pipeline.model.networks[0].description.format == "torchscript" else spec.shape
         if wanted is not None:
             fits = items.ndim == len(wanted) + 1
             fits = fits and all(a in (None, b) for a, b in zip(wanted, items.shape[1:], strict=True))
@@ -110,7 +158,7 @@ def summarize(samples: ArrayLike, task: str | None = None, **settings: Any) -> S
             exclusive and (np.abs(values.sum(axis=-1) - 1) > 0.02).any()
         ):
             raise UsageError('samples are not probabilities; pass output_kind="logits", or another task.')
-    return Scores(ScoreTable(figures_of([values], readout, loaded), readout, loaded))
+    return Scores(Verdict(rule_of(readout, loaded), figures_of([values], readout, loaded)), loaded)
 
 
 def model_precision(rate: float, length_scale: float, train_size: int, l2: float) -> float:

@@ -121,15 +121,23 @@ def novelty_policy(path, limit):
     """For the digit model: novelty is measured from the plain origin of its features."""
     import hashlib
 
-    from mcdcli.sampling import Predictor
     from mcdcli.settings import load_settings
+    from mcdcli.settings.policy import StoredCheck
 
-    sampler = Predictor(DIGITS, load_settings(DIGITS, None, {})).bind((1, 28, 28))
-    width = sampler.observe(np.zeros((1, 1, 28, 28), np.float32)).features.shape[1]
+    digit = np.zeros((1, 1, 28, 28), np.float32)
+    width = sampled_by(DIGITS, load_settings(DIGITS, None, {}), digit).features.shape[1]
     file = Path(path).with_suffix(".npz")
     if not file.exists():
         np.savez(file, mean=np.zeros(width), covariance=np.eye(width))
     digest = hashlib.sha256(file.read_bytes()).hexdigest()
-    return policy_for(
-        DIGITS, path, novelty_file=file, novelty_hash=digest, novelty_limit=limit, temperature=1.5
-    )
+    return policy_for(DIGITS, path, checks={"novelty": StoredCheck(limit, file, digest)}, temperature=1.5)
+
+
+def sampled_by(model, settings, x):
+    """All that the sampler can keep of these items."""
+    from mcdcli.records import Tensors
+    from mcdcli.sampling.loading import LoadedModel
+    from mcdcli.sampling.sampler import Keep
+
+    sampler = LoadedModel(model, settings).bind((x.shape[1:],))
+    return sampler.run(Tensors({"x": x}), Keep(plain=True, passes=True, features=True))

@@ -30,7 +30,7 @@ def exported(heading, libraries, folder, monkeypatch):
 
 
 def rates(path):
-    return [site.rate for site in mcdcli.Scorer(path)._predictor.networks[0].description.sites]
+    return [site.rate for site in mcdcli.Scorer(path)._pipeline.model.networks[0].description.sites]
 
 
 def test_the_settings_page_is_current():

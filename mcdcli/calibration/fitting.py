@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from mcdcli.evaluation.metrics import Ranking, log_likelihood
-from mcdcli.labels.outcomes import class_losses
+from mcdcli.labels.outcomes import class_losses, log_likelihood
+from mcdcli.labels.ranking import Ranking
 from mcdcli.records import Array, Readout
 from mcdcli.sampling.readout import temper
 

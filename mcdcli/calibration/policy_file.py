@@ -1,4 +1,4 @@
-"""Writes a policy: a complete settings file, with the novelty file beside it."""
+"""Writes a policy: a complete settings file, with its checks' files beside it."""
 
 import hashlib
 import io
@@ -13,26 +13,28 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from mcdcli.checks.novelty import Novelty
+from mcdcli.checks.check import Check
 from mcdcli.outputs.atomic import replacing
-from mcdcli.outputs.escaping import printable
+from mcdcli.outputs.terminal import printable
 from mcdcli.settings import Settings, plain_values
 from mcdcli.settings.policy import policy_table
 from mcdcli.settings.seal import bears_on_guarantee, seal_of
 
 
 def write_policy(
-    path: Path, settings: Settings, novelty: Novelty | None, comments: Sequence[str]
+    path: Path, settings: Settings, checks: Sequence[Check], comments: Sequence[str]
 ) -> list[Path]:
-    """Returns the files written. Both are drafted before either replaces an earlier one."""
+    """Returns the files written. All are written out before any replaces an earlier one."""
     assert settings.policy is not None
-    policy, files = settings.policy, {}
-    if novelty:
-        arrays = io.BytesIO()
-        np.savez(arrays, mean=novelty.mean, covariance=novelty.covariance)
-        beside = path.with_name(f"{path.stem}.novelty.npz")
+    stored, files = dict(settings.policy.checks), {}
+    for check in checks:
+        arrays, beside = io.BytesIO(), file_beside(path, check.name)
+        np.savez(arrays, **check.save())  # type: ignore[arg-type]
         files[beside] = arrays.getvalue()
-        policy = replace(policy, novelty_file=beside, novelty_hash=hashlib.sha256(files[beside]).hexdigest())
+        stored[check.name] = replace(
+            stored[check.name], file=beside, hash=hashlib.sha256(files[beside]).hexdigest()
+        )
+    policy = replace(settings.policy, checks=stored)
     document = _stored_settings(settings, path.parent) | {"policy": policy_table(policy)}
     document["policy"]["seal"] = seal_of(document)
     header = "\n#\n".join(
@@ -48,6 +50,10 @@ def write_policy(
             file.write(data)
             file.flush()
     return list(files)
+
+
+def file_beside(policy: Path, check: str) -> Path:
+    return policy.with_name(f"{policy.stem}.{check}.npz")
 
 
 def _stored_settings(settings: Settings, folder: Path) -> dict[str, Any]:

@@ -5,24 +5,24 @@ Nothing here may be handed items that took part in fitting the rule, save `fallb
 
 import math
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, Context, Decimal
 
 import numpy as np
 from scipy.special import bdtr
 
 from mcdcli.records import Array
 from mcdcli.sampling.figures import ROUNDING
+from mcdcli.sampling.referral import rounded_up
 
 GRID_SIZE = 100
 STARTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # the coverages at which a fifth of the error budget is added
 
 
 @dataclass(frozen=True)
-class Cases:
+class RiskItems:
     """N labelled items as a rule sees them; (N,) each."""
 
     measure: Array
-    forced: Array  # referred at any threshold: not scored, novel, or of a class that is always referred
+    forced: Array  # referred at any threshold: not scored, caught by a check, or of a class that is always referred
     wrong: Array
     positive: Array  # by its label
 
@@ -106,15 +106,15 @@ def last_certified(p_values: Array, shares: Array, budget: float) -> int | None:
 
 
 def certify(
-    cases: Cases, grid: Grid, max_error: float | None, max_miss: float | None, confidence: float
+    items: RiskItems, grid: Grid, max_error: float | None, max_miss: float | None, confidence: float
 ) -> float | None:
     """The highest limit at which the targets hold together, or None."""
     p_values = np.zeros(len(grid.limits))
     # A limit is bad if either target fails there, so the larger p-value tests both at no further cost.
     if max_error is not None:
-        p_values = np.maximum(p_values, p_value(*cases.errors(grid.limits), max_error))
+        p_values = np.maximum(p_values, p_value(*items.errors(grid.limits), max_error))
     if max_miss is not None:
-        p_values = np.maximum(p_values, p_value(*cases.misses(grid.limits), max_miss))
+        p_values = np.maximum(p_values, p_value(*items.misses(grid.limits), max_miss))
     at = last_certified(p_values, grid.shares, 1 - confidence)
     return None if at is None else float(grid.limits[at])
 
@@ -134,11 +134,6 @@ def limit_for_rate(measure: Array, forced: Array, rate: float, confidence: float
     last = values[-spare - 1]
     above = values[values > last]
     return rounded_up(last + (above[0] - last) / 10 if len(above) else last * (1 + 1e-4))
-
-
-def rounded_up(value: float, digits: int = 6) -> float:
-    """Six digits read well in a policy file."""
-    return float(Context(prec=digits, rounding=ROUND_CEILING).plus(Decimal(f"{value:.13g}")))
 
 
 def trials_needed(observed: float, rate: float, budget: float) -> int | None:

@@ -1,32 +1,32 @@
 """`calibrate`: finds a rule with a guarantee and writes it as a policy."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from mcdcli.calibration import search as calibration
-from mcdcli.calibration.policy_file import write_policy
-from mcdcli.calibration.search import Calibration
+from mcdcli.calibration import search
+from mcdcli.calibration.policy_file import file_beside, write_policy
+from mcdcli.calibration.search import Calibration, checks_asked
 from mcdcli.calibration.targets import CONDITION, Target
 from mcdcli.errors import UsageError, warn
-from mcdcli.evaluation.metrics import Ranking
-from mcdcli.labels.labelled import LabelOptions, Report, Run, attach_labels, observe
-from mcdcli.records import Array
-from mcdcli.sampling import Predictor
+from mcdcli.inputs.source import Input
+from mcdcli.labels.labelled import Gathered, attach_labels, gather, open_labels
+from mcdcli.labels.options import LabelOptions
+from mcdcli.labels.ranking import Ranking
+from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.masks import MASK_VERSION
-from mcdcli.sampling.referral import REASONS
+from mcdcli.sampling.sampler import Keep
+from mcdcli.scoring.destinations import check_destinations, files_read
+from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import Policy, Settings
 from mcdcli.version import __version__
 
 _SELECTION_Z = 4  # standard errors; a warning that comes by chance teaches people to ignore it
-_REASON_WORDS = {
-    "nonfinite": "not scored",
-    "novel": "novel",
-    "class": "for their class",
-    "uncertain": "uncertain",
-}
+_REASON_WORDS = {"nonfinite": "not scored", "class": "for their class"}
 _EVIDENCE_WORDS = {
     "max_error": "{:,} wrong among the {:,} not referred",
     "max_miss": "{:,} missed among the {:,} positives",
@@ -35,64 +35,58 @@ _EVIDENCE_WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class Calibrated:
-    paragraphs: list[str]  # the promise, its condition, the rule and the evidence
-    files: list[Path]
-    notes: list[str]
-    unscored: int
-
-
 def calibrate(
     model: Path,
-    inputs: Sequence[str],
+    inputs: Sequence[Input],
     settings: Settings,
-    untyped: Settings,
-    options: LabelOptions | None,
+    options: LabelOptions,
     target: Target,
     output: Path,
-    progress: Report,
-) -> Calibrated:
-    """`untyped` are the settings without this run's flags."""
-    labels = options.open(inputs, settings) if options else None
+    progress: OnProgress | None,
+) -> dict[str, Any]:
+    if options.labels is None and target.needs_labels:
+        raise UsageError("This target needs --labels: a column, folders, or a CSV of ids and labels.")
+    checks = tuple(check.name for check in checks_asked(target))
+    # The settings file may be overwritten: the policy takes over all that it says.
+    written = [("-o", output), *((f"--{name}", file_beside(output, name)) for name in checks)]
+    check_destinations(written, [("the labels", options.labels), *files_read(model, inputs, settings)])
+    labels = None if options.labels is None else open_labels(options, inputs, settings)
     if labels and labels.file and labels.file.holds_referred_only:
         raise UsageError(
             f"{labels.given} is a reviewer's export: it holds referred items only, and says nothing of those "
             "that were let through. Calibrate on a random sample of all items, referred or not."
         )
-    predictor = Predictor(model, settings)
-    run = observe(
-        predictor,
-        inputs,
-        labels,
-        progress,
-        keep_passes=target.temperature,
-        keep_features=bool(target.novelty),
-        check=target.check_against,
-    )
-    observed, truth = run.observed, None
+    pipeline, keep = Pipeline(model, settings), Keep(passes=target.temperature, clues=checks)
+    run = gather(pipeline, inputs, labels, keep, progress, check=target.check_against)
+    sampled, truth = run.sampled, None
     if labels:
         labelled = attach_labels(run, labels, settings)
-        observed, truth = labelled.observed, labelled.truth
+        sampled, truth = labelled.sampled, labelled.truth
         _warn_if_selected(run, labelled.has_label)
-    unscored = int((~observed.figures.finite).sum())
+    unscored = int((~sampled.figures.finite).sum())
     if unscored and not labels:
-        warn(f"{unscored:,} items could not be scored, such as {run.ids[observed.figures.finite.argmin()]}.")
-    base = Policy(tuple(predictor.hashes), MASK_VERSION)
-    result = calibration.calibrate(observed, truth, run.readout, settings, target, base)
-    paragraphs = [target.promise(), CONDITION, _rule(result, settings, target), _evidence(result)]
-    complete = _complete(result.settings, untyped, run, labels.columns if labels else ())
+        warn(f"{unscored:,} items could not be scored, such as {run.ids[sampled.figures.finite.argmin()]}.")
+    base = Policy(pipeline.model.hashes, MASK_VERSION)
+    result = search.calibrate(sampled, truth, run.readout, settings, target, base)
+    words = {"promise": target.promise(), "condition": CONDITION}
+    words |= {"rule": _rule(result, settings, target), "evidence": _evidence(result)}
+    complete = _complete(result.settings, run, labels.columns if labels else ())
     opening = f"A policy for {model.name}, written by mcdcli {__version__}. Use it with score --config."
-    files = write_policy(output, complete, result.novelty, [opening, *paragraphs])
-    return Calibrated(paragraphs, files, run.notes, unscored)
+    files = write_policy(output, complete, result.checks, [opening, *words.values()])
+    counts = {"items": len(sampled), "referred": int(result.verdict.referred.sum()), "unscored": unscored}
+    rule = {"threshold": dict(complete.threshold or ()), "files": list(map(str, files)), "notes": run.notes}
+    return words | counts | rule
 
 
-def _complete(settings: Settings, untyped: Settings, run: Run, label_columns: Sequence[str]) -> Settings:
+def _complete(settings: Settings, run: Gathered, label_columns: Sequence[str]) -> Settings:
     """Settings that need no other file, without the flags that only picked this run's files or its speed.
 
     An --include that chose the labelled images would otherwise make `score` skip new ones in silence.
     """
-    picking = ("include", "exclude", "id_root", "image_column", "skip_rows")
+    untyped, picking = (
+        settings.with_layer("flag", {}),
+        ("include", "exclude", "id_root", "image_column", "skip_rows"),
+    )
     settings = replace(settings, **{name: getattr(untyped, name) for name in picking})
     settings = replace(settings, device="auto", engine="auto", batch_size=None, threads=None)
     settings = replace(settings, scaler=None, **run.resolved)
@@ -102,9 +96,9 @@ def _complete(settings: Settings, untyped: Settings, run: Run, label_columns: Se
     )
 
 
-def _warn_if_selected(run: Run, has_label: Array) -> None:
+def _warn_if_selected(run: Gathered, has_label: Array) -> None:
     """Mann and Whitney's test of whether the labelled items are as uncertain as the rest."""
-    figures = run.observed.figures
+    figures = run.sampled.figures
     labelled, spread = has_label[figures.finite], figures.values["std"].max(axis=1)[figures.finite]
     some, rest = int(labelled.sum()), int((~labelled).sum())
     if not some or not rest:
@@ -123,7 +117,7 @@ def _rule(result: Calibration, given: Settings, target: Target) -> str:
     assert policy is not None
     causes = [f"{measure} is above {limit:g}" for measure, limit in settings.threshold or ()]
     causes += [f"the prediction is {name}" for name in settings.refer_class]
-    causes += [f"novelty is above {policy.novelty_limit:g}"] if policy.novelty_limit is not None else []
+    causes += [f"{name} is above {check.limit:g}" for name, check in policy.checks.items()]
     sentences = []
     if policy.interval_scale is not None:
         sentences.append(
@@ -133,8 +127,13 @@ def _rule(result: Calibration, given: Settings, target: Target) -> str:
         sentences.append("The target holds with no threshold, so nothing is referred for being uncertain.")
     if causes:
         sentences.append(f"The rule: refer when {', or '.join(causes)}.")
-        counts = np.bincount(result.table.verdict.reason.codes, minlength=len(REASONS))
-        parts = [f"{n:,} {_REASON_WORDS[why]}" for why, n in zip(REASONS, counts, strict=True) if why and n]
+        reasons = result.verdict.reason
+        counts = Counter(reasons.decode().tolist())
+        parts = [
+            f"{counts[why]:,} {_REASON_WORDS.get(why, why)}"
+            for why in dict.fromkeys(reasons.texts)
+            if why and counts[why]
+        ]
         share = policy.calibration_referred / policy.calibration_items
         sentences.append(
             f"It refers {policy.calibration_referred:,} of these {policy.calibration_items:,} items "

@@ -1,6 +1,6 @@
 """From labelled items to a rule with a guarantee.
 
-The items are split at random. The first part fits whatever is free: temperature, noise, novelty, the measure
+The items are split at random. The first part fits whatever is free: temperature, noise, checks, the measure
 and the thresholds to try. The second part sees only the finished rule, so its bound covers all of it.
 """
 
@@ -10,33 +10,43 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcdcli.calibration import fitting, risk_control, shortfall
-from mcdcli.calibration.risk_control import Cases
-from mcdcli.calibration.targets import Target, percent
-from mcdcli.checks.novelty import Novelty, fit_novelty, held_out_distances, novelty_limit
-from mcdcli.errors import McdcliError, warn
-from mcdcli.labels.outcomes import Observed, knows_noise, measures_of, squared_error, take, wrong_answers
+from mcdcli.calibration.risk_control import RiskItems
+from mcdcli.calibration.targets import Target
+from mcdcli.checks.applying import rule_of
+from mcdcli.checks.check import Check
+from mcdcli.checks.registry import all_checks
+from mcdcli.errors import McdcliError
+from mcdcli.labels.outcomes import measures_of, squared_error, wrong_answers
 from mcdcli.records import Array, Readout
-from mcdcli.scoring.scores import ScoreTable
+from mcdcli.sampling.figures import knows_noise
+from mcdcli.sampling.parts import take
+from mcdcli.sampling.referral import Verdict
+from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Policy, Settings
+from mcdcli.settings.policy import StoredCheck
 
 FEWEST_TO_FIT = 10
 
 
 @dataclass(frozen=True)
 class Calibration:
-    settings: Settings  # the rule; its policy lacks only the novelty file
-    novelty: Novelty | None
-    table: ScoreTable  # every item under the rule
+    settings: Settings  # the rule; its policy lacks only the checks' files
+    checks: list[Check]
+    verdict: Verdict  # on every item
     measure: str | None
     fitted_on: int
     tested_on: int
     evidence: dict[str, tuple[int, int]]  # for each target, the failures and trials among the tested items
 
 
+def checks_asked(target: Target) -> list[type[Check]]:
+    return [check for name, check in all_checks().items() if getattr(target, name)]
+
+
 def fitting_count(count: int, target: Target, fits_more: bool) -> int:
     """How many items to spend on fitting. Each is lost to the bound, so no more than the job needs."""
-    if target.novelty:
-        wanted = max(count // 3, math.ceil(1 / target.novelty))
+    if checks := checks_asked(target):
+        wanted = max(check.items_wanted(count, target) for check in checks)
     elif fits_more:
         wanted = min(count // 5, 10_000)
     elif target.max_error:
@@ -47,7 +57,7 @@ def fitting_count(count: int, target: Target, fits_more: bool) -> int:
 
 
 def calibrate(
-    observed: Observed,
+    sampled: Sampled,
     truth: Array | None,
     readout: Readout,
     settings: Settings,
@@ -55,77 +65,72 @@ def calibrate(
     base: Policy,
 ) -> Calibration:
     """`truth` is None only for a referral budget. `base` names the model and the masks."""
-    count, regression = len(observed), readout.task == "regression"
+    count, regression = len(sampled), readout.task == "regression"
     fits_noise = regression and truth is not None and not knows_noise(readout, settings)
     picks_measure = truth is not None and not target.measure and not target.coverage
     fitted_on = fitting_count(count, target, fits_noise or picks_measure or target.temperature)
     # A bit generator's raw output, unlike a shuffle, is the same in every NumPy.
     order = np.argsort(np.random.PCG64(settings.seed).random_raw(count), kind="stable")
     fit, tested = order[:fitted_on], order[fitted_on:]
-    fit = fit[observed.figures.finite[fit]]
-    if len(fit) < 4 and (fits_noise or target.temperature or target.novelty):
+    fit = fit[sampled.figures.finite[fit]]
+    if len(fit) < 4 and (fits_noise or target.temperature or checks_asked(target)):
         raise McdcliError(f"{count} items are too few to fit anything on; label at least a hundred.")
 
     policy = replace(base, promise=target.promise())
     if truth is not None and target.temperature:
-        temperature = fitting.fit_temperature(take(observed, fit).passes_first(), truth[fit], readout)
+        temperature = fitting.fit_temperature(take(sampled, fit).passes_first(), truth[fit], readout)
         policy = replace(policy, temperature=temperature)
-        observed = observed.refigured(readout, settings, temperature)
+        sampled = sampled.refigured(readout, settings, temperature)
     if truth is not None and fits_noise:
-        settings = replace(settings, tau=fitting.fit_tau(take(observed, fit).passes_first(), truth[fit]))
-        observed = observed.refigured(readout, settings)
-    novelty, as_if_new = None, observed
-    if target.novelty:
-        novelty, limit, observed, as_if_new = _with_novelty(observed, fit, target.novelty)
-        policy = replace(policy, novelty_limit=limit)
+        settings = replace(settings, tau=fitting.fit_tau(take(sampled, fit).passes_first(), truth[fit]))
+        sampled = sampled.refigured(readout, settings)
+    checks, sampled, as_if_new = _with_checks(sampled, fit, target)
+    policy = replace(policy, checks={check.name: StoredCheck(check.limit) for check in checks})
 
     measure = None
     if target.coverage:
         assert truth is not None
-        scale, evidence = _interval_scale(take(observed, tested), truth[tested], target, count)
+        scale, evidence = _interval_scale(take(sampled, tested), truth[tested], target, count)
         settings = replace(settings, interval=target.coverage, policy=replace(policy, interval_scale=scale))
-        observed = observed.refigured(readout, settings)
+        sampled = sampled.refigured(readout, settings)
     else:
         settings = replace(settings, threshold=(), policy=policy)
-        measure, cases = _cases(ScoreTable(as_if_new.figures, readout, settings), truth, target, fit)
-        limit, evidence = _threshold(take(cases, fit), take(cases, tested), target, count)
+        measure, items = _risk_items(
+            Verdict(rule_of(readout, settings), as_if_new.figures), truth, target, fit
+        )
+        limit, evidence = _threshold(take(items, fit), take(items, tested), target, count)
         settings = replace(settings, threshold=((measure, limit),) if math.isfinite(limit) else ())
 
-    table = ScoreTable(observed.figures, readout, settings)
+    verdict = Verdict(rule_of(readout, settings), sampled.figures)
     assert settings.policy is not None
-    referred = int(table.verdict.referred.sum())
+    referred = int(verdict.referred.sum())
     policy = replace(settings.policy, calibration_items=count, calibration_referred=referred)
     return Calibration(
-        replace(settings, policy=policy), novelty, table, measure, fitted_on, len(tested), evidence
+        replace(settings, policy=policy), checks, verdict, measure, fitted_on, len(tested), evidence
     )
 
 
-def _with_novelty(observed: Observed, fit: Array, rate: float) -> tuple[Novelty, float, Observed, Observed]:
-    """The fit, its limit, the items as `score` will see them, and the items as if the fit had seen none."""
-    features = observed.features
-    assert features is not None
-    fit = fit[np.isfinite(features[fit]).all(axis=1)]
-    if len(fit) < 4 or not np.ptp(features[fit], axis=0).any():
-        raise McdcliError("The model's features are the same for all these items; leave out --novelty.")
-    novelty, held_out = fit_novelty(features[fit]), held_out_distances(features[fit])
-    if (len(fit) + 1) * rate < 1 - 1e-9:
-        warn(
-            f"--novelty {rate:g} needs {2 * math.ceil(1 / rate):,} items; with these, about "
-            f"{1 / (len(fit) + 1):.1%} of ordinary items will be referred as novel, not {percent(rate)}."
-        )
-    distances = novelty.distance(features)
-    unseen = distances.copy()
-    unseen[fit] = held_out
-    seen, as_if_new = (
-        replace(observed, figures=replace(observed.figures, novelty=d)) for d in (distances, unseen)
+def _with_checks(sampled: Sampled, fit: Array, target: Target) -> tuple[list[Check], Sampled, Sampled]:
+    """The fits, the items as `score` will see them, and the items as if the fits had seen none."""
+    checks, as_if_new = [], sampled
+    for asked in checks_asked(target):
+        check, held_out = asked.fit(take(sampled, fit), target)
+        measured = check.measure(sampled)
+        unseen = measured.copy()
+        unseen[fit] = held_out
+        sampled, as_if_new = sampled.checked({check.name: measured}), as_if_new.checked({check.name: unseen})
+        checks.append(check)
+    return checks, sampled, as_if_new
+
+
+def _risk_items(
+    unthresholded: Verdict, truth: Array | None, target: Target, fit: Array
+) -> tuple[str, RiskItems]:
+    figures, forced = unthresholded.figures, unthresholded.referred
+    regression, has_variance = (
+        unthresholded.rule.readout.task == "regression",
+        unthresholded.rule.readout.has_variance,
     )
-    # A little above, so that float rounding cannot tip copies of the item that set the limit.
-    return novelty, risk_control.rounded_up(novelty_limit(held_out, rate) * (1 + 1e-5)), seen, as_if_new
-
-
-def _cases(unthresholded: ScoreTable, truth: Array | None, target: Target, fit: Array) -> tuple[str, Cases]:
-    figures, forced = unthresholded.figures, unthresholded.verdict.referred
-    regression, has_variance = unthresholded.readout.task == "regression", unthresholded.readout.has_variance
     wrong = positive = np.zeros(len(forced), bool)
     loss = np.zeros(len(forced))
     if truth is not None and regression:
@@ -142,11 +147,11 @@ def _cases(unthresholded: ScoreTable, truth: Array | None, target: Target, fit: 
     name = target.measure or fitting.best_measure(candidates, loss[free], usual)
     if name not in measures:
         raise McdcliError(f"--measure {name} needs the noise: add --tau, --noise-std or --labels.")
-    return name, Cases(measures[name], forced, wrong, positive)
+    return name, RiskItems(measures[name], forced, wrong, positive)
 
 
 def _threshold(
-    fit: Cases, tested: Cases, target: Target, count: int
+    fit: RiskItems, tested: RiskItems, target: Target, count: int
 ) -> tuple[float, dict[str, tuple[int, int]]]:
     if target.refer_rate:
         limit = risk_control.limit_for_rate(
@@ -169,7 +174,7 @@ def _threshold(
 
 
 def _interval_scale(
-    tested: Observed, truth: Array, target: Target, count: int
+    tested: Sampled, truth: Array, target: Target, count: int
 ) -> tuple[float, dict[str, tuple[int, int]]]:
     """Split conformal, with the rank raised until the coverage holds at the stated confidence."""
     assert target.coverage is not None

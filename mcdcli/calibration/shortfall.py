@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from mcdcli.calibration.risk_control import STARTS, Cases, faultless_trials, rounded_up, trials_needed
+from mcdcli.calibration.risk_control import STARTS, RiskItems, faultless_trials, trials_needed
 from mcdcli.calibration.targets import Target, percent
 from mcdcli.errors import McdcliError
+from mcdcli.sampling.referral import rounded_up
 
 
 class TargetOutOfReach(McdcliError):
@@ -35,13 +36,13 @@ def of_rate(forced: int, tested: int, target: Target, count: int) -> TargetOutOf
     if needed is not None:
         return _more_labels(target, needed / max(tested, 1), count, "")
     why = (
-        f"{forced / tested:.1%} are referred at any threshold, as unreadable, novel or by --refer-class, "
+        f"{forced / tested:.1%} are referred at any threshold, as unreadable, by a check or by --refer-class, "
         "so no number of labels would do. Raise --refer-rate above that."
     )
     return TargetOutOfReach(target, why, None)
 
 
-def of_risk(tested: Cases, target: Target, count: int) -> TargetOutOfReach:
+def of_risk(tested: RiskItems, target: Target, count: int) -> TargetOutOfReach:
     budget = 1 - target.confidence
     if not target.max_error:
         # Referring everything misses no one, so only a want of positives can stand in the way.
@@ -60,7 +61,7 @@ def of_risk(tested: Cases, target: Target, count: int) -> TargetOutOfReach:
         return _more_labels(target, growth, count, f"the test needs {needed:,} positives, so ")
     free = tested.measure[~tested.forced]
     if not len(free):
-        why = "Every item is referred at any threshold, as unreadable, novel or by --refer-class."
+        why = "Every item is referred at any threshold, as unreadable, by a check or by --refer-class."
         return TargetOutOfReach(target, f"{why} No number of labels would do; refer fewer classes.", None)
     limits = np.quantile(free, STARTS, method="inverted_cdf")
     factors = np.array([_growth(tested, limit, target, budget / len(STARTS)) for limit in limits])
@@ -81,7 +82,7 @@ def of_risk(tested: Cases, target: Target, count: int) -> TargetOutOfReach:
     return TargetOutOfReach(target, why, None)
 
 
-def _growth(tested: Cases, limit: float, target: Target, budget: float) -> float:
+def _growth(tested: RiskItems, limit: float, target: Target, budget: float) -> float:
     """By what factor the tested items must grow for this limit to pass, if their rates stay."""
     factors = []
     for rate, count in ((target.max_error, tested.errors), (target.max_miss, tested.misses)):

@@ -1,9 +1,13 @@
 """What `calibrate` is asked to guarantee, and that promise in words."""
 
 from dataclasses import dataclass
+from functools import partial
 
+from mcdcli.checks.registry import CheckFlags
 from mcdcli.errors import UsageError
 from mcdcli.records import MEASURES, Readout
+from mcdcli.settings import values as v
+from mcdcli.settings.options import declare
 
 CONDITION = (
     "This holds if the labelled items are an independent sample of those to come: not used in training, "
@@ -17,17 +21,30 @@ def percent(share: float) -> str:
     return f"{share * 100:.10g}%"
 
 
+_target = partial(declare, "Target")
+
+
+# fmt: off
 @dataclass(frozen=True)
-class Target:
-    max_error: float | None = None
-    max_miss: float | None = None
-    refer_rate: float | None = None
-    coverage: float | None = None
-    confidence: float = 0.95
-    tolerance: tuple[float, ...] = ()
-    measure: str | None = None
-    temperature: bool = False
-    novelty: float | None = None
+class Target(CheckFlags):
+    max_error: float | None = _target(
+        None, v.fraction, "E", "At most this share of the items not referred may be wrong.")
+    max_miss: float | None = _target(
+        None, v.fraction, "M", "At most this share of all positives may be called negative and not referred.")
+    refer_rate: float | None = _target(
+        None, v.fraction, "R", "Refer at most this share of items. Needs no labels.")
+    coverage: float | None = _target(
+        None, v.fraction, "C", "Regression: lower and upper hold at least this share of true values.")
+    confidence: float = _target(
+        0.95, v.fraction, "P", "How sure the promise is.")
+    tolerance: tuple[float, ...] = _target(
+        (), v.commas(v.above_zero), "X",
+        "Regression: an answer further off than this is wrong. One, or one per output.")
+    measure: str | None = _target(
+        None, v.measure, "NAME", "The measure to put the threshold on. Default: the one that does best.")
+    temperature: bool = _target(
+        False, v.switch, "", "Also fit a temperature to the probabilities.")
+# fmt: on
 
     def __post_init__(self) -> None:
         kinds = [self.max_error or self.max_miss, self.refer_rate, self.coverage]

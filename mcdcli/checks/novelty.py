@@ -1,10 +1,17 @@
 """How far an item lies from ordinary ones: the Mahalanobis distance of the trunk's output."""
 
 import math
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.checks.check import Check
+from mcdcli.errors import McdcliError, warn
+from mcdcli.records import Array, Items
+from mcdcli.sampling.referral import rounded_up
+from mcdcli.sampling.sampler import Sampled
+from mcdcli.settings.policy import StoredCheck
 
 MAX_WIDTH = 1024  # the covariance then takes 4 MB, and a distance a million multiplications
 FOLDS = 10
@@ -20,11 +27,56 @@ def narrowed(features: Array, width: int = MAX_WIDTH) -> Array:
     return np.asarray(np.add.reduceat(features, starts, axis=1) / np.diff(starts, append=count))
 
 
-class Novelty:
-    def __init__(self, mean: Array, covariance: Array) -> None:
+class Novelty(Check):
+    name, reason, needs_features = "novelty", "novel", True
+    advice = (
+        "Unlike the items that the model was calibrated on.",
+        "Do not rely on its answer, however sure it looks.",
+    )
+    tells_foreign = "The distance of the model's features"
+
+    def __init__(self, mean: Array, covariance: Array, limit: float = math.inf) -> None:
+        self.limit = limit
         # Rounded as the file stores them, so that calibration and scoring get the same distances.
         self.mean, self.covariance = mean.astype(np.float32), covariance.astype(np.float32)
         self._whiten = np.linalg.inv(np.linalg.cholesky(self.covariance.astype(np.float64))).T
+
+    @classmethod
+    def items_wanted(cls, count: int, flags: Any) -> int:
+        return max(count // 3, math.ceil(1 / flags.novelty))
+
+    @staticmethod
+    def clues(items: Items, sampled: Sampled) -> Array:
+        assert sampled.features is not None
+        return narrowed(sampled.features)
+
+    @classmethod
+    def fit(cls, sampled: Sampled, flags: Any) -> tuple["Novelty", Array]:
+        usable = np.isfinite(sampled.clues[cls.name]).all(axis=1)
+        features, held_out = sampled.clues[cls.name][usable], np.full(len(sampled), np.nan)
+        if flags is None:
+            return fit_novelty(features), held_out
+        if len(features) < 4 or not np.ptp(features, axis=0).any():
+            raise McdcliError("The model's features are the same for all these items; leave out --novelty.")
+        if (len(features) + 1) * (rate := flags.novelty) < 1 - 1e-9:
+            warn(
+                f"--novelty {rate:g} needs {2 * math.ceil(1 / rate):,} items; with these, about "
+                f"{1 / (len(features) + 1):.1%} of ordinary items will be referred as novel, not {rate * 100:g}%."
+            )
+        novelty, held_out[usable] = fit_novelty(features), held_out_distances(features)
+        # A little above, so that float rounding cannot tip copies of the item that set the limit.
+        novelty.limit = rounded_up(novelty_limit(held_out[usable], rate) * (1 + 1e-5))
+        return novelty, held_out
+
+    def save(self) -> dict[str, Array]:
+        return {"mean": self.mean, "covariance": self.covariance}
+
+    @classmethod
+    def load(cls, stored: StoredCheck, arrays: Mapping[str, Array]) -> Self:
+        return cls(arrays["mean"], arrays["covariance"], stored.limit)
+
+    def measure(self, sampled: Sampled) -> Array:
+        return self.distance(sampled.clues[self.name])
 
     def distance(self, features: Array) -> Array:
         """(B, D) -> (B,). NaN where a feature is no number."""

@@ -13,11 +13,18 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from mcdcli import process
+from mcdcli.api import FLAGS
 from mcdcli.cli.messages import say
-from mcdcli.errors import EXIT_INTERRUPTED, EXIT_PIPE_CLOSED, McdcliError, McdcliWarning, NoDropoutError
+from mcdcli.errors import (
+    EXIT_INTERRUPTED,
+    EXIT_PIPE_CLOSED,
+    McdcliError,
+    McdcliWarning,
+    NoDropoutError,
+    unexpected,
+)
 from mcdcli.version import __version__
-
-COMMANDS = ("score", "inspect", "evaluate", "calibrate", "report")
 
 
 def _print_version(wanted: bool) -> None:
@@ -51,7 +58,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_top)
-    for name in COMMANDS:
+    for name in FLAGS:
         app.command(name, cls=_Command)(
             _guarded(getattr(importlib.import_module(f"mcdcli.cli.{name}"), name))
         )
@@ -59,6 +66,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    process.owned = True
     # NumPy's BLAS would start a spinning thread per core, beside the threads that do the work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to what it frees
@@ -104,7 +112,7 @@ def _sentence(error: Exception) -> str:
         return "Out of memory. Try a smaller --batch-size or fewer --threads."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return f"Unexpected {type(error).__name__}: {error}. Run again with --debug, and report the traceback."
+    return unexpected(error)
 
 
 def _route_warnings(debug: bool) -> None:

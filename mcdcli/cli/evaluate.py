@@ -2,58 +2,34 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from mcdcli.cli.label_options import (
-    LABELS_HELP,
-    LabelColumnOption,
-    LabelIdColumnOption,
-    check_output,
-    wrapped,
-)
-from mcdcli.cli.messages import printable, say
+from mcdcli import api
+from mcdcli.cli.messages import say, wrapped
 from mcdcli.cli.options import (
     ConfigOption,
     DebugOption,
     InputsArgument,
+    JsonOption,
     ModelArgument,
     QuietOption,
-    with_settings,
+    with_flags,
 )
 from mcdcli.cli.progress import Progress
 from mcdcli.errors import EXIT_SOME_FAILED
-from mcdcli.settings import load_settings
+from mcdcli.outputs.terminal import aligned, printable
 
 if TYPE_CHECKING:
-    from mcdcli.evaluation.panels import Table
+    from mcdcli.evaluation.panels import Panel
 
 
-@with_settings(without={"presentation"})
+@with_flags
 def evaluate(
     model: ModelArgument,
     inputs: InputsArgument,
-    labels: Annotated[str, typer.Option(metavar="L", help=LABELS_HELP, rich_help_panel="Labels")],
-    label_column: LabelColumnOption = None,
-    label_id_column: LabelIdColumnOption = None,
-    ood: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="INPUT", help="Foreign inputs that the model should not answer for. Repeatable."
-        ),
-    ] = None,
-    group: Annotated[
-        str | None,
-        typer.Option(
-            metavar="COLUMN", help="Split by this column of the labels file or the table, or by folders."
-        ),
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write a self-contained page with charts.")
-    ] = None,
+    as_json: JsonOption = False,
     config: ConfigOption = None,
     quiet: QuietOption = False,
     debug: DebugOption = False,
@@ -65,46 +41,33 @@ def evaluate(
 
     Example: mcdcli evaluate model.onnx photos/ --labels labels.csv --html evaluation.html
     """
-    from mcdcli.evaluation import run as evaluation
-    from mcdcli.labels.labelled import LabelOptions
-
-    settings = load_settings(model, config, flags)
-    if html:
-        check_output("--html", html, [model, labels, config, *inputs, *(ood or ())])
-    options = LabelOptions(labels, label_column, label_id_column, group)
     with Progress("Evaluating", quiet) as progress:
-        result = evaluation.evaluate(model, inputs, settings, options, ood or (), progress)
-    if html:
-        evaluation.write_page(html, result)
-    print(json.dumps(result.found, indent=2, allow_nan=False) if as_json else _text(result.found), flush=True)
+        found = api.evaluate(model, inputs, config=config, progress=progress, **flags)
+    print(json.dumps(found, indent=2) if as_json else _text(found), flush=True)
     if not quiet:
-        for note in result.found["notes"] + ([f"Wrote {html}."] if html else []):
+        for note in found["notes"] + ([f"Wrote {flags['html']}."] if flags["html"] else []):
             say(note)
-    if result.found["unscored_items"]["count"]:
+    if found["unscored_items"]["count"]:
         raise typer.Exit(EXIT_SOME_FAILED)
 
 
 def _text(found: Mapping[str, Any]) -> str:
-    from mcdcli.evaluation.panels import rule_in_words, tables_of
+    from mcdcli.evaluation.panels import panels_of, rule_in_words
 
     heading = (
         f"{found['model']} ({found['task']}) on {found['items']:,} labelled items. "
         "In brackets: 95% paired bootstrap intervals."
     )
-    parts = [wrapped(heading), *map(_table_text, tables_of(found))]
+    parts = [wrapped(heading), *map(_panel_text, panels_of(found))]
     parts += [wrapped(rule)] if (rule := rule_in_words(found)) else []
     return "\n\n".join([*parts, "\n".join(["Verdict", *map(wrapped, found["findings"])])])
 
 
-def _table_text(table: "Table") -> str:
-    rows = [list(table.headings)]
+def _panel_text(panel: "Panel") -> str:
+    rows = [list(panel.headings)]
     rows += [
-        [printable(c.text) + (f" [{c.interval}]" if c.interval else "") for c in row] for row in table.rows
+        [printable(c.text) + (f" [{c.interval}]" if c.interval else "") for c in row] for row in panel.rows
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        ("* " if at - 1 == table.marked else "  ") + "  ".join(map(str.ljust, row, widths)).rstrip()
-        for at, row in enumerate(rows)
-    ]
-    note = table.note + (" * marks the best." if table.marked is not None else "")
-    return "\n".join([table.title, *lines, *([wrapped(note)] if note else [])])
+    lines = [("* " if at - 1 == panel.marked else "  ") + line for at, line in enumerate(aligned(rows))]
+    note = panel.note + (" * marks the best." if panel.marked is not None else "")
+    return "\n".join([panel.title, *lines, *([wrapped(note)] if note else [])])

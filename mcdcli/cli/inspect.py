@@ -2,23 +2,26 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from mcdcli.cli.messages import printable
-from mcdcli.cli.options import ConfigOption, DebugOption, ModelArgument, QuietOption, with_settings
-from mcdcli.settings import load_settings
-from mcdcli.settings.declarations import flag_of
+from mcdcli import api
+from mcdcli.cli.options import (
+    ConfigOption,
+    DebugOption,
+    JsonOption,
+    ModelArgument,
+    QuietOption,
+    with_flags,
+)
+from mcdcli.outputs.terminal import aligned, printable
 
 _FORMATS = {"onnx": "ONNX", "torchscript": "TorchScript", "pt2": "torch.export (.pt2)"}
 
 
-@with_settings(without=("presentation", "selection", "referral"))
+@with_flags
 def inspect(
     model: ModelArgument,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
     config: ConfigOption = None,
     quiet: QuietOption = False,
     debug: DebugOption = False,
@@ -28,16 +31,8 @@ def inspect(
 
     Example: mcdcli inspect model.onnx --dropout 0.2 --dropout-at linear
     """
-    from mcdcli.inspection import inspect_model
-
-    facts = inspect_model(model, load_settings(model, config, flags), list(_typed(config, flags)))
+    facts = api.inspect(model, config, **flags)
     print(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, _lines(facts))))
-
-
-def _typed(config: Path | None, flags: dict[str, Any]) -> Iterator[str]:
-    for name, given in {"config": config, **flags}.items():
-        for value in given if isinstance(given, list) else [given] if given else []:
-            yield from [flag_of(name)] if value is True else [flag_of(name), str(value)]
 
 
 def _shape(sizes: Sequence[int | None] | None) -> str:
@@ -93,9 +88,5 @@ def _dropout(facts: dict[str, Any]) -> Iterator[str]:
         )
         for site in sites
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield (
-            " " * 9 + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        ).rstrip()
+    yield from (" " * 9 + line for line in aligned(rows))
     yield from (f"         stays off at {words}" for words in facts["inactive_dropout"])

@@ -1,16 +1,13 @@
-"""Text for the terminal. Names come from users' files, so nothing in them may act as markup or a code."""
+"""Messages and paragraphs for the terminal."""
 
 import os
+import shutil
 import sys
+import textwrap
+
+from mcdcli.outputs.terminal import printable
 
 _COLOURS = {"error": "31", "warning": "33"}
-
-
-def printable(text: str) -> str:
-    """Control characters, line breaks among them, spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def say(message: str, label: str | None = None) -> None:
@@ -19,3 +16,8 @@ def say(message: str, label: str | None = None) -> None:
     if label in _COLOURS and sys.stderr.isatty() and not os.environ.get("NO_COLOR"):
         prefix = f"\x1b[1;{_COLOURS[label]}m{label}:\x1b[0m "
     print(prefix + "\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+
+
+def wrapped(text: str) -> str:
+    width = min(shutil.get_terminal_size((110, 24)).columns, 110)
+    return textwrap.fill(printable(text), max(width, 40), break_long_words=False, break_on_hyphens=False)

@@ -1,15 +1,14 @@
-"""The flags that follow from the settings' declarations, for any command that runs a model."""
+"""The flags that follow from the declarations, and those that every command has."""
 
 import inspect
-from collections.abc import Callable, Collection
-from dataclasses import fields
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from mcdcli.settings import DECLARATIONS, Settings
-from mcdcli.settings.declarations import flag_of
+from mcdcli.api import FLAGS
+from mcdcli.settings.options import Declaration, flag_of
 
 Command = Callable[..., None]
 
@@ -24,38 +23,27 @@ ConfigOption = Annotated[
         "--config", metavar="FILE", help="Settings or a policy. Default: the TOML beside the model."
     ),
 ]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")]
 DebugOption = Annotated[bool, typer.Option("--debug", help="Show tracebacks and libraries' warnings.")]
 
 
-def with_settings(without: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Give a command's `**flags` one option per setting, but for the names and effects in `without`.
-
-    A flag that was not typed arrives as None, so `flags` can go straight to `load_settings`.
-    """
-
-    def decorate(command: Command) -> Command:
-        signature = inspect.signature(command)
-        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-        added = [
-            _parameter(each.name, each.default)
-            for each in fields(Settings)
-            if each.name in DECLARATIONS and not {each.name, DECLARATIONS[each.name].effect} & set(without)
-        ]
-        command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in own + added}
-        return command
-
-    return decorate
+def with_flags(command: Command) -> Command:
+    """Give a command's `**flags` an option for each of its declarations. One that was not typed is None."""
+    signature = inspect.signature(command)
+    own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+    added = [_parameter(name, *each) for name, each in FLAGS[command.__name__].items()]
+    command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in own + added}
+    return command
 
 
-def _parameter(name: str, default: Any) -> inspect.Parameter:
-    declared = DECLARATIONS[name]
+def _parameter(name: str, declared: Declaration, default: Any) -> inspect.Parameter:
     option = typer.Option(
         flag_of(name),
         *([declared.short] if declared.short else []),
         metavar=declared.metavar or None,
-        help=help_of(name, default),
+        help=help_of(name, declared, default),
         rich_help_panel=declared.group,
         show_default=False,
     )
@@ -64,8 +52,7 @@ def _parameter(name: str, default: Any) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def help_of(name: str, default: Any) -> str:
-    declared = DECLARATIONS[name]
+def help_of(name: str, declared: Declaration, default: Any) -> str:
     words = declared.help
     if declared.metavar and default not in (None, ()):
         words += f" Default: {default}."

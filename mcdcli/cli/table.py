@@ -7,9 +7,14 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from mcdcli.cli.progress import Progress
+from mcdcli.outputs.formats import output_format
+from mcdcli.outputs.terminal import print_lines
+from mcdcli.settings import Settings
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from mcdcli.outputs.writers import Writer
 
 _BOLD, _YELLOW, _PLAIN = "\x1b[1m", "\x1b[33m", "\x1b[0m"
 _FIRST_ROWS = 50  # are printed together, so that they line up with the header whatever the shard size
@@ -69,16 +74,12 @@ class TerminalTable:
 
 
 @contextmanager
-def open_table(schema: "pa.Schema", progress: Progress) -> Iterator[TerminalTable]:
-    table = TerminalTable(schema, progress)
-    yield table
-    table.flush()
+def open_standard_output(settings: Settings, schema: "pa.Schema", progress: Progress) -> Iterator["Writer"]:
+    from mcdcli.outputs.writers import open_writer
 
-
-def print_lines(lines: list[str]) -> None:
-    """In UTF-8 under any locale, and delivered by the time that this returns."""
-    sys.stdout.flush()
-    rest = memoryview("".join(line + "\n" for line in lines).encode(errors="backslashreplace"))
-    while rest:  # an unbuffered stream may take only a part
-        rest = rest[sys.stdout.buffer.write(rest) :]
-    sys.stdout.buffer.flush()
+    if (format := output_format(None, settings)) == "table":
+        yield (table := TerminalTable(schema, progress))
+        table.flush()
+        return
+    with open_writer(None, format, schema) as writer:
+        yield writer

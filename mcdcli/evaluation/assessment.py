@@ -12,9 +12,10 @@ import numpy as np
 
 from mcdcli.evaluation import metrics
 from mcdcli.evaluation.bootstrap import LEVEL, Bootstrap, Estimate
-from mcdcli.evaluation.metrics import Ranking
-from mcdcli.labels.outcomes import Outcomes, take
+from mcdcli.labels.outcomes import Outcomes
+from mcdcli.labels.ranking import Ranking, ratio
 from mcdcli.records import Array
+from mcdcli.sampling.parts import take
 
 SHARES = (0.0, 0.1, 0.2, 0.3, 0.5)
 ONE_PASS, RANDOM = "one_pass", "random"
@@ -44,7 +45,7 @@ class _Quality:
         found = {"accuracy": 1 - metrics.mean(loss, weights)}
         if positive is not None and self._by_probability is not None:
             for name, among in (("sensitivity", positive), ("specificity", ~positive)):
-                found[name] = 1 - metrics.ratio(weights @ (loss * among), weights @ (among * 1.0))
+                found[name] = 1 - ratio(weights @ (loss * among), weights @ (among * 1.0))
             found["auc"] = self._by_probability.auroc(positive, weights)
         return found
 
@@ -60,9 +61,7 @@ class _Quality:
         if self.outcomes.confidence is not None:
             # AUGRC = (1 − AUROC) · error · (1 − error) + error² / 2, which spares a second sweep.
             error = metrics.mean(self.outcomes.loss, weights)
-            found["error_auroc"] = (
-                1 - metrics.ratio(found["augrc"] - error**2 / 2, error * (1 - error))
-            ).clip(0, 1)
+            found["error_auroc"] = (1 - ratio(found["augrc"] - error**2 / 2, error * (1 - error))).clip(0, 1)
         return found
 
     def with_floors(self, found: dict[str, Any], weights: Array) -> dict[str, Any]:

@@ -12,12 +12,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mcdcli.evaluation.assessment import ONE_PASS
-from mcdcli.evaluation.metrics import Ranking, reliability
+from mcdcli.evaluation.metrics import reliability
 from mcdcli.labels.outcomes import Outcomes
+from mcdcli.labels.ranking import Ranking
 from mcdcli.records import Array
 from mcdcli.sampling.figures import Figures
 
 BLUE, ORANGE, GREY, RED, BLACK = "#1d5fb8", "#c2610c", "#6b7480", "#c22f3e", "#2a2f36"
+Measures = Mapping[str, Array]
 _POINTS = 400
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -48,7 +50,26 @@ def _svg(figure: Figure) -> str:
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
-def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Mapping[str, Array], best: str) -> str:
+def all_charts(
+    dropout: Outcomes,
+    plain: Outcomes,
+    scores: Measures,
+    foreign: Measures | None,
+    best: str,
+    figures: Figures,
+    truth: Array,
+) -> dict[str, str]:
+    regression = dropout.confidence is None
+    return {
+        "risk": risk_coverage(dropout, plain, scores, best),
+        "reliability": interval_reliability(figures, truth)
+        if regression
+        else reliability_diagram(dropout, plain),
+        "distributions": distributions(dropout, scores, foreign, best),
+    }
+
+
+def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: str) -> str:
     regression, count = dropout.confidence is None, len(dropout.loss)
     # The very first items swing wildly, and nobody refers nineteen items in twenty.
     kept = np.unique(np.linspace(count // 20, count - 1, _POINTS).astype(int))
@@ -114,9 +135,7 @@ def interval_reliability(figures: Figures, truth: Array) -> str:
         return _svg(figure)
 
 
-def distributions(
-    dropout: Outcomes, scores: Mapping[str, Array], foreign: Mapping[str, Array] | None, best: str
-) -> str:
+def distributions(dropout: Outcomes, scores: Measures, foreign: Measures | None, best: str) -> str:
     if dropout.confidence is None:
         bad, words = (
             dropout.loss > np.quantile(dropout.loss, 0.8),

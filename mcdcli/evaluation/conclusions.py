@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from mcdcli.checks.registry import all_checks
 from mcdcli.evaluation.assessment import ONE_PASS, RANDOM, SHARES
 
 FEW_MISTAKES = 10
@@ -96,7 +97,8 @@ def _of_regression(found: Mapping[str, Any]) -> list[str]:
 
 def _of_foreign_items(ood: Mapping[str, Any]) -> list[str]:
     measures = ood["measures"]
-    name = max((n for n in measures if n not in (ONE_PASS, "novelty")), key=lambda n: measures[n]["auroc"])
+    checks = {name: check for name, check in all_checks().items() if name in measures}
+    name = max((n for n in measures if n not in (ONE_PASS, *checks)), key=lambda n: measures[n]["auroc"])
     best = measures[name]
     if (best["auroc_interval"] or [0])[0] <= 0.5:
         sentences = [f"No dropout measure tells the foreign items apart (best AUROC {best['auroc']:.2f})."]
@@ -110,8 +112,8 @@ def _of_foreign_items(ood: Mapping[str, Any]) -> list[str]:
                 f" {versus[_sign(best['minus_one_pass'], 'auroc')]} one plain pass "
                 f"({measures[ONE_PASS]['auroc']:.2f})."
             )
-    novelty = measures.get("novelty")
-    if novelty and novelty["auroc"] > max(best["auroc"], 0.5):
-        remedy = "" if ood["novelty_in_use"] else "; calibrate --novelty 0.01 puts it to use"
-        sentences.append(f"The distance of the model's features reaches {novelty['auroc']:.2f}{remedy}.")
+    for name, check in checks.items():
+        if (auroc := measures[name]["auroc"]) > max(best["auroc"], 0.5):
+            remedy = "" if ood[f"{name}_in_use"] else f"; calibrate --{name} 0.01 puts it to use"
+            sentences.append(f"{check.tells_foreign} reaches {auroc:.2f}{remedy}.")
     return sentences

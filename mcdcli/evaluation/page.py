@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from mcdcli.evaluation.panels import Found, rule_in_words, tables_of
+from mcdcli.evaluation.panels import Found, panels_of, rule_in_words
 from mcdcli.outputs.pages import write_page
 
 _LEFT_OUT = {
@@ -23,7 +23,7 @@ def write_evaluation_page(path: Path, found: Found, charts: Mapping[str, str]) -
         found=found,
         regression=found["task"] == "regression",
         charts=charts,
-        tables=tables_of(found),
+        tables=panels_of(found),
         rule=rule_in_words(found),
         left_out=[each for each in left_out if each[1]],
     )

@@ -1,4 +1,4 @@
-"""An evaluation's figures as tables of text, for the terminal and the page alike."""
+"""An evaluation's figures as panels: tables of text, for the terminal and the page alike."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class Panel:
     key: str
     title: str
     note: str
@@ -65,14 +65,14 @@ def _cell(figures: Found, metric: str, signed: bool = False, form: str | None = 
     return Cell(text(figures[metric]), " to ".join(ends) if len(set(ends)) > 1 else "")
 
 
-def tables_of(found: Found) -> list[Table]:
-    tables = [_overall(found), _measures(found)]
-    tables += [_referral(found, metric) for metric in _OF_KEPT if metric in found]
-    tables += [_foreign(found["ood"])] if "ood" in found else []
-    return tables + ([_groups(found)] if "groups" in found else [])
+def panels_of(found: Found) -> list[Panel]:
+    panels = [_overall(found), _measures(found)]
+    panels += [_referral(found, metric) for metric in _OF_KEPT if metric in found]
+    panels += [_foreign(found["ood"])] if "ood" in found else []
+    return panels + ([_groups(found)] if "groups" in found else [])
 
 
-def _overall(found: Found) -> Table:
+def _overall(found: Found) -> Panel:
     rows = [
         [
             Cell(name),
@@ -93,10 +93,10 @@ def _overall(found: Found) -> Table:
     else:
         note = "A higher log-likelihood is better."
     headings = ["", f"mean of {found['passes']} passes", display_name(ONE_PASS), "difference"]
-    return Table("overall", "With nothing referred", note, headings, rows)
+    return Panel("overall", "With nothing referred", note, headings, rows)
 
 
-def _measures(found: Found) -> Table:
+def _measures(found: Found) -> Panel:
     measures, regression = found["measures"], found["task"] == "regression"
     metrics = [each for each in ("aurc", "augrc", "error_auroc") if each in measures[RANDOM]]
     baseline = ONE_PASS if ONE_PASS in measures else RANDOM
@@ -117,20 +117,20 @@ def _measures(found: Found) -> Table:
     )
     headings = ["", *(_METRICS[metric][0] for metric in metrics), f"AUGRC less {baseline.replace('_', ' ')}"]
     title = f"How well each measure finds {'large errors' if regression else 'mistakes'}"
-    return Table("measures", title, note, headings, rows, list(measures).index(found["best_measure"]))
+    return Panel("measures", title, note, headings, rows, list(measures).index(found["best_measure"]))
 
 
-def _referral(found: Found, metric: str) -> Table:
+def _referral(found: Found, metric: str) -> Panel:
     names = [name for name in (found["best_measure"], ONE_PASS, RANDOM) if name in found["measures"]]
     rows = [
         [Cell(f"{share:.0%}"), *(_cell(found["measures"][name]["referred"][at], metric) for name in names)]
         for at, share in enumerate(SHARES)
     ]
     title = f"{_METRICS[metric][0]} on the items not referred"
-    return Table("referral", title, "", ["referred", *map(display_name, names)], rows)
+    return Panel("referral", title, "", ["referred", *map(display_name, names)], rows)
 
 
-def _foreign(ood: Found) -> Table:
+def _foreign(ood: Found) -> Panel:
     measures = ood["measures"]
     compared = ONE_PASS in measures
     rows = [
@@ -142,16 +142,18 @@ def _foreign(ood: Found) -> Table:
         for name, each in measures.items()
     ]
     note = "The chance that a foreign item looks more uncertain than an ordinary one."
-    if "novelty" in measures and not ood["novelty_in_use"]:
-        note += " Novelty is a trial of calibrate --novelty, fitted on half of the labelled items."
+    for name in (name for name in measures if ood.get(f"{name}_in_use") is False):
+        note += (
+            f" {name.capitalize()} is a trial of calibrate --{name}, fitted on half of the labelled items."
+        )
     best = max(measures, key=lambda name: measures[name]["auroc"])
     title = f"How well each measure tells the {ood['items']:,} foreign items apart"
-    return Table(
+    return Panel(
         "foreign", title, note, ["", "AUROC", *["less one pass"] * compared], rows, list(measures).index(best)
     )
 
 
-def _groups(found: Found) -> Table:
+def _groups(found: Found) -> Panel:
     regression, best = found["task"] == "regression", found["best_measure"]
     wanted = ("rmse", "coverage") if regression else ("accuracy", "sensitivity", "specificity", "ece")
     metrics = [each for each in wanted if each in found]
@@ -171,7 +173,7 @@ def _groups(found: Found) -> Table:
     note = f"{_METRICS[ranked][0]} is that of {best}." + " Referral is by the rule in force." * (
         "rule" in found
     )
-    return Table("groups", "By group", note, headings, rows)
+    return Panel("groups", "By group", note, headings, rows)
 
 
 def rule_in_words(found: Found) -> str | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcdcli.errors import McdcliError, UsageError
+from mcdcli.inputs.source import InMemory
 from mcdcli.inputs.tables.columns import Columns, is_unnamed, listed
 from mcdcli.inputs.tables.opening import read_text_table
 
@@ -33,7 +34,9 @@ def is_missing(text: str) -> bool:
 class LabelFile:
     """A table of ids and labels. Rows whose label is empty count as absent."""
 
-    def __init__(self, path: Path, label_columns: Sequence[str] = (), id_column: str | None = None) -> None:
+    def __init__(
+        self, path: Path | InMemory, label_columns: Sequence[str] = (), id_column: str | None = None
+    ) -> None:
         self.path, self._table = path, read_text_table(path, ("id", "label", *label_columns))
         self.columns: list[str] = self._table.column_names
         # The first column of a file that pandas wrote may be its row numbers.
@@ -111,7 +114,9 @@ class LabelFile:
             return ways
 
         def beside_file(text: str) -> str:
-            return _located(os.path.join(self.path.parent, text.replace("\\", "/").replace("\0", "")))
+            return _located(
+                os.path.join(os.path.dirname(str(self.path)), text.replace("\\", "/").replace("\0", ""))
+            )
 
         # An id with a folder in it never matches by name alone: train/001.jpg is not test/001.jpg.
         return [
@@ -155,31 +160,33 @@ class Labels:
 
     def __init__(
         self,
-        given: str,
+        given: str | InMemory | list[str],
         label_column: str | None = None,
         id_column: str | None = None,
         group: str | None = None,
         has_columns: bool = True,
     ) -> None:
-        self.given, self._group = given, group
+        self._by_position = given if isinstance(given, list) else None
+        self.given, self._group = "labels" if isinstance(given, list) else str(given), group
         self.file: LabelFile | None = None
         self.columns: tuple[str, ...] = ()  # of the input table
-        path = Path(given).expanduser()
-        if given != FOLDERS and path.exists() and not path.is_dir():
-            self.file = LabelFile(path, _split(label_column or ""), id_column)
-        elif given != FOLDERS and path.suffix.lower() in _TABLE_SUFFIXES:
+        path, named = Path(self.given).expanduser(), isinstance(given, str) and given != FOLDERS
+        if isinstance(given, InMemory) or (named and path.exists() and not path.is_dir()):
+            table = given if isinstance(given, InMemory) else path
+            self.file = LabelFile(table, _split(label_column or ""), id_column)
+        elif named and path.suffix.lower() in _TABLE_SUFFIXES:
             raise UsageError(f"--labels {given}: there is no such file.")
         elif label_column or id_column:
             raise UsageError(
-                f"--label-column and --label-id-column describe a labels file, and {given} is none."
+                f"--label-column and --label-id-column describe a labels file, and {self.given} is none."
             )
-        elif given != FOLDERS and not has_columns:
+        elif named and not has_columns:
             raise UsageError(
                 f"--labels {given} is no file, and images have no columns. Name a CSV of ids and labels, or "
                 "write --labels folders to take each image's label from the name of its folder."
             )
-        elif given != FOLDERS:
-            self.columns = _split(given)
+        elif named:
+            self.columns = _split(self.given)
         self.not_features = self.columns + _split(label_column or "")
         self._group_in_file = bool(self.file and group and self.file.has(group))
         self.group_column = None if self._group_in_file or group == FOLDERS else group
@@ -194,6 +201,8 @@ class Labels:
         groups = kept[self.group_column] if self.group_column else None
         if self._group == FOLDERS and not self._group_in_file:
             groups = _folder_names(paths, "--group")
+        if self._by_position is not None:
+            return Matched(self._by_position, groups)
         if self.file is None:
             texts = (
                 _joined([kept[name] for name in self.columns])

@@ -3,39 +3,13 @@
 A truth is (N, L): an index into `Readout.predictions`, 0 or 1 for each label, or a value for each output.
 """
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass
 
 import numpy as np
 
-from mcdcli.evaluation import metrics
 from mcdcli.records import MEASURES, Array, Readout
-from mcdcli.sampling.figures import Figures, figures_of, positive_probability
-from mcdcli.sampling.readout import temper
-from mcdcli.settings import Settings
-
-
-@dataclass(frozen=True)
-class Observed:
-    """What the model made of N items. Passes and features are large, so they are kept only where needed."""
-
-    figures: Figures
-    plain: Figures  # of one pass with dropout off
-    passes: Array | None = None  # (N, T, K), before any temperature
-    features: Array | None = None  # (N, D), the trunk's output
-
-    def __len__(self) -> int:
-        return len(self.figures.finite)
-
-    def passes_first(self) -> Array:
-        """(T, N, K)."""
-        assert self.passes is not None
-        return self.passes.swapaxes(0, 1)
-
-    def refigured(self, readout: Readout, settings: Settings, temperature: float = 1) -> "Observed":
-        """The figures anew, under another noise, interval or temperature."""
-        figures = figures_of([temper(self.passes_first(), readout, temperature)], readout, settings)
-        return replace(self, figures=replace(figures, novelty=self.figures.novelty))
+from mcdcli.sampling.figures import Figures, positive_probability
+from mcdcli.sampling.sampler import Sampled
 
 
 @dataclass(frozen=True)
@@ -49,32 +23,31 @@ class Outcomes:
     probability: Array | None = None  # binary: of the positive class
 
 
-Part = TypeVar("Part")
-
-
-def take(part: Part, which: Array) -> Part:
-    """These items of an array, or of every array inside a dictionary or dataclass."""
-    found: Any = part
-    if isinstance(found, dict):
-        found = {name: take(each, which) for name, each in found.items()}
-    elif isinstance(found, np.ndarray):
-        found = found[which]
-    elif found is not None:
-        found = replace(
-            found, **{each.name: take(getattr(found, each.name), which) for each in fields(found)}
-        )
-    result: Part = found
-    return result
-
-
 def measures_of(figures: Figures) -> dict[str, Array]:
     """The measures that these items have, (N,) each. Like the referral rule, each takes the worst output."""
     found = {name: figures.values[name].max(axis=1) for name in MEASURES if name in figures.values}
     return {name: values for name, values in found.items() if not np.isnan(values[figures.finite]).any()}
 
 
-def knows_noise(readout: Readout, settings: Settings) -> bool:
-    return bool(readout.has_variance or settings.tau or settings.noise_std)
+def log_loss(class_mean: Array, truth: Array) -> Array:
+    """(N, K) probabilities and (N,) classes -> (N,). Finite even where the true class got exactly 0."""
+    given = class_mean[np.arange(len(truth)), truth]
+    return np.asarray(0 - np.log(np.maximum(given, np.finfo(np.float64).eps)))
+
+
+def brier_loss(class_mean: Array, truth: Array) -> Array:
+    """(N,): the squared error summed over the classes; with two classes, that of the positive one."""
+    given = class_mean[np.arange(len(truth)), truth]
+    summed = np.maximum(np.einsum("nk,nk->n", class_mean, class_mean) - 2 * given + 1, 0)
+    return np.asarray(summed / 2 if class_mean.shape[1] == 2 else summed)
+
+
+def log_likelihood(passes: Array, variance: Array, truth: Array) -> Array:
+    """(N,): the log density of the truth (N, L) under an equal mixture of one normal per pass (T, N, L)."""
+    variance = np.maximum(variance, 1e-100)
+    each = -0.5 * ((passes - truth) ** 2 / variance + np.log(2 * np.pi * variance)).sum(axis=-1)
+    top = each.max(axis=0)
+    return np.asarray(top + np.log(np.exp(each - top).mean(axis=0)))
 
 
 def class_losses(class_mean: Array, truth: Array, readout: Readout) -> dict[str, Array]:
@@ -84,7 +57,7 @@ def class_losses(class_mean: Array, truth: Array, readout: Readout) -> dict[str,
         class_mean = np.hstack([1 - positive, positive])
     return {
         name: loss(class_mean, truth.ravel()).reshape(truth.shape).mean(axis=1)
-        for name, loss in (("nll", metrics.log_loss), ("brier", metrics.brier_loss))
+        for name, loss in (("nll", log_loss), ("brier", brier_loss))
     }
 
 
@@ -109,21 +82,22 @@ def squared_error(figures: Figures, truth: Array) -> Array:
     return np.asarray(((figures.values["mean"] - truth) ** 2).mean(axis=1))
 
 
-def as_one_pass(observed: Observed, readout: Readout) -> Observed:
+def as_one_pass(sampled: Sampled, readout: Readout) -> Sampled:
     """A regression's plain pass, in the place of the passes with dropout."""
+    assert sampled.plain is not None
     parts = ("mean", "aleatoric") if readout.has_variance else ("mean",)
-    only = np.hstack([observed.plain.values[name] for name in parts])
-    return Observed(observed.plain, observed.plain, only[:, None])
+    only = np.hstack([sampled.plain.values[name] for name in parts])
+    return Sampled(sampled.plain, sampled.plain, only[:, None])
 
 
-def regression_outcomes(observed: Observed, truth: Array) -> Outcomes:
+def regression_outcomes(sampled: Sampled, truth: Array) -> Outcomes:
     """The noise must be known."""
-    values, passes, count = observed.figures.values, observed.passes_first(), truth.shape[1]
+    values, passes, count = sampled.figures.values, sampled.passes_first(), truth.shape[1]
     variance = passes[..., count:] if passes.shape[-1] > count else values["aleatoric"]
     return Outcomes(
-        loss=squared_error(observed.figures, truth),
+        loss=squared_error(sampled.figures, truth),
         averaged={
-            "log_likelihood": metrics.log_likelihood(passes[..., :count], variance, truth),
+            "log_likelihood": log_likelihood(passes[..., :count], variance, truth),
             "coverage": ((values["lower"] <= truth) & (truth <= values["upper"])).mean(axis=1),
             "interval_width": (values["upper"] - values["lower"]).mean(axis=1),
         },

@@ -1,18 +1,27 @@
 """Run a program on a batch, within the batch sizes that its plan allows."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from mcdcli.models.description import Layout, Plan, Program
-from mcdcli.records import Array
-from mcdcli.sampling.masks import alpha_terms, multiplier
+from mcdcli.errors import McdcliError, is_our_bug
+from mcdcli.models.description import MaskPlace, Plan, Program
+from mcdcli.records import Array, Tensors
 
 # Values in the largest tensor of one call. A head's stay in a core's own cache, for pass after pass; a trunk's
 # may spill into the shared one, since more items also spread the cost of reading its weights.
 CALL_VALUES = 1 << 18
 _TRUNK_VALUES = 1 << 20
+_SELU_LIMIT = -1.7580993408473766  # where alpha dropout sends a dropped unit
+# Neither runtime has a type for this on a CPU, so the allocators' own words have to do.
+_NO_MEMORY = re.compile(r"Failed to allocate memory|bad.alloc|can't allocate memory|not enough memory:")
+
+
+class ModelFailedError(McdcliError):
+    """The runtime raised an error. The message is its own."""
 
 
 def cache_sized_batch(plan: Plan) -> int:
@@ -20,63 +29,71 @@ def cache_sized_batch(plan: Plan) -> int:
 
 
 def mask_inputs(plan: Plan, kept: Sequence[Array]) -> list[Array]:
-    """Per site (C, units) booleans -> the program's inputs, (C, *layout) float32."""
+    """Per site (C, units) booleans -> the program's inputs, (C, *place.shape) float32."""
     inputs = []
-    for site, layout, flat in zip(plan.sites, plan.layouts, kept, strict=True):
-        shaped = flat.reshape(len(flat), *layout.shape)
+    for site, place, flat in zip(plan.sites, plan.places, kept, strict=True):
+        shaped = flat.reshape(len(flat), *place.shape)
         if site.shifts:
             scale, kept_shift, dropped_shift = map(np.float32, alpha_terms(site.rate))
             inputs += [shaped * scale, np.where(shaped, kept_shift, dropped_shift)]
         else:
-            inputs.append(multiplier(shaped, site.rate))
+            inputs.append(np.multiply(shaped, np.float32(1 / (1 - site.rate)), dtype=np.float32))
     return inputs
 
 
-def input_layouts(plan: Plan) -> list[Layout]:
-    """The layout of each mask input."""
+def alpha_terms(rate: float) -> tuple[float, float, float]:
+    """Alpha dropout gives a kept unit `scale * x + kept_shift`, and a dropped one `dropped_shift`."""
+    scale = 1 / math.sqrt((1 - rate) * (1 + rate * _SELU_LIMIT**2))
+    kept_shift = -scale * _SELU_LIMIT * rate
+    return scale, kept_shift, scale * _SELU_LIMIT + kept_shift
+
+
+def input_places(plan: Plan) -> list[MaskPlace]:
+    """The place of each mask input."""
     return [
-        layout for site, layout in zip(plan.sites, plan.layouts, strict=True) for _ in range(1 + site.shifts)
+        place for site, place in zip(plan.sites, plan.places, strict=True) for _ in range(1 + site.shifts)
     ]
 
 
 def identity_inputs(plan: Plan) -> list[Array]:
     """Mask inputs for one pass that changes nothing."""
     inputs = []
-    for site, layout in zip(plan.sites, plan.layouts, strict=True):
-        ones = np.ones((1, *layout.shape), np.float32)
+    for site, place in zip(plan.sites, plan.places, strict=True):
+        ones = np.ones((1, *place.shape), np.float32)
         inputs += [ones, ones * 0] if site.shifts else [ones]
     return inputs
 
 
-def filled(x: Array, least: int) -> Array:
+def filled(x: Tensors, least: int) -> Tensors:
     """Copies of the last item bring a batch up to the least that the model takes."""
-    return x if len(x) >= least else np.concatenate([x, np.repeat(x[-1:], least - len(x), axis=0)])
+    return x if len(x) >= least else x[np.minimum(np.arange(least), len(x) - 1)]
 
 
-def spread(mask: Array, layout: Layout, items: int) -> Array:
-    """(C, *layout) -> masks that broadcast over a batch, where its axis is merged with another."""
-    if layout.axis is None or layout.shape[layout.axis] == 1 or items == 1:
+def spread(mask: Array, place: MaskPlace, items: int) -> Array:
+    """(C, *place.shape) -> masks that broadcast over a batch, where its axis is merged with another."""
+    if place.axis is None or place.shape[place.axis] == 1 or items == 1:
         return mask
-    if layout.interleaved:
-        return np.repeat(mask, items, axis=layout.axis + 1)
-    return np.concatenate([mask] * items, axis=layout.axis + 1)
+    if place.interleaved:
+        return np.repeat(mask, items, axis=place.axis + 1)
+    return np.concatenate([mask] * items, axis=place.axis + 1)
 
 
 class Batch:
     """B items whose trunk has run; any number of passes can follow."""
 
-    def __init__(self, program: Program, plan: Plan, x: Array, per_call: int | None = None) -> None:
+    def __init__(self, program: Program, plan: Plan, x: Tensors, per_call: int | None = None) -> None:
         self._program, self._plan = program, plan
         step = min(plan.most or len(x), per_call or len(x))
         parts = [x[start : start + step] for start in range(0, len(x), step)]
         self._calls: list[tuple[Any, int, int]] = [
-            (program.trunk(filled(part, plan.least)), max(len(part), plan.least), len(part)) for part in parts
+            (_called(program.trunk, filled(part, plan.least)), max(len(part), plan.least), len(part))
+            for part in parts
         ]
 
     def run(self, masks: Sequence[Array], passes: int) -> Array:
         """Mask inputs of C passes -> (C, B, values per item)."""
         outputs = [
-            self._program.head(state, self._spread(masks, size), size, passes)[:, :real]
+            _called(self._program.head, state, self._spread(masks, size), size, passes)[:, :real]
             for state, size, real in self._calls
         ]
         return outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=1)
@@ -90,18 +107,20 @@ class Batch:
         ones = identity_inputs(self._plan)
         return np.concatenate(
             [
-                self._pooled(self._program.features(state, self._spread(ones, size), size), size)[:real]
+                self._pooled(_called(self._program.features, state, self._spread(ones, size), size), size)[
+                    :real
+                ]
                 for state, size, real in self._calls
             ]
         )
 
     def _spread(self, masks: Sequence[Array], items: int) -> list[Array]:
         return [
-            spread(mask, layout, items) for mask, layout in zip(masks, input_layouts(self._plan), strict=True)
+            spread(mask, place, items) for mask, place in zip(masks, input_places(self._plan), strict=True)
         ]
 
     def _pooled(self, tensor: Array, items: int) -> Array:
-        first = self._plan.layouts[0] if self._plan.layouts else None
+        first = self._plan.places[0] if self._plan.places else None
         if first and first.axis is not None and _holds(first, tensor, items):
             shape, axis = first.tensor, first.axis
             pair = (shape[axis], items) if first.interleaved else (items, shape[axis])
@@ -117,7 +136,21 @@ class Batch:
         return np.asarray(tensor.reshape(items, -1, shape[-1]).mean(axis=1))
 
 
-def _holds(layout: Layout, tensor: Array, items: int) -> bool:
+def _called(step: Callable[..., Any], *arguments: Any) -> Any:
+    """Only what is raised here may be blamed on the model."""
+    try:
+        return step(*arguments)
+    except Exception as error:  # each runtime has errors of its own
+        if isinstance(error, MemoryError | McdcliError) or is_our_bug(error):
+            raise
+        if type(error).__name__ == "OutOfMemoryError" or _NO_MEMORY.search(
+            str(error).strip().rpartition("\n")[2]
+        ):
+            raise MemoryError from error
+        raise ModelFailedError(str(error) or type(error).__name__) from error
+
+
+def _holds(place: MaskPlace, tensor: Array, items: int) -> bool:
     """Whether this is the site's own tensor."""
-    expected = [size * (items if axis == layout.axis else 1) for axis, size in enumerate(layout.tensor)]
+    expected = [size * (items if axis == place.axis else 1) for axis, size in enumerate(place.tensor)]
     return list(tensor.shape) == expected

@@ -94,13 +94,6 @@ def randomness_refusal(name: str) -> McdcliError:
     )
 
 
-def with_rates(sites: Sequence[Site], settings: Settings) -> list[Site]:
-    """`--dropout` without `--dropout-at` overrides the rates of a model's own sites."""
-    if settings.dropout is None or settings.dropout_at:
-        return list(sites)
-    return [replace(site, rate=settings.dropout) for site in sites]
-
-
 def insertions(layers: Sequence[Layer], has_sites: bool, settings: Settings) -> dict[int, Site]:
     """New sites, by the index of the layer that each precedes."""
     if settings.dropout is None or (has_sites and not settings.dropout_at):

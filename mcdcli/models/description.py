@@ -1,10 +1,10 @@
 """What is known of a model, in terms that every format and engine shares."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from mcdcli.records import Array, InputSpec, Shape
+from mcdcli.records import Array, InputSpec, Shape, Tensors
 
 UNCLEAR = "unclear"  # a squash follows the last weight layer, and then arithmetic that may or may not undo it
 UNREACHED: Shape = (0,)  # the shape of a site or layer in a branch that a probe did not take
@@ -56,8 +56,7 @@ class Description:
     """What a file says without being run."""
 
     format: str  # onnx, torchscript or pt2
-    input_name: str
-    spec: InputSpec
+    inputs: tuple[InputSpec, ...]
     batch_sizes: tuple[int, ...]  # those to try the unedited graph with, likeliest first
     outputs: tuple[Output, ...]
     chosen: tuple[str, ...]  # the scores, then a variance head's output
@@ -75,7 +74,7 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Layout:
+class MaskPlace:
     """How one item's mask meets a batch at a site."""
 
     shape: Shape  # one item's mask, at the rank of the site's tensor
@@ -89,7 +88,7 @@ class Plan:
     """What running a model on items of one shape showed."""
 
     sites: tuple[Site, ...]
-    layouts: tuple[Layout, ...]
+    places: tuple[MaskPlace, ...]
     output_shape: Shape  # per item
     measured_squash: str | None  # softmax or log-softmax if the trial outputs are normalised so, else neither
     least: int  # a call needs this many items; copies fill it up
@@ -117,11 +116,11 @@ class Program(Protocol):
     def tune(self) -> None:
         """Get ready to score many items, once the trials are over."""
 
-    def trunk(self, x: Array) -> Any:
-        """(B, *item_shape) -> whatever crosses the cut."""
+    def trunk(self, x: Tensors) -> Any:
+        """B items -> whatever crosses the cut."""
 
     def head(self, state: Any, masks: Sequence[Array], items: int, passes: int) -> Array:
-        """Masks (C, *layout), two for a site that shifts -> (C, B, values per item)."""
+        """Masks (C, *place.shape), two for a site that shifts -> (C, B, values per item)."""
 
     def features(self, state: Any, ones: Sequence[Array], items: int) -> Array:
         """The first site's tensor, or with no trunk the last layer's input: (B, ...)."""
@@ -132,17 +131,13 @@ class Draft(Protocol):
 
     description: Description
 
-    def probe(self, x: Array) -> Probe: ...
+    def probe(self, x: Tensors) -> Probe: ...
 
     def loosened(self, batch: int) -> "Draft | None":
         """A copy with a hard-coded batch size freed, if there is one to free."""
 
-    def program(self, plan: Plan, x: Array) -> Program:
+    def program(self, plan: Plan, x: Tensors) -> Program:
         """`x` holds trial items."""
-
-
-def to_json(record: Description | Plan) -> dict[str, Any]:
-    return asdict(record)
 
 
 def _tupled(value: Any) -> Any:
@@ -157,10 +152,8 @@ def _rebuilt(stored: dict[str, Any], **kinds: type) -> dict[str, Any]:
 
 
 def description_from_json(stored: dict[str, Any]) -> Description:
-    found = _rebuilt(stored, outputs=Output, sites=Site, layers=Layer)
-    found["spec"] = InputSpec(**found["spec"])
-    return Description(**found)
+    return Description(**_rebuilt(stored, inputs=InputSpec, outputs=Output, sites=Site, layers=Layer))
 
 
 def plan_from_json(stored: dict[str, Any]) -> Plan:
-    return Plan(**_rebuilt(stored, sites=Site, layouts=Layout))
+    return Plan(**_rebuilt(stored, sites=Site, places=MaskPlace))

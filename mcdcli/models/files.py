@@ -72,7 +72,8 @@ def _pickled(path: Path) -> McdcliError:
 
 def _keras(path: Path) -> McdcliError:
     return McdcliError(
-        f"{path} is a Keras or TensorFlow file; export it to ONNX, as docs/exporting.md shows."
+        f"{path} is a Keras or TensorFlow file. Call its dropout layers with training=True, and export it to "
+        'ONNX: model.export("model.onnx", format="onnx").'
     )
 
 

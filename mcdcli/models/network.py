@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
@@ -14,11 +15,10 @@ from mcdcli.models.description import (
     Program,
     description_from_json,
     plan_from_json,
-    to_json,
 )
 from mcdcli.models.files import identify, model_hash
 from mcdcli.models.survey import ShapeRefusedError, last_line, survey
-from mcdcli.records import Shape
+from mcdcli.records import Shapes
 from mcdcli.settings import Settings
 
 
@@ -35,29 +35,29 @@ class Network:
         self.description = self._describe()
         self.fallback: str | None = None  # why ONNX Runtime could not take a torch model
 
-    def compile(self, item_shape: Shape) -> tuple[Plan, Program]:
+    def compile(self, shapes: Shapes) -> tuple[Plan, Program]:
         try:
-            plan, program = self._compile(item_shape)
+            plan, program = self._compile(shapes)
         except ShapeRefusedError as error:
             raise ShapeRefusedError(f"{self.path}: {error}") from error
         program.tune()
         return plan, program
 
-    def _compile(self, item_shape: Shape) -> tuple[Plan, Program]:
+    def _compile(self, shapes: Shapes) -> tuple[Plan, Program]:
         if self._format != "onnx" and (self._settings.engine == "torch" or self.device != "cpu"):
-            return survey(self._draft, item_shape)
+            return survey(self._draft, shapes)
         from mcdcli.models.onnx.runtime import RUNTIME_VERSION, OrtProgram
 
-        key = cache.cache_key(self._key, item_shape, RUNTIME_VERSION)
+        key = cache.cache_key(self._key, shapes, RUNTIME_VERSION)
         facts, files = cache.fetch(key) or ({}, {})
         if files:
             plan = plan_from_json(facts["plan"])
             return plan, OrtProgram(files, plan.widest_in_head, self.device)
-        plan, program = survey(self._draft, item_shape)
+        plan, program = survey(self._draft, shapes)
         if self._format != "onnx":
-            program = self._exported(plan, program, item_shape, facts.get("fallback"))
+            program = self._exported(plan, program, shapes, facts.get("fallback"))
         if isinstance(program, OrtProgram):
-            cache.store(key, {"plan": to_json(plan)}, program.files)
+            cache.store(key, {"plan": asdict(plan)}, program.files)
             del self._draft  # its copy of the weights is no longer needed
         else:
             cache.store(key, {"fallback": self.fallback}, {})
@@ -66,7 +66,7 @@ class Network:
     def _describe(self) -> Description:
         if stored := cache.fetch(self._key):
             return description_from_json(stored[0])
-        cache.store(self._key, to_json(self._draft.description), {})
+        cache.store(self._key, asdict(self._draft.description), {})
         return self._draft.description
 
     @cached_property
@@ -84,15 +84,13 @@ class Network:
             raise McdcliError(f"{self.path} changed while it was in use; run again.")
         return draft
 
-    def _exported(
-        self, plan: Plan, program: Program, item_shape: Shape, known_failure: str | None
-    ) -> Program:
+    def _exported(self, plan: Plan, program: Program, shapes: Shapes, known_failure: str | None) -> Program:
         self.fallback = known_failure
         if known_failure is None:
             from mcdcli.models.torch.export import through_onnx
 
             try:
-                return through_onnx(program, plan, self.description, item_shape)
+                return through_onnx(program, plan, self.description, shapes)
             except Exception as error:  # the exporter fails in many ways, and torch can still run the model
                 self.fallback = last_line(str(error).partition("\n")[0].partition("[Caused by")[0])
         if self._settings.engine == "onnxruntime":

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from mcdcli.sampling.masks import alpha_terms
+from mcdcli.models.calls import alpha_terms
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mcdcli.errors import McdcliError
+from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.models.calls import Batch, filled, mask_inputs
-from mcdcli.models.description import Description, Draft, Layout, Plan, Probe, Program, Site
-from mcdcli.records import Array, Shape
+from mcdcli.models.description import Description, Draft, MaskPlace, Plan, Probe, Program, Site
+from mcdcli.records import Array, Shape, Shapes, Tensors
 
 _MOST_GUESSES = 16
 
@@ -24,16 +24,21 @@ class ShapeRefusedError(McdcliError):
     """The unedited model does not run on items of this shape."""
 
 
-def trial_items(item_shape: Shape, dtype: str) -> Array:
-    """(3, *item_shape), fixed, at scales that different models expect."""
+def trial_items(shapes: Shapes, description: Description) -> Tensors:
+    """Three fixed items, at scales that different models expect."""
+    inputs = zip(description.inputs, shapes, strict=True)
+    return Tensors({spec.name: _trial_values(shape, spec.dtype) for spec, shape in inputs})
+
+
+def _trial_values(item_shape: Shape, dtype: str) -> Array:
     uniform = (np.random.PCG64(0).random_raw(3 * math.prod(item_shape)) / 2**64).reshape(3, *item_shape)
     if np.dtype(dtype).kind != "f":
         return np.asarray((uniform * (256 if dtype == "uint8" else 2)).astype(dtype))
     return np.stack([uniform[0], uniform[1] * 4 - 2, uniform[2] * 16]).astype(dtype)
 
 
-def survey(draft: Draft, item_shape: Shape) -> tuple[Plan, Program]:
-    x = trial_items(item_shape, draft.description.spec.dtype)
+def survey(draft: Draft, shapes: Shapes) -> tuple[Plan, Program]:
+    x = trial_items(shapes, draft.description)
     native, probes = _run_unedited(draft, x)
     expected = np.stack([probe.output.reshape(native, -1)[0] for probe in probes])
     failure: Exception | None = None
@@ -45,6 +50,8 @@ def survey(draft: Draft, item_shape: Shape) -> tuple[Plan, Program]:
                 return plan, program
         except Exception as error:  # each runtime has errors of its own for shapes that do not fit
             failure = error
+    if failure and is_our_bug(failure):
+        raise failure
     raise McdcliError(
         "With masks in place of its dropout the model no longer gives its own outputs"
         f"{f' ({last_line(failure)})' if failure else ''}, so mcdcli will not score with it; try another export."
@@ -54,7 +61,7 @@ def survey(draft: Draft, item_shape: Shape) -> tuple[Plan, Program]:
 def trial_masks(plan: Plan) -> list[Array]:
     """Mask inputs for two passes."""
     generator = np.random.default_rng(0)
-    return mask_inputs(plan, [generator.random((2, math.prod(each.shape))) > 0.25 for each in plan.layouts])
+    return mask_inputs(plan, [generator.random((2, math.prod(each.shape))) > 0.25 for each in plan.places])
 
 
 def agree(one: Array, other: Array, description: Description, tolerance: float) -> bool:
@@ -77,26 +84,30 @@ def last_line(error: Exception | str) -> str:
     return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (.*Status Message: )?", "", line)[:300].strip(" .")
 
 
-def _run_unedited(draft: Draft, x: Array) -> tuple[int, list[Probe]]:
+def _run_unedited(draft: Draft, x: Tensors) -> tuple[int, list[Probe]]:
     """The smallest batch that the graph takes, and each item's run in a batch of its own copies."""
     errors = []
     for size in draft.description.batch_sizes:
         try:
-            probes = [draft.probe(filled(item[None], size)) for item in x]
+            probes = [draft.probe(filled(x[at : at + 1], size)) for at in range(len(x))]
             if probes[0].output.size % size == 0:
                 return size, probes
         except McdcliError:
             raise
         except Exception as error:
+            if is_our_bug(error):
+                raise
             errors.append(error)
     cause = last_line(errors[0]) if errors else "its output has no batch axis"
     raise ShapeRefusedError(
-        f"The model does not run on items of shape {'x'.join(map(str, x.shape[1:]))} ({cause}). "
+        f"The model does not run on items of shape {'x'.join(map(str, x.shapes[0]))} ({cause}). "
         "Check --size, --channels and --layout, or the number of --features."
     )
 
 
-def _passes_checks(program: Program, plan: Plan, description: Description, x: Array, expected: Array) -> bool:
+def _passes_checks(
+    program: Program, plan: Plan, description: Description, x: Tensors, expected: Array
+) -> bool:
     batch = Batch(program, plan, x)
     # Fused integer kernels round differently from the unfused graph, by whole quantisation steps.
     if not agree(batch.plain()[0], expected, description, 0.25 if description.quantised else 1e-3):
@@ -105,11 +116,13 @@ def _passes_checks(program: Program, plan: Plan, description: Description, x: Ar
     together = batch.run(masks, 2)
     if plan.most == 1:
         return True
-    alone = np.concatenate([Batch(program, plan, item[None]).run(masks, 2) for item in x], axis=1)
+    alone = np.concatenate(
+        [Batch(program, plan, x[at : at + 1]).run(masks, 2) for at in range(len(x))], axis=1
+    )
     return agree(together, alone, description, 1e-4)
 
 
-def _candidates(draft: Draft, x: Array, native: int, probe: Probe) -> Iterator[tuple[Draft, Plan]]:
+def _candidates(draft: Draft, x: Tensors, native: int, probe: Probe) -> Iterator[tuple[Draft, Plan]]:
     """Plans from the fastest to the safest."""
     if not draft.description.mixes_items:
         for loosen in (False, True):
@@ -125,7 +138,7 @@ def _candidates(draft: Draft, x: Array, native: int, probe: Probe) -> Iterator[t
     yield from ((draft, plan) for plan in _plans(draft, probe, x, native, axes, native, 1))
 
 
-def _free_plans(draft: Draft, x: Array, least: int) -> list[Plan]:
+def _free_plans(draft: Draft, x: Tensors, least: int) -> list[Plan]:
     try:
         two, three = draft.probe(x[:2]), draft.probe(x)
     except Exception:
@@ -158,7 +171,7 @@ def _guessed_axes(shapes: list[Shape], batch: int) -> Iterator[list[int | None]]
 def _plans(
     draft: Draft,
     probe: Probe,
-    x: Array,
+    x: Tensors,
     batch: int,
     axes: list[int | None],
     least: int,
@@ -167,40 +180,40 @@ def _plans(
     def per_item(shape: Shape, axis: int | None) -> Shape:
         return tuple(size // batch if at == axis else size for at, size in enumerate(shape))
 
-    layouts = tuple(
-        Layout(per_item(mask, axis), axis, per_item(tensor, axis))
+    places = tuple(
+        MaskPlace(per_item(mask, axis), axis, per_item(tensor, axis))
         for mask, tensor, axis in zip(probe.masks, probe.tensors, axes, strict=True)
     )
     sizes = [(math.prod(shape) // batch, once) for shape, once in probe.layers]
     work = [size * layer.fan_in for (size, _), layer in zip(sizes, draft.description.layers, strict=True)]
-    in_head = [size for size, once in sizes if not once] + [math.prod(each.tensor) for each in layouts]
+    in_head = [size for size, once in sizes if not once] + [math.prod(each.tensor) for each in places]
     output = probe.output
     plan = Plan(
-        sites=tuple(map(_with_kind, draft.description.sites, layouts)),
-        layouts=layouts,
+        sites=tuple(map(_with_kind, draft.description.sites, places)),
+        places=places,
         output_shape=output.shape[1:]
         if output.shape[:1] == (batch,)
         else _without_batch(output.shape, batch),
         measured_squash=None,
         least=least,
         most=most,
-        widest=max([x[0].size, *in_head, *(size for size, _ in sizes)]),
+        widest=max([*map(math.prod, x.shapes), *in_head, *(size for size, _ in sizes)]),
         widest_in_head=max([output.size // batch, *in_head]),
         share_once=sum(each for each, (_, once) in zip(work, sizes, strict=True) if once) / max(sum(work), 1),
     )
-    if all(each.axis is None or each.shape[each.axis] == 1 for each in layouts):
+    if all(each.axis is None or each.shape[each.axis] == 1 for each in places):
         return [plan]
-    return [plan, replace(plan, layouts=tuple(replace(each, interleaved=True) for each in layouts))]
+    return [plan, replace(plan, places=tuple(replace(each, interleaved=True) for each in places))]
 
 
 def _without_batch(shape: Shape, batch: int) -> Shape:
     return shape if batch == 1 else (math.prod(shape) // batch,)
 
 
-def _with_kind(site: Site, layout: Layout) -> Site:
+def _with_kind(site: Site, place: MaskPlace) -> Site:
     """A spelled-out mask shows its kind only by its shape."""
-    units = math.prod(layout.shape)
-    if site.kind not in ("element", "alpha") or units == math.prod(layout.tensor):
+    units = math.prod(place.shape)
+    if site.kind not in ("element", "alpha") or units == math.prod(place.tensor):
         return site
     return replace(site, kind="channel alpha" if site.shifts else "channel" if units > 1 else "path")
 

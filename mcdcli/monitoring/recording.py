@@ -1,6 +1,5 @@
 """`--metrics-file`: record how a run went, however it ends."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,16 +13,20 @@ from mcdcli.errors import (
     McdcliError,
     UsageError,
 )
+from mcdcli.monitoring.gauges import last_success, write_metrics
+from mcdcli.scoring.destinations import check_distinct
+from mcdcli.scoring.request import RunOptions
 from mcdcli.scoring.tally import Tally
 
 
 @contextmanager
-def monitored(path: Path | None, tally: Tally, output: Path | None) -> Iterator[None]:
+def monitored(options: RunOptions, tally: Tally) -> Iterator[None]:
     """`tally` is read when the block ends."""
-    if path is None:
+    if (path := options.metrics_file) is None:
         yield
         return
-    _check_is_ours(path, output)
+    check_distinct(options.destinations)
+    _check_is_ours(path)
     began = time.monotonic()
     try:
         yield
@@ -36,10 +39,8 @@ def monitored(path: Path | None, tally: Tally, output: Path | None) -> Iterator[
     _record(path, tally, began, EXIT_SOME_FAILED if tally.failed else 0)
 
 
-def _check_is_ours(path: Path, output: Path | None) -> None:
+def _check_is_ours(path: Path) -> None:
     """A failed run writes the file too, perhaps before it has learnt which files it must spare."""
-    if output and os.path.realpath(path) in (real := os.path.realpath(output), f"{real}.state"):
-        raise UsageError(f"--metrics-file and -o would both write {path}; give each its own file.")
     if path.is_file():
         with path.open("rb") as file:
             start = file.read(64)
@@ -60,8 +61,6 @@ def _status_of(error: BaseException) -> int:
 
 
 def _record(path: Path, tally: Tally, began: float, status: int) -> None:
-    from mcdcli.monitoring.gauges import last_success, write_metrics
-
     now = time.time()
     values = {
         "last_run_timestamp_seconds": now,

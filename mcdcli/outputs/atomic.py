@@ -15,14 +15,14 @@ from mcdcli.errors import McdcliError
 if sys.platform != "win32":
     import fcntl
 
-_STEM_BYTES = 200  # leaves room for a draft's tag within the usual 255
+_STEM_BYTES = 200  # leaves room for a partial file's tag within the usual 255
 
 
 @contextmanager
 def replacing(path: Path | str, *, durable: bool = True) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` when the block ends without an error.
 
-    `durable` also syncs it to the disk, and clears away the drafts of runs that were killed.
+    `durable` also syncs it to the disk, and clears away the partial files of runs that were killed.
     """
     path = Path(path)
     with _explained(path):
@@ -36,27 +36,27 @@ def replacing(path: Path | str, *, durable: bool = True) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))  # a link stays a link
     stem = "." + os.fsdecode(os.fsencode(target.name)[:_STEM_BYTES])
     if durable:
-        _clear_drafts(target.parent, stem)
-    draft = target.with_name(f"{stem}.{os.urandom(4).hex()}.tmp")
+        _clear_partials(target.parent, stem)
+    partial = target.with_name(f"{stem}.{os.urandom(4).hex()}.tmp")
     try:
-        with _opened(draft, path, "x") as file:
+        with _opened(partial, path, "x") as file:
             with suppress(OSError):
                 _lock(file.fileno())
             if mode is not None:
                 with suppress(OSError):
-                    os.chmod(draft, stat.S_IMODE(mode))
+                    os.chmod(partial, stat.S_IMODE(mode))
             yield file
             with _explained(path):
                 if not file.closed:
                     file.flush()
                 if durable:
-                    _sync(draft)
+                    _sync(partial)
                 if sys.platform == "win32":
                     file.close()
-                os.replace(draft, target)
+                os.replace(partial, target)
     except BaseException:
         with suppress(OSError):
-            draft.unlink()
+            partial.unlink()
         raise
     if durable:
         with suppress(OSError):  # not every file system can sync a folder
@@ -119,17 +119,17 @@ def _sync(path: Path) -> None:
 
 
 def _lock(descriptor: int) -> None:
-    """Marks a draft as in use until its process ends. Windows refuses to delete an open file anyway."""
+    """Marks a partial file as in use until its process ends. Windows refuses to delete an open file anyway."""
     if sys.platform != "win32":
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def _clear_drafts(folder: Path, stem: str) -> None:
-    is_draft = re.compile(re.escape(stem) + r"\.[0-9a-f]{8}\.tmp").fullmatch
+def _clear_partials(folder: Path, stem: str) -> None:
+    is_partial = re.compile(re.escape(stem) + r"\.[0-9a-f]{8}\.tmp").fullmatch
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
-            if is_draft(entry.name):
+            if is_partial(entry.name):
                 with suppress(OSError):
-                    with open(entry.path, "r+b") as draft:
-                        _lock(draft.fileno())
+                    with open(entry.path, "r+b") as partial:
+                        _lock(partial.fileno())
                     os.unlink(entry.path)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdcli.arrow import from_numpy, text_array, text_bytes, to_flags
+from mcdcli.outputs.terminal import printable
 
 # Apostrophes already in front count too, or `'=x` could not be told from an escaped `=x`.
 _FORMULA = r"^'* *[-=+@\t\r\n＝＋－＠]"
@@ -45,13 +46,6 @@ def json_contents(column: pa.Array) -> pa.Array:
     """Strings as they stand between JSON's quotes. Some readers split lines at U+0085 and U+2028."""
     special = r'["\\\x00-\x1f\x7f-\x9f\x{2028}\x{2029}]'
     return _changed_where(column, special, lambda text: json.dumps(text)[1:-1])
-
-
-def printable(text: str) -> str:
-    """Control characters spelled out, so that none acts on a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def printable_cells(column: pa.Array) -> pa.Array:

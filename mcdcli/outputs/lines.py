@@ -2,15 +2,12 @@
 
 import json
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdcli.arrow import text_bytes, text_scalar, to_floats
 from mcdcli.outputs.escaping import delimited_cell, delimited_cells, json_contents
 from mcdcli.outputs.numerals import numerals
-
-_FIGURES_AT_ONCE = 8192
 
 
 def header_line(schema: pa.Schema, delimiter: str) -> bytes:
@@ -37,16 +34,10 @@ def json_lines(batch: pa.RecordBatch) -> memoryview:
 
 
 def _spelled(batch: pa.RecordBatch) -> list[pa.Array]:
-    """Figures are spelled several columns at a time: few calls, on arrays that still fit the cache."""
-    columns, rows = batch.columns, batch.num_rows
-    figures = [at for at, column in enumerate(columns) if column.type == pa.float64()]
-    step = max(1, _FIGURES_AT_ONCE // rows)
-    for start in range(0, len(figures), step):
-        group = figures[start : start + step]
-        texts = numerals(np.concatenate([to_floats(columns[at]) for at in group]))
-        for place, at in enumerate(group):
-            columns[at] = texts.slice(place * rows, rows)
-    return [column if column.type == pa.string() else column.cast(pa.string()) for column in columns]
+    return [
+        numerals(to_floats(column)) if column.type == pa.float64() else column.cast(pa.string())
+        for column in batch.columns
+    ]
 
 
 def _join(parts: list[pa.Array], separator: str, null: str) -> pa.Array:

@@ -10,7 +10,6 @@ from PIL import Image
 from mcdcli.errors import McdcliError
 from mcdcli.outputs.atomic import replacing
 from mcdcli.records import Array, Items
-from mcdcli.scoring.scores import ScoreTable
 
 _HEAT_MAP_ENDING = ".uncertainty.png"  # folders are read without these
 _LARGEST_STD = 0.25  # one scale for every image, so that maps can be compared
@@ -20,16 +19,12 @@ _SMALLEST_SIDE = 256
 _NAME_BYTES = 200
 
 
-def write_maps(folder: Path, items: Items, table: ScoreTable, pictures: Array | None) -> None:
-    """`<id>.npz` and `<id>.uncertainty.png` for each item that was read.
-
-    `pictures` is (G, H, W, C) uint8, from `Recipe.pictures(items.x)`; with None the heat lies on grey.
-    """
-    maps = table.figures.maps
-    if maps is None:
-        return
-    ids = [id for at, id in enumerate(items.ids.to_pylist()) if at not in items.faults]
-    classes = np.array(table.readout.predictions)
+def write_maps(folder: Path, items: Items, maps: dict[str, Array], classes: tuple[str, ...]) -> None:
+    """`<id>.npz` and `<id>.uncertainty.png` for each of the G items that were read; maps are (G, H, W)."""
+    ids, pictures = (
+        [id for at, id in enumerate(items.ids.to_pylist()) if at not in items.faults],
+        items.pictures,
+    )
     for at, id in enumerate(ids):
         stem = Path(folder, *map(_file_name, id.removeprefix("./").strip("/").split("/")))
         try:
@@ -40,7 +35,7 @@ def write_maps(folder: Path, items: Items, table: ScoreTable, pictures: Array | 
             ) from error
         arrays = {name: values[at] for name, values in maps.items()}
         with replacing(f"{stem}.npz", durable=False) as file:
-            np.savez(file, classes=classes, **arrays)
+            np.savez(file, classes=np.array(classes), **arrays)
         drawn = heat_map(arrays["std"], arrays["prediction"], None if pictures is None else pictures[at])
         with replacing(f"{stem}{_HEAT_MAP_ENDING}", durable=False) as file:
             drawn.save(file, "PNG", compress_level=1)

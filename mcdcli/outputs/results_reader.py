@@ -1,11 +1,9 @@
 """Read a results file back, whichever format it was written in."""
 
 import csv
-import gzip
 import io
 import json
 import re
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
+from xopen import xopen
 
-from mcdcli.errors import McdcliError
+from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.outputs.escaping import unescape, unescape_text
-from mcdcli.records import MEASURES
 
-_FIGURES = re.compile("|".join(("mean", "lower", "upper", "novelty", *MEASURES)))
 _FURTHER_FIGURES = re.compile(r"(mean|std|lower|upper)_.+|pass_\d+", re.DOTALL)
 _REQUIRED = ("id", "prediction", "mean", "std", "refer", "reason", "detail")
 
@@ -26,9 +23,8 @@ _REQUIRED = ("id", "prediction", "mean", "std", "refer", "reason", "detail")
 def read_results(path: Path | str) -> pa.Table:
     """Figures are float64, `refer` and `current` booleans, and the rest text as it was before escaping."""
     try:
-        data = Path(path).read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
+        with xopen(io.BytesIO(Path(path).read_bytes()), "rb", threads=0) as file:
+            data = file.read()
         if data.startswith(b"PAR1"):
             import pyarrow.parquet as pq
 
@@ -41,7 +37,9 @@ def read_results(path: Path | str) -> pa.Table:
         return _typed(table)
     except OSError as error:
         raise McdcliError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
-    except (ValueError, EOFError, zlib.error, csv.Error, pa.ArrowException) as error:
+    except Exception as error:  # each decompressor and parser has errors of its own
+        if isinstance(error, MemoryError) or is_our_bug(error):
+            raise
         raise McdcliError(
             f"{path} is not a results file ({error}). Name a file as `mcdcli score -o` wrote it."
         ) from error
@@ -86,7 +84,7 @@ def _typed(table: pa.Table) -> pa.Table:
     for name, column in zip(names, table.columns, strict=True):
         if name in ("refer", "current"):
             column = _cast(column, pa.bool_())
-        elif (name in own and _FIGURES.fullmatch(name)) or (name == "prediction" and "entropy" not in own):
+        elif name in figure_columns(names) or (name == "prediction" and "entropy" not in own):
             column = _cast(column, pa.float64())
         elif _FURTHER_FIGURES.fullmatch(name) and _is_ours(name, names):
             try:
@@ -97,6 +95,11 @@ def _typed(table: pa.Table) -> pa.Table:
             column = column.cast(pa.string())
         columns.append(column)
     return pa.table(columns, names=names)
+
+
+def figure_columns(names: list[str]) -> list[str]:
+    """The measures and whatever checks add."""
+    return names[names.index("mean") : names.index("refer")]
 
 
 def _is_ours(name: str, names: list[str]) -> bool:

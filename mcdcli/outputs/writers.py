@@ -1,23 +1,21 @@
 """Result files, written batch by batch."""
 
 import gzip
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Protocol, cast
 
 import pyarrow as pa
 
-from mcdcli.errors import McdcliError
 from mcdcli.outputs.aligned import AlignedLines
 from mcdcli.outputs.atomic import replacing
 from mcdcli.outputs.escaping import printable_cells
-from mcdcli.outputs.formats import is_gzip, output_format
+from mcdcli.outputs.formats import is_gzip
 from mcdcli.outputs.lines import delimited_lines, header_line, json_lines
-
-__all__ = ["Writer", "open_writer", "output_format"]
+from mcdcli.outputs.terminal import StandardOutput
+from mcdcli.settings import Settings
 
 _ROW_GROUP_BYTES = 4 << 20
 
@@ -26,6 +24,9 @@ Encoder = Callable[[pa.RecordBatch], bytes | memoryview]
 
 class Writer(Protocol):
     def write(self, batch: pa.RecordBatch) -> None: ...
+
+
+OpenWriter = Callable[[Settings, pa.Schema], AbstractContextManager[Writer]]
 
 
 @contextmanager
@@ -99,34 +100,10 @@ def _parquet(file: BinaryIO, schema: pa.Schema) -> Iterator[Writer]:
     parquet.close()
 
 
-class _StandardOutput:
-    """Bytes, so that results are UTF-8 under any locale, cron's included."""
-
-    closed = False
-
-    def isatty(self) -> bool:
-        return sys.stdout.isatty()
-
-    def write(self, data: bytes) -> int:
-        try:
-            sys.stdout.flush()
-            rest = memoryview(data)
-            while rest:  # an unbuffered stream may take only a part
-                rest = rest[sys.stdout.buffer.write(rest) :]
-            sys.stdout.buffer.flush()
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise McdcliError(
-                f"Cannot write to standard output: {error.strerror}. Free some space, or use -o elsewhere."
-            ) from error
-        return len(data)
-
-
 @contextmanager
 def _destination(path: Path | None) -> Iterator[BinaryIO]:
     if path is None or str(path) == "-":
-        yield cast(BinaryIO, _StandardOutput())
+        yield cast(BinaryIO, StandardOutput())
         return
     with replacing(path) as file:
         if is_gzip(path):

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mcdcli.checks.registry import all_checks
 from mcdcli.errors import UsageError
+from mcdcli.outputs.results_reader import figure_columns
 from mcdcli.records import MEASURES, Array
 from mcdcli.sampling.referral import exceeds
 from mcdcli.settings import Settings
@@ -107,8 +109,9 @@ def make_queue(
         known = ", ".join(name for name in MEASURES if name in results.own)
         raise UsageError(f"These results have no column {measure}; --sort takes {known}.")
     doubt = np.nan_to_num(results.figures(measure), nan=np.inf)
-    # Of an item that was not scored, or is like nothing the model knows, the figures say nothing.
-    rank = np.where(np.isin(results.reasons, UNSCORED), 0, np.where(results.reasons == "novel", 1, 2))
+    # Of an item that was not scored, or that a check caught, the figures say nothing.
+    checked = [check.reason for check in all_checks().values()]
+    rank = np.where(np.isin(results.reasons, UNSCORED), 0, np.where(np.isin(results.reasons, checked), 1, 2))
     order = np.lexsort((-doubt, rank))
     classes, complete = _classes(results, settings)
     positives = None
@@ -168,7 +171,7 @@ def _classes(results: Results, settings: Settings) -> tuple[list[str], bool]:
 def page_items(results: Results, rows: Array) -> dict[str, Any]:
     """These rows as lists by column, which is far smaller and quicker to load than an object a row."""
     texts = [n for n in ("id", "prediction", "top_class", "target", "reason", "detail") if n in results.own]
-    figures = [n for n in ("mean", *MEASURES, "lower", "upper", "novelty") if n in results.own]
+    figures = figure_columns(results.own)
     items: dict[str, Any] = {name: results.texts(name, rows) for name in texts}
     digits = 6 if results.task == "regression" else 4
     items |= {name: _short(results.figures(name)[rows], digits) for name in figures}

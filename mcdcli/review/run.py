@@ -2,25 +2,25 @@
 
 import hashlib
 import os
-import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from itertools import chain, zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from mcdcli.errors import UsageError, warn
-from mcdcli.inputs.images.decoding import UnreadableError, open_picture
-from mcdcli.inputs.images.folders import path_of
+from mcdcli.checks.registry import all_checks
+from mcdcli.errors import UnreadableError, UsageError, warn
+from mcdcli.inputs.ids import path_of
+from mcdcli.inputs.images.decoding import open_picture
 from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
 from mcdcli.labels.matching import LabelFile, is_missing
 from mcdcli.outputs.pages import write_page
 from mcdcli.outputs.results_reader import read_results
-from mcdcli.records import Array
+from mcdcli.records import Array, OnProgress
+from mcdcli.review.options import ReportOptions
 from mcdcli.review.queue import Queue, Results, make_queue, page_items
 from mcdcli.review.thumbnails import data_uri
 from mcdcli.scoring.threads import map_in_order
@@ -28,30 +28,6 @@ from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
 
 CANNOT_TELL = "?"  # the page's pick for an item that was looked at and could not be judged
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
-
-@dataclass(frozen=True)
-class ReportOptions:
-    images: Path | None = None
-    since: datetime | None = None
-    reviewed: tuple[Path, ...] = ()
-    positive: tuple[str, ...] = ()
-    sort: str | None = None
-    picture_size: int = 768
-    picture_budget: float = 50  # MB
-
-
-def moment(text: str) -> datetime:
-    """A date or time, local unless it names a zone; or a span back from now, such as 24h."""
-    try:
-        if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", text.strip().lower()):
-            return datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: float(span[1])})
-        return datetime.fromisoformat(text.strip()).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise ValueError(
-            f"takes a time such as 2025-03-01, 2025-03-01T08:00, 24h or 7d, not {text!r}"
-        ) from None
 
 
 def report(
@@ -59,7 +35,7 @@ def report(
     output: Path,
     settings: Settings,
     options: ReportOptions,
-    progress: Callable[[int, float], None],
+    progress: OnProgress | None,
 ) -> list[str]:
     """Returns the closing summary."""
     if options.images and not options.images.is_dir():
@@ -103,6 +79,9 @@ def report(
         },
         "items": page_items(results, np.array(rows, dtype=np.intp)),
         "pictures": pictures,
+        "checks": {
+            check.reason: {"column": name, "advice": check.advice} for name, check in all_checks().items()
+        },
     }
     write_page(
         output,
@@ -131,7 +110,7 @@ def _promise(results: Results, settings: Settings) -> str:
         return ""
     limits = {measure: float(f"{limit:.6g}") for measure, limit in settings.threshold or ()}
     other_rule = settings.policy.interval_scale is None and results.thresholds.items() - limits.items()
-    if other_rule or (settings.policy.novelty_limit is not None) != ("novelty" in results.own):
+    if other_rule or settings.policy.checks.keys() != all_checks().keys() & set(results.own):
         warn("These results were not all scored with this policy, so the page leaves out its promise.")
         return ""
     return settings.policy.promise
@@ -189,7 +168,7 @@ def _are_pictures(ids: Sequence[str], options: ReportOptions) -> bool:
 
 
 def _pictures(
-    ids: list[str], settings: Settings, options: ReportOptions, progress: Callable[[int, float], None]
+    ids: list[str], settings: Settings, options: ReportOptions, progress: OnProgress | None
 ) -> list[str] | None:
     """For as many items as the budget allows, a data URI or why there is none."""
     folder = options.images
@@ -212,7 +191,8 @@ def _pictures(
             if (spent := spent + len(picture)) > budget:
                 break
             pictures.append(picture)
-            progress(len(pictures), max(len(pictures) / len(ids), spent / budget))
+            if progress:
+                progress(len(pictures), max(len(pictures) / len(ids), spent / budget))
     tried = ids[: len(pictures)]
     absent = [
         name

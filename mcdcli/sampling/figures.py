@@ -1,8 +1,8 @@
 """Each item's figures from its passes, accumulated chunk by chunk so that memory is flat in T."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import Any
 
@@ -27,8 +27,8 @@ class Figures:
     predicted: Array | None = None  # (B, L) index into `Readout.predictions`; multilabel: 0 or 1
     claimed: Array | None = None  # (B, N) which of `claimable_names` the item is predicted to be
     passes: Array | None = None  # (B, L, T), with `--per-pass`
-    novelty: Array | None = None  # (B,)
     maps: dict[str, Array] | None = None  # `prediction`, `mean` and the measures per pixel: (B, H, W) each
+    checks: dict[str, Array] = field(default_factory=dict)  # what each check measured: (B, ...)
 
 
 def claimable_names(readout: Readout) -> tuple[str, ...]:
@@ -51,17 +51,6 @@ def figures_of(chunks: Iterable[Array], readout: Readout, settings: Settings) ->
             if values is not None:
                 values[~figures.finite] = np.nan
     return figures
-
-
-def join_figures(parts: Sequence[Figures]) -> Figures:
-    def join(pieces: list[Any]) -> Any:
-        if isinstance(pieces[0], dict):
-            return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-        return None if pieces[0] is None else np.concatenate(pieces)
-
-    if len(parts) == 1:
-        return parts[0]
-    return Figures(*(join([getattr(part, each.name) for part in parts]) for each in fields(Figures)))
 
 
 def positive_probability(probabilities: Array, readout: Readout) -> Array:
@@ -214,6 +203,10 @@ class _Regression:
         finite = _all_finite(self._moments.variance)
         passes = np.concatenate(self._kept).transpose(1, 2, 0) if self._kept else None
         return Figures(values, finite, mean, std, passes=passes)
+
+
+def knows_noise(readout: Readout, settings: Settings) -> bool:
+    return bool(readout.has_variance or settings.tau or settings.noise_std)
 
 
 def noise_variance(settings: Settings) -> Array:

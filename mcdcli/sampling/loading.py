@@ -9,14 +9,14 @@ from pathlib import Path
 from mcdcli.errors import NoDropoutError, UsageError, warn
 from mcdcli.models.description import Description
 from mcdcli.models.network import Network
-from mcdcli.records import InputSpec, Shape
+from mcdcli.records import InputSpec, Shapes
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.sampler import Sampler
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
 
 
-class Predictor:
+class LoadedModel:
     """The networks of a run, before the items' shape is known."""
 
     def __init__(self, model: str | os.PathLike[str], settings: Settings) -> None:
@@ -24,18 +24,17 @@ class Predictor:
         threads = available_threads(settings)
         self.networks = [Network(path, settings, threads) for path in (Path(model), *settings.ensemble)]
         self.hashes = tuple(network.hash for network in self.networks)
-        self.spec = input_spec(self.networks[0].description, settings)
-        self._samplers: dict[Shape, Sampler] = {}
+        self.specs = input_specs(self.networks[0].description, settings)
+        self._samplers: dict[Shapes, Sampler] = {}
         self._lock = threading.Lock()
         self._check_policy()
         self._check_dropout()
 
-    def bind(self, item_shape: Shape) -> Sampler:
-        item_shape = tuple(map(int, item_shape))
+    def bind(self, shapes: Shapes) -> Sampler:
         with self._lock:
-            if item_shape not in self._samplers:
-                self._samplers[item_shape] = Sampler(self.networks, item_shape, self.settings)
-            return self._samplers[item_shape]
+            if shapes not in self._samplers:
+                self._samplers[shapes] = Sampler(self.networks, shapes, self.settings)
+            return self._samplers[shapes]
 
     def _check_policy(self) -> None:
         policy = self.settings.policy
@@ -60,8 +59,8 @@ class Predictor:
         if not sites and len(set(self.hashes)) == 1:
             raise NoDropoutError(
                 f"{self.networks[0].path} has no dropout that reaches its output, so every pass would agree and "
-                "look certain. Export it with its dropout (docs/exporting.md), or insert some before its last "
-                f"layer:\n    {NoDropoutError.KEYWORD}"
+                "look certain. Export it with its dropout (torch.jit.trace and torch.export keep it), or "
+                f"insert some before its last layer:\n    {NoDropoutError.KEYWORD}"
             )
         rarest = min(sites, key=lambda site: site.rate, default=None)
         if rarest is not None and round(rarest.rate * self.settings.passes, 6) < 1:
@@ -71,12 +70,10 @@ class Predictor:
             )
 
 
-def input_spec(description: Description, settings: Settings) -> InputSpec:
+def input_specs(description: Description, settings: Settings) -> tuple[InputSpec, ...]:
     """A trace's example input gives the default image size, but does not rule out others."""
-    shape = description.spec.shape
+    spec, shape = description.inputs[0], description.inputs[0].shape
     if description.format != "torchscript" or settings.size is None or shape is None or len(shape) != 3:
-        return description.spec
+        return description.inputs
     channels_last = settings.layout == "nhwc" or (shape[2] or 5) <= 4 < (shape[0] or 0)
-    return replace(
-        description.spec, shape=(None, None, shape[2]) if channels_last else (shape[0], None, None)
-    )
+    return (replace(spec, shape=(None, None, shape[2]) if channels_last else (shape[0], None, None)),)

@@ -20,8 +20,8 @@ class MaskStore:
     def __init__(self, plan: Plan, seed: int, passes: int, member: int) -> None:
         self._plan, self._passes = plan, passes
         self._keys = [
-            MaskKey(seed, passes, member, number, math.prod(layout.shape), site.rate)
-            for number, (site, layout) in enumerate(zip(plan.sites, plan.layouts, strict=True))
+            MaskKey(seed, passes, member, number, math.prod(place.shape), site.rate)
+            for number, (site, place) in enumerate(zip(plan.sites, plan.places, strict=True))
         ]
         self._units = max(sum(key.units for key in self._keys), 1)
         self._ready: list[Array] | None = None

@@ -3,7 +3,6 @@
 Stored thresholds depend on these exact bits. Changing them needs a new MASK_VERSION, and a way to draw the old.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,7 +11,6 @@ import numpy as np
 from mcdcli.records import Array
 
 MASK_VERSION = 1
-_SELU_LIMIT = -1.7580993408473766  # where alpha dropout sends a dropped unit
 
 
 @dataclass(frozen=True)
@@ -45,18 +43,6 @@ def masks_differ(key: MaskKey) -> bool:
     """Whether any two of the T masks differ."""
     quotas = _quotas(key, _bit_stream(key))
     return bool(((quotas > 0) & (quotas < key.passes)).any())
-
-
-def multiplier(kept: Array, rate: float) -> Array:
-    """Inverted dropout: float32, 0 or 1 / (1 - rate)."""
-    return np.asarray(np.multiply(kept, np.float32(1 / (1 - rate)), dtype=np.float32))
-
-
-def alpha_terms(rate: float) -> tuple[float, float, float]:
-    """Alpha dropout gives a kept unit `scale * x + kept_shift`, and a dropped one `dropped_shift`."""
-    scale = 1 / math.sqrt((1 - rate) * (1 + rate * _SELU_LIMIT**2))
-    kept_shift = -scale * _SELU_LIMIT * rate
-    return scale, kept_shift, scale * _SELU_LIMIT + kept_shift
 
 
 def _bit_stream(key: MaskKey) -> np.random.PCG64:

@@ -1,88 +1,85 @@
-"""The passes of every member over one batch."""
+"""One network of a run: its masks, its batch sizes, and what a user should hear of it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from mcdcli.errors import warn
-from mcdcli.models.calls import Batch
+from mcdcli.models.calls import CALL_VALUES, Batch, cache_sized_batch
 from mcdcli.models.description import UNREACHED
 from mcdcli.models.network import Network
 from mcdcli.models.survey import trial_items
-from mcdcli.records import Array, Shape
+from mcdcli.records import Shapes, Tensors
 from mcdcli.sampling.mask_store import MaskStore
 from mcdcli.sampling.task import meaning_of
 from mcdcli.settings import Settings
 
 CHUNK_VALUES = 1 << 17  # outputs that are turned into statistics at a time
+_TORCH_BATCH_FACTOR = 4  # torch spreads one call over all cores, and each call costs more
+_GPU_BATCH_FACTOR = 32
 
 
 class Member:
     """One network of a run, ready for items of one shape."""
 
-    def __init__(self, network: Network, number: int, item_shape: Shape, settings: Settings) -> None:
-        self.network, self._item_shape = network, item_shape
-        self.plan, self.program = network.compile(item_shape)
-        self.meaning = meaning_of(network.description, self.plan, item_shape, settings)
+    def __init__(self, network: Network, number: int, shapes: Shapes, settings: Settings) -> None:
+        self.network, self._shapes = network, shapes
+        self.plan, self.program = network.compile(shapes)
+        self.meaning = meaning_of(network.description, self.plan, shapes[0], settings)
         self.masks = MaskStore(self.plan, settings.seed, settings.passes, number)
-        for site, layout in zip(self.plan.sites, self.plan.layouts, strict=True):
-            if layout.shape == UNREACHED:
+        for site, place in zip(self.plan.sites, self.plan.places, strict=True):
+            if place.shape == UNREACHED:
                 warn(
                     f"Dropout stays off at {site.name}: it lies in a branch that the trial items did not take."
                 )
 
     def trial(self, count: int = 1) -> Batch:
         """Up to three items that the model is known to take."""
-        return self.start(trial_items(self._item_shape, self.network.description.spec.dtype)[:count])
+        return self.start(trial_items(self._shapes, self.network.description)[:count])
 
-    def start(self, x: Array, per_call: int = 1) -> Batch:
-        return Batch(
-            self.program, self.plan, np.ascontiguousarray(x, self.network.description.spec.dtype), per_call
-        )
+    def start(self, x: Tensors, per_call: int = 1) -> Batch:
+        """By position, since the members of an ensemble may name their inputs differently."""
+        inputs = zip(self.network.description.inputs, x.arrays, strict=True)
+        typed = Tensors({spec.name: np.ascontiguousarray(values, spec.dtype) for spec, values in inputs})
+        return Batch(self.program, self.plan, typed, per_call)
 
+    def batch_size(self) -> int:
+        if (self.plan.most or 0) > 1:
+            return self.plan.least
+        size = cache_sized_batch(self.plan)
+        if self.network.device != "cpu":
+            return size * _GPU_BATCH_FACTOR
+        return size if self.program.engine == "onnxruntime" else min(size * _TORCH_BATCH_FACTOR, 2048)
 
-class Run:
-    """The trunks have run on B items. A member without dropout stands for `repeats` passes."""
+    def calls_per_block(self, batch_size: int) -> int:
+        """Statistics have a fixed cost, so they are taken over several calls' items, while those stay small."""
+        outputs = math.prod(self.meaning.shape) * Settings.passes
+        fitting = min(CALL_VALUES // self.plan.widest_in_head, CHUNK_VALUES // outputs) // batch_size
+        return min(max(fitting, 1), 8)
 
-    def __init__(
-        self, members: Sequence[Member], repeats: int, settings: Settings, x: Array, per_call: int
-    ) -> None:
-        self._members, self._repeats, self._settings = members, repeats, settings
-        self._batches = [member.start(x, per_call) for member in members]
-        self._most = max(CHUNK_VALUES // (len(x) * math.prod(members[0].meaning.shape)), 1)
-
-    def chunks(self) -> Iterator[Array]:
-        """(C, B, ...) probabilities or values at a time, until every member's passes are done."""
-        for member, batch in zip(self._members, self._batches, strict=True):
-            if member.plan.sites:
-                for masks, count in member.masks.chunks(self._most):
-                    yield member.meaning.read(batch.run(masks, count), self._settings)
-            else:
-                only = member.meaning.read(batch.plain(), self._settings)
-                for start in range(0, self._repeats, self._most):
-                    yield np.repeat(only, min(self._most, self._repeats - start), axis=0)
-
-    def plain(self) -> Array:
-        """(1, B, ...): the first member with dropout off."""
-        return self._members[0].meaning.read(self._batches[0].plain(), self._settings)
-
-    def features(self) -> Array:
-        """(B, D)"""
-        return self._batches[0].features()
-
-
-class BlankRun(Run):
-    """NaN in the shapes of a real run, for `count` items that have none."""
-
-    def __init__(self, first: Member, passes: int, count: int) -> None:
-        self._first, self._shape = first, (passes, count, *first.meaning.shape)
-
-    def chunks(self) -> Iterator[Array]:
-        yield np.broadcast_to(np.nan, self._shape)
-
-    def plain(self) -> Array:
-        return np.full((1, *self._shape[1:]), np.nan)
-
-    def features(self) -> Array:
-        return np.full((self._shape[1], self._first.trial().features().shape[1]), np.nan)
+    def notes(self, settings: Settings) -> Iterator[str]:
+        """What the closing summary should say about how the model was run."""
+        inserted = [site for site in self.plan.sites if site.inserted]
+        if inserted:
+            where = inserted[0].name if len(inserted) == 1 else f"before {len(inserted)} layers"
+            yield (
+                f"Dropout was inserted {where} at rate {inserted[0].rate:g}. The rate is your choice; "
+                "`mcdcli evaluate` shows whether it helps."
+            )
+        elif settings.dropout is not None and settings.dropout_at:
+            yield "No dropout was inserted: those layers already have it. --dropout alone overrides its rates."
+        elif settings.dropout is not None:
+            yield f"The model's dropout rates were overridden with {settings.dropout:g}."
+        description = self.network.description
+        if sum(output.real for output in description.outputs) > 1 and not settings.output_name:
+            yield f"Of the model's outputs, {description.chosen[0]} was scored; --output-name picks another."
+        if self.meaning.assumed:
+            yield f"The {self.meaning.shape[-1]} unsquashed outputs were taken as class logits; see --task."
+        if self.plan.most == 1:
+            yield "Items ran one at a time, since the model fixes its batch size or mixes a batch's items."
+        if self.program.engine == "torch":
+            why = (
+                f", as it does not export to ONNX ({self.network.fallback})" if self.network.fallback else ""
+            )
+            yield f"The model ran on torch ({self.network.device}){why}."

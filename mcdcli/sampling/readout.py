@@ -1,14 +1,33 @@
 """From a network's raw outputs to probabilities, or to values in original units."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array, Readout, Shape
 from mcdcli.settings import Settings
+from mcdcli.settings.options import flag_of
 from mcdcli.settings.values import suggestion
 
 _REGRESSION_ONLY = ("target_mean", "target_std", "tau", "noise_std", "variance_head")
 _SLACK = 1e-3  # a probability may leave 0..1 by rounding, in half precision or after quantisation
+
+
+@dataclass(frozen=True)
+class Meaning:
+    readout: Readout
+    kind: str  # logits, probabilities, log-probabilities, or for regression values
+    assumed: bool  # nothing said that the outputs are class logits
+    shape: Shape  # per item: (K,), or (H, W, K)
+    classes_first: bool  # the model gives (K, H, W)
+
+    def read(self, raw: Array, settings: Settings) -> Array:
+        """(C, B, values per item) -> (C, B, *shape) probabilities or values."""
+        if self.classes_first:
+            raw = raw.reshape(*raw.shape[:2], self.shape[-1], math.prod(self.shape[:-1])).swapaxes(2, 3)
+        return interpret(raw.reshape(*raw.shape[:2], *self.shape), self.kind, self.readout, settings)
 
 
 def make_readout(task: str, width: int, settings: Settings) -> Readout:
@@ -48,9 +67,7 @@ def _check_flags_suit(task: str, settings: Settings) -> None:
     unsuited += ["maps"] if task != "segmentation" else []
     for name in unsuited:
         if getattr(settings, name):
-            raise UsageError(
-                f"--{name.replace('_', '-')} does not apply to a {task} task; remove it, or set --task."
-            )
+            raise UsageError(f"{flag_of(name)} does not apply to a {task} task; remove it, or set --task.")
 
 
 def _names(count: int, settings: Settings) -> tuple[str, ...]:
@@ -70,9 +87,7 @@ def _regression_readout(width: int, settings: Settings) -> Readout:
     count = width // 2 if settings.variance_head else width
     for name in _REGRESSION_ONLY[:4]:
         if len(getattr(settings, name)) not in (0, 1, count):
-            raise UsageError(
-                f"--{name.replace('_', '-')} takes one value, or one for each of {count} outputs."
-            )
+            raise UsageError(f"{flag_of(name)} takes one value, or one for each of {count} outputs.")
     return Readout("regression", _names(count, settings), has_variance=bool(settings.variance_head))
 
 

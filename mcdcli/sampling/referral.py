@@ -1,20 +1,18 @@
 """Which items go to a human, and why."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context, Decimal
 from functools import cached_property
 
 import numpy as np
 
 from mcdcli.errors import UsageError
 from mcdcli.records import MEASURES, Array, Readout
-from mcdcli.sampling.figures import ROUNDING, claimable_names
+from mcdcli.sampling.figures import ROUNDING, Figures, claimable_names, knows_noise
 from mcdcli.sampling.readout import class_index
 from mcdcli.settings import Settings
 from mcdcli.settings.declarations import DEFAULT_THRESHOLDS
-
-REASONS = ("", "nonfinite", "novel", "class", "uncertain")
-NONE, NONFINITE, NOVEL, CLASS, UNCERTAIN = range(len(REASONS))
 
 
 @dataclass(frozen=True)
@@ -29,34 +27,71 @@ class Coded:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """One ground for referring some of B items."""
+
+    reason: str
+    applies: Array  # (B,)
+    words: str  # for `detail`,
+    values: Array | None = None  # (B,) which then shows these
+    limit: float = 0  # beside this
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A check's part in a rule."""
+
+    words: str  # such as: std > 0.1
+    causes: Callable[[Figures], list[Cause]]
+    columns: Callable[[Figures], dict[str, Array]]
+
+
+@dataclass(frozen=True)
 class Rule:
     """The referral settings, checked against the task."""
 
-    thresholds: tuple[tuple[str, float], ...]
+    readout: Readout
+    gates: Sequence[Gate]
     classes: tuple[tuple[int, str], ...]  # place among `claimable_names`, and name
-    novelty_limit: float | None
-    targets: tuple[str, ...]  # names for the L columns of each measure
+    thresholds: tuple[tuple[str, float], ...]
     decides: bool  # false for regression with no threshold: `refer` then stays empty
 
+    def in_words(self) -> list[str]:
+        words = [f"{measure} > {limit:g}" for measure, limit in self.thresholds]
+        return words + [f"predicted {name}" for _, name in self.classes] + [gate.words for gate in self.gates]
 
-def make_rule(readout: Readout, settings: Settings) -> Rule:
+    def causes(self, figures: Figures) -> Iterator[Cause]:
+        """In order of rank."""
+        yield Cause("nonfinite", ~figures.finite, "the model's output is NaN, infinite or out of range")
+        for gate in self.gates:
+            yield from gate.causes(figures)
+        for at, name in self.classes:
+            assert figures.claimed is not None
+            yield Cause("class", figures.claimed[:, at], f"predicted {name}")
+        for measure, limit in self.thresholds:
+            values = figures.values[measure]
+            worst = values.argmax(axis=1)
+            for at in range(values.shape[1]):
+                words = measure if values.shape[1] == 1 else f"{self.readout.names[at]}: {measure}"
+                applies = exceeds(values[:, at], limit) & (worst == at)
+                yield Cause("uncertain", applies, words, values[:, at], limit)
+
+
+def make_rule(readout: Readout, settings: Settings, gates: Sequence[Gate]) -> Rule:
     regression = readout.task == "regression"
     thresholds = settings.threshold
     if thresholds is None:
         thresholds = () if regression else DEFAULT_THRESHOLDS
-    knows_noise = readout.has_variance or settings.tau or settings.noise_std
     for measure, _ in thresholds if regression else ():
         if measure not in MEASURES[:4]:
             raise UsageError(f"Regression has no {measure}; --threshold takes {', '.join(MEASURES[:4])}.")
-        if measure in ("aleatoric", "total") and not knows_noise:
+        if measure in ("aleatoric", "total") and not knows_noise(readout, settings):
             raise UsageError(
                 f"--threshold {measure} needs the noise: add --tau, --noise-std or --variance-head."
             )
     names = claimable_names(readout)
     classes = tuple((class_index(name, names, "--refer-class"), name) for name in settings.refer_class)
-    novelty_limit = settings.policy.novelty_limit if settings.policy else None
-    decides = not regression or settings.threshold is not None
-    return Rule(thresholds, classes, novelty_limit, readout.names, decides)
+    return Rule(readout, gates, classes, thresholds, not regression or settings.threshold is not None)
 
 
 def exceeds(values: Array, limit: float) -> Array:
@@ -66,61 +101,46 @@ def exceeds(values: Array, limit: float) -> Array:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A rule applied to B items. The arrays are those of `Figures`; the columns are made on first use."""
+    """A rule applied to B items. Each gets the first cause that applies."""
 
     rule: Rule
-    values: Mapping[str, Array]
-    finite: Array
-    claimed: Array | None
-    novelty: Array | None
+    figures: Figures
 
     @cached_property
-    def _causes(self) -> tuple[Array, list[tuple[int, str, Array | None, float]]]:
-        """For each item the first cause that applies; for each cause its reason, words, values and limit."""
-        found: list[tuple[Array, tuple[int, str, Array | None, float]]] = [
-            (~self.finite, (NONFINITE, "the model's output is NaN, infinite or out of range", None, 0))
-        ]
-        if self.novelty is not None and (limit := self.rule.novelty_limit) is not None:
-            beyond = exceeds(self.novelty, limit) | np.isnan(self.novelty)
-            found.append((beyond, (NOVEL, "novelty", self.novelty, limit)))
-        if self.claimed is not None:
-            found += [
-                (self.claimed[:, at], (CLASS, f"predicted {n}", None, 0)) for at, n in self.rule.classes
-            ]
-        for measure, limit in self.rule.thresholds:
-            values = self.values[measure]
-            worst = values.argmax(axis=1)
-            for at in range(values.shape[1]):
-                words = measure if values.shape[1] == 1 else f"{self.rule.targets[at]}: {measure}"
-                applies = exceeds(values[:, at], limit) & (worst == at)
-                found.append((applies, (UNCERTAIN, words, values[:, at], limit)))
-        first = np.zeros(len(self.finite), np.intp)
-        for number in range(len(found), 0, -1):
-            first[found[number - 1][0]] = number
-        return first, [(NONE, "", None, 0), *(cause for _, cause in found)]
+    def _first(self) -> tuple[Array, list[Cause]]:
+        """For each item its place among the causes, of which the first stands for none."""
+        first = np.zeros(len(self.figures.finite), np.intp)
+        causes = [Cause("", first > 0, ""), *self.rule.causes(self.figures)]
+        for number in reversed(range(len(causes))):
+            first[causes[number].applies] = number
+        return first, causes
 
     @property
     def referred(self) -> Array:
         """(B,) bool."""
-        return self._causes[0] > 0
+        return self._first[0] > 0
 
     @property
     def reason(self) -> Coded:
-        first, causes = self._causes
-        return Coded(np.array([cause[0] for cause in causes])[first], REASONS)
+        first, causes = self._first
+        return Coded(first, tuple(cause.reason for cause in causes))
 
     @property
     def detail(self) -> Coded:
-        first, causes = self._causes
-        codes, texts = first.copy(), [cause[1] for cause in causes]
+        first, causes = self._first
+        codes, texts = first.copy(), [cause.words for cause in causes]
         for number in np.unique(first):
-            _, words, values, limit = causes[number]
-            if values is not None:
+            if (cause := causes[number]).values is not None:
                 rows = first == number
-                shown, which = np.unique(_rounded_above(values[rows], limit), return_inverse=True)
+                shown, which = np.unique(_rounded_above(cause.values[rows], cause.limit), return_inverse=True)
                 codes[rows] = which + len(texts)
-                texts += [f"{words} {value:.12g} > {limit:.6g}" for value in shown.tolist()]
+                texts += [f"{cause.words} {value:.12g} > {cause.limit:.6g}" for value in shown.tolist()]
         return Coded(codes, tuple(texts))
+
+
+def rounded_up(value: float, digits: int = 6) -> float:
+    """Six digits read well in a policy file."""
+    return float(Context(prec=digits, rounding=ROUND_CEILING).plus(Decimal(f"{value:.13g}")))
 
 
 def _rounded_above(values: Array, limit: float) -> Array:

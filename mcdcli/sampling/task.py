@@ -1,13 +1,12 @@
 """Decide, once per model, what its output means."""
 
 import math
-from dataclasses import dataclass, replace
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models.choices import detector_refusal
 from mcdcli.models.description import UNCLEAR, Description, Plan
-from mcdcli.records import Array, Readout, Shape
-from mcdcli.sampling.readout import interpret, make_readout
+from mcdcli.records import Shape
+from mcdcli.sampling.readout import Meaning, make_readout
 from mcdcli.settings import Settings
 
 
@@ -17,21 +16,6 @@ class AmbiguousTaskError(UsageError):
     def __init__(self, message: str, flag: str = "") -> None:
         super().__init__(message)
         self.flag = flag  # the one that settles it
-
-
-@dataclass(frozen=True)
-class Meaning:
-    readout: Readout
-    kind: str  # logits, probabilities, log-probabilities, or for regression values
-    assumed: bool  # nothing said that the outputs are class logits
-    shape: Shape  # per item: (K,), or (H, W, K)
-    classes_first: bool  # the model gives (K, H, W)
-
-    def read(self, raw: Array, settings: Settings) -> Array:
-        """(C, B, values per item) -> (C, B, *shape) probabilities or values."""
-        if self.classes_first:
-            raw = raw.reshape(*raw.shape[:2], self.shape[-1], math.prod(self.shape[:-1])).swapaxes(2, 3)
-        return interpret(raw.reshape(*raw.shape[:2], *self.shape), self.kind, self.readout, settings)
 
 
 def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings: Settings) -> Meaning:
@@ -79,8 +63,8 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
             f"The model ends in {width} separate sigmoids, which do not add up to 1 as the classes of a {task} "
             f"task must; {'use --task multilabel' if len(shape) == 1 else 'export one channel, or the logits'}."
         )
-    if not settings.classes and len(description.class_names) == width:
-        settings = replace(settings, classes=description.class_names)
+    if len(description.class_names) == width:
+        settings = settings.with_layer("model", {"classes": description.class_names})
     readout = make_readout(
         "binary" if task == "multiclass" and not settings.task and width == 1 else task, width, settings
     )

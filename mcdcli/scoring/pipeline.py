@@ -1,29 +1,47 @@
-"""Where shards are scored: on this machine's threads, or on a Dask cluster."""
+"""The one way from a source of items to scores. Every command and the API take it, so none can drift."""
 
-import importlib.util
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
-from mcdcli.errors import UsageError
-from mcdcli.records import Items, Shard
-from mcdcli.sampling import Predictor, Sampler, available_threads
-from mcdcli.scoring.request import Request
-from mcdcli.scoring.scores import ScoreTable
+from mcdcli.arrow import text_array
+from mcdcli.checks.applying import load_checks, rule_of
+from mcdcli.checks.registry import all_checks
+from mcdcli.inputs.kinds import open_source
+from mcdcli.inputs.source import Feed, Input, Opening, Source
+from mcdcli.records import Items, OnProgress, Shapes, Shard, Tensors
+from mcdcli.sampling.loading import LoadedModel
+from mcdcli.sampling.referral import Verdict
+from mcdcli.sampling.sampler import Keep, Sampled
+from mcdcli.scoring.rows import referred_only, result_rows
+from mcdcli.scoring.tally import Tally, tally_of
 from mcdcli.scoring.threads import map_in_order
-
-_MOST_IMAGES = 64  # to a shard: decoding dominates, so longer ones only delay results
-_ROWS = 4096  # to a shard, unless the model is heavy: each costs about a millisecond in fixed calls
-_REMOTE_VALUES = 16 << 20  # 64 MB of decoded images
-_USUAL_PASSES = 20
+from mcdcli.settings import Settings
+from mcdcli.settings.cores import available_threads
 
 Result = TypeVar("Result")
-AnyShard = TypeVar("AnyShard", bound=Shard)
+FIGURES_ONLY = Keep()
+
+
+@dataclass(frozen=True)
+class Scored:
+    """B items, with the figures and verdicts of the G that could be read."""
+
+    items: Items
+    sampled: Sampled
+    verdict: Verdict
+    settings: Settings
+
+
+Job: TypeAlias = Callable[[Scored], Result]  # a module's own function, so that it pickles
 
 
 @dataclass(frozen=True)
@@ -31,76 +49,118 @@ class Done(Generic[Result]):
     result: Result
     write_maps: Callable[[], None] | None  # put off, since a cluster's workers write nothing
 
+    def delivered(self) -> Result:
+        if self.write_maps:
+            self.write_maps()
+        return self.result
 
-Job: TypeAlias = Callable[[Sampler, Any], Done[Result]]  # a module's own function, so that it pickles
 
+class Remote(Protocol):
+    """Other machines, each with a pipeline of its own."""
 
-class Workers(Protocol):
     threads: int
 
-    def map(
-        self, job: Job[Result], shards: Iterable[AnyShard]
-    ) -> Generator[tuple[AnyShard, Result], None, None]:
-        """Each shard with its result, in input order. Only a bounded window of shards is under way."""
+    def map(self, job: Job[Result], shards: Iterable[Shard]) -> Generator[Result, None, None]:
+        """In input order. Only a bounded window of shards is under way."""
 
 
-class Threads:
-    def __init__(self, sampler: Sampler) -> None:
-        self._sampler = sampler
-        self.threads = available_threads(sampler.settings)
+class Pipeline:
+    """A model with its settings and its policy's checks. Thread-safe."""
 
-    def map(
-        self, job: Job[Result], shards: Iterable[AnyShard]
-    ) -> Generator[tuple[AnyShard, Result], None, None]:
-        def work(shard: AnyShard) -> tuple[AnyShard, Result]:
-            done = job(self._sampler, shard)
-            if done.write_maps:
-                done.write_maps()
-            return shard, done.result
+    def __init__(self, model: Path, settings: Settings) -> None:
+        self.settings = settings
+        self.model = LoadedModel(model, settings)
+        self._checks = load_checks(settings.policy)
 
-        return map_in_order(work, shards, self.threads)
+    def open(self, inputs: Sequence[Input], settings: Settings | None = None, **wanted: Any) -> Source:
+        """`settings` stand in for the pipeline's own in reading. For the rest, see `Opening`."""
+        return open_source(Opening(inputs, self.model.specs, settings or self.settings, **wanted))
+
+    def batches(
+        self, feed: Feed, tally: Tally, progress: OnProgress | None = None, remote: Remote | None = None
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """The result rows. The first batch is empty, and shows the columns."""
+        nothing = self.nothing(feed.shapes)
+        tally.note_rule(nothing.verdict.rule, self.settings)
+        yield _rows(nothing)[0]
+        with closing(self.run(feed, _rows, progress, remote)) as results:
+            for rows, counts in results:
+                yield rows
+                tally.add(counts)
+        tally.notes += self.notes(feed)
+
+    def run(
+        self,
+        feed: Feed,
+        job: Job[Result],
+        progress: OnProgress | None = None,
+        remote: Remote | None = None,
+        keep: Keep = FIGURES_ONLY,
+    ) -> Generator[Result, None, None]:
+        """What the job makes of each scored shard, in input order."""
+        threads, done = remote.threads if remote else available_threads(self.settings), 0
+        ahead: deque[tuple[int, float | None]] = deque()  # reading runs ahead of the results
+
+        def shards() -> Iterator[Shard]:
+            for shard in feed.shards(self._shard_size(feed, threads, remote is not None)):
+                ahead.append((len(shard), feed.progress() if progress and not feed.count else None))
+                yield shard
+
+        def work(shard: Shard) -> Result:
+            return self.work(job, shard, keep).delivered()
+
+        with closing(
+            remote.map(job, shards()) if remote else map_in_order(work, shards(), threads)
+        ) as results:
+            for result in results:
+                yield result
+                size, share = ahead.popleft()
+                done += size
+                if progress:
+                    progress(done, done / feed.count if feed.count else share)
+
+    def work(self, job: Job[Result], shard: Shard, keep: Keep = FIGURES_ONLY) -> Done[Result]:
+        scored = self.score(shard.load(), keep)
+        folder, maps = self.settings.maps, scored.sampled.figures.maps
+        if folder is None or maps is None:
+            return Done(job(scored), None)
+        from mcdcli.outputs.maps import write_maps
+
+        classes = scored.verdict.rule.readout.predictions
+        return Done(job(scored), partial(write_maps, folder, scored.items, maps, classes))
+
+    def score(self, items: Items, keep: Keep = FIGURES_ONLY) -> Scored:
+        sampler = self.model.bind(items.x.shapes)
+        looking = {all_checks()[name] for name in (*keep.clues, *(check.name for check in self._checks))}
+        sampled = sampler.run(items.x, replace(keep, features=any(each.needs_features for each in looking)))
+        sampled = replace(sampled, features=None, clues={c.name: c.clues(items, sampled) for c in looking})
+        sampled = sampled.checked({check.name: check.measure(sampled) for check in self._checks})
+        sampled = replace(sampled, clues={name: sampled.clues[name] for name in keep.clues})
+        verdict = Verdict(rule_of(sampler.readout, self.settings), sampled.figures)
+        return Scored(items, sampled, verdict, self.settings)
+
+    def nothing(self, shapes: Shapes) -> Scored:
+        """No items, with every column. Refuses a rule that does not suit the model."""
+        inputs = zip(self.model.specs, shapes, strict=True)
+        x = Tensors({spec.name: np.zeros((0, *shape), np.float32) for spec, shape in inputs})
+        return self.score(
+            Items(text_array([]), x, kept={name: text_array([]) for name in self.settings.keep})
+        )
+
+    def notes(self, feed: Feed) -> list[str]:
+        """For the closing summary: how the model was run, and how the inputs were read."""
+        return [*self.model.bind(feed.shapes).notes, *feed.remarks()]
+
+    def _shard_size(self, feed: Feed, threads: int, remote: bool) -> int:
+        """Many passes make for short shards, which keep progress, Ctrl-C and commits prompt."""
+        sampler = self.model.bind(feed.shapes)
+        size = feed.kind.shard_size(sampler.shard_size, feed.shapes, remote)
+        size = max(min(size, size * Settings.passes // sampler.passes), self.settings.batch_size or 1)
+        return min(size, math.ceil(feed.count / threads)) if feed.count else size
 
 
-def load_predictor(request: Request) -> Predictor:
-    """A cluster's driver loads the model only to check it and learn its shapes, so it needs no GPU."""
-    settings = request.settings
-    return Predictor(request.model, replace(settings, device="cpu") if request.scheduler else settings)
-
-
-@contextmanager
-def open_workers(request: Request, sampler: Sampler) -> Iterator[Workers]:
-    if request.scheduler is None:
-        yield Threads(sampler)
-        return
-    if importlib.util.find_spec("distributed") is None:
-        raise UsageError("--scheduler needs Dask; install it with: pip install 'mcdcli[cluster]'")
-    from mcdcli.scoring.cluster.driver import open_cluster
-
-    with open_cluster(request, sampler.item_shape) as cluster:
-        yield cluster
-
-
-def shard_size(sampler: Sampler, kind: str, remote: bool) -> int:
-    """Many passes make for short shards, which keep progress, Ctrl-C and commits prompt."""
-    if kind == "images":
-        size = sampler.shard_size
-        if remote:  # each shard costs the scheduler milliseconds
-            size = max(size, _REMOTE_VALUES // math.prod(sampler.item_shape))
-        size = min(size, _MOST_IMAGES)
-    else:
-        size = max(sampler.shard_size, min(_ROWS, 16 * sampler.shard_size))
-    return max(min(size, size * _USUAL_PASSES // sampler.passes), sampler.settings.batch_size or 1)
-
-
-def empty_table(sampler: Sampler) -> ScoreTable:
-    """The scores of no items, which have every column."""
-    return sampler.table(np.zeros((0, *sampler.item_shape), np.float32))
-
-
-def finished(result: Result, sampler: Sampler, shard: Any, items: Items, table: ScoreTable) -> Done[Result]:
-    if sampler.settings.maps is None:
-        return Done(result, None)
-    from mcdcli.outputs.maps import write_maps
-
-    pictures = shard.recipe.pictures(items.x) if items.paths is not None else None
-    return Done(result, partial(write_maps, sampler.settings.maps, items, table, pictures))
+def _rows(scored: Scored) -> tuple[pa.RecordBatch, Tally]:
+    rows = result_rows(scored.items, scored.verdict, scored.settings)
+    return referred_only(rows) if scored.settings.only_referred else rows, tally_of(
+        scored.items, scored.verdict
+    )

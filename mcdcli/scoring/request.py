@@ -1,29 +1,55 @@
-"""What `score` was asked to do, and the check that it will write over nothing that it reads."""
+"""What `score` was asked to do."""
 
+import math
 import os
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.signatures import image_format, read_head
+from mcdcli.inputs.source import Input
 from mcdcli.settings import Settings
-from mcdcli.settings.loading import settings_beside
+from mcdcli.settings import values as v
+from mcdcli.settings.options import declare, flag_of
 
-OnProgress: TypeAlias = Callable[[int, float | None], None]  # items done, and their share if it is known
+DEFAULT_SETTLE = 5.0
+
+_unattended = partial(declare, "Unattended runs")
 
 
+def _seconds(value: Any) -> float:
+    if not 0 <= (seconds := v.float_or_nan(value)) < math.inf:
+        raise ValueError(f"takes a number of seconds from 0 up, not {value}")
+    return seconds
+
+
+# fmt: off
 @dataclass(frozen=True)
-class Request:
-    model: Path
-    inputs: tuple[str, ...]
-    settings: Settings
-    config: Path | None = None
-    output: Path | None = None
-    metrics_file: Path | None = None
-    scheduler: str | None = None
-    debug: bool = False
+class RunOptions:
+    output: Path | None = declare(
+        "Results", None, lambda value: None if str(value) == "-" else v.path(value), "FILE",
+        "Write .csv, .tsv, .jsonl or .parquet, whole or not at all. Default: standard output.", short="-o")
+    incremental: bool = _unattended(
+        False, v.switch, "", "Score only what is new or changed; keep the state in <output>.state.")
+    settle: float | None = _unattended(
+        None, _seconds, "SECONDS", f"Younger files wait for the next run. Default: {DEFAULT_SETTLE:g}.")
+    rescore: bool = _unattended(
+        False, v.switch, "", "Score everything again, as a changed model or setting requires.")
+    print_referrals: bool = _unattended(
+        False, v.switch, "", "Print the items that became referred, for cron's mail.")
+    metrics_file: Path | None = _unattended(
+        None, v.path, "FILE.prom", "Write Prometheus gauges of the run.")
+    scheduler: str | None = _unattended(
+        None, str, "ADDRESS", "Score on a Dask cluster, such as tls://host:8786.")
+# fmt: on
+
+    def __post_init__(self) -> None:
+        if self.incremental and self.output is None:
+            raise UsageError("--incremental adds to a results file; name it with -o.")
+        for name in ("settle", "rescore", "print_referrals"):
+            if not self.incremental and getattr(self, name) is not getattr(RunOptions, name):
+                raise UsageError(f"{flag_of(name)} applies only to incremental runs; add --incremental, or remove it.")
 
     @property
     def state(self) -> Path | None:
@@ -31,45 +57,21 @@ class Request:
         return Path(f"{os.path.realpath(self.output)}.state") if self.output else None
 
     @property
+    def destinations(self) -> list[tuple[str, Path | None]]:
+        return [("-o", self.output), ("--metrics-file", self.metrics_file), ("-o's state", self.state)]
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Path
+    inputs: tuple[Input, ...]
+    settings: Settings
+    options: RunOptions
+    debug: bool = False
+
+    @property
     def written(self) -> list[Path]:
         """What must not be read back, if it lies in an input folder."""
-        journal = Path(f"{self.state}-journal") if self.state else None
-        paths = (self.output, self.state, journal, self.metrics_file, self.settings.maps)
+        journal = Path(f"{self.options.state}-journal") if self.options.state else None
+        paths = (*(path for _, path in self.options.destinations), journal, self.settings.maps)
         return [path for path in paths if path]
-
-
-def check_destinations(request: Request) -> None:
-    """Refuse, before any work, a destination that cannot be written or that the run also reads."""
-    given = (("-o", request.output), ("--metrics-file", request.metrics_file))
-    destinations = [(flag, path) for flag, path in given if path]
-    for flag, path in destinations:
-        if path.is_dir():
-            raise UsageError(f"{flag} names the folder {path}; name a file in it.")
-        if not path.parent.is_dir():
-            raise UsageError(f"{flag} names a file in {path.parent}, which is no folder; create it first.")
-        if path.is_file() and os.access(path, os.R_OK) and image_format(read_head(str(path))):
-            raise UsageError(f"{flag} would overwrite {path}, which is an image; choose another name.")
-        for role, read in _files_read(request) if path.is_file() else ():
-            if _same_file(path, read):
-                raise UsageError(f"{flag} would overwrite {path}, which is {role}; choose another name.")
-
-
-def _files_read(request: Request) -> Iterator[tuple[str, Path | int | None]]:
-    from mcdcli.models.files import model_files
-
-    settings = request.settings
-    yield from (("an input", 0 if name == "-" else Path(name)) for name in request.inputs)
-    yield "the settings file", request.config
-    yield "the model's settings file", settings_beside(request.model)
-    yield "the scaler", settings.scaler
-    yield "part of the policy", settings.policy.novelty_file if settings.policy else None
-    for model in (request.model, *settings.ensemble):
-        yield "the model", model
-        yield from (("part of the model", file) for file in model_files(model))
-
-
-def _same_file(path: Path, other: Path | int | None) -> bool:
-    try:
-        return other is not None and os.path.samestat(os.stat(path), os.stat(other))
-    except OSError:
-        return False

@@ -3,27 +3,26 @@
 import numpy as np
 import pyarrow as pa
 
-from mcdcli.arrow import from_numpy, text_array
-from mcdcli.records import Array, Items
-from mcdcli.sampling.referral import Coded
-from mcdcli.scoring.scores import ScoreTable
+from mcdcli.arrow import from_numpy, text_array, to_flags
+from mcdcli.records import Array, Items, Readout
+from mcdcli.sampling.figures import Figures
+from mcdcli.sampling.referral import Coded, Verdict
 from mcdcli.settings import Settings
 
 # Kept columns avoid these names in every run, so that a header means the same with and without a state file.
 _RESERVED = ("scored_at", "current")
 
 
-def result_rows(items: Items, table: ScoreTable, settings: Settings) -> pa.RecordBatch:
-    """One row for each of B items. `table` holds the G that could be read; the others are referred."""
-    read = np.ones(len(items), bool)
-    read[list(items.faults)] = False
+def result_rows(items: Items, verdict: Verdict, settings: Settings) -> pa.RecordBatch:
+    """One row for each of B items. `verdict` is on the G that could be read; the others are referred."""
+    read = items.read
     columns = {"id": items.ids}
-    for name, column in table.columns.items():
+    for name, column in columns_of(verdict, settings).items():
         if isinstance(column, Coded):
             columns[name] = _text(name, column, items, read)
         elif name == "refer":
             referred = _spread(column, read, True)
-            columns[name] = from_numpy(referred, None if table.verdict.rule.decides else referred)
+            columns[name] = from_numpy(referred, None if verdict.rule.decides else referred)
         else:
             values = _spread(column.astype(np.float64, copy=False), read, np.nan)
             columns[name] = from_numpy(values, np.isfinite(values))
@@ -33,6 +32,53 @@ def result_rows(items: Items, table: ScoreTable, settings: Settings) -> pa.Recor
             label = "input_" + label
         columns[label] = items.kept[name]
     return pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
+
+
+def referred_only(rows: pa.RecordBatch) -> pa.RecordBatch:
+    return rows.filter(from_numpy(to_flags(rows["refer"])))
+
+
+def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]:
+    """Every column but `id`, in order: (B,) floats with NaN for empty, text, and the boolean `refer`.
+
+    Where `verdict.rule.decides` is false, a false `refer` stands for an empty cell.
+    """
+    figures, readout = verdict.figures, verdict.rule.readout
+    several = readout.task == "multilabel" or figures.values["std"].shape[1] > 1
+    rows = np.arange(len(figures.finite))
+    target = figures.values["std"].argmax(axis=1)
+    headline = {name: each[rows, target] if several else each[:, 0] for name, each in figures.values.items()}
+    columns: dict[str, Array | Coded] = {"prediction": _prediction(figures, readout, headline["mean"])}
+    if readout.positive:
+        columns["top_class"] = _named(figures, figures.class_mean.argmax(axis=1), readout.names)
+    if several:
+        columns["target"] = _named(figures, target, readout.names)
+    columns |= headline
+    for gate in verdict.rule.gates:
+        columns |= gate.columns(figures)
+    columns |= {"refer": verdict.referred, "reason": verdict.reason, "detail": verdict.detail}
+    for at, name in enumerate(readout.names if several or settings.per_class else ()):
+        columns |= {f"mean_{name}": figures.class_mean[:, at], f"std_{name}": figures.class_std[:, at]}
+        if several and readout.task == "regression":
+            columns |= {f"{end}_{name}": figures.values[end][:, at] for end in ("lower", "upper")}
+    if figures.passes is not None:
+        columns |= {f"pass_{t}": each for t, each in enumerate(figures.passes[rows, target].T, start=1)}
+    return columns
+
+
+def _prediction(figures: Figures, readout: Readout, mean: Array) -> Array | Coded:
+    predicted = figures.predicted
+    if predicted is None:
+        return mean
+    if readout.task != "multilabel":
+        return _named(figures, predicted[:, 0], readout.predictions)
+    sets, codes = np.unique(predicted.astype(bool), axis=0, return_inverse=True)
+    names = np.array(readout.names)
+    return _named(figures, codes.ravel(), tuple(";".join(names[chosen]) for chosen in sets))
+
+
+def _named(figures: Figures, codes: Array, names: tuple[str, ...]) -> Coded:
+    return Coded(np.where(figures.finite, codes, len(names)), (*names, ""))
 
 
 def _spread(values: Array, read: Array, filler: float) -> Array:

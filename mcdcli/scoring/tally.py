@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from mcdcli.errors import warn
+
 if TYPE_CHECKING:
     from mcdcli.records import Items
-    from mcdcli.scoring.scores import ScoreTable
+    from mcdcli.sampling.referral import Rule, Verdict
+    from mcdcli.settings import Settings
 
 _FAILURES_NAMED = 3
 _SATURATED = 1e-6  # nearer than this to 0 or 1, and with less spread
@@ -24,6 +27,7 @@ class Tally:
     failures: list[str] = field(default_factory=list)  # the first few, as "id: cause"
     notes: list[str] = field(default_factory=list)  # lines for the closing summary
     decides: bool = True  # false for regression with no threshold
+    recent: tuple[int, int] = (0, 0)  # of an incremental output's latest items: those referred, and all
 
     @property
     def items(self) -> int:
@@ -36,6 +40,19 @@ class Tally:
         self.saturated += other.saturated
         self.failures += other.failures[: _FAILURES_NAMED - len(self.failures)]
 
+    def note_rule(self, rule: Rule, settings: Settings, warn_of_none: bool = True) -> None:
+        self.decides = rule.decides
+        if not rule.decides and warn_of_none:
+            warn(
+                "Regression has no default threshold, so refer stays empty. Give --threshold std=X in the "
+                "target's units, or run `mcdcli calibrate`."
+            )
+        if settings.threshold is None and rule.thresholds:
+            limits = " or ".join(f"{measure} > {limit:g}" for measure, limit in rule.thresholds)
+            self.notes.append(
+                f"The default threshold ({limits}) is uncalibrated; `mcdcli calibrate` sets one with a guarantee."
+            )
+
     def failure_warning(self) -> str | None:
         if not self.failed:
             return None
@@ -44,7 +61,7 @@ class Tally:
         lines = self.failures + ([f"and {more:,} more: see the column detail"] if more else [])
         return "\n  ".join([f"{lead}:", *(line.replace("\n", "\\n") for line in lines)])
 
-    def saturation_hint(self) -> str | None:
+    def saturation_warning(self) -> str | None:
         if self.scored < _MANY_ITEMS or self.saturated < _NEARLY_ALL * self.scored:
             return None
         return (
@@ -53,11 +70,11 @@ class Tally:
         )
 
 
-def tally_of(items: Items, table: ScoreTable) -> Tally:
-    """`table` holds the items that could be read."""
-    finite, values = table.figures.finite, table.figures.values
+def tally_of(items: Items, verdict: Verdict) -> Tally:
+    """`verdict` is on the items that could be read."""
+    finite, values = verdict.figures.finite, verdict.figures.values
     scored = int(finite.sum())
-    tally = Tally(scored, len(items) - scored, len(items.faults) + int(table.verdict.referred.sum()))
+    tally = Tally(scored, len(items) - scored, len(items.faults) + int(verdict.referred.sum()))
     if "least_confidence" in values:
         pinned = (values["least_confidence"] < _SATURATED) & (values["std"] < _SATURATED)
         tally.saturated = int(pinned.all(axis=1).sum())

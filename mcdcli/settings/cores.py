@@ -4,7 +4,7 @@ import math
 import os
 from pathlib import Path
 
-from mcdcli.settings import Settings
+from mcdcli.settings.declarations import Settings
 
 
 def available_threads(settings: Settings) -> int:

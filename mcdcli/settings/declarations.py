@@ -1,44 +1,27 @@
 """Every setting, declared once."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Self
 
 from mcdcli.settings import values as v
+from mcdcli.settings.options import declarations_of, declare
 from mcdcli.settings.policy import Policy
 
 DEFAULT_THRESHOLDS = (("std", 0.1), ("least_confidence", 0.4))
 TASKS = ("binary", "multiclass", "regression", "multilabel", "segmentation")
 
-# What a change alters: the figures; only `refer`, `reason` and `detail`; which items are read;
-# which rows, columns and files are written; or nothing but speed.
-Effect = Literal["figures", "referral", "selection", "presentation", "speed"]
+LAYERS = ("flag", "variable", "file", "model", "default")  # where a value may come from; the first wins
 
-
-@dataclass(frozen=True)
-class Declaration:
-    group: str
-    parse: v.Parser
-    metavar: str  # empty for a switch
-    help: str
-    effect: Effect = "figures"
-    short: str | None = None
-    repeatable: bool = False
-
-
-def _declare(group: str, default: Any, *details: Any, **options: Any) -> Any:
-    return field(default=default, metadata={"declaration": Declaration(group, *details, **options)})
-
-
-_sampling: Callable[..., Any] = partial(_declare, "Sampling and referral")
-_output: Callable[..., Any] = partial(_declare, "The model's output")
-_scaling: Callable[..., Any] = partial(_declare, "Input scaling")
-_images: Callable[..., Any] = partial(_declare, "Images")
-_tables: Callable[..., Any] = partial(_declare, "Tables")
-_results: Callable[..., Any] = partial(_declare, "Results", effect="presentation")
-_speed: Callable[..., Any] = partial(_declare, "Speed", effect="speed")
+_sampling = partial(declare, "Sampling and referral")
+_output = partial(declare, "The model's output")
+_scaling = partial(declare, "Input scaling")
+_images = partial(declare, "Images")
+_tables = partial(declare, "Tables")
+_results = partial(declare, "Results", effect="presentation")
+_speed = partial(declare, "Speed", effect="speed")
 
 
 # fmt: off
@@ -183,13 +166,20 @@ class Settings:
         None, v.whole(1, 1024), "N", "Default: the cores that this process may use.")
 
     policy: Policy | None = None  # the [policy] table that `calibrate` writes; it has no flag
+    layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False, repr=False)
+
+    def origin(self, name: str) -> str:
+        """The layer that a value comes from."""
+        return next((layer for layer in LAYERS if name in self.layers.get(layer, ())), "default")
+
+    def with_layer(self, layer: str, values: Mapping[str, Any]) -> Self:
+        """With these values in place of the layer's own. Higher layers still win."""
+        layers = {**self.layers, layer: values}
+        ranked = [layers.get(each, {}) for each in LAYERS] + [vars(Settings)]
+        touched = self.layers.get(layer, {}).keys() | values.keys()
+        found = {name: next(each[name] for each in ranked if name in each) for name in touched}
+        return replace(self, layers=layers, **found)
 # fmt: on
 
 
-DECLARATIONS: dict[str, Declaration] = {
-    each.name: each.metadata["declaration"] for each in fields(Settings) if each.metadata
-}
-
-
-def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
+DECLARATIONS = declarations_of(Settings)

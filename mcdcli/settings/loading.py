@@ -10,7 +10,8 @@ from typing import Any
 
 from mcdcli.errors import UsageError
 from mcdcli.settings import values
-from mcdcli.settings.declarations import DECLARATIONS, Settings, flag_of
+from mcdcli.settings.declarations import DECLARATIONS, Settings
+from mcdcli.settings.options import flag_of, parsed
 from mcdcli.settings.policy import parse_policy
 from mcdcli.settings.seal import check_overrides, check_seal
 
@@ -41,7 +42,9 @@ def load_settings(
         for winner, loser in ((one, other), (other, one)):
             if winner & typed.keys():
                 stored = {name: value for name, value in stored.items() if name not in loser}
-    settings = Settings(**{**stored, **_from_environment(), **typed})
+    settings = Settings()
+    for layer, found in (("file", stored), ("variable", _from_environment()), ("flag", typed)):
+        settings = settings.with_layer(layer, found)
     _check_together(settings)
     return settings
 
@@ -89,7 +92,7 @@ def _remedy(fault: str, lines: list[str]) -> str:
 
 
 def _parse_all(given: Mapping[str, Any], file: Path | None) -> dict[str, Any]:
-    parsed = {}
+    found = {}
     for key, value in given.items():
         name = key.replace("-", "_")
         where = f"{file}: {key}" if file else flag_of(name)
@@ -97,24 +100,21 @@ def _parse_all(given: Mapping[str, Any], file: Path | None) -> dict[str, Any]:
             nearest = values.suggestion(name, DECLARATIONS)
             nearest = nearest.replace("_", "-") if file else nearest
             raise UsageError(f"{where if file else key} is not a setting; the nearest is {nearest}.")
-        if name in parsed:
+        if name in found:
             raise UsageError(f"{where} is given twice, with a hyphen and with an underscore; keep one.")
         if value is not None:
-            parsed[name] = _parse(name, value, where, file.parent if file else Path())
-    return parsed
+            found[name] = _parse(name, value, where, file.parent if file else Path())
+    return found
 
 
 def _parse(name: str, value: Any, where: str, folder: Path) -> Any:
     """Paths in a settings file are relative to that file."""
     if name == "classes" and isinstance(value, str | Path) and os.path.isfile(folder / value):
         value = folder / value
-    try:
-        parsed = DECLARATIONS[name].parse(value)
-    except ValueError as error:
-        raise UsageError(f"{where} {error}.") from error
+    value = parsed(DECLARATIONS[name], value, where)
     if name == "ensemble":
-        return tuple(folder / member for member in parsed)
-    return folder / parsed if isinstance(parsed, Path) else parsed
+        return tuple(folder / member for member in value)
+    return folder / value if isinstance(value, Path) else value
 
 
 def _from_environment() -> dict[str, Any]:

@@ -1,14 +1,24 @@
 """What a policy file holds beside ordinary settings: its [policy] table."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mcdcli.errors import UsageError
 from mcdcli.settings import values as v
+from mcdcli.settings.old_policies import upgraded
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+@dataclass(frozen=True)
+class StoredCheck:
+    """A table [policy.checks.NAME]."""
+
+    limit: float  # refer above this
+    file: Path | None = None  # of its arrays, beside the policy
+    hash: str | None = None  # SHA-256 of that file
 
 
 @dataclass(frozen=True)
@@ -17,31 +27,31 @@ class Policy:
     mask_version: int
     temperature: float = 1.0
     interval_scale: float | None = None  # conformal: `lower` and `upper` lie this many √total from the mean
-    novelty_file: Path | None = None
-    novelty_limit: float | None = None  # refer as `novel` above this
     calibration_items: int = 0  # how many items calibration saw,
     calibration_referred: int = 0  # and how many of them this rule refers
-    novelty_hash: str | None = None  # SHA-256 of `novelty_file`
     promise: str = ""  # the guarantee, in words
+    checks: Mapping[str, StoredCheck] = field(default_factory=dict)
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """Those that lie beside it, by check."""
+        return {name: check.file for name, check in self.checks.items() if check.file}
 
 
-_PARSERS: dict[str, v.Parser] = {
+_POLICY: dict[str, v.Parser] = {
     "model_hashes": v.each(v.text),
     "mask_version": v.whole(0),
     "temperature": v.above_zero,
     "interval_scale": v.number,
-    "novelty_file": v.path,
-    "novelty_limit": v.number,
     "calibration_items": v.whole(0),
     "calibration_referred": v.whole(0),
-    "novelty_hash": v.text,
     "promise": str,
+    "checks": dict,
 }
-_AGAIN = "Run mcdcli calibrate again"
+_CHECK: dict[str, v.Parser] = {"limit": v.number, "file": v.path, "hash": v.text}
 
 
 def parse_policy(table: Any, file: Path) -> Policy:
-    """`novelty-file` is relative to the policy file."""
     version = table.get("format") if isinstance(table, Mapping) else None
     if not isinstance(version, int) or version < 1:
         raise UsageError(f"{file}: policy is not a table that calibrate wrote. Name a policy with --config.")
@@ -50,30 +60,44 @@ def parse_policy(table: Any, file: Path) -> Policy:
             f"{file} is a policy of format {version}, and this mcdcli reads up to {FORMAT_VERSION}. "
             "Upgrade mcdcli, or run mcdcli calibrate again."
         )
+    table = {key: value for key, value in upgraded(table).items() if key not in ("format", "seal")}
+    try:
+        found = _fields(table, _POLICY, {"model_hashes", "mask_version"})
+        checks = {name: _check(each, name, file.parent) for name, each in found.pop("checks", {}).items()}
+    except ValueError as error:
+        raise UsageError(f"{file}: {error}. Run mcdcli calibrate again.") from error
+    return Policy(**found, checks=checks)
+
+
+def _check(table: Any, name: str, folder: Path) -> StoredCheck:
+    table = table if isinstance(table, Mapping) else {}
+    needed = {"limit", "file", "hash"} if table.keys() & {"file", "hash"} else {"limit"}
+    found = _fields(table, _CHECK, needed, f"{name}-")
+    return StoredCheck(**found | ({"file": folder / found["file"]} if "file" in found else {}))
+
+
+def _fields(
+    table: Mapping[str, Any], parsers: Mapping[str, v.Parser], needed: set[str], prefix: str = ""
+) -> dict[str, Any]:
     found = {}
     for key, value in table.items():
-        name = key.replace("-", "_")
-        if name in ("format", "seal"):
-            continue
-        if name not in _PARSERS:
-            raise UsageError(f"{file}: a policy has no {key}. {_AGAIN}.")
+        if (name := key.replace("-", "_")) not in parsers:
+            raise ValueError(f"a policy has no {prefix}{key}")
         try:
-            found[name] = _PARSERS[name](value)
-        except ValueError as error:
-            raise UsageError(f"{file}: {key} {error}. {_AGAIN}.") from error
-    novelty = {"novelty_file", "novelty_hash", "novelty_limit"}
-    needed = {"model_hashes", "mask_version"} | (novelty if novelty & found.keys() else set())
+            found[name] = parsers[name](value)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"{prefix}{key} {error}") from error
     if missing := sorted(needed - found.keys()):
-        raise UsageError(f"{file}: the policy lacks {missing[0].replace('_', '-')}. {_AGAIN}.")
-    if "novelty_file" in found:
-        found["novelty_file"] = file.parent / found["novelty_file"]
-    return Policy(**found)
+        raise ValueError(f"the policy lacks {prefix}{missing[0].replace('_', '-')}")
+    return found
 
 
 def policy_table(policy: Policy) -> dict[str, Any]:
-    """The inverse of `parse_policy`, for a novelty file that lies beside the policy."""
-    found = asdict(policy) | {"model_hashes": list(policy.model_hashes)}
-    if policy.novelty_file:
-        found["novelty_file"] = policy.novelty_file.name
-    table = {name.replace("_", "-"): value for name, value in found.items() if value is not None}
-    return {"format": FORMAT_VERSION, **table}
+    """The inverse of `parse_policy`."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {k.replace("_", "-"): plain(each) for k, each in value.items() if each not in (None, {})}
+        return list(value) if isinstance(value, tuple) else value.name if isinstance(value, Path) else value
+
+    return {"format": FORMAT_VERSION, **plain(asdict(policy))}

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mcdcli.errors import UsageError
-from mcdcli.settings.declarations import DECLARATIONS, Settings, flag_of
+from mcdcli.settings.declarations import DECLARATIONS, Settings
+from mcdcli.settings.options import flag_of
 
 # How a file spells its rows is no part of the rule, and members are known by their hashes, wherever they lie.
 _FREE = {"delimiter", "decimal", "encoding", "ensemble"}
@@ -20,9 +21,16 @@ def bears_on_guarantee(name: str) -> bool:
 def seal_of(document: Mapping[str, Any]) -> str:
     """A checksum of the values, as TOML holds them, that the guarantee rests on. It is no signature."""
     rule = {key: value for key, value in document.items() if bears_on_guarantee(key.replace("-", "_"))}
-    table = {key: value for key, value in document["policy"].items() if key not in ("seal", "novelty-file")}
-    text = json.dumps([rule, table], sort_keys=True, default=str)
+    table = {key: value for key, value in document["policy"].items() if key != "seal"}
+    text = json.dumps([rule, _without_paths(table)], sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _without_paths(value: Any) -> Any:
+    """A check's file is known by its hash, so it may be renamed."""
+    if not isinstance(value, Mapping):
+        return value
+    return {key: _without_paths(each) for key, each in value.items() if key.split("-")[-1] != "file"}
 
 
 def check_seal(document: Mapping[str, Any], file: Path) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from mcdcli.records import MEASURES
+from mcdcli.settings.encodings import encoding_of
 
 Parser = Callable[[Any], Any]
 
@@ -35,12 +36,15 @@ def whole(least: int, most: int = 2**63 - 1) -> Parser:
     return parse
 
 
-def number(value: Any) -> float:
+def float_or_nan(value: Any) -> float:
     try:
-        parsed = math.nan if isinstance(value, bool) else float(value)
+        return math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError):
-        parsed = math.nan
-    if not math.isfinite(parsed):
+        return math.nan
+
+
+def number(value: Any) -> float:
+    if not math.isfinite(parsed := float_or_nan(value)):
         raise ValueError(f"takes a finite number with a decimal point, not {value!r}")
     return parsed
 
@@ -122,12 +126,7 @@ def read_text(file: Path) -> str:
         data = file.read_bytes()
     except OSError as error:
         raise ValueError(f"cannot read {file}: {error.strerror}") from error
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    return data.decode(encoding_of(data), errors="replace").removeprefix("\ufeff")
 
 
 def size(value: Any) -> tuple[int, int]:
@@ -139,6 +138,10 @@ def size(value: Any) -> tuple[int, int]:
     if len(sides) not in (1, 2):
         raise ValueError(f"takes N or HxW, from 1 to 16,384 pixels a side, not {value!r}")
     return sides[0], sides[-1]
+
+
+def measure(value: Any) -> Any:
+    return choice(*MEASURES)(value.replace("-", "_") if isinstance(value, str) else value)
 
 
 def thresholds(value: Any) -> tuple[tuple[str, float], ...]:

@@ -93,7 +93,7 @@ def test_novel_items_are_referred_and_the_file_is_checked(binary, calibrate, pol
     )
     rows = rows_of(cli("score", binary.model, foreign, "--config", moved).stdout)
     assert [row["reason"] for row in rows] == ["novel"] * 50
-    assert min(float(row["novelty"]) for row in rows) > stored(moved)["policy"]["novelty-limit"]
+    assert min(float(row["novelty"]) for row in rows) > stored(moved)["policy"]["checks"]["novelty"]["limit"]
     found = json.loads(
         cli(
             "evaluate",

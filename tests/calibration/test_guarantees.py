@@ -15,7 +15,7 @@ from mcdcli.calibration.search import calibrate
 from mcdcli.calibration.shortfall import TargetOutOfReach
 from mcdcli.calibration.targets import Target
 from mcdcli.errors import McdcliWarning
-from mcdcli.labels.outcomes import take
+from mcdcli.sampling.parts import take
 from mcdcli.settings import Policy, Settings
 
 TRIALS = 120
@@ -24,7 +24,7 @@ MOST_BROKEN = stats.binom.ppf(0.99, TRIALS, 0.05) / TRIALS  # what a true 5% sta
 
 def run(population, which, target, settings=None, truth=None):
     truth = population.truth[which] if truth is None else truth
-    sample = take(population.observed, which)
+    sample = take(population.sampled, which)
     return calibrate(sample, truth, population.readout, settings or Settings(), target, Policy(("",), 1))
 
 
@@ -34,7 +34,7 @@ def drawn(count, seed=0):
 
 @pytest.mark.parametrize("population", [classifier, logistic])
 def test_the_populations_are_as_described(population):
-    figures, truth = population().observed.figures, population().truth
+    figures, truth = population().sampled.figures, population().truth
     wrong = figures.predicted != truth
     assert wrong.mean() == pytest.approx(0.10, abs=0.004)
     assert roc_auc_score(wrong, figures.values["least_confidence"]) == pytest.approx(0.86, abs=0.007)
@@ -66,8 +66,8 @@ def test_nothing_that_is_fitted_depends_on_the_tested_items():
     assert first.evidence != second.evidence
     assert first.measure == second.measure
     assert first.settings.policy.temperature == second.settings.policy.temperature
-    assert first.settings.policy.novelty_limit == second.settings.policy.novelty_limit
-    assert np.array_equal(first.novelty.covariance, second.novelty.covariance)
+    assert first.settings.policy.checks["novelty"].limit == second.settings.policy.checks["novelty"].limit
+    assert np.array_equal(first.checks[0].covariance, second.checks[0].covariance)
 
 
 def test_the_evidence_is_of_the_whole_rule():
@@ -79,8 +79,8 @@ def test_the_evidence_is_of_the_whole_rule():
         Settings(refer_class=("ill",)),
     )
     tested = np.argsort(np.random.PCG64(0).random_raw(2000))[result.fitted_on :]
-    kept, ill = ~result.table.verdict.referred[tested], classifier().truth[which][tested, 0] == 1
-    assert set(result.table.verdict.reason.decode()) == {"", "novel", "class", "uncertain"}
+    kept, ill = ~result.verdict.referred[tested], classifier().truth[which][tested, 0] == 1
+    assert set(result.verdict.reason.decode()) == {"", "novel", "class", "uncertain"}
     assert result.evidence == {
         "max_error": ((kept & ill).sum(), kept.sum()),
         "max_miss": ((kept & ill).sum(), ill.sum()),
@@ -94,7 +94,7 @@ def test_a_model_that_is_good_enough_gets_no_threshold():
 
 
 def test_a_faultless_model_needs_little_more_than_the_least_possible_labels():
-    right = classifier().observed.figures.predicted[:70]
+    right = classifier().sampled.figures.predicted[:70]
     assert (
         run(
             classifier(), np.arange(70), Target(max_error=0.05, measure="std"), truth=right
@@ -162,8 +162,8 @@ def test_tau_is_the_precision_of_what_the_passes_leave_unexplained():
 
 def test_the_better_measure_is_chosen():
     population = classifier()
-    values = population.observed.figures.values
+    values = population.sampled.figures.values
     swapped = values | {"std": values["least_confidence"]}
     swapped |= {name: values["std"] for name in values if name not in ("mean", "std")}
-    observed = replace(population.observed, figures=replace(population.observed.figures, values=swapped))
-    assert run(replace(population, observed=observed), drawn(5000), Target(max_error=0.05)).measure == "std"
+    sampled = replace(population.sampled, figures=replace(population.sampled.figures, values=swapped))
+    assert run(replace(population, sampled=sampled), drawn(5000), Target(max_error=0.05)).measure == "std"

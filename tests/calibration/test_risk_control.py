@@ -21,7 +21,7 @@ def test_counts_compare_as_scoring_does():
     measure = random.integers(10, size=300) * 0.1  # 3 * 0.1 is a hair above 0.3
     forced, wrong, positive = random.random((3, 300)) < 0.3
     measure[forced & wrong] = np.nan
-    cases, limits = rc.Cases(measure, forced, wrong, positive), np.array([0, 0.3, 0.35, 0.7, np.inf])
+    cases, limits = rc.RiskItems(measure, forced, wrong, positive), np.array([0, 0.3, 0.35, 0.7, np.inf])
     kept = np.array([~exceeds(measure, limit) & ~forced for limit in limits])
     assert np.array_equal(cases.errors(limits), [(kept & wrong).sum(axis=1), kept.sum(axis=1)])
     assert np.array_equal(cases.misses(limits), [(kept & wrong & positive).sum(axis=1), [positive.sum()] * 5])

@@ -9,7 +9,8 @@ from scipy.special import logsumexp
 from sklearn import metrics as sk
 
 from mcdcli.evaluation import metrics
-from mcdcli.evaluation.metrics import Ranking
+from mcdcli.labels import outcomes
+from mcdcli.labels.ranking import Ranking
 
 
 @pytest.fixture(params=["distinct", "ties", "all tied"])
@@ -89,8 +90,8 @@ def test_log_loss_and_brier(classes):
     random = np.random.default_rng(3)
     probabilities, truth = random.dirichlet(np.ones(classes), 100), random.integers(classes, size=100)
     probabilities[0], truth[0] = np.eye(classes)[1], 0  # sure, and wrong
-    assert metrics.log_loss(probabilities, truth).mean() == pytest.approx(sk.log_loss(truth, probabilities))
-    assert metrics.brier_loss(probabilities, truth).mean() == pytest.approx(
+    assert outcomes.log_loss(probabilities, truth).mean() == pytest.approx(sk.log_loss(truth, probabilities))
+    assert outcomes.brier_loss(probabilities, truth).mean() == pytest.approx(
         sk.brier_score_loss(truth, probabilities)
     )
 
@@ -104,4 +105,4 @@ def test_log_likelihood_is_that_of_the_mixture():
     )
     truth[0] = 500  # every density underflows
     expected = logsumexp(stats.norm.logpdf(truth, passes, np.sqrt(variance)).sum(axis=-1), axis=0) - np.log(7)
-    assert metrics.log_likelihood(passes, variance, truth) == pytest.approx(expected)
+    assert outcomes.log_likelihood(passes, variance, truth) == pytest.approx(expected)

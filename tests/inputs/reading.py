@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcdcli.inputs.kinds import open_source
+from mcdcli.inputs.source import Opening
 from mcdcli.records import InputSpec
 from mcdcli.settings import load_settings
 
@@ -17,6 +18,7 @@ class Read:
     notes: dict
     kept: dict
     source: object
+    pictures: list
 
     @property
     def details(self):
@@ -26,8 +28,11 @@ class Read:
 def read(inputs, spec, shard=64, options=None, **flags):
     inputs = inputs if isinstance(inputs, list) else [inputs]
     spec = spec if isinstance(spec, InputSpec) else InputSpec(spec)
-    source = open_source(list(map(str, inputs)), spec, load_settings(None, None, flags), **(options or {}))
-    found = Read([], np.empty((0, *source.item_shape)), {}, {}, {n: [] for n in source.kept_columns}, source)
+    opening = Opening(list(map(str, inputs)), [spec], load_settings(None, None, flags), **(options or {}))
+    source = open_source(opening)
+    found = Read(
+        [], np.empty((0, *source.shapes[0])), {}, {}, {n: [] for n in opening.kept_columns}, source, []
+    )
     parts = []
     for each in source.shards(shard):
         items = each.load()
@@ -35,7 +40,8 @@ def read(inputs, spec, shard=64, options=None, **flags):
         found.faults |= {len(found.ids) + at: fault for at, fault in items.faults.items()}
         found.notes |= {len(found.ids) + at: note for at, note in items.notes.items()}
         found.ids += items.ids.to_pylist()
-        parts.append(items.x)
+        parts.append(items.x.named[spec.name])
+        found.pictures.append(items.pictures)
         for name, column in items.kept.items():
             found.kept[name] += column.to_pylist()
     if parts:

@@ -4,9 +4,8 @@ from PIL import Image
 from mcdcli.arrow import text_array
 from mcdcli.inputs.images.folders import ImageListing
 from mcdcli.outputs.maps import write_maps
-from mcdcli.records import Fault, Items, Readout
+from mcdcli.records import Fault, Items, Readout, Tensors
 from mcdcli.sampling.figures import figures_of
-from mcdcli.scoring.scores import ScoreTable
 from mcdcli.settings import Settings
 
 
@@ -16,9 +15,11 @@ def write(folder, ids, faults):
     passes = np.full((2, count, 8, 16, 1), 0.1)
     passes[0, -1, :4, :8] = 0.7
     readout, settings = Readout("segmentation", ("skin", "lesion")), Settings(maps=folder)
-    table = ScoreTable(figures_of([passes], readout, settings), readout, settings)
+    maps = figures_of([passes], readout, settings).maps
     pictures = np.full((count, 32, 64, 3), 200, np.uint8)
-    write_maps(folder, Items(text_array(ids), pictures, faults), table, pictures)
+    write_maps(
+        folder, Items(text_array(ids), Tensors({}), faults, pictures=pictures), maps, readout.predictions
+    )
 
 
 def test_each_image_that_was_read_gets_its_own_arrays_and_heat_map(tmp_path):

@@ -8,15 +8,17 @@ import pyarrow as pa
 import pytest
 
 from mcdcli.arrow import text_array
+from mcdcli.checks.applying import rule_of
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.outputs.escaping import escape_text, unescape_text
+from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.numerals import numerals
 from mcdcli.outputs.results_reader import read_results
-from mcdcli.outputs.writers import open_writer, output_format
+from mcdcli.outputs.writers import open_writer
 from mcdcli.records import Fault, Items, Readout
 from mcdcli.sampling.figures import figures_of
+from mcdcli.sampling.referral import Verdict
 from mcdcli.scoring.rows import result_rows
-from mcdcli.scoring.scores import ScoreTable
 from mcdcli.settings import Settings
 
 BINARY, REGRESSION = Readout("binary", ("0", "1")), Readout("regression", ("0",))
@@ -28,7 +30,7 @@ FORMATS = ["csv", "tsv", "jsonl", "parquet"]
 
 def rows_of(ids, passes, readout=BINARY, settings=None, **details):
     settings, passes = settings or Settings(), np.array(passes, float).reshape(-1, 5).T[..., None]
-    table = ScoreTable(figures_of([passes], readout, settings), readout, settings)
+    table = Verdict(rule_of(readout, settings), figures_of([passes], readout, settings))
     return result_rows(Items(text_array(ids), np.empty((passes.shape[1], 1)), **details), table, settings)
 
 

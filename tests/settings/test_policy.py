@@ -78,7 +78,7 @@ def test_other_flags_and_repeats_are_allowed():
         ("passes = 20", "passes = 20\ndropout = 0.1", "was edited"),
         ("\ntemperature = ", "\ntemperature = 1", "was edited"),
         ("\nseal = ", "\n# ", "was edited"),
-        ("format = 1", "format = 2", "Upgrade mcdcli"),
+        ("format = 1", "format = 3", "Upgrade mcdcli"),
         ("format = 1", "", "not a table that calibrate wrote"),
         ("mask-version", "# ", "lacks mask-version"),
         ("novelty-hash", "# ", "lacks novelty-hash"),

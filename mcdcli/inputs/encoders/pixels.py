@@ -23,7 +23,8 @@ Sides = tuple[int | None, int | None]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ImageEncoder:
+    input: str  # the model's, by name
     item_shape: Shape
     size: tuple[int, int]  # height, width
     channels: int
@@ -39,10 +40,10 @@ class Recipe:
     fast_decode: bool
     exif: bool
 
-    def model_input(self, levels: Array) -> Array:
+    def encode(self, levels: Array) -> Array:
         """(G, H, W, C) uint8 in RGB order -> (G, *item_shape), in the steps of ToTensor and Normalize."""
         if self.bgr:
-            levels = levels[..., self._order]
+            levels = levels[..., [2, 1, 0, 3][: self.channels]]
         if self.channels_first:
             levels = levels.transpose(0, 3, 1, 2)
         x: Array = levels.astype(np.float64 if self.dtype == "float64" else np.float32, order="C")
@@ -54,26 +55,14 @@ class Recipe:
             x /= self.per_value(self.std).astype(x.dtype)
         return x.astype(self.dtype, copy=False).reshape(len(x), *self.item_shape)
 
-    def pictures(self, x: Array) -> Array:
-        """The inverse of `model_input`: the pictures as the model saw them, (G, H, W, C) uint8."""
-        shape = (self.channels, *self.size) if self.channels_first else (*self.size, self.channels)
-        levels = (x.reshape(-1, *shape) * self.per_value(self.std) + self.per_value(self.mean)) * self.divisor
-        if self.channels_first:
-            levels = levels.transpose(0, 2, 3, 1)
-        return np.asarray(np.rint(levels[..., self._order]).clip(0, 255), np.uint8)
-
     def per_value(self, figures: tuple[float, ...]) -> Array:
         """Per-channel figures, shaped to broadcast over one picture."""
         if self.channels_first:
             return np.array(figures).reshape(-1, 1, 1)
         return np.tile(figures, (self.size[1], 1))  # whole rows, so that NumPy's inner loop is long
 
-    @property
-    def _order(self) -> list[int]:
-        return ([2, 1, 0, 3] if self.bgr else [0, 1, 2, 3])[: self.channels]
 
-
-def make_recipe(spec: InputSpec, settings: Settings) -> Recipe:
+def make_image_encoder(spec: InputSpec, settings: Settings) -> ImageEncoder:
     if settings.scaler:
         raise UsageError(
             "--scaler is for tables; scale images with --pixels, or --input-mean and --input-std."
@@ -84,7 +73,8 @@ def make_recipe(spec: InputSpec, settings: Settings) -> Recipe:
     if settings.resize_to and settings.resize_to < min(size):
         raise UsageError(f"--resize-to {settings.resize_to} is less than the crop, {min(size)}; raise it.")
     dtype = input_dtype(spec)
-    return Recipe(
+    return ImageEncoder(
+        spec.name,
         item_shape,
         size,
         channels,

@@ -1,27 +1,27 @@
 """How a row of numbers becomes the model's input."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mcdcli.errors import UsageError, warn
-from mcdcli.inputs.encoders.pixels import input_dtype, make_recipe, one_each, spelled
-from mcdcli.inputs.tables.cells import first_gaps
-from mcdcli.inputs.tables.scaler import Scaler
+from mcdcli.inputs.encoders.pixels import input_dtype, make_image_encoder, one_each, spelled
 from mcdcli.records import Array, InputSpec, Shape
 from mcdcli.settings import Settings
 
 
 @dataclass(frozen=True)
-class RowRecipe:
+class RowEncoder:
+    input: str  # the model's, by name
     item_shape: Shape
     dtype: str
     mean: Array | None  # (F,); a value is (cell - mean) / scale
     scale: Array | None
     levels: bool = False  # the cells are a picture's levels
 
-    def model_input(self, values: Array) -> tuple[Array, dict[int, int]]:
+    def encode(self, values: Array) -> tuple[Array, dict[int, int]]:
         """(N, F) float64 -> (N, *item_shape), and a column at fault for each row that does not fit."""
         with np.errstate(all="ignore"):
             scaled = values if self.mean is None else values - self.mean
@@ -41,6 +41,15 @@ class RowRecipe:
                 "is no level from 0 to 255, which --pixels would scale; --pixels raw takes cells as they are"
             )
         return f"does not fit the model's {self.dtype} input"
+
+
+def first_gaps(values: Array) -> dict[int, int]:
+    """(N, F) -> for each row with a value that is not finite, the first such column."""
+    finite = np.isfinite(values)
+    if finite.all():
+        return {}
+    rows = np.flatnonzero(~finite.all(axis=1))
+    return dict(zip(rows.tolist(), finite[rows].argmin(axis=1).tolist(), strict=True))
 
 
 def row_shape(count: int, spec: InputSpec, settings: Settings) -> Shape | None:
@@ -74,32 +83,33 @@ def row_demand(spec: InputSpec) -> str:
     return f"The model takes {'a multiple of ' * (None in spec.shape)}{known:,} features{shaped}"
 
 
-def make_row_recipe(
-    item_shape: Shape, spec: InputSpec, settings: Settings, scaler: Scaler | None
-) -> RowRecipe:
+def make_row_encoder(
+    item_shape: Shape, spec: InputSpec, settings: Settings, scaler: tuple[Sequence[float], ...] | None
+) -> RowEncoder:
+    """`scaler` holds each feature's mean, and its scale."""
     count, dtype = math.prod(item_shape), input_dtype(spec)
     if scaler:
-        return RowRecipe(item_shape, dtype, np.array(scaler.mean), np.array(scaler.scale))
+        return RowEncoder(spec.name, item_shape, dtype, np.array(scaler[0]), np.array(scaler[1]))
     if settings.pixels not in (None, "raw"):
         if len(item_shape) > 1 or count >= 64:
-            return _for_pictures(item_shape, dtype, settings)
+            return _for_pictures(replace(spec, shape=item_shape, dtype=dtype), item_shape, settings)
         warn(f"--pixels is for pictures, so it is not applied to these {count} features.")
     mean, scale = (
         _per_feature(figures, item_shape, flag) if figures else None
         for flag, figures in (("--input-mean", settings.input_mean), ("--input-std", settings.input_std))
     )
-    return RowRecipe(item_shape, dtype, mean, scale)
+    return RowEncoder(spec.name, item_shape, dtype, mean, scale)
 
 
-def _for_pictures(item_shape: Shape, dtype: str, settings: Settings) -> RowRecipe:
+def _for_pictures(spec: InputSpec, item_shape: Shape, settings: Settings) -> RowEncoder:
     """One picture a row, as MNIST is often passed round."""
-    recipe = make_recipe(InputSpec(item_shape, dtype), settings)
-    shape = (recipe.channels, *recipe.size) if recipe.channels_first else (*recipe.size, recipe.channels)
+    encoder = make_image_encoder(spec, settings)
+    shape = (encoder.channels, *encoder.size) if encoder.channels_first else (*encoder.size, encoder.channels)
     mean, scale = (
-        np.broadcast_to(recipe.per_value(figures), shape).ravel() * recipe.divisor
-        for figures in (recipe.mean, recipe.std)
+        np.broadcast_to(encoder.per_value(figures), shape).ravel() * encoder.divisor
+        for figures in (encoder.mean, encoder.std)
     )
-    return RowRecipe(item_shape, dtype, mean, scale, levels=True)
+    return RowEncoder(spec.name, item_shape, spec.dtype, mean, scale, levels=True)
 
 
 def _per_feature(figures: tuple[float, ...], item_shape: Shape, flag: str) -> Array:

@@ -1,25 +1,23 @@
 """An image file as an upright 8-bit picture, or the reason why it cannot be one."""
 
 import importlib
+import io
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from types import ModuleType
 from typing import BinaryIO
 
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
-from mcdcli.errors import McdcliError
+from mcdcli.errors import UnreadableError, is_our_bug
 from mcdcli.inputs.images.completeness import damage
 from mcdcli.inputs.images.levels import eight_bit, opaque
 from mcdcli.inputs.limits import MAX_PIXELS
 from mcdcli.inputs.signatures import DICOM_SUFFIXES, HEAD_BYTES, RAW_SUFFIXES, image_format, suffix_of
-
-# Pillow's remarks on odd metadata and large pictures name no file, and would make cron send mail.
-warnings.filterwarnings("ignore", module=r"PIL\.")
 
 Size = tuple[int, int]  # width, height
 
@@ -48,12 +46,7 @@ _TURNS = {
 _OPPOSITE = {6: 8, 8: 6}
 _HUGE_PIXELS = 40_000_000
 _one_huge_picture = threading.Lock()  # however many threads decode
-
-
-class UnreadableError(McdcliError):
-    def __init__(self, detail: str, transient: bool = False) -> None:
-        super().__init__(detail)
-        self.transient = transient
+_callers_pictures = threading.Lock()  # one may stand in a list twice
 
 
 @dataclass
@@ -70,13 +63,25 @@ def open_picture(path: str | os.PathLike[str], *, exif: bool = True, at_least: i
 
 
 @contextmanager
-def decoded(path: str, exif: bool, needed_size: Callable[[Size], Size] | None = None) -> Iterator[Decoded]:
-    """The first frame. Any failure, within the block too, is raised as UnreadableError."""
+def decoded(
+    given: str | bytes | Image.Image, exif: bool, needed_size: Callable[[Size], Size] | None = None
+) -> Iterator[Decoded]:
+    """The first frame of a path, of encoded bytes or of a picture.
+
+    Any failure, within the block too, is raised as UnreadableError.
+    """
     try:
         with ExitStack() as held:
-            # Opening a named pipe would wait for ever.
-            file = held.enter_context(open(path, "rb", opener=_without_waiting))
-            yield _decode(file, suffix_of(path), exif, needed_size, held)
+            if isinstance(given, Image.Image):
+                given = _unread_bytes(given) or given
+            if isinstance(given, Image.Image):
+                yield _copied(given, exif)
+            elif isinstance(given, bytes):
+                yield _decode(io.BytesIO(given), "", exif, needed_size, held)
+            else:
+                # Opening a named pipe would wait for ever.
+                file = held.enter_context(open(given, "rb", opener=_without_waiting))
+                yield _decode(file, suffix_of(given), exif, needed_size, held)
     except UnreadableError:
         raise
     except MemoryError as error:
@@ -86,8 +91,32 @@ def decoded(path: str, exif: bool, needed_size: Callable[[Size], Size] | None = 
     except Exception as error:  # decoders raise many kinds, and one file must not end a run
         if isinstance(error, OSError) and error.errno and error.errno != 22:  # 22: a seek led astray
             raise UnreadableError(f"cannot read the file: {error.strerror}", transient=True) from error
+        if is_our_bug(error):
+            raise UnreadableError(f"a bug in mcdcli; please report it: {error!r}", transient=True) from error
         words = "truncated or damaged header" if isinstance(error, UnidentifiedImageError) else str(error)
         raise UnreadableError(f"cannot decode: {' '.join(words.split()) or type(error).__name__}") from error
+
+
+def _unread_bytes(picture: Image.Image) -> bytes | None:
+    """Of a file that was only opened. Loading would leave all its pixels in the caller's object."""
+    with _callers_pictures:
+        if not isinstance(picture, ImageFile.ImageFile) or picture.format not in _PLUGINS:
+            return None
+        if not (picture.tile and picture.fp) or picture.tell() or picture.decoderconfig:
+            return None
+        picture.fp.seek(0)
+        return picture.fp.read()
+
+
+def _copied(picture: Image.Image, exif: bool) -> Decoded:
+    with _callers_pictures:
+        if isinstance(picture, ImageFile.ImageFile) and picture.tile and not picture.fp:
+            raise UnreadableError("its file was closed before its pixels were read; call load() first")
+        picture.load()
+        orientation, notes = _orientation(picture) if exif else 1, list[str]()
+        upright = eight_bit(picture, notes)
+    upright = upright.transpose(_TURNS[orientation]) if orientation in _TURNS else upright
+    return Decoded(upright, upright.size, notes)
 
 
 def _without_waiting(path: str, flags: int) -> int:
@@ -112,10 +141,10 @@ def _decode(
 
         picture, frames = read_dicom(file, admit)
         return Decoded(picture, picture.size, _frame_note(frames))
-    _register(kind)
+    opener = _opener(kind)
     if words := damage(file, kind):
         raise UnreadableError(words)
-    stored = Image.open(file, formats=(kind,))
+    stored = opener(file)
     admit(stored.size)
     size = stored.size
     notes = _frame_note(getattr(stored, "n_frames", 1))
@@ -174,16 +203,16 @@ def _orientation(picture: Image.Image) -> int:
 
 
 @cache
-def _register(kind: str) -> None:
-    if kind == "HEIF":
-        _import_extra("pillow_heif", "HEIC", "heic")
-        importlib.import_module("pillow_heif").register_heif_opener(thumbnails=False, decode_threads=1)
-    else:
-        importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
+def _opener(kind: str) -> Callable[[BinaryIO], Image.Image]:
+    if kind == "HEIF":  # registering its plugin would change what Image.open does for the caller
+        extra = _import_extra("pillow_heif", "HEIC", "heic")
+        return partial(extra.HeifImageFile)
+    importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
+    return partial(Image.open, formats=(kind,))
 
 
-def _import_extra(module: str, format: str, extra: str) -> None:
+def _import_extra(module: str, format: str, extra: str) -> ModuleType:
     try:
-        importlib.import_module(module)
+        return importlib.import_module(module)
     except ImportError as error:
         raise UnreadableError(f"{format} needs an extra: pip install 'mcdcli[{extra}]'", True) from error

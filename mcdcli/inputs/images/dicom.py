@@ -1,7 +1,5 @@
 """A DICOM file's first frame as a viewer shows it."""
 
-import logging
-import warnings
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
@@ -14,13 +12,9 @@ from pydicom.pixels.processing import apply_color_lut, apply_modality_lut, apply
 from pydicom.pixels.utils import pixel_array
 from pydicom.uid import ImplicitVRLittleEndian
 
-from mcdcli.inputs.images.decoding import UnreadableError
+from mcdcli.errors import UnreadableError
 from mcdcli.inputs.images.levels import stretched
 from mcdcli.records import Array
-
-# What matters comes back as an exception, and becomes the row's detail.
-warnings.filterwarnings("ignore", module=r"pydicom\b")
-logging.getLogger("pydicom").propagate = False
 
 
 def read_dicom(file: BinaryIO, admit: Callable[[tuple[int, int]], None]) -> tuple[Image.Image, int]:

@@ -7,11 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.signatures import IMAGE_SUFFIXES, image_format, read_head, suffix_of
-from mcdcli.records import Fault
+from mcdcli.inputs.source import InMemory, Input
+from mcdcli.records import Fault, InputFile
 from mcdcli.settings import Settings
 
 HEAT_MAP_ENDING = ".uncertainty.png"
@@ -20,53 +21,31 @@ _UNFINISHED = frozenset({"part", "partial", "filepart", "crdownload"})
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"})
 
 
-class ImageFile(NamedTuple):
-    id: str
-    path: str
-    kept: tuple[str, ...] = ()  # with --image-column: the row's cells that were asked for
-    fault: Fault | None = None  # known before the file is opened
-
-
-def id_of(path: str) -> str:
-    """Bytes that are not UTF-8 are spelled \\xNN, whatever the locale."""
-    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
-
-
-def path_of(id: str) -> str:
-    """The inverse of `id_of`."""
-    spelled = re.sub(rb"\\x([89a-f][0-9a-f])", lambda byte: bytes.fromhex(byte[1].decode()), id.encode())
-    return os.fsdecode(spelled)
-
-
 class ImageListing:
     """Holds one folder's names at a time. A file with an image's suffix is listed without being opened."""
 
     def __init__(
         self,
-        inputs: Sequence[str],
+        inputs: Sequence[Input],
         settings: Settings,
-        skip_paths: Iterable[Path | str] = (),
-        *,
-        folder_faults: bool = False,
+        skip_paths: Iterable[Path] = (),
         quiet: bool = False,
     ) -> None:
-        """With `folder_faults`, a subfolder that cannot be read is listed too, as an item with a fault."""
-        self._inputs, self._settings = list(dict.fromkeys(map(str, inputs))), settings
-        self._folder_faults, self._quiet = folder_faults, quiet
+        """A subfolder that cannot be read is listed too, as an item with a fault."""
+        self._inputs, self._settings, self._quiet = list(map(str, inputs)), settings, quiet
+        self._in_memory = [each.content for each in inputs if isinstance(each, InMemory)]
         self._outputs = {os.path.realpath(path) for path in skip_paths}
         self._included, self._excluded = _matcher(settings.include), _matcher(settings.exclude)
         self._skipped: Counter[str] = Counter()
         self._other_suffixes: Counter[str] = Counter()
         self.unreadable_folders: list[str] = []
 
-    def __iter__(self) -> Iterator[ImageFile]:
+    def __iter__(self) -> Iterator[InputFile]:
         self._skipped.clear()
         self._other_suffixes.clear()
         self.unreadable_folders.clear()
-        if self._settings.image_column:
-            from mcdcli.inputs.images.listed import ListedImages
-
-            return iter(ListedImages(self._inputs, self._settings))
+        for pictures in self._in_memory:
+            return (InputFile(str(at), "", content=each) for at, each in enumerate(pictures, start=1))
         return _each_once(self._files()) if self._inputs_overlap() else self._files()
 
     def remarks(self) -> list[str]:
@@ -88,10 +67,10 @@ class ImageListing:
         paths = sorted(os.path.join(os.path.abspath(name), "") for name in self._inputs)
         return any(later.startswith(earlier) for earlier, later in pairwise(paths))
 
-    def _files(self) -> Iterator[ImageFile]:
+    def _files(self) -> Iterator[InputFile]:
         for name in self._inputs:
             if not os.path.isdir(name):
-                yield ImageFile(self._id_of_input(name), name)
+                yield InputFile(self._id_of_input(name), name)
                 continue
             alone = len(self._inputs) == 1 and self._settings.id_root is None
             prefix = "" if alone else self._id_of_input(name).rstrip("/") + "/"
@@ -107,7 +86,7 @@ class ImageListing:
                 return id_of(path.relative_to(base).as_posix())
         raise UsageError(f"{name} is not inside --id-root {root}; name a folder that holds every input.")
 
-    def _walk(self, top: str, prefix: str) -> Iterator[ImageFile]:
+    def _walk(self, top: str, prefix: str) -> Iterator[InputFile]:
         try:
             real = os.path.join(os.path.realpath(top), "")
             stack = [("", real, iter(self._entries(top, "", real)))]
@@ -117,7 +96,7 @@ class ImageListing:
             below, real, names = stack[-1]
             for name in names:
                 if name[-1] != "/":
-                    yield ImageFile(prefix + id_of(below + name), top + below + name)
+                    yield InputFile(prefix + id_of(below + name), top + below + name)
                     continue
                 inner = below + name
                 target = real + name
@@ -130,21 +109,18 @@ class ImageListing:
                     stack.append((inner, target, iter(self._entries(top + inner, inner, target))))
                     break
                 except OSError as error:
-                    yield from self._unreadable(ImageFile(prefix + id_of(inner), top + inner), error)
+                    yield self._unreadable(InputFile(prefix + id_of(inner), top + inner), error)
             else:
                 stack.pop()
 
-    def _unreadable(self, folder: ImageFile, error: OSError) -> Iterator[ImageFile]:
+    def _unreadable(self, folder: InputFile, error: OSError) -> InputFile:
         self.unreadable_folders.append(folder.id)
         if not self._quiet:
             warn(
                 f"Cannot read the folder {id_of(folder.path)} ({error.strerror}), so none of it is scored. "
                 "Fix its permissions, or leave it out with --exclude."
             )
-        if self._folder_faults:
-            yield folder._replace(
-                fault=Fault("unreadable", f"cannot list the folder: {error.strerror}", True)
-            )
+        return folder._replace(fault=Fault("unreadable", f"cannot list the folder: {error.strerror}", True))
 
     def _entries(self, folder: str, below: str, real: str) -> list[str]:
         """A subfolder's name ends in a slash, which also makes the walk's order that of whole paths."""
@@ -211,7 +187,7 @@ def _matcher(globs: Sequence[str]) -> Callable[[str], object] | None:
     return re.compile(f"(?:.*/)?(?:{either})", re.IGNORECASE | re.DOTALL).match
 
 
-def _each_once(files: Iterator[ImageFile]) -> Iterator[ImageFile]:
+def _each_once(files: Iterator[InputFile]) -> Iterator[InputFile]:
     seen = set()
     for file in files:
         if (path := os.path.abspath(file.path)) not in seen:

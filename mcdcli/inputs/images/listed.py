@@ -4,46 +4,43 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from mcdcli.inputs.images.folders import ImageFile
-from mcdcli.inputs.tables.cells import Request, Table
+from mcdcli.inputs.source import Input
+from mcdcli.inputs.tables.cells import Selection, Table
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
-from mcdcli.records import Fault
+from mcdcli.records import Fault, InputFile
 from mcdcli.settings import Settings
 
 
 class ListedImages:
     """An item's id is its cell in the id column, or else its path as the table has it."""
 
-    def __init__(self, inputs: Sequence[str], settings: Settings, kept_columns: Sequence[str] = ()) -> None:
+    def __init__(self, inputs: Sequence[Input], settings: Settings, kept_columns: Sequence[str] = ()) -> None:
         self._inputs, self._settings, self._kept = inputs, settings, kept_columns
         self._remarks: list[str] = []
-        self._progress: float | None = 0.0
+        self.share: float | None = 0.0
 
-    def __iter__(self) -> Iterator[ImageFile]:
+    def __iter__(self) -> Iterator[InputFile]:
         column = self._settings.image_column
         assert column is not None
         for done, name in enumerate(self._inputs):
             with closing(open_table(name, self._settings, (column, "id", *self._kept))) as table:
-                for file, share in self._files(table, name, column):
-                    self._progress = None if share is None else (done + share) / len(self._inputs)
+                for file, share in self._files(table, str(name), column):
+                    self.share = None if share is None else (done + share) / len(self._inputs)
                     yield file
             self._remarks += table.remarks()
-
-    def progress(self) -> float | None:
-        return self._progress
 
     def remarks(self) -> list[str]:
         return self._remarks
 
-    def _files(self, table: Table, name: str, column: str) -> Iterator[tuple[ImageFile, float | None]]:
+    def _files(self, table: Table, name: str, column: str) -> Iterator[tuple[InputFile, float | None]]:
         columns, id_name = table.columns, self._settings.id_column
         path_at = columns.require(column, "--image-column")
         id_at = columns.require(id_name, "--id-column") if id_name else columns.find("id")
         kept = [columns.require(each, "--keep, --labels or --group") for each in self._kept]
-        request = Request(text=(path_at, path_at if id_at is None else id_at, *kept))
+        selection = Selection(text=(path_at, path_at if id_at is None else id_at, *kept))
         folder = self._folder(name, table.first_cells(path_at)[:100])
-        for piece in table.pieces(ROWS_AT_ONCE, request):
-            cells = piece.read(request)
+        for piece in table.pieces(ROWS_AT_ONCE, selection):
+            cells = piece.read(selection)
             # A table is read far ahead of its images, so only a short one tells how far the run is.
             whole = len(piece) < ROWS_AT_ONCE and table.share() == 1
             for row, (cell, id, *rest) in enumerate(
@@ -51,7 +48,7 @@ class ListedImages:
             ):
                 problem = cells.problems.get(row) or (None if cell else f"empty cell in column {column}")
                 fault = Fault("invalid", f"{piece.place(row)}: {problem}") if problem else None
-                file = ImageFile(id or cell or piece.place(row), _located(folder, cell), tuple(rest), fault)
+                file = InputFile(id or cell or piece.place(row), _located(folder, cell), tuple(rest), fault)
                 yield file, (row + 1) / len(piece) if whole else None
 
     def _folder(self, name: str, first: list[str]) -> str:

@@ -20,7 +20,7 @@ _PLAIN_NUMBER = r"^-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?$"
 
 
 @dataclass(frozen=True)
-class Request:
+class Selection:
     """Which columns to read, by position."""
 
     numeric: tuple[int, ...] = ()
@@ -42,7 +42,7 @@ class Piece(Protocol):
 
     def __len__(self) -> int: ...
 
-    def read(self, request: Request) -> Cells: ...
+    def read(self, selection: Selection) -> Cells: ...
 
     def place(self, row: int) -> str:
         """Where a person finds the row, such as: line 7."""
@@ -57,7 +57,7 @@ class Table(Protocol):
 
     def number_style(self, numeric: Sequence[int]) -> NumberStyle: ...
 
-    def pieces(self, size: int, request: Request) -> Iterator[Piece]:
+    def pieces(self, size: int, selection: Selection) -> Iterator[Piece]:
         """Every data row once, at most `size` to a piece."""
 
     def share(self) -> float | None: ...
@@ -87,12 +87,3 @@ def parse_column(column: pa.Array, style: NumberStyle) -> Array:
     parsed = np.array([style.parse(cell) for cell in others.dictionary.to_pylist()], np.float64)
     values[~usual] = to_floats(from_numpy(parsed).take(others.indices))
     return values
-
-
-def first_gaps(values: Array) -> dict[int, int]:
-    """(N, F) -> for each row with a value that is not finite, the first such column."""
-    finite = np.isfinite(values)
-    if finite.all():
-        return {}
-    rows = np.flatnonzero(~finite.all(axis=1))
-    return dict(zip(rows.tolist(), finite[rows].argmin(axis=1).tolist(), strict=True))

@@ -9,15 +9,19 @@ import pyarrow as pa
 
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.signatures import is_parquet, read_head
-from mcdcli.inputs.tables.cells import Request, Table
+from mcdcli.inputs.source import InMemory, Input
+from mcdcli.inputs.tables.cells import Selection, Table
 from mcdcli.inputs.tables.delimited.table import CsvTable
+from mcdcli.inputs.tables.typed import FrameTable
 from mcdcli.settings import Settings
 
 ROWS_AT_ONCE = 4096
 
 
-def open_table(name: str, settings: Settings, known: Sequence[str] = (), one_column: bool = False) -> Table:
+def open_table(name: Input, settings: Settings, known: Sequence[str] = (), one_column: bool = False) -> Table:
     """`known` names, which the caller expects among the columns, help to tell the header from titles."""
+    if isinstance(name, InMemory):
+        return FrameTable(name.content, name.name, settings)
     with suppress(OSError):  # the text reader explains it
         if name != "-" and os.path.isfile(name) and is_parquet(read_head(name)):
             from mcdcli.inputs.tables.parquet import ParquetTable
@@ -26,14 +30,14 @@ def open_table(name: str, settings: Settings, known: Sequence[str] = (), one_col
     return CsvTable(name, settings, known, one_column)
 
 
-def read_text_table(path: Path | str, known: Sequence[str] = ("id", "label")) -> pa.Table:
+def read_text_table(path: Path | Input, known: Sequence[str] = ("id", "label")) -> pa.Table:
     """A whole small table as strings, in any dialect. With no header, the columns are called 1, 2, ..."""
-    with closing(open_table(str(path), Settings(), known)) as table:
+    with closing(open_table(str(path) if isinstance(path, Path) else path, Settings(), known)) as table:
         names = table.columns.names
-        request = Request(text=tuple(range(len(names))))
+        selection = Selection(text=tuple(range(len(names))))
         parts = []
-        for piece in table.pieces(ROWS_AT_ONCE, request):
-            cells = piece.read(request)
+        for piece in table.pieces(ROWS_AT_ONCE, selection):
+            cells = piece.read(selection)
             for row, problem in cells.problems.items():
                 raise McdcliError(f"{path}, {piece.place(row)}: {problem}. Correct that row.")
             parts.append(cells.texts)

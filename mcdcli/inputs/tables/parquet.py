@@ -1,113 +1,42 @@
 """A Parquet file, streamed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mcdcli.arrow import ARROWS_OWN_POOL, from_numpy, text_array, text_scalar, to_floats
-from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.limits import MAX_COLUMNS
-from mcdcli.inputs.tables.cells import Cells, Piece, Request, first_gaps, parse_column, rows_per_piece
-from mcdcli.inputs.tables.columns import Columns
-from mcdcli.inputs.tables.numbers import NumberStyle, guess_style
-from mcdcli.records import Array
+from mcdcli.arrow import from_numpy
+from mcdcli.errors import McdcliError
+from mcdcli.inputs.tables.typed import TypedTable
 from mcdcli.settings import Settings
 
-_SAMPLE_ROWS = 1000
 
-
-@dataclass(frozen=True)
-class ParquetPiece:
-    columns: dict[int, pa.Array]
-    names: tuple[str, ...]
-    first_row: int
-    count: int
-
-    def __len__(self) -> int:
-        return self.count
-
-    def place(self, row: int) -> str:
-        return f"row {self.first_row + row}"
-
-    def read(self, request: Request) -> Cells:
-        values = np.empty((self.count, len(request.numeric)))
-        for at, column in enumerate(request.numeric):
-            values[:, at] = _numbers(self.columns[column], request.style)
-        problems = {}
-        for row, at in first_gaps(values).items():
-            column = request.numeric[at]
-            cell = _texts(self.columns[column].slice(row, 1))[0].as_py()
-            problems[row] = request.style.complaint(cell, self.names[column])
-        return Cells(values, [_texts(self.columns[at]) for at in request.text], problems)
-
-
-class ParquetTable:
-    has_header = True
-
+class ParquetTable(TypedTable):
     def __init__(self, name: str, settings: Settings) -> None:
-        self._name, self._decimal, self._done = name, settings.decimal, 0
+        self._name = name
         self._source = open(name, "rb")  # noqa: SIM115
         with self._explained():
             # Buffered, or Arrow would hold a whole row group, which can be the whole file.
             self._file = pq.ParquetFile(self._source, buffer_size=1 << 16, pre_buffer=False)
-            self._schema, self._rows = self._file.schema_arrow, self._file.metadata.num_rows
-        if len(self._schema) > MAX_COLUMNS:
-            raise McdcliError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns; drop some.")
+            schema, rows = self._file.schema_arrow, self._file.metadata.num_rows
         # pandas saves an index that counts evenly, as ids often do, as a mere note of its range.
-        noted = (self._schema.pandas_metadata or {}).get("index_columns", [])
+        noted = (schema.pandas_metadata or {}).get("index_columns", [])
         self._ranges = {
             each["name"]: range(each["start"], each["stop"], each["step"])
             for each in noted
-            if isinstance(each, dict)
-            and isinstance(each["name"], str)
-            and each["name"] not in self._schema.names
+            if isinstance(each, dict) and isinstance(each["name"], str) and each["name"] not in schema.names
         }
         for index, numbers in self._ranges.items():
-            if len(numbers) == self._rows:
-                self._schema = self._schema.append(pa.field(index, pa.int64()))
-        self.columns = Columns([each.strip() for each in self._schema.names], name)
-
-    def first_cells(self, column: int) -> list[str]:
-        batch = next(self._batches(_SAMPLE_ROWS, [column]), None)
-        return [] if batch is None else list(_texts(batch.column(0)).to_pylist())
-
-    def number_style(self, numeric: Sequence[int]) -> NumberStyle:
-        for at in numeric:
-            if not (_is_number(kind := self._schema.field(at).type) or _is_text(kind)):
-                raise UsageError(
-                    f"Column {self.columns.names[at]} of {self._name} holds {kind}, not numbers. "
-                    "Leave it out with --ignore-columns, or store each value in a column of its own."
-                )
-        if self._decimal:
-            return NumberStyle(self._decimal, grouped=True)
-        texts = [at for at in numeric if _is_text(self._schema.field(at).type)]
-        return guess_style({self.columns.names[at]: self.first_cells(at) for at in texts}, ",", self._name)
-
-    def pieces(self, size: int, request: Request) -> Iterator[Piece]:
-        wanted, names = sorted({*request.numeric, *request.text}), tuple(self.columns.names)
-        for batch in self._batches(rows_per_piece(size, len(wanted)), wanted):
-            columns = {at: batch.column(self._schema.names[at]) for at in wanted}
-            self._done += batch.num_rows
-            yield ParquetPiece(columns, names, self._done - batch.num_rows + 1, batch.num_rows)
-
-    def share(self) -> float | None:
-        return float(self._done / self._rows) if self._rows else 1.0
-
-    def remarks(self) -> list[str]:
-        return []
+            if len(numbers) == rows:
+                schema = schema.append(pa.field(index, pa.int64()))
+        super().__init__(schema, rows, name, settings)
 
     def close(self) -> None:
         self._source.close()
 
-    def _batches(self, size: int, columns: list[int]) -> Iterator[pa.RecordBatch]:
-        names = [self._schema.names[at] for at in columns]
-        if twice := [name for name in names if len(self._schema.get_all_field_indices(name)) > 1]:
-            raise UsageError(f"{self._name} has several columns called {twice[0]}; rename all but one.")
+    def _read(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
         stored, done = [name for name in names if name not in self._ranges], 0
         with self._explained():
             for group in range(self._file.num_row_groups):
@@ -117,7 +46,7 @@ class ParquetTable:
                         index = from_numpy(np.arange(numbers.start, numbers.stop, numbers.step))
                         batch = batch.append_column(name, index)
                     done += len(batch)
-                    ARROWS_OWN_POOL.release_unused()
+                    pa.default_memory_pool().release_unused()
                     yield batch
 
     @contextmanager
@@ -128,39 +57,3 @@ class ParquetTable:
             self.close()
             cause = str(error).partition("\n")[0].rstrip(". ")
             raise McdcliError(f"{self._name} is truncated or damaged ({cause}); write it again.") from error
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    tests = (
-        pa.types.is_integer,
-        pa.types.is_floating,
-        pa.types.is_decimal,
-        pa.types.is_boolean,
-        pa.types.is_null,
-    )
-    return any(test(kind.value_type if pa.types.is_dictionary(kind) else kind) for test in tests)
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def _numbers(column: pa.Array, style: NumberStyle) -> Array:
-    if _is_text(column.type):
-        return parse_column(_texts(column), style)
-    return to_floats(column.cast(pa.float64(), safe=False))
-
-
-def _texts(column: pa.Array) -> pa.Array:
-    if pa.types.is_floating(column.type):
-        # pandas turns whole-number ids into floats once one is missing, and Arrow would write 1e+10.
-        numbers = to_floats(column.cast(pa.float64()))
-        if (np.abs(numbers) >= 1e10).any():
-            return text_array("" if n is None else repr(n).removesuffix(".0") for n in column.to_pylist())
-    if not isinstance(column, pa.ExtensionArray):
-        try:
-            return pc.coalesce(column.cast(pa.string()), text_scalar(""))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            pass
-    return text_array("" if value is None else str(value) for value in column.to_pylist())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.tables.cells import Request, Table
+from mcdcli.inputs.tables.cells import Selection, Table
 from mcdcli.inputs.tables.columns import is_unnamed, listed
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
 from mcdcli.settings import Settings
@@ -25,9 +25,9 @@ def read_scaler(path: Path) -> Scaler:
     try:
         with closing(open_table(str(path), Settings(), ("feature", "mean", "scale"))) as table:
             feature, *figures = _places(table)
-            request = Request(tuple(figures), (feature,), table.number_style(figures))
-            for piece in table.pieces(ROWS_AT_ONCE, request):
-                cells = piece.read(request)
+            selection = Selection(tuple(figures), (feature,), table.number_style(figures))
+            for piece in table.pieces(ROWS_AT_ONCE, selection):
+                cells = piece.read(selection)
                 for row, name in enumerate(" ".join(text.split()) for text in cells.texts[0].to_pylist()):
                     mean, scale = cells.values[row].tolist()
                     if problem := cells.problems.get(row) or _problem(name, scale, name in rows):

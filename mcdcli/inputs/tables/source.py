@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +12,15 @@ import pyarrow.compute as pc
 
 from mcdcli.arrow import from_numpy, text_array, text_scalar, to_flags
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.encoders.rows import RowRecipe, make_row_recipe, row_demand, row_shape
-from mcdcli.inputs.images.folders import id_of
-from mcdcli.inputs.tables.cells import Piece, Request, Table
+from mcdcli.inputs.encoders.rows import RowEncoder, make_row_encoder, row_demand, row_shape
+from mcdcli.inputs.ids import id_of
+from mcdcli.inputs.source import InMemory, Input, Kind, Opening
+from mcdcli.inputs.tables.cells import Piece, Selection, Table
 from mcdcli.inputs.tables.columns import folded, listed
 from mcdcli.inputs.tables.features import count_misfit, find_features, find_id_column
 from mcdcli.inputs.tables.opening import open_table
 from mcdcli.inputs.tables.scaler import read_scaler
-from mcdcli.records import Fault, InputSpec, Items
-from mcdcli.settings import Settings
+from mcdcli.records import Fault, InputFile, Items, Shapes, Tensors
 
 # Neither a spreadsheet's row of totals nor a row that nobody can trace may get a score.
 _SUMMARIES = ("total", "totals", "subtotal", "grand total", "sum", "average", "mean", "summe", "gesamt")
@@ -38,10 +38,10 @@ _NO_ITEM = text_array(
 
 
 @dataclass(frozen=True)
-class _Plan:
-    """What to take from one table. The request's text columns are the kept ones, then the id's."""
+class _Reading:
+    """What to take from one table. The selection's text columns are the kept ones, then the id's."""
 
-    request: Request
+    selection: Selection
     features: tuple[str, ...]
     kept: tuple[str, ...]
     id_column: str | None
@@ -52,64 +52,62 @@ class _Plan:
 class TableShard:
     piece: Piece
     first_number: int
-    plan: _Plan
-    recipe: RowRecipe
+    reading: _Reading
+    encoder: RowEncoder
+    files: Sequence[InputFile] = ()
 
     def __len__(self) -> int:
         return len(self.piece)
 
     def load(self) -> Items:
-        plan = self.plan
-        cells = self.piece.read(plan.request)
-        x, misfits = self.recipe.model_input(cells.values)
+        reading = self.reading
+        cells = self.piece.read(reading.selection)
+        x, misfits = self.encoder.encode(cells.values)
         problems = {
-            row: f"{cells.values[row, at]:g} in column {plan.features[at]} {self.recipe.demand}"
+            row: f"{cells.values[row, at]:g} in column {reading.features[at]} {self.encoder.demand}"
             for row, at in misfits.items()
             if row not in cells.problems
         }
-        if plan.id_column is None:
+        if reading.id_column is None:
             ids = self._numbers()
         else:
             ids = cells.texts[-1]
             for row in np.flatnonzero(to_flags(pc.is_in(ids, _NO_ITEM))).tolist():
                 id = ids[row].as_py()
                 problems[row] = (
-                    f'"{id}" in column {plan.id_column} marks a summary row, not an item'
+                    f'"{id}" in column {reading.id_column} marks a summary row, not an item'
                     if id
-                    else f"empty cell in column {plan.id_column}"
+                    else f"empty cell in column {reading.id_column}"
                 )
         problems |= cells.problems
-        where = plan.file and plan.file + ", "
+        where = reading.file and reading.file + ", "
         faults = {
             row: Fault("invalid", f"{where}{self.piece.place(row)}: {problems[row]}")
             for row in sorted(problems)
         }
         if faults:
             x = np.delete(x, list(faults), axis=0)
-        return Items(ids, x, faults, kept=dict(zip(plan.kept, cells.texts, strict=False)))
+        return Items(
+            ids,
+            Tensors({self.encoder.input: x}),
+            faults,
+            kept=dict(zip(reading.kept, cells.texts, strict=False)),
+        )
 
     def _numbers(self) -> pa.Array:
         numbers = from_numpy(np.arange(len(self)) + self.first_number).cast(pa.string())
-        if not self.plan.file:
+        if not self.reading.file:
             return numbers
-        return pc.binary_join_element_wise(text_scalar(self.plan.file), numbers, text_scalar(":"))
+        return pc.binary_join_element_wise(text_scalar(self.reading.file), numbers, text_scalar(":"))
 
 
 class TableSource:
-    kind: Literal["images", "table"] = "table"
-
-    def __init__(
-        self,
-        inputs: Sequence[str],
-        spec: InputSpec,
-        settings: Settings,
-        kept_columns: tuple[str, ...],
-        not_features: tuple[str, ...],
-        allow_empty: bool,
-    ) -> None:
-        self.kept_columns = kept_columns
-        self._inputs, self._spec, self._settings, self._allow_empty = inputs, spec, settings, allow_empty
-        self._left_out = (*settings.ignore_columns, *not_features)
+    def __init__(self, kind: Kind, opening: Opening) -> None:
+        inputs, (spec,), settings = opening.inputs, opening.specs, opening.settings
+        self.kind, self.kept_columns, self._allow_empty = kind, opening.kept_columns, opening.allow_empty
+        self._inputs, self._spec, self._settings = inputs, spec, settings
+        self.count = len(inputs[0].content) if isinstance(inputs[0], InMemory) else None
+        self._left_out = (*settings.ignore_columns, *opening.not_features)
         scaler = read_scaler(settings.scaler) if settings.scaler else None
         self._features = scaler.features if scaler else settings.features
         self._named_by = "--scaler" if scaler else "--features"
@@ -123,24 +121,27 @@ class TableSource:
                 f"{listed(self._features)}. List exactly those that it was trained on."
             )
         # Every table is checked before any is scored. Files are then closed, since there may be thousands.
-        self._tables: list[tuple[Table | None, _Plan]] = []
+        self._tables: list[tuple[Table | None, _Reading]] = []
         for name in inputs:
             table = self._open(name)
             try:
-                plan = self._plan(table, name)
+                reading = self._reading_of(table, name)
             except BaseException:
                 table.close()
                 raise
             if not self._features:
-                self._features, self._named_by = plan.features, f"the first table, {inputs[0]},"
-            reopens = len(inputs) > 1 and name != "-" and os.path.isfile(name)
+                self._features, self._named_by = reading.features, f"the first table, {inputs[0]},"
+            reopens = len(inputs) > 1 and name != "-" and os.path.isfile(str(name))
             if reopens:
                 table.close()
-            self._tables.append((None if reopens else table, plan))
+            self._tables.append((None if reopens else table, reading))
         shape = row_shape(len(self._features), spec, settings)
         assert shape is not None
-        self.item_shape, self._recipe = shape, make_row_recipe(shape, spec, settings, scaler)
-        self.has_id_column = all(plan.id_column is not None for _, plan in self._tables)
+        self.shapes: Shapes = (shape,)
+        self._encoder = make_row_encoder(
+            shape, spec, settings, (scaler.mean, scaler.scale) if scaler else None
+        )
+        self.has_ids = all(reading.id_column is not None for _, reading in self._tables)
         self.resolved: dict[str, Any] = {"features": self._features}
         if scaler:
             self.resolved |= {"input_mean": scaler.mean, "input_std": scaler.scale}
@@ -155,12 +156,12 @@ class TableSource:
 
     def shards(self, size: int) -> Iterator[TableShard]:
         total = 0
-        for name, (held, plan) in zip(self._inputs, self._tables, strict=True):
+        for name, (held, reading) in zip(self._inputs, self._tables, strict=True):
             with closing(held or self._open(name)) as table:
-                plan = plan if held else self._plan(table, name)
+                reading = reading if held else self._reading_of(table, name)
                 self._current, count = table, 0
-                for piece in table.pieces(size, plan.request):
-                    yield TableShard(piece, count + 1, plan, self._recipe)
+                for piece in table.pieces(size, reading.selection):
+                    yield TableShard(piece, count + 1, reading, self._encoder)
                     count += len(piece)
             self._remarks += table.remarks()
             self._current, self._finished, total = None, self._finished + 1, total + count
@@ -174,12 +175,12 @@ class TableSource:
     def remarks(self) -> list[str]:
         return self._remarks + (self._current.remarks() if self._current else [])
 
-    def _open(self, name: str) -> Table:
+    def _open(self, name: Input) -> Table:
         known = (self._settings.id_column or "id", *self._features, *self._left_out, *self.kept_columns)
         one_column = self._spec.shape == (1,) or self._spec.width == 1
         return open_table(name, self._settings, known, one_column)
 
-    def _plan(self, table: Table, name: str) -> _Plan:
+    def _reading_of(self, table: Table, name: Input) -> _Reading:
         names, settings = table.columns.names, self._settings
         id_at = find_id_column(table, settings)
         places = find_features(table, self._features, self._named_by, self._left_out, id_at, settings)
@@ -189,10 +190,10 @@ class TableSource:
             table.columns.require(each, "--keep" if each in settings.keep else "--labels or --group")
             for each in self.kept_columns
         ]
-        return _Plan(
-            Request(places, (*text, *([] if id_at is None else [id_at])), table.number_style(places)),
+        return _Reading(
+            Selection(places, (*text, *([] if id_at is None else [id_at])), table.number_style(places)),
             tuple(names[at] for at in places),
             self.kept_columns,
             None if id_at is None else names[id_at],
-            id_of(name) if len(self._inputs) > 1 else "",
+            id_of(str(name)) if len(self._inputs) > 1 else "",
         )

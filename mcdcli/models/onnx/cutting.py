@@ -6,24 +6,26 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mcdcli.models.calls import Batch, filled, input_layouts
+from mcdcli.models.calls import Batch, filled, input_places
 from mcdcli.models.description import Description, Plan
 from mcdcli.models.onnx import editing as edit
-from mcdcli.models.onnx.runtime import CUT, OrtProgram, open_session
+from mcdcli.models.onnx.runtime import CUT, OrtProgram, feeds, open_session
 from mcdcli.models.onnx.stacking import can_stack, stack_passes
 from mcdcli.models.survey import agree, trial_masks
-from mcdcli.records import Array
+from mcdcli.records import Tensors
 
 
-def cut_at_masks(model: ir.Model, plan: Plan, description: Description, x: Array, device: str) -> OrtProgram:
+def cut_at_masks(
+    model: ir.Model, plan: Plan, description: Description, x: Tensors, device: str
+) -> OrtProgram:
     """The model's inputs are the items and then the masks; its outputs are SCORES and FEATURES."""
     fixed = plan.most is not None
-    model.graph.inputs[0].shape = ir.Shape([plan.least if fixed else "batch", *x.shape[1:]])
+    model.graph.inputs[0].shape = ir.Shape([plan.least if fixed else "batch", *x.shapes[0]])
     crossing, features_in_trunk = _crossing(model.graph)
     trunk = _trunk(model.clone(), crossing)
     session = open_session(trunk, device)
     sizes = [plan.least] if fixed else [plan.least, plan.least + 1]
-    examples = [session.run(None, {session.get_inputs()[0].name: filled(x[:1], size)}) for size in sizes]
+    examples = [session.run(None, feeds(session, filled(x[:1], size))) for size in sizes]
     head = _head(model, crossing, list(zip(*examples, strict=True)), plan, features_in_trunk)
 
     def program_of(edited: ir.Model) -> OrtProgram:
@@ -69,10 +71,10 @@ def _head(
     model: ir.Model, crossing: list[str | None], examples: list[Any], plan: Plan, features_in_trunk: bool
 ) -> ir.Model:
     graph, known = model.graph, edit.values_by_name(model.graph)
-    for mask, layout in zip(graph.inputs[1:], input_layouts(plan), strict=True):
-        merged = layout.axis is not None and layout.shape[layout.axis] > 1
+    for mask, place in zip(graph.inputs[1:], input_places(plan), strict=True):
+        merged = place.axis is not None and place.shape[place.axis] > 1
         mask.shape = ir.Shape(
-            [None if merged and at == layout.axis else n for at, n in enumerate(layout.shape)]
+            [None if merged and at == place.axis else n for at, n in enumerate(place.shape)]
         )
     del graph.inputs[0]
     names = [value.name for value in graph.outputs[: 1 if features_in_trunk else 2]]

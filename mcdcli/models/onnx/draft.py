@@ -12,15 +12,16 @@ import onnx_ir as ir
 from mcdcli.errors import McdcliError
 from mcdcli.models import choices
 from mcdcli.models.description import Description, Plan, Probe
+from mcdcli.models.marks import in_order, with_dropout_flags
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.cutting import cut_at_masks
-from mcdcli.models.onnx.dropout import Mark, adopt_keras_draws, freeze_batch_norm, mark_dropout
+from mcdcli.models.onnx.dropout import adopt_keras_draws, freeze_batch_norm, mark_dropout
 from mcdcli.models.onnx.layers import find_layers, mark_before
 from mcdcli.models.onnx.outputs import declared_shape, describe_outputs
 from mcdcli.models.onnx.reading import read_model
-from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, OrtProgram, open_session
+from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, OrtProgram, feeds, open_session
 from mcdcli.models.survey import last_line
-from mcdcli.records import Array, InputSpec
+from mcdcli.records import InputSpec, Tensors
 from mcdcli.settings import Settings
 
 _DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
@@ -77,20 +78,18 @@ class OnnxDraft:
         known = edit.values_by_name(graph)
         marks = [mark for mark in marks if known[mark.output] in live]
         layers, nodes = find_layers(graph, live, {known[mark.output] for mark in marks})
-        rated = choices.with_rates([mark.site for mark in marks], settings)
-        marks = [replace(mark, site=site) for mark, site in zip(marks, rated, strict=True)]
-        for index, site in choices.insertions(layers, bool(marks), settings).items():
-            name = mark_before(graph, nodes[index], site.rate).name or ""
-            marks.append(Mark(site, name, name))
-        self._marks = self._in_order(marks)
+        marks = with_dropout_flags(
+            marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate).name or ""
+        )
+        graph.sort()
+        self._marks = in_order(marks, (node.outputs[0].name for node in graph))
         self._layers = [next(value.name for value in node.outputs if value in live) for node in nodes]
         self._add_features(nodes, source)
         spec, batch_sizes = self._input_spec(source)
         operators = {node.op_type for node in graph}
         self.description = Description(
             format="onnx",
-            input_name=source.name or "",
-            spec=spec,
+            inputs=(replace(spec, name=source.name or ""),),
             batch_sizes=batch_sizes,
             outputs=tuple(outputs),
             chosen=chosen,
@@ -103,8 +102,8 @@ class OnnxDraft:
         )
         self._session = self._open_probe()
 
-    def probe(self, x: Array) -> Probe:
-        output, *found = self._session.run(None, {self._model.graph.inputs[0].name: x})
+    def probe(self, x: Tensors) -> Probe:
+        output, *found = self._session.run(None, feeds(self._session, x))
         shapes = [tuple(map(int, shape)) for shape in found]
         count = len(self._marks)
         masks, tensors = shapes[:count], shapes[count : 2 * count]
@@ -132,7 +131,7 @@ class OnnxDraft:
             return None
         return twin
 
-    def program(self, plan: Plan, x: Array) -> OrtProgram:
+    def program(self, plan: Plan, x: Tensors) -> OrtProgram:
         model = self._model.clone()
         graph, known = model.graph, edit.values_by_name(model.graph)
         for mark in self._marks:
@@ -169,15 +168,6 @@ class OnnxDraft:
             node = value.producer()
             if node is not None and node.op_type in (*edit.RANDOM, "Dropout"):
                 raise choices.randomness_refusal(f"{edit.name_of(node)} ({node.op_type})")
-
-    def _in_order(self, marks: list[Mark]) -> list[Mark]:
-        self._model.graph.sort()
-        place = {node.outputs[0].name: at for at, node in enumerate(self._model.graph)}
-        marks = sorted(marks, key=lambda mark: place[mark.output])
-        names = choices.distinct([mark.site.name for mark in marks])
-        return [
-            replace(mark, site=replace(mark.site, name=name)) for mark, name in zip(marks, names, strict=True)
-        ]
 
     def _add_features(self, layers: list[ir.Node], source: ir.Value) -> None:
         graph = self._model.graph

@@ -2,13 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from mcdcli.models.description import Site
+from mcdcli.models.marks import Mark
 from mcdcli.models.onnx.editing import (
     SHAPE_ONLY,
     add_node,
@@ -24,15 +24,6 @@ _ARITHMETIC = {
     "LessOrEqual": "less",
     "GreaterOrEqual": "greater",
 }
-
-
-@dataclass(frozen=True)
-class Mark:
-    """A site, by the names of values, which survive copying the graph."""
-
-    site: Site
-    output: str  # of its Identity node
-    draw: str  # has the mask's shape
 
 
 def freeze_batch_norm(graph: ir.Graph) -> None:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from mcdcli import process
 from mcdcli.errors import McdcliError
 from mcdcli.models.calls import CALL_VALUES
-from mcdcli.records import Array
+from mcdcli.records import Array, Tensors
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at the first import
 
@@ -21,7 +22,8 @@ MASK, CUT, ITEMS, SCORES, FEATURES = (
 
 RUNTIME_VERSION: str = onnxruntime.__version__
 _FATAL_ONLY = 4  # errors reach us as exceptions; ORT would print them as well
-onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+if process.owned:
+    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
 onnxruntime.disable_telemetry_events()
 
 
@@ -50,6 +52,11 @@ def open_session(model: bytes, device: str = "cpu", optimise: bool = True) -> An
     return session
 
 
+def feeds(session: Any, x: Tensors) -> dict[str, Array]:
+    """By position, since editing and exporting rename a graph's inputs."""
+    return dict(zip((each.name for each in session.get_inputs()), x.arrays, strict=True))
+
+
 class OrtProgram:
     """See `Program`. A head with the input ITEMS is stacked: it takes several passes in one call."""
 
@@ -60,7 +67,6 @@ class OrtProgram:
         self._widest = widest_in_head
         self._trunk = trunk or open_session(files["trunk"], device)
         self._head = open_session(files["head"], device)
-        self._input = self._trunk.get_inputs()[0].name
         self._outputs = [output.name for output in self._trunk.get_outputs()]
         head_inputs = [each.name for each in self._head.get_inputs()]
         self._cuts = [name for name in head_inputs if name.startswith(CUT)]
@@ -70,8 +76,8 @@ class OrtProgram:
     def tune(self) -> None:
         self.files = {}  # the sessions have their own copy of the weights
 
-    def trunk(self, x: Array) -> dict[str, Any]:
-        return dict(zip(self._outputs, self._trunk.run(self._outputs, {self._input: x}), strict=True))
+    def trunk(self, x: Tensors) -> dict[str, Any]:
+        return dict(zip(self._outputs, self._trunk.run(self._outputs, feeds(self._trunk, x)), strict=True))
 
     def head(self, state: dict[str, Any], masks: Sequence[Array], items: int, passes: int) -> Array:
         step = max(CALL_VALUES // (items * self._widest), 1) if self._stacked else 1
@@ -89,11 +95,11 @@ class OrtProgram:
         return np.asarray(state[self._outputs[0]])
 
     def _run(self, output: str, state: dict[str, Any], masks: Sequence[Array], items: int) -> Array:
-        feeds = {name: state[name] for name in self._cuts}
+        given = {name: state[name] for name in self._cuts}
         if self._stacked:
-            feeds[ITEMS] = np.array([items], np.int64)
-            feeds.update(zip(self._masks, masks, strict=True))
+            given[ITEMS] = np.array([items], np.int64)
+            given.update(zip(self._masks, masks, strict=True))
         else:
-            feeds.update((name, mask[0, ...]) for name, mask in zip(self._masks, masks, strict=True))
-        result: Array = self._head.run([output], feeds)[0]
+            given.update((name, mask[0, ...]) for name, mask in zip(self._masks, masks, strict=True))
+        result: Array = self._head.run([output], given)[0]
         return result

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mcdcli.models.calls import CALL_VALUES, cache_sized_batch
-from mcdcli.models.description import Layout, Plan
+from mcdcli.models.description import MaskPlace, Plan
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.runtime import ITEMS, MASK
 from mcdcli.records import Array
@@ -21,7 +21,7 @@ def can_stack(plan: Plan) -> bool:
         and plan.widest_in_head * 8 <= CALL_VALUES
         and not any(site.shifts for site in plan.sites)
         and all(
-            each.shape[0] == 1 and (each.axis == 0 or plan.least == plan.most == 1) for each in plan.layouts
+            each.shape[0] == 1 and (each.axis == 0 or plan.least == plan.most == 1) for each in plan.places
         )
     )
 
@@ -31,20 +31,20 @@ def stack_passes(head: ir.Model, plan: Plan) -> ir.Model:
     graph = model.graph
     masks = [value for value in graph.inputs if (value.name or "").startswith(MASK)]
     items = edit.add_input(graph, ITEMS, np.int64, [1])
-    for mask, layout in zip(masks, plan.layouts, strict=True):
-        mask.shape = ir.Shape(["passes", *layout.shape])
+    for mask, place in zip(masks, plan.places, strict=True):
+        mask.shape = ir.Shape(["passes", *place.shape])
         ((product, index),) = mask.uses()
         if product.op_type == "Cast":
             mask = product.outputs[0]
             ((product, index),) = mask.uses()
-        view = edit.add_node(graph, "Concat", [_sizes(-1), items, _sizes(*layout.tensor[1:])], axis=0)
+        view = edit.add_node(graph, "Concat", [_sizes(-1), items, _sizes(*place.tensor[1:])], axis=0)
         data = product.inputs[1 - index]
         assert data is not None
         rows = edit.add_node(graph, "Reshape", [data, view])
-        if not _fold(graph, product.outputs[0], data if data.is_graph_input() else rows, mask, layout, plan):
+        if not _fold(graph, product.outputs[0], data if data.is_graph_input() else rows, mask, place, plan):
             masked = edit.add_node(graph, "Mul", [rows, mask])
             edit.redirect(
-                product.outputs[0], edit.add_node(graph, "Reshape", [masked, _sizes(-1, *layout.tensor[1:])])
+                product.outputs[0], edit.add_node(graph, "Reshape", [masked, _sizes(-1, *place.tensor[1:])])
             )
     # An output's name belongs to its value, which an edit may have replaced.
     outputs = [
@@ -60,10 +60,10 @@ def _sizes(*sizes: int) -> Array:
 
 
 def _fold(
-    graph: ir.Graph, masked: ir.Value, rows: ir.Value, mask: ir.Value, layout: Layout, plan: Plan
+    graph: ir.Graph, masked: ir.Value, rows: ir.Value, mask: ir.Value, place: MaskPlace, plan: Plan
 ) -> bool:
     uses = list(masked.uses())
-    if len(uses) != 1 or uses[0].idx != 0 or len(layout.tensor) != 2 or layout.shape != layout.tensor:
+    if len(uses) != 1 or uses[0].idx != 0 or len(place.tensor) != 2 or place.shape != place.tensor:
         return False
     layer = uses[0].node
     weights = edit.constant(layer.inputs[1]) if layer.op_type in ("Gemm", "MatMul") else None

@@ -2,12 +2,13 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
 
+from mcdcli import process
 from mcdcli.errors import McdcliError
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.jit import Graph
@@ -29,14 +30,24 @@ def available_device(asked: str) -> str:
     return asked
 
 
-def prepare(device: str, threads: int) -> None:
-    """Process-wide settings for scoring on torch."""
-    if torch.get_num_threads() > threads:
-        torch.set_num_threads(threads)
-    if device.startswith("cuda"):
-        # TF32 would move probabilities by more than rounding.
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    elif sys.platform == "linux":
+@contextmanager
+def restrained(device: str, threads: int) -> Iterator[None]:
+    """No more threads than were given, and no TF32, which moves probabilities by more than rounding.
+
+    Both are settings of the whole process, so they are put back.
+    """
+    with ExitStack() as undo:
+        if torch.get_num_threads() > threads:
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+        for backend in (torch.backends.cudnn, torch.backends.cuda.matmul) if "cuda" in device else ():
+            undo.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
+            backend.allow_tf32 = False
+        yield
+
+
+def tune_allocator(device: str) -> None:
+    if process.owned and device == "cpu" and sys.platform == "linux":
         # glibc hands large blocks back to the kernel, and every pass would fault them in again.
         with suppress(AttributeError, OSError):
             trim_threshold, mmap_threshold = -1, -3

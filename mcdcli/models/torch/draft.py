@@ -10,9 +10,10 @@ import torch
 from mcdcli.models import choices
 from mcdcli.models.calls import filled
 from mcdcli.models.description import UNREACHED, Description, Output, Plan, Probe
+from mcdcli.models.marks import Mark, in_order, with_dropout_flags
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.devices import move_graph
-from mcdcli.models.torch.dropout import Mark, freeze_statistics, is_random, mark_dropout
+from mcdcli.models.torch.dropout import freeze_statistics, is_random, mark_dropout
 from mcdcli.models.torch.engine import TorchProgram
 from mcdcli.models.torch.exported import load_exported
 from mcdcli.models.torch.flat import FlatModel
@@ -22,7 +23,7 @@ from mcdcli.models.torch.layers import WeightNode, find_layers, guess_spec, mark
 from mcdcli.models.torch.outputs import describe_outputs
 from mcdcli.models.torch.torchscript import load_torchscript
 from mcdcli.models.torch.watching import Watcher, settled_branches
-from mcdcli.records import Array, InputSpec, Shape
+from mcdcli.records import InputSpec, Shape, Tensors
 from mcdcli.settings import Settings
 
 _SIDE_BY_SIDE = """
@@ -47,20 +48,17 @@ class TorchDraft:
         marks = [mark for mark in marks if known[mark.output].unique() in live]
         layers, nodes = find_layers(graph, {known[mark.output].unique() for mark in marks}, flat.module_names)
         spec = _input_spec(flat, nodes)
-        rated = choices.with_rates([mark.site for mark in marks], settings)
-        marks = [replace(mark, site=site) for mark, site in zip(marks, rated, strict=True)]
-        for index, site in choices.insertions(layers, bool(marks), settings).items():
-            name = mark_before(graph, nodes[index], site.rate)
-            marks.append(Mark(site, name, name))
-        self._marks = self._in_order(marks)
+        marks = with_dropout_flags(
+            marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate)
+        )
+        self._marks = in_order(marks, jit.values_by_name(graph))
         self._layers = [jit.named(each.node.outputsAt(0)) for each in nodes]
         self._features = jit.named(self._find_features(nodes))
         move_graph(graph, device)
         quantised = any(node.kind().startswith("quantized::") for node in jit.nodes(graph))
         self.description = Description(
             format=format,
-            input_name=flat.input_name,
-            spec=spec,
+            inputs=(replace(spec, name=flat.input_name),),
             batch_sizes=tuple(dict.fromkeys([1, flat.batch or 2, 2])),
             outputs=tuple(outputs),
             chosen=chosen,
@@ -73,7 +71,7 @@ class TorchDraft:
         )
         self._watcher = self._new_watcher()
 
-    def probe(self, x: Array) -> Probe:
+    def probe(self, x: Tensors) -> Probe:
         output, records = self._watcher.run(x)
 
         def shape(name: str) -> Shape:
@@ -104,18 +102,18 @@ class TorchDraft:
         twin._watcher = twin._new_watcher()
         return twin if changed else None
 
-    def program(self, plan: Plan, x: Array) -> TorchProgram:
+    def program(self, plan: Plan, x: Tensors) -> TorchProgram:
         graph = self._graph.copy()
         sizes = [plan.least] if plan.most else [plan.least, plan.least + 1, plan.least + 2]
         settled = settled_branches(graph, [filled(x[:size], size) for size in sizes], self._device)
         known = jit.values_by_name(graph)
-        for mark, layout in zip(self._marks, plan.layouts, strict=True):
+        for mark, place in zip(self._marks, plan.places, strict=True):
             masks = [graph.addInput().setType(jit.TENSOR) for _ in range(1 + mark.site.shifts)]
             marked = known[mark.output]
             masked = marked.node().inputsAt(0)
             with graph.insert_point_guard(marked.node()):
                 for operator, mask in zip(("aten::mul", "aten::add"), masks, strict=False):
-                    masked = masked if layout.shape == UNREACHED else graph.insert(operator, [masked, mask])
+                    masked = masked if place.shape == UNREACHED else graph.insert(operator, [masked, mask])
             marked.replaceAllUsesWith(masked)
         jit.set_outputs(graph, [*graph.outputs(), known[self._features]])
         for node in [node for node in jit.nodes(graph) if node.kind() == "aten::dropout"]:
@@ -144,14 +142,6 @@ class TorchDraft:
         for node in jit.nodes(graph):
             if is_random(node) or node.kind() == "aten::native_dropout":
                 raise choices.randomness_refusal(f"{name_of(node)} ({node.kind()})")
-
-    def _in_order(self, marks: list[Mark]) -> list[Mark]:
-        order = list(jit.values_by_name(self._graph))
-        marks = sorted(marks, key=lambda mark: order.index(mark.output))
-        names = choices.distinct([mark.site.name for mark in marks])
-        return [
-            replace(mark, site=replace(mark.site, name=name)) for mark, name in zip(marks, names, strict=True)
-        ]
 
     def _find_features(self, layers: list[WeightNode]) -> Value:
         graph = self._graph

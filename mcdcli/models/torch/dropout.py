@@ -2,9 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass
 
 from mcdcli.models.description import Site
+from mcdcli.models.marks import Mark
 from mcdcli.models.spelled_masks import SpelledMask, Use, arithmetic, mask_from_bernoulli, mask_from_uniform
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.hidden_dropout import name_of
@@ -33,16 +33,6 @@ _TRAINING_FLAGS = {
     "aten::instance_norm": "use_input_stats",
     "aten::rrelu": "training",
 }
-
-
-@dataclass(frozen=True)
-class Mark:
-    """A site, by the names of values, which survive copying the graph."""
-
-    site: Site
-    output: str  # of its inactive dropout node
-    draw: str  # has the mask's shape, but for a channel site's spatial axes
-    doubt: str | None = None  # a warning, should the site reach the output
 
 
 def freeze_statistics(graph: Graph) -> None:

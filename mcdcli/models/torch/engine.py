@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from mcdcli.models.calls import Batch
+from mcdcli.models.calls import Batch, ModelFailedError
 from mcdcli.models.description import Plan
 from mcdcli.models.torch import jit
-from mcdcli.models.torch.devices import prepare, replace_constants
+from mcdcli.models.torch.devices import replace_constants, restrained, tune_allocator
 from mcdcli.models.torch.jit import Graph
-from mcdcli.records import Array
+from mcdcli.records import Array, Tensors
 
 _one_call_at_a_time = threading.RLock()  # torch spreads each call over all the cores by itself
 
@@ -29,7 +29,9 @@ class TorchProgram:
 
     engine = "torch"
 
-    def __init__(self, graph: Graph, device: str, threads: int, plan: Plan, x: Array, owner: object) -> None:
+    def __init__(
+        self, graph: Graph, device: str, threads: int, plan: Plan, x: Tensors, owner: object
+    ) -> None:
         self.graph, self._device, self._threads = graph, device, threads
         self._build(channels_last=False)
         self._plan, self._trial = plan, x
@@ -37,22 +39,22 @@ class TorchProgram:
 
     def tune(self) -> None:
         """Get ready to score many items."""
-        prepare(self._device, self._threads)
-        if self._trial.ndim == 4:
-            with suppress(RuntimeError):  # `view` refuses some channels-last tensors
+        tune_allocator(self._device)
+        if len(self._trial.shapes[0]) == 3:
+            with suppress(RuntimeError, ModelFailedError):  # `view` refuses some channels-last tensors
                 self._build(channels_last=True)
                 for count in (1, len(self._trial)):
                     Batch(self, self._plan, self._trial[:count]).plain()
                 return
             self._build(channels_last=False)
 
-    def trunk(self, x: Array) -> Any:
-        with inference():
+    def trunk(self, x: Tensors) -> Any:
+        with inference(), restrained(self._device, self._threads):
             # Always a copy: the model may write to its input.
-            return self._trunk(self._arranged(self._moved(x.copy())))
+            return self._trunk(*(self._arranged(self._moved(each.copy())) for each in x.arrays))
 
     def head(self, state: Any, masks: Sequence[Array], items: int, passes: int) -> Array:
-        with inference():
+        with inference(), restrained(self._device, self._threads):
             moved = list(map(self._moved, masks))
             outputs = [
                 self._pass(state, [mask[at] for mask in moved])[0].reshape(items, -1) for at in range(passes)
@@ -61,7 +63,7 @@ class TorchProgram:
             return result
 
     def features(self, state: Any, ones: Sequence[Array], items: int) -> Array:
-        with inference():
+        with inference(), restrained(self._device, self._threads):
             found = self._pass(state, [self._moved(mask[0, ...]) for mask in ones])[1]
             result: Array = (found.dequantize() if found.is_quantized else found).cpu().numpy()
             return result

@@ -1,13 +1,17 @@
 """Hand a masked torch graph to ONNX Runtime, which is faster on a CPU and starts without torch."""
 
 import io
+import os
+import signal
+import sys
 import warnings
+from collections.abc import Callable
 
 import onnx
 import torch
 import torch.onnx
 
-from mcdcli.models.calls import Batch, filled, identity_inputs, input_layouts, spread
+from mcdcli.models.calls import Batch, filled, identity_inputs, input_places, spread
 from mcdcli.models.description import Description, Plan, Program
 from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.reading import tidied
@@ -15,16 +19,19 @@ from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES
 from mcdcli.models.survey import agree, trial_items, trial_masks
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.engine import TorchProgram
-from mcdcli.models.torch.isolation import isolated
-from mcdcli.records import Array, Shape
+from mcdcli.records import Shapes, Tensors
 
 _OPSET = 17
+_PATIENCE_SECONDS = 600
+_DONE, _FAILED = b"+", b"-"
 
 
-def through_onnx(program: Program, plan: Plan, description: Description, item_shape: Shape) -> Program:
+def through_onnx(program: Program, plan: Plan, description: Description, shapes: Shapes) -> Program:
     """The same program on ONNX Runtime. Raises if it does not export, or then gives other outputs."""
     assert isinstance(program, TorchProgram)
-    x = trial_items(item_shape, description.spec.dtype)
+    x = trial_items(shapes, description)
+    # On some graphs torch's exporter crashes, and on others it prints pages from C++.
+    isolated = _in_child if sys.platform == "linux" else _silently
     data = isolated(lambda: _exported(program.graph.copy(), plan, x))
     model = tidied(onnx.load_model_from_string(data))
     for output in model.graph.outputs:
@@ -38,16 +45,14 @@ def through_onnx(program: Program, plan: Plan, description: Description, item_sh
     return exported
 
 
-def _exported(graph: jit.Graph, plan: Plan, x: Array) -> bytes:
+def _exported(graph: jit.Graph, plan: Plan, x: Tensors) -> bytes:
     size = plan.least if plan.most else max(plan.least, len(x))
-    layouts = input_layouts(plan)
-    masks = [
-        spread(mask, layout, size)[0] for mask, layout in zip(identity_inputs(plan), layouts, strict=True)
-    ]
+    places = input_places(plan)
+    masks = [spread(mask, place, size)[0] for mask, place in zip(identity_inputs(plan), places, strict=True)]
     names = ["mcdcli_input", *(f"{MASK}{at}" for at in range(len(masks)))]
     free = {names[0]: [0]} | {
         name: [each.axis]
-        for name, each in zip(names[1:], layouts, strict=True)
+        for name, each in zip(names[1:], places, strict=True)
         if each.axis is not None and each.shape[each.axis] > 1
     }
     _spell_out_unflatten(graph)
@@ -57,7 +62,7 @@ def _exported(graph: jit.Graph, plan: Plan, x: Array) -> bytes:
         warnings.simplefilter("ignore")
         torch.onnx.export(
             jit.as_function(graph),
-            tuple(torch.tensor(each) for each in (filled(x[:size], size), *masks)),
+            tuple(torch.tensor(each) for each in (*filled(x[:size], size).arrays, *masks)),
             file,
             input_names=names,
             output_names=[SCORES, FEATURES],
@@ -79,3 +84,60 @@ def _spell_out_unflatten(graph: jit.Graph) -> None:
             with graph.insert_point_guard(node):
                 node.output().replaceAllUsesWith(*jit.inline(graph, source, [x]))
     jit.drop_dead_code(graph)
+
+
+def _in_child(export: Callable[[], bytes]) -> bytes:
+    reading, writing = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            os.close(reading)
+            _serve(export, writing)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    try:
+        with open(reading, "rb") as pipe:
+            answer = pipe.read()
+    except BaseException:
+        os.kill(child, signal.SIGKILL)
+        raise
+    finally:
+        os.waitpid(child, 0)
+    if not answer.endswith(_DONE):
+        raise RuntimeError(answer[:-1].decode() if answer.endswith(_FAILED) else "the exporter crashed")
+    return answer[:-1]
+
+
+def _serve(export: Callable[[], bytes], writing: int) -> None:
+    # The parent's files are closed, or a child that outlived a killed run would hold on to its lock.
+    os.closerange(3, writing)
+    os.closerange(writing + 1, 1 << 16)
+    _discard_output()
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_PATIENCE_SECONDS)
+    torch.set_num_threads(1)  # the parent's thread pool did not come along
+    try:
+        answer = export() + _DONE
+    except Exception as error:
+        answer = str(error).encode(errors="replace") + _FAILED
+    with open(writing, "wb") as pipe:
+        pipe.write(answer)
+
+
+def _silently(export: Callable[[], bytes]) -> bytes:
+    sys.stdout.flush()
+    saved = [os.dup(stream) for stream in (1, 2)]
+    try:
+        _discard_output()
+        return export()
+    finally:
+        for stream, copy in zip((1, 2), saved, strict=True):
+            os.dup2(copy, stream)
+            os.close(copy)
+
+
+def _discard_output() -> None:
+    with open(os.devnull, "wb") as nowhere:
+        for stream in (1, 2):
+            os.dup2(nowhere.fileno(), stream)

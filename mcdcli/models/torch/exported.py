@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from mcdcli.errors import McdcliError
 from mcdcli.models.choices import several_inputs_refusal
@@ -55,12 +54,10 @@ def load_exported(path: Path) -> FlatModel:
     results = _translate(graph, program.graph_module, inputs)
     specs = program.graph_signature.output_specs
     results = [each for each, spec in zip(results, specs, strict=True) if spec.kind.name == "USER_OUTPUT"]
-    paths = pytree.tree_flatten_with_path(
-        pytree.tree_unflatten([0] * len(results), program.call_spec.out_spec)
-    )[0]
+    paths = jit.output_paths(len(results), program.call_spec.out_spec)
     named = {
         ".".join(str(part).strip(".[]'") for part in keys) or "output": value
-        for (keys, _), value in zip(paths, results, strict=True)
+        for keys, value in zip(paths, results, strict=True)
         if jit.is_value(value)
     }
     jit.set_outputs(graph, list(named.values()))
@@ -106,11 +103,11 @@ def _translate(graph: Graph, module: Any, inputs: list[Any]) -> list[Any]:
 
 
 def _call(graph: Graph, node: Any, args: Any, kwargs: Any) -> Any:
-    target, example = node.target, node.meta.get("val")
+    target, example, schema = node.target, node.meta.get("val"), jit.schema_of(node.target)
     if target is operator.getitem:
         whole, index = args
         return whole[index] if isinstance(whole, list) else jit.tensor_op(graph, "aten::__getitem__", *args)
-    if isinstance(example, torch.SymBool | bool) and not hasattr(target, "_schema"):
+    if isinstance(example, torch.SymBool | bool) and schema is None:
         return None  # feeds a check
     if target in _SIZE_ARITHMETIC and None not in args:
         return graph.insert(f"aten::{_SIZE_ARITHMETIC[target]}", [_value(graph, each, None) for each in args])
@@ -118,17 +115,17 @@ def _call(graph: Graph, node: Any, args: Any, kwargs: Any) -> Any:
         return _translate(graph, args[1], list(args[2:]))
     if getattr(target, "__name__", "") == "wrap_with_autocast":
         return _translate(graph, args[4], list(args[5:]))
-    if not hasattr(target, "_schema"):
+    if schema is None:
         raise McdcliError(
             f"The model uses {target}, which mcdcli cannot edit in a .pt2 file; export it to ONNX."
         )
-    if target._schema.name.startswith(_CHECKS):
+    if schema.name.startswith(_CHECKS):
         return None
-    results = _operator(graph, target._schema, args, kwargs)
-    if "dropout" in str(target._schema):
+    results = _operator(graph, schema, args, kwargs)
+    if "dropout" in str(schema):
         scopes = list(node.meta.get("nn_module_stack", {}).values())
         results[0].node().s_("mcdcli_name", (scopes[-1][0] if scopes else "") or node.name)
-    return results[0] if len(target._schema.returns) == 1 else results
+    return results[0] if len(schema.returns) == 1 else results
 
 
 def _operator(graph: Graph, schema: Any, args: Any, kwargs: Any) -> list[Value]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
+from torch.utils import _pytree
 
 Graph: TypeAlias = Any
 Node: TypeAlias = Any
@@ -59,6 +60,20 @@ def inlined_forward(module: Any) -> Graph:
     graph = module._c._get_method("forward").graph
     torch._C._jit_pass_inline(graph)
     return graph
+
+
+def class_name(module: Any) -> str:
+    return str(module._type().qualified_name())
+
+
+def schema_of(operator: Any) -> Any:
+    """Of an operator in a torch.export graph; None for anything else that such a graph calls."""
+    return getattr(operator, "_schema", None)
+
+
+def output_paths(count: int, tree: Any) -> list[Any]:
+    """Where each of a torch.export program's flat outputs stood in what the model returned."""
+    return [path for path, _ in _pytree.tree_flatten_with_path(_pytree.tree_unflatten([0] * count, tree))[0]]
 
 
 def fold_constants(graph: Graph) -> None:

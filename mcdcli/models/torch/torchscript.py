@@ -117,7 +117,7 @@ def _inline_attributes(graph: Graph, frozen: Any, path: Path) -> None:
         owner = owners.get(node.inputsAt(0).unique())
         if owner is None:
             continue
-        place = f"{owner._type().qualified_name()}.{node.s('name')}"
+        place = f"{jit.class_name(owner)}.{node.s('name')}"
         if node.kind() == "prim::SetAttr":
             written[place] = node.inputsAt(1)
             node.destroy()

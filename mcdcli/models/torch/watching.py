@@ -10,7 +10,7 @@ from mcdcli.models.torch import jit
 from mcdcli.models.torch.engine import inference
 from mcdcli.models.torch.hidden_dropout import guard_recurrent_layers
 from mcdcli.models.torch.jit import Graph
-from mcdcli.records import Array, Shape
+from mcdcli.records import Shape, Tensors
 
 
 class Watcher:
@@ -41,17 +41,19 @@ class Watcher:
         jit.drop_dead_code(graph)
         self._function = jit.as_function(graph)
 
-    def run(self, x: Array) -> tuple[Any, dict[str, list[Shape]]]:
+    def run(self, x: Tensors) -> tuple[Any, dict[str, list[Shape]]]:
         """The graph's output, and the records by name."""
         with inference():
-            output, log = self._function(torch.from_numpy(x.copy()).to(self._device))
+            output, log = self._function(
+                *(torch.from_numpy(each.copy()).to(self._device) for each in x.arrays)
+            )
         records = defaultdict(list)
         for number, *record in log:
             records[self._names[number]].append(tuple(record))
         return output, records
 
 
-def settled_branches(graph: Graph, batches: Sequence[Array], device: str) -> dict[str, bool]:
+def settled_branches(graph: Graph, batches: Sequence[Tensors], device: str) -> dict[str, bool]:
     """The conditions, by name, that depend on shapes alone and come out the same for all these batches.
 
     Scripted layers are full of them, and they keep dropout in branches that neither cut nor export well.

@@ -10,12 +10,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from mcdcli import process
 from mcdcli.errors import McdcliError
-from mcdcli.records import Shape
+from mcdcli.records import Shapes, Shard
 from mcdcli.scoring.cluster.connection import Connection, dask_logs
 from mcdcli.scoring.cluster.parcel import Parcel
 from mcdcli.scoring.cluster.worker import ModelPlugin, Reply, other_version, readable_size, run_task
-from mcdcli.scoring.pipeline import AnyShard, Job, Result
+from mcdcli.scoring.pipeline import Job, Result
 from mcdcli.scoring.request import Request
 from mcdcli.version import __version__
 
@@ -27,10 +28,10 @@ _PLUGIN = "mcdcli-"
 
 
 @contextmanager
-def open_cluster(request: Request, item_shape: Shape) -> Iterator["Cluster"]:
-    parcel = pickle.dumps(Parcel.pack(request.model, request.settings, item_shape))
-    with dask_logs(request.debug):
-        connection = Connection(str(request.scheduler))
+def open_cluster(request: Request, shapes: Shapes) -> Iterator["Cluster"]:
+    parcel = pickle.dumps(Parcel.pack(request.model, request.settings, shapes))
+    with dask_logs(shown=request.debug or not process.owned):
+        connection = Connection(str(request.options.scheduler))
         plugin = _PLUGIN + connection.client.id
         try:
             cluster = Cluster(connection, plugin)
@@ -76,10 +77,8 @@ class Cluster:
         sending = len(parcel) * (1 + self.threads) / _SLOWEST_LINK
         ask(client.register_plugin, ModelPlugin(parcel), name=self._plugin, extra_seconds=sending)
 
-    def map(
-        self, job: Job[Result], shards: Iterable[AnyShard]
-    ) -> Generator[tuple[AnyShard, Result], None, None]:
-        window: deque[tuple[AnyShard, Any]] = deque()
+    def map(self, job: Job[Result], shards: Iterable[Shard]) -> Generator[Result, None, None]:
+        window: deque[tuple[Shard, Any]] = deque()
         for number, shard in enumerate(shards):
             payload = pickle.dumps((job, _with_absolute_paths(shard)), pickle.HIGHEST_PROTOCOL)
             with self._connection.explained():
@@ -91,7 +90,7 @@ class Cluster:
         while window:
             yield self._collect(*window.popleft())
 
-    def _collect(self, shard: AnyShard, future: Any) -> tuple[AnyShard, Any]:
+    def _collect(self, shard: Shard, future: Any) -> Any:
         reply, patience = None, _LOOK_SECONDS
         while reply is None:
             if time.monotonic() - self._looked > _LOOK_SECONDS:
@@ -101,9 +100,7 @@ class Cluster:
             if future.status == "finished":  # then fetching it is what takes long
                 patience *= 2
         self._check_view(shard, reply)
-        if reply.done.write_maps:
-            reply.done.write_maps()
-        return shard, reply.done.result
+        return reply.done.delivered()
 
     def _count_threads(self) -> int:
         """Workers come and go; the window follows them."""
@@ -118,9 +115,9 @@ class Cluster:
             )
         return int(threads)
 
-    def _check_view(self, shard: Any, reply: Reply) -> None:
+    def _check_view(self, shard: Shard, reply: Reply) -> None:
         """A good file must not become an `unreadable` row because a worker lacks a mount."""
-        for at, (file, theirs) in enumerate(zip(getattr(shard, "files", ()), reply.sizes, strict=True)):
+        for at, (file, theirs) in enumerate(zip(shard.files, reply.sizes, strict=True)):
             if (
                 (at and theirs is not None)
                 or file.fault
@@ -140,7 +137,7 @@ class Cluster:
 
 def _with_absolute_paths(shard: Any) -> Any:
     """Workers have working folders of their own."""
-    if not hasattr(shard, "files"):
+    if not shard.files:
         return shard
     here = os.getcwd()
     return replace(shard, files=[file._replace(path=os.path.join(here, file.path)) for file in shard.files])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from mcdcli.models.files import model_files
-from mcdcli.records import Shape
+from mcdcli.records import Shapes
 from mcdcli.settings import Settings
 
 
@@ -15,10 +15,10 @@ class Parcel:
     files: dict[str, bytes]  # by relative path; each member has a folder of its own
     members: tuple[str, ...]  # the model, then the ensemble
     settings: Settings
-    item_shape: Shape
+    shapes: Shapes
 
     @classmethod
-    def pack(cls, model: Path, settings: Settings, item_shape: Shape) -> Self:
+    def pack(cls, model: Path, settings: Settings, shapes: Shapes) -> Self:
         files, members = {}, []
         for number, member in enumerate((model, *settings.ensemble)):
             members.append(f"{number}/{member.name}")
@@ -28,9 +28,9 @@ class Parcel:
                 if file.is_absolute() and not folder.is_absolute():
                     folder = member.resolve().parent
                 files[f"{number}/{file.relative_to(folder).as_posix()}"] = file.read_bytes()
-        if settings.policy and settings.policy.novelty_file:
-            files["novelty"] = settings.policy.novelty_file.read_bytes()
-        return cls(files, tuple(members), settings, item_shape)
+        for name, file in settings.policy.files.items() if settings.policy else ():
+            files[name] = file.read_bytes()
+        return cls(files, tuple(members), settings, shapes)
 
     def unpack(self, folder: Path) -> tuple[Path, Settings]:
         """Write the files into a folder; give the model's path, and settings that name the copies."""
@@ -38,7 +38,7 @@ class Parcel:
             os.makedirs((folder / name).parent, exist_ok=True)
             (folder / name).write_bytes(data)
         model, *ensemble = (folder / member for member in self.members)
-        policy = self.settings.policy
-        if policy and policy.novelty_file:
-            policy = replace(policy, novelty_file=folder / "novelty")
+        if policy := self.settings.policy:
+            moved = {name: replace(policy.checks[name], file=folder / name) for name in policy.files}
+            policy = replace(policy, checks={**policy.checks, **moved})
         return model, replace(self.settings, ensemble=tuple(ensemble), policy=policy)

@@ -9,15 +9,13 @@ import threading
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from distributed import WorkerPlugin, get_worker
 
-from mcdcli.errors import McdcliError, McdcliWarning
+from mcdcli.errors import McdcliError, McdcliWarning, unexpected
+from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.version import __version__
-
-if TYPE_CHECKING:
-    from mcdcli.sampling import Sampler
 
 _log = logging.getLogger("distributed.worker.mcdcli")
 
@@ -37,35 +35,34 @@ class ModelPlugin(WorkerPlugin):  # type: ignore[misc]
 
     def setup(self, worker: Any) -> None:
         self._lock = threading.Lock()
-        self._sampler: Sampler | None = None
+        self._pipeline: Pipeline | None = None
         self._folder: Path | None = None
 
     def teardown(self, worker: Any) -> None:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def sampler(self, worker: Any) -> "Sampler":
+    def pipeline(self, worker: Any) -> Pipeline:
         """Loaded by the first task, since loading in `setup` would stall the worker's heartbeat."""
         if self.version != __version__:
             raise other_version(worker.address, __version__, self.version)
         with self._lock:
-            if self._sampler is None:
-                self._sampler = self._load(worker)
-            return self._sampler
+            if self._pipeline is None:
+                self._pipeline = self._load(worker)
+            return self._pipeline
 
-    def _load(self, worker: Any) -> "Sampler":
-        from mcdcli.sampling import Predictor
-
+    def _load(self, worker: Any) -> Pipeline:
         parcel = pickle.loads(self.parcel)
         self._folder = self._folder or Path(tempfile.mkdtemp(prefix="mcdcli-", dir=worker.local_directory))
         warnings.simplefilter("ignore", McdcliWarning)  # the driver has shown them
         try:
-            sampler = Predictor(*parcel.unpack(self._folder)).bind(parcel.item_shape)
+            pipeline = Pipeline(*parcel.unpack(self._folder))
+            pipeline.nothing(parcel.shapes)
         except McdcliError as error:
             raise McdcliError(f"On the worker {worker.address}: {error}") from error
         self.parcel = b""
         _log.info("mcdcli loaded %s", Path(parcel.members[0]).name)
-        return sampler
+        return pipeline
 
 
 @dataclass(frozen=True)
@@ -78,10 +75,15 @@ class Reply:
 def run_task(plugin: str, payload: bytes) -> Reply:
     """`payload` is a pickled job and shard: Dask would otherwise search both for tasks and futures."""
     worker = get_worker()
-    sampler = worker.plugins[plugin].sampler(worker)
+    pipeline = worker.plugins[plugin].pipeline(worker)
     job, shard = pickle.loads(payload)
-    sizes = [readable_size(file.path) for file in getattr(shard, "files", ())]
-    return Reply(job(sampler, shard), worker.address, sizes)
+    sizes = [readable_size(file.path) for file in shard.files]
+    try:
+        return Reply(pipeline.work(job, shard), worker.address, sizes)
+    except (McdcliError, MemoryError):
+        raise
+    except Exception as error:  # or the driver would blame the cluster
+        raise McdcliError(f"On the worker {worker.address}: {unexpected(error)}") from error
 
 
 def readable_size(path: str) -> int | None:

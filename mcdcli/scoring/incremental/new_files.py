@@ -1,71 +1,72 @@
-"""The image files that are new or changed. A known, unchanged file costs one `stat`."""
+"""The files that are new or changed. A known, unchanged file costs one `stat`."""
 
-import math
 import os
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.images.folders import ImageFile, ImageListing
-from mcdcli.records import InputSpec, Shape
-from mcdcli.scoring.incremental.backlog import Outcome
+from mcdcli.inputs.source import FileKind, Kind, Opening
+from mcdcli.records import InputFile, InputSpec, Shapes, Shard
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
 from mcdcli.scoring.incremental.roots import Roots
 from mcdcli.scoring.incremental.stamps import digest_of, is_young, stamp_of
 from mcdcli.scoring.request import Request
 
-if TYPE_CHECKING:
-    from mcdcli.inputs.images.source import ImageShard
-
 _SHARD_BYTES = 8 << 20  # about a second of decoding, which is what a kill may cost each thread
 _MISSING = 0  # the stamp of a file that has none
 
 
-class NewImages:
-    def __init__(self, request: Request, ledger: Ledger, spec: InputSpec | None, settle: float) -> None:
-        """`spec` is None only while the ledger is empty."""
-        self._request, self._ledger, self._spec, self._settle = request, ledger, spec, settle
+class NewFiles:
+    def __init__(
+        self, kind: FileKind, request: Request, ledger: Ledger, specs: Sequence[InputSpec], settle: float
+    ) -> None:
+        """There are no `specs` only while the ledger is empty."""
+        self.kind: Kind = kind
+        self._reader, self._request, self._ledger, self._settle = kind, request, ledger, settle
+        self._opening = Opening(request.inputs, specs, request.settings, skip_paths=request.written)
+        self.shapes: Shapes = ()
         self.waiting = 0
         self.features: list[str] = []
         self._remarks: list[str] = []
-        self._files: list[ImageFile] = []
+        self._files: list[InputFile] = []
         self._found: dict[str, tuple[int, int]] = {}  # stamp and size, by id
-        if request.settings.keep and not request.settings.image_column:
-            raise UsageError(
-                "Image files have no columns to --keep; list them in a table, with --image-column."
-            )
+        self._under_way: deque[list[InputFile]] = deque()
         self._scan()
+        self.count: int | None = len(self._files)
 
-    def __len__(self) -> int:
-        return len(self._files)
+    def bind(self, specs: Sequence[InputSpec]) -> None:
+        self._opening = replace(self._opening, specs=specs)
+        self.shapes = self._reader.shard([], self._opening).load().x.shapes
 
-    def item_shape(self, spec: InputSpec) -> Shape:
-        self._spec = spec
-        return self._shard([]).recipe.item_shape
-
-    def shards(self, size: int, threads: int) -> Iterator["ImageShard"]:
-        size = min(size, math.ceil(len(self) / threads))
+    def shards(self, size: int) -> Iterator[Shard]:
         files, weight = [], 0
         for file in self._files:
             files.append(file)
             weight += self._found[file.id][1]
             if len(files) == size or weight >= _SHARD_BYTES or file is self._files[-1]:
-                yield self._shard(files)
+                self._under_way.append(files)
+                yield self._reader.shard(files, self._opening)
                 files, weight = [], 0
 
-    def entries(self, shard: "ImageShard", outcome: Outcome) -> list[Entry]:
-        entries = []
-        for at, file in enumerate(shard.files):
-            stamp = self._found[file.id][0]
-            if _stamp(file, _status(file)) != stamp:
-                self.waiting += 1
-                continue
-            entries.append(outcome.entry(at, file.id, file.id, stamp, outcome.digests[at], file.kept))
-        return entries
+    def placed(self, entries: list[Entry]) -> list[Entry]:
+        steady = [
+            entry._replace(id=file.id, place=file.id, stamp=stamp)
+            for entry, file in zip(entries, self._under_way.popleft(), strict=True)
+            if _stamp(file, _status(file)) == (stamp := self._found[file.id][0])
+        ]
+        self.waiting += len(entries) - len(steady)
+        return steady
 
-    def finish(self) -> list[str]:
+    def progress(self) -> float | None:
+        return None
+
+    def remarks(self) -> list[str]:
         return self._remarks
+
+    def finish(self) -> None:
+        pass
 
     def _scan(self) -> None:
         stamps = self._ledger.stamps()
@@ -86,56 +87,46 @@ class NewImages:
         # The row of a folder that could not be listed gives way to the rows of its files.
         self._ledger.drop_unreadable(sorted(unlisted))
 
-    def _has_left(self, file: ImageFile, stamps: dict[str, int | None]) -> bool:
+    def _has_left(self, file: InputFile, stamps: dict[str, int | None]) -> bool:
         """Moved away, so any row stays. But a broken link, or a listed file that never came, is a fault."""
         if file.fault or _exists(file.path):
             return False
-        return file.id in stamps or not self._request.settings.image_column
+        return file.id in stamps or not self.kind.has_columns(self._request.settings)
 
-    def _is_as_before(self, file: ImageFile, stamp: int) -> bool:
+    def _is_as_before(self, file: InputFile, stamp: int) -> bool:
         digest, retry = self._ledger.seen([file.id])[file.id]
         if digest_of(file.path, file.kept) != digest or not (digest or retry):
             return False
         if retry is not None:
             # Try it here, so that a fault that lasts does not load the model in every run.
-            fault = self._shard([file]).load().faults.get(0)
+            fault = self._reader.shard([file], self._opening).load().faults.get(0)
             return fault is not None and fault.detail == retry
         self._ledger.restamp(file.id, stamp)
         return True
 
-    def _shard(self, files: list[ImageFile]) -> "ImageShard":
-        from mcdcli.inputs.images.source import ImageShard, make_recipe
-
-        assert self._spec is not None
-        settings = self._request.settings
-        return ImageShard(files, make_recipe(self._spec, settings), settings.keep)
-
-    def _listed(self) -> Iterable[ImageFile]:
-        settings, inputs = self._request.settings, list(dict.fromkeys(self._request.inputs))
-        if settings.image_column:
-            from mcdcli.inputs.images.listed import ListedImages
-
+    def _listed(self) -> Iterable[InputFile]:
+        settings, inputs = self._request.settings, list(map(str, self._request.inputs))
+        if self.kind.has_columns(settings):  # tables list the files
             if young := sum(name != "-" and is_young(os.stat(name), self._settle) for name in inputs):
                 self.waiting += young
                 return []
-            return _each_once(ListedImages(inputs, settings, settings.keep), "give each row an id of its own")
+            return _each_once(self._reader.listing(self._opening), "give each row an id of its own")
         files = self._walk(inputs) if settings.id_root else self._rooted(inputs)
         return _each_once(files, "add --id-root and --rescore") if len(inputs) > 1 else files
 
-    def _rooted(self, inputs: list[str]) -> Iterator[ImageFile]:
+    def _rooted(self, inputs: list[str]) -> Iterator[InputFile]:
         roots = Roots(self._ledger.fact("roots") or [], self._request)
         for name in inputs:
             yield from roots.rename(name, self._walk([name])) if os.path.isdir(name) else [roots.file(name)]
         self._ledger.set_fact("roots", roots.known)
 
-    def _walk(self, inputs: list[str]) -> Iterator[ImageFile]:
-        request = self._request
-        listing = ImageListing(inputs, request.settings, request.written, folder_faults=True, quiet=True)
+    def _walk(self, inputs: list[str]) -> Iterator[InputFile]:
+        listing = self._reader.listing(replace(self._opening, inputs=inputs), quiet=True)
         yield from listing
         self._remarks += listing.remarks()
 
 
-def _status(file: ImageFile) -> os.stat_result | None:
+def _status(file: InputFile) -> os.stat_result | None:
     try:
         return os.stat(file.path)
     except (OSError, ValueError):
@@ -151,12 +142,12 @@ def _exists(path: str) -> bool:
     return True
 
 
-def _stamp(file: ImageFile, status: os.stat_result | None) -> int:
+def _stamp(file: InputFile, status: os.stat_result | None) -> int:
     stamp = stamp_of(status) if status and not file.fault else _MISSING
     return stamp ^ zlib.crc32(repr(file.kept).encode()) if file.kept else stamp
 
 
-def _each_once(files: Iterable[ImageFile], remedy: str) -> Iterator[ImageFile]:
+def _each_once(files: Iterable[InputFile], remedy: str) -> Iterator[InputFile]:
     """Inputs may overlap, but two files under one id would supersede each other in every run."""
     paths: dict[str, str] = {}
     for file in files:

@@ -1,20 +1,19 @@
 """The rows of a table that are new or changed. A table that has not changed is not opened."""
 
 import hashlib
-import math
 import os
 import pickle
 import re
 import stat
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO
 
 from mcdcli.errors import UsageError, warn
-from mcdcli.records import InputSpec, Items, Shape
-from mcdcli.scoring.incremental.backlog import Outcome
+from mcdcli.inputs.source import Kind, Opening
+from mcdcli.records import InputSpec, Items, Shapes
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
 from mcdcli.scoring.incremental.stamps import is_young, stamp_of
 from mcdcli.scoring.request import Request
@@ -27,14 +26,14 @@ _WHERE = re.compile(r"^.*?\d: ")  # in a fault's detail; it shifts when rows are
 class NewRows:
     """The whole table is checked before any row is scored; meanwhile the new rows wait in `spool`."""
 
-    def __init__(self, request: Request, ledger: Ledger, settle: float, spool: IO[bytes]) -> None:
-        self._request, self._ledger, self._spool = request, ledger, spool
+    def __init__(self, kind: Kind, request: Request, ledger: Ledger, settle: float, spool: IO[bytes]) -> None:
+        self.kind, self._request, self._ledger, self._spool = kind, request, ledger, spool
         self.features: list[str] = []
         self._remarks: list[str] = []
-        self._count = 0
-        self._item_shape: Shape = ()
+        self.count: int | None = 0
+        self.shapes: Shapes = ()
         self._digests: deque[list[bytes]] = deque()  # of the shards under way
-        statuses = {name: _status(name) for name in request.inputs}
+        statuses = {name: _status(name) for name in map(str, request.inputs)}
         # An empty file is a table that has yet to begin.
         statuses = {name: status for name, status in statuses.items() if not status or status.st_size}
         self._inputs = [
@@ -46,52 +45,49 @@ class NewRows:
     def may_have_news(self) -> bool:
         return bool(self._inputs) and (self._stamps is None or self._stamps != self._ledger.fact("tables"))
 
-    def read(self, spec: InputSpec, features: list[str]) -> None:
+    def read(self, specs: Sequence[InputSpec], features: list[str]) -> None:
         """`features` are the names that earlier rows were read by, so columns may be added or moved."""
-        from mcdcli.inputs.kinds import open_source
-
         settings = self._request.settings
         if features and not settings.scaler:
             settings = replace(settings, features=tuple(features))
-        source: Any = open_source(
-            self._inputs, spec, settings, skip_paths=self._request.written, allow_empty=True
-        )
-        if not source.has_id_column:
+        source = self.kind.open(Opening(self._inputs, specs, settings, allow_empty=True))
+        if not source.has_ids:
             raise UsageError(
                 "--incremental needs a column that names each row, since row numbers shift; call it id, or "
                 "name it with --id-column."
             )
-        self._item_shape, self.features = source.item_shape, list(source.resolved.get("features", ()))
+        self.shapes, self.features = source.shapes, list(source.resolved.get("features", ()))
         met: set[str] = set()
-        for shard in source.shards(_ROWS_AT_A_TIME):
-            self._spool_news(shard.load(), met)
+        self.count = sum(self._spool_news(shard.load(), met) for shard in source.shards(_ROWS_AT_A_TIME))
         self._remarks = source.remarks()
         if self._settle and _stamps(self._inputs) != self._stamps:  # its last line may have been half written
-            self._count, self._stamps = 0, None
+            self.count, self._stamps = 0, None
             self.waiting += len(self._inputs)
 
-    def __len__(self) -> int:
-        return self._count
+    def bind(self, specs: Sequence[InputSpec]) -> None:
+        pass
 
-    def item_shape(self, spec: InputSpec) -> Shape:
-        return self._item_shape
-
-    def shards(self, size: int, threads: int) -> Iterator[Items]:
-        end, size = self._spool.tell(), min(size, math.ceil(len(self) / threads))
+    def shards(self, size: int) -> Iterator[Items]:
+        end = self._spool.tell()
         self._spool.seek(0)
-        while self._count and self._spool.tell() < end:
+        while self.count and self._spool.tell() < end:
             items, digests = pickle.load(self._spool)
             for start in range(0, len(items), size):
                 self._digests.append(digests[start : start + size])
                 yield _chosen(items, list(range(start, min(start + size, len(items)))))
 
-    def entries(self, shard: Items, outcome: Outcome) -> list[Entry]:
-        rows = zip(shard.ids.to_pylist(), self._digests.popleft(), _kept(shard), strict=True)
+    def placed(self, entries: list[Entry]) -> list[Entry]:
         return [
-            outcome.entry(at, name, None, 0, digest, kept) for at, (name, digest, kept) in enumerate(rows)
+            entry._replace(digest=each) for entry, each in zip(entries, self._digests.popleft(), strict=True)
         ]
 
-    def finish(self) -> list[str]:
+    def progress(self) -> float | None:
+        return None
+
+    def remarks(self) -> list[str]:
+        return self._remarks
+
+    def finish(self) -> None:
         self._ledger.set_fact("tables", self._stamps)
         since = (self._ledger.fact("table_busy_since") or time.time()) if self.waiting else None
         self._ledger.set_fact("table_busy_since", since)
@@ -100,9 +96,8 @@ class NewRows:
                 f"Every run for {(time.time() - since) / 60:.0f} minutes has found a table still being written, "
                 "so its new rows are not scored. If it grows all the time, add --settle 0."
             )
-        return self._remarks
 
-    def _spool_news(self, items: Items, met: set[str]) -> None:
+    def _spool_news(self, items: Items, met: set[str]) -> int:
         from mcdcli.arrow import text_array
 
         names = items.ids.to_pylist()
@@ -122,7 +117,7 @@ class NewRows:
         new = [at for at, name in enumerate(names) if seen.get(name) != (digests[at], None)]
         if new:
             pickle.dump((_chosen(items, new), [digests[at] for at in new]), self._spool)
-            self._count += len(new)
+        return len(new)
 
 
 def _status(name: str) -> os.stat_result | None:
@@ -136,19 +131,14 @@ def _stamps(inputs: list[str]) -> list[int] | None:
     return [stamp_of(status) for status in statuses if status] if all(statuses) else None
 
 
-def _kept(items: Items) -> list[tuple[str, ...]]:
-    columns = [column.to_pylist() for column in items.kept.values()]
-    return list(zip(*columns, strict=True)) if columns else [()] * len(items)
-
-
 def _digests(items: Items) -> list[bytes]:
     """Of what the model is given and what is copied through: a change in any other column is no news."""
-    contents = [row.tobytes() for row in items.x]
+    contents = [b"".join(each.tobytes() for each in row) for row in zip(*items.x.arrays, strict=True)]
     for at in sorted(items.faults):
         contents.insert(at, _WHERE.sub("", items.faults[at].detail).encode(errors="backslashreplace"))
     return [
         hashlib.sha256(content + repr(kept).encode()).digest()[:16]
-        for content, kept in zip(contents, _kept(items), strict=True)
+        for content, kept in zip(contents, items.kept_by_row(), strict=True)
     ]
 
 
@@ -157,9 +147,7 @@ def _chosen(items: Items, places: list[int]) -> Items:
 
     from mcdcli.arrow import from_numpy
 
-    chosen = np.array(places)
-    read = np.ones(len(items), bool)
-    read[list(items.faults)] = False
+    chosen, read = np.array(places), items.read
     return Items(
         items.ids.take(from_numpy(chosen)),
         items.x[(np.cumsum(read) - 1)[chosen[read[chosen]]]],

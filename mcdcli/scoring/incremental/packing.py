@@ -1,58 +1,62 @@
 """An item's figures as the bytes that the ledger stores: enough to render and re-flag it with no model."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.sampling.figures import Figures
-from mcdcli.settings import Settings
+from mcdcli.scoring.incremental.ledger import Entry
+from mcdcli.scoring.incremental.stamps import digest_of
+from mcdcli.scoring.pipeline import Scored
 
-Layout: TypeAlias = list[list[Any]]  # name, NumPy type and shape of each field, as JSON holds them
+RecordFields: TypeAlias = list[list[Any]]  # name, NumPy type and shape of each field, as JSON holds them
 
 _TYPES = {"f": "<f8", "i": "<i4", "b": "|b1"}
-_OPTIONAL = ("predicted", "claimed", "passes", "novelty")
+_OWN = ("finite", "predicted", "claimed", "passes")
 
 
-def _fields(figures: Figures, readout: Readout, settings: Settings) -> dict[str, Array]:
-    # A thousand classes would take 16 kB an item, for figures that no column shows.
-    by_class = settings.per_class or readout.positive or readout.task in ("multilabel", "regression")
+def _fields(scored: Scored) -> dict[str, Array]:
+    figures, readout = scored.verdict.figures, scored.verdict.rule.readout
     fields = {f"values.{name}": values for name, values in figures.values.items()}
-    for name in ("finite", *_OPTIONAL, *(("class_mean", "class_std") if by_class else ())):
-        if getattr(figures, name) is not None:
-            fields[name] = getattr(figures, name)
+    fields |= {name: each for name in _OWN if (each := getattr(figures, name)) is not None} | figures.checks
+    # A thousand classes would take 16 kB an item, for figures that no column shows.
+    if scored.settings.per_class or readout.positive or readout.task in ("multilabel", "regression"):
+        fields |= {"class_mean": figures.class_mean, "class_std": figures.class_std}
     return fields
 
 
-def layout_of(figures: Figures, readout: Readout, settings: Settings) -> Layout:
-    fields = _fields(figures, readout, settings)
-    return [[name, _TYPES[values.dtype.kind], list(values.shape[1:])] for name, values in fields.items()]
+def layout_of(scored: Scored) -> RecordFields:
+    return [[name, _TYPES[each.dtype.kind], list(each.shape[1:])] for name, each in _fields(scored).items()]
 
 
-def _record_type(layout: Layout) -> np.dtype[Any]:
+def _record_type(layout: RecordFields) -> np.dtype[Any]:
     return np.dtype([(name, kind, tuple(shape)) for name, kind, shape in layout])
 
 
-def pack(figures: Figures, readout: Readout, settings: Settings) -> list[bytes]:
-    records = np.empty(len(figures.finite), _record_type(layout_of(figures, readout, settings)))
-    for name, values in _fields(figures, readout, settings).items():
+def entries_of(scored: Scored) -> list[Entry]:
+    """One for each of B items, with neither a place nor a stamp."""
+    items, records = scored.items, np.empty(len(scored.sampled), _record_type(layout_of(scored)))
+    for name, values in _fields(scored).items():
         records[name] = values
-    packed: list[bytes] = records.view(f"V{records.itemsize}").tolist()
-    return packed
+    read = zip(records.view(f"V{records.itemsize}").tolist(), scored.verdict.referred.tolist(), strict=True)
+    entries = []
+    for at, (name, kept) in enumerate(zip(items.ids.to_pylist(), items.kept_by_row(), strict=True)):
+        fault = items.faults.get(at)
+        figures, referred = (None, True) if fault else next(read)
+        digest = digest_of(items.files[at].path, items.files[at].kept) if items.files else b""
+        reason, detail = (fault.reason, fault.detail) if fault else (None, items.notes.get(at))
+        cells, transient = json.dumps(kept) if kept else None, bool(fault and fault.transient)
+        entries.append(Entry(name, None, 0, digest, figures, reason, detail, cells, referred, transient))
+    return entries
 
 
-def unpack(packed: Sequence[bytes], layout: Layout) -> Figures:
+def unpack(packed: Sequence[bytes], layout: RecordFields) -> Figures:
     records = np.frombuffer(b"".join(packed), _record_type(layout))
     fields = {name: records[name].copy() for name, _, _ in layout}
-    absent = np.empty((len(records), 0))
-    return Figures(
-        values={name.removeprefix("values."): each for name, each in fields.items() if "." in name},
-        finite=fields["finite"],
-        class_mean=fields.get("class_mean", absent),
-        class_std=fields.get("class_std", absent),
-        predicted=fields.get("predicted"),
-        claimed=fields.get("claimed"),
-        passes=fields.get("passes"),
-        novelty=fields.get("novelty"),
-    )
+    values = {name.removeprefix("values."): fields.pop(name) for name in list(fields) if "." in name}
+    own: dict[str, Any] = {name: fields.pop(name, None) for name in _OWN}
+    own |= {name: fields.pop(name, np.empty((len(records), 0))) for name in ("class_mean", "class_std")}
+    return Figures(values, **own, checks=fields)

@@ -30,14 +30,12 @@ def publish(ledger: Ledger, output: Path, format: str, only_referred: bool) -> N
             return
     from mcdcli.outputs.writers import open_writer
     from mcdcli.scoring.incremental.rendering import Rendering
-    from mcdcli.scoring.run import referred_only
 
     ledger.set_fact("output", None)  # until it is noted again, either version may be there
     ledger.commit()
     rendering = Rendering(ledger)
     with open_writer(output, format, rendering.schema) as writer:
-        for rows in rendering.batches():
-            writer.write(referred_only(rows) if only_referred else rows)
+        rendering.write(writer, only_referred)
     stamp, digest = stamp_of(output.stat()), digest_of(str(output), ()).hex()
     ledger.set_fact("output", {"view": view, "stamp": stamp, "digest": digest})
     ledger.set_fact("unpublished", None)

@@ -7,19 +7,21 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import from_numpy, text_array
-from mcdcli.records import Fault, Items
+from mcdcli.checks.applying import rule_of
+from mcdcli.outputs.writers import Writer
+from mcdcli.records import Fault, Items, Tensors
+from mcdcli.sampling.referral import Verdict
 from mcdcli.scoring.incremental.ledger import Entry, Ledger, Stored
 from mcdcli.scoring.incremental.packing import unpack
-from mcdcli.scoring.incremental.setup import Setup
-from mcdcli.scoring.rows import result_rows
-from mcdcli.scoring.scores import ScoreTable
+from mcdcli.scoring.incremental.setup import Setup, stored_setup
+from mcdcli.scoring.rows import referred_only, result_rows
 
 _ROWS_AT_A_TIME = 4096
 
 
-def restored(results: Sequence[Stored | Entry], setup: Setup) -> tuple[Items, ScoreTable]:
+def restored(results: Sequence[Stored | Entry], setup: Setup) -> tuple[Items, Verdict]:
     """Results of one setup, judged by its rule. The items have no `x`."""
-    settings = setup.settings()
+    settings = setup.settings
     faults, notes = {}, {}
     for at, result in enumerate(results):
         if result.fault:
@@ -28,9 +30,9 @@ def restored(results: Sequence[Stored | Entry], setup: Setup) -> tuple[Items, Sc
             notes[at] = result.detail
     cells = [json.loads(result.kept) for result in results if result.kept]
     kept = {name: text_array(row[at] or "" for row in cells) for at, name in enumerate(settings.keep)}
-    items = Items(text_array(result.id for result in results), np.zeros(0), faults, notes, kept)
+    items = Items(text_array(result.id for result in results), Tensors({}), faults, notes, kept)
     figures = unpack([result.figures for result in results if result.figures], setup.layout)
-    return items, ScoreTable(figures, setup.meaning(), settings)
+    return items, Verdict(rule_of(setup.meaning(), settings), figures)
 
 
 def turned_verdicts(ledger: Ledger, number: int, setup: Setup) -> list[tuple[int, bool]]:
@@ -39,7 +41,7 @@ def turned_verdicts(ledger: Ledger, number: int, setup: Setup) -> list[tuple[int
     turned = []
     for results in ledger.results(_ROWS_AT_A_TIME):
         judged = [result for result in results if result.setup == number and not result.fault]
-        verdicts = restored(judged, setup)[1].verdict.referred.tolist()
+        verdicts = restored(judged, setup)[1].referred.tolist()
         turned += [(r.number, now) for r, now in zip(judged, verdicts, strict=True) if now != r.referred]
     return turned
 
@@ -49,13 +51,17 @@ class Rendering:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._setups = {number: Setup(**described) for number, described in ledger.setups().items()}
+        self._setups = {number: stored_setup(described) for number, described in ledger.setups().items()}
         types: dict[str, pa.DataType] = {}
         for number in reversed(self._setups):
             for field in self._rows_of([], number).schema:
                 agreed = types.get(field.name, field.type) == field.type
                 types[field.name] = field.type if agreed else pa.string()
         self.schema = pa.schema(types)
+
+    def write(self, writer: Writer, only_referred: bool) -> None:
+        for rows in self.batches():
+            writer.write(referred_only(rows) if only_referred else rows)
 
     def batches(self, owed_only: bool = False) -> Iterator[pa.RecordBatch]:
         for results in self._ledger.results(_ROWS_AT_A_TIME, owed_only):
@@ -72,7 +78,7 @@ class Rendering:
 
     def _rows_of(self, results: list[Stored], number: int) -> pa.RecordBatch:
         setup = self._setups[number]
-        rows = result_rows(*restored(results, setup), setup.settings())
+        rows = result_rows(*restored(results, setup), setup.settings)
         seconds, which = np.unique(np.array([r.scored_at for r in results], "M8[s]"), return_inverse=True)
         times = text_array(np.datetime_as_string(seconds, timezone="UTC").tolist()).take(from_numpy(which))
         current = from_numpy(np.array([result.current for result in results], bool))

@@ -8,7 +8,8 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mcdcli.inputs.images.folders import ImageFile, id_of
+from mcdcli.inputs.ids import id_of
+from mcdcli.records import InputFile
 from mcdcli.scoring.incremental.setup import spellings
 from mcdcli.scoring.request import Request
 
@@ -19,12 +20,12 @@ class Roots:
         self._request = request
         self._prefixes: dict[str, str] = {}
 
-    def file(self, name: str) -> ImageFile:
+    def file(self, name: str) -> InputFile:
         """A file that was named directly."""
         folder, base = os.path.split(name)
-        return ImageFile(self._prefix(folder or ".", alone=False) + id_of(base), name)
+        return InputFile(self._prefix(folder or ".", alone=False) + id_of(base), name)
 
-    def rename(self, folder: str, files: Iterable[ImageFile]) -> Iterator[ImageFile]:
+    def rename(self, folder: str, files: Iterable[InputFile]) -> Iterator[InputFile]:
         """`files` come with ids relative to `folder`."""
         prefix = self._prefix(folder, alone=len(set(self._request.inputs)) == 1)
         real = os.path.realpath(folder)

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,11 +14,13 @@ from mcdcli.records import InputSpec, Readout
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.scoring.request import Request
 from mcdcli.settings import DECLARATIONS, Policy, Settings, plain_values
-from mcdcli.settings.declarations import flag_of
+from mcdcli.settings.options import flag_of
+from mcdcli.settings.policy import StoredCheck
 
 # These choose which files are read or which rows are shown, and leave every stored row true.
 _FREE = {"include", "exclude", "format", "only_referred"}
 _BY_CONTENT = {"ensemble", "scaler", "id_root", "maps", "features"}  # not compared as typed
+_LIMIT = "_limit"  # ends the name of a check's, in a rule
 _WORDS = {
     "kind": "the kind of input",
     "models": "the model's hash",
@@ -24,7 +28,6 @@ _WORDS = {
     "scaler": "the hash of --scaler",
     "temperature": "the policy's temperature",
     "interval_scale": "the policy's interval scale",
-    "novelty": "the hash of the policy's novelty file",
 }
 
 
@@ -41,28 +44,37 @@ class Setup:
     readout: dict[str, Any] = field(default_factory=dict)
     layout: list[list[Any]] = field(default_factory=list)
 
-    def input_spec(self) -> InputSpec:
-        return InputSpec(**_with_tuples(self.spec))
+    def input_specs(self) -> tuple[InputSpec, ...]:
+        return (InputSpec(**_with_tuples(self.spec)),)
 
     def meaning(self) -> Readout:
         return Readout(**_with_tuples(self.readout))
 
+    @cached_property
     def settings(self) -> Settings:
-        """As much of the settings as rendering rows takes."""
-        limit, threshold = self.rule["novelty_limit"], self.rule["threshold"]
-        needed = ("per_class", "per_pass", "keep", "tau", "noise_std")
-        return Settings(
-            threshold=None if threshold is None else tuple(map(tuple, threshold)),
-            refer_class=tuple(self.rule["refer_class"]),
-            policy=None if limit is None else Policy((), 0, novelty_limit=limit),
-            **_with_tuples({name: self.basis[name] for name in needed if name in self.basis}),
-        )
+        """Enough to render rows, and to judge them anew."""
+        stored = {name: value for name, value in (self.basis | self.rule).items() if value is not None}
+        declared = stored.keys() & DECLARATIONS.keys() - _BY_CONTENT
+        checks = {
+            n.removesuffix(_LIMIT): StoredCheck(limit) for n, limit in stored.items() if n.endswith(_LIMIT)
+        }
+        values = {name: DECLARATIONS[name].parse(stored[name]) for name in declared}
+        return Settings(**values, policy=Policy((), 0, checks=checks))
 
     def completed(
-        self, spec: InputSpec, readout: Readout, layout: list[list[Any]], features: list[str]
+        self, specs: Sequence[InputSpec], readout: Readout, layout: list[list[Any]], features: list[str]
     ) -> Self:
-        found = {"spec": _with_lists(asdict(spec)), "readout": _with_lists(asdict(readout))}
+        (spec,) = ({key: value for key, value in asdict(each).items() if key != "name"} for each in specs)
+        found = {"spec": _with_lists(spec), "readout": _with_lists(asdict(readout))}
         return replace(self, spec=found["spec"], readout=found["readout"], layout=layout, features=features)
+
+
+def stored_setup(description: dict[str, Any]) -> Setup:
+    """Early state files spell out a limit that is not set."""
+    rule = {
+        name: each for name, each in description["rule"].items() if each is not None or name in DECLARATIONS
+    }
+    return replace(Setup(**description), rule=rule)
 
 
 def setup_of(request: Request, kind: str) -> Setup:
@@ -84,13 +96,15 @@ def setup_of(request: Request, kind: str) -> Setup:
         "maps": True if settings.maps else None,
     }
     if policy:
-        basis |= {"interval_scale": policy.interval_scale, "novelty": policy.novelty_hash}
+        basis |= {"interval_scale": policy.interval_scale} | {
+            name: c.hash for name, c in policy.checks.items()
+        }
         basis["temperature"] = None if policy.temperature == 1 else policy.temperature
-    rule = {
+    rule: dict[str, Any] = {
         "threshold": None if settings.threshold is None else list(map(list, settings.threshold)),
         "refer_class": list(settings.refer_class),
-        "novelty_limit": policy.novelty_limit if policy else None,
     }
+    rule |= {name + _LIMIT: check.limit for name, check in policy.checks.items()} if policy else {}
     id_root = spellings(settings.id_root, request) if settings.id_root else []
     basis = {name: value for name, value in basis.items() if value is not None}
     return Setup(basis, rule, list(settings.features), id_root)
@@ -98,10 +112,10 @@ def setup_of(request: Request, kind: str) -> Setup:
 
 def spellings(folder: Path | str, request: Request) -> list[str]:
     """A folder is the same if any of these is: a link may be repointed, or it may move with the output."""
-    assert request.state is not None
+    assert request.options.state is not None
     real = os.path.realpath(folder)
     try:
-        beside = os.path.relpath(real, request.state.parent)
+        beside = os.path.relpath(real, request.options.state.parent)
     except ValueError:  # another drive
         beside = real
     return [os.path.abspath(folder), real, beside]
@@ -112,7 +126,9 @@ def differences(old: Setup, new: Setup) -> list[str]:
     defaults = plain_values(Settings())
     found = [
         _changed(
-            _WORDS.get(name, flag_of(name)),
+            _WORDS.get(
+                name, flag_of(name) if name in DECLARATIONS else f"the hash of the policy's {name} file"
+            ),
             *(each.basis.get(name, defaults.get(name)) for each in (old, new)),
         )
         for name in sorted(old.basis.keys() | new.basis.keys())
@@ -129,7 +145,7 @@ def differences(old: Setup, new: Setup) -> list[str]:
 
 def refusal(found: list[str], request: Request) -> UsageError:
     return UsageError(
-        f"This run differs from the one that made {request.output}: {'; '.join(found)}. Go back to that, "
+        f"This run differs from the one that made {request.options.output}: {'; '.join(found)}. Go back to that, "
         "choose another -o, or add --rescore to score everything again."
     )
 

@@ -5,23 +5,26 @@ import time
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cached_property
-from typing import IO, TYPE_CHECKING
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, cast
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import input_kind
-from mcdcli.monitoring.drift import advise, warn_of_drift
+from mcdcli.inputs.source import FileKind, InMemory
 from mcdcli.outputs.formats import output_format
-from mcdcli.scoring.incremental.backlog import Backlog, score_for_ledger
+from mcdcli.records import OnProgress
+from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, open_ledger
-from mcdcli.scoring.incremental.new_files import NewImages
+from mcdcli.scoring.incremental.new_files import NewFiles
 from mcdcli.scoring.incremental.new_rows import NewRows
 from mcdcli.scoring.incremental.publishing import Announce, announce_referrals, publish
-from mcdcli.scoring.incremental.setup import Setup, differences, refusal, setup_of
-from mcdcli.scoring.request import OnProgress, Request, check_destinations
+from mcdcli.scoring.incremental.setup import Setup, differences, refusal, setup_of, stored_setup
+from mcdcli.scoring.request import DEFAULT_SETTLE, Request
 from mcdcli.scoring.tally import Tally, counted, tally_of
 
 if TYPE_CHECKING:
-    from mcdcli.sampling import Predictor, Sampler
+    from mcdcli.outputs.writers import OpenWriter
+    from mcdcli.scoring.pipeline import Pipeline
 
 _COMMIT_SECONDS = 1.0
 _SPOOL_BYTES = 16 << 20  # new rows beyond this wait in a temporary file
@@ -31,51 +34,60 @@ _RECENT_ITEMS = 500  # a run of a few items shows no drift, so the latest ones a
 def update(
     request: Request,
     tally: Tally,
-    settle: float,
-    rescore: bool = False,
+    progress: OnProgress | None = None,
+    open_rows: "OpenWriter | None" = None,
     announce: Announce | None = None,
-    on_progress: OnProgress | None = None,
 ) -> None:
-    output, state = request.output, request.state
+    """`open_rows` gets all the rows of the output, old and new."""
+    options, only_referred = request.options, request.settings.only_referred
+    output, state = options.output, options.state
     assert output is not None and state is not None
-    check_destinations(request)
+    if isinstance(request.inputs[0], InMemory):
+        raise UsageError("--incremental follows files from run to run; give it paths, or leave it out.")
     format = output_format(output, request.settings)
     if output.exists() and not output.is_file():
         raise UsageError(f"--incremental needs an ordinary file for -o, and {output} is none.")
     if output.exists() and not state.exists():
-        raise _stateless(request)
+        raise _stateless(output)
     with open_ledger(state) as ledger, tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         if output.exists() and not ledger.setups():
-            raise _stateless(request)
-        run = _Run(request, ledger, tally, TO_PRINT if announce else NEW)
-        run.reconcile(rescore)
-        backlog = run.find_backlog(settle, spool)
-        if len(backlog):
-            run.score(backlog, on_progress)
+            raise _stateless(output)
+        run = _Update(request, ledger, tally, TO_PRINT if announce else NEW)
+        run.reconcile(options.rescore)
+        backlog = run.find_backlog(DEFAULT_SETTLE if options.settle is None else options.settle, spool)
+        if backlog.count:
+            run.score(backlog, progress)
         run.finish(backlog)
         if ledger.setups():
-            publish(ledger, output, format, request.settings.only_referred)
+            publish(ledger, output, format, only_referred)
             announce_referrals(ledger, announce)
             ledger.set_fact("rescoring", None)
             ledger.commit()
+        if open_rows:
+            from mcdcli.scoring.incremental.rendering import Rendering
+
+            rendering = Rendering(ledger)
+            with open_rows(request.settings, rendering.schema) as writer:
+                rendering.write(writer, only_referred)
 
 
-def _stateless(request: Request) -> UsageError:
+def _stateless(output: Path) -> UsageError:
     return UsageError(
-        f"{request.output} exists, but no state for it in {request.output}.state, so its rows would be lost. "
+        f"{output} exists, but no state for it in {output}.state, so its rows would be lost. "
         "Restore the state file, move the output away, or choose another -o."
     )
 
 
-class _Run:
+class _Update:
     """Nothing is committed until the model and the inputs have been accepted."""
 
     def __init__(self, request: Request, ledger: Ledger, tally: Tally, owed: int) -> None:
         self._request, self._ledger, self._tally, self._owed = request, ledger, tally, owed
-        self._wanted = setup_of(request, input_kind(request.inputs, request.settings))
+        self._kind = input_kind(request.inputs, request.settings)
+        self._wanted = setup_of(request, self._kind.name)
         setups = ledger.setups()
         self._number = max(setups, default=0)
-        self._setup = Setup(**setups[self._number]) if setups else None  # None: a new one is to begin
+        self._setup = stored_setup(setups[self._number]) if setups else None  # None: a new one is to begin
 
     def reconcile(self, rescore: bool) -> None:
         """Hold this run against the setup in force."""
@@ -84,7 +96,7 @@ class _Run:
             basis["models"],
             basis["mask_version"],
         ]:
-            _ = self._predictor  # refuses it
+            _ = self._pipeline  # refuses it
         if self._setup is None:
             return
         found = differences(self._setup, self._wanted)
@@ -101,46 +113,41 @@ class _Run:
             self._reflag(replace(self._setup, rule=self._wanted.rule))
 
     def find_backlog(self, settle: float, spool: IO[bytes]) -> Backlog:
-        spec = self._setup.input_spec() if self._setup else None
-        if self._wanted.basis["kind"] == "images":
-            return NewImages(self._request, self._ledger, spec, settle)
-        rows = NewRows(self._request, self._ledger, settle, spool)
+        specs = self._setup.input_specs() if self._setup else ()
+        if self._kind.backlog == "files":
+            return NewFiles(cast(FileKind, self._kind), self._request, self._ledger, specs, settle)
+        rows = NewRows(self._kind, self._request, self._ledger, settle, spool)
         if rows.may_have_news():
-            rows.read(spec or self._predictor.spec, self._setup.features if self._setup else [])
+            rows.read(specs or self._pipeline.model.specs, self._setup.features if self._setup else [])
         return rows
 
-    def score(self, backlog: Backlog, on_progress: OnProgress | None) -> None:
+    def score(self, backlog: Backlog, progress: OnProgress | None) -> None:
+        from mcdcli.scoring.incremental.packing import entries_of
         from mcdcli.scoring.incremental.rendering import restored
-        from mcdcli.scoring.pipeline import open_workers, shard_size
+        from mcdcli.scoring.workers import open_remote
 
-        ledger, tally = self._ledger, self._tally
-        sampler, setup = self._begin(backlog)
-        with open_workers(self._request, sampler) as workers:
-            size = shard_size(sampler, setup.basis["kind"], bool(self._request.scheduler))
-            shards = backlog.shards(size, workers.threads)
-            committed = time.monotonic()
-            with closing(workers.map(score_for_ledger, shards)) as results:
-                for shard, outcome in results:
-                    if entries := backlog.entries(shard, outcome):
-                        ledger.add(entries, self._number, int(time.time()), self._owed)
-                        ledger.set_fact("unpublished", True)
-                        tally.add(tally_of(*restored(entries, setup)))
-                    if time.monotonic() - committed >= _COMMIT_SECONDS:
-                        ledger.commit()
-                        committed = time.monotonic()
-                    if on_progress:
-                        on_progress(tally.items, tally.items / len(backlog))
-        tally.notes += sampler.notes
-        policy = self._request.settings.policy
-        if tally.scored and not warn_of_drift(policy, tally.referred - tally.failed, tally.scored):
-            warn_of_drift(policy, *ledger.recent(self._number, _RECENT_ITEMS), "of the latest")
+        ledger, tally, setup, committed = self._ledger, self._tally, self._begin(backlog), time.monotonic()
+        with (
+            open_remote(self._request, backlog.shapes) as remote,
+            closing(self._pipeline.run(backlog, entries_of, progress, remote)) as results,
+        ):
+            for entries in filter(None, map(backlog.placed, results)):
+                ledger.add(entries, self._number, int(time.time()), self._owed)
+                ledger.set_fact("unpublished", True)
+                tally.add(tally_of(*restored(entries, setup)))
+                if time.monotonic() - committed >= _COMMIT_SECONDS:
+                    ledger.commit()
+                    committed = time.monotonic()
+        tally.notes += self._pipeline.model.bind(backlog.shapes).notes
+        tally.recent = ledger.recent(self._number, _RECENT_ITEMS)
 
     def finish(self, backlog: Backlog) -> None:
         if self._setup is None and self._number:  # --rescore found nothing to score
-            if self._wanted.basis["kind"] == "table" and backlog.waiting:
+            if self._kind.backlog == "rows" and backlog.waiting:
                 raise UsageError("The table is still being written; run --rescore later, or add --settle 0.")
             self._begin(backlog)
-        self._tally.notes += backlog.finish()
+        backlog.finish()
+        self._tally.notes += backlog.remarks()
         self._tally.waiting = backlog.waiting
         if backlog.waiting:
             self._tally.notes.append(
@@ -150,30 +157,30 @@ class _Run:
         self._ledger.commit()
 
     @cached_property
-    def _predictor(self) -> "Predictor":
-        from mcdcli.scoring.pipeline import load_predictor
+    def _pipeline(self) -> "Pipeline":
+        from mcdcli.scoring.workers import load_pipeline
 
-        return load_predictor(self._request)
+        return load_pipeline(self._request)
 
-    def _begin(self, backlog: Backlog) -> tuple["Sampler", Setup]:
+    def _begin(self, backlog: Backlog) -> Setup:
         """Load the model, and record the setup or hold the recorded one against it."""
         from mcdcli.scoring.incremental.packing import layout_of
-        from mcdcli.scoring.pipeline import empty_table
 
-        predictor, settings = self._predictor, self._request.settings
-        sampler = predictor.bind(backlog.item_shape(predictor.spec))
-        layout = layout_of(empty_table(sampler).figures, sampler.readout, settings)
-        loaded = self._wanted.completed(predictor.spec, sampler.readout, layout, backlog.features)
-        if list(predictor.hashes) != loaded.basis["models"]:
+        model = self._pipeline.model
+        backlog.bind(model.specs)
+        nothing = self._pipeline.nothing(backlog.shapes)
+        rule = nothing.verdict.rule
+        loaded = self._wanted.completed(model.specs, rule.readout, layout_of(nothing), backlog.features)
+        if list(model.hashes) != loaded.basis["models"]:
             raise UsageError(f"{self._request.model} changed while it was being loaded; run again.")
-        advise(self._tally, sampler.readout, settings, warn_of_none=self._setup is None)
+        self._tally.note_rule(rule, self._request.settings, warn_of_none=self._setup is None)
         found = differences(self._setup, loaded) if self._setup else []
         if found and not self._ledger.fact("rescoring"):
             raise refusal(found, self._request)
         if found or self._setup is None:
             self._number, self._setup = self._number + 1, loaded
             self._ledger.save_setup(self._number, asdict(loaded))
-        return sampler, self._setup
+        return self._setup
 
     def _reflag(self, setup: Setup) -> None:
         from mcdcli.scoring.incremental.rendering import turned_verdicts

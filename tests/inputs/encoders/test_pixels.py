@@ -6,7 +6,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.encoders.pixels import make_recipe
+from mcdcli.inputs.encoders.pixels import make_image_encoder
 from mcdcli.records import InputSpec
 from mcdcli.settings import load_settings
 from tests.inputs.reading import read
@@ -93,7 +93,7 @@ def test_layouts_and_scalings_and_their_inverse(folder, spec, flags, expected):
     found = read(folder, spec, **flags)
     assert found.x.dtype == spec.dtype and found.x.flags.c_contiguous
     np.testing.assert_allclose(found.x, expected(levels.astype(float)), atol=1e-6)
-    np.testing.assert_array_equal(found.source.recipe.pictures(found.x), levels.transpose(0, 2, 3, 1))
+    np.testing.assert_array_equal(np.concatenate(found.pictures), levels.transpose(0, 2, 3, 1))
 
 
 @pytest.mark.parametrize(
@@ -134,4 +134,4 @@ def test_grey_models(folder, spec, flags, shape):
 )
 def test_nothing_doubtful_is_guessed(spec, flags, words):
     with pytest.raises(UsageError, match=words):
-        make_recipe(spec, load_settings(None, None, {"pixels": "unit"} | flags))
+        make_image_encoder(spec, load_settings(None, None, {"pixels": "unit"} | flags))

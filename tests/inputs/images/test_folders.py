@@ -3,11 +3,14 @@ import os
 import pytest
 from PIL import Image
 
+import mcdcli
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError
-from mcdcli.inputs.images.folders import ImageListing, path_of
-from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.ids import path_of
+from mcdcli.inputs.kinds import IMAGES, input_kind
+from mcdcli.inputs.source import Opening
 from mcdcli.settings import Settings, load_settings
 from tests.inputs.reading import read
+from tests.scenes import CANCER
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +25,10 @@ def pictures(*names):
 
 
 def ids(*inputs, skip=(), **flags):
-    return [file.id for file in ImageListing(inputs, load_settings(None, None, flags), skip)]
+    return [
+        file.id
+        for file in IMAGES.listing(Opening(inputs, (), load_settings(None, None, flags), skip_paths=skip))
+    ]
 
 
 def scored(inputs, **flags):
@@ -128,15 +134,15 @@ def test_an_output_that_is_an_input_is_refused(tmp_path):
     (tmp_path / "t.csv").write_text("a\n1\n")
     os.link("t.csv", "same.csv")
     with pytest.raises(UsageError, match="both an input and an output"):
-        read("t.csv", (1,), options={"skip_paths": ["same.csv"]})
+        mcdcli.score(CANCER, "t.csv", output="same.csv")
 
 
 def test_a_named_file_is_told_by_content(tmp_path):
     pictures("picture.csv")
     for name, text in {"table.png": "a,b\n1,2\n", "bmi": "BMI,age\n30,40\n", "p": "P1\tP2\n1\t2\n"}.items():
         (tmp_path / name).write_text(text)
-    assert input_kind(["picture.csv", "."], Settings()) == "images"
-    assert input_kind(["table.png", "bmi", "p", "-"], Settings()) == "table"
+    assert input_kind(["picture.csv", "."], Settings()).name == "images"
+    assert input_kind(["table.png", "bmi", "p", "-"], Settings()).name == "table"
     with pytest.raises(UsageError, match="not both"):
         input_kind(["picture.csv", "bmi"], Settings())
     with pytest.raises(McdcliError, match="No such file"):

@@ -11,7 +11,7 @@ import pytest
 
 from mcdcli.arrow import text_array
 from mcdcli.errors import UsageError
-from mcdcli.inputs.tables.cells import Request, parse_column
+from mcdcli.inputs.tables.cells import Selection, parse_column
 from mcdcli.inputs.tables.delimited import text_stream
 from mcdcli.inputs.tables.delimited.piece import CsvPiece
 from mcdcli.inputs.tables.delimited.rows import find_rows, stream_rows
@@ -114,8 +114,8 @@ def test_arrow_reads_what_the_plain_reader_reads(mark):
     for _ in range(400):
         lines = [";".join(rng.choices(cells, k=rng.choice([3] * 12 + [2, 4]))) for _ in range(3)]
         rows = find_rows(("\n".join(lines) + "\n").encode(), ";", 1, final=True)[0]
-        piece, request = CsvPiece(rows, ";", ("id", "a", "b"), "t"), Request((2, 1), (0,), style)
-        fast, slow = piece.read(request), piece.read_one_by_one(request)
+        piece, selection = CsvPiece(rows, ";", ("id", "a", "b"), "t"), Selection((2, 1), (0,), style)
+        fast, slow = piece.read(selection), piece.read_one_by_one(selection)
         assert fast.texts == slow.texts and slow.problems.items() <= fast.problems.items(), lines
         np.testing.assert_array_equal(fast.values, slow.values, err_msg=repr(lines))
         assert set(fast.problems) == {*slow.problems, *np.flatnonzero(np.isnan(slow.values).any(axis=1))}

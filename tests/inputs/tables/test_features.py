@@ -24,7 +24,7 @@ def test_features_are_taken_by_name_in_the_models_order(table):
     found = read(table, (2,), features="age,blood_pressure", id_column="Code", keep="age,site")
     assert (found.ids, found.x.tolist()) == (["007", "008"], [[61, 120], [48, 130]])
     assert found.kept == {"age": ["61", "48"], "site": ["A", "B"]}
-    assert found.x.dtype == np.float32 and found.source.has_id_column
+    assert found.x.dtype == np.float32 and found.source.has_ids
 
 
 def test_default_features_leave_out_what_is_named_and_are_recorded(table):
@@ -32,7 +32,7 @@ def test_default_features_leave_out_what_is_named_and_are_recorded(table):
     found = read(table, (2,), ignore_columns="code,absent", options=options)
     assert found.source.resolved == {"features": ("Blood Pressure", "age")}
     assert "own order (Blood Pressure, age)" in found.source.remarks()[0]
-    assert found.kept == {"site": ["A", "B"]} and not found.source.has_id_column
+    assert found.kept == {"site": ["A", "B"]} and not found.source.has_ids
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import pytest
 
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError
 from mcdcli.inputs.kinds import open_source
+from mcdcli.inputs.source import Opening
 from mcdcli.inputs.tables.delimited import text_stream
 from mcdcli.inputs.tables.opening import read_text_table
 from mcdcli.records import InputSpec
@@ -292,8 +293,8 @@ def test_a_parquet_column_of_lists_is_refused(tmp_path):
 def test_shards_can_be_sent_to_a_worker(tmp_path, suffix):
     frame = pd.DataFrame(np.arange(20.0).reshape(10, 2), columns=["a", "b"])
     getattr(frame, f"to_{suffix}")(tmp_path / "t")
-    source = open_source([str(tmp_path / "t")], InputSpec((2,)), Settings())
-    loaded = [pickle.loads(pickle.dumps(shard)).load().x for shard in source.shards(4)]
+    source = open_source(Opening([str(tmp_path / "t")], [InputSpec((2,))], Settings()))
+    loaded = [pickle.loads(pickle.dumps(shard)).load().x.named["x"] for shard in source.shards(4)]
     assert np.concatenate(loaded).tolist() == frame.to_numpy().tolist()
     assert source.progress() == 1
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import mcdcli
-from mcdcli.scoring import pipeline as workers
-from mcdcli.scoring import run as score
+from mcdcli.inputs.images import kind
+from mcdcli.inputs.images.source import ImageSource
 from mcdcli.scoring.cluster import connection, driver
 from tests.scenes import (
     CANCER,
@@ -40,7 +40,7 @@ def working_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def short_shards(monkeypatch):
     """So that a few hundred images make a run with a middle."""
-    monkeypatch.setattr(workers, "_MOST_IMAGES", 4)
+    monkeypatch.setattr(kind, "_MOST_IMAGES", 4)
 
 
 def assert_as_local(cli, cluster, *arguments, status=0):
@@ -118,8 +118,8 @@ def test_incremental_runs_may_switch_between_cluster_and_local(cli, cluster, she
 
 def test_only_a_window_of_shards_is_under_way(cli, cluster, monkeypatch):
     put_digits("in", [f"{number}.png" for number in range(160)])
-    handed, seen, shards = [], [], score._shards
-    monkeypatch.setattr(score, "_shards", lambda *given: (handed.append(1) or s for s in shards(*given)))
+    handed, seen, shards = [], [], ImageSource.shards
+    monkeypatch.setattr(ImageSource, "shards", lambda *given: (handed.append(1) or s for s in shards(*given)))
     after_first_result(monkeypatch, lambda: seen.append(len(handed)))
     assert cli("score", DIGITS, "in", "--scheduler", cluster.address).exit_code == 0
     assert len(handed) == 40

@@ -22,7 +22,8 @@ def update(cli, tmp_path, monkeypatch):
 @pytest.fixture
 def scored(monkeypatch):
     """Counts the models that are loaded and the items that they are given."""
-    from mcdcli.sampling import Predictor, Sampler
+    from mcdcli.sampling.loading import LoadedModel
+    from mcdcli.sampling.sampler import Sampler
 
     class Counts:
         def __init__(self):
@@ -33,7 +34,9 @@ def scored(monkeypatch):
             self.__init__()
             return found
 
-    counts, load, table = Counts(), Predictor.__init__, Sampler.table
-    monkeypatch.setattr(Predictor, "__init__", lambda *given: counts.loads.append(1) or load(*given))
-    monkeypatch.setattr(Sampler, "table", lambda self, x: counts.items.append(len(x)) or table(self, x))
+    counts, load, run = Counts(), LoadedModel.__init__, Sampler.run
+    monkeypatch.setattr(LoadedModel, "__init__", lambda *given: counts.loads.append(1) or load(*given))
+    monkeypatch.setattr(
+        Sampler, "run", lambda self, x, keep: counts.items.append(len(x)) or run(self, x, keep)
+    )
     return counts

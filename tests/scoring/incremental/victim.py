@@ -12,6 +12,7 @@ from itertools import count
 import onnxruntime  # noqa: F401
 
 import mcdcli.inputs.images.source
+import mcdcli.scoring.incremental.packing
 import mcdcli.scoring.incremental.rendering
 import mcdcli.scoring.run  # noqa: F401
 from mcdcli.cli import app, score

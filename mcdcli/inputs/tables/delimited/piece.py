@@ -10,7 +10,8 @@ import pyarrow.csv
 
 from mcdcli.arrow import from_numpy, text_array, text_bytes, to_floats
 from mcdcli.errors import McdcliError
-from mcdcli.inputs.tables.cells import Cells, Request, first_gaps, parse_column
+from mcdcli.inputs.encoders.rows import first_gaps
+from mcdcli.inputs.tables.cells import Cells, Selection, parse_column
 from mcdcli.inputs.tables.delimited.rows import Rows, split_cells
 from mcdcli.inputs.tables.numbers import MISSING, NumberStyle
 from mcdcli.records import Array
@@ -32,32 +33,34 @@ class CsvPiece:
     def place(self, row: int) -> str:
         return f"line {self.rows.lines[row]}"
 
-    def read(self, request: Request) -> Cells:
-        cells = self._read_regular(request) or self._read_apart(request) or self.read_one_by_one(request)
+    def read(self, selection: Selection) -> Cells:
+        cells = (
+            self._read_regular(selection) or self._read_apart(selection) or self.read_one_by_one(selection)
+        )
         for row, at in first_gaps(cells.values).items():
             if row not in cells.problems:
-                column, found = request.numeric[at], self.rows.cells(row, self.delimiter)
+                column, found = selection.numeric[at], self.rows.cells(row, self.delimiter)
                 self._refuse_other_header(found, row)
-                cells.problems[row] = request.style.complaint(found[column], self.names[column])
+                cells.problems[row] = selection.style.complaint(found[column], self.names[column])
         return cells
 
-    def read_one_by_one(self, request: Request) -> Cells:
+    def read_one_by_one(self, selection: Selection) -> Cells:
         width, problems = len(self.names), {}
         numeric: list[str] = []
-        texts: list[list[str]] = [[] for _ in request.text]
+        texts: list[list[str]] = [[] for _ in selection.text]
         for row in range(len(self)):
             cells = self.rows.cells(row, self.delimiter)
             if len(cells) < width or any(cell.strip() for cell in cells[width:]):
                 self._refuse_other_header(cells, row)
                 problems[row] = self._misfit(cells)
                 cells += [""] * (width - len(cells))
-            numeric += [cells[at] for at in request.numeric]
-            for text, at in zip(texts, request.text, strict=True):
+            numeric += [cells[at] for at in selection.numeric]
+            for text, at in zip(texts, selection.text, strict=True):
                 text.append(cells[at])
-        values = parse_column(text_array(numeric), request.style).reshape(len(self), len(request.numeric))
+        values = parse_column(text_array(numeric), selection.style).reshape(len(self), len(selection.numeric))
         return Cells(values.copy(), [text_array(text) for text in texts], problems)
 
-    def _read_apart(self, request: Request) -> Cells | None:
+    def _read_apart(self, selection: Selection) -> Cells | None:
         """A few irregular rows should not cost all the others Arrow's speed."""
         delimiters = np.flatnonzero(np.frombuffer(self.rows.data, np.uint8) == ord(self.delimiter))
         counts = np.diff(np.searchsorted(delimiters, self.rows.bounds))
@@ -65,10 +68,10 @@ class CsvPiece:
         usual, others = np.flatnonzero(~apart), np.flatnonzero(apart)
         if not len(usual) or not len(others):
             return None
-        most = replace(self, rows=self.rows.without(others.tolist()))._read_regular(request)
+        most = replace(self, rows=self.rows.without(others.tolist()))._read_regular(selection)
         if most is None:
             return None
-        few = replace(self, rows=self.rows.without(usual.tolist())).read_one_by_one(request)
+        few = replace(self, rows=self.rows.without(usual.tolist())).read_one_by_one(selection)
         order = np.argsort(np.concatenate([usual, others]))
         return Cells(
             np.concatenate([most.values, few.values])[order],
@@ -96,27 +99,27 @@ class CsvPiece:
                     "Split the file there, and name both parts."
                 )
 
-    def _read_regular(self, request: Request) -> Cells | None:
+    def _read_regular(self, selection: Selection) -> Cells | None:
         data = self.rows.data
         if self.rows.odd.any() or len(self.names) > _ARROW_COLUMNS or data.startswith(b"\xef\xbb\xbf"):
             return None
         if self.delimiter == " " and (b"  " in data or data[0] == 32 or b"\n " in data or b"\r " in data):
             return None
         # Arrow would take a point for the decimal mark, and the file has not yet shown that it is.
-        may_be_typed = request.style.mark is not None or b"." not in data
-        for typed in (True, False) if may_be_typed and request.numeric else (False,):
+        may_be_typed = selection.style.mark is not None or b"." not in data
+        for typed in (True, False) if may_be_typed and selection.numeric else (False,):
             with contextlib.suppress(pa.ArrowInvalid):
-                return self._read_with_arrow(request, typed)
+                return self._read_with_arrow(selection, typed)
         return None
 
-    def _read_with_arrow(self, request: Request, typed: bool) -> Cells | None:
+    def _read_with_arrow(self, selection: Selection, typed: bool) -> Cells | None:
         count = len(split_cells(self.rows.row(0).decode(), self.delimiter))
         if not len(self.names) <= count <= _ARROW_COLUMNS:
             return None
-        as_text = {*request.text, *range(len(self.names), count)}
+        as_text = {*selection.text, *range(len(self.names), count)}
         types = {str(at): pa.string() for at in as_text}
         types |= {
-            str(at): pa.float64() if typed else pa.string() for at in request.numeric if at not in as_text
+            str(at): pa.float64() if typed else pa.string() for at in selection.numeric if at not in as_text
         }
         table = pyarrow.csv.read_csv(
             pa.BufferReader(self.rows.data),
@@ -130,7 +133,7 @@ class CsvPiece:
                 column_types=types,
                 include_columns=list(types),
                 null_values=_NULLS,
-                decimal_point=request.style.mark or ".",
+                decimal_point=selection.style.mark or ".",
                 check_utf8=False,
             ),
         )
@@ -139,13 +142,13 @@ class CsvPiece:
         (batch,) = table.combine_chunks().to_batches()
         if any(len(text_bytes(batch.column(str(at)))) for at in range(len(self.names), count)):
             return None
-        texts = [batch.column(str(at)) for at in request.text]
+        texts = [batch.column(str(at)) for at in selection.text]
         if b" " in self.rows.data:
             trimmed = [pc.ascii_trim(text, " ") for text in texts]
             if b'"' in self.rows.data and trimmed != texts:
                 return None  # Arrow does not say which spaces were inside quotes
             texts = trimmed
-        return Cells(_matrix(batch, request.numeric, request.style), texts, {})
+        return Cells(_matrix(batch, selection.numeric, selection.style), texts, {})
 
 
 def _matrix(batch: pa.RecordBatch, numeric: tuple[int, ...], style: NumberStyle) -> Array:

@@ -6,7 +6,7 @@ from itertools import chain
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.limits import MAX_COLUMNS
-from mcdcli.inputs.tables.cells import PIECE_BYTES, Piece, Request, rows_per_piece
+from mcdcli.inputs.tables.cells import PIECE_BYTES, Piece, Selection, rows_per_piece
 from mcdcli.inputs.tables.columns import Columns, folded
 from mcdcli.inputs.tables.delimited.delimiters import guess_delimiter
 from mcdcli.inputs.tables.delimited.headers import column_names, find_top
@@ -61,7 +61,7 @@ class CsvTable:
         columns = {self.columns.names[at]: self.first_cells(at) for at in numeric[:5000]}
         return guess_style(columns, self.delimiter, self._name)
 
-    def pieces(self, size: int, request: Request) -> Iterator[Piece]:
+    def pieces(self, size: int, selection: Selection) -> Iterator[Piece]:
         names = tuple(self.columns.names)
         chunks, self._head = chain([self._head] if self._head else [], self._chunks), b""
         runs = map(self._data_rows, stream_rows(chunks, self.delimiter, self._line))

@@ -1,7 +1,6 @@
 """A table's bytes as UTF-8 chunks of whole lines, whatever its compression and encoding."""
 
 import codecs
-import importlib
 import io
 import os
 import re
@@ -11,20 +10,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
-from mcdcli.errors import McdcliError, UsageError
+from xopen import xopen
+
+from mcdcli.errors import McdcliError, UsageError, is_our_bug
 from mcdcli.inputs.limits import MAX_ROW_BYTES
 from mcdcli.inputs.signatures import image_format, is_parquet
+from mcdcli.settings.encodings import encoding_of
 
 CHUNK_BYTES = 1 << 19
 
 _HEAD_BYTES = 4096
-_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY&SY": "bz2", rb"\xfd7zXZ": "lzma"}
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+_HALF_A_PAIR = re.compile(rb"[\xd8-\xdb].?\Z", re.DOTALL)  # of UTF-16 surrogates, where the head was cut
 _NOT_TABLES = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a spreadsheet or a zip archive; save the sheet as CSV, or unpack it",
     rb"%PDF-": "a PDF; export its table as CSV, or its pages as images",
@@ -49,8 +45,14 @@ class TextStream:
             with self._explained():
                 self._raw = sys.stdin.buffer if name == "-" else self._open.enter_context(open(name, "rb"))  # noqa: SIM115
                 self._size = _size_of(self._raw)
-                self._file, self._head = self._unpacked()
-            self._encoding = _marked_encoding(self._head) or encoding or _unmarked_encoding(self._head)
+                # With no name to go by, xopen goes by the first bytes, which it then gets all at once.
+                whole = io.BufferedReader(_Rewound(_read(self._raw, _HEAD_BYTES), self._raw))
+                self._file = self._open.enter_context(xopen(whole, "rb", threads=0))
+                self._head = _read(self._file, _HEAD_BYTES)
+            found = encoding_of(self._head[:-2] if _HALF_A_PAIR.search(self._head) else self._head)
+            # A byte order mark outranks the flag. UTF-8 and Windows-1252 are told apart in `_valid`.
+            marked, narrow = found in ("utf_16", "utf_32"), found in ("utf_8", "cp1252")
+            self._encoding = found if marked else encoding or (None if narrow else found)
             self._refuse_what_is_no_table()
         except BaseException:
             self.close()
@@ -83,16 +85,6 @@ class TextStream:
                 )
         if rest := rest.rstrip(b"\x1a"):  # DOS's end-of-file mark
             yield self._valid(rest + b"\n")
-
-    def _unpacked(self) -> tuple[IO[bytes], bytes]:
-        file = self._raw
-        head = _read(file, _HEAD_BYTES)
-        for signature, module in _COMPRESSIONS.items():
-            if re.match(signature, head):
-                whole = io.BufferedReader(_Rewound(head, file))
-                file = self._open.enter_context(importlib.import_module(module).open(whole, "rb"))
-                return file, _read(file, _HEAD_BYTES)
-        return file, head
 
     def _refuse_what_is_no_table(self) -> None:
         what = next((words for mark, words in _NOT_TABLES.items() if re.match(mark, self._head)), None)
@@ -134,6 +126,8 @@ class TextStream:
         except (McdcliError, MemoryError):
             raise
         except Exception as error:  # each decompressor has errors of its own
+            if is_our_bug(error):
+                raise
             if isinstance(error, OSError) and error.strerror:
                 raise McdcliError(f"Cannot read {self._name}: {error.strerror}. Check the path.") from error
             raise McdcliError(f"{self._name} is truncated or damaged ({error}); copy it again.") from error
@@ -142,16 +136,14 @@ class TextStream:
 class _Rewound(io.RawIOBase):
     """Puts back the first bytes of a stream that cannot seek."""
 
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+    def __init__(self, head: bytes, rest: Any) -> None:
         self._head, self._rest = io.BytesIO(head), rest
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._head.read(len(buffer)) or _read(self._rest, len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+        return self._head.readinto(buffer) or self._rest.readinto1(buffer)
 
 
 def _read(file: Any, size: int) -> bytes:
@@ -169,18 +161,6 @@ def _size_of(file: IO[bytes]) -> int | None:
     except (OSError, ValueError):
         return None
     return status.st_size if stat.S_ISREG(status.st_mode) else None
-
-
-def _marked_encoding(head: bytes) -> str | None:
-    return next((encoding for mark, encoding in _MARKS if head.startswith(mark)), None)
-
-
-def _unmarked_encoding(head: bytes) -> str | None:
-    """In UTF-16 every other byte of digits and delimiters is zero."""
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 8 and min(even, odd) <= max(even, odd) / 8:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
 
 
 def _is_utf8(data: bytes) -> bool:

@@ -1,0 +1,242 @@
+"""The public functions. Each is a command without its printing; keywords are the long flags.
+
+Heavy modules are imported where they are used, since the command's --help comes through here.
+"""
+
+import json
+import logging
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from mcdcli.calibration.targets import Target
+from mcdcli.errors import UsageError, warn
+from mcdcli.evaluation.options import EvaluateOptions
+from mcdcli.inputs.given import as_inputs
+from mcdcli.labels.options import LabelOptions
+from mcdcli.monitoring.drift import watch_for_drift
+from mcdcli.monitoring.recording import monitored
+from mcdcli.outputs.terminal import printable
+from mcdcli.records import OnProgress
+from mcdcli.review.options import ReportOptions
+from mcdcli.scoring.destinations import check_destinations, files_read, settings_files
+from mcdcli.scoring.request import Request, RunOptions
+from mcdcli.scoring.tally import Tally
+from mcdcli.settings import DECLARATIONS, Settings, load_settings
+from mcdcli.settings.options import Declaration, declarations_of, options_of
+from mcdcli.settings.values import suggestion
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from mcdcli.outputs.writers import OpenWriter
+    from mcdcli.scoring.incremental.publishing import Announce
+
+File: TypeAlias = str | os.PathLike[str]
+
+_log = logging.getLogger("mcdcli")
+
+
+def _flags(*owners: type, without: tuple[str, ...] = ()) -> dict[str, tuple[Declaration, Any]]:
+    return {
+        name: (declared, getattr(owner, name))
+        for owner in owners
+        for name, declared in declarations_of(owner).items()
+        if owner is not Settings or not {name, declared.effect} & set(without)
+    }
+
+
+# Each command's flags, with their defaults. The command line and the keywords both follow this.
+FLAGS = {
+    "score": _flags(RunOptions, Settings),
+    "inspect": _flags(Settings, without=("presentation", "selection", "referral")),
+    "evaluate": _flags(EvaluateOptions, Settings, without=("presentation",)),
+    "calibrate": _flags(LabelOptions, Target, Settings, without=("presentation", "threshold")),
+    "report": _flags(ReportOptions),
+}
+
+
+def score(
+    model: File,
+    inputs: Any,
+    config: File | None = None,
+    *,
+    progress: OnProgress | None = None,
+    **settings: Any,
+) -> "pa.Table":
+    """The rows of `mcdcli score`.
+
+    `inputs` is a path or a list of paths; a list of PIL images or of encoded bytes; or a pandas, Polars or
+    Arrow table. Items in memory are numbered from 1, unless a table has a column of ids.
+    """
+    if settings.get("format") and not settings.get("output"):
+        raise UsageError("format is that of a file; name one with output, or leave it out.")
+
+    def announce(referrals: list[tuple[str, ...]]) -> None:
+        print(*("\t".join(map(printable, cells)) for cells in referrals), sep="\n", flush=True)
+
+    return collected(lambda rows: run_score(model, inputs, config, settings, progress, rows, announce))
+
+
+def inspect(model: File, config: File | None = None, **settings: Any) -> dict[str, Any]:
+    """The object that `mcdcli inspect --json` prints."""
+    from mcdcli.inspection import inspect_model
+
+    loaded = _settings("inspect", model, config, settings)
+    return _as_json(inspect_model(Path(model), loaded, {"config": config, **settings}))
+
+
+def evaluate(
+    model: File,
+    inputs: Any,
+    labels: Any,
+    config: File | None = None,
+    *,
+    progress: OnProgress | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """The object that `mcdcli evaluate --json` prints.
+
+    `labels` is what `--labels` takes; or a mapping from id to label; or a table of ids and labels; or, for
+    inputs in memory, a sequence with one label an item.
+    """
+    from mcdcli.evaluation import run
+
+    loaded, given = _settings("evaluate", model, config, settings), as_inputs(inputs)
+    options = options_of(EvaluateOptions, {"labels": labels, **settings})
+    if options.labels is None:
+        raise UsageError("evaluate needs --labels: a column, folders, or a CSV of ids and labels.")
+    read = [("the labels", labels), *settings_files(Path(model), _path(config))]
+    check_destinations(
+        [("--html", options.html)], chain(read, files_read(Path(model), given + options.ood, loaded))
+    )
+    return _as_json(run.evaluate(Path(model), given, loaded, options, progress))
+
+
+def calibrate(
+    model: File,
+    inputs: Any,
+    labels: Any = None,
+    config: File | None = None,
+    *,
+    output: File,
+    progress: OnProgress | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Write a policy, as `mcdcli calibrate` does.
+
+    Returns `promise`, `condition`, `rule` and `evidence` in words; `threshold`, from measure to limit; the
+    counts `items`, `referred` and `unscored`; the `files` written; and `notes`.
+    """
+    from mcdcli.calibration import run
+
+    loaded = _settings("calibrate", model, config, settings)
+    options, target = options_of(LabelOptions, {"labels": labels, **settings}), options_of(Target, settings)
+    return run.calibrate(Path(model), as_inputs(inputs), loaded, options, target, Path(output), progress)
+
+
+def report(
+    results: File,
+    output: File,
+    config: File | None = None,
+    *,
+    progress: OnProgress | None = None,
+    **settings: Any,
+) -> list[str]:
+    """Write the review page for a results file, as `mcdcli report` does. Returns its closing summary."""
+    from mcdcli.review import run
+
+    loaded = _settings("report", None, config, settings, only=("classes",))
+    options = options_of(ReportOptions, settings)
+    read = [
+        ("the results", results),
+        ("the settings file", config),
+        *(("the labels", each) for each in options.reviewed),
+    ]
+    check_destinations([("-o", Path(output))], read)
+    return run.report(Path(results), Path(output), loaded, options, progress)
+
+
+def run_score(
+    model: File,
+    inputs: Any,
+    config: File | None,
+    flags: Mapping[str, Any],
+    progress: OnProgress | None,
+    open_rows: "OpenWriter | None",
+    announce: "Announce",
+    debug: bool = False,
+) -> Tally:
+    """`score` without holding the rows, which the command cannot afford."""
+    tally, files = Tally(), {name: flags.get(name) for name in ("output", "metrics_file")}
+    with monitored(options_of(RunOptions, files), tally):  # a wrong flag is recorded too
+        options, loaded = options_of(RunOptions, flags), _settings("score", model, config, flags)
+        request = Request(Path(model), as_inputs(inputs), loaded, options, debug)
+        read = chain(
+            settings_files(request.model, _path(config)), files_read(request.model, request.inputs, loaded)
+        )
+        check_destinations(options.destinations, read, folders=[("--maps", loaded.maps)])
+        if options.incremental:
+            from mcdcli.scoring.incremental.update import update
+
+            update(request, tally, progress, open_rows, announce if options.print_referrals else None)
+        else:
+            from mcdcli.scoring import run
+
+            run.score(request, tally, progress, open_rows)
+    return warned_of(tally, loaded)
+
+
+def warned_of(tally: Tally, settings: Settings) -> Tally:
+    watch_for_drift(settings.policy, tally)
+    for words in filter(None, (tally.failure_warning(), tally.saturation_warning())):
+        warn(words)
+    return tally
+
+
+def collected(run: Callable[["OpenWriter"], Tally]) -> "pa.Table":
+    """The rows of a run as one table. What the command would say in closing goes to the logger."""
+    import pyarrow as pa
+
+    tables: list[pa.Table] = []
+
+    @contextmanager
+    def open_rows(_: Settings, schema: pa.Schema) -> Iterator[Any]:
+        batches: list[pa.RecordBatch] = []
+        yield SimpleNamespace(write=batches.append)
+        tables.append(pa.Table.from_batches(batches, schema))
+
+    for note in run(open_rows).notes:
+        _log.info(note)
+    return tables[0]
+
+
+def _settings(
+    command: str,
+    model: File | None,
+    config: File | None,
+    given: Mapping[str, Any],
+    only: Collection[str] = DECLARATIONS,
+) -> Settings:
+    for name in sorted(given.keys() - FLAGS[command].keys()):
+        nearest = f"the nearest is {suggestion(name, FLAGS[command])}"
+        raise UsageError(
+            f"{name} does not apply to {command}; remove it."
+            if any(name in flags for flags in FLAGS.values())
+            else f"{name} is not a setting; {nearest}."
+        )
+    own = {name: value for name, value in given.items() if name in only}
+    return load_settings(_path(model), _path(config), own, keep_policy=command != "calibrate")
+
+
+def _path(file: File | None) -> Path | None:
+    return None if file is None else Path(file)
+
+
+def _as_json(found: dict[str, Any]) -> dict[str, Any]:
+    """With lists for tuples, and no NumPy numbers."""
+    return dict(json.loads(json.dumps(found, allow_nan=False)))

@@ -1,0 +1,71 @@
+"""Images as a kind of input."""
+
+import math
+import os
+import re
+import stat
+from collections.abc import Sequence
+from typing import Literal
+
+from mcdcli.errors import McdcliError, UsageError
+from mcdcli.inputs.images.folders import ImageListing
+from mcdcli.inputs.signatures import IMAGE_SUFFIXES, image_format, is_parquet, read_head, suffix_of
+from mcdcli.inputs.source import Listing, Opening, Source
+from mcdcli.records import InputFile, Shapes, Shard
+from mcdcli.settings import Settings
+
+_MOST_IMAGES = 64  # to a shard: decoding dominates, so longer ones only delay results
+_REMOTE_VALUES = 16 << 20  # 64 MB of decoded images; each shard costs a scheduler milliseconds
+_TABLE_START = re.compile(rb"(?!\s*[<{])[^\x00-\x08\n\r]*[,;\t|][^\x00-\x08]*\Z")
+
+
+class Images:
+    name = "images"
+    backlog: Literal["files", "rows"] = "files"
+
+    def claims(self, path: str) -> bool:
+        if path == "-":
+            return False
+        named_as_image = suffix_of(path) in IMAGE_SUFFIXES
+        try:
+            mode = os.stat(path).st_mode
+            if not stat.S_ISREG(mode):
+                return stat.S_ISDIR(mode)  # a pipe can be read only once
+            head = read_head(path)
+        except OSError as error:
+            if named_as_image and os.path.lexists(path):
+                return True
+            raise McdcliError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        # An empty or damaged picture must become a row, not be mistaken for a table.
+        return bool(
+            image_format(head) or (named_as_image and not (is_parquet(head) or _TABLE_START.match(head)))
+        )
+
+    def has_columns(self, settings: Settings) -> bool:
+        return bool(settings.image_column)
+
+    def open(self, opening: Opening) -> Source:
+        from mcdcli.inputs.images.source import ImageSource
+
+        return ImageSource(self, opening)
+
+    def shard_size(self, by_model: int, shapes: Shapes, remote: bool) -> int:
+        return min(max(by_model, remote * _REMOTE_VALUES // math.prod(shapes[0])), _MOST_IMAGES)
+
+    def listing(self, opening: Opening, quiet: bool = False) -> Listing:
+        if opening.settings.image_column:
+            from mcdcli.inputs.images.listed import ListedImages
+
+            return ListedImages(opening.inputs, opening.settings, opening.kept_columns)
+        if opening.kept_columns:
+            raise UsageError(
+                f"Image files have no column {opening.kept_columns[0]}; list them in a table that has it, "
+                "and name the column of paths with --image-column."
+            )
+        return ImageListing(opening.inputs, opening.settings, opening.skip_paths, quiet)
+
+    def shard(self, files: Sequence[InputFile], opening: Opening) -> Shard:
+        from mcdcli.inputs.images.source import ImageShard, make_image_encoder
+
+        (spec,) = opening.specs
+        return ImageShard(files, make_image_encoder(spec, opening.settings), opening.kept_columns)

@@ -1,0 +1,94 @@
+"""What every kind of input provides. A new kind is a folder with a `Kind`, and a line in kinds.py."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeAlias
+
+from mcdcli.records import InputFile, InputSpec, Shapes, Shard
+from mcdcli.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """An input that Python hands over, in place of a path."""
+
+    kind: str
+    content: Any  # a list of pictures, or an Arrow table
+    name: str
+    index: Any = None  # of a pandas frame, to hold labels against
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Input: TypeAlias = str | InMemory
+
+
+@dataclass(frozen=True)
+class Opening:
+    """Some inputs, and what is wanted of them."""
+
+    inputs: Sequence[Input]
+    specs: Sequence[InputSpec]
+    settings: Settings
+    extra_columns: tuple[str, ...] = ()  # join those of --keep in `Items.kept`
+    not_features: tuple[str, ...] = ()  # are never features by default
+    skip_paths: Sequence[Path] = ()  # the run's outputs, which are never read back from a folder
+    allow_empty: bool = False
+
+    @property
+    def kept_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.settings.keep, *self.extra_columns)))
+
+
+class Kind(Protocol):
+    """Light at import, since a run with nothing new asks only this."""
+
+    name: str  # state files hold it
+    backlog: Literal["files", "rows"]  # what --incremental keeps track of
+
+    def claims(self, path: str) -> bool: ...
+
+    def has_columns(self, settings: Settings) -> bool: ...
+
+    def open(self, opening: Opening) -> "Source": ...
+
+    def shard_size(self, by_model: int, shapes: Shapes, remote: bool) -> int:
+        """Items to a shard, given how many would suit the model."""
+
+
+class FileKind(Kind, Protocol):
+    """One whose items are files of their own."""
+
+    def listing(self, opening: Opening, quiet: bool = False) -> "Listing": ...
+
+    def shard(self, files: Sequence[InputFile], opening: Opening) -> Shard: ...
+
+
+class Listing(Iterable[InputFile], Protocol):
+    def remarks(self) -> list[str]: ...
+
+
+class Feed(Protocol):
+    """What a pipeline takes."""
+
+    kind: Kind
+    shapes: Shapes
+    count: int | None  # of items, where that is known beforehand
+
+    def shards(self, size: int) -> Iterator[Shard]:
+        """Every item once, in order, at most `size` to a shard."""
+
+    def progress(self) -> float | None:
+        """The share of the input that `shards` has handed out, if that can be known."""
+
+    def remarks(self) -> list[str]:
+        """Lines for the closing summary, such as the count of skipped files."""
+
+
+class Source(Feed, Protocol):
+    """A run's inputs, opened and checked against the model."""
+
+    resolved: dict[str, Any]  # settings that opening settled: feature names, a scaler's figures
+    has_ids: bool  # false where items go by their place

@@ -1,0 +1,29 @@
+"""Tables as a kind of input."""
+
+from typing import Literal
+
+from mcdcli.inputs.source import Opening, Source
+from mcdcli.records import Shapes
+from mcdcli.settings import Settings
+
+_ROWS = 4096  # to a shard, unless the model is heavy: each costs about a millisecond in fixed calls
+
+
+class Tables:
+    name = "table"
+    backlog: Literal["files", "rows"] = "rows"
+
+    def claims(self, path: str) -> bool:
+        """Whatever no other kind does; its reader then says what is amiss."""
+        return True
+
+    def has_columns(self, settings: Settings) -> bool:
+        return True
+
+    def open(self, opening: Opening) -> Source:
+        from mcdcli.inputs.tables.source import TableSource
+
+        return TableSource(self, opening)
+
+    def shard_size(self, by_model: int, shapes: Shapes, remote: bool) -> int:
+        return max(by_model, min(_ROWS, 16 * by_model))

@@ -1,0 +1,47 @@
+"""Labels that Python hands over, as the table that a labels file would hold."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mcdcli.arrow import text_array
+from mcdcli.errors import UsageError
+from mcdcli.inputs.given import as_frame, is_frame
+from mcdcli.inputs.kinds import TABLES
+from mcdcli.inputs.source import InMemory, Input
+from mcdcli.labels.matching import SEPARATOR
+from mcdcli.labels.values import NO_LABELS
+
+
+def labels_in_memory(labels: Any, inputs: Sequence[Input]) -> InMemory | list[str]:
+    """A table of ids and labels; or, from a sequence, each item's label by position."""
+    if is_frame(labels):
+        return as_frame(labels, "the table of labels")
+    if isinstance(labels, Mapping):
+        columns = {"id": text_array(map(_text, labels)), "label": text_array(map(_text, labels.values()))}
+        return InMemory(TABLES.name, pa.table(columns), "the mapping of labels")
+    values = np.asarray(labels, dtype=object)
+    if not values.ndim or not isinstance(inputs[0], InMemory):
+        raise UsageError(
+            "labels is a column's name, folders, a file, a mapping from id to label, or a table of ids and "
+            "labels. A sequence goes by position, so it suits only inputs that are in memory too."
+        )
+    if len(values) != len(inputs[0].content):
+        raise UsageError(
+            f"There are {len(values):,} labels for {len(inputs[0].content):,} items; give one each."
+        )
+    if hasattr(labels, "iloc") and inputs[0].index is not None and not labels.index.equals(inputs[0].index):
+        raise UsageError(
+            "The labels have another index than the data frame. Align them with labels.loc[frame.index], or "
+            "pass labels.to_numpy() to go by position."
+        )
+    return list(map(_text, values))
+
+
+def _text(label: Any) -> str:
+    if isinstance(label, list | tuple | set | np.ndarray):
+        parts = list(map(_text, label))
+        return "" if {"", "nan"} & set(parts) else SEPARATOR.join(parts) or NO_LABELS
+    return "" if label is None or type(label).__name__ == "NAType" else str(label).strip()

@@ -1,0 +1,43 @@
+"""A graph's dropout sites, as every format marks them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from mcdcli.models.choices import distinct, insertions
+from mcdcli.models.description import Layer, Site
+from mcdcli.settings import Settings
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A site, by the names of values, which survive copying the graph."""
+
+    site: Site
+    output: str  # of the idle node that stands in its place
+    draw: str  # has the mask's shape, but for a channel site's spatial axes
+    doubt: str | None = None  # a warning, should the site reach the output
+
+
+def with_dropout_flags(
+    marks: Sequence[Mark],
+    layers: Sequence[Layer],
+    settings: Settings,
+    mark_before: Callable[[int, float], str],
+) -> list[Mark]:
+    """`--dropout` alone overrides the rates of a model's own sites. `mark_before(layer, rate)` adds one."""
+    if settings.dropout is not None and not settings.dropout_at:
+        marks = [replace(mark, site=replace(mark.site, rate=settings.dropout)) for mark in marks]
+    added = {
+        mark_before(at, site.rate): site for at, site in insertions(layers, bool(marks), settings).items()
+    }
+    return [*marks, *(Mark(site, name, name) for name, site in added.items())]
+
+
+def in_order(marks: Sequence[Mark], values: Iterable[str | None]) -> list[Mark]:
+    """In the order of the graph's values, by name, and each site under a name of its own."""
+    place = {name: at for at, name in enumerate(values)}
+    marks = sorted(marks, key=lambda mark: place[mark.output])
+    names = distinct([mark.site.name for mark in marks])
+    return [
+        replace(mark, site=replace(mark.site, name=name)) for mark, name in zip(marks, names, strict=True)
+    ]

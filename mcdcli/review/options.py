@@ -1,0 +1,49 @@
+"""The flags of `report`."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mcdcli.settings import values as v
+from mcdcli.settings.options import declare
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_page = partial(declare, "The page")
+
+
+def moment(given: Any) -> datetime:
+    """A date or time, local unless it names a zone; or a span back from now, such as 24h."""
+    text = str(given)
+    try:
+        if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", text.strip().lower()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: float(span[1])})
+        return datetime.fromisoformat(text.strip()).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"takes a time such as 2025-03-01, 2025-03-01T08:00, 24h or 7d, not {text!r}"
+        ) from None
+
+
+# fmt: off
+@dataclass(frozen=True)
+class ReportOptions:
+    images: Path | None = _page(
+        None, v.path, "DIR", "The folder that the ids are relative to, for pictures.")
+    since: datetime | None = _page(
+        None, moment, "TIME", "Only items scored since a date, a time, or a span such as 24h or 7d.")
+    reviewed: tuple[Path, ...] = _page(
+        (), v.each(v.path), "FILE", "Leave out the items that this CSV labels. Repeatable.", repeatable=True)
+    classes: Any = _page(
+        None, lambda given: given, "A,B,...", "The labels to offer, or a file of them. Default: from the results.")
+    positive: tuple[str, ...] = _page(
+        (), v.names, "A,B", "The classes for the tab of confident positives. Default: a binary task's.")
+    sort: str | None = _page(
+        None, v.measure, "MEASURE", "What orders the queue. Default: the measure that referred most.")
+    picture_size: int = _page(
+        768, v.whole(16, 8192), "N", "The longer side of the embedded pictures, in pixels.")
+    picture_budget: float = _page(
+        50, v.above_zero, "MB", "Embed pictures, from the top of the queue, up to this size.")
+# fmt: on

@@ -1,0 +1,47 @@
+"""Records whose every array has one row an item, picked from and put together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mcdcli.records import Array
+
+Part = TypeVar("Part")  # an array, or a dictionary or dataclass of parts
+
+
+def take(part: Part, which: Array) -> Part:
+    return _combined([part], lambda arrays: arrays[0][which])
+
+
+def join(parts: Sequence[Part]) -> Part:
+    return parts[0] if len(parts) == 1 else _combined(parts, np.concatenate)
+
+
+def with_gaps(part: Part, present: Array) -> Part:
+    """A row for each of the items that `present` (B,) marks -> B rows, with NaN or zero for the others."""
+
+    def spread(arrays: Sequence[Array]) -> Array:
+        (values,) = arrays
+        filled = np.full(
+            (len(present), *values.shape[1:]), np.nan if values.dtype.kind == "f" else 0, values.dtype
+        )
+        filled[present] = values
+        return filled
+
+    return part if present.all() else _combined([part], spread)
+
+
+def _combined(parts: Sequence[Part], combine: Callable[[Sequence[Array]], Array]) -> Part:
+    found: Any = parts[0]
+    every: Any = parts
+    if isinstance(found, np.ndarray):
+        found = combine(every)
+    elif isinstance(found, dict):
+        found = {name: _combined([each[name] for each in every], combine) for name in found}
+    elif is_dataclass(found) and not isinstance(found, type):
+        names = [each.name for each in fields(found)]
+        found = replace(found, **{n: _combined([getattr(each, n) for each in every], combine) for n in names})
+    result: Part = found
+    return result

@@ -1,0 +1,49 @@
+"""An option is declared once, as a dataclass field. Its flag, its keyword and its help follow from that."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeVar
+
+from mcdcli.errors import UsageError
+from mcdcli.settings.values import Parser
+
+# What a change alters: the figures; only `refer`, `reason` and `detail`; which items are read;
+# which rows, columns and files are written; or nothing but speed.
+Effect = Literal["figures", "referral", "selection", "presentation", "speed"]
+Options = TypeVar("Options")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    group: str
+    parse: Parser
+    metavar: str  # empty for a switch
+    help: str
+    effect: Effect = "figures"
+    short: str | None = None
+    repeatable: bool = False
+
+
+def declare(group: str, default: Any, *details: Any, **options: Any) -> Any:
+    return field(default=default, metadata={"declaration": Declaration(group, *details, **options)})
+
+
+def declarations_of(owner: Any) -> dict[str, Declaration]:
+    return {each.name: each.metadata["declaration"] for each in fields(owner) if each.metadata}
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def parsed(declared: Declaration, value: Any, where: str) -> Any:
+    try:
+        return declared.parse(value)
+    except ValueError as error:
+        raise UsageError(f"{where} {error}.") from error
+
+
+def options_of(owner: type[Options], given: Mapping[str, Any]) -> Options:
+    """From those flags' text or Python values that the owner declares. None means not given."""
+    own = {name: each for name, each in declarations_of(owner).items() if given.get(name) is not None}
+    return owner(**{name: parsed(each, given[name], flag_of(name)) for name, each in own.items()})
