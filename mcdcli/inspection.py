@@ -134,10 +134,7 @@ def _shapes_to_try(spec: InputSpec, settings: Settings) -> tuple[list[Shape], bo
 
 
 def _missing_flags(
-    description: Description,
-    spec: InputSpec,
-    trial: _Trial | None,
-    settings: Settings,
+    description: Description, spec: InputSpec, trial: _Trial | None, settings: Settings
 ) -> dict[str, str]:
     """Flags that scoring still needs, each with advice. What only the user can know is left in capitals."""
     missing = {}

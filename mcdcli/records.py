@@ -18,17 +18,10 @@ Shape: TypeAlias = tuple[int, ...]
 Shapes: TypeAlias = tuple[Shape, ...]  # of one item, for each of the model's inputs
 OnProgress: TypeAlias = Callable[[int, float | None], None]  # items done, and their share if it is known
 
+HEAT_MAP_ENDING = ".uncertainty.png"  # folders are read without these
 # What `--threshold` takes, in column order. Regression has the first four.
-MEASURES = (
-    "std",
-    "epistemic",
-    "aleatoric",
-    "total",
-    "entropy",
-    "mutual_information",
-    "variation_ratio",
-    "least_confidence",
-)
+MEASURES: tuple[str, ...] = ("std", "epistemic", "aleatoric", "total")
+MEASURES += ("entropy", "mutual_information", "variation_ratio", "least_confidence")
 
 
 @dataclass(frozen=True)

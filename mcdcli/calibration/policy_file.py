@@ -17,7 +17,7 @@ from mcdcli.checks.check import Check
 from mcdcli.outputs.atomic import replacing
 from mcdcli.outputs.terminal import printable
 from mcdcli.settings import Settings, plain_values
-from mcdcli.settings.policy import policy_table
+from mcdcli.settings.policy import StoredCheck, policy_table
 from mcdcli.settings.seal import bears_on_guarantee, seal_of
 
 
@@ -31,9 +31,7 @@ def write_policy(
         arrays, beside = io.BytesIO(), file_beside(path, check.name)
         np.savez(arrays, **check.save())  # type: ignore[arg-type]
         files[beside] = arrays.getvalue()
-        stored[check.name] = replace(
-            stored[check.name], file=beside, hash=hashlib.sha256(files[beside]).hexdigest()
-        )
+        stored[check.name] = StoredCheck(check.limit, beside, hashlib.sha256(files[beside]).hexdigest())
     policy = replace(settings.policy, checks=stored)
     document = _stored_settings(settings, path.parent) | {"policy": policy_table(policy)}
     document["policy"]["seal"] = seal_of(document)

@@ -83,10 +83,8 @@ def _complete(settings: Settings, run: Gathered, label_columns: Sequence[str]) -
 
     An --include that chose the labelled images would otherwise make `score` skip new ones in silence.
     """
-    untyped, picking = (
-        settings.with_layer("flag", {}),
-        ("include", "exclude", "id_root", "image_column", "skip_rows"),
-    )
+    untyped = settings.with_layer("flag", {})
+    picking = ("include", "exclude", "id_root", "image_column", "skip_rows")
     settings = replace(settings, **{name: getattr(untyped, name) for name in picking})
     settings = replace(settings, device="auto", engine="auto", batch_size=None, threads=None)
     settings = replace(settings, scaler=None, **run.resolved)
@@ -127,13 +125,8 @@ def _rule(result: Calibration, given: Settings, target: Target) -> str:
         sentences.append("The target holds with no threshold, so nothing is referred for being uncertain.")
     if causes:
         sentences.append(f"The rule: refer when {', or '.join(causes)}.")
-        reasons = result.verdict.reason
-        counts = Counter(reasons.decode().tolist())
-        parts = [
-            f"{counts[why]:,} {_REASON_WORDS.get(why, why)}"
-            for why in dict.fromkeys(reasons.texts)
-            if why and counts[why]
-        ]
+        counts = Counter(filter(None, result.verdict.reason.decode().tolist())).most_common()
+        parts = [f"{count:,} {_REASON_WORDS.get(reason, reason)}" for reason, count in counts]
         share = policy.calibration_referred / policy.calibration_items
         sentences.append(
             f"It refers {policy.calibration_referred:,} of these {policy.calibration_items:,} items "

@@ -57,12 +57,7 @@ def fitting_count(count: int, target: Target, fits_more: bool) -> int:
 
 
 def calibrate(
-    sampled: Sampled,
-    truth: Array | None,
-    readout: Readout,
-    settings: Settings,
-    target: Target,
-    base: Policy,
+    sampled: Sampled, truth: Array | None, readout: Readout, settings: Settings, target: Target, base: Policy
 ) -> Calibration:
     """`truth` is None only for a referral budget. `base` names the model and the masks."""
     count, regression = len(sampled), readout.task == "regression"
@@ -95,9 +90,8 @@ def calibrate(
         sampled = sampled.refigured(readout, settings)
     else:
         settings = replace(settings, threshold=(), policy=policy)
-        measure, items = _risk_items(
-            Verdict(rule_of(readout, settings), as_if_new.figures), truth, target, fit
-        )
+        unthresholded = Verdict(rule_of(readout, settings), as_if_new.figures)
+        measure, items = _risk_items(unthresholded, truth, target, fit)
         limit, evidence = _threshold(take(items, fit), take(items, tested), target, count)
         settings = replace(settings, threshold=((measure, limit),) if math.isfinite(limit) else ())
 
@@ -127,10 +121,8 @@ def _risk_items(
     unthresholded: Verdict, truth: Array | None, target: Target, fit: Array
 ) -> tuple[str, RiskItems]:
     figures, forced = unthresholded.figures, unthresholded.referred
-    regression, has_variance = (
-        unthresholded.rule.readout.task == "regression",
-        unthresholded.rule.readout.has_variance,
-    )
+    readout = unthresholded.rule.readout
+    regression, has_variance = readout.task == "regression", readout.has_variance
     wrong = positive = np.zeros(len(forced), bool)
     loss = np.zeros(len(forced))
     if truth is not None and regression:

@@ -3,7 +3,6 @@
 import hashlib
 import io
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -17,10 +16,7 @@ from mcdcli.settings.policy import StoredCheck
 
 
 def load_checks(policy: Policy | None) -> list[Check]:
-    return [
-        check.load(stored, _arrays(stored.file, stored.hash) if stored.file else {})
-        for check, stored in _named_by(policy)
-    ]
+    return [check.load(stored, _arrays(stored)) for check, stored in _named_by(policy)]
 
 
 def rule_of(readout: Readout, settings: Settings) -> Rule:
@@ -42,7 +38,9 @@ def _named_by(policy: Policy | None) -> Iterator[tuple[type[Check], StoredCheck]
     return ((check, stored[name]) for name, check in known.items() if name in stored)
 
 
-def _arrays(file: Path, digest: str | None) -> dict[str, Array]:
+def _arrays(stored: StoredCheck) -> dict[str, Array]:
+    if (file := stored.file) is None:
+        return {}
     remedy = "Put the file that calibrate wrote beside the policy, or run mcdcli calibrate again."
     try:
         data = file.read_bytes()
@@ -50,7 +48,7 @@ def _arrays(file: Path, digest: str | None) -> dict[str, Array]:
         raise McdcliError(
             f"The policy needs {file}, which cannot be read: {error.strerror}. {remedy}"
         ) from error
-    if hashlib.sha256(data).hexdigest() != digest:
+    if hashlib.sha256(data).hexdigest() != stored.hash:
         raise McdcliError(f"{file} is not the file that the policy was made with. {remedy}")
     with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
         return dict(arrays)

@@ -53,8 +53,5 @@ class Check(ABC):
     @classmethod
     def causes(cls, stored: StoredCheck, values: Array) -> list[Cause]:
         """Needs no file, so that stored results can be judged anew."""
-        return [
-            Cause(
-                cls.reason, exceeds(values, stored.limit) | np.isnan(values), cls.name, values, stored.limit
-            )
-        ]
+        beyond = exceeds(values, stored.limit) | np.isnan(values)
+        return [Cause(cls.reason, beyond, cls.name, values, stored.limit)]

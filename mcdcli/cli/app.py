@@ -1,6 +1,7 @@
 """The `mcdcli` command: its subcommands, and how errors become exit statuses."""
 
 import importlib
+import logging
 import os
 import shlex
 import sys
@@ -13,17 +14,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from mcdcli import process
+from mcdcli import errors, process
 from mcdcli.api import FLAGS
 from mcdcli.cli.messages import say
-from mcdcli.errors import (
-    EXIT_INTERRUPTED,
-    EXIT_PIPE_CLOSED,
-    McdcliError,
-    McdcliWarning,
-    NoDropoutError,
-    unexpected,
-)
+from mcdcli.errors import EXIT_INTERRUPTED, EXIT_PIPE_CLOSED, McdcliError, McdcliWarning, NoDropoutError
 from mcdcli.version import __version__
 
 
@@ -112,11 +106,13 @@ def _sentence(error: Exception) -> str:
         return "Out of memory. Try a smaller --batch-size or fewer --threads."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return unexpected(error)
+    return errors.unexpected(error)
 
 
 def _route_warnings(debug: bool) -> None:
-    """Ours are shown once each; libraries' only with --debug, since cron mails whatever is printed."""
+    """Ours are shown once each; libraries' and their logs only with --debug, since cron mails them."""
+    if process.owned and not debug:
+        logging.disable()
     seen: set[str] = set()
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:

@@ -8,14 +8,7 @@ import typer
 
 from mcdcli import api
 from mcdcli.cli.messages import say, wrapped
-from mcdcli.cli.options import (
-    ConfigOption,
-    DebugOption,
-    InputsArgument,
-    ModelArgument,
-    QuietOption,
-    with_flags,
-)
+from mcdcli.cli.options import Config, Debug, Inputs, Model, Quiet, with_flags
 from mcdcli.cli.progress import Progress
 from mcdcli.errors import EXIT_SOME_FAILED
 from mcdcli.settings.loading import settings_beside
@@ -23,12 +16,12 @@ from mcdcli.settings.loading import settings_beside
 
 @with_flags
 def calibrate(
-    model: ModelArgument,
-    inputs: InputsArgument,
+    model: Model,
+    inputs: Inputs,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The policy to write.")],
-    config: ConfigOption = None,
-    quiet: QuietOption = False,
-    debug: DebugOption = False,
+    config: Config = None,
+    quiet: Quiet = False,
+    debug: Debug = False,
     **flags: Any,
 ) -> None:
     """Choose the threshold that refers least while a target holds, and write it as a policy for score.
@@ -37,9 +30,8 @@ def calibrate(
     """
     with Progress("Calibrating", quiet) as progress:
         found = api.calibrate(model, inputs, config=config, output=output, progress=progress, **flags)
-    print(
-        "\n\n".join(wrapped(found[part]) for part in ("promise", "condition", "rule", "evidence")), flush=True
-    )
+    parts = ("promise", "condition", "rule", "evidence")
+    print("\n\n".join(wrapped(found[part]) for part in parts), flush=True)
     if not quiet:
         for note in found["notes"]:
             say(note)

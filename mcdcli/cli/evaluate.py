@@ -8,15 +8,7 @@ import typer
 
 from mcdcli import api
 from mcdcli.cli.messages import say, wrapped
-from mcdcli.cli.options import (
-    ConfigOption,
-    DebugOption,
-    InputsArgument,
-    JsonOption,
-    ModelArgument,
-    QuietOption,
-    with_flags,
-)
+from mcdcli.cli.options import AsJson, Config, Debug, Inputs, Model, Quiet, with_flags
 from mcdcli.cli.progress import Progress
 from mcdcli.errors import EXIT_SOME_FAILED
 from mcdcli.outputs.terminal import aligned, printable
@@ -27,12 +19,12 @@ if TYPE_CHECKING:
 
 @with_flags
 def evaluate(
-    model: ModelArgument,
-    inputs: InputsArgument,
-    as_json: JsonOption = False,
-    config: ConfigOption = None,
-    quiet: QuietOption = False,
-    debug: DebugOption = False,
+    model: Model,
+    inputs: Inputs,
+    as_json: AsJson = False,
+    config: Config = None,
+    quiet: Quiet = False,
+    debug: Debug = False,
     **flags: Any,
 ) -> None:
     """Measure, on labelled items, whether the uncertainty finds the model's mistakes.

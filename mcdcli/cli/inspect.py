@@ -5,14 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mcdcli import api
-from mcdcli.cli.options import (
-    ConfigOption,
-    DebugOption,
-    JsonOption,
-    ModelArgument,
-    QuietOption,
-    with_flags,
-)
+from mcdcli.cli.options import AsJson, Config, Debug, Model, Quiet, with_flags
 from mcdcli.outputs.terminal import aligned, printable
 
 _FORMATS = {"onnx": "ONNX", "torchscript": "TorchScript", "pt2": "torch.export (.pt2)"}
@@ -20,11 +13,11 @@ _FORMATS = {"onnx": "ONNX", "torchscript": "TorchScript", "pt2": "torch.export (
 
 @with_flags
 def inspect(
-    model: ModelArgument,
-    as_json: JsonOption = False,
-    config: ConfigOption = None,
-    quiet: QuietOption = False,
-    debug: DebugOption = False,
+    model: Model,
+    as_json: AsJson = False,
+    config: Config = None,
+    quiet: Quiet = False,
+    debug: Debug = False,
     **flags: Any,
 ) -> None:
     """Show what a model is, where its dropout sits, and what to type next.

@@ -12,20 +12,19 @@ from mcdcli.settings.options import Declaration, flag_of
 
 Command = Callable[..., None]
 
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX, TorchScript or .pt2 file.")]
-InputsArgument = Annotated[
-    list[str],
-    typer.Argument(metavar="INPUT", help="Image folders, images, tables, or - for standard input."),
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX, TorchScript or .pt2 file.")]
+Inputs = Annotated[
+    list[str], typer.Argument(metavar="INPUT", help="Image folders, images, tables, or - for standard input.")
 ]
-ConfigOption = Annotated[
+Config = Annotated[
     Path | None,
     typer.Option(
         "--config", metavar="FILE", help="Settings or a policy. Default: the TOML beside the model."
     ),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")]
-DebugOption = Annotated[bool, typer.Option("--debug", help="Show tracebacks and libraries' warnings.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and libraries' warnings.")]
 
 
 def with_flags(command: Command) -> Command:

@@ -7,11 +7,7 @@ import typer
 
 from mcdcli import api
 from mcdcli.cli.messages import say
-from mcdcli.cli.options import (
-    DebugOption,
-    QuietOption,
-    with_flags,
-)
+from mcdcli.cli.options import Debug, Quiet, with_flags
 from mcdcli.cli.progress import Progress
 
 
@@ -25,8 +21,8 @@ def report(
             metavar="FILE", help="The settings or policy that score used: for its classes and promise."
         ),
     ] = None,
-    quiet: QuietOption = False,
-    debug: DebugOption = False,
+    quiet: Quiet = False,
+    debug: Debug = False,
     **flags: Any,
 ) -> None:
     """Write the queue that a human works through, as one self-contained page.

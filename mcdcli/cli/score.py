@@ -12,16 +12,8 @@ import typer
 
 from mcdcli import api
 from mcdcli.cli.messages import say
-from mcdcli.cli.options import (
-    ConfigOption,
-    DebugOption,
-    InputsArgument,
-    ModelArgument,
-    QuietOption,
-    with_flags,
-)
+from mcdcli.cli.options import Config, Debug, Inputs, Model, Quiet, with_flags
 from mcdcli.cli.progress import Progress, per_second
-from mcdcli.cli.table import open_standard_output
 from mcdcli.errors import EXIT_SOME_FAILED
 from mcdcli.outputs.terminal import print_lines, printable
 from mcdcli.scoring.tally import Tally, counted
@@ -29,11 +21,11 @@ from mcdcli.scoring.tally import Tally, counted
 
 @with_flags
 def score(
-    model: ModelArgument,
-    inputs: InputsArgument,
-    config: ConfigOption = None,
-    quiet: QuietOption = False,
-    debug: DebugOption = False,
+    model: Model,
+    inputs: Inputs,
+    config: Config = None,
+    quiet: Quiet = False,
+    debug: Debug = False,
     **flags: Any,
 ) -> None:
     """Write one row per item: its prediction, its uncertainty, and whether a human should look.
@@ -44,7 +36,11 @@ def score(
     """
     began = time.monotonic()
     with _signals_interrupt(), Progress("Scoring", quiet) as progress:
-        shown = partial(open_standard_output, progress=progress) if flags["output"] in (None, "-") else None
+        shown = None
+        if flags["output"] in (None, "-"):
+            from mcdcli.cli.table import open_standard_output
+
+            shown = partial(open_standard_output, progress=progress)
         announce, watcher = partial(_print_referrals, progress=progress), progress if progress.shown else None
         tally = api.run_score(model, inputs, config, flags, watcher, shown, announce, debug)
     if not quiet:

@@ -4,28 +4,23 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
+from mcdcli.arrow import text_array
 from mcdcli.cli.progress import Progress
+from mcdcli.outputs.aligned import AlignedLines
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.terminal import print_lines
+from mcdcli.outputs.writers import Writer, open_writer
 from mcdcli.settings import Settings
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from mcdcli.outputs.writers import Writer
 
 _BOLD, _YELLOW, _PLAIN = "\x1b[1m", "\x1b[33m", "\x1b[0m"
 _FIRST_ROWS = 50  # are printed together, so that they line up with the header whatever the shard size
 
 
 class TerminalTable:
-    def __init__(self, schema: "pa.Schema", progress: Progress) -> None:
-        import pyarrow as pa
-
-        from mcdcli.outputs.aligned import AlignedLines
-
+    def __init__(self, schema: pa.Schema, progress: Progress) -> None:
         # `detail` gives the measure that referred a row, and in regression `prediction` is the mean.
         hidden = {"least_confidence", "reason", "detail", *(["mean"] if "lower" in schema.names else [])}
         shown = [name for name in schema.names if name not in hidden] + ["detail"]
@@ -45,17 +40,13 @@ class TerminalTable:
         self._held: list[pa.RecordBatch] = []
         self._started = False
 
-    def write(self, batch: "pa.RecordBatch") -> None:
+    def write(self, batch: pa.RecordBatch) -> None:
         if batch.num_rows:
             self._held.append(batch)
         if self._started or sum(each.num_rows for each in self._held) >= _FIRST_ROWS:
             self.flush()
 
     def flush(self) -> None:
-        import pyarrow as pa
-
-        from mcdcli.arrow import text_array
-
         if not self._held:
             return
         (rows,) = pa.Table.from_batches(self._held).combine_chunks().to_batches()
@@ -74,9 +65,7 @@ class TerminalTable:
 
 
 @contextmanager
-def open_standard_output(settings: Settings, schema: "pa.Schema", progress: Progress) -> Iterator["Writer"]:
-    from mcdcli.outputs.writers import open_writer
-
+def open_standard_output(settings: Settings, schema: pa.Schema, progress: Progress) -> Iterator[Writer]:
     if (format := output_format(None, settings)) == "table":
         yield (table := TerminalTable(schema, progress))
         table.flush()

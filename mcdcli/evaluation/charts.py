@@ -50,25 +50,6 @@ def _svg(figure: Figure) -> str:
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
-def all_charts(
-    dropout: Outcomes,
-    plain: Outcomes,
-    scores: Measures,
-    foreign: Measures | None,
-    best: str,
-    figures: Figures,
-    truth: Array,
-) -> dict[str, str]:
-    regression = dropout.confidence is None
-    return {
-        "risk": risk_coverage(dropout, plain, scores, best),
-        "reliability": interval_reliability(figures, truth)
-        if regression
-        else reliability_diagram(dropout, plain),
-        "distributions": distributions(dropout, scores, foreign, best),
-    }
-
-
 def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: str) -> str:
     regression, count = dropout.confidence is None, len(dropout.loss)
     # The very first items swing wildly, and nobody refers nineteen items in twenty.

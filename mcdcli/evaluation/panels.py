@@ -73,13 +73,9 @@ def panels_of(found: Found) -> list[Panel]:
 
 
 def _overall(found: Found) -> Panel:
+    plain, gain = found[ONE_PASS], found["minus_one_pass"]
     rows = [
-        [
-            Cell(name),
-            _cell(found, key),
-            _cell(found[ONE_PASS], key),
-            _cell(found["minus_one_pass"], key, True),
-        ]
+        [Cell(name), _cell(found, key), _cell(plain, key), _cell(gain, key, True)]
         for key, (name, _) in _METRICS.items()
         if key in found
     ]
@@ -143,9 +139,7 @@ def _foreign(ood: Found) -> Panel:
     ]
     note = "The chance that a foreign item looks more uncertain than an ordinary one."
     for name in (name for name in measures if ood.get(f"{name}_in_use") is False):
-        note += (
-            f" {name.capitalize()} is a trial of calibrate --{name}, fitted on half of the labelled items."
-        )
+        note += f" {name.title()} is a trial of calibrate --{name}, fitted on half of the labelled items."
     best = max(measures, key=lambda name: measures[name]["auroc"])
     title = f"How well each measure tells the {ood['items']:,} foreign items apart"
     return Panel(

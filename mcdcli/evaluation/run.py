@@ -83,9 +83,8 @@ def evaluate(
     found |= assessment.assess(dropout, plain, measures, scores.get(ONE_PASS), settings.seed)
 
     if (causes := verdict.rule.in_words()) or verdict.rule.decides:  # what `score` would refer
-        found["rule"] = {"refers": causes, "calibrated": bool(settings.policy)} | assessment.effect_of(
-            verdict.referred, dropout
-        )
+        found["rule"] = {"refers": causes, "calibrated": bool(settings.policy)}
+        found["rule"] |= assessment.effect_of(verdict.referred, dropout)
     if labelled.groups is not None:
         found["groups"] = {
             name: assessment.summary_of(take(dropout, which), take(measures, which), settings.seed)
@@ -101,9 +100,13 @@ def evaluate(
     if options.html:
         from mcdcli.evaluation import charts, page  # matplotlib takes half a second to load
 
-        drawn = charts.all_charts(
-            dropout, plain, scores, foreign, found["best_measure"], sampled.figures, truth
-        )
+        best = found["best_measure"]
+        drawn = {"risk": charts.risk_coverage(dropout, plain, scores, best)}
+        drawn["distributions"] = charts.distributions(dropout, scores, foreign, best)
+        if readout.task == "regression":
+            drawn["reliability"] = charts.interval_reliability(sampled.figures, truth)
+        else:
+            drawn["reliability"] = charts.reliability_diagram(dropout, plain)
         page.write_evaluation_page(options.html, found, drawn)
     return found
 

@@ -1,9 +1,10 @@
 """What every kind of input provides. A new kind is a folder with a `Kind`, and a line in kinds.py."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from mcdcli.records import InputFile, InputSpec, Shapes, Shard
 from mcdcli.settings import Settings
@@ -42,27 +43,32 @@ class Opening:
         return tuple(dict.fromkeys((*self.settings.keep, *self.extra_columns)))
 
 
-class Kind(Protocol):
-    """Light at import, since a run with nothing new asks only this."""
+class Kind(ABC):
+    """Light at import, since a run with nothing new asks only this. Its items are rows, unless a `FileKind`."""
 
     name: str  # state files hold it
-    backlog: Literal["files", "rows"]  # what --incremental keeps track of
 
+    @abstractmethod
     def claims(self, path: str) -> bool: ...
 
-    def has_columns(self, settings: Settings) -> bool: ...
-
+    @abstractmethod
     def open(self, opening: Opening) -> "Source": ...
 
+    @abstractmethod
     def shard_size(self, by_model: int, shapes: Shapes, remote: bool) -> int:
         """Items to a shard, given how many would suit the model."""
 
+    def has_columns(self, settings: Settings) -> bool:
+        return True
 
-class FileKind(Kind, Protocol):
-    """One whose items are files of their own."""
 
+class FileKind(Kind):
+    """One whose items are files of their own, which --incremental tells apart without reading them."""
+
+    @abstractmethod
     def listing(self, opening: Opening, quiet: bool = False) -> "Listing": ...
 
+    @abstractmethod
     def shard(self, files: Sequence[InputFile], opening: Opening) -> Shard: ...
 
 
@@ -70,25 +76,23 @@ class Listing(Iterable[InputFile], Protocol):
     def remarks(self) -> list[str]: ...
 
 
-class Feed(Protocol):
-    """What a pipeline takes."""
+class Source(ABC):
+    """Inputs that are opened and checked against the model: what a pipeline takes."""
 
     kind: Kind
-    shapes: Shapes
-    count: int | None  # of items, where that is known beforehand
+    shapes: Shapes = ()
+    count: int | None = None  # of items, where that is known beforehand
+    resolved: Mapping[str, Any] = {}  # settings that opening settled: feature names, a scaler's figures
+    has_ids = True  # false where items go by their place
 
+    @abstractmethod
     def shards(self, size: int) -> Iterator[Shard]:
         """Every item once, in order, at most `size` to a shard."""
 
-    def progress(self) -> float | None:
-        """The share of the input that `shards` has handed out, if that can be known."""
-
+    @abstractmethod
     def remarks(self) -> list[str]:
         """Lines for the closing summary, such as the count of skipped files."""
 
-
-class Source(Feed, Protocol):
-    """A run's inputs, opened and checked against the model."""
-
-    resolved: dict[str, Any]  # settings that opening settled: feature names, a scaler's figures
-    has_ids: bool  # false where items go by their place
+    def progress(self) -> float | None:
+        """The share of the input that `shards` has handed out, if that can be known."""
+        return None

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -44,7 +44,7 @@ class Gathered:
     faults: dict[int, str]
     readout: Readout
     passes: int
-    resolved: dict[str, Any]
+    resolved: Mapping[str, Any]
     notes: list[str]
 
 
@@ -75,13 +75,11 @@ def gather(
         ids += items.ids.to_pylist()
     if not ids:
         raise McdcliError(f"{inputs[0]} holds no items.")
+    kept = batches[0].kept
     return Gathered(
         ids=ids,
         paths=[file.path for items in batches for file in items.files] or None,
-        kept={
-            name: [cell or "" for each in batches for cell in each.kept[name].to_pylist()]
-            for name in batches[0].kept
-        },
+        kept={name: [cell for each in batches for cell in each.kept[name].to_pylist()] for name in kept},
         sampled=join([sampled for _, sampled in done]),
         faults=faults,
         readout=readout,

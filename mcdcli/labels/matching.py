@@ -112,11 +112,10 @@ class LabelFile:
         ]
         if paths is None:
             return ways
+        folder = os.path.dirname(str(self.path))
 
         def beside_file(text: str) -> str:
-            return _located(
-                os.path.join(os.path.dirname(str(self.path)), text.replace("\\", "/").replace("\0", ""))
-            )
+            return _located(os.path.join(folder, text.replace("\\", "/").replace("\0", "")))
 
         # An id with a folder in it never matches by name alone: train/001.jpg is not test/001.jpg.
         return [

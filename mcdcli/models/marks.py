@@ -27,9 +27,8 @@ def with_dropout_flags(
     """`--dropout` alone overrides the rates of a model's own sites. `mark_before(layer, rate)` adds one."""
     if settings.dropout is not None and not settings.dropout_at:
         marks = [replace(mark, site=replace(mark.site, rate=settings.dropout)) for mark in marks]
-    added = {
-        mark_before(at, site.rate): site for at, site in insertions(layers, bool(marks), settings).items()
-    }
+    sites = insertions(layers, bool(marks), settings)
+    added = {mark_before(at, site.rate): site for at, site in sites.items()}
     return [*marks, *(Mark(site, name, name) for name, site in added.items())]
 
 
@@ -38,6 +37,4 @@ def in_order(marks: Sequence[Mark], values: Iterable[str | None]) -> list[Mark]:
     place = {name: at for at, name in enumerate(values)}
     marks = sorted(marks, key=lambda mark: place[mark.output])
     names = distinct([mark.site.name for mark in marks])
-    return [
-        replace(mark, site=replace(mark.site, name=name)) for mark, name in zip(marks, names, strict=True)
-    ]
+    return [replace(m, site=replace(m.site, name=name)) for m, name in zip(marks, names, strict=True)]

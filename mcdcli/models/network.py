@@ -8,14 +8,7 @@ from pathlib import Path
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models import cache
-from mcdcli.models.description import (
-    Description,
-    Draft,
-    Plan,
-    Program,
-    description_from_json,
-    plan_from_json,
-)
+from mcdcli.models.description import Description, Draft, Plan, Program, description_from_json, plan_from_json
 from mcdcli.models.files import identify, model_hash
 from mcdcli.models.survey import ShapeRefusedError, last_line, survey
 from mcdcli.records import Shapes

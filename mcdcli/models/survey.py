@@ -116,10 +116,8 @@ def _passes_checks(
     together = batch.run(masks, 2)
     if plan.most == 1:
         return True
-    alone = np.concatenate(
-        [Batch(program, plan, x[at : at + 1]).run(masks, 2) for at in range(len(x))], axis=1
-    )
-    return agree(together, alone, description, 1e-4)
+    alone = [Batch(program, plan, x[at : at + 1]).run(masks, 2) for at in range(len(x))]
+    return agree(together, np.concatenate(alone, axis=1), description, 1e-4)
 
 
 def _candidates(draft: Draft, x: Tensors, native: int, probe: Probe) -> Iterator[tuple[Draft, Plan]]:
@@ -169,13 +167,7 @@ def _guessed_axes(shapes: list[Shape], batch: int) -> Iterator[list[int | None]]
 
 
 def _plans(
-    draft: Draft,
-    probe: Probe,
-    x: Tensors,
-    batch: int,
-    axes: list[int | None],
-    least: int,
-    most: int | None,
+    draft: Draft, probe: Probe, x: Tensors, batch: int, axes: list[int | None], least: int, most: int | None
 ) -> list[Plan]:
     def per_item(shape: Shape, axis: int | None) -> Shape:
         return tuple(size // batch if at == axis else size for at, size in enumerate(shape))

@@ -6,15 +6,8 @@ from pathlib import Path
 from mcdcli.errors import UsageError
 from mcdcli.settings import Settings
 
-_BY_SUFFIX = {
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-}
+_BY_SUFFIX = {f".{name}": name for name in ("csv", "tsv", "jsonl", "parquet")}
+_BY_SUFFIX |= {".tab": "tsv", ".ndjson": "jsonl", ".pq": "parquet"}
 
 
 def output_format(path: Path | None, settings: Settings) -> str:

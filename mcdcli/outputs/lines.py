@@ -34,10 +34,7 @@ def json_lines(batch: pa.RecordBatch) -> memoryview:
 
 
 def _spelled(batch: pa.RecordBatch) -> list[pa.Array]:
-    return [
-        numerals(to_floats(column)) if column.type == pa.float64() else column.cast(pa.string())
-        for column in batch.columns
-    ]
+    return [numerals(to_floats(c)) if c.type == pa.float64() else c.cast(pa.string()) for c in batch.columns]
 
 
 def _join(parts: list[pa.Array], separator: str, null: str) -> pa.Array:

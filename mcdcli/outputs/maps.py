@@ -9,9 +9,8 @@ from PIL import Image
 
 from mcdcli.errors import McdcliError
 from mcdcli.outputs.atomic import replacing
-from mcdcli.records import Array, Items
+from mcdcli.records import HEAT_MAP_ENDING, Array, Items
 
-_HEAT_MAP_ENDING = ".uncertainty.png"  # folders are read without these
 _LARGEST_STD = 0.25  # one scale for every image, so that maps can be compared
 _RAMP = np.array([(120, 30, 160), (230, 60, 70), (255, 160, 20), (255, 255, 120)])
 _OUTLINE = (0, 230, 255)
@@ -21,10 +20,8 @@ _NAME_BYTES = 200
 
 def write_maps(folder: Path, items: Items, maps: dict[str, Array], classes: tuple[str, ...]) -> None:
     """`<id>.npz` and `<id>.uncertainty.png` for each of the G items that were read; maps are (G, H, W)."""
-    ids, pictures = (
-        [id for at, id in enumerate(items.ids.to_pylist()) if at not in items.faults],
-        items.pictures,
-    )
+    ids = [id for at, id in enumerate(items.ids.to_pylist()) if at not in items.faults]
+    pictures = items.pictures
     for at, id in enumerate(ids):
         stem = Path(folder, *map(_file_name, id.removeprefix("./").strip("/").split("/")))
         try:
@@ -37,7 +34,7 @@ def write_maps(folder: Path, items: Items, maps: dict[str, Array], classes: tupl
         with replacing(f"{stem}.npz", durable=False) as file:
             np.savez(file, classes=np.array(classes), **arrays)
         drawn = heat_map(arrays["std"], arrays["prediction"], None if pictures is None else pictures[at])
-        with replacing(f"{stem}{_HEAT_MAP_ENDING}", durable=False) as file:
+        with replacing(f"{stem}{HEAT_MAP_ENDING}", durable=False) as file:
             drawn.save(file, "PNG", compress_level=1)
 
 

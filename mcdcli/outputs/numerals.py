@@ -22,10 +22,8 @@ def numerals(values: Array) -> pa.Array:
         rounds = (magnitude >= -300) & (magnitude <= 11)
         magnitude = np.where(rounds, magnitude, 0).astype(np.intp)
         # Arrow would spell 1e-06 out, and round it inexactly, so it gets only the part before the exponent.
-        decimals, exponent = (
-            np.where(magnitude < 1, 7, 11) - magnitude,
-            np.where(magnitude < -4, -magnitude, 0),
-        )
+        exponent = np.where(magnitude < -4, -magnitude, 0)
+        decimals = np.where(magnitude < 1, 7, 11) - magnitude
         rounded = np.where(rounds, np.rint(values * _POWERS[decimals]) / _POWERS[decimals - exponent], values)
     texts = from_numpy(rounded, np.isfinite(values)).cast(pa.string())
     return pc.binary_join_element_wise(texts, _EXPONENTS.take(from_numpy(exponent)), text_scalar(""))

@@ -31,11 +31,7 @@ CANNOT_TELL = "?"  # the page's pick for an item that was looked at and could no
 
 
 def report(
-    file: Path,
-    output: Path,
-    settings: Settings,
-    options: ReportOptions,
-    progress: OnProgress | None,
+    file: Path, output: Path, settings: Settings, options: ReportOptions, progress: OnProgress | None
 ) -> list[str]:
     """Returns the closing summary."""
     if options.images and not options.images.is_dir():

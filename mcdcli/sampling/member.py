@@ -80,6 +80,6 @@ class Member:
             yield "Items ran one at a time, since the model fixes its batch size or mixes a batch's items."
         if self.program.engine == "torch":
             why = (
-                f", as it does not export to ONNX ({self.network.fallback})" if self.network.fallback else ""
+                f", as it does not export to ONNX ({fallback})" if (fallback := self.network.fallback) else ""
             )
             yield f"The model ran on torch ({self.network.device}){why}."

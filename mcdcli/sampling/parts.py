@@ -24,9 +24,8 @@ def with_gaps(part: Part, present: Array) -> Part:
 
     def spread(arrays: Sequence[Array]) -> Array:
         (values,) = arrays
-        filled = np.full(
-            (len(present), *values.shape[1:]), np.nan if values.dtype.kind == "f" else 0, values.dtype
-        )
+        gap = np.nan if values.dtype.kind == "f" else 0
+        filled = np.full((len(present), *values.shape[1:]), gap, values.dtype)
         filled[present] = values
         return filled
 

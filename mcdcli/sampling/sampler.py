@@ -1,7 +1,7 @@
 """T passes of a model, or of an ensemble, on items of one shape."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
@@ -63,10 +63,8 @@ class Sampler:
     """Methods run on the calling thread, are thread-safe, and take any number of items."""
 
     def __init__(self, networks: Sequence[Network], shapes: Shapes, settings: Settings) -> None:
-        self.settings = settings
-        self._members = members = [
-            Member(network, at, shapes, settings) for at, network in enumerate(networks)
-        ]
+        members = [Member(network, at, shapes, settings) for at, network in enumerate(networks)]
+        self.settings, self._members = settings, members
         self.readout = members[0].meaning.readout
         check_members(members, settings)
         # Members without dropout are repeated beside those that have it, so that all weigh the same.
@@ -78,13 +76,14 @@ class Sampler:
         self.notes = list(dict.fromkeys(note for member in members for note in member.notes(settings)))
 
     def run(self, x: Tensors, keep: Keep) -> Sampled:
+        def figures(chunks: Iterable[Array]) -> Figures:
+            return figures_of(map(self._tempered, chunks), self.readout, self.settings)
+
         def sampled(passes: _Passes) -> Sampled:
             chunks = list(passes.chunks()) if keep.passes else passes.chunks()
             return Sampled(
-                figures_of(map(self._tempered, chunks), self.readout, self.settings),
-                figures_of([self._tempered(passes.plain())], self.readout, self.settings)
-                if keep.plain
-                else None,
+                figures(chunks),
+                figures([passes.plain()]) if keep.plain else None,
                 np.concatenate(list(chunks)).swapaxes(0, 1) if keep.passes else None,
                 passes.features() if keep.features else None,
             )

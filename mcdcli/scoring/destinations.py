@@ -30,9 +30,7 @@ def check_destinations(
             raise UsageError(f"{flag} {path}: the folder {path.parent} does not exist; create it first.")
         if path.is_file() and os.access(path, os.R_OK) and image_format(read_head(str(path))):
             raise UsageError(f"{flag} would overwrite {path}, which is an image; choose another name.")
-    present = [
-        (flag, path) for flag, path in (*files, *folders) if path and (path.is_file() or path.is_dir())
-    ]
+    present = [(flag, at) for flag, at in (*files, *folders) if at and (at.is_file() or at.is_dir())]
     for role, source in read if present else ():
         for flag, path in present:
             if _same_file(path, source):

@@ -16,7 +16,7 @@ from mcdcli.arrow import text_array
 from mcdcli.checks.applying import load_checks, rule_of
 from mcdcli.checks.registry import all_checks
 from mcdcli.inputs.kinds import open_source
-from mcdcli.inputs.source import Feed, Input, Opening, Source
+from mcdcli.inputs.source import Input, Opening, Source
 from mcdcli.records import Items, OnProgress, Shapes, Shard, Tensors
 from mcdcli.sampling.loading import LoadedModel
 from mcdcli.sampling.referral import Verdict
@@ -77,21 +77,21 @@ class Pipeline:
         return open_source(Opening(inputs, self.model.specs, settings or self.settings, **wanted))
 
     def batches(
-        self, feed: Feed, tally: Tally, progress: OnProgress | None = None, remote: Remote | None = None
+        self, source: Source, tally: Tally, progress: OnProgress | None = None, remote: Remote | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
         """The result rows. The first batch is empty, and shows the columns."""
-        nothing = self.nothing(feed.shapes)
+        nothing = self.nothing(source.shapes)
         tally.note_rule(nothing.verdict.rule, self.settings)
         yield _rows(nothing)[0]
-        with closing(self.run(feed, _rows, progress, remote)) as results:
+        with closing(self.run(source, _rows, progress, remote)) as results:
             for rows, counts in results:
                 yield rows
                 tally.add(counts)
-        tally.notes += self.notes(feed)
+        tally.notes += self.notes(source)
 
     def run(
         self,
-        feed: Feed,
+        source: Source,
         job: Job[Result],
         progress: OnProgress | None = None,
         remote: Remote | None = None,
@@ -102,8 +102,8 @@ class Pipeline:
         ahead: deque[tuple[int, float | None]] = deque()  # reading runs ahead of the results
 
         def shards() -> Iterator[Shard]:
-            for shard in feed.shards(self._shard_size(feed, threads, remote is not None)):
-                ahead.append((len(shard), feed.progress() if progress and not feed.count else None))
+            for shard in source.shards(self._shard_size(source, threads, remote is not None)):
+                ahead.append((len(shard), source.progress() if progress and not source.count else None))
                 yield shard
 
         def work(shard: Shard) -> Result:
@@ -117,7 +117,7 @@ class Pipeline:
                 size, share = ahead.popleft()
                 done += size
                 if progress:
-                    progress(done, done / feed.count if feed.count else share)
+                    progress(done, done / source.count if source.count else share)
 
     def work(self, job: Job[Result], shard: Shard, keep: Keep = FIGURES_ONLY) -> Done[Result]:
         scored = self.score(shard.load(), keep)
@@ -143,24 +143,22 @@ class Pipeline:
         """No items, with every column. Refuses a rule that does not suit the model."""
         inputs = zip(self.model.specs, shapes, strict=True)
         x = Tensors({spec.name: np.zeros((0, *shape), np.float32) for spec, shape in inputs})
-        return self.score(
-            Items(text_array([]), x, kept={name: text_array([]) for name in self.settings.keep})
-        )
+        none = text_array([])
+        return self.score(Items(none, x, kept=dict.fromkeys(self.settings.keep, none)))
 
-    def notes(self, feed: Feed) -> list[str]:
+    def notes(self, source: Source) -> list[str]:
         """For the closing summary: how the model was run, and how the inputs were read."""
-        return [*self.model.bind(feed.shapes).notes, *feed.remarks()]
+        return [*self.model.bind(source.shapes).notes, *source.remarks()]
 
-    def _shard_size(self, feed: Feed, threads: int, remote: bool) -> int:
+    def _shard_size(self, source: Source, threads: int, remote: bool) -> int:
         """Many passes make for short shards, which keep progress, Ctrl-C and commits prompt."""
-        sampler = self.model.bind(feed.shapes)
-        size = feed.kind.shard_size(sampler.shard_size, feed.shapes, remote)
+        sampler = self.model.bind(source.shapes)
+        size = source.kind.shard_size(sampler.shard_size, source.shapes, remote)
         size = max(min(size, size * Settings.passes // sampler.passes), self.settings.batch_size or 1)
-        return min(size, math.ceil(feed.count / threads)) if feed.count else size
+        return min(size, math.ceil(source.count / threads)) if source.count else size
 
 
 def _rows(scored: Scored) -> tuple[pa.RecordBatch, Tally]:
     rows = result_rows(scored.items, scored.verdict, scored.settings)
-    return referred_only(rows) if scored.settings.only_referred else rows, tally_of(
-        scored.items, scored.verdict
-    )
+    rows = referred_only(rows) if scored.settings.only_referred else rows
+    return rows, tally_of(scored.items, scored.verdict)

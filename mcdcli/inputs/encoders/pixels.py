@@ -1,7 +1,7 @@
 """How a picture becomes the model's input: settled once, from the model and the settings."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,16 +33,11 @@ class ImageEncoder:
     divisor: float  # a value is (level / divisor - mean) / std
     mean: tuple[float, ...]  # per channel, in the model's order
     std: tuple[float, ...]
-    bgr: bool
-    resize: str
-    resize_to: int | None
-    interpolation: str
-    fast_decode: bool
-    exif: bool
+    settings: Settings  # for the order of colours, and how to decode and resize
 
     def encode(self, levels: Array) -> Array:
         """(G, H, W, C) uint8 in RGB order -> (G, *item_shape), in the steps of ToTensor and Normalize."""
-        if self.bgr:
+        if self.settings.bgr:
             levels = levels[..., [2, 1, 0, 3][: self.channels]]
         if self.channels_first:
             levels = levels.transpose(0, 3, 1, 2)
@@ -73,21 +68,8 @@ def make_image_encoder(spec: InputSpec, settings: Settings) -> ImageEncoder:
     if settings.resize_to and settings.resize_to < min(size):
         raise UsageError(f"--resize-to {settings.resize_to} is less than the crop, {min(size)}; raise it.")
     dtype = input_dtype(spec)
-    return ImageEncoder(
-        spec.name,
-        item_shape,
-        size,
-        channels,
-        channels_first,
-        dtype,
-        *_scaling(channels, dtype, settings),
-        settings.bgr,
-        settings.resize,
-        settings.resize_to,
-        settings.interpolation,
-        settings.fast_decode,
-        not settings.no_exif,
-    )
+    scaling, settings = _scaling(channels, dtype, settings), replace(settings, policy=None, layers={})
+    return ImageEncoder(spec.name, item_shape, size, channels, channels_first, dtype, *scaling, settings)
 
 
 def input_dtype(spec: InputSpec) -> str:

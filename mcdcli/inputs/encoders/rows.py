@@ -84,9 +84,9 @@ def row_demand(spec: InputSpec) -> str:
 
 
 def make_row_encoder(
-    item_shape: Shape, spec: InputSpec, settings: Settings, scaler: tuple[Sequence[float], ...] | None
+    item_shape: Shape, spec: InputSpec, settings: Settings, scaler: Sequence[Sequence[float]]
 ) -> RowEncoder:
-    """`scaler` holds each feature's mean, and its scale."""
+    """`scaler` holds each feature's mean and its scale, or nothing."""
     count, dtype = math.prod(item_shape), input_dtype(spec)
     if scaler:
         return RowEncoder(spec.name, item_shape, dtype, np.array(scaler[0]), np.array(scaler[1]))

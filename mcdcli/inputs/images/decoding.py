@@ -22,17 +22,8 @@ from mcdcli.inputs.signatures import DICOM_SUFFIXES, HEAD_BYTES, RAW_SUFFIXES, i
 Size = tuple[int, int]  # width, height
 
 # Only these are ever tried: some of Pillow's other plugins start programs.
-_PLUGINS = {
-    "JPEG": "Jpeg",
-    "PNG": "Png",
-    "TIFF": "Tiff",
-    "WEBP": "WebP",
-    "GIF": "Gif",
-    "BMP": "Bmp",
-    "AVIF": "Avif",
-    "JPEG2000": "Jpeg2K",
-    "PPM": "Ppm",
-}
+_PLUGINS = {name.upper(): name for name in ("Jpeg", "Png", "Tiff", "WebP", "Gif", "Bmp", "Avif", "Ppm")}
+_PLUGINS["JPEG2000"] = "Jpeg2K"
 _ORIENTATION = 0x0112
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -155,7 +146,10 @@ def _decode(
         orientation = 1 if exif else _OPPOSITE.get(orientation, orientation)
     elif not exif:
         orientation = 1
-    turned = _swapped if orientation >= 5 else _same
+
+    def turned(size: Size) -> Size:
+        return (size[1], size[0]) if orientation >= 5 else size
+
     if kind == "JPEG" and needed_size:
         stored.draft(None, turned(needed_size(turned(size))))
     stored.load()
@@ -163,14 +157,6 @@ def _decode(
     if orientation in _TURNS:
         picture = picture.transpose(_TURNS[orientation])
     return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, notes)
-
-
-def _swapped(size: Size) -> Size:
-    return size[1], size[0]
-
-
-def _same(size: Size) -> Size:
-    return size
 
 
 def _format_of(file: BinaryIO, suffix: str) -> str:

@@ -10,12 +10,12 @@ def scaled_size(size: tuple[int, int], encoder: ImageEncoder) -> tuple[int, int]
     """Width and height after resizing, before any cut or padding."""
     width, height = size
     to_height, to_width = encoder.size
-    if encoder.resize == "stretch":
+    if encoder.settings.resize == "stretch":
         return to_width, to_height
-    if encoder.resize_to:
-        to_width = to_height = encoder.resize_to
+    if encoder.settings.resize_to:
+        to_width = to_height = encoder.settings.resize_to
     wider = width * to_height > height * to_width
-    if wider == (encoder.resize == "crop"):
+    if wider == (encoder.settings.resize == "crop"):
         return max(1, to_height * width // height), to_height
     return to_width, max(1, to_width * height // width)
 
@@ -26,7 +26,7 @@ def fitted(picture: Image.Image, stored_size: tuple[int, int], encoder: ImageEnc
     if size[0] * size[1] > MAX_PIXELS:
         raise ValueError("too long and thin for --resize crop")
     if picture.size != size:
-        picture = picture.resize(size, Image.Resampling[encoder.interpolation.upper()])
+        picture = picture.resize(size, Image.Resampling[encoder.settings.interpolation.upper()])
     height, width = encoder.size
     if size == (width, height):
         return picture

@@ -12,10 +12,8 @@ from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.signatures import IMAGE_SUFFIXES, image_format, read_head, suffix_of
 from mcdcli.inputs.source import InMemory, Input
-from mcdcli.records import Fault, InputFile
+from mcdcli.records import HEAT_MAP_ENDING, Fault, InputFile
 from mcdcli.settings import Settings
-
-HEAT_MAP_ENDING = ".uncertainty.png"
 
 _UNFINISHED = frozenset({"part", "partial", "filepart", "crdownload"})
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"})

@@ -5,12 +5,11 @@ import os
 import re
 import stat
 from collections.abc import Sequence
-from typing import Literal
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.images.folders import ImageListing
 from mcdcli.inputs.signatures import IMAGE_SUFFIXES, image_format, is_parquet, read_head, suffix_of
-from mcdcli.inputs.source import Listing, Opening, Source
+from mcdcli.inputs.source import FileKind, Listing, Opening, Source
 from mcdcli.records import InputFile, Shapes, Shard
 from mcdcli.settings import Settings
 
@@ -19,9 +18,8 @@ _REMOTE_VALUES = 16 << 20  # 64 MB of decoded images; each shard costs a schedul
 _TABLE_START = re.compile(rb"(?!\s*[<{])[^\x00-\x08\n\r]*[,;\t|][^\x00-\x08]*\Z")
 
 
-class Images:
+class Images(FileKind):
     name = "images"
-    backlog: Literal["files", "rows"] = "files"
 
     def claims(self, path: str) -> bool:
         if path == "-":
@@ -37,9 +35,8 @@ class Images:
                 return True
             raise McdcliError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
         # An empty or damaged picture must become a row, not be mistaken for a table.
-        return bool(
-            image_format(head) or (named_as_image and not (is_parquet(head) or _TABLE_START.match(head)))
-        )
+        is_table = is_parquet(head) or _TABLE_START.match(head)
+        return bool(image_format(head) or (named_as_image and not is_table))
 
     def has_columns(self, settings: Settings) -> bool:
         return bool(settings.image_column)

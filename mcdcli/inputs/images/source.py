@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from mcdcli.inputs.encoders.pixels import ImageEncoder, make_image_encoder
 from mcdcli.inputs.images.decoding import decoded
 from mcdcli.inputs.images.fitting import fitted, scaled_size
 from mcdcli.inputs.images.levels import opaque
-from mcdcli.inputs.source import FileKind, InMemory, Kind, Opening
-from mcdcli.records import Array, Fault, InputFile, Items, Shapes, Tensors
+from mcdcli.inputs.source import FileKind, InMemory, Opening, Source
+from mcdcli.records import Array, Fault, InputFile, Items, Tensors
 
 __all__ = ["ImageShard", "ImageSource", "make_image_encoder"]
 
@@ -60,8 +60,9 @@ class ImageShard:
 
 def _levels(file: InputFile, encoder: ImageEncoder) -> tuple[Array, list[str]]:
     """(H, W, C) uint8, or (H, W, 1) for a grey picture, which is quicker to resize before it is tripled."""
-    needed_size = partial(scaled_size, encoder=encoder) if encoder.fast_decode else None
-    with decoded(file.path if file.content is None else file.content, encoder.exif, needed_size) as found:
+    needed_size = partial(scaled_size, encoder=encoder) if encoder.settings.fast_decode else None
+    given = file.path if file.content is None else file.content
+    with decoded(given, not encoder.settings.no_exif, needed_size) as found:
         picture, mode = found.picture, _MODES[encoder.channels]
         if mode[-1] != "A":
             picture = opaque(picture, found.notes)
@@ -71,15 +72,12 @@ def _levels(file: InputFile, encoder: ImageEncoder) -> tuple[Array, list[str]]:
     return np.frombuffer(data, np.uint8).reshape(*encoder.size, -1), found.notes
 
 
-class ImageSource:
+class ImageSource(Source):
     def __init__(self, kind: FileKind, opening: Opening) -> None:
         (spec,), settings, first_input = opening.specs, opening.settings, opening.inputs[0]
-        self.kind: Kind = kind
         self._encoder, self._kept = make_image_encoder(spec, settings), opening.kept_columns
-        self.shapes: Shapes = (self._encoder.item_shape,)
+        self.kind, self.shapes = kind, (self._encoder.item_shape,)
         self.count = len(first_input.content) if isinstance(first_input, InMemory) else None
-        self.resolved: dict[str, Any] = {}
-        self.has_ids = self.count is None or bool(settings.image_column)
         self._listing, self._list_again = kind.listing(opening), partial(kind.listing, opening, quiet=True)
         files = iter(self._listing)
         first = list(islice(files, 1))

@@ -1,23 +1,16 @@
 """Tables as a kind of input."""
 
-from typing import Literal
-
-from mcdcli.inputs.source import Opening, Source
+from mcdcli.inputs.source import Kind, Opening, Source
 from mcdcli.records import Shapes
-from mcdcli.settings import Settings
 
 _ROWS = 4096  # to a shard, unless the model is heavy: each costs about a millisecond in fixed calls
 
 
-class Tables:
+class Tables(Kind):
     name = "table"
-    backlog: Literal["files", "rows"] = "rows"
 
     def claims(self, path: str) -> bool:
         """Whatever no other kind does; its reader then says what is amiss."""
-        return True
-
-    def has_columns(self, settings: Settings) -> bool:
         return True
 
     def open(self, opening: Opening) -> Source:

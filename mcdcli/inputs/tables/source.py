@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,27 +13,18 @@ from mcdcli.arrow import from_numpy, text_array, text_scalar, to_flags
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.encoders.rows import RowEncoder, make_row_encoder, row_demand, row_shape
 from mcdcli.inputs.ids import id_of
-from mcdcli.inputs.source import InMemory, Input, Kind, Opening
+from mcdcli.inputs.source import InMemory, Input, Kind, Opening, Source
 from mcdcli.inputs.tables.cells import Piece, Selection, Table
 from mcdcli.inputs.tables.columns import folded, listed
 from mcdcli.inputs.tables.features import count_misfit, find_features, find_id_column
 from mcdcli.inputs.tables.opening import open_table
 from mcdcli.inputs.tables.scaler import read_scaler
-from mcdcli.records import Fault, InputFile, Items, Shapes, Tensors
+from mcdcli.records import Fault, InputFile, Items, Tensors
 
 # Neither a spreadsheet's row of totals nor a row that nobody can trace may get a score.
 _SUMMARIES = ("total", "totals", "subtotal", "grand total", "sum", "average", "mean", "summe", "gesamt")
-_NO_ITEM = text_array(
-    [
-        "",
-        *(
-            case(word) + end
-            for word in _SUMMARIES
-            for case in (str, str.title, str.upper)
-            for end in ("", ":")
-        ),
-    ]
-)
+_SPELLINGS = [case(word) for word in _SUMMARIES for case in (str, str.title, str.upper)]
+_NO_ITEM = text_array(["", *_SPELLINGS, *(each + ":" for each in _SPELLINGS)])
 
 
 @dataclass(frozen=True)
@@ -87,12 +77,8 @@ class TableShard:
         }
         if faults:
             x = np.delete(x, list(faults), axis=0)
-        return Items(
-            ids,
-            Tensors({self.encoder.input: x}),
-            faults,
-            kept=dict(zip(reading.kept, cells.texts, strict=False)),
-        )
+        kept = dict(zip(reading.kept, cells.texts, strict=False))
+        return Items(ids, Tensors({self.encoder.input: x}), faults, kept=kept)
 
     def _numbers(self) -> pa.Array:
         numbers = from_numpy(np.arange(len(self)) + self.first_number).cast(pa.string())
@@ -101,7 +87,7 @@ class TableShard:
         return pc.binary_join_element_wise(text_scalar(self.reading.file), numbers, text_scalar(":"))
 
 
-class TableSource:
+class TableSource(Source):
     def __init__(self, kind: Kind, opening: Opening) -> None:
         inputs, (spec,), settings = opening.inputs, opening.specs, opening.settings
         self.kind, self.kept_columns, self._allow_empty = kind, opening.kept_columns, opening.allow_empty
@@ -137,14 +123,11 @@ class TableSource:
             self._tables.append((None if reopens else table, reading))
         shape = row_shape(len(self._features), spec, settings)
         assert shape is not None
-        self.shapes: Shapes = (shape,)
-        self._encoder = make_row_encoder(
-            shape, spec, settings, (scaler.mean, scaler.scale) if scaler else None
-        )
+        self.shapes = (shape,)
+        scaling = {"input_mean": scaler.mean, "input_std": scaler.scale} if scaler else {}
+        self._encoder = make_row_encoder(shape, spec, settings, tuple(scaling.values()))
         self.has_ids = all(reading.id_column is not None for _, reading in self._tables)
-        self.resolved: dict[str, Any] = {"features": self._features}
-        if scaler:
-            self.resolved |= {"input_mean": scaler.mean, "input_std": scaler.scale}
+        self.resolved = {"features": self._features, **scaling}
         self._remarks: list[str] = []
         if not (scaler or settings.features) and len(self._features) > 1:
             self._remarks.append(

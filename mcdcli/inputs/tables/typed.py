@@ -112,14 +112,9 @@ class FrameTable(TypedTable):
 
 
 def _is_number(kind: pa.DataType) -> bool:
-    tests = (
-        pa.types.is_integer,
-        pa.types.is_floating,
-        pa.types.is_decimal,
-        pa.types.is_boolean,
-        pa.types.is_null,
-    )
-    return any(test(kind.value_type if pa.types.is_dictionary(kind) else kind) for test in tests)
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    return kind in (pa.bool_(), pa.null()) or any(test(kind) for test in tests)
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -9,14 +9,7 @@ import onnx_ir as ir
 
 from mcdcli.models.description import Site
 from mcdcli.models.marks import Mark
-from mcdcli.models.onnx.editing import (
-    SHAPE_ONLY,
-    add_node,
-    input_at,
-    name_of,
-    redirect,
-    uniform_constant,
-)
+from mcdcli.models.onnx.editing import SHAPE_ONLY, add_node, input_at, name_of, redirect, uniform_constant
 from mcdcli.models.spelled_masks import SpelledMask, Use, arithmetic, mask_from_bernoulli, mask_from_uniform
 
 _ARITHMETIC = {

@@ -1,6 +1,5 @@
 """Load a torch.export (.pt2) file as a flat graph, translating it node by node."""
 
-import logging
 import operator
 from pathlib import Path
 from typing import Any
@@ -71,8 +70,6 @@ def load_exported(path: Path) -> FlatModel:
 
 
 def _load(path: Path) -> Any:
-    logger = logging.getLogger("torch.export")  # it logs a traceback for each error that it then raises
-    was_disabled, logger.disabled = logger.disabled, True
     try:
         with path.open("rb") as file:
             return torch.export.load(file)
@@ -81,8 +78,6 @@ def _load(path: Path) -> Any:
             f"torch cannot load {path} ({last_line(error)}); export it again on the CPU, "
             f"with standard operators and torch {torch.__version__.partition('+')[0]}."
         ) from error
-    finally:
-        logger.disabled = was_disabled
 
 
 def _translate(graph: Graph, module: Any, inputs: list[Any]) -> list[Any]:

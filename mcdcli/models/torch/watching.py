@@ -44,9 +44,8 @@ class Watcher:
     def run(self, x: Tensors) -> tuple[Any, dict[str, list[Shape]]]:
         """The graph's output, and the records by name."""
         with inference():
-            output, log = self._function(
-                *(torch.from_numpy(each.copy()).to(self._device) for each in x.arrays)
-            )
+            inputs = [torch.from_numpy(each.copy()).to(self._device) for each in x.arrays]
+            output, log = self._function(*inputs)
         records = defaultdict(list)
         for number, *record in log:
             records[self._names[number]].append(tuple(record))

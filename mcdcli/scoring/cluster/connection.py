@@ -4,7 +4,6 @@ Dask itself waits for ever on a peer that accepts a connection and then says not
 would hold the lock, and no later one could start.
 """
 
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
@@ -73,17 +72,6 @@ class Connection:
                 f"The cluster failed with {type(error).__name__}: {error}. Check that every machine has the "
                 "same versions of Python, Dask and mcdcli; --debug shows more."
             ) from error
-
-
-@contextmanager
-def dask_logs(shown: bool) -> Iterator[None]:
-    """Dask logs what the driver reports anyway, and cron would mail it."""
-    before = logging.root.manager.disable
-    logging.disable(before if shown else logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logging.disable(before)
 
 
 def _check_address(address: str) -> None:

@@ -10,10 +10,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from mcdcli import process
 from mcdcli.errors import McdcliError
 from mcdcli.records import Shapes, Shard
-from mcdcli.scoring.cluster.connection import Connection, dask_logs
+from mcdcli.scoring.cluster.connection import Connection
 from mcdcli.scoring.cluster.parcel import Parcel
 from mcdcli.scoring.cluster.worker import ModelPlugin, Reply, other_version, readable_size, run_task
 from mcdcli.scoring.pipeline import Job, Result
@@ -30,16 +29,15 @@ _PLUGIN = "mcdcli-"
 @contextmanager
 def open_cluster(request: Request, shapes: Shapes) -> Iterator["Cluster"]:
     parcel = pickle.dumps(Parcel.pack(request.model, request.settings, shapes))
-    with dask_logs(shown=request.debug or not process.owned):
-        connection = Connection(str(request.options.scheduler))
-        plugin = _PLUGIN + connection.client.id
-        try:
-            cluster = Cluster(connection, plugin)
-            cluster.prepare(parcel)
-            del parcel
-            yield cluster
-        finally:
-            connection.close(plugin)
+    connection = Connection(str(request.options.scheduler))
+    plugin = _PLUGIN + connection.client.id
+    try:
+        cluster = Cluster(connection, plugin)
+        cluster.prepare(parcel)
+        del parcel
+        yield cluster
+    finally:
+        connection.close(plugin)
 
 
 class Cluster:

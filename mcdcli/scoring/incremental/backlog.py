@@ -1,22 +1,27 @@
 """The items that a run has yet to score."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
 
-from mcdcli.inputs.source import Feed
+from mcdcli.inputs.source import Source
 from mcdcli.records import InputSpec
 from mcdcli.scoring.incremental.ledger import Entry
 
 
-class Backlog(Feed, Protocol):
-    waiting: int  # files that are still being written
-    features: list[str]
+class Backlog(Source):
+    waiting = 0  # files that are still being written
+    features: Sequence[str] = ()
+    _remarks: Sequence[str] = ()
 
-    def bind(self, specs: Sequence[InputSpec]) -> None:
-        """Settles `shapes`, once the model is known."""
-
+    @abstractmethod
     def placed(self, entries: list[Entry]) -> list[Entry]:
         """Each shard's results in turn, as the ledger should hold them. Files that changed are left out."""
 
+    def bind(self, specs: Sequence[InputSpec]) -> None:
+        """Settles `shapes`, if that had to wait for the model."""
+
     def finish(self) -> None:
         """Note in the ledger what spares the next run work."""
+
+    def remarks(self) -> list[str]:
+        return list(self._remarks)

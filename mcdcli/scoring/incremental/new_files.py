@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.source import FileKind, Kind, Opening
-from mcdcli.records import InputFile, InputSpec, Shapes, Shard
+from mcdcli.inputs.source import FileKind, Opening
+from mcdcli.records import InputFile, InputSpec, Shard
+from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
 from mcdcli.scoring.incremental.roots import Roots
 from mcdcli.scoring.incremental.stamps import digest_of, is_young, stamp_of
@@ -18,23 +19,19 @@ _SHARD_BYTES = 8 << 20  # about a second of decoding, which is what a kill may c
 _MISSING = 0  # the stamp of a file that has none
 
 
-class NewFiles:
+class NewFiles(Backlog):
     def __init__(
         self, kind: FileKind, request: Request, ledger: Ledger, specs: Sequence[InputSpec], settle: float
     ) -> None:
         """There are no `specs` only while the ledger is empty."""
-        self.kind: Kind = kind
-        self._reader, self._request, self._ledger, self._settle = kind, request, ledger, settle
+        self.kind = self._reader = kind
+        self._request, self._ledger, self._settle = request, ledger, settle
         self._opening = Opening(request.inputs, specs, request.settings, skip_paths=request.written)
-        self.shapes: Shapes = ()
-        self.waiting = 0
-        self.features: list[str] = []
-        self._remarks: list[str] = []
         self._files: list[InputFile] = []
         self._found: dict[str, tuple[int, int]] = {}  # stamp and size, by id
         self._under_way: deque[list[InputFile]] = deque()
         self._scan()
-        self.count: int | None = len(self._files)
+        self.count = len(self._files)
 
     def bind(self, specs: Sequence[InputSpec]) -> None:
         self._opening = replace(self._opening, specs=specs)
@@ -58,15 +55,6 @@ class NewFiles:
         ]
         self.waiting += len(entries) - len(steady)
         return steady
-
-    def progress(self) -> float | None:
-        return None
-
-    def remarks(self) -> list[str]:
-        return self._remarks
-
-    def finish(self) -> None:
-        pass
 
     def _scan(self) -> None:
         stamps = self._ledger.stamps()
@@ -123,7 +111,7 @@ class NewFiles:
     def _walk(self, inputs: list[str]) -> Iterator[InputFile]:
         listing = self._reader.listing(replace(self._opening, inputs=inputs), quiet=True)
         yield from listing
-        self._remarks += listing.remarks()
+        self._remarks = [*self._remarks, *listing.remarks()]
 
 
 def _status(file: InputFile) -> os.stat_result | None:

@@ -13,7 +13,8 @@ from typing import IO
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.source import Kind, Opening
-from mcdcli.records import InputSpec, Items, Shapes
+from mcdcli.records import InputSpec, Items
+from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
 from mcdcli.scoring.incremental.stamps import is_young, stamp_of
 from mcdcli.scoring.request import Request
@@ -23,15 +24,11 @@ _PATIENCE = 15 * 60  # seconds
 _WHERE = re.compile(r"^.*?\d: ")  # in a fault's detail; it shifts when rows are removed
 
 
-class NewRows:
+class NewRows(Backlog):
     """The whole table is checked before any row is scored; meanwhile the new rows wait in `spool`."""
 
     def __init__(self, kind: Kind, request: Request, ledger: Ledger, settle: float, spool: IO[bytes]) -> None:
         self.kind, self._request, self._ledger, self._spool = kind, request, ledger, spool
-        self.features: list[str] = []
-        self._remarks: list[str] = []
-        self.count: int | None = 0
-        self.shapes: Shapes = ()
         self._digests: deque[list[bytes]] = deque()  # of the shards under way
         statuses = {name: _status(name) for name in map(str, request.inputs)}
         # An empty file is a table that has yet to begin.
@@ -64,9 +61,6 @@ class NewRows:
             self.count, self._stamps = 0, None
             self.waiting += len(self._inputs)
 
-    def bind(self, specs: Sequence[InputSpec]) -> None:
-        pass
-
     def shards(self, size: int) -> Iterator[Items]:
         end = self._spool.tell()
         self._spool.seek(0)
@@ -80,12 +74,6 @@ class NewRows:
         return [
             entry._replace(digest=each) for entry, each in zip(entries, self._digests.popleft(), strict=True)
         ]
-
-    def progress(self) -> float | None:
-        return None
-
-    def remarks(self) -> list[str]:
-        return self._remarks
 
     def finish(self) -> None:
         self._ledger.set_fact("tables", self._stamps)

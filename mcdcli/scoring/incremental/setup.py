@@ -1,6 +1,7 @@
 """What results were made with, and whether this run may add to them."""
 
 import hashlib
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -55,9 +56,7 @@ class Setup:
         """Enough to render rows, and to judge them anew."""
         stored = {name: value for name, value in (self.basis | self.rule).items() if value is not None}
         declared = stored.keys() & DECLARATIONS.keys() - _BY_CONTENT
-        checks = {
-            n.removesuffix(_LIMIT): StoredCheck(limit) for n, limit in stored.items() if n.endswith(_LIMIT)
-        }
+        checks = {n.removesuffix(_LIMIT): StoredCheck(stored[n]) for n in stored if n.endswith(_LIMIT)}
         values = {name: DECLARATIONS[name].parse(stored[name]) for name in declared}
         return Settings(**values, policy=Policy((), 0, checks=checks))
 
@@ -65,15 +64,13 @@ class Setup:
         self, specs: Sequence[InputSpec], readout: Readout, layout: list[list[Any]], features: list[str]
     ) -> Self:
         (spec,) = ({key: value for key, value in asdict(each).items() if key != "name"} for each in specs)
-        found = {"spec": _with_lists(spec), "readout": _with_lists(asdict(readout))}
-        return replace(self, spec=found["spec"], readout=found["readout"], layout=layout, features=features)
+        spec, meaning = json.loads(json.dumps([spec, asdict(readout)]))  # as the ledger will give them back
+        return replace(self, spec=spec, readout=meaning, layout=layout, features=features)
 
 
 def stored_setup(description: dict[str, Any]) -> Setup:
     """Early state files spell out a limit that is not set."""
-    rule = {
-        name: each for name, each in description["rule"].items() if each is not None or name in DECLARATIONS
-    }
+    rule = {n: each for n, each in description["rule"].items() if each is not None or n in DECLARATIONS}
     return replace(Setup(**description), rule=rule)
 
 
@@ -96,9 +93,8 @@ def setup_of(request: Request, kind: str) -> Setup:
         "maps": True if settings.maps else None,
     }
     if policy:
-        basis |= {"interval_scale": policy.interval_scale} | {
-            name: c.hash for name, c in policy.checks.items()
-        }
+        basis |= {name: check.hash for name, check in policy.checks.items()}
+        basis["interval_scale"] = policy.interval_scale
         basis["temperature"] = None if policy.temperature == 1 else policy.temperature
     rule: dict[str, Any] = {
         "threshold": None if settings.threshold is None else list(map(list, settings.threshold)),
@@ -163,7 +159,3 @@ def _changed(what: str, before: Any, now: Any) -> str:
 
 def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
-
-
-def _with_lists(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}

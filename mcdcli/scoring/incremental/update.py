@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, cast
+from typing import IO, TYPE_CHECKING
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import input_kind
@@ -114,8 +114,8 @@ class _Update:
 
     def find_backlog(self, settle: float, spool: IO[bytes]) -> Backlog:
         specs = self._setup.input_specs() if self._setup else ()
-        if self._kind.backlog == "files":
-            return NewFiles(cast(FileKind, self._kind), self._request, self._ledger, specs, settle)
+        if isinstance(self._kind, FileKind):
+            return NewFiles(self._kind, self._request, self._ledger, specs, settle)
         rows = NewRows(self._kind, self._request, self._ledger, settle, spool)
         if rows.may_have_news():
             rows.read(specs or self._pipeline.model.specs, self._setup.features if self._setup else [])
@@ -143,7 +143,7 @@ class _Update:
 
     def finish(self, backlog: Backlog) -> None:
         if self._setup is None and self._number:  # --rescore found nothing to score
-            if self._kind.backlog == "rows" and backlog.waiting:
+            if isinstance(backlog, NewRows) and backlog.waiting:
                 raise UsageError("The table is still being written; run --rescore later, or add --settle 0.")
             self._begin(backlog)
         backlog.finish()
@@ -170,7 +170,7 @@ class _Update:
         backlog.bind(model.specs)
         nothing = self._pipeline.nothing(backlog.shapes)
         rule = nothing.verdict.rule
-        loaded = self._wanted.completed(model.specs, rule.readout, layout_of(nothing), backlog.features)
+        loaded = self._wanted.completed(model.specs, rule.readout, layout_of(nothing), list(backlog.features))
         if list(model.hashes) != loaded.basis["models"]:
             raise UsageError(f"{self._request.model} changed while it was being loaded; run again.")
         self._tally.note_rule(rule, self._request.settings, warn_of_none=self._setup is None)

@@ -34,9 +34,8 @@ class CsvPiece:
         return f"line {self.rows.lines[row]}"
 
     def read(self, selection: Selection) -> Cells:
-        cells = (
-            self._read_regular(selection) or self._read_apart(selection) or self.read_one_by_one(selection)
-        )
+        cells = self._read_regular(selection) or self._read_apart(selection)
+        cells = cells or self.read_one_by_one(selection)
         for row, at in first_gaps(cells.values).items():
             if row not in cells.problems:
                 column, found = selection.numeric[at], self.rows.cells(row, self.delimiter)

@@ -38,10 +38,7 @@ class CsvTable:
         self._name, self._settings = shown_name(name), settings
         self._stream = TextStream(name, settings.encoding)
         self._chunks = self._stream.chunks()
-        self._head, self._line = (
-            b"",
-            1,
-        )  # text that is read but not yet handed on, and its first line's number
+        self._head, self._line = b"", 1  # text that is read but not yet handed on, and its first line
         self._header = b""
         self._remarks: list[str] = []
         try:
