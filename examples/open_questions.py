@@ -15,7 +15,7 @@ from figures import BLUE, GREY, ORANGE, new_figure, save_figure
 from studies import Digits, Retinas
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
-from workbench import evaluate, export_onnx, option_parser, print_table, progress, start
+from workbench import export_onnx, option_parser, print_table, progress, start
 
 import mcdcli
 
@@ -47,10 +47,9 @@ def dropout_share(study, inner_rate):
     return 1 - operations(model[:cut]) / operations(model)
 
 
-def evaluation(study, model, *flags, foreign="foreign"):
-    settings = [part for name, value in study.settings.items() for part in (f"--{name}", value)]
-    inputs = study.inputs["test"], "--labels", study.labels, "--ood", study.inputs[foreign]
-    return evaluate(model, *inputs, *settings, *study.flags, *flags)
+def evaluation(study, model, foreign="foreign", **flags):
+    settings = study.settings | study.reading | flags
+    return mcdcli.evaluate(model, study.inputs["test"], study.labels, ood=study.inputs[foreign], **settings)
 
 
 def headline(report, *, one_pass=False):
@@ -69,12 +68,12 @@ def compare_methods(study, seed):
     """Ensembles, rates, places and insertion. Cost is arithmetic, in plain passes."""
     shares = {"every layer": dropout_share(study, RATE), "head": dropout_share(study, 0)}
 
-    def row(place, model, *flags, passes=20):
+    def row(place, model, passes=20, **flags):
         cost = 1 + (passes - 1) * shares[place]
-        return {"cost": cost} | headline(evaluation(study, model, "-T", passes, *flags))
+        return {"cost": cost} | headline(evaluation(study, model, passes=passes, **flags))
 
     plain, *others = (model_file(study, 0, 0, seed * MEMBERS + member) for member in range(MEMBERS))
-    ensemble = evaluation(study, plain, *(part for other in others for part in ("--ensemble", other)))
+    ensemble = evaluation(study, plain, ensemble=others)
     matched = round(1 + (MEMBERS - 1) / shares["every layer"])
     rows = {
         "no dropout, one pass": {"cost": 1} | headline(ensemble, one_pass=True),
@@ -89,7 +88,7 @@ def compare_methods(study, seed):
                 place, model_file(study, 0 if place == "head" else rate, rate, seed)
             )
     for place, where in (("every layer", study.every_layer), ("head", "last")):
-        rows[f"inserted, {place}, {RATE}"] = row(place, plain, "--dropout", RATE, "--dropout-at", where)
+        rows[f"inserted, {place}, {RATE}"] = row(place, plain, dropout=RATE, dropout_at=where)
     return rows
 
 

@@ -1,8 +1,8 @@
 """The two subjects of open_questions.py. Each gives trained model files, and sets of inputs.
 
-Both have the same members. For the Python API: `settings`, `arrays` (each set as the model takes it) and
-`truth` (the right predictions for the test set). For the command: `inputs` (each set's path), `labels` and
-further `flags`. The sets are "test", "foreign" and the test set degraded.
+Both have the same members. For `Scorer.score`: `settings`, `arrays` (each set as the model takes it) and
+`truth` (the right predictions for the test set). For `evaluate`: `inputs` (each set's path), `labels` and
+the settings for `reading` them. The sets are "test", "foreign" and the test set degraded.
 """
 
 import shutil
@@ -39,7 +39,7 @@ class Digits:
     def __init__(self, data, work, size):
         self.work, self.folder, self.steps = work, work / "open_questions" / self.name, round(1000 * size)
         self.settings, self.labels = {"task": "multiclass"}, "folders"
-        self.flags = ["--pixels", "unit"]
+        self.reading = {"pixels": "unit"}
 
         def sample(file, part, count):
             pixels, labels = read_digits(data / file, part)
@@ -97,7 +97,7 @@ class Retinas:
     def __init__(self, data, work, size):
         self.work, self.folder, self.steps = work, work / "open_questions" / self.name, round(200 * size)
         self.settings, self.labels = {"task": "multiclass", "positive": "2,3,4"}, "label"
-        self.flags = ["--features", ",".join(f"f{at}" for at in range(512))]
+        self.reading = {"features": ",".join(f"f{at}" for at in range(512))}
 
         def sample(photographs):
             rows = np.random.default_rng(0).permutation(len(photographs))[: round(len(photographs) * size)]
@@ -111,7 +111,7 @@ class Retinas:
         self.inputs = {name: self.folder / f"{name}.csv" for name in features}
         self.folder.mkdir(parents=True, exist_ok=True)
         for name, values in self.arrays.items():
-            header = self.flags[1] + ("" if name == "foreign" else ",label")
+            header = self.reading["features"] + ("" if name == "foreign" else ",label")
             table = values if name == "foreign" else np.column_stack([values, grades])
             np.savetxt(self.inputs[name], table, "%.8g", ",", header=header, comments="")
 

@@ -1,10 +1,8 @@
-"""What the example programs share: their options, training only once, exporting, and calling mcdcli."""
+"""What the example programs share: their options, training only once, and exporting."""
 
 import argparse
 import copy
 import hashlib
-import json
-import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -84,12 +82,6 @@ def export_onnx(model, example, path):
             dynamo=False,
         )
     return path
-
-
-def evaluate(*arguments):
-    """Run `mcdcli evaluate --json` as a user would, and return what it prints."""
-    command = [sys.executable, "-m", "mcdcli", "evaluate", *map(str, arguments), "--json", "--quiet"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
 def mean_and_error(values):

@@ -1,11 +1,16 @@
 """The docs fail here when they lag behind the code."""
 
+import os
 import re
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import typer.main
+from packaging.specifiers import SpecifierSet
 
 import mcdcli
 from docs import write_settings
@@ -72,6 +77,25 @@ def test_the_api_example(monkeypatch):
     names = {}
     exec(snippet("python.md", "Python API"), names)
     assert names["passes"].shape == (20, 8, 10)
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    (tmp_path / "sample_models").symlink_to(ROOT / "sample_models")
+    blocks = "".join(re.findall(r"```console\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL))
+    steps = [step.splitlines() for step in re.split(r"(?m)^\$ ", blocks)[1:]]
+    assert {line.split()[1] for line, *_ in steps} >= {"inspect", "score", "evaluate", "calibrate", "report"}
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for line, *shown in steps:
+        done = subprocess.run(line, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == any(each.startswith("error:") for each in shown), done.stderr
+        printed = " ".join((done.stdout + done.stderr).split())
+        assert [each for each in shown if " ".join(each.split()) not in printed] == [], printed
+
+
+def test_the_readme_and_the_package_name_the_same_pythons():
+    allowed = SpecifierSet(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"])
+    named = re.findall(r"3\.\d+", re.search(r"It needs Python .*", (ROOT / "README.md").read_text())[0])
+    assert named == list(allowed.filter(f"3.{minor}" for minor in range(30)))
 
 
 def test_exporting_from_pytorch(tmp_path, monkeypatch):

@@ -5,17 +5,10 @@ from PIL import Image
 
 
 @pytest.fixture
-def ask(run_example, example, cli, monkeypatch):
-    """Run one study at a tiny size, with `evaluate` in this process: it is called a dozen times."""
-
-    def evaluate(*arguments):
-        result = cli("evaluate", *arguments, "--json")
-        assert result.exit_code == 0, result.stderr
-        return json.loads(result.stdout)
-
+def ask(run_example, example, monkeypatch):
+    """Run one study at a tiny size."""
     program = example("open_questions")
     for name, value in {
-        "evaluate": evaluate,
         "RATES": (0.2,),
         "PASSES": (2, 20),
         "REFERENCE_PASSES": 200,
@@ -30,9 +23,7 @@ def test_digits(ask, small_mnist, tmp_path):
     assert methods["every layer, 0.2, T = 7"]["cost"][0] == pytest.approx(5, abs=0.1)
     assert methods["head, 0.2"]["cost"][0] == pytest.approx(1 + 19 * 640 / 337_024)
     assert all(row["accuracy"][0] > 0.5 for row in methods.values())
-    assert inputs["test"]["accuracy"] == pytest.approx(
-        methods["every layer, 0.2"]["accuracy"]
-    )  # API, command
+    assert inputs["test"]["accuracy"] == pytest.approx(methods["every layer, 0.2"]["accuracy"])
     assert inputs["darkened to 20%"]["aleatoric"] != inputs["test"]["aleatoric"]
     assert passes["20"]["mean_error"][0] < passes["2"]["mean_error"][0] / 2
     assert Image.open(tmp_path / "work" / "dropout_rates.png").width > 500

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.examples.conftest import EXAMPLES
+from tests.scenes import assert_same_rows
 
 
 def rows_of(path):
@@ -47,3 +48,11 @@ def test_from_photographs_to_a_reviewed_queue(example, idrid, tmp_path, monkeypa
                 float(results[f"test/{name}"][column]), abs=1e-4
             )
     assert (tmp_path / "remaining.html").is_file()
+
+    example("retinopathy.clinic").main([str(tmp_path), "0.6"])
+    from_python = rows_of(tmp_path / "python_results.csv")
+    assert list(from_python) == [str(number) for number in range(1, 34)]
+    assert_same_rows(
+        [row | {"id": name} for name, row in zip(results, from_python.values(), strict=True)],
+        list(results.values()),
+    )

@@ -13,11 +13,3 @@ def test_a_result_is_used_again_only_for_the_same_arguments(example, tmp_path):
     arguments = [(long, 2), (long, 2), (long, 3), (changed, 2)]
     assert [once(tmp_path, scaled, *each).sum() for each in arguments] == [10_000, 10_000, 15_000, 10_004]
     assert calls == [2, 3, 2]
-
-
-def test_evaluate_returns_what_the_command_prints(example, samples):
-    folder = samples / "cancer"
-    report = example("workbench").evaluate(
-        folder / "cancer.onnx", folder / "patients.csv", "--labels", "label"
-    )
-    assert report["items"] == 20

@@ -88,3 +88,15 @@ def test_plain_values_load_again():
     }
     settings = load_settings(None, None, flags)
     assert load_settings(None, None, plain_values(settings)) == settings
+
+
+def test_each_value_knows_its_layer(tmp_path, monkeypatch):
+    (tmp_path / "s.toml").write_text("seed = 3\nthreads = 3\npasses = 30")
+    monkeypatch.setenv("MCDCLI_THREADS", "5")
+    settings = load_settings(None, tmp_path / "s.toml", {"passes": 20})
+    settings = settings.with_layer("model", {"seed": 9, "classes": ("a", "b")})
+    found = [
+        (getattr(settings, n), settings.origin(n)) for n in ("passes", "threads", "seed", "classes", "cutoff")
+    ]
+    assert found == [(20, "flag"), (5, "variable"), (3, "file"), (("a", "b"), "model"), (0.5, "default")]
+    assert settings.with_layer("flag", {}).passes == 30

@@ -14,7 +14,7 @@ from mcdcli.inputs.encoders.pixels import ImageEncoder, make_image_encoder
 from mcdcli.inputs.images.decoding import decoded
 from mcdcli.inputs.images.fitting import fitted, scaled_size
 from mcdcli.inputs.images.levels import opaque
-from mcdcli.inputs.source import FileKind, InMemory, Opening, Source
+from mcdcli.inputs.source import FileKind, Opening, Source
 from mcdcli.records import Array, Fault, InputFile, Items, Tensors
 
 __all__ = ["ImageShard", "ImageSource", "make_image_encoder"]
@@ -74,10 +74,9 @@ def _levels(file: InputFile, encoder: ImageEncoder) -> tuple[Array, list[str]]:
 
 class ImageSource(Source):
     def __init__(self, kind: FileKind, opening: Opening) -> None:
-        (spec,), settings, first_input = opening.specs, opening.settings, opening.inputs[0]
+        (spec,), settings = opening.specs, opening.settings
         self._encoder, self._kept = make_image_encoder(spec, settings), opening.kept_columns
         self.kind, self.shapes = kind, (self._encoder.item_shape,)
-        self.count = len(first_input.content) if isinstance(first_input, InMemory) else None
         self._listing, self._list_again = kind.listing(opening), partial(kind.listing, opening, quiet=True)
         files = iter(self._listing)
         first = list(islice(files, 1))

@@ -13,7 +13,7 @@ from mcdcli.arrow import from_numpy, text_array, text_scalar, to_flags
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.encoders.rows import RowEncoder, make_row_encoder, row_demand, row_shape
 from mcdcli.inputs.ids import id_of
-from mcdcli.inputs.source import InMemory, Input, Kind, Opening, Source
+from mcdcli.inputs.source import Input, Kind, Opening, Source
 from mcdcli.inputs.tables.cells import Piece, Selection, Table
 from mcdcli.inputs.tables.columns import folded, listed
 from mcdcli.inputs.tables.features import count_misfit, find_features, find_id_column
@@ -92,7 +92,6 @@ class TableSource(Source):
         inputs, (spec,), settings = opening.inputs, opening.specs, opening.settings
         self.kind, self.kept_columns, self._allow_empty = kind, opening.kept_columns, opening.allow_empty
         self._inputs, self._spec, self._settings = inputs, spec, settings
-        self.count = len(inputs[0].content) if isinstance(inputs[0], InMemory) else None
         self._left_out = (*settings.ignore_columns, *opening.not_features)
         scaler = read_scaler(settings.scaler) if settings.scaler else None
         self._features = scaler.features if scaler else settings.features
