@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -34,7 +35,15 @@ def json_lines(batch: pa.RecordBatch) -> memoryview:
 
 
 def _spelled(batch: pa.RecordBatch) -> list[pa.Array]:
-    return [numerals(to_floats(c)) if c.type == pa.float64() else c.cast(pa.string()) for c in batch.columns]
+    """In few calls, as each must wait for the interpreter's lock. Columns with no exponent save a step."""
+    columns, rows = batch.columns, batch.num_rows
+    figures = {at: to_floats(each) for at, each in enumerate(columns) if each.type == pa.float64()}
+    small = {at for at, each in figures.items() if ((each < 1e-4) & (each > 0)).any()}
+    for group in filter(None, (sorted(small), sorted(figures.keys() - small))):
+        texts = numerals(np.concatenate([figures[at] for at in group]))
+        for place, at in enumerate(group):
+            columns[at] = texts.slice(place * rows, rows)
+    return [column if column.type == pa.string() else column.cast(pa.string()) for column in columns]
 
 
 def _join(parts: list[pa.Array], separator: str, null: str) -> pa.Array:

@@ -26,4 +26,6 @@ def numerals(values: Array) -> pa.Array:
         decimals = np.where(magnitude < 1, 7, 11) - magnitude
         rounded = np.where(rounds, np.rint(values * _POWERS[decimals]) / _POWERS[decimals - exponent], values)
     texts = from_numpy(rounded, np.isfinite(values)).cast(pa.string())
+    if not exponent.any():
+        return texts
     return pc.binary_join_element_wise(texts, _EXPONENTS.take(from_numpy(exponent)), text_scalar(""))
