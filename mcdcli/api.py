@@ -106,7 +106,8 @@ def evaluate(
     """
     from mcdcli.evaluation import run
 
-    loaded, given = _settings("evaluate", model, config, settings), as_inputs(inputs)
+    loaded = _settings("evaluate", model, config, settings)
+    given = as_inputs(inputs, loaded)
     options = options_of(EvaluateOptions, {"labels": labels, **settings})
     if options.labels is None:
         raise UsageError("evaluate needs --labels: a column, folders, or a CSV of ids and labels.")
@@ -136,7 +137,9 @@ def calibrate(
 
     loaded = _settings("calibrate", model, config, settings)
     options, target = options_of(LabelOptions, {"labels": labels, **settings}), options_of(Target, settings)
-    return run.calibrate(Path(model), as_inputs(inputs), loaded, options, target, Path(output), progress)
+    return run.calibrate(
+        Path(model), as_inputs(inputs, loaded), loaded, options, target, Path(output), progress
+    )
 
 
 def report(
@@ -175,7 +178,7 @@ def run_score(
     tally, files = Tally(), {name: flags.get(name) for name in ("output", "metrics_file")}
     with monitored(options_of(RunOptions, files), tally):  # a wrong flag is recorded too
         options, loaded = options_of(RunOptions, flags), _settings("score", model, config, flags)
-        request = Request(Path(model), as_inputs(inputs), loaded, options, debug)
+        request = Request(Path(model), as_inputs(inputs, loaded), loaded, options, debug)
         read = chain(
             settings_files(request.model, _path(config)), files_read(request.model, request.inputs, loaded)
         )

@@ -1,7 +1,9 @@
 """Errors and warnings meant for users. Each message gives the cause and the remedy."""
 
+import sys
 import traceback
 import warnings
+from itertools import takewhile
 
 EXIT_SOME_FAILED = 3
 EXIT_INTERRUPTED = 130
@@ -60,4 +62,9 @@ def is_our_bug(error: BaseException) -> bool:
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, McdcliWarning, stacklevel=2)
+    """From the caller's own line."""
+    ours = (
+        frame.f_globals.get("__name__", "").startswith("mcdcli.")
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    warnings.warn(message, McdcliWarning, stacklevel=1 + len(list(takewhile(bool, ours))))

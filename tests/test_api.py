@@ -5,6 +5,7 @@ import json
 import logging
 import subprocess
 import sys
+import uuid
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -79,7 +80,13 @@ def test_a_bad_cell_in_a_frame_is_a_referred_row_and_the_frame_is_untouched():
 
 
 @pytest.mark.parametrize(
-    "form", [lambda file: file.read_bytes(), Image.open, lambda file: Image.open(file).copy()]
+    "form",
+    [
+        lambda file: file.read_bytes(),
+        lambda file: io.BytesIO(file.read_bytes()),
+        Image.open,
+        lambda file: Image.open(file).copy(),
+    ],
 )
 def test_pictures_in_memory_give_the_rows_of_their_files(command, form):
     found = mcdcli.score(DIGITS, map(form, FILES))
@@ -102,12 +109,55 @@ def test_a_picture_is_turned_upright_as_its_file_is(command, format, loaded):
     assert picture.tobytes() == Image.open("turned").tobytes()
 
 
+def test_numbers_beside_a_word_stay_numbers_under_any_decimal_mark():
+    frame = pd.read_csv(DIABETICS)
+    mixed = frame.astype({"s5": object})
+    mixed.loc[0, "s5"], mixed.loc[1, "s5"] = "n/a", f"{frame.s5[1]:.4f}".replace(".", ",")
+    with pytest.warns(mcdcli.McdcliWarning, match="1 item could not") as caught:
+        found = mcdcli.score(DIABETES, mixed, decimal=",", threshold=9)
+    assert caught[0].filename == __file__
+    assert_same(found.slice(1), mcdcli.score(DIABETES, frame, threshold=9).slice(1))
+
+
+def test_ids_of_any_type_are_spelled_as_the_frame_shows_them_and_match_a_mapping():
+    frame, names = pd.read_csv(PATIENTS), [uuid.UUID(int=at) for at in range(20)]
+    periods = frame.assign(id=pd.period_range("2020-01-01", periods=20))
+    assert mcdcli.score(CANCER, periods)["id"][0].as_py() == "2020-01-01"
+    objects = pl.from_pandas(frame).with_columns(pl.Series("id", names, pl.Object))
+    assert mcdcli.score(CANCER, objects)["id"].to_pylist() == list(map(str, names))
+    for ids in (np.arange(20.0), pd.date_range("2020-01-01", periods=20, unit="us")):
+        labels = dict(zip(ids, frame["label"], strict=True))
+        assert mcdcli.evaluate(CANCER, frame.assign(id=ids), labels)["accuracy"] == 0.9
+
+
+def test_one_open_file_is_one_picture_and_whole_numbers_keep_their_scale(command):
+    expected = command(DIGITS, IMAGES / "clear_7.png")
+    with (IMAGES / "clear_7.png").open("rb") as file:
+        assert_same(mcdcli.score(DIGITS, file), expected, but=["id"])
+    assert_same(
+        mcdcli.score(DIGITS, Image.open(IMAGES / "clear_7.png").convert("I")), expected, but=["id", "detail"]
+    )
+
+
+def test_an_empty_value_is_no_flag_where_it_was_none_before(cli):
+    flags = "--group", "", "--label-column", "", "--label-id-column", ""
+    assert cli("evaluate", CANCER, PATIENTS, "--labels", "label", *flags).exit_code == 0
+
+
+def test_a_stray_last_byte_and_a_header_like_a_signature_do_no_harm():
+    put("s.toml", "task = 'binary'\nignore-columns = 'label,BZh'\n# ".encode("utf-16") + b"\n")
+    pd.read_csv(PATIENTS).assign(BZh=1).set_index("BZh").to_csv("t.csv")
+    assert mcdcli.score(CANCER, "t.csv", "s.toml")["id"][0].as_py() == "P026"
+
+
 def test_a_picture_that_cannot_be_read_is_a_referred_row():
     with Image.open(FILES[0]) as closed:
         pass
-    with pytest.warns(mcdcli.McdcliWarning, match="4 items could not be scored"):
-        rows = mcdcli.score(DIGITS, [b"", SURE[:90], closed, Image.open(io.BytesIO(SURE[:-30])), SURE])
-    assert rows["reason"].to_pylist() == ["unreadable"] * 4 + [""]
+    with pytest.warns(mcdcli.McdcliWarning, match="5 items could not be scored"):
+        rows = mcdcli.score(
+            DIGITS, [b"", SURE[:90], closed, Image.open(io.BytesIO(SURE[:-30])), Image.new("L", (0, 0)), SURE]
+        )
+    assert rows["reason"].to_pylist() == ["unreadable"] * 5 + [""]
     assert "closed" in rows["detail"][2].as_py()
 
 
@@ -120,6 +170,7 @@ def test_a_picture_that_cannot_be_read_is_a_referred_row():
         (PATIENTS, {"pases": 3}, "nearest is passes"),
         (PATIENTS, {"max_error": 0.1}, "does not apply to score"),
         (PATIENTS, {"format": "csv"}, "output"),
+        (pd.read_csv(PATIENTS), {"skip_rows": 2}, "does nothing"),
         (PATIENTS, {"rescore": True}, "--incremental"),
         (pd.read_csv(PATIENTS), {"incremental": True, "output": "r.csv"}, "paths"),
         (pd.read_csv(PATIENTS).drop(columns="mean_area"), {}, "no column 'mean_area'"),
@@ -163,6 +214,8 @@ def test_labels_are_never_joined_by_position_in_doubt():
         (frame, frame["label"].sort_values(), "another index"),
         (frame, frame["label"][1:], "19 labels for 20 items"),
         (PATIENTS, frame["label"], "by position"),
+        (pl.from_pandas(frame), frame.set_index("id")["label"][::-1], "to_dict"),
+        (frame.drop(columns="id"), frame["label"].to_dict(), "no ids"),
     ):
         with pytest.raises(mcdcli.UsageError, match=words):
             mcdcli.evaluate(CANCER, inputs, labels)

@@ -36,7 +36,7 @@ HEAVY = {
         "onnxruntime",
         "matplotlib",
     ),
-    *("jinja2", "distributed", "pydicom", "rich", "sqlite3", "charset_normalizer", "platformdirs"),
+    *("jinja2", "distributed", "pydicom", "rich", "sqlite3", "charset_normalizer", "platformdirs", "xopen"),
 }
 
 

@@ -17,7 +17,8 @@ class EvaluateOptions(LabelOptions):
         "Evaluation", (), as_inputs, "INPUT", "Foreign inputs that the model should not answer for. Repeatable.",
         repeatable=True)
     group: str | None = declare(
-        "Evaluation", None, v.text, "COLUMN", "Split by this column of the labels file or the table, or by folders.")
+        "Evaluation", None, v.unless_empty(v.text), "COLUMN",
+        "Split by this column of the labels file or the table, or by folders.")
     html: Path | None = declare(
         "Evaluation", None, v.path, "FILE", "Also write a self-contained page with charts.")
 # fmt: on

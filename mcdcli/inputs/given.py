@@ -1,20 +1,37 @@
 """What Python hands over as inputs: paths, pictures, or a data frame."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import IMAGES, TABLES
 from mcdcli.inputs.source import InMemory, Input
+from mcdcli.settings import Settings
+
+_ONLY_FOR_FILES = ("delimiter", "encoding", "skip_rows", "no_header", "include", "exclude")
 
 
-def as_inputs(given: Any) -> tuple[Input, ...]:
-    if is_frame(given):
-        return (as_frame(given, "the data frame"),)
-    several = isinstance(given, Iterable) and not isinstance(given, str | Mapping) and not _is_picture(given)
-    listed = list(given) if several else [given]
+def as_inputs(given: Any, settings: Settings | None = None) -> tuple[Input, ...]:
+    """Flags among the `settings` that would do nothing for these inputs are refused."""
+    inputs = (as_frame(given, "the data frame"),) if is_frame(given) else _listed(given)
+    for name in _ONLY_FOR_FILES if settings and inputs and isinstance(inputs[0], InMemory) else ():
+        if settings and settings.origin(name) == "flag":
+            raise UsageError(f"{name} is about reading files, and does nothing for {inputs[0]}; remove it.")
+    return inputs
+
+
+def _listed(given: Any) -> tuple[Input, ...]:
+    alone = (
+        isinstance(given, str | Mapping | io.IOBase) or _is_picture(given) or not isinstance(given, Iterable)
+    )
+    listed = [
+        each.read() if isinstance(each, io.BufferedIOBase) else each for each in ([given] if alone else given)
+    ]
     if all(isinstance(each, str | os.PathLike) for each in listed):
         return tuple(dict.fromkeys(map(os.fsdecode, listed)))
     if all(map(_is_picture, listed)):
@@ -34,21 +51,38 @@ def is_frame(given: Any) -> bool:
 def as_frame(frame: Any, name: str) -> InMemory:
     import pyarrow as pa
 
-    if not hasattr(frame, "iloc"):
+    if hasattr(frame, "iloc"):  # pandas: a named index, as ids often are, is a column too
+        levels = [
+            at for at, level in enumerate(frame.index.names) if level is not None and level not in frame
+        ]
+        columns = [*map(frame.index.get_level_values, levels), *(column for _, column in frame.items())]
+    elif hasattr(frame, "get_columns"):  # Polars
+        columns = frame.get_columns()
+    else:
         return InMemory(TABLES.name, pa.table(frame), name)
-    # pandas: a named index, as ids often are, is a column too.
-    levels = [at for at, level in enumerate(frame.index.names) if level is not None and level not in frame]
-    columns = [frame.index.get_level_values(at) for at in levels]
-    columns += [frame.iloc[:, at] for at in range(frame.shape[1])]
-    arrays = []
-    for column in columns:
-        try:
-            arrays.append(pa.array(column, from_pandas=True))
-        except (pa.ArrowException, OverflowError):  # such as numbers with an "n/a" among them
-            arrays.append(pa.array(column.astype("string"), from_pandas=True))
-    return InMemory(
-        TABLES.name, pa.table(arrays, names=[str(each.name) for each in columns]), name, frame.index
+    table = pa.table(list(map(as_column, columns)), names=[str(each.name) for each in columns])
+    return InMemory(TABLES.name, table, name, frame.index if hasattr(frame, "iloc") else None)
+
+
+def as_column(values: Any) -> Any:
+    """An Arrow array. Where no one type fits, numbers stay numbers beside the other cells' text."""
+    import pyarrow as pa
+
+    from mcdcli.arrow import text_array
+
+    # Arrow would hold Polars' objects as addresses, and pandas' periods as counts.
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):
+        if str(getattr(values, "dtype", "")) not in ("Object", "Int128", "UInt128"):
+            column = values.to_arrow() if hasattr(values, "to_arrow") else pa.array(values, from_pandas=True)
+            if not isinstance(column.type, pa.BaseExtensionType):
+                return column
+    cells = [None if type(each).__name__ in ("NAType", "NaTType") else each for each in values]
+    numbers = pa.array(
+        [float(each) if isinstance(each, Real) and abs(float(each)) < 2**53 else None for each in cells],
+        pa.float64(),
     )
+    texts = text_array("" if each is None or each != each else str(each) for each in cells)
+    return pa.StructArray.from_arrays([numbers, texts], ["number", "text"])
 
 
 def _is_picture(given: Any) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mcdcli.arrow import text_array
 from mcdcli.errors import UsageError
-from mcdcli.inputs.given import as_frame, is_frame
+from mcdcli.inputs.given import as_column, as_frame, is_frame
 from mcdcli.inputs.kinds import TABLES
 from mcdcli.inputs.source import InMemory, Input
 from mcdcli.labels.matching import SEPARATOR
@@ -20,7 +20,7 @@ def labels_in_memory(labels: Any, inputs: Sequence[Input]) -> InMemory | list[st
     if is_frame(labels):
         return as_frame(labels, "the table of labels")
     if isinstance(labels, Mapping):
-        columns = {"id": text_array(map(_text, labels)), "label": text_array(map(_text, labels.values()))}
+        columns = {"id": as_column(list(labels)), "label": text_array(map(_text, labels.values()))}
         return InMemory(TABLES.name, pa.table(columns), "the mapping of labels")
     values = np.asarray(labels, dtype=object)
     if not values.ndim or not isinstance(inputs[0], InMemory):
@@ -32,10 +32,11 @@ def labels_in_memory(labels: Any, inputs: Sequence[Input]) -> InMemory | list[st
         raise UsageError(
             f"There are {len(values):,} labels for {len(inputs[0].content):,} items; give one each."
         )
-    if hasattr(labels, "iloc") and inputs[0].index is not None and not labels.index.equals(inputs[0].index):
+    index = range(len(values)) if inputs[0].index is None else inputs[0].index
+    if hasattr(labels, "iloc") and list(labels.index) != list(index):
         raise UsageError(
-            "The labels have another index than the data frame. Align them with labels.loc[frame.index], or "
-            "pass labels.to_numpy() to go by position."
+            "The labels have another index than the items, so their order may differ. If it holds the items' "
+            "ids, pass labels.to_dict(); if it is the frame's, shuffled, pass labels.loc[frame.index]."
         )
     return list(map(_text, values))
 

@@ -59,6 +59,13 @@ def gather(
 ) -> Gathered:
     """`reading` stands in for the pipeline's settings in opening. `check` may refuse the task at once."""
     source = _open(pipeline, inputs, replace(reading or pipeline.settings, keep=()), labels)
+    # A frame's index and Python's counting start at 0, and the numbers that stand in for ids at 1.
+    keyed = labels and labels.file and isinstance(labels.file.path, InMemory)
+    if keyed and isinstance(inputs[0], InMemory) and not source.has_ids:
+        raise UsageError(
+            f"The items of {inputs[0]} have no ids, only numbers from 1, so these labels could go to the "
+            "wrong ones. Name a column of ids with id_column, or give a sequence with one label an item."
+        )
     readout = pipeline.nothing(source.shapes).verdict.rule.readout
     if readout.task == "segmentation":
         raise UsageError(

@@ -20,8 +20,8 @@ class LabelOptions:
         "The true labels: a column of the input table, folders (each image's folder name), or a CSV of ids and "
         "labels.")
     label_column: str | None = declare(
-        "Labels", None, lambda given: ",".join(v.names(given)), "NAME",
+        "Labels", None, lambda given: given if isinstance(given, str) else ",".join(v.names(given)), "NAME",
         "The labels file's column of labels. Default: label.")
     label_id_column: str | None = declare(
-        "Labels", None, v.text, "NAME", "The labels file's column of ids. Default: the first.")
+        "Labels", None, v.unless_empty(v.text), "NAME", "The labels file's column of ids. Default: the first.")
 # fmt: on

@@ -31,7 +31,7 @@ def moment(given: Any) -> datetime:
 @dataclass(frozen=True)
 class ReportOptions:
     images: Path | None = _page(
-        None, v.path, "DIR", "The folder that the ids are relative to, for pictures.")
+        None, lambda given: v.path(given or "."), "DIR", "The folder that the ids are relative to, for pictures.")
     since: datetime | None = _page(
         None, moment, "TIME", "Only items scored since a date, a time, or a span such as 24h or 7d.")
     reviewed: tuple[Path, ...] = _page(

@@ -10,6 +10,7 @@ def encoding_of(data: bytes) -> str:
     from charset_normalizer import from_bytes
 
     wide = data.count(0) * 8 > len(data)
+    data = data[: len(data) // 2 * 2] if wide or data[:1] in b"\xff\xfe" else data  # a shell may add a byte
     among = ["utf_32", "utf_16", *(("utf_16_le", "utf_16_be") if wide else ("utf_8", "cp1252"))]
     matches = from_bytes(data, cp_isolation=among, threshold=math.inf, preemptive_behaviour=False)
     ranked = sorted(matches, key=lambda match: (match.encoding == "cp1252", match.chaos))

@@ -73,6 +73,11 @@ def text(value: Any) -> str:
     return str(value)
 
 
+def unless_empty(parse: Parser) -> Parser:
+    """Scripts pass an empty variable for a flag that they do not need."""
+    return lambda value: None if isinstance(value, str) and not value else parse(value)
+
+
 def choice(*options: str) -> Parser:
     def parse(value: Any) -> str:
         if not isinstance(value, str) or value.strip().lower() not in options:

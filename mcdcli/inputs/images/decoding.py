@@ -103,6 +103,8 @@ def _copied(picture: Image.Image, exif: bool) -> Decoded:
     with _callers_pictures:
         if isinstance(picture, ImageFile.ImageFile) and picture.tile and not picture.fp:
             raise UnreadableError("its file was closed before its pixels were read; call load() first")
+        if 0 in picture.size:
+            raise UnreadableError("it has no pixels")
         picture.load()
         orientation, notes = _orientation(picture) if exif else 1, list[str]()
         upright = eight_bit(picture, notes)

@@ -48,7 +48,8 @@ def _from_deep_grey(picture: Image.Image, notes: list[str]) -> Image.Image:
     low, high = float(values.min()), float(values.max())
     if not np.isfinite(high - low):
         raise ValueError("it holds NaN or infinite pixels")
-    bits = tags.get(_BITS_PER_SAMPLE, (16,))[0]
+    # A picture in memory has no file to give its depth.
+    bits = tags.get(_BITS_PER_SAMPLE, (32 if picture.mode == "I" and not picture.format else 16,))[0]
     if picture.mode == "F" or bits == 32 or low < 0:
         black, white = _open_scale(low, high)
         notes.append(f"pixels with no fixed scale, read from {black:.4g} (black) to {white:.4g} (white)")

@@ -14,7 +14,7 @@ from mcdcli.inputs.encoders.pixels import ImageEncoder, make_image_encoder
 from mcdcli.inputs.images.decoding import decoded
 from mcdcli.inputs.images.fitting import fitted, scaled_size
 from mcdcli.inputs.images.levels import opaque
-from mcdcli.inputs.source import FileKind, Opening, Source
+from mcdcli.inputs.source import FileKind, InMemory, Opening, Source
 from mcdcli.records import Array, Fault, InputFile, Items, Tensors
 
 __all__ = ["ImageShard", "ImageSource", "make_image_encoder"]
@@ -77,6 +77,7 @@ class ImageSource(Source):
         (spec,), settings = opening.specs, opening.settings
         self._encoder, self._kept = make_image_encoder(spec, settings), opening.kept_columns
         self.kind, self.shapes = kind, (self._encoder.item_shape,)
+        self.has_ids = kind.has_columns(settings) or not isinstance(opening.inputs[0], InMemory)
         self._listing, self._list_again = kind.listing(opening), partial(kind.listing, opening, quiet=True)
         files = iter(self._listing)
         first = list(islice(files, 1))

@@ -19,6 +19,7 @@ from mcdcli.records import Array
 from mcdcli.settings import Settings
 
 _SAMPLE_ROWS = 1000
+_MIXED = pa.struct({"number": pa.float64(), "text": pa.string()})  # a data frame's column of both
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class TypedTable(ABC):
 
     def number_style(self, numeric: Sequence[int]) -> NumberStyle:
         for at in numeric:
-            if not (_is_number(kind := self._schema.field(at).type) or _is_text(kind)):
+            if not (_is_number(kind := self._schema.field(at).type) or _is_text(kind) or kind == _MIXED):
                 raise UsageError(
                     f"Column {self.columns.names[at]} of {self._name} holds {kind}, not numbers. "
                     "Leave it out with --ignore-columns, or store each value in a column of its own."
@@ -123,12 +124,17 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 def _numbers(column: pa.Array, style: NumberStyle) -> Array:
+    if column.type == _MIXED:
+        numbers, texts = column.flatten()
+        return np.where(np.isnan(to_floats(numbers)), parse_column(texts, style), to_floats(numbers))
     if _is_text(column.type):
         return parse_column(_texts(column), style)
     return to_floats(column.cast(pa.float64(), safe=False))
 
 
 def _texts(column: pa.Array) -> pa.Array:
+    if column.type == _MIXED:
+        return column.flatten()[1]
     if pa.types.is_floating(column.type):
         # pandas turns whole-number ids into floats once one is missing, and Arrow would write 1e+10.
         numbers = to_floats(column.cast(pa.float64()))

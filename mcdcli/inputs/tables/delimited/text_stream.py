@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
-from xopen import xopen
-
 from mcdcli.errors import McdcliError, UsageError, is_our_bug
 from mcdcli.inputs.limits import MAX_ROW_BYTES
 from mcdcli.inputs.signatures import image_format, is_parquet
@@ -45,10 +43,15 @@ class TextStream:
             with self._explained():
                 self._raw = sys.stdin.buffer if name == "-" else self._open.enter_context(open(name, "rb"))  # noqa: SIM115
                 self._size = _size_of(self._raw)
-                # With no name to go by, xopen goes by the first bytes, which it then gets all at once.
-                whole = io.BufferedReader(_Rewound(_read(self._raw, _HEAD_BYTES), self._raw))
-                self._file = self._open.enter_context(xopen(whole, "rb", threads=0))
-                self._head = _read(self._file, _HEAD_BYTES)
+                self._file, self._head = self._raw, _read(self._raw, _HEAD_BYTES)
+                if not self._head.isascii():  # compressed bytes never are
+                    from xopen import xopen
+
+                    whole = io.BufferedReader(
+                        _Rewound(self._head, self._raw)
+                    )  # nameless, so the bytes decide
+                    self._file = self._open.enter_context(xopen(whole, "rb", threads=0))
+                    self._head = _read(self._file, _HEAD_BYTES)
             found = encoding_of(self._head[:-2] if _HALF_A_PAIR.search(self._head) else self._head)
             # A byte order mark outranks the flag. UTF-8 and Windows-1252 are told apart in `_valid`.
             marked, narrow = found in ("utf_16", "utf_32"), found in ("utf_8", "cp1252")
