@@ -14,6 +14,7 @@ from functools import cache
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
+from mcdcli.calibration.input_limits import Unlabelled, examined
 from mcdcli.calibration.search import calibrate
 from mcdcli.calibration.targets import Target
 from mcdcli.checks.applying import rule_of
@@ -27,6 +28,7 @@ from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Policy, Settings
 
 SIZE = 40_000
+COLUMNS = Unlabelled(columns=tuple("abcdef"))
 BINARY = Readout("binary", ("well", "ill"))
 REGRESSION = Readout("regression", ("0",))
 
@@ -39,10 +41,20 @@ class Population:
 
 
 def _population(passes, truth, readout, random):
+    """Beside the passes: features for novelty, a row of cells, and stages that half give the truth away."""
     figures = figures_of([passes], readout, Settings())
     features = random.standard_t(8, (SIZE, 12)) * np.linspace(0.2, 3, 12)
+    cells = random.standard_t(5, (SIZE, 6))
+    stages = np.float32(random.standard_normal((SIZE, 16)) + truth[:, None] * (np.arange(16) < 4))
     return Population(
-        Sampled(figures, figures, passes.swapaxes(0, 1), clues={"novelty": features}), truth[:, None], readout
+        Sampled(
+            figures,
+            figures,
+            passes.swapaxes(0, 1),
+            clues={"novelty": features, "range": cells, "risk": stages},
+        ),
+        truth[:, None],
+        readout,
     )
 
 
@@ -97,6 +109,15 @@ def _just_short():
     return classifier(error=0.052, auroc=0.5)
 
 
+@cache
+def _odd_rows_are_right():
+    """The input checks refer right answers only, which raises the error among the rest: their worst case."""
+    population = _just_short()
+    wrong = population.sampled.figures.predicted != population.truth
+    clues = population.sampled.clues | {"range": population.sampled.clues["range"] * np.where(wrong, 0.01, 1)}
+    return replace(population, sampled=replace(population.sampled, clues=clues))
+
+
 _ERROR = Target(max_error=0.05)
 _EVERYTHING = Target(max_error=0.05, max_miss=0.1, temperature=True, novelty=0.02)
 SCENARIOS = (
@@ -119,6 +140,18 @@ SCENARIOS = (
     Scenario("refer 20%", classifier, 2000, Target(refer_rate=0.2, measure="std")),
     Scenario("refer 20%, few labels, ties", _ties, 50, Target(refer_rate=0.2)),
     Scenario("refer 20%, novelty", classifier, 600, Target(refer_rate=0.2, novelty=0.05)),
+    Scenario("refer 2%, little room for the checks", classifier, 500, Target(refer_rate=0.02, measure="std")),
+    Scenario(
+        "error 5%, true error 5.2% everywhere, checks at 20% on right answers",
+        _odd_rows_are_right,
+        2000,
+        replace(_ERROR, input_checks=0.2),
+    ),
+    Scenario("error 3%, second opinion", classifier, 1000, Target(max_error=0.03, second_opinion=True)),
+    Scenario(
+        "miss 5%, second opinion", classifier, 600, Target(max_miss=0.05, second_opinion=True, measure="risk")
+    ),
+    Scenario("refer 20%, second opinion", classifier, 400, Target(refer_rate=0.2, second_opinion=True)),
     Scenario("regression, error 10% beyond 1.2", regressor, 2000, Target(max_error=0.1, tolerance=(1.2,))),
     Scenario("regression, coverage 90%", regressor, 500, Target(coverage=0.9)),
     Scenario("regression, coverage 90%, few labels", regressor, 50, Target(coverage=0.9)),
@@ -130,6 +163,7 @@ def true_figures(population, calibration, target):
     sampled, truth, settings = population.sampled, population.truth[:, 0], calibration.settings
     if settings.policy.temperature != 1 or settings.tau:
         sampled = sampled.refigured(population.readout, settings, settings.policy.temperature)
+    sampled = examined(sampled, calibration.input_checks)
     figures = sampled.checked({check.name: check.measure(sampled) for check in calibration.checks}).figures
     referred = Verdict(rule_of(population.readout, settings), figures).referred
     if target.coverage:
@@ -151,7 +185,7 @@ def _wrong(figures, truth, target):
 def least_possible(scenario):
     """The share that the best threshold on the best measure refers, with the whole population in view."""
     population, target = scenario.population(), scenario.target
-    if not (target.max_error or target.max_miss) or target.novelty:
+    if not (target.max_error or target.max_miss) or target.novelty or target.second_opinion:
         return None
     figures, truth = population.sampled.figures, population.truth[:, 0]
     wrong, most = _wrong(figures, truth, target), 0
@@ -181,7 +215,9 @@ def simulate(scenario, trials):
         sample = take(population.sampled, drawn), population.truth[drawn], population.readout
         try:
             with warnings.catch_warnings(action="ignore"):
-                calibration = calibrate(*sample, scenario.settings, scenario.target, Policy(("",), 1))
+                calibration = calibrate(
+                    *sample, scenario.settings, scenario.target, Policy(("",), 1), COLUMNS
+                )
         except McdcliError:
             found.append((0, 0, 1))
         else:

@@ -130,8 +130,8 @@ def calibrate(
 ) -> dict[str, Any]:
     """Write a policy, as `mcdcli calibrate` does.
 
-    Returns `promise`, `condition`, `rule` and `evidence` in words; `threshold`, from measure to limit; the
-    counts `items`, `referred` and `unscored`; the `files` written; and `notes`.
+    Returns `promise`, `condition`, `rule`, `evidence` and, if binary, `misses` in words; `threshold`, from
+    measure to limit; the counts `items`, `referred` and `unscored`; the `files` written; `advice`; and `notes`.
     """
     from mcdcli.calibration import run
 

@@ -22,6 +22,7 @@ HEAT_MAP_ENDING = ".uncertainty.png"  # folders are read without these
 # What `--threshold` takes, in column order. Regression has the first four.
 MEASURES: tuple[str, ...] = ("std", "epistemic", "aleatoric", "total")
 MEASURES += ("entropy", "mutual_information", "variation_ratio", "least_confidence")
+FURTHER_MEASURES = ("borderline", "risk")  # columns of some runs only, and the last ones
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,15 @@ class Fault:
     transient: bool = False  # the same bytes may read next time: an I/O error, a permission, a missing extra
 
 
+@dataclass(frozen=True)
+class Finding:
+    """What an input check holds against an item. It is referred, and keeps its figures."""
+
+    reason: str
+    detail: str
+    subjects: Sequence[str]  # what a run counts it under: the fault of a picture, or the columns at fault
+
+
 class InputFile(NamedTuple):
     """An item that is a file of its own."""
 
@@ -88,6 +98,10 @@ class Items:
     kept: dict[str, pa.Array] = field(default_factory=dict)  # input columns asked for, (B,) strings
     files: Sequence[InputFile] = ()  # (B,), or empty for rows
     pictures: Array | None = None  # (G, H, W, C) uint8: what the model saw, before scaling
+    # For the input checks. None of these depends on the model's scaling.
+    extremes: Array | None = None  # (G, 2) a picture's lowest and highest level, in its widest channel
+    greys: Sequence[Array] | None = None  # small (H, W) uint8 copies, if `Opening.greys` asked for them
+    cells: Array | None = None  # (G, F) a row's features as they were written
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -1,5 +1,6 @@
 """A model that is kept open, and scores of arrays."""
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 from mcdcli.api import collected, warned_of
 from mcdcli.checks.applying import rule_of
 from mcdcli.errors import UsageError, warn
+from mcdcli.inputs.encoders.rows import make_row_encoder
 from mcdcli.inputs.given import as_inputs
 from mcdcli.outputs.writers import OpenWriter
 from mcdcli.records import Array, InputSpec, Items, OnProgress, Tensors
@@ -88,7 +90,9 @@ class Scorer:
         """(B, ...) -> one array of length B per column. `x` goes to the model as it is, with no scaling."""
 
         def figures(_: Sampler, part: Tensors) -> Figures:
-            return self._pipeline.score(Items(pa.nulls(len(part)), part)).verdict.figures
+            return self._pipeline.score(
+                Items(pa.nulls(len(part)), part, cells=self._cells(part))
+            ).verdict.figures
 
         sampler, parts = self._map(figures, x)
         if unapplied := next(self._unapplied, None):
@@ -97,6 +101,17 @@ class Scorer:
                 "Unless x is already scaled and ordered, use score_inputs, which applies them."
             )
         return Scores(Verdict(rule_of(sampler.readout, self._settings), join(parts)), self._settings)
+
+    def _cells(self, x: Tensors) -> Array | None:
+        """The rows that x was scaled from, which a policy's ranges are about."""
+        settings, (values,) = self._settings, x.arrays
+        if (
+            not settings.policy
+            or not settings.policy.checks
+            or len(settings.features) != math.prod(x.shapes[0])
+        ):
+            return None
+        return make_row_encoder(x.shapes[0], self._pipeline.model.specs[0], settings, ()).decode(values)
 
     def _map(self, work: Callable[[Sampler, Tensors], Result], x: Arrays) -> tuple[Sampler, list[Result]]:
         specs = self._pipeline.model.specs

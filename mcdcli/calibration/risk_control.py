@@ -119,15 +119,19 @@ def certify(
     return None if at is None else float(grid.limits[at])
 
 
+def most_failures(trials: int, rate: float, confidence: float) -> int:
+    """With which a rate below this one is still shown; -1 if the trials are too few."""
+    return (
+        int((p_value(np.arange(trials + 1), np.full(trials + 1, trials), rate) <= 1 - confidence).sum()) - 1
+    )
+
+
 def limit_for_rate(measure: Array, forced: Array, rate: float, confidence: float) -> float | None:
     """The lowest limit that at most this share of new items exceeds or is forced past, or None.
 
     This is an order statistic, moved a little towards the next value so that no item lies right on it.
     """
-    count = len(measure)
-    counts = np.arange(count + 1)
-    allowed = int((p_value(counts, np.full(count + 1, count), rate) <= 1 - confidence).sum()) - 1
-    spare = allowed - int(forced.sum())
+    spare = most_failures(len(measure), rate, confidence) - int(forced.sum())
     if spare < 0:
         return None
     values = np.sort(measure[~forced])

@@ -1,6 +1,5 @@
 """`calibrate`: finds a rule with a guarantee and writes it as a policy."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,31 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.calibration import search
+from mcdcli.calibration import search, wording
+from mcdcli.calibration.input_limits import Unlabelled
 from mcdcli.calibration.policy_file import file_beside, write_policy
-from mcdcli.calibration.search import Calibration, checks_asked
+from mcdcli.calibration.search import checks_asked
 from mcdcli.calibration.targets import CONDITION, Target
+from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.source import Input
+from mcdcli.labels.fingerprints import sketch_of
 from mcdcli.labels.labelled import Gathered, attach_labels, gather, open_labels
 from mcdcli.labels.options import LabelOptions
 from mcdcli.labels.ranking import Ranking
 from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.masks import MASK_VERSION
+from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Keep
 from mcdcli.scoring.destinations import check_destinations, files_read
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import Policy, Settings
+from mcdcli.settings.options import flag_of
 from mcdcli.version import __version__
 
 _SELECTION_Z = 4  # standard errors; a warning that comes by chance teaches people to ignore it
-_REASON_WORDS = {"nonfinite": "not scored", "class": "for their class"}
-_EVIDENCE_WORDS = {
-    "max_error": "{:,} wrong among the {:,} not referred",
-    "max_miss": "{:,} missed among the {:,} positives",
-    "refer_rate": "{:,} of {:,} referred",
-    "coverage": "{:,} of {:,} outside their interval",
-}
 
 
 def calibrate(
@@ -46,9 +43,9 @@ def calibrate(
 ) -> dict[str, Any]:
     if options.labels is None and target.needs_labels:
         raise UsageError("This target needs --labels: a column, folders, or a CSV of ids and labels.")
-    checks = tuple(check.name for check in checks_asked(target))
+    checks = checks_asked(target)
     # The settings file may be overwritten: the policy takes over all that it says.
-    written = [("-o", output), *((f"--{name}", file_beside(output, name)) for name in checks)]
+    written = [("-o", output), *((flag_of(check.flag), file_beside(output, check.name)) for check in checks)]
     check_destinations(written, [("the labels", options.labels), *files_read(model, inputs, settings)])
     labels = None if options.labels is None else open_labels(options, inputs, settings)
     if labels and labels.file and labels.file.holds_referred_only:
@@ -56,26 +53,31 @@ def calibrate(
             f"{labels.given} is a reviewer's export: it holds referred items only, and says nothing of those "
             "that were let through. Calibrate on a random sample of all items, referred or not."
         )
-    pipeline, keep = Pipeline(model, settings), Keep(passes=target.temperature, clues=checks)
-    run = gather(pipeline, inputs, labels, keep, progress, check=target.check_against)
-    sampled, truth = run.sampled, None
+    clues = (*(check.name for check in checks), *(input_checks() if target.input_checks != 0 else ()))
+    pipeline = Pipeline(model, settings, Keep(passes=target.temperature, noise=True, clues=clues))
+    run = gather(pipeline, inputs, labels, progress, check=target.check_against)
+    sampled, truth, used = run.sampled, None, np.ones(len(run.ids), bool)
     if labels:
         labelled = attach_labels(run, labels, settings)
-        sampled, truth = labelled.sampled, labelled.truth
-        _warn_if_selected(run, labelled.has_label)
+        sampled, truth, used = labelled.sampled, labelled.truth, labelled.has_label
+        _warn_if_selected(run, used)
+    more = Unlabelled(None if used.all() else take(run.sampled, ~used), run.resolved.get("features", ()))
     unscored = int((~sampled.figures.finite).sum())
     if unscored and not labels:
         warn(f"{unscored:,} items could not be scored, such as {run.ids[sampled.figures.finite.argmin()]}.")
-    base = Policy(pipeline.model.hashes, MASK_VERSION)
-    result = search.calibrate(sampled, truth, run.readout, settings, target, base)
+    sketch = sketch_of(run.fingerprints[used & run.sampled.figures.finite])
+    base = Policy(pipeline.model.hashes, MASK_VERSION, fingerprints=sketch)
+    result = search.calibrate(sampled, truth, run.readout, settings, target, base, more)
+    _warn_of_dropped(settings.superseded, target)
     words = {"promise": target.promise(), "condition": CONDITION}
-    words |= {"rule": _rule(result, settings, target), "evidence": _evidence(result)}
+    words |= {"rule": wording.rule(result, target, truth is not None), "evidence": wording.evidence(result)}
+    words |= {"misses": wording.misses(result, truth, target)} if run.readout.task == "binary" else {}
     complete = _complete(result.settings, run, labels.columns if labels else ())
     opening = f"A policy for {model.name}, written by mcdcli {__version__}. Use it with score --config."
     files = write_policy(output, complete, result.checks, [opening, *words.values()])
     counts = {"items": len(sampled), "referred": int(result.verdict.referred.sum()), "unscored": unscored}
     rule = {"threshold": dict(complete.threshold or ()), "files": list(map(str, files)), "notes": run.notes}
-    return words | counts | rule
+    return words | counts | rule | {"advice": [line for check in result.checks for line in check.remarks()]}
 
 
 def _complete(settings: Settings, run: Gathered, label_columns: Sequence[str]) -> Settings:
@@ -94,6 +96,15 @@ def _complete(settings: Settings, run: Gathered, label_columns: Sequence[str]) -
     )
 
 
+def _warn_of_dropped(earlier: Policy | None, target: Target) -> None:
+    flags = [check.flag for name, check in all_checks().items() if earlier and name in earlier.checks]
+    for flag in flags + ["temperature"] * bool(earlier and earlier.temperature != 1):
+        if not getattr(target, flag):
+            warn(
+                f"The earlier policy was made with {flag_of(flag)}, and this one is not. Give it again to refit it."
+            )
+
+
 def _warn_if_selected(run: Gathered, has_label: Array) -> None:
     """Mann and Whitney's test of whether the labelled items are as uncertain as the rest."""
     figures = run.sampled.figures
@@ -108,46 +119,3 @@ def _warn_if_selected(run: Gathered, has_label: Array) -> None:
             "without a label, so they are no random sample of this input. The promise covers only items like "
             "the labelled ones."
         )
-
-
-def _rule(result: Calibration, given: Settings, target: Target) -> str:
-    settings, policy = result.settings, result.settings.policy
-    assert policy is not None
-    causes = [f"{measure} is above {limit:g}" for measure, limit in settings.threshold or ()]
-    causes += [f"the prediction is {name}" for name in settings.refer_class]
-    causes += [f"{name} is above {check.limit:g}" for name, check in policy.checks.items()]
-    sentences = []
-    if policy.interval_scale is not None:
-        sentences.append(
-            f"Intervals reach {policy.interval_scale:g} times the square root of total to each side."
-        )
-    elif not settings.threshold:
-        sentences.append("The target holds with no threshold, so nothing is referred for being uncertain.")
-    if causes:
-        sentences.append(f"The rule: refer when {', or '.join(causes)}.")
-        counts = Counter(filter(None, result.verdict.reason.decode().tolist())).most_common()
-        parts = [f"{count:,} {_REASON_WORDS.get(reason, reason)}" for reason, count in counts]
-        share = policy.calibration_referred / policy.calibration_items
-        sentences.append(
-            f"It refers {policy.calibration_referred:,} of these {policy.calibration_items:,} items "
-            + f"({share:.1%})"
-            + (f": {', '.join(parts)}." if len(parts) > 1 else ".")
-        )
-    if target.temperature:
-        sentences.append(f"The temperature is {policy.temperature:g}.")
-    if settings.tau != given.tau:
-        sentences.append(f"The noise's precision, tau, is {', '.join(f'{each:g}' for each in settings.tau)}.")
-    return " ".join(sentences)
-
-
-def _evidence(result: Calibration) -> str:
-    seen = " and ".join(
-        _EVIDENCE_WORDS[name].format(failures, trials) + f" ({failures / trials:.1%})"
-        for name, (failures, trials) in result.evidence.items()
-    )
-    if not result.fitted_on:
-        return f"The evidence: {seen}."
-    return (
-        f"The evidence: {result.fitted_on:,} items, drawn at random, shaped the rule. The other "
-        f"{result.tested_on:,} tested it: {seen}."
-    )

@@ -2,20 +2,24 @@
 
 The items are split at random. The first part fits whatever is free: temperature, noise, checks, the measure
 and the thresholds to try. The second part sees only the finished rule, so its bound covers all of it.
+Where referring more cannot break the promise, the input checks learn from every item instead, and the bound
+takes no credit for what they catch.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mcdcli.calibration import fitting, risk_control, shortfall
+from mcdcli.calibration import fitting, input_limits, risk_control, shortfall
+from mcdcli.calibration.input_limits import Unlabelled, examined
 from mcdcli.calibration.risk_control import RiskItems
 from mcdcli.calibration.targets import Target
 from mcdcli.checks.applying import rule_of
-from mcdcli.checks.check import Check
+from mcdcli.checks.check import Check, InputCheck
 from mcdcli.checks.registry import all_checks
-from mcdcli.errors import McdcliError
+from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.labels.outcomes import measures_of, squared_error, wrong_answers
 from mcdcli.records import Array, Readout
 from mcdcli.sampling.figures import knows_noise
@@ -32,7 +36,10 @@ FEWEST_TO_FIT = 10
 class Calibration:
     settings: Settings  # the rule; its policy lacks only the checks' files
     checks: list[Check]
-    verdict: Verdict  # on every item
+    input_checks: list[InputCheck]
+    input_rate: float
+    verdict: Verdict  # on every item, as `score` gives it
+    unseen: Verdict  # and as if nothing had been fitted on them
     measure: str | None
     fitted_on: int
     tested_on: int
@@ -40,7 +47,7 @@ class Calibration:
 
 
 def checks_asked(target: Target) -> list[type[Check]]:
-    return [check for name, check in all_checks().items() if getattr(target, name)]
+    return [check for check in all_checks().values() if getattr(target, check.flag)]
 
 
 def fitting_count(count: int, target: Target, fits_more: bool) -> int:
@@ -57,13 +64,26 @@ def fitting_count(count: int, target: Target, fits_more: bool) -> int:
 
 
 def calibrate(
-    sampled: Sampled, truth: Array | None, readout: Readout, settings: Settings, target: Target, base: Policy
+    sampled: Sampled,
+    truth: Array | None,
+    readout: Readout,
+    settings: Settings,
+    target: Target,
+    base: Policy,
+    more: Unlabelled | None = None,
 ) -> Calibration:
     """`truth` is None only for a referral budget. `base` names the model and the masks."""
     count, regression = len(sampled), readout.task == "regression"
+    was_fitted = bool(settings.tau and settings.superseded and "tau" in settings.superseded.fitted)
+    was_fitted = was_fitted and settings.origin("tau") == "file"
+    if was_fitted and truth is not None:  # these may be the very items that it was fitted on
+        settings = replace(settings, tau=())
     fits_noise = regression and truth is not None and not knows_noise(readout, settings)
     picks_measure = truth is not None and not target.measure and not target.coverage
     fitted_on = fitting_count(count, target, fits_noise or picks_measure or target.temperature)
+    has_limits = input_limits.wants_limits(sampled, target)
+    if has_limits and target.refer_rate:
+        fitted_on = max(fitted_on, input_limits.items_for_limits(count, target))
     # A bit generator's raw output, unlike a shuffle, is the same in every NumPy.
     order = np.argsort(np.random.PCG64(settings.seed).random_raw(count), kind="stable")
     fit, tested = order[:fitted_on], order[fitted_on:]
@@ -71,7 +91,7 @@ def calibrate(
     if len(fit) < 4 and (fits_noise or target.temperature or checks_asked(target)):
         raise McdcliError(f"{count} items are too few to fit anything on; label at least a hundred.")
 
-    policy = replace(base, promise=target.promise())
+    policy = replace(base, promise=target.promise(), fitted=("tau",) if fits_noise or was_fitted else ())
     if truth is not None and target.temperature:
         temperature = fitting.fit_temperature(take(sampled, fit).passes_first(), truth[fit], readout)
         policy = replace(policy, temperature=temperature)
@@ -79,36 +99,73 @@ def calibrate(
     if truth is not None and fits_noise:
         settings = replace(settings, tau=fitting.fit_tau(take(sampled, fit).passes_first(), truth[fit]))
         sampled = sampled.refigured(readout, settings)
-    checks, sampled, as_if_new = _with_checks(sampled, fit, target)
-    policy = replace(policy, checks={check.name: StoredCheck(check.limit) for check in checks})
+    checks, sampled, as_if_new = _with_checks(sampled, truth, fit, target)
+    stored = {check.name: StoredCheck(check.limit) for check in checks}
+    settings = replace(settings, policy=replace(policy, checks=stored))
+
+    limits, rate = list[InputCheck](), 0.0
+    if has_limits:
+        ordinary = take(sampled, fit) if input_limits.can_break(target) else sampled
+        rate = input_limits.input_rate(target, len(tested))
+        limits = input_limits.fit_limits(ordinary, more or Unlabelled(), target, rate)
 
     measure = None
     if target.coverage:
         assert truth is not None
         scale, evidence = _interval_scale(take(sampled, tested), truth[tested], target, count)
-        settings = replace(settings, interval=target.coverage, policy=replace(policy, interval_scale=scale))
-        sampled = sampled.refigured(readout, settings)
+        policy = replace(policy, interval_scale=scale)
+        settings = replace(settings, interval=target.coverage)
     else:
-        settings = replace(settings, threshold=(), policy=policy)
-        unthresholded = Verdict(rule_of(readout, settings), as_if_new.figures)
-        measure, items = _risk_items(unthresholded, truth, target, fit)
-        limit, evidence = _threshold(take(items, fit), take(items, tested), target, count)
+        rule = rule_of(readout, replace(settings, threshold=()))
+
+        def as_tested(limits: Sequence[InputCheck]) -> tuple[str, RiskItems]:
+            figures = examined(as_if_new, limits if input_limits.can_break(target) else ()).figures
+            return _risk_items(Verdict(rule, figures), truth, target, fit)
+
+        squeezed = False
+        while limits and _over_budget(as_tested(limits)[1].forced[tested], target):
+            # Each step back refers a subset of the last, so these tests form one sequence and need no correction.
+            rate, squeezed = rate / 4, True
+            limits = (
+                input_limits.fit_limits(ordinary, more or Unlabelled(), target, rate) if rate > 1e-9 else []
+            )
+        measure, items = as_tested(limits)
+        if squeezed and not _over_budget(items.forced[tested], target):
+            warn(
+                "The checks use up all of --refer-rate that these items can vouch for, so nothing is referred for "
+                "being uncertain. Raise it, add items, or give --input-checks 0."
+            )
+            limit, evidence = math.inf, {"refer_rate": (int(items.forced[tested].sum()), len(tested))}
+        else:
+            limit, evidence = _threshold(take(items, fit), take(items, tested), target, count)
         settings = replace(settings, threshold=((measure, limit),) if math.isfinite(limit) else ())
 
-    verdict = Verdict(rule_of(readout, settings), sampled.figures)
-    assert settings.policy is not None
-    referred = int(verdict.referred.sum())
-    policy = replace(settings.policy, calibration_items=count, calibration_referred=referred)
+    policy = replace(policy, checks={check.name: check.stored for check in limits} | stored)
+    rule = rule_of(readout, replace(settings, policy=policy))
+    verdict, unseen = (Verdict(rule, examined(each, limits).figures) for each in (sampled, as_if_new))
+    # A measure that has learnt the labels of some items treats those unlike any to come.
+    referred = verdict.referred[tested] if measure in stored else verdict.referred
+    policy = replace(policy, calibration_items=len(referred), calibration_referred=int(referred.sum()))
+    settings = replace(settings, policy=policy)
     return Calibration(
-        replace(settings, policy=policy), checks, verdict, measure, fitted_on, len(tested), evidence
+        settings, checks, limits, rate, verdict, unseen, measure, fitted_on, len(tested), evidence
     )
 
 
-def _with_checks(sampled: Sampled, fit: Array, target: Target) -> tuple[list[Check], Sampled, Sampled]:
+def _over_budget(forced: Array, target: Target) -> bool:
+    rate = target.refer_rate
+    return bool(rate and forced.sum() > risk_control.most_failures(len(forced), rate, target.confidence))
+
+
+def _with_checks(
+    sampled: Sampled, truth: Array | None, fit: Array, target: Target
+) -> tuple[list[Check], Sampled, Sampled]:
     """The fits, the items as `score` will see them, and the items as if the fits had seen none."""
     checks, as_if_new = [], sampled
     for asked in checks_asked(target):
-        check, held_out = asked.fit(take(sampled, fit), target)
+        check, held_out = asked.fit(take(sampled, fit), take(truth, fit), target)
+        if check is None:
+            continue
         measured = check.measure(sampled)
         unseen = measured.copy()
         unseen[fit] = held_out
@@ -132,11 +189,19 @@ def _risk_items(
         wrong, positive = wrong_answers(figures, truth), truth[:, 0] == 1
         counts_errors = bool(target.max_error or target.refer_rate)
         loss = wrong * (float(counts_errors) + positive * bool(target.max_miss))
-    measures, free = measures_of(figures), fit[~forced[fit]]
+    measures, free = measures_of(figures, unthresholded.rule), fit[~forced[fit]]
     usual = "least_confidence" if not regression else "total" if has_variance else "std"
+    usual = "borderline" if "borderline" in measures else usual
     # But for a variance head, `aleatoric` is a constant, or 0 where the passes flatly contradict each other.
     candidates = {name: each[free] for name, each in measures.items() if has_variance or name != "aleatoric"}
-    name = target.measure or fitting.best_measure(candidates, loss[free], usual)
+    # A second opinion that had to give up has said that a plain measure takes its place.
+    asked = None if target.measure == "risk" and "risk" not in measures else target.measure
+    choose = fitting.measure_beside_risk if target.second_opinion else fitting.best_measure
+    name = asked or choose(candidates, loss[free], usual)
+    if name == "borderline" and name not in measures:
+        raise UsageError(
+            "--measure borderline needs a --cutoff other than 0.5; otherwise use least_confidence."
+        )
     if name not in measures:
         raise McdcliError(f"--measure {name} needs the noise: add --tau, --noise-std or --labels.")
     return name, RiskItems(measures[name], forced, wrong, positive)

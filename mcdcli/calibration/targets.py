@@ -64,12 +64,14 @@ class Target(CheckFlags):
             )
         if self.tolerance and not self.max_error:
             raise UsageError("--tolerance says which answers --max-error counts; add that, or remove it.")
+        if self.measure == "risk" and not self.second_opinion:
+            raise UsageError("--measure risk is the second opinion's; add --second-opinion.")
         if self.coverage and self.measure:
             raise UsageError("--coverage sets intervals and no threshold, so it takes no --measure.")
 
     @property
     def needs_labels(self) -> bool:
-        return not self.refer_rate or self.temperature
+        return not self.refer_rate or self.temperature or self.second_opinion
 
     def check_against(self, readout: Readout) -> None:
         regression = readout.task == "regression"
@@ -83,6 +85,8 @@ class Target(CheckFlags):
             return
         if self.temperature:
             raise UsageError("--temperature rescales probabilities, and regression has none; remove it.")
+        if self.second_opinion:
+            raise UsageError("--second-opinion learns which classes are mistaken, and regression has none; remove it.")
         if self.max_error and not self.tolerance:
             raise UsageError(
                 "For regression, --max-error needs --tolerance X: how far off an answer may be and still "

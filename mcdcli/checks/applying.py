@@ -2,45 +2,65 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 
-from mcdcli.checks.check import Check
-from mcdcli.checks.registry import all_checks
-from mcdcli.errors import McdcliError, UsageError
-from mcdcli.records import Array, Readout
+from mcdcli.checks.check import Check, InputCheck
+from mcdcli.checks.registry import all_checks, input_checks
+from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.records import Array, Items, Readout
 from mcdcli.sampling.referral import Gate, Rule, make_rule
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.policy import StoredCheck
 
 
 def load_checks(policy: Policy | None) -> list[Check]:
-    return [check.load(stored, _arrays(stored)) for check, stored in _named_by(policy)]
+    return [check.load(_arrays(stored)) for check, stored in _named_by(policy)]
 
 
 def rule_of(readout: Readout, settings: Settings) -> Rule:
-    return make_rule(readout, settings, [_gate(*each) for each in _named_by(settings.policy)])
+    gates = [Gate(check.name, check.reason, stored.limit) for check, stored in _named_by(settings.policy)]
+    return make_rule(readout, settings, gates)
 
 
-def _gate(check: type[Check], stored: StoredCheck) -> Gate:
-    return Gate(
-        f"{check.name} > {stored.limit:g}",
-        lambda figures: check.causes(stored, figures.checks[check.name]),
-        lambda figures: {check.name: figures.checks[check.name]},
+def load_input_checks(policy: Policy | None) -> list[InputCheck]:
+    stored = policy.checks if policy else {}
+    return [check(stored[name]) for name, check in input_checks().items() if name in stored]
+
+
+def findings_on(items: Items, checks: Sequence[InputCheck]) -> Array | None:
+    """(G,): each item's first `Finding`. None if nothing looks at such items."""
+    found = [check.plain_findings(items) for check in input_checks().values()]
+    for check in checks:
+        if (clues := check.clues(items)) is not None:
+            found.append(check.findings(clues))
+        elif len(items):
+            warn(
+                f"The policy also refers when {check.in_words}, which these inputs cannot show, so its promise "
+                "may not hold. Give inputs of the kind that it was calibrated on; in Python, to score_inputs."
+            )
+    return first_of(found)
+
+
+def first_of(findings: Iterable[Array | None]) -> Array | None:
+    present = [each for each in findings if each is not None]
+    return (
+        reduce(lambda first, later: np.where(first.astype(bool), first, later), present) if present else None
     )
 
 
 def _named_by(policy: Policy | None) -> Iterator[tuple[type[Check], StoredCheck]]:
     stored, known = policy.checks if policy else {}, all_checks()
-    for name in stored.keys() - known.keys():
+    for name in stored.keys() - known.keys() - input_checks().keys():
         raise UsageError(f"The policy has a check, {name}, that this mcdcli lacks; upgrade mcdcli.")
     return ((check, stored[name]) for name, check in known.items() if name in stored)
 
 
 def _arrays(stored: StoredCheck) -> dict[str, Array]:
-    if (file := stored.file) is None:
-        return {}
+    file = stored.file
+    assert file is not None
     remedy = "Put the file that calibrate wrote beside the policy, or run mcdcli calibrate again."
     try:
         data = file.read_bytes()

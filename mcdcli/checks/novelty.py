@@ -8,10 +8,10 @@ import numpy as np
 
 from mcdcli.checks.check import Check
 from mcdcli.errors import McdcliError, warn
-from mcdcli.records import Array, Items
+from mcdcli.models.stages import in_runs
+from mcdcli.records import Array
 from mcdcli.sampling.referral import rounded_up
 from mcdcli.sampling.sampler import Sampled
-from mcdcli.settings.policy import StoredCheck
 
 MAX_WIDTH = 1024  # the covariance then takes 4 MB, and a distance a million multiplications
 FOLDS = 10
@@ -20,23 +20,18 @@ _LEAST_SHRINKAGE = 1e-3  # units that never fired must not make the covariance s
 
 def narrowed(features: Array, width: int = MAX_WIDTH) -> Array:
     """(B, D) -> (B, min(D, width)), by averaging runs of neighbouring features."""
-    count = features.shape[1]
-    if count <= width:
-        return features
-    starts = np.arange(width) * count // width
-    return np.asarray(np.add.reduceat(features, starts, axis=1) / np.diff(starts, append=count))
+    return in_runs(features, width)
 
 
 class Novelty(Check):
-    name, reason, needs_features = "novelty", "novel", True
+    name, flag, needs, reason = "novelty", "novelty", "features", "novel"
     advice = (
         "Unlike the items that the model was calibrated on.",
         "Do not rely on its answer, however sure it looks.",
     )
     tells_foreign = "The distance of the model's features"
 
-    def __init__(self, mean: Array, covariance: Array, limit: float = math.inf) -> None:
-        self.limit = limit
+    def __init__(self, mean: Array, covariance: Array) -> None:
         # Rounded as the file stores them, so that calibration and scoring get the same distances.
         self.mean, self.covariance = mean.astype(np.float32), covariance.astype(np.float32)
         self._whiten = np.linalg.inv(np.linalg.cholesky(self.covariance.astype(np.float64))).T
@@ -46,12 +41,12 @@ class Novelty(Check):
         return max(count // 3, math.ceil(1 / flags.novelty))
 
     @staticmethod
-    def clues(items: Items, sampled: Sampled) -> Array:
+    def clues(sampled: Sampled) -> Array:
         assert sampled.features is not None
         return narrowed(sampled.features)
 
     @classmethod
-    def fit(cls, sampled: Sampled, flags: Any) -> tuple["Novelty", Array]:
+    def fit(cls, sampled: Sampled, truth: Array | None, flags: Any) -> tuple["Novelty", Array]:
         usable = np.isfinite(sampled.clues[cls.name]).all(axis=1)
         features, held_out = sampled.clues[cls.name][usable], np.full(len(sampled), np.nan)
         if flags is None:
@@ -72,8 +67,8 @@ class Novelty(Check):
         return {"mean": self.mean, "covariance": self.covariance}
 
     @classmethod
-    def load(cls, stored: StoredCheck, arrays: Mapping[str, Array]) -> Self:
-        return cls(arrays["mean"], arrays["covariance"], stored.limit)
+    def load(cls, arrays: Mapping[str, Array]) -> Self:
+        return cls(arrays["mean"], arrays["covariance"])
 
     def measure(self, sampled: Sampled) -> Array:
         return self.distance(sampled.clues[self.name])

@@ -30,8 +30,8 @@ def calibrate(
     """
     with Progress("Calibrating", quiet) as progress:
         found = api.calibrate(model, inputs, config=config, output=output, progress=progress, **flags)
-    parts = ("promise", "condition", "rule", "evidence")
-    print("\n\n".join(wrapped(found[part]) for part in parts), flush=True)
+    parts = [found[part] for part in ("promise", "condition", "rule", "evidence", "misses") if part in found]
+    print("\n\n".join(map(wrapped, parts + found["advice"])), flush=True)
     if not quiet:
         for note in found["notes"]:
             say(note)

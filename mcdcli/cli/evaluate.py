@@ -50,9 +50,9 @@ def _text(found: Mapping[str, Any]) -> str:
         f"{found['model']} ({found['task']}) on {found['items']:,} labelled items. "
         "In brackets: 95% paired bootstrap intervals."
     )
-    parts = [wrapped(heading), *map(_panel_text, panels_of(found))]
+    parts = ["\n".join(["Verdict", *map(wrapped, found["findings"])])]
     parts += [wrapped(rule)] if (rule := rule_in_words(found)) else []
-    return "\n\n".join([*parts, "\n".join(["Verdict", *map(wrapped, found["findings"])])])
+    return "\n\n".join([*parts, wrapped(heading), *map(_panel_text, panels_of(found))])
 
 
 def _panel_text(panel: "Panel") -> str:

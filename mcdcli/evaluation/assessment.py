@@ -18,7 +18,7 @@ from mcdcli.records import Array
 from mcdcli.sampling.parts import take
 
 SHARES = (0.0, 0.1, 0.2, 0.3, 0.5)
-ONE_PASS, RANDOM = "one_pass", "random"
+ONE_PASS, RANDOM, SECOND_OPINION = "one_pass", "random", "risk"
 Key = tuple[str, ...]
 
 
@@ -52,6 +52,10 @@ class _Quality:
     def overall(self, weights: Array) -> dict[str, Array]:
         outcomes = self.outcomes
         found = self.of_kept(weights) | {n: metrics.mean(v, weights) for n, v in outcomes.averaged.items()}
+        if outcomes.positive is not None and self._by_probability is not None:
+            hits, called = outcomes.positive & (outcomes.loss == 0), outcomes.positive == (outcomes.loss == 0)
+            found["precision"] = ratio(weights @ (hits * 1.0), weights @ (called * 1.0))
+            found["pr_auc"] = self._by_probability.average_precision(outcomes.positive, weights)
         if outcomes.confidence is not None:
             found["ece"] = metrics.expected_calibration_error(outcomes.confidence, 1 - outcomes.loss, weights)
         return found
@@ -69,6 +73,7 @@ class _Quality:
         positive = self.outcomes.positive
         among: dict[str, Any] = {"accuracy": True, "coverage": True}
         among |= {} if positive is None else {"sensitivity": positive, "specificity": ~positive}
+        among |= {} if positive is None else {"precision": positive == (self.outcomes.loss == 0)}
         for name, which in among.items():
             if found.get(name) == 1 and f"{name}_interval" in found:
                 found[f"{name}_interval"] = [((1 - LEVEL) / 2) ** (1 / float((weights * which).sum())), 1.0]
@@ -99,17 +104,26 @@ def _statistics(
 
 
 def assess(
-    dropout: Outcomes, plain: Outcomes, measures: Mapping[str, Array], one_pass: Array | None, seed: int
+    dropout: Outcomes,
+    plain: Outcomes,
+    measures: Mapping[str, Array],
+    one_pass: Array | None,
+    seed: int,
+    trials: Collection[str] = (),
 ) -> dict[str, Any]:
-    """`one_pass` is the plain pass's own uncertainty, where it has any."""
+    """`one_pass` is the plain pass's own uncertainty, where it has any.
+
+    `trials` are measures that `score` would not have without more work, and so are never the best.
+    """
     count, with_dropout, without = len(dropout.loss), _Quality(dropout), _Quality(plain)
     ones = np.ones((1, count))
     # Referring at random is one great tie, which the metrics split evenly.
     baselines = ({} if one_pass is None else {ONE_PASS: one_pass}) | {RANDOM: np.zeros(count)}
     scores = {**measures, **baselines}
     exact = {key: float(v[0]) for key, v in _statistics(dropout, plain, scores, scores)(ones).items()}
-    best = min(measures, key=lambda name: (round(exact[name, "augrc"], 12), name != "least_confidence"))
-    tabled = {best, *baselines}
+    usual = [name for name in measures if name not in trials]
+    best = min(usual, key=lambda name: (round(exact[name, "augrc"], 12), name != "least_confidence"))
+    tabled = {best, *baselines, *measures.keys() & {SECOND_OPINION}}
     resampled: Bootstrap[Key] = Bootstrap(
         lambda which: _statistics(take(dropout, which), take(plain, which), take(scores, which), tabled),
         count,
@@ -133,8 +147,9 @@ def assess(
         described[name] = section(name) | {"referred": table}
     for baseline in baselines:
         for metric in (key[1] for key in exact if key[:-1] == (baseline,)):
-            gaps = resampled.differences([(name, metric) for name in measures], (baseline, metric))
-            for name, gap in zip(measures, gaps, strict=True):
+            gaps = resampled.differences([(name, metric) for name in usual], (baseline, metric))
+            gaps += [resampled.difference((name, metric), (baseline, metric)) for name in trials]
+            for name, gap in zip([*usual, *trials], gaps, strict=True):
                 described[name].setdefault(f"minus_{baseline}", {}).update(entry(metric, gap))
     gains: dict[str, Any] = {}
     for metric in (key[1] for key in exact if key[0] == "plain"):
@@ -143,9 +158,24 @@ def assess(
         **with_dropout.with_floors(section("dropout"), ones),
         "one_pass": without.with_floors(section("plain"), ones),
         "minus_one_pass": gains,
-        "best_measure": best,
+        "best_measure": RANDOM if round(exact[RANDOM, "augrc"] - exact[best, "augrc"], 12) < 0 else best,
+        "alike_measures": _alike({best: measures[best], **measures}),
         "measures": described,
     }
+
+
+def _alike(measures: Mapping[str, Array]) -> dict[str, str]:
+    """For each measure that puts the items in the same order as an earlier one, that one."""
+    ranks = {name: Ranking(each).ranks() for name, each in measures.items()}
+    first = {name: next(n for n in ranks if np.abs(ranks[n] - ranks[name]).mean() < 1e-4) for name in ranks}
+    return {name: earlier for name, earlier in first.items() if earlier != name}
+
+
+def leading(found: Mapping[str, Any]) -> str:
+    """The best measure; or, where random referral beats them all, the one that comes nearest."""
+    names = [name for name in found["measures"] if name not in (ONE_PASS, RANDOM, SECOND_OPINION)]
+    nearest = min(names, key=lambda name: round(found["measures"][name]["augrc"], 12))
+    return str(nearest if found["best_measure"] == RANDOM else found["best_measure"])
 
 
 def _plain(found: Mapping[str, Array]) -> dict[str, float | None]:

@@ -18,7 +18,7 @@ from mcdcli.labels.ranking import Ranking
 from mcdcli.records import Array
 from mcdcli.sampling.figures import Figures
 
-BLUE, ORANGE, GREY, RED, BLACK = "#1d5fb8", "#c2610c", "#6b7480", "#c22f3e", "#2a2f36"
+BLUE, ORANGE, GREY, RED, BLACK, GREEN = "#1d5fb8", "#c2610c", "#6b7480", "#c22f3e", "#2a2f36", "#1a8a5a"
 Measures = Mapping[str, Array]
 _POINTS = 400
 _STYLE: Any = {
@@ -56,6 +56,11 @@ def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: st
     kept = np.unique(np.linspace(count // 20, count - 1, _POINTS).astype(int))
     lines: list[Any] = [
         (best, dropout, scores[best], {"color": BLUE, "zorder": 3}),
+        *(
+            [("risk", dropout, scores["risk"], {"color": GREEN})]
+            if "risk" in scores and best != "risk"
+            else []
+        ),
         *([("one plain pass", plain, scores[ONE_PASS], {"color": ORANGE})] if ONE_PASS in scores else []),
         ("at random", dropout, np.zeros(count), {"color": GREY, "linestyle": "--", "linewidth": 1.3}),
         ("best possible", dropout, dropout.loss, {"color": GREY, "linestyle": ":", "linewidth": 1.3}),
@@ -71,7 +76,7 @@ def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: st
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         if not regression:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        figure.legend(loc="outside upper center", ncols=4, columnspacing=1, handlelength=1.4, fontsize=9)
+        figure.legend(loc="outside upper center", ncols=5, columnspacing=0.8, handlelength=1.4, fontsize=9)
         return _svg(figure)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mcdcli.checks.registry import all_checks
-from mcdcli.evaluation.assessment import ONE_PASS, RANDOM, SHARES
+from mcdcli.evaluation.assessment import ONE_PASS, RANDOM, SECOND_OPINION, SHARES, leading
 
 FEW_MISTAKES = 10
 _QUOTED = SHARES.index(0.2)
@@ -22,13 +22,35 @@ def _sign(differences: Mapping[str, Any], metric: str) -> int:
     return int(low > 1e-9) - int(high < -1e-9)
 
 
+def _beats(found: Mapping[str, Any], measure: str, baseline: str) -> bool:
+    return _sign(found["measures"].get(measure, {}).get(f"minus_{baseline}", {}), "augrc") < 0
+
+
 def conclusions(found: Mapping[str, Any]) -> list[str]:
     sentences = _of_regression(found) if found["task"] == "regression" else _of_classification(found)
+    sentences += [_of_positives(found["rule"])] if "missed" in found.get("rule", {}) else []
     return sentences + (_of_foreign_items(found["ood"]) if "ood" in found else [])
 
 
+def _of_positives(rule: Mapping[str, Any]) -> str:
+    missed, positives = rule["missed"], rule["positives"]
+    return (
+        f"Under the rule in force, {missed:,} of the {positives:,} positives "
+        f"({share_text(missed / max(positives, 1))}) are called negative and not referred."
+    )
+
+
+def _of_second_opinion(found: Mapping[str, Any]) -> list[str]:
+    risk, plain = found["measures"][SECOND_OPINION], found["measures"][ONE_PASS]
+    scores = f"error AUROC {risk['error_auroc']:.2f} against {plain['error_auroc']:.2f}"
+    if not _beats(found, SECOND_OPINION, ONE_PASS):
+        return [f"The second opinion, risk, is not shown to do better than one plain pass ({scores})."]
+    remedy = "; calibrate --second-opinion puts it to use" * (not found["risk_in_use"])
+    return [f"The second opinion, risk, finds mistakes better than one plain pass ({scores}){remedy}."]
+
+
 def _of_classification(found: Mapping[str, Any]) -> list[str]:
-    name, mistakes = found["best_measure"], found["mistakes"]
+    name, mistakes = leading(found), found["mistakes"]
     best, plain = found["measures"][name], found["measures"][ONE_PASS]
     if mistakes == found["items"]:
         return ["Every answer is wrong. Check the labels, --classes and the input's scaling."]
@@ -44,7 +66,12 @@ def _of_classification(found: Mapping[str, Any]) -> list[str]:
             f"uncertain 20% referred, accuracy on the rest goes from {before} to {after}."
         ]
     else:
-        sentences = ["No measure is shown to find this model's mistakes better than referring at random."]
+        but = " but the second opinion" * _beats(found, SECOND_OPINION, RANDOM)
+        sentences = [
+            f"No measure{but} is shown to find this model's mistakes better than referring at random."
+        ]
+    if name == SECOND_OPINION:  # what dropout adds is a matter of its own measures
+        best = found["measures"][leading({**found, "best_measure": RANDOM})]
     scores = f"AUGRC in thousandths: {best['augrc'] * 1000:.2f} against {plain['augrc'] * 1000:.2f}"
     sentences.append(
         {
@@ -54,6 +81,7 @@ def _of_classification(found: Mapping[str, Any]) -> list[str]:
             1: f"For finding mistakes, dropout adds nothing here: one plain pass does better ({scores}).",
         }[_sign(best[f"minus_{ONE_PASS}"], "augrc")]
     )
+    sentences += _of_second_opinion(found) if SECOND_OPINION in found["measures"] else []
     if sign := _sign(found["minus_one_pass"], "nll"):
         sentences.append(
             f"The mean of the passes gives {'worse' if sign > 0 else 'better'} probabilities than one pass "
@@ -68,7 +96,7 @@ def _of_classification(found: Mapping[str, Any]) -> list[str]:
 
 
 def _of_regression(found: Mapping[str, Any]) -> list[str]:
-    name = found["best_measure"]
+    name = leading(found)
     best = found["measures"][name]
     if _sign(best[f"minus_{RANDOM}"], "augrc") < 0:
         sentences = [
@@ -97,11 +125,16 @@ def _of_regression(found: Mapping[str, Any]) -> list[str]:
 
 def _of_foreign_items(ood: Mapping[str, Any]) -> list[str]:
     measures = ood["measures"]
-    checks = {name: check for name, check in all_checks().items() if name in measures}
-    name = max((n for n in measures if n not in (ONE_PASS, *checks)), key=lambda n: measures[n]["auroc"])
+    checks = {name: check for name, check in all_checks().items() if name in measures and check.tells_foreign}
+    name = max(
+        (n for n in measures if n not in (ONE_PASS, SECOND_OPINION, *checks)),
+        key=lambda n: measures[n]["auroc"],
+    )
     best = measures[name]
     if (best["auroc_interval"] or [0])[0] <= 0.5:
-        sentences = [f"No dropout measure tells the foreign items apart (best AUROC {best['auroc']:.2f})."]
+        sentences = [
+            f"No dropout measure tells the foreign items apart (the highest AUROC is {best['auroc']:.2f})."
+        ]
     else:
         sentences = [
             f"Of the dropout measures, {name} tells the foreign items apart best (AUROC {best['auroc']:.2f})."

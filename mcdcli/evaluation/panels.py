@@ -1,10 +1,10 @@
 """An evaluation's figures as panels: tables of text, for the terminal and the page alike."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from mcdcli.evaluation.assessment import ONE_PASS, RANDOM, SHARES
+from mcdcli.evaluation.assessment import ONE_PASS, RANDOM, SECOND_OPINION, SHARES, leading
 from mcdcli.evaluation.conclusions import share_text
 
 Found = Mapping[str, Any]
@@ -15,7 +15,9 @@ _METRICS = {
     "accuracy": ("Accuracy", ".1%"),
     "sensitivity": ("Sensitivity", ".1%"),
     "specificity": ("Specificity", ".1%"),
+    "precision": ("Precision", ".1%"),
     "auc": ("AUC", ".3f"),
+    "pr_auc": ("PR-AUC", ".3f"),
     "nll": ("NLL", ".3f"),
     "brier": ("Brier score", ".3f"),
     "ece": ("ECE", ".3f"),
@@ -27,6 +29,16 @@ _METRICS = {
     "augrc": ("AUGRC", _PER_MILLE),
     "error_auroc": ("Error AUROC", ".3f"),
     "auroc": ("AUROC", ".3f"),
+}
+_SPELLED_OUT = {
+    "AUC": "area under the receiver operating characteristic (ROC) curve",
+    "PR-AUC": "area under the precision-recall curve",
+    "NLL": "negative log-likelihood",
+    "ECE": "expected calibration error",
+    "RMSE": "root mean squared error",
+    "AURC": "area under the risk-coverage curve",
+    "AUGRC": "area under the generalised risk-coverage curve",
+    "AUROC": "area under the receiver operating characteristic curve",
 }
 _OF_KEPT = ("accuracy", "sensitivity", "specificity", "auc", "rmse")
 
@@ -68,8 +80,14 @@ def _cell(figures: Found, metric: str, signed: bool = False, form: str | None = 
 def panels_of(found: Found) -> list[Panel]:
     panels = [_overall(found), _measures(found)]
     panels += [_referral(found, metric) for metric in _OF_KEPT if metric in found]
-    panels += [_foreign(found["ood"])] if "ood" in found else []
-    return panels + ([_groups(found)] if "groups" in found else [])
+    panels += [_foreign(found["ood"], found["alike_measures"])] if "ood" in found else []
+    panels += [_groups(found)] if "groups" in found else []
+    left = dict(_SPELLED_OUT)
+    for at, panel in enumerate(panels):  # each abbreviation, under the first table that has it
+        words = " ".join([*panel.headings, *(row[0].text for row in panel.rows)]).split()
+        spelled = [f"{short}: {left.pop(short)}." for short in list(left) if short in words]
+        panels[at] = replace(panel, note=" ".join([panel.note, *spelled]).strip())
+    return panels
 
 
 def _overall(found: Found) -> Panel:
@@ -93,7 +111,8 @@ def _overall(found: Found) -> Panel:
 
 
 def _measures(found: Found) -> Panel:
-    measures, regression = found["measures"], found["task"] == "regression"
+    alike, regression = found["alike_measures"], found["task"] == "regression"
+    measures = {name: each for name, each in found["measures"].items() if name not in alike}
     metrics = [each for each in ("aurc", "augrc", "error_auroc") if each in measures[RANDOM]]
     baseline = ONE_PASS if ONE_PASS in measures else RANDOM
     form = ".4g" if regression else None
@@ -111,13 +130,24 @@ def _measures(found: Found) -> Panel:
         else "AURC and AUGRC, in thousandths, sum up the mistakes that are left as more items are referred: "
         "lower is better. Error AUROC is the chance that a mistake looks less sure than a right answer."
     )
+    for name in dict.fromkeys(alike.values()):
+        note += f" Ranking as {name} does: {', '.join(other for other in alike if alike[other] == name)}."
+    if SECOND_OPINION in measures and not found["risk_in_use"]:
+        note += (
+            " The second opinion, risk, is a trial, each item judged by a fit to others; it is not marked."
+        )
+    best = None if found["best_measure"] == RANDOM else list(measures).index(found["best_measure"])
     headings = ["", *(_METRICS[metric][0] for metric in metrics), f"AUGRC less {baseline.replace('_', ' ')}"]
     title = f"How well each measure finds {'large errors' if regression else 'mistakes'}"
-    return Panel("measures", title, note, headings, rows, list(measures).index(found["best_measure"]))
+    return Panel("measures", title, note, headings, rows, best)
 
 
 def _referral(found: Found, metric: str) -> Panel:
-    names = [name for name in (found["best_measure"], ONE_PASS, RANDOM) if name in found["measures"]]
+    names = [
+        name
+        for name in dict.fromkeys((leading(found), SECOND_OPINION, ONE_PASS, RANDOM))
+        if name in found["measures"]
+    ]
     rows = [
         [Cell(f"{share:.0%}"), *(_cell(found["measures"][name]["referred"][at], metric) for name in names)]
         for at, share in enumerate(SHARES)
@@ -126,8 +156,8 @@ def _referral(found: Found, metric: str) -> Panel:
     return Panel("referral", title, "", ["referred", *map(display_name, names)], rows)
 
 
-def _foreign(ood: Found) -> Panel:
-    measures = ood["measures"]
+def _foreign(ood: Found, alike: Mapping[str, str]) -> Panel:
+    measures = {name: each for name, each in ood["measures"].items() if not _repeats(name, ood, alike)}
     compared = ONE_PASS in measures
     rows = [
         [
@@ -142,13 +172,18 @@ def _foreign(ood: Found) -> Panel:
         note += f" {name.title()} is a trial of calibrate --{name}, fitted on half of the labelled items."
     best = max(measures, key=lambda name: measures[name]["auroc"])
     title = f"How well each measure tells the {ood['items']:,} foreign items apart"
-    return Panel(
-        "foreign", title, note, ["", "AUROC", *["less one pass"] * compared], rows, list(measures).index(best)
+    marked = list(measures).index(best) if measures[best]["auroc"] > 0.5 else None
+    return Panel("foreign", title, note, ["", "AUROC", *["less one pass"] * compared], rows, marked)
+
+
+def _repeats(name: str, ood: Found, alike: Mapping[str, str]) -> bool:
+    return (
+        name in alike and abs(ood["measures"][name]["auroc"] - ood["measures"][alike[name]]["auroc"]) < 5e-4
     )
 
 
 def _groups(found: Found) -> Panel:
-    regression, best = found["task"] == "regression", found["best_measure"]
+    regression, best = found["task"] == "regression", leading(found)
     wanted = ("rmse", "coverage") if regression else ("accuracy", "sensitivity", "specificity", "ece")
     metrics = [each for each in wanted if each in found]
     ranked = "augrc" if regression else "error_auroc"
@@ -184,8 +219,6 @@ def rule_in_words(found: Found) -> str | None:
     metric = "rmse" if found["task"] == "regression" else "accuracy"
     if rule["referred"] < items:
         words += f" {_METRICS[metric][0]} on the rest: {_cell(rule['not_referred'], metric).text}."
-    if "missed" in rule:
-        words += f" Positives called negative and not referred: {rule['missed']:,} of {rule['positives']:,}."
     if ood := found.get("ood"):
         words += f" Foreign items referred: {ood['referred']:,} of {ood['items']:,}"
         words += f" ({share_text(ood['referred'] / ood['items'])})."

@@ -10,23 +10,25 @@ import numpy as np
 from mcdcli.calibration.fitting import fit_tau
 from mcdcli.checks.applying import rule_of
 from mcdcli.checks.check import Check
-from mcdcli.checks.registry import all_checks
+from mcdcli.checks.registry import all_checks, input_checks
+from mcdcli.checks.second_opinion import cross_fitted
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.evaluation import assessment
-from mcdcli.evaluation.assessment import ONE_PASS
+from mcdcli.evaluation.assessment import ONE_PASS, SECOND_OPINION
 from mcdcli.evaluation.conclusions import conclusions
 from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
 from mcdcli.labels import outcomes
+from mcdcli.labels.fingerprints import overlaps
 from mcdcli.labels.labelled import Gathered, attach_labels, gather, open_labels
-from mcdcli.records import Array, OnProgress, Readout
+from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take
-from mcdcli.sampling.referral import Verdict
+from mcdcli.sampling.referral import Rule, Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
 from mcdcli.scoring.pipeline import Pipeline
-from mcdcli.settings import Settings
+from mcdcli.settings import Policy, Settings
 
 FORMAT_VERSION = 1
 MOST_GROUPS = 200
@@ -50,9 +52,11 @@ def evaluate(
         each for each in ood if isinstance(each, str) and each != "-" and not Path(each).exists()
     ):
         raise UsageError(f"--ood {missing}: there is no such file or folder.")
+    held = settings.policy.checks if settings.policy else {}
     tried = tuple(name for name, check in all_checks().items() if ood and check.tells_foreign)
-    pipeline, keep = Pipeline(model, settings), Keep(plain=True, clues=tried)
-    run = gather(pipeline, inputs, labels, keep, progress)
+    tried += () if SECOND_OPINION in held or settings.task == "regression" else (SECOND_OPINION,)
+    pipeline = Pipeline(model, settings, Keep(plain=True, noise=True, clues=tried))
+    run = gather(pipeline, inputs, labels, progress)
     labelled, readout = attach_labels(run, labels, settings), run.readout
     scored = _scored(labelled.sampled)
     sampled, truth = take(labelled.sampled, scored), labelled.truth[scored]
@@ -62,7 +66,8 @@ def evaluate(
 
     found: dict[str, Any] = {"format": FORMAT_VERSION, "model": model.name, "task": readout.task}
     found |= {"items": len(truth), "passes": run.passes, "seed": settings.seed}
-    scores = _scores(sampled, readout)
+    scores, advice, trials = _scores(sampled, verdict.rule), list[str](), list[str]()
+    _warn_if_calibrated_on(run.fingerprints[labelled.has_label][scored], verdict, settings.policy)
     if readout.task == "regression":
         found["interval_level"] = settings.interval
         once = outcomes.as_one_pass(sampled, readout)
@@ -78,11 +83,15 @@ def evaluate(
         dropout, plain = (
             outcomes.classification_outcomes(f, truth, readout) for f in (sampled.figures, sampled.plain)
         )
-        found["mistakes"] = int(dropout.loss.sum())
+        found |= {"mistakes": int(dropout.loss.sum()), "risk_in_use": SECOND_OPINION in held}
+        if SECOND_OPINION in tried and (crossed := cross_fitted(sampled, truth, settings.seed)):
+            (scores[SECOND_OPINION], advice), trials = crossed, [SECOND_OPINION]
     measures = {name: each for name, each in scores.items() if name != ONE_PASS}
-    found |= assessment.assess(dropout, plain, measures, scores.get(ONE_PASS), settings.seed)
+    found |= assessment.assess(dropout, plain, measures, scores.get(ONE_PASS), settings.seed, trials)
 
-    if (causes := verdict.rule.in_words()) or verdict.rule.decides:  # what `score` would refer
+    if (
+        causes := verdict.rule.in_words() + [name for name in input_checks() if name in held]
+    ) or verdict.rule.decides:  # what `score` would refer
         found["rule"] = {"refers": causes, "calibrated": bool(settings.policy)}
         found["rule"] |= assessment.effect_of(verdict.referred, dropout)
     if labelled.groups is not None:
@@ -93,14 +102,18 @@ def evaluate(
         }
     foreign = None
     if ood:
-        strange = gather(pipeline, ood, None, keep, progress, _for_foreign(settings, run, ood))
+        strange = gather(pipeline, ood, None, progress, _for_foreign(settings, run, ood))
         found["ood"], foreign = _foreign(strange, sampled, scores, settings)
     found |= {name: {"count": len(ids), "ids": ids} for name, ids in labelled.left_out.items()}
-    found |= {"notes": run.notes, "verdict": " ".join(sentences := conclusions(found)), "findings": sentences}
+    found |= {
+        "notes": run.notes,
+        "verdict": " ".join(sentences := conclusions(found) + advice),
+        "findings": sentences,
+    }
     if options.html:
         from mcdcli.evaluation import charts, page  # matplotlib takes half a second to load
 
-        best = found["best_measure"]
+        best = assessment.leading(found)
         drawn = {"risk": charts.risk_coverage(dropout, plain, scores, best)}
         drawn["distributions"] = charts.distributions(dropout, scores, foreign, best)
         if readout.task == "regression":
@@ -111,14 +124,30 @@ def evaluate(
     return found
 
 
+def _warn_if_calibrated_on(fingerprints: Array, verdict: Verdict, policy: Policy | None) -> None:
+    if policy is None:
+        return
+    # An early policy remembers only its counts.
+    same_counts = (len(fingerprints), verdict.referred.sum()) == (
+        policy.calibration_items,
+        policy.calibration_referred,
+    )
+    if overlaps(policy.fingerprints, fingerprints) if policy.fingerprints else same_counts:
+        warn(
+            "These seem to be items that the policy was calibrated on, so the figures flatter it. Evaluate it on "
+            "other items."
+        )
+
+
 def _scored(sampled: Sampled) -> Array:
     assert sampled.plain is not None
     return np.asarray(sampled.figures.finite & sampled.plain.finite)
 
 
-def _scores(sampled: Sampled, readout: Readout) -> dict[str, Array]:
+def _scores(sampled: Sampled, rule: Rule) -> dict[str, Array]:
     assert sampled.plain is not None
-    scores, plain = outcomes.measures_of(sampled.figures), outcomes.measures_of(sampled.plain)
+    scores, plain = outcomes.measures_of(sampled.figures, rule), outcomes.measures_of(sampled.plain)
+    readout = rule.readout
     if readout.task != "regression":
         return scores | {ONE_PASS: plain["least_confidence"]}
     if readout.has_variance:
@@ -156,14 +185,15 @@ def _foreign(
             f"such as {run.ids[scored.argmin()]}."
         )
     foreign = take(run.sampled, scored)
-    theirs = _scores(foreign, run.readout)
-    measures = assessment.separation(scores, theirs, settings.seed)
-    for name in ordinary.clues:
+    verdict = Verdict(rule_of(run.readout, settings), foreign.figures)
+    theirs = _scores(foreign, verdict.rule)
+    measures = assessment.separation({name: scores[name] for name in theirs}, theirs, settings.seed)
+    tried = [name for name in ordinary.clues if all_checks()[name].tells_foreign]
+    for name in tried:
         if both := _checked(all_checks()[name], ordinary, foreign, settings.seed):
             measures |= assessment.separation({name: both[0]}, {name: both[1]}, settings.seed)
-    verdict = Verdict(rule_of(run.readout, settings), foreign.figures)
     found = {"items": len(foreign), "referred": int(verdict.referred.sum()), "measures": measures}
-    return found | {f"{name}_in_use": name in foreign.figures.checks for name in ordinary.clues}, theirs
+    return found | {f"{name}_in_use": name in foreign.figures.checks for name in tried}, theirs
 
 
 def _checked(check: type[Check], ordinary: Sampled, foreign: Sampled, seed: int) -> list[Array] | None:
@@ -176,5 +206,7 @@ def _checked(check: type[Check], ordinary: Sampled, foreign: Sampled, seed: int)
         if len(usable) < _TRIAL_ITEMS[0] or not clues.shape[1]:
             return None
         fit, rest = np.split(usable, [min(len(usable) // 2, _TRIAL_ITEMS[1])])
-        found = list(map(check.fit(take(ordinary, fit), None)[0].measure, (take(ordinary, rest), foreign)))
+        if (trial := check.fit(take(ordinary, fit), None, None)[0]) is None:
+            return None
+        found = [trial.measure(take(ordinary, rest)), trial.measure(foreign)]
     return [np.nan_to_num(each, nan=np.inf) for each in found]

@@ -37,6 +37,7 @@ class Opening:
     not_features: tuple[str, ...] = ()  # are never features by default
     skip_paths: Sequence[Path] = ()  # the run's outputs, which are never read back from a folder
     allow_empty: bool = False
+    greys: bool = False  # see `Items.greys`
 
     @property
     def kept_columns(self) -> tuple[str, ...]:

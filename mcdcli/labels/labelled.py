@@ -14,13 +14,14 @@ from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import InMemory, Input, Source
 from mcdcli.inputs.tables.opening import open_table
+from mcdcli.labels.fingerprints import fingerprints_of
 from mcdcli.labels.given import labels_in_memory
 from mcdcli.labels.matching import Labels, Matched
 from mcdcli.labels.options import LabelOptions
 from mcdcli.labels.values import some_of, truth_of
 from mcdcli.records import Array, Items, OnProgress, Readout, Tensors
 from mcdcli.sampling.parts import join, take, with_gaps
-from mcdcli.sampling.sampler import Keep, Sampled
+from mcdcli.sampling.sampler import Sampled
 from mcdcli.scoring.pipeline import Pipeline, Scored
 from mcdcli.settings import Settings
 
@@ -41,6 +42,7 @@ class Gathered:
     paths: list[str] | None
     kept: dict[str, list[str]]
     sampled: Sampled
+    fingerprints: Array  # (N, 2)
     faults: dict[int, str]
     readout: Readout
     passes: int
@@ -52,7 +54,6 @@ def gather(
     pipeline: Pipeline,
     inputs: Sequence[Input],
     labels: Labels | None,
-    keep: Keep,
     progress: OnProgress | None,
     reading: Settings | None = None,
     check: Callable[[Readout], None] = lambda _: None,
@@ -73,8 +74,7 @@ def gather(
             "Use score with --threshold, and --maps to see where it is unsure."
         )
     check(readout)
-    keep = replace(keep, passes=keep.passes or readout.task == "regression")
-    done = list(pipeline.run(source, _without_inputs, progress, keep=keep))
+    done = list(pipeline.run(source, _without_inputs, progress))
     batches, faults = [items for items, _ in done], dict[int, str]()
     ids: list[str] = []
     for items in batches:
@@ -82,12 +82,13 @@ def gather(
         ids += items.ids.to_pylist()
     if not ids:
         raise McdcliError(f"{inputs[0]} holds no items.")
-    kept = batches[0].kept
+    kept, (sampled, fingerprints) = batches[0].kept, map(join, zip(*(each for _, each in done), strict=True))
     return Gathered(
         ids=ids,
         paths=[file.path for items in batches for file in items.files] or None,
         kept={name: [cell for each in batches for cell in each.kept[name].to_pylist()] for name in kept},
-        sampled=join([sampled for _, sampled in done]),
+        sampled=sampled,
+        fingerprints=fingerprints,
         faults=faults,
         readout=readout,
         passes=pipeline.model.bind(source.shapes).passes,
@@ -96,8 +97,10 @@ def gather(
     )
 
 
-def _without_inputs(scored: Scored) -> tuple[Items, Sampled]:
-    return replace(scored.items, x=Tensors({}), pictures=None), with_gaps(scored.sampled, scored.items.read)
+def _without_inputs(scored: Scored) -> tuple[Items, tuple[Any, Any]]:
+    items, read = scored.items, scored.items.read
+    lean = Items(items.ids, Tensors({}), items.faults, kept=items.kept, files=items.files)
+    return lean, (with_gaps(scored.sampled, read), with_gaps(fingerprints_of(items), read))
 
 
 def _open(pipeline: Pipeline, inputs: Sequence[Input], settings: Settings, labels: Labels | None) -> Source:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mcdcli.records import MEASURES, Array, Readout
 from mcdcli.sampling.figures import Figures, positive_probability
+from mcdcli.sampling.referral import Rule
 from mcdcli.sampling.sampler import Sampled
 
 
@@ -23,9 +24,10 @@ class Outcomes:
     probability: Array | None = None  # binary: of the positive class
 
 
-def measures_of(figures: Figures) -> dict[str, Array]:
+def measures_of(figures: Figures, rule: Rule | None = None) -> dict[str, Array]:
     """The measures that these items have, (N,) each. Like the referral rule, each takes the worst output."""
     found = {name: figures.values[name].max(axis=1) for name in MEASURES if name in figures.values}
+    found |= {name: each.max(axis=1) for name, each in rule.further_measures(figures).items()} if rule else {}
     return {name: values for name, values in found.items() if not np.isnan(values[figures.finite]).any()}
 
 

@@ -19,6 +19,10 @@ class Ranking:
         _, self._group, sizes = np.unique(scores, return_inverse=True, return_counts=True)
         self._starts = np.cumsum(sizes) - sizes
 
+    def ranks(self) -> Array:
+        """(N,) from 0 to 1."""
+        return np.asarray(self._starts[self._group] / len(self.scores))
+
     def sums(self, weights: Array) -> Array:
         """(R, N) -> (R, G), the weight of each group."""
         ordered = weights.take(self._order, axis=1)
@@ -39,6 +43,12 @@ class Ranking:
         high, low = self.sums(weights * is_high), self.sums(weights * ~is_high)
         wins = np.einsum("rg,rg->r", high, low.cumsum(axis=1) - low / 2)
         return ratio(wins, high.sum(axis=1) * low.sum(axis=1))
+
+    def average_precision(self, is_high: Array, weights: Array) -> Array:
+        """The area under the precision-recall curve, as a sum of steps."""
+        high, every = self.sums(weights * is_high)[:, ::-1], self.sums(weights)[:, ::-1]
+        precision = high.cumsum(axis=1) / np.maximum(every.cumsum(axis=1), 1e-300)
+        return ratio(np.einsum("rg,rg->r", high, precision), high.sum(axis=1))
 
     def areas(self, loss: Array, weights: Array) -> tuple[Array, Array]:
         """AURC and AUGRC, for whole-number weights.

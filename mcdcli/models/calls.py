@@ -9,6 +9,7 @@ import numpy as np
 
 from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.models.description import MaskPlace, Plan, Program
+from mcdcli.models.stages import pooled_stage
 from mcdcli.records import Array, Tensors
 
 # Values in the largest tensor of one call. A head's stay in a core's own cache, for pass after pass; a trunk's
@@ -113,6 +114,14 @@ class Batch:
                 for state, size, real in self._calls
             ]
         )
+
+    def stages(self) -> list[Array]:
+        """(B, D) each. One whose first axis is not the batch has no columns."""
+        ones, calls = identity_inputs(self._plan), []
+        for state, size, real in self._calls:
+            tensors = _called(self._program.stages, state, self._spread(ones, size))
+            calls.append([pooled_stage(t)[:real] if len(t) == size else np.empty((real, 0)) for t in tensors])
+        return [np.concatenate(parts) for parts in zip(*calls, strict=True)]
 
     def _spread(self, masks: Sequence[Array], items: int) -> list[Array]:
         return [

@@ -125,6 +125,9 @@ class Program(Protocol):
     def features(self, state: Any, ones: Sequence[Array], items: int) -> Array:
         """The first site's tensor, or with no trunk the last layer's input: (B, ...)."""
 
+    def stages(self, state: Any, ones: Sequence[Array]) -> list[Array]:
+        """The inputs of the trunk's `stage_layers`, if the draft was asked for them."""
+
 
 class Draft(Protocol):
     """A graph whose sites are marked, but not yet masked."""

@@ -18,7 +18,8 @@ from mcdcli.settings import Settings
 class Network:
     """With a warm cache this imports neither torch nor onnx."""
 
-    def __init__(self, path: Path, settings: Settings, threads: int) -> None:
+    def __init__(self, path: Path, settings: Settings, threads: int, stages: bool = False) -> None:
+        self._stages = stages
         self.path, self._settings, self._threads = path, settings, threads
         self._format = identify(path)
         self.hash = model_hash(path)
@@ -41,7 +42,7 @@ class Network:
             return survey(self._draft, shapes)
         from mcdcli.models.onnx.runtime import RUNTIME_VERSION, OrtProgram
 
-        key = cache.cache_key(self._key, shapes, RUNTIME_VERSION)
+        key = cache.cache_key(self._key, shapes, self._stages, RUNTIME_VERSION)
         facts, files = cache.fetch(key) or ({}, {})
         if files:
             plan = plan_from_json(facts["plan"])
@@ -67,11 +68,13 @@ class Network:
         if self._format == "onnx":
             from mcdcli.models.onnx.draft import open_onnx
 
-            draft: Draft = open_onnx(self.path, self._settings, self.device)
+            draft: Draft = open_onnx(self.path, self._settings, self.device, self._stages)
         else:
             from mcdcli.models.torch.draft import TorchDraft
 
-            draft = TorchDraft(self.path, self._format, self._settings, self.device, self._threads)
+            draft = TorchDraft(
+                self.path, self._format, self._settings, self.device, self._threads, self._stages
+            )
         # A long-lived scorer may read the file long after hashing it, and must not cache the wrong network.
         if model_hash(self.path) != self.hash:
             raise McdcliError(f"{self.path} changed while it was in use; run again.")

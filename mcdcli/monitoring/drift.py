@@ -1,14 +1,19 @@
-"""Whether a run refers as calibration did."""
+"""Whether a run looks like calibration's items."""
 
+from mcdcli.checks.registry import input_checks
 from mcdcli.errors import warn
 from mcdcli.scoring.tally import Tally
 from mcdcli.settings import Policy
 
 # Strict, because a job that runs every few minutes is tested every few minutes.
 SIGNIFICANCE = 0.001
+_FEWEST_ALIKE = 2  # one odd item is no change of unit
 
 
 def watch_for_drift(policy: Policy | None, tally: Tally) -> None:
+    for (reason, subject), count in tally.findings.most_common(3):
+        if count * 2 > tally.scored and count >= _FEWEST_ALIKE:
+            warn(f"{count:,} of this run's {tally.scored:,} items {input_checks()[reason].alarm(subject)}")
     if tally.scored and not warn_of_drift(policy, tally.referred - tally.failed, tally.scored):
         warn_of_drift(policy, *tally.recent, "of the latest")
 

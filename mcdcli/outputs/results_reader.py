@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from xopen import xopen
 
 from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.outputs.escaping import unescape, unescape_text
+from mcdcli.records import FURTHER_MEASURES
 
 _FURTHER_FIGURES = re.compile(r"(mean|std|lower|upper)_.+|pass_\d+", re.DOTALL)
 _REQUIRED = ("id", "prediction", "mean", "std", "refer", "reason", "detail")
@@ -86,7 +88,7 @@ def _typed(table: pa.Table) -> pa.Table:
             column = _cast(column, pa.bool_())
         elif name in figure_columns(names) or (name == "prediction" and "entropy" not in own):
             column = _cast(column, pa.float64())
-        elif _FURTHER_FIGURES.fullmatch(name) and _is_ours(name, names):
+        elif (_FURTHER_FIGURES.fullmatch(name) and _is_ours(name, names)) or name in further_measures(names):
             try:
                 column = _cast(column, pa.float64())
             except pa.ArrowInvalid:
@@ -100,6 +102,11 @@ def _typed(table: pa.Table) -> pa.Table:
 def figure_columns(names: list[str]) -> list[str]:
     """The measures and whatever checks add."""
     return names[names.index("mean") : names.index("refer")]
+
+
+def further_measures(names: list[str]) -> list[str]:
+    """Ours come last, after any kept column of the same name."""
+    return list(takewhile(FURTHER_MEASURES.__contains__, reversed(names)))[::-1]
 
 
 def _is_ours(name: str, names: list[str]) -> bool:

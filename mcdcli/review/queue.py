@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mcdcli.checks.registry import all_checks
+from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.errors import UsageError
-from mcdcli.outputs.results_reader import figure_columns
-from mcdcli.records import MEASURES, Array
-from mcdcli.sampling.referral import exceeds
+from mcdcli.outputs.results_reader import figure_columns, further_measures
+from mcdcli.records import FURTHER_MEASURES, MEASURES, Array
+from mcdcli.sampling.referral import default_thresholds, exceeds
 from mcdcli.settings import Settings
-from mcdcli.settings.declarations import DEFAULT_THRESHOLDS
 
 UNSCORED = ("unreadable", "invalid", "nonfinite")
 MOST_PASSES = 40  # drawn for one item; more are thinned to evenly spaced ranks
-_THRESHOLD = re.compile(rf"(?:^|: )({'|'.join(MEASURES)}) \S+ > ([-+.e\d]+)")
+_THRESHOLD = re.compile(rf"(?:^|: )({'|'.join(MEASURES + FURTHER_MEASURES)}) \S+ > ([-+.e\d]+)")
 
 
 class Results:
@@ -30,6 +29,7 @@ class Results:
         names: list[str] = table.column_names
         self.own, further = names[: names.index("detail") + 1], names[names.index("detail") + 1 :]
         figures = [name for name in further if pa.types.is_floating(table[name].type)]
+        self.own += [name for name in FURTHER_MEASURES if name in figures]
         self.per_class = [name.removeprefix("mean_") for name in figures if name.startswith("mean_")]
         self.pass_columns = [name for name in figures if re.fullmatch(r"pass_\d+", name)]
         self.kept = [name for name in further if name not in (*figures, "scored_at", "current")]
@@ -100,17 +100,23 @@ class Queue:
     classes_complete: bool  # false where they are only those that the model happened to predict
 
 
+def check_advice() -> dict[str, tuple[str, str]]:
+    """By reason."""
+    advice = {name: check.advice for name, check in input_checks().items()}
+    return advice | {check.reason: check.advice for check in all_checks().values() if check.reason}
+
+
 def make_queue(
     results: Results, waiting: Array, settings: Settings, positive: tuple[str, ...], sort: str | None
 ) -> Queue:
     """`waiting` (N,) marks the rows that may be shown."""
     measure = sort or next(iter(results.thresholds), "std")
     if measure not in results.own:
-        known = ", ".join(name for name in MEASURES if name in results.own)
+        known = ", ".join(name for name in MEASURES + FURTHER_MEASURES if name in results.own)
         raise UsageError(f"These results have no column {measure}; --sort takes {known}.")
     doubt = np.nan_to_num(results.figures(measure), nan=np.inf)
     # Of an item that was not scored, or that a check caught, the figures say nothing.
-    checked = [check.reason for check in all_checks().values()]
+    checked = list(check_advice())
     rank = np.where(np.isin(results.reasons, UNSCORED), 0, np.where(np.isin(results.reasons, checked), 1, 2))
     order = np.lexsort((-doubt, rank))
     classes, complete = _classes(results, settings)
@@ -125,7 +131,9 @@ def make_queue(
 def _uncertain(results: Results, settings: Settings) -> Array:
     """`reason` gives only the first cause, so an item referred for its class may be uncertain as well."""
     limits = (
-        settings.threshold if settings.threshold is not None else results.thresholds or DEFAULT_THRESHOLDS
+        settings.threshold
+        if settings.threshold is not None
+        else results.thresholds or default_thresholds("borderline" in results.own)
     )
     above = [
         exceeds(results.figures(name), limit) for name, limit in dict(limits).items() if name in results.own
@@ -171,7 +179,7 @@ def _classes(results: Results, settings: Settings) -> tuple[list[str], bool]:
 def page_items(results: Results, rows: Array) -> dict[str, Any]:
     """These rows as lists by column, which is far smaller and quicker to load than an object a row."""
     texts = [n for n in ("id", "prediction", "top_class", "target", "reason", "detail") if n in results.own]
-    figures = figure_columns(results.own)
+    figures = figure_columns(results.own) + further_measures(results.own)
     items: dict[str, Any] = {name: results.texts(name, rows) for name in texts}
     digits = 6 if results.task == "regression" else 4
     items |= {name: _short(results.figures(name)[rows], digits) for name in figures}

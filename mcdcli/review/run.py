@@ -19,9 +19,9 @@ from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
 from mcdcli.labels.matching import LabelFile, is_missing
 from mcdcli.outputs.pages import write_page
 from mcdcli.outputs.results_reader import read_results
-from mcdcli.records import Array, OnProgress
+from mcdcli.records import FURTHER_MEASURES, Array, OnProgress
 from mcdcli.review.options import ReportOptions
-from mcdcli.review.queue import Queue, Results, make_queue, page_items
+from mcdcli.review.queue import Queue, Results, check_advice, make_queue, page_items
 from mcdcli.review.thumbnails import data_uri
 from mcdcli.scoring.threads import map_in_order
 from mcdcli.settings import Settings
@@ -75,9 +75,8 @@ def report(
         },
         "items": page_items(results, np.array(rows, dtype=np.intp)),
         "pictures": pictures,
-        "checks": {
-            check.reason: {"column": name, "advice": check.advice} for name, check in all_checks().items()
-        },
+        "advice": check_advice(),
+        "further": [*all_checks(), *FURTHER_MEASURES],
     }
     write_page(
         output,
@@ -106,7 +105,7 @@ def _promise(results: Results, settings: Settings) -> str:
         return ""
     limits = {measure: float(f"{limit:.6g}") for measure, limit in settings.threshold or ()}
     other_rule = settings.policy.interval_scale is None and results.thresholds.items() - limits.items()
-    if other_rule or settings.policy.checks.keys() != all_checks().keys() & set(results.own):
+    if other_rule or settings.policy.files.keys() != all_checks().keys() & set(results.own):
         warn("These results were not all scored with this policy, so the page leaves out its promise.")
         return ""
     return settings.policy.promise

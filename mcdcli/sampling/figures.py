@@ -28,6 +28,7 @@ class Figures:
     claimed: Array | None = None  # (B, N) which of `claimable_names` the item is predicted to be
     passes: Array | None = None  # (B, L, T), with `--per-pass`
     maps: dict[str, Array] | None = None  # `prediction`, `mean` and the measures per pixel: (B, H, W) each
+    findings: Array | None = None  # (B,) objects: a `Finding` of an input check, or else nothing true
     checks: dict[str, Array] = field(default_factory=dict)  # what each check measured: (B, ...)
 
 

@@ -19,10 +19,12 @@ from mcdcli.settings.cores import available_threads
 class LoadedModel:
     """The networks of a run, before the items' shape is known."""
 
-    def __init__(self, model: str | os.PathLike[str], settings: Settings) -> None:
+    def __init__(self, model: str | os.PathLike[str], settings: Settings, stages: bool = False) -> None:
+        """With `stages`, the first network also gives what its trunk computes on the way."""
         self.settings = settings
         threads = available_threads(settings)
-        self.networks = [Network(path, settings, threads) for path in (Path(model), *settings.ensemble)]
+        self.networks = [Network(Path(model), settings, threads, stages)]
+        self.networks += [Network(path, settings, threads) for path in settings.ensemble]
         self.hashes = tuple(network.hash for network in self.networks)
         self.specs = input_specs(self.networks[0].description, settings)
         self._samplers: dict[Shapes, Sampler] = {}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from mcdcli.errors import warn
 from mcdcli.models.calls import CALL_VALUES, Batch, cache_sized_batch
 from mcdcli.models.description import UNREACHED
 from mcdcli.models.network import Network
+from mcdcli.models.stages import STAGE_WIDTH, in_runs
 from mcdcli.models.survey import trial_items
-from mcdcli.records import Shapes, Tensors
+from mcdcli.records import Array, Shapes, Tensors
 from mcdcli.sampling.mask_store import MaskStore
 from mcdcli.sampling.task import meaning_of
 from mcdcli.settings import Settings
@@ -43,6 +45,29 @@ class Member:
         inputs = zip(self.network.description.inputs, x.arrays, strict=True)
         typed = Tensors({spec.name: np.ascontiguousarray(values, spec.dtype) for spec, values in inputs})
         return Batch(self.program, self.plan, typed, per_call)
+
+    @cached_property
+    def usable_stages(self) -> list[int]:
+        """Those that give each item a row of its own, the same alone as in a batch."""
+        x = trial_items(self._shapes, self.network.description)
+        alone = [self.start(x[at : at + 1]).stages() for at in range(len(x))]
+        usable = []
+        for at, together in enumerate(self.start(x, len(x)).stages()):
+            rows = np.concatenate([each[at] for each in alone])
+            slack = 0.05 * np.abs(np.nan_to_num(rows)).max(initial=0)
+            if (
+                rows.size
+                and rows.shape == together.shape
+                and np.allclose(rows, together, 0, slack, equal_nan=True)
+            ):
+                usable.append(at)
+        return usable
+
+    def stages_of(self, batch: Batch) -> Array:
+        """(B, D): the pooled stages, and then the trunk's output."""
+        stages, last = batch.stages(), in_runs(batch.features(), 2 * STAGE_WIDTH)
+        with np.errstate(over="ignore"):
+            return np.hstack([*(stages[at] for at in self.usable_stages), last], dtype=np.float32)
 
     def batch_size(self) -> int:
         if (self.plan.most or 0) > 1:

@@ -1,6 +1,6 @@
 """Which items go to a human, and why."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context, Decimal
 from functools import cached_property
@@ -12,7 +12,6 @@ from mcdcli.records import MEASURES, Array, Readout
 from mcdcli.sampling.figures import ROUNDING, Figures, claimable_names, knows_noise
 from mcdcli.sampling.readout import class_index
 from mcdcli.settings import Settings
-from mcdcli.settings.declarations import DEFAULT_THRESHOLDS
 
 
 @dataclass(frozen=True)
@@ -35,15 +34,16 @@ class Cause:
     words: str  # for `detail`,
     values: Array | None = None  # (B,) which then shows these
     limit: float = 0  # beside this
+    findings: Array | None = None  # (B,) each with words of its own instead
 
 
 @dataclass(frozen=True)
 class Gate:
-    """A check's part in a rule."""
+    """A fitted check's part in a rule: what it measures is a column, and may refer."""
 
-    words: str  # such as: std > 0.1
-    causes: Callable[[Figures], list[Cause]]
-    columns: Callable[[Figures], dict[str, Array]]
+    name: str
+    reason: str
+    limit: float | None  # None: it is a measure, for a threshold to go on
 
 
 @dataclass(frozen=True)
@@ -55,33 +55,58 @@ class Rule:
     classes: tuple[tuple[int, str], ...]  # place among `claimable_names`, and name
     thresholds: tuple[tuple[str, float], ...]
     decides: bool  # false for regression with no threshold: `refer` then stays empty
+    cutoff: float | None  # where it makes `borderline` a column
+
+    def further_measures(self, figures: Figures) -> dict[str, Array]:
+        """Those of FURTHER_MEASURES that are columns: (B, L) each."""
+        found = {} if self.cutoff is None else {"borderline": borderline(figures.values["mean"], self.cutoff)}
+        return found | {
+            gate.name: figures.checks[gate.name][:, None] for gate in self.gates if gate.limit is None
+        }
 
     def in_words(self) -> list[str]:
         words = [f"{measure} > {limit:g}" for measure, limit in self.thresholds]
-        return words + [f"predicted {name}" for _, name in self.classes] + [gate.words for gate in self.gates]
+        words += [f"predicted {name}" for _, name in self.classes]
+        return words + [f"{gate.name} > {gate.limit:g}" for gate in self.gates if gate.limit is not None]
 
     def causes(self, figures: Figures) -> Iterator[Cause]:
         """In order of rank."""
         yield Cause("nonfinite", ~figures.finite, "the model's output is NaN, infinite or out of range")
+        if figures.findings is not None:
+            reasons = np.full(len(figures.finite), "", object)
+            rows = np.flatnonzero(figures.findings)
+            reasons[rows] = [each.reason for each in figures.findings[rows]]
+            for reason in set(reasons[rows]):
+                yield Cause(reason, reasons == reason, "", findings=figures.findings)
         for gate in self.gates:
-            yield from gate.causes(figures)
+            if gate.limit is not None:
+                values = figures.checks[gate.name]
+                yield Cause(
+                    gate.reason, exceeds(values, gate.limit) | np.isnan(values), gate.name, values, gate.limit
+                )
         for at, name in self.classes:
             assert figures.claimed is not None
             yield Cause("class", figures.claimed[:, at], f"predicted {name}")
+        measures = figures.values | self.further_measures(figures)
         for measure, limit in self.thresholds:
-            values = figures.values[measure]
+            values = measures[measure]
             worst = values.argmax(axis=1)
             for at in range(values.shape[1]):
                 words = measure if values.shape[1] == 1 else f"{self.readout.names[at]}: {measure}"
-                applies = exceeds(values[:, at], limit) & (worst == at)
+                applies = (exceeds(values[:, at], limit) | np.isnan(values[:, at])) & (worst == at)
                 yield Cause("uncertain", applies, words, values[:, at], limit)
 
 
 def make_rule(readout: Readout, settings: Settings, gates: Sequence[Gate]) -> Rule:
     regression = readout.task == "regression"
+    # A policy of format 1 keeps the columns that it was made with.
+    shifted = settings.cutoff != 0.5 and readout.task in ("binary", "multilabel")
+    shifted = shifted and not (settings.policy and settings.policy.format == 1)
     thresholds = settings.threshold
     if thresholds is None:
-        thresholds = () if regression else DEFAULT_THRESHOLDS
+        thresholds = () if regression else default_thresholds(shifted)
+    elif not regression:
+        _check_further(dict(thresholds), shifted, gates)
     for measure, _ in thresholds if regression else ():
         if measure not in MEASURES[:4]:
             raise UsageError(f"Regression has no {measure}; --threshold takes {', '.join(MEASURES[:4])}.")
@@ -91,7 +116,28 @@ def make_rule(readout: Readout, settings: Settings, gates: Sequence[Gate]) -> Ru
             )
     names = claimable_names(readout)
     classes = tuple((class_index(name, names, "--refer-class"), name) for name in settings.refer_class)
-    return Rule(readout, gates, classes, thresholds, not regression or settings.threshold is not None)
+    decides = not regression or settings.threshold is not None
+    return Rule(readout, gates, classes, thresholds, decides, settings.cutoff if shifted else None)
+
+
+def default_thresholds(shifted: bool) -> tuple[tuple[str, float], ...]:
+    return ("std", 0.1), ("borderline" if shifted else "least_confidence", 0.4)
+
+
+def _check_further(measures: Collection[str], shifted: bool, gates: Sequence[Gate]) -> None:
+    if "borderline" in measures and not shifted:
+        raise UsageError(
+            "borderline needs a binary or multilabel task with a --cutoff other than 0.5; otherwise "
+            "least_confidence is the same thing."
+        )
+    if "risk" in measures and not any(gate.name == "risk" for gate in gates):
+        raise UsageError("risk comes from a policy; make one with mcdcli calibrate --second-opinion.")
+
+
+def borderline(mean: Array, cutoff: float) -> Array:
+    """`least_confidence` once the odds are shifted so that the cutoff stands at one half."""
+    above, below = mean * (1 - cutoff), (1 - mean) * cutoff
+    return np.asarray(np.minimum(above, below) / (above + below))
 
 
 def exceeds(values: Array, limit: float) -> Array:
@@ -130,8 +176,11 @@ class Verdict:
         first, causes = self._first
         codes, texts = first.copy(), [cause.words for cause in causes]
         for number in np.unique(first):
-            if (cause := causes[number]).values is not None:
-                rows = first == number
+            cause, rows = causes[number], first == number
+            if cause.findings is not None:
+                codes[rows] = np.arange(rows.sum()) + len(texts)
+                texts += [each.detail for each in cause.findings[rows]]
+            elif cause.values is not None:
                 shown, which = np.unique(_rounded_above(cause.values[rows], cause.limit), return_inverse=True)
                 codes[rows] = which + len(texts)
                 texts += [f"{cause.words} {value:.12g} > {cause.limit:.6g}" for value in shown.tolist()]
@@ -141,6 +190,15 @@ class Verdict:
 def rounded_up(value: float, digits: int = 6) -> float:
     """Six digits read well in a policy file."""
     return float(Context(prec=digits, rounding=ROUND_CEILING).plus(Decimal(f"{value:.13g}")))
+
+
+def shown_apart(value: float, *limits: float) -> list[str]:
+    """Each with three significant digits, or as many more as tell the value from the limits."""
+    for digits in (3, 4, 6, 9):
+        shown = [f"{float(f'{each:.{digits}g}'):.10g}" for each in (value, *limits)]
+        if shown[0] not in shown[1:]:
+            break
+    return shown
 
 
 def _rounded_above(values: Array, limit: float) -> Array:

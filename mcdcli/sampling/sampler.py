@@ -28,7 +28,9 @@ class Keep:
 
     plain: bool = False
     passes: bool = False
+    noise: bool = False  # the passes, if the task is a regression
     features: bool = False
+    stages: bool = False
     clues: tuple[str, ...] = ()  # of these checks
 
 
@@ -40,6 +42,7 @@ class Sampled:
     plain: Figures | None = None  # of one pass of the first member, with dropout off
     passes: Array | None = None  # (N, T, K) over the model's own outputs, before any temperature
     features: Array | None = None  # (N, D), the trunk's output
+    stages: Array | None = None  # (N, D), several stages of the trunk
     clues: dict[str, Array] = field(default_factory=dict)  # what each check looks at: (N, ...)
 
     def __len__(self) -> int:
@@ -54,6 +57,9 @@ class Sampled:
         """The figures anew, under another noise, interval or temperature."""
         figures = figures_of([temper(self.passes_first(), readout, temperature)], readout, settings)
         return replace(self, figures=figures).checked(self.figures.checks)
+
+    def with_findings(self, findings: Array | None) -> Self:
+        return replace(self, figures=replace(self.figures, findings=findings))
 
     def checked(self, measured: dict[str, Array]) -> Self:
         return replace(self, figures=replace(self.figures, checks=self.figures.checks | measured))
@@ -86,6 +92,7 @@ class Sampler:
                 figures([passes.plain()]) if keep.plain else None,
                 np.concatenate(list(chunks)).swapaxes(0, 1) if keep.passes else None,
                 passes.features() if keep.features else None,
+                passes.stages() if keep.stages else None,
             )
 
         return join(self._each_batch(sampled, x))
@@ -152,6 +159,9 @@ class _Passes:
         """(B, D)"""
         return self._batches[0].features()
 
+    def stages(self) -> Array:
+        return self._members[0].stages_of(self._batches[0])
+
 
 class _Blank(_Passes):
     """NaN in the shapes of real passes, for `count` items that have none."""
@@ -167,3 +177,8 @@ class _Blank(_Passes):
 
     def features(self) -> Array:
         return np.full((self._shape[1], self._first.trial().features().shape[1]), np.nan)
+
+    def stages(self) -> Array:
+        return np.full(
+            (self._shape[1], self._first.stages_of(self._first.trial()).shape[1]), np.nan, np.float32
+        )

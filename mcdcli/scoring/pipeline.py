@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import text_array
-from mcdcli.checks.applying import load_checks, rule_of
-from mcdcli.checks.registry import all_checks
+from mcdcli.checks.applying import findings_on, load_checks, load_input_checks, rule_of
+from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Input, Opening, Source
 from mcdcli.records import Items, OnProgress, Shapes, Shard, Tensors
@@ -67,14 +67,23 @@ class Remote(Protocol):
 class Pipeline:
     """A model with its settings and its policy's checks. Thread-safe."""
 
-    def __init__(self, model: Path, settings: Settings) -> None:
+    def __init__(self, model: Path, settings: Settings, keep: Keep = FIGURES_ONLY) -> None:
+        """`keep` is what its jobs want beside the figures."""
         self.settings = settings
-        self.model = LoadedModel(model, settings)
-        self._checks = load_checks(settings.policy)
+        self._checks, self._input_checks = load_checks(settings.policy), load_input_checks(settings.policy)
+        names = {*keep.clues, *(check.name for check in self._checks)}
+        self._looking = [check for name, check in all_checks().items() if name in names]
+        self._learning = [check for name, check in input_checks().items() if name in names]
+        needs: dict[str, Any] = {check.needs: True for check in self._looking}
+        self._keep = replace(keep, **needs)
+        self.model = LoadedModel(model, settings, self._keep.stages)
 
     def open(self, inputs: Sequence[Input], settings: Settings | None = None, **wanted: Any) -> Source:
         """`settings` stand in for the pipeline's own in reading. For the rest, see `Opening`."""
-        return open_source(Opening(inputs, self.model.specs, settings or self.settings, **wanted))
+        greys = bool(self._input_checks or self._learning)
+        return open_source(
+            Opening(inputs, self.model.specs, settings or self.settings, greys=greys, **wanted)
+        )
 
     def batches(
         self, source: Source, tally: Tally, progress: OnProgress | None = None, remote: Remote | None = None
@@ -95,7 +104,6 @@ class Pipeline:
         job: Job[Result],
         progress: OnProgress | None = None,
         remote: Remote | None = None,
-        keep: Keep = FIGURES_ONLY,
     ) -> Generator[Result, None, None]:
         """What the job makes of each scored shard, in input order."""
         threads, done = remote.threads if remote else available_threads(self.settings), 0
@@ -107,7 +115,7 @@ class Pipeline:
                 yield shard
 
         def work(shard: Shard) -> Result:
-            return self.work(job, shard, keep).delivered()
+            return self.work(job, shard).delivered()
 
         with closing(
             remote.map(job, shards()) if remote else map_in_order(work, shards(), threads)
@@ -119,8 +127,8 @@ class Pipeline:
                 if progress:
                     progress(done, done / source.count if source.count else share)
 
-    def work(self, job: Job[Result], shard: Shard, keep: Keep = FIGURES_ONLY) -> Done[Result]:
-        scored = self.score(shard.load(), keep)
+    def work(self, job: Job[Result], shard: Shard) -> Done[Result]:
+        scored = self.score(shard.load())
         folder, maps = self.settings.maps, scored.sampled.figures.maps
         if folder is None or maps is None:
             return Done(job(scored), None)
@@ -129,13 +137,19 @@ class Pipeline:
         classes = scored.verdict.rule.readout.predictions
         return Done(job(scored), partial(write_maps, folder, scored.items, maps, classes))
 
-    def score(self, items: Items, keep: Keep = FIGURES_ONLY) -> Scored:
+    def score(self, items: Items) -> Scored:
         sampler = self.model.bind(items.x.shapes)
-        looking = {all_checks()[name] for name in (*keep.clues, *(check.name for check in self._checks))}
-        sampled = sampler.run(items.x, replace(keep, features=any(each.needs_features for each in looking)))
-        sampled = replace(sampled, features=None, clues={c.name: c.clues(items, sampled) for c in looking})
+        # A regression's passes are few values, and all that fitting its noise needs.
+        passes = self._keep.passes or (self._keep.noise and sampler.readout.task == "regression")
+        sampled = sampler.run(items.x, replace(self._keep, passes=passes))
+        clues = {check.name: check.clues(sampled) for check in self._looking}
+        clues |= {check.name: each for check in self._learning if (each := check.clues(items)) is not None}
+        sampled = replace(sampled, features=None, stages=None, clues=clues)
         sampled = sampled.checked({check.name: check.measure(sampled) for check in self._checks})
-        sampled = replace(sampled, clues={name: sampled.clues[name] for name in keep.clues})
+        sampled = replace(
+            sampled, clues={name: each for name, each in clues.items() if name in self._keep.clues}
+        )
+        sampled = sampled.with_findings(findings_on(items, self._input_checks))
         verdict = Verdict(rule_of(sampler.readout, self.settings), sampled.figures)
         return Scored(items, sampled, verdict, self.settings)
 

@@ -31,6 +31,8 @@ def result_rows(items: Items, verdict: Verdict, settings: Settings) -> pa.Record
         while label in columns or label in _RESERVED or (label != name and label in settings.keep):
             label = "input_" + label
         columns[label] = items.kept[name]
+    for name in verdict.rule.further_measures(verdict.figures):  # kept columns must not move
+        columns[name] = columns.pop(name)
     return pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
 
 
@@ -55,7 +57,7 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
         columns["target"] = _named(figures, target, readout.names)
     columns |= headline
     for gate in verdict.rule.gates:
-        columns |= gate.columns(figures)
+        columns |= {} if gate.limit is None else {gate.name: figures.checks[gate.name]}
     columns |= {"refer": verdict.referred, "reason": verdict.reason, "detail": verdict.detail}
     for at, name in enumerate(readout.names if several or settings.per_class else ()):
         columns |= {f"mean_{name}": figures.class_mean[:, at], f"std_{name}": figures.class_std[:, at]}
@@ -63,7 +65,7 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
             columns |= {f"{end}_{name}": figures.values[end][:, at] for end in ("lower", "upper")}
     if figures.passes is not None:
         columns |= {f"pass_{t}": each for t, each in enumerate(figures.passes[rows, target].T, start=1)}
-    return columns
+    return columns | {name: each.max(axis=1) for name, each in verdict.rule.further_measures(figures).items()}
 
 
 def _prediction(figures: Figures, readout: Readout, mean: Array) -> Array | Coded:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,7 @@ class Tally:
     failures: list[str] = field(default_factory=list)  # the first few, as "id: cause"
     notes: list[str] = field(default_factory=list)  # lines for the closing summary
     decides: bool = True  # false for regression with no threshold
+    findings: Counter[tuple[str, str]] = field(default_factory=Counter)  # by reason and subject
     recent: tuple[int, int] = (0, 0)  # of an incremental output's latest items: those referred, and all
 
     @property
@@ -38,6 +40,7 @@ class Tally:
         self.failed += other.failed
         self.referred += other.referred
         self.saturated += other.saturated
+        self.findings += other.findings
         self.failures += other.failures[: _FAILURES_NAMED - len(self.failures)]
 
     def note_rule(self, rule: Rule, settings: Settings, warn_of_none: bool = True) -> None:
@@ -75,6 +78,10 @@ def tally_of(items: Items, verdict: Verdict) -> Tally:
     finite, values = verdict.figures.finite, verdict.figures.values
     scored = int(finite.sum())
     tally = Tally(scored, len(items) - scored, len(items.faults) + int(verdict.referred.sum()))
+    if (findings := verdict.figures.findings) is not None:
+        tally.findings.update(
+            (each.reason, name) for each in findings[findings.nonzero()] for name in each.subjects
+        )
     if "least_confidence" in values:
         pinned = (values["least_confidence"] < _SATURATED) & (values["std"] < _SATURATED)
         tally.saturated = int(pinned.all(axis=1).sum())

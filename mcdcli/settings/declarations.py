@@ -10,7 +10,6 @@ from mcdcli.settings import values as v
 from mcdcli.settings.options import declarations_of, declare
 from mcdcli.settings.policy import Policy
 
-DEFAULT_THRESHOLDS = (("std", 0.1), ("least_confidence", 0.4))
 TASKS = ("binary", "multiclass", "regression", "multilabel", "segmentation")
 
 LAYERS = ("flag", "variable", "file", "model", "default")  # where a value may come from; the first wins
@@ -36,7 +35,8 @@ class Settings:
     threshold: tuple[tuple[str, float], ...] | None = _sampling(
         None, v.thresholds, "[MEASURE=]X",
         "Refer when the measure is above X. Repeatable: any one refers. A bare number means std. "
-        "Default for classification: std=0.1 and least_confidence=0.4; regression has none.",
+        "Default for classification: std=0.1 and least_confidence=0.4, or borderline=0.4 where --cutoff is "
+        "not 0.5; regression has none.",
         effect="referral", repeatable=True)
     refer_class: tuple[str, ...] = _sampling(
         (), v.names, "A,B", "Also refer whatever is predicted to be one of these.", effect="referral")
@@ -166,6 +166,7 @@ class Settings:
         None, v.whole(1, 1024), "N", "Default: the cores that this process may use.")
 
     policy: Policy | None = None  # the [policy] table that `calibrate` writes; it has no flag
+    superseded: Policy | None = None  # in its place, when calibrating anew from a policy
     layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False, repr=False)
 
     def origin(self, name: str) -> str:

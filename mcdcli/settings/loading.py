@@ -5,6 +5,7 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,9 @@ def load_settings(
         stored["policy"] = parse_policy(document["policy"], file)
         check_seal(document, file)
         check_overrides(Settings(**stored), typed, file)
+    elif file and "policy" in document:
+        with suppress(UsageError):  # one that is damaged may well be why it is calibrated anew
+            stored["superseded"] = parse_policy(document["policy"], file)
     for one, other in _RIVALS:
         for winner, loser in ((one, other), (other, one)):
             if winner & typed.keys():

@@ -1,6 +1,6 @@
 """What a policy file holds beside ordinary settings: its [policy] table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ FORMAT_VERSION = 2
 class StoredCheck:
     """A table [policy.checks.NAME]."""
 
-    limit: float  # refer above this
+    limit: float | None = None  # refer above this
     file: Path | None = None  # of its arrays, beside the policy
     hash: str | None = None  # SHA-256 of that file
+    limits: Sequence[Mapping[str, Any]] = ()  # an input check's: a small table for each quantity
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,10 @@ class Policy:
     calibration_items: int = 0  # how many items calibration saw,
     calibration_referred: int = 0  # and how many of them this rule refers
     promise: str = ""  # the guarantee, in words
+    fitted: tuple[str, ...] = ()  # the ordinary settings that calibration found
+    fingerprints: str = ""  # of some of its items
     checks: Mapping[str, StoredCheck] = field(default_factory=dict)
+    format: int = FORMAT_VERSION
 
     @property
     def files(self) -> dict[str, Path]:
@@ -46,9 +50,12 @@ _POLICY: dict[str, v.Parser] = {
     "calibration_items": v.whole(0),
     "calibration_referred": v.whole(0),
     "promise": str,
+    "fitted": v.each(v.text),
+    "fingerprints": v.text,
     "checks": dict,
+    "format": v.whole(1),
 }
-_CHECK: dict[str, v.Parser] = {"limit": v.number, "file": v.path, "hash": v.text}
+_CHECK: dict[str, v.Parser] = {"limit": v.number, "file": v.path, "hash": v.text, "limits": v.each(dict)}
 
 
 def parse_policy(table: Any, file: Path) -> Policy:
@@ -60,7 +67,7 @@ def parse_policy(table: Any, file: Path) -> Policy:
             f"{file} is a policy of format {version}, and this mcdcli reads up to {FORMAT_VERSION}. "
             "Upgrade mcdcli, or run mcdcli calibrate again."
         )
-    table = {key: value for key, value in upgraded(table).items() if key not in ("format", "seal")}
+    table = {key: value for key, value in upgraded(table).items() if key != "seal"}
     try:
         found = _fields(table, _POLICY, {"model_hashes", "mask_version"})
         checks = {name: _check(each, name, file.parent) for name, each in found.pop("checks", {}).items()}
@@ -71,7 +78,7 @@ def parse_policy(table: Any, file: Path) -> Policy:
 
 def _check(table: Any, name: str, folder: Path) -> StoredCheck:
     table = table if isinstance(table, Mapping) else {}
-    needed = {"limit", "file", "hash"} if table.keys() & {"file", "hash"} else {"limit"}
+    needed = {"limits"} if "limits" in table else {"file", "hash"}
     found = _fields(table, _CHECK, needed, f"{name}-")
     return StoredCheck(**found | ({"file": folder / found["file"]} if "file" in found else {}))
 
@@ -97,7 +104,11 @@ def policy_table(policy: Policy) -> dict[str, Any]:
 
     def plain(value: Any) -> Any:
         if isinstance(value, dict):
-            return {k.replace("_", "-"): plain(each) for k, each in value.items() if each not in (None, {})}
+            return {
+                k.replace("_", "-"): plain(each)
+                for k, each in value.items()
+                if each not in (None, {}, (), "")
+            }
         return list(value) if isinstance(value, tuple) else value.name if isinstance(value, Path) else value
 
-    return {"format": FORMAT_VERSION, **plain(asdict(policy))}
+    return {"format": policy.format, **plain(asdict(policy))}

@@ -13,7 +13,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from mcdcli.records import MEASURES
+from mcdcli.records import FURTHER_MEASURES, MEASURES
 from mcdcli.settings.encodings import encoding_of
 
 Parser = Callable[[Any], Any]
@@ -146,7 +146,7 @@ def size(value: Any) -> tuple[int, int]:
 
 
 def measure(value: Any) -> Any:
-    return choice(*MEASURES)(value.replace("-", "_") if isinstance(value, str) else value)
+    return choice(*MEASURES, *FURTHER_MEASURES)(value.replace("-", "_") if isinstance(value, str) else value)
 
 
 def thresholds(value: Any) -> tuple[tuple[str, float], ...]:
@@ -154,10 +154,8 @@ def thresholds(value: Any) -> tuple[tuple[str, float], ...]:
     for entry in value.items() if isinstance(value, Mapping) else _listed(value):
         for measure, limit in _threshold_pairs(entry):
             measure = measure.strip().lower().replace("-", "_") or "std"
-            if measure not in MEASURES:
-                raise ValueError(
-                    f"knows no measure {measure!r}; the nearest is {suggestion(measure, MEASURES)}"
-                )
+            if measure not in (known := MEASURES + FURTHER_MEASURES):
+                raise ValueError(f"knows no measure {measure!r}; the nearest is {suggestion(measure, known)}")
             if measure in found:
                 raise ValueError(f"is given twice for {measure}")
             if number(limit) < 0:

@@ -25,7 +25,15 @@ MOST_BROKEN = stats.binom.ppf(0.99, TRIALS, 0.05) / TRIALS  # what a true 5% sta
 def run(population, which, target, settings=None, truth=None):
     truth = population.truth[which] if truth is None else truth
     sample = take(population.sampled, which)
-    return calibrate(sample, truth, population.readout, settings or Settings(), target, Policy(("",), 1))
+    return calibrate(
+        sample,
+        truth,
+        population.readout,
+        settings or Settings(),
+        target,
+        Policy(("",), 1),
+        guarantees.COLUMNS,
+    )
 
 
 def drawn(count, seed=0):

@@ -33,6 +33,11 @@ class RowEncoder:
                 checked = np.where(values.astype(np.uint8) == values, checked, np.nan)
         return x.reshape(len(x), *self.item_shape), first_gaps(checked)
 
+    def decode(self, x: Array) -> Array:
+        """The inverse: (N, *item_shape) -> (N, F)."""
+        values = x.reshape(len(x), math.prod(self.item_shape)) * (1.0 if self.scale is None else self.scale)
+        return np.asarray(values if self.mean is None else values + self.mean)
+
     @property
     def demand(self) -> str:
         """Continues the words for a value that the model cannot take."""

@@ -5,6 +5,8 @@ from PIL import Image
 from mcdcli.inputs.encoders.pixels import ImageEncoder
 from mcdcli.inputs.limits import MAX_PIXELS
 
+GREY_SIDE = 224
+
 
 def scaled_size(size: tuple[int, int], encoder: ImageEncoder) -> tuple[int, int]:
     """Width and height after resizing, before any cut or padding."""
@@ -20,14 +22,19 @@ def scaled_size(size: tuple[int, int], encoder: ImageEncoder) -> tuple[int, int]
     return to_width, max(1, to_width * height // width)
 
 
-def fitted(picture: Image.Image, stored_size: tuple[int, int], encoder: ImageEncoder) -> Image.Image:
+def resized(picture: Image.Image, stored_size: tuple[int, int], encoder: ImageEncoder) -> Image.Image:
     """`stored_size` is the upright picture's size in the file, which a reduced decode has rounded."""
     size = scaled_size(stored_size, encoder)
     if size[0] * size[1] > MAX_PIXELS:
         raise ValueError("too long and thin for --resize crop")
     if picture.size != size:
         picture = picture.resize(size, Image.Resampling[encoder.settings.interpolation.upper()])
-    height, width = encoder.size
+    return picture
+
+
+def framed(picture: Image.Image, encoder: ImageEncoder) -> Image.Image:
+    """Cut or padded to the model's size."""
+    size, (height, width) = picture.size, encoder.size
     if size == (width, height):
         return picture
     left, top = _margin(size[0], width), _margin(size[1], height)
@@ -36,3 +43,10 @@ def fitted(picture: Image.Image, stored_size: tuple[int, int], encoder: ImageEnc
 
 def _margin(side: int, wanted: int) -> int:
     return round((side - wanted) / 2) if side >= wanted else -((wanted - side) // 2)
+
+
+def grey_copy(whole: Image.Image, smaller: Image.Image) -> Image.Image:
+    """At most GREY_SIDE pixels a side, with no padding. `smaller` saves time if it still has as many."""
+    size = min(whole.width, GREY_SIDE), min(whole.height, GREY_SIDE)
+    enough = size[0] <= smaller.width <= whole.width and size[1] <= smaller.height <= whole.height
+    return (smaller if enough else whole).convert("L").resize(size, Image.Resampling.BILINEAR, reducing_gap=3)

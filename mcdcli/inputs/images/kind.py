@@ -65,4 +65,6 @@ class Images(FileKind):
         from mcdcli.inputs.images.source import ImageShard, make_image_encoder
 
         (spec,) = opening.specs
-        return ImageShard(files, make_image_encoder(spec, opening.settings), opening.kept_columns)
+        return ImageShard(
+            files, make_image_encoder(spec, opening.settings), opening.kept_columns, opening.greys
+        )

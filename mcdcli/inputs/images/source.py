@@ -4,15 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from PIL import Image
 
 from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliError, UnreadableError
 from mcdcli.inputs.encoders.pixels import ImageEncoder, make_image_encoder
 from mcdcli.inputs.images.decoding import decoded
-from mcdcli.inputs.images.fitting import fitted, scaled_size
+from mcdcli.inputs.images.fitting import framed, grey_copy, resized, scaled_size
 from mcdcli.inputs.images.levels import opaque
 from mcdcli.inputs.source import FileKind, InMemory, Opening, Source
 from mcdcli.records import Array, Fault, InputFile, Items, Tensors
@@ -27,6 +28,7 @@ class ImageShard:
     files: Sequence[InputFile]
     encoder: ImageEncoder
     kept_columns: tuple[str, ...] = ()  # names for each file's `kept`
+    greys: bool = False
 
     def __len__(self) -> int:
         return len(self.files)
@@ -35,17 +37,19 @@ class ImageShard:
         levels = np.empty((len(self.files), *self.encoder.size, self.encoder.channels), np.uint8)
         faults: dict[int, Fault] = {}
         notes: dict[int, str] = {}
+        looks: list[_Look] = []
         for at, file in enumerate(self.files):
             if file.fault:
                 faults[at] = file.fault
                 continue
             try:
-                levels[at - len(faults)], said = _levels(file, self.encoder)
+                levels[at - len(faults)], look = _levels(file, self.encoder, self.greys)
             except UnreadableError as error:
                 faults[at] = Fault("unreadable", str(error), error.transient)
                 continue
-            if said:
-                notes[at] = "; ".join(said)
+            looks.append(look)
+            if look.notes:
+                notes[at] = "; ".join(look.notes)
         levels = levels[: len(self.files) - len(faults)]
         return Items(
             text_array(file.id for file in self.files),
@@ -55,10 +59,18 @@ class ImageShard:
             {name: text_array(f.kept[at] for f in self.files) for at, name in enumerate(self.kept_columns)},
             [file for file in self.files if file.content is None],
             levels,
+            np.array([look.extremes for look in looks], np.int16).reshape(-1, 2),
+            [np.asarray(look.grey) for look in looks] if self.greys else None,
         )
 
 
-def _levels(file: InputFile, encoder: ImageEncoder) -> tuple[Array, list[str]]:
+class _Look(NamedTuple):
+    notes: list[str]
+    extremes: tuple[int, int]
+    grey: Image.Image | None
+
+
+def _levels(file: InputFile, encoder: ImageEncoder, grey: bool) -> tuple[Array, _Look]:
     """(H, W, C) uint8, or (H, W, 1) for a grey picture, which is quicker to resize before it is tripled."""
     needed_size = partial(scaled_size, encoder=encoder) if encoder.settings.fast_decode else None
     given = file.path if file.content is None else file.content
@@ -68,14 +80,18 @@ def _levels(file: InputFile, encoder: ImageEncoder) -> tuple[Array, list[str]]:
             picture = opaque(picture, found.notes)
         if picture.mode != mode and (picture.mode, mode) != ("L", "RGB"):
             picture = picture.convert(mode)
-        data = fitted(picture, found.stored_size, encoder).tobytes()
-    return np.frombuffer(data, np.uint8).reshape(*encoder.size, -1), found.notes
+        smaller = resized(picture, found.stored_size, encoder)
+        bands: Any = [smaller.getextrema()] if smaller.mode == "L" else smaller.getextrema()
+        extremes = max(bands, key=lambda band: band[1] - band[0])
+        look = _Look(found.notes, extremes, grey_copy(picture, smaller) if grey else None)
+        data = framed(smaller, encoder).tobytes()
+    return np.frombuffer(data, np.uint8).reshape(*encoder.size, -1), look
 
 
 class ImageSource(Source):
     def __init__(self, kind: FileKind, opening: Opening) -> None:
         (spec,), settings = opening.specs, opening.settings
-        self._encoder, self._kept = make_image_encoder(spec, settings), opening.kept_columns
+        self._encoder, self._opening = make_image_encoder(spec, settings), opening
         self.kind, self.shapes = kind, (self._encoder.item_shape,)
         self.has_ids = kind.has_columns(settings) or not isinstance(opening.inputs[0], InMemory)
         self._listing, self._list_again = kind.listing(opening), partial(kind.listing, opening, quiet=True)
@@ -93,7 +109,7 @@ class ImageSource(Source):
     def shards(self, size: int) -> Iterator[ImageShard]:
         while files := list(islice(self._files, size)):
             self._handed_out += len(files)
-            yield ImageShard(files, self._encoder, self._kept)
+            yield ImageShard(files, self._encoder, self._opening.kept_columns, self._opening.greys)
 
     def progress(self) -> float | None:
         if hasattr(self._listing, "share"):  # a table may be a pipe, which cannot be read twice

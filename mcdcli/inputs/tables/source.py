@@ -75,10 +75,11 @@ class TableShard:
             row: Fault("invalid", f"{where}{self.piece.place(row)}: {problems[row]}")
             for row in sorted(problems)
         }
+        values = cells.values
         if faults:
-            x = np.delete(x, list(faults), axis=0)
+            x, values = (np.delete(each, list(faults), axis=0) for each in (x, values))
         kept = dict(zip(reading.kept, cells.texts, strict=False))
-        return Items(ids, Tensors({self.encoder.input: x}), faults, kept=kept)
+        return Items(ids, Tensors({self.encoder.input: x}), faults, kept=kept, cells=values)
 
     def _numbers(self) -> pa.Array:
         numbers = from_numpy(np.arange(len(self)) + self.first_number).cast(pa.string())

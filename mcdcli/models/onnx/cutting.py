@@ -18,7 +18,7 @@ from mcdcli.records import Tensors
 def cut_at_masks(
     model: ir.Model, plan: Plan, description: Description, x: Tensors, device: str
 ) -> OrtProgram:
-    """The model's inputs are the items and then the masks; its outputs are SCORES and FEATURES."""
+    """The model's inputs are the items and then the masks; its outputs are SCORES, FEATURES and any stages."""
     fixed = plan.most is not None
     model.graph.inputs[0].shape = ir.Shape([plan.least if fixed else "batch", *x.shapes[0]])
     crossing, features_in_trunk = _crossing(model.graph)
@@ -26,7 +26,7 @@ def cut_at_masks(
     session = open_session(trunk, device)
     sizes = [plan.least] if fixed else [plan.least, plan.least + 1]
     examples = [session.run(None, feeds(session, filled(x[:1], size))) for size in sizes]
-    head = _head(model, crossing, list(zip(*examples, strict=True)), plan, features_in_trunk)
+    head = _head(model, crossing, list(zip(*examples, strict=True))[: len(crossing)], plan, features_in_trunk)
 
     def program_of(edited: ir.Model) -> OrtProgram:
         return OrtProgram(
@@ -49,7 +49,7 @@ def _crossing(graph: ir.Graph) -> tuple[list[str | None], bool]:
     masked = edit.descendants(graph, graph.inputs[1:])
     # What depends on no input at all is a weight, and stays with its user.
     in_trunk = edit.descendants(graph, graph.inputs[:1]) - masked
-    scores, features = graph.outputs
+    scores, features = graph.outputs[:2]
     read = [value for node in graph if not masked.isdisjoint(node.outputs) for value in edit.inputs_of(node)]
     producer = features.producer()
     if producer is not None and producer.op_type == "Identity" and producer.inputs[0] is not None:
@@ -60,9 +60,8 @@ def _crossing(graph: ir.Graph) -> tuple[list[str | None], bool]:
 
 def _trunk(model: ir.Model, crossing: list[str | None]) -> bytes:
     graph, known = model.graph, edit.values_by_name(model.graph)
-    edit.prune(
-        graph, [edit.add_node(graph, "Identity", [known[n]], f"{CUT}{at}") for at, n in enumerate(crossing)]
-    )
+    cuts = [edit.add_node(graph, "Identity", [known[name]], f"{CUT}{at}") for at, name in enumerate(crossing)]
+    edit.prune(graph, [*cuts, *graph.outputs[2:]])
     del graph.inputs[1:]
     return edit.serialised(model)
 

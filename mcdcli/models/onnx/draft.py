@@ -19,7 +19,8 @@ from mcdcli.models.onnx.dropout import adopt_keras_draws, freeze_batch_norm, mar
 from mcdcli.models.onnx.layers import find_layers, mark_before
 from mcdcli.models.onnx.outputs import declared_shape, describe_outputs
 from mcdcli.models.onnx.reading import read_model
-from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, OrtProgram, feeds, open_session
+from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE, OrtProgram, feeds, open_session
+from mcdcli.models.stages import stage_layers
 from mcdcli.models.survey import last_line
 from mcdcli.records import InputSpec, Tensors
 from mcdcli.settings import Settings
@@ -31,16 +32,16 @@ class _RuntimeRefusedError(McdcliError):
     pass
 
 
-def open_onnx(path: Path, settings: Settings, device: str) -> "OnnxDraft":
+def open_onnx(path: Path, settings: Settings, device: str, stages: bool) -> "OnnxDraft":
     model = read_model(path)
     _refuse_unknown_operators(model)
     try:
-        return OnnxDraft(model, settings, device)
+        return OnnxDraft(model, settings, device, stages)
     except _RuntimeRefusedError as error:
         # ORT lacks many float64 kernels, and may be older than the file's opset.
         newest = re.search(r"till opset (\d+)", str(error.__cause__))
         model = read_model(path, narrow=not newest, opset=int(newest[1]) if newest else None)
-        return OnnxDraft(model, settings, device)
+        return OnnxDraft(model, settings, device, stages)
 
 
 def _refuse_unknown_operators(model: ir.Model) -> None:
@@ -59,7 +60,7 @@ def _refuse_unknown_operators(model: ir.Model) -> None:
 
 
 class OnnxDraft:
-    def __init__(self, model: ir.Model, settings: Settings, device: str) -> None:
+    def __init__(self, model: ir.Model, settings: Settings, device: str, stages: bool) -> None:
         self._model, self._device = model, device
         graph = model.graph
         freeze_batch_norm(graph)
@@ -85,6 +86,8 @@ class OnnxDraft:
         self._marks = in_order(marks, (node.outputs[0].name for node in graph))
         self._layers = [next(value.name for value in node.outputs if value in live) for node in nodes]
         self._add_features(nodes, source)
+        for number, at in enumerate(stage_layers(layers, self._once) if stages else ()):
+            graph.outputs.append(edit.add_node(graph, "Identity", nodes[at].inputs[:1], f"{STAGE}{number}"))
         spec, batch_sizes = self._input_spec(source)
         operators = {node.op_type for node in graph}
         self.description = Description(

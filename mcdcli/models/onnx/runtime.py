@@ -16,8 +16,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at the first import
 import onnxruntime
 
 # The names that edited graphs use.
-MASK, CUT, ITEMS, SCORES, FEATURES = (
-    f"mcdcli_{name}" for name in ("mask", "cut", "items", "scores", "features")
+MASK, CUT, ITEMS, SCORES, FEATURES, STAGE = (
+    f"mcdcli_{name}" for name in ("mask", "cut", "items", "scores", "features", "stage")
 )
 
 RUNTIME_VERSION: str = onnxruntime.__version__
@@ -93,6 +93,9 @@ class OrtProgram:
         if any(output.name == FEATURES for output in self._head.get_outputs()):
             return self._run(FEATURES, state, ones, items)
         return np.asarray(state[self._outputs[0]])
+
+    def stages(self, state: dict[str, Any], ones: Sequence[Array]) -> list[Array]:
+        return [state[name] for name in self._outputs if name.startswith(STAGE)]
 
     def _run(self, output: str, state: dict[str, Any], masks: Sequence[Array], items: int) -> Array:
         given = {name: state[name] for name in self._cuts}

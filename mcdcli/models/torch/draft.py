@@ -11,6 +11,7 @@ from mcdcli.models import choices
 from mcdcli.models.calls import filled
 from mcdcli.models.description import UNREACHED, Description, Output, Plan, Probe
 from mcdcli.models.marks import Mark, in_order, with_dropout_flags
+from mcdcli.models.stages import stage_layers
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.devices import move_graph
 from mcdcli.models.torch.dropout import freeze_statistics, is_random, mark_dropout
@@ -19,7 +20,7 @@ from mcdcli.models.torch.exported import load_exported
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.hidden_dropout import expose_dropout, name_of
 from mcdcli.models.torch.jit import Graph, Value
-from mcdcli.models.torch.layers import WeightNode, find_layers, guess_spec, mark_before
+from mcdcli.models.torch.layers import WeightNode, copied_input, find_layers, guess_spec, mark_before
 from mcdcli.models.torch.outputs import describe_outputs
 from mcdcli.models.torch.torchscript import load_torchscript
 from mcdcli.models.torch.watching import Watcher, settled_branches
@@ -33,7 +34,9 @@ def f(values: Tensor, noise: Tensor):
 
 
 class TorchDraft:
-    def __init__(self, path: Path, format: str, settings: Settings, device: str, threads: int) -> None:
+    def __init__(
+        self, path: Path, format: str, settings: Settings, device: str, threads: int, stages: bool
+    ) -> None:
         self._device, self._threads = device, threads
         flat = load_exported(path) if format == "pt2" else load_torchscript(path)
         self._graph = graph = flat.graph
@@ -54,6 +57,8 @@ class TorchDraft:
         self._marks = in_order(marks, jit.values_by_name(graph))
         self._layers = [jit.named(each.node.outputsAt(0)) for each in nodes]
         self._features = jit.named(self._find_features(nodes))
+        usable = [once and not jit.enclosing(each.node) for each, once in zip(nodes, self._once, strict=True)]
+        self._stages = stage_layers(layers, usable) if stages else []
         move_graph(graph, device)
         quantised = any(node.kind().startswith("quantized::") for node in jit.nodes(graph))
         self.description = Description(
@@ -115,7 +120,8 @@ class TorchDraft:
                 for operator, mask in zip(("aten::mul", "aten::add"), masks, strict=False):
                     masked = masked if place.shape == UNREACHED else graph.insert(operator, [masked, mask])
             marked.replaceAllUsesWith(masked)
-        jit.set_outputs(graph, [*graph.outputs(), known[self._features]])
+        stages = [copied_input(graph, WeightNode(known[self._layers[at]].node())) for at in self._stages]
+        jit.set_outputs(graph, [*graph.outputs(), known[self._features], *stages])
         for node in [node for node in jit.nodes(graph) if node.kind() == "aten::dropout"]:
             node.output().replaceAllUsesWith(node.inputsAt(0))
         with graph.insert_point_guard(next(graph.nodes())):

@@ -25,7 +25,7 @@ def inference() -> Iterator[None]:
 
 
 class TorchProgram:
-    """See `Program`. `graph` takes the items and then the masks, and returns scores and features."""
+    """See `Program`. `graph` takes the items and then the masks, and returns scores, features and stages."""
 
     engine = "torch"
 
@@ -67,6 +67,11 @@ class TorchProgram:
             found = self._pass(state, [self._moved(mask[0, ...]) for mask in ones])[1]
             result: Array = (found.dequantize() if found.is_quantized else found).cpu().numpy()
             return result
+
+    def stages(self, state: Any, ones: Sequence[Array]) -> list[Array]:
+        with inference(), restrained(self._device, self._threads):
+            found = self._pass(state, [self._moved(mask[0, ...]) for mask in ones])[2:]
+            return [each.cpu().numpy() for each in found]
 
     def _pass(self, state: Any, masks: list[Any]) -> Any:
         state = [_copied(each) if at in self._written else each for at, each in enumerate(state)]

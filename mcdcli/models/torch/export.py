@@ -15,7 +15,7 @@ from mcdcli.models.calls import Batch, filled, identity_inputs, input_places, sp
 from mcdcli.models.description import Description, Plan, Program
 from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.reading import tidied
-from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES
+from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE
 from mcdcli.models.survey import agree, trial_items, trial_masks
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.engine import TorchProgram
@@ -56,6 +56,7 @@ def _exported(graph: jit.Graph, plan: Plan, x: Tensors) -> bytes:
         if each.axis is not None and each.shape[each.axis] > 1
     }
     _spell_out_unflatten(graph)
+    stages = [f"{STAGE}{at}" for at in range(len(list(graph.outputs())) - 2)]
     graph.makeMultiOutputIntoTuple()
     file = io.BytesIO()
     with warnings.catch_warnings():
@@ -65,7 +66,7 @@ def _exported(graph: jit.Graph, plan: Plan, x: Tensors) -> bytes:
             tuple(torch.tensor(each) for each in (*filled(x[:size], size).arrays, *masks)),
             file,
             input_names=names,
-            output_names=[SCORES, FEATURES],
+            output_names=[SCORES, FEATURES, *stages],
             dynamic_axes=None if plan.most else free,
             opset_version=_OPSET,
             dynamo=False,

@@ -125,6 +125,14 @@ def mark_before(graph: Graph, layer: WeightNode, rate: float) -> str:
     return jit.named(marked)
 
 
+def copied_input(graph: Graph, layer: WeightNode) -> Value:
+    """As the layer gets it, whatever is later done to it in place."""
+    kind = layer.node.kind()
+    whole = kind.startswith("quantized::") and not kind.endswith("_dynamic")
+    with graph.insert_point_guard(layer.node):
+        return graph.insert("aten::dequantize" if whole else "aten::clone", [layer.data])
+
+
 def guess_spec(graph: Graph, layers: list[WeightNode], dtype: str) -> InputSpec:
     """A scripted file records no input, but its first layer's weights give the channels or the width."""
     weights = layers[0].tensor if layers else None

@@ -6,7 +6,7 @@ const ADVICE = {
   unreadable: ["The model never saw this file.", "Open it yourself, or have it taken again."],
   invalid: ["The model never saw this row.", "Correct it, or judge it yourself."],
   nonfinite: ["The model gave no usable answer.", "Judge this item yourself."],
-  ...Object.fromEntries(Object.entries(data.checks).map(([reason, check]) => [reason, check.advice])),
+  ...data.advice,
 };
 
 function element(tag, className, ...children) {
@@ -20,7 +20,7 @@ const count = (value) => value.toLocaleString("en-US");
 const figure = (value, digits = 3) => String(Number(value.toPrecision(digits)));
 const scored = (item) => items.mean[item] !== null;
 const reasonName = (reason) => REASONS[reason] ?? reason;
-const badge = (item) => element("span", `badge ${items.reason[item] || "confident"} ${items.reason[item] in data.checks ? "checked" : ""}`, reasonName(items.reason[item]));
+const badge = (item) => element("span", `badge ${items.reason[item] || "confident"} ${items.reason[item] in data.advice ? "checked" : ""}`, reasonName(items.reason[item]));
 
 // Rounding must not turn a doubt into a certainty.
 function percent(share) {
@@ -143,7 +143,7 @@ function facts(item, confident) {
   if (scored(item)) parts.push(modelSays(item), spreadSection(item));
   const words = advice(item, confident);
   if (words) parts.push(element("p", "suggestion", element("b", "", words[0]), " ", words[1]));
-  const shown = [...new Set([data.measure, "std", "entropy", "mutual_information", ...Object.values(data.checks).map((check) => check.column)])]
+  const shown = [...new Set([data.measure, "std", "entropy", "mutual_information", ...data.further])]
     .filter((name) => (items[name]?.[item] ?? null) !== null)
     .map((name) => `${name} ${figure(items[name][item])}`);
   if (items.scored_at) shown.push(`scored ${items.scored_at[item]}`);

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from mcdcli.errors import LockedError, McdcliError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = 0x4D434453  # "MCDS"
 _LOCK_WAIT = 0.2  # seconds: long enough that one of two runs that start together wins
 _MOST_PARAMETERS = 900
@@ -27,7 +27,7 @@ _TABLES = (
     """CREATE TABLE results (
         number INTEGER PRIMARY KEY, id TEXT NOT NULL, place NOT NULL, setup INTEGER NOT NULL,
         digest BLOB NOT NULL, scored_at INTEGER NOT NULL, current INTEGER NOT NULL, figures BLOB,
-        fault TEXT, detail TEXT, kept TEXT, referred INTEGER NOT NULL, owed INTEGER NOT NULL)""",
+        fault TEXT, detail TEXT, kept TEXT, referred INTEGER NOT NULL, owed INTEGER NOT NULL, finding TEXT)""",
     "CREATE INDEX results_by_id ON results (id)",
     "CREATE INDEX results_in_order ON results (place)",
     "CREATE INDEX results_owed ON results (place) WHERE owed > 0",
@@ -50,6 +50,7 @@ class Entry(NamedTuple):
     kept: str | None  # a JSON list
     referred: bool
     transient: bool
+    finding: str | None  # an input check's, as a JSON list
 
 
 class Stored(NamedTuple):
@@ -63,6 +64,7 @@ class Stored(NamedTuple):
     detail: str | None
     kept: str | None
     referred: int
+    finding: str | None
 
 
 class _Earlier(NamedTuple):
@@ -113,6 +115,9 @@ def _prepare(database: sqlite3.Connection, path: Path) -> None:
             f"{path} is a state file of format {version}, and this mcdcli reads up to {FORMAT_VERSION}. "
             "Upgrade mcdcli."
         )
+    elif version == 1:
+        database.execute("ALTER TABLE results ADD COLUMN finding TEXT")
+        database.execute("PRAGMA user_version = 2")
     elif Path(f"{path}-journal").exists():  # a killed run's; SQLite removes it after the next write
         database.execute(f"PRAGMA user_version = {version}")
 
@@ -190,13 +195,13 @@ class Ledger:
                 (
                     *(number, entry.id, entry.place or places.get(entry.id, number), setup, entry.digest),
                     *(now, True, entry.figures, entry.fault, entry.detail, entry.kept),
-                    *(entry.referred, owes if entry.referred else SETTLED),
+                    *(entry.referred, owes if entry.referred else SETTLED, entry.finding),
                 )
             )
         ids = [(name,) for name in places]
         self._database.executemany("DELETE FROM results WHERE id = ? AND fault = 'unreadable'", ids)
         self._database.executemany("UPDATE results SET current = 0 WHERE id = ?", ids)
-        self._database.executemany(f"REPLACE INTO results VALUES ({','.join('?' * 13)})", rows)
+        self._database.executemany(f"REPLACE INTO results VALUES ({','.join('?' * 14)})", rows)
         self._database.executemany(
             "REPLACE INTO seen VALUES (?, ?, ?, ?)",
             (
@@ -225,6 +230,11 @@ class Ledger:
             "UPDATE results SET referred = ?, owed = ? WHERE number = ?",
             ((referred, owed if referred else SETTLED, number) for number, referred in verdicts),
         )
+
+    def set_findings(self, entries: Iterable[Entry], setup: int) -> None:
+        """Of results whose content is still the same."""
+        query = "UPDATE results SET finding = ? WHERE id = ? AND digest = ? AND setup = ? AND fault IS NULL"
+        self._database.executemany(query, ((each.finding, each.id, each.digest, setup) for each in entries))
 
     def owes(self) -> bool:
         return self._database.execute("SELECT 1 FROM results WHERE owed > 0 LIMIT 1").fetchone() is not None

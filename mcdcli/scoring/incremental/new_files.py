@@ -21,12 +21,22 @@ _MISSING = 0  # the stamp of a file that has none
 
 class NewFiles(Backlog):
     def __init__(
-        self, kind: FileKind, request: Request, ledger: Ledger, specs: Sequence[InputSpec], settle: float
+        self,
+        kind: FileKind,
+        request: Request,
+        ledger: Ledger,
+        specs: Sequence[InputSpec],
+        settle: float,
+        known_too: bool,
     ) -> None:
         """There are no `specs` only while the ledger is empty."""
         self.kind = self._reader = kind
         self._request, self._ledger, self._settle = request, ledger, settle
-        self._opening = Opening(request.inputs, specs, request.settings, skip_paths=request.written)
+        greys = bool(request.settings.policy and request.settings.policy.checks)
+        self._opening = Opening(
+            request.inputs, specs, request.settings, skip_paths=request.written, greys=greys
+        )
+        self._all = known_too
         self._files: list[InputFile] = []
         self._found: dict[str, tuple[int, int]] = {}  # stamp and size, by id
         self._under_way: deque[list[InputFile]] = deque()
@@ -57,7 +67,7 @@ class NewFiles(Backlog):
         return steady
 
     def _scan(self) -> None:
-        stamps = self._ledger.stamps()
+        stamps = {} if self._all else self._ledger.stamps()
         unlisted = {name for name, stamp in stamps.items() if stamp is None and name.endswith("/")}
         for file in self._listed():
             status = _status(file)

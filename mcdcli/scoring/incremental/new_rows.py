@@ -27,7 +27,10 @@ _WHERE = re.compile(r"^.*?\d: ")  # in a fault's detail; it shifts when rows are
 class NewRows(Backlog):
     """The whole table is checked before any row is scored; meanwhile the new rows wait in `spool`."""
 
-    def __init__(self, kind: Kind, request: Request, ledger: Ledger, settle: float, spool: IO[bytes]) -> None:
+    def __init__(
+        self, kind: Kind, request: Request, ledger: Ledger, settle: float, spool: IO[bytes], known_too: bool
+    ) -> None:
+        self._all = known_too
         self.kind, self._request, self._ledger, self._spool = kind, request, ledger, spool
         self._digests: deque[list[bytes]] = deque()  # of the shards under way
         statuses = {name: _status(name) for name in map(str, request.inputs)}
@@ -40,7 +43,9 @@ class NewRows(Backlog):
         self._settle, self._stamps = settle, _stamps(self._inputs)
 
     def may_have_news(self) -> bool:
-        return bool(self._inputs) and (self._stamps is None or self._stamps != self._ledger.fact("tables"))
+        return bool(self._inputs) and (
+            self._all or self._stamps is None or self._stamps != self._ledger.fact("tables")
+        )
 
     def read(self, specs: Sequence[InputSpec], features: list[str]) -> None:
         """`features` are the names that earlier rows were read by, so columns may be added or moved."""
@@ -102,7 +107,7 @@ class NewRows(Backlog):
                 )
             met.add(name)
         seen, digests = self._ledger.seen(names), _digests(items)
-        new = [at for at, name in enumerate(names) if seen.get(name) != (digests[at], None)]
+        new = [at for at, name in enumerate(names) if self._all or seen.get(name) != (digests[at], None)]
         if new:
             pickle.dump((_chosen(items, new), [digests[at] for at in new]), self._spool)
         return len(new)
@@ -136,10 +141,12 @@ def _chosen(items: Items, places: list[int]) -> Items:
     from mcdcli.arrow import from_numpy
 
     chosen, read = np.array(places), items.read
+    among_read = (np.cumsum(read) - 1)[chosen[read[chosen]]]
     return Items(
         items.ids.take(from_numpy(chosen)),
-        items.x[(np.cumsum(read) - 1)[chosen[read[chosen]]]],
+        items.x[among_read],
         {to: items.faults[at] for to, at in enumerate(places) if at in items.faults},
         {to: items.notes[at] for to, at in enumerate(places) if at in items.notes},
         {name: column.take(from_numpy(chosen)) for name, column in items.kept.items()},
+        cells=None if items.cells is None else items.cells[among_read],
     )

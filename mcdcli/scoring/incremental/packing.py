@@ -1,12 +1,14 @@
 """An item's figures as the bytes that the ledger stores: enough to render and re-flag it with no model."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.records import Array, Items
 from mcdcli.sampling.figures import Figures
 from mcdcli.scoring.incremental.ledger import Entry
 from mcdcli.scoring.incremental.stamps import digest_of
@@ -38,18 +40,32 @@ def _record_type(layout: RecordFields) -> np.dtype[Any]:
 
 def entries_of(scored: Scored) -> list[Entry]:
     """One for each of B items, with neither a place nor a stamp."""
-    items, records = scored.items, np.empty(len(scored.sampled), _record_type(layout_of(scored)))
+    records = np.empty(len(scored.sampled), _record_type(layout_of(scored)))
     for name, values in _fields(scored).items():
         records[name] = values
-    read = zip(records.view(f"V{records.itemsize}").tolist(), scored.verdict.referred.tolist(), strict=True)
-    entries = []
+    packed = records.view(f"V{records.itemsize}").tolist()
+    return entries_with(
+        scored.items,
+        scored.sampled.figures.findings,
+        zip(packed, scored.verdict.referred.tolist(), strict=True),
+    )
+
+
+def entries_with(
+    items: Items, findings: Array | None, read: Iterator[tuple[bytes | None, bool]]
+) -> list[Entry]:
+    """`read` gives the figures and the verdict of each of the G items that `findings` are on."""
+    entries, found = [], repeat(None) if findings is None else iter(findings)
     for at, (name, kept) in enumerate(zip(items.ids.to_pylist(), items.kept_by_row(), strict=True)):
         fault = items.faults.get(at)
-        figures, referred = (None, True) if fault else next(read)
+        (figures, referred), finding = ((None, True), None) if fault else (next(read), next(found))
         digest = digest_of(items.files[at].path, items.files[at].kept) if items.files else b""
         reason, detail = (fault.reason, fault.detail) if fault else (None, items.notes.get(at))
         cells, transient = json.dumps(kept) if kept else None, bool(fault and fault.transient)
-        entries.append(Entry(name, None, 0, digest, figures, reason, detail, cells, referred, transient))
+        text = json.dumps(astuple(finding)) if finding else None
+        entries.append(
+            Entry(name, None, 0, digest, figures, reason, detail, cells, referred, transient, text)
+        )
     return entries
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow as pa
 from mcdcli.arrow import from_numpy, text_array
 from mcdcli.checks.applying import rule_of
 from mcdcli.outputs.writers import Writer
-from mcdcli.records import Fault, Items, Tensors
+from mcdcli.records import FURTHER_MEASURES, Fault, Finding, Items, Tensors
 from mcdcli.sampling.referral import Verdict
 from mcdcli.scoring.incremental.ledger import Entry, Ledger, Stored
 from mcdcli.scoring.incremental.packing import unpack
@@ -32,6 +33,8 @@ def restored(results: Sequence[Stored | Entry], setup: Setup) -> tuple[Items, Ve
     kept = {name: text_array(row[at] or "" for row in cells) for at, name in enumerate(settings.keep)}
     items = Items(text_array(result.id for result in results), Tensors({}), faults, notes, kept)
     figures = unpack([result.figures for result in results if result.figures], setup.layout)
+    findings = [r.finding and Finding(*json.loads(r.finding)) for r in results if r.figures]
+    figures = replace(figures, findings=np.fromiter(findings, object, len(findings)))
     return items, Verdict(rule_of(setup.meaning(), settings), figures)
 
 
@@ -57,7 +60,8 @@ class Rendering:
             for field in self._rows_of([], number).schema:
                 agreed = types.get(field.name, field.type) == field.type
                 types[field.name] = field.type if agreed else pa.string()
-        self.schema = pa.schema(types)
+        last = [name for name in FURTHER_MEASURES if types.get(name) == pa.float64()]
+        self.schema = pa.schema(sorted(types.items(), key=lambda each: each[0] in last))
 
     def write(self, writer: Writer, only_referred: bool) -> None:
         for rows in self.batches():

@@ -56,9 +56,10 @@ class Setup:
         """Enough to render rows, and to judge them anew."""
         stored = {name: value for name, value in (self.basis | self.rule).items() if value is not None}
         declared = stored.keys() & DECLARATIONS.keys() - _BY_CONTENT
-        checks = {n.removesuffix(_LIMIT): StoredCheck(stored[n]) for n in stored if n.endswith(_LIMIT)}
-        values = {name: DECLARATIONS[name].parse(stored[name]) for name in declared}
-        return Settings(**values, policy=Policy((), 0, checks=checks))
+        names = self.basis.keys() - DECLARATIONS.keys() - _WORDS.keys()
+        checks = {name: StoredCheck(stored.get(name + _LIMIT)) for name in names}
+        policy = Policy((), 0, checks=checks, format=2 if "borderline" in self.rule else 1)
+        return Settings(**{name: DECLARATIONS[name].parse(stored[name]) for name in declared}, policy=policy)
 
     def completed(
         self, specs: Sequence[InputSpec], readout: Readout, layout: list[list[Any]], features: list[str]
@@ -100,7 +101,12 @@ def setup_of(request: Request, kind: str) -> Setup:
         "threshold": None if settings.threshold is None else list(map(list, settings.threshold)),
         "refer_class": list(settings.refer_class),
     }
-    rule |= {name + _LIMIT: check.limit for name, check in policy.checks.items()} if policy else {}
+    checks = policy.checks if policy else {}
+    rule |= {name + _LIMIT: check.limit for name, check in checks.items() if check.limit is not None}
+    if limits := [check.limits for check in checks.values() if check.limits]:
+        rule["input_checks"] = hashlib.sha256(json.dumps(limits).encode()).hexdigest()[:16]
+    if settings.cutoff != 0.5 and not (policy and policy.format == 1):
+        rule["borderline"] = True
     id_root = spellings(settings.id_root, request) if settings.id_root else []
     basis = {name: value for name, value in basis.items() if value is not None}
     return Setup(basis, rule, list(settings.features), id_root)

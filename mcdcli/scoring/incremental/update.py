@@ -1,5 +1,6 @@
 """`mcdcli score --incremental`. With nothing new it imports no model runtime."""
 
+import os
 import tempfile
 import time
 from contextlib import closing
@@ -8,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from mcdcli.errors import UsageError
+from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import FileKind, InMemory
 from mcdcli.outputs.formats import output_format
@@ -110,13 +111,15 @@ class _Update:
         if found:
             self._setup = None
         elif self._setup.rule != self._wanted.rule:
+            if self._setup.rule.get("input_checks") != self._wanted.rule.get("input_checks"):
+                self._examine_again(self._setup)
             self._reflag(replace(self._setup, rule=self._wanted.rule))
 
-    def find_backlog(self, settle: float, spool: IO[bytes]) -> Backlog:
+    def find_backlog(self, settle: float, spool: IO[bytes], known_too: bool = False) -> Backlog:
         specs = self._setup.input_specs() if self._setup else ()
         if isinstance(self._kind, FileKind):
-            return NewFiles(self._kind, self._request, self._ledger, specs, settle)
-        rows = NewRows(self._kind, self._request, self._ledger, settle, spool)
+            return NewFiles(self._kind, self._request, self._ledger, specs, settle, known_too)
+        rows = NewRows(self._kind, self._request, self._ledger, settle, spool, known_too)
         if rows.may_have_news():
             rows.read(specs or self._pipeline.model.specs, self._setup.features if self._setup else [])
         return rows
@@ -181,6 +184,19 @@ class _Update:
             self._number, self._setup = self._number + 1, loaded
             self._ledger.save_setup(self._number, asdict(loaded))
         return self._setup
+
+    def _examine_again(self, setup: Setup) -> None:
+        from mcdcli.scoring.incremental.examining import examine_again
+
+        if not all(os.path.isfile(name) or os.path.isdir(name) for name in map(str, self._request.inputs)):
+            warn(
+                "The input checks changed, but a pipe can be read only once; add --rescore to check old items."
+            )
+            return
+        with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+            known = self.find_backlog(0, spool, known_too=True)
+            known.bind(setup.input_specs())
+            examine_again(known, self._ledger, self._number, self._request.settings)
 
     def _reflag(self, setup: Setup) -> None:
         from mcdcli.scoring.incremental.rendering import turned_verdicts

@@ -1,0 +1,86 @@
+"""How much of the calibration the input checks get: their rate, and the items that they learn from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcdcli.calibration import risk_control
+from mcdcli.calibration.targets import Target
+from mcdcli.checks.applying import first_of
+from mcdcli.checks.check import InputCheck
+from mcdcli.checks.envelope import FEWEST_ITEMS, MOST_ITEMS
+from mcdcli.checks.registry import USUAL_INPUT_RATE, input_checks
+from mcdcli.errors import McdcliError, warn
+from mcdcli.records import Array
+from mcdcli.sampling.parts import join, take
+from mcdcli.sampling.sampler import Sampled
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """What the input checks may learn from beside the labelled items."""
+
+    sampled: Sampled | None = None
+    columns: Sequence[str] = ()  # a table's feature names
+
+
+def can_break(target: Target) -> bool:
+    """Referring more can raise the error among the rest, or pass a budget. It adds no miss, and moves no interval."""
+    return bool(target.max_error or target.refer_rate)
+
+
+def wants_limits(sampled: Sampled, target: Target) -> bool:
+    return target.input_checks != 0 and bool(sampled.clues.keys() & input_checks().keys())
+
+
+def items_for_limits(count: int, target: Target) -> int:
+    """To set aside for a referral budget, which has no other use for them. The test keeps twice its least."""
+    assert target.refer_rate is not None
+    spare = min(
+        count // 4,
+        MOST_ITEMS,
+        count - 2 * risk_control.faultless_trials(target.refer_rate, 1 - target.confidence),
+    )
+    return spare if spare >= FEWEST_ITEMS else 0
+
+
+def input_rate(target: Target, tested: int) -> float:
+    rate = target.input_checks or USUAL_INPUT_RATE
+    if not target.refer_rate:
+        return rate
+    if target.input_checks and rate > target.refer_rate / 4:
+        warn(f"--input-checks is lowered to a quarter of --refer-rate, {target.refer_rate / 4:g}.")
+    # With few items the test allows far less than the budget, and the checks must not use that up by chance.
+    allowed = risk_control.most_failures(tested, target.refer_rate, target.confidence)
+    return min(
+        rate, target.refer_rate / 4, (max(allowed, 0) + 1) / max(tested, 1) / (4 if allowed > 9 else 8)
+    )
+
+
+def fit_limits(own: Sampled, more: Unlabelled, target: Target, rate: float) -> list[InputCheck]:
+    pool = join([own, more.sampled]) if more.sampled else own
+    usable = (
+        pool.figures.finite
+        if pool.figures.findings is None
+        else pool.figures.finite & ~pool.figures.findings.astype(bool)
+    )
+    # In an order that no sorting of the input can bias.
+    order = np.argsort(np.random.PCG64(0).random_raw(len(pool)), kind="stable")
+    clues = take(pool.clues, order[usable[order]][:MOST_ITEMS])
+    if usable.sum() >= FEWEST_ITEMS:
+        return [
+            check.fit(clues[name], more.columns, rate)
+            for name, check in input_checks().items()
+            if name in clues
+        ]
+    words = f"The input checks need {FEWEST_ITEMS} items to learn from, and only {usable.sum()} can be spared"
+    if target.input_checks:
+        raise McdcliError(f"{words}. Add items, which need no labels.")
+    warn(f"{words}, so this policy has none. Add items, which need no labels, or give --input-checks 0.")
+    return []
+
+
+def examined(sampled: Sampled, checks: Sequence[InputCheck]) -> Sampled:
+    found: list[Array | None] = [check.findings(sampled.clues[check.name]) for check in checks]
+    return sampled.with_findings(first_of([sampled.figures.findings, *found]))

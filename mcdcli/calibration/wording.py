@@ -1,0 +1,96 @@
+"""What `calibrate` found, in words."""
+
+from collections import Counter
+
+from mcdcli.calibration.search import Calibration
+from mcdcli.calibration.targets import Target
+from mcdcli.errors import warn
+from mcdcli.records import Array
+
+_MANY_MISSES = 0.1
+_REASON_WORDS = {
+    "nonfinite": "not scored",
+    "quality": "for their quality",
+    "range": "out of range",
+    "class": "for their class",
+}
+_EVIDENCE_WORDS = {
+    "max_error": "{:,} wrong among the {:,} not referred",
+    "max_miss": "{:,} missed among the {:,} positives",
+    "refer_rate": "{:,} of {:,} referred",
+    "coverage": "{:,} of {:,} outside their interval",
+}
+
+
+def rule(result: Calibration, target: Target, labelled: bool) -> str:
+    settings, policy = result.settings, result.settings.policy
+    assert policy is not None
+    causes = [f"{measure} is above {limit:g}" for measure, limit in settings.threshold or ()]
+    causes += [f"the prediction is {name}" for name in settings.refer_class]
+    causes += [
+        f"{name} is above {check.limit:g}" for name, check in policy.checks.items() if check.limit is not None
+    ]
+    causes += [check.in_words for check in result.input_checks]
+    sentences = []
+    if policy.interval_scale is not None:
+        sentences.append(
+            f"Intervals reach {policy.interval_scale:g} times the square root of total to each side."
+        )
+    elif not settings.threshold:
+        sentences.append("The target holds with no threshold, so nothing is referred for being uncertain.")
+    if causes:
+        sentences.append(f"The rule: refer when {', or '.join(causes)}.")
+        reasons = result.verdict.reason
+        counts, referred = Counter(reasons.decode().tolist()), result.verdict.referred
+        ranked = [reason for reason in dict.fromkeys(reasons.texts) if reason and counts[reason]]
+        parts = [f"{counts[reason]:,} {_REASON_WORDS.get(reason, reason)}" for reason in ranked]
+        sentences.append(
+            f"It refers {referred.sum():,} of these {len(referred):,} items ({referred.mean():.1%})"
+            + (f": {', '.join(parts)}." if len(parts) > 1 else ".")
+        )
+    if result.input_checks:
+        sentences.append(
+            f"The input checks are set to refer up to {result.input_rate * 100:.2g}% of ordinary items."
+        )
+    if "risk" in policy.checks and result.measure != "risk" and not target.measure:
+        sentences.append(f"The column risk is added too, but it is not shown to beat {result.measure}.")
+    if target.temperature:
+        sentences.append(f"The temperature is {policy.temperature:g}.")
+    if labelled and "tau" in policy.fitted:
+        sentences.append(f"The noise's precision, tau, is {', '.join(f'{each:g}' for each in settings.tau)}.")
+    return " ".join(sentences)
+
+
+def evidence(result: Calibration) -> str:
+    seen = " and ".join(
+        _EVIDENCE_WORDS[name].format(failures, trials) + f" ({failures / trials:.1%})"
+        for name, (failures, trials) in result.evidence.items()
+    )
+    if not result.fitted_on:
+        return f"The evidence: {seen}."
+    return (
+        f"The evidence: {result.fitted_on:,} items, drawn at random, shaped the rule. The other "
+        f"{result.tested_on:,} tested it: {seen}."
+    )
+
+
+def misses(result: Calibration, truth: Array | None, target: Target) -> str:
+    """For a binary task. Where positives are rare, a low error says next to nothing about them."""
+    if truth is None:
+        return "Without labels, it is unknown how many positives are called negative and not referred."
+    positive, predicted = truth[:, 0] == 1, result.unseen.figures.predicted
+    assert predicted is not None
+    missed, count = (
+        int((positive & (predicted[:, 0] == 0) & ~result.unseen.referred).sum()),
+        int(positive.sum()),
+    )
+    words = (
+        f"{missed:,} of the {count:,} positives ({missed / count:.1%}) are called negative and not referred."
+    )
+    if target.max_miss:
+        return words
+    if missed > _MANY_MISSES * count:
+        warn(
+            f"This rule lets {missed:,} of the {count:,} positives through unreferred. --max-miss M limits that."
+        )
+    return f"{words} The promise does not limit that; --max-miss does."

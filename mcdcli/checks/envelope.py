@@ -1,0 +1,74 @@
+"""Limits on several quantities at once, which ordinary items leave at no more than a given rate.
+
+Each side of each quantity is measured in units of its own tail, so that a long tail does not use up the rate.
+One limit on the largest such excess then holds the rate for 3 quantities or for 3,000.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcdcli.records import Array
+
+FEWEST_ITEMS = 8
+MOST_ITEMS = 5000
+_FOLDS = 10
+_TAIL, _FEWEST_IN_TAIL = 0.1, 15
+_LEAST_REACH = 1.25  # above 1, so that the rarer value of a binary column is never out
+_SURENESS = 0.7  # the share of samples for which the rate holds
+
+
+@dataclass(frozen=True)
+class _Tails:
+    """Of F quantities that are only ever too high: (F,) each."""
+
+    start: Array
+    unit: Array  # 0 for a quantity that never varied
+
+    def excess(self, values: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.where(values > self.start, (values - self.start) / self.unit, 0)
+
+
+def upper_limits(values: Array, least_units: Array | float, rate: float) -> Array:
+    """(N, F) of ordinary items -> (F,). A quantity's unit is at least its `least_units`."""
+    values = values[:MOST_ITEMS].astype(np.float64)
+    fold, held_out = np.arange(len(values)) % _FOLDS, np.empty_like(values)
+    for each in np.unique(fold):  # an item lies nearer to tails that have seen it than a new one does
+        held_out[fold == each] = _tails(values[fold != each], least_units).excess(values[fold == each])
+    # Where constant columns often turn out to vary, as rare flags do, being constant so far says nothing.
+    surprised = np.isinf(held_out).any(axis=1)
+    trusts_constants = surprised.mean() <= rate / 2
+    largest = np.where(np.isinf(held_out), 0, held_out).max(axis=1)
+    rest = rate - surprised.mean() * trusts_constants
+    tails = _tails(values, least_units)
+    limits = tails.start + max(_exceeded_at(largest, rest), _LEAST_REACH) * tails.unit
+    return np.asarray(limits if trusts_constants else np.where(tails.unit > 0, limits, np.inf))
+
+
+def _tails(values: Array, least_units: Array | float) -> _Tails:
+    count = len(values)
+    ordered, inside = np.sort(values, axis=0), min(max(round(count * _TAIL), _FEWEST_IN_TAIL), count // 2)
+    start = ordered[-inside - 1]
+    beyond = ordered[-inside:] - start
+    # The few furthest count as the next one does, so that a typing error does not widen its column.
+    outliers = np.minimum((beyond > 0).sum(axis=0) // 5, math.ceil(inside / 20))
+    beyond = np.minimum(beyond, np.take_along_axis(beyond, -1 - outliers[None], axis=0))
+    unit = beyond.sum(axis=0) / np.maximum((beyond > 0).sum(axis=0), 1)
+    # Nothing beyond the start: the quantity is bounded there, as a count is at 0.
+    unit = np.where(unit > 0, unit, np.minimum(start - ordered[0], 4 * values.std(axis=0)) / 20)
+    return _Tails(start, np.maximum(unit, least_units))
+
+
+def _exceeded_at(scores: Array, rate: float) -> float:
+    """What new scores exceed at most at this rate. Past what so few can show, the tail is taken as exponential."""
+    from scipy.special import bdtr
+
+    ordered, count = np.sort(scores)[::-1], len(scores)
+    allowed = int((bdtr(np.arange(count), count, rate) <= 1 - _SURENESS).sum()) - 1
+    if allowed >= 0:
+        return float(ordered[allowed])
+    top = ordered[: max(count // 5, 3) + 1]
+    needed = math.log(1 - _SURENESS) / math.log1p(-rate)
+    return float(ordered[0] + max((top[:-1] - top[-1]).mean(), 1) * math.log(needed / count))

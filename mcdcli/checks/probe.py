@@ -1,0 +1,82 @@
+"""A second reader of the trunk's features: kernel ridge regression from them to the true labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcdcli.records import Array
+
+MOST_STORED = 1000  # items; beyond these, the file, the memory and the time an item would grow
+_PENALTIES = np.geomspace(1e-3, 10, 9)
+_FURTHEST = 8  # standard deviations, so that a unit which hardly ever fires cannot outweigh the rest
+_BLOCK = 128  # items at a time, whose kernel stays in the processor's cache
+
+
+@dataclass(frozen=True)
+class Probe:
+    """M stored items of D features, and C targets. All float32."""
+
+    centre: Array  # (D,)
+    scale: Array  # (D,) 1 / standard deviation
+    width: Array  # () of the kernel
+    stored: Array  # (M, D) standardised
+    weights: Array  # (M, C)
+    prior: Array  # (C,)
+
+    def scores(self, features: Array) -> Array:
+        """(B, D) -> (B, C), each near 1 where that target is true."""
+        points = _standardised(features, self.centre, self.scale)
+        stored = (
+            np.hstack([self.stored * 2, -_squares(self.stored)[:, None], -np.ones_like(self.stored[:, :1])]).T
+            / self.width
+        )
+        points = np.hstack([points, np.ones_like(points[:, :1]), _squares(points)[:, None]])
+        found = np.empty((len(points), len(self.prior)))
+        for start in range(0, len(points), _BLOCK):
+            exponents = points[start : start + _BLOCK] @ stored
+            # Far items would otherwise give subnormal numbers, which are many times slower.
+            found[start : start + _BLOCK] = (
+                np.exp(np.maximum(exponents, -60, out=exponents), out=exponents) @ self.weights
+            )
+        return np.asarray(found + self.prior)
+
+
+def fit_probe(features: Array, targets: Array) -> tuple[Probe, Array]:
+    """From (N, D) and (N, C) of 0 and 1. Also each item's scores (N, C) under a fit that did not see it."""
+    known, wanted = features[:MOST_STORED], targets[:MOST_STORED].astype(np.float64)
+    centre, spread = known.mean(axis=0, dtype=np.float64), known.std(axis=0, dtype=np.float64)
+    varies = spread > 1e-5 * np.abs(centre) + 1e-12
+    centre, scale = centre.astype(np.float32), (varies / np.where(varies, spread, 1)).astype(np.float32)
+    stored = _standardised(known, centre, scale)
+    points = stored.astype(np.float64)
+    distances = np.maximum(_squares(points)[:, None] + _squares(points) - 2 * points @ points.T, 0)
+    apart = distances[distances > 1e-6]
+    width = np.median(apart) if apart.size else 1.0
+    values, vectors = np.linalg.eigh(np.exp(-distances / width))
+    prior = wanted.mean(axis=0)
+    rotated = vectors.T @ (wanted - prior)
+
+    def fitted(penalty: float) -> tuple[Array, Array]:
+        inverse = 1 / (np.maximum(values, 0) + penalty)
+        weights = vectors @ (rotated * inverse[:, None])
+        return weights, weights / (vectors**2 @ inverse)[:, None]  # the errors of leaving one out
+
+    weights, errors = min(map(fitted, _PENALTIES), key=lambda each: float((each[1] ** 2).sum()))
+    probe = Probe(
+        centre,
+        scale,
+        np.array(width, np.float32),
+        stored,
+        weights.astype(np.float32),
+        prior.astype(np.float32),
+    )
+    return probe, np.vstack([wanted - errors, probe.scores(features[MOST_STORED:])])
+
+
+def _standardised(features: Array, centre: Array, scale: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.clip((features - centre) * scale, -_FURTHEST, _FURTHEST), np.float32)
+
+
+def _squares(points: Array) -> Array:
+    return np.asarray(np.einsum("nd,nd->n", points, points))

@@ -1,0 +1,78 @@
+"""Pictures that are blank; and those more blurred, dark, bright, flat or noisy than ordinary ones."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from mcdcli.checks.check import InputCheck
+from mcdcli.checks.envelope import upper_limits
+from mcdcli.checks.picture_statistics import STATISTICS, statistics_of
+from mcdcli.records import Array, Finding, Items
+from mcdcli.sampling.referral import shown_apart
+from mcdcli.settings.policy import StoredCheck
+
+BLANK_SPAN = 10  # levels of 255: what a sensor's noise leaves in a frame of nothing
+_SIDES = np.array([1 if each.too_high else -1 for each in STATISTICS])
+_REMEDIES = {
+    "blank": "check the lens cap, the flash and the export",
+    "blurred": "check the focus, and hold the camera still",
+    "dark": "raise the exposure or the flash",
+    "bright": "lower the exposure, and look for glare",
+    "low contrast": "clean the lens, and look for haze or stray light",
+    "noisy": "lower the gain, and use more light",
+}
+
+
+class Quality(InputCheck):
+    name, in_words = "quality", "a picture's quality is unusual"
+    advice = (
+        "A poor picture, on which the model may be sure and wrong.",
+        "Have it taken again, or judge it yourself.",
+    )
+
+    @staticmethod
+    def clues(items: Items) -> Array | None:
+        if items.greys is None:
+            return None
+        return np.array(list(map(statistics_of, items.greys))).reshape(-1, len(STATISTICS))
+
+    @classmethod
+    def fit(cls, clues: Array, columns: Sequence[str], rate: float) -> Self:
+        units = np.array([each.least_unit for each in STATISTICS])
+        limits = np.exp(upper_limits(np.log(clues) * _SIDES, units, rate) * _SIDES)
+        rows = [
+            {
+                "fault": each.fault,
+                "by": each.name,
+                "usual": float(f"{usual:.4g}"),
+                "limit": float(f"{limit:.5g}"),
+            }
+            for each, usual, limit in zip(STATISTICS, np.median(clues, axis=0), limits, strict=True)
+        ]
+        return cls(StoredCheck(limits=rows))
+
+    def findings(self, clues: Array) -> Array:
+        usual, limits = (np.array([row[key] for row in self.stored.limits]) for key in ("usual", "limit"))
+        excess = np.log(clues / usual) / np.log(limits / usual)
+        found = np.full(len(clues), None)
+        for row in np.flatnonzero((excess > 1).any(axis=1)):
+            worst = STATISTICS[at := excess[row].argmax()]
+            value, limit = shown_apart(clues[row, at], limits[at])
+            words = f"{worst.name} {value} {'>' if worst.too_high else '<'} {limit}; {_REMEDIES[worst.fault]}"
+            found[row] = Finding(self.name, f"{worst.fault}: {words}", (worst.fault,))
+        return found
+
+    @staticmethod
+    def plain_findings(items: Items) -> Array | None:
+        if items.extremes is None:
+            return None
+        found = np.full(len(items.extremes), None)
+        for row in np.flatnonzero(items.extremes[:, 1] - items.extremes[:, 0] <= BLANK_SPAN):
+            words = "levels only from {} to {}".format(*items.extremes[row])
+            found[row] = Finding(Quality.name, f"blank: {words}; {_REMEDIES['blank']}", ("blank",))
+        return found
+
+    @staticmethod
+    def alarm(subject: str) -> str:
+        return f"are {subject}: {_REMEDIES[subject]}. If the camera has changed, calibrate again."

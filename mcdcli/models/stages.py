@@ -1,0 +1,46 @@
+"""What a trunk computes on its way: the inputs of a few of its layers, pooled to one row an item."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from mcdcli.models.description import Layer
+from mcdcli.records import Array
+
+MOST_STAGES = 4
+STAGE_WIDTH = 256
+
+
+def stage_layers(layers: Sequence[Layer], usable: Sequence[bool]) -> list[int]:
+    """Evenly spaced ones, from the first. The trunk's own output follows them as the last stage."""
+    places = [at for at, layer in enumerate(layers) if usable[at] and layer.kind != "recurrent"]
+    count = min(len(places), MOST_STAGES)
+    return [places[step * len(places) // count] for step in range(count)]
+
+
+def pooled_stage(tensor: Array) -> Array:
+    """(B, ...) -> (B, D) float32. Maps with few channels keep a coarse grid, since their layout tells most."""
+    shape = tuple(size for size in tensor.shape[1:] if size > 1) or (1,)
+    values = tensor.reshape(len(tensor), *shape).astype(np.float32, copy=False)
+    # Channels come first, unless the first two sizes form the square, or this is a sequence.
+    if len(shape) == 2 and tensor.ndim > 3:
+        values = values[:, None]
+    elif len(shape) == 2 or (
+        len(shape) == 3 and (shape[0] == shape[1] != shape[2] or shape[2] <= 4 < shape[0])
+    ):
+        values = np.moveaxis(values, -1, 1)
+    space = values.ndim - 2
+    cells = max(int((STAGE_WIDTH / values.shape[1]) ** (1 / space)), 1) if space else 0
+    for axis in range(2, values.ndim):
+        values = in_runs(values, cells, axis)
+    return in_runs(values.reshape(len(tensor), math.prod(values.shape[1:])), STAGE_WIDTH)
+
+
+def in_runs(values: Array, width: int, axis: int = 1) -> Array:
+    """At most `width` along an axis, by averaging runs of neighbours."""
+    if (count := values.shape[axis]) <= width:
+        return values
+    starts = np.arange(width) * count // width
+    lengths = np.diff(starts, append=count).reshape(-1, *[1] * (values.ndim - axis - 1))
+    return np.asarray(np.add.reduceat(values, starts, axis=axis) / lengths.astype(values.dtype))
