@@ -49,7 +49,7 @@ class Commands:
 
     def table(self) -> Iterator[Result]:
         for rows in (10, 1_000_000):
-            self._write_table(rows)
+            self.write_table(rows)
         for suffix in FORMATS:
             self.score(f"mlp{suffix}", self.folder / "10.csv", "--task", "binary")
         ratios = self._against_hand("table", "mlp", self.folder / "1000000.csv", "--task", "binary")
@@ -102,7 +102,7 @@ class Commands:
         )
 
     def memory(self) -> Iterator[Result]:
-        self._write_table(10_000)
+        self.write_table(10_000)
         photos = sorted(self.idrid.glob("test/*.jpg"))[:4]
         for title, name, arguments in (
             ("MLP", "mlp", (self.folder / "10000.csv", "--task", "binary")),
@@ -117,7 +117,7 @@ class Commands:
                 ratios.append(many.peak_memory / few.peak_memory)
             yield Result(f"{title}: peak memory at T = 1,000 against T = 20", ratios, most=1.5)
 
-    def _write_table(self, rows: int) -> None:
+    def write_table(self, rows: int) -> None:
         values = np.random.default_rng(0).normal(size=(30, rows)).round(4)
         columns = {"id": np.arange(rows)} | {f"x{at}": column for at, column in enumerate(values)}
         pyarrow.csv.write_csv(pa.table(columns), self.folder / f"{rows}.csv")

@@ -13,7 +13,7 @@ from mcdcli.checks.envelope import FEWEST_ITEMS, MOST_ITEMS
 from mcdcli.checks.registry import USUAL_INPUT_RATE, input_checks
 from mcdcli.errors import McdcliError, warn
 from mcdcli.records import Array
-from mcdcli.sampling.parts import join, take
+from mcdcli.sampling.parts import join
 from mcdcli.sampling.sampler import Sampled
 
 
@@ -58,27 +58,38 @@ def input_rate(target: Target, tested: int) -> float:
     )
 
 
-def fit_limits(own: Sampled, more: Unlabelled, target: Target, rate: float) -> list[InputCheck]:
-    pool = join([own, more.sampled]) if more.sampled else own
-    usable = (
-        pool.figures.finite
-        if pool.figures.findings is None
-        else pool.figures.finite & ~pool.figures.findings.astype(bool)
-    )
-    # In an order that no sorting of the input can bias.
-    order = np.argsort(np.random.PCG64(0).random_raw(len(pool)), kind="stable")
-    clues = take(pool.clues, order[usable[order]][:MOST_ITEMS])
-    if usable.sum() >= FEWEST_ITEMS:
+class Learner:
+    """Fits the input checks to ordinary items: those that were scored, and are not blank."""
+
+    def __init__(self, own: Sampled, more: Unlabelled, target: Target) -> None:
+        self._own, self._more, self._asked = own, more, target.input_checks is not None
+        self.rate, self.items = 0.0, 0  # of the latest fit
+
+    def fit(self, rate: float) -> list[InputCheck]:
+        self.rate = rate
+        pool = join([self._own, self._more.sampled]) if self._more.sampled else self._own
+        usable, findings = pool.figures.finite, pool.figures.findings
+        usable = usable if findings is None else usable & ~findings.astype(bool)
+        if usable.sum() < FEWEST_ITEMS:
+            words = (
+                f"The input checks need {FEWEST_ITEMS} items to learn from, and {usable.sum()} can be spared"
+            )
+            return self.give_up(words, "Add items")
+        # In an order that no sorting of the input can bias.
+        order = np.argsort(np.random.PCG64(0).random_raw(len(pool)), kind="stable")
+        chosen, checks = order[usable[order]][:MOST_ITEMS], input_checks()
+        self.items = len(chosen)
         return [
-            check.fit(clues[name], more.columns, rate)
-            for name, check in input_checks().items()
-            if name in clues
+            checks[name].fit(clues[chosen], self._more.columns, rate)
+            for name, clues in pool.clues.items()
+            if name in checks
         ]
-    words = f"The input checks need {FEWEST_ITEMS} items to learn from, and only {usable.sum()} can be spared"
-    if target.input_checks:
-        raise McdcliError(f"{words}. Add items, which need no labels.")
-    warn(f"{words}, so this policy has none. Add items, which need no labels, or give --input-checks 0.")
-    return []
+
+    def give_up(self, why: str, remedy: str) -> list[InputCheck]:
+        if self._asked:
+            raise McdcliError(f"{why}. {remedy}, or give --input-checks 0. Nothing was written.")
+        warn(f"{why}, so this policy has none. {remedy} to get them; --input-checks 0 does without.")
+        return []
 
 
 def examined(sampled: Sampled, checks: Sequence[InputCheck]) -> Sampled:

@@ -94,29 +94,56 @@ def every_gap(measure: Array) -> Grid:
 
 
 def last_certified(p_values: Array, shares: Array, budget: float) -> int | None:
+    return max(certified(p_values, shares, budget), default=None)
+
+
+def certified(p_values: Array, shares: Array, budget: float) -> list[int]:
     """Wiens's fallback procedure: a test that passes hands its budget on, and one that fails loses it."""
-    last, carried = None, 0.0
+    passed, carried = [], 0.0
     for at, (p, share) in enumerate(zip(p_values.tolist(), shares.tolist(), strict=True)):
         carried += share * budget
         if carried and p <= carried:
-            last = at
+            passed.append(at)
         else:
             carried = 0.0
-    return last
+    return passed
 
 
 def certify(
     items: RiskItems, grid: Grid, max_error: float | None, max_miss: float | None, confidence: float
 ) -> float | None:
     """The highest limit at which the targets hold together, or None."""
+    at = last_certified(_p_values(items, grid, max_error, max_miss), grid.shares, 1 - confidence)
+    return None if at is None else float(grid.limits[at])
+
+
+def certify_with_checks(
+    items: RiskItems,
+    checked: RiskItems,
+    grid: Grid,
+    max_error: float,
+    max_miss: float | None,
+    confidence: float,
+) -> tuple[float | None, bool]:
+    """One sequence tests each limit without the input checks, and then with them: `checked` has more forced.
+
+    So the checks never cost a policy that could be had without them. Also whether the limit holds with them.
+    """
+    p_values = np.stack([_p_values(each, grid, max_error, max_miss) for each in (items, checked)], axis=1)
+    shares = np.stack([grid.shares, np.zeros(len(grid.shares))], axis=1)
+    passed = certified(p_values.ravel(), shares.ravel(), 1 - confidence)
+    at = max(passed, key=lambda at: (at % 2, at), default=None)
+    return (None, False) if at is None else (float(grid.limits[at // 2]), bool(at % 2))
+
+
+def _p_values(items: RiskItems, grid: Grid, max_error: float | None, max_miss: float | None) -> Array:
+    """A limit is bad if either target fails there, so the larger p-value tests both at no further cost."""
     p_values = np.zeros(len(grid.limits))
-    # A limit is bad if either target fails there, so the larger p-value tests both at no further cost.
     if max_error is not None:
         p_values = np.maximum(p_values, p_value(*items.errors(grid.limits), max_error))
     if max_miss is not None:
         p_values = np.maximum(p_values, p_value(*items.misses(grid.limits), max_miss))
-    at = last_certified(p_values, grid.shares, 1 - confidence)
-    return None if at is None else float(grid.limits[at])
+    return p_values
 
 
 def most_failures(trials: int, rate: float, confidence: float) -> int:

@@ -7,20 +7,18 @@ takes no credit for what they catch.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mcdcli.calibration import fitting, input_limits, risk_control, shortfall
 from mcdcli.calibration.input_limits import Unlabelled, examined
-from mcdcli.calibration.risk_control import RiskItems
 from mcdcli.calibration.targets import Target
+from mcdcli.calibration.thresholds import Test, risk_items
 from mcdcli.checks.applying import rule_of
 from mcdcli.checks.check import Check, InputCheck
 from mcdcli.checks.registry import all_checks
-from mcdcli.errors import McdcliError, UsageError, warn
-from mcdcli.labels.outcomes import measures_of, squared_error, wrong_answers
+from mcdcli.errors import McdcliError
 from mcdcli.records import Array, Readout
 from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take
@@ -37,7 +35,7 @@ class Calibration:
     settings: Settings  # the rule; its policy lacks only the checks' files
     checks: list[Check]
     input_checks: list[InputCheck]
-    input_rate: float
+    learner: input_limits.Learner
     verdict: Verdict  # on every item, as `score` gives it
     unseen: Verdict  # and as if nothing had been fitted on them
     measure: str | None
@@ -103,11 +101,10 @@ def calibrate(
     stored = {check.name: StoredCheck(check.limit) for check in checks}
     settings = replace(settings, policy=replace(policy, checks=stored))
 
-    limits, rate = list[InputCheck](), 0.0
-    if has_limits:
-        ordinary = take(sampled, fit) if input_limits.can_break(target) else sampled
-        rate = input_limits.input_rate(target, len(tested))
-        limits = input_limits.fit_limits(ordinary, more or Unlabelled(), target, rate)
+    learner = input_limits.Learner(
+        take(sampled, fit) if input_limits.can_break(target) else sampled, more or Unlabelled(), target
+    )
+    limits = learner.fit(input_limits.input_rate(target, len(tested))) if has_limits else []
 
     measure = None
     if target.coverage:
@@ -117,27 +114,9 @@ def calibrate(
         settings = replace(settings, interval=target.coverage)
     else:
         rule = rule_of(readout, replace(settings, threshold=()))
-
-        def as_tested(limits: Sequence[InputCheck]) -> tuple[str, RiskItems]:
-            figures = examined(as_if_new, limits if input_limits.can_break(target) else ()).figures
-            return _risk_items(Verdict(rule, figures), truth, target, fit)
-
-        squeezed = False
-        while limits and _over_budget(as_tested(limits)[1].forced[tested], target):
-            # Each step back refers a subset of the last, so these tests form one sequence and need no correction.
-            rate, squeezed = rate / 4, True
-            limits = (
-                input_limits.fit_limits(ordinary, more or Unlabelled(), target, rate) if rate > 1e-9 else []
-            )
-        measure, items = as_tested(limits)
-        if squeezed and not _over_budget(items.forced[tested], target):
-            warn(
-                "The checks use up all of --refer-rate that these items can vouch for, so nothing is referred for "
-                "being uncertain. Raise it, add items, or give --input-checks 0."
-            )
-            limit, evidence = math.inf, {"refer_rate": (int(items.forced[tested].sum()), len(tested))}
-        else:
-            limit, evidence = _threshold(take(items, fit), take(items, tested), target, count)
+        measure, items = risk_items(Verdict(rule, as_if_new.figures), truth, target, fit)
+        test = Test(take(items, fit), take(items, tested), take(as_if_new, tested), target, count)
+        limit, limits, evidence = test.threshold(limits, learner)
         settings = replace(settings, threshold=((measure, limit),) if math.isfinite(limit) else ())
 
     policy = replace(policy, checks={check.name: check.stored for check in limits} | stored)
@@ -148,13 +127,8 @@ def calibrate(
     policy = replace(policy, calibration_items=len(referred), calibration_referred=int(referred.sum()))
     settings = replace(settings, policy=policy)
     return Calibration(
-        settings, checks, limits, rate, verdict, unseen, measure, fitted_on, len(tested), evidence
+        settings, checks, limits, learner, verdict, unseen, measure, fitted_on, len(tested), evidence
     )
-
-
-def _over_budget(forced: Array, target: Target) -> bool:
-    rate = target.refer_rate
-    return bool(rate and forced.sum() > risk_control.most_failures(len(forced), rate, target.confidence))
 
 
 def _with_checks(
@@ -172,62 +146,6 @@ def _with_checks(
         sampled, as_if_new = sampled.checked({check.name: measured}), as_if_new.checked({check.name: unseen})
         checks.append(check)
     return checks, sampled, as_if_new
-
-
-def _risk_items(
-    unthresholded: Verdict, truth: Array | None, target: Target, fit: Array
-) -> tuple[str, RiskItems]:
-    figures, forced = unthresholded.figures, unthresholded.referred
-    readout = unthresholded.rule.readout
-    regression, has_variance = readout.task == "regression", readout.has_variance
-    wrong = positive = np.zeros(len(forced), bool)
-    loss = np.zeros(len(forced))
-    if truth is not None and regression:
-        wrong = (np.abs(figures.values["mean"] - truth) > (target.tolerance or np.inf)).any(axis=1)
-        loss = wrong * 1.0 if target.tolerance else squared_error(figures, truth)
-    elif truth is not None:
-        wrong, positive = wrong_answers(figures, truth), truth[:, 0] == 1
-        counts_errors = bool(target.max_error or target.refer_rate)
-        loss = wrong * (float(counts_errors) + positive * bool(target.max_miss))
-    measures, free = measures_of(figures, unthresholded.rule), fit[~forced[fit]]
-    usual = "least_confidence" if not regression else "total" if has_variance else "std"
-    usual = "borderline" if "borderline" in measures else usual
-    # But for a variance head, `aleatoric` is a constant, or 0 where the passes flatly contradict each other.
-    candidates = {name: each[free] for name, each in measures.items() if has_variance or name != "aleatoric"}
-    # A second opinion that had to give up has said that a plain measure takes its place.
-    asked = None if target.measure == "risk" and "risk" not in measures else target.measure
-    choose = fitting.measure_beside_risk if target.second_opinion else fitting.best_measure
-    name = asked or choose(candidates, loss[free], usual)
-    if name == "borderline" and name not in measures:
-        raise UsageError(
-            "--measure borderline needs a --cutoff other than 0.5; otherwise use least_confidence."
-        )
-    if name not in measures:
-        raise McdcliError(f"--measure {name} needs the noise: add --tau, --noise-std or --labels.")
-    return name, RiskItems(measures[name], forced, wrong, positive)
-
-
-def _threshold(
-    fit: RiskItems, tested: RiskItems, target: Target, count: int
-) -> tuple[float, dict[str, tuple[int, int]]]:
-    if target.refer_rate:
-        limit = risk_control.limit_for_rate(
-            tested.measure, tested.forced, target.refer_rate, target.confidence
-        )
-        if limit is None:
-            raise shortfall.of_rate(int(tested.forced.sum()), len(tested), target, count)
-        return limit, {"refer_rate": (len(tested) - int(tested.accepted(np.array([limit]))[0]), len(tested))}
-    if target.max_error:
-        free = fit.measure[~fit.forced]
-        expected = len(tested) * len(free) / max(len(fit), 1)
-        grid = risk_control.fallback_grid(free, expected, target.max_error, 1 - target.confidence)
-    else:
-        grid = risk_control.every_gap(tested.measure[~tested.forced])
-    limit = risk_control.certify(tested, grid, target.max_error, target.max_miss, target.confidence)
-    if limit is None:
-        raise shortfall.of_risk(tested, target, count)
-    counted = {"max_error": tested.errors(np.array([limit])), "max_miss": tested.misses(np.array([limit]))}
-    return limit, {name: (int(k[0]), int(n[0])) for name, (k, n) in counted.items() if getattr(target, name)}
 
 
 def _interval_scale(

@@ -49,9 +49,10 @@ def rule(result: Calibration, target: Target, labelled: bool) -> str:
             + (f": {', '.join(parts)}." if len(parts) > 1 else ".")
         )
     if result.input_checks:
-        sentences.append(
-            f"The input checks are set to refer up to {result.input_rate * 100:.2g}% of ordinary items."
-        )
+        rate, items = result.learner.rate, result.learner.items
+        rough = ", which is too few to be sure of that" * (items * rate < 1)
+        sentences.append(f"The input checks should refer up to {rate * 100:.2g}% of ordinary items.")
+        sentences.append(f"They learnt from {items:,} items{rough}.")
     if "risk" in policy.checks and result.measure != "risk" and not target.measure:
         sentences.append(f"The column risk is added too, but it is not shown to beat {result.measure}.")
     if target.temperature:

@@ -25,10 +25,18 @@ class _Tails:
 
     start: Array
     unit: Array  # 0 for a quantity that never varied
+    known_from: Array  # how many values the unit rests on
 
     def excess(self, values: Array) -> Array:
+        """-log of the chance of going so far into an exponential tail, whose unit is itself uncertain."""
         with np.errstate(all="ignore"):
-            return np.where(values > self.start, (values - self.start) / self.unit, 0)
+            steps = np.where(values > self.start, (values - self.start) / self.unit, 0)
+        return np.asarray(self.known_from * np.log1p(steps / self.known_from))
+
+    def limits(self, excess: float) -> Array:
+        """The inverse."""
+        steps = self.known_from * np.expm1(np.minimum(excess / self.known_from, 50))
+        return np.asarray(self.start + steps * self.unit)
 
 
 def upper_limits(values: Array, least_units: Array | float, rate: float) -> Array:
@@ -43,7 +51,7 @@ def upper_limits(values: Array, least_units: Array | float, rate: float) -> Arra
     largest = np.where(np.isinf(held_out), 0, held_out).max(axis=1)
     rest = rate - surprised.mean() * trusts_constants
     tails = _tails(values, least_units)
-    limits = tails.start + max(_exceeded_at(largest, rest), _LEAST_REACH) * tails.unit
+    limits = tails.limits(max(_exceeded_at(largest, rest), _LEAST_REACH))
     return np.asarray(limits if trusts_constants else np.where(tails.unit > 0, limits, np.inf))
 
 
@@ -55,10 +63,13 @@ def _tails(values: Array, least_units: Array | float) -> _Tails:
     # The few furthest count as the next one does, so that a typing error does not widen its column.
     outliers = np.minimum((beyond > 0).sum(axis=0) // 5, math.ceil(inside / 20))
     beyond = np.minimum(beyond, np.take_along_axis(beyond, -1 - outliers[None], axis=0))
-    unit = beyond.sum(axis=0) / np.maximum((beyond > 0).sum(axis=0), 1)
+    seen = (beyond > 0).sum(axis=0)
+    unit = beyond.sum(axis=0) / np.maximum(seen, 1)
     # Nothing beyond the start: the quantity is bounded there, as a count is at 0.
     unit = np.where(unit > 0, unit, np.minimum(start - ordered[0], 4 * values.std(axis=0)) / 20)
-    return _Tails(start, np.maximum(unit, least_units))
+    return _Tails(
+        start, np.maximum(unit, least_units), np.where((seen > 0) & (unit > least_units), seen, inside)
+    )
 
 
 def _exceeded_at(scores: Array, rate: float) -> float:

@@ -45,7 +45,7 @@ class SecondOpinion(Check):
     @classmethod
     def fit(cls, sampled: Sampled, truth: Array | None, flags: Any) -> tuple["SecondOpinion | None", Array]:
         assert truth is not None
-        wrong = _wrong(sampled.figures, truth)
+        wrong = _differ(sampled.figures.predicted, truth)
         if len(wrong) < FEWEST_LABELS or min(wrong.sum(), (~wrong).sum()) < FEWEST_MISTAKES:
             if flags is not None:
                 warn(
@@ -109,7 +109,8 @@ def retraining_advice(probe_wrong: Array, figures: Figures, truth: Array) -> lis
     assert figures.predicted is not None
     likeliest = np.where(figures.values["least_confidence"] > 0.5, 1 - figures.predicted, figures.predicted)
     two_sided = truth.shape[1] > 1 or max(truth.max(), figures.predicted.max()) <= 1
-    wrong = np.any((likeliest if two_sided else figures.predicted) != truth, axis=1)
+    answers = likeliest if two_sided else figures.predicted
+    wrong = _differ(answers, truth)
     gained, lost = int((wrong & ~probe_wrong).sum()), int((probe_wrong & ~wrong).sum())
     if gained - lost < max(3 * (gained + lost) ** 0.5, 0.02 * len(wrong)):
         return []
@@ -119,13 +120,14 @@ def retraining_advice(probe_wrong: Array, figures: Figures, truth: Array) -> lis
     ]
 
 
-def _wrong(figures: Figures, truth: Array) -> Array:
-    return np.asarray((figures.predicted != truth).any(axis=1))
+def _differ(answers: Array | None, truth: Array) -> Array:
+    """(N, L) -> (N,)."""
+    return np.asarray(np.any(answers != truth, axis=1))
 
 
 def _probe_is_wrong(scores: Array, classes: Array, truth: Array) -> Array:
     answers = classes[scores.argmax(axis=1), None] if len(classes) else scores > 0.5
-    return np.asarray((answers != truth).any(axis=1))
+    return _differ(answers, truth)
 
 
 def _evidence(figures: Figures, scores: Array, classes: Array) -> Array:

@@ -86,7 +86,7 @@ def test_score_refers_exactly_what_calibration_counted(binary, calibrate, score,
 
 
 def test_novel_items_are_referred_and_the_file_is_checked(binary, calibrate, policy, cli, tmp_path):
-    calibrate(binary, "--max-error", 0.05, "--novelty", 0.01)
+    calibrate(binary, "--max-error", 0.05, "--novelty", 0.01, "--input-checks", 0)
     moved = shutil.move(policy.parent, tmp_path / "moved") / policy.name
     foreign = write_csv(
         tmp_path / "foreign.csv", [FEATURES, *np.random.default_rng(0).normal(0, 30, (50, 4))]

@@ -1,5 +1,6 @@
 """The guarantees, by simulation in populations whose true risk is known."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -66,7 +67,7 @@ def test_the_simulation_catches_a_threshold_that_only_fits_the_sample(monkeypatc
 
 
 def test_nothing_that_is_fitted_depends_on_the_tested_items():
-    which, target = drawn(1500), Target(max_error=0.1, temperature=True, novelty=0.05)
+    which, target = drawn(1500), Target(max_error=0.1, temperature=True, novelty=0.05, second_opinion=True)
     first = run(logistic(), which, target)
     tested = np.argsort(np.random.PCG64(0).random_raw(1500))[first.fitted_on :]
     which[tested] = drawn(len(tested), seed=1)
@@ -76,6 +77,8 @@ def test_nothing_that_is_fitted_depends_on_the_tested_items():
     assert first.settings.policy.temperature == second.settings.policy.temperature
     assert first.settings.policy.checks["novelty"].limit == second.settings.policy.checks["novelty"].limit
     assert np.array_equal(first.checks[0].covariance, second.checks[0].covariance)
+    assert first.settings.policy.checks["range"] == second.settings.policy.checks["range"]
+    np.testing.assert_equal(first.checks[1].save(), second.checks[1].save())
 
 
 def test_the_evidence_is_of_the_whole_rule():
@@ -88,7 +91,7 @@ def test_the_evidence_is_of_the_whole_rule():
     )
     tested = np.argsort(np.random.PCG64(0).random_raw(2000))[result.fitted_on :]
     kept, ill = ~result.verdict.referred[tested], classifier().truth[which][tested, 0] == 1
-    assert set(result.verdict.reason.decode()) == {"", "novel", "class", "uncertain"}
+    assert set(result.verdict.reason.decode()) == {"", "range", "novel", "class", "uncertain"}
     assert result.evidence == {
         "max_error": ((kept & ill).sum(), kept.sum()),
         "max_miss": ((kept & ill).sum(), ill.sum()),
@@ -96,7 +99,7 @@ def test_the_evidence_is_of_the_whole_rule():
 
 
 def test_a_model_that_is_good_enough_gets_no_threshold():
-    result = run(classifier(), drawn(1000), Target(max_error=0.2))
+    result = run(classifier(), drawn(1000), Target(max_error=0.2, input_checks=0))
     assert result.settings.threshold == ()
     assert result.settings.policy.calibration_referred == 0
 
@@ -175,3 +178,30 @@ def test_the_better_measure_is_chosen():
     swapped |= {name: values["std"] for name in values if name not in ("mean", "std")}
     sampled = replace(population.sampled, figures=replace(population.sampled.figures, values=swapped))
     assert run(replace(population, sampled=sampled), drawn(5000), Target(max_error=0.05)).measure == "std"
+
+
+def test_the_input_checks_never_cost_a_policy():
+    def certifies(which, target):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return run(classifier(), which, target).settings.policy
+        except TargetOutOfReach:
+            return None
+
+    found = [
+        [certifies(drawn(300, seed), Target(max_error=0.05, input_checks=rate)) for rate in (None, 0)]
+        for seed in range(60)
+    ]
+    assert all((one is None) == (other is None) for one, other in found)
+    assert 5 < sum(one is not None and "range" in one.checks for one, _ in found) < 55
+
+
+def test_checks_that_would_pass_the_budget_are_loosened():
+    population, which = classifier(), drawn(400)
+    cells = population.sampled.clues["range"].copy()
+    cells[which[np.argsort(np.random.PCG64(0).random_raw(400))[100:130]]] += 60
+    odd = replace(population, sampled=replace(population.sampled, clues={"range": cells}))
+    with pytest.warns(McdcliWarning, match="use up all"):
+        result = run(odd, which, Target(refer_rate=0.05, measure="std"))
+    assert result.settings.threshold == ()
+    assert stats.binom.cdf(*result.evidence["refer_rate"], 0.05) <= 0.05

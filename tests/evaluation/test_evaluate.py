@@ -285,3 +285,29 @@ def test_listed_images_against_a_foreign_folder(samples, cli, tmp_path):
 def test_wrong_usage(binary, cli, flags, words):
     result = cli("evaluate", binary.model, binary.table, *flags)
     assert result.exit_code == 2 and words in said(result), said(result)
+
+
+def test_the_text_opens_with_the_verdict_and_shows_alike_measures_once(cli, binary):
+    text = cli("evaluate", binary.model, binary.table, "--labels", "truth").stdout
+    assert text.startswith("Verdict\n") and text.index("rule in force (") < text.index(
+        "With nothing referred"
+    )
+    table = text.partition("How well each measure")[2].partition("AURC and AUGRC")[0]
+    assert [
+        sum(f" {name} " in table for name in names)
+        for names in (["std", "epistemic"], ["total", "entropy", "least_confidence"])
+    ] == [1, 1]
+    for short in ("AUC", "PR-AUC", "NLL", "ECE", "AURC", "AUGRC", "AUROC"):
+        assert " ".join(text.split()).count(f" {short}: ") == 1
+
+
+def test_nothing_is_best_that_random_referral_beats(cli, tmp_path):
+    study = make_study(tmp_path, 1, lambda y, _: 0, 'task = "binary"', 300)
+    scores = mcdcli.Scorer(study.model).score(study.x)
+    wrong = scores.std < np.quantile(scores.std, 0.2)
+    rows = zip(*study.x.T, 1 * ((scores.prediction == "1") != wrong), strict=True)
+    write_csv(study.table, [["a", "b", "c", "d", "truth"], *rows])
+    found = mcdcli.evaluate(study.model, study.table, "truth", html=tmp_path / "page.html")
+    assert found["best_measure"] == "random" and "No measure but the second opinion" in found["verdict"]
+    assert "best" not in cli("evaluate", study.model, study.table, "--labels", "truth").stdout
+    assert 'class="best"' not in (tmp_path / "page.html").read_text()
