@@ -42,22 +42,25 @@ class _Tails:
 def upper_limits(values: Array, least_units: Array | float, rate: float) -> Array:
     """(N, F) of ordinary items -> (F,). A quantity's unit is at least its `least_units`."""
     values = values[:MOST_ITEMS].astype(np.float64)
+    inside = min(max(round(len(values) * _TAIL), _FEWEST_IN_TAIL), len(values) * 2 // 5)
     fold, held_out = np.arange(len(values)) % _FOLDS, np.empty_like(values)
     for each in np.unique(fold):  # an item lies nearer to tails that have seen it than a new one does
-        held_out[fold == each] = _tails(values[fold != each], least_units).excess(values[fold == each])
+        held_out[fold == each] = _tails(values[fold != each], least_units, inside).excess(
+            values[fold == each]
+        )
     # Where constant columns often turn out to vary, as rare flags do, being constant so far says nothing.
     surprised = np.isinf(held_out).any(axis=1)
     trusts_constants = surprised.mean() <= rate / 2
     largest = np.where(np.isinf(held_out), 0, held_out).max(axis=1)
     rest = rate - surprised.mean() * trusts_constants
-    tails = _tails(values, least_units)
+    tails = _tails(values, least_units, inside)
     limits = tails.limits(max(_exceeded_at(largest, rest), _LEAST_REACH))
     return np.asarray(limits if trusts_constants else np.where(tails.unit > 0, limits, np.inf))
 
 
-def _tails(values: Array, least_units: Array | float) -> _Tails:
-    count = len(values)
-    ordered, inside = np.sort(values, axis=0), min(max(round(count * _TAIL), _FEWEST_IN_TAIL), count // 2)
+def _tails(values: Array, least_units: Array | float, inside: int) -> _Tails:
+    """Each tail is the highest `inside` values."""
+    ordered = np.sort(values, axis=0)
     start = ordered[-inside - 1]
     beyond = ordered[-inside:] - start
     # The few furthest count as the next one does, so that a typing error does not widen its column.

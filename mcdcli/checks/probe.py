@@ -1,6 +1,7 @@
 """A second reader of the trunk's features: kernel ridge regression from them to the true labels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,17 +24,19 @@ class Probe:
     weights: Array  # (M, C)
     prior: Array  # (C,)
 
+    @cached_property
+    def _spelled_out(self) -> Array:
+        """(D + 2, M), so that one product gives every -|x - y|² / width."""
+        parts = [self.stored * 2, -_squares(self.stored)[:, None], -np.ones_like(self.stored[:, :1])]
+        return np.asarray(np.hstack(parts).T / self.width)
+
     def scores(self, features: Array) -> Array:
         """(B, D) -> (B, C), each near 1 where that target is true."""
         points = _standardised(features, self.centre, self.scale)
-        stored = (
-            np.hstack([self.stored * 2, -_squares(self.stored)[:, None], -np.ones_like(self.stored[:, :1])]).T
-            / self.width
-        )
         points = np.hstack([points, np.ones_like(points[:, :1]), _squares(points)[:, None]])
         found = np.empty((len(points), len(self.prior)))
         for start in range(0, len(points), _BLOCK):
-            exponents = points[start : start + _BLOCK] @ stored
+            exponents = points[start : start + _BLOCK] @ self._spelled_out
             # Far items would otherwise give subnormal numbers, which are many times slower.
             found[start : start + _BLOCK] = (
                 np.exp(np.maximum(exponents, -60, out=exponents), out=exponents) @ self.weights

@@ -67,7 +67,8 @@ class SecondOpinion(Check):
         return fitted, held_out
 
     def save(self) -> dict[str, Array]:
-        return vars(self._probe) | {"classes": self._classes, "coefficients": self._coefficients}
+        arrays = {each.name: getattr(self._probe, each.name) for each in fields(Probe)}
+        return arrays | {"classes": self._classes, "coefficients": self._coefficients}
 
     @classmethod
     def load(cls, arrays: Mapping[str, Array]) -> Self:

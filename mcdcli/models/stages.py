@@ -32,15 +32,17 @@ def pooled_stage(tensor: Array) -> Array:
         values = np.moveaxis(values, -1, 1)
     space = values.ndim - 2
     cells = max(int((STAGE_WIDTH / values.shape[1]) ** (1 / space)), 1) if space else 0
-    for axis in range(2, values.ndim):
-        values = in_runs(values, cells, axis)
+    for _ in range(space):  # each turn averages the last axis, and moves it forward
+        rows = in_runs(values.reshape(-1, values.shape[-1]), cells)
+        values = np.moveaxis(rows.reshape(*values.shape[:-1], rows.shape[1]), -1, 2)
     return in_runs(values.reshape(len(tensor), math.prod(values.shape[1:])), STAGE_WIDTH)
 
 
-def in_runs(values: Array, width: int, axis: int = 1) -> Array:
-    """At most `width` along an axis, by averaging runs of neighbours."""
-    if (count := values.shape[axis]) <= width:
+def in_runs(values: Array, width: int) -> Array:
+    """(B, D) -> (B, at most `width`), by averaging runs of neighbours."""
+    if (count := values.shape[1]) <= width:
         return values
     starts = np.arange(width) * count // width
-    lengths = np.diff(starts, append=count).reshape(-1, *[1] * (values.ndim - axis - 1))
-    return np.asarray(np.add.reduceat(values, starts, axis=axis) / lengths.astype(values.dtype))
+    return np.asarray(
+        np.add.reduceat(values, starts, axis=1) / np.diff(starts, append=count).astype(values.dtype)
+    )
