@@ -117,7 +117,8 @@ def second_opinion(data, folder):
     turned = ndimage.rotate(digits[0][:4000], 30, (1, 2), reshape=False, order=1), digits[1][:4000]
     clothes = tuple(each[4000:] for each in clothes)
     print(
-        "\n| Items | Wrong | Labels for fitting | Error AUROC, one plain pass | of `risk` | AUGRC of `risk`, against one pass | of the chosen measure, against `least_confidence` |"
+        "\n| Items | Wrong | Labels for fitting | Error AUROC, one plain pass | of `risk` "
+        "| AUGRC of `risk`, against one pass | of the chosen measure, against `least_confidence` |"
     )
     print("|---|---|---|---|---|---|---|")
     for name, (network, model), (pixels, labels), counts in (

@@ -52,7 +52,8 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     print(
-        "| Run | Policy | Seconds | Against no checks | Peak MiB | Against a fifth of the items |\n|---|---|---|---|---|---|"
+        "| Run | Policy | Seconds | Against no checks | Peak MiB | Against a fifth of the items |"
+        "\n|---|---|---|---|---|---|"
     )
     with tempfile.TemporaryDirectory() as scratch:
         folder, idrid = Path(scratch), options.data / "idrid"

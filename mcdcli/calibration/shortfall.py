@@ -34,9 +34,12 @@ def of_rate(forced: int, tested: int, target: Target, count: int) -> TargetOutOf
     rate = target.refer_rate or 1 - (target.coverage or 0)
     needed = trials_needed(forced / max(tested, 1), rate, 1 - target.confidence)
     if needed is not None:
-        return _more_labels(target, needed / max(tested, 1), count, "")
+        taken = (
+            f"{forced:,} of those tested are referred at any threshold, such as blank or unreadable ones, so "
+        )
+        return _more_labels(target, needed / max(tested, 1), count, taken if forced else "")
     why = (
-        f"{forced / tested:.1%} are referred at any threshold, as unreadable, by a check or by --refer-class, "
+        f"{forced / tested:.1%} are referred at any threshold, as unreadable or blank, by a check or by --refer-class, "
         "so no number of labels would do. Raise --refer-rate above that."
     )
     return TargetOutOfReach(target, why, None)
@@ -61,7 +64,9 @@ def of_risk(tested: RiskItems, target: Target, count: int) -> TargetOutOfReach:
         return _more_labels(target, growth, count, f"the test needs {needed:,} positives, so ")
     free = tested.measure[~tested.forced]
     if not len(free):
-        why = "Every item is referred at any threshold, as unreadable, by a check or by --refer-class."
+        why = (
+            "Every item is referred at any threshold, as unreadable or blank, by a check or by --refer-class."
+        )
         return TargetOutOfReach(target, f"{why} No number of labels would do; refer fewer classes.", None)
     limits = np.quantile(free, STARTS, method="inverted_cdf")
     factors = np.array([_growth(tested, limit, target, budget / len(STARTS)) for limit in limits])

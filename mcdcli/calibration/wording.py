@@ -8,6 +8,7 @@ from mcdcli.errors import warn
 from mcdcli.records import Array
 
 _MANY_MISSES = 0.1
+_FEW_TO_LEARN_FROM = 50
 _REASON_WORDS = {
     "nonfinite": "not scored",
     "quality": "for their quality",
@@ -50,9 +51,14 @@ def rule(result: Calibration, target: Target, labelled: bool) -> str:
         )
     if result.input_checks:
         rate, items = result.learner.rate, result.learner.items
-        rough = ", which is too few to be sure of that" * (items * rate < 1)
-        sentences.append(f"The input checks should refer up to {rate * 100:.2g}% of ordinary items.")
-        sentences.append(f"They learnt from {items:,} items{rough}.")
+        sentences.append(
+            f"The input checks learnt from {items:,} items, to refer up to {rate * 100:.2g}% of ordinary ones."
+        )
+        if items < _FEW_TO_LEARN_FROM:
+            warn(
+                f"The input checks learnt from only {items} items, so their limits are wide and bad inputs may "
+                "pass. Add a few hundred items to the input; they need no labels."
+            )
     if "risk" in policy.checks and result.measure != "risk" and not target.measure:
         sentences.append(f"The column risk is added too, but it is not shown to beat {result.measure}.")
     if target.temperature:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mcdcli.errors import warn
 from mcdcli.records import Array
 
 FEWEST_ITEMS = 8
@@ -16,6 +17,7 @@ MOST_ITEMS = 5000
 _FOLDS = 10
 _TAIL, _FEWEST_IN_TAIL = 0.1, 15
 _LEAST_REACH = 1.25  # above 1, so that the rarer value of a binary column is never out
+_GROSS = 6  # about five standard deviations
 _SURENESS = 0.7  # the share of samples for which the rate holds
 
 
@@ -37,6 +39,24 @@ class _Tails:
         """The inverse."""
         steps = self.known_from * np.expm1(np.minimum(excess / self.known_from, 50))
         return np.asarray(self.start + steps * self.unit)
+
+
+def ordinary(values: Array, least_units: Array | float, gap: float) -> Array:
+    """(N, F) -> (N,): all but those few that lie `gap` times as far out as the rest.
+
+    A sample of real items holds some bad ones, and the worst would otherwise set every limit.
+    """
+    middle, upper = np.quantile(values, [0.5, 0.8], axis=0)
+    scale = np.where(upper > middle, upper - middle, values.std(axis=0))
+    far = ((values - middle) / np.maximum(scale, np.maximum(least_units, 1e-300))).max(axis=1)
+    top = np.sort(far)[::-1][: math.ceil(len(far) * _TAIL) + 1]
+    (gaps,) = np.nonzero((top[:-1] > gap * top[1:]) & (top[:-1] > _GROSS))
+    if len(gaps):
+        warn(
+            f"The input checks did not learn from {gaps[-1] + 1:,} of their {len(far):,} items, which lie far "
+            "beyond the rest. Score the items with the policy to see them."
+        )
+    return np.asarray(far < top[gaps[-1]] if len(gaps) else np.ones(len(far), bool))
 
 
 def upper_limits(values: Array, least_units: Array | float, rate: float) -> Array:

@@ -6,13 +6,14 @@ from typing import Self
 import numpy as np
 
 from mcdcli.checks.check import InputCheck
-from mcdcli.checks.envelope import upper_limits
+from mcdcli.checks.envelope import ordinary, upper_limits
 from mcdcli.checks.picture_statistics import STATISTICS, statistics_of
 from mcdcli.records import Array, Finding, Items
 from mcdcli.sampling.referral import shown_apart
 from mcdcli.settings.policy import StoredCheck
 
 BLANK_SPAN = 10  # levels of 255: what a sensor's noise leaves in a frame of nothing
+_GAP = 1.4  # on a scale of logarithms, where tails are short
 _SIDES = np.array([1 if each.too_high else -1 for each in STATISTICS])
 _REMEDIES = {
     "blank": "check the lens cap, the flash and the export",
@@ -40,7 +41,8 @@ class Quality(InputCheck):
     @classmethod
     def fit(cls, clues: Array, columns: Sequence[str], rate: float) -> Self:
         units = np.array([each.least_unit for each in STATISTICS])
-        limits = np.exp(upper_limits(np.log(clues) * _SIDES, units, rate) * _SIDES)
+        values = np.log(clues) * _SIDES
+        limits = np.exp(upper_limits(values[ordinary(values, units, _GAP)], units, rate) * _SIDES)
         rows = [
             {
                 "fault": each.fault,

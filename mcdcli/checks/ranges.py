@@ -6,12 +6,14 @@ from typing import Self
 import numpy as np
 
 from mcdcli.checks.check import InputCheck
-from mcdcli.checks.envelope import MOST_ITEMS, upper_limits
+from mcdcli.checks.envelope import ordinary, upper_limits
 from mcdcli.records import Array, Finding, Items
 from mcdcli.settings.policy import StoredCheck
 
 _SLACK = 1e-6  # of a column's size, so that float32 and a shorter spelling of one value stay inside
 _COLUMNS_NAMED = 3
+_GAP = 10  # a column's tail may be long, and a slipped decimal point is further still
+_MOST_CODES = 12
 
 
 class Ranges(InputCheck):
@@ -23,7 +25,12 @@ class Ranges(InputCheck):
         self._low, self._high = (
             np.array([row[key] for row in stored.limits], float) for key in ("low", "high")
         )
-        self._usual = ["usually {:.7g} to {:.7g}".format(*row["usual"]) for row in stored.limits]
+        self._usual = [
+            f"an unseen category, not {' or '.join(map(str, row['only']))}"
+            if "only" in row
+            else "usually {:.7g} to {:.7g}".format(*row["usual"])
+            for row in stored.limits
+        ]
 
     @staticmethod
     def clues(items: Items) -> Array | None:
@@ -31,9 +38,19 @@ class Ranges(InputCheck):
 
     @classmethod
     def fit(cls, clues: Array, columns: Sequence[str], rate: float) -> Self:
-        clues = clues[:MOST_ITEMS]
+        codes, stand_ins = _codes(clues, rate), list(map(_stand_ins, clues.T))
+        clues = np.column_stack(
+            [
+                np.where(np.isin(each, also), np.median(each), each)
+                for each, also in zip(clues.T, stand_ins, strict=True)
+            ]
+        )
+        clues = clues[ordinary(np.hstack([clues, -clues]), 0, _GAP)]
         high, low = np.split(upper_limits(np.hstack([clues, -clues]), 0, rate), 2)
         low = -low
+        # Few rows leave the limits wide. But what keeps well clear of 0 does not fall to a tenth of its least.
+        least = clues.min(axis=0)
+        low = np.where((least > 0) & (least * 4 > np.median(clues, axis=0)), np.maximum(low, least / 10), low)
         # A flag that was never set, or always, may yet be either.
         is_flag = np.isin(clues, (0, 1)).all(axis=0)
         low, high = np.where(is_flag, np.minimum(low, 0), low), np.where(is_flag, np.maximum(high, 1), high)
@@ -41,13 +58,21 @@ class Ranges(InputCheck):
         slack = _SLACK * np.abs(inside).max(axis=0) + 1e-12
         figures = np.stack([low - slack, high + slack, inside.min(axis=0), inside.max(axis=0)], axis=1)
         rows = []
-        for name, row in zip(columns, figures.tolist(), strict=True):
-            least, most, *usual = (float(f"{each:.8g}") for each in row)
-            rows.append({"name": name, "low": least, "high": most, "usual": usual})
+        for at, (name, row) in enumerate(zip(columns, figures.tolist(), strict=True)):
+            lowest, highest, *usual = (float(f"{each:.8g}") for each in row)
+            rows.append({"name": name, "low": lowest, "high": highest, "usual": usual})
+            rows[-1] |= ({"also": stand_ins[at]} if stand_ins[at] else {}) | (
+                {"only": codes[at]} if at in codes else {}
+            )
         return cls(StoredCheck(limits=rows))
 
     def findings(self, clues: Array) -> Array:
         outside = (clues < self._low) | (clues > self._high)
+        for at, column in enumerate(self.stored.limits):
+            if "only" in column:
+                outside[:, at] = ~_among(clues[:, at], column["only"])
+            elif "also" in column:
+                outside[:, at] &= ~_among(clues[:, at], column["also"])
         rows, found = np.flatnonzero(outside.any(axis=1)), np.full(len(clues), None)
         values, counts = clues[rows], outside[rows].sum(axis=1)
         with np.errstate(all="ignore"):
@@ -71,3 +96,32 @@ class Ranges(InputCheck):
     @staticmethod
     def alarm(subject: str) -> str:
         return f"are out of range in the column {subject}. Its unit may have changed; if it has not, calibrate again."
+
+
+def _among(values: Array, known: Sequence[float]) -> Array:
+    return np.asarray(
+        np.isclose(values[:, None], known, rtol=10 * _SLACK, atol=10 * _SLACK * np.abs(known).max()).any(
+            axis=1
+        )
+    )
+
+
+def _stand_ins(column: Array) -> list[float]:
+    """Codes such as -999 for a missing value: repeated, and far from all else. They are allowed, and widen nothing."""
+    distinct, counts = np.unique(column, return_counts=True)
+    if len(distinct) <= _MOST_CODES:
+        return []
+    span = distinct[-2] - distinct[1]
+    ends = ((0, distinct[1] - distinct[0]), (-1, distinct[-1] - distinct[-2]))
+    return [float(distinct[at]) for at, gap in ends if 1 < counts[at] < len(column) / 2 and gap > span]
+
+
+def _codes(clues: Array, rate: float) -> dict[int, list[int]]:
+    """By column, the few whole numbers that it holds, where so many rows make it unlikely that there are more."""
+    found, surprising = dict[int, list[int]](), np.zeros(len(clues), bool)
+    for at in np.flatnonzero((clues == np.rint(clues)).all(axis=0)):
+        distinct, which, counts = np.unique(clues[:, at], return_inverse=True, return_counts=True)
+        if 1 < len(distinct) <= _MOST_CODES:
+            surprising |= counts[which] <= 2  # Good and Turing: rare values tell how much is still unseen
+            found |= {int(at): list(map(int, distinct))} if counts.min() > 2 else {}
+    return found if surprising.sum() + 1 <= len(clues) * rate / 4 else {}

@@ -99,9 +99,7 @@ class Rule:
 
 def make_rule(readout: Readout, settings: Settings, gates: Sequence[Gate]) -> Rule:
     regression = readout.task == "regression"
-    # A policy of format 1 keeps the columns that it was made with.
-    shifted = settings.cutoff != 0.5 and readout.task in ("binary", "multilabel")
-    shifted = shifted and not (settings.policy and settings.policy.format == 1)
+    shifted = settings.cutoff != 0.5 and readout.task in ("binary", "multilabel") and not settings.early_rule
     thresholds = settings.threshold
     if thresholds is None:
         thresholds = () if regression else default_thresholds(shifted)

@@ -45,7 +45,9 @@ class Tally:
 
     def note_rule(self, rule: Rule, settings: Settings, warn_of_none: bool = True) -> None:
         self.decides = rule.decides
-        if not rule.decides and warn_of_none:
+        if not rule.decides and settings.policy and settings.policy.checks:
+            self.notes.append("Only the policy's checks refer here; --threshold std=X also refers for doubt.")
+        elif not rule.decides and warn_of_none:
             warn(
                 "Regression has no default threshold, so refer stays empty. Give --threshold std=X in the "
                 "target's units, or run `mcdcli calibrate`."

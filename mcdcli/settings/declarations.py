@@ -166,6 +166,7 @@ class Settings:
         None, v.whole(1, 1024), "N", "Default: the cores that this process may use.")
 
     policy: Policy | None = None  # the [policy] table that `calibrate` writes; it has no flag
+    early_rule: bool = False  # of a policy or state file from before `borderline`, which keeps its columns
     superseded: Policy | None = None  # in its place, when calibrating anew from a policy
     layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False, repr=False)
 

@@ -37,6 +37,7 @@ def load_settings(
     typed = _parse_all(given, None)
     if file and keep_policy and "policy" in document:
         stored["policy"] = parse_policy(document["policy"], file)
+        stored["early_rule"] = document["policy"]["format"] == 1
         check_seal(document, file)
         check_overrides(Settings(**stored), typed, file)
     elif file and "policy" in document:

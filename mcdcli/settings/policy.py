@@ -34,7 +34,6 @@ class Policy:
     fitted: tuple[str, ...] = ()  # the ordinary settings that calibration found
     fingerprints: str = ""  # of some of its items
     checks: Mapping[str, StoredCheck] = field(default_factory=dict)
-    format: int = FORMAT_VERSION
 
     @property
     def files(self) -> dict[str, Path]:
@@ -53,7 +52,6 @@ _POLICY: dict[str, v.Parser] = {
     "fitted": v.each(v.text),
     "fingerprints": v.text,
     "checks": dict,
-    "format": v.whole(1),
 }
 _CHECK: dict[str, v.Parser] = {"limit": v.number, "file": v.path, "hash": v.text, "limits": v.each(dict)}
 
@@ -67,7 +65,7 @@ def parse_policy(table: Any, file: Path) -> Policy:
             f"{file} is a policy of format {version}, and this mcdcli reads up to {FORMAT_VERSION}. "
             "Upgrade mcdcli, or run mcdcli calibrate again."
         )
-    table = {key: value for key, value in upgraded(table).items() if key != "seal"}
+    table = {key: value for key, value in upgraded(table).items() if key not in ("format", "seal")}
     try:
         found = _fields(table, _POLICY, {"model_hashes", "mask_version"})
         checks = {name: _check(each, name, file.parent) for name, each in found.pop("checks", {}).items()}
@@ -111,4 +109,4 @@ def policy_table(policy: Policy) -> dict[str, Any]:
             }
         return list(value) if isinstance(value, tuple) else value.name if isinstance(value, Path) else value
 
-    return {"format": policy.format, **plain(asdict(policy))}
+    return {"format": FORMAT_VERSION, **plain(asdict(policy))}

@@ -88,6 +88,28 @@ def test_a_blank_frame_is_referred_in_every_run_and_is_no_failure(cli, flags):
     assert [(row["reason"], row["detail"][:6]) for row in rows] == [("quality", "blank:")] * 4 + [("", "")]
 
 
+def test_a_few_bad_pictures_in_calibration_do_not_blind_the_check():
+    known = [*map(scene, range(60)), *(spoil(scene(70 + at)) for at, (_, spoil) in enumerate(FAULTS[:3]))]
+    with pytest.warns(mcdcli.McdcliWarning, match="did not learn from 3 of their 63"):
+        mcdcli.calibrate(DIGITS, known, np.arange(63) % 10, positive="1,2,3", max_miss=0.9, output="p.toml")
+    rows = mcdcli.score(DIGITS, [spoil(scene(999)) for _, spoil in FAULTS], "p.toml")
+    assert rows["reason"].to_pylist() == ["quality"] * len(FAULTS)
+
+
+def test_a_burned_in_caption_hides_neither_a_black_frame_nor_blur():
+    def large(seed):
+        return Image.fromarray(np.block([[np.asarray(scene(seed + at).convert("L"))] for at in (0, 5000)]))
+
+    mcdcli.calibrate(DIGITS, list(map(large, range(240))), refer_rate=0.3, output="p.toml")
+    pictures = [large(999).filter(ImageFilter.GaussianBlur(1.5)), Image.new("L", (160, 240))]
+    for picture in pictures:
+        ImageDraw.Draw(picture).multiline_text(
+            (2, 0), "Left eye 2025-03-01 08:15\nCamera 2, field 45 degrees", "white"
+        )
+    details = mcdcli.score(DIGITS, pictures, "p.toml")["detail"].to_pylist()
+    assert [each.partition(":")[0] for each in details] == ["blurred", "blank"]
+
+
 def test_a_rate_of_nought_leaves_only_the_blank_check():
     policy = learn(input_checks=0)
     rows = mcdcli.score(DIGITS, [spoil(scene(999)) for _, spoil in FAULTS], policy)

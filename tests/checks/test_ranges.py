@@ -83,6 +83,30 @@ def test_flags_and_constants_and_the_same_verdict_on_scaled_arrays(model):
     )
 
 
+@pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
+@pytest.mark.parametrize(("count", "spoiled", "value"), [(1000, 30, -999), (60, 1, 9999)])
+def test_neither_a_code_for_missing_nor_a_typing_error_hides_a_change_of_unit(model, count, spoiled, value):
+    known, new = rows(count, 3), rows(200, 4)
+    known.loc[: spoiled - 1, "a"] = value
+    mcdcli.calibrate(model, known, "truth", coverage=0.8, output="p.toml")
+    found = [
+        mcdcli.score(model, new.assign(a=a), "p.toml")["reason"].to_pylist().count("range")
+        for a in (new.a * 1.8 + 32, value)
+    ]
+    assert found[0] >= 190 and (found[1] < 10 if spoiled > 1 else found[1] == 200)
+
+
+@pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
+def test_an_unseen_code_between_known_ones(model):
+    known = rows(1000, 3).assign(c=np.resize([1, 2, 5], 1000))
+    mcdcli.calibrate(model, known, "truth", coverage=0.8, output="p.toml")
+    new = pd.DataFrame([[20, 1, code, 0.1] for code in (5, 3)], columns=FEATURES)
+    assert mcdcli.score(model, new, "p.toml")["detail"].to_pylist() == [
+        "",
+        "c is 3, an unseen category, not 1 or 2 or 5",
+    ]
+
+
 def test_the_limits_stand_in_the_policy_and_are_sealed(cli, model):
     text = Path("policy.toml").read_text()
     limits = tomllib.loads(text)["policy"]["checks"]["range"]["limits"]

@@ -6,6 +6,7 @@ from mcdcli.inputs.encoders.pixels import ImageEncoder
 from mcdcli.inputs.limits import MAX_PIXELS
 
 GREY_SIDE = 224
+_CAPTIONED_FROM = 200  # pixels of height
 
 
 def scaled_size(size: tuple[int, int], encoder: ImageEncoder) -> tuple[int, int]:
@@ -45,8 +46,15 @@ def _margin(side: int, wanted: int) -> int:
     return round((side - wanted) / 2) if side >= wanted else -((wanted - side) // 2)
 
 
+def without_captions(part: Image.Image, whole: Image.Image) -> Image.Image:
+    """Cameras burn names and dates into the top and bottom of a picture, sharp and white whatever it shows."""
+    margin = part.height // 8 + 1 if whole.height >= _CAPTIONED_FROM and part.height >= 8 else 0
+    return part.crop((0, margin, part.width, part.height - margin)) if margin else part
+
+
 def grey_copy(whole: Image.Image, smaller: Image.Image) -> Image.Image:
     """At most GREY_SIDE pixels a side, with no padding. `smaller` saves time if it still has as many."""
     size = min(whole.width, GREY_SIDE), min(whole.height, GREY_SIDE)
     enough = size[0] <= smaller.width <= whole.width and size[1] <= smaller.height <= whole.height
-    return (smaller if enough else whole).convert("L").resize(size, Image.Resampling.BILINEAR, reducing_gap=3)
+    grey = (smaller if enough else whole).convert("L").resize(size, Image.Resampling.BILINEAR, reducing_gap=3)
+    return without_captions(grey, whole)

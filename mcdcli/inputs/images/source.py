@@ -13,7 +13,7 @@ from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliError, UnreadableError
 from mcdcli.inputs.encoders.pixels import ImageEncoder, make_image_encoder
 from mcdcli.inputs.images.decoding import decoded
-from mcdcli.inputs.images.fitting import framed, grey_copy, resized, scaled_size
+from mcdcli.inputs.images.fitting import framed, grey_copy, resized, scaled_size, without_captions
 from mcdcli.inputs.images.levels import opaque
 from mcdcli.inputs.source import FileKind, InMemory, Opening, Source
 from mcdcli.records import Array, Fault, InputFile, Items, Tensors
@@ -81,8 +81,8 @@ def _levels(file: InputFile, encoder: ImageEncoder, grey: bool) -> tuple[Array, 
         if picture.mode != mode and (picture.mode, mode) != ("L", "RGB"):
             picture = picture.convert(mode)
         smaller = resized(picture, found.stored_size, encoder)
-        bands: Any = [smaller.getextrema()] if smaller.mode == "L" else smaller.getextrema()
-        extremes = max(bands, key=lambda band: band[1] - band[0])
+        bands: Any = without_captions(smaller, picture).getextrema()
+        extremes = max([bands] if smaller.mode == "L" else bands, key=lambda band: band[1] - band[0])
         look = _Look(found.notes, extremes, grey_copy(picture, smaller) if grey else None)
         data = framed(smaller, encoder).tobytes()
     return np.frombuffer(data, np.uint8).reshape(*encoder.size, -1), look

@@ -58,8 +58,10 @@ class Setup:
         declared = stored.keys() & DECLARATIONS.keys() - _BY_CONTENT
         names = self.basis.keys() - DECLARATIONS.keys() - _WORDS.keys()
         checks = {name: StoredCheck(stored.get(name + _LIMIT)) for name in names}
-        policy = Policy((), 0, checks=checks, format=2 if "borderline" in self.rule else 1)
-        return Settings(**{name: DECLARATIONS[name].parse(stored[name]) for name in declared}, policy=policy)
+        values = {name: DECLARATIONS[name].parse(stored[name]) for name in declared}
+        return Settings(
+            **values, policy=Policy((), 0, checks=checks), early_rule="borderline" not in self.rule
+        )
 
     def completed(
         self, specs: Sequence[InputSpec], readout: Readout, layout: list[list[Any]], features: list[str]
@@ -105,7 +107,7 @@ def setup_of(request: Request, kind: str) -> Setup:
     rule |= {name + _LIMIT: check.limit for name, check in checks.items() if check.limit is not None}
     if limits := [check.limits for check in checks.values() if check.limits]:
         rule["input_checks"] = hashlib.sha256(json.dumps(limits).encode()).hexdigest()[:16]
-    if settings.cutoff != 0.5 and not (policy and policy.format == 1):
+    if settings.cutoff != 0.5 and not settings.early_rule:
         rule["borderline"] = True
     id_root = spellings(settings.id_root, request) if settings.id_root else []
     basis = {name: value for name, value in basis.items() if value is not None}

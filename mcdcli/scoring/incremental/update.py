@@ -53,6 +53,7 @@ def update(
     with open_ledger(state) as ledger, tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         if output.exists() and not ledger.setups():
             raise _stateless(output)
+        request = _under_its_own_rule(request, ledger)
         run = _Update(request, ledger, tally, TO_PRINT if announce else NEW)
         run.reconcile(options.rescore)
         backlog = run.find_backlog(DEFAULT_SETTLE if options.settle is None else options.settle, spool)
@@ -70,6 +71,21 @@ def update(
             rendering = Rendering(ledger)
             with open_rows(request.settings, rendering.schema) as writer:
                 rendering.write(writer, only_referred)
+
+
+def _under_its_own_rule(request: Request, ledger: Ledger) -> Request:
+    """An upgrade alone withdraws no referral from an output that was begun before `borderline`."""
+    settings, setups = request.settings, list(ledger.setups().values())
+    asks = request.options.rescore or settings.policy or "borderline" in dict(settings.threshold or ())
+    if asks or not setups or "cutoff" not in setups[-1]["basis"] or "borderline" in setups[-1]["rule"]:
+        return request
+    if settings.threshold is None and not ledger.fact("told_of_borderline"):
+        ledger.set_fact("told_of_borderline", True)
+        warn(
+            "This output keeps the default rule that it began with, which refers nothing just below --cutoff. "
+            "To refer those items, add --threshold std=0.1 --threshold borderline=0.4, or --rescore once."
+        )
+    return replace(request, settings=replace(settings, early_rule=True))
 
 
 def _stateless(output: Path) -> UsageError:

@@ -93,6 +93,14 @@ def test_workers_need_none_of_the_models_files(cli, cluster, monkeypatch):
     assert_same_rows(rows_of(remote.stdout), rows_of(local.stdout))
 
 
+def test_the_input_checks_and_the_second_opinion_work_there_too(cli, cluster):
+    put_digits("known", [f"{number % 3}/{number}.png" for number in range(120)])
+    flags = "--labels", "folders", "--refer-rate", 0.9, "--second-opinion", "-o", "policy.toml"
+    assert cli("calibrate", DIGITS, "known", *flags).exit_code == 0
+    rows = assert_as_local(cli, cluster, DIGITS, IMAGES, "--config", "policy.toml")
+    assert "quality" in {row["reason"] for row in rows} and all(row["risk"] for row in rows)
+
+
 def test_a_policy_travels_with_its_novelty_file(cli, cluster):
     rows = assert_as_local(cli, cluster, DIGITS, IMAGES, "--config", novelty_policy("policy.toml", 0.0))
     assert {row["reason"] for row in rows} == {"novel"}
