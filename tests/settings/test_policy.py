@@ -1,4 +1,4 @@
-"""`policy_v1/` is a policy of format 1 with the results that it gave. Every later version must repeat them."""
+"""`policy_v1/` and `policy_v2/` are policies with the results that they gave. Later versions must repeat them."""
 
 import shutil
 from pathlib import Path
@@ -8,6 +8,7 @@ import pytest
 from mcdcli.errors import UsageError
 from mcdcli.settings import DECLARATIONS, load_settings, plain_values
 from tests.labelled_study import rows_of
+from tests.scenes import assert_same_rows
 
 V1 = Path(__file__).parent / "policy_v1"
 
@@ -32,6 +33,15 @@ def test_a_policy_of_format_1_gives_the_results_that_it_gave(cli):
         assert [float(row[name]) for row in rows] == pytest.approx(
             [float(row[name]) for row in expected], rel=1e-4, abs=1e-4
         )
+
+
+def test_a_policy_of_format_2_gives_the_results_that_it_gave(cli):
+    folder = V1.with_name("policy_v2")
+    rows = rows_of(
+        cli("score", V1 / "model.onnx", V1 / "items.csv", "--config", folder / "policy.toml").stdout
+    )
+    assert_same_rows(rows, rows_of((folder / "expected.csv").read_text()))
+    assert list(rows[0])[-2:] == ["borderline", "risk"] and "range" in {row["reason"] for row in rows}
 
 
 @pytest.mark.parametrize(

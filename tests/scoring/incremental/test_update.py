@@ -254,3 +254,15 @@ def test_state_of_format_1_still_works(update, scored, kind):
     update("--settle", 0, **where)
     assert scored.take() == (1, 1)
     assert rows_of(OUTPUT)[:-1] == rows_of(Path("expected.csv"))
+
+
+def test_state_of_format_2_still_works(update, scored):
+    policies = Path(__file__).parents[2] / "settings"
+    shutil.copy(policies / "policy_v1/model.onnx", ".")
+    with closing(sqlite3.connect("r.csv.state")) as database:
+        database.executescript((FIXTURES / "checked/state-2.sql").read_text())
+    put("t.csv", "id,a,b,c,d\nz,99,0,0,0\n")
+    update("--config", policies / "policy_v2/policy.toml", model="model.onnx", inputs=["t.csv"])
+    *old, new = rows_of(OUTPUT)
+    assert scored.take() == (1, 1) and new["reason"] == "range"
+    assert old == rows_of(FIXTURES / "checked/expected.csv") and "range" in {row["reason"] for row in old}
