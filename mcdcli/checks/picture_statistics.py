@@ -26,7 +26,7 @@ STATISTICS = (
     Statistic("grain in calm parts", "noisy", True, 0.1),
     *(
         Statistic(f"sharpness {way}", "blurred", False, 0.015)
-        for way in ("across", "down", "rising", "falling")
+        for way in ("across", "down", "up a diagonal", "down a diagonal")
     ),
 )
 _LEVELS = np.arange(256)

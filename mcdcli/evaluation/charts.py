@@ -76,7 +76,7 @@ def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: st
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         if not regression:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        figure.legend(loc="outside upper center", ncols=5, columnspacing=0.8, handlelength=1.4, fontsize=9)
+        figure.legend(loc="outside upper center", ncols=3, columnspacing=1, handlelength=1.4, fontsize=9)
         return _svg(figure)
 
 
