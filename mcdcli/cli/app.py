@@ -1,13 +1,18 @@
 """The `mcdcli` command: its subcommands, and how errors become exit statuses."""
 
+import errno
+import glob
 import importlib
 import logging
 import os
 import shlex
+import signal
 import sys
+import threading
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Annotated, Any
 
@@ -66,16 +71,32 @@ def main() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to what it frees
     # Without a few spare blocks, Pillow faults in fresh pages for every large photograph.
     os.environ.setdefault("PILLOW_BLOCKS_MAX", "8")
-    build_app()(prog_name="mcdcli")
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, so the next file to be opened would get its number
+            # Writing fails on a stream that is open for reading; messages have nowhere to go anyway.
+            mode = os.O_RDONLY if name == "stdout" else os.O_WRONLY
+            setattr(sys, name, open(os.open(os.devnull, mode), "w"))  # noqa: SIM115
+    # Typer would expand globs on Windows, those of --include too.
+    build_app()(prog_name="mcdcli", windows_expand_args=False)
+
+
+def expanded(inputs: list[str]) -> list[str]:
+    return [
+        each
+        for name in inputs
+        for each in ([] if os.path.exists(name) else sorted(glob.glob(name))) or [name]
+    ]
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(**arguments: Any) -> None:
         debug = arguments.get("debug", False)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _signals_interrupt():
             _route_warnings(debug)
             try:
+                if os.name == "nt" and "inputs" in arguments:  # no shell has done it
+                    arguments["inputs"] = expanded(arguments["inputs"])
                 command(**arguments)
                 sys.stdout.flush()
             except (typer.Exit, typer.Abort, typer.BadParameter):
@@ -90,10 +111,28 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             except Exception as error:
                 if debug:
                     traceback.print_exc()
+                if isinstance(error, OSError) and error.errno == errno.EBADF:
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 say(_sentence(error), label="error")
                 raise typer.Exit(error.exit_status if isinstance(error, McdcliError) else 1) from None
 
     return run
+
+
+@contextmanager
+def _signals_interrupt() -> Iterator[None]:
+    """A shutdown or a closed terminal ends the run as Ctrl-C does, so that no partial file stays behind."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    # Only the main thread may set handlers, and a signal that nohup ignores stays ignored.
+    in_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number in numbers if in_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _sentence(error: Exception) -> str:
@@ -104,6 +143,8 @@ def _sentence(error: Exception) -> str:
         return str(error)
     if isinstance(error, MemoryError):
         return "Out of memory. Try a smaller --batch-size or fewer --threads."
+    if isinstance(error, OSError) and error.errno == errno.EBADF and not error.filename:
+        return "Standard output is closed. Redirect it to a file, or to /dev/null."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     return errors.unexpected(error)

@@ -1,10 +1,6 @@
 """`mcdcli score`."""
 
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -35,7 +31,7 @@ def score(
     Exit status: 0 done; 3 done, but some items could not be scored; 1 failed; 2 wrong usage; 75 locked.
     """
     began = time.monotonic()
-    with _signals_interrupt(), Progress("Scoring", quiet) as progress:
+    with Progress("Scoring", quiet) as progress:
         shown = None
         if flags["output"] in (None, "-"):
             from mcdcli.cli.table import open_standard_output
@@ -47,22 +43,6 @@ def score(
         _summarise(tally, time.monotonic() - began, flags["incremental"])
     if tally.failed:
         raise typer.Exit(EXIT_SOME_FAILED)
-
-
-@contextmanager
-def _signals_interrupt() -> Iterator[None]:
-    """A shutdown or a closed terminal ends the run as Ctrl-C does, so that no partial file stays behind."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    # Only the main thread may set handlers, and a signal that nohup ignores stays ignored.
-    in_main = threading.current_thread() is threading.main_thread()
-    taken = [number for number in numbers if in_main and signal.getsignal(number) == signal.SIG_DFL]
-    for number in taken:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def _print_referrals(referrals: list[tuple[str, ...]], progress: Progress) -> None:

@@ -15,6 +15,7 @@ GAUGES = {
     "items_referred": "Items of the last run that went to review, failed ones included.",
     "items_failed": "Items that the last run could not score.",
     "files_waiting": "Files that were still being written, and wait for the next run.",
+    "places_missing": "Folders that were emptied at once, and links that lead nowhere: a share may be unmounted.",
 }
 
 

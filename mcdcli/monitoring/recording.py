@@ -71,5 +71,6 @@ def _record(path: Path, tally: Tally, began: float, status: int) -> None:
         "items_referred": tally.referred,
         "items_failed": tally.failed,
         "files_waiting": tally.waiting,
+        "places_missing": tally.missing,
     }
     write_metrics(path, values)

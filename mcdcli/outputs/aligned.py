@@ -8,6 +8,7 @@ from mcdcli.outputs.terminal import aligned, printable
 
 _BRIEF = ("epistemic", "aleatoric", "total", "entropy", "mutual_information", "variation_ratio")
 _FIGURE_WIDTH = 9
+_LONGEST = 300  # characters
 
 
 class AlignedLines:
@@ -30,4 +31,9 @@ def _cell(value: Any) -> str:
         return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
     if isinstance(value, bool):
         return str(value).lower()
-    return "" if value is None else printable(str(value))
+    return "" if value is None else printable(_cut(str(value)))
+
+
+def _cut(text: str) -> str:
+    """Every later line would be padded to the longest cell."""
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]}...{text[-_LONGEST // 2 + 3 :]}"

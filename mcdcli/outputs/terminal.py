@@ -1,5 +1,6 @@
 """Text for standard output. Names come from users' files, so nothing in them may act as a code."""
 
+import errno
 import sys
 import unicodedata
 from collections.abc import Collection, Sequence
@@ -50,9 +51,9 @@ class StandardOutput:
             while rest:  # an unbuffered stream may take only a part
                 rest = rest[sys.stdout.buffer.write(rest) :]
             sys.stdout.buffer.flush()
-        except BrokenPipeError:
-            raise
         except OSError as error:
+            if error.errno in (errno.EPIPE, errno.EBADF):  # the command has words of its own for these
+                raise
             raise McdcliError(
                 f"Cannot write to standard output: {error.strerror}. Free some space, or use -o elsewhere."
             ) from error

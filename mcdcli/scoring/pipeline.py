@@ -17,10 +17,11 @@ from mcdcli.checks.applying import findings_on, load_checks, load_input_checks, 
 from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Input, Opening, Source
-from mcdcli.records import Items, OnProgress, Shapes, Shard, Tensors
+from mcdcli.records import Array, Items, OnProgress, Shapes, Shard, Tensors
 from mcdcli.sampling.loading import LoadedModel
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
+from mcdcli.scoring.repeats import hashes_of, warn_of_repeats
 from mcdcli.scoring.rows import referred_only, result_rows
 from mcdcli.scoring.tally import Tally, tally_of
 from mcdcli.scoring.threads import map_in_order
@@ -29,6 +30,7 @@ from mcdcli.settings.cores import available_threads
 
 Result = TypeVar("Result")
 FIGURES_ONLY = Keep()
+_PASS_CELLS = 1 << 20  # to a shard, with --per-pass
 
 
 @dataclass(frozen=True)
@@ -92,10 +94,13 @@ class Pipeline:
         nothing = self.nothing(source.shapes)
         tally.note_rule(nothing.verdict.rule, self.settings)
         yield _rows(nothing)[0]
+        hashes = []
         with closing(self.run(source, _rows, progress, remote)) as results:
-            for rows, counts in results:
+            for rows, counts, ids in results:
                 yield rows
                 tally.add(counts)
+                hashes.append(ids)
+        warn_of_repeats(hashes)
         tally.notes += self.notes(source)
 
     def run(
@@ -169,10 +174,12 @@ class Pipeline:
         sampler = self.model.bind(source.shapes)
         size = source.kind.shard_size(sampler.shard_size, source.shapes, remote)
         size = max(min(size, size * Settings.passes // sampler.passes), self.settings.batch_size or 1)
+        if self.settings.per_pass:
+            size = max(min(size, _PASS_CELLS // sampler.passes), 1)
         return min(size, math.ceil(source.count / threads)) if source.count else size
 
 
-def _rows(scored: Scored) -> tuple[pa.RecordBatch, Tally]:
+def _rows(scored: Scored) -> tuple[pa.RecordBatch, Tally, Array]:
     rows = result_rows(scored.items, scored.verdict, scored.settings)
     rows = referred_only(rows) if scored.settings.only_referred else rows
-    return rows, tally_of(scored.items, scored.verdict)
+    return rows, tally_of(scored.items, scored.verdict), hashes_of(scored.items.ids)

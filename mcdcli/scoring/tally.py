@@ -24,6 +24,7 @@ class Tally:
     failed: int = 0  # items without
     referred: int = 0  # failed items among them
     waiting: int = 0  # files left for the next run
+    missing: int = 0  # places where a share may not be mounted
     saturated: int = 0
     failures: list[str] = field(default_factory=list)  # the first few, as "id: cause"
     notes: list[str] = field(default_factory=list)  # lines for the closing summary

@@ -17,6 +17,7 @@ from mcdcli.records import FURTHER_MEASURES, MEASURES
 from mcdcli.settings.encodings import encoding_of
 
 Parser = Callable[[Any], Any]
+_MOST_TEXT_BYTES = 64 << 20  # above a policy for the widest table
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -128,9 +129,14 @@ def class_names(value: Any) -> tuple[str, ...]:
 def read_text(file: Path) -> str:
     """A small text file, in whichever encoding an editor saved it."""
     try:
-        data = file.read_bytes()
+        with file.open("rb") as opened:
+            data = opened.read(_MOST_TEXT_BYTES + 1)
     except OSError as error:
         raise ValueError(f"cannot read {file}: {error.strerror}") from error
+    if len(data) > _MOST_TEXT_BYTES:
+        raise ValueError(
+            f"cannot read {file}: it is over the limit of {_MOST_TEXT_BYTES >> 20} MiB; check the path"
+        )
     return data.decode(encoding_of(data), errors="replace").removeprefix("\ufeff")
 
 

@@ -202,3 +202,25 @@ def test_wrong_usage_names_the_remedy_and_writes_nothing(cli, tmp_path, monkeypa
 
 def test_help_has_an_example(cli):
     assert "Example: mcdcli score" in cli("score", "--help").stdout
+
+
+def test_repeated_ids_get_a_warning_that_quiet_keeps(cli, tmp_path):
+    table = put(tmp_path / "t.csv", patients(3000))
+    assert cli("score", CANCER, table, "-q").stderr == ""
+    put(table, patients(3000).replace("R2999,", "R1,").replace("R21,", "R12,"))
+    assert "2 of 3,000 items repeat an earlier item's id" in cli("score", CANCER, table, "-q").stderr
+
+
+def test_a_parquet_cell_too_large_for_memory_is_not_called_damage(cli, tmp_path, monkeypatch):
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet as pq
+
+    def fail(*_, **__):
+        raise pa.ArrowMemoryError("malloc of size 3000000000 failed")
+
+    pq.write_table(pyarrow.csv.read_csv(put(tmp_path / "t.csv", patients(3))), tmp_path / "t.parquet")
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", fail)
+    result = cli("score", CANCER, tmp_path / "t.parquet")
+    assert result.exit_code == 1
+    assert "needs more memory than there is" in result.stderr

@@ -6,10 +6,13 @@ import pty
 import re
 import signal
 import subprocess
+import sys
+from functools import partial
 
 import pytest
 
-from tests.scenes import CANCER, DIGITS, DOUBTFUL, IMAGES, SURE, command, patients, put, wait_for
+from mcdcli.cli import app
+from tests.scenes import CANCER, DIGITS, DOUBTFUL, IMAGES, SURE, column, command, patients, put, wait_for
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -30,6 +33,55 @@ def test_an_interrupted_run_exits_130_and_leaves_no_partial_file(tmp_path, numbe
         assert run.stderr.read() == b"Interrupted.\n"
     assert os.listdir(tmp_path) == ["r.csv"]
     assert output.read_text() == "earlier"
+
+
+@pytest.mark.parametrize("name", ["evaluate", "calibrate", "report"])
+def test_sigterm_exits_130_in_the_other_commands(tmp_path, name):
+    os.mkfifo(tmp_path / "slow.csv")
+    flags = {
+        "evaluate": [CANCER, "slow.csv", "--label-column", "label"],
+        "calibrate": [CANCER, "slow.csv", "--label-column", "label", "--max-error", "0.1", "-o", "p.toml"],
+        "report": ["slow.csv", "-o", "page.html"],
+    }[name]
+    words = [sys.executable, "-m", "mcdcli", name, *flags]
+    with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE) as run:
+        with open(tmp_path / "slow.csv", "wb"):  # opens once the command reads
+            run.terminate()
+        assert (run.wait(60), run.stderr.read()) == (130, b"Interrupted.\n")
+
+
+def test_closed_standard_output_is_named_and_a_file_needs_none(tmp_path):
+    run = partial(subprocess.run, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: os.close(1))
+    refused = run(command(DIGITS, IMAGES / "clear_0.png"))
+    assert refused.returncode == 1
+    assert refused.stderr.startswith("error: Standard output is closed.")
+    assert run(command(DIGITS, IMAGES / "clear_0.png", "-o", tmp_path / "r.csv")).returncode == 0
+    assert column(tmp_path / "r.csv", "prediction") == ["0"]
+
+
+def test_an_endless_settings_file_is_refused(shell):
+    result = shell("score", DIGITS, IMAGES, "--config", "/dev/zero")
+    assert result.returncode == 2
+    assert "over the limit of 64 MiB" in result.stderr
+
+
+def test_a_huge_cell_does_not_widen_the_terminal_table(tmp_path):
+    table = put(tmp_path / "t.csv", patients(3).replace("R0", "<" + "x" * 50_000 + ">"))
+    screen = on_terminal([CANCER, table, "-q"])
+    assert "<" + "x" * 149 + "..." + "x" * 146 + ">" in screen
+    assert len(screen) < 2000
+
+
+def test_on_windows_inputs_are_expanded_and_other_globs_are_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("b.png", "a.png", "[a].png"):
+        put(name, SURE)
+    assert app.expanded(["?.png", "[a].png", "*.jpg"]) == ["a.png", "b.png", "[a].png", "*.jpg"]
+    given = {}
+    monkeypatch.setattr(app, "build_app", lambda: given.update)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    app.main()
+    assert given["windows_expand_args"] is False
 
 
 def test_a_reader_that_closes_the_pipe_gets_141_and_silence(tmp_path):

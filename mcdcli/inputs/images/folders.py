@@ -37,6 +37,7 @@ class ImageListing:
         self._skipped: Counter[str] = Counter()
         self._other_suffixes: Counter[str] = Counter()
         self.unreadable_folders: list[str] = []
+        self.dangling: list[str] = []  # links that are named as no picture, and so may stand for a folder
 
     def __iter__(self) -> Iterator[InputFile]:
         self._skipped.clear()
@@ -169,6 +170,7 @@ class ImageListing:
                 return True  # DICOM files often have no suffix
         if not is_file and not os.path.exists(entry.path):
             self._skipped["broken link"] += 1
+            self.dangling.append(entry.path)
             return False
         self._skipped["non-image"] += 1
         if len(self._other_suffixes) < 100:

@@ -55,5 +55,10 @@ class ParquetTable(TypedTable):
             yield
         except (pa.ArrowException, OSError) as error:
             self.close()
+            if isinstance(error, MemoryError):
+                raise McdcliError(
+                    f"{self._name} needs more memory than there is. Look for a huge cell, or write it again "
+                    "with smaller row groups."
+                ) from error
             cause = str(error).partition("\n")[0].rstrip(". ")
             raise McdcliError(f"{self._name} is truncated or damaged ({cause}); write it again.") from error

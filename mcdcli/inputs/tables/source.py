@@ -19,7 +19,7 @@ from mcdcli.inputs.tables.columns import folded, listed
 from mcdcli.inputs.tables.features import count_misfit, find_features, find_id_column
 from mcdcli.inputs.tables.opening import open_table
 from mcdcli.inputs.tables.scaler import read_scaler
-from mcdcli.records import Fault, InputFile, Items, Tensors
+from mcdcli.records import Array, Fault, InputFile, Items, Tensors
 
 # Neither a spreadsheet's row of totals nor a row that nobody can trace may get a score.
 _SUMMARIES = ("total", "totals", "subtotal", "grand total", "sum", "average", "mean", "summe", "gesamt")
@@ -72,7 +72,11 @@ class TableShard:
         problems |= cells.problems
         where = reading.file and reading.file + ", "
         faults = {
-            row: Fault("invalid", f"{where}{self.piece.place(row)}: {problems[row]}")
+            row: Fault(
+                "invalid",
+                f"{where}{self.piece.place(row)}: {problems[row]}",
+                content=_spelled(cells.values[row]),
+            )
             for row in sorted(problems)
         }
         values = cells.values
@@ -86,6 +90,10 @@ class TableShard:
         if not self.reading.file:
             return numbers
         return pc.binary_join_element_wise(text_scalar(self.reading.file), numbers, text_scalar(":"))
+
+
+def _spelled(values: Array) -> bytes:
+    return repr(values.tolist()).encode()
 
 
 class TableSource(Source):

@@ -10,6 +10,7 @@ from mcdcli.scoring.incremental.ledger import Entry
 
 class Backlog(Source):
     waiting = 0  # files that are still being written
+    missing = 0  # folders and links that may be a share which is not mounted
     features: Sequence[str] = ()
     _remarks: Sequence[str] = ()
 

@@ -96,6 +96,8 @@ def open_ledger(path: Path) -> Iterator["Ledger"]:
             yield Ledger(database)
     except sqlite3.Error as error:
         raise _explained(error, path) from error
+    except DamagedStateError as error:
+        raise _damaged(path) from error
 
 
 def _prepare(database: sqlite3.Connection, path: Path) -> None:
@@ -122,15 +124,34 @@ def _prepare(database: sqlite3.Connection, path: Path) -> None:
         database.execute(f"PRAGMA user_version = {version}")
 
 
+def _damaged(path: Path) -> McdcliError:
+    return McdcliError(
+        f"{path} is damaged, or is no state file. Restore it from a backup, or keep the output as it is and "
+        "start afresh with another -o."
+    )
+
+
+class DamagedStateError(Exception):
+    """The database is whole, but what it holds is not what a run wrote."""
+
+
+@contextmanager
+def reading_state() -> Iterator[None]:
+    try:
+        yield
+    except McdcliError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise DamagedStateError from error
+
+
 def _explained(error: sqlite3.Error, path: Path) -> McdcliError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
         return LockedError(f"Another run is using {path}. Try again when it has finished.")
-    if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
-        return McdcliError(
-            f"{path} is damaged, or is no state file. Restore it from a backup, or keep the output as it "
-            "is and start afresh with another -o."
-        )
+    # A missing table gives the plain error, and text that is no UTF-8 none at all.
+    if code in (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+        return _damaged(path)
     return McdcliError(
         f"Cannot write the state file {path}: {error}. Check the free space and the folder's permissions, "
         "then run again; no earlier result is lost."
@@ -145,6 +166,7 @@ class Ledger:
         self._database.execute("COMMIT")
         self._database.execute("BEGIN EXCLUSIVE")
 
+    @reading_state()
     def fact(self, name: str) -> Any:
         found = self._database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.loads(found[0]) if found else None
@@ -153,6 +175,7 @@ class Ledger:
         if self.fact(name) != value:
             self._database.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
 
+    @reading_state()
     def setups(self) -> dict[int, dict[str, Any]]:
         """By number, oldest first."""
         found = self._database.execute("SELECT number, description FROM setups ORDER BY number")
@@ -176,6 +199,12 @@ class Ledger:
 
     def restamp(self, name: str, stamp: int) -> None:
         self._database.execute("UPDATE seen SET stamp = ? WHERE id = ?", (stamp, name))
+
+    def redigest(self, name: str, old: bytes, new: bytes) -> None:
+        for table in ("seen", "results"):
+            self._database.execute(
+                f"UPDATE {table} SET digest = ? WHERE id = ? AND digest = ?", (new, name, old)
+            )
 
     def add(self, entries: Sequence[Entry], setup: int, now: int, owed: int) -> None:
         """Earlier rows of the same ids stop being current. Only two kinds of row give way to a new one:

@@ -13,6 +13,7 @@ from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
 from mcdcli.scoring.incremental.roots import Roots
 from mcdcli.scoring.incremental.stamps import digest_of, is_young, stamp_of
+from mcdcli.scoring.incremental.vanishing import missing_places
 from mcdcli.scoring.request import Request
 
 _SHARD_BYTES = 8 << 20  # about a second of decoding, which is what a kill may cost each thread
@@ -40,6 +41,7 @@ class NewFiles(Backlog):
         self._files: list[InputFile] = []
         self._found: dict[str, tuple[int, int]] = {}  # stamp and size, by id
         self._under_way: deque[list[InputFile]] = deque()
+        self._filled, self._dangling = set[str](), list[str]()
         self._scan()
         self.count = len(self._files)
 
@@ -66,12 +68,17 @@ class NewFiles(Backlog):
         self.waiting += len(entries) - len(steady)
         return steady
 
+    def finish(self) -> None:
+        self.missing = missing_places(self._ledger, self._filled, self._dangling)
+
     def _scan(self) -> None:
         stamps = {} if self._all else self._ledger.stamps()
         unlisted = {name for name, stamp in stamps.items() if stamp is None and name.endswith("/")}
         for file in self._listed():
             status = _status(file)
             stamp = _stamp(file, status)
+            if status:
+                self._filled.add(file.path.rpartition(os.sep)[0])
             if stamps.get(file.id) == stamp:
                 continue
             unlisted.discard(file.id)
@@ -121,6 +128,7 @@ class NewFiles(Backlog):
     def _walk(self, inputs: list[str]) -> Iterator[InputFile]:
         listing = self._reader.listing(replace(self._opening, inputs=inputs), quiet=True)
         yield from listing
+        self._dangling += getattr(listing, "dangling", ())
         self._remarks = [*self._remarks, *listing.remarks()]
 
 

@@ -9,12 +9,15 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import IO
+from itertools import chain, pairwise
+from typing import IO, Any
 
 from mcdcli.errors import UsageError, warn
+from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import Kind, Opening
 from mcdcli.records import InputSpec, Items
 from mcdcli.scoring.incremental.backlog import Backlog
+from mcdcli.scoring.incremental.growing import may_be_cut_short
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
 from mcdcli.scoring.incremental.stamps import is_young, stamp_of
 from mcdcli.scoring.request import Request
@@ -30,7 +33,7 @@ class NewRows(Backlog):
     def __init__(
         self, kind: Kind, request: Request, ledger: Ledger, settle: float, spool: IO[bytes], known_too: bool
     ) -> None:
-        self._all = known_too
+        self._all, self._held, self._sizes = known_too, list[str](), dict[str, int]()
         self.kind, self._request, self._ledger, self._spool = kind, request, ledger, spool
         self._digests: deque[list[bytes]] = deque()  # of the shards under way
         statuses = {name: _status(name) for name in map(str, request.inputs)}
@@ -43,9 +46,8 @@ class NewRows(Backlog):
         self._settle, self._stamps = settle, _stamps(self._inputs)
 
     def may_have_news(self) -> bool:
-        return bool(self._inputs) and (
-            self._all or self._stamps is None or self._stamps != self._ledger.fact("tables")
-        )
+        changed = self._stamps is None or self._stamps != self._ledger.fact("tables")
+        return bool(self._inputs and (self._all or changed or self._ledger.fact("held_lines")))
 
     def read(self, specs: Sequence[InputSpec], features: list[str]) -> None:
         """`features` are the names that earlier rows were read by, so columns may be added or moved."""
@@ -60,11 +62,29 @@ class NewRows(Backlog):
             )
         self.shapes, self.features = source.shapes, list(source.resolved.get("features", ()))
         met: set[str] = set()
-        self.count = sum(self._spool_news(shard.load(), met) for shard in source.shards(_ROWS_AT_A_TIME))
+        self._held, self.count = self._growing(), 0
+        shards: Iterator[Any] = chain(source.shards(_ROWS_AT_A_TIME), [None])
+        held = {id_of(name) if len(self._inputs) > 1 else "" for name in self._held}
+        for shard, following in pairwise(shards):
+            items = shard.load()
+            if shard.reading.file in held and (following is None or following.first_number == 1):
+                items = _chosen(items, list(range(len(items) - 1)))
+            self.count += self._spool_news(items, met)
+        self.waiting += len(self._held)
         self._remarks = source.remarks()
         if self._settle and _stamps(self._inputs) != self._stamps:  # its last line may have been half written
             self.count, self._stamps = 0, None
             self.waiting += len(self._inputs)
+
+    def _growing(self) -> list[str]:
+        """The tables whose last line waits for a later run. At first sight, a table counts as finished."""
+        earlier, held = self._ledger.fact("table_sizes") or {}, self._ledger.fact("held_lines") or []
+        self._sizes = {name: status.st_size for name in self._inputs if (status := _status(name))}
+        return [
+            name
+            for name, size in self._sizes.items()
+            if may_be_cut_short(name, earlier.get(name, size) < size, name in held, self._settle)
+        ]
 
     def shards(self, size: int) -> Iterator[Items]:
         end = self._spool.tell()
@@ -82,7 +102,12 @@ class NewRows(Backlog):
 
     def finish(self) -> None:
         self._ledger.set_fact("tables", self._stamps)
-        since = (self._ledger.fact("table_busy_since") or time.time()) if self.waiting else None
+        if self._sizes and self._stamps is not None:
+            self._ledger.set_fact("table_sizes", (self._ledger.fact("table_sizes") or {}) | self._sizes)
+            self._ledger.set_fact("held_lines", self._held or None)
+        since = (
+            (self._ledger.fact("table_busy_since") or time.time()) if self.waiting > len(self._held) else None
+        )
         self._ledger.set_fact("table_busy_since", since)
         if since and time.time() - since > _PATIENCE:
             warn(
@@ -107,6 +132,11 @@ class NewRows(Backlog):
                 )
             met.add(name)
         seen, digests = self._ledger.seen(names), _digests(items)
+        # Early state files hold an invalid row's digest without its cells.
+        for at, early in enumerate(_digests(items, with_cells=False) if items.faults else ()):
+            if at in items.faults and seen.get(names[at]) == (early, None):
+                self._ledger.redigest(names[at], early, digests[at])
+                seen[names[at]] = digests[at], None
         new = [at for at, name in enumerate(names) if self._all or seen.get(name) != (digests[at], None)]
         if new:
             pickle.dump((_chosen(items, new), [digests[at] for at in new]), self._spool)
@@ -124,11 +154,12 @@ def _stamps(inputs: list[str]) -> list[int] | None:
     return [stamp_of(status) for status in statuses if status] if all(statuses) else None
 
 
-def _digests(items: Items) -> list[bytes]:
+def _digests(items: Items, with_cells: bool = True) -> list[bytes]:
     """Of what the model is given and what is copied through: a change in any other column is no news."""
     contents = [b"".join(each.tobytes() for each in row) for row in zip(*items.x.arrays, strict=True)]
     for at in sorted(items.faults):
-        contents.insert(at, _WHERE.sub("", items.faults[at].detail).encode(errors="backslashreplace"))
+        cause = _WHERE.sub("", items.faults[at].detail).encode(errors="backslashreplace")
+        contents.insert(at, cause + items.faults[at].content * with_cells)
     return [
         hashlib.sha256(content + repr(kept).encode()).digest()[:16]
         for content, kept in zip(contents, items.kept_by_row(), strict=True)
@@ -140,7 +171,7 @@ def _chosen(items: Items, places: list[int]) -> Items:
 
     from mcdcli.arrow import from_numpy
 
-    chosen, read = np.array(places), items.read
+    chosen, read = np.array(places, np.intp), items.read
     among_read = (np.cumsum(read) - 1)[chosen[read[chosen]]]
     return Items(
         items.ids.take(from_numpy(chosen)),

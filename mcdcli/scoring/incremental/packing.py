@@ -71,6 +71,8 @@ def entries_with(
 
 def unpack(packed: Sequence[bytes], layout: RecordFields) -> Figures:
     records = np.frombuffer(b"".join(packed), _record_type(layout))
+    if any(len(each) != records.itemsize for each in packed):
+        raise ValueError("a record of another length")
     fields = {name: records[name].copy() for name, _, _ in layout}
     values = {name.removeprefix("values."): fields.pop(name) for name in list(fields) if "." in name}
     own: dict[str, Any] = {name: fields.pop(name, None) for name in _OWN}

@@ -12,7 +12,7 @@ from mcdcli.checks.applying import rule_of
 from mcdcli.outputs.writers import Writer
 from mcdcli.records import FURTHER_MEASURES, Fault, Finding, Items, Tensors
 from mcdcli.sampling.referral import Verdict
-from mcdcli.scoring.incremental.ledger import Entry, Ledger, Stored
+from mcdcli.scoring.incremental.ledger import Entry, Ledger, Stored, reading_state
 from mcdcli.scoring.incremental.packing import unpack
 from mcdcli.scoring.incremental.setup import Setup, stored_setup
 from mcdcli.scoring.rows import referred_only, result_rows
@@ -20,6 +20,7 @@ from mcdcli.scoring.rows import referred_only, result_rows
 _ROWS_AT_A_TIME = 4096
 
 
+@reading_state()
 def restored(results: Sequence[Stored | Entry], setup: Setup) -> tuple[Items, Verdict]:
     """Results of one setup, judged by its rule. The items have no `x`."""
     settings = setup.settings

@@ -13,6 +13,7 @@ from mcdcli.errors import UsageError
 from mcdcli.models.files import model_hash
 from mcdcli.records import InputSpec, Readout
 from mcdcli.sampling.masks import MASK_VERSION
+from mcdcli.scoring.incremental.ledger import reading_state
 from mcdcli.scoring.request import Request
 from mcdcli.settings import DECLARATIONS, Policy, Settings, plain_values
 from mcdcli.settings.options import flag_of
@@ -71,6 +72,7 @@ class Setup:
         return replace(self, spec=spec, readout=meaning, layout=layout, features=features)
 
 
+@reading_state()
 def stored_setup(description: dict[str, Any]) -> Setup:
     """Early state files spell out a limit that is not set."""
     rule = {n: each for n, each in description["rule"].items() if each is not None or n in DECLARATIONS}

@@ -54,7 +54,9 @@ def update(
         if output.exists() and not ledger.setups():
             raise _stateless(output)
         request = _under_its_own_rule(request, ledger)
-        run = _Update(request, ledger, tally, TO_PRINT if announce else NEW)
+        # Once someone reads the printed referrals, a run by hand must leave its own for them.
+        ledger.set_fact("printing", bool(announce) or ledger.fact("printing"))
+        run = _Update(request, ledger, tally, TO_PRINT if ledger.fact("printing") else NEW)
         run.reconcile(options.rescore)
         backlog = run.find_backlog(DEFAULT_SETTLE if options.settle is None else options.settle, spool)
         if backlog.count:
@@ -167,7 +169,7 @@ class _Update:
             self._begin(backlog)
         backlog.finish()
         self._tally.notes += backlog.remarks()
-        self._tally.waiting = backlog.waiting
+        self._tally.waiting, self._tally.missing = backlog.waiting, backlog.missing
         if backlog.waiting:
             self._tally.notes.append(
                 f"{counted(backlog.waiting, 'file')} left for the next run: still being written, or younger "

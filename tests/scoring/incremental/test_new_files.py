@@ -2,6 +2,8 @@ import errno
 import os
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -55,7 +57,7 @@ def test_with_nothing_new_no_model_is_loaded_and_nothing_is_written(update, scor
     assert not OUTPUT.exists()
     assert scored.take() == (0, 0)
     put("in/a.png", DOUBTFUL)
-    assert update("-q").output == ""
+    assert update("-q", "--print-referrals").output.startswith("a.png\t")
     before = identity(OUTPUT), identity(Path("r.csv.state"))
     scored.take()
     assert update("-q", "--print-referrals").output == ""
@@ -272,3 +274,54 @@ def test_crons_bare_environment(shell, tmp_path):
     imported = set(re.findall(r"\| +(\w+)$", idle.stderr, re.MULTILINE))
     assert "sqlite3" in imported
     assert not imported & {"onnxruntime", "onnx", "torch", "pyarrow", "PIL", "rich"}
+
+
+def places_missing():
+    return int(float(re.search(r"^mcdcli_places_missing\S* (\S+)", Path("m.prom").read_text(), re.M)[1]))
+
+
+@pytest.mark.parametrize("folder", ["in", "in/share"])
+def test_a_folder_that_is_emptied_at_once_warns_once_and_shows_in_a_gauge(update, folder):
+    flags = ("-q", "--metrics-file", "m.prom")
+    put_digits(folder, ["a.png", "b.png"])
+    assert (update(*flags).stderr, places_missing()) == ("", 0)
+    Path(folder, "a.png").unlink()
+    assert (update(*flags).stderr, places_missing()) == ("", 0)
+    Path(folder, "b.png").unlink()
+    assert f"{folder} held known files, and is now empty" in " ".join(update(*flags).stderr.split())
+    assert (update(*flags).stderr, places_missing()) == ("", 1)
+    put_digits(folder, ["a.png", "b.png"])
+    assert (update(*flags).stderr, places_missing()) == ("", 0)
+
+
+def test_a_dangling_link_warns_once_and_shows_in_a_gauge(update):
+    flags = ("-q", "--metrics-file", "m.prom")
+    put_digits("in", ["a.png"])
+    Path("in/camera").symlink_to("../mount")
+    assert "camera is a link that leads nowhere" in " ".join(update(*flags).stderr.split())
+    assert (update(*flags).stderr, places_missing()) == ("", 1)
+    put_digits("mount", ["b.png"])
+    assert (update(*flags).stderr, places_missing()) == ("", 0)
+    assert column(OUTPUT, "id") == ["a.png", "camera/b.png"]
+
+
+def test_a_run_by_hand_leaves_its_referrals_for_the_next_mail(update):
+    update("--print-referrals")
+    put("in/a.png", DOUBTFUL)
+    assert update().stdout == ""
+    assert update("--print-referrals").stdout.startswith("a.png\t")
+    assert update("--print-referrals").stdout == ""
+
+
+@pytest.mark.parametrize(
+    "damage",
+    ["DROP TABLE seen", "UPDATE facts SET value = '{'", "UPDATE setups SET description = '[]'"],
+)
+def test_a_damaged_state_is_called_so_and_the_output_stays(update, damage):
+    put_digits("in", ["a.png"])
+    update()
+    before = OUTPUT.read_bytes()
+    with closing(sqlite3.connect("r.csv.state")) as database, database:
+        database.execute(damage)
+    assert "r.csv.state is damaged" in update(status=1).stderr
+    assert OUTPUT.read_bytes() == before

@@ -113,3 +113,44 @@ def test_standard_input(update):
     update(inputs=["-"], input=patients(2))
     assert "1 new item:" in update(inputs=["-"], input=patients(2, start=1)).stderr
     assert column(OUTPUT, "id") == ["R0", "R1", "R2"]
+
+
+def referred_ids(result):
+    return [line.split("\t")[0] for line in result.stdout.splitlines()]
+
+
+@pytest.mark.parametrize("name", ["a", ""])
+def test_an_invalid_row_with_other_cells_is_a_new_referral(update, name):
+    run = partial(update, "--print-referrals", "-q", model=tiny_model("three.onnx", [3], "Softmax"))
+    put("t.csv", f"id,x,y,z\n{name},1,2,\n")
+    assert referred_ids(run(status=3)) == [name or "(line 2)"]
+    put("t.csv", f"id,x,y,z\n{name},1,2,\n", age=30)
+    assert referred_ids(run()) == []
+    put("t.csv", f"id,x,y,z\n{name},7,8,\n")
+    assert referred_ids(run(status=3)) == [name or "(line 2)"]
+    assert column(OUTPUT, "current") == ["false", "true"]
+
+
+def test_the_last_line_of_a_growing_table_waits_for_its_ending(update):
+    run = partial(update, "--settle", "0", model=tiny_model("two.onnx", [2], "Softmax"))
+    put("t.csv", "id,x,y\na,9,0\n", age=0)
+    run()
+    put("t.csv", "id,x,y\na,9,0\nb,9,0\nc,9,1", age=0)
+    for _ in range(2):
+        assert "1 file left for the next run" in run().stderr
+        assert column(OUTPUT, "id") == ["a", "b"]
+    put("t.csv", "id,x,y\na,9,0\nb,9,0\nc,9,18\n", age=0)
+    run()
+    assert column(OUTPUT, "prediction") == ["0", "0", "1"]
+
+
+def test_a_finished_table_needs_no_ending(update):
+    run = partial(update, model=tiny_model("two.onnx", [2], "Softmax"))
+    put("t.csv", "id,x,y\na,9,0", age=600)
+    run()
+    assert column(OUTPUT, "id") == ["a"]
+    put("t.csv", "id,x,y\na,9,0\nb,9,18", age=600)
+    run()
+    run()
+    assert column(OUTPUT, "prediction") == ["0", "1"]
+    assert run("-q").output == ""

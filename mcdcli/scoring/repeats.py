@@ -1,0 +1,32 @@
+"""Whether an id occurs twice in a run, at eight bytes an item."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from mcdcli.arrow import text_bytes
+from mcdcli.errors import warn
+from mcdcli.records import Array
+
+_WEIGHTS = np.random.PCG64(0).random_raw(4096)
+
+
+def hashes_of(ids: pa.Array) -> Array:
+    """Of the ids that are not empty: (N,) uint64."""
+    if not len(data := np.frombuffer(text_bytes(ids), np.uint8)):
+        return np.empty(0, np.uint64)
+    offsets = np.frombuffer(ids.buffers()[1], np.int32, len(ids) + 1, ids.offset * 4)
+    starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
+    places = (np.arange(len(data)) - np.repeat(starts, lengths)) % len(_WEIGHTS)
+    return np.asarray(np.add.reduceat(_WEIGHTS[places] * (data + np.uint64(1)), starts[lengths > 0]))
+
+
+def warn_of_repeats(hashes: Sequence[Array]) -> None:
+    ordered = np.concatenate([np.empty(0, np.uint64), *hashes])
+    ordered.sort()
+    if repeats := int((ordered[1:] == ordered[:-1]).sum()):
+        warn(
+            f"{repeats:,} of {len(ordered):,} items repeat an earlier item's id, so a label or a review cannot tell "
+            "them apart. Name a column of unique ids with --id-column."
+        )
