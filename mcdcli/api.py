@@ -23,7 +23,7 @@ from mcdcli.monitoring.recording import monitored
 from mcdcli.outputs.terminal import printable
 from mcdcli.records import OnProgress
 from mcdcli.review.options import ReportOptions
-from mcdcli.scoring.destinations import check_destinations, files_read, settings_files
+from mcdcli.scoring.destinations import check_destinations, files_read, settings_files, spared_by_policy
 from mcdcli.scoring.request import Request, RunOptions
 from mcdcli.scoring.tally import Tally
 from mcdcli.settings import DECLARATIONS, Settings, load_settings
@@ -111,7 +111,7 @@ def evaluate(
     options = options_of(EvaluateOptions, {"labels": labels, **settings})
     if options.labels is None:
         raise UsageError("evaluate needs --labels: a column, folders, or a CSV of ids and labels.")
-    read = [("the labels", labels), *settings_files(Path(model), _path(config))]
+    read = [("the labels", labels), *settings_files(Path(model), _path(config), settings.get("classes"))]
     check_destinations(
         [("--html", options.html)], chain(read, files_read(Path(model), given + options.ood, loaded))
     )
@@ -137,8 +137,9 @@ def calibrate(
 
     loaded = _settings("calibrate", model, config, settings)
     options, target = options_of(LabelOptions, {"labels": labels, **settings}), options_of(Target, settings)
+    spared = spared_by_policy(Path(model), _path(config), settings.get("classes"))
     return run.calibrate(
-        Path(model), as_inputs(inputs, loaded), loaded, options, target, Path(output), progress
+        Path(model), as_inputs(inputs, loaded), loaded, options, target, Path(output), progress, spared
     )
 
 
@@ -157,7 +158,7 @@ def report(
     options = options_of(ReportOptions, settings)
     read = [
         ("the results", results),
-        ("the settings file", config),
+        *settings_files(None, _path(config), options.classes),
         *(("the labels", each) for each in options.reviewed),
     ]
     check_destinations([("-o", Path(output))], read)
@@ -180,7 +181,8 @@ def run_score(
         options, loaded = options_of(RunOptions, flags), _settings("score", model, config, flags)
         request = Request(Path(model), as_inputs(inputs, loaded), loaded, options, debug)
         read = chain(
-            settings_files(request.model, _path(config)), files_read(request.model, request.inputs, loaded)
+            settings_files(request.model, _path(config), flags.get("classes")),
+            files_read(request.model, request.inputs, loaded),
         )
         check_destinations(options.destinations, read, folders=[("--maps", loaded.maps)])
         if options.incremental:

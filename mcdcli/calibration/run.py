@@ -16,14 +16,14 @@ from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.source import Input
 from mcdcli.labels.fingerprints import sketch_of
-from mcdcli.labels.labelled import Gathered, attach_labels, gather, open_labels
+from mcdcli.labels.labelled import Gathered, attach_labels, gather, open_labels, without_copies
 from mcdcli.labels.options import LabelOptions
 from mcdcli.labels.ranking import Ranking
 from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Keep
-from mcdcli.scoring.destinations import check_destinations, files_read
+from mcdcli.scoring.destinations import Named, check_destinations, files_read
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.options import flag_of
@@ -40,13 +40,16 @@ def calibrate(
     target: Target,
     output: Path,
     progress: OnProgress | None,
+    spared: Sequence[Named] = (),
 ) -> dict[str, Any]:
+    """`spared` are further files that the policy must not replace."""
     if options.labels is None and target.needs_labels:
         raise UsageError("This target needs --labels: a column, folders, or a CSV of ids and labels.")
     checks = checks_asked(target)
-    # The settings file may be overwritten: the policy takes over all that it says.
     written = [("-o", output), *((flag_of(check.flag), file_beside(output, check.name)) for check in checks)]
-    check_destinations(written, [("the labels", options.labels), *files_read(model, inputs, settings)])
+    check_destinations(
+        written, [("the labels", options.labels), *spared, *files_read(model, inputs, settings)]
+    )
     labels = None if options.labels is None else open_labels(options, inputs, settings)
     if labels and labels.file and labels.file.holds_referred_only:
         raise UsageError(
@@ -56,15 +59,20 @@ def calibrate(
     clues = (*(check.name for check in checks), *(input_checks() if target.input_checks != 0 else ()))
     pipeline = Pipeline(model, settings, Keep(passes=target.temperature, noise=True, clues=clues))
     run = gather(pipeline, inputs, labels, progress, check=target.check_against)
-    sampled, truth, used = run.sampled, None, np.ones(len(run.ids), bool)
     if labels:
         labelled = attach_labels(run, labels, settings)
         sampled, truth, used = labelled.sampled, labelled.truth, labelled.has_label
-        _warn_if_selected(run, used)
-    more = Unlabelled(None if used.all() else take(run.sampled, ~used), run.resolved.get("features", ()))
+        rest = labelled.counts & ~used
+        _warn_if_selected(run, used, labelled.counts)
+    else:
+        used, rest = without_copies(run, np.ones(len(run.ids), bool)), np.zeros(len(run.ids), bool)
+        sampled, truth = run.sampled if used.all() else take(run.sampled, used), None
+    more = Unlabelled(take(run.sampled, rest) if rest.any() else None, run.resolved.get("features", ()))
     unscored = int((~sampled.figures.finite).sum())
     if unscored and not labels:
-        warn(f"{unscored:,} items could not be scored, such as {run.ids[sampled.figures.finite.argmin()]}.")
+        warn(
+            f"{unscored:,} items could not be scored, such as {run.ids[run.sampled.figures.finite.argmin()]}."
+        )
     sketch = sketch_of(run.fingerprints[used & run.sampled.figures.finite])
     base = Policy(pipeline.model.hashes, MASK_VERSION, fingerprints=sketch)
     result = search.calibrate(sampled, truth, run.readout, settings, target, base, more)
@@ -105,10 +113,11 @@ def _warn_of_dropped(earlier: Policy | None, target: Target) -> None:
             )
 
 
-def _warn_if_selected(run: Gathered, has_label: Array) -> None:
+def _warn_if_selected(run: Gathered, has_label: Array, counts: Array) -> None:
     """Mann and Whitney's test of whether the labelled items are as uncertain as the rest."""
     figures = run.sampled.figures
-    labelled, spread = has_label[figures.finite], figures.values["std"].max(axis=1)[figures.finite]
+    which = figures.finite & counts
+    labelled, spread = has_label[which], figures.values["std"].max(axis=1)[which]
     some, rest = int(labelled.sum()), int((~labelled).sum())
     if not some or not rest:
         return

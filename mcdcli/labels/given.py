@@ -11,8 +11,10 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.given import as_column, as_frame, is_frame
 from mcdcli.inputs.kinds import TABLES
 from mcdcli.inputs.source import InMemory, Input
-from mcdcli.labels.matching import SEPARATOR
+from mcdcli.labels.numbers import SEPARATOR
 from mcdcli.labels.values import NO_LABELS
+
+MAPPING = "the mapping of labels"
 
 
 def labels_in_memory(labels: Any, inputs: Sequence[Input]) -> InMemory | list[str]:
@@ -21,7 +23,7 @@ def labels_in_memory(labels: Any, inputs: Sequence[Input]) -> InMemory | list[st
         return as_frame(labels, "the table of labels")
     if isinstance(labels, Mapping):
         columns = {"id": as_column(list(labels)), "label": text_array(map(_text, labels.values()))}
-        return InMemory(TABLES.name, pa.table(columns), "the mapping of labels")
+        return InMemory(TABLES.name, pa.table(columns), MAPPING)
     values = np.asarray(labels, dtype=object)
     if not values.ndim or not isinstance(inputs[0], InMemory):
         raise UsageError(

@@ -13,12 +13,20 @@ import numpy as np
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import InMemory, Input, Source
-from mcdcli.inputs.tables.opening import open_table
+from mcdcli.inputs.tables.columns import folded, is_unnamed
+from mcdcli.inputs.tables.dialect import without_usual
+from mcdcli.inputs.tables.features import find_id_column
+from mcdcli.inputs.tables.numbers import NumberStyle
+from mcdcli.inputs.tables.opening import float_columns, open_table
+from mcdcli.inputs.tables.source import TableSource
+from mcdcli.labels import row_numbers
+from mcdcli.labels.copies import beyond_chance, digests_of, originals, some_cells
 from mcdcli.labels.fingerprints import fingerprints_of
-from mcdcli.labels.given import labels_in_memory
-from mcdcli.labels.matching import Labels, Matched
+from mcdcli.labels.given import MAPPING, labels_in_memory
+from mcdcli.labels.matching import FOLDERS, Labels, Matched, composed
+from mcdcli.labels.numbers import Notation
 from mcdcli.labels.options import LabelOptions
-from mcdcli.labels.values import some_of, truth_of
+from mcdcli.labels.values import question_folder_order, some_of, truth_of
 from mcdcli.records import Array, Items, OnProgress, Readout, Tensors
 from mcdcli.sampling.parts import join, take, with_gaps
 from mcdcli.sampling.sampler import Sampled
@@ -31,7 +39,9 @@ def open_labels(
 ) -> Labels:
     has_columns = input_kind(inputs, settings).has_columns(settings)
     given = options.labels if isinstance(options.labels, str) else labels_in_memory(options.labels, inputs)
-    return Labels(given, options.label_column, options.label_id_column, group, has_columns)
+    return Labels(
+        given, options.label_column, options.label_id_column, group, has_columns, settings.id_column
+    )
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,11 @@ class Gathered:
     kept: dict[str, list[str]]
     sampled: Sampled
     fingerprints: Array  # (N, 2)
+    digests: Array  # (N,)
+    cells: Array  # (N, F) some of a table's features
+    has_ids: bool
+    joined_on: str | None  # the kept column that a labels file goes by, in place of the ids
+    notation: Notation
     faults: dict[int, str]
     readout: Readout
     passes: int
@@ -59,10 +74,16 @@ def gather(
     check: Callable[[Readout], None] = lambda _: None,
 ) -> Gathered:
     """`reading` stands in for the pipeline's settings in opening. `check` may refuse the task at once."""
-    source = _open(pipeline, inputs, replace(reading or pipeline.settings, keep=()), labels)
+    settings = replace(reading or pipeline.settings, keep=())
+    joined_on = _shared_column(inputs, settings, labels)
+    source = _open(pipeline, inputs, settings, labels, joined_on)
+    if joined_on in source.resolved.get("features", ()):
+        joined_on = None
+    if settings.id_column and is_unnamed(settings.id_column) and labels and labels.file:
+        labels.file.id_is_given |= is_unnamed(labels.file.id_column)
     # A frame's index and Python's counting start at 0, and the numbers that stand in for ids at 1.
     keyed = labels and labels.file and isinstance(labels.file.path, InMemory)
-    if keyed and isinstance(inputs[0], InMemory) and not source.has_ids:
+    if keyed and isinstance(inputs[0], InMemory) and not source.has_ids and not joined_on:
         raise UsageError(
             f"The items of {inputs[0]} have no ids, only numbers from 1, so these labels could go to the "
             "wrong ones. Name a column of ids with id_column, or give a sequence with one label an item."
@@ -82,13 +103,19 @@ def gather(
         ids += items.ids.to_pylist()
     if not ids:
         raise McdcliError(f"{inputs[0]} holds no items.")
-    kept, (sampled, fingerprints) = batches[0].kept, map(join, zip(*(each for _, each in done), strict=True))
+    kept = batches[0].kept
+    sampled, fingerprints, digests, cells = map(join, zip(*(each for _, each in done), strict=True))
     return Gathered(
         ids=ids,
         paths=[file.path for items in batches for file in items.files] or None,
         kept={name: [cell for each in batches for cell in each.kept[name].to_pylist()] for name in kept},
         sampled=sampled,
         fingerprints=fingerprints,
+        digests=digests,
+        cells=cells,
+        has_ids=source.has_ids,
+        joined_on=joined_on,
+        notation=_notation(inputs, source, settings, labels),
         faults=faults,
         readout=readout,
         passes=pipeline.model.bind(source.shapes).passes,
@@ -97,17 +124,50 @@ def gather(
     )
 
 
-def _without_inputs(scored: Scored) -> tuple[Items, tuple[Any, Any]]:
+def _without_inputs(scored: Scored) -> tuple[Items, list[Any]]:
     items, read = scored.items, scored.items.read
     lean = Items(items.ids, Tensors({}), items.faults, kept=items.kept, files=items.files)
-    return lean, (with_gaps(scored.sampled, read), with_gaps(fingerprints_of(items), read))
+    parts = (scored.sampled, fingerprints_of(items), digests_of(items), some_cells(items))
+    return lean, [with_gaps(each, read) for each in parts]
 
 
-def _open(pipeline: Pipeline, inputs: Sequence[Input], settings: Settings, labels: Labels | None) -> Source:
+def _can_reread(given: Input) -> bool:
+    return isinstance(given, InMemory) or os.path.isfile(given)
+
+
+def _shared_column(inputs: Sequence[Input], settings: Settings, labels: Labels | None) -> str | None:
+    if not (labels and labels.file and input_kind(inputs, settings).has_columns(settings)):
+        return None
+    if not _can_reread(inputs[0]):
+        return None
+    known = (settings.id_column or "id", *settings.features, labels.file.id_column)
+    with closing(open_table(inputs[0], settings, known)) as table:
+        has_ids = bool(settings.image_column) or find_id_column(table, settings) is not None
+        return row_numbers.shared_column(labels.file, table.columns, has_ids)
+
+
+def _notation(inputs: Sequence[Input], source: Source, settings: Settings, labels: Labels | None) -> Notation:
+    if labels is None or labels.by_position is not None:
+        return Notation()
+    file, mark = labels.file, without_usual(settings)[0].decimal
+    table = inputs[0] if file is None else file.path if isinstance(file.path, InMemory) else str(file.path)
+    names = file.label_columns if file else labels.columns
+    is_mapping = isinstance(table, InMemory) and table.name == MAPPING
+    if is_mapping or set(map(folded, names)) & set(map(folded, float_columns(table))):
+        return Notation()
+    style = NumberStyle(mark, grouped=True) if mark else None
+    if file is None and isinstance(source, TableSource):
+        return Notation(source.number_style, source.delimiter)
+    return Notation(style, file.delimiter if file else ",")
+
+
+def _open(
+    pipeline: Pipeline, inputs: Sequence[Input], settings: Settings, labels: Labels | None, key: str | None
+) -> Source:
     own, apart = (labels.columns, labels.not_features) if labels else ((), ())
     group = (labels.group_column,) if labels and labels.group_column else ()
-    extra = tuple(dict.fromkeys(own + group))
-    if extra and (isinstance(inputs[0], InMemory) or os.path.isfile(inputs[0])):
+    extra = tuple(dict.fromkeys(own + group + ((key,) if key else ())))
+    if extra and _can_reread(inputs[0]):
         # Or else a mistyped name would be reported as one feature too many.
         with closing(open_table(inputs[0], settings, extra)) as table:
             for name in extra:
@@ -128,29 +188,34 @@ class Labelled:
     sampled: Sampled
     truth: Array
     groups: Array | None
-    has_label: Array  # over all items of the run
+    has_label: Array  # over all items of the run; false for copies
+    counts: Array  # likewise: false only for copies
     left_out: dict[str, list[str]]  # ids, by what is amiss
 
 
 def attach_labels(run: Gathered, labels: Labels, settings: Settings) -> Labelled:
     """Warns of labels and items that found no partner, and of labelled items that could not be scored."""
-    matched = labels.match(run.ids, run.paths, run.kept)
-    has_label, truth = truth_of(matched.texts, run.readout, settings.decimal)
+    matched = _matched(run, labels)
+    if labels.given == FOLDERS:
+        question_folder_order(matched.texts, run.readout, named=bool(settings.classes))
+    has_label, truth = truth_of(matched.texts, run.readout, run.notation)
     if not has_label.any():
         raise _nothing_matched(run, labels, matched)
+    unlabelled, counts = ~has_label, without_copies(run, has_label, truth)
+    has_label, truth = has_label & counts, truth[counts[has_label]]
     unscored = np.flatnonzero(has_label & ~run.sampled.figures.finite).tolist()
     left_out = {
         "unmatched_labels": matched.unmatched,
         "ambiguous_labels": matched.ambiguous,
-        "unlabelled_items": [run.ids[at] for at in np.flatnonzero(~has_label)],
+        "unlabelled_items": [run.ids[at] for at in np.flatnonzero(unlabelled & counts)],
+        "copies": [run.ids[at] for at in np.flatnonzero(~counts)],
         "unscored_items": [run.ids[at] for at in unscored],
     }
     causes = [f"{run.ids[at]} ({run.faults.get(at, 'its output is no number')})" for at in unscored]
     if len(unscored) == len(truth):
         raise McdcliError(f"None of the labelled items could be scored: {some_of(causes, 2)}.")
     _check_varied(truth[run.sampled.figures.finite[has_label]], run.readout)
-    counts = Counter(compress(run.ids, has_label))
-    repeated = [name for name, count in counts.items() if count > 1]
+    repeated = [name for name, count in Counter(compress(run.ids, has_label)).items() if count > 1]
     for named, one, several, remedy in (
         (repeated, "id is repeated", "ids are repeated", " Items from one source are not independent."),
         (matched.unmatched, "label matches no item", "labels match no item", ""),
@@ -165,8 +230,47 @@ def attach_labels(run: Gathered, labels: Labels, settings: Settings) -> Labelled
     ):
         if named:
             warn(f"{len(named):,} {one if len(named) == 1 else several}: {some_of(named, 3)}.{remedy}")
-    groups = None if matched.groups is None else np.array(matched.groups)[has_label]
-    return Labelled(take(run.sampled, has_label), truth, groups, has_label, left_out)
+    groups = None if matched.groups is None else np.array(list(map(composed, matched.groups)))[has_label]
+    return Labelled(take(run.sampled, has_label), truth, groups, has_label, counts, left_out)
+
+
+def without_copies(run: Gathered, used: Array, truth: Array | None = None) -> Array:
+    """(N,) which items count: one of each picture, but every row, since two patients may be alike.
+
+    `truth` is that of the `used` items.
+    """
+    original, places = originals(run.digests, used), np.arange(len(used))
+    copies = original != places
+    if run.paths is None:
+        repeats, distinct = copies & used, ~copies & used & (run.digests != 0)
+        if beyond_chance(int(repeats.sum()), run.cells[distinct]):
+            at = int(repeats.argmax())
+            warn(
+                f"{repeats.sum():,} of {used.sum():,} rows repeat another's features, such as {run.ids[at]} "
+                f"those of {run.ids[original[at]]}. That is too many to be chance. Each is counted, so if they "
+                "are copies, no promise or interval from them holds; keep one of each."
+            )
+        return np.ones(len(used), bool)
+    if copies.any():
+        at, row = int(copies.argmax()), np.cumsum(used) - 1
+        differ = 0 if truth is None else (truth != truth[row[original[used]]]).any(axis=1).sum()
+        warn(
+            f"Identical images count once, so {copies.sum():,} of {len(used):,} are left out as copies, such "
+            f"as {run.ids[at]} of {run.ids[original[at]]}."
+            + (f" {differ:,} of them have another label than the first, which is used." if differ else "")
+        )
+    return np.asarray(~copies)
+
+
+def _matched(run: Gathered, labels: Labels) -> Matched:
+    if labels.file and run.joined_on:
+        matched = labels.match(keys := run.kept[run.joined_on], None, run.kept)
+        row_numbers.check_shared(labels.file, run.joined_on, keys, matched)
+        return matched
+    matched = labels.match(run.ids, run.paths, run.kept)
+    if labels.file:
+        row_numbers.check_own_ids(labels.file, run.has_ids, matched)
+    return matched
 
 
 def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliError:

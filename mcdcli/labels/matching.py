@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +12,10 @@ from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.source import InMemory
 from mcdcli.inputs.tables.columns import Columns, is_unnamed, listed
 from mcdcli.inputs.tables.opening import read_text_table
+from mcdcli.labels.numbers import SEPARATOR
 
 FOLDERS = "folders"
 REVIEW_COLUMN = "review_queue"  # marks the file that the review page exports
-SEPARATOR = ";"  # between an item's several labels, or the values of its several outputs
 _MISSING = {"", "na", "n/a", "nan", "null", "?"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx"}
 
@@ -31,28 +32,57 @@ def is_missing(text: str) -> bool:
     return text.lower() in _MISSING
 
 
+def composed(text: str) -> str:
+    """macOS stores é in a file's name as e and an accent; a keyboard types one character."""
+    return unicodedata.normalize("NFC", text)
+
+
 class LabelFile:
     """A table of ids and labels. Rows whose label is empty count as absent."""
 
     def __init__(
-        self, path: Path | InMemory, label_columns: Sequence[str] = (), id_column: str | None = None
+        self,
+        path: Path | InMemory,
+        label_columns: Sequence[str] = (),
+        id_column: str | None = None,
+        items_id_column: str | None = None,
     ) -> None:
         self.path, self._table = path, read_text_table(path, ("id", "label", *label_columns))
         self.columns: list[str] = self._table.column_names
         # The first column of a file that pandas wrote may be its row numbers.
         named = [name for name in self.columns if not is_unnamed(name)]
         first = named[0] if len(named) > max(len(label_columns), 1) else self.columns[0]
-        id_column = self._spelled(id_column or first, "--label-id-column")
-        label_columns = [self._spelled(name, "--label-column") for name in label_columns or ["label"]]
-        if id_column in label_columns:
+        likely = [name for name in (items_id_column, "id") if name and self.has(name)]
+        likely = [id_column] if id_column else likely or [first]
+        likely = [self._spelled(name, "--label-id-column") for name in likely]
+        self.label_columns = [self._spelled(name, "--label-column") for name in label_columns or ["label"]]
+        if likely[0] in self.label_columns:
             raise UsageError(
-                f"In {path}, {id_column} cannot be both the ids and the labels; name the ids with "
+                f"In {path}, {likely[0]} cannot be both the ids and the labels; name the ids with "
                 "--label-id-column."
             )
-        self.ids = self.column(id_column, "--label-id-column")
+        # A column called id may be a database's key, beside a first column of file names.
+        if not id_column and first not in (*likely, *self.label_columns) and not self._is_counter(first):
+            likely.append(first)
+        self._id_columns, self.id_is_given = likely, bool(id_column)
+        self._go_by(likely[0])
+        self.texts = _joined([self.column(name, "--label-column") for name in self.label_columns])
+        self.delimiter: str = self._table.schema.metadata[b"delimiter"].decode()
+
+    def _go_by(self, column: str) -> None:
+        self.id_column, self.ids = column, self.column(column, "--label-id-column")
         if REVIEW_COLUMN in self.columns:
             self.ids = list(map(_unescaped, self.ids))
-        self.texts = _joined([self.column(name, "--label-column") for name in label_columns])
+
+    def _is_counter(self, column: str) -> bool:
+        """A column of the numbers from 0 or 1 up, in order."""
+        cells = self.column(column, "")
+        return any(cells == list(map(str, range(start, start + len(cells)))) for start in (0, 1))
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether its only ids are the row numbers of some table, which nobody has said are the items' ids."""
+        return not self.id_is_given and is_unnamed(self.id_column) and all(map(str.isdigit, self.ids))
 
     def has(self, name: str) -> bool:
         return Columns(self.columns, str(self.path)).find(name) is not None
@@ -82,16 +112,28 @@ class LabelFile:
         self, ids: Sequence[str], paths: Sequence[str] | None, must_agree: bool = True
     ) -> tuple[list[int | None], list[str], list[str]]:
         """Each item's row; the ids of rows that fit no item; and of those that fit several by file name."""
+        for column in self._id_columns:
+            self._go_by(column)
+            found = self._rows_of(ids, paths, must_agree)
+            if found[2] or any(row is not None for row in found[0]):
+                break
+        return found
+
+    def _rows_of(
+        self, ids: Sequence[str], paths: Sequence[str] | None, must_agree: bool
+    ) -> tuple[list[int | None], list[str], list[str]]:
         rows: list[int | None] = [None] * len(ids)
         left = [row for row, text in enumerate(self.texts) if text]
         ambiguous: set[int] = set()
         for by_name, keys, key_of in self._ways_to_match(ids, paths):
-            index = defaultdict(list)
-            for item, key in enumerate(keys() if left else ()):
-                index[key].append(item)
+            index, spelled = defaultdict(list), keys() if left else ()
+            for item, key in enumerate(spelled):
+                index[composed(key)].append(item)
             waiting = []
             for row in left:
-                items = index.get(key_of(self.ids[row]), [])
+                items = index.get(composed(key := key_of(self.ids[row])), [])
+                if len(items) > 1 and not by_name:  # two forms of one name may be two items
+                    items = [item for item in items if spelled[item] == key] or items
                 if not items:
                     waiting.append(row)
                 elif by_name and len(items) > 1:
@@ -126,7 +168,7 @@ class LabelFile:
         ]
 
     def _check_agree(self, earlier: int | None, row: int, item: str) -> None:
-        if earlier is not None and self.texts[earlier] != self.texts[row]:
+        if earlier is not None and composed(self.texts[earlier]) != composed(self.texts[row]):
             raise McdcliError(
                 f"{self.path} labels {item} both {self.texts[earlier]!r} and {self.texts[row]!r}; keep one "
                 "row, or give ids that tell the items apart, such as paths."
@@ -164,15 +206,16 @@ class Labels:
         id_column: str | None = None,
         group: str | None = None,
         has_columns: bool = True,
+        items_id_column: str | None = None,
     ) -> None:
-        self._by_position = given if isinstance(given, list) else None
+        self.by_position = given if isinstance(given, list) else None
         self.given, self._group = "labels" if isinstance(given, list) else str(given), group
         self.file: LabelFile | None = None
         self.columns: tuple[str, ...] = ()  # of the input table
         path, named = Path(self.given).expanduser(), isinstance(given, str) and given != FOLDERS
         if isinstance(given, InMemory) or (named and path.exists() and not path.is_dir()):
             table = given if isinstance(given, InMemory) else path
-            self.file = LabelFile(table, _split(label_column or ""), id_column)
+            self.file = LabelFile(table, _split(label_column or ""), id_column, items_id_column)
         elif named and path.suffix.lower() in _TABLE_SUFFIXES:
             raise UsageError(f"--labels {given}: there is no such file.")
         elif label_column or id_column:
@@ -200,8 +243,8 @@ class Labels:
         groups = kept[self.group_column] if self.group_column else None
         if self._group == FOLDERS and not self._group_in_file:
             groups = _folder_names(paths, "--group")
-        if self._by_position is not None:
-            return Matched(self._by_position, groups)
+        if self.by_position is not None:
+            return Matched(self.by_position, groups)
         if self.file is None:
             texts = (
                 _joined([kept[name] for name in self.columns])

@@ -23,5 +23,6 @@ class LabelOptions:
         "Labels", None, lambda given: given if isinstance(given, str) else ",".join(v.names(given)), "NAME",
         "The labels file's column of labels. Default: label.")
     label_id_column: str | None = declare(
-        "Labels", None, v.unless_empty(v.text), "NAME", "The labels file's column of ids. Default: the first.")
+        "Labels", None, v.unless_empty(v.text), "NAME",
+        "The labels file's column of ids. Default: id, else the first.")
 # fmt: on

@@ -1,25 +1,25 @@
 """Labels as written, turned into the model's classes or into numbers."""
 
-import math
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from mcdcli.errors import UsageError, warn
-from mcdcli.labels.matching import SEPARATOR, is_missing
+from mcdcli.labels.matching import composed, is_missing
+from mcdcli.labels.numbers import SEPARATOR, Notation, numbers_of
 from mcdcli.records import Array, Readout
 
 NO_LABELS = "none"  # multilabel: an empty cell is an item that nobody has labelled
 _SWITCHES = {"false": 0, "no": 0, "true": 1, "yes": 1}
 
 
-def truth_of(texts: Sequence[str], readout: Readout, decimal: str | None = None) -> tuple[Array, Array]:
+def truth_of(texts: Sequence[str], readout: Readout, notation: Notation | None = None) -> tuple[Array, Array]:
     """Which of N items have a label (N,), and the truth of those that do (M, L)."""
     distinct = [text for text in dict.fromkeys(texts) if text in readout.names or not is_missing(text)]
     values: Sequence[Sequence[float]]
     if readout.task == "regression":
-        values = _numbers(distinct, len(readout.names), decimal)
+        values = numbers_of(distinct, len(readout.names), notation or Notation())
     elif readout.task == "multilabel":
         values = [_label_set(text, readout.names) for text in distinct]
     else:
@@ -31,15 +31,17 @@ def truth_of(texts: Sequence[str], readout: Readout, decimal: str | None = None)
 
 def _plain(text: str) -> str:
     """So that `Ill` is `ill`, and a spreadsheet's `2.0` is `2`."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", text.strip().casefold())
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", composed(composed(text).strip().casefold()))
 
 
 def _by_name(text: str, names: Sequence[str]) -> int | None:
     for spelling in (text, text.removeprefix("'")):
         if spelling in names:
             return names.index(spelling)
-    alike = [at for at, name in enumerate(names) if _plain(name) == _plain(text)]
-    return alike[0] if len(alike) == 1 else None
+    for form in (composed, _plain):
+        if len(alike := [at for at, name in enumerate(names) if form(name) == form(text)]) == 1:
+            return alike[0]
+    return None
 
 
 def _by_number(text: str, count: int) -> int | None:
@@ -89,28 +91,22 @@ def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
     return [int(at in present) for at in range(len(names))]
 
 
-def _numbers(texts: Sequence[str], count: int, decimal: str | None) -> list[list[float]]:
-    # "1,234" alone could be a thousand, so a comma is a decimal mark only where some label proves it.
-    comma = decimal == "," or (
-        decimal is None and any(re.search(r",(?!\d{3}(?!\d))", text) for text in texts)
-    )
-    found = []
-    for text in texts:
-        try:
-            values = [float(part) for part in (text.replace(",", ".") if comma else text).split(SEPARATOR)]
-        except ValueError:
-            values = [math.nan]
-        if not all(map(math.isfinite, values)):
-            raise UsageError(
-                f"Regression needs numbers as labels, not {text!r}. Correct it, or empty the cell."
-            )
-        if len(values) != count:
-            raise UsageError(
-                f"The model gives {count} per item, and the label {text!r} has {len(values)}. Name one "
-                "column for each output, in the model's order, with commas between the names."
-            )
-        found.append(values)
-    return found
+def question_folder_order(texts: Sequence[str], readout: Readout, named: bool) -> None:
+    """Training libraries number class folders in text order, where 10 comes before 2."""
+    folders = set(texts)
+    if readout.task == "regression" or not all(each.isascii() and each.isdigit() for each in folders):
+        return
+    if named and folders <= set(readout.names):
+        return
+    counted = set(map(str, range(len(readout.names))))
+    as_text = sorted(counted if folders <= counted else folders)  # some classes may have no folder here
+    if as_text != sorted(as_text, key=int):
+        shown = ",".join(as_text if len(as_text) <= 50 else [*as_text[:12], "..."])
+        warn(
+            "The class folders are numbers, and are read as such. But torchvision and Keras order folders as "
+            f"text, with 10 before 2. If the model was trained so, give --classes {shown}; if not, give "
+            "--classes in number order to confirm it."
+        )
 
 
 def some_of(words: Sequence[str], most: int = 5) -> str:

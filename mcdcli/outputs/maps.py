@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+import threading
+import zipfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from mcdcli.errors import McdcliError
+from mcdcli.errors import McdcliError, warn
 from mcdcli.outputs.atomic import replacing
 from mcdcli.records import HEAT_MAP_ENDING, Array, Items
 
@@ -16,6 +18,7 @@ _RAMP = np.array([(120, 30, 160), (230, 60, 70), (255, 160, 20), (255, 255, 120)
 _OUTLINE = (0, 230, 255)
 _SMALLEST_SIDE = 256
 _NAME_BYTES = 200
+_CLAIMING = threading.Lock()  # two threads must not both find a name free
 
 
 def write_maps(folder: Path, items: Items, maps: dict[str, Array], classes: tuple[str, ...]) -> None:
@@ -31,8 +34,10 @@ def write_maps(folder: Path, items: Items, maps: dict[str, Array], classes: tupl
                 f"Cannot create {stem.parent}: {error.strerror}. Choose another --maps."
             ) from error
         arrays = {name: values[at] for name, values in maps.items()}
-        with replacing(f"{stem}.npz", durable=False) as file:
-            np.savez(file, classes=np.array(classes), **arrays)
+        with _CLAIMING:
+            stem = _unshared(stem, id)
+            with replacing(f"{stem}.npz", durable=False) as file:
+                np.savez(file, id=np.array(id), classes=np.array(classes), **arrays)
         drawn = heat_map(arrays["std"], arrays["prediction"], None if pictures is None else pictures[at])
         with replacing(f"{stem}{HEAT_MAP_ENDING}", durable=False) as file:
             drawn.save(file, "PNG", compress_level=1)
@@ -61,6 +66,20 @@ def heat_map(std: Array, prediction: Array, picture: Array | None) -> Image.Imag
 
 def _resized(values: Array, size: tuple[int, int], how: Image.Resampling) -> Array:
     return np.asarray(Image.fromarray(values).resize(size, how))
+
+
+def _unshared(stem: Path, id: str) -> Path:
+    """Two ids can come to one name: /a and a, or A and a on some disks. So the file there is asked whose it is."""
+    try:
+        with np.load(f"{stem}.npz") as arrays:
+            owner = str(arrays["id"])
+    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
+        return stem
+    if owner == str(np.array(id)):
+        return stem
+    other = stem.with_name(f"{stem.name}-{hashlib.sha256(id.encode()).hexdigest()[:16]}")
+    warn(f"{stem}.npz holds the maps of {owner}, so those of {id} are in {other}.npz.")
+    return other
 
 
 def _file_name(part: str) -> str:

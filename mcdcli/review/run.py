@@ -145,6 +145,11 @@ def _reviewed(results: Results, ids: list[str], options: ReportOptions) -> Array
     )
     for path in options.reviewed:
         labels = LabelFile(path)
+        if labels.counts_rows:
+            raise UsageError(
+                f"The only ids in {path} are unnamed numbers, as in pandas' index, so the wrong items could be "
+                "left out. Give it a column called id."
+            )
         rows, unmatched, _ = labels.rows_of(ids, paths, must_agree=False)
         found = np.array([-1 if row is None else row for row in rows], dtype=np.intp)
         judged = [text == CANNOT_TELL or not is_missing(text) for text in labels.texts]

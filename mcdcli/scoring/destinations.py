@@ -11,7 +11,7 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.signatures import image_format, read_head
 from mcdcli.models.files import model_files
 from mcdcli.settings import Settings
-from mcdcli.settings.loading import settings_beside
+from mcdcli.settings.loading import displaced, files_named, is_policy, settings_beside
 
 Named: TypeAlias = tuple[str, Any]  # a flag or a role, and a path; anything else in its place is passed over
 AN_INPUT = "both an input and an output"
@@ -54,14 +54,31 @@ def files_read(model: Path, inputs: Iterable[Any], settings: Settings) -> Iterat
         yield from (("part of the model", file) for file in model_files(member))
 
 
-def settings_files(model: Path | None, config: Path | None) -> list[Named]:
-    return [("the settings file", config), ("the model's settings file", settings_beside(model))]
+def settings_files(model: Path | None, config: Path | None, classes: Any) -> Iterator[Named]:
+    """`classes` is what the flag was given, which may be a file."""
+    yield "the settings file", config
+    yield "the model's settings file", settings_beside(model)
+    yield from _lists(model, config, classes)
+
+
+def spared_by_policy(model: Path, config: Path | None, classes: Any) -> list[Named]:
+    """A policy may replace the settings file that it takes over, or an earlier policy, but no other."""
+    unread = displaced(model, config)
+    own = [("the model's settings file, and --config keeps it out of the policy", unread)]
+    return [*(own if unread and not is_policy(unread) else []), *_lists(model, config, classes)]
+
+
+def _lists(model: Path | None, config: Path | None, classes: Any) -> Iterator[Named]:
+    yield "the list of classes", classes
+    for file in (config, settings_beside(model)):
+        yield from ((f"named in {file}", each) for each in files_named(file))
 
 
 def _same_file(path: Path, other: Any) -> bool:
     """Compares files, not names, so links and a redirected standard input count too."""
     try:
         is_stdin = isinstance(other, str) and other == "-"
-        return os.path.samestat(os.stat(path), os.stat(sys.stdin.fileno() if is_stdin else os.fspath(other)))
+        source = sys.stdin.fileno() if is_stdin else os.path.expanduser(other)
+        return os.path.samestat(os.stat(path), os.stat(source))
     except (OSError, ValueError, TypeError, AttributeError):
         return False

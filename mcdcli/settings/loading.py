@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mcdcli.errors import UsageError
+from mcdcli.errors import UsageError, warn
 from mcdcli.settings import values
 from mcdcli.settings.declarations import DECLARATIONS, Settings
 from mcdcli.settings.options import flag_of, parsed
@@ -22,6 +22,9 @@ _RIVALS = (
     ({"tau"}, {"noise_std"}),
     ({"scaler"}, {"input_mean", "input_std"}),
 )
+# Without these a model still runs, on numbers that mean something else.
+_SCALING = ("pixels", "input_mean", "input_std", "scaler", "target_mean", "target_std", "features")
+_SCALING_OF_IMAGES = ("bgr", "size", "resize", "resize_to", "interpolation", "layout", "no_exif")
 
 
 def load_settings(
@@ -51,7 +54,64 @@ def load_settings(
     for layer, found in (("file", stored), ("variable", _from_environment()), ("flag", typed)):
         settings = settings.with_layer(layer, found)
     _check_together(settings)
+    if config and (beside := displaced(model, config)):
+        _warn_of_displaced(beside, config, settings)
     return settings
+
+
+def displaced(model: Path | None, config: Path | None) -> Path | None:
+    """The model's own settings file, if `config` is read in its place."""
+    beside = settings_beside(model)
+    return beside if beside and config and os.path.realpath(beside) != os.path.realpath(config) else None
+
+
+def is_policy(file: Path) -> bool:
+    return "policy" in _readable(file)
+
+
+def files_named(file: Path | None) -> list[Path]:
+    """The lists of classes and the scalers that a settings file names."""
+    document = _readable(file) if file and file.is_file() else {}  # a pipe can be read only once
+    named = (document.get(key) for key in ("classes", "scaler"))
+    return [file.parent / each for each in named if file and isinstance(each, str)]
+
+
+def _readable(file: Path) -> dict[str, Any]:
+    """For a file that may not be in use, whose faults must not stop the run."""
+    try:
+        return _read_toml(file)
+    except UsageError:
+        return {}
+
+
+def _warn_of_displaced(beside: Path, config: Path, settings: Settings) -> None:
+    # A flag is a deliberate choice, and so is what a policy was calibrated with.
+    chosen = set(settings.layers["flag"])
+    if settings.policy or settings.superseded:
+        chosen |= {
+            name for name in settings.layers["file"] if getattr(settings, name) != getattr(Settings, name)
+        }
+    if chosen & {"scaler", "input_mean", "input_std"}:
+        chosen |= {"scaler"}
+    if "scaler" in chosen and settings.scaler:
+        chosen |= {"input_mean", "input_std", "features"}
+    lost = []
+    for key, value in _readable(beside).items():
+        if (name := key.replace("-", "_")) in _SCALING + _SCALING_OF_IMAGES and name not in chosen:
+            with suppress(UsageError):
+                theirs, ours = _parse(name, value, key, beside.parent), getattr(settings, name)
+                if theirs != ours and not (name == "scaler" and ours and theirs.resolve() == ours.resolve()):
+                    lost.append(key)
+    if lost:
+        remedy = (
+            "Calibrate again with those"
+            if settings.policy
+            else f"Copy those lines to {config}, or give them as flags"
+        )
+        warn(
+            f"--config {config} is read in place of {beside}, so the model runs without the scaling there: "
+            f"{', '.join(lost)}. {remedy}."
+        )
 
 
 def settings_beside(model: Path | None) -> Path | None:
@@ -77,7 +137,8 @@ def plain_values(settings: Settings) -> dict[str, Any]:
 
 def _read_toml(file: Path) -> dict[str, Any]:
     try:
-        lines = values.read_text(file).splitlines()
+        # Not splitlines, which also parts a name at U+2028 and its like.
+        lines = re.split(r"\r\n|\r|\n", values.read_text(file).rstrip("\r\n"))
     except ValueError as error:
         raise UsageError(f"--config {error}.") from error
     try:

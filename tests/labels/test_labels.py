@@ -64,7 +64,7 @@ def test_a_repeated_label_must_agree(match):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [("id,grade\na,1\n", "--label-column"), ("label,id\n1,a\n", "--label-id-column")]
+    ("text", "words"), [("id,grade\na,1\n", "--label-column"), ("label,file\n1,a\n", "--label-id-column")]
 )
 def test_a_missing_column_names_the_flag(match, text, words):
     with pytest.raises(UsageError, match=words):

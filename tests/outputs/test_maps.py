@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 from PIL import Image
 
 from mcdcli.arrow import text_array
+from mcdcli.errors import McdcliWarning
 from mcdcli.inputs.images.folders import ImageListing
 from mcdcli.outputs.maps import write_maps
 from mcdcli.records import Fault, Items, Readout, Tensors
@@ -45,3 +47,12 @@ def test_an_id_cannot_lead_out_of_the_folder(tmp_path):
     write(tmp_path / "maps", ["../up.png", "/top.png", "x" * 300, "x" * 301], {})
     assert [path.name for path in tmp_path.iterdir()] == ["maps"]
     assert len(list(tmp_path.rglob("*.npz"))) == 4
+
+
+def test_no_two_ids_share_a_file(tmp_path):
+    ids = ["a.png", "./a.png", "/a.png", "../b.png", "___/b.png", "c//d.png", "c/_/d.png"]
+    for order in (ids, ids[::-1]):
+        with pytest.warns(McdcliWarning, match="holds the maps of"):
+            write(tmp_path, order, {})
+        assert sorted(str(np.load(path)["id"]) for path in tmp_path.rglob("*.npz")) == sorted(ids)
+        assert len(list(tmp_path.rglob("*.uncertainty.png"))) == len(ids)

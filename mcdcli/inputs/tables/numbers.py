@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from mcdcli.errors import UsageError
+from mcdcli.errors import UsageError, warn
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "?", "-", ".")
 
@@ -77,8 +77,18 @@ def is_word(cell: str) -> bool:
     return not (cell in MISSING or cell.lower() in _NOT_FINITE or is_error or is_value(cell))
 
 
-def guess_style(columns: Mapping[str, Sequence[str]], delimiter: str, table: str) -> NumberStyle:
-    """From the first cells of the numeric columns. 1,5 and 1.234,5 prove a comma; 1,234 proves nothing."""
+def proven_marks(cells: Sequence[str]) -> set[str]:
+    """The decimal marks without which some cell is no number."""
+    return {mark for found in map(_readings, cells) if len(found) == 1 for mark in found}
+
+
+def guess_style(
+    columns: Mapping[str, Sequence[str]], delimiter: str, table: str, usual: str | None = None
+) -> NumberStyle:
+    """From the first cells of the numeric columns. 1,5 and 1.234,5 prove a comma; 1,234 proves nothing.
+
+    The `usual` mark, a policy's, decides only where nothing is proven and the other mark is absent.
+    """
     proofs = {mark: Counter[str]() for mark in ".,"}
     examples: dict[str, str] = {}
     doubts: dict[str, list[str]] = {".": [], ",": []}
@@ -106,6 +116,12 @@ def guess_style(columns: Mapping[str, Sequence[str]], delimiter: str, table: str
     if not proven and delimiter == "," and not doubts[","]:
         return NumberStyle(".")  # a decimal comma would have needed quotes
     unsettled = doubts[other] if proven else doubts[","] + doubts["."]
+    if usual and not proven and unsettled and unsettled == doubts[usual]:
+        warn(
+            f"In {table}, {unsettled[0]} may hold a decimal mark or a thousands separator. It is read as a "
+            f"decimal mark, as when the policy was calibrated; --decimal {usual} confirms that."
+        )
+        return NumberStyle(usual)
     if proven < min(3, len(unsettled)):
         raise UsageError(
             f"In {table}, {unsettled[0]} may hold a decimal mark or a thousands separator. "

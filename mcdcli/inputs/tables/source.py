@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdcli.arrow import from_numpy, text_array, text_scalar, to_flags
-from mcdcli.errors import McdcliError, UsageError
+from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.encoders.rows import RowEncoder, make_row_encoder, row_demand, row_shape
 from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import Input, Kind, Opening, Source
 from mcdcli.inputs.tables.cells import Piece, Selection, Table
 from mcdcli.inputs.tables.columns import folded, listed
+from mcdcli.inputs.tables.delimited.table import CsvTable
 from mcdcli.inputs.tables.features import count_misfit, find_features, find_id_column
 from mcdcli.inputs.tables.opening import open_table
 from mcdcli.inputs.tables.scaler import read_scaler
@@ -36,6 +37,7 @@ class _Reading:
     kept: tuple[str, ...]
     id_column: str | None
     file: str  # empty where the run has one table
+    delimiter: str
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,10 @@ class TableSource(Source):
         scaling = {"input_mean": scaler.mean, "input_std": scaler.scale} if scaler else {}
         self._encoder = make_row_encoder(shape, spec, settings, tuple(scaling.values()))
         self.has_ids = all(reading.id_column is not None for _, reading in self._tables)
+        # For labels that stand beside the features. Tables that differ leave the labels to show their own.
+        styles = {reading.selection.style for _, reading in self._tables}
+        self.number_style = styles.pop() if len(styles) == 1 else None
+        self.delimiter = max(reading.delimiter for _, reading in self._tables)
         self.resolved = {"features": self._features, **scaling}
         self._remarks: list[str] = []
         if not (scaler or settings.features) and len(self._features) > 1:
@@ -146,6 +152,12 @@ class TableSource(Source):
                 for piece in table.pieces(size, reading.selection):
                     yield TableShard(piece, count + 1, reading, self._encoder)
                     count += len(piece)
+            if reading.id_column is None and isinstance(table, CsvTable) and table.skipped_line:
+                warn(
+                    f"{table.columns.table} has an empty row on line {table.skipped_line}. Empty rows get no "
+                    "number, so the ids below it are lower than the rows' places. Remove them, or add a column "
+                    "called id."
+                )
             self._remarks += table.remarks()
             self._current, self._finished, total = None, self._finished + 1, total + count
         if not total and not self._allow_empty:
@@ -179,4 +191,5 @@ class TableSource(Source):
             self.kept_columns,
             None if id_at is None else names[id_at],
             id_of(str(name)) if len(self._inputs) > 1 else "",
+            table.delimiter if isinstance(table, CsvTable) else ",",
         )

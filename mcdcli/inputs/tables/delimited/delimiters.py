@@ -14,11 +14,15 @@ _SAMPLE_CELLS = 2000
 _FOREIGN = re.compile(r"[;\t|]|,(?! )")  # a comma before a space is prose
 
 
-def guess_delimiter(sample: bytes, table: str) -> str:
-    """The one that parts the rows most evenly, and leaves the fewest other delimiters inside cells."""
-    merits = {each: _merit(_rows(sample, each)) for each in _NAMES if each.encode() in sample}
+def guess_delimiter(sample: bytes, table: str, usual: str | None = None) -> str:
+    """The one that parts the rows most evenly, and leaves the fewest other delimiters inside cells.
+
+    The `usual` one, a policy's, may be any character, and wins a tie.
+    """
+    tried = [usual, *_NAMES] if usual else _NAMES
+    merits = {each: _merit(_rows(sample, each)) for each in tried if each.encode() in sample}
     ranked = sorted((each for each in merits if merits[each] > 0), key=lambda each: -merits[each])
-    if len(ranked) > 1 and merits[ranked[0]] == merits[ranked[1]]:
+    if len(ranked) > 1 and ranked[0] != usual and merits[ranked[0]] == merits[ranked[1]]:
         raise UsageError(
             f"The cells of {table} could be parted by {_NAMES[ranked[0]]}s or by {_NAMES[ranked[1]]}s; "
             f"say which, such as --delimiter {_NAMES[ranked[1]]}."

@@ -151,6 +151,12 @@ def blank_rows(rows: Rows, delimiter: str, width: int) -> list[int]:
     return blank if width > 1 else [at for at in blank if rows.row(at).strip() != b'""']
 
 
+def is_doubled_ending(rows: Rows, at: int) -> bool:
+    """Python's csv module on Windows can end each row with CR CR LF, which nobody means as an empty row."""
+    beside = rows.row(at - 1) if at else rows.row(min(1, len(rows) - 1))
+    return rows.row(at) == b"\r\n" and beside.endswith(b"\r")
+
+
 def copies_of(header: bytes, rows: Rows) -> list[int]:
     """Files that were joined end to end repeat their header."""
     octets, lengths = np.frombuffer(rows.data, np.uint8), np.diff(rows.bounds)

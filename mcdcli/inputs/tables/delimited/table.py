@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 
 from mcdcli.errors import McdcliError, UsageError
@@ -9,19 +10,21 @@ from mcdcli.inputs.limits import MAX_COLUMNS
 from mcdcli.inputs.tables.cells import PIECE_BYTES, Piece, Selection, rows_per_piece
 from mcdcli.inputs.tables.columns import Columns, folded
 from mcdcli.inputs.tables.delimited.delimiters import guess_delimiter
-from mcdcli.inputs.tables.delimited.headers import column_names, find_top
+from mcdcli.inputs.tables.delimited.headers import Top, column_names, find_top
 from mcdcli.inputs.tables.delimited.piece import CsvPiece
 from mcdcli.inputs.tables.delimited.rows import (
     Rows,
     blank_rows,
     copies_of,
     find_rows,
+    is_doubled_ending,
     line_ends,
     regrouped,
     stream_rows,
 )
 from mcdcli.inputs.tables.delimited.text_stream import TextStream, shown_name
-from mcdcli.inputs.tables.numbers import NumberStyle, guess_style, quoted
+from mcdcli.inputs.tables.dialect import without_usual
+from mcdcli.inputs.tables.numbers import NumberStyle, guess_style, is_word, quoted
 from mcdcli.settings import Settings
 
 _SAMPLE_LINES = 1000
@@ -35,8 +38,11 @@ _ONE_COMMA_COLUMN = re.compile(rb"[^,\r\n]*[^\W\d][^,\r\n]*[\r\n]+(?:[-+]?\d+(?:
 class CsvTable:
     def __init__(self, name: str, settings: Settings, known: Sequence[str], one_column: bool) -> None:
         """`known` names help to find the header. With `one_column`, 1,5 under a lone name is one number."""
-        self._name, self._settings = shown_name(name), settings
-        self._stream = TextStream(name, settings.encoding)
+        self._name = shown_name(name)
+        self._settings, self._usual = without_usual(settings)
+        self._stream = TextStream(name, self._settings.encoding, self._usual.encoding)
+        self.skipped_line: int | None = None  # of the first empty row that has data below it
+        self._empty_line: int | None = None
         self._chunks = self._stream.chunks()
         self._head, self._line = b"", 1  # text that is read but not yet handed on, and its first line
         self._header = b""
@@ -56,7 +62,7 @@ class CsvTable:
         if self._settings.decimal:
             return NumberStyle(self._settings.decimal, grouped=True)
         columns = {self.columns.names[at]: self.first_cells(at) for at in numeric[:5000]}
-        return guess_style(columns, self.delimiter, self._name)
+        return guess_style(columns, self.delimiter, self._name, self._usual.decimal)
 
     def pieces(self, size: int, selection: Selection) -> Iterator[Piece]:
         names = tuple(self.columns.names)
@@ -78,7 +84,14 @@ class CsvTable:
     def _data_rows(self, rows: Rows) -> Rows:
         width = len(self.columns.names)
         repeats = copies_of(self._header, rows) if self._header and width > 1 else []
-        return rows.without(blank_rows(rows, self.delimiter, width) + repeats)
+        blank = blank_rows(rows, self.delimiter, width)
+        data = rows.without(blank + repeats)
+        if self._empty_line is None:
+            real = (at for at in blank if not is_doubled_ending(rows, at))
+            self._empty_line = next((int(rows.lines[at]) for at in real), None)
+        if self._empty_line and len(data) and data.lines[-1] > self._empty_line:
+            self.skipped_line = self._empty_line
+        return data
 
     def _sample(self) -> bytes:
         """The first whole lines of what is left."""
@@ -109,7 +122,7 @@ class CsvTable:
             self.delimiter = ";"
         else:
             self._refuse_too_wide(max(sample.count(mark, 0, line_ends(sample)[0]) for mark in b",;\t|") // 2)
-            self.delimiter = guess_delimiter(sample, self._name)
+            self.delimiter = guess_delimiter(sample, self._name, self._usual.delimiter)
 
     def _find_columns(self, known: set[str]) -> None:
         rows = find_rows(self._sample(), self.delimiter, self._line, final=True)[0]
@@ -118,7 +131,7 @@ class CsvTable:
             raise EmptyTableError(f"{self._name} is empty.")
         first = [rows.cells(at, self.delimiter) for at in range(len(rows))]
         self._refuse_too_wide(max(map(len, first)))
-        top = find_top(first, known, self._settings.skip_rows is None, self._settings.no_header, self._name)
+        top = self._find_top(first, known)
         self._first_rows = first[top.data :]
         self.has_header = top.header is not None
         start = top.data if top.header is None else top.header
@@ -136,6 +149,15 @@ class CsvTable:
             below += len(line_ends(rows.row(start)))
             self._refuse_misfit_header(int(rows.lines[start]))
         self._skip_lines(below)
+
+    def _find_top(self, rows: list[list[str]], known: set[str]) -> Top:
+        titles = self._settings.skip_rows is None
+        if self._usual.no_header:
+            with suppress(UsageError):
+                top = find_top(rows, known, titles, False, self._name)
+                if top.header is not None and sum(map(is_word, rows[top.header])) * 2 > len(rows[top.header]):
+                    return top
+        return find_top(rows, known, titles, self._settings.no_header or self._usual.no_header, self._name)
 
     def _refuse_too_wide(self, width: int) -> None:
         if width > MAX_COLUMNS:

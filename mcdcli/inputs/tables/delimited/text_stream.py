@@ -33,7 +33,9 @@ def shown_name(name: str) -> str:
 
 
 class TextStream:
-    def __init__(self, name: str, encoding: str | None) -> None:
+    def __init__(self, name: str, encoding: str | None, usual: str | None = None) -> None:
+        """The `usual` encoding, a policy's, is for text that is not Unicode."""
+        self._legacy = None if usual and usual.startswith("utf") else usual
         self._name = shown_name(name)
         self.read_as_cp1252 = False
         self._open = ExitStack()
@@ -55,6 +57,8 @@ class TextStream:
             found = encoding_of(self._head[:-2] if _HALF_A_PAIR.search(self._head) else self._head)
             # A byte order mark outranks the flag. UTF-8 and Windows-1252 are told apart in `_valid`.
             marked, narrow = found in ("utf_16", "utf_32"), found in ("utf_8", "cp1252")
+            if self._legacy and found == "cp1252" and not _is_utf8(self._head.rpartition(b"\n")[0]):
+                encoding = self._legacy
             self._encoding = found if marked else encoding or (None if narrow else found)
             self._refuse_what_is_no_table()
         except BaseException:
@@ -112,9 +116,9 @@ class TextStream:
         """Decided line by line, since the first accent may come after a million rows."""
         if self._encoding or chunk.isascii() or _is_utf8(chunk):
             return chunk
-        self.read_as_cp1252 = True
+        self.read_as_cp1252 = not self._legacy
         return b"".join(
-            line if _is_utf8(line) else line.decode("cp1252", "backslashreplace").encode()
+            line if _is_utf8(line) else line.decode(self._legacy or "cp1252", "backslashreplace").encode()
             for line in chunk.splitlines(keepends=True)
         )
 

@@ -1,0 +1,54 @@
+"""Copies of an item are no further evidence, so they must not tighten a bound or an interval."""
+
+import hashlib
+
+import numpy as np
+
+from mcdcli.records import Array, Items
+
+_MOST_COLUMNS = 32  # further ones could only make chance less likely
+_FEW = 0.05  # repeats below this share hardly move a bound
+_LEEWAY = 20  # columns depend on each other, so rows agree more often than the columns' product says
+
+
+def digests_of(items: Items) -> Array:
+    """(G,) of what the model is given. A fingerprint's 32 bits would collide among 100,000 items."""
+    rows = (b"".join(each.tobytes() for each in row) for row in zip(*items.x.arrays, strict=True))
+    return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in rows), np.int64)
+
+
+def some_cells(items: Items) -> Array:
+    """(G, at most 32) features as they were written; no columns for pictures."""
+    if items.cells is None:
+        return np.zeros((len(items.x), 0))
+    return items.cells[:, :: -(-items.cells.shape[1] // _MOST_COLUMNS)].copy()
+
+
+def originals(digests: Array, preferred: Array) -> Array:
+    """For each item, the place of the one that stands for all like it: the first, or the first preferred.
+
+    Items that could not be read have the digest 0, and stand for themselves.
+    """
+    order = np.argsort(~preferred, kind="stable")
+    _, first, which = np.unique(digests[order], return_index=True, return_inverse=True)
+    found = np.empty(len(digests), np.intp)
+    found[order] = order[first[which]]
+    return np.where(digests == 0, np.arange(len(digests)), found)
+
+
+def beyond_chance(repeats: int, distinct: Array) -> bool:
+    """Whether rows as varied as the `distinct` ones (D, F) would hardly repeat so often in a fair sample."""
+    count = len(distinct) + repeats
+    if repeats < max(2, _FEW * count):
+        return False
+    chance = float(np.prod([_chance_to_agree(column) for column in distinct.T]))
+    return repeats > _LEEWAY * chance * count * (count - 1) / 2
+
+
+def _chance_to_agree(values: Array) -> float:
+    """As often as distinct rows agree here, and at least as often as the column's digits force them to."""
+    counts = np.unique(values, return_counts=True)[1]
+    seen = (counts * (counts - 1)).sum() / max(len(values) * (len(values) - 1), 1)
+    digits = next((each for each in range(7) if np.allclose(values, values.round(each), 0, 1e-9)), 7)
+    span = np.ptp(values) if len(values) > 1 else abs(values[0])
+    return float(max(seen, 1 / (span * 10**digits + 1)))

@@ -1,0 +1,82 @@
+import json
+
+import numpy as np
+import pytest
+from onnx import helper
+from PIL import Image
+
+from mcdcli.labels.copies import beyond_chance, originals
+from tests.labelled_study import FEATURES, binary_study, said, save_model, write_csv
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """The model calls bright pictures ill, and is always right."""
+
+    def make(distinct, copies):
+        nodes = [
+            helper.make_node("Flatten", ["x"], ["flat"]),
+            helper.make_node("Dropout", ["flat", "rate"], ["dropped"]),
+            helper.make_node("Gemm", ["dropped", "w", "b"], ["y"]),
+        ]
+        weights = {"rate": 0.1, "w": np.full((192, 1), 0.05), "b": np.array([-4.8])}
+        model = save_model(tmp_path / "model.onnx", nodes, weights, [3, 8, 8], [1])
+        settings = 'pixels = "unit"\ntask = "binary"\noutput-kind = "logits"\nclasses = ["well", "ill"]\n'
+        model.with_suffix(".toml").write_text(settings)
+        random = np.random.default_rng(0)
+        for name, low in (("well", 0), ("ill", 190)):
+            (folder := tmp_path / "photos" / name).mkdir(parents=True)
+            for at in range(distinct):
+                picture = Image.fromarray(random.integers(low, low + 60, (8, 8, 3), np.uint8))
+                for copy in range(copies):
+                    picture.save(folder / f"{at}-{copy}.{'bmp' if copy % 2 else 'png'}")
+        return model, tmp_path / "photos"
+
+    return make
+
+
+@pytest.mark.parametrize(("distinct", "copies", "status"), [(5, 12, 1), (60, 1, 0)])
+@pytest.mark.parametrize("target", [("--max-miss", 0.05, "--labels", "folders"), ("--refer-rate", 0.05)])
+def test_copies_earn_no_guarantee(cli, photos, tmp_path, distinct, copies, status, target):
+    flags = ("--measure", "std", "--input-checks", 0, "-q", "-o", tmp_path / "p.toml")
+    result = cli("calibrate", *photos(distinct, copies), *target, *flags)
+    assert result.exit_code == status, said(result)
+    assert ("110 of 120 are left out as copies" in said(result)) == (copies > 1)
+
+
+def test_evaluate_counts_a_picture_once_and_tells_of_labels_that_differ(cli, photos):
+    model, folder = photos(5, 2)
+    (folder / "well/stray.png").write_bytes((folder / "ill/0-0.png").read_bytes())
+    result = cli("evaluate", model, folder, "--labels", "folders", "--json", "-q")
+    found = json.loads(result.stdout)
+    assert (found["items"], found["copies"]["count"], found["unlabelled_items"]["count"]) == (10, 11, 0)
+    assert "1 of them have another label" in said(result)
+
+
+def test_a_labelled_copy_stands_for_the_rest_and_unread_items_for_themselves():
+    found = originals(np.array([7, 0, 7, 0, 8, 7]), np.array([0, 1, 1, 1, 0, 1], bool))
+    assert found.tolist() == [2, 1, 2, 3, 4, 2]
+
+
+@pytest.mark.parametrize("copies", [1, 2, 12])
+def test_copied_rows_all_count_and_are_warned_of(cli, tmp_path, copies):
+    study = binary_study(tmp_path, 10)
+    rows = [[*x, label] for x, label in zip(study.x, study.labels, strict=True)]
+    table = write_csv(tmp_path / "x.csv", [[*FEATURES, "label"], *rows * copies])
+    result = cli("evaluate", study.model, table, "--labels", "label", "--json", "-q")
+    assert json.loads(result.stdout)["items"] == 10 * copies
+    assert ("too many to be chance" in said(result)) == (copies > 1)
+
+
+@pytest.mark.parametrize("count", [40, 2000])
+def test_coarse_rows_may_repeat(count):
+    random = np.random.default_rng(0)
+    for rows in (
+        random.integers(0, 2, (count, 10)),
+        np.eye(2)[random.integers(0, 2, count)],
+        np.eye(12)[random.integers(0, 12, count)],
+        np.stack([random.integers(20, 80, count), random.integers(0, 2, count)], axis=1),
+        random.normal(25, 4, (count, 1)).round(1),
+    ):
+        distinct = np.unique(rows.astype(float), axis=0)
+        assert not beyond_chance(count - len(distinct), distinct)

@@ -1,0 +1,114 @@
+"""What one settings file must not hide, force or destroy."""
+
+import pytest
+
+from tests.labelled_study import FEATURES, binary_study, rows_of, said, write_csv
+from tests.scenes import DIGITS, IMAGES, SURE, put
+
+BINARY = 'task = "binary"\noutput-kind = "logits"\n'
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return binary_study(tmp_path, 60)
+
+
+@pytest.fixture
+def run(cli, study):
+    def command(name, *arguments, status=0):
+        result = cli(name, study.model, *arguments, "-q")
+        assert result.exit_code == status, said(result)
+        return result
+
+    return command
+
+
+@pytest.mark.parametrize("scaling", ["input-mean = 3", "input_std = [2]", 'scaler = "scaler.csv"'])
+def test_a_config_that_displaces_scaling_warns(run, study, tmp_path, scaling):
+    write_csv(tmp_path / "scaler.csv", [["feature", "mean", "scale"], *([n, 1, 2] for n in FEATURES)])
+    (tmp_path / "model.toml").write_text(f"{BINARY}{scaling}\n")
+    (tmp_path / "other.toml").write_text(BINARY)
+    (tmp_path / "same.toml").write_text(f"{BINARY}{scaling}\n")
+    run("calibrate", study.table, "--ignore-columns", "truth", "--refer-rate", 0.3, "-o", "policy.toml")
+    for config in ("other.toml", "same.toml", "model.toml", "policy.toml"):
+        words = said(run("score", study.table, "--ignore-columns", "truth", "--config", config))
+        assert (f"without the scaling there: {scaling.split()[0]}." in words) == (config == "other.toml")
+        assert words.count("in place of") == (config == "other.toml")
+
+
+def test_saturation_is_told_under_quiet(cli, tmp_path):
+    for number in range(30):
+        put(tmp_path / f"{number}.png", SURE)
+    assert (
+        "warning: 30 of 30 items saturate" in cli("score", DIGITS, tmp_path, "--pixels", "raw", "-q").stderr
+    )
+    assert not cli("score", DIGITS, IMAGES, "-q").stderr
+
+
+@pytest.mark.parametrize("odd", ["\u2028", "\u2029", "\x85", "\x0b", "\x1c", "\x7f", '"\\', "\r\n"])
+def test_a_policy_is_readable_whatever_its_class_names_hold(run, study, odd):
+    flags = ("--ignore-columns", "truth", "--classes", f"a{odd}b,c", "--refer-class", f"a{odd}b")
+    run("calibrate", study.table, *flags[:4], "--refer-rate", 0.3, "-o", "p.toml")
+    run("score", study.table, *flags[:4], "--config", "p.toml")  # other names would be refused
+
+
+def spelled(study, delimiter, mark, header=True):
+    rows = [
+        [f"Łódź{at}", *(f"{abs(v) + 1:.3f}".replace(".", mark) for v in x)] for at, x in enumerate(study.x)
+    ]
+    return "".join(delimiter.join(row) + "\n" for row in [["id", *FEATURES]] * header + rows)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "encoding", "flags"),
+    [
+        ((";", ","), "utf-8", ("--decimal", ",")),
+        ((":", "."), "utf-8", ("--delimiter", ":", "--decimal", ".")),
+        ((",", "."), "cp1250", ("--encoding", "cp1250")),
+        ((",", "."), "utf-16-le", ("--encoding", "utf-16-le")),
+        ((",", ".", False), "utf-8", ("--no-header", "--features", "a,b,c,d")),
+    ],
+)
+def test_a_policy_reads_its_own_dialect_and_others(run, study, tmp_path, dialect, encoding, flags):
+    (tmp_path / "own.csv").write_text(spelled(study, *dialect), encoding)
+    (tmp_path / "plain.csv").write_text(spelled(study, ",", "."), "utf-8")
+    run("calibrate", "own.csv", *flags, "--refer-rate", 0.3, "-o", "p.toml")
+    right = [(row["id"], row["mean"]) for row in rows_of(run("score", "plain.csv").stdout)]
+    for name in ("own.csv", "plain.csv"):
+        result = run("score", name, "--config", "p.toml")
+        assert [(row["id"], row["mean"]) for row in rows_of(result.stdout)] == right
+        assert ("confirms that" in result.stderr) == (name == "own.csv" and "--decimal" in flags)
+
+
+def test_a_policy_never_turns_the_other_mark_into_thousands(run, study, tmp_path):
+    (tmp_path / "own.csv").write_text(spelled(study, ";", ","), "utf-8")
+    (tmp_path / "points.csv").write_text(spelled(study, ";", "."), "utf-8")
+    run("calibrate", "own.csv", "--decimal", ",", "--refer-rate", 0.3, "-o", "p.toml")
+    assert "--decimal" in said(run("score", "points.csv", "--config", "p.toml", status=2))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "score model.onnx items.csv --classes names.csv -o names.csv",
+        "score model.onnx items.csv --config listing.toml -o names.csv",
+        "evaluate model.onnx items.csv --labels truth --html model.toml",
+        "evaluate model.onnx items.csv --labels truth --config listing.toml --html model.toml",
+        "evaluate model.onnx items.csv --labels truth --classes names.csv --html names.csv",
+        "evaluate model.onnx items.csv --labels ~/names.csv --html names.csv",
+        "calibrate model.onnx items.csv --refer-rate 0.3 --classes names.csv -o names.csv",
+        "calibrate model.onnx items.csv --refer-rate 0.3 --config listing.toml -o names.csv",
+        "calibrate model.onnx items.csv --refer-rate 0.3 --config listing.toml -o model.toml",
+        "report items.csv --classes names.csv -o names.csv",
+        "report items.csv --config listing.toml -o names.csv",
+    ],
+)
+def test_no_command_writes_over_what_it_reads(cli, study, tmp_path, monkeypatch, line):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "names.csv").write_text("well\nill\n")
+    (tmp_path / "listing.toml").write_text(f'{BINARY}classes = "names.csv"\n')
+    before = (target := tmp_path / line.split()[-1]).read_bytes()
+    result = cli(*line.split())
+    assert result.exit_code == 2 and "would overwrite" in said(result)
+    assert target.read_bytes() == before
