@@ -111,6 +111,12 @@ def evaluate(
     options = options_of(EvaluateOptions, {"labels": labels, **settings})
     if options.labels is None:
         raise UsageError("evaluate needs --labels: a column, folders, or a CSV of ids and labels.")
+    if options.html and os.path.realpath(options.html) == os.path.realpath(
+        f"{os.path.splitext(model)[0]}.toml"
+    ):
+        raise UsageError(
+            f"--html would overwrite {options.html}, where the model's settings belong; choose another name."
+        )
     read = [("the labels", labels), *settings_files(Path(model), _path(config), settings.get("classes"))]
     check_destinations(
         [("--html", options.html)], chain(read, files_read(Path(model), given + options.ood, loaded))

@@ -245,9 +245,11 @@ def test_score_on_an_array_warns_once_of_the_scaling_that_it_leaves_out():
     with pytest.warns(mcdcli.McdcliWarning, match="scaler.*score_inputs"):
         first = scorer.score(x)
     put("empty.toml", "")
+    with pytest.warns(mcdcli.McdcliWarning, match="in place of .*scaler"):
+        bare = mcdcli.Scorer(CANCER, config="empty.toml")
     with warnings.catch_warnings(action="error"):
         assert scorer.score({"features": x}).mean.tolist() == first.mean.tolist()
-        assert mcdcli.Scorer(CANCER, config="empty.toml").score(x).mean.tolist() == first.mean.tolist()
+        assert bare.score(x).mean.tolist() == first.mean.tolist()
 
 
 def test_scores_as_arrow_have_the_commands_types(command):

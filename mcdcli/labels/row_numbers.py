@@ -36,6 +36,8 @@ def check_own_ids(file: LabelFile, has_ids: bool, matched: Matched) -> None:
         )
     if has_ids or REVIEW_COLUMN in file.columns or not any(matched.texts):
         return
+    if not any(map(str.isdigit, file.ids)):  # such as a.csv:7, which nothing matches by chance
+        return
     strays = [each for each in matched.unmatched if each == "0" or not file.id_is_given]
     remedy = "Give both tables a column called id, or name the items' with --id-column"
     if strays:

@@ -162,3 +162,11 @@ def test_other_files_are_neither_read_as_results_nor_overwritten(binary, score, 
     assert "not a results file" in said(cli("report", binary.table, "-o", tmp_path / "review.html"))
     results = score(binary)
     assert "overwrite" in said(cli("report", results, "-o", results))
+
+
+def test_an_index_is_not_taken_for_the_ids_of_reviewed_items(cli, tmp_path):
+    study, results, done = binary_study(tmp_path, 10), tmp_path / "r.csv", tmp_path / "done.csv"
+    cli("score", study.model, study.table, "--ignore-columns", "truth", "-o", results)
+    done.write_text(",label\n0,ill\n1,well\n")
+    result = cli("report", results, "--reviewed", done, "-o", tmp_path / "r.html")
+    assert result.exit_code == 2 and "pandas' index" in said(result)

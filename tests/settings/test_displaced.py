@@ -48,9 +48,9 @@ def test_saturation_is_told_under_quiet(cli, tmp_path):
 
 @pytest.mark.parametrize("odd", ["\u2028", "\u2029", "\x85", "\x0b", "\x1c", "\x7f", '"\\', "\r\n"])
 def test_a_policy_is_readable_whatever_its_class_names_hold(run, study, odd):
-    flags = ("--ignore-columns", "truth", "--classes", f"a{odd}b,c", "--refer-class", f"a{odd}b")
-    run("calibrate", study.table, *flags[:4], "--refer-rate", 0.3, "-o", "p.toml")
-    run("score", study.table, *flags[:4], "--config", "p.toml")  # other names would be refused
+    flags = ("--ignore-columns", "truth", "--classes", f"a{odd}b,c")
+    run("calibrate", study.table, *flags, "--refer-rate", 0.3, "-o", "p.toml")
+    run("score", study.table, *flags, "--config", "p.toml")  # other names would be refused
 
 
 def spelled(study, delimiter, mark, header=True):
@@ -112,3 +112,19 @@ def test_no_command_writes_over_what_it_reads(cli, study, tmp_path, monkeypatch,
     result = cli(*line.split())
     assert result.exit_code == 2 and "would overwrite" in said(result)
     assert target.read_bytes() == before
+
+
+def test_a_page_never_becomes_the_models_settings(run, study, tmp_path):
+    (tmp_path / "model.toml").rename("other.toml")
+    run(
+        "evaluate",
+        study.table,
+        "--labels",
+        "truth",
+        "--config",
+        "other.toml",
+        "--html",
+        "model.toml",
+        status=2,
+    )
+    assert not (tmp_path / "model.toml").exists()
