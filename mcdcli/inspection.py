@@ -41,7 +41,11 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         meaning = meaning_of(description, trial.plan, trial.item_shape, settings) if trial else None
     except AmbiguousTaskError as error:
         missing[error.flag] = str(error)
-    inputs = "IMAGES" if _takes_images(spec, settings) else "TABLE"
+    if meaning and meaning.may_be_values:
+        missing["--task TASK"] = (
+            "TASK is multiclass if the unsquashed outputs are class logits, or regression if they are values."
+        )
+    inputs = "IMAGES" if _takes_images(description, spec, settings) else "TABLE"
     return {
         "model": str(model),
         "format": description.format,
@@ -94,14 +98,25 @@ def _sites(description: Description, trial: _Trial | None) -> list[dict[str, Any
     ]
 
 
-def _takes_images(spec: InputSpec, settings: Settings) -> bool:
+def _takes_images(description: Description, spec: InputSpec, settings: Settings) -> bool:
     if settings.pixels or settings.size:
         return True
-    return len(spec.shape) == 3 if spec.shape is not None else spec.width is None
+    if spec.shape is not None:
+        return len(spec.shape) == 3 and not _is_window(spec.shape)
+    first = [layer.kind for layer in description.layers[:1]]
+    return spec.width is None and first != ["recurrent"] and spec.dtype != "int64"
+
+
+def _is_window(shape: tuple[int | None, ...]) -> bool:
+    """A few sensors by many steps, with a third axis for a 2-D convolution's sake."""
+    if not all(shape):
+        return shape[1] == 1
+    _, short, long = sorted(size or 0 for size in shape)
+    return long >= (3 if short < 16 else 16) * short
 
 
 def _try_shapes(network: Network, spec: InputSpec, settings: Settings) -> _Trial | None:
-    shapes, assumed = _shapes_to_try(spec, settings)
+    shapes, assumed = _shapes_to_try(network.description, spec, settings)
     for shape in shapes:
         try:
             plan, program = network.compile((shape,))
@@ -113,13 +128,14 @@ def _try_shapes(network: Network, spec: InputSpec, settings: Settings) -> _Trial
     return None
 
 
-def _shapes_to_try(spec: InputSpec, settings: Settings) -> tuple[list[Shape], bool]:
+def _shapes_to_try(description: Description, spec: InputSpec, settings: Settings) -> tuple[list[Shape], bool]:
     """Shapes of one item, and whether they are guesses."""
     if spec.shape is not None and all(spec.shape):
         return [tuple(size or 0 for size in spec.shape)], False
-    if not _takes_images(spec, settings):
+    if not _takes_images(description, spec, settings):
         if spec.shape is None:
-            return [(spec.width or 1,), (8, spec.width or 1)], True
+            width = spec.width or next((layer.fan_in for layer in description.layers), 1)
+            return [(width,), (8, width)], True
         return [tuple(size or 8 for size in spec.shape)], True
     # Scaling does not alter the shape, and is not needed yet.
     settings = replace(settings, pixels="raw", input_mean=(), input_std=())
@@ -138,14 +154,20 @@ def _missing_flags(
 ) -> dict[str, str]:
     """Flags that scoring still needs, each with advice. What only the user can know is left in capitals."""
     missing = {}
-    if _takes_images(spec, settings):
+    if _takes_images(description, spec, settings):
         if not (settings.pixels or settings.input_mean or spec.dtype == "uint8"):
             missing["--pixels RANGE"] = (
                 "RANGE is how pixels were scaled in training: unit (0..1), raw (0..255), signed (-1..1) or imagenet."
             )
         if trial is None or trial.assumed:
             missing["--size HxW"] = "HxW is the image size used in training, which the file does not record."
-    if not description.sites and not settings.ensemble:
+    if description.sites or settings.ensemble:
+        return missing
+    if not description.takes_dropout:
+        missing["--ensemble MODEL"] = (
+            "The model has no layer that could take dropout. MODEL is another fit of it; repeat the flag for each."
+        )
+    else:
         missing[f"--dropout {NoDropoutError.RATE}"] = (
             "--dropout inserts dropout before the last layer; `mcdcli evaluate` shows whether that rate helps."
         )

@@ -17,8 +17,12 @@ from mcdcli.records import Array, Tensors
 CALL_VALUES = 1 << 18
 _TRUNK_VALUES = 1 << 20
 _SELU_LIMIT = -1.7580993408473766  # where alpha dropout sends a dropped unit
-# Neither runtime has a type for this on a CPU, so the allocators' own words have to do.
-_NO_MEMORY = re.compile(r"Failed to allocate memory|bad.alloc|can't allocate memory|not enough memory:")
+# Neither runtime has a type for this on a CPU, and TorchScript drops a GPU's, so the allocators' own words
+# have to do.
+_NO_MEMORY = re.compile(
+    r"Failed to allocate memory|\bbad.alloc(ation)?\b|DefaultCPUAllocator: (can't allocate|not enough) memory"
+    r"|(CUDA|MPS backend) out of memory"
+)
 
 
 class ModelFailedError(McdcliError):
@@ -145,6 +149,15 @@ class Batch:
         return np.asarray(tensor.reshape(items, -1, shape[-1]).mean(axis=1))
 
 
+def raise_if_out_of_memory(error: Exception) -> None:
+    """Only a message's last line is read, since torch quotes the model's source above it."""
+    if isinstance(error, MemoryError):
+        raise error
+    cause = str(error).strip().rpartition("\n")[2]
+    if type(error).__name__ == "OutOfMemoryError" or _NO_MEMORY.search(cause):
+        raise MemoryError from error
+
+
 def _called(step: Callable[..., Any], *arguments: Any) -> Any:
     """Only what is raised here may be blamed on the model."""
     try:
@@ -152,10 +165,7 @@ def _called(step: Callable[..., Any], *arguments: Any) -> Any:
     except Exception as error:  # each runtime has errors of its own
         if isinstance(error, MemoryError | McdcliError) or is_our_bug(error):
             raise
-        if type(error).__name__ == "OutOfMemoryError" or _NO_MEMORY.search(
-            str(error).strip().rpartition("\n")[2]
-        ):
-            raise MemoryError from error
+        raise_if_out_of_memory(error)
         raise ModelFailedError(str(error) or type(error).__name__) from error
 
 

@@ -1,11 +1,13 @@
 """Decisions that are the same in every format: which output holds the scores, and where dropout goes."""
 
+import math
 import re
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models.description import Layer, Output, Site
+from mcdcli.records import Shape
 from mcdcli.settings import Settings
 from mcdcli.settings.values import suggestion
 
@@ -51,15 +53,19 @@ def choose_outputs(outputs: Sequence[Output], settings: Settings) -> tuple[str, 
         named_noise = _NOISE_NAME.search(names[0]) and not _NOISE_NAME.search(names[1])
         first = settings.output_name or names[1 if named_noise else 0]
         return first, *(name for name in names if name != first)
+    noise = [name for name in names if _NOISE_NAME.search(name) and name != settings.output_name]
+    if settings.variance_head and len(real) > 2 and len(noise) == 1:
+        others = [output for output in real if output.name != noise[0]]
+        return choose_outputs(others, replace(settings, variance_head=None))[0], noise[0]
     if settings.output_name is not None:
         return (settings.output_name,)
     if len(real) > 1 and any(map(_holds_boxes, real)):
         raise detector_refusal(f"outputs {', '.join(names)}")
     final = [output for output in real if not output.superseded] or real
-    for likely in (
-        final,
-        [output for output in final if _SCORE_NAME.fullmatch(output.name) and not output.derived],
-    ):
+    named = [output for output in final if _SCORE_NAME.fullmatch(output.name) and not output.derived]
+    # Beside what may be boxes, "scores" may be those of a detector's anchors, so the user must say.
+    doubtful = any(_BOX_NAME.search(output.name) and not (output.shape or [None])[-1] for output in real)
+    for likely in (final, [] if doubtful else named):
         if len(likely) == 1:
             return (likely[0].name,)
     raise UsageError(
@@ -70,7 +76,34 @@ def choose_outputs(outputs: Sequence[Output], settings: Settings) -> tuple[str, 
 
 def _holds_boxes(output: Output) -> bool:
     shape = output.shape or ()
-    return bool(_BOX_NAME.search(output.name)) or (len(shape) == 3 and shape[-1] == 4)
+    return shape[-1:] == (4,) and (len(shape) == 3 or bool(_BOX_NAME.search(output.name)))
+
+
+def check_noise_fits(chosen: Sequence[str], shapes: Sequence[Shape]) -> None:
+    """A variance head's two outputs are laid side by side, and later parted in the middle."""
+    if len({math.prod(shape) for shape in shapes}) > 1:
+        raise UsageError(
+            f"--variance-head needs a noise estimate for each value, but the outputs {' and '.join(chosen)} "
+            "differ in size; export them with one shape, or pick one with --output-name and give --noise-std."
+        )
+
+
+def usable_names(names: Sequence[str]) -> tuple[str, ...]:
+    """A table that gives two columns one label groups the classes, and does not name them."""
+    return tuple(names) if all(names) and len(set(names)) == len(names) else ()
+
+
+def lost_attention_warning(count: int, remedy: str) -> str:
+    return (
+        f"{count} attention layer{' has' if count == 1 else 's have'} no dropout in this file. If training had "
+        f"some there, the export lost it and the spread is too small; {remedy}."
+    )
+
+
+CLIPPED_WARNING = (
+    "Quantised layers follow the dropout, and their ranges clip the passes, so the spread may be too small; "
+    "score the model from before quantisation."
+)
 
 
 def detector_refusal(evidence: str) -> McdcliError:

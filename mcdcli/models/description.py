@@ -69,6 +69,11 @@ class Description:
     mixes_items: bool = False  # known to let the items of a batch affect each other
 
     @property
+    def takes_dropout(self) -> bool:
+        """Trees and the like have no layer to insert it before."""
+        return any(layer.kind != "recurrent" for layer in self.layers)
+
+    @property
     def squash(self) -> str | None:
         return next(output.squash for output in self.outputs if output.name == self.chosen[0])
 

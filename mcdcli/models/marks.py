@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from mcdcli.errors import UsageError
 from mcdcli.models.choices import distinct, insertions
 from mcdcli.models.description import Layer, Site
+from mcdcli.records import Shape
 from mcdcli.settings import Settings
 
 
@@ -25,11 +27,24 @@ def with_dropout_flags(
     mark_before: Callable[[int, float], str],
 ) -> list[Mark]:
     """`--dropout` alone overrides the rates of a model's own sites. `mark_before(layer, rate)` adds one."""
+    if settings.dropout is not None and not 0 < round(settings.dropout, 6) < 1:
+        raise UsageError(
+            f"--dropout {settings.dropout} would drop {'every' if settings.dropout > 0.5 else 'no'} unit, since "
+            "rates are kept to six decimals; give a rate such as 0.1."
+        )
     if settings.dropout is not None and not settings.dropout_at:
         marks = [replace(mark, site=replace(mark.site, rate=settings.dropout)) for mark in marks]
     sites = insertions(layers, bool(marks), settings)
     added = {mark_before(at, site.rate): site for at, site in sites.items()}
     return [*marks, *(Mark(site, name, name) for name, site in added.items())]
+
+
+def mask_shape(draw: Shape, tensor: Shape) -> Shape:
+    """At the tensor's rank. A recorded draw may keep its example's batch size, whatever the tensor's is."""
+    draw = (1,) * (len(tensor) - len(draw)) + draw
+    if len(draw) != len(tensor):
+        return draw
+    return tuple(1 if drawn == 1 else size for drawn, size in zip(draw, tensor, strict=True))
 
 
 def in_order(marks: Sequence[Mark], values: Iterable[str | None]) -> list[Mark]:

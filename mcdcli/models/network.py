@@ -49,12 +49,10 @@ class Network:
             return plan, OrtProgram(files, plan.widest_in_head, self.device)
         plan, program = survey(self._draft, shapes)
         if self._format != "onnx":
-            program = self._exported(plan, program, shapes, facts.get("fallback"))
+            program = self._exported(plan, program, shapes, key)
         if isinstance(program, OrtProgram):
             cache.store(key, {"plan": asdict(plan)}, program.files)
             del self._draft  # its copy of the weights is no longer needed
-        else:
-            cache.store(key, {"fallback": self.fallback}, {})
         return plan, program
 
     def _describe(self) -> Description:
@@ -80,15 +78,21 @@ class Network:
             raise McdcliError(f"{self.path} changed while it was in use; run again.")
         return draft
 
-    def _exported(self, plan: Plan, program: Program, shapes: Shapes, known_failure: str | None) -> Program:
-        self.fallback = known_failure
-        if known_failure is None:
-            from mcdcli.models.torch.export import through_onnx
+    def _exported(self, plan: Plan, program: Program, shapes: Shapes, key: str) -> Program:
+        import torch
 
+        from mcdcli.models.torch.export import through_onnx, would_fail_again
+
+        failure_key = cache.cache_key(key, "failure", str(torch.__version__))
+        known = cache.fetch(failure_key)
+        self.fallback = known[0]["fallback"] if known else None
+        if known is None:
             try:
                 return through_onnx(program, plan, self.description, shapes)
             except Exception as error:  # the exporter fails in many ways, and torch can still run the model
-                self.fallback = last_line(str(error).partition("\n")[0].partition("[Caused by")[0])
+                self.fallback = last_line(str(error).partition("\n")[0].partition("[Caused by")[0] or error)
+                if would_fail_again(error):
+                    cache.store(failure_key, {"fallback": self.fallback}, {})
         if self._settings.engine == "onnxruntime":
             raise McdcliError(f"{self.path} does not export to ONNX ({self.fallback}); use --engine torch.")
         return program

@@ -13,8 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from mcdcli.errors import McdcliError, is_our_bug
-from mcdcli.models.calls import Batch, filled, mask_inputs
+from mcdcli.models.calls import Batch, filled, mask_inputs, raise_if_out_of_memory
 from mcdcli.models.description import Description, Draft, MaskPlace, Plan, Probe, Program, Site
+from mcdcli.models.spills import spilled_rows
 from mcdcli.records import Array, Shape, Shapes, Tensors
 
 _MOST_GUESSES = 16
@@ -49,6 +50,7 @@ def survey(draft: Draft, shapes: Shapes) -> tuple[Plan, Program]:
             if _passes_checks(program, plan, draft.description, x, expected):
                 return plan, program
         except Exception as error:  # each runtime has errors of its own for shapes that do not fit
+            raise_if_out_of_memory(error)  # or a slower plan would be cached for good
             failure = error
     if failure and is_our_bug(failure):
         raise failure
@@ -90,6 +92,8 @@ def _run_unedited(draft: Draft, x: Tensors) -> tuple[int, list[Probe]]:
     for size in draft.description.batch_sizes:
         try:
             probes = [draft.probe(filled(x[at : at + 1], size)) for at in range(len(x))]
+            if (rows := spilled_rows(draft, x, size, probes[0])) is not None:
+                raise _shape_refusal(x, f"a reshape turns each item into {rows:g} rows of the batch")
             if probes[0].output.size % size == 0:
                 return size, probes
         except McdcliError:
@@ -97,9 +101,13 @@ def _run_unedited(draft: Draft, x: Tensors) -> tuple[int, list[Probe]]:
         except Exception as error:
             if is_our_bug(error):
                 raise
+            raise_if_out_of_memory(error)
             errors.append(error)
-    cause = last_line(errors[0]) if errors else "its output has no batch axis"
-    raise ShapeRefusedError(
+    raise _shape_refusal(x, last_line(errors[0]) if errors else "its output has no batch axis")
+
+
+def _shape_refusal(x: Tensors, cause: str) -> ShapeRefusedError:
+    return ShapeRefusedError(
         f"The model does not run on items of shape {'x'.join(map(str, x.shapes[0]))} ({cause}). "
         "Check --size, --channels and --layout, or the number of --features."
     )
@@ -139,7 +147,8 @@ def _candidates(draft: Draft, x: Tensors, native: int, probe: Probe) -> Iterator
 def _free_plans(draft: Draft, x: Tensors, least: int) -> list[Plan]:
     try:
         two, three = draft.probe(x[:2]), draft.probe(x)
-    except Exception:
+    except Exception as error:
+        raise_if_out_of_memory(error)
         return []
     if two.output.size * 3 != three.output.size * 2:
         return []
@@ -199,7 +208,11 @@ def _plans(
 
 
 def _without_batch(shape: Shape, batch: int) -> Shape:
-    return shape if batch == 1 else (math.prod(shape) // batch,)
+    if batch == 1:
+        return shape
+    if len(shape) > 1 and shape[0] % batch == 0:  # a row for each step or pixel
+        return (shape[0] // batch, *shape[1:])
+    return (math.prod(shape) // batch,)
 
 
 def _with_kind(site: Site, place: MaskPlace) -> Site:

@@ -6,7 +6,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from mcdcli.errors import NoDropoutError, UsageError, warn
+from mcdcli.errors import McdcliError, NoDropoutError, UsageError, warn
 from mcdcli.models.description import Description
 from mcdcli.models.network import Network
 from mcdcli.records import InputSpec, Shapes
@@ -59,6 +59,11 @@ class LoadedModel:
                 warn(words)
         sites = [site for network in self.networks for site in network.description.sites]
         if not sites and len(set(self.hashes)) == 1:
+            if not self.networks[0].description.takes_dropout:
+                raise McdcliError(
+                    f"{self.networks[0].path} has no dropout, and no layer to put some before, so every pass "
+                    "would agree and look certain. Fit several such models, and give the others with --ensemble."
+                )
             raise NoDropoutError(
                 f"{self.networks[0].path} has no dropout that reaches its output, so every pass would agree and "
                 "look certain. Export it with its dropout (torch.jit.trace and torch.export keep it), or "

@@ -29,6 +29,11 @@ class Member:
         self.network, self._shapes = network, shapes
         self.plan, self.program = network.compile(shapes)
         self.meaning = meaning_of(network.description, self.plan, shapes[0], settings)
+        if self.meaning.may_be_values:
+            warn(
+                f"The model's {self.meaning.shape[-1]} unsquashed outputs are taken as class logits, but may be "
+                "a regressor's values; say which with --task multiclass or --task regression."
+            )
         self.masks = MaskStore(self.plan, settings.seed, settings.passes, number)
         for site, place in zip(self.plan.sites, self.plan.places, strict=True):
             if place.shape == UNREACHED:
@@ -99,7 +104,7 @@ class Member:
         description = self.network.description
         if sum(output.real for output in description.outputs) > 1 and not settings.output_name:
             yield f"Of the model's outputs, {description.chosen[0]} was scored; --output-name picks another."
-        if self.meaning.assumed:
+        if self.meaning.assumed and not self.meaning.may_be_values:
             yield f"The {self.meaning.shape[-1]} unsquashed outputs were taken as class logits; see --task."
         if self.plan.most == 1:
             yield "Items ran one at a time, since the model fixes its batch size or mixes a batch's items."

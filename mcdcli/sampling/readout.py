@@ -22,9 +22,14 @@ class Meaning:
     assumed: bool  # nothing said that the outputs are class logits
     shape: Shape  # per item: (K,), or (H, W, K)
     classes_first: bool  # the model gives (K, H, W)
+    noise_runs: int = 1  # how often a run of values and a run of their noise follow each other in the output
+    may_be_values: bool = False  # a table model that nothing shows to be a classifier
 
     def read(self, raw: Array, settings: Settings) -> Array:
         """(C, B, values per item) -> (C, B, *shape) probabilities or values."""
+        if self.noise_runs > 1:
+            run = self.shape[0] // (2 * self.noise_runs)
+            raw = raw.reshape(*raw.shape[:2], self.noise_runs, 2, run).swapaxes(2, 3)
         if self.classes_first:
             raw = raw.reshape(*raw.shape[:2], self.shape[-1], math.prod(self.shape[:-1])).swapaxes(2, 3)
         return interpret(raw.reshape(*raw.shape[:2], *self.shape), self.kind, self.readout, settings)

@@ -63,7 +63,7 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
             f"The model ends in {width} separate sigmoids, which do not add up to 1 as the classes of a {task} "
             f"task must; {'use --task multilabel' if len(shape) == 1 else 'export one channel, or the logits'}."
         )
-    if len(description.class_names) == width:
+    if len(description.class_names) == (width if task in ("regression", "multilabel") else max(width, 2)):
         settings = settings.with_layer("model", {"classes": description.class_names})
     readout = make_readout(
         "binary" if task == "multiclass" and not settings.task and width == 1 else task, width, settings
@@ -75,7 +75,22 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
             f"The model's {width} outputs are taken as {kind}, but do not add up to 1 as the classes of one "
             "task must; use --task multilabel, or check --output-kind."
         )
-    return Meaning(readout, kind, assumed, shape, classes_first)
+    runs = _noise_runs(plan.output_shape) if readout.has_variance else 1
+    pictures = len(item_shape) > 2 or bool(settings.pixels or settings.size)
+    may_be_values = assumed and len(shape) == 1 and not pictures and not settings.classes
+    return Meaning(readout, kind, assumed, shape, classes_first, runs, may_be_values)
+
+
+def _noise_runs(output: Shape) -> int:
+    """The noise is the second half of the one axis of length 2, or else of the only axis that has halves."""
+    even = [axis for axis, size in enumerate(output) if size % 2 == 0]
+    axes = [axis for axis in even if output[axis] == 2] or even
+    if len(axes) != 1:
+        raise UsageError(
+            f"The model gives {'x'.join(map(str, output))} per item, so --variance-head cannot tell along which "
+            "axis the noise lies; export the values and the noise as two outputs."
+        )
+    return math.prod(output[: axes[0]])
 
 
 def _kind(squash: str | None, settings: Settings) -> str:

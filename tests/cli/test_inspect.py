@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 
+import mcdcli
 from tests.models import graphs, networks
 
 
@@ -38,7 +39,7 @@ def test_the_share_that_runs_once_counts_multiplications(cli, tmp_path):
 def test_a_model_without_dropout_is_described_and_its_refusal_can_be_pasted(cli, shell, tmp_path):
     path = graphs.write(tmp_path, graphs.HIDDEN + "y = MatMul(h, w2)", name="my model.onnx")
     found = facts(cli, path)
-    assert found["dropout_sites"] == [] and found["command"].endswith("TABLE --dropout 0.2")
+    assert found["dropout_sites"] == [] and found["command"].endswith("TABLE --dropout 0.2 --task TASK")
     (tmp_path / "rows.csv").write_text("a,b,c,d\n1,2,3,4\n")
     refusal = shell("score", path, tmp_path / "rows.csv")
     assert refusal.returncode == 1
@@ -49,3 +50,37 @@ def test_a_model_without_dropout_is_described_and_its_refusal_can_be_pasted(cli,
 def test_an_ambiguous_task_is_left_open(cli, tmp_path):
     found = facts(cli, networks.export(*networks.prepared(lambda: networks.mlp(outputs=1), (6,)), tmp_path))
     assert found["task"] is None and found["command"].endswith("--task TASK")
+
+
+def test_trees_are_not_advised_to_take_dropout(cli, tmp_path):
+    from skl2onnx import to_onnx
+    from sklearn.tree import DecisionTreeRegressor
+
+    model = to_onnx(DecisionTreeRegressor().fit(graphs.X, graphs.X[:, 0]), graphs.X, target_opset=17)
+    (tmp_path / "tree.onnx").write_bytes(model.SerializeToString())
+    command = facts(cli, tmp_path / "tree.onnx", "--task", "regression")["command"]
+    assert command.endswith("TABLE --task regression --ensemble MODEL")
+    with pytest.raises(mcdcli.McdcliError, match="--ensemble"):
+        mcdcli.Scorer(tmp_path / "tree.onnx")
+
+
+@pytest.mark.parametrize(
+    ("shape", "inputs"),
+    [
+        ("1,128,4", "TABLE"),
+        ("9,1,128", "TABLE"),
+        ("128,4,1", "TABLE"),
+        ("1,8,8", "IMAGES"),
+        ("3,48,192", "IMAGES"),
+    ],
+)
+def test_sensor_windows_are_no_images(shape, inputs, cli, tmp_path):
+    body = "f = Flatten(x)\n t = Constant<value=int64[4] {0, 1, 2, 3}>()\n g = Gather<axis=1>(f, t)\n"
+    body += graphs.HIDDEN.replace("(x,", "(g,") + graphs.DROPOUT + graphs.OUT
+    path = graphs.write(tmp_path, body, f"(float[N,{shape}] x) => (float[N,3] y)")
+    assert shlex.split(facts(cli, path)["command"])[3] == inputs
+
+
+def test_a_scripted_recurrent_model_takes_no_images(cli, tmp_path):
+    path = networks.export(*networks.prepared(networks.Recurrent, (5, 8)), tmp_path)
+    assert shlex.split(facts(cli, path)["command"])[3] == "TABLE"

@@ -12,12 +12,14 @@ import onnx_ir as ir
 from mcdcli.errors import McdcliError
 from mcdcli.models import choices
 from mcdcli.models.description import Description, Plan, Probe
-from mcdcli.models.marks import in_order, with_dropout_flags
+from mcdcli.models.marks import in_order, mask_shape, with_dropout_flags
 from mcdcli.models.onnx import editing as edit
+from mcdcli.models.onnx.class_names import class_names_of
 from mcdcli.models.onnx.cutting import cut_at_masks
-from mcdcli.models.onnx.dropout import adopt_keras_draws, freeze_batch_norm, mark_dropout
+from mcdcli.models.onnx.dropout import adopt_keras_draws, bare_attention, freeze_batch_norm, mark_dropout
 from mcdcli.models.onnx.layers import find_layers, mark_before
 from mcdcli.models.onnx.outputs import declared_shape, describe_outputs
+from mcdcli.models.onnx.quantised import float_after, still_clips
 from mcdcli.models.onnx.reading import read_model
 from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE, OrtProgram, feeds, open_session
 from mcdcli.models.stages import stage_layers
@@ -25,6 +27,7 @@ from mcdcli.models.survey import last_line
 from mcdcli.records import InputSpec, Tensors
 from mcdcli.settings import Settings
 
+_PARTS = ("mcdcli_values", "mcdcli_noise")
 _DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 
 
@@ -65,31 +68,39 @@ class OnnxDraft:
         graph = model.graph
         freeze_batch_norm(graph)
         adopt_keras_draws(graph)
-        outputs, values, class_names = describe_outputs(graph)
+        outputs, values = describe_outputs(graph)
         chosen = choices.choose_outputs(outputs, settings)
         by_name = {output.name: value for output, value in zip(outputs, values, strict=True)}
+        class_names = class_names_of(graph, by_name[chosen[0]])
         edit.prune(graph, [_joined(graph, [by_name[name] for name in chosen])])
-        self._dtype = (
-            np.float64 if any(each.dtype == ir.DataType.DOUBLE for each in graph.inputs) else np.float32
-        )
-        marks, dormant = mark_dropout(model, self._dtype)
+        marks, dormant = mark_dropout(model)
         source = self._only_input()
         self._refuse_randomness()
         live = edit.ancestors(graph.outputs, through_shapes=False)
         known = edit.values_by_name(graph)
         marks = [mark for mark in marks if known[mark.output] in live]
+        warnings = []
+        if marks and (bare := bare_attention(graph, marks)):
+            warnings.append(choices.lost_attention_warning(bare, "use torch.export with that dropout on"))
         layers, nodes = find_layers(graph, live, {known[mark.output] for mark in marks})
         marks = with_dropout_flags(
             marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate).name or ""
         )
         graph.sort()
         self._marks = in_order(marks, (node.outputs[0].name for node in graph))
+        quantised = any("Quantize" in node.op_type or node.op_type.startswith("QLinear") for node in graph)
+        if quantised:
+            known = edit.values_by_name(graph)
+            marked = [known[mark.output] for mark in marks]
+            replaced = float_after(graph, marked)
+            nodes = [replaced.get(node, node) for node in nodes]
+            live |= {node.outputs[0] for node in replaced.values()}
+            warnings += [choices.CLIPPED_WARNING] if still_clips(graph, marked) else []
         self._layers = [next(value.name for value in node.outputs if value in live) for node in nodes]
         self._add_features(nodes, source)
         for number, at in enumerate(stage_layers(layers, self._once) if stages else ()):
             graph.outputs.append(edit.add_node(graph, "Identity", nodes[at].inputs[:1], f"{STAGE}{number}"))
         spec, batch_sizes = self._input_spec(source)
-        operators = {node.op_type for node in graph}
         self.description = Description(
             format="onnx",
             inputs=(replace(spec, name=source.name or ""),),
@@ -99,8 +110,9 @@ class OnnxDraft:
             sites=tuple(mark.site for mark in self._marks),
             layers=tuple(layers),
             class_names=class_names,
+            warnings=tuple(warnings),
             dormant=tuple(dormant),
-            quantised=any("Quantize" in op or op.startswith("QLinear") for op in operators),
+            quantised=quantised,
             mixes_items=_mixes_items(graph),
         )
         self._session = self._open_probe()
@@ -110,10 +122,10 @@ class OnnxDraft:
         shapes = [tuple(map(int, shape)) for shape in found]
         count = len(self._marks)
         masks, tensors = shapes[:count], shapes[count : 2 * count]
-        masks = [(1,) * (len(tensor) - len(mask)) + mask for mask, tensor in zip(masks, tensors, strict=True)]
-        return Probe(
-            np.asarray(output), masks, tensors, list(zip(shapes[2 * count :], self._once, strict=True))
-        )
+        rest = shapes[2 * count :]
+        choices.check_noise_fits(self.description.chosen, rest[len(self._once) :])
+        layers = list(zip(rest, self._once, strict=False))
+        return Probe(np.asarray(output), list(map(mask_shape, masks, tensors)), tensors, layers)
 
     def loosened(self, batch: int) -> "OnnxDraft | None":
         twin = copy.copy(self)
@@ -139,18 +151,12 @@ class OnnxDraft:
         graph, known = model.graph, edit.values_by_name(model.graph)
         for mark in self._marks:
             marked = known[mark.output]
-            masked = edit.add_node(graph, "Mul", [_source_of(marked), self._mask_input(graph)])
+            masked = edit.add_node(graph, "Mul", [_source_of(marked), _mask_input(graph, marked)])
             if mark.site.shifts:
-                masked = edit.add_node(graph, "Add", [masked, self._mask_input(graph)])
+                masked = edit.add_node(graph, "Add", [masked, _mask_input(graph, marked)])
             edit.redirect(marked, masked)
         edit.prune(graph, list(graph.outputs))
         return cut_at_masks(model, plan, self.description, x, self._device)
-
-    def _mask_input(self, graph: ir.Graph) -> ir.Value:
-        mask = edit.add_input(graph, f"{MASK}{len(graph.inputs) - 1}", np.float32, None)
-        return (
-            mask if self._dtype is np.float32 else edit.add_node(graph, "Cast", [mask], to=ir.DataType.DOUBLE)
-        )
 
     def _only_input(self) -> ir.Value:
         graph = self._model.graph
@@ -207,6 +213,7 @@ class OnnxDraft:
             *(mark.draw for mark in self._marks),
             *(mark.output for mark in self._marks),
             *self._layers,
+            *(_PARTS if len(self.description.chosen) == 2 else ()),
         ]
         edit.prune(
             graph, [graph.outputs[0], *(edit.add_node(graph, "Shape", [known[name]]) for name in watched)]
@@ -219,6 +226,11 @@ class OnnxDraft:
             raise _RuntimeRefusedError(
                 f"ONNX Runtime cannot load the model ({cause}); export it again with standard operators."
             ) from error
+
+
+def _mask_input(graph: ir.Graph, marked: ir.Value) -> ir.Value:
+    mask = edit.add_input(graph, f"{MASK}{len(graph.inputs) - 1}", np.float32, None)
+    return edit.add_node(graph, "Cast", [mask], to=ir.DataType.DOUBLE) if edit.is_double(marked) else mask
 
 
 def _source_of(marked: ir.Value) -> ir.Value:
@@ -242,7 +254,10 @@ def _joined(graph: ir.Graph, outputs: list[ir.Value]) -> ir.Value:
         value.shape = None
     if len(outputs) == 1:
         return edit.add_node(graph, "Identity", outputs, SCORES)
-    columns = [edit.add_node(graph, "Flatten", [value], axis=1) for value in outputs]
+    columns = [
+        edit.add_node(graph, "Flatten", [value], name, axis=1)
+        for value, name in zip(outputs, _PARTS, strict=True)
+    ]
     return edit.add_node(graph, "Concat", columns, SCORES, axis=1)
 
 

@@ -2,14 +2,22 @@
 
 import math
 import re
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from mcdcli.models.description import Site
 from mcdcli.models.marks import Mark
-from mcdcli.models.onnx.editing import SHAPE_ONLY, add_node, input_at, name_of, redirect, uniform_constant
+from mcdcli.models.onnx.editing import (
+    SHAPE_ONLY,
+    add_node,
+    descendants,
+    input_at,
+    is_double,
+    name_of,
+    redirect,
+    uniform_constant,
+)
 from mcdcli.models.spelled_masks import SpelledMask, Use, arithmetic, mask_from_bernoulli, mask_from_uniform
 
 _ARITHMETIC = {
@@ -40,7 +48,7 @@ def adopt_keras_draws(graph: ir.Graph) -> None:
     graph.sort()
 
 
-def mark_dropout(model: ir.Model, dtype: Any) -> tuple[list[Mark], list[str]]:
+def mark_dropout(model: ir.Model) -> tuple[list[Mark], list[str]]:
     """The sites with a rate above 0, and words on those that cannot be made live."""
     marks, dormant = [], []
     for node in list(model.graph.all_nodes()):
@@ -49,11 +57,12 @@ def mark_dropout(model: ir.Model, dtype: Any) -> tuple[list[Mark], list[str]]:
             continue
         data = found.data
         if not math.isclose(found.factor, 1, rel_tol=1e-6):
+            dtype = np.float64 if is_double(data) else np.float32
             data = add_node(graph, "Mul", [data, np.array(found.factor, dtype)])
         marked = add_node(graph, "Identity", [data])
         redirect(found.result, marked)
         name = _site_name(node)
-        if not found.rate < 1:
+        if not round(found.rate, 6) < 1:
             dormant.append(f"{name}: its rate is not a stored number below 1")
         elif graph is not model.graph and found.rate > 0:
             dormant.append(f"{name}: it lies inside an If or Loop node")
@@ -65,6 +74,24 @@ def mark_dropout(model: ir.Model, dtype: Any) -> tuple[list[Mark], list[str]]:
             graph.remove(node, safe=True)
     model.graph.sort()
     return marks, dormant
+
+
+def bare_attention(graph: ir.Graph, marks: list[Mark]) -> int:
+    """How many attention layers have no site on their weights."""
+    data, sites = descendants(graph, graph.inputs, through_shapes=False), {mark.output for mark in marks}
+
+    def weighs_data(value: ir.Value) -> bool:
+        return value.name not in sites and any(
+            (node.op_type == "MatMul" and at == 0 and node.inputs[1] in data)
+            or (node.op_type in ("Identity", "Cast", "Where", "Reshape") and weighs_data(node.outputs[0]))
+            for node, at in value.uses()
+        )
+
+    return sum(
+        node.op_type in ("Attention", "MultiHeadAttention")
+        or (node.op_type == "Softmax" and weighs_data(node.outputs[0]))
+        for node in graph
+    )
 
 
 def _site_name(node: ir.Node) -> str:

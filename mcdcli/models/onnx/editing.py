@@ -18,6 +18,12 @@ RANDOM = {
     "Multinomial",
 }
 SHAPE_ONLY = {"Shape", "Size"}
+_GIVES_FLOAT32 = {
+    *("DequantizeLinear", "QGemm", "MatMulIntegerToFloat", "Scaler", "Normalizer", "OneHotEncoder"),
+    *("FeatureVectorizer", "LinearRegressor", "SVMRegressor", "TreeEnsembleRegressor", "LabelEncoder"),
+    *("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier", "TfIdfVectorizer"),
+}
+_TYPED_BY_INPUT = {"Where": 1, "CastLike": 1, "OneHot": 2}
 _numbers = itertools.count()
 
 
@@ -81,6 +87,24 @@ def uniform_constant(value: ir.Value | None) -> float | None:
     if array is None or not array.size or (array != array.flat[0]).any():
         return None
     return float(array.flat[0])
+
+
+def is_double(value: ir.Value | None) -> bool:
+    """Whether a floating-point tensor is float64. A graph may change type on the way, and need not declare it."""
+    while value is not None and value.dtype is None and (node := value.producer()) is not None:
+        if node.op_type in _GIVES_FLOAT32:
+            return False
+        if (named := node.attributes.get("to") or node.attributes.get("dtype")) is not None:
+            return bool(named.value == ir.DataType.DOUBLE)
+        if node.op_type in ("Constant", "ConstantOfShape"):
+            stored = node.attributes.get_tensor("value")
+            return stored is not None and stored.dtype == ir.DataType.DOUBLE
+        if node.op_type in ("If", "Loop", "Scan"):
+            body = (node.attributes.get("then_branch") or node.attributes["body"]).as_graph()
+            value = body.outputs[(value.index() or 0) + (node.op_type == "Loop")]
+        else:
+            value = input_at(node, _TYPED_BY_INPUT.get(node.op_type, 0))
+    return value is not None and value.dtype == ir.DataType.DOUBLE
 
 
 def name_of(node: ir.Node) -> str:

@@ -22,15 +22,12 @@ _SQUASHES = {
 }
 
 
-def describe_outputs(graph: ir.Graph) -> tuple[list[Output], list[ir.Value], tuple[str, ...]]:
-    """Each output, the tensor that holds it, and the class names that a ZipMap gives."""
+def describe_outputs(graph: ir.Graph) -> tuple[list[Output], list[ir.Value]]:
+    """Each output, and the tensor that holds it."""
     values = []
-    class_names: tuple[str, ...] = ()
     for value in graph.outputs:
         node = _past_identities(value).producer()
         if node is not None and node.op_type == "ZipMap" and node.inputs[0] is not None:
-            labels = node.attributes.get("classlabels_strings") or node.attributes["classlabels_int64s"]
-            class_names = tuple(map(str, labels.value))
             value = node.inputs[0]
         values.append(value)
     origins = [_past_identities(value) for value in values]
@@ -40,7 +37,7 @@ def describe_outputs(graph: ir.Graph) -> tuple[list[Output], list[ir.Value], tup
         )
         for declared, value, origin in zip(graph.outputs, values, origins, strict=True)
     ]
-    return related(outputs, list(map(_lineage, origins))), values, class_names
+    return related(outputs, list(map(_lineage, origins))), values
 
 
 def _lineage(value: ir.Value) -> Lineage:

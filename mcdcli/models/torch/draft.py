@@ -10,18 +10,19 @@ import torch
 from mcdcli.models import choices
 from mcdcli.models.calls import filled
 from mcdcli.models.description import UNREACHED, Description, Output, Plan, Probe
-from mcdcli.models.marks import Mark, in_order, with_dropout_flags
+from mcdcli.models.marks import Mark, in_order, mask_shape, with_dropout_flags
 from mcdcli.models.stages import stage_layers
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.devices import move_graph
-from mcdcli.models.torch.dropout import freeze_statistics, is_random, mark_dropout
+from mcdcli.models.torch.dropout import bare_attention, freeze_statistics, is_random, mark_dropout
 from mcdcli.models.torch.engine import TorchProgram
 from mcdcli.models.torch.exported import load_exported
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.hidden_dropout import expose_dropout, name_of
 from mcdcli.models.torch.jit import Graph, Value
 from mcdcli.models.torch.layers import WeightNode, copied_input, find_layers, guess_spec, mark_before
-from mcdcli.models.torch.outputs import describe_outputs
+from mcdcli.models.torch.outputs import class_names_of, describe_outputs
+from mcdcli.models.torch.quantised import float_after
 from mcdcli.models.torch.torchscript import load_torchscript
 from mcdcli.models.torch.watching import Watcher, settled_branches
 from mcdcli.records import InputSpec, Shape, Tensors
@@ -44,6 +45,7 @@ class TorchDraft:
         outputs = describe_outputs(flat)
         chosen = self._keep_chosen(flat, outputs, settings)
         freeze_statistics(graph)
+        bare = bare_attention(graph) if flat.recorded else 0
         dormant = expose_dropout(graph)
         marks, unrated = mark_dropout(graph, flat.recorded)
         self._refuse_randomness()
@@ -55,12 +57,21 @@ class TorchDraft:
             marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate)
         )
         self._marks = in_order(marks, jit.values_by_name(graph))
+        quantised = any(node.kind().startswith("quantized") for node in jit.nodes(graph))
+        warnings = [mark.doubt for mark in self._marks if mark.doubt]
+        known = jit.values_by_name(graph)
+        replaced = float_after(graph, [known[mark.output] for mark in marks])
+        if replaced is None:
+            warnings.append(choices.CLIPPED_WARNING)
+        else:
+            nodes = [WeightNode(replaced.get(each.node.outputsAt(0).unique(), each.node)) for each in nodes]
         self._layers = [jit.named(each.node.outputsAt(0)) for each in nodes]
         self._features = jit.named(self._find_features(nodes))
         usable = [once and not jit.enclosing(each.node) for each, once in zip(nodes, self._once, strict=True)]
         self._stages = stage_layers(layers, usable) if stages else []
         move_graph(graph, device)
-        quantised = any(node.kind().startswith("quantized::") for node in jit.nodes(graph))
+        if bare:
+            warnings.append(choices.lost_attention_warning(bare, "script it, or export it with dropout on"))
         self.description = Description(
             format=format,
             inputs=(replace(spec, name=flat.input_name),),
@@ -69,7 +80,8 @@ class TorchDraft:
             chosen=chosen,
             sites=tuple(mark.site for mark in self._marks),
             layers=tuple(layers),
-            warnings=tuple(mark.doubt for mark in self._marks if mark.doubt),
+            class_names=self._class_names,
+            warnings=tuple(warnings),
             dormant=(*flat.dormant, *dormant, *unrated),
             quantised=quantised,
             mixes_items=_mixes_items(graph),
@@ -82,6 +94,7 @@ class TorchDraft:
         def shape(name: str) -> Shape:
             return next(iter(records[name]), UNREACHED)
 
+        choices.check_noise_fits(self.description.chosen, [shape(name) for name in self._parts])
         tensors = [shape(mark.output) for mark in self._marks]
         masks = [_mask_shape(mark, shape(mark.draw), shape(mark.output)) for mark in self._marks]
         layers = [(shape(name), once) for name, once in zip(self._layers, self._once, strict=True)]
@@ -136,8 +149,11 @@ class TorchDraft:
         graph, chosen = self._graph, choices.choose_outputs(outputs, settings)
         by_name = dict(zip(flat.output_names, graph.outputs(), strict=True))
         values = [by_name[name] for name in chosen]
+        self._class_names = class_names_of(graph, values[0])
+        self._parts: list[str] = []
         if len(values) == 2:
             values = jit.inline(graph, _SIDE_BY_SIDE, values)
+            self._parts = [jit.named(part) for part in values[0].node().inputsAt(0).node().inputs()]
         jit.set_outputs(graph, values)
         jit.drop_dead_code(graph)
         return chosen
@@ -164,7 +180,7 @@ class TorchDraft:
 
     def _new_watcher(self) -> Watcher:
         sites = [name for mark in self._marks for name in (mark.draw, mark.output)]
-        return Watcher(self._graph, [*sites, *self._layers], self._device)
+        return Watcher(self._graph, [*sites, *self._layers, *self._parts], self._device)
 
 
 def _input_spec(flat: FlatModel, layers: list[WeightNode]) -> InputSpec:
@@ -189,4 +205,4 @@ def _mixes_items(graph: Graph) -> bool:
 def _mask_shape(mark: Mark, draw: Shape, tensor: Shape) -> Shape:
     if mark.site.kind.startswith("channel"):
         return draw[:2] + (1,) * len(draw[2:])
-    return (1,) * (len(tensor) - len(draw)) + draw
+    return mask_shape(draw, tensor)

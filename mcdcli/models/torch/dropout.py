@@ -60,6 +60,22 @@ def shield_dropout(graph: Graph) -> None:
             node.replaceInput(2, graph.insertConstant(True))
 
 
+def bare_attention(graph: Graph) -> int:
+    """How many attention layers of an eval-mode recording have no dropout. There torch leaves its rate out."""
+    every = list(jit.nodes(graph))
+    if any(is_dropout(node) and not node.hasAttribute("mcdcli_mode") for node in every):
+        return 0
+    fused = [node for node in every if node.kind() == "aten::scaled_dot_product_attention"]
+    rated = [node for node in fused if jit.number(jit.argument(node, "dropout_p")) != 0]
+    spelled = [  # as MultiheadAttention does it when it returns its weights
+        node
+        for node in every
+        if node.kind() in ("aten::softmax", "aten::_softmax")
+        and any(use.user.kind() == "aten::bmm" for use in node.output().uses())
+    ]
+    return 0 if rated else len(fused) + len(spelled)
+
+
 def is_random(node: Node) -> bool:
     return bool(_RANDOM.fullmatch(node.kind()))
 
@@ -78,7 +94,7 @@ def mark_dropout(graph: Graph, recorded: bool) -> tuple[list[Mark], list[str]]:
             continue
         name, doubt = name_of(node), _doubt(node, recorded and kind is not None)
         marked = _mark(graph, found, in_place=kind is not None and jit.mutates(node))
-        if not found.rate < 1:
+        if not round(found.rate, 6) < 1:
             dormant.append(f"{name}: its rate is not a stored number below 1")
         elif round(found.rate, 6) > 0:
             draw = marked if kind else node.output() if node.kind() == "aten::rand" else node.inputsAt(0)

@@ -11,7 +11,7 @@ import onnx
 import torch
 import torch.onnx
 
-from mcdcli.models.calls import Batch, filled, identity_inputs, input_places, spread
+from mcdcli.models.calls import Batch, filled, identity_inputs, input_places, raise_if_out_of_memory, spread
 from mcdcli.models.description import Description, Plan, Program
 from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.reading import tidied
@@ -23,7 +23,23 @@ from mcdcli.records import Shapes, Tensors
 
 _OPSET = 17
 _PATIENCE_SECONDS = 600
-_DONE, _FAILED = b"+", b"-"
+_DONE, _FAILED, _MISHAP = b"+", b"-", b"?"
+
+
+class ExportMishapError(RuntimeError):
+    """The export was stopped by something other than the model."""
+
+
+def would_fail_again(error: Exception) -> bool:
+    """Not if the machine was to blame: memory, a disk, a missing package, a killed process."""
+    try:
+        raise_if_out_of_memory(error)
+    except MemoryError:
+        return False
+    if isinstance(error, ExportMishapError | OSError | ImportError):
+        return False
+    cause = error.__cause__
+    return not isinstance(cause, Exception) or would_fail_again(cause)
 
 
 def through_onnx(program: Program, plan: Plan, description: Description, shapes: Shapes) -> Program:
@@ -104,9 +120,15 @@ def _in_child(export: Callable[[], bytes]) -> bytes:
         os.kill(child, signal.SIGKILL)
         raise
     finally:
-        os.waitpid(child, 0)
+        status = os.waitpid(child, 0)[1]
+    # A child that was killed while it wrote may end in any byte.
+    if status or not answer:
+        crashed = os.waitstatus_to_exitcode(status) == -signal.SIGSEGV
+        raise (
+            RuntimeError("the exporter crashed") if crashed else ExportMishapError("the exporter was stopped")
+        )
     if not answer.endswith(_DONE):
-        raise RuntimeError(answer[:-1].decode() if answer.endswith(_FAILED) else "the exporter crashed")
+        raise (RuntimeError if answer.endswith(_FAILED) else ExportMishapError)(answer[:-1].decode())
     return answer[:-1]
 
 
@@ -121,7 +143,8 @@ def _serve(export: Callable[[], bytes], writing: int) -> None:
     try:
         answer = export() + _DONE
     except Exception as error:
-        answer = str(error).encode(errors="replace") + _FAILED
+        answer = (str(error) or type(error).__name__).encode(errors="replace")
+        answer += _FAILED if would_fail_again(error) else _MISHAP
     with open(writing, "wb") as pipe:
         pipe.write(answer)
 

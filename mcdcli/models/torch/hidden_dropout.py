@@ -21,7 +21,10 @@ def f(query: Tensor, key: Tensor, value: Tensor, mask: Optional[Tensor], rate: f
             scores = scores.masked_fill(torch.logical_not(mask), float("-inf"))
         else:
             scores = scores + mask
-    return torch.matmul(torch.dropout(torch.softmax(scores, -1), rate, False), value)
+    weights = torch.softmax(scores, -1)
+    if mask is not None:  # torch gives a row that may attend to nothing zeros, and not NaN
+        weights = weights.masked_fill(scores.max(-1, keepdim=True)[0] == float("-inf"), 0.0)
+    return torch.matmul(torch.dropout(weights, rate, False), value)
 """
 _SIZE_CHECK = """
 def f(x: Tensor, state: Tensor, weights: List[Tensor], batch_first: bool):

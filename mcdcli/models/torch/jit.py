@@ -218,6 +218,16 @@ class Flow:
                 waiting += self._sources[each]
         return found
 
+    def descendants(self, values: Iterable[Value]) -> set[int]:
+        """The `unique()` numbers of these values and of all that comes from them."""
+        found, count = {value.unique() for value in values}, 0
+        while len(found) != count:  # a loop's values come from later ones
+            count = len(found)
+            for value, sources in self._sources.items():
+                if not found.isdisjoint(sources):
+                    found.add(value)
+        return found
+
 
 def following(node: Node) -> Node:
     """The next node in the same block, or the block's return."""

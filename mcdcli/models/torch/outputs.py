@@ -1,10 +1,12 @@
 """What a flat graph's outputs hold."""
 
-from mcdcli.models.choices import Lineage, related
+import torch
+
+from mcdcli.models.choices import Lineage, related, usable_names
 from mcdcli.models.description import UNCLEAR, Output
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.flat import FlatModel
-from mcdcli.models.torch.jit import Value
+from mcdcli.models.torch.jit import Graph, Node, Value
 from mcdcli.models.torch.layers import is_weight_layer
 
 _KEEPS_VALUES = {
@@ -20,6 +22,7 @@ _SQUASHES = {
     "special_expit": "sigmoid",
     "log_sigmoid": "log-sigmoid",
 }
+_LOOKUPS = {"aten::index", "aten::index_select", "aten::take", "aten::gather"}
 _WHOLE = {"argmax", "argmin", "argsort", "gt", "ge", "lt", "le", "eq", "ne", "round"}
 
 
@@ -47,6 +50,39 @@ def describe_outputs(flat: FlatModel) -> list[Output]:
     return related(outputs, lineages)
 
 
+def class_names_of(graph: Graph, scores: Value) -> tuple[str, ...]:
+    """From a stored table that the best column's number is looked up in: `classes[scores.argmax(1)]`."""
+    for node in jit.nodes(graph):
+        if (table := _label_table(node)) is None:
+            continue
+        index = jit.argument(node, "index") or next(iter(node.inputsAt(1).node().inputs()), None)
+        if index is None:
+            continue
+        best = _origin(index)
+        if _operator(best) not in ("argmax", "max"):
+            continue
+        if _origin(best.node().inputsAt(0)).unique() == _origin(scores).unique():
+            return usable_names([str(label) for label in table.tolist()])
+    return ()
+
+
+def _label_table(node: Node) -> torch.Tensor | None:
+    """The stored whole numbers that a node picks from."""
+    table = jit.constant(node.inputsAt(0)) if node.kind() in _LOOKUPS else None
+    return (
+        table
+        if isinstance(table, torch.Tensor) and table.dim() == 1 and not table.is_floating_point()
+        else None
+    )
+
+
+def _origin(value: Value) -> Value:
+    """Before the steps that leave each column where it is."""
+    while _operator(value) in (*_SQUASHES, "to", "clone", "detach", "contiguous", "squeeze", "flatten"):
+        value = value.node().inputsAt(0)
+    return value
+
+
 def _operator(value: Value) -> str:
     name: str = value.node().kind().partition("::")[2]
     return name if name.startswith("__") else name.strip("_")
@@ -56,6 +92,8 @@ def _is_label(value: Value) -> bool:
     operator = _operator(value)
     if operator in _KEEPS_VALUES and operator != "mean":
         return _is_label(value.node().inputsAt(0))
+    if _label_table(value.node()) is not None:
+        return True
     return operator in _WHOLE or (operator in ("max", "topk", "sort") and value.offset() == 1)
 
 

@@ -9,10 +9,10 @@ import torch
 
 from mcdcli.errors import McdcliError
 from mcdcli.models.choices import several_inputs_refusal
+from mcdcli.models.example_input import example_input
 from mcdcli.models.survey import last_line
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import shield_dropout
-from mcdcli.models.torch.example_input import example_input
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.jit import Graph, Value
 from mcdcli.models.torch.training_mode import (

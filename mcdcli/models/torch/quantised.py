@@ -1,0 +1,64 @@
+"""Run what follows dropout in floating point, for the reason that `models/onnx/quantised.py` gives."""
+
+import re
+from collections.abc import Collection
+
+import torch
+
+from mcdcli.models.torch import jit
+from mcdcli.models.torch.jit import Graph, Node, Value
+
+_HAS_TWIN = re.compile(r"quantized::(linear|conv[123]d|add|mul|hardswish)(_relu)?")
+_CONVERTS = ("aten::quantize_per_tensor", "aten::dequantize")
+
+
+def float_after(graph: Graph, marked: Collection[Value]) -> dict[int, Node] | None:
+    """The new node for each replaced output's `unique()`; or None, with no edit, if some step has no twin."""
+    head = jit.Flow(graph).descendants(marked)
+    nodes = [node for node in jit.nodes(graph) if any(value.unique() in head for value in node.outputs())]
+    whole = [node for node in nodes if node.kind().startswith("quantized") and "_dynamic" not in node.kind()]
+    if not whole and not any(node.kind() == _CONVERTS[0] for node in nodes):
+        return {}
+    if not all(_HAS_TWIN.fullmatch(node.kind()) for node in whole) or any(_joins(n, head) for n in nodes):
+        return None
+    replaced = {}
+    for node in nodes:
+        if node.kind() in _CONVERTS:
+            node.output().replaceAllUsesWith(node.inputsAt(0))
+        elif _HAS_TWIN.fullmatch(node.kind()):
+            with graph.insert_point_guard(node):
+                twin = _twin(graph, node, head)
+                result = jit.tensor_op(graph, "aten::relu", twin) if node.kind().endswith("_relu") else twin
+            head.add(result.unique())
+            node.output().replaceAllUsesWith(result)
+            replaced[node.output().unique()] = twin.node()
+    return replaced
+
+
+def _joins(node: Node, head: Collection[int]) -> bool:
+    """A concatenation with a tensor from before the dropout, which may still be quantised."""
+    return node.kind() == "aten::cat" and any(
+        part.unique() not in head for part in node.inputsAt(0).node().inputs()
+    )
+
+
+def _twin(graph: Graph, node: Node, head: Collection[int]) -> Value:
+    def real(at: int) -> Value:
+        value = node.inputsAt(at)
+        is_float = value.unique() in head or value.type().kind() != "TensorType"
+        return value if is_float else jit.tensor_op(graph, "aten::dequantize", value)
+
+    operator = node.kind().replace("quantized::", "aten::").removesuffix("_relu")
+    if operator == "aten::hardswish":
+        return graph.insert(operator, [real(0)])
+    if operator in ("aten::add", "aten::mul"):
+        return graph.insert(operator, [real(0), real(1)])
+    packed = jit.constant(node.inputsAt(1))
+    name = operator.removeprefix("aten::")
+    weights, bias = getattr(torch.ops.quantized, f"{name}_unpack")(packed)
+    stored = [weights.dequantize(), None if bias is None else bias.detach()]
+    if name != "linear":
+        axes = weights.dim() - 2  # a 1-D convolution is packed as a 2-D one
+        stored += [list(sizes)[-axes:] for sizes in (packed.stride(), packed.padding(), packed.dilation())]
+        stored.append(packed.groups())
+    return jit.tensor_op(graph, operator, real(0), *stored)

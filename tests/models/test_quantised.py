@@ -1,0 +1,84 @@
+"""Statically quantised models, against their float originals under the same masks."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnxruntime import quantization
+from torch import nn
+
+import mcdcli
+from tests.models.networks import export, prepared
+
+
+def dense(activation=nn.ReLU):
+    layers = [nn.Linear(6, 32), nn.Tanh(), nn.Dropout(0.5), nn.Linear(32, 16), activation(), nn.Linear(16, 3)]
+    return nn.Sequential(*layers)
+
+
+def convolutional():
+    head = [nn.Conv2d(8, 8, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(32, 3)]
+    return nn.Sequential(nn.Conv2d(3, 8, 3), nn.Tanh(), nn.Dropout(0.5), *head)
+
+
+NETWORKS = [(dense, (6,)), (lambda: dense(lambda: nn.Hardtanh(0.0, 1.0)), (6,)), (convolutional, (3, 8, 8))]
+
+
+class Items(quantization.CalibrationDataReader):
+    def __init__(self, x):
+        self._batches = iter([{"x": x.numpy()}])
+
+    def get_next(self):
+        return next(self._batches, None)
+
+
+def assert_alike(small, original, x, **settings):
+    ours, wanted = (
+        mcdcli.Scorer(path, task="regression", **settings).sample(x) for path in (small, original)
+    )
+    np.testing.assert_allclose(ours, wanted, atol=0.05 * np.abs(wanted).max())
+    np.testing.assert_allclose(ours.std(axis=0), wanted.std(axis=0), rtol=0.05, atol=0.01)
+
+
+@pytest.mark.filterwarnings("error::mcdcli.McdcliWarning")
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize(("make", "shape"), NETWORKS)
+def test_ranges_measured_without_dropout_do_not_clip_the_passes(make, shape, form, per_channel, tmp_path):
+    network, x = prepared(make, shape)
+    model = onnx.load(export(network, x, tmp_path, "onnx-legacy"))
+    for node in model.graph.node:
+        if node.op_type == "Dropout":  # ranges are measured with it off
+            del node.input[2:]
+    original, small = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    onnx.save(model, original)
+    quantization.quantize_static(
+        original,
+        small,
+        Items(x),
+        quantization.QuantFormat[form],
+        per_channel=per_channel,
+        activation_type=quantization.QuantType.QUInt8,
+        reduce_range=per_channel,
+    )
+    assert_alike(small, original, x)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "error::mcdcli.McdcliWarning")
+@pytest.mark.parametrize("route", ["scripted", "traced"])
+@pytest.mark.parametrize(("make", "shape"), NETWORKS)
+@pytest.mark.parametrize("inserted", [False, True])
+def test_nor_do_torchs(make, shape, route, inserted, tmp_path):
+    from torch.ao import quantization as eager
+
+    network, x = prepared(make, shape)
+    (tmp_path / "float").mkdir()
+    network = nn.Sequential(*network[:2], nn.Identity() if inserted else network[2], *network[3:]).eval()
+    original = export(network, x, tmp_path / "float", route)
+    head = nn.Sequential(eager.QuantStub(), *network[3:], eager.DeQuantStub())
+    head.qconfig = eager.QConfig(eager.default_observer, eager.default_per_channel_weight_observer)
+    small = eager.prepare(nn.Sequential(*network[:3], head).eval())
+    with torch.no_grad():
+        small(x)
+    path = export(eager.convert(small), x, tmp_path, route)
+    assert_alike(path, original, x, **({"dropout": 0.5} if inserted else {}))
