@@ -97,11 +97,14 @@ class Items:
     notes: dict[int, str] = field(default_factory=dict)  # for `detail`, such as "first of 31 frames"
     kept: dict[str, pa.Array] = field(default_factory=dict)  # input columns asked for, (B,) strings
     files: Sequence[InputFile] = ()  # (B,), or empty for rows
-    pictures: Array | None = None  # (G, H, W, C) uint8: what the model saw, before scaling
+    pictures: Array | None = (
+        None  # (G, H, W, C) uint8: what the model saw, before scaling; at most 4 channels
+    )
     # For the input checks. None of these depends on the model's scaling.
     extremes: Array | None = None  # (G, 2) a picture's lowest and highest level, in its widest channel
     greys: Sequence[Array] | None = None  # small (H, W) uint8 copies, if `Opening.greys` asked for them
     cells: Array | None = None  # (G, F) a row's features as they were written
+    doubts: dict[int, Finding] = field(default_factory=dict)  # about how it was read, by position among the G
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -1,4 +1,4 @@
-"""Pictures that are blank; and those more blurred, dark, bright, flat or noisy than ordinary ones."""
+"""Pictures that are blank or read in doubt; and those more blurred, dark, bright, flat or noisy than ordinary ones."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -22,6 +22,11 @@ _REMEDIES = {
     "bright": "lower the exposure, and look for glare",
     "low contrast": "clean the lens, and look for haze or stray light",
     "noisy": "lower the gain, and use more light",
+}
+_READING_REMEDIES = {
+    "of unknown scale": "give the stored values that mean black and white with --levels",
+    "short of data": "crop them to where they have data",
+    "short of a channel": "export them with every channel that the model takes",
 }
 
 
@@ -73,8 +78,12 @@ class Quality(InputCheck):
         for row in np.flatnonzero(items.extremes[:, 1] - items.extremes[:, 0] <= BLANK_SPAN):
             words = "levels only from {} to {}".format(*items.extremes[row])
             found[row] = Finding(Quality.name, f"blank: {words}; {_REMEDIES['blank']}", ("blank",))
+        for at, doubt in items.doubts.items():  # a wrong scale also makes a picture look blank
+            found[at] = doubt
         return found
 
     @staticmethod
     def alarm(subject: str) -> str:
+        if subject in _READING_REMEDIES:
+            return f"are {subject}: {_READING_REMEDIES[subject]}."
         return f"are {subject}: {_REMEDIES[subject]}. If the camera has changed, calibrate again."

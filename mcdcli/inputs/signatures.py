@@ -31,9 +31,16 @@ _IMAGE = re.compile(
 )
 
 
-def image_format(head: bytes) -> str | None:
-    found = _IMAGE.match(head)
-    return found.lastgroup if found else None
+# A long comment may run past the head. A column of whole numbers that is named P1 would match too.
+_LOOSE_PNM = re.compile(rb"P[1-6](?:(?:\s|#[^\n\r]*+)++\d++){2}[\s#]|P[1-6][\s\d]*+(?:#[^\n\r]*+\s*+)++\Z")
+_TABLE_SUFFIXES = frozenset({"csv", "tsv", "tab", "txt", "dat", "data"})
+
+
+def image_format(head: bytes, suffix: str | None = None) -> str | None:
+    """Given the file's suffix, also the formats that only it can tell from a table."""
+    if found := _IMAGE.match(head):
+        return found.lastgroup
+    return "PPM" if suffix is not None and suffix not in _TABLE_SUFFIXES and _LOOSE_PNM.match(head) else None
 
 
 def is_parquet(head: bytes) -> bool:

@@ -11,6 +11,14 @@ from mcdcli.settings.options import declarations_of, declare
 from mcdcli.settings.policy import Policy
 
 TASKS = ("binary", "multiclass", "regression", "multilabel", "segmentation")
+_FILTERS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
+_OTHERS_FILTERS = (
+    "opencv-linear",
+    "opencv-area",
+    "opencv-cubic",
+    "tensorflow-bilinear",
+    "tensorflow-nearest",
+)
 
 LAYERS = ("flag", "variable", "file", "model", "default")  # where a value may come from; the first wins
 
@@ -97,14 +105,23 @@ class Settings:
     resize_to: int | None = _images(
         None, v.whole(1, 16384), "N", "With --resize crop: the short side before the cut. Default: the size.")
     interpolation: str = _images(
-        "bilinear", v.choice("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"), "FILTER",
-        "nearest, bilinear, bicubic, lanczos, box or hamming.")
+        "bilinear", v.choice(*_FILTERS, *_OTHERS_FILTERS), "FILTER",
+        f"Pillow's {', '.join(_FILTERS)}; or {', '.join(_OTHERS_FILTERS)}.")
     channels: int | None = _images(
         None, v.whole(1, 4), "N", "Colour channels. Default: from the model, else 3.")
     layout: str | None = _images(
         None, v.choice("nchw", "nhwc"), "ORDER", "nchw or nhwc. Default: from the model.")
     bgr: bool = _images(
         False, v.switch, "", "The model takes blue first, as OpenCV reads images.")
+    bands: tuple[int, ...] = _images(
+        (), v.commas(v.whole(1, 65535)), "N,...",
+        "The bands or channel pages that the model gets, in its order, counted from 1.")
+    alpha: str | None = _images(
+        None, v.choice("white", "black", "drop"), "HOW",
+        "Lay transparency on white (the default) or on black, or drop that band.")
+    levels: tuple[float, ...] = _images(
+        (), v.levels, "LOW,HIGH",
+        "The stored values that mean black and white, such as 0,4095. Default: from the file.")
     fast_decode: bool = _images(
         False, v.switch, "", "Decode large JPEGs at reduced scale. Changes scores slightly.")
     no_exif: bool = _images(

@@ -145,6 +145,13 @@ def size(value: Any) -> tuple[int, int]:
     return sides[0], sides[-1]
 
 
+def levels(value: Any) -> tuple[float, ...]:
+    ends: tuple[float, ...] = commas(number)(value)
+    if ends and (len(ends) != 2 or ends[0] >= ends[1]):
+        raise ValueError(f"takes LOW,HIGH with the lower first, such as 0,4095, not {value!r}")
+    return ends
+
+
 def measure(value: Any) -> Any:
     return choice(*MEASURES, *FURTHER_MEASURES)(value.replace("-", "_") if isinstance(value, str) else value)
 

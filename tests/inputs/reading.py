@@ -1,9 +1,10 @@
 """Read inputs as a run would, without a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from mcdcli.checks.applying import findings_on
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Opening
 from mcdcli.records import InputSpec
@@ -19,6 +20,7 @@ class Read:
     kept: dict
     source: object
     pictures: list
+    findings: list = field(default_factory=list)  # of the items that were read: a detail, or None
 
     @property
     def details(self):
@@ -42,6 +44,8 @@ def read(inputs, spec, shard=64, options=None, **flags):
         found.ids += items.ids.to_pylist()
         parts.append(items.x.named[spec.name])
         found.pictures.append(items.pictures)
+        if (findings := findings_on(items, [])) is not None:
+            found.findings += [each and each.detail for each in findings]
         for name, column in items.kept.items():
             found.kept[name] += column.to_pylist()
     if parts:

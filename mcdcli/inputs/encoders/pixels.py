@@ -35,10 +35,14 @@ class ImageEncoder:
     std: tuple[float, ...]
     settings: Settings  # for the order of colours, and how to decode and resize
 
+    @property
+    def takes_fractions(self) -> bool:
+        return np.dtype(self.dtype).kind == "f"
+
     def encode(self, levels: Array) -> Array:
-        """(G, H, W, C) uint8 in RGB order -> (G, *item_shape), in the steps of ToTensor and Normalize."""
+        """(G, H, W, C) of 0..255 in RGB order -> (G, *item_shape), in the steps of ToTensor and Normalize."""
         if self.settings.bgr:
-            levels = levels[..., [2, 1, 0, 3][: self.channels]]
+            levels = levels[..., [2, 1, 0, *range(3, self.channels)]]
         if self.channels_first:
             levels = levels.transpose(0, 3, 1, 2)
         x: Array = levels.astype(np.float64 if self.dtype == "float64" else np.float32, order="C")
@@ -67,9 +71,29 @@ def make_image_encoder(spec: InputSpec, settings: Settings) -> ImageEncoder:
         raise UsageError("--bgr needs a colour model, and this one takes grey images; remove it.")
     if settings.resize_to and settings.resize_to < min(size):
         raise UsageError(f"--resize-to {settings.resize_to} is less than the crop, {min(size)}; raise it.")
+    _check_reading(channels, settings)
     dtype = input_dtype(spec)
     scaling, settings = _scaling(channels, dtype, settings), replace(settings, policy=None, layers={})
     return ImageEncoder(spec.name, item_shape, size, channels, channels_first, dtype, *scaling, settings)
+
+
+def _check_reading(channels: int, settings: Settings) -> None:
+    count = len(settings.bands)
+    if count and count != channels and {count, channels} != {1, 3}:  # grey and colour convert
+        raise UsageError(f"--bands names {count}, but the model takes {channels}; name one for each channel.")
+    if settings.alpha and count:
+        raise UsageError(
+            "--bands already says which bands are used, and none is transparency; remove --alpha."
+        )
+    if settings.alpha and channels in (2, 4):
+        raise UsageError(
+            f"The model takes {channels} channels, so it gets the last as it is; remove --alpha."
+        )
+    if settings.fast_decode and settings.interpolation.startswith(("opencv", "tensorflow")):
+        raise UsageError(
+            f"--fast-decode smooths a picture, which --interpolation {settings.interpolation} must get whole; "
+            "remove --fast-decode."
+        )
 
 
 def input_dtype(spec: InputSpec) -> str:
@@ -116,6 +140,8 @@ def _channels_first(shape: tuple[int | None, ...], settings: Settings) -> bool:
     if settings.layout:
         return settings.layout == "nchw"
     possible = (settings.channels,) if settings.channels else (1, 2, 3, 4)
+    if len(settings.bands) > 4:
+        possible = (len(settings.bands),)
     first, last = shape[0] in possible, shape[2] in possible
     if first and last:
         raise UsageError(
@@ -130,14 +156,14 @@ def _channels_first(shape: tuple[int | None, ...], settings: Settings) -> bool:
 
 
 def _channels(declared: int | None, settings: Settings) -> int:
-    if declared and declared > 4:
+    if declared and declared > 4 and not settings.bands:
         raise UsageError(
-            f"The model would take {declared} channels, and a picture has at most 4. "
-            "Check --layout, or give it a table of numbers."
+            f"The model would take {declared} channels, and an ordinary picture has at most 4. "
+            "For multi-band TIFFs, name that many with --bands; else check --layout, or give it a table."
         )
     if declared and settings.channels not in (None, declared):
         raise UsageError(f"--channels is {settings.channels}, but the model takes {declared}; remove it.")
-    return declared or settings.channels or 3
+    return declared or settings.channels or (len(settings.bands) if len(settings.bands) > 1 else 3)
 
 
 def _size(declared: Sides, settings: Settings) -> tuple[int, int]:

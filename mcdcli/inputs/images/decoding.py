@@ -1,4 +1,4 @@
-"""An image file as an upright 8-bit picture, or the reason why it cannot be one."""
+"""An image file as an upright picture, or the reason why it cannot be one."""
 
 import importlib
 import io
@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from types import ModuleType
 from typing import BinaryIO
@@ -14,12 +14,14 @@ from typing import BinaryIO
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from mcdcli.errors import UnreadableError, is_our_bug
+from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.completeness import damage
-from mcdcli.inputs.images.levels import eight_bit, opaque
+from mcdcli.inputs.images.deep import read_deep
+from mcdcli.inputs.images.levels import Remarks, eight_bit, opaque
+from mcdcli.inputs.images.raster import Raster, Size, is_deep, raster_of
 from mcdcli.inputs.limits import MAX_PIXELS
 from mcdcli.inputs.signatures import DICOM_SUFFIXES, HEAD_BYTES, RAW_SUFFIXES, image_format, suffix_of
-
-Size = tuple[int, int]  # width, height
+from mcdcli.settings import Settings
 
 # Only these are ever tried: some of Pillow's other plugins start programs.
 _PLUGINS = {name.upper(): name for name in ("Jpeg", "Png", "Tiff", "WebP", "Gif", "Bmp", "Avif", "Ppm")}
@@ -36,26 +38,35 @@ _TURNS = {
 }
 _OPPOSITE = {6: 8, 8: 6}
 _HUGE_PIXELS = 40_000_000
-_one_huge_picture = threading.Lock()  # however many threads decode
+_MOST_VALUES = 4 * MAX_PIXELS
+_one_huge_picture = threading.RLock()  # however many threads decode
 _callers_pictures = threading.Lock()  # one may stand in a list twice
 
 
 @dataclass
 class Decoded:
-    picture: Image.Image  # L, LA, RGB or RGBA
+    picture: Image.Image | Raster  # L, LA, RGB or RGBA, if that holds all that is needed
     stored_size: Size  # upright, before any reduced decode
     notes: list[str] = field(default_factory=list)
 
 
-def open_picture(path: str | os.PathLike[str], *, exif: bool = True, at_least: int = 0) -> Image.Image:
-    """Mode L or RGB. With `at_least`, a large JPEG may come reduced, down to that many pixels a side."""
-    with decoded(os.fspath(path), exif, (lambda _: (at_least, at_least)) if at_least else None) as found:
-        return opaque(found.picture, [])
+def open_picture(
+    path: str | os.PathLike[str], *, exif: bool = True, at_least: int = 0, settings: Settings | None = None
+) -> Image.Image:
+    """Mode L or RGB, for a person, with the bands, alpha and levels of `settings`.
+
+    With `at_least`, a large JPEG may come reduced, down to that many pixels a side.
+    """
+    settings = replace(settings or Settings(), no_exif=not exif)
+    with decoded(os.fspath(path), settings, (lambda _: (at_least, at_least)) if at_least else None) as found:
+        if isinstance(found.picture, Raster):
+            return shown(planes_of(found.picture, None, False, settings, Remarks()))
+        return opaque(found.picture, [], settings.alpha)
 
 
 @contextmanager
 def decoded(
-    given: str | bytes | Image.Image, exif: bool, needed_size: Callable[[Size], Size] | None = None
+    given: str | bytes | Image.Image, settings: Settings, needed_size: Callable[[Size], Size] | None = None
 ) -> Iterator[Decoded]:
     """The first frame of a path, of encoded bytes or of a picture.
 
@@ -66,13 +77,16 @@ def decoded(
             if isinstance(given, Image.Image):
                 given = _unread_bytes(given) or given
             if isinstance(given, Image.Image):
-                yield _copied(given, exif)
+                found = _copied(given, not settings.no_exif)
             elif isinstance(given, bytes):
-                yield _decode(io.BytesIO(given), "", exif, needed_size, held)
+                found = _decode(io.BytesIO(given), "", settings, needed_size, held)
             else:
                 # Opening a named pipe would wait for ever.
                 file = held.enter_context(open(given, "rb", opener=_without_waiting))
-                yield _decode(file, suffix_of(given), exif, needed_size, held)
+                found = _decode(file, suffix_of(given), settings, needed_size, held)
+            if (settings.bands or settings.levels) and not isinstance(found.picture, Raster):
+                found.picture = raster_of(found.picture)
+            yield found
     except UnreadableError:
         raise
     except MemoryError as error:
@@ -106,10 +120,17 @@ def _copied(picture: Image.Image, exif: bool) -> Decoded:
         if 0 in picture.size:
             raise UnreadableError("it has no pixels")
         picture.load()
-        orientation, notes = _orientation(picture) if exif else 1, list[str]()
-        upright = eight_bit(picture, notes)
-    upright = upright.transpose(_TURNS[orientation]) if orientation in _TURNS else upright
-    return Decoded(upright, upright.size, notes)
+        orientation = _orientation(picture) if exif else 1
+        stored = raster_of(picture) if is_deep(picture) else eight_bit(picture)
+    upright = _upright(stored, orientation)
+    return Decoded(upright, upright.size)
+
+
+def _upright(picture: Image.Image | Raster, orientation: int) -> Image.Image | Raster:
+    if isinstance(picture, Raster):
+        picture.turn(orientation)
+        return picture
+    return picture.transpose(_TURNS[orientation]) if orientation in _TURNS else picture
 
 
 def _without_waiting(path: str, flags: int) -> int:
@@ -117,23 +138,35 @@ def _without_waiting(path: str, flags: int) -> int:
 
 
 def _decode(
-    file: BinaryIO, suffix: str, exif: bool, needed_size: Callable[[Size], Size] | None, held: ExitStack
+    file: BinaryIO,
+    suffix: str,
+    settings: Settings,
+    needed_size: Callable[[Size], Size] | None,
+    held: ExitStack,
 ) -> Decoded:
-    def admit(size: Size) -> None:
+    def admit(size: Size, bands: int = 0) -> None:
         if size[0] * size[1] > MAX_PIXELS:
             raise UnreadableError(
                 f"{size[0]:,} x {size[1]:,} is more than the limit of {MAX_PIXELS:,} pixels; reduce it"
             )
-        if size[0] * size[1] > _HUGE_PIXELS:
+        if size[0] * size[1] * bands > _MOST_VALUES:
+            raise UnreadableError(f"its {bands:,} bands hold more than {_MOST_VALUES:,} values; reduce it")
+        if size[0] * size[1] * max(1, 2 * bands) > _HUGE_PIXELS:  # a raster's planes are floats
             held.enter_context(_one_huge_picture)
 
-    kind = _format_of(file, suffix)
+    kind, exif = _format_of(file, suffix), not settings.no_exif
     if kind == "DICOM":
         _import_extra("pydicom", "DICOM", "dicom")
         from mcdcli.inputs.images.dicom import read_dicom
 
-        picture, frames = read_dicom(file, admit)
+        picture, frames = read_dicom(file, admit, as_stored=bool(settings.levels))
         return Decoded(picture, picture.size, _frame_note(frames))
+    if kind == "TIFF":
+        from mcdcli.inputs.images.tiff import read_tiff
+
+        if found := read_tiff(file, admit, exif, max(settings.bands, default=0)):
+            return Decoded(found[0], found[0].size, _frame_note(found[1]))
+        file.seek(0)
     opener = _opener(kind)
     if words := damage(file, kind):
         raise UnreadableError(words)
@@ -141,6 +174,9 @@ def _decode(
     admit(stored.size)
     size = stored.size
     notes = _frame_note(getattr(stored, "n_frames", 1))
+    if raster := read_deep(file, stored, admit):
+        raster.turn(_orientation(stored) if exif else 1)
+        return Decoded(raster, raster.size, notes)
     if kind not in ("JPEG", "TIFF"):
         stored.load()  # a PNG's metadata may follow its pixels
     orientation = _orientation(stored)
@@ -155,9 +191,7 @@ def _decode(
     if kind == "JPEG" and needed_size:
         stored.draft(None, turned(needed_size(turned(size))))
     stored.load()
-    picture = eight_bit(stored, notes)
-    if orientation in _TURNS:
-        picture = picture.transpose(_TURNS[orientation])
+    picture = _upright(raster_of(stored) if is_deep(stored) else eight_bit(stored), orientation)
     return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, notes)
 
 
@@ -166,7 +200,7 @@ def _format_of(file: BinaryIO, suffix: str) -> str:
     if not head:
         raise UnreadableError("empty file")
     file.seek(0)
-    kind = image_format(head)
+    kind = image_format(head, suffix)
     if suffix in RAW_SUFFIXES and kind in (None, "TIFF"):  # as a TIFF it would yield only its thumbnail
         raise UnreadableError("a camera's raw file; export it as JPEG, PNG or TIFF")
     if kind is None and suffix in DICOM_SUFFIXES and head[:2] in (b"\x02\x00", b"\x08\x00"):

@@ -1,6 +1,5 @@
 """A DICOM file's first frame as a viewer shows it."""
 
-from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -8,57 +7,75 @@ import pydicom
 from PIL import Image
 from pydicom.multival import MultiValue
 from pydicom.pixels.decoders.base import get_decoder
-from pydicom.pixels.processing import apply_color_lut, apply_modality_lut, apply_voi
+from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import pixel_array
-from pydicom.uid import ImplicitVRLittleEndian
+from pydicom.uid import UID, ImplicitVRLittleEndian, JPEG2000TransferSyntaxes, JPEGExtended12Bit
 
 from mcdcli.errors import UnreadableError
 from mcdcli.inputs.images.levels import stretched
+from mcdcli.inputs.images.raster import Admit, Raster, plain_raster
 from mcdcli.records import Array
 
 
-def read_dicom(file: BinaryIO, admit: Callable[[tuple[int, int]], None]) -> tuple[Image.Image, int]:
-    """The picture and the number of frames. `admit` may refuse a size before anything is decoded."""
+def read_dicom(file: BinaryIO, admit: Admit, as_stored: bool) -> tuple[Image.Image | Raster, int]:
+    """The picture and the number of frames. `as_stored` leaves out the rescale and the window."""
     header = pydicom.dcmread(file, force=True, stop_before_pixels=True)
     if "Rows" not in header or "Columns" not in header:
         raise UnreadableError("a DICOM file that is truncated, or holds no picture")
     admit((header.Columns, header.Rows))
     values = _first_frame(file, header)
     kind = header.get("PhotometricInterpretation", "MONOCHROME2")
+    frames = int(header.get("NumberOfFrames") or 1)
+    inverted = values.ndim == 2 and (kind == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE")
     if kind == "PALETTE COLOR":
-        colours = apply_color_lut(values, header)[..., :3]
+        values, inverted = apply_color_lut(values, header)[..., :3], False
+    if as_stored:
+        raster = plain_raster(values, 255 if values.dtype == np.uint8 else None)
+        raster.inverted = inverted
+        return raster, frames
+    if kind == "PALETTE COLOR":
         # Some makers put 8-bit colours in 16-bit entries.
-        levels = stretched(colours, 0, 255 if colours.max() <= 255 else 65535)
+        levels = stretched(values, 0, 255 if values.max() <= 255 else 65535)
     elif values.ndim == 3:  # YBR has already become RGB
         levels = stretched(values, 0, 2 ** int(header.BitsStored) - 1)
     else:
         levels = _grey(values, header)
-        if kind == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE":
-            levels = 255 - levels
-    return Image.fromarray(levels), int(header.get("NumberOfFrames") or 1)
+    return Image.fromarray(255 - levels if inverted else levels), frames
 
 
 def _first_frame(file: BinaryIO, header: pydicom.Dataset) -> Array:
     syntax = header.file_meta.get("TransferSyntaxUID")
+    if syntax and (packages := _missing_decoder(syntax, header)):
+        raise UnreadableError(f"{syntax.name} needs a decoder: pip install {packages}", transient=True)
     file.seek(0)
     if syntax is None or syntax.is_deflated or not getattr(header, "preamble", None):
         whole = pydicom.dcmread(file, force=True)
         whole.file_meta.TransferSyntaxUID = syntax or ImplicitVRLittleEndian
         return pixel_array(whole, index=0)
-    if not get_decoder(syntax).is_available:
-        raise UnreadableError(f"{syntax.name} needs a decoder: pip install python-gdcm", transient=True)
     return pixel_array(file, index=0)  # reads no other frame
+
+
+def _missing_decoder(syntax: UID, header: pydicom.Dataset) -> str | None:
+    """What to install. pydicom counts Pillow and GDCM as decoders even for the depths that they refuse."""
+    decoder, deep = get_decoder(syntax), int(header.get("BitsStored") or 8) > 8
+    plugins = set(decoder.available_plugins)
+    if syntax in JPEG2000TransferSyntaxes:
+        beyond_pillow = deep and int(header.get("SamplesPerPixel") or 1) > 1
+        able = plugins - {"pillow"} if beyond_pillow else plugins
+        return None if able else "pylibjpeg pylibjpeg-openjpeg"
+    if syntax == JPEGExtended12Bit and deep:
+        return None if "pylibjpeg" in plugins else "pylibjpeg pylibjpeg-libjpeg"
+    return None if decoder.is_available else "python-gdcm"
 
 
 def _grey(stored: Array, header: pydicom.Dataset) -> Array:
     """Rescale, then the file's first window or lookup table; with neither, the picture's own range."""
-    rescale = _of_first_frame(header, "PixelValueTransformationSequence")
-    values = apply_modality_lut(stored, rescale)
+    values = _rescaled(stored, header)
     view = _of_first_frame(header, "FrameVOILUTSequence")
     centre, width = _first(view.get("WindowCenter")), _first(view.get("WindowWidth"))
     if view.get("VOILUTSequence"):
-        bits = view.VOILUTSequence[0].LUTDescriptor[2]
-        return stretched(apply_voi(np.rint(values).astype(np.int64), view), 0, 2**bits - 1)
+        found, white = _looked_up(values, view.VOILUTSequence[0], header)
+        return stretched(found, 0, white)
     if centre is not None and width is not None and width > 0:
         function = view.get("VOILUTFunction", "LINEAR")
         if function == "SIGMOID":
@@ -68,9 +85,47 @@ def _grey(stored: Array, header: pydicom.Dataset) -> Array:
         return stretched(values, centre - width / 2, centre + width / 2)
     if header.BitsAllocated == 8 and values is stored and stored.dtype == np.uint8:
         return stretched(values, 0, 2 ** int(header.BitsStored) - 1)
-    padding = header.get("PixelPaddingValue")
-    inside = values[stored != padding] if isinstance(padding, int) and (stored != padding).any() else values
+    padding = _padding(stored, header)
+    inside = values if padding is None or padding.all() else values[~padding]
     return stretched(values, float(inside.min()), float(inside.max()))
+
+
+def _rescaled(stored: Array, header: pydicom.Dataset) -> Array:
+    """`stored` itself if the rescale is absent, empty or changes nothing."""
+    rescale = _of_first_frame(header, "PixelValueTransformationSequence")
+    if rescale.get("ModalityLUTSequence"):
+        return _looked_up(stored, rescale.ModalityLUTSequence[0], header)[0]
+    slope, intercept = _first(rescale.get("RescaleSlope")) or 1, _first(rescale.get("RescaleIntercept")) or 0
+    return stored if (slope, intercept) == (1, 0) else stored.astype(np.float64) * slope + intercept
+
+
+def _looked_up(values: Array, table: pydicom.Dataset, header: pydicom.Dataset) -> tuple[Array, int]:
+    """The entries for these values, and the most that one can be. pydicom's own lookups wrap at 256."""
+    count, first, bits = table.LUTDescriptor
+    count, data = count % 65536 or 65536, table.LUTData
+    if isinstance(data, bytes):  # 8-bit entries take a byte each, or a word
+        word = ">u2" if header.original_encoding[1] is False else "<u2"
+        data = np.frombuffer(data, word)
+        data = data.astype("<u2").view(np.uint8) if bits == 8 and len(data) < count else data
+    entries = np.atleast_1d(data)[:count]
+    if len(entries) < count:
+        raise UnreadableError(f"its lookup table has {len(entries):,} of {count:,} entries; export it again")
+    if first >= 2**15 and values.min() < 0:  # a signed value that was written as unsigned
+        first -= 2**16
+    places = np.rint(np.subtract(values, first, dtype=np.float32)).clip(0, count - 1).astype(np.uint16)
+    return entries[places], 2**bits - 1 if entries.max() < 2**bits else 65535
+
+
+def _padding(stored: Array, header: pydicom.Dataset) -> Array | None:
+    """The pixels outside the picture proper: those of one value, or of a range."""
+    given = (header.get("PixelPaddingValue"), header.get("PixelPaddingRangeLimit"))
+    if not isinstance(given[0], int):
+        return None
+    ends = np.array([each for each in given if isinstance(each, int)])
+    if stored.dtype.kind == "i":  # often written as unsigned all the same
+        ends = ends.astype(np.int16)
+    padding: Array = (stored >= ends.min()) & (stored <= ends.max())
+    return padding
 
 
 def _of_first_frame(header: pydicom.Dataset, name: str) -> Any:

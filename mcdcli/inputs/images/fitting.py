@@ -1,8 +1,10 @@
-"""Pictures brought to the model's size, pixel for pixel as torchvision's transforms do it."""
+"""Pictures brought to the model's size: by default, pixel for pixel as torchvision's transforms do it."""
 
+import numpy as np
 from PIL import Image
 
 from mcdcli.inputs.encoders.pixels import ImageEncoder
+from mcdcli.inputs.images.filters import FILTERS, filtered
 from mcdcli.inputs.limits import MAX_PIXELS
 
 GREY_SIDE = 224
@@ -24,13 +26,23 @@ def scaled_size(size: tuple[int, int], encoder: ImageEncoder) -> tuple[int, int]
 
 
 def resized(picture: Image.Image, stored_size: tuple[int, int], encoder: ImageEncoder) -> Image.Image:
-    """`stored_size` is the upright picture's size in the file, which a reduced decode has rounded."""
+    """`stored_size` is the upright picture's size in the file, which a reduced decode has rounded.
+
+    OpenCV's and TensorFlow's filters take one plane at a time.
+    """
     size = scaled_size(stored_size, encoder)
     if size[0] * size[1] > MAX_PIXELS:
         raise ValueError("too long and thin for --resize crop")
-    if picture.size != size:
-        picture = picture.resize(size, Image.Resampling[encoder.settings.interpolation.upper()])
-    return picture
+    if picture.size == size:
+        return picture
+    name = encoder.settings.interpolation
+    if name not in FILTERS:
+        return picture.resize(size, Image.Resampling[name.upper()])
+    levels = filtered(np.asarray(picture), size, name)
+    # OpenCV answers in the picture's own type, and TensorFlow in floats.
+    if picture.mode == "F" or (name == "tensorflow-bilinear" and encoder.takes_fractions):
+        return Image.fromarray(levels)
+    return Image.fromarray((levels + 0.5).clip(0, 255).astype(np.uint8))
 
 
 def framed(picture: Image.Image, encoder: ImageEncoder) -> Image.Image:

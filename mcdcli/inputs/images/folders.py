@@ -162,7 +162,7 @@ class ImageListing:
             self._skipped["unfinished download"] += 1
             return False
         try:
-            if is_file and image_format(read_head(entry.path)):
+            if is_file and image_format(read_head(entry.path), suffix_of(entry.name)):
                 return True
         except OSError:
             if not suffix:

@@ -36,7 +36,7 @@ class Images(FileKind):
             raise McdcliError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
         # An empty or damaged picture must become a row, not be mistaken for a table.
         is_table = is_parquet(head) or _TABLE_START.match(head)
-        return bool(image_format(head) or (named_as_image and not is_table))
+        return bool(image_format(head, suffix_of(path)) or (named_as_image and not is_table))
 
     def has_columns(self, settings: Settings) -> bool:
         return bool(settings.image_column)

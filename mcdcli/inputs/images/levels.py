@@ -1,68 +1,88 @@
-"""Any of Pillow's modes as 8-bit grey or RGB, where `convert` alone would clip or drop something."""
+"""Which stored values mean black and white; and Pillow's modes as 8-bit grey or RGB."""
+
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
 
-from mcdcli.records import Array
+from mcdcli.records import Array, Finding
 
-_BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
+STRIP = 256  # rows at a time, so that a large picture is never held as doubles
+_SAY = "give the stored values that mean black and white with --levels"
 
 
-def eight_bit(picture: Image.Image, notes: list[str]) -> Image.Image:
-    """Mode L, LA, RGB or RGBA."""
+@dataclass
+class Remarks:
+    notes: list[str] = field(default_factory=list)
+    doubt: Finding | None = None  # refers the picture
+
+    def refer(self, subject: str, words: str) -> None:
+        self.doubt = self.doubt or Finding("quality", words, (subject,))
+
+
+def eight_bit(picture: Image.Image) -> Image.Image:
+    """Mode L, LA, RGB or RGBA, where `convert` alone would drop something."""
     mode = picture.mode
-    if mode[0] == "I" or mode == "F":
-        return _from_deep_grey(picture, notes)
     wanted = "L" if mode in ("1", "L", "LA", "La") else "RGB"
     if mode != "LAB" and picture.has_transparency_data:
         wanted += "A"
     return picture if mode == wanted else picture.convert(wanted)
 
 
-def opaque(picture: Image.Image, notes: list[str]) -> Image.Image:
+def opaque(picture: Image.Image, notes: list[str], choice: str | None = None) -> Image.Image:
     """As a viewer shows it. The colours under transparent pixels are arbitrary, and often black."""
     if picture.mode[-1] != "A":
         return picture
     alpha = picture.getchannel("A")
-    if alpha.getextrema() == (255, 255):
+    if choice == "drop" or alpha.getextrema() == (255, 255):
         return picture.convert(picture.mode[:-1])
-    notes.append("transparency laid on white")
-    page = Image.new(picture.mode[:-1], picture.size, "white")
+    notes.append(f"transparency laid on {choice or 'white'}")
+    page = Image.new(picture.mode[:-1], picture.size, choice or "white")
     page.paste(picture, mask=alpha)
     return page
 
 
 def stretched(values: Array, low: float, high: float) -> Array:
-    """low..high -> 0..255 uint8, in strips, so that a large picture is never held as floats."""
+    """low..high -> 0..255 uint8."""
     levels = np.empty(values.shape, np.uint8)
-    factor = 255 / (high - low) if high != low else 0
-    for top in range(0, len(values), 256):
-        strip = (values[top : top + 256].astype(np.float64) - low) * factor
-        levels[top : top + 256] = np.rint(strip).clip(0, 255)
+    for top in range(0, len(values), STRIP):
+        levels[top : top + STRIP] = np.rint(on_scale(values[top : top + STRIP], low, high))
     return levels
 
 
-def _from_deep_grey(picture: Image.Image, notes: list[str]) -> Image.Image:
-    values = np.asarray(picture)
-    tags = getattr(picture, "tag_v2", {})
-    low, high = float(values.min()), float(values.max())
-    if not np.isfinite(high - low):
-        raise ValueError("it holds NaN or infinite pixels")
-    # A picture in memory has no file to give its depth.
-    bits = tags.get(_BITS_PER_SAMPLE, (32 if picture.mode == "I" and not picture.format else 16,))[0]
-    if picture.mode == "F" or bits == 32 or low < 0:
-        black, white = _open_scale(low, high)
-        notes.append(f"pixels with no fixed scale, read from {black:.4g} (black) to {white:.4g} (white)")
-    else:
-        black, white = 0, 2**bits - 1
-        if bits == 16 and 0 < high < 4096:
-            notes.append(f"nearly black: its 16-bit levels reach only {high:.0f}")
-    if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
-        black, white = white, black
-    grey = Image.fromarray(stretched(values, black, white))
-    if isinstance(key := picture.info.get("transparency"), int):
-        grey.putalpha(Image.fromarray(values != key))
-    return grey
+def on_scale(values: Array, black: float, white: float) -> Array:
+    """black..white -> 0..255, not rounded."""
+    levels = np.subtract(values, black, dtype=np.float64)
+    levels *= 255 / (white - black) if white != black else 0
+    clipped: Array = levels.clip(0, 255, out=levels)
+    return clipped
+
+
+def scale_of(
+    low: float, high: float, white: int | None, given: tuple[float, ...], remarks: Remarks
+) -> tuple[float, float]:
+    """Black and white, for values from `low` to `high` in a file whose depth holds up to `white`."""
+    if given and white == 255 and given[1] > 2 * white:  # an 8-bit export among the deep originals
+        remarks.notes.append("8-bit, so read from 0 to 255 and not by --levels")
+    elif given:
+        if high - given[1] > given[1] - given[0]:
+            remarks.notes.append(f"its values reach {high:.5g}, far beyond --levels, and were clipped")
+        return given[0], given[1]
+    if white is None or low < 0:
+        black, top = _open_scale(low, high)
+        remarks.notes.append(
+            f"pixels with no fixed scale, read from {black:.4g} (black) to {top:.4g} (white)"
+        )
+        if (black, top) != (0, 1) and (black or top not in (255, 65535) or high < top / 4):
+            remarks.refer("of unknown scale", f"unknown scale: {_SAY}")
+        return black, top
+    # Cameras put 10, 12 or 14 bits in 16, and nothing tells that from a dark picture.
+    if white == 65535 and 0 < high < 2**14:
+        bits = next(bits for bits in (8, 10, 12, 14) if high < 2**bits)
+        look = "nearly black: " if bits < 14 else ""
+        remarks.notes.append(f"{look}its 16-bit levels reach only {high:.0f}")
+        remarks.refer("of unknown scale", f"dark: it may hold {bits} bits; {_SAY}, such as 0,{2**bits - 1}")
+    return 0, white
 
 
 def _open_scale(low: float, high: float) -> tuple[float, float]:

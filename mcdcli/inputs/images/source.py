@@ -12,9 +12,12 @@ from PIL import Image
 from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliError, UnreadableError
 from mcdcli.inputs.encoders.pixels import ImageEncoder, make_image_encoder
+from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.decoding import decoded
+from mcdcli.inputs.images.filters import FILTERS
 from mcdcli.inputs.images.fitting import framed, grey_copy, resized, scaled_size, without_captions
-from mcdcli.inputs.images.levels import opaque
+from mcdcli.inputs.images.levels import Remarks, opaque
+from mcdcli.inputs.images.raster import Raster
 from mcdcli.inputs.source import FileKind, InMemory, Opening, Source
 from mcdcli.records import Array, Fault, InputFile, Items, Tensors
 
@@ -34,7 +37,7 @@ class ImageShard:
         return len(self.files)
 
     def load(self) -> Items:
-        levels = np.empty((len(self.files), *self.encoder.size, self.encoder.channels), np.uint8)
+        levels: Array = np.zeros((len(self.files), *self.encoder.size, self.encoder.channels), np.uint8)
         faults: dict[int, Fault] = {}
         notes: dict[int, str] = {}
         looks: list[_Look] = []
@@ -43,13 +46,16 @@ class ImageShard:
                 faults[at] = file.fault
                 continue
             try:
-                levels[at - len(faults)], look = _levels(file, self.encoder, self.greys)
+                one, look = _levels(file, self.encoder, self.greys)
             except UnreadableError as error:
                 faults[at] = Fault("unreadable", str(error), error.transient)
                 continue
+            if one.dtype != np.uint8:
+                levels = levels.astype(np.float32, copy=False)
+            levels[len(looks)] = one
             looks.append(look)
-            if look.notes:
-                notes[at] = "; ".join(look.notes)
+            if look.remarks.notes:
+                notes[at] = "; ".join(look.remarks.notes)
         levels = levels[: len(self.files) - len(faults)]
         return Items(
             text_array(file.id for file in self.files),
@@ -58,34 +64,70 @@ class ImageShard:
             notes,
             {name: text_array(f.kept[at] for f in self.files) for at, name in enumerate(self.kept_columns)},
             [file for file in self.files if file.content is None],
-            levels,
+            _viewable(levels),
             np.array([look.extremes for look in looks], np.int16).reshape(-1, 2),
             [np.asarray(look.grey) for look in looks] if self.greys else None,
+            doubts={at: look.remarks.doubt for at, look in enumerate(looks) if look.remarks.doubt},
         )
 
 
+def _viewable(levels: Array) -> Array:
+    levels = levels[..., :3] if levels.shape[-1] > 4 else levels
+    return levels if levels.dtype == np.uint8 else np.rint(levels).astype(np.uint8)
+
+
 class _Look(NamedTuple):
-    notes: list[str]
+    remarks: Remarks
     extremes: tuple[int, int]
     grey: Image.Image | None
 
 
 def _levels(file: InputFile, encoder: ImageEncoder, grey: bool) -> tuple[Array, _Look]:
-    """(H, W, C) uint8, or (H, W, 1) for a grey picture, which is quicker to resize before it is tripled."""
-    needed_size = partial(scaled_size, encoder=encoder) if encoder.settings.fast_decode else None
-    given = file.path if file.content is None else file.content
-    with decoded(given, not encoder.settings.no_exif, needed_size) as found:
-        picture, mode = found.picture, _MODES[encoder.channels]
-        if mode[-1] != "A":
-            picture = opaque(picture, found.notes)
-        if picture.mode != mode and (picture.mode, mode) != ("L", "RGB"):
-            picture = picture.convert(mode)
-        smaller = resized(picture, found.stored_size, encoder)
+    """(H, W, C) on the scale 0..255, or (H, W, 1) for a grey picture, which is quicker to resize untripled."""
+    settings = encoder.settings
+    needed_size = partial(scaled_size, encoder=encoder) if settings.fast_decode else None
+    with decoded(file.path if file.content is None else file.content, settings, needed_size) as found:
+        picture, size, remarks = found.picture, found.stored_size, Remarks(found.notes)
+        if isinstance(picture, Raster):
+            planes = planes_of(picture, encoder.channels, encoder.takes_fractions, settings, remarks)
+            return _by_plane(planes, size, encoder, remarks, grey)
+        picture = _in_models_mode(picture, encoder, remarks)
+        if settings.interpolation in FILTERS:
+            return _by_plane(picture.split(), size, encoder, remarks, grey)
+        smaller = resized(picture, size, encoder)
         bands: Any = without_captions(smaller, picture).getextrema()
-        extremes = max([bands] if smaller.mode == "L" else bands, key=lambda band: band[1] - band[0])
-        look = _Look(found.notes, extremes, grey_copy(picture, smaller) if grey else None)
+        if smaller is not picture and picture.mode[-1] == "A" and bands[-1][0] < 255:
+            every = "1,2,3,4" if encoder.channels == 4 else "1,2"
+            remarks.notes.append(f"last channel resized as transparency (if it is data, add --bands {every})")
+        extremes = _widest([bands] if smaller.mode == "L" else bands)
+        look = _Look(remarks, extremes, grey_copy(picture, smaller) if grey else None)
         data = framed(smaller, encoder).tobytes()
     return np.frombuffer(data, np.uint8).reshape(*encoder.size, -1), look
+
+
+def _in_models_mode(picture: Image.Image, encoder: ImageEncoder, remarks: Remarks) -> Image.Image:
+    mode = _MODES[encoder.channels]
+    if mode[-1] != "A":
+        picture = opaque(picture, remarks.notes, encoder.settings.alpha)
+    elif picture.mode[-1] != "A":
+        words = f"the model takes {len(mode)}, and the last was filled with 255; export it with all of them"
+        remarks.refer("short of a channel", f"missing channel: {words}")
+    return picture if picture.mode == mode or (picture.mode, mode) == ("L", "RGB") else picture.convert(mode)
+
+
+def _by_plane(
+    planes: Sequence[Image.Image], size: tuple[int, int], encoder: ImageEncoder, remarks: Remarks, grey: bool
+) -> tuple[Array, _Look]:
+    """Pillow would weight the others by a second or fourth band, as if it were transparency."""
+    smaller = [resized(plane, size, encoder) for plane in planes]
+    bands = [np.asarray(without_captions(each, planes[0])).clip(0, 255) for each in smaller]
+    extremes = _widest([(round(float(band.min())), round(float(band.max()))) for band in bands])
+    look = _Look(remarks, extremes, grey_copy(shown(planes), shown(smaller)) if grey else None)
+    return np.dstack([np.asarray(framed(each, encoder)) for each in smaller]).clip(0, 255), look
+
+
+def _widest(bands: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    return max(bands, key=lambda band: band[1] - band[0])
 
 
 class ImageSource(Source):

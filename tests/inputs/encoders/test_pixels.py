@@ -130,6 +130,12 @@ def test_grey_models(folder, spec, flags, shape):
         (InputSpec((3, 8, 8)), {"input_mean": "123,117,104"}, "--pixels raw"),
         (InputSpec((3, 8, 8)), {"pixels": "imagenet", "input_mean": 0.5}, "of its own"),
         (InputSpec((3, 8, 8)), {"resize": "crop", "resize_to": 4}, "--resize-to"),
+        (InputSpec((3, 8, 8)), {"bands": "1,2"}, "--bands names 2"),
+        (InputSpec((3, 8, 8)), {"bands": "1,2,3", "alpha": "drop"}, "remove --alpha"),
+        (InputSpec((4, 8, 8)), {"alpha": "black"}, "remove --alpha"),
+        (InputSpec((3, 8, 8)), {"interpolation": "opencv-area", "fast_decode": True}, "remove --fast-decode"),
+        (InputSpec((3, 8, 8)), {"levels": "4095,0"}, "LOW,HIGH"),
+        (InputSpec((3, 8, 8)), {"bands": "0,1,2"}, "from 1"),
     ],
 )
 def test_nothing_doubtful_is_guessed(spec, flags, words):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from mcdcli.inputs.images.decoding import UnreadableError, open_picture
+from tests.inputs.reading import read
 
 pydicom = pytest.importorskip("pydicom")
 
@@ -72,3 +73,52 @@ def test_a_truncated_file_is_unreadable(tmp_path, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(UnreadableError):
         open_picture(path)
+
+
+@pytest.mark.parametrize("sequence", ["VOILUTSequence", "ModalityLUTSequence"])
+@pytest.mark.parametrize("entry", ["u1", "<u2"])
+def test_a_long_table_of_8_bit_entries(tmp_path, sequence, entry):
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [4096, 0, 8])
+    table.add_new("LUTData", "OW", (np.arange(4096) // 16).astype(entry).tobytes())
+    assert shown(tmp_path / "a", STORED, **{sequence: [table]}).tolist() == (STORED // 16).tolist()
+
+
+@pytest.mark.parametrize(("slope", "intercept"), [(1, 0), (None, None), (1, None)])
+def test_an_identity_or_empty_rescale_changes_nothing(tmp_path, slope, intercept):
+    values, tags = np.array([[100, 150]], np.uint8), {"RescaleSlope": slope, "RescaleIntercept": intercept}
+    assert shown(tmp_path / "a", values, bits=8, **tags).tolist() == [[100, 150]]
+
+
+@pytest.mark.parametrize("ends", [(-2000, -1500), (-1500, -2000)])
+def test_a_range_of_padding_does_not_set_the_scale(tmp_path, ends):
+    values = np.array([[-2000, -1700, -1500, -1000, -800, 0]], np.int16)
+    tags = {"PixelPaddingValue": ends[0], "PixelPaddingRangeLimit": ends[1]}
+    assert shown(tmp_path / "a", values, bits=16, **tags).tolist() == [[0, 0, 0, 0, 51, 255]]
+
+
+def test_levels_replace_the_window(tmp_path):
+    found = read(
+        saved(tmp_path / "a", STORED, "MONOCHROME1", **WINDOW), (2, 3), pixels="unit", levels="0,4095"
+    )
+    np.testing.assert_allclose(found.x[0], 1 - STORED / 4095, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("syntax", "package"),
+    [
+        ("HTJ2KLossless", "pylibjpeg-openjpeg"),
+        ("JPEGExtended12Bit", "pylibjpeg-libjpeg"),
+        ("JPEGLSLossless", "python-gdcm"),
+    ],
+)
+def test_a_missing_decoder_is_named_and_tried_again(tmp_path, syntax, package):
+    dataset = pydicom.dcmread(saved(tmp_path / "a", STORED))
+    dataset.file_meta.TransferSyntaxUID = syntax = getattr(pydicom.uid, syntax)
+    if set(pydicom.pixels.get_decoder(syntax).available_plugins) - {"pillow"}:
+        pytest.skip("a decoder is installed")
+    dataset.PixelData = pydicom.encaps.encapsulate([bytes(16)])
+    dataset.save_as(tmp_path / "a")
+    with pytest.raises(UnreadableError, match=package) as raised:
+        open_picture(tmp_path / "a")
+    assert raised.value.transient
