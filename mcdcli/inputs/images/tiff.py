@@ -6,7 +6,7 @@ import re
 from typing import Any, BinaryIO
 
 import numpy as np
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFile
 
 from mcdcli.errors import UnreadableError
 from mcdcli.inputs.images.raster import Admit, Raster
@@ -14,6 +14,7 @@ from mcdcli.records import Array
 
 _PHOTOMETRIC, _ORIENTATION, _NO_DATA = 262, 274, 42113
 _MOST_BANDS_AS_COLUMNS = 16
+_BEYOND_PILLOW = {COMPRESSION[name] for name in ("JPEG2000", "JPEGXL", "LERC", "PNG", "WEBP")}
 _REMEDY = "save it as a grey, RGB or multi-band TIFF"
 
 # Trouble with a file belongs in its row, not on standard error.
@@ -56,11 +57,15 @@ def _ends_early(tiff: TiffFile) -> bool:
 
 
 def _has_rows_as_pages(tiff: TiffFile) -> bool:
-    """So tifffile stores an (H, W, bands) array, unless it is told what the axes are."""
-    if not tiff.is_shaped or tiff.series[0].axes != "QYX":
+    """So tifffile stores an (H, W, bands) array, unless it is told that the bands are samples."""
+    if not tiff.is_shaped or len(tiff.series[0].shape) != 3 or len(tiff.pages.first.shape) != 2:
         return False
-    height, width, bands = tiff.series[0].shape
-    return bands <= _MOST_BANDS_AS_COLUMNS and bands < min(height, width)
+    axes, (height, width, bands) = tiff.series[0].axes, tiff.series[0].shape
+    if axes == "QYX":  # unnamed
+        return bands <= _MOST_BANDS_AS_COLUMNS and bands < min(height, width)
+    return (
+        axes.startswith("YX") and len(tiff.series[0]) == height and tiff.pages.first.shape == (width, bands)
+    )
 
 
 def _channel_pages(tiff: TiffFile, last_band: int) -> list[Any]:
@@ -98,7 +103,8 @@ def _is_ordinary(page: Any) -> bool:
             raise UnreadableError(f"a deep, planar TIFF whose colours are not RGB; {_REMEDY}")
         return True
     plain_bands = 3 if page.photometric == PHOTOMETRIC.RGB else 1
-    return bool(shallow and page.samplesperpixel == plain_bands and not planar and _NO_DATA not in page.tags)
+    plain = page.samplesperpixel == plain_bands and not planar and _NO_DATA not in page.tags
+    return bool(shallow and plain and page.compression not in _BEYOND_PILLOW)
 
 
 def _values(page: Any, file_size: int) -> Array:

@@ -49,6 +49,8 @@ def tiff(tmp_path):
         (np.asarray, RGB),
         (np.asarray, RGB | {"compression": "lzw", "byteorder": ">", "tile": (16, 16)}),
         (np.asarray, GREY | {"planarconfig": "contig"}),
+        (np.asarray, RGB | {"compression": "lerc"}),
+        (np.asarray, GREY | {"metadata": {"axes": "YXC"}}),
         (first, RGB | {"planarconfig": "separate"}),
         (first, GREY | {"planarconfig": "separate", "compression": "zlib", "bigtiff": True}),
         (first, {"imagej": True, "metadata": {"axes": "CYX"}}),
