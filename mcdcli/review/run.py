@@ -178,7 +178,10 @@ def _pictures(
     def thumbnail(name: str) -> str:
         try:
             picture = open_picture(
-                folder / path_of(name), exif=not settings.no_exif, at_least=options.picture_size
+                folder / path_of(name),
+                exif=not settings.no_exif,
+                at_least=options.picture_size,
+                settings=settings,
             )
         except UnreadableError as error:
             return f"No picture: {error}"

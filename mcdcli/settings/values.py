@@ -121,7 +121,7 @@ def class_names(value: Any) -> tuple[str, ...]:
     """Names, or the path of a file with one a line."""
     if not isinstance(value, Path):
         return names(value)
-    lines = [line.strip() for line in read_text(value).splitlines() if line.strip()]
+    lines = [line.strip() for line in re.split(r"[\r\n]", read_text(value)) if line.strip()]
     # Real lists repeat names (ImageNet has two cranes), and columns need distinct ones.
     return tuple(name if lines.count(name) == 1 else f"{name} ({at})" for at, name in enumerate(lines))
 

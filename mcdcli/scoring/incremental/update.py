@@ -15,7 +15,7 @@ from mcdcli.inputs.source import FileKind, InMemory
 from mcdcli.outputs.formats import output_format
 from mcdcli.records import OnProgress
 from mcdcli.scoring.incremental.backlog import Backlog
-from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, open_ledger
+from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, open_ledger, reading_state
 from mcdcli.scoring.incremental.new_files import NewFiles
 from mcdcli.scoring.incremental.new_rows import NewRows
 from mcdcli.scoring.incremental.publishing import Announce, announce_referrals, publish
@@ -75,6 +75,7 @@ def update(
                 rendering.write(writer, only_referred)
 
 
+@reading_state()
 def _under_its_own_rule(request: Request, ledger: Ledger) -> Request:
     """An upgrade alone withdraws no referral from an output that was begun before `borderline`."""
     settings, setups = request.settings, list(ledger.setups().values())

@@ -102,7 +102,9 @@ def test_a_table_that_grows_while_it_is_read_waits(update, monkeypatch):
     put("t.csv", patients(3)[:-30])
     digests = new_rows._digests
     with monkeypatch.context() as patch:
-        patch.setattr(new_rows, "_digests", lambda items: put("t.csv", patients(3)) and digests(items))
+        patch.setattr(
+            new_rows, "_digests", lambda items, **how: put("t.csv", patients(3)) and digests(items, **how)
+        )
         update()
     assert not OUTPUT.exists()
     update()
