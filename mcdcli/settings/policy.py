@@ -34,6 +34,7 @@ class Policy:
     fitted: tuple[str, ...] = ()  # the ordinary settings that calibration found
     fingerprints: str = ""  # of some of its items
     checks: Mapping[str, StoredCheck] = field(default_factory=dict)
+    of_format_1: bool = field(default=False, compare=False)  # how it was read; never written
 
     @property
     def files(self) -> dict[str, Path]:
@@ -71,7 +72,7 @@ def parse_policy(table: Any, file: Path) -> Policy:
         checks = {name: _check(each, name, file.parent) for name, each in found.pop("checks", {}).items()}
     except ValueError as error:
         raise UsageError(f"{file}: {error}. Run mcdcli calibrate again.") from error
-    return Policy(**found, checks=checks)
+    return Policy(**found, checks=checks, of_format_1=version == 1)
 
 
 def _check(table: Any, name: str, folder: Path) -> StoredCheck:
@@ -109,4 +110,4 @@ def policy_table(policy: Policy) -> dict[str, Any]:
             }
         return list(value) if isinstance(value, tuple) else value.name if isinstance(value, Path) else value
 
-    return {"format": FORMAT_VERSION, **plain(asdict(policy))}
+    return {"format": FORMAT_VERSION, **plain(asdict(policy) | {"of_format_1": None})}

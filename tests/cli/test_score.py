@@ -224,3 +224,10 @@ def test_a_parquet_cell_too_large_for_memory_is_not_called_damage(cli, tmp_path,
     result = cli("score", CANCER, tmp_path / "t.parquet")
     assert result.exit_code == 1
     assert "needs more memory than there is" in result.stderr
+
+
+@pytest.mark.parametrize("flag", ["--bands=1", "--alpha=drop", "--levels=0,4095"])
+def test_a_table_refuses_flags_for_pictures(cli, flag):
+    result = cli("score", CANCER, PATIENTS, flag)
+    assert result.exit_code == 2
+    assert "does nothing for a table" in result.stderr

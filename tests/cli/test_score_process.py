@@ -37,16 +37,21 @@ def test_an_interrupted_run_exits_130_and_leaves_no_partial_file(tmp_path, numbe
 
 @pytest.mark.parametrize("name", ["evaluate", "calibrate", "report"])
 def test_sigterm_exits_130_in_the_other_commands(tmp_path, name):
+    def writer_once_read():
+        with contextlib.suppress(OSError):
+            return os.open(tmp_path / "slow.csv", os.O_WRONLY | os.O_NONBLOCK)
+
     os.mkfifo(tmp_path / "slow.csv")
     flags = {
-        "evaluate": [CANCER, "slow.csv", "--label-column", "label"],
-        "calibrate": [CANCER, "slow.csv", "--label-column", "label", "--max-error", "0.1", "-o", "p.toml"],
+        "evaluate": [CANCER, "slow.csv", "--labels", "label"],
+        "calibrate": [CANCER, "slow.csv", "--labels", "label", "--max-error", "0.1", "-o", "p.toml"],
         "report": ["slow.csv", "-o", "page.html"],
     }[name]
     words = [sys.executable, "-m", "mcdcli", name, *flags]
     with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE) as run:
-        with open(tmp_path / "slow.csv", "wb"):  # opens once the command reads
-            run.terminate()
+        writer = wait_for(writer_once_read)
+        run.terminate()
+        os.close(writer)
         assert (run.wait(60), run.stderr.read()) == (130, b"Interrupted.\n")
 
 

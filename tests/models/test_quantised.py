@@ -1,5 +1,7 @@
 """Statically quantised models, against their float originals under the same masks."""
 
+import warnings
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +10,10 @@ from onnxruntime import quantization
 from torch import nn
 
 import mcdcli
+from mcdcli.models.files import model_hash
+from mcdcli.sampling.loading import LoadedModel
+from mcdcli.settings import Settings
+from mcdcli.settings.policy import parse_policy
 from tests.models.networks import export, prepared
 
 
@@ -62,6 +68,16 @@ def test_ranges_measured_without_dropout_do_not_clip_the_passes(make, shape, for
         reduce_range=per_channel,
     )
     assert_alike(small, original, x)
+    for model, expected in ((small, True), (original, False)):
+        assert warns_of_an_early_policy(model) == expected
+
+
+def warns_of_an_early_policy(model):
+    table = {"format": 1, "model-hashes": [model_hash(model)], "mask-version": 1}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        LoadedModel(model, Settings(policy=parse_policy(table, model)))
+    return any("could still clip the passes" in str(each.message) for each in caught)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "error::mcdcli.McdcliWarning")
