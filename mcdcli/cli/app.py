@@ -142,7 +142,7 @@ def _sentence(error: Exception) -> str:
     if isinstance(error, McdcliError):
         return str(error)
     if isinstance(error, MemoryError):
-        return "Out of memory. Try a smaller --batch-size or fewer --threads."
+        return "Out of memory. Try a smaller --batch-size, fewer --threads or, with --per-pass, a lower -T."
     if isinstance(error, OSError) and error.errno == errno.EBADF and not error.filename:
         return "Standard output is closed. Redirect it to a file, or to /dev/null."
     if isinstance(error, OSError) and error.strerror:

@@ -133,7 +133,7 @@ class _Classification:
     def figures(self) -> Figures:
         count, mean, epistemic = self._decided.count, self._decided.mean, self._decided.variance
         entropy = _entropy(mean, self._binary)
-        passes = np.concatenate(self._kept).transpose(1, 2, 0) if self._kept else None
+        kept = self._kept
         if self._binary:
             predicted = (mean >= self._settings.cutoff - ROUNDING).astype(np.intp)
             confidence = np.where(predicted, mean, 1 - mean)
@@ -142,7 +142,8 @@ class _Classification:
             predicted = mean.argmax(axis=-1, keepdims=True)
             mean, epistemic = (np.take_along_axis(each, predicted, -1) for each in (mean, epistemic))
             confidence, majority = mean, self._votes.max(axis=-1, keepdims=True)
-            passes = None if passes is None else np.take_along_axis(passes, predicted[..., None], 1)
+            kept = [np.take_along_axis(chunk, predicted[None], -1) for chunk in kept]
+        passes = np.concatenate(kept).transpose(1, 2, 0) if kept else None
         aleatoric = np.maximum(mean * (1 - mean) - epistemic, 0)  # equals the mean of p(1-p)
         values = {
             "mean": mean,

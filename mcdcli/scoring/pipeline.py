@@ -30,7 +30,8 @@ from mcdcli.settings.cores import available_threads
 
 Result = TypeVar("Result")
 FIGURES_ONLY = Keep()
-_PASS_CELLS = 1 << 20  # to a shard, with --per-pass
+_PASS_CELLS = 1 << 22  # to a shard, with --per-pass
+_MOST_SHORTENING = 100  # with --per-pass, where each shard pays for T columns however few rows it has
 
 
 @dataclass(frozen=True)
@@ -173,9 +174,10 @@ class Pipeline:
         """Many passes make for short shards, which keep progress, Ctrl-C and commits prompt."""
         sampler = self.model.bind(source.shapes)
         size = source.kind.shard_size(sampler.shard_size, source.shapes, remote)
-        size = max(min(size, size * Settings.passes // sampler.passes), self.settings.batch_size or 1)
+        least = max(self.settings.batch_size or 1, size // _MOST_SHORTENING if self.settings.per_pass else 1)
+        size = max(min(size, size * Settings.passes // sampler.passes), least)
         if self.settings.per_pass:
-            size = max(min(size, _PASS_CELLS // sampler.passes), 1)
+            size = max(min(size, _PASS_CELLS // (sampler.passes * len(sampler.readout.names))), 1)
         return min(size, math.ceil(source.count / threads)) if source.count else size
 
 

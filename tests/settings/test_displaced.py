@@ -1,5 +1,6 @@
 """What one settings file must not hide, force or destroy."""
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.labelled_study import FEATURES, binary_study, rows_of, said, write_csv
@@ -51,6 +52,13 @@ def test_a_policy_is_readable_whatever_its_class_names_hold(run, study, odd):
     flags = ("--ignore-columns", "truth", "--classes", f"a{odd}b,c")
     run("calibrate", study.table, *flags, "--refer-rate", 0.3, "-o", "p.toml")
     run("score", study.table, *flags, "--config", "p.toml")  # other names would be refused
+
+
+def test_a_file_of_class_names_parts_at_line_endings_alone(run, study, tmp_path):
+    (tmp_path / "names.txt").write_bytes("a\u2028b\r\nc\x0bd\r\n".encode())
+    flags = ("--ignore-columns", "truth", "--classes", "names.txt", "-o", "r.parquet")
+    run("score", study.table, *flags)
+    assert set(pq.read_table("r.parquet")["prediction"].to_pylist()) == {"a\u2028b", "c\x0bd"}
 
 
 def spelled(study, delimiter, mark, header=True):

@@ -103,9 +103,9 @@ class TableSource(Source):
         inputs, (spec,), settings = opening.inputs, opening.specs, opening.settings
         self.kind, self.kept_columns, self._allow_empty = kind, opening.kept_columns, opening.allow_empty
         self._inputs, self._spec, self._settings = inputs, spec, settings
-        for name in ("bands", "alpha", "levels"):
-            if settings.origin(name) == "flag":
-                raise UsageError(f"--{name} is for pictures, and does nothing for a table; remove it.")
+        for flag in ("bands", "alpha", "levels"):
+            if settings.origin(flag) == "flag":
+                raise UsageError(f"--{flag} is for pictures, and does nothing for a table; remove it.")
         self._left_out = (*settings.ignore_columns, *opening.not_features)
         scaler = read_scaler(settings.scaler) if settings.scaler else None
         self._features = scaler.features if scaler else settings.features

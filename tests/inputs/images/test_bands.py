@@ -1,7 +1,9 @@
 """Deep and multi-band pictures."""
 
+import base64
 import csv
 import io
+import re
 
 import imagecodecs
 import numpy as np
@@ -277,3 +279,15 @@ def test_a_pgm_header_may_hold_any_white_space(tmp_path, magic, header):
 def test_a_column_named_p2_is_still_a_table(tmp_path):
     (tmp_path / "a.csv").write_text("P2\n24\n20\n255\n")
     assert read(tmp_path / "a.csv", (1,)).x.ravel().tolist() == [24, 20, 255]
+
+
+def test_the_review_page_shows_the_bands_and_levels_that_were_scored(cli, tmp_path):
+    values = np.zeros((28, 28, 4), np.uint16)
+    values[..., 3] = 2048
+    tifffile.imwrite(tmp_path / "a.tif", values, planarconfig="contig", **GREY)
+    (tmp_path / "s.toml").write_text('pixels = "unit"\nbands = [4]\nlevels = [0, 4095]\n')
+    results, page, config = tmp_path / "r.csv", tmp_path / "r.html", ("--config", tmp_path / "s.toml")
+    assert cli("score", DIGITS, tmp_path / "a.tif", *config, "-o", results).exit_code == 0
+    assert cli("report", results, "--images", tmp_path, *config, "-o", page).exit_code == 0
+    thumbnail = base64.b64decode(re.search(r"data:image/\w+;base64,([\w+/=]+)", page.read_text())[1])
+    np.testing.assert_allclose(np.asarray(Image.open(io.BytesIO(thumbnail)).convert("L")), 128, atol=2)

@@ -71,7 +71,8 @@ def test_a_changed_rule_reflags_as_a_plain_run_would_with_no_model(
 def test_reflagging_reaches_files_that_left_and_a_wrong_rule_changes_nothing(update):
     put("in/a.png", SURE)
     update()
-    os.unlink("in/a.png")
+    os.rename("in/a.png", "a.png")
+    Path("in/notes.txt").write_text("An empty folder would get a warning.")
     update("--refer-class", "cat", status=2)
     assert update("-q", "--print-referrals").output == ""
     assert printed(update("--refer-class", "0", "--print-referrals")) == ["a.png"]
