@@ -9,7 +9,7 @@ from typing import Any
 
 from mcdcli.errors import McdcliError, NoDropoutError
 from mcdcli.inputs.encoders.pixels import make_image_encoder
-from mcdcli.models.description import Description, Plan
+from mcdcli.models.description import Description, Plan, is_window
 from mcdcli.models.network import Network
 from mcdcli.models.survey import ShapeRefusedError
 from mcdcli.records import InputSpec, Shape
@@ -46,6 +46,9 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
             "TASK is multiclass if the unsquashed outputs are class logits, or regression if they are values."
         )
     inputs = "IMAGES" if _takes_images(description, spec, settings) else "TABLE"
+    advice = list(missing.values())
+    if inputs == "TABLE" and len(spec.shape or ()) == 3:
+        advice.append("This shape suits windows of sensor readings. For pictures, give IMAGES and --pixels.")
     return {
         "model": str(model),
         "format": description.format,
@@ -74,7 +77,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         "command": shlex.join(
             ["mcdcli", "score", str(model), inputs, *_spelled(typed), *" ".join(missing).split()]
         ),
-        "advice": list(missing.values()),
+        "advice": advice,
     }
 
 
@@ -102,17 +105,9 @@ def _takes_images(description: Description, spec: InputSpec, settings: Settings)
     if settings.pixels or settings.size:
         return True
     if spec.shape is not None:
-        return len(spec.shape) == 3 and not _is_window(spec.shape)
+        return len(spec.shape) == 3 and not is_window(spec.shape)
     first = [layer.kind for layer in description.layers[:1]]
     return spec.width is None and first != ["recurrent"] and spec.dtype != "int64"
-
-
-def _is_window(shape: tuple[int | None, ...]) -> bool:
-    """A few sensors by many steps, with a third axis for a 2-D convolution's sake."""
-    if not all(shape):
-        return shape[1] == 1
-    _, short, long = sorted(size or 0 for size in shape)
-    return long >= (3 if short < 16 else 16) * short
 
 
 def _try_shapes(network: Network, spec: InputSpec, settings: Settings) -> _Trial | None:

@@ -12,7 +12,10 @@ from mcdcli.settings import Settings
 from mcdcli.settings.values import suggestion
 
 _SCORE_NAME = re.compile(r"logits?|scores?|probs?|probabilit(y|ies)|pred(iction)?s?|out(put)?|mean|mu", re.I)
-_NOISE_NAME = re.compile(r"var|sigma|std|noise|scale", re.I)
+_NOISE_NAME = re.compile(
+    r"(var(iance)?|sigma(sq)?|std(d?ev)?|(?<![a-z])(log)?(noise|scale)|uncertainty|aleatoric)s?(?![a-z])",
+    re.I,
+)
 _BOX_NAME = re.compile(r"(?<![a-z])b?box(es)?(?![a-z])|detections?(?![a-z])", re.I)
 
 

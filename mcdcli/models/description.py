@@ -47,6 +47,7 @@ class Output:
     shape: tuple[int | None, ...] | None = None  # as declared, with the batch axis
     real: bool = True  # floating point, and so no label
     squash: str | None = None  # softmax, log-softmax, sigmoid, log-sigmoid, or UNCLEAR
+    order: str | None = None  # "sorted" by size, or only the "largest" of a softmax: no column is one class's
     superseded: bool = False  # an embedding, or the logits of another output
     derived: bool = False  # some summary of another output, such as its maximum
 
@@ -63,6 +64,8 @@ class Description:
     sites: tuple[Site, ...]
     layers: tuple[Layer, ...]
     class_names: tuple[str, ...] = ()
+    has_zipmap: bool = False  # the only source of names that policies of format 1 knew
+    has_trees: bool = False
     warnings: tuple[str, ...] = ()
     dormant: tuple[str, ...] = ()  # dropout that cannot be made live, each with the reason
     quantised: bool = False
@@ -71,11 +74,15 @@ class Description:
     @property
     def takes_dropout(self) -> bool:
         """Trees and the like have no layer to insert it before."""
-        return any(layer.kind != "recurrent" for layer in self.layers)
+        return not self.has_trees and any(layer.kind != "recurrent" for layer in self.layers)
+
+    @property
+    def scores(self) -> Output:
+        return next(output for output in self.outputs if output.name == self.chosen[0])
 
     @property
     def squash(self) -> str | None:
-        return next(output.squash for output in self.outputs if output.name == self.chosen[0])
+        return self.scores.squash
 
 
 @dataclass(frozen=True)
@@ -146,6 +153,16 @@ class Draft(Protocol):
 
     def program(self, plan: Plan, x: Tensors) -> Program:
         """`x` holds trial items."""
+
+
+def is_window(item: Sequence[int | None]) -> bool:
+    """A few sensors by many steps, with a third axis for a 2-D convolution's sake: no picture's shape."""
+    if not all(item):
+        return item[1] == 1
+    least, short, long = sorted(size or 0 for size in item)[-3:]
+    if short < 16:
+        return short != long
+    return least == 1 and long >= 3 * short
 
 
 def _tupled(value: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from mcdcli.errors import is_our_bug
 from mcdcli.models.calls import filled, raise_if_out_of_memory
 from mcdcli.models.description import Draft, Probe
@@ -10,44 +12,65 @@ from mcdcli.records import Shape, Tensors
 
 def spilled_rows(draft: Draft, x: Tensors, batch: int, probe: Probe) -> float | None:
     """How many rows of scores an item became, if that is neither one, nor one for each of its positions."""
-    rows = _rows(draft, x, batch, probe) / batch
-    return None if rows == 1 or rows in _positions(x.shapes[0]) else rows
+    rows = _rows_of_output(draft, x, batch, probe)
+    if rows == batch:
+        rows = _hidden_rows(draft, x, batch, probe)
+    elif _rows_of_last_layer(draft, probe) == batch:  # only the finished values were put in a column
+        return None
+    return None if rows / batch in (1, *_positions(draft, x.shapes[0])) else rows / batch
 
 
-def _rows(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
-    output = probe.output
-    if output.ndim == 2 and batch > 1:
-        return len(output) if len(output) != batch else _rows_of_last_layer(draft, x, batch, probe)
-    if (
-        output.ndim >= 2
-        and batch == 1
-        and len(output) > 1
-        and _grows_along_first_axis(draft, x, output.shape)
-    ):
-        return len(output)
-    return _rows_of_last_layer(draft, x, batch, probe)
-
-
-def _rows_of_last_layer(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
-    """A last reshape may hide a picture's spill. Sequences are rightly folded into the batch and out again."""
-    if len(x.shapes[0]) == 3 and probe.output.ndim <= 2:
-        for layer, (shape, _) in zip(draft.description.layers, probe.layers, strict=True):
-            if layer.last and len(shape) == 2 and math.prod(shape) == probe.output.size:
-                return shape[0]
+def _rows_of_output(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
+    shape = probe.output.shape
+    if len(shape) == 2 and batch > 1:
+        return int(shape[0])
+    if len(shape) >= 2 and batch == 1 and shape[0] > 1:
+        # Unless it grows with the batch, the model only squeezes the batch axis of a single item away.
+        grows = _output_shape(draft, filled(x[:1], 2)) == (2 * shape[0], *shape[1:])
+        return int(shape[0]) if grows else batch
     return batch
 
 
-def _grows_along_first_axis(draft: Draft, x: Tensors, alone: Shape) -> bool:
-    """Otherwise the model only squeezes the batch axis of a single item away."""
+def _hidden_rows(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
+    """A last reshape may hide a spill. Models also fold channels or queries into the batch on purpose."""
+    item = x.shapes[0]
+    has_extent = len(item) == 3 or (len(item) == 2 and _starts_with_convolution(draft))
+    if not has_extent or probe.output.ndim > 2 or item == draft.description.inputs[0].shape:
+        return batch
+    rows = _rows_of_last_layer(draft, probe)
+    if rows in (None, batch):
+        return batch
+    longer = filled(x[:1], batch).map(lambda values: np.concatenate([values, values], 2))
+    return batch if _output_shape(draft, longer) == probe.output.shape else rows or batch
+
+
+def _rows_of_last_layer(draft: Draft, probe: Probe) -> int | None:
+    """How many times the output holds the units of its last layer, if it is made of them."""
+    size = probe.output.size
+    for layer, (shape, _) in zip(draft.description.layers, probe.layers, strict=True):
+        if layer.last and len(shape) == 2 and math.prod(shape) == size:
+            return shape[0]
+        if layer.last and layer.kind == "convolution" and len(shape) == 4 and size % shape[1] == 0:
+            return size // shape[1]
+    return None
+
+
+def _output_shape(draft: Draft, x: Tensors) -> Shape | None:
     try:
-        return bool(draft.probe(filled(x[:1], 2)).output.shape == (2 * alone[0], *alone[1:]))
-    except Exception as error:  # each runtime has errors of its own for a fixed batch
+        return tuple(draft.probe(x).output.shape)
+    except Exception as error:  # each runtime has errors of its own for a fixed size
         raise_if_out_of_memory(error)
         if is_our_bug(error):
             raise
-        return False
+        return None
 
 
-def _positions(item: Shape) -> Shape:
+def _positions(draft: Draft, item: Shape) -> Shape:
     """The steps of a sequence, or the pixels of a picture."""
-    return item if len(item) < 3 else (math.prod(item[1:]), math.prod(item[:-1]))
+    if len(item) >= 3:
+        return math.prod(item[1:]), math.prod(item[:-1])
+    return (max(item),) if item and _starts_with_convolution(draft) else item
+
+
+def _starts_with_convolution(draft: Draft) -> bool:
+    return [layer.kind for layer in draft.description.layers[:1]] == ["convolution"]

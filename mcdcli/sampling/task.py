@@ -2,9 +2,9 @@
 
 import math
 
-from mcdcli.errors import McdcliError, UsageError
+from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.models.choices import detector_refusal
-from mcdcli.models.description import UNCLEAR, Description, Plan
+from mcdcli.models.description import UNCLEAR, Description, Plan, is_window
 from mcdcli.records import Shape
 from mcdcli.sampling.readout import Meaning, make_readout
 from mcdcli.settings import Settings
@@ -41,6 +41,8 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
                 f"The model gives scores for each pixel, so --task {task} should be segmentation."
             )
     width = shape[-1]
+    if task != "regression":
+        _refuse_reordered(description.scores.order, width)
     if squash == UNCLEAR and task != "regression" and settings.output_kind is None:
         raise AmbiguousTaskError(
             "The model does more arithmetic after a softmax or sigmoid, so mcdcli cannot tell what it gives; "
@@ -64,7 +66,7 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
             f"task must; {'use --task multilabel' if len(shape) == 1 else 'export one channel, or the logits'}."
         )
     if len(description.class_names) == (width if task in ("regression", "multilabel") else max(width, 2)):
-        settings = settings.with_layer("model", {"classes": description.class_names})
+        settings = _with_class_names(description, settings)
     readout = make_readout(
         "binary" if task == "multiclass" and not settings.task and width == 1 else task, width, settings
     )
@@ -76,9 +78,29 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
             "task must; use --task multilabel, or check --output-kind."
         )
     runs = _noise_runs(plan.output_shape) if readout.has_variance else 1
-    pictures = len(item_shape) > 2 or bool(settings.pixels or settings.size)
+    pictures = bool(settings.pixels or settings.size) or (len(item_shape) > 2 and not is_window(item_shape))
     may_be_values = assumed and len(shape) == 1 and not pictures and not settings.classes
     return Meaning(readout, kind, assumed, shape, classes_first, runs, may_be_values)
+
+
+def _refuse_reordered(order: str | None, width: int) -> None:
+    if order == "sorted" or (order == "largest" and width == 1):
+        raise McdcliError(
+            f"The model gives only its {order} score{'s' * (order == 'sorted')}, which may be another class's "
+            "in each pass; export it with the scores of all classes, in a fixed order."
+        )
+
+
+def _with_class_names(description: Description, settings: Settings) -> Settings:
+    names = description.class_names
+    if settings.policy is None or not settings.policy.of_format_1 or description.has_zipmap:
+        return settings.with_layer("model", {"classes": names})
+    if not settings.classes and names != tuple(map(str, range(len(names)))):
+        warn(
+            f"This policy numbers the classes from 0, though the model calls them {', '.join(names)}. The "
+            "numbers stay, so that its rule means what it did; calibrate afresh to get the model's names."
+        )
+    return settings
 
 
 def _noise_runs(output: Shape) -> int:
@@ -89,6 +111,11 @@ def _noise_runs(output: Shape) -> int:
         raise UsageError(
             f"The model gives {'x'.join(map(str, output))} per item, so --variance-head cannot tell along which "
             "axis the noise lies; export the values and the noise as two outputs."
+        )
+    if axes[0] != even[-1]:
+        warn(
+            f"Of the model's {'x'.join(map(str, output))} per item, --variance-head takes the second part along "
+            "the axis of length 2 as the noise. If it lies along the last axis, export it as a second output."
         )
     return math.prod(output[: axes[0]])
 

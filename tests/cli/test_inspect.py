@@ -52,11 +52,15 @@ def test_an_ambiguous_task_is_left_open(cli, tmp_path):
     assert found["task"] is None and found["command"].endswith("--task TASK")
 
 
-def test_trees_are_not_advised_to_take_dropout(cli, tmp_path):
+@pytest.mark.parametrize("projects", [False, True])
+def test_trees_are_not_advised_to_take_dropout(projects, cli, tmp_path):
     from skl2onnx import to_onnx
+    from sklearn.decomposition import PCA
+    from sklearn.pipeline import make_pipeline
     from sklearn.tree import DecisionTreeRegressor
 
-    model = to_onnx(DecisionTreeRegressor().fit(graphs.X, graphs.X[:, 0]), graphs.X, target_opset=17)
+    steps = make_pipeline(*[PCA(2)] * projects, DecisionTreeRegressor())
+    model = to_onnx(steps.fit(graphs.X, graphs.X[:, 0]), graphs.X, target_opset=17)
     (tmp_path / "tree.onnx").write_bytes(model.SerializeToString())
     command = facts(cli, tmp_path / "tree.onnx", "--task", "regression")["command"]
     assert command.endswith("TABLE --task regression --ensemble MODEL")
@@ -70,6 +74,10 @@ def test_trees_are_not_advised_to_take_dropout(cli, tmp_path):
         ("1,128,4", "TABLE"),
         ("9,1,128", "TABLE"),
         ("128,4,1", "TABLE"),
+        ("1,30,14", "TABLE"),
+        ("1,128,23", "TABLE"),
+        ("6,10,1", "TABLE"),
+        ("3,32,512", "IMAGES"),
         ("1,8,8", "IMAGES"),
         ("3,48,192", "IMAGES"),
     ],
@@ -78,7 +86,8 @@ def test_sensor_windows_are_no_images(shape, inputs, cli, tmp_path):
     body = "f = Flatten(x)\n t = Constant<value=int64[4] {0, 1, 2, 3}>()\n g = Gather<axis=1>(f, t)\n"
     body += graphs.HIDDEN.replace("(x,", "(g,") + graphs.DROPOUT + graphs.OUT
     path = graphs.write(tmp_path, body, f"(float[N,{shape}] x) => (float[N,3] y)")
-    assert shlex.split(facts(cli, path)["command"])[3] == inputs
+    command = shlex.split(facts(cli, path)["command"])
+    assert command[3] == inputs and ("TASK" in command) == (inputs == "TABLE")
 
 
 def test_a_scripted_recurrent_model_takes_no_images(cli, tmp_path):

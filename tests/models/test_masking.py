@@ -115,6 +115,39 @@ def test_attention_that_lost_its_dropout_gets_a_warning(route, make, width, tmp_
     assert warned == (route in ("traced", "pt2-fixed"))
 
 
+@pytest.mark.parametrize("route", ["traced", "pt2-fixed"])
+def test_attention_left_in_eval_mode_beside_live_dropout_gets_a_warning(route, tmp_path):
+    network, x = prepared(Attends, (5, 6))
+    network.rest.train()
+    with pytest.warns(mcdcli.McdcliWarning, match="1 attention layer"):
+        mcdcli.Scorer(export(network, x, tmp_path, route), task="regression")
+
+
+class DropsPaths(nn.Module):
+    def __init__(self, filled):
+        super().__init__()
+        self.block, self.out, self.filled = nn.Linear(6, 6), nn.Linear(6, 3), filled
+
+    def forward(self, x):
+        shape = (x.shape[0], 1)
+        kept = (
+            torch.bernoulli(torch.full(shape, 0.75)) if self.filled else x.new_empty(shape).bernoulli_(0.75)
+        )
+        return self.out(x + self.block(x) * kept / 0.75)
+
+
+@pytest.mark.parametrize("filled", [False, True])
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_stochastic_depth_however_it_is_spelled(decomposed, filled, tmp_path):
+    network, x = prepared(lambda: DropsPaths(filled), (6,))
+    program = torch.export.export(network, (x[:2],))
+    torch.export.save(program.run_decompositions() if decomposed else program, tmp_path / "m.pt2")
+    kept = torch.from_numpy(graphs.kept(units=1))
+    wanted = network.out(x + network.block(x) * kept / 0.75).detach()
+    passes = mcdcli.Scorer(tmp_path / "m.pt2", task="regression").sample(x)
+    np.testing.assert_allclose(passes, wanted, atol=1e-5)
+
+
 def test_an_onnx_export_that_lost_its_attention_dropout_gets_a_warning(tmp_path):
     path = export(*prepared(networks.Encoder, (5, 8)), tmp_path, "onnx-dynamo")
     with pytest.warns(mcdcli.McdcliWarning, match="1 attention layer"):

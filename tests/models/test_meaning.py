@@ -9,10 +9,16 @@ import pytest
 import torch
 from skl2onnx import to_onnx
 from sklearn.linear_model import LogisticRegression
-from sklearn.neural_network import MLPClassifier
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from torch import nn
 
 import mcdcli
+from mcdcli.models.files import model_hash
+from mcdcli.sampling.loading import LoadedModel
+from mcdcli.settings import Settings
+from mcdcli.settings.policy import parse_policy
 from tests.models import graphs
 from tests.models.graphs import DROPOUT, HIDDEN, OUT, X
 from tests.models.networks import export, mlp, prepared, slow_passes
@@ -28,7 +34,15 @@ def classes(path, **settings):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("zipmap", [False, True])
-@pytest.mark.parametrize("make", [lambda: MLPClassifier(max_iter=5), LogisticRegression])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: MLPClassifier(max_iter=5),
+        LogisticRegression,
+        GaussianNB,
+        lambda: OneVsRestClassifier(LogisticRegression()),
+    ],
+)
 @pytest.mark.parametrize("labels", [[1, 2, 3, 1, 2], [4, 7, 4, 7, 7], ["é", "b", "c", "b", "c"]])
 def test_scikit_learns_class_names(labels, make, zipmap, tmp_path):
     fitted = make().fit(X, labels)
@@ -46,17 +60,93 @@ def test_scikit_learns_class_names(labels, make, zipmap, tmp_path):
             "string",
             "abc",
         ),
+        ("one = Constant<value=int64 {1}>()\n label = Add(best, one)", "int64", "123"),
+        ("t = Constant<value=int64[3] {5, 3, 9}>()\n label = GatherElements(t, best)", "int64", "539"),
+        (
+            "t = Constant<value=int64[3] {5, 3, 9}>()\n n = Gather(t, best)\n"
+            'label = ai.onnx.ml.LabelEncoder<keys_int64s=[3, 5, 9], values_strings=["b", "a", "c"]>(n)',
+            "string",
+            "abc",
+        ),
+        ("label = Constant<value=int64[3] {5, 3, 9}>()", "int64", "539"),
     ],
 )
 def test_class_names_that_the_best_column_is_looked_up_in(lookup, kind, names, tmp_path):
     assert classes(graphs.write(tmp_path, BEST + lookup, LABELLED.format(kind))) == list(names)
 
 
+GRADES = torch.tensor([1, 2, 3, 4, 5])
+
+
 @pytest.mark.parametrize("route", ROUTES)
-def test_class_names_in_a_torch_model(route, tmp_path):
-    grades = torch.tensor([1, 2, 3, 4, 5])
-    path, _, _ = ending_in(lambda z: (z.softmax(1), grades[z.argmax(1)]), tmp_path, route)
-    assert classes(path) == list("12345")
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda z: (z.softmax(1), GRADES[z.argmax(1)]),
+        lambda z: ((z / 1.5).softmax(1), GRADES[z.argmax(1)]),
+        lambda z: (z.log_softmax(1).exp(), GRADES[z.topk(1).indices.squeeze(1)]),
+    ],
+)
+def test_class_names_in_a_torch_model(ending, route, tmp_path):
+    assert classes(ending_in(ending, tmp_path, route)[0]) == list("12345")
+
+
+def test_class_names_behind_a_cutoff(tmp_path):
+    body = HIDDEN + DROPOUT + "z = MatMul(d, w2)\n m = ReduceMean<axes=[1]>(z)\n y = Sigmoid(m)\n"
+    body += "half = Constant<value=float {0.5}>()\n g = Greater(y, half)\n i = Cast<to=7>(g)\n"
+    body += "t = Constant<value=int64[2] {2, 4}>()\n label = Gather(t, i)"
+    path = graphs.write(tmp_path, body, "(float[N,4] x) => (float[N,1] y, int64[N,1] label)")
+    assert classes(path) == ["2", "4"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("zipmap", "names"), [(False, "012"), (True, "123")])
+def test_a_policy_of_format_1_keeps_the_class_names_that_it_was_calibrated_with(zipmap, names, tmp_path):
+    fitted, path = MLPClassifier(max_iter=5).fit(X, [1, 2, 3, 1, 2]), tmp_path / "m.onnx"
+    onnx.save(to_onnx(fitted, X, options={"zipmap": zipmap}, target_opset=17), path)
+    policy = parse_policy({"format": 1, "model-hashes": [model_hash(path)], "mask-version": 1}, path)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        sampler = LoadedModel(path, Settings(policy=policy, dropout=0.2)).bind(((4,),))
+    assert sampler.readout.names == tuple(names)
+    assert any("numbers the classes from 0" in str(each.message) for each in caught) == (not zipmap)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda z: z.softmax(1).topk(3),
+        lambda z: z.topk(3).values.softmax(1),
+        lambda z: z.sort(1).values,
+        lambda z: (z.argmax(1), z.softmax(1).amax(1)),
+        lambda z: tuple(z.softmax(1).max(1)),
+    ],
+)
+def test_scores_that_have_lost_their_classes_are_refused(ending, route, tmp_path):
+    path, x, _ = ending_in(lambda z: tuple(y) if isinstance(y := ending(z), tuple) else y, tmp_path, route)
+    with pytest.raises(mcdcli.McdcliError, match="scores of all classes"):
+        mcdcli.Scorer(path).score(x)
+
+
+@pytest.mark.parametrize(
+    ("values", "noise"),
+    [("y_scaled", "s"), ("ovarian", "s"), ("denoised", "s"), ("y", "predVar"), ("y", "ystd")],
+)
+def test_a_name_must_say_noise_to_be_taken_for_it(values, noise, tmp_path):
+    def ending(z):
+        named = {values: z[:, :2], noise: z[:, 2:4]}
+        return named if noise == "s" else dict(reversed(named.items()))
+
+    path, x, raw = ending_in(ending, tmp_path, "pt2-fixed")
+    passes = mcdcli.Scorer(path, variance_head="log-variance").sample(x)
+    np.testing.assert_allclose(passes[..., :2], raw[..., :2], atol=1e-5)
+
+
+def test_a_variance_head_with_two_readings_gets_a_warning(tmp_path):
+    path, x, _ = ending_in(lambda z: z.reshape(-1, 2, 6), tmp_path, "traced", lambda: mlp(12))
+    with pytest.warns(mcdcli.McdcliWarning, match="along the last axis"):
+        mcdcli.Scorer(path, variance_head="log-variance").score(x)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -124,6 +214,63 @@ def test_a_size_that_spills_into_the_batch_is_refused(route, hides, tmp_path):
         with pytest.raises(mcdcli.McdcliError, match=f"into {rows} rows.*--size"):
             mcdcli.inspect(path, size=size, dropout=0.25)
     assert mcdcli.inspect(path, size=8, dropout=0.25)["output_shape"] == [4]
+
+
+class ConvolutionalHead(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(3, 6, 8, 8), nn.Dropout(0.25), nn.Conv2d(6, 4, 1))
+
+    def forward(self, x):
+        return self.layers(x).view(x.size(0), -1)
+
+
+class FlattensSteps(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.drop, self.out = nn.Conv1d(2, 2, 1), nn.Dropout(0.25), nn.Linear(32, 4)
+
+    def forward(self, x):
+        return self.out(self.drop(self.conv(x).view(-1, 32)))
+
+
+class ScoresEachChannel(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.drop, self.out = nn.Conv2d(1, 5, 3), nn.Dropout(0.25), nn.Linear(5, 1)
+
+    def forward(self, x):
+        folded = self.conv(x.reshape(-1, 1, x.size(2), x.size(3))).mean((2, 3))
+        return self.out(self.drop(folded)).view(x.size(0), -1)
+
+
+@pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
+@pytest.mark.parametrize(
+    ("make", "right", "wrong"),
+    [(ConvolutionalHead, (3, 8, 8), (3, 16, 16)), (FlattensSteps, (2, 16), (2, 32))],
+)
+def test_other_spills(make, right, wrong, tmp_path):
+    network, x = prepared(make, right)
+    scorer = mcdcli.Scorer(export(network, x, tmp_path))
+    assert scorer.sample(x).shape == (20, len(x), 4)
+    with pytest.raises(mcdcli.McdcliError, match="rows of the batch"):
+        scorer.score(torch.zeros(2, *wrong))
+
+
+@pytest.mark.parametrize("route", ["scripted", "traced"])
+def test_channels_folded_into_the_batch_on_purpose_are_no_spill(route, tmp_path):
+    network, x = prepared(ScoresEachChannel, (3, 8, 8))
+    passes = mcdcli.Scorer(export(network, x, tmp_path, route), task="regression").sample(x)
+    np.testing.assert_allclose(passes, slow_passes(network, x), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_several_targets_in_one_column_are_no_spill(tmp_path):
+    fitted = MLPRegressor(max_iter=5).fit(X, X[:, :3])
+    onnx.save(to_onnx(fitted, X, target_opset=17), tmp_path / "m.onnx")
+    passes = mcdcli.Scorer(tmp_path / "m.onnx", task="regression", dropout=0.25).sample(X)
+    hidden = np.maximum(X @ fitted.coefs_[0] + fitted.intercepts_[0], 0) * graphs.kept(units=100) / 0.75
+    np.testing.assert_allclose(passes, hidden @ fitted.coefs_[1] + fitted.intercepts_[1], atol=1e-4)
 
 
 def test_a_row_for_each_step_is_no_spill_and_no_list_of_classes(tmp_path):

@@ -46,17 +46,13 @@ def assert_alike(small, original, x, **settings):
     np.testing.assert_allclose(ours.std(axis=0), wanted.std(axis=0), rtol=0.05, atol=0.01)
 
 
-@pytest.mark.filterwarnings("error::mcdcli.McdcliWarning")
-@pytest.mark.parametrize("per_channel", [False, True])
-@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
-@pytest.mark.parametrize(("make", "shape"), NETWORKS)
-def test_ranges_measured_without_dropout_do_not_clip_the_passes(make, shape, form, per_channel, tmp_path):
+def quantised(make, shape, folder, form="QDQ", per_channel=False):
     network, x = prepared(make, shape)
-    model = onnx.load(export(network, x, tmp_path, "onnx-legacy"))
+    model = onnx.load(export(network, x, folder, "onnx-legacy"))
     for node in model.graph.node:
         if node.op_type == "Dropout":  # ranges are measured with it off
             del node.input[2:]
-    original, small = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    original, small = folder / "float.onnx", folder / "int8.onnx"
     onnx.save(model, original)
     quantization.quantize_static(
         original,
@@ -67,6 +63,31 @@ def test_ranges_measured_without_dropout_do_not_clip_the_passes(make, shape, for
         activation_type=quantization.QuantType.QUInt8,
         reduce_range=per_channel,
     )
+    return small, original, x
+
+
+def shifted(by, *ending):
+    network = nn.Sequential(*dense(), *ending)
+    nn.init.constant_(network[5].bias, by)
+    return network
+
+
+def test_a_last_clip_holds_in_every_pass(tmp_path):
+    small, original, x = quantised(lambda: shifted(4.5, nn.Hardtanh(0.0, 5.0)), (6,), tmp_path)
+    assert_alike(small, original, x)
+
+
+def test_an_output_whose_range_starts_at_zero_gets_a_warning(tmp_path):
+    with pytest.warns(mcdcli.McdcliWarning, match="passes below 0"):
+        mcdcli.Scorer(quantised(lambda: shifted(9), (6,), tmp_path)[0], task="regression")
+
+
+@pytest.mark.filterwarnings("error::mcdcli.McdcliWarning")
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize(("make", "shape"), NETWORKS)
+def test_ranges_measured_without_dropout_do_not_clip_the_passes(make, shape, form, per_channel, tmp_path):
+    small, original, x = quantised(make, shape, tmp_path, form, per_channel)
     assert_alike(small, original, x)
     for model, expected in ((small, True), (original, False)):
         assert warns_of_an_early_policy(model) == expected

@@ -19,7 +19,7 @@ from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.dropout import adopt_keras_draws, bare_attention, freeze_batch_norm, mark_dropout
 from mcdcli.models.onnx.layers import find_layers, mark_before
 from mcdcli.models.onnx.outputs import declared_shape, describe_outputs
-from mcdcli.models.onnx.quantised import float_after, still_clips
+from mcdcli.models.onnx.quantised import FLOORED_WARNING, float_after, is_floored, still_clips
 from mcdcli.models.onnx.reading import read_model
 from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE, OrtProgram, feeds, open_session
 from mcdcli.models.stages import stage_layers
@@ -72,6 +72,7 @@ class OnnxDraft:
         chosen = choices.choose_outputs(outputs, settings)
         by_name = {output.name: value for output, value in zip(outputs, values, strict=True)}
         class_names = class_names_of(graph, by_name[chosen[0]])
+        has_zipmap = any(node.op_type == "ZipMap" for node in graph)
         edit.prune(graph, [_joined(graph, [by_name[name] for name in chosen])])
         marks, dormant = mark_dropout(model)
         source = self._only_input()
@@ -96,6 +97,7 @@ class OnnxDraft:
             nodes = [replaced.get(node, node) for node in nodes]
             live |= {node.outputs[0] for node in replaced.values()}
             warnings += [choices.CLIPPED_WARNING] if still_clips(graph, marked) else []
+            warnings += [FLOORED_WARNING] if is_floored(graph.outputs[0]) else []
         self._layers = [next(value.name for value in node.outputs if value in live) for node in nodes]
         self._add_features(nodes, source)
         for number, at in enumerate(stage_layers(layers, self._once) if stages else ()):
@@ -110,6 +112,8 @@ class OnnxDraft:
             sites=tuple(mark.site for mark in self._marks),
             layers=tuple(layers),
             class_names=class_names,
+            has_zipmap=has_zipmap,
+            has_trees=any(node.op_type.startswith("TreeEnsemble") for node in graph),
             warnings=tuple(warnings),
             dormant=tuple(dormant),
             quantised=quantised,

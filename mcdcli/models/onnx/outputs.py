@@ -4,11 +4,21 @@ import onnx_ir as ir
 
 from mcdcli.models.choices import Lineage, related
 from mcdcli.models.description import UNCLEAR, Output
-from mcdcli.models.onnx.editing import SHAPE_ONLY, ancestors, inputs_of
+from mcdcli.models.onnx.editing import SHAPE_ONLY, ancestors, constant, input_at, inputs_of
 from mcdcli.models.onnx.layers import is_weight_layer
 
+_KEEPS_ALL_VALUES = {
+    "Identity",
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    "Transpose",
+    "Cast",
+    "CastLike",
+}
 _KEEPS_VALUES = {
-    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast", "CastLike"),
+    *_KEEPS_ALL_VALUES,
     *("QuantizeLinear", "DequantizeLinear", "Resize", "Upsample", "Clip", "Slice", "Gather", "Split"),
     *("ReduceMean", "ReduceMax", "GlobalAveragePool", "GlobalMaxPool"),
 }
@@ -33,7 +43,11 @@ def describe_outputs(graph: ir.Graph) -> tuple[list[Output], list[ir.Value]]:
     origins = [_past_identities(value) for value in values]
     outputs = [
         Output(
-            declared.name or "", declared_shape(declared), _is_real(value), _squash(origin) or _doubt(origin)
+            declared.name or "",
+            declared_shape(declared),
+            _is_real(value),
+            _squash(origin) or _doubt(origin),
+            _order(origin),
         )
         for declared, value, origin in zip(graph.outputs, values, origins, strict=True)
     ]
@@ -62,6 +76,19 @@ def _tail(value: ir.Value) -> set[ir.Value]:
 def _doubt(value: ir.Value) -> str | None:
     operators = {node.op_type for each in _tail(value) if (node := each.producer()) is not None}
     return UNCLEAR if operators & {*_SQUASHES, "Exp"} else None
+
+
+def _order(value: ir.Value | None) -> str | None:
+    node = value.producer() if value is not None else None
+    if node is None or not node.inputs or node.inputs[0] is None:
+        return None
+    if node.op_type in (*_KEEPS_ALL_VALUES, *_SQUASHES, "Exp"):
+        return _order(node.inputs[0])
+    if node.op_type == "TopK" and ((count := constant(input_at(node, 1))) is None or count.item() != 1):
+        return "sorted"
+    source = _past_identities(node.inputs[0]).producer()
+    of_softmax = source is not None and source.op_type in ("Softmax", "LogSoftmax")
+    return "largest" if of_softmax and node.op_type in ("TopK", "ReduceMax") else None
 
 
 def declared_shape(value: ir.Value) -> tuple[int | None, ...] | None:

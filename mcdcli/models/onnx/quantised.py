@@ -29,7 +29,11 @@ _TWINS: dict[str, tuple[str, tuple[int, ...], int, int | None]] = {
     },
 }
 _ABSORBS_CLIPS = {"Gemm", "MatMul", "Conv", "ConvTranspose", "Add"}
-_USUAL_CLIPS = ((0.0, 6.0), (0.0, 1.0), (-1.0, 1.0))
+
+FLOORED_WARNING = (
+    "The quantised output's range starts at 0, so passes below 0 count as 0. If the network had no last ReLU, "
+    "the spread of values near 0 is too small; score the model from before quantisation."
+)
 
 
 def float_after(graph: ir.Graph, marked: Sequence[ir.Value]) -> dict[ir.Node, ir.Node]:
@@ -74,12 +78,23 @@ def _activated(
     if step is not None and step.size == 1 and node is not None and node.op_type in _ABSORBS_CLIPS:
         size = step.item()
         low, span = (limits.min - zero.item()) * size, (limits.max - limits.min) * size
-        for least, most in _USUAL_CLIPS:
-            if math.isclose(span, most - least, rel_tol=1e-4) and abs(low - least) <= size:
-                floored = add_node(graph, "Max", [value, np.array(least, np.float32)])
-                return add_node(graph, "Min", [floored, np.array(most, np.float32)])
-    squashed = node is not None and node.op_type in ("Softmax", "Sigmoid")
-    return add_node(graph, "Relu", [value]) if (zero == limits.min).all() and not squashed else value
+        if math.isclose(span, float(f"{span:.3g}"), rel_tol=1e-6):  # a measured range is never so round
+            floored = add_node(graph, "Max", [value, np.array(low, np.float32)])
+            return add_node(graph, "Min", [floored, np.array(low + span, np.float32)])
+    squashed = node is not None and node.op_type in ("Softmax", "Sigmoid", "Relu", "Clip")
+    if squashed or not (zero == limits.min).all():
+        return value
+    floored = add_node(graph, "Relu", [value])
+    floored.meta["guessed"] = True
+    return floored
+
+
+def is_floored(output: ir.Value) -> bool:
+    """An output that was always positive has the same range as one whose ReLU was deleted."""
+    node = output.producer()
+    if node is not None and node.op_type in _ON_ANY_TYPE and node.inputs[0] is not None:
+        return is_floored(node.inputs[0])
+    return bool(output.meta.get("guessed"))
 
 
 def _twin(graph: ir.Graph, node: ir.Node, real: dict[ir.Value | None, ir.Value]) -> ir.Value | None:

@@ -61,16 +61,15 @@ def shield_dropout(graph: Graph) -> None:
 
 
 def bare_attention(graph: Graph) -> int:
-    """How many attention layers of an eval-mode recording have no dropout. There torch leaves its rate out."""
+    """How many attention layers of a recording have no dropout. Of those in eval mode, torch leaves it out."""
     every = list(jit.nodes(graph))
-    if any(is_dropout(node) and not node.hasAttribute("mcdcli_mode") for node in every):
-        return 0
     fused = [node for node in every if node.kind() == "aten::scaled_dot_product_attention"]
     rated = [node for node in fused if jit.number(jit.argument(node, "dropout_p")) != 0]
     spelled = [  # as MultiheadAttention does it when it returns its weights
         node
         for node in every
         if node.kind() in ("aten::softmax", "aten::_softmax")
+        and node.inputsAt(0).node().kind() in ("aten::bmm", "aten::baddbmm")
         and any(use.user.kind() == "aten::bmm" for use in node.output().uses())
     ]
     return 0 if rated else len(fused) + len(spelled)
@@ -97,7 +96,7 @@ def mark_dropout(graph: Graph, recorded: bool) -> tuple[list[Mark], list[str]]:
         if not round(found.rate, 6) < 1:
             dormant.append(f"{name}: its rate is not a stored number below 1")
         elif round(found.rate, 6) > 0:
-            draw = marked if kind else node.output() if node.kind() == "aten::rand" else node.inputsAt(0)
+            draw = marked if kind else node.output()
             site = Site(name, found.rate, _kind(node, kind, found))
             marks.append(Mark(site, jit.named(marked), jit.named(draw), doubt))
         if kind and not any(value.uses() for value in node.outputs()):
@@ -149,9 +148,18 @@ def _spelled_mask(node: Node) -> SpelledMask | None:
     kind = node.kind().rstrip("_")
     if kind in ("aten::rand", "aten::rand_like"):
         return mask_from_uniform(node.output(), 0, 1, _uses)
-    if kind == "aten::bernoulli" and (chance := jit.number(jit.argument(node, "p"))) is not None:
+    if kind == "aten::bernoulli" and (chance := _chance(node)) is not None:
         return mask_from_bernoulli(node.output(), chance, _uses)
     return None
+
+
+def _chance(bernoulli: Node) -> float | None:
+    """An argument, or what the tensor of chances is filled with."""
+    if (given := jit.argument(bernoulli, "p")) is not None:
+        return jit.number(given)
+    source = bernoulli.inputsAt(0).node()
+    filled = source.kind() in ("aten::full", "aten::full_like", "aten::new_full")
+    return jit.level(jit.argument(source, "fill_value") if filled else bernoulli.inputsAt(0))
 
 
 def _uses(value: Value) -> list[Use]:
@@ -167,7 +175,8 @@ def _use(node: Node, index: int) -> Use:
     plain = node.inputsSize() == 2 or (node.inputsSize() == 3 and jit.number(node.inputsAt(2)) == 1)
     if kind in _ARITHMETIC and index < 2 and plain:
         other = node.inputsAt(1 - index)
-        return arithmetic(_ARITHMETIC[kind], result, index == 0, jit.number(other), other)
+        constant = jit.level(other) if _ARITHMETIC[kind] in ("less", "greater") else jit.number(other)
+        return arithmetic(_ARITHMETIC[kind], result, index == 0, constant, other)
     if kind in ("aten::to", "aten::_to_copy", "aten::type_as", "aten::detach") and index == 0:
         return Use("affine", result)
     if kind == "aten::floor":

@@ -148,6 +148,14 @@ def number(value: Value | None) -> float | None:
     return float(found) if isinstance(found, int | float) else None
 
 
+def level(value: Value | None) -> float | None:
+    """A constant that is one number, or a tensor filled with one."""
+    found = constant(value)
+    if isinstance(found, torch.Tensor) and found.numel() and bool((found == found.flatten()[0]).all()):
+        return float(found.flatten()[0])
+    return number(value)
+
+
 def add(graph: Graph, kind: str, inputs: Sequence[Any], *types: Any) -> Node:
     """Insert a node at the graph's insertion point. Inputs that are no graph values become constants."""
     values = [each if is_value(each) else graph.insertConstant(each) for each in inputs]

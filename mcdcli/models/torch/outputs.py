@@ -9,9 +9,13 @@ from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.jit import Graph, Node, Value
 from mcdcli.models.torch.layers import is_weight_layer
 
-_KEEPS_VALUES = {
+_KEEPS_ALL_VALUES = {
     *("view", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "contiguous"),
-    *("to", "type_as", "clone", "detach", "alias", "slice", "select", "clamp", "mean", "amax", "dequantize"),
+    *("to", "type_as", "clone", "detach", "alias"),
+}
+_KEEPS_VALUES = {
+    *_KEEPS_ALL_VALUES,
+    *("slice", "select", "clamp", "mean", "amax", "dequantize"),
     *("__interpolate", "upsample_bilinear2d", "upsample_nearest2d"),
 }
 _SQUASHES = {
@@ -22,7 +26,12 @@ _SQUASHES = {
     "special_expit": "sigmoid",
     "log_sigmoid": "log-sigmoid",
 }
-_LOOKUPS = {"aten::index", "aten::index_select", "aten::take", "aten::gather"}
+_LOOKUPS = {"aten::index", "aten::index_select", "aten::take", "aten::gather", "aten::__getitem__"}
+_RELAYS_AN_INDEX = {*_KEEPS_ALL_VALUES, "select", "slice", "ListConstruct", "item", "Int", "IntImplicit"}
+_KEEPS_COLUMNS = {
+    *_SQUASHES,
+    *("to", "clone", "detach", "contiguous", "squeeze", "flatten", "exp", "log", "add", "sub", "mul", "div"),
+}
 _WHOLE = {"argmax", "argmin", "argsort", "gt", "ge", "lt", "le", "eq", "ne", "round"}
 
 
@@ -40,14 +49,21 @@ def describe_outputs(flat: FlatModel) -> list[Output]:
     outputs, lineages = [], []
     for name, value in zip(flat.output_names, values, strict=True):
         tail = tails.ancestors([value])
-        outputs.append(
-            Output(
-                name, None, not _is_label(value), _squash(value) or (UNCLEAR if tail & squashing else None)
-            )
-        )
+        squash = _squash(value) or (UNCLEAR if tail & squashing else None)
+        outputs.append(Output(name, None, not _is_label(value), squash, _order(value)))
         squashed = value.node().inputsAt(0).unique() if _operator(value) in _SQUASHES else None
         lineages.append(Lineage(value.unique(), flow.ancestors([value]), tail, squashed))
     return related(outputs, lineages)
+
+
+def _order(value: Value) -> str | None:
+    operator, node = _operator(value), value.node()
+    if operator in (*_KEEPS_ALL_VALUES, *_SQUASHES, "exp"):
+        return _order(node.inputsAt(0))
+    if operator == "sort" or (operator == "topk" and jit.number(node.inputsAt(1)) != 1):
+        return "sorted"
+    takes_one = operator in ("topk", "max", "amax")
+    return "largest" if takes_one and _operator(node.inputsAt(0)).endswith("softmax") else None
 
 
 def class_names_of(graph: Graph, scores: Value) -> tuple[str, ...]:
@@ -55,30 +71,25 @@ def class_names_of(graph: Graph, scores: Value) -> tuple[str, ...]:
     for node in jit.nodes(graph):
         if (table := _label_table(node)) is None:
             continue
-        index = jit.argument(node, "index") or next(iter(node.inputsAt(1).node().inputs()), None)
-        if index is None:
+        best = _origin(jit.argument(node, "index") or node.inputsAt(1), *_RELAYS_AN_INDEX)
+        if _operator(best) not in ("argmax", "max", "topk"):
             continue
-        best = _origin(index)
-        if _operator(best) not in ("argmax", "max"):
-            continue
-        if _origin(best.node().inputsAt(0)).unique() == _origin(scores).unique():
-            return usable_names([str(label) for label in table.tolist()])
+        chosen_from = _origin(best.node().inputsAt(0), *_KEEPS_COLUMNS)
+        if chosen_from.unique() == _origin(scores, *_KEEPS_COLUMNS).unique():
+            return usable_names([str(label) for label in table])
     return ()
 
 
-def _label_table(node: Node) -> torch.Tensor | None:
-    """The stored whole numbers that a node picks from."""
+def _label_table(node: Node) -> list[int] | list[str] | None:
+    """The stored whole numbers or words that a node picks from."""
     table = jit.constant(node.inputsAt(0)) if node.kind() in _LOOKUPS else None
-    return (
-        table
-        if isinstance(table, torch.Tensor) and table.dim() == 1 and not table.is_floating_point()
-        else None
-    )
+    if isinstance(table, torch.Tensor) and table.dim() == 1 and not table.is_floating_point():
+        return list(map(int, table))
+    return table if isinstance(table, list) and all(isinstance(each, int | str) for each in table) else None
 
 
-def _origin(value: Value) -> Value:
-    """Before the steps that leave each column where it is."""
-    while _operator(value) in (*_SQUASHES, "to", "clone", "detach", "contiguous", "squeeze", "flatten"):
+def _origin(value: Value, *steps: str) -> Value:
+    while _operator(value) in steps and value.node().inputsSize():
         value = value.node().inputsAt(0)
     return value
 
