@@ -6,13 +6,14 @@ import numpy as np
 from PIL import Image
 
 from mcdcli.errors import UnreadableError
-from mcdcli.inputs.images.levels import STRIP, Remarks, on_scale, scale_of
+from mcdcli.inputs.images.levels import STRIP, Remarks, extremes, on_scale, scale_of
 from mcdcli.inputs.images.raster import Raster
 from mcdcli.records import Array
 from mcdcli.settings import Settings
 
 _LUMA = np.array([19595, 38470, 7471]) / 65536  # Pillow's weights
 _MOST_FILLED = 0.1  # of a picture, before its score says more of the filling than of the data
+_MOST_BLACK = 0.5  # a round picture's corners are a fifth
 
 
 def planes_of(
@@ -25,15 +26,14 @@ def planes_of(
     bands, has_alpha = _chosen(raster, channels, settings.bands, remarks)
     values = raster.values if bands == list(range(raster.values.shape[2])) else raster.values[..., bands]
     gaps = _gaps(values, raster.no_data, remarks)
-    low, high = _extremes(values, gaps)
-    black, white = scale_of(low, high, raster.white, settings.levels, remarks)
+    black, white = scale_of(values if gaps is None else values[~gaps], raster.white, settings.levels, remarks)
     deep = deep and (values.dtype.itemsize > 1 or (black, white) != (0, 255))
     # Where 8 bits must do, 16-bit colour keeps its high byte, as in Pillow and OpenCV.
     high_byte = not deep and raster.colour and (black, white) == (0, 65535)
     if raster.inverted:
         black, white = white, black
     # Zero is the black border that models know. Any other mark would be a bright or a dark spot.
-    filling = _means(values, gaps, remarks) if gaps is not None and raster.no_data != 0 else None
+    filling = values.mean((0, 1), np.float64, where=~gaps) if gaps is not None and raster.no_data else None
     keeps_alpha = has_alpha and channels in (2, 4)
     solid = _solid(raster, settings.alpha, keeps_alpha, remarks) if has_alpha else None
 
@@ -46,8 +46,7 @@ def planes_of(
         levels = np.floor(stored / 256) if high_byte else on_scale(stored, black, white)
         alpha = on_scale(raster.values[rows, :, -1:], 0, solid) if solid else None
         if alpha is not None and not keeps_alpha:
-            levels *= 1 if raster.alpha == "premultiplied" else alpha / 255
-            levels += 0 if settings.alpha == "black" else 255 - alpha
+            levels = _laid_on(settings.alpha, levels, alpha, raster.alpha == "premultiplied")
         if len(bands) == 3 and channels in (1, 2):
             levels = ((levels if deep else np.rint(levels)) * _LUMA).sum(axis=2, keepdims=True)
         if alpha is not None and keeps_alpha:
@@ -66,6 +65,11 @@ def shown(planes: Sequence[Image.Image]) -> Image.Image:
         each if each.mode == "L" else each.point(lambda level: level + 0.5).convert("L") for each in used
     ]
     return Image.merge("RGB", bands) if len(bands) == 3 else bands[0]
+
+
+def _laid_on(page: str | None, levels: Array, alpha: Array, premultiplied: bool) -> Array:
+    covered: Array = levels if premultiplied else levels * (alpha / 255)
+    return covered if page == "black" else covered + (255 - alpha)
 
 
 def _rounded(levels: Array) -> Array:
@@ -113,29 +117,16 @@ def _gaps(values: Array, mark: float | None, remarks: Remarks) -> Array | None:
         raise UnreadableError(f"a whole band is marked as no data ({mark:g})")
     fate = ", and was filled with the mean" if mark else ""
     remarks.notes.append(f"{100 * gaps.mean():.3g}% is marked as no data ({mark:g}){fate}")
-    return gaps
-
-
-def _means(values: Array, gaps: Array, remarks: Remarks) -> Array:
-    if gaps.mean() > _MOST_FILLED:
+    if gaps.mean() > (_MOST_FILLED if mark else _MOST_BLACK):
         remarks.refer("short of data", "blank in part: crop it to where it has data")
-    means: Array = values.mean(axis=(0, 1), dtype=np.float64, where=~gaps)
-    return means
-
-
-def _extremes(values: Array, gaps: Array | None) -> tuple[float, float]:
-    present = values if gaps is None else values[~gaps]
-    low, high = float(present.min()), float(present.max())
-    if not np.isfinite(high - low):
-        raise ValueError("it holds NaN or infinite pixels")
-    return low, high
+    return gaps
 
 
 def _solid(raster: Raster, choice: str | None, kept: bool, remarks: Remarks) -> float | None:
     """The value of alpha that means opaque, or None if alpha plays no part."""
     if choice == "drop":
         return None
-    low, high = _extremes(raster.values[..., -1], None)
+    low, high = extremes(raster.values[..., -1])
     solid = raster.white or next((top for top in (1, 255, 65535) if high <= top), high)
     if kept:
         return solid

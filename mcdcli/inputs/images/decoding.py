@@ -18,6 +18,7 @@ from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.completeness import damage
 from mcdcli.inputs.images.deep import read_deep
 from mcdcli.inputs.images.levels import Remarks, eight_bit, opaque
+from mcdcli.inputs.images.pnm import with_plain_header
 from mcdcli.inputs.images.raster import Raster, Size, is_deep, raster_of
 from mcdcli.inputs.limits import MAX_PIXELS
 from mcdcli.inputs.signatures import DICOM_SUFFIXES, HEAD_BYTES, RAW_SUFFIXES, image_format, suffix_of
@@ -51,7 +52,12 @@ class Decoded:
 
 
 def open_picture(
-    path: str | os.PathLike[str], *, exif: bool = True, at_least: int = 0, settings: Settings | None = None
+    path: str | os.PathLike[str],
+    *,
+    exif: bool = True,
+    at_least: int = 0,
+    settings: Settings | None = None,
+    remarks: Remarks | None = None,
 ) -> Image.Image:
     """Mode L or RGB, for a person, with the bands, alpha and levels of `settings`.
 
@@ -60,7 +66,7 @@ def open_picture(
     settings = replace(settings or Settings(), no_exif=not exif)
     with decoded(os.fspath(path), settings, (lambda _: (at_least, at_least)) if at_least else None) as found:
         if isinstance(found.picture, Raster):
-            return shown(planes_of(found.picture, None, False, settings, Remarks()))
+            return shown(planes_of(found.picture, None, False, settings, remarks or Remarks()))
         return opaque(found.picture, [], settings.alpha)
 
 
@@ -119,6 +125,10 @@ def _copied(picture: Image.Image, exif: bool) -> Decoded:
             raise UnreadableError("its file was closed before its pixels were read; call load() first")
         if 0 in picture.size:
             raise UnreadableError("it has no pixels")
+        if picture.format == "TIFF":
+            from mcdcli.inputs.images.tiff import refuse_if_misread
+
+            refuse_if_misread(picture)
         picture.load()
         orientation = _orientation(picture) if exif else 1
         stored = raster_of(picture) if is_deep(picture) else eight_bit(picture)
@@ -167,6 +177,8 @@ def _decode(
         if found := read_tiff(file, admit, exif, max(settings.bands, default=0)):
             return Decoded(found[0], found[0].size, _frame_note(found[1]))
         file.seek(0)
+    if kind == "PPM":
+        file = with_plain_header(file)
     opener = _opener(kind)
     if words := damage(file, kind):
         raise UnreadableError(words)

@@ -28,7 +28,7 @@ def read_dicom(file: BinaryIO, admit: Admit, as_stored: bool) -> tuple[Image.Ima
     frames = int(header.get("NumberOfFrames") or 1)
     inverted = values.ndim == 2 and (kind == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE")
     if kind == "PALETTE COLOR":
-        values, inverted = apply_color_lut(values, header)[..., :3], False
+        values, inverted = _palette_colours(values, header), False
     if as_stored:
         raster = plain_raster(values, 255 if values.dtype == np.uint8 else None)
         raster.inverted = inverted
@@ -36,6 +36,8 @@ def read_dicom(file: BinaryIO, admit: Admit, as_stored: bool) -> tuple[Image.Ima
     if kind == "PALETTE COLOR":
         # Some makers put 8-bit colours in 16-bit entries.
         levels = stretched(values, 0, 255 if values.max() <= 255 else 65535)
+    elif values.ndim == 3 and header.BitsStored > 8:
+        return plain_raster(values, 2 ** int(header.BitsStored) - 1), frames
     elif values.ndim == 3:  # YBR has already become RGB
         levels = stretched(values, 0, 2 ** int(header.BitsStored) - 1)
     else:
@@ -74,7 +76,8 @@ def _grey(stored: Array, header: pydicom.Dataset) -> Array:
     view = _of_first_frame(header, "FrameVOILUTSequence")
     centre, width = _first(view.get("WindowCenter")), _first(view.get("WindowWidth"))
     if view.get("VOILUTSequence"):
-        found, white = _looked_up(values, view.VOILUTSequence[0], header)
+        table = view.VOILUTSequence[0]
+        found, white = _looked_up(values, table.LUTDescriptor, table.LUTData, header)
         return stretched(found, 0, white)
     if centre is not None and width is not None and width > 0:
         function = view.get("VOILUTFunction", "LINEAR")
@@ -94,15 +97,24 @@ def _rescaled(stored: Array, header: pydicom.Dataset) -> Array:
     """`stored` itself if the rescale is absent, empty or changes nothing."""
     rescale = _of_first_frame(header, "PixelValueTransformationSequence")
     if rescale.get("ModalityLUTSequence"):
-        return _looked_up(stored, rescale.ModalityLUTSequence[0], header)[0]
+        table = rescale.ModalityLUTSequence[0]
+        return _looked_up(stored, table.LUTDescriptor, table.LUTData, header)[0]
     slope, intercept = _first(rescale.get("RescaleSlope")) or 1, _first(rescale.get("RescaleIntercept")) or 0
     return stored if (slope, intercept) == (1, 0) else stored.astype(np.float64) * slope + intercept
 
 
-def _looked_up(values: Array, table: pydicom.Dataset, header: pydicom.Dataset) -> tuple[Array, int]:
+def _palette_colours(values: Array, header: pydicom.Dataset) -> Array:
+    if "RedPaletteColorLookupTableData" not in header:  # it is stored in segments
+        return apply_color_lut(values, header)[..., :3]
+    descriptor = header.RedPaletteColorLookupTableDescriptor
+    tables = [header[f"{colour}PaletteColorLookupTableData"].value for colour in ("Red", "Green", "Blue")]
+    return np.dstack([_looked_up(values, descriptor, table, header)[0] for table in tables])
+
+
+def _looked_up(values: Array, descriptor: Any, data: Any, header: pydicom.Dataset) -> tuple[Array, int]:
     """The entries for these values, and the most that one can be. pydicom's own lookups wrap at 256."""
-    count, first, bits = table.LUTDescriptor
-    count, data = count % 65536 or 65536, table.LUTData
+    count, first, bits = descriptor
+    count = count % 65536 or 65536
     if isinstance(data, bytes):  # 8-bit entries take a byte each, or a word
         word = ">u2" if header.original_encoding[1] is False else "<u2"
         data = np.frombuffer(data, word)
@@ -113,7 +125,8 @@ def _looked_up(values: Array, table: pydicom.Dataset, header: pydicom.Dataset) -
     if first >= 2**15 and values.min() < 0:  # a signed value that was written as unsigned
         first -= 2**16
     places = np.rint(np.subtract(values, first, dtype=np.float32)).clip(0, count - 1).astype(np.uint16)
-    return entries[places], 2**bits - 1 if entries.max() < 2**bits else 65535
+    used = max(int(entries.max()).bit_length(), 8)  # makers often state the wrong depth
+    return entries[places], 2 ** (bits if bits - 2 < used <= bits else used) - 1
 
 
 def _padding(stored: Array, header: pydicom.Dataset) -> Array | None:

@@ -8,6 +8,8 @@ from PIL import Image
 from mcdcli.records import Array, Finding
 
 STRIP = 256  # rows at a time, so that a large picture is never held as doubles
+UNKNOWN_SCALE = "of unknown scale"
+_HOT_SHARE = 0.001
 _SAY = "give the stored values that mean black and white with --levels"
 
 
@@ -33,13 +35,16 @@ def opaque(picture: Image.Image, notes: list[str], choice: str | None = None) ->
     """As a viewer shows it. The colours under transparent pixels are arbitrary, and often black."""
     if picture.mode[-1] != "A":
         return picture
-    alpha = picture.getchannel("A")
-    if choice == "drop" or alpha.getextrema() == (255, 255):
+    if choice == "drop" or is_opaque(picture):
         return picture.convert(picture.mode[:-1])
     notes.append(f"transparency laid on {choice or 'white'}")
     page = Image.new(picture.mode[:-1], picture.size, choice or "white")
-    page.paste(picture, mask=alpha)
+    page.paste(picture, mask=picture.getchannel("A"))
     return page
+
+
+def is_opaque(picture: Image.Image) -> bool:
+    return bool(picture.getchannel("A").getextrema() == (255, 255))
 
 
 def stretched(values: Array, low: float, high: float) -> Array:
@@ -59,9 +64,10 @@ def on_scale(values: Array, black: float, white: float) -> Array:
 
 
 def scale_of(
-    low: float, high: float, white: int | None, given: tuple[float, ...], remarks: Remarks
+    present: Array, white: int | None, given: tuple[float, ...], remarks: Remarks
 ) -> tuple[float, float]:
-    """Black and white, for values from `low` to `high` in a file whose depth holds up to `white`."""
+    """Black and white, for these values of a file whose depth holds up to `white`."""
+    low, high = extremes(present)
     if given and white == 255 and given[1] > 2 * white:  # an 8-bit export among the deep originals
         remarks.notes.append("8-bit, so read from 0 to 255 and not by --levels")
     elif given:
@@ -73,16 +79,35 @@ def scale_of(
         remarks.notes.append(
             f"pixels with no fixed scale, read from {black:.4g} (black) to {top:.4g} (white)"
         )
-        if (black, top) != (0, 1) and (black or top not in (255, 65535) or high < top / 4):
-            remarks.refer("of unknown scale", f"unknown scale: {_SAY}")
+        if (black, top) != (0, 1) and (black or top not in (255, 65535) or high < top / 2):
+            remarks.refer(UNKNOWN_SCALE, f"unknown scale: {_SAY}")
         return black, top
-    # Cameras put 10, 12 or 14 bits in 16, and nothing tells that from a dark picture.
-    if white == 65535 and 0 < high < 2**14:
+    if white in (32767, 65535):
+        _doubt_fewer_bits(present, high, white, remarks)
+    return 0, white
+
+
+def extremes(values: Array) -> tuple[float, float]:
+    low, high = float(values.min()), float(values.max())
+    if not np.isfinite(high - low):
+        raise ValueError("it holds NaN or infinite pixels")
+    return low, high
+
+
+def _doubt_fewer_bits(values: Array, high: float, white: int, remarks: Remarks) -> None:
+    """Cameras put 10, 12 or 14 bits in 16, and nothing tells that from a dark picture."""
+    but = ""
+    if high >= 2**14:
+        # Hot pixels, and a scale bar in pure white, say nothing of the depth.
+        dim = values < 2**14
+        if values.size - np.count_nonzero(dim | (values == white)) > values.size * _HOT_SHARE:
+            return
+        high, but = float(values.max(where=dim, initial=0)), ", but for a few"
+    if high > 0:
         bits = next(bits for bits in (8, 10, 12, 14) if high < 2**bits)
         look = "nearly black: " if bits < 14 else ""
-        remarks.notes.append(f"{look}its 16-bit levels reach only {high:.0f}")
-        remarks.refer("of unknown scale", f"dark: it may hold {bits} bits; {_SAY}, such as 0,{2**bits - 1}")
-    return 0, white
+        remarks.notes.append(f"{look}its 16-bit levels reach only {high:.0f}{but}")
+        remarks.refer(UNKNOWN_SCALE, f"dark: it may hold {bits} bits; {_SAY}, such as 0,{2**bits - 1}")
 
 
 def _open_scale(low: float, high: float) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.decoding import decoded
 from mcdcli.inputs.images.filters import FILTERS
 from mcdcli.inputs.images.fitting import framed, grey_copy, resized, scaled_size, without_captions
-from mcdcli.inputs.images.levels import Remarks, opaque
+from mcdcli.inputs.images.levels import Remarks, is_opaque, opaque
 from mcdcli.inputs.images.raster import Raster
 from mcdcli.inputs.source import FileKind, InMemory, Opening, Source
 from mcdcli.records import Array, Fault, InputFile, Items, Tensors
@@ -96,7 +96,7 @@ def _levels(file: InputFile, encoder: ImageEncoder, grey: bool) -> tuple[Array, 
             return _by_plane(picture.split(), size, encoder, remarks, grey)
         smaller = resized(picture, size, encoder)
         bands: Any = without_captions(smaller, picture).getextrema()
-        if smaller is not picture and picture.mode[-1] == "A" and bands[-1][0] < 255:
+        if smaller is not picture and picture.mode[-1] == "A" and not is_opaque(smaller):
             every = "1,2,3,4" if encoder.channels == 4 else "1,2"
             remarks.notes.append(f"last channel resized as transparency (if it is data, add --bands {every})")
         extremes = _widest([bands] if smaller.mode == "L" else bands)

@@ -3,18 +3,22 @@
 import logging
 import math
 import re
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFile
+from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC, PLANARCONFIG, TiffFile
 
 from mcdcli.errors import UnreadableError
-from mcdcli.inputs.images.raster import Admit, Raster
+from mcdcli.inputs.images.raster import Admit, Raster, plain_raster
 from mcdcli.records import Array
 
 _PHOTOMETRIC, _ORIENTATION, _NO_DATA = 262, 274, 42113
+_BITS, _DESCRIPTION, _SAMPLES, _PLANAR = 258, 270, 277, 284
+_ONE_BAND = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE)
 _MOST_BANDS_AS_COLUMNS = 16
-_BEYOND_PILLOW = {COMPRESSION[name] for name in ("JPEG2000", "JPEGXL", "LERC", "PNG", "WEBP")}
+_MOST_SUBFILES = 32  # masks and overviews follow the first page closely
+_BEYOND_PILLOW = {COMPRESSION[name] for name in ("JPEG2000", "JPEGXL", "JPEGXR", "LERC", "PNG", "WEBP")}
 _REMEDY = "save it as a grey, RGB or multi-band TIFF"
 
 # Trouble with a file belongs in its row, not on standard error.
@@ -31,8 +35,14 @@ def read_tiff(file: BinaryIO, admit: Admit, exif: bool, last_band: int) -> tuple
         if not tiff.pages:
             raise UnreadableError("cannot decode: truncated or damaged header")
         first: Any = tiff.pages.first
-        as_rows = _has_rows_as_pages(tiff)
-        pages = list(tiff.series[0]) if as_rows else _channel_pages(tiff, last_band)
+        series = _first_series(tiff)
+        as_rows = series is not None and _has_rows_as_pages(tiff, series)
+        pages = list(series) if as_rows else _channel_pages(tiff, series, last_band)
+        kinds = [
+            tiff.pages.get(at).aspage().subfiletype for at in range(min(len(tiff.pages), _MOST_SUBFILES))
+        ]
+        if any(kind & FILETYPE.MASK for kind in kinds):
+            raise UnreadableError("a TIFF with a mask of its own; export it with a no-data value or alpha")
         if len(pages) == 1 and _is_ordinary(first):
             return None
         if _ends_early(tiff):
@@ -47,7 +57,9 @@ def read_tiff(file: BinaryIO, admit: Admit, exif: bool, last_band: int) -> tuple
         values = np.stack(parts)[..., 0] if as_rows else np.dstack(parts)
         raster = _described(values, first, len(pages) == 1)
         raster.turn(first.tags.valueof(_ORIENTATION, 1) if exif else 1)
-        return raster, len(tiff.pages) // len(pages)
+        return raster, (
+            len(tiff.pages) - sum(bool(kind & FILETYPE.REDUCEDIMAGE) for kind in kinds[1:])
+        ) // len(pages)
 
 
 def _ends_early(tiff: TiffFile) -> bool:
@@ -56,34 +68,57 @@ def _ends_early(tiff: TiffFile) -> bool:
     return any(tiff.filehandle.read(tiff.tiff.offsetsize))
 
 
-def _has_rows_as_pages(tiff: TiffFile) -> bool:
-    """So tifffile stores an (H, W, bands) array, unless it is told that the bands are samples."""
-    if not tiff.is_shaped or len(tiff.series[0].shape) != 3 or len(tiff.pages.first.shape) != 2:
-        return False
-    axes, (height, width, bands) = tiff.series[0].axes, tiff.series[0].shape
-    if axes == "QYX":  # unnamed
-        return bands <= _MOST_BANDS_AS_COLUMNS and bands < min(height, width)
-    return (
-        axes.startswith("YX") and len(tiff.series[0]) == height and tiff.pages.first.shape == (width, bands)
-    )
-
-
-def _channel_pages(tiff: TiffFile, last_band: int) -> list[Any]:
+def _first_series(tiff: TiffFile) -> Any:
+    """How the metadata arranges the pages. Editors copy it unchanged into a picture that it no longer fits."""
     first = tiff.pages.first
-    if tiff.is_ome or tiff.is_imagej or tiff.is_shaped or len(tiff.pages) > 1:
-        series = tiff.series[0]
-        count = dict(zip(series.axes, series.shape, strict=True)).get("C", 1)
-        if count > 1 and series.size > first.size and "C" not in series.axes[-len(first.shape) :]:
-            step = math.prod(series.shape[series.axes.index("C") + 1 :]) // first.size
+    if not (tiff.is_ome or tiff.is_imagej or tiff.is_shaped or len(tiff.pages) > 1):
+        return None
+    if len(tiff.pages) == 1 and first.photometric == PHOTOMETRIC.RGB:
+        return None
+    try:
+        return tiff.series[0]
+    except Exception:  # its parsers raise many kinds
+        if len(tiff.pages) > 1:
+            raise
+        return None
+
+
+def _has_rows_as_pages(tiff: TiffFile, series: Any) -> bool:
+    """So tifffile stores an (H, W, bands) array, unless it is told that the bands are samples."""
+    page = tiff.pages.first.shape
+    if not tiff.is_shaped or len(series.shape) != 3 or len(page) != 2:
+        return False
+    height, width, bands = series.shape
+    if series.axes != "QYX":
+        return bool(series.axes.startswith("YX") and len(series) == height and page == (width, bands))
+    if bands > _MOST_BANDS_AS_COLUMNS and (height == width != bands or 2 * bands <= min(height, width)):
+        raise UnreadableError(
+            f"its {height} x {width} x {bands} values may be frames or bands; save it with its axes named, "
+            'as by metadata={"axes": "YXC"}'
+        )
+    return bool(bands <= _MOST_BANDS_AS_COLUMNS and bands < min(height, width))
+
+
+def _channel_pages(tiff: TiffFile, series: Any, last_band: int) -> list[Any]:
+    first = tiff.pages.first
+    across = series.axes[: -len(first.shape)] if series is not None else ""  # the axes that pages lie along
+    if series is not None:
+        at = max(across.find("C"), across.find("S"))
+        if at >= 0 and (count := series.shape[at]) > 1:
+            step = math.prod(series.shape[at + 1 :]) // first.size
             if len(series) <= (count - 1) * step:
                 raise UnreadableError(f"it lacks pages for some of its {count} channels; export it again")
-            return [series[at * step] for at in range(count)]
-        if count == 1 and last_band != 1 and _channels_named(tiff) > first.samplesperpixel:
+            return [series[number * step] for number in range(count)]
+        if "C" not in series.axes and last_band != 1 and _channels_named(tiff) > first.samplesperpixel:
             raise UnreadableError(
                 "some of its channels are missing, or in other files; export it as one file, "
                 "or score this page alone with --bands 1"
             )
     if first.samplesperpixel == 1 and last_band > 1:
+        if {"Z", "T"} & set(across):
+            raise UnreadableError(
+                "--bands picks channels, and its pages are slices or times; label them as channels"
+            )
         pages = [tiff.pages[at] for at in range(min(last_band, len(tiff.pages)))]
         return [page for page in pages if page.shape == first.shape]
     return [first]
@@ -98,13 +133,33 @@ def _channels_named(tiff: TiffFile) -> int:
 def _is_ordinary(page: Any) -> bool:
     planar = page.planarconfig == PLANARCONFIG.SEPARATE and page.samplesperpixel > 1
     shallow = np.max(page.bitspersample) <= 8 and page.sampleformat == 1
-    if page.photometric not in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB):
-        if planar and not shallow:
-            raise UnreadableError(f"a deep, planar TIFF whose colours are not RGB; {_REMEDY}")
+    if not _is_readable(page):
+        if planar and (not shallow or page.photometric == PHOTOMETRIC.CIELAB):
+            raise UnreadableError(f"a planar TIFF whose colours are not RGB; {_REMEDY}")
         return True
-    plain_bands = 3 if page.photometric == PHOTOMETRIC.RGB else 1
-    plain = page.samplesperpixel == plain_bands and not planar and _NO_DATA not in page.tags
-    return bool(shallow and plain and page.compression not in _BEYOND_PILLOW)
+    plain = page.samplesperpixel == (3 if _is_colour(page) else 1) and _no_data(page) is None
+    by_pillow = page.compression not in _BEYOND_PILLOW and not (
+        page.parent.is_bigtiff and page.parent.byteorder == ">"
+    )
+    return bool(shallow and plain and by_pillow and not planar)
+
+
+def _is_readable(page: Any) -> bool:
+    """Here, without Pillow's conversion of colours."""
+    return _is_colour(page) or page.photometric in _ONE_BAND
+
+
+def _is_colour(page: Any) -> bool:
+    from_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+    return bool(
+        page.photometric == PHOTOMETRIC.RGB or (from_jpeg and page.planarconfig == PLANARCONFIG.CONTIG)
+    )
+
+
+def _no_data(page: Any) -> float | None:
+    with suppress(ValueError):  # some programs write "None"
+        return float(str(page.tags.valueof(_NO_DATA, "")).replace(",", "."))
+    return None
 
 
 def _values(page: Any, file_size: int) -> Array:
@@ -121,16 +176,40 @@ def _values(page: Any, file_size: int) -> Array:
 
 
 def _described(values: Array, page: Any, one_page: bool) -> Raster:
+    if page.photometric == PHOTOMETRIC.PALETTE and one_page:
+        return _from_palette(values, page)
     bits = int(np.max(page.bitspersample))
-    white = 2**bits - 1 if values.dtype.kind != "f" and bits <= 16 else None
-    colour = one_page and page.photometric == PHOTOMETRIC.RGB
+    white = 2 ** (bits - (values.dtype.kind == "i")) - 1 if values.dtype.kind != "f" and bits <= 16 else None
+    colour = one_page and _is_colour(page)
     # By the tag itself, since tifffile takes its absence to mean that white is zero.
-    raster = Raster(values, white, colour, inverted=page.tags.valueof(_PHOTOMETRIC) == PHOTOMETRIC.MINISWHITE)
+    inverted = page.tags.valueof(_PHOTOMETRIC) == PHOTOMETRIC.MINISWHITE
+    raster = Raster(values, white, colour, inverted=inverted, no_data=_no_data(page))
     if one_page and values.shape[2] == (4 if colour else 2):
         # Old writers leave the tag out of an RGBA file.
         extra = page.extrasamples[0] if len(page.extrasamples) else colour and EXTRASAMPLE.UNASSALPHA
         if extra:
             raster.alpha = "premultiplied" if extra == EXTRASAMPLE.ASSOCALPHA else "straight"
-    if no_data := str(page.tags.valueof(_NO_DATA, "")).strip():
-        raster.no_data = float(no_data.replace(",", "."))
     return raster
+
+
+def _from_palette(values: Array, page: Any) -> Raster:
+    """A second sample is alpha. No colour can mark no data, so -1 does."""
+    numbers, table = values[..., 0].astype(np.uint16), page.colormap.T
+    colours = (table >> 8 if table.max() > 255 else table).astype(np.int16)[numbers]
+    colours[numbers == _no_data(page)] = -1
+    raster = plain_raster(np.dstack([colours, values[..., 1:2]]), 255)
+    raster.no_data = -1
+    return raster
+
+
+def refuse_if_misread(picture: Any) -> None:
+    """For a picture that Pillow has already loaded from a TIFF, by the tags that it still holds."""
+    tags = picture.tag_v2
+    samples, bits = tags.get(_SAMPLES, 1), np.max(tags.get(_BITS, 1))
+    garbled = samples > 1 and bits > 8 and tags.get(_PLANAR) == PLANARCONFIG.SEPARATE
+    named = re.search(r"(?:^channels=|SizeC=.)(\d+)", str(tags.get(_DESCRIPTION, "")), re.M)
+    one_channel = samples == 1 and not picture.tell() and named and int(named[1]) > 1
+    if garbled or one_channel or samples > len(picture.getbands()) or _NO_DATA in tags:
+        raise UnreadableError(
+            "Pillow has loaded only part of what this TIFF means; give its path or its bytes"
+        )

@@ -201,7 +201,7 @@ def test_a_depth_that_the_file_states_is_in_no_doubt(tmp_path):
         assert found.findings == [None, None]
 
 
-@pytest.mark.parametrize(("low", "high"), [(-3, 2), (0, 10_000), (0, 30)])
+@pytest.mark.parametrize(("low", "high"), [(-3, 2), (0, 10_000), (0, 20_000), (0, 30), (0, 100)])
 def test_floats_on_no_customary_scale_are_referred(tiff, low, high):
     path = tiff((DEEP[..., 0] / 65535 * (high - low) + low).astype(np.float32))
     assert "--levels" in levels(path, 1).findings[0]
@@ -265,8 +265,12 @@ def test_a_doubtful_scale_is_a_referred_row_with_figures(tiff, cli):
         "\r\n24  20\r\n255\n",
         "\n24 # w\n20 255\n",
         f"\n#{'x' * 400}\n24 20 255\n",
+        "\r\n24 20\r\n255\r\n",
+        "\n24 20\n255 \n",
+        "\n24 20\n255\n\n",
+        "#made here\n24 20\n255\n",
     ],
-    ids=range(5),
+    ids=range(9),
 )
 @pytest.mark.parametrize("magic", ["P2", "P5"])
 def test_a_pgm_header_may_hold_any_white_space(tmp_path, magic, header):
@@ -274,6 +278,17 @@ def test_a_pgm_header_may_hold_any_white_space(tmp_path, magic, header):
     body = grey.tobytes() if magic == "P5" else "\n".join(map(str, grey.ravel())).encode()
     (tmp_path / "a.pgm").write_bytes((magic + header).encode() + body)
     np.testing.assert_array_equal(levels(tmp_path / "a.pgm", 1).x[0], grey)
+
+
+@pytest.mark.parametrize("white", [255, 4095, 65535])
+@pytest.mark.parametrize("after", [b"", b"\n"])
+@pytest.mark.parametrize("space", [b"\n", b" ", b"\r\n"])
+def test_pixels_that_look_like_white_space_are_pixels(tmp_path, space, after, white):
+    values = np.full((20, 24, 1), 9 if white == 255 else 0x0909)
+    values[5:] = white
+    body = values.astype("u1" if white == 255 else ">u2").tobytes()
+    (tmp_path / "a.pgm").write_bytes(b"P5 24 20 %d" % white + space + body + after)
+    np.testing.assert_allclose(levels(tmp_path / "a.pgm", 1).x[0], values / white * 255, atol=1e-4)
 
 
 def test_a_column_named_p2_is_still_a_table(tmp_path):

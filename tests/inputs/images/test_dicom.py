@@ -84,6 +84,32 @@ def test_a_long_table_of_8_bit_entries(tmp_path, sequence, entry):
     assert shown(tmp_path / "a", STORED, **{sequence: [table]}).tolist() == (STORED // 16).tolist()
 
 
+@pytest.mark.parametrize(("stated", "white"), [(16, 255), (16, 4095), (8, 4095), (12, 4095)])
+def test_a_table_that_states_the_wrong_depth(tmp_path, stated, white):
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [4096, 0, stated])
+    table.add_new("LUTData", "OW", np.rint(np.arange(4096) / 4095 * white).astype("<u2").tobytes())
+    assert np.abs(shown(tmp_path / "a", STORED, VOILUTSequence=[table]) - STORED / 4095 * 255).max() <= 0.51
+
+
+def test_a_long_palette_of_8_bit_colours(tmp_path):
+    dataset = pydicom.dcmread(saved(tmp_path / "a", STORED, "PALETTE COLOR"))
+    for colour, divisor in (("Red", 16), ("Green", 32), ("Blue", 64)):
+        dataset.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [4096, 0, 8])
+        entries = (np.arange(4096) // divisor).astype("u1")
+        dataset.add_new(f"{colour}PaletteColorLookupTableData", "OW", entries.tobytes())
+    dataset.save_as(tmp_path / "a")
+    np.testing.assert_array_equal(open_picture(tmp_path / "a"), STORED[..., None] // [16, 32, 64])
+
+
+def test_twelve_bit_colour_in_sixteen_is_referred(tmp_path):
+    colour = np.dstack([STORED] * 3)
+    assert (
+        "--levels"
+        in read(saved(tmp_path / "a", colour, "RGB", 16), (3, 2, 3), pixels="unit", layout="nchw").findings[0]
+    )
+
+
 @pytest.mark.parametrize(("slope", "intercept"), [(1, 0), (None, None), (1, None)])
 def test_an_identity_or_empty_rescale_changes_nothing(tmp_path, slope, intercept):
     values, tags = np.array([[100, 150]], np.uint8), {"RescaleSlope": slope, "RescaleIntercept": intercept}
