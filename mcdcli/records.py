@@ -66,7 +66,7 @@ class Fault:
     reason: Literal["unreadable", "invalid"]
     detail: str
     transient: bool = False  # the same bytes may read next time: an I/O error, a permission, a missing extra
-    content: bytes = field(default=b"", compare=False)  # of an invalid row: what could be read of it
+    content: bytes = field(default=b"", compare=False)  # of an invalid row: its cells
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from mcdcli.inputs.source import Input
-from mcdcli.inputs.tables.cells import Selection, Table
+from mcdcli.inputs.tables.cells import Selection, Table, content_of
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
 from mcdcli.records import Fault, InputFile
 from mcdcli.settings import Settings
@@ -47,7 +47,10 @@ class ListedImages:
                 zip(*(text.to_pylist() for text in cells.texts), strict=True)
             ):
                 problem = cells.problems.get(row) or (None if cell else f"empty cell in column {column}")
-                fault = Fault("invalid", f"{piece.place(row)}: {problem}") if problem else None
+                fault = None
+                if problem:
+                    content = content_of(piece, row, [path_at], bool(id or cell))
+                    fault = Fault("invalid", f"{piece.place(row)}: {problem}", content=content)
                 file = InputFile(id or cell or piece.place(row), _located(folder, cell), tuple(rest), fault)
                 yield file, (row + 1) / len(piece) if whole else None
 

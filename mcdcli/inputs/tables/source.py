@@ -14,13 +14,13 @@ from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.encoders.rows import RowEncoder, make_row_encoder, row_demand, row_shape
 from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import Input, Kind, Opening, Source
-from mcdcli.inputs.tables.cells import Piece, Selection, Table
+from mcdcli.inputs.tables.cells import Piece, Selection, Table, content_of
 from mcdcli.inputs.tables.columns import folded, listed
 from mcdcli.inputs.tables.delimited.table import CsvTable
 from mcdcli.inputs.tables.features import count_misfit, find_features, find_id_column
 from mcdcli.inputs.tables.opening import open_table
 from mcdcli.inputs.tables.scaler import read_scaler
-from mcdcli.records import Array, Fault, InputFile, Items, Tensors
+from mcdcli.records import Fault, InputFile, Items, Tensors
 
 # Neither a spreadsheet's row of totals nor a row that nobody can trace may get a score.
 _SUMMARIES = ("total", "totals", "subtotal", "grand total", "sum", "average", "mean", "summe", "gesamt")
@@ -77,7 +77,7 @@ class TableShard:
             row: Fault(
                 "invalid",
                 f"{where}{self.piece.place(row)}: {problems[row]}",
-                content=_spelled(cells.values[row]),
+                content=content_of(self.piece, row, reading.selection.numeric, bool(ids[row].as_py())),
             )
             for row in sorted(problems)
         }
@@ -92,10 +92,6 @@ class TableShard:
         if not self.reading.file:
             return numbers
         return pc.binary_join_element_wise(text_scalar(self.reading.file), numbers, text_scalar(":"))
-
-
-def _spelled(values: Array) -> bytes:
-    return repr(values.tolist()).encode()
 
 
 class TableSource(Source):

@@ -35,6 +35,9 @@ class TypedPiece:
     def place(self, row: int) -> str:
         return f"row {self.first_row + row}"
 
+    def spelled(self, row: int) -> dict[int, str]:
+        return {at: str(column[row]) for at, column in self.columns.items()}
+
     def read(self, selection: Selection) -> Cells:
         values = np.empty((self.count, len(selection.numeric)))
         for at, column in enumerate(selection.numeric):

@@ -2,19 +2,96 @@
 
 import os
 import re
+import zlib
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass, replace
 
-from mcdcli.scoring.incremental.stamps import is_young
+from mcdcli.errors import warn
+from mcdcli.scoring.incremental.ledger import Ledger, reading_state
+from mcdcli.scoring.incremental.stamps import is_young, stamp_of
 
 _QUIET_SECONDS = 60  # a writer's buffer may hold the rest of a line for a while
+_TAIL_BYTES = 4096
 # Parquet and compressed files tell their own truncation.
 _NOT_TEXT = re.compile(rb"PAR1|\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd")
 
 
-def may_be_cut_short(name: str, changed: bool, was_held: bool, settle: float) -> bool:
-    """`changed`: since the last run. A finished file shows itself by staying as it is."""
-    if not (changed or (was_held and is_young(os.stat(name), max(settle, _QUIET_SECONDS)))):
-        return False
-    with open(name, "rb") as file:
-        head = file.read(10)
-        file.seek(max(file.seek(0, os.SEEK_END) - 8, 0))
-        return not _NOT_TEXT.match(head) and not file.read().rstrip(b"\0\x1a").endswith((b"\n", b"\r"))
+@dataclass(frozen=True)
+class _End:
+    """Of a table, as a run found it."""
+
+    stamp: int
+    size: int
+    tail: int  # a checksum, which tells a table that grew from one that was replaced
+    whole: bool  # its last line has an ending
+    waits: bool = False
+    held: str | None = None  # the id of a row that was held back, and has not been read since
+
+
+class Growth:
+    """Holds each table against how it ended in the last run. At first sight, it counts as finished."""
+
+    def __init__(self, ledger: Ledger, names: Iterable[str], settle: float) -> None:
+        self._ledger, self._quiet = ledger, max(settle, _QUIET_SECONDS)
+        with reading_state():
+            earlier = {path: _End(**end) for path, end in (ledger.fact("table_ends") or {}).items()}
+        paths = {os.path.realpath(name) for name in names if name != "-" and os.path.isfile(name)}
+        self._ends = {path: self._look_at(path, earlier.get(path)) for path in sorted(paths)}
+        self._unread = {path: end.held for path, end in self._ends.items() if end.held}
+        self.waiting = 0
+
+    @property
+    def holds_rows(self) -> bool:
+        return bool(self._unread)
+
+    def holds_back(self, name: str, last_id: str) -> bool:
+        """Whether a table's last row is left for a later run. Ask once the table has been read."""
+        path = os.path.realpath(name)
+        end = self._ends.get(path)
+        if end is None or not (end.waits or end.stamp != stamp_of(os.stat(path))):
+            return False
+        self._ends[path] = replace(end, waits=True, held=last_id)
+        self.waiting += 1
+        return True
+
+    def was_read(self, names: Iterable[str], ids: Collection[str]) -> None:
+        """`ids` are of all the rows that were not held back."""
+        for path in self._ends.keys() & map(os.path.realpath, names):
+            end, unread = self._ends[path], self._unread.get(path)
+            if not end.waits:
+                self._ends[path] = end = replace(end, held=None)
+            if unread and unread != end.held and unread not in ids:
+                warn(
+                    f"{path} was replaced while its last line, {unread}, waited for its ending, so that row is "
+                    "not scored. Score the earlier file too, and have its writer end the last line."
+                )
+
+    def finish(self) -> None:
+        self._ledger.set_fact("table_ends", {path: asdict(end) for path, end in self._ends.items()} or None)
+
+    def _look_at(self, path: str, before: _End | None) -> _End:
+        status = os.stat(path)
+        stamp, size, young = stamp_of(status), status.st_size, is_young(status, self._quiet)
+        if before and before.stamp == stamp:
+            return replace(before, waits=before.waits and young)
+        tail = _tail(path, size)
+        now = _End(stamp, size, zlib.crc32(tail), _is_whole(path, tail))
+        if before is None:
+            return now
+        if size < before.size or zlib.crc32(_tail(path, before.size)) != before.tail:
+            # Replaced. Where the writer is known to end its lines, this one is not ended yet.
+            return replace(now, waits=young and before.whole and not now.whole, held=before.held)
+        if size == before.size:
+            return replace(now, waits=before.waits and young, held=before.held)
+        return replace(now, waits=not now.whole, held=before.held if before.whole else None)
+
+
+def _tail(path: str, end: int) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(end - file.seek(max(end - _TAIL_BYTES, 0)))
+
+
+def _is_whole(path: str, tail: bytes) -> bool:
+    return (
+        not tail or tail.rstrip(b"\0\x1a").endswith((b"\n", b"\r")) or bool(_NOT_TEXT.match(_tail(path, 10)))
+    )

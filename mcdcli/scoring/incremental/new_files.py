@@ -10,9 +10,10 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.source import FileKind, Opening
 from mcdcli.records import InputFile, InputSpec, Shard
 from mcdcli.scoring.incremental.backlog import Backlog
+from mcdcli.scoring.incremental.growing import Growth
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
 from mcdcli.scoring.incremental.roots import Roots
-from mcdcli.scoring.incremental.stamps import digest_of, is_young, stamp_of
+from mcdcli.scoring.incremental.stamps import digest_of_item, is_young, stamp_of
 from mcdcli.scoring.incremental.vanishing import missing_places
 from mcdcli.scoring.request import Request
 
@@ -41,7 +42,8 @@ class NewFiles(Backlog):
         self._files: list[InputFile] = []
         self._found: dict[str, tuple[int, int]] = {}  # stamp and size, by id
         self._under_way: deque[list[InputFile]] = deque()
-        self._filled, self._dangling = set[str](), list[str]()
+        self._filled, self._dangling = dict[str, str](), list[str]()
+        self._growth: Growth | None = None
         self._scan()
         self.count = len(self._files)
 
@@ -70,6 +72,8 @@ class NewFiles(Backlog):
 
     def finish(self) -> None:
         self.missing = missing_places(self._ledger, self._filled, self._dangling)
+        if self._growth:
+            self._growth.finish()
 
     def _scan(self) -> None:
         stamps = {} if self._all else self._ledger.stamps()
@@ -77,8 +81,8 @@ class NewFiles(Backlog):
         for file in self._listed():
             status = _status(file)
             stamp = _stamp(file, status)
-            if status:
-                self._filled.add(file.path.rpartition(os.sep)[0])
+            if status and not file.fault:
+                self._filled.setdefault(file.path.rpartition(os.sep)[0], file.path)
             if stamps.get(file.id) == stamp:
                 continue
             unlisted.discard(file.id)
@@ -100,7 +104,7 @@ class NewFiles(Backlog):
 
     def _is_as_before(self, file: InputFile, stamp: int) -> bool:
         digest, retry = self._ledger.seen([file.id])[file.id]
-        if digest_of(file.path, file.kept) != digest or not (digest or retry):
+        if digest_of_item(file) != digest or not (digest or retry):
             return False
         if retry is not None:
             # Try it here, so that a fault that lasts does not load the model in every run.
@@ -112,12 +116,22 @@ class NewFiles(Backlog):
     def _listed(self) -> Iterable[InputFile]:
         settings, inputs = self._request.settings, list(map(str, self._request.inputs))
         if self.kind.has_columns(settings):  # tables list the files
-            if young := sum(name != "-" and is_young(os.stat(name), self._settle) for name in inputs):
-                self.waiting += young
-                return []
-            return _each_once(self._reader.listing(self._opening), "give each row an id of its own")
+            return _each_once(self._in_tables(inputs), "give each row an id of its own")
         files = self._walk(inputs) if settings.id_root else self._rooted(inputs)
         return _each_once(files, "add --id-root and --rescore") if len(inputs) > 1 else files
+
+    def _in_tables(self, tables: list[str]) -> list[InputFile]:
+        growth = self._growth = Growth(self._ledger, tables, self._settle)
+        if young := sum(name != "-" and is_young(os.stat(name), self._settle) for name in tables):
+            self.waiting += young
+            return []
+        files: list[InputFile] = []
+        for name in tables:
+            rows = list(self._reader.listing(replace(self._opening, inputs=[name])))
+            files += rows[:-1] if rows and growth.holds_back(name, rows[-1].id) else rows
+        growth.was_read(tables, {file.id for file in files})
+        self.waiting += growth.waiting
+        return files
 
     def _rooted(self, inputs: list[str]) -> Iterator[InputFile]:
         roots = Roots(self._ledger.fact("roots") or [], self._request)
@@ -149,7 +163,9 @@ def _exists(path: str) -> bool:
 
 
 def _stamp(file: InputFile, status: os.stat_result | None) -> int:
-    stamp = stamp_of(status) if status and not file.fault else _MISSING
+    stamp = stamp_of(status) if status else _MISSING
+    if file.fault:
+        stamp = zlib.crc32(file.fault.content)
     return stamp ^ zlib.crc32(repr(file.kept).encode()) if file.kept else stamp
 
 

@@ -17,7 +17,7 @@ from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import Kind, Opening
 from mcdcli.records import InputSpec, Items
 from mcdcli.scoring.incremental.backlog import Backlog
-from mcdcli.scoring.incremental.growing import may_be_cut_short
+from mcdcli.scoring.incremental.growing import Growth
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
 from mcdcli.scoring.incremental.stamps import is_young, stamp_of
 from mcdcli.scoring.request import Request
@@ -33,7 +33,7 @@ class NewRows(Backlog):
     def __init__(
         self, kind: Kind, request: Request, ledger: Ledger, settle: float, spool: IO[bytes], known_too: bool
     ) -> None:
-        self._all, self._held, self._sizes = known_too, list[str](), dict[str, int]()
+        self._all, self._growth = known_too, Growth(ledger, map(str, request.inputs), settle)
         self.kind, self._request, self._ledger, self._spool = kind, request, ledger, spool
         self._digests: deque[list[bytes]] = deque()  # of the shards under way
         statuses = {name: _status(name) for name in map(str, request.inputs)}
@@ -47,7 +47,7 @@ class NewRows(Backlog):
 
     def may_have_news(self) -> bool:
         changed = self._stamps is None or self._stamps != self._ledger.fact("tables")
-        return bool(self._inputs and (self._all or changed or self._ledger.fact("held_lines")))
+        return bool(self._inputs and (self._all or changed or self._growth.holds_rows))
 
     def read(self, specs: Sequence[InputSpec], features: list[str]) -> None:
         """`features` are the names that earlier rows were read by, so columns may be added or moved."""
@@ -62,29 +62,22 @@ class NewRows(Backlog):
             )
         self.shapes, self.features = source.shapes, list(source.resolved.get("features", ()))
         met: set[str] = set()
-        self._held, self.count = self._growing(), 0
+        self.count = 0
         shards: Iterator[Any] = chain(source.shards(_ROWS_AT_A_TIME), [None])
-        held = {id_of(name) if len(self._inputs) > 1 else "" for name in self._held}
+        tables = {id_of(name) if len(self._inputs) > 1 else "": name for name in self._inputs}
         for shard, following in pairwise(shards):
-            items = shard.load()
-            if shard.reading.file in held and (following is None or following.first_number == 1):
+            items = _named(shard.load())
+            is_last = following is None or following.first_number == 1
+            if is_last and self._growth.holds_back(tables[shard.reading.file], items.ids[-1].as_py()):
                 items = _chosen(items, list(range(len(items) - 1)))
             self.count += self._spool_news(items, met)
-        self.waiting += len(self._held)
         self._remarks = source.remarks()
         if self._settle and _stamps(self._inputs) != self._stamps:  # its last line may have been half written
-            self.count, self._stamps = 0, None
+            self.count, self._stamps, self._growth.waiting = 0, None, 0
             self.waiting += len(self._inputs)
-
-    def _growing(self) -> list[str]:
-        """The tables whose last line waits for a later run. At first sight, a table counts as finished."""
-        earlier, held = self._ledger.fact("table_sizes") or {}, self._ledger.fact("held_lines") or []
-        self._sizes = {name: status.st_size for name in self._inputs if (status := _status(name))}
-        return [
-            name
-            for name, size in self._sizes.items()
-            if may_be_cut_short(name, earlier.get(name, size) < size, name in held, self._settle)
-        ]
+        else:
+            self._growth.was_read(self._inputs, met)
+        self.waiting += self._growth.waiting
 
     def shards(self, size: int) -> Iterator[Items]:
         end = self._spool.tell()
@@ -102,12 +95,9 @@ class NewRows(Backlog):
 
     def finish(self) -> None:
         self._ledger.set_fact("tables", self._stamps)
-        if self._sizes and self._stamps is not None:
-            self._ledger.set_fact("table_sizes", (self._ledger.fact("table_sizes") or {}) | self._sizes)
-            self._ledger.set_fact("held_lines", self._held or None)
-        since = (
-            (self._ledger.fact("table_busy_since") or time.time()) if self.waiting > len(self._held) else None
-        )
+        self._growth.finish()
+        busy = self.waiting > self._growth.waiting
+        since = (self._ledger.fact("table_busy_since") or time.time()) if busy else None
         self._ledger.set_fact("table_busy_since", since)
         if since and time.time() - since > _PATIENCE:
             warn(
@@ -116,14 +106,7 @@ class NewRows(Backlog):
             )
 
     def _spool_news(self, items: Items, met: set[str]) -> int:
-        from mcdcli.arrow import text_array
-
         names = items.ids.to_pylist()
-        if not all(names):  # such a row is invalid, and goes by its place, which opens its detail
-            names = [
-                name or f"({items.faults[at].detail.partition(': ')[0]})" for at, name in enumerate(names)
-            ]
-            items = replace(items, ids=text_array(names))
         for name in names:
             if name in met:
                 raise UsageError(
@@ -132,15 +115,30 @@ class NewRows(Backlog):
                 )
             met.add(name)
         seen, digests = self._ledger.seen(names), _digests(items)
-        # Early state files hold an invalid row's digest without its cells.
+        # Early state files hold an invalid row's digest without its cells. With no id, it may be another row.
         for at, early in enumerate(_digests(items, with_cells=False) if items.faults else ()):
-            if at in items.faults and seen.get(names[at]) == (early, None):
+            if at in items.faults and names[at] != _place(items, at) and seen.get(names[at]) == (early, None):
                 self._ledger.redigest(names[at], early, digests[at])
                 seen[names[at]] = digests[at], None
         new = [at for at, name in enumerate(names) if self._all or seen.get(name) != (digests[at], None)]
         if new:
             pickle.dump((_chosen(items, new), [digests[at] for at in new]), self._spool)
         return len(new)
+
+
+def _named(items: Items) -> Items:
+    """A row with no id is invalid, and goes by its place."""
+    from mcdcli.arrow import text_array
+
+    if not items.faults:
+        return items
+    return replace(
+        items, ids=text_array(id or _place(items, at) for at, id in enumerate(items.ids.to_pylist()))
+    )
+
+
+def _place(items: Items, at: int) -> str:
+    return f"({items.faults[at].detail.partition(': ')[0]})"
 
 
 def _status(name: str) -> os.stat_result | None:

@@ -11,7 +11,7 @@ import numpy as np
 from mcdcli.records import Array, Items
 from mcdcli.sampling.figures import Figures
 from mcdcli.scoring.incremental.ledger import Entry
-from mcdcli.scoring.incremental.stamps import digest_of
+from mcdcli.scoring.incremental.stamps import digest_of_item
 from mcdcli.scoring.pipeline import Scored
 
 RecordFields: TypeAlias = list[list[Any]]  # name, NumPy type and shape of each field, as JSON holds them
@@ -59,7 +59,7 @@ def entries_with(
     for at, (name, kept) in enumerate(zip(items.ids.to_pylist(), items.kept_by_row(), strict=True)):
         fault = items.faults.get(at)
         (figures, referred), finding = ((None, True), None) if fault else (next(read), next(found))
-        digest = digest_of(items.files[at].path, items.files[at].kept) if items.files else b""
+        digest = digest_of_item(items.files[at]) if items.files else b""
         reason, detail = (fault.reason, fault.detail) if fault else (None, items.notes.get(at))
         cells, transient = json.dumps(kept) if kept else None, bool(fault and fault.transient)
         text = json.dumps(astuple(finding)) if finding else None

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from mcdcli.errors import warn
 from mcdcli.outputs.atomic import replacing
-from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger
+from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, reading_state
 from mcdcli.scoring.incremental.stamps import digest_of, stamp_of
 
 Announce: TypeAlias = Callable[[list[tuple[str, ...]]], None]  # takes each referral's ANNOUNCED cells
@@ -26,7 +26,7 @@ def publish(ledger: Ledger, output: Path, format: str, only_referred: bool) -> N
     if written and output.exists():
         if not _is_as_written(ledger, output):
             _set_aside(output)
-        elif written["view"] == view and not ledger.fact("unpublished"):
+        elif written.get("view") == view and not ledger.fact("unpublished"):
             return
     from mcdcli.outputs.writers import open_writer
     from mcdcli.scoring.incremental.rendering import Rendering
@@ -60,6 +60,7 @@ def _spelled(cell: str | float | None) -> str:
     return f"{cell:.6g}" if isinstance(cell, float) else cell or ""
 
 
+@reading_state()
 def _is_as_written(ledger: Ledger, output: Path) -> bool:
     written, stamp = ledger.fact("output"), stamp_of(output.stat())
     if stamp != written["stamp"] and digest_of(str(output), ()).hex() != written["digest"]:

@@ -81,6 +81,7 @@ class Rendering:
             order = np.argsort(np.argsort(numbers, kind="stable"))
             yield from pa.Table.from_batches(parts).take(from_numpy(order)).to_batches()
 
+    @reading_state()
     def _rows_of(self, results: list[Stored], number: int) -> pa.RecordBatch:
         setup = self._setups[number]
         rows = result_rows(*restored(results, setup), setup.settings)

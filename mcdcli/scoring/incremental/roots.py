@@ -10,13 +10,17 @@ from typing import Any
 
 from mcdcli.inputs.ids import id_of
 from mcdcli.records import InputFile
+from mcdcli.scoring.incremental.ledger import reading_state
 from mcdcli.scoring.incremental.setup import spellings
 from mcdcli.scoring.request import Request
 
 
 class Roots:
+    @reading_state()
     def __init__(self, known: list[dict[str, Any]], request: Request) -> None:
-        self.known = known  # each folder's `spellings` and `prefix`, oldest first
+        self.known = [
+            {name: root[name] for name in ("spellings", "prefix")} for root in known
+        ]  # oldest first
         self._request = request
         self._prefixes: dict[str, str] = {}
 

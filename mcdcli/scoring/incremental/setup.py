@@ -76,7 +76,9 @@ class Setup:
 def stored_setup(description: dict[str, Any]) -> Setup:
     """Early state files spell out a limit that is not set."""
     rule = {n: each for n, each in description["rule"].items() if each is not None or n in DECLARATIONS}
-    return replace(Setup(**description), rule=rule)
+    setup = replace(Setup(**description), rule=rule)
+    _ = setup.input_specs(), setup.meaning(), setup.basis["models"]  # any damage shows here
+    return setup
 
 
 def setup_of(request: Request, kind: str) -> Setup:

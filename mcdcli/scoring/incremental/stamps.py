@@ -5,6 +5,8 @@ import os
 import stat
 import time
 
+from mcdcli.records import InputFile
+
 _ODD = 0x9E3779B97F4A7C15
 
 
@@ -31,3 +33,9 @@ def digest_of(path: str, kept: tuple[str, ...]) -> bytes:
         return b""
     digest.update("\0".join(kept).encode(errors="backslashreplace"))
     return digest.digest()[:16]
+
+
+def digest_of_item(file: InputFile) -> bytes:
+    if file.fault and file.fault.content:  # an invalid row of a list, which may name no file
+        return hashlib.sha256(file.fault.content + ascii(file.kept).encode()).digest()[:16]
+    return digest_of(file.path, file.kept)

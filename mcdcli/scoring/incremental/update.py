@@ -45,6 +45,10 @@ def update(
     assert output is not None and state is not None
     if isinstance(request.inputs[0], InMemory):
         raise UsageError("--incremental follows files from run to run; give it paths, or leave it out.")
+    # Such a link ends the run, and should still show in the gauge.
+    tally.missing = sum(
+        os.path.islink(each) and not os.path.exists(each) for each in map(str, request.inputs)
+    )
     format = output_format(output, request.settings)
     if output.exists() and not output.is_file():
         raise UsageError(f"--incremental needs an ordinary file for -o, and {output} is none.")

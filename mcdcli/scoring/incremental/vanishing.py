@@ -1,21 +1,28 @@
 """Folders that were emptied at once, and links that lead nowhere: a share may have been unmounted."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from mcdcli.errors import warn
 from mcdcli.inputs.ids import id_of
-from mcdcli.scoring.incremental.ledger import Ledger
+from mcdcli.scoring.incremental.ledger import Ledger, reading_state
 
 
-def missing_places(ledger: Ledger, filled: Iterable[str], dangling: Iterable[str]) -> int:
-    """`filled` are the folders that hold items now. Warns once of each place, and counts it until it is back."""
-    now = {each for folder in filled for each in _with_parents(os.path.abspath(folder))}
-    told = set(ledger.fact("missing") or ())
-    emptied = set(filter(_is_empty, (told | set(ledger.fact("filled") or ())) - now))
+@reading_state()
+def missing_places(ledger: Ledger, filled: Mapping[str, str], dangling: Iterable[str]) -> int:
+    """Warns once of each place, and counts it until it is back or removed.
+
+    `filled` has one item's path for each folder that holds any. While that file is there, the folder was
+    not emptied, even if this run leaves it out.
+    """
+    samples = {os.path.abspath(folder): os.path.abspath(path) for folder, path in filled.items()}
+    now = {each for folder in samples for each in _with_parents(folder)}
+    earlier, told = ledger.fact("filled") or {}, set(ledger.fact("missing") or ())
+    emptied = {_place(at, now) for at, path in earlier.items() if at not in now and not os.path.lexists(path)}
+    emptied |= set(filter(os.path.isdir, told - now))
     links = set(map(os.path.abspath, dangling))
     for places, words in (
-        (emptied - told, "held known files, and is now empty"),
+        (emptied - links - told, "held known files, and now has none"),
         (links - told, "is a link that leads nowhere"),
     ):
         if places:
@@ -23,21 +30,18 @@ def missing_places(ledger: Ledger, filled: Iterable[str], dangling: Iterable[str
             warn(
                 f"{id_of(min(places))} {words}{more}. If a share belongs there, mount it: nothing in it is scored."
             )
-    ledger.set_fact("filled", sorted(now))
+    ledger.set_fact("filled", samples)
     ledger.set_fact("missing", sorted(emptied | links) or None)
     return len(emptied | links)
+
+
+def _place(folder: str, filled: set[str]) -> str:
+    """A share takes its folders with it, and leaves the mount point."""
+    unfilled = [each for each in _with_parents(folder) if each not in filled]
+    return next(filter(os.path.isdir, unfilled), unfilled[-1])
 
 
 def _with_parents(folder: str) -> Iterable[str]:
     yield folder
     while folder != (parent := os.path.dirname(folder)):
         yield (folder := parent)
-
-
-def _is_empty(folder: str) -> bool:
-    """One that is gone was moved or deleted on purpose; a mount point stays."""
-    try:
-        with os.scandir(folder) as entries:
-            return all(entry.name.startswith(".") for entry in entries)
-    except OSError:
-        return False

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -288,10 +289,58 @@ def test_a_folder_that_is_emptied_at_once_warns_once_and_shows_in_a_gauge(update
     Path(folder, "a.png").unlink()
     assert (update(*flags).stderr, places_missing()) == ("", 0)
     Path(folder, "b.png").unlink()
-    assert f"{folder} held known files, and is now empty" in " ".join(update(*flags).stderr.split())
+    assert f"{folder} held known files, and now has none" in " ".join(update(*flags).stderr.split())
     assert (update(*flags).stderr, places_missing()) == ("", 1)
     put_digits(folder, ["a.png", "b.png"])
     assert (update(*flags).stderr, places_missing()) == ("", 0)
+
+
+@pytest.mark.parametrize("left", ["Thumbs.db", "lost+found/x.txt", "r.csv"])
+def test_what_is_no_item_does_not_fill_a_folder(update, left):
+    run = partial(update, "-q", "--metrics-file", "m.prom", output="in/r.csv" if left == "r.csv" else "r.csv")
+    put_digits("in", ["2026/a.png", "2027/b.png"])
+    run()
+    if left != "r.csv":
+        put(Path("in", left), "x")
+    for year in ("2026", "2027"):
+        shutil.rmtree(Path("in", year))
+    assert "/in held known files, and now has none." in " ".join(run().stderr.split())
+    assert (run().stderr, places_missing()) == ("", 1)
+
+
+def test_a_folder_that_is_gone_is_reported_once_and_one_that_is_left_out_never(update):
+    flags = ("-q", "--metrics-file", "m.prom")
+    put_digits("in", ["a.png", "share/b.png", "old/c.png"])
+    update(*flags)
+    assert (update(*flags, "--exclude", "old").stderr, places_missing()) == ("", 0)
+    shutil.rmtree("in/share")
+    assert "in/share held known files" in " ".join(update(*flags).stderr.split())
+    assert places_missing() == 1
+    assert (update(*flags).stderr, places_missing()) == ("", 0)
+
+
+def test_an_input_that_leads_nowhere_shows_in_the_gauge(update):
+    Path("camera").symlink_to("mount")
+    update("--metrics-file", "m.prom", inputs=["camera"], status=1)
+    assert places_missing() == 1
+
+
+def test_another_invalid_row_in_a_list_is_a_new_referral(update):
+    run = partial(update, "--image-column", "file", "--print-referrals", "-q", inputs=["list.csv"])
+    for name in ("Ann", "Bob"):
+        put("list.csv", f"file,name\n,{name}\n")
+        assert run(status=3).stdout.startswith("line 2\t")
+        assert run().stdout == ""
+    assert column(OUTPUT, "current") == ["false", "true"]
+
+
+def test_the_last_line_of_a_growing_list_waits(update):
+    run = partial(update, "--image-column", "file", "--settle", 0, inputs=["list.csv"])
+    put_digits("in", ["a.png", "b.png"])
+    for rest, ids in (("", ["P1"]), ("in/b.png,P2", ["P1"]), ("in/b.png,P23\n", ["P1", "P23"])):
+        put("list.csv", f"file,id\nin/a.png,P1\n{rest}", age=0)
+        run()
+        assert column(OUTPUT, "id") == ids
 
 
 def test_a_dangling_link_warns_once_and_shows_in_a_gauge(update):
@@ -315,7 +364,15 @@ def test_a_run_by_hand_leaves_its_referrals_for_the_next_mail(update):
 
 @pytest.mark.parametrize(
     "damage",
-    ["DROP TABLE seen", "UPDATE facts SET value = '{'", "UPDATE setups SET description = '[]'"],
+    [
+        "DROP TABLE seen",
+        "UPDATE facts SET value = '{'",
+        "UPDATE facts SET value = '5' WHERE name = 'filled'",
+        "UPDATE facts SET value = '5' WHERE name = 'roots'",
+        "UPDATE facts SET value = replace(value, 'stamp', 'stbmp')",
+        "UPDATE setups SET description = '[]'",
+        "UPDATE setups SET description = replace(description, 'dtype', 'dtzpe')",
+    ],
 )
 def test_a_damaged_state_is_called_so_and_the_output_stays(update, damage):
     put_digits("in", ["a.png"])

@@ -156,3 +156,68 @@ def test_a_finished_table_needs_no_ending(update):
     run()
     assert column(OUTPUT, "prediction") == ["0", "1"]
     assert run("-q").output == ""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "news"),
+    [
+        ("a,x,one,two", "a,x,uno,two", True),
+        ("a,x,1,Ann", "a,x,1,Bob", False),
+        (",1,2,Ann", ",1,2,Bob", True),
+    ],
+)
+def test_the_text_of_an_invalid_row_counts(update, before, after, news):
+    run = partial(
+        update, "--print-referrals", "--features", "x,y", model=tiny_model("m.onnx", [2], "Softmax")
+    )
+    put("t.csv", f"id,x,y,name\nfine,9,0,Cy\n{before}\n")
+    run(status=3)
+    put("t.csv", f"id,x,y,name\nfine,9,0,Cy\n{after}\n")
+    assert len(referred_ids(run(status=3 if news else 0))) == news
+
+
+def test_an_early_state_swallows_no_row_without_an_id(update, monkeypatch):
+    run = partial(update, "--print-referrals", model=tiny_model("two.onnx", [2], "Softmax"))
+    put("t.csv", "id,x,y\n,1,2\na,1,\n")
+    with monkeypatch.context() as patch:
+        patch.setattr("mcdcli.inputs.tables.source.content_of", lambda *_: b"")
+        run(status=3)
+    put("t.csv", "id,x,y\n,7,8\na,1,\n")
+    assert referred_ids(run(status=3)) == ["(line 2)"]
+
+
+@pytest.mark.parametrize(
+    ("first", "settle", "name"),
+    [
+        ("", 0, "t.csv"),
+        ("id,x,y\n", 3600, "t.csv"),
+        ("id,x,y\n", 0, "./t.csv"),
+        ("id,x,y\nrotated,9,0\naway,9,0\n", 0, "t.csv"),
+    ],
+)
+def test_a_cut_line_waits_however_the_table_began(update, first, settle, name):
+    run = partial(update, model=tiny_model("two.onnx", [2], "Softmax"))
+    put("t.csv", first, age=0)
+    run("--settle", settle, inputs=[name])
+    put("t.csv", "id,x,y\nb,9,0\nc,9,1", age=0)
+    run("--settle", 0)
+    assert column(OUTPUT, "id")[-1] == "b"
+
+
+def test_exports_that_replace_each_other_need_no_ending(update):
+    run = partial(update, "--settle", 0, model=tiny_model("two.onnx", [2], "Softmax"))
+    for rows in ("a,9,0", "b,9,0\nc,9,0", "d,9,0\ne,9,0\nf,9,0"):
+        put("t.csv", f"id,x,y\n{rows}", age=0)
+        run()
+    assert column(OUTPUT, "id") == list("abcdef")
+
+
+@pytest.mark.parametrize("rows", ["c,9,0\n", "b,9,18\n"])
+def test_a_waiting_line_does_not_vanish_in_silence(update, rows):
+    run = partial(update, "-q", model=tiny_model("two.onnx", [2], "Softmax"))
+    for content in ("id,x,y\na,9,0\n", "id,x,y\na,9,0\nb,9,1", ""):
+        put("t.csv", content)
+        assert run().stderr == ""
+    put("t.csv", f"id,x,y\n{rows}")
+    assert ("its last line, b, waited" in " ".join(run().stderr.split())) == (rows[0] != "b")
+    assert run().stderr == ""

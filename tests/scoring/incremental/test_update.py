@@ -72,7 +72,7 @@ def test_reflagging_reaches_files_that_left_and_a_wrong_rule_changes_nothing(upd
     put("in/a.png", SURE)
     update()
     os.rename("in/a.png", "a.png")
-    Path("in/notes.txt").write_text("An empty folder would get a warning.")
+    assert "now has none" in " ".join(update().stderr.split())
     update("--refer-class", "cat", status=2)
     assert update("-q", "--print-referrals").output == ""
     assert printed(update("--refer-class", "0", "--print-referrals")) == ["a.png"]

@@ -33,6 +33,9 @@ class CsvPiece:
     def place(self, row: int) -> str:
         return f"line {self.rows.lines[row]}"
 
+    def spelled(self, row: int) -> dict[int, str]:
+        return dict(enumerate(self.rows.cells(row, self.delimiter)))
+
     def read(self, selection: Selection) -> Cells:
         cells = self._read_regular(selection) or self._read_apart(selection)
         cells = cells or self.read_one_by_one(selection)
