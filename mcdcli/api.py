@@ -23,7 +23,13 @@ from mcdcli.monitoring.recording import monitored
 from mcdcli.outputs.terminal import printable
 from mcdcli.records import OnProgress
 from mcdcli.review.options import ReportOptions
-from mcdcli.scoring.destinations import check_destinations, files_read, settings_files, spared_by_policy
+from mcdcli.scoring.destinations import (
+    check_destinations,
+    check_page,
+    files_read,
+    settings_files,
+    spared_by_policy,
+)
 from mcdcli.scoring.request import Request, RunOptions
 from mcdcli.scoring.tally import Tally
 from mcdcli.settings import DECLARATIONS, Settings, load_settings
@@ -111,16 +117,11 @@ def evaluate(
     options = options_of(EvaluateOptions, {"labels": labels, **settings})
     if options.labels is None:
         raise UsageError("evaluate needs --labels: a column, folders, or a CSV of ids and labels.")
-    if options.html and os.path.realpath(options.html) == os.path.realpath(
-        f"{os.path.splitext(model)[0]}.toml"
-    ):
-        raise UsageError(
-            f"--html would overwrite {options.html}, where the model's settings belong; choose another name."
-        )
     read = [("the labels", labels), *settings_files(Path(model), _path(config), settings.get("classes"))]
     check_destinations(
         [("--html", options.html)], chain(read, files_read(Path(model), given + options.ood, loaded))
     )
+    check_page("--html", options.html)
     return _as_json(run.evaluate(Path(model), given, loaded, options, progress))
 
 
@@ -164,10 +165,12 @@ def report(
     options = options_of(ReportOptions, settings)
     read = [
         ("the results", results),
+        ("the results' state", f"{results}.state"),
         *settings_files(None, _path(config), options.classes),
         *(("the labels", each) for each in options.reviewed),
     ]
     check_destinations([("-o", Path(output))], read)
+    check_page("-o", Path(output))
     return run.report(Path(results), Path(output), loaded, options, progress)
 
 

@@ -16,7 +16,8 @@ from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.source import Input
 from mcdcli.labels.fingerprints import sketch_of
-from mcdcli.labels.labelled import Gathered, attach_labels, gather, open_labels, without_copies
+from mcdcli.labels.gathering import Gathered, gather, open_labels
+from mcdcli.labels.labelled import attach_labels, without_copies
 from mcdcli.labels.options import LabelOptions
 from mcdcli.labels.ranking import Ranking
 from mcdcli.records import Array, OnProgress

@@ -28,7 +28,7 @@ from mcdcli.version import __version__
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"mcdcli {__version__}")
+        print(f"mcdcli {__version__}", flush=True)
         raise typer.Exit
 
 
@@ -76,8 +76,18 @@ def main() -> None:
             # Writing fails on a stream that is open for reading; messages have nowhere to go anyway.
             mode = os.O_RDONLY if name == "stdout" else os.O_WRONLY
             setattr(sys, name, open(os.open(os.devnull, mode), "w"))  # noqa: SIM115
-    # Typer would expand globs on Windows, those of --include too.
-    build_app()(prog_name="mcdcli", windows_expand_args=False)
+    try:
+        # Typer would expand globs on Windows, those of --include too.
+        build_app()(prog_name="mcdcli", windows_expand_args=False)
+    except OSError as error:  # --help and --version print before any command is guarded
+        _drop_output()
+        say(_sentence(error), label="error")
+        sys.exit(1)
+
+
+def _drop_output() -> None:
+    """Python flushes standard output again at exit, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def expanded(inputs: list[str]) -> list[str]:
@@ -102,8 +112,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             except (typer.Exit, typer.Abort, typer.BadParameter):
                 raise
             except BrokenPipeError:
-                # Python flushes standard output again at exit, and would complain.
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                _drop_output()
                 raise typer.Exit(EXIT_PIPE_CLOSED) from None
             except KeyboardInterrupt:
                 say("Interrupted.")
@@ -112,7 +121,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
                 if debug:
                     traceback.print_exc()
                 if isinstance(error, OSError) and error.errno == errno.EBADF:
-                    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                    _drop_output()
                 say(_sentence(error), label="error")
                 raise typer.Exit(error.exit_status if isinstance(error, McdcliError) else 1) from None
 

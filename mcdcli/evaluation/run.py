@@ -21,7 +21,8 @@ from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
 from mcdcli.labels import outcomes
 from mcdcli.labels.fingerprints import overlaps
-from mcdcli.labels.labelled import Gathered, attach_labels, gather, open_labels
+from mcdcli.labels.gathering import Gathered, gather, open_labels
+from mcdcli.labels.labelled import attach_labels
 from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take

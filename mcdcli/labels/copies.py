@@ -9,6 +9,7 @@ from mcdcli.records import Array, Items
 _MOST_COLUMNS = 32  # further ones could only make chance less likely
 _FEW = 0.05  # repeats below this share hardly move a bound
 _LEEWAY = 20  # columns depend on each other, so rows agree more often than the columns' product says
+_EVEN_ROWS = 10  # by chance, the counts of so many have a common factor once in a thousand
 
 
 def digests_of(items: Items) -> Array:
@@ -36,13 +37,16 @@ def originals(digests: Array, preferred: Array) -> Array:
     return np.where(digests == 0, np.arange(len(digests)), found)
 
 
-def beyond_chance(repeats: int, distinct: Array) -> bool:
-    """Whether rows as varied as the `distinct` ones (D, F) would hardly repeat so often in a fair sample."""
-    count = len(distinct) + repeats
-    if repeats < max(2, _FEW * count):
+def beyond_chance(times: Array, distinct: Array) -> bool:
+    """Whether a fair sample would hardly hold the `distinct` rows (D, F) so many `times` (D,) each."""
+    count = int(times.sum())
+    if count - len(distinct) < max(2, _FEW * count):
         return False
-    chance = float(np.prod([_chance_to_agree(column) for column in distinct.T]))
-    return repeats > _LEEWAY * chance * count * (count - 1) / 2
+    if len(times) >= _EVEN_ROWS and np.gcd.reduce(times) > 1:
+        return True
+    chance = min(1.0, _LEEWAY * float(np.prod([_chance_to_agree(column) for column in distinct.T])))
+    # How many rows a fair draw gives that are unlike all before them.
+    return bool(len(distinct) < ((1 - chance) ** np.arange(count)).sum())
 
 
 def _chance_to_agree(values: Array) -> float:

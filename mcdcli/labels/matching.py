@@ -37,6 +37,11 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def is_counter(cells: Sequence[str]) -> bool:
+    """The numbers from 0 or 1 up, in order."""
+    return any(all(cell == str(at) for at, cell in enumerate(cells, start)) for start in (0, 1))
+
+
 class LabelFile:
     """A table of ids and labels. Rows whose label is empty count as absent."""
 
@@ -49,35 +54,34 @@ class LabelFile:
     ) -> None:
         self.path, self._table = path, read_text_table(path, ("id", "label", *label_columns))
         self.columns: list[str] = self._table.column_names
-        # The first column of a file that pandas wrote may be its row numbers.
-        named = [name for name in self.columns if not is_unnamed(name)]
-        first = named[0] if len(named) > max(len(label_columns), 1) else self.columns[0]
-        likely = [name for name in (items_id_column, "id") if name and self.has(name)]
-        likely = [id_column] if id_column else likely or [first]
-        likely = [self._spelled(name, "--label-id-column") for name in likely]
         self.label_columns = [self._spelled(name, "--label-column") for name in label_columns or ["label"]]
-        if likely[0] in self.label_columns:
+        self.id_is_given = bool(id_column)
+        names = [id_column] if id_column else self._likely_ids(items_id_column)
+        self._id_columns = [self._spelled(name, "--label-id-column") for name in names]
+        if self._id_columns[0] in self.label_columns:
             raise UsageError(
-                f"In {path}, {likely[0]} cannot be both the ids and the labels; name the ids with "
+                f"In {path}, {self._id_columns[0]} cannot be both the ids and the labels; name the ids with "
                 "--label-id-column."
             )
-        # A column called id may be a database's key, beside a first column of file names.
-        if not id_column and first not in (*likely, *self.label_columns) and not self._is_counter(first):
-            likely.append(first)
-        self._id_columns, self.id_is_given = likely, bool(id_column)
-        self._go_by(likely[0])
+        self._go_by(self._id_columns[0])
         self.texts = _joined([self.column(name, "--label-column") for name in self.label_columns])
         self.delimiter: str = self._table.schema.metadata[b"delimiter"].decode()
+
+    def _likely_ids(self, items_id_column: str | None) -> list[str]:
+        """The columns to try, in order."""
+        # The first column of a file that pandas wrote may be its row numbers.
+        named = [name for name in self.columns if not is_unnamed(name)]
+        first = named[0] if len(named) > len(self.label_columns) else self.columns[0]
+        likely = [name for name in (items_id_column, "id") if name and self.has(name)]
+        # A column called id may be a database's key, beside a first column of file names.
+        if not likely or not (first in self.label_columns or is_counter(self.column(first, ""))):
+            likely.append(first)
+        return likely
 
     def _go_by(self, column: str) -> None:
         self.id_column, self.ids = column, self.column(column, "--label-id-column")
         if REVIEW_COLUMN in self.columns:
             self.ids = list(map(_unescaped, self.ids))
-
-    def _is_counter(self, column: str) -> bool:
-        """A column of the numbers from 0 or 1 up, in order."""
-        cells = self.column(column, "")
-        return any(cells == list(map(str, range(start, start + len(cells)))) for start in (0, 1))
 
     @property
     def counts_rows(self) -> bool:

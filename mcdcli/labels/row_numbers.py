@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.tables.columns import Columns, folded, is_unnamed
-from mcdcli.labels.matching import REVIEW_COLUMN, LabelFile, Matched
+from mcdcli.labels.matching import REVIEW_COLUMN, LabelFile, Matched, is_counter
 
 _ROW_NAMES = ("id", "row", "row number")
 
@@ -24,6 +24,42 @@ def check_shared(file: LabelFile, column: str, keys: Sequence[str], matched: Mat
             f"The unnamed index of {file.path} does not pair off with that of the items, so labels could go "
             "to the wrong ones. Give both tables a column called id."
         )
+
+
+def question_index(file: LabelFile, keys: Sequence[str], own_ids: Sequence[str]) -> None:
+    """Two indexes may pair off although one of them is a new count. `own_ids` are the items', if any."""
+    if not file.counts_rows:
+        return
+    if _may_be_recounted(keys, file.ids) or _may_be_recounted(file.ids, keys):
+        doubt = "only one of them counts its rows in order, as after reset_index"
+    elif own_ids != keys and set(file.ids) <= set(own_ids):
+        doubt = "the numbers there could as well be the items' ids"
+    else:
+        return
+    warn(
+        f"{file.path} is joined to the items on their unnamed indexes, but {doubt}. So labels may have gone "
+        "to the wrong items; give both tables a column called id."
+    )
+
+
+def _may_be_recounted(index: Sequence[str], other: Sequence[str]) -> bool:
+    return is_counter(index) and len(other) >= len(index) and index not in (other, other[::-1])
+
+
+def check_counter(file: LabelFile, ids: Sequence[str]) -> None:
+    """Ids that merely count the labels' rows are not taken if another column fits the items as well."""
+    if file.id_is_given or REVIEW_COLUMN in file.columns or not is_counter(file.ids):
+        return
+    items = set(ids)
+    fitting = len(items.intersection(file.ids))
+    for name in file.columns if fitting > 2 else ():  # two numbers prove nothing
+        cells = file.column(name, "")
+        is_key = len(set(cells)) == len(cells) and name not in file.label_columns and not is_unnamed(name)
+        if is_key and cells != file.ids and len(items.intersection(cells)) >= fitting:
+            raise UsageError(
+                f"In {file.path}, column {file.id_column} counts the rows, and column {name} fits the items' "
+                "ids as well. Name the right one with --label-id-column."
+            )
 
 
 def check_own_ids(file: LabelFile, has_ids: bool, matched: Matched) -> None:

@@ -93,7 +93,7 @@ def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
 
 def question_folder_order(texts: Sequence[str], readout: Readout, named: bool) -> None:
     """Training libraries number class folders in text order, where 10 comes before 2."""
-    folders = set(texts)
+    folders = {text for text in texts if not is_missing(text)}
     if readout.task == "regression" or not all(each.isascii() and each.isdigit() for each in folders):
         return
     if named and folders <= set(readout.names):

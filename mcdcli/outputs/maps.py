@@ -72,7 +72,7 @@ def _unshared(stem: Path, id: str) -> Path:
     """Two ids can come to one name: /a and a, or A and a on some disks. So the file there is asked whose it is."""
     try:
         with np.load(f"{stem}.npz") as arrays:
-            owner = str(arrays["id"])
+            owner = str(arrays["id"]) if "std" in arrays else "another program"
     except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
         return stem
     if owner == str(np.array(id)):

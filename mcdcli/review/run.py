@@ -15,6 +15,7 @@ from mcdcli.checks.registry import all_checks
 from mcdcli.errors import UnreadableError, UsageError, warn
 from mcdcli.inputs.ids import path_of
 from mcdcli.inputs.images.decoding import open_picture
+from mcdcli.inputs.images.levels import Remarks
 from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
 from mcdcli.labels.matching import LabelFile, is_missing
 from mcdcli.outputs.pages import write_page
@@ -175,6 +176,8 @@ def _pictures(
     if folder is None:
         return None
 
+    remarks = {name: Remarks() for name in ids}
+
     def thumbnail(name: str) -> str:
         try:
             picture = open_picture(
@@ -182,6 +185,7 @@ def _pictures(
                 exif=not settings.no_exif,
                 at_least=options.picture_size,
                 settings=settings,
+                remarks=remarks[name],
             )
         except UnreadableError as error:
             return f"No picture: {error}"
@@ -206,6 +210,12 @@ def _pictures(
         warn(
             f"{len(absent):,} of {len(tried):,} pictures are not in {folder}, such as {absent[0]}. --images "
             "is the folder that the ids are relative to."
+        )
+    if doubts := [(name, doubt) for name in tried if (doubt := remarks[name].doubt)]:
+        warn(
+            f"{len(doubts):,} of {len(tried):,} pictures may not be shown as the model saw them, such as "
+            f"{doubts[0][0]}, which is {doubts[0][1].subjects[0]}. If score was given --levels or --bands, put "
+            "them in a settings file and name it with --config."
         )
     if len(pictures) < len(ids):
         warn(

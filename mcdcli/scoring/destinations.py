@@ -15,6 +15,7 @@ from mcdcli.settings.loading import displaced, files_named, is_policy, settings_
 
 Named: TypeAlias = tuple[str, Any]  # a flag or a role, and a path; anything else in its place is passed over
 AN_INPUT = "both an input and an output"
+_MODEL_SUFFIXES = (".onnx", ".pt", ".pt2", ".pth")
 
 
 def check_destinations(
@@ -35,6 +36,19 @@ def check_destinations(
         for flag, path in present:
             if _same_file(path, source):
                 raise UsageError(f"{flag} would overwrite {path}, which is {role}; choose another name.")
+    for flag, path in present:
+        if path.is_file() and path.suffix.lower() in _MODEL_SUFFIXES:
+            raise UsageError(
+                f"{flag} would overwrite {path}, which is named as a model; choose another name."
+            )
+
+
+def check_page(flag: str, path: Path | None) -> None:
+    """A later run would take it for a model's settings."""
+    if path and path.suffix.lower() == ".toml":
+        raise UsageError(
+            f"{flag} would overwrite {path}, where settings belong; give the page the suffix .html."
+        )
 
 
 def check_distinct(written: Sequence[Named]) -> None:

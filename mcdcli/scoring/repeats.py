@@ -1,5 +1,6 @@
 """Whether an id occurs twice in a run, at eight bytes an item."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,12 +11,17 @@ from mcdcli.errors import warn
 from mcdcli.records import Array
 
 _WEIGHTS = np.random.PCG64(0).random_raw(4096)
+_MOST_BYTES = 1 << 20  # at a time, since each takes some thirty more while it is summed
 
 
 def hashes_of(ids: pa.Array) -> Array:
     """Of the ids that are not empty: (N,) uint64."""
     if not len(data := np.frombuffer(text_bytes(ids), np.uint8)):
         return np.empty(0, np.uint64)
+    if len(data) > _MOST_BYTES and len(ids) > 1:
+        return np.concatenate([hashes_of(ids[: len(ids) // 2]), hashes_of(ids[len(ids) // 2 :])])
+    if len(data) > _MOST_BYTES:
+        return np.frombuffer(hashlib.sha256(data.data).digest()[:8], np.uint64)
     offsets = np.frombuffer(ids.buffers()[1], np.int32, len(ids) + 1, ids.offset * 4)
     starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
     places = (np.arange(len(data)) - np.repeat(starts, lengths)) % len(_WEIGHTS)

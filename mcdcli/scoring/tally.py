@@ -10,6 +10,7 @@ from mcdcli.errors import warn
 
 if TYPE_CHECKING:
     from mcdcli.records import Items
+    from mcdcli.sampling.figures import Figures
     from mcdcli.sampling.referral import Rule, Verdict
     from mcdcli.settings import Settings
 
@@ -26,6 +27,9 @@ class Tally:
     waiting: int = 0  # files left for the next run
     missing: int = 0  # places where a share may not be mounted
     saturated: int = 0
+    saturated_before: int = (
+        0  # the items of an output's last runs, if they were all so, and too few to warn of
+    )
     failures: list[str] = field(default_factory=list)  # the first few, as "id: cause"
     notes: list[str] = field(default_factory=list)  # lines for the closing summary
     decides: bool = True  # false for regression with no threshold
@@ -68,32 +72,38 @@ class Tally:
         return "\n  ".join([f"{lead}:", *(line.replace("\n", "\\n") for line in lines)])
 
     def saturation_warning(self) -> str | None:
-        if self.scored < _MANY_ITEMS or self.saturated < _NEARLY_ALL * self.scored:
+        saturated, scored = self.saturated + self.saturated_before, self.scored + self.saturated_before
+        if scored < _MANY_ITEMS or saturated < _NEARLY_ALL * scored:
             return None
         return (
-            f"{self.saturated:,} of {self.scored:,} items saturate at 0 or 1 with no spread. Wrong input "
+            f"{saturated:,} of {scored:,} items saturate at 0 or 1 with no spread. Wrong input "
             "scaling looks like this: check --pixels, --input-mean, --input-std or --scaler."
         )
 
 
 def tally_of(items: Items, verdict: Verdict) -> Tally:
     """`verdict` is on the items that could be read."""
-    finite, values = verdict.figures.finite, verdict.figures.values
+    finite = verdict.figures.finite
     scored = int(finite.sum())
     tally = Tally(scored, len(items) - scored, len(items.faults) + int(verdict.referred.sum()))
     if (findings := verdict.figures.findings) is not None:
         tally.findings.update(
             (each.reason, name) for each in findings[findings.nonzero()] for name in each.subjects
         )
-    if "least_confidence" in values:
-        pinned = (values["least_confidence"] < _SATURATED) & (values["std"] < _SATURATED)
-        tally.saturated = int(pinned.all(axis=1).sum())
+    tally.saturated = count_saturated(verdict.figures)
     if tally.failed:
         causes = {at: fault.detail for at, fault in items.faults.items()}
         read = [at for at in range(len(items)) if at not in causes]
         causes |= {read[at]: "the model's output is no number" for at in (~finite).nonzero()[0]}
         tally.failures = [f"{items.ids[at]}: {causes[at]}" for at in sorted(causes)[:_FAILURES_NAMED]]
     return tally
+
+
+def count_saturated(figures: Figures) -> int:
+    if "least_confidence" not in figures.values:
+        return 0
+    pinned = (figures.values["least_confidence"] < _SATURATED) & (figures.values["std"] < _SATURATED)
+    return int(pinned.all(axis=1).sum())
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,5 +1,6 @@
 """Settings from flags, the environment and a TOML file, in that order of rank."""
 
+import filecmp
 import os
 import re
 import tomllib
@@ -84,24 +85,33 @@ def _readable(file: Path) -> dict[str, Any]:
         return {}
 
 
-def _warn_of_displaced(beside: Path, config: Path, settings: Settings) -> None:
-    # A flag is a deliberate choice, and so is what a policy was calibrated with.
-    chosen = set(settings.layers["flag"])
+def _chosen(settings: Settings) -> set[str]:
+    """A flag is a deliberate choice, and so is what a policy was calibrated with."""
+    names = set(settings.layers["flag"])
     if settings.policy or settings.superseded:
-        chosen |= {
+        names |= {
             name for name in settings.layers["file"] if getattr(settings, name) != getattr(Settings, name)
         }
-    if chosen & {"scaler", "input_mean", "input_std"}:
-        chosen |= {"scaler"}
-    if "scaler" in chosen and settings.scaler:
-        chosen |= {"input_mean", "input_std", "features"}
-    lost = []
+    if names & {"scaler", "input_mean", "input_std"}:
+        names |= {"scaler", "input_mean", "input_std", "features"} if settings.scaler else {"scaler"}
+    return names
+
+
+def _is_lost(name: str, theirs: Any, settings: Settings) -> bool:
+    ours = getattr(settings, name)
+    if name == "scaler" and ours:
+        return not filecmp.cmp(theirs, ours, shallow=False)
+    # With no size, the model either says its own or is refused.
+    return bool(theirs != ours and (ours or name != "size"))
+
+
+def _warn_of_displaced(beside: Path, config: Path, settings: Settings) -> None:
+    watched, lost = {*_SCALING, *_SCALING_OF_IMAGES} - _chosen(settings), []
     for key, value in _readable(beside).items():
-        if (name := key.replace("-", "_")) in _SCALING + _SCALING_OF_IMAGES and name not in chosen:
-            with suppress(UsageError):
-                theirs, ours = _parse(name, value, key, beside.parent), getattr(settings, name)
-                if theirs != ours and not (name == "scaler" and ours and theirs.resolve() == ours.resolve()):
-                    lost.append(key)
+        with suppress(UsageError, OSError):  # a fault in a file that is not in use must not stop the run
+            name = key.replace("-", "_")
+            if name in watched and _is_lost(name, _parse(name, value, key, beside.parent), settings):
+                lost.append(key)
     if lost:
         remedy = (
             "Calibrate again with those"

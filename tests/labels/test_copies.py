@@ -78,5 +78,12 @@ def test_coarse_rows_may_repeat(count):
         np.stack([random.integers(20, 80, count), random.integers(0, 2, count)], axis=1),
         random.normal(25, 4, (count, 1)).round(1),
     ):
-        distinct = np.unique(rows.astype(float), axis=0)
-        assert not beyond_chance(count - len(distinct), distinct)
+        distinct, times = np.unique(rows.astype(float), axis=0, return_counts=True)
+        assert not beyond_chance(times, distinct)
+        assert beyond_chance(times * 12, distinct) == (len(distinct) >= 10)
+
+
+def test_uneven_copies_of_coarse_rows_are_beyond_chance():
+    random = np.random.default_rng(0)
+    rows = np.unique(random.integers(0, 5, (40, 5)).astype(float), axis=0)
+    assert beyond_chance(random.integers(8, 16, len(rows)), rows)

@@ -125,9 +125,36 @@ def test_numbers_that_are_no_text_have_no_thousands(tmp_path):
 
 def test_class_folders_whose_text_order_differs_are_questioned():
     eleven = Readout("multiclass", tuple(map(str, range(11))))
-    for folders in (eleven.names, ["2", "3"]):
+    for folders in (eleven.names, ["2", "3"], ["2", "NA"]):
         with pytest.warns(McdcliWarning, match="--classes 0,1,10,2,3,4,5,6,7,8,9;"):
             question_folder_order(folders, eleven, named=False)
     question_folder_order(eleven.names, eleven, named=True)
     question_folder_order([f"{at:02}" for at in range(11)], eleven, named=False)
     question_folder_order(["0", "9"], Readout("multiclass", eleven.names[:10]), named=False)
+
+
+SHUFFLED = [at * 7 % COUNT for at in range(COUNT)]
+
+
+@pytest.mark.parametrize(("items", "labels"), [(range(COUNT), SHUFFLED), (SHUFFLED, range(COUNT))])
+def test_an_index_that_may_be_a_new_count_is_questioned(joined, items, labels):
+    with pytest.warns(McdcliWarning, match="reset_index"):
+        joined(("", items), ("", labels))
+
+
+def test_an_index_that_could_hold_the_ids_is_questioned(study, tmp_path):
+    x = [["", "id", *FEATURES], *([at + 1, SHUFFLED[at] + 1, *row] for at, row in enumerate(study.x))]
+    y = [["", "label"], *enumerate(study.labels, 1)]
+    with pytest.warns(McdcliWarning, match="could as well be the items' ids"):
+        mcdcli.evaluate(study.model, write_csv(tmp_path / "x.csv", x), write_csv(tmp_path / "y.csv", y))
+
+
+@pytest.mark.parametrize("counter", ["id", "no"])
+def test_a_count_of_the_labels_rows_does_not_displace_their_key(study, tmp_path, counter):
+    keys = [at + 1 for at in SHUFFLED]
+    x = [["id", *FEATURES], *([key, *row] for key, row in zip(keys, study.x, strict=True))]
+    y = [[counter, "patient", "label"], *zip(range(1, COUNT + 1), keys, study.labels, strict=True)]
+    paths = write_csv(tmp_path / "x.csv", x), write_csv(tmp_path / "y.csv", y)
+    with pytest.raises(UsageError, match="column patient fits"):
+        mcdcli.evaluate(study.model, *paths)
+    assert mcdcli.evaluate(study.model, *paths, label_id_column="patient")["one_pass"]["accuracy"] == 1

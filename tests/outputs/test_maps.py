@@ -56,3 +56,11 @@ def test_no_two_ids_share_a_file(tmp_path):
             write(tmp_path, order, {})
         assert sorted(str(np.load(path)["id"]) for path in tmp_path.rglob("*.npz")) == sorted(ids)
         assert len(list(tmp_path.rglob("*.uncertainty.png"))) == len(ids)
+
+
+def test_another_programs_arrays_stay(tmp_path):
+    np.savez(tmp_path / "a.png.npz", truth=[1])
+    with pytest.warns(McdcliWarning, match="another program"):
+        write(tmp_path, ["a.png"], {})
+    assert np.load(tmp_path / "a.png.npz")["truth"] == [1]
+    assert len(list(tmp_path.glob("*.npz"))) == 2

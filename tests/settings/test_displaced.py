@@ -38,6 +38,25 @@ def test_a_config_that_displaces_scaling_warns(run, study, tmp_path, scaling):
         assert words.count("in place of") == (config == "other.toml")
 
 
+def test_scaling_that_is_not_lost_gets_no_warning(run, study, tmp_path):
+    for name in ("model", "other"):
+        write_csv(tmp_path / f"{name}.csv", [["feature", "mean", "scale"], *([n, 1, 2] for n in FEATURES)])
+        size = "size = 2\n" * (name == "model")
+        (tmp_path / f"{name}.toml").write_text(f'{BINARY}{size}scaler = "{name}.csv"\n')
+    assert not run("score", study.table, "--config", "other.toml").stderr
+
+
+def test_saturation_is_told_without_rows_and_across_small_runs(cli, run, study, tmp_path):
+    flags = ("--input-std", 1e-9, "--features", ",".join(FEATURES))
+    assert "items saturate" in said(run("evaluate", study.table, "--labels", "truth", *flags))
+    told = []
+    for number in range(21):
+        put(tmp_path / "in" / f"{number}.png", SURE)
+        result = cli("score", DIGITS, "in", "--pixels", "raw", "-q", "--incremental", "-o", "r.csv")
+        told += [number] * ("20 of 20 items saturate" in result.stderr)
+    assert told == [19]
+
+
 def test_saturation_is_told_under_quiet(cli, tmp_path):
     for number in range(30):
         put(tmp_path / f"{number}.png", SURE)
@@ -89,6 +108,22 @@ def test_a_policy_reads_its_own_dialect_and_others(run, study, tmp_path, dialect
         assert ("confirms that" in result.stderr) == (name == "own.csv" and "--decimal" in flags)
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["1,5;2;3;4", "1.234;2.345;3.456;4"],
+        ["1;2;3;4"] * 1500 + ["1,234;2;3;4"],
+    ],
+)
+def test_a_policy_settles_what_a_file_in_its_dialect_leaves_open(run, study, tmp_path, rows):
+    (tmp_path / "own.csv").write_text(spelled(study, ";", ","), "utf-8")
+    run("calibrate", "own.csv", "--decimal", ",", "--refer-rate", 0.3, "-o", "p.toml")
+    (tmp_path / "later.csv").write_text("\n".join(["a;b;c;d", *rows]))
+    right = rows_of(run("score", "later.csv", "--decimal", ",").stdout)
+    found = rows_of(run("score", "later.csv", "--config", "p.toml").stdout)
+    assert [row["mean"] for row in found] == [row["mean"] for row in right]
+
+
 def test_a_policy_never_turns_the_other_mark_into_thousands(run, study, tmp_path):
     (tmp_path / "own.csv").write_text(spelled(study, ";", ","), "utf-8")
     (tmp_path / "points.csv").write_text(spelled(study, ";", "."), "utf-8")
@@ -108,6 +143,9 @@ def test_a_policy_never_turns_the_other_mark_into_thousands(run, study, tmp_path
         "calibrate model.onnx items.csv --refer-rate 0.3 --classes names.csv -o names.csv",
         "calibrate model.onnx items.csv --refer-rate 0.3 --config listing.toml -o names.csv",
         "calibrate model.onnx items.csv --refer-rate 0.3 --config listing.toml -o model.toml",
+        "report items.csv -o model.toml",
+        "report items.csv -o items.csv.state",
+        "calibrate model.onnx items.csv --refer-rate 0.3 -o other.onnx",
         "report items.csv --classes names.csv -o names.csv",
         "report items.csv --config listing.toml -o names.csv",
     ],
@@ -116,6 +154,8 @@ def test_no_command_writes_over_what_it_reads(cli, study, tmp_path, monkeypatch,
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "names.csv").write_text("well\nill\n")
     (tmp_path / "listing.toml").write_text(f'{BINARY}classes = "names.csv"\n')
+    for name in ("items.csv.state", "other.onnx"):
+        (tmp_path / name).write_text("Precious.")
     before = (target := tmp_path / line.split()[-1]).read_bytes()
     result = cli(*line.split())
     assert result.exit_code == 2 and "would overwrite" in said(result)

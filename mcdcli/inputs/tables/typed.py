@@ -14,6 +14,7 @@ from mcdcli.inputs.encoders.rows import first_gaps
 from mcdcli.inputs.limits import MAX_COLUMNS
 from mcdcli.inputs.tables.cells import Cells, Piece, Selection, parse_column, rows_per_piece
 from mcdcli.inputs.tables.columns import Columns
+from mcdcli.inputs.tables.dialect import without_usual
 from mcdcli.inputs.tables.numbers import NumberStyle, guess_style
 from mcdcli.records import Array
 from mcdcli.settings import Settings
@@ -56,7 +57,8 @@ class TypedTable(ABC):
     def __init__(self, schema: pa.Schema, rows: int, name: str, settings: Settings) -> None:
         if len(schema) > MAX_COLUMNS:
             raise McdcliError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns; drop some.")
-        self._schema, self._rows, self._name, self._decimal = schema, rows, name, settings.decimal
+        self._schema, self._rows, self._name = schema, rows, name
+        self._settings, self._usual = without_usual(settings)
         self._done = 0
         self.columns = Columns([each.strip() for each in schema.names], name)
 
@@ -71,10 +73,11 @@ class TypedTable(ABC):
                     f"Column {self.columns.names[at]} of {self._name} holds {kind}, not numbers. "
                     "Leave it out with --ignore-columns, or store each value in a column of its own."
                 )
-        if self._decimal:
-            return NumberStyle(self._decimal, grouped=True)
+        if self._settings.decimal:
+            return NumberStyle(self._settings.decimal, grouped=True)
         texts = [at for at in numeric if _is_text(self._schema.field(at).type)]
-        return guess_style({self.columns.names[at]: self.first_cells(at) for at in texts}, ",", self._name)
+        columns = {self.columns.names[at]: self.first_cells(at) for at in texts}
+        return guess_style(columns, ",", self._name, self._usual.decimal)
 
     def pieces(self, size: int, selection: Selection) -> Iterator[Piece]:
         wanted, names = sorted({*selection.numeric, *selection.text}), tuple(self.columns.names)

@@ -166,6 +166,9 @@ class _Update:
                     committed = time.monotonic()
         tally.notes += self._pipeline.model.bind(backlog.shapes).notes
         tally.recent = ledger.recent(self._number, _RECENT_ITEMS)
+        tally.saturated_before = ledger.fact("saturated") or 0
+        goes_on = tally.saturated == tally.scored and not tally.saturation_warning()
+        ledger.set_fact("saturated", (goes_on and tally.saturated_before + tally.saturated) or None)
 
     def finish(self, backlog: Backlog) -> None:
         if self._setup is None and self._number:  # --rescore found nothing to score

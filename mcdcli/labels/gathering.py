@@ -1,0 +1,194 @@
+"""Scored items gathered in memory, for evaluate and calibrate."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.inputs.images.levels import UNKNOWN_SCALE
+from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.source import InMemory, Input, Source
+from mcdcli.inputs.tables.columns import folded, is_unnamed
+from mcdcli.inputs.tables.dialect import without_usual
+from mcdcli.inputs.tables.features import find_id_column
+from mcdcli.inputs.tables.numbers import NumberStyle
+from mcdcli.inputs.tables.opening import float_columns, open_table
+from mcdcli.inputs.tables.source import TableSource
+from mcdcli.labels import row_numbers
+from mcdcli.labels.copies import digests_of, some_cells
+from mcdcli.labels.fingerprints import fingerprints_of
+from mcdcli.labels.given import MAPPING, labels_in_memory
+from mcdcli.labels.matching import Labels
+from mcdcli.labels.numbers import Notation
+from mcdcli.labels.options import LabelOptions
+from mcdcli.records import Array, Items, OnProgress, Readout, Tensors
+from mcdcli.sampling.figures import Figures
+from mcdcli.sampling.parts import join, with_gaps
+from mcdcli.sampling.sampler import Sampled
+from mcdcli.scoring.pipeline import Pipeline, Scored
+from mcdcli.scoring.tally import Tally, count_saturated
+from mcdcli.settings import Settings
+
+
+def open_labels(
+    options: LabelOptions, inputs: Sequence[Input], settings: Settings, group: str | None = None
+) -> Labels:
+    has_columns = input_kind(inputs, settings).has_columns(settings)
+    given = options.labels if isinstance(options.labels, str) else labels_in_memory(options.labels, inputs)
+    return Labels(
+        given, options.label_column, options.label_id_column, group, has_columns, settings.id_column
+    )
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """Every item of some inputs. One that could not be read has empty figures, and so is referred."""
+
+    ids: list[str]
+    paths: list[str] | None
+    kept: dict[str, list[str]]
+    sampled: Sampled
+    fingerprints: Array  # (N, 2)
+    digests: Array  # (N,)
+    cells: Array  # (N, F) some of a table's features
+    has_ids: bool
+    joined_on: str | None  # the kept column that a labels file goes by, in place of the ids
+    notation: Notation
+    faults: dict[int, str]
+    readout: Readout
+    passes: int
+    resolved: Mapping[str, Any]
+    notes: list[str]
+
+
+def gather(
+    pipeline: Pipeline,
+    inputs: Sequence[Input],
+    labels: Labels | None,
+    progress: OnProgress | None,
+    reading: Settings | None = None,
+    check: Callable[[Readout], None] = lambda _: None,
+) -> Gathered:
+    """`reading` stands in for the pipeline's settings in opening. `check` may refuse the task at once."""
+    settings = replace(reading or pipeline.settings, keep=())
+    joined_on = _shared_column(inputs, settings, labels)
+    source = _open(pipeline, inputs, settings, labels, joined_on)
+    if joined_on in source.resolved.get("features", ()):
+        joined_on = None
+    if settings.id_column and is_unnamed(settings.id_column) and labels and labels.file:
+        labels.file.id_is_given |= is_unnamed(labels.file.id_column)
+    # A frame's index and Python's counting start at 0, and the numbers that stand in for ids at 1.
+    keyed = labels and labels.file and isinstance(labels.file.path, InMemory)
+    if keyed and isinstance(inputs[0], InMemory) and not source.has_ids and not joined_on:
+        raise UsageError(
+            f"The items of {inputs[0]} have no ids, only numbers from 1, so these labels could go to the "
+            "wrong ones. Name a column of ids with id_column, or give a sequence with one label an item."
+        )
+    readout = pipeline.nothing(source.shapes).verdict.rule.readout
+    if readout.task == "segmentation":
+        raise UsageError(
+            "evaluate and calibrate take one label an item, and this model answers for every pixel. "
+            "Use score with --threshold, and --maps to see where it is unsure."
+        )
+    check(readout)
+    done = list(pipeline.run(source, _without_inputs, progress))
+    batches, faults = [items for items, _ in done], dict[int, str]()
+    ids: list[str] = []
+    for items in batches:
+        faults |= {len(ids) + at: fault.detail for at, fault in items.faults.items()}
+        ids += items.ids.to_pylist()
+    if not ids:
+        raise McdcliError(f"{inputs[0]} holds no items.")
+    kept = batches[0].kept
+    sampled, fingerprints, digests, cells = map(join, zip(*(each for _, each in done), strict=True))
+    _warn_of_scaling(sampled.figures, ids)
+    return Gathered(
+        ids=ids,
+        paths=[file.path for items in batches for file in items.files] or None,
+        kept={name: [cell for each in batches for cell in each.kept[name].to_pylist()] for name in kept},
+        sampled=sampled,
+        fingerprints=fingerprints,
+        digests=digests,
+        cells=cells,
+        has_ids=source.has_ids,
+        joined_on=joined_on,
+        notation=_notation(inputs, source, settings, labels),
+        faults=faults,
+        readout=readout,
+        passes=pipeline.model.bind(source.shapes).passes,
+        resolved=source.resolved,
+        notes=pipeline.notes(source),
+    )
+
+
+def _warn_of_scaling(figures: Figures, ids: list[str]) -> None:
+    """With no rows to look at, nobody would see these signs."""
+    if words := Tally(
+        scored=int(figures.finite.sum()), saturated=count_saturated(figures)
+    ).saturation_warning():
+        warn(words)
+    findings = () if figures.findings is None else figures.findings
+    if found := [at for at, each in enumerate(findings) if each and UNKNOWN_SCALE in each.subjects]:
+        warn(
+            f"{len(found):,} of {len(ids):,} pictures are referred whatever the model says, such as "
+            f"{ids[found[0]]}: {findings[found[0]].detail}."
+        )
+
+
+def _without_inputs(scored: Scored) -> tuple[Items, list[Any]]:
+    items, read = scored.items, scored.items.read
+    lean = Items(items.ids, Tensors({}), items.faults, kept=items.kept, files=items.files)
+    parts = (scored.sampled, fingerprints_of(items), digests_of(items), some_cells(items))
+    return lean, [with_gaps(each, read) for each in parts]
+
+
+def _can_reread(given: Input) -> bool:
+    return isinstance(given, InMemory) or os.path.isfile(given)
+
+
+def _shared_column(inputs: Sequence[Input], settings: Settings, labels: Labels | None) -> str | None:
+    if not (labels and labels.file and input_kind(inputs, settings).has_columns(settings)):
+        return None
+    if not _can_reread(inputs[0]):
+        return None
+    known = (settings.id_column or "id", *settings.features, labels.file.id_column)
+    with closing(open_table(inputs[0], settings, known)) as table:
+        has_ids = bool(settings.image_column) or find_id_column(table, settings) is not None
+        return row_numbers.shared_column(labels.file, table.columns, has_ids)
+
+
+def _notation(inputs: Sequence[Input], source: Source, settings: Settings, labels: Labels | None) -> Notation:
+    if labels is None or labels.by_position is not None:
+        return Notation()
+    file, mark = labels.file, without_usual(settings)[0].decimal
+    table = inputs[0] if file is None else file.path if isinstance(file.path, InMemory) else str(file.path)
+    names = file.label_columns if file else labels.columns
+    is_mapping = isinstance(table, InMemory) and table.name == MAPPING
+    if is_mapping or set(map(folded, names)) & set(map(folded, float_columns(table))):
+        return Notation()
+    style = NumberStyle(mark, grouped=True) if mark else None
+    if file is None and isinstance(source, TableSource):
+        return Notation(source.number_style, source.delimiter)
+    return Notation(style, file.delimiter if file else ",")
+
+
+def _open(
+    pipeline: Pipeline, inputs: Sequence[Input], settings: Settings, labels: Labels | None, key: str | None
+) -> Source:
+    own, apart = (labels.columns, labels.not_features) if labels else ((), ())
+    group = (labels.group_column,) if labels and labels.group_column else ()
+    extra = tuple(dict.fromkeys(own + group + ((key,) if key else ())))
+    if extra and _can_reread(inputs[0]):
+        # Or else a mistyped name would be reported as one feature too many.
+        with closing(open_table(inputs[0], settings, extra)) as table:
+            for name in extra:
+                table.columns.require(name, "--labels" if name in own else "--group")
+    try:
+        return pipeline.open(inputs, settings, extra_columns=extra, not_features=apart + group)
+    except UsageError:
+        if not group or "-" in inputs:
+            raise
+    # A group such as sex may well be one of the features.
+    return pipeline.open(inputs, settings, extra_columns=extra, not_features=apart)
