@@ -60,6 +60,9 @@ def test_closed_standard_output_is_named_and_a_file_needs_none(tmp_path):
     refused = run(command(DIGITS, IMAGES / "clear_0.png"))
     assert refused.returncode == 1
     assert refused.stderr.startswith("error: Standard output is closed.")
+    for flag in ("--version", "--help"):
+        printed = run([sys.executable, "-m", "mcdcli", flag])
+        assert (printed.returncode, printed.stderr) == (1, refused.stderr)
     assert run(command(DIGITS, IMAGES / "clear_0.png", "-o", tmp_path / "r.csv")).returncode == 0
     assert column(tmp_path / "r.csv", "prediction") == ["0"]
 

@@ -136,7 +136,7 @@ def test_class_folders_whose_text_order_differs_are_questioned():
 SHUFFLED = [at * 7 % COUNT for at in range(COUNT)]
 
 
-@pytest.mark.parametrize(("items", "labels"), [(range(COUNT), SHUFFLED), (SHUFFLED, range(COUNT))])
+@pytest.mark.parametrize(("items", "labels"), [(range(COUNT), SHUFFLED), (SHUFFLED, range(COUNT)[::-1])])
 def test_an_index_that_may_be_a_new_count_is_questioned(joined, items, labels):
     with pytest.warns(McdcliWarning, match="reset_index"):
         joined(("", items), ("", labels))

@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.labelled_study import FEATURES, binary_study, rows_of, said, write_csv
-from tests.scenes import DIGITS, IMAGES, SURE, put
+from tests.scenes import DIGITS, IMAGES, OTHER_SURE, SURE, put
 
 BINARY = 'task = "binary"\noutput-kind = "logits"\n'
 
@@ -46,15 +46,15 @@ def test_scaling_that_is_not_lost_gets_no_warning(run, study, tmp_path):
     assert not run("score", study.table, "--config", "other.toml").stderr
 
 
-def test_saturation_is_told_without_rows_and_across_small_runs(cli, run, study, tmp_path):
-    flags = ("--input-std", 1e-9, "--features", ",".join(FEATURES))
-    assert "items saturate" in said(run("evaluate", study.table, "--labels", "truth", *flags))
-    told = []
+def test_saturation_is_told_across_small_runs_and_by_evaluate(cli, tmp_path):
+    inputs, told = (DIGITS, tmp_path / "in", "--pixels", "raw", "-q"), []
     for number in range(21):
-        put(tmp_path / "in" / f"{number}.png", SURE)
-        result = cli("score", DIGITS, "in", "--pixels", "raw", "-q", "--incremental", "-o", "r.csv")
+        put(tmp_path / "in/0" / f"{number}.png", SURE)
+        result = cli("score", *inputs, "--incremental", "-o", tmp_path / "r.csv")
         told += [number] * ("20 of 20 items saturate" in result.stderr)
     assert told == [19]
+    put(tmp_path / "in/2/a.png", OTHER_SURE)
+    assert "22 of 22 items saturate" in cli("evaluate", *inputs, "--labels", "folders").stderr
 
 
 def test_saturation_is_told_under_quiet(cli, tmp_path):
