@@ -94,15 +94,21 @@ def _levels(file: InputFile, encoder: ImageEncoder, grey: bool) -> tuple[Array, 
         picture = _in_models_mode(picture, encoder, remarks)
         if settings.interpolation in FILTERS:
             return _by_plane(picture.split(), size, encoder, remarks, grey)
-        smaller = resized(picture, size, encoder)
-        bands: Any = without_captions(smaller, picture).getextrema()
-        if smaller is not picture and picture.mode[-1] == "A" and not is_opaque(smaller):
-            every = "1,2,3,4" if encoder.channels == 4 else "1,2"
-            remarks.notes.append(f"last channel resized as transparency (if it is data, add --bands {every})")
-        extremes = _widest([bands] if smaller.mode == "L" else bands)
-        look = _Look(remarks, extremes, grey_copy(picture, smaller) if grey else None)
-        data = framed(smaller, encoder).tobytes()
-    return np.frombuffer(data, np.uint8).reshape(*encoder.size, -1), look
+        return _at_once(picture, size, encoder, remarks, grey)
+
+
+def _at_once(
+    picture: Image.Image, size: tuple[int, int], encoder: ImageEncoder, remarks: Remarks, grey: bool
+) -> tuple[Array, _Look]:
+    """The small copies end here, before `picture`: Pillow gives the next photograph the block freed last."""
+    smaller = resized(picture, size, encoder)
+    bands: Any = without_captions(smaller, picture).getextrema()
+    if smaller is not picture and picture.mode[-1] == "A" and not is_opaque(smaller):
+        every = "1,2,3,4" if encoder.channels == 4 else "1,2"
+        remarks.notes.append(f"last channel resized as transparency (if it is data, add --bands {every})")
+    extremes = bands if smaller.mode == "L" else _widest(bands)
+    look = _Look(remarks, extremes, grey_copy(picture, smaller) if grey else None)
+    return np.frombuffer(framed(smaller, encoder).tobytes(), np.uint8).reshape(*encoder.size, -1), look
 
 
 def _in_models_mode(picture: Image.Image, encoder: ImageEncoder, remarks: Remarks) -> Image.Image:
