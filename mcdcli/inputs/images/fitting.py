@@ -6,6 +6,7 @@ from PIL import Image
 from mcdcli.inputs.encoders.pixels import ImageEncoder
 from mcdcli.inputs.images.filters import FILTERS, filtered
 from mcdcli.inputs.limits import MAX_PIXELS
+from mcdcli.records import Array
 
 GREY_SIDE = 224
 _CAPTIONED_FROM = 200  # pixels of height
@@ -58,10 +59,24 @@ def _margin(side: int, wanted: int) -> int:
     return round((side - wanted) / 2) if side >= wanted else -((wanted - side) // 2)
 
 
-def without_captions(part: Image.Image, whole: Image.Image) -> Image.Image:
+def _caption_rows(height: int, whole: Image.Image) -> int:
     """Cameras burn names and dates into the top and bottom of a picture, sharp and white whatever it shows."""
-    margin = part.height // 8 + 1 if whole.height >= _CAPTIONED_FROM and part.height >= 8 else 0
-    return part.crop((0, margin, part.width, part.height - margin)) if margin else part
+    return height // 8 + 1 if whole.height >= _CAPTIONED_FROM and height >= 8 else 0
+
+
+def extremes_of(levels: Array, whole: Image.Image) -> tuple[int, int]:
+    """The lowest and highest of a resized picture's `levels` (H, W, C), in its widest channel.
+
+    Not by Pillow, whose copies would use up the spare blocks that other threads' photographs need.
+    """
+    margin = _caption_rows(len(levels), whole)
+    rows = levels[margin : len(levels) - margin]
+    if rows.shape[2] == 1:
+        return int(rows.min()), int(rows.max())
+    # One axis at a time is many times quicker than both at once.
+    bands = zip(rows.min(axis=0).min(axis=0).tolist(), rows.max(axis=0).max(axis=0).tolist(), strict=True)
+    low, high = max(bands, key=lambda band: band[1] - band[0])
+    return int(low), int(high)
 
 
 def grey_copy(whole: Image.Image, smaller: Image.Image) -> Image.Image:
@@ -69,4 +84,5 @@ def grey_copy(whole: Image.Image, smaller: Image.Image) -> Image.Image:
     size = min(whole.width, GREY_SIDE), min(whole.height, GREY_SIDE)
     enough = size[0] <= smaller.width <= whole.width and size[1] <= smaller.height <= whole.height
     grey = (smaller if enough else whole).convert("L").resize(size, Image.Resampling.BILINEAR, reducing_gap=3)
-    return without_captions(grey, whole)
+    margin = _caption_rows(grey.height, whole)
+    return grey.crop((0, margin, grey.width, grey.height - margin))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from PIL import Image
@@ -15,7 +15,7 @@ from mcdcli.inputs.encoders.pixels import ImageEncoder, make_image_encoder
 from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.decoding import decoded
 from mcdcli.inputs.images.filters import FILTERS
-from mcdcli.inputs.images.fitting import framed, grey_copy, resized, scaled_size, without_captions
+from mcdcli.inputs.images.fitting import extremes_of, framed, grey_copy, resized, scaled_size
 from mcdcli.inputs.images.levels import Remarks, is_opaque, opaque
 from mcdcli.inputs.images.raster import Raster
 from mcdcli.inputs.source import FileKind, InMemory, Opening, Source
@@ -102,13 +102,16 @@ def _at_once(
 ) -> tuple[Array, _Look]:
     """The small copies end here, before `picture`: Pillow gives the next photograph the block freed last."""
     smaller = resized(picture, size, encoder)
-    bands: Any = without_captions(smaller, picture).getextrema()
     if smaller is not picture and picture.mode[-1] == "A" and not is_opaque(smaller):
         every = "1,2,3,4" if encoder.channels == 4 else "1,2"
         remarks.notes.append(f"last channel resized as transparency (if it is data, add --bands {every})")
-    extremes = bands if smaller.mode == "L" else _widest(bands)
-    look = _Look(remarks, extremes, grey_copy(picture, smaller) if grey else None)
-    return np.frombuffer(framed(smaller, encoder).tobytes(), np.uint8).reshape(*encoder.size, -1), look
+    levels, fitted = _array_of(smaller), framed(smaller, encoder)
+    look = _Look(remarks, extremes_of(levels, picture), grey_copy(picture, smaller) if grey else None)
+    return levels if fitted is smaller else _array_of(fitted), look
+
+
+def _array_of(picture: Image.Image) -> Array:
+    return np.frombuffer(picture.tobytes(), np.uint8).reshape(picture.height, picture.width, -1)
 
 
 def _in_models_mode(picture: Image.Image, encoder: ImageEncoder, remarks: Remarks) -> Image.Image:
@@ -126,14 +129,9 @@ def _by_plane(
 ) -> tuple[Array, _Look]:
     """Pillow would weight the others by a second or fourth band, as if it were transparency."""
     smaller = [resized(plane, size, encoder) for plane in planes]
-    bands = [np.asarray(without_captions(each, planes[0])).clip(0, 255) for each in smaller]
-    extremes = _widest([(round(float(band.min())), round(float(band.max()))) for band in bands])
+    extremes = extremes_of(np.dstack([np.asarray(each) for each in smaller]).clip(0, 255).round(), planes[0])
     look = _Look(remarks, extremes, grey_copy(shown(planes), shown(smaller)) if grey else None)
     return np.dstack([np.asarray(framed(each, encoder)) for each in smaller]).clip(0, 255), look
-
-
-def _widest(bands: Sequence[tuple[int, int]]) -> tuple[int, int]:
-    return max(bands, key=lambda band: band[1] - band[0])
 
 
 class ImageSource(Source):
