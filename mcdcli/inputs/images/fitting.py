@@ -1,12 +1,14 @@
 """Pictures brought to the model's size: by default, pixel for pixel as torchvision's transforms do it."""
 
+from collections.abc import Iterable, Sequence
+from typing import Any
+
 import numpy as np
 from PIL import Image
 
 from mcdcli.inputs.encoders.pixels import ImageEncoder
 from mcdcli.inputs.images.filters import FILTERS, filtered
 from mcdcli.inputs.limits import MAX_PIXELS
-from mcdcli.records import Array
 
 GREY_SIDE = 224
 _CAPTIONED_FROM = 200  # pixels of height
@@ -64,19 +66,22 @@ def _caption_rows(height: int, whole: Image.Image) -> int:
     return height // 8 + 1 if whole.height >= _CAPTIONED_FROM and height >= 8 else 0
 
 
-def extremes_of(levels: Array, whole: Image.Image) -> tuple[int, int]:
-    """The lowest and highest of a resized picture's `levels` (H, W, C), in its widest channel.
-
-    Not by Pillow, whose copies would use up the spare blocks that other threads' photographs need.
-    """
-    margin = _caption_rows(len(levels), whole)
-    rows = levels[margin : len(levels) - margin]
-    if rows.shape[2] == 1:
-        return int(rows.min()), int(rows.max())
-    # One axis at a time is many times quicker than both at once.
-    bands = zip(rows.min(axis=0).min(axis=0).tolist(), rows.max(axis=0).max(axis=0).tolist(), strict=True)
+def extremes_of(parts: Sequence[Image.Image], whole: Image.Image) -> tuple[int, int]:
+    """The lowest and highest level in the widest channel of `parts`, which are resized from `whole`."""
+    bands = [(max(low, 0), min(high, 255)) for part in parts for low, high in _by_band(part, whole)]
     low, high = max(bands, key=lambda band: band[1] - band[0])
-    return int(low), int(high)
+    return round(min(low, 255)), round(max(high, 0))
+
+
+def _by_band(part: Image.Image, whole: Image.Image) -> Iterable[tuple[float, float]]:
+    margin = _caption_rows(part.height, whole)
+    if not margin:
+        found: Any = part.getextrema()
+        return found if isinstance(found[0], tuple) else [found]
+    # Pillow's copies would use up the spare blocks that other threads' photographs need.
+    rows = np.atleast_3d(np.asarray(part))[margin:-margin]
+    # One axis at a time is many times quicker than both at once.
+    return zip(rows.min(axis=0).min(axis=0).tolist(), rows.max(axis=0).max(axis=0).tolist(), strict=True)
 
 
 def grey_copy(whole: Image.Image, smaller: Image.Image) -> Image.Image:

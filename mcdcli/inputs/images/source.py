@@ -105,13 +105,8 @@ def _at_once(
     if smaller is not picture and picture.mode[-1] == "A" and not is_opaque(smaller):
         every = "1,2,3,4" if encoder.channels == 4 else "1,2"
         remarks.notes.append(f"last channel resized as transparency (if it is data, add --bands {every})")
-    levels, fitted = _array_of(smaller), framed(smaller, encoder)
-    look = _Look(remarks, extremes_of(levels, picture), grey_copy(picture, smaller) if grey else None)
-    return levels if fitted is smaller else _array_of(fitted), look
-
-
-def _array_of(picture: Image.Image) -> Array:
-    return np.frombuffer(picture.tobytes(), np.uint8).reshape(picture.height, picture.width, -1)
+    look = _Look(remarks, extremes_of([smaller], picture), grey_copy(picture, smaller) if grey else None)
+    return np.frombuffer(framed(smaller, encoder).tobytes(), np.uint8).reshape(*encoder.size, -1), look
 
 
 def _in_models_mode(picture: Image.Image, encoder: ImageEncoder, remarks: Remarks) -> Image.Image:
@@ -129,7 +124,7 @@ def _by_plane(
 ) -> tuple[Array, _Look]:
     """Pillow would weight the others by a second or fourth band, as if it were transparency."""
     smaller = [resized(plane, size, encoder) for plane in planes]
-    extremes = extremes_of(np.dstack([np.asarray(each) for each in smaller]).clip(0, 255).round(), planes[0])
+    extremes = extremes_of(smaller, planes[0])
     look = _Look(remarks, extremes, grey_copy(shown(planes), shown(smaller)) if grey else None)
     return np.dstack([np.asarray(framed(each, encoder)) for each in smaller]).clip(0, 255), look
 
