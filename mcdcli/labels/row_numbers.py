@@ -1,6 +1,7 @@
 """Small whole numbers match each other whatever they mean, so a join on them needs more than a match."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.tables.columns import Columns, folded, is_unnamed
@@ -31,7 +32,7 @@ def question_index(file: LabelFile, keys: Sequence[str], own_ids: Sequence[str])
     if not file.counts_rows:
         return
     if _may_be_recounted(keys, file.ids) or _may_be_recounted(file.ids, keys):
-        doubt = "only one of them counts its rows in order, as after reset_index"
+        doubt = "they differ, and one is a plain count of its rows, as after reset_index"
     elif own_ids != keys and set(file.ids) <= set(own_ids):
         doubt = "the numbers there could as well be the items' ids"
     else:
@@ -47,7 +48,7 @@ def _may_be_recounted(index: Sequence[str], other: Sequence[str]) -> bool:
 
 
 def check_counter(file: LabelFile, ids: Sequence[str]) -> None:
-    """Ids that merely count the labels' rows are not taken if another column fits the items as well."""
+    """Ids that merely count the labels' rows are in doubt if another column fits the items as well."""
     if file.id_is_given or REVIEW_COLUMN in file.columns or not is_counter(file.ids):
         return
     items = set(ids)
@@ -55,11 +56,15 @@ def check_counter(file: LabelFile, ids: Sequence[str]) -> None:
     for name in file.columns if fitting > 2 else ():  # two numbers prove nothing
         cells = file.column(name, "")
         is_key = len(set(cells)) == len(cells) and name not in file.label_columns and not is_unnamed(name)
-        if is_key and cells != file.ids and len(items.intersection(cells)) >= fitting:
-            raise UsageError(
-                f"In {file.path}, column {file.id_column} counts the rows, and column {name} fits the items' "
-                "ids as well. Name the right one with --label-id-column."
-            )
+        if not is_key or cells == file.ids or (rival := len(items.intersection(cells))) < fitting:
+            continue
+        words = (
+            f"In {file.path}, column {file.id_column} counts the rows, and column {name} fits the items' ids "
+            "as well. Name the right one with --label-id-column."
+        )
+        if rival > fitting or file.id_column != next(filterfalse(is_unnamed, file.columns)):
+            raise UsageError(words)
+        warn(f"{words} Until then, the labels go by {file.id_column}, which comes first.")
 
 
 def check_own_ids(file: LabelFile, has_ids: bool, matched: Matched) -> None:

@@ -27,9 +27,7 @@ class Tally:
     waiting: int = 0  # files left for the next run
     missing: int = 0  # places where a share may not be mounted
     saturated: int = 0
-    saturated_before: int = (
-        0  # the items of an output's last runs, if they were all so, and too few to warn of
-    )
+    saturated_before: int = 0  # in an output's last runs, which were too small to warn of
     failures: list[str] = field(default_factory=list)  # the first few, as "id: cause"
     notes: list[str] = field(default_factory=list)  # lines for the closing summary
     decides: bool = True  # false for regression with no threshold

@@ -149,12 +149,23 @@ def test_an_index_that_could_hold_the_ids_is_questioned(study, tmp_path):
         mcdcli.evaluate(study.model, write_csv(tmp_path / "x.csv", x), write_csv(tmp_path / "y.csv", y))
 
 
-@pytest.mark.parametrize("counter", ["id", "no"])
-def test_a_count_of_the_labels_rows_does_not_displace_their_key(study, tmp_path, counter):
-    keys = [at + 1 for at in SHUFFLED]
+@pytest.mark.parametrize(("header", "step"), [("patient,label,id", 1), ("no,patient,label", 2)])
+def test_a_count_of_the_labels_rows_does_not_displace_their_key(study, tmp_path, header, step):
+    keys = [at * step + 1 for at in SHUFFLED]
     x = [["id", *FEATURES], *([key, *row] for key, row in zip(keys, study.x, strict=True))]
-    y = [[counter, "patient", "label"], *zip(range(1, COUNT + 1), keys, study.labels, strict=True)]
-    paths = write_csv(tmp_path / "x.csv", x), write_csv(tmp_path / "y.csv", y)
+    cells = {"patient": keys, "label": study.labels}
+    y = zip(*([name, *cells.get(name, range(1, COUNT + 1))] for name in header.split(",")), strict=True)
+    paths = write_csv(tmp_path / "x.csv", x), write_csv(tmp_path / "y.csv", list(y))
     with pytest.raises(UsageError, match="column patient fits"):
         mcdcli.evaluate(study.model, *paths)
     assert mcdcli.evaluate(study.model, *paths, label_id_column="patient")["one_pass"]["accuracy"] == 1
+
+
+def test_a_count_that_comes_first_is_used_and_questioned(study, tmp_path):
+    x = [["id", *FEATURES], *([at, *row] for at, row in enumerate(study.x))]
+    y = [["id", "order", "label"], *zip(range(COUNT), SHUFFLED, study.labels, strict=True)]
+    with pytest.warns(McdcliWarning, match="column order fits"):
+        found = mcdcli.evaluate(
+            study.model, write_csv(tmp_path / "x.csv", x), write_csv(tmp_path / "y.csv", y)
+        )
+    assert found["one_pass"]["accuracy"] == 1

@@ -108,20 +108,18 @@ def test_a_policy_reads_its_own_dialect_and_others(run, study, tmp_path, dialect
         assert ("confirms that" in result.stderr) == (name == "own.csv" and "--decimal" in flags)
 
 
-@pytest.mark.parametrize(
-    "rows",
-    [
-        ["1,5;2;3;4", "1.234;2.345;3.456;4"],
-        ["1;2;3;4"] * 1500 + ["1,234;2;3;4"],
-    ],
-)
-def test_a_policy_settles_what_a_file_in_its_dialect_leaves_open(run, study, tmp_path, rows):
+def test_a_policy_settles_what_a_file_in_its_dialect_leaves_open(run, study, tmp_path):
     (tmp_path / "own.csv").write_text(spelled(study, ";", ","), "utf-8")
     run("calibrate", "own.csv", "--decimal", ",", "--refer-rate", 0.3, "-o", "p.toml")
-    (tmp_path / "later.csv").write_text("\n".join(["a;b;c;d", *rows]))
+    (tmp_path / "later.csv").write_text("a;b;c;d\n1,5;2;3;4\n1.234;2.345;3.456;4")
     right = rows_of(run("score", "later.csv", "--decimal", ",").stdout)
     found = rows_of(run("score", "later.csv", "--config", "p.toml").stdout)
     assert [row["mean"] for row in found] == [row["mean"] for row in right]
+    # Where the first rows show no mark, a later cell that could hold either is not guessed.
+    (tmp_path / "later.csv").write_text("a;b;c;d\n" + "1;2;3;4\n" * 1500 + "2.5;2;3;4\n1,234;2;3;4\n")
+    assert (
+        "--decimal" in rows_of(run("score", "later.csv", "--config", "p.toml", status=3).stdout)[-1]["detail"]
+    )
 
 
 def test_a_policy_never_turns_the_other_mark_into_thousands(run, study, tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from mcdcli.inputs.source import Input
-from mcdcli.inputs.tables.cells import Selection, Table, content_of
+from mcdcli.inputs.tables.cells import Selection, Table
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
 from mcdcli.records import Fault, InputFile
 from mcdcli.settings import Settings
@@ -49,7 +49,7 @@ class ListedImages:
                 problem = cells.problems.get(row) or (None if cell else f"empty cell in column {column}")
                 fault = None
                 if problem:
-                    content = content_of(piece, row, [path_at], bool(id or cell))
+                    content = piece.content(row, [path_at] if id or cell else None)
                     fault = Fault("invalid", f"{piece.place(row)}: {problem}", content=content)
                 file = InputFile(id or cell or piece.place(row), _located(folder, cell), tuple(rest), fault)
                 yield file, (row + 1) / len(piece) if whole else None

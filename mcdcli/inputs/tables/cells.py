@@ -47,8 +47,8 @@ class Piece(Protocol):
     def place(self, row: int) -> str:
         """Where a person finds the row, such as: line 7."""
 
-    def spelled(self, row: int) -> dict[int, str]:
-        """The row's cells as they were written, by column."""
+    def content(self, row: int, columns: Sequence[int] | None) -> bytes:
+        """What tells an invalid row from an earlier one: its cells in `columns`, or all, as written."""
 
 
 class Table(Protocol):
@@ -68,12 +68,6 @@ class Table(Protocol):
     def remarks(self) -> list[str]: ...
 
     def close(self) -> None: ...
-
-
-def content_of(piece: Piece, row: int, columns: Sequence[int], has_id: bool) -> bytes:
-    """What tells an invalid row from an earlier one: the `columns` that are read, or with no id, all."""
-    cells = piece.spelled(row)
-    return ascii([cells.get(at) for at in (columns if has_id else cells)]).encode()
 
 
 def rows_per_piece(wanted: int, width: int) -> int:

@@ -33,15 +33,12 @@ _TO_PYTHON = {".": str.maketrans("", "", _GAPS + ","), ",": str.maketrans(",", "
 class NumberStyle:
     mark: str | None = "."  # None: the first rows held only whole numbers
     grouped: bool = False  # whether the other mark, before three digits, surely parts thousands
-    usual: str | None = None  # with no `mark`: the one that settles a cell such as 1,234
 
     def parse(self, cell: str) -> float:
         """NaN for whatever is not one number beyond doubt."""
         found = _readings(cell)
         if not found:
             return _TRUTHS.get(cell.strip().lower(), math.nan)
-        if _is_ambiguous(found) and self.usual and self.usual in cell:
-            return found[self.usual]
         if _is_ambiguous(found) and not (self.mark and (self.grouped or self.mark in cell)):
             return math.nan
         return found.get(self.mark, math.nan) if self.mark else next(iter(found.values()))
@@ -90,7 +87,8 @@ def guess_style(
 ) -> NumberStyle:
     """From the first cells of the numeric columns. 1,5 and 1.234,5 prove a comma; 1,234 proves nothing.
 
-    The `usual` mark, a policy's, needs only one proof. With none, it decides where the other mark is absent.
+    The `usual` mark, a policy's, is taken on a single proof. It also decides where nothing is proven
+    and the other mark is absent.
     """
     proofs = {mark: Counter[str]() for mark in ".,"}
     examples: dict[str, str] = {}
@@ -133,7 +131,7 @@ def guess_style(
             "Say which mark is the decimal one: --decimal . or --decimal ,"
         )
     if not proven:
-        return NumberStyle(None, usual=usual)
+        return NumberStyle(None)
     return NumberStyle(mark, grouped=not against and (proven >= 3 or bool(unsettled)))
 
 

@@ -14,7 +14,7 @@ from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.encoders.rows import RowEncoder, make_row_encoder, row_demand, row_shape
 from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import Input, Kind, Opening, Source
-from mcdcli.inputs.tables.cells import Piece, Selection, Table, content_of
+from mcdcli.inputs.tables.cells import Piece, Selection, Table
 from mcdcli.inputs.tables.columns import folded, listed
 from mcdcli.inputs.tables.delimited.table import CsvTable
 from mcdcli.inputs.tables.features import count_misfit, find_features, find_id_column
@@ -77,7 +77,7 @@ class TableShard:
             row: Fault(
                 "invalid",
                 f"{where}{self.piece.place(row)}: {problems[row]}",
-                content=content_of(self.piece, row, reading.selection.numeric, bool(ids[row].as_py())),
+                content=self.piece.content(row, reading.selection.numeric if ids[row].as_py() else None),
             )
             for row in sorted(problems)
         }

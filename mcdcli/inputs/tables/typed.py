@@ -36,8 +36,8 @@ class TypedPiece:
     def place(self, row: int) -> str:
         return f"row {self.first_row + row}"
 
-    def spelled(self, row: int) -> dict[int, str]:
-        return {at: str(column[row]) for at, column in self.columns.items()}
+    def content(self, row: int, columns: Sequence[int] | None) -> bytes:
+        return ascii([str(self.columns[at][row]) for at in columns or self.columns]).encode()
 
     def read(self, selection: Selection) -> Cells:
         values = np.empty((self.count, len(selection.numeric)))

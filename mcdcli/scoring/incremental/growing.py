@@ -2,13 +2,14 @@
 
 import os
 import re
+import time
 import zlib
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
 
 from mcdcli.errors import warn
 from mcdcli.scoring.incremental.ledger import Ledger, reading_state
-from mcdcli.scoring.incremental.stamps import is_young, stamp_of
+from mcdcli.scoring.incremental.stamps import stamp_of
 
 _QUIET_SECONDS = 60  # a writer's buffer may hold the rest of a line for a while
 _TAIL_BYTES = 4096
@@ -18,14 +19,15 @@ _NOT_TEXT = re.compile(rb"PAR1|\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd")
 
 @dataclass(frozen=True)
 class _End:
-    """Of a table, as a run found it."""
+    """How a table ended when a run looked at it."""
 
     stamp: int
     size: int
     tail: int  # a checksum, which tells a table that grew from one that was replaced
     whole: bool  # its last line has an ending
-    waits: bool = False
-    held: str | None = None  # the id of a row that was held back, and has not been read since
+    since: float  # when it came to end so; writing the same bytes again does not count
+    waits: bool = False  # its last line is left out of this run
+    held: str | None = None  # the id of a row that was left out, and has not been read since
 
 
 class Growth:
@@ -37,12 +39,14 @@ class Growth:
             earlier = {path: _End(**end) for path, end in (ledger.fact("table_ends") or {}).items()}
         paths = {os.path.realpath(name) for name in names if name != "-" and os.path.isfile(name)}
         self._ends = {path: self._look_at(path, earlier.get(path)) for path in sorted(paths)}
-        self._unread = {path: end.held for path, end in self._ends.items() if end.held}
+        self._others = {path: end for path, end in earlier.items() if path not in paths}
+        self._held_before = {path: end.held for path, end in self._ends.items() if end.held}
+        self._ids_read: Collection[str] = ()
         self.waiting = 0
 
     @property
     def holds_rows(self) -> bool:
-        return bool(self._unread)
+        return bool(self._held_before)
 
     def holds_back(self, name: str, last_id: str) -> bool:
         """Whether a table's last row is left for a later run. Ask once the table has been read."""
@@ -56,34 +60,48 @@ class Growth:
 
     def was_read(self, names: Iterable[str], ids: Collection[str]) -> None:
         """`ids` are of all the rows that were not held back."""
+        self._ids_read = ids
         for path in self._ends.keys() & map(os.path.realpath, names):
-            end, unread = self._ends[path], self._unread.get(path)
-            if not end.waits:
-                self._ends[path] = end = replace(end, held=None)
-            if unread and unread != end.held and unread not in ids:
-                warn(
-                    f"{path} was replaced while its last line, {unread}, waited for its ending, so that row is "
-                    "not scored. Score the earlier file too, and have its writer end the last line."
-                )
+            if not self._ends[path].waits:
+                self._ends[path] = replace(self._ends[path], held=None)
+            if self._held_before.get(path) != self._ends[path].held:
+                self._warn_if_lost(path, self._held_before.get(path), "was replaced")
 
     def finish(self) -> None:
-        self._ledger.set_fact("table_ends", {path: asdict(end) for path, end in self._ends.items()} or None)
+        for path, end in self._others.items():
+            self._warn_if_lost(path, end.held, "left the inputs")
+        others = {path: replace(end, held=None) for path, end in self._others.items() if os.path.isfile(path)}
+        ends = {path: asdict(end) for path, end in (others | self._ends).items()}
+        self._ledger.set_fact("table_ends", ends or None)
+
+    def _warn_if_lost(self, path: str, id: str | None, event: str) -> None:
+        if id and id not in self._ids_read:
+            warn(
+                f"{path} {event} while its last line, {id}, waited for its ending, so that row is not scored. "
+                "Score that version of the file again, and have its writer end the last line."
+            )
 
     def _look_at(self, path: str, before: _End | None) -> _End:
         status = os.stat(path)
-        stamp, size, young = stamp_of(status), status.st_size, is_young(status, self._quiet)
-        if before and before.stamp == stamp:
-            return replace(before, waits=before.waits and young)
+        stamp, size = stamp_of(status), status.st_size
+        if before and (before.stamp == stamp or (before.size == size and _begins_as(path, before))):
+            now = replace(before, stamp=stamp, since=min(before.since, status.st_mtime))
+            return replace(now, waits=now.waits and self._is_recent(now))
         tail = _tail(path, size)
-        now = _End(stamp, size, zlib.crc32(tail), _is_whole(path, tail))
+        now = _End(stamp, size, zlib.crc32(tail), _is_whole(path, tail), min(status.st_mtime, time.time()))
         if before is None:
             return now
-        if size < before.size or zlib.crc32(_tail(path, before.size)) != before.tail:
-            # Replaced. Where the writer is known to end its lines, this one is not ended yet.
-            return replace(now, waits=young and before.whole and not now.whole, held=before.held)
-        if size == before.size:
-            return replace(now, waits=before.waits and young, held=before.held)
-        return replace(now, waits=not now.whole, held=before.held if before.whole else None)
+        if before.size < size and _begins_as(path, before):
+            return replace(now, waits=not now.whole, held=before.held if before.whole else None)
+        # Replaced. Where the writer is known to end its lines, this one is not ended yet.
+        return replace(now, waits=self._is_recent(now) and before.whole and not now.whole, held=before.held)
+
+    def _is_recent(self, end: _End) -> bool:
+        return abs(time.time() - end.since) < self._quiet
+
+
+def _begins_as(path: str, before: _End) -> bool:
+    return zlib.crc32(_tail(path, before.size)) == before.tail
 
 
 def _tail(path: str, end: int) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from mcdcli.errors import UsageError
+from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import FileKind, Opening
 from mcdcli.records import InputFile, InputSpec, Shard
 from mcdcli.scoring.incremental.backlog import Backlog
@@ -128,6 +129,8 @@ class NewFiles(Backlog):
         files: list[InputFile] = []
         for name in tables:
             rows = list(self._reader.listing(replace(self._opening, inputs=[name])))
+            if len(tables) > 1:
+                rows = [_told_apart(row, name) for row in rows]
             files += rows[:-1] if rows and growth.holds_back(name, rows[-1].id) else rows
         growth.was_read(tables, {file.id for file in files})
         self.waiting += growth.waiting
@@ -144,6 +147,12 @@ class NewFiles(Backlog):
         yield from listing
         self._dangling += getattr(listing, "dangling", ())
         self._remarks = [*self._remarks, *listing.remarks()]
+
+
+def _told_apart(row: InputFile, table: str) -> InputFile:
+    """A row with no id goes by its place, which opens its fault, and every table has that place."""
+    has_none = row.fault and row.fault.detail.startswith(f"{row.id}: ")
+    return row._replace(id=f"{id_of(table)}, {row.id}") if has_none else row
 
 
 def _status(file: InputFile) -> os.stat_result | None:

@@ -45,7 +45,7 @@ def update(
     assert output is not None and state is not None
     if isinstance(request.inputs[0], InMemory):
         raise UsageError("--incremental follows files from run to run; give it paths, or leave it out.")
-    # Such a link ends the run, and should still show in the gauge.
+    # An input that is a dangling link ends the run, and should still show in the gauge.
     tally.missing = sum(
         os.path.islink(each) and not os.path.exists(each) for each in map(str, request.inputs)
     )

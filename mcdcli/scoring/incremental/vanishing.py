@@ -17,21 +17,25 @@ def missing_places(ledger: Ledger, filled: Mapping[str, str], dangling: Iterable
     """
     samples = {os.path.abspath(folder): os.path.abspath(path) for folder, path in filled.items()}
     now = {each for folder in samples for each in _with_parents(folder)}
-    earlier, told = ledger.fact("filled") or {}, set(ledger.fact("missing") or ())
-    emptied = {_place(at, now) for at, path in earlier.items() if at not in now and not os.path.lexists(path)}
-    emptied |= set(filter(os.path.isdir, told - now))
-    links = set(map(os.path.abspath, dangling))
+    earlier = {at: path for at, path in (ledger.fact("filled") or {}).items() if at not in now}
+    left_out = {at: path for at, path in earlier.items() if os.path.lexists(path)}
+    emptied = {_place(at, now): path for at, path in earlier.items() if at not in left_out}
+    told = ledger.fact("missing") or {}
+    for place, path in told.items():
+        if place not in now and os.path.isdir(place) and not os.path.lexists(path):
+            emptied[place] = path
+    links = {link: link for link in map(os.path.abspath, dangling)}
     for places, words in (
-        (emptied - links - told, "held known files, and now has none"),
-        (links - told, "is a link that leads nowhere"),
+        (emptied.keys() - links.keys() - told.keys(), "held known files, and now has none"),
+        (links.keys() - told.keys(), "is a link that leads nowhere"),
     ):
         if places:
             more = f" (and so for {len(places) - 1:,} more)" * (len(places) > 1)
             warn(
                 f"{id_of(min(places))} {words}{more}. If a share belongs there, mount it: nothing in it is scored."
             )
-    ledger.set_fact("filled", samples)
-    ledger.set_fact("missing", sorted(emptied | links) or None)
+    ledger.set_fact("filled", left_out | samples)
+    ledger.set_fact("missing", emptied | links or None)
     return len(emptied | links)
 
 

@@ -319,6 +319,24 @@ def test_a_folder_that_is_gone_is_reported_once_and_one_that_is_left_out_never(u
     assert (update(*flags).stderr, places_missing()) == ("", 0)
 
 
+def test_a_run_on_other_inputs_forgets_no_folder(update):
+    run = partial(update, "-q", "--metrics-file", "m.prom")
+    put_digits(".", ["in/a.png", "other/b.png"])
+    run()
+    assert run(inputs=["other/b.png"]).stderr == ""
+    os.rename("in/a.png", "a.png")
+    assert "now has none" in " ".join(run().stderr.split())
+    os.rename("a.png", "in/a.png")
+    assert (run(inputs=["other/b.png"]).stderr, places_missing()) == ("", 0)
+
+
+def test_rows_with_no_id_in_two_lists_are_two_referrals(update):
+    for table, name in (("a.csv", "Ann"), ("x/b.csv", "Bob")):
+        put(table, f"file,name\n,{name}\n")
+    update("--image-column", "file", inputs=["a.csv", "x/b.csv"], status=3)
+    assert column(OUTPUT, "id") == ["a.csv, line 2", "x/b.csv, line 2"]
+
+
 def test_an_input_that_leads_nowhere_shows_in_the_gauge(update):
     Path("camera").symlink_to("mount")
     update("--metrics-file", "m.prom", inputs=["camera"], status=1)

@@ -163,6 +163,7 @@ def test_a_finished_table_needs_no_ending(update):
     [
         ("a,x,one,two", "a,x,uno,two", True),
         ("a,x,1,Ann", "a,x,1,Bob", False),
+        ("a,0,1,2,Ann", "a,0,1,3,Ann", True),
         (",1,2,Ann", ",1,2,Bob", True),
     ],
 )
@@ -180,7 +181,7 @@ def test_an_early_state_swallows_no_row_without_an_id(update, monkeypatch):
     run = partial(update, "--print-referrals", model=tiny_model("two.onnx", [2], "Softmax"))
     put("t.csv", "id,x,y\n,1,2\na,1,\n")
     with monkeypatch.context() as patch:
-        patch.setattr("mcdcli.inputs.tables.source.content_of", lambda *_: b"")
+        patch.setattr("mcdcli.inputs.tables.delimited.piece.CsvPiece.content", lambda *_: b"")
         run(status=3)
     put("t.csv", "id,x,y\n,7,8\na,1,\n")
     assert referred_ids(run(status=3)) == ["(line 2)"]
@@ -221,3 +222,28 @@ def test_a_waiting_line_does_not_vanish_in_silence(update, rows):
     put("t.csv", f"id,x,y\n{rows}")
     assert ("its last line, b, waited" in " ".join(run().stderr.split())) == (rows[0] != "b")
     assert run().stderr == ""
+
+
+def test_exporting_the_same_rows_again_does_not_keep_a_line_waiting(update, monkeypatch):
+    run = partial(update, "--settle", 0, model=tiny_model("two.onnx", [2], "Softmax"))
+    put("t.csv", "id,x,y\na,9,0", age=0)
+    run()
+    for ids in (["a"], ["a"], ["a", "b"]):
+        put("t.csv", "id,x,y\na,9,0\nb,9,0", age=0)
+        run()
+        assert column(OUTPUT, "id") == ids
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 35)
+
+
+def test_a_run_on_another_table_forgets_nothing_and_names_a_waiting_line(update):
+    run = partial(update, "-q", model=tiny_model("two.onnx", [2], "Softmax"))
+    put("t.csv", "id,x,y\na,9,0\n")
+    put("u.csv", "id,x,y\nz,9,0\n")
+    run()
+    assert run(inputs=["u.csv"]).stderr == ""
+    put("t.csv", "id,x,y\na,9,0\nb,9,1")
+    run()
+    assert "left the inputs while its last line, b," in " ".join(run(inputs=["u.csv"]).stderr.split())
+    assert (run(inputs=["u.csv"]).stderr, column(OUTPUT, "id")) == ("", ["a", "z"])
+    run()
+    assert column(OUTPUT, "id") == ["a", "z", "b"]

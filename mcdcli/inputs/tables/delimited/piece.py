@@ -1,6 +1,7 @@
 """Rows of delimited text as numbers and strings: by Arrow where they are regular, else one by one."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,8 +34,10 @@ class CsvPiece:
     def place(self, row: int) -> str:
         return f"line {self.rows.lines[row]}"
 
-    def spelled(self, row: int) -> dict[int, str]:
-        return dict(enumerate(self.rows.cells(row, self.delimiter)))
+    def content(self, row: int, columns: Sequence[int] | None) -> bytes:
+        cells = self.rows.cells(row, self.delimiter)
+        is_shifted = len(cells) != len(self.names)
+        return ascii(cells if columns is None or is_shifted else [cells[at] for at in columns]).encode()
 
     def read(self, selection: Selection) -> Cells:
         cells = self._read_regular(selection) or self._read_apart(selection)
