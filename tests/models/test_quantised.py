@@ -1,6 +1,7 @@
 """Statically quantised models, against their float originals under the same masks."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import onnx
@@ -48,22 +49,28 @@ def assert_alike(small, original, x, **settings):
 
 def quantised(make, shape, folder, form="QDQ", per_channel=False):
     network, x = prepared(make, shape)
+    return *quantise(network, x, folder, form, per_channel), x
+
+
+def quantise(network, x, folder, form, per_channel=False, activations="QUInt8"):
     model = onnx.load(export(network, x, folder, "onnx-legacy"))
     for node in model.graph.node:
         if node.op_type == "Dropout":  # ranges are measured with it off
             del node.input[2:]
     original, small = folder / "float.onnx", folder / "int8.onnx"
     onnx.save(model, original)
+    if form == "dynamic":
+        quantization.quantize_dynamic(original, small)
+        return small, original
     quantization.quantize_static(
         original,
         small,
         Items(x),
         quantization.QuantFormat[form],
         per_channel=per_channel,
-        activation_type=quantization.QuantType.QUInt8,
-        reduce_range=per_channel,
+        activation_type=quantization.QuantType[activations],
     )
-    return small, original, x
+    return small, original
 
 
 def shifted(by, *ending):
@@ -91,6 +98,22 @@ def test_ranges_measured_without_dropout_do_not_clip_the_passes(make, shape, for
     assert_alike(small, original, x)
     for model, expected in ((small, True), (original, False)):
         assert warns_of_an_early_policy(model) == expected
+
+
+@pytest.mark.parametrize(
+    ("form", "activations"), [*product(["QDQ", "QOperator"], ["QUInt8", "QInt8"]), ("dynamic", None)]
+)
+@pytest.mark.parametrize("shape", [(16,), (16, 1, 1)])
+def test_integer_products_do_not_overflow(shape, form, activations, tmp_path):
+    """Full-range weights on full-range inputs, which halve a sum on an x86 processor without VNNI."""
+    first = nn.Linear(16, 8) if len(shape) == 1 else nn.Conv2d(16, 8, 1)
+    network = nn.Sequential(first, nn.Flatten(), nn.Dropout(0.5), nn.Linear(8, 3)).eval()
+    for layer in (first, network[3]):
+        nn.init.ones_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    x = torch.linspace(0.7, 1, 7 * 16).reshape(7, *shape)
+    small, original = quantise(network, x, tmp_path, form, activations=activations)
+    assert_alike(small, original, x)
 
 
 def warns_of_an_early_policy(model):

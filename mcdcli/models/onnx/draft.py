@@ -29,6 +29,7 @@ from mcdcli.settings import Settings
 
 _PARTS = ("mcdcli_values", "mcdcli_noise")
 _DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+_INTEGER_PRODUCTS = {"QLinearConv", "QLinearMatMul", "QGemm", "QAttention", *_DYNAMIC_QUANTISERS}
 
 
 class _RuntimeRefusedError(McdcliError):
@@ -222,8 +223,10 @@ class OnnxDraft:
         edit.prune(
             graph, [graph.outputs[0], *(edit.add_node(graph, "Shape", [known[name]]) for name in watched)]
         )
+        # Only an optimised session keeps these from overflowing.
+        optimise = any(node.op_type in _INTEGER_PRODUCTS for node in graph)
         try:
-            return open_session(edit.serialised(model), optimise=False)
+            return open_session(edit.serialised(model), optimise=optimise)
         except Exception as error:  # ORT's errors share no base class
             unknown = re.search(r"No Op registered for (\w+)", str(error))
             cause = f"it has no operator {unknown[1]}" if unknown else last_line(error)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from mcdcli.records import Array, Tensors
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at the first import
 
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 # The names that edited graphs use.
 MASK, CUT, ITEMS, SCORES, FEATURES, STAGE = (
@@ -33,23 +35,33 @@ def has_cuda() -> bool:
 
 def open_session(model: bytes, device: str = "cpu", optimise: bool = True) -> Any:
     """A session with no threads of its own: callers run one batch per core, which is faster."""
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device != "cpu":
+        # TF32 would move probabilities by more than rounding.
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device[5:] or "0", "use_tf32": "0"}))
+    # ORT's fallback retries on the CPU, and prints to standard output.
+    start = partial(onnxruntime.InferenceSession, model, providers=providers, enable_fallback=0)
+    try:
+        session = start(_options(optimise, unsigned_weights=True))
+    except NoKernel:  # signed activations take only signed weights, and do not overflow
+        session = start(_options(optimise, unsigned_weights=False))
+    if device != "cpu" and "CUDAExecutionProvider" not in session.get_providers():
+        raise McdcliError(
+            f"ONNX Runtime could not start on {device}; check its CUDA libraries, or use --device cpu."
+        )
+    return session
+
+
+def _options(optimise: bool, unsigned_weights: bool) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
-    providers: list[Any] = ["CPUExecutionProvider"]
-    if device != "cpu":
-        # TF32 would move probabilities by more than rounding.
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device[5:] or "0", "use_tf32": "0"}))
-    # ORT's fallback retries on the CPU, and prints to standard output.
-    session = onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=0)
-    if device != "cpu" and "CUDAExecutionProvider" not in session.get_providers():
-        raise McdcliError(
-            f"ONNX Runtime could not start on {device}; check its CUDA libraries, or use --device cpu."
-        )
-    return session
+    if unsigned_weights:  # on x86 without VNNI, unsigned 8-bit activations times signed weights overflow
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    return options
 
 
 def feeds(session: Any, x: Tensors) -> dict[str, Array]:
