@@ -9,8 +9,9 @@ import numpy as np
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.labels import row_numbers
 from mcdcli.labels.copies import beyond_chance, originals
+from mcdcli.labels.file import composed
 from mcdcli.labels.gathering import Gathered
-from mcdcli.labels.matching import FOLDERS, Labels, Matched, composed
+from mcdcli.labels.matching import FOLDERS, Labels, Matched
 from mcdcli.labels.values import question_folder_order, some_of, truth_of
 from mcdcli.records import Array, Readout
 from mcdcli.sampling.parts import take

@@ -1,22 +1,15 @@
-"""Where labels come from, and which item each belongs to."""
+"""Where labels come from: a column, folders or files."""
 
 import os
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mcdcli.errors import McdcliError, UsageError
+from mcdcli.errors import UsageError
 from mcdcli.inputs.source import InMemory
-from mcdcli.inputs.tables.columns import Columns, is_unnamed, listed
-from mcdcli.inputs.tables.opening import read_text_table
-from mcdcli.labels.numbers import SEPARATOR
+from mcdcli.labels.file import LabelFile, joined
 
 FOLDERS = "folders"
-REVIEW_COLUMN = "review_queue"  # marks the file that the review page exports
-_MISSING = {"", "na", "n/a", "nan", "null", "?"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx"}
 
 
@@ -26,178 +19,6 @@ class Matched:
     groups: list[str] | None
     unmatched: list[str] = field(default_factory=list)  # ids of labels that fit no item
     ambiguous: list[str] = field(default_factory=list)  # and of those that fit several by file name
-
-
-def is_missing(text: str) -> bool:
-    return text.lower() in _MISSING
-
-
-def composed(text: str) -> str:
-    """macOS stores é in a file's name as e and an accent; a keyboard types one character."""
-    return unicodedata.normalize("NFC", text)
-
-
-def is_counter(cells: Sequence[str]) -> bool:
-    """The numbers from 0 or 1 up, in order."""
-    return any(all(cell == str(at) for at, cell in enumerate(cells, start)) for start in (0, 1))
-
-
-class LabelFile:
-    """A table of ids and labels. Rows whose label is empty count as absent."""
-
-    def __init__(
-        self,
-        path: Path | InMemory,
-        label_columns: Sequence[str] = (),
-        id_column: str | None = None,
-        items_id_column: str | None = None,
-    ) -> None:
-        self.path, self._table = path, read_text_table(path, ("id", "label", *label_columns))
-        self.columns: list[str] = self._table.column_names
-        self.label_columns = [self._spelled(name, "--label-column") for name in label_columns or ["label"]]
-        self.id_is_given = bool(id_column)
-        names = [id_column] if id_column else self._likely_ids(items_id_column)
-        self._id_columns = [self._spelled(name, "--label-id-column") for name in names]
-        if self._id_columns[0] in self.label_columns:
-            raise UsageError(
-                f"In {path}, {self._id_columns[0]} cannot be both the ids and the labels; name the ids with "
-                "--label-id-column."
-            )
-        self._go_by(self._id_columns[0])
-        self.texts = _joined([self.column(name, "--label-column") for name in self.label_columns])
-        self.delimiter: str = self._table.schema.metadata[b"delimiter"].decode()
-
-    def _likely_ids(self, items_id_column: str | None) -> list[str]:
-        """The columns to try, in order."""
-        # The first column of a file that pandas wrote may be its row numbers.
-        named = [name for name in self.columns if not is_unnamed(name)]
-        first = named[0] if len(named) > len(self.label_columns) else self.columns[0]
-        likely = [name for name in (items_id_column, "id") if name and self.has(name)]
-        # A column called id may be a database's key, beside a first column of file names.
-        if not likely or not (first in self.label_columns or is_counter(self.column(first, ""))):
-            likely.append(first)
-        return likely
-
-    def _go_by(self, column: str) -> None:
-        self.id_column, self.ids = column, self.column(column, "--label-id-column")
-        if REVIEW_COLUMN in self.columns:
-            self.ids = list(map(_unescaped, self.ids))
-
-    @property
-    def counts_rows(self) -> bool:
-        """Whether its only ids are the row numbers of some table, which nobody has said are the items' ids."""
-        return not self.id_is_given and is_unnamed(self.id_column) and all(map(str.isdigit, self.ids))
-
-    def has(self, name: str) -> bool:
-        return Columns(self.columns, str(self.path)).find(name) is not None
-
-    def _spelled(self, name: str, flag: str) -> str:
-        place = Columns(self.columns, str(self.path)).find(name)
-        if place is None:
-            raise UsageError(
-                f"{self.path} has no column {name!r}. Name one of {listed(self.columns, 12)} with {flag}."
-            )
-        return self.columns[place]
-
-    def column(self, name: str, flag: str) -> list[str]:
-        return [(cell or "").strip() for cell in self._table[self._spelled(name, flag)].to_pylist()]
-
-    @property
-    def holds_referred_only(self) -> bool:
-        """True for the review page's export, and for results of `--only-referred` with labels added."""
-        if REVIEW_COLUMN in self.columns:
-            return True
-        if not {"refer", "reason"} <= set(self.columns):
-            return False
-        flags = zip(self.column("refer", ""), self.texts, strict=True)
-        return all(flag.lower() == "true" for flag, text in flags if text)
-
-    def rows_of(
-        self, ids: Sequence[str], paths: Sequence[str] | None, must_agree: bool = True
-    ) -> tuple[list[int | None], list[str], list[str]]:
-        """Each item's row; the ids of rows that fit no item; and of those that fit several by file name."""
-        for column in self._id_columns:
-            self._go_by(column)
-            found = self._rows_of(ids, paths, must_agree)
-            if found[2] or any(row is not None for row in found[0]):
-                break
-        return found
-
-    def _rows_of(
-        self, ids: Sequence[str], paths: Sequence[str] | None, must_agree: bool
-    ) -> tuple[list[int | None], list[str], list[str]]:
-        rows: list[int | None] = [None] * len(ids)
-        left = [row for row, text in enumerate(self.texts) if text]
-        ambiguous: set[int] = set()
-        for by_name, keys, key_of in self._ways_to_match(ids, paths):
-            index, spelled = defaultdict(list), keys() if left else ()
-            for item, key in enumerate(spelled):
-                index[composed(key)].append(item)
-            waiting = []
-            for row in left:
-                items = index.get(composed(key := key_of(self.ids[row])), [])
-                if len(items) > 1 and not by_name:  # two forms of one name may be two items
-                    items = [item for item in items if spelled[item] == key] or items
-                if not items:
-                    waiting.append(row)
-                elif by_name and len(items) > 1:
-                    ambiguous.add(row)
-                else:
-                    for item in items:
-                        self._check_agree(rows[item] if must_agree else None, row, ids[item])
-                        rows[item] = row
-            left = waiting
-        return rows, [self.ids[row] for row in left], [self.ids[row] for row in sorted(ambiguous)]
-
-    def _ways_to_match(
-        self, ids: Sequence[str], paths: Sequence[str] | None
-    ) -> list[tuple[bool, Callable[[], Sequence[str]], Callable[[str], str]]]:
-        """In order of rank: whether it goes by bare name, the items' keys, and the key of a label's id."""
-        ways: list[tuple[bool, Callable[[], Sequence[str]], Callable[[str], str]]] = [
-            (False, lambda: [each.strip() for each in ids], key_of) for key_of in (str, _unescaped)
-        ]
-        if paths is None:
-            return ways
-        folder = os.path.dirname(str(self.path))
-
-        def beside_file(text: str) -> str:
-            return _located(os.path.join(folder, text.replace("\\", "/").replace("\0", "")))
-
-        # An id with a folder in it never matches by name alone: train/001.jpg is not test/001.jpg.
-        return [
-            *ways,
-            (False, lambda: list(map(_located, paths)), beside_file),
-            (True, lambda: list(map(os.path.basename, paths)), str),
-            (True, lambda: [os.path.splitext(os.path.basename(each))[0] for each in paths], str),
-        ]
-
-    def _check_agree(self, earlier: int | None, row: int, item: str) -> None:
-        if earlier is not None and composed(self.texts[earlier]) != composed(self.texts[row]):
-            raise McdcliError(
-                f"{self.path} labels {item} both {self.texts[earlier]!r} and {self.texts[row]!r}; keep one "
-                "row, or give ids that tell the items apart, such as paths."
-            )
-
-
-def _unescaped(text: str) -> str:
-    """Our own CSV files put an apostrophe before an id that a spreadsheet would run as a formula."""
-    return text[1:].strip() if re.match(r"'+ *[-=+@\t\r\n＝＋－＠]", text) else text
-
-
-def _located(path: str) -> str:
-    """Links to folders are followed. Links to files are not: data sets link many names to one file."""
-    folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)
-
-
-def _joined(columns: Sequence[Sequence[str]]) -> list[str]:
-    """Several columns as one text an item. A gap in any of them leaves the item without a label."""
-    if len(columns) == 1:
-        return [cell.strip() for cell in columns[0]]
-    return [
-        "" if any(is_missing(c.strip()) for c in row) else SEPARATOR.join(row)
-        for row in zip(*columns, strict=True)
-    ]
 
 
 class Labels:
@@ -251,7 +72,7 @@ class Labels:
             return Matched(self.by_position, groups)
         if self.file is None:
             texts = (
-                _joined([kept[name] for name in self.columns])
+                joined([kept[name] for name in self.columns])
                 if self.columns
                 else _folder_names(paths, "--labels")
             )

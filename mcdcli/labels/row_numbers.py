@@ -5,7 +5,8 @@ from itertools import filterfalse
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.tables.columns import Columns, folded, is_unnamed
-from mcdcli.labels.matching import REVIEW_COLUMN, LabelFile, Matched, is_counter
+from mcdcli.labels.file import REVIEW_COLUMN, LabelFile, is_counter
+from mcdcli.labels.matching import Matched
 
 _ROW_NAMES = ("id", "row", "row number")
 

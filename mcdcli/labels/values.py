@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mcdcli.errors import UsageError, warn
-from mcdcli.labels.matching import composed, is_missing
+from mcdcli.labels.file import composed, is_missing
 from mcdcli.labels.numbers import SEPARATOR, Notation, numbers_of
 from mcdcli.records import Array, Readout
 

@@ -1,94 +1,21 @@
 """From a results table to what a reviewer works through: which rows, in what order, with which choices."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.errors import UsageError
-from mcdcli.outputs.results_reader import figure_columns, further_measures
 from mcdcli.records import FURTHER_MEASURES, MEASURES, Array
+from mcdcli.results.reader import figure_columns, further_measures
+from mcdcli.results.table import Results
 from mcdcli.sampling.referral import default_thresholds, exceeds
 from mcdcli.settings import Settings
 
 UNSCORED = ("unreadable", "invalid", "nonfinite")
 MOST_PASSES = 40  # drawn for one item; more are thinned to evenly spaced ranks
-_THRESHOLD = re.compile(rf"(?:^|: )({'|'.join(MEASURES + FURTHER_MEASURES)}) \S+ > ([-+.e\d]+)")
-
-
-class Results:
-    """A results file says nothing of the settings behind it, so the task is read off its columns."""
-
-    def __init__(self, table: pa.Table) -> None:
-        self.table = table
-        names: list[str] = table.column_names
-        self.own, further = names[: names.index("detail") + 1], names[names.index("detail") + 1 :]
-        figures = [name for name in further if pa.types.is_floating(table[name].type)]
-        self.own += [name for name in FURTHER_MEASURES if name in figures]
-        self.per_class = [name.removeprefix("mean_") for name in figures if name.startswith("mean_")]
-        self.pass_columns = [name for name in figures if re.fullmatch(r"pass_\d+", name)]
-        self.kept = [name for name in further if name not in (*figures, "scored_at", "current")]
-        self.reasons = np.array(self.texts("reason"), dtype=str)
-        self.referred: Array = table["refer"].fill_null(False).to_numpy()
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    def texts(self, name: str, rows: Array | None = None) -> list[str]:
-        column = self.table[name] if rows is None else self.table[name].take(rows)
-        found: list[str] = column.cast(pa.string()).fill_null("").to_pylist()
-        return found
-
-    def figures(self, name: str) -> Array:
-        return np.asarray(self.table[name].cast(pa.float64()).to_numpy())
-
-    @cached_property
-    def predictions(self) -> Array:
-        return np.array(self.texts("prediction"), dtype=str)
-
-    @cached_property
-    def task(self) -> str:
-        if "entropy" not in self.own:
-            return "regression"
-        if "target" in self.own:
-            return "multilabel"
-        return "binary" if "top_class" in self.own or self._looks_binary() else "multiclass"
-
-    def _looks_binary(self) -> bool:
-        if self.per_class:
-            return len(self.per_class) == 2
-        scored = np.isfinite(self.figures("mean"))
-        if not scored.any() or len(set(self.predictions[scored])) > 2 or len(self._given_mean()) > 1:
-            return False
-        p = np.clip(self.figures("mean")[scored], 1e-300, 1 - 1e-16)
-        two_sided = -p * np.log(p) - (1 - p) * np.log1p(-p)
-        return bool(np.allclose(self.figures("entropy")[scored], two_sided, rtol=1e-4, atol=2e-5))
-
-    def _given_mean(self) -> list[str]:
-        """The predicted classes whose own probability `mean` is. In a binary task, the positive one."""
-        mean = self.figures("mean")
-        own = (np.abs(1 - mean - self.figures("least_confidence")) < 1e-4) & (np.abs(mean - 0.5) > 1e-3)
-        return sorted(set(self.predictions[own].tolist()))
-
-    @cached_property
-    def positive_class(self) -> str | None:
-        if self.task != "binary":
-            return None
-        if "top_class" in self.own:
-            return "positive"
-        return next(iter(self.per_class[1:] or self._given_mean()), None)
-
-    @cached_property
-    def thresholds(self) -> dict[str, float]:
-        """Those that `detail` quotes, the one that referred most first."""
-        details = self.texts("detail", np.flatnonzero(self.reasons == "uncertain"))
-        quoted = Counter(found.groups() for found in map(_THRESHOLD.search, details) if found)
-        return {measure: float(limit) for (measure, limit), _ in quoted.most_common()}
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,14 @@ from mcdcli.inputs.ids import path_of
 from mcdcli.inputs.images.decoding import open_picture
 from mcdcli.inputs.images.levels import Remarks
 from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
-from mcdcli.labels.matching import LabelFile, is_missing
+from mcdcli.labels.file import LabelFile, is_missing
+from mcdcli.labels.graded import label_rows
 from mcdcli.outputs.pages import write_page
-from mcdcli.outputs.results_reader import read_results
 from mcdcli.records import FURTHER_MEASURES, Array, OnProgress
+from mcdcli.results.origin import open_results, promise_for
+from mcdcli.results.table import Results
 from mcdcli.review.options import ReportOptions
-from mcdcli.review.queue import Queue, Results, check_advice, make_queue, page_items
+from mcdcli.review.queue import Queue, check_advice, make_queue, page_items
 from mcdcli.review.thumbnails import data_uri
 from mcdcli.scoring.threads import map_in_order
 from mcdcli.settings import Settings
@@ -37,9 +39,9 @@ def report(
     """Returns the closing summary."""
     if options.images and not options.images.is_dir():
         raise UsageError(f"--images {options.images} is not a folder; name the one that score was given.")
-    results = Results(read_results(file))
+    results = open_results(file)
     ids = results.texts("id")
-    in_scope = _in_scope(results, options.since)
+    in_scope = results.scored_since(options.since)
     replaced = np.zeros(len(results), bool)
     if "current" in results.table.column_names:
         replaced = in_scope & ~results.table["current"].fill_null(True).to_numpy()
@@ -86,7 +88,7 @@ def report(
         source=file.name,
         written=datetime.now().astimezone(),
         since=options.since and options.since.astimezone(),
-        promise=_promise(results, settings),
+        promise=promise_for(results, settings),
         total=int(in_scope.sum()),
         referred=int(referred.sum()),
         reasons=Counter(results.reasons[referred].tolist()).most_common(),
@@ -100,42 +102,6 @@ def report(
     ]
 
 
-def _promise(results: Results, settings: Settings) -> str:
-    """The policy's promise, unless the results show that another rule made them."""
-    if settings.policy is None:
-        return ""
-    limits = {measure: float(f"{limit:.6g}") for measure, limit in settings.threshold or ()}
-    other_rule = settings.policy.interval_scale is None and results.thresholds.items() - limits.items()
-    if other_rule or settings.policy.files.keys() != all_checks().keys() & set(results.own):
-        warn("These results were not all scored with this policy, so the page leaves out its promise.")
-        return ""
-    return settings.policy.promise
-
-
-def _times(results: Results) -> Array:
-    """`scored_at` in seconds. A row with no legible time counts as new, so that it is never hidden."""
-    texts = results.texts("scored_at")
-    seconds = {text: _seconds(text, np.inf) for text in set(texts)}
-    return np.array([seconds[text] for text in texts], dtype=np.float64)
-
-
-def _seconds(text: str, otherwise: float) -> float:
-    try:
-        return datetime.fromisoformat(text).timestamp()
-    except ValueError:
-        return otherwise
-
-
-def _in_scope(results: Results, since: datetime | None) -> Array:
-    if since is None:
-        return np.ones(len(results), bool)
-    if "scored_at" not in results.table.column_names:
-        raise UsageError(
-            "--since needs the column scored_at, which score --incremental writes; leave it out."
-        )
-    return _times(results) >= int(since.timestamp())
-
-
 def _reviewed(results: Results, ids: list[str], options: ReportOptions) -> Array:
     """Which rows have a label. One that was scored anew after its review, as a retaken photo is, has none."""
     done = np.zeros(len(results), bool)
@@ -146,21 +112,8 @@ def _reviewed(results: Results, ids: list[str], options: ReportOptions) -> Array
     )
     for path in options.reviewed:
         labels = LabelFile(path)
-        if labels.counts_rows:
-            raise UsageError(
-                f"The only ids in {path} are unnamed numbers, as in pandas' index, so the wrong items could be "
-                "left out. Give it a column called id."
-            )
-        rows, unmatched, _ = labels.rows_of(ids, paths, must_agree=False)
-        found = np.array([-1 if row is None else row for row in rows], dtype=np.intp)
         judged = [text == CANNOT_TELL or not is_missing(text) for text in labels.texts]
-        labelled = np.array([*judged, False])[found]
-        if unmatched and not labelled.any():
-            warn(f"No id in {path} is among the results, such as {unmatched[0]}; it leaves nothing out.")
-        if "reviewed_at" in labels.columns and "scored_at" in results.table.column_names:
-            when = [_seconds(text, np.inf) for text in labels.column("reviewed_at", "")]
-            labelled &= _times(results) <= np.array([*when, np.inf])[found]
-        done |= labelled
+        done |= np.array([*judged, False])[label_rows(results, labels, paths)]
     return done
 
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import mcdcli
-from mcdcli.outputs.results_reader import read_results
+from mcdcli.results.reader import read_results
 from tests.scenes import (
     CANCER,
     DIABETES,

@@ -13,9 +13,9 @@ from mcdcli.errors import McdcliError, UsageError
 from mcdcli.outputs.escaping import escape_text, unescape_text
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.numerals import numerals
-from mcdcli.outputs.results_reader import read_results
 from mcdcli.outputs.writers import open_writer
 from mcdcli.records import Fault, Items, Readout
+from mcdcli.results.reader import read_results
 from mcdcli.sampling.figures import figures_of
 from mcdcli.sampling.referral import Verdict
 from mcdcli.scoring.rows import result_rows

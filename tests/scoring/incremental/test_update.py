@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mcdcli.outputs.results_reader import read_results
+from mcdcli.results.reader import read_results
 from mcdcli.scoring.incremental.ledger import FORMAT_VERSION
 from tests.scenes import (
     CANCER,
