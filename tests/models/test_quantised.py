@@ -9,12 +9,15 @@ import pytest
 import torch
 from onnxruntime import quantization
 from torch import nn
+from torch.ao import quantization as eager
 
 import mcdcli
 from mcdcli.models.files import model_hash
 from mcdcli.sampling.loading import LoadedModel
 from mcdcli.settings import Settings
 from mcdcli.settings.policy import parse_policy
+from tests.models import graphs
+from tests.models.graphs import DROPOUT, HIDDEN, X
 from tests.models.networks import export, prepared
 
 
@@ -124,21 +127,42 @@ def warns_of_an_early_policy(model):
     return any("could still clip the passes" in str(each.message) for each in caught)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning", "error::mcdcli.McdcliWarning")
-@pytest.mark.parametrize("route", ["scripted", "traced"])
-@pytest.mark.parametrize(("make", "shape"), NETWORKS)
-@pytest.mark.parametrize("inserted", [False, True])
-def test_nor_do_torchs(make, shape, route, inserted, tmp_path):
-    from torch.ao import quantization as eager
-
-    network, x = prepared(make, shape)
-    (tmp_path / "float").mkdir()
-    network = nn.Sequential(*network[:2], nn.Identity() if inserted else network[2], *network[3:]).eval()
-    original = export(network, x, tmp_path / "float", route)
+def with_quantised_head(network, x):
     head = nn.Sequential(eager.QuantStub(), *network[3:], eager.DeQuantStub())
     head.qconfig = eager.QConfig(eager.default_observer, eager.default_per_channel_weight_observer)
     small = eager.prepare(nn.Sequential(*network[:3], head).eval())
     with torch.no_grad():
         small(x)
-    path = export(eager.convert(small), x, tmp_path, route)
+    return eager.convert(small)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "error::mcdcli.McdcliWarning")
+@pytest.mark.parametrize("route", ["scripted", "traced"])
+@pytest.mark.parametrize(("make", "shape"), NETWORKS)
+@pytest.mark.parametrize("inserted", [False, True])
+def test_nor_do_torchs(make, shape, route, inserted, tmp_path):
+    network, x = prepared(make, shape)
+    (tmp_path / "float").mkdir()
+    network = nn.Sequential(*network[:2], nn.Identity() if inserted else network[2], *network[3:]).eval()
+    original = export(network, x, tmp_path / "float", route)
+    path = export(with_quantised_head(network, x), x, tmp_path, route)
     assert_alike(path, original, x, **({"dropout": 0.5} if inserted else {}))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("route", ["scripted", "traced"])
+def test_a_torch_layer_with_no_twin_gets_a_warning_of_clipped_passes(route, tmp_path):
+    network, x = prepared(lambda: dense(nn.ELU), (6,))
+    path = export(with_quantised_head(network, x), x, tmp_path, route)
+    with pytest.warns(mcdcli.McdcliWarning, match="clip the passes.*before quantisation"):
+        assert mcdcli.Scorer(path, task="regression").sample(x).std(axis=0).min() > 0
+
+
+def test_so_does_an_onnx_operator(tmp_path):
+    body = HIDDEN + DROPOUT + "step = Constant<value=float {0.01}>()\n zero = Constant<value=uint8 {128}>()\n"
+    body += (
+        "q = QuantizeLinear(d, step, zero)\n c = Concat<axis=1>(q, q)\n y = DequantizeLinear(c, step, zero)"
+    )
+    path = graphs.write(tmp_path, body, "(float[N,4] x) => (float[N,16] y)")
+    with pytest.warns(mcdcli.McdcliWarning, match="clip the passes.*before quantisation"):
+        assert mcdcli.Scorer(path, task="regression").sample(X).max() == pytest.approx(1.27)

@@ -22,6 +22,7 @@ from mcdcli.models.onnx.outputs import declared_shape, describe_outputs
 from mcdcli.models.onnx.quantised import FLOORED_WARNING, float_after, is_floored, still_clips
 from mcdcli.models.onnx.reading import read_model
 from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE, OrtProgram, feeds, open_session
+from mcdcli.models.onnx.unsigned import PRODUCTS
 from mcdcli.models.stages import stage_layers
 from mcdcli.models.survey import last_line
 from mcdcli.records import InputSpec, Tensors
@@ -29,7 +30,7 @@ from mcdcli.settings import Settings
 
 _PARTS = ("mcdcli_values", "mcdcli_noise")
 _DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
-_INTEGER_PRODUCTS = {"QLinearConv", "QLinearMatMul", "QGemm", "QAttention", *_DYNAMIC_QUANTISERS}
+_INTEGER_PRODUCTS = {*PRODUCTS, *_DYNAMIC_QUANTISERS}
 
 
 class _RuntimeRefusedError(McdcliError):
@@ -224,7 +225,7 @@ class OnnxDraft:
             graph, [graph.outputs[0], *(edit.add_node(graph, "Shape", [known[name]]) for name in watched)]
         )
         # Only an optimised session keeps these from overflowing.
-        optimise = any(node.op_type in _INTEGER_PRODUCTS for node in graph)
+        optimise = any(node.op_type in _INTEGER_PRODUCTS for node in graph.all_nodes())
         try:
             return open_session(edit.serialised(model), optimise=optimise)
         except Exception as error:  # ORT's errors share no base class

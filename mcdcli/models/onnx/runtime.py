@@ -15,6 +15,7 @@ from mcdcli.records import Array, Tensors
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at the first import
 
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 # The names that edited graphs use.
@@ -40,11 +41,16 @@ def open_session(model: bytes, device: str = "cpu", optimise: bool = True) -> An
         # TF32 would move probabilities by more than rounding.
         providers.insert(0, ("CUDAExecutionProvider", {"device_id": device[5:] or "0", "use_tf32": "0"}))
     # ORT's fallback retries on the CPU, and prints to standard output.
-    start = partial(onnxruntime.InferenceSession, model, providers=providers, enable_fallback=0)
+    start = partial(onnxruntime.InferenceSession, providers=providers, enable_fallback=0)
     try:
-        session = start(_options(optimise, unsigned_weights=True))
-    except NoKernel:  # signed activations take only signed weights, and do not overflow
-        session = start(_options(optimise, unsigned_weights=False))
+        # On x86 without VNNI, unsigned 8-bit activations times signed weights overflow. This makes the weights
+        # unsigned there, but fails on those that several layers share, or that meet signed activations.
+        session = start(model, _options(optimise, "session.x64quantprecision"))
+    except (NoKernel, Fail):
+        from mcdcli.models.onnx.unsigned import with_unsigned_weights
+
+        # Or ORT would fuse floating-point layers into further products that overflow.
+        session = start(with_unsigned_weights(model), _options(optimise, "session.disable_quant_qdq"))
     if device != "cpu" and "CUDAExecutionProvider" not in session.get_providers():
         raise McdcliError(
             f"ONNX Runtime could not start on {device}; check its CUDA libraries, or use --device cpu."
@@ -52,15 +58,14 @@ def open_session(model: bytes, device: str = "cpu", optimise: bool = True) -> An
     return session
 
 
-def _options(optimise: bool, unsigned_weights: bool) -> Any:
+def _options(optimise: bool, switched_on: str) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
-    if unsigned_weights:  # on x86 without VNNI, unsigned 8-bit activations times signed weights overflow
-        options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry(switched_on, "1")
     return options
 
 

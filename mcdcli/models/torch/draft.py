@@ -22,7 +22,8 @@ from mcdcli.models.torch.hidden_dropout import expose_dropout, name_of
 from mcdcli.models.torch.jit import Graph, Value
 from mcdcli.models.torch.layers import WeightNode, copied_input, find_layers, guess_spec, mark_before
 from mcdcli.models.torch.outputs import class_names_of, describe_outputs
-from mcdcli.models.torch.quantised import float_after
+from mcdcli.models.torch.quantised.clipping import float_after
+from mcdcli.models.torch.quantised.overflow import overflow_warnings, without_overflow
 from mcdcli.models.torch.torchscript import load_torchscript
 from mcdcli.models.torch.watching import Watcher, settled_branches
 from mcdcli.records import InputSpec, Shape, Tensors
@@ -63,8 +64,9 @@ class TorchDraft:
         replaced = float_after(graph, [known[mark.output] for mark in marks])
         if replaced is None:
             warnings.append(choices.CLIPPED_WARNING)
-        else:
-            nodes = [WeightNode(replaced.get(each.node.outputsAt(0).unique(), each.node)) for each in nodes]
+        warnings += overflow_warnings(graph)
+        replaced = (replaced or {}) | without_overflow(graph)
+        nodes = [WeightNode(replaced.get(each.node.outputsAt(0).unique(), each.node)) for each in nodes]
         self._layers = [jit.named(each.node.outputsAt(0)) for each in nodes]
         self._features = jit.named(self._find_features(nodes))
         usable = [once and not jit.enclosing(each.node) for each, once in zip(nodes, self._once, strict=True)]

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Collection
 
-import torch
-
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.jit import Graph, Node, Value
+from mcdcli.models.torch.quantised.twins import float_twin
 
 _HAS_TWIN = re.compile(r"quantized::(linear|conv[123]d|add|mul|hardswish)(_relu)?")
 _CONVERTS = ("aten::quantize_per_tensor", "aten::dequantize")
@@ -27,7 +26,7 @@ def float_after(graph: Graph, marked: Collection[Value]) -> dict[int, Node] | No
             node.output().replaceAllUsesWith(node.inputsAt(0))
         elif _HAS_TWIN.fullmatch(node.kind()):
             with graph.insert_point_guard(node):
-                twin = _twin(graph, node, head)
+                twin = float_twin(graph, node, head)
                 result = jit.tensor_op(graph, "aten::relu", twin) if node.kind().endswith("_relu") else twin
             head.add(result.unique())
             node.output().replaceAllUsesWith(result)
@@ -40,25 +39,3 @@ def _joins(node: Node, head: Collection[int]) -> bool:
     return node.kind() == "aten::cat" and any(
         part.unique() not in head for part in node.inputsAt(0).node().inputs()
     )
-
-
-def _twin(graph: Graph, node: Node, head: Collection[int]) -> Value:
-    def real(at: int) -> Value:
-        value = node.inputsAt(at)
-        is_float = value.unique() in head or value.type().kind() != "TensorType"
-        return value if is_float else jit.tensor_op(graph, "aten::dequantize", value)
-
-    operator = node.kind().replace("quantized::", "aten::").removesuffix("_relu")
-    if operator == "aten::hardswish":
-        return graph.insert(operator, [real(0)])
-    if operator in ("aten::add", "aten::mul"):
-        return graph.insert(operator, [real(0), real(1)])
-    packed = jit.constant(node.inputsAt(1))
-    name = operator.removeprefix("aten::")
-    weights, bias = getattr(torch.ops.quantized, f"{name}_unpack")(packed)
-    stored = [weights.dequantize(), None if bias is None else bias.detach()]
-    if name != "linear":
-        axes = weights.dim() - 2  # a 1-D convolution is packed as a 2-D one
-        stored += [list(sizes)[-axes:] for sizes in (packed.stride(), packed.padding(), packed.dilation())]
-        stored.append(packed.groups())
-    return jit.tensor_op(graph, operator, real(0), *stored)

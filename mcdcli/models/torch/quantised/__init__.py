@@ -1,0 +1,1 @@
+"""Quantised layers, run in floating point where whole numbers would clip or overflow."""
