@@ -34,14 +34,21 @@ def _rows_of_output(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
 def _hidden_rows(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
     """A last reshape may hide a spill. Models also fold channels or queries into the batch on purpose."""
     item = x.shapes[0]
-    has_extent = len(item) == 3 or (len(item) == 2 and _starts_with_convolution(draft))
-    if not has_extent or probe.output.ndim > 2 or item == draft.description.inputs[0].shape:
+    if probe.output.ndim > 2 or item == draft.description.inputs[0].shape:
         return batch
     rows = _rows_of_last_layer(draft, probe)
-    if rows in (None, batch):
+    if rows is None or rows == batch:
         return batch
-    longer = filled(x[:1], batch).map(lambda values: np.concatenate([values, values], 2))
-    return batch if _output_shape(draft, longer) == probe.output.shape else rows or batch
+    x, shape = filled(x[:1], batch), probe.output.shape
+    if len(item) == 3 or (len(item) == 2 and _starts_with_convolution(draft)):
+        return batch if _output_shape(draft, _doubled(x, 2)) == shape else rows
+    # A model that parts a row on purpose knows how many parts there are, and does not just give more scores.
+    longer = (_output_shape(draft, _doubled(x, axis + 1)) for axis in range(len(item)))
+    return rows if shape and (*shape[:-1], 2 * shape[-1]) in longer else batch
+
+
+def _doubled(x: Tensors, axis: int) -> Tensors:
+    return x.map(lambda values: np.concatenate([values, values], axis))
 
 
 def _rows_of_last_layer(draft: Draft, probe: Probe) -> int | None:

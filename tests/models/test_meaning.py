@@ -91,6 +91,78 @@ def test_class_names_in_a_torch_model(ending, route, tmp_path):
     assert classes(ending_in(ending, tmp_path, route)[0]) == list("12345")
 
 
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    ("label", "names"),
+    [
+        (lambda z: z.argmax(1) + 1, "12345"),
+        (lambda z: 1 + z.max(1).indices, "12345"),
+        (lambda z: z.argmax(1, keepdim=True).int() + 3, "34567"),
+        (lambda z: z.argmax(1) - 2, ["-2", "-1", "0", "1", "2"]),
+        (lambda z: torch.tensor([0, 5, 6, 7, 8, 9])[z.argmax(1) + 1], "56789"),
+        (lambda z: GRADES[z.argmax(1)] + 1, "23456"),
+    ],
+)
+def test_class_names_that_are_counted_from_another_number(label, names, route, tmp_path):
+    assert classes(ending_in(lambda z: (z.softmax(1), label(z)), tmp_path, route)[0]) == list(names)
+
+
+@pytest.mark.parametrize("route", ["traced", "pt2-fixed"])
+@pytest.mark.parametrize("other", [lambda z: z[:, 1:].argmax(1) + 1, lambda z: z.argmin(1) + 1])
+def test_the_number_of_another_column_names_no_classes(other, route, tmp_path):
+    assert classes(ending_in(lambda z: (z.softmax(1), other(z)), tmp_path, route)[0]) == list("01234")
+
+
+class CountsFromOne(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = mlp()
+
+    def forward(self, x):
+        scores = self.body(x).softmax(1)
+        return scores, scores.argmax(1) + 1
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("route", ["scripted", "traced"])
+def test_a_quantised_model_that_counts_from_one(route, tmp_path):
+    network, x = prepared(CountsFromOne, (6,))
+    small = torch.ao.quantization.quantize_dynamic(network)
+    scorer = mcdcli.Scorer(export(small, x, tmp_path, route))
+    assert list(scorer.score(x).prediction) == [str(at + 1) for at in scorer.sample(x).mean(0).argmax(1)]
+
+
+class NamesItsAnswer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.names = mlp(), ["none", "mild", "sévère"]
+
+    def forward(self, x):
+        scores = self.body(x).softmax(1)
+        return scores, self.names[int(scores[0].argmax())]
+
+
+class NamesEachAnswer(NamesItsAnswer):
+    def forward(self, x):
+        scores = self.body(x).softmax(1)
+        return scores, [self.names[int(best)] for best in scores.argmax(1)]
+
+
+class NamesFromAList(NamesItsAnswer):
+    def forward(self, x):
+        scores = self.body(x).softmax(1)
+        best: list[int] = scores.argmax(1).tolist()
+        return scores, [self.names[at] for at in best]
+
+
+@pytest.mark.parametrize("make", [NamesItsAnswer, NamesEachAnswer, NamesFromAList])
+def test_class_names_in_a_scripted_list(make, tmp_path):
+    network, x = prepared(make, (6,))
+    best = slow_passes(nn.Sequential(network.body, nn.Softmax(1)), x).mean(0).argmax(1)
+    scores = mcdcli.Scorer(export(network, x, tmp_path)).score(x)
+    assert list(scores.prediction) == [network.names[at] for at in best]
+
+
 def test_class_names_behind_a_cutoff(tmp_path):
     body = HIDDEN + DROPOUT + "z = MatMul(d, w2)\n m = ReduceMean<axes=[1]>(z)\n y = Sigmoid(m)\n"
     body += "half = Constant<value=float {0.5}>()\n g = Greater(y, half)\n i = Cast<to=7>(g)\n"
@@ -255,6 +327,42 @@ def test_other_spills(make, right, wrong, tmp_path):
     assert scorer.sample(x).shape == (20, len(x), 4)
     with pytest.raises(mcdcli.McdcliError, match="rows of the batch"):
         scorer.score(torch.zeros(2, *wrong))
+
+
+class FlattensRows(nn.Module):
+    def __init__(self, width=-1):
+        super().__init__()
+        self.body, self.width = mlp(), width
+
+    def forward(self, x):
+        return self.body(x.view(-1, 6)).view(x.size(0), self.width)
+
+
+def with_free_width(network, x, folder, route):
+    if route == "scripted":
+        return export(network, x, folder)
+    options = {"input_names": ["x"], "dynamic_axes": {"x": [0, 1]}, "do_constant_folding": False}
+    mode = torch.onnx.TrainingMode.TRAINING
+    torch.onnx.export(network, (x,), folder / "m.onnx", dynamo=False, training=mode, **options)
+    return folder / "m.onnx"
+
+
+@pytest.mark.parametrize("route", ["scripted", "onnx"])
+@pytest.mark.parametrize("task", ["multiclass", "regression"])
+def test_a_table_whose_columns_spill_into_the_batch_is_refused(task, route, tmp_path):
+    network, x = prepared(FlattensRows, (6,))
+    path = with_free_width(network, x, tmp_path, route)
+    passes = mcdcli.Scorer(path, task="regression").sample(x)
+    np.testing.assert_allclose(passes, slow_passes(network, x), atol=1e-5)
+    with pytest.raises(mcdcli.McdcliError, match=r"into 2 rows.*--features"):
+        mcdcli.Scorer(path, task=task).score(torch.cat([x, x], 1))
+
+
+@pytest.mark.parametrize("route", ["scripted", "onnx"])
+def test_a_row_that_is_parted_on_purpose_is_no_spill(route, tmp_path):
+    network, x = prepared(lambda: FlattensRows(6), (12,))
+    passes = mcdcli.Scorer(with_free_width(network, x, tmp_path, route), task="regression").sample(x)
+    np.testing.assert_allclose(passes, slow_passes(network, x), atol=1e-5)
 
 
 @pytest.mark.parametrize("route", ["scripted", "traced"])

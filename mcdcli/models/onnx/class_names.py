@@ -18,6 +18,7 @@ _KEEPS_COLUMNS = {
     *("Add", "Sub", "Mul", "Div", "QuantizeLinear", "DequantizeLinear"),
 }
 _LOOKUPS = {"ArrayFeatureExtractor", "Gather", "GatherElements", "GatherND"}
+_SHIFTS = {("Add", 0): 1, ("Add", 1): 1, ("Sub", 0): -1}  # by the label's place among the inputs
 _LISTS = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
 
 
@@ -67,8 +68,8 @@ def _table(node: ir.Node, position: int, names: list[str]) -> dict[str, str]:
         return {}
     if node.op_type in _LOOKUPS and position == 1 and stored.size == max(stored.shape, default=0):
         return dict(zip(_numbers(stored.size), _texts(stored.ravel().tolist()), strict=True))
-    if node.op_type == "Add" and stored.size == 1 and stored.dtype.kind == "i":
-        return {name: str(int(name) + stored.item()) for name in names if name.isdecimal()}
+    if stored.size == 1 and stored.dtype.kind == "i" and (sign := _SHIFTS.get((node.op_type, position))):
+        return {name: str(int(name) + sign * stored.item()) for name in names if name.isdecimal()}
     return {}
 
 

@@ -1,5 +1,8 @@
 """What a flat graph's outputs hold."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 
 from mcdcli.models.choices import Lineage, related, usable_names
@@ -7,7 +10,7 @@ from mcdcli.models.description import UNCLEAR, Output
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.jit import Graph, Node, Value
-from mcdcli.models.torch.layers import is_weight_layer
+from mcdcli.models.torch.layers import WeightNode, is_weight_layer
 
 _KEEPS_ALL_VALUES = {
     *("view", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "contiguous"),
@@ -27,7 +30,10 @@ _SQUASHES = {
     "log_sigmoid": "log-sigmoid",
 }
 _LOOKUPS = {"aten::index", "aten::index_select", "aten::take", "aten::gather", "aten::__getitem__"}
-_RELAYS_AN_INDEX = {*_KEEPS_ALL_VALUES, "select", "slice", "ListConstruct", "item", "Int", "IntImplicit"}
+_RELAYS_AN_INDEX = {
+    *_KEEPS_ALL_VALUES,
+    *("select", "slice", "ListConstruct", "item", "Int", "IntImplicit", "tolist", "__getitem__"),
+}
 _KEEPS_COLUMNS = {
     *_SQUASHES,
     *("to", "clone", "detach", "contiguous", "squeeze", "flatten", "exp", "log", "add", "sub", "mul", "div"),
@@ -67,22 +73,60 @@ def _order(value: Value) -> str | None:
 
 
 def class_names_of(graph: Graph, scores: Value) -> tuple[str, ...]:
-    """From a stored table that the best column's number is looked up in: `classes[scores.argmax(1)]`."""
-    for node in jit.nodes(graph):
-        if (table := _label_table(node)) is None:
-            continue
-        best = _origin(jit.argument(node, "index") or node.inputsAt(1), *_RELAYS_AN_INDEX)
-        if _operator(best) not in ("argmax", "max", "topk"):
-            continue
-        chosen_from = _origin(best.node().inputsAt(0), *_KEEPS_COLUMNS)
-        if chosen_from.unique() == _origin(scores, *_KEEPS_COLUMNS).unique():
-            return usable_names([str(label) for label in table])
+    """From what the best column's number is turned into: `classes[scores.argmax(1)]`, or `argmax(1) + 1`."""
+    origin = _origin(scores, *_KEEPS_COLUMNS)
+    sources = jit.Flow(graph).ancestors([origin])
+    layers = [
+        node for node in jit.nodes(graph) if is_weight_layer(node) and node.outputsAt(0).unique() in sources
+    ]
+    columns = range(WeightNode(layers[-1]).units if layers else 0)
+    # A lookup in a loop reaches no output directly.
+    lookups = [node.output() for node in jit.nodes(graph) if _label_table(node) is not None]
+    for label in (*graph.outputs(), *reversed(lookups)):
+        if (names := _labels(label, origin, columns)) and names is not columns:
+            return usable_names([str(name) for name in names])
     return ()
+
+
+def _labels(value: Value, scores: Value, columns: range) -> Sequence[Any]:
+    """What `value` is for each column of `scores` that may be the best; or nothing, if it is no label."""
+    operator, node = _operator(value), value.node()
+    if operator in ("argmax", "max", "topk"):
+        chosen_from = _origin(node.inputsAt(0), *_KEEPS_COLUMNS)
+        if _operator(chosen_from) == "select" and jit.number(chosen_from.node().inputsAt(1)) == 0:  # one item
+            chosen_from = _origin(chosen_from.node().inputsAt(0), *_KEEPS_COLUMNS)
+        return columns if _is_label(value) and chosen_from.unique() == scores.unique() else ()
+    if (table := _label_table(node)) is not None:
+        index = jit.argument(node, "index") or node.inputsAt(1)
+        if _labels(index, scores, own := range(len(table))) is own:
+            return table
+        picked = _labels(index, scores, columns)
+        return [table[at] for at in picked] if set(picked) <= set(own) else ()
+    if (shift := _shift(value)) is not None:
+        return [each + shift[1] for each in _labels(shift[0], scores, columns)]
+    return (
+        _labels(node.inputsAt(0), scores, columns)
+        if operator in _RELAYS_AN_INDEX and node.inputsSize()
+        else ()
+    )
+
+
+def _shift(value: Value) -> tuple[Value, int] | None:
+    """The other operand and the whole number that is added to it, if that is how `value` is made."""
+    operator, operands = _operator(value), list(value.node().inputs())
+    if operator not in ("add", "sub") or any(jit.number(factor) != 1 for factor in operands[2:]):
+        return None
+    for at in (1, 0) if operator == "add" else (1,):
+        if (number := jit.number(operands[at])) is not None and number.is_integer():
+            return operands[1 - at], int(number if operator == "add" else -number)
+    return None
 
 
 def _label_table(node: Node) -> list[int] | list[str] | None:
     """The stored whole numbers or words that a node picks from."""
-    table = jit.constant(node.inputsAt(0)) if node.kind() in _LOOKUPS else None
+    if node.kind() not in _LOOKUPS:
+        return None
+    table = jit.constant(_origin(node.inputsAt(0), "lift_fresh_copy", "detach", "clone", "alias"))
     if isinstance(table, torch.Tensor) and table.dim() == 1 and not table.is_floating_point():
         return list(map(int, table))
     return table if isinstance(table, list) and all(isinstance(each, int | str) for each in table) else None
@@ -105,6 +149,8 @@ def _is_label(value: Value) -> bool:
         return _is_label(value.node().inputsAt(0))
     if _label_table(value.node()) is not None:
         return True
+    if (shift := _shift(value)) is not None:
+        return _is_label(shift[0])
     return operator in _WHOLE or (operator in ("max", "topk", "sort") and value.offset() == 1)
 
 
