@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -38,6 +39,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _OPPOSITE = {6: 8, 8: 6}
+_SMALL_BYTES = 1 << 16
 _HUGE_PIXELS = 40_000_000
 _MOST_VALUES = 4 * MAX_PIXELS
 _one_huge_picture = threading.RLock()  # however many threads decode
@@ -87,8 +89,7 @@ def decoded(
             elif isinstance(given, bytes):
                 found = _decode(io.BytesIO(given), "", settings, needed_size, held)
             else:
-                # Opening a named pipe would wait for ever.
-                file = held.enter_context(open(given, "rb", opener=_without_waiting))
+                file = held.enter_context(_opened(given))
                 found = _decode(file, suffix_of(given), settings, needed_size, held)
             if (settings.bands or settings.levels) and not isinstance(found.picture, Raster):
                 found.picture = raster_of(found.picture)
@@ -143,7 +144,20 @@ def _upright(picture: Image.Image | Raster, orientation: int) -> Image.Image | R
     return picture.transpose(_TURNS[orientation]) if orientation in _TURNS else picture
 
 
+def _opened(path: str) -> BinaryIO:
+    """A small file is read at one go, since system calls would take longer than its pixels."""
+    if 0 < (size := os.stat(path).st_size) <= _SMALL_BYTES:
+        handle = _without_waiting(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            if len(data := os.read(handle, size + 1)) == size:
+                return io.BytesIO(data)
+        finally:
+            os.close(handle)
+    return open(path, "rb", opener=_without_waiting)
+
+
 def _without_waiting(path: str, flags: int) -> int:
+    """Opening a named pipe would wait for ever."""
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
@@ -242,7 +256,17 @@ def _opener(kind: str) -> Callable[[BinaryIO], Image.Image]:
         extra = _import_extra("pillow_heif", "HEIC", "heic")
         return partial(extra.HeifImageFile)
     importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
+    if kind in ("JPEG", "PNG"):
+        return partial(_open_as, kind)
     return partial(Image.open, formats=(kind,))
+
+
+def _open_as(kind: str, file: BinaryIO) -> Image.Image:
+    """Image.open without its search for a plugin, which shows in the time of a small picture."""
+    try:
+        return Image.OPEN[kind][0](file, "")
+    except (SyntaxError, IndexError, TypeError, struct.error) as error:
+        raise UnidentifiedImageError from error
 
 
 def _import_extra(module: str, format: str, extra: str) -> ModuleType:

@@ -9,6 +9,7 @@ from PIL import Image
 from mcdcli.inputs.encoders.pixels import ImageEncoder
 from mcdcli.inputs.images.filters import FILTERS, filtered
 from mcdcli.inputs.limits import MAX_PIXELS
+from mcdcli.records import Array
 
 GREY_SIDE = 224
 _CAPTIONED_FROM = 200  # pixels of height
@@ -61,7 +62,7 @@ def _margin(side: int, wanted: int) -> int:
     return round((side - wanted) / 2) if side >= wanted else -((wanted - side) // 2)
 
 
-def _caption_rows(height: int, whole: Image.Image) -> int:
+def caption_rows(height: int, whole: Image.Image) -> int:
     """Cameras burn names and dates into the top and bottom of a picture, sharp and white whatever it shows."""
     return height // 8 + 1 if whole.height >= _CAPTIONED_FROM and height >= 8 else 0
 
@@ -74,7 +75,7 @@ def extremes_of(parts: Sequence[Image.Image], whole: Image.Image) -> tuple[int, 
 
 
 def _by_band(part: Image.Image, whole: Image.Image) -> Iterable[tuple[float, float]]:
-    margin = _caption_rows(part.height, whole)
+    margin = caption_rows(part.height, whole)
     if not margin:
         found: Any = part.getextrema()
         return found if isinstance(found[0], tuple) else [found]
@@ -84,10 +85,18 @@ def _by_band(part: Image.Image, whole: Image.Image) -> Iterable[tuple[float, flo
     return zip(rows.min(axis=0).min(axis=0).tolist(), rows.max(axis=0).max(axis=0).tolist(), strict=True)
 
 
+def extremes_of_each(levels: Array, margin: int) -> Array:
+    """(G, H, W, C) whole levels -> (G, 2), as `extremes_of` gives them. `margin` is their `caption_rows`."""
+    rows = levels[:, margin : levels.shape[1] - margin]
+    low, high = rows.min(axis=1).min(axis=1), rows.max(axis=1).max(axis=1)
+    widest = np.arange(len(levels)), (high - low).argmax(axis=1)
+    return np.column_stack([low[widest], high[widest]])
+
+
 def grey_copy(whole: Image.Image, smaller: Image.Image) -> Image.Image:
     """At most GREY_SIDE pixels a side, with no padding. `smaller` saves time if it still has as many."""
     size = min(whole.width, GREY_SIDE), min(whole.height, GREY_SIDE)
     enough = size[0] <= smaller.width <= whole.width and size[1] <= smaller.height <= whole.height
     grey = (smaller if enough else whole).convert("L").resize(size, Image.Resampling.BILINEAR, reducing_gap=3)
-    margin = _caption_rows(grey.height, whole)
+    margin = caption_rows(grey.height, whole)
     return grey.crop((0, margin, grey.width, grey.height - margin))

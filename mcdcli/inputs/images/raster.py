@@ -36,6 +36,7 @@ class Raster:
     alpha: Literal["straight", "premultiplied"] | None = None  # in the last band, after grey or colour alone
     inverted: bool = False  # the lowest value is white
     no_data: float | None = None
+    beyond_pillow: bool = False  # Pillow alone would read its file as another picture
 
     @property
     def size(self) -> Size:

@@ -3,19 +3,27 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import NamedTuple, cast
 
 import numpy as np
 from PIL import Image
 
 from mcdcli.arrow import text_array
-from mcdcli.errors import McdcliError, UnreadableError
+from mcdcli.errors import McdcliError, UnreadableError, warn
 from mcdcli.inputs.encoders.pixels import ImageEncoder, make_image_encoder
 from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.decoding import decoded
 from mcdcli.inputs.images.filters import FILTERS
-from mcdcli.inputs.images.fitting import extremes_of, framed, grey_copy, resized, scaled_size
+from mcdcli.inputs.images.fitting import (
+    caption_rows,
+    extremes_of,
+    extremes_of_each,
+    framed,
+    grey_copy,
+    resized,
+    scaled_size,
+)
 from mcdcli.inputs.images.levels import Remarks, is_opaque, opaque
 from mcdcli.inputs.images.raster import Raster
 from mcdcli.inputs.source import FileKind, InMemory, Opening, Source
@@ -65,7 +73,7 @@ class ImageShard:
             {name: text_array(f.kept[at] for f in self.files) for at, name in enumerate(self.kept_columns)},
             [file for file in self.files if file.content is None],
             _viewable(levels),
-            np.array([look.extremes for look in looks], np.int16).reshape(-1, 2),
+            _extremes(levels, looks),
             [np.asarray(look.grey) for look in looks] if self.greys else None,
             doubts={at: look.remarks.doubt for at, look in enumerate(looks) if look.remarks.doubt},
         )
@@ -78,8 +86,21 @@ def _viewable(levels: Array) -> Array:
 
 class _Look(NamedTuple):
     remarks: Remarks
-    extremes: tuple[int, int]
+    extremes: tuple[int, int] | None  # None if its levels hold all of it, and nothing else
     grey: Image.Image | None
+    caption_rows: int = 0
+
+
+def _extremes(levels: Array, looks: Sequence[_Look]) -> Array:
+    """(G, 2). Those that are still unknown are found for many pictures at once, which is far quicker."""
+    found = np.array([look.extremes or (0, 0) for look in looks], np.int16).reshape(-1, 2)
+    start = 0
+    for margin, run in groupby(None if look.extremes else look.caption_rows for look in looks):
+        end = start + len(list(run))
+        if margin is not None:
+            found[start:end] = extremes_of_each(levels[start:end], margin)
+        start = end
+    return found
 
 
 def _levels(file: InputFile, encoder: ImageEncoder, grey: bool) -> tuple[Array, _Look]:
@@ -90,11 +111,27 @@ def _levels(file: InputFile, encoder: ImageEncoder, grey: bool) -> tuple[Array, 
         picture, size, remarks = found.picture, found.stored_size, Remarks(found.notes)
         if isinstance(picture, Raster):
             planes = planes_of(picture, encoder.channels, encoder.takes_fractions, settings, remarks)
+            if encoder.early_policy and (picture.beyond_pillow or _has_last_band_as_data(picture, encoder)):
+                _question_policy(remarks)
             return _by_plane(planes, size, encoder, remarks, grey)
         picture = _in_models_mode(picture, encoder, remarks)
         if settings.interpolation in FILTERS:
             return _by_plane(picture.split(), size, encoder, remarks, grey)
         return _at_once(picture, size, encoder, remarks, grey)
+
+
+def _has_last_band_as_data(raster: Raster, encoder: ImageEncoder) -> bool:
+    """Pillow took a second or fourth band for transparency, or filled it with 255."""
+    return encoder.channels in (2, 4) and raster.values.shape[2] > 1
+
+
+def _question_policy(remarks: Remarks) -> None:
+    """In the row too, which says which files are meant, and comes back from a cluster's worker."""
+    remarks.notes.append("such files were misread when the policy was made; calibrate again")
+    warn(
+        "This policy was calibrated while mcdcli misread files like some of these (TIFFs that are planar, "
+        "multi-band or signed, or mark no data), so its guarantee may not hold. Run `mcdcli calibrate` again."
+    )
 
 
 def _at_once(
@@ -105,8 +142,11 @@ def _at_once(
     if smaller is not picture and picture.mode[-1] == "A" and not is_opaque(smaller):
         every = "1,2,3,4" if encoder.channels == 4 else "1,2"
         remarks.notes.append(f"last channel resized as transparency (if it is data, add --bands {every})")
-    look = _Look(remarks, extremes_of([smaller], picture), grey_copy(picture, smaller) if grey else None)
-    return np.frombuffer(framed(smaller, encoder).tobytes(), np.uint8).reshape(*encoder.size, -1), look
+    fitted = framed(smaller, encoder)
+    extremes = None if fitted is smaller else extremes_of([smaller], picture)
+    small_grey = grey_copy(picture, smaller) if grey else None
+    look = _Look(remarks, extremes, small_grey, caption_rows(encoder.size[0], picture))
+    return np.frombuffer(fitted.tobytes(), np.uint8).reshape(*encoder.size, -1), look
 
 
 def _in_models_mode(picture: Image.Image, encoder: ImageEncoder, remarks: Remarks) -> Image.Image:

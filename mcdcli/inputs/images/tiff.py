@@ -56,6 +56,7 @@ def read_tiff(file: BinaryIO, admit: Admit, exif: bool, last_band: int) -> tuple
         parts = [_values(page, tiff.filehandle.size) for page in pages]
         values = np.stack(parts)[..., 0] if as_rows else np.dstack(parts)
         raster = _described(values, first, len(pages) == 1)
+        raster.beyond_pillow = len(pages) > 1 or _is_misread_by_pillow(first, raster)
         raster.turn(first.tags.valueof(_ORIENTATION, 1) if exif else 1)
         return raster, (
             len(tiff.pages) - sum(bool(kind & FILETYPE.REDUCEDIMAGE) for kind in kinds[1:])
@@ -142,6 +143,15 @@ def _is_ordinary(page: Any) -> bool:
         page.parent.is_bigtiff and page.parent.byteorder == ">"
     )
     return bool(shallow and plain and by_pillow and not planar)
+
+
+def _is_misread_by_pillow(page: Any, raster: Raster) -> bool:
+    several = page.samplesperpixel > 1
+    planar = several and page.planarconfig == PLANARCONFIG.SEPARATE
+    deep_and_raw = raster.values.dtype.itemsize > 1 and page.compression == COMPRESSION.NONE
+    garbled = planar and (deep_and_raw or not raster.colour)
+    cut = several and not (raster.colour or raster.alpha)
+    return bool(garbled or cut or _no_data(page) or (raster.values.dtype.kind == "i" and raster.white))
 
 
 def _is_readable(page: Any) -> bool:
