@@ -168,6 +168,7 @@ def report(
         ("the results' state", f"{results}.state"),
         *settings_files(None, _path(config), options.classes),
         *(("the labels", each) for each in options.reviewed),
+        *(("the list of pictures", each) for each in [options.images] if each and each.is_file()),
     ]
     check_destinations([("-o", Path(output))], read)
     check_page("-o", Path(output))

@@ -1,17 +1,21 @@
 """A file of ids and labels, and which item each of its rows belongs to."""
 
+import math
 import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
-from mcdcli.errors import McdcliError, UsageError
+from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.source import InMemory
 from mcdcli.inputs.tables.columns import Columns, is_unnamed, listed
 from mcdcli.inputs.tables.opening import read_text_table
 from mcdcli.labels.numbers import SEPARATOR
+from mcdcli.records import Array
+from mcdcli.results.table import seconds_of
+from mcdcli.results.versions import VERSION_COLUMN, Version, graded_items, read_version
 
 REVIEW_COLUMN = "review_queue"  # marks the file that the review page exports
 _MISSING = {"", "na", "n/a", "nan", "null", "?"}
@@ -101,30 +105,83 @@ class LabelFile:
         flags = zip(self.column("refer", ""), self.texts, strict=True)
         return all(flag.lower() == "true" for flag, text in flags if text)
 
+    def versions(self) -> Sequence[Version | None]:
+        """For each row, what the review page showed when it was graded."""
+        if REVIEW_COLUMN not in self.columns or VERSION_COLUMN not in self.columns:
+            return [None] * len(self.ids)
+        found = []
+        for name, text in zip(self.ids, self.column(VERSION_COLUMN, ""), strict=True):
+            try:
+                found.append(read_version(text))
+            except ValueError:
+                raise McdcliError(
+                    f"In {self.path}, the {VERSION_COLUMN} of {name} is not as the review page wrote it. "
+                    "Download the labels again, or empty that cell to match the row by its id alone."
+                ) from None
+        return found
+
+    def oldest_first(self, rows: Iterable[int]) -> list[int]:
+        """Where two grades fit one item, the later one counts."""
+        if not {REVIEW_COLUMN, VERSION_COLUMN, "reviewed_at"} <= set(self.columns):
+            return list(rows)
+        times = [seconds_of(text, math.inf) for text in self.column("reviewed_at", "")]
+        return sorted(rows, key=times.__getitem__)
+
     def rows_of(
-        self, ids: Sequence[str], paths: Sequence[str] | None, must_agree: bool = True
+        self,
+        ids: Sequence[str],
+        paths: Sequence[str] | None,
+        must_agree: bool = True,
+        figures: Array | None = None,
     ) -> tuple[list[int | None], list[str], list[str]]:
-        """Each item's row; the ids of rows that fit no item; and of those that fit several by file name."""
+        """Each item's row; the ids of rows that fit no item; and of those that fit several by file name.
+
+        `figures` (N, 2) are the items' mean and std, by which a row that changed after its grade is noticed.
+        """
+        named, unmatched, ambiguous = self.items_named(ids, paths)
+        versions, rows = self.versions(), list[int | None]([None] * len(ids))
+        graded = graded_items(named, versions, paths, figures)
+        for row in self.oldest_first(graded):
+            for item in graded[row]:
+                if must_agree and (earlier := rows[item]) is not None and versions[earlier] == versions[row]:
+                    self._check_agree(earlier, row, ids[item])
+                rows[item] = row
+        others = [self.ids[row] for row, items in graded.items() if not items]
+        if others and must_agree:
+            warn(
+                f"{len(others):,} of the labels in {self.path} are left out, such as that of {others[0]}: the "
+                "item has changed since it was graded, or cannot be told from others with its id. Grade those "
+                f"again; or, if they are the same items, delete the column {VERSION_COLUMN}."
+            )
+        return rows, unmatched + others, ambiguous
+
+    def items_named(
+        self, ids: Sequence[str], paths: Sequence[str] | None
+    ) -> tuple[dict[int, list[int]], list[str], list[str]]:
+        """As `rows_of`, but the items of each row, and by ids alone."""
         for column in self._id_columns:
             self._go_by(column)
-            found = self._rows_of(ids, paths, must_agree)
-            if found[2] or any(row is not None for row in found[0]):
+            found = self._items_named(ids, paths)
+            if found[0] or found[2]:
                 break
         return found
 
-    def _rows_of(
-        self, ids: Sequence[str], paths: Sequence[str] | None, must_agree: bool
-    ) -> tuple[list[int | None], list[str], list[str]]:
-        rows: list[int | None] = [None] * len(ids)
+    def _items_named(
+        self, ids: Sequence[str], paths: Sequence[str] | None
+    ) -> tuple[dict[int, list[int]], list[str], list[str]]:
+        named: dict[int, list[int]] = {}
         left = [row for row, text in enumerate(self.texts) if text]
         ambiguous: set[int] = set()
         for by_name, keys, key_of in self._ways_to_match(ids, paths):
-            index, spelled = defaultdict(list), keys() if left else ()
-            for item, key in enumerate(spelled):
-                index[composed(key)].append(item)
+            wanted, spelled = [key_of(self.ids[row]) for row in left], keys() if left else ()
+            # Only these are indexed: a few labels may stand beside a million items.
+            index: dict[str, list[int]] = {composed(key): [] for key in wanted}
+            for item, key in enumerate(map(composed, spelled)):
+                if key in index:
+                    index[key].append(item)
             waiting = []
-            for row in left:
-                items = index.get(composed(key := key_of(self.ids[row])), [])
+            for row, key in zip(left, wanted, strict=True):
+                items = index[composed(key)]
                 if len(items) > 1 and not by_name:  # two forms of one name may be two items
                     items = [item for item in items if spelled[item] == key] or items
                 if not items:
@@ -132,11 +189,9 @@ class LabelFile:
                 elif by_name and len(items) > 1:
                     ambiguous.add(row)
                 else:
-                    for item in items:
-                        self._check_agree(rows[item] if must_agree else None, row, ids[item])
-                        rows[item] = row
+                    named[row] = items
             left = waiting
-        return rows, [self.ids[row] for row in left], [self.ids[row] for row in sorted(ambiguous)]
+        return named, [self.ids[row] for row in left], [self.ids[row] for row in sorted(ambiguous)]
 
     def _ways_to_match(
         self, ids: Sequence[str], paths: Sequence[str] | None
@@ -147,21 +202,26 @@ class LabelFile:
         ]
         if paths is None:
             return ways
-        folder = os.path.dirname(str(self.path))
+        folder, real = os.path.dirname(str(self.path)), cache(os.path.realpath)
+
+        def located(path: str) -> str:
+            """Links to folders are followed. Links to files are not: data sets link many names to one file."""
+            parent, name = os.path.split(path)
+            return os.path.join(real(parent), name)
 
         def beside_file(text: str) -> str:
-            return _located(os.path.join(folder, text.replace("\\", "/").replace("\0", "")))
+            return located(os.path.join(folder, text.replace("\\", "/").replace("\0", "")))
 
         # An id with a folder in it never matches by name alone: train/001.jpg is not test/001.jpg.
         return [
             *ways,
-            (False, lambda: list(map(_located, paths)), beside_file),
+            (False, lambda: list(map(located, paths)), beside_file),
             (True, lambda: list(map(os.path.basename, paths)), str),
             (True, lambda: [os.path.splitext(os.path.basename(each))[0] for each in paths], str),
         ]
 
-    def _check_agree(self, earlier: int | None, row: int, item: str) -> None:
-        if earlier is not None and composed(self.texts[earlier]) != composed(self.texts[row]):
+    def _check_agree(self, earlier: int, row: int, item: str) -> None:
+        if composed(self.texts[earlier]) != composed(self.texts[row]):
             raise McdcliError(
                 f"{self.path} labels {item} both {self.texts[earlier]!r} and {self.texts[row]!r}; keep one "
                 "row, or give ids that tell the items apart, such as paths."
@@ -171,12 +231,6 @@ class LabelFile:
 def _unescaped(text: str) -> str:
     """Our own CSV files put an apostrophe before an id that a spreadsheet would run as a formula."""
     return text[1:].strip() if re.match(r"'+ *[-=+@\t\r\n＝＋－＠]", text) else text
-
-
-def _located(path: str) -> str:
-    """Links to folders are followed. Links to files are not: data sets link many names to one file."""
-    folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)
 
 
 def joined(columns: Sequence[Sequence[str]]) -> list[str]:

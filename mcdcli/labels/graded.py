@@ -1,6 +1,7 @@
 """Labels set beside the rows of a results file."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -8,23 +9,54 @@ from mcdcli.errors import UsageError, warn
 from mcdcli.labels.file import LabelFile
 from mcdcli.records import Array
 from mcdcli.results.table import Results, seconds_of
+from mcdcli.results.versions import Version, current_rows, file_digest, special_versions
 
 
 def label_rows(results: Results, labels: LabelFile, paths: Sequence[str] | None) -> Array:
-    """(N,) each result's row in `labels`, or -1. One that was scored anew after its review has none.
+    """(N,) each result's row in `labels`, or -1. A grade goes only to the version that it was given to.
 
-    `paths` are the items' files, if they are pictures.
+    `paths` are the items' files, if they are pictures. With them a grade follows its picture, whatever
+    model has scored it since.
     """
     if labels.counts_rows:
         raise UsageError(
             f"The only ids in {labels.path} are unnamed numbers, as in pandas' index, so its labels could go "
             "to the wrong items. Give it a column called id."
         )
-    rows, unmatched, _ = labels.rows_of(results.texts("id"), paths, must_agree=False)
-    found = np.array([-1 if row is None else row for row in rows], dtype=np.intp)
-    if unmatched and (found < 0).all():
+    named, unmatched, _ = labels.items_named(results.texts("id"), paths)
+    if unmatched and not named:
         warn(f"No id in {labels.path} is among the results, such as {unmatched[0]}; it leaves nothing out.")
-    if "reviewed_at" in labels.columns and "scored_at" in results.table.column_names:
-        when = [seconds_of(text, np.inf) for text in labels.column("reviewed_at", "")]
-        found[results.times > np.array([*when, np.inf])[found]] = -1
+    versions, when = labels.versions(), _review_times(results, labels)
+    scored = _Scored(results, paths, [item for row in named if versions[row] for item in named[row]])
+    found = np.full(len(results), -1, np.intp)
+    for row in labels.oldest_first(named):
+        for item in named[row]:
+            if version := versions[row]:
+                belongs = scored.was_graded(item, version)
+            else:  # all that such a file says is when the item was seen
+                belongs = when is None or results.times[item] <= when[row]
+            if belongs:
+                found[item] = row
     return found
+
+
+def _review_times(results: Results, labels: LabelFile) -> list[float] | None:
+    if "reviewed_at" not in labels.columns or "scored_at" not in results.table.column_names:
+        return None
+    return [seconds_of(text, np.inf) for text in labels.column("reviewed_at", "")]
+
+
+class _Scored:
+    """The versions of some results."""
+
+    def __init__(self, results: Results, paths: Sequence[str] | None, rows: list[int]) -> None:
+        self._special = special_versions(results, np.unique(np.array(rows, np.intp)))
+        self._mean, self._std = results.figures("mean"), results.figures("std")
+        self._current, self._paths, self._digest = current_rows(results), paths, cache(file_digest)
+
+    def was_graded(self, item: int, graded: Version) -> bool:
+        result = self._special.get(item) or Version(self._mean[item], self._std[item])
+        # A superseded row's picture is gone.
+        if graded.file and self._paths and self._current[item] and (file := self._digest(self._paths[item])):
+            return file == graded.file and graded.has_place(result)
+        return graded.is_score(result)

@@ -31,7 +31,12 @@ def moment(given: Any) -> datetime:
 @dataclass(frozen=True)
 class ReportOptions:
     images: Path | None = _page(
-        None, lambda given: v.path(given or "."), "DIR", "The folder that the ids are relative to, for pictures.")
+        None, lambda given: v.path(given or "."), "PATH",
+        "For pictures: the folder that the ids are relative to, or the table that lists the files.")
+    image_column: str | None = _page(
+        None, v.text, "NAME", "The column with the pictures' paths, in the results or in that table.")
+    id_column: str | None = _page(
+        None, v.text, "NAME", "That table's column of ids, as score was given it.")
     since: datetime | None = _page(
         None, moment, "TIME", "Only items scored since a date, a time, or a span such as 24h or 7d.")
     reviewed: tuple[Path, ...] = _page(

@@ -3,84 +3,62 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
+from dataclasses import replace
 from datetime import datetime
 from itertools import chain, zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mcdcli.checks.registry import all_checks
-from mcdcli.errors import UnreadableError, UsageError, warn
+from mcdcli.errors import warn
 from mcdcli.inputs.ids import path_of
-from mcdcli.inputs.images.decoding import open_picture
-from mcdcli.inputs.images.levels import Remarks
-from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
 from mcdcli.labels.file import LabelFile, is_missing
 from mcdcli.labels.graded import label_rows
 from mcdcli.outputs.pages import write_page
 from mcdcli.records import FURTHER_MEASURES, Array, OnProgress
 from mcdcli.results.origin import open_results, promise_for
 from mcdcli.results.table import Results
+from mcdcli.results.versions import Version, current_rows, input_columns, special_versions
+from mcdcli.review.choices import Choices, choices_for
+from mcdcli.review.doubts import KINDS
+from mcdcli.review.items import page_items
+from mcdcli.review.locating import look_like_pictures, picture_paths
 from mcdcli.review.options import ReportOptions
-from mcdcli.review.queue import Queue, check_advice, make_queue, page_items
-from mcdcli.review.thumbnails import data_uri
-from mcdcli.scoring.threads import map_in_order
+from mcdcli.review.pictures import Picture, embed, original_of
+from mcdcli.review.queue import Queue, check_advice, make_queue, referrals, sure_positives
+from mcdcli.review.replacements import replaced_rows
 from mcdcli.settings import Settings
-from mcdcli.settings.cores import available_threads
 
-CANNOT_TELL = "?"  # the page's pick for an item that was looked at and could not be judged
+CANNOT_TELL = "?"  # the page's label for an item that was looked at and could not be judged
 
 
 def report(
     file: Path, output: Path, settings: Settings, options: ReportOptions, progress: OnProgress | None
 ) -> list[str]:
     """Returns the closing summary."""
-    if options.images and not options.images.is_dir():
-        raise UsageError(f"--images {options.images} is not a folder; name the one that score was given.")
     results = open_results(file)
-    ids = results.texts("id")
-    in_scope = results.scored_since(options.since)
-    replaced = np.zeros(len(results), bool)
-    if "current" in results.table.column_names:
-        replaced = in_scope & ~results.table["current"].fill_null(True).to_numpy()
-    in_scope &= ~replaced
-    done = _reviewed(results, ids, options)
-    queue = make_queue(results, in_scope & ~done, settings, options.positive, options.sort)
-    tabs: list[list[int]] = [
-        queue.referred.tolist(),
-        [] if queue.positives is None else queue.positives.tolist(),
-    ]
-    # In turns, so that both tabs get pictures before the budget runs out.
-    rows = list(dict.fromkeys(row for row in chain.from_iterable(zip_longest(*tabs)) if row is not None))
-    place = {row: at for at, row in enumerate(rows)}
-    pictures = _pictures([ids[row] for row in rows], settings, options, progress)
-    referred, gone = results.referred & in_scope, np.flatnonzero(results.referred & replaced)
-    if len(gone):
-        warn(
-            f"{len(gone):,} older referrals are left out, as their items were scored anew since, such as "
-            f"{ids[gone[0]]}. They are the referred rows of {file} where current is false."
-        )
+    ids, paths = results.texts("id"), picture_paths(results, file, settings, options)
+    are_pictures = paths is not None or look_like_pictures(ids)
+    recent, current = results.scored_since(options.since), current_rows(results)
+    done = _reviewed(results, options, paths or (list(map(path_of, ids)) if are_pictures else None))
+    choices = choices_for(results, settings)
+    sure = sure_positives(results, settings, options.positive, choices.classes)
+    in_scope, referred = recent & current, referrals(results)
+    queue = make_queue(results, in_scope & ~done, current & ~done, sure, options.sort)
+    rows, tabs = _tabs(queue, are_pictures)
     data = {
-        # Picks outlive a page that is written anew from the same file, and stay apart from other files'.
+        # With a grade's version, this tells the browser which results it was given for.
         "key": hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:12],
         "name": file.stem,
-        "task": results.task,
-        "positive_class": results.positive_class,
-        "measure": queue.measure,
-        "classes": queue.classes,
-        "classes_complete": queue.classes_complete,
-        "passes": len(results.pass_columns),
-        "tabs": {
-            name: [place[row] for row in tab]
-            for name, tab in zip(("referred", "positives"), tabs, strict=True)
-        },
-        "items": page_items(results, np.array(rows, dtype=np.intp)),
-        "pictures": pictures,
-        "advice": check_advice(),
-        "further": [*all_checks(), *FURTHER_MEASURES],
+        "tabs": tabs,
+        "are_pictures": are_pictures,
+        **_described(results, rows, queue, choices, sure),
+        **_shown(results, file, output, rows, paths, settings, options, progress),
     }
+    gone = recent & ~current & ~done
+    already = int((referred & in_scope & done).sum())
     write_page(
         output,
         "review/page/review.html",
@@ -90,26 +68,22 @@ def report(
         since=options.since and options.since.astimezone(),
         promise=promise_for(results, settings),
         total=int(in_scope.sum()),
-        referred=int(referred.sum()),
-        reasons=Counter(results.reasons[referred].tolist()).most_common(),
-        replaced=len(gone),
-        already=int((referred & done).sum()),
+        referred=int((referred & in_scope).sum()),
+        reasons=Counter(results.reasons[referred & in_scope].tolist()).most_common(),
+        replaced=_superseded(gone & referred, "referral", ids, file),
+        replaced_positives=0 if sure is None else _superseded(gone & sure & ~referred, "positive", ids, file),
+        already=already,
         has_positives=queue.positives is not None,
     )
     return [
-        _counted(queue, int(in_scope.sum()), int((referred & done).sum()), output),
-        *_hints(results, queue, ids, options),
+        _counted(results, queue, int(in_scope.sum()), already, output),
+        *_hints(results, choices, settings, are_pictures, paths is not None),
     ]
 
 
-def _reviewed(results: Results, ids: list[str], options: ReportOptions) -> Array:
-    """Which rows have a label. One that was scored anew after its review, as a retaken photo is, has none."""
+def _reviewed(results: Results, options: ReportOptions, paths: list[str] | None) -> Array:
+    """Which rows have a label. One that has changed since its review, as a retaken photo has, has none."""
     done = np.zeros(len(results), bool)
-    paths = (
-        [os.path.join(options.images or "", path_of(each)) for each in ids]
-        if _are_pictures(ids, options)
-        else None
-    )
     for path in options.reviewed:
         labels = LabelFile(path)
         judged = [text == CANNOT_TELL or not is_missing(text) for text in labels.texts]
@@ -117,86 +91,117 @@ def _reviewed(results: Results, ids: list[str], options: ReportOptions) -> Array
     return done
 
 
-def _are_pictures(ids: Sequence[str], options: ReportOptions) -> bool:
-    return bool(options.images) or any(suffix_of(each) in IMAGE_SUFFIXES for each in ids[:20])
+def _tabs(queue: Queue, are_pictures: bool) -> tuple[Array, dict[str, list[int]]]:
+    """The page's rows of the results; and each tab's places among them."""
+    tabs: dict[str, list[int]] = {
+        "referred": queue.referred.tolist(),
+        "positives": [] if queue.positives is None else queue.positives.tolist(),
+        "retake": queue.retakes.tolist() if are_pictures else [],
+    }
+    # In turns, so that both tabs get pictures before the budget runs out.
+    in_turns = chain.from_iterable(zip_longest(tabs["referred"], tabs["positives"]))
+    place = {row: at for at, row in enumerate(dict.fromkeys(row for row in in_turns if row is not None))}
+    return np.array(list(place), np.intp), {name: [place[row] for row in tab] for name, tab in tabs.items()}
 
 
-def _pictures(
-    ids: list[str], settings: Settings, options: ReportOptions, progress: OnProgress | None
-) -> list[str] | None:
-    """For as many items as the budget allows, a data URI or why there is none."""
-    folder = options.images
-    if folder is None:
-        return None
+def _described(
+    results: Results, rows: Array, queue: Queue, choices: Choices, sure: Array | None
+) -> dict[str, Any]:
+    has_picks = "spot_check" in results.table.column_names
+    return {
+        "task": results.task,
+        "positive_class": results.positive_class,
+        "measure": queue.measure,
+        "classes": choices.classes,
+        "classes_complete": choices.complete,
+        "keys": choices.keys,
+        "passes": len(results.pass_columns),
+        "items": page_items(results, rows, queue.measure),
+        "picks": np.flatnonzero(results.spot_checks[rows]).tolist() if has_picks else None,
+        "sure": [] if sure is None else np.flatnonzero(sure[rows]).tolist(),
+        "advice": check_advice(),
+        "doubts": KINDS,
+        "further": [*all_checks(), *FURTHER_MEASURES],
+    }
 
-    remarks = {name: Remarks() for name in ids}
 
-    def thumbnail(name: str) -> str:
-        try:
-            picture = open_picture(
-                folder / path_of(name),
-                exif=not settings.no_exif,
-                at_least=options.picture_size,
-                settings=settings,
-                remarks=remarks[name],
-            )
-        except UnreadableError as error:
-            return f"No picture: {error}"
-        return data_uri(picture, options.picture_size)
-
-    pictures: list[str] = []
-    spent, budget = 0, options.picture_budget * 1e6
-    with closing(map_in_order(thumbnail, ids, available_threads(settings))) as made:
-        for picture in made:
-            if (spent := spent + len(picture)) > budget:
-                break
-            pictures.append(picture)
-            if progress:
-                progress(len(pictures), max(len(pictures) / len(ids), spent / budget))
-    tried = ids[: len(pictures)]
-    absent = [
-        name
-        for name, found in zip(tried, pictures, strict=True)
-        if not found.startswith("data:") and not os.path.lexists(folder / path_of(name))
-    ]
-    if absent:
+def _shown(
+    results: Results,
+    file: Path,
+    output: Path,
+    rows: Array,
+    paths: list[str] | None,
+    settings: Settings,
+    options: ReportOptions,
+    progress: OnProgress | None,
+) -> dict[str, Any]:
+    """The pictures of these rows, and what tells each row's version from others."""
+    versions, places = special_versions(results, rows), rows.tolist()
+    pictures: dict[int, Picture] = {}
+    if paths is not None:
+        made = embed(results.texts("id", rows), [paths[row] for row in places], settings, options, progress)
+        pictures = dict(zip(places, made, strict=False))
+    files = {row: paths[row] for row, picture in pictures.items() if picture.digest and paths}
+    replaced = replaced_rows(results, file, files)
+    for row in files:
+        version = versions.get(row, Version())
+        versions[row] = replace(version, file=pictures[row].digest, replaced=row in replaced)
+    if replaced:
         warn(
-            f"{len(absent):,} of {len(tried):,} pictures are not in {folder}, such as {absent[0]}. --images "
-            "is the folder that the ids are relative to."
+            f"{len(replaced):,} of {len(pictures):,} pictures have changed since they were scored, such as "
+            f"{files[min(replaced)]}. The page shows them without the model's answer; score them again."
         )
-    if doubts := [(name, doubt) for name in tried if (doubt := remarks[name].doubt)]:
-        warn(
-            f"{len(doubts):,} of {len(tried):,} pictures may not be shown as the model saw them, such as "
-            f"{doubts[0][0]}, which is {doubts[0][1].subjects[0]}. If score was given --levels or --bands, put "
-            "them in a settings file and name it with --config."
-        )
-    if len(pictures) < len(ids):
-        warn(
-            f"Only the first {len(pictures):,} of {len(ids):,} items have a picture, to keep the page within "
-            f"{options.picture_budget:g} MB. Review those and run report again with --reviewed, or raise "
-            "--picture-budget."
-        )
-    return pictures
+    return {
+        "pictures": None if paths is None else [picture.embedded for picture in pictures.values()],
+        "originals": [original_of(picture, files.get(row, ""), output) for row, picture in pictures.items()],
+        "marks": {at: versions[row].marks() for at, row in enumerate(places) if row in versions},
+    }
 
 
-def _counted(queue: Queue, total: int, already: int, output: Path) -> str:
-    words = f"Wrote {output}: of {total:,} items, {len(queue.referred):,} referred"
+def _superseded(rows: Array, kind: str, ids: list[str], file: Path) -> int:
+    """Warns of rows (N,) that leave the page although nobody has seen them."""
+    if count := int(rows.sum()):
+        warn(
+            f"{count:,} older {kind}{'s are' if count > 1 else ' is'} left out, such as {ids[rows.argmax()]}, "
+            f"as the item was scored anew before its review. See the rows of {file} where current is false."
+        )
+    return count
+
+
+def _counted(results: Results, queue: Queue, total: int, already: int, output: Path) -> str:
+    referred, picked = referrals(results)[queue.referred], results.spot_checks[queue.referred]
+    parts = [f"{referred.sum():,} referred"]
+    if picks := int((picked & ~referred).sum()):
+        parts.append(f"{picks:,} spot check{'s' * (picks != 1)}")
+    if others := int((~picked & ~referred).sum()):
+        parts.append(f"{others:,} more of the same cases")
     if queue.positives is not None:
-        words += f" and {len(queue.positives):,} confident positive{'s' * (len(queue.positives) != 1)}"
-    return words + " to review" + (f"; {already:,} more were reviewed already." if already else ".")
+        parts.append(f"{len(queue.positives):,} confident positive{'s' * (len(queue.positives) != 1)}")
+    listed = " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+    ending = f"; {already:,} more were reviewed already." if already else "."
+    return f"Wrote {output}: of {total:,} items, {listed} to review{ending}"
 
 
-def _hints(results: Results, queue: Queue, ids: list[str], options: ReportOptions) -> list[str]:
-    if results.table["refer"].null_count:
+def _hints(
+    results: Results, choices: Choices, settings: Settings, are_pictures: bool, are_shown: bool
+) -> list[str]:
+    on_purpose = settings.policy is not None and not settings.threshold
+    if results.table["refer"].null_count and not on_purpose:
         warn(
             "These results were scored with no threshold, so nothing is referred as uncertain. "
             "Give score a --threshold or a policy."
         )
     hints = []
-    if not options.images and _are_pictures(ids, options):
+    if are_pictures and not are_shown:
         hints.append("Add --images DIR to show the pictures.")
-    elif not options.images and not results.kept and len(results):
+    elif not are_pictures and settings.image_column:
+        hints.append("To show the pictures, name the table that lists them with --images.")
+    elif not are_pictures and not input_columns(results) and len(results):
         hints.append("To show each item's row, score with --keep A,B.")
-    if not queue.classes_complete and len(results):
+    if choices.classes and not any(choices.keys):
+        hints.append(
+            "To label with the digit keys, name all the classes in order with --config or --classes."
+        )
+    elif not choices.complete and len(results):
         hints.append("If the model has classes that it never predicted here, name them all with --classes.")
     return hints

@@ -73,7 +73,8 @@ def test_from_the_queue_to_labels_and_back(binary, review, visit, cli, tmp_path)
     ids, page = [row["id"] for row in queue], visit(path)
     assert listed(page) == ids[:50]
     assert f"referred: {len(ids)} uncertain" in page.inner_text("#summary")
-    assert queue[0]["detail"] in page.inner_text("#facts")
+    assert "The passes disagree" in page.inner_text("#facts")
+    assert queue[0]["detail"] not in page.text_content("#facts")
     assert page.locator("#facts .row dd").all_text_contents() == [queue[0]["a"], queue[0]["b"]]
     dots = page.eval_on_selector_all(
         "#facts .pass", "dots => dots.map(dot => parseFloat(dot.getAttribute('x1')))"
@@ -153,7 +154,7 @@ def test_odd_ids_stay_text_and_come_back_as_labels(binary, review, visit, cli, t
     assert json.loads(result.stdout)["items"] == len(ODD_IDS), said(result)
 
 
-def test_pictures_and_what_the_split_suggests(samples, review, visit, tmp_path):
+def test_pictures_and_what_the_passes_say(samples, review, visit, tmp_path):
     images = shutil.copytree(samples / "digits/images", tmp_path / "images")
     (images / "broken.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     path, rows = review(
@@ -170,10 +171,10 @@ def test_pictures_and_what_the_split_suggests(samples, review, visit, tmp_path):
     seen = set()
     for name in ids[1:]:
         page.keyboard.press("j")
-        epistemic = float(by_id[name]["epistemic"]) > float(by_id[name]["aleatoric"])
-        assert ("training set" if epistemic else "poor or borderline input") in page.inner_text(".suggestion")
-        seen.add(epistemic)
-    assert seen == {True, False}
+        if float(by_id[name]["std"]) > 0.1:
+            assert "training set" in page.inner_text(".suggestion")
+            seen.add(float(by_id[name]["epistemic"]) > float(by_id[name]["aleatoric"]))
+    assert seen == {True, False}  # whichever part of the variance is the larger
     page.keyboard.press("z")
     assert page.get_attribute("#zoom img", "alt") == ids[-1]
     page.keyboard.press("Escape")

@@ -1,0 +1,165 @@
+"""Which version of an item a result describes, and which one a grade was given to.
+
+An id names a place, whose picture or row may change. So the review page writes beside each grade what it
+showed, as in `mean=0.5104 std=0.1982 file=9f2c41d07ab35e68`. Its script `versions.js` follows the same rules.
+"""
+
+import hashlib
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+
+from mcdcli.records import Array
+from mcdcli.results.table import Results
+from mcdcli.sampling.figures import Figures
+from mcdcli.scoring.incremental.stamps import digest_of
+
+VERSION_COLUMN = "version"
+_ADDED = ("case", "spot_check", "prediction_set")  # among the kept columns, but no part of the input
+_TOLERANCE = 1e-3  # the page has four digits
+_FLOAT_NOISE = 1e-7
+_LEAST_TELLING_STD = 1e-6  # below this, unlike items have the same figures
+
+
+@dataclass(frozen=True)
+class Version:
+    mean: float = math.nan
+    std: float = math.nan
+    cells: str = ""  # a digest of the row's text, where it has no figures that tell it from others
+    row: int = 1  # its place among the items that share its id,
+    of: int = 1  # and their number
+    file: str = ""  # a digest of the picture that was shown
+    replaced: bool = False  # that picture was not the one behind the figures
+
+    @property
+    def has_score(self) -> bool:
+        return bool(self.cells) or not math.isnan(self.mean)
+
+    def has_figures(self, mean: float, std: float) -> bool:
+        return not self.replaced and _close(self.mean, mean) and _close(self.std, std, _FLOAT_NOISE)
+
+    def has_place(self, other: "Version") -> bool:
+        """Places can be compared only among equally many rows."""
+        return self.of != other.of or self.row == other.row
+
+    def is_score(self, result: "Version") -> bool:
+        """Whether a grade of this version was given to what the model scored for that result."""
+        if not self.has_score:
+            return not self.replaced and (self.row, self.of) == (result.row, result.of)
+        same_text = self.cells in ("", result.cells)
+        return same_text and self.has_figures(result.mean, result.std) and self.has_place(result)
+
+    def marks(self) -> str:
+        """The text of all but the figures, which the page has anyway."""
+        parts = {
+            f"cells={self.cells}": self.cells,
+            f"row={self.row}/{self.of}": self.of > 1,
+            f"file={self.file}": self.file,
+            "replaced=1": self.replaced,
+        }
+        return " ".join(text for text, applies in parts.items() if applies)
+
+
+def _close(one: float, other: float, slack: float = 1e-21) -> bool:
+    both_empty = math.isnan(one) and math.isnan(other)
+    return both_empty or math.isclose(one, other, rel_tol=_TOLERANCE, abs_tol=slack)
+
+
+def read_version(text: str) -> Version | None:
+    """None for a cell that says nothing. One that cannot be read raises ValueError."""
+    if not text:
+        return None
+    parts = dict(part.split("=", 1) for part in text.split())
+    row, of = map(int, parts.get("row", "1/1").split("/"))
+    if not 1 <= row <= of:
+        raise ValueError(text)
+    mean, std = (float(parts.get(name, "nan")) for name in ("mean", "std"))
+    return Version(mean, std, parts.get("cells", ""), row, of, parts.get("file", ""), "replaced" in parts)
+
+
+def file_digest(path: str) -> str:
+    """Empty if it cannot be read."""
+    return digest_of(path, ()).hex()[:16]
+
+
+def headline(figures: Figures) -> Array:
+    """(N, 2): the columns `mean` and `std` that these items would have in a results file."""
+    target = np.nan_to_num(figures.values["std"]).argmax(axis=1)[:, None]
+    return np.hstack([np.take_along_axis(figures.values[name], target, 1) for name in ("mean", "std")])
+
+
+def graded_items(
+    named: dict[int, list[int]],
+    versions: Sequence[Version | None],
+    paths: Sequence[str] | None,
+    figures: Array | None,
+) -> dict[int, list[int]]:
+    """Of the items that each grade names, those that are still what was graded.
+
+    These items may have been scored by any model, so figures count only if most of them are as they were.
+    """
+    found, alike = dict(named), {}
+    graded = {row: version for row in named if (version := versions[row])}
+    for row, version in graded.items():
+        if version.file and paths:
+            found[row] = [item for item in named[row] if file_digest(paths[item]) in ("", version.file)]
+        elif figures is not None and version.std > _LEAST_TELLING_STD:
+            alike[row] = [item for item in named[row] if version.has_figures(*figures[item])]
+    if 2 * sum(map(bool, alike.values())) < len(alike):
+        alike = {}
+    found |= alike
+    for row, version in graded.items():
+        is_known = row in alike or bool(version.file and paths)
+        if is_known and len(found[row]) < 2:
+            continue
+        if len(named[row]) == version.of:
+            found[row] = [item for item in found[row] if item == named[row][version.row - 1]]
+        elif not is_known:
+            found[row] = []
+    return found
+
+
+def current_rows(results: Results) -> Array:
+    """(N,) bool: false for a row of --incremental whose item was scored anew."""
+    if "current" not in results.table.column_names:
+        return np.ones(len(results), bool)
+    return np.asarray(results.table["current"].fill_null(True).to_numpy())
+
+
+def input_columns(results: Results) -> list[str]:
+    return [name for name in results.kept if name not in _ADDED]
+
+
+def special_versions(results: Results, rows: Array) -> dict[int, Version]:
+    """Of those among `rows` that their id and figures alone do not tell from other items."""
+    ids = results.table["id"]
+    kin = np.flatnonzero(pc.is_in(ids, ids.take(rows).combine_chunks()).to_numpy())
+    mean, std, current = results.figures("mean"), results.figures("std"), current_rows(results)
+    by_id = defaultdict(list)
+    for row, name in zip(kin.tolist(), results.texts("id", kin), strict=True):
+        by_id[name].append(row)
+    cells = _cell_digests(results, kin[~(std[kin] > _LEAST_TELLING_STD)])
+    found = {}
+    for group in by_id.values():
+        places = {row: at for at, row in enumerate((r for r in group if current[r]), 1)} if group[1:] else {}
+        for row in group:
+            place, count = (places[row], len(places)) if row in places else (1, 1)
+            if count > 1 or row in cells:
+                found[row] = Version(mean[row], std[row], cells.get(row, ""), place, count)
+    return found
+
+
+def _cell_digests(results: Results, rows: Array) -> dict[int, str]:
+    """Rows that read the same are counted off, so that one never inherits an earlier one's grade."""
+    # Of a scored row, `detail` changes with the rule.
+    faults = np.where(np.isnan(results.figures("mean")[rows]), results.texts("detail", rows), "").tolist()
+    texts = [results.texts(name, rows) for name in ("id", "prediction", *input_columns(results))]
+    seen, found = Counter[Sequence[str]](), {}
+    for row, cells in zip(rows.tolist(), zip(faults, *texts, strict=True), strict=True):
+        seen[cells] += 1
+        found[row] = hashlib.sha256(ascii((cells, seen[cells])).encode()).hexdigest()[:12]
+    return found

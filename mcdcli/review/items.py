@@ -1,0 +1,45 @@
+"""The rows of a page, as the lists that its script reads."""
+
+from typing import Any
+
+import numpy as np
+
+from mcdcli.records import Array
+from mcdcli.results.reader import figure_columns
+from mcdcli.results.table import Results
+from mcdcli.results.versions import input_columns
+from mcdcli.review.doubts import explained
+
+MOST_PASSES = 40  # drawn for one item; more are thinned to evenly spaced ranks
+_TEXTS = ("id", "prediction", "top_class", "target", "reason")
+_NOT_SHOWN = ("epistemic", "aleatoric", "total", "variation_ratio")  # unless they order the queue
+
+
+def page_items(results: Results, rows: Array, measure: str) -> dict[str, Any]:
+    """By column, which is far smaller and quicker to load than an object a row."""
+    names = results.table.column_names
+    texts = [name for name in _TEXTS if name in results.own]
+    texts += [name for name in ("scored_at", "prediction_set") if name in names]
+    items: dict[str, Any] = {name: results.texts(name, rows) for name in texts}
+    if results.cases is not None:
+        items["case"] = [results.cases[row] for row in rows.tolist()]
+    items["doubt"], items["detail"] = explained(results, rows)
+    figures = figure_columns(results.own) + results.own[results.own.index("detail") + 1 :]
+    digits = 6 if results.task == "regression" else 4
+    for name in (name for name in figures if name == measure or name not in _NOT_SHOWN):
+        items[name] = _short(results.figures(name)[rows], digits)
+    if results.pass_columns:
+        passes = np.sort(np.stack([results.figures(name)[rows] for name in results.pass_columns], axis=1))
+        ranks = np.unique(np.linspace(0, passes.shape[1] - 1, MOST_PASSES).round().astype(int))
+        items["passes"] = _short(passes[:, ranks], 6) if digits == 6 else _listed(passes[:, ranks].round(3))
+    return items | {"row": [[name, results.texts(name, rows)] for name in input_columns(results)]}
+
+
+def _short(values: Array, digits: int) -> Any:
+    with np.errstate(all="ignore"):
+        scale = 10 ** np.clip(digits - 1 - np.floor(np.log10(np.abs(values))), 0, 22)
+        return _listed(np.round(values * scale) / scale)
+
+
+def _listed(values: Array) -> Any:
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()

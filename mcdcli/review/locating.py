@@ -1,0 +1,90 @@
+"""Where each result's picture lies."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mcdcli.errors import UsageError
+from mcdcli.inputs.ids import path_of
+from mcdcli.inputs.images.listed import ListedImages
+from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
+from mcdcli.results.table import Results
+from mcdcli.results.versions import current_rows
+from mcdcli.review.options import ReportOptions
+from mcdcli.settings import Settings
+
+
+def look_like_pictures(ids: Sequence[str]) -> bool:
+    return any(suffix_of(each) in IMAGE_SUFFIXES for each in ids[:20])
+
+
+def picture_paths(
+    results: Results, file: Path, settings: Settings, options: ReportOptions
+) -> list[str] | None:
+    """For each row its file, or nothing where no table lists it. None unless pictures were asked for."""
+    given, column = options.images, options.image_column or settings.image_column
+    if given and given.is_file() and column:
+        listing = replace(settings, image_column=column, id_column=options.id_column or settings.id_column)
+        return _listed(results, given, listing)
+    if options.id_column:
+        raise UsageError("--id-column is for a table of pictures; name it with --images and --image-column.")
+    if given and not given.is_dir():
+        raise UsageError(
+            f"--images {given} is not a folder; name the one that score was given. For a table that lists "
+            "the pictures, add --image-column."
+        )
+    if not given and not options.image_column:
+        return None
+    ids = results.texts("id")
+    if column in results.kept:
+        cells = results.texts(column)
+    elif not options.image_column or look_like_pictures(ids):  # a table with no ids gives its paths as ids
+        cells = list(map(path_of, ids))
+    else:
+        raise UsageError(
+            f"{file} has no column {column}. Name the table that score was given with --images, or score "
+            f"with --keep {column}."
+        )
+    folder = str(given) if given else _likeliest_folder(cells, file, settings)
+    return [cell and _joined(folder, cell) for cell in cells]
+
+
+def _joined(folder: str, cell: str) -> str:
+    path = os.path.join(folder, cell)
+    if "\\" in cell and not os.path.exists(path):  # a table made on Windows
+        return path.replace("\\", "/")
+    return path
+
+
+def _likeliest_folder(cells: list[str], file: Path, settings: Settings) -> str:
+    """One for all, so that a missing file is never taken from another."""
+    if settings.id_root:
+        return str(settings.id_root)
+    beside = os.path.dirname(file)
+    filled = (each for each in (beside, "") if any(os.path.isfile(_joined(each, c)) for c in cells[-100:]))
+    return next(filled, beside)
+
+
+def _listed(results: Results, table: Path, settings: Settings) -> list[str]:
+    """Rows that share an id go by their order, if the results have them all."""
+    listed = defaultdict(list)
+    for each in ListedImages([str(table)], settings):
+        listed[each.id].append("" if each.fault else each.path)
+    ids, current = results.texts("id"), current_rows(results).tolist()
+    if ids and listed.keys().isdisjoint(ids):
+        raise UsageError(
+            f"No id of the results, such as {ids[0]}, is in {table}. Name the table that score was given, and "
+            "its column of ids with --id-column."
+        )
+    counts = Counter(name for name, counted in zip(ids, current, strict=True) if counted)
+    paths, seen = [], Counter[str]()
+    for name, counted in zip(ids, current, strict=True):
+        files = listed.get(name, [])
+        if counted and len(files) == counts[name]:
+            paths.append(files[seen[name]])
+            seen[name] += 1
+        else:
+            paths.append(files[0] if len(set(files)) == 1 else "")
+    return paths

@@ -1,0 +1,135 @@
+// The reviewer's grades, in the browser's storage. One entry a grade, so that two windows do not overwrite each other.
+//
+// An entry is  mcdcli:RESULTS:ID|MEAN|STD|MARKS  ->  [label, time, about].  The first release wrote `scored_at` for
+// MARKS, and no `about`. Grades of all results are read, so that none is out of reach once its file has moved.
+
+const ENTRY = /^mcdcli:([0-9a-f]{12}):(.*)\|([^|]*)\|([^|]*)\|([^|]*)$/s;
+
+class Grades {
+  constructor(onChange) {
+    this.byId = new Map();
+    this.stored = true;
+    try {
+      for (const key of Object.keys(localStorage)) this.read(key, localStorage.getItem(key));
+    } catch {
+      this.stored = false;
+    }
+    addEventListener("storage", (event) => {
+      // If the storage was wiped, this window may hold the last copy.
+      if (event.key === null) this.stored &&= !this.byId.size;
+      else this.read(event.key, event.newValue);
+      onChange();
+    });
+  }
+
+  read(key, text) {
+    const [, source, id, mean, std, marks] = ENTRY.exec(key) ?? [];
+    if (!source) return;
+    const kept = (this.byId.get(id) ?? []).filter((grade) => grade.key !== key);
+    const value = Grades.parsed(text);
+    if (value) {
+      const [label, time, about] = value;
+      const figures = { mean: mean === "null" ? null : Number(mean), std: std === "null" ? null : Number(std) };
+      kept.push({ key, source, id, ...figures, marks: readMarks(marks), marksText: marks, label, time, about: about ?? {} });
+    }
+    if (kept.length) this.byId.set(id, kept);
+    else this.byId.delete(id);
+  }
+
+  // One damaged entry must not hide the others.
+  static parsed(text) {
+    try {
+      const value = JSON.parse(text);
+      return Array.isArray(value) && typeof value[0] === "string" && typeof value[1] === "string" ? value : null;
+    } catch {
+      return null;
+    }
+  }
+
+  all() {
+    return [...this.byId.values()].flat();
+  }
+
+  allOf(item) {
+    return this.byId.get(items.id[item])?.filter((grade) => belongs(grade, item)) ?? [];
+  }
+
+  of(item) {
+    return this.byId.size ? this.allOf(item).reduce((one, other) => (one && one.time > other.time ? one : other), undefined) : undefined;
+  }
+
+  label(item) {
+    return this.of(item)?.label;
+  }
+
+  // The grades of this page's items, by item; and those that belong to none of them.
+  sorted() {
+    const [here, used] = [new Map(), new Set()];
+    for (let item = 0; this.byId.size && item < items.id.length; item++) {
+      if (!this.byId.has(items.id[item])) continue;
+      const own = this.allOf(item);
+      if (own.length) here.set(item, own.length > 1 ? this.of(item) : own[0]);
+      for (const grade of own) used.add(grade);
+    }
+    return { here, elsewhere: this.all().filter((grade) => !used.has(grade)) };
+  }
+
+  // An undefined label clears the item.
+  set(item, label, retake = false) {
+    if (label === undefined) return this.replace(item, []);
+    const key = `mcdcli:${data.key}:${items.id[item]}|${items.mean[item]}|${items.std[item]}|${marksText(item)}`;
+    const time = new Date().toISOString().replace(/\.\d+/, "");
+    this.replace(item, [{ key, label, time, about: { ...aboutItem(item), retake: retake || undefined } }]);
+  }
+
+  replace(item, grades) {
+    const before = this.allOf(item);
+    for (const grade of grades) this.write(grade.key, [grade.label, grade.time, grade.about]);
+    for (const grade of before) if (!grades.some((each) => each.key === grade.key)) this.write(grade.key, null);
+  }
+
+  markSaved(grades) {
+    for (const { key, label, time, about } of grades) if (!about.saved) this.write(key, [label, time, { ...about, saved: true }]);
+  }
+
+  write(key, value) {
+    const text = value && JSON.stringify(value);
+    this.read(key, text);
+    const attempt = () => {
+      try {
+        text ? localStorage.setItem(key, text) : localStorage.removeItem(key);
+        return true;
+      } catch {
+        return false;
+      }
+    };
+    if (!attempt() && !(this.makeRoom() && attempt())) this.stored = false;
+  }
+
+  // A browser holds some megabytes. The oldest grades that were downloaded, and are not on this page, give way.
+  makeRoom() {
+    const spare = this.sorted().elsewhere.filter((grade) => grade.about.saved);
+    spare.sort((one, other) => one.time.localeCompare(other.time));
+    try {
+      for (const { key } of spare.slice(0, Math.ceil(spare.length / 10))) {
+        localStorage.removeItem(key);
+        this.read(key, null);
+      }
+    } catch {
+      return false;
+    }
+    return spare.length > 0;
+  }
+}
+
+// What a download needs beside the label, kept with it for when the item is no longer on the page.
+function aboutItem(item) {
+  return {
+    name: data.name,
+    prediction: isReplaced(item) ? "" : items.prediction[item],
+    reason: items.reason[item],
+    queue: items.reason[item] || !sure.has(item) ? "referred" : "positives",
+    case: items.case?.[item],
+    spot_check: data.picks ? picks.has(item) : undefined,
+  };
+}

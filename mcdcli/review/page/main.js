@@ -1,0 +1,88 @@
+// Draws the page from its state, and wires its controls.
+
+let drawing = 0;
+// Another window's download changes many entries at once.
+const grades = new Grades(() => (clearTimeout(drawing), (drawing = setTimeout(draw))));
+const beside = new Viewer($("picture"), false, () => enlarge(true));
+const enlarged = new Viewer($("stage"), true, () => enlarge(false));
+const viewer = () => ($("zoom").hidden ? beside : enlarged);
+
+function draw() {
+  const sorted = grades.sorted();
+  const item = current();
+  drawList();
+  drawHoldings(sorted);
+  drawChoices(item);
+  if (data.are_pictures) $("retakes").textContent = count(retakes(sorted.here).length);
+  $("facts").hidden = $("stage").hidden = item === undefined;
+  $("heading").replaceChildren(...(item === undefined ? [] : heading(item)));
+  $("words").replaceChildren(...(item === undefined ? [] : account(item)));
+  if (data.pictures) beside.show(item);
+  if (data.pictures) enlarged.show($("zoom").hidden ? undefined : item);
+  if (!$("zoom").hidden) drawBar(item);
+  drawEnd(sorted.here);
+}
+
+function drawBar(item) {
+  const grade = item === undefined ? undefined : grades.of(item);
+  const place = [`${count(state.at + 1)} of ${count(state.shown.length)}`, placeInCase()].filter(Boolean).join(" · ");
+  $("zoom-id").textContent = item === undefined ? "" : items.id[item];
+  $("zoom-place").replaceChildren(...(item === undefined ? [] : [badge(item), place]));
+  $("zoom-grade").textContent = item === undefined ? "" : grade ? `Your label: ${gradeWords(grade)}` : "No label yet";
+  $("zoom-grade").classList.toggle("given", Boolean(grade));
+}
+
+function drawEnd(graded) {
+  $("end").hidden = !state.ended;
+  if (!state.ended) return;
+  const open = state.shown.filter((item) => !graded.has(item)).length;
+  $("end-words").textContent = open ? `${counted(open, "item")} of this list still ${open === 1 ? "has" : "have"} no label.` : "Every item of this list has a label.";
+  $("resume").hidden = !open;
+  $("resume").blur();
+}
+
+// The buttons and the end of the queue go along, so that grading is the same in both views.
+function enlarge(open) {
+  if (open === !$("zoom").hidden || (open && !state.shown.length)) return;
+  entry.keep();
+  document.activeElement.blur();
+  $("zoom").hidden = !open;
+  $(open ? "zoom" : "item").append($("end"), $("answer"));
+  for (const part of document.querySelectorAll("body > :not(#zoom)")) part.inert = open;
+  draw();
+}
+
+// Clicked controls give the focus back, so that the keys go on working and Enter does not repeat them.
+function onClick(control, action) {
+  control.onclick = (event) => {
+    if (event.detail) control.blur();
+    action(event);
+  };
+}
+
+const downloading = (all) => (event) => event.detail > 1 || (entry.keep(), download(all), draw());
+
+buildChoices();
+for (const button of $("tabs").children) onClick(button, () => openTab(button.dataset.tab));
+for (const id of ["reason", "prediction", "status"]) $(id).onchange = () => ($(id).blur(), filter());
+$("search").oninput = filter;
+const CONTROLS = {
+  previous: () => select(state.at - (state.at % PAGE) - PAGE),
+  next: () => select(state.at - (state.at % PAGE) + PAGE),
+  back: () => step(-1),
+  forward: () => step(1),
+  resume: () => select(firstOpen()),
+  download: downloading(false),
+  "download-end": downloading(false),
+  "download-all": downloading(true),
+  "zoom-in": () => enlarged.zoom(ZOOM_STEP),
+  "zoom-out": () => enlarged.zoom(1 / ZOOM_STEP),
+  "zoom-fit": () => enlarged.zoom(0),
+  "zoom-close": () => enlarge(false),
+};
+for (const [id, action] of Object.entries(CONTROLS)) onClick($(id), action);
+addEventListener("beforeunload", (event) => {
+  entry.keep();
+  if (!grades.stored && grades.all().some((grade) => !grade.about.saved)) event.preventDefault();
+});
+openTab(data.tabs.referred.length || !data.tabs.positives.length ? "referred" : "positives");

@@ -1,0 +1,128 @@
+// How one item looks. Text from the results only ever becomes text nodes, never markup.
+
+const $ = (id) => document.getElementById(id);
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children.filter((child) => child || child === 0));
+  return made;
+}
+
+function badge(item) {
+  const [words, style] = reasonOf(item);
+  return element("span", `badge ${style}`, words);
+}
+
+const hasPicture = (item) => Boolean(data.pictures?.[item]?.startsWith("data:"));
+
+function picture(item, className) {
+  if (!hasPicture(item)) return null;
+  const image = element("img", className + (data.pictures[item].startsWith("data:image/png") ? " tiny" : ""));
+  return Object.assign(image, { src: data.pictures[item], alt: items.id[item], draggable: false });
+}
+
+function spreadEnds(item) {
+  if (!regression) return [0, 1];
+  const values = [...(items.passes?.[item] ?? []), items.lower[item], items.upper[item]].filter((v) => v !== null);
+  const reach = Math.max(2 * items.std[item], ...values.map((value) => Math.abs(value - items.mean[item]))) || 1;
+  return [items.mean[item] - reach, items.mean[item] + reach];
+}
+
+// A dot for each pass and a line at their mean; without the passes, a band of one std to each side.
+function spread(item) {
+  const [low, high] = spreadEnds(item);
+  const at = (value) => `${Math.min(Math.max((100 * (value - low)) / (high - low), 0), 100)}%`;
+  const space = "http://www.w3.org/2000/svg";
+  const chart = document.createElementNS(space, "svg");
+  chart.setAttribute("class", "spread");
+  chart.setAttribute("aria-hidden", "true");
+  const line = (kind, from, to, top = 50, bottom = top) => {
+    const made = document.createElementNS(space, "line");
+    const attributes = { class: kind, x1: at(from), x2: at(to), y1: `${top}%`, y2: `${bottom}%` };
+    for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+    chart.append(made);
+  };
+  const mean = items.mean[item];
+  line("axis", low, high);
+  for (const end of [low, high]) line("axis", end, end, 30, 70);
+  if (items.passes) items.passes[item].forEach((value, n) => line("pass", value, value, [50, 30, 70][n % 3]));
+  else line("band", mean - items.std[item], mean + items.std[item]);
+  line("mean", mean, mean, 0, 100);
+  return chart;
+}
+
+function rowContent(item) {
+  const row = items.row.slice(0, 6).map(([name, values]) => `${name} ${values[item]}`);
+  const said = showsScore(item) && state.tab !== "retake" ? `Model: ${answer(item)}` : "";
+  const cause = data.pictures && said ? "" : causeOf(item);
+  const about = element(
+    "div",
+    "about",
+    element("div", "id", items.id[item]),
+    element("div", state.tab === "retake" ? "soft cause" : "soft", badge(item), [said, cause].filter(Boolean).join(" · ")),
+    row.length > 0 && element("div", "soft cells", row.join(" · ")),
+  );
+  about.title = items.id[item];
+  const thumbnail = data.pictures && (picture(item, "thumbnail") ?? element("div", "thumbnail"));
+  const grade = grades.of(item);
+  const mark = entry.faulty.has(item)
+    ? element("div", "pick fault", "not saved")
+    : element("div", "pick", grade && grade.label !== CANNOT_TELL && "✓ ", gradeWords(grade));
+  return [thumbnail, about, element("div", "side", said && spread(item), mark)].filter(Boolean);
+}
+
+function modelSays(item) {
+  const says = element("p", "says", "The model says ", element("b", "", answer(item)));
+  if (regression) {
+    if (items.target) says.append(` for ${items.target[item]}`);
+    if (items.lower[item] !== null) says.append(`, from ${figure(items.lower[item], 4)} to ${figure(items.upper[item], 4)}`);
+  } else if (items.target) {
+    says.append(`; least settled is ${subject(item)}, at ${percent(items.mean[item])}`);
+  } else {
+    says.append(`, with a probability of ${percent(1 - items.least_confidence[item])}`);
+  }
+  if (items.top_class) says.append(`; likeliest class: ${items.top_class[item]}`);
+  if (items.prediction_set?.[item]) says.append(`; it cannot rule out: ${items.prediction_set[item].replaceAll(";", ", ")}`);
+  return says;
+}
+
+function spreadSection(item) {
+  const what = regression ? "The value" : `The probability of ${subject(item)}`;
+  const drawn = items.passes?.[item].length;
+  const some = drawn < data.passes ? `${drawn} of ${count(data.passes)}` : drawn;
+  const caption = drawn ? `${what} in ${some} passes (looks by the model), and their mean` : `${what}, and how far it varied between passes (looks by the model)`;
+  const [low, high] = regression ? spreadEnds(item).map((end) => figure(end, 4)) : ["0%", "100%"];
+  const ends = element("div", "ends", element("span", "", low), element("span", "", high));
+  return element("div", "", element("h3", "", caption), spread(item), ends);
+}
+
+function figuresSection(item) {
+  const shown = [...new Set([data.measure, "std", "entropy", "mutual_information", ...data.further])]
+    .filter((name) => (items[name]?.[item] ?? null) !== null)
+    .map((name) => `${name} ${figure(items[name][item])}`);
+  const details = element("details", "figures", element("summary", "", "Technical figures"), shown.join(" · "));
+  details.open = state.showsFigures;
+  details.ontoggle = () => (state.showsFigures = details.open);
+  return details;
+}
+
+function heading(item) {
+  const scored = items.scored_at && !isReplaced(item) && new Date(items.scored_at[item]);
+  const when = scored > 0 && `scored ${scored.toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" })}`;
+  const notes = [causeOf(item), placeInCase(), when].filter(Boolean).join(" · ");
+  return [element("h2", "", items.id[item]), element("p", "soft", badge(item), notes)];
+}
+
+function account(item) {
+  const [headline, sentence] = explanation(item);
+  const parts = [element("p", `suggestion${isReplaced(item) ? " alert" : ""}`, element("b", "", headline), " ", sentence)];
+  if (showsScore(item)) parts.push(element("div", "score", modelSays(item), spreadSection(item), figuresSection(item)));
+  const cells = items.row.map(([name, values]) => element("div", "", element("dt", "", name), element("dd", "", values[item] || "–")));
+  if (cells.length) parts.push(element("dl", "row", ...cells));
+  return parts;
+}
+
+function whyNoPicture(item) {
+  return data.pictures[item] ?? "This page had no room for the picture. Download your labels, and run report again with --reviewed.";
+}

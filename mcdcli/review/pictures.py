@@ -1,0 +1,141 @@
+"""Pictures small enough to embed in a page, and links to their originals."""
+
+import base64
+import io
+import os
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from PIL import Image
+
+from mcdcli.errors import UnreadableError, warn
+from mcdcli.inputs.images.decoding import open_picture
+from mcdcli.inputs.images.levels import Remarks
+from mcdcli.inputs.images.raster import is_deep
+from mcdcli.records import OnProgress
+from mcdcli.results.versions import file_digest
+from mcdcli.review.options import ReportOptions
+from mcdcli.scoring.threads import map_in_order
+from mcdcli.settings import Settings
+from mcdcli.settings.cores import available_threads
+
+_LOSSLESS_UP_TO = 96  # pixels a side; such pictures are shown enlarged, where JPEG's blocks would show
+_IN_BROWSERS = ("JPEG", "PNG", "BMP", "WEBP")
+_ORIENTATION = 0x0112
+
+
+@dataclass(frozen=True)
+class Picture:
+    embedded: str  # a data URI, or why there is none
+    digest: str = ""
+    full_size: tuple[int, int] | None = None  # where a browser can show more of it from the file
+    remarks: Remarks = field(default_factory=Remarks)
+
+
+def embed(
+    ids: Sequence[str],
+    paths: Sequence[str],
+    settings: Settings,
+    options: ReportOptions,
+    progress: OnProgress | None,
+) -> list[Picture]:
+    """For as many items as the budget allows."""
+    pictures: list[Picture] = []
+    spent, budget = 0, options.picture_budget * 1e6
+    made = map_in_order(
+        lambda path: _picture(path, settings, options.picture_size), paths, available_threads(settings)
+    )
+    with closing(made):
+        for picture in made:
+            if (spent := spent + len(picture.embedded)) > budget:
+                break
+            pictures.append(picture)
+            if progress:
+                progress(len(pictures), max(len(pictures) / len(ids), spent / budget))
+    _warn_of(pictures, ids, paths, options)
+    return pictures
+
+
+def _picture(path: str, settings: Settings, side: int) -> Picture:
+    if not path:
+        return Picture("No picture: the table names no file for this item, or several.")
+    digest, remarks = file_digest(path), Remarks()
+    try:
+        picture = open_picture(
+            path, exif=not settings.no_exif, at_least=side, settings=settings, remarks=remarks
+        )
+    except UnreadableError as error:
+        return Picture(f"No picture: {error}", digest)
+    size = None if remarks.doubt else _size_in_browser(path, settings)
+    if file_digest(path) != digest:
+        return Picture("No picture: the file was being written. Run report again.", digest)
+    return Picture(_data_uri(picture, side), digest, size if size and max(size) > side else None, remarks)
+
+
+def _data_uri(picture: Image.Image, side: int) -> str:
+    picture.thumbnail((side, side), Image.Resampling.LANCZOS)
+    picture.info.clear()  # a camera's comments may name the patient
+    data, kind = io.BytesIO(), "png" if max(picture.size) <= _LOSSLESS_UP_TO else "jpeg"
+    picture.save(data, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
+
+
+def _size_in_browser(path: str, settings: Settings) -> tuple[int, int] | None:
+    """Upright. None where a browser would not show the file as it was read for the model."""
+    if settings.bands or settings.levels:
+        return None
+    with (
+        suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError),
+        Image.open(path, formats=_IN_BROWSERS) as found,
+    ):
+        is_jpeg = found.format in ("JPEG", "MPO")
+        moves = not is_jpeg and getattr(found, "is_animated", False)
+        clear = found.has_transparency_data and settings.alpha not in (None, "white")
+        if found.mode not in ("1", "L", "LA", "P", "RGB", "RGBA") or is_deep(found) or moves or clear:
+            return None
+        turn = found.getexif().get(_ORIENTATION, 1) if "exif" in found.info else 1
+        if turn in range(2, 9) and (settings.no_exif or not is_jpeg):
+            return None
+        return (found.height, found.width) if turn in range(5, 9) else found.size
+    return None
+
+
+def original_of(picture: Picture, path: str, page: Path) -> dict[str, Any] | None:
+    """The way from the page holds if both are moved together; the full path, if the page is moved alone."""
+    if picture.full_size is None:
+        return None
+    links = [Path(os.path.abspath(path)).as_uri()]
+    with suppress(ValueError):  # on another drive
+        way = os.path.relpath(path, os.path.dirname(os.path.abspath(page)))
+        links.insert(0, "./" + quote(os.fsencode(way.replace(os.sep, "/"))))
+    return {"links": links, "size": picture.full_size}
+
+
+def _warn_of(
+    pictures: list[Picture], ids: Sequence[str], paths: Sequence[str], options: ReportOptions
+) -> None:
+    tried = list(zip(pictures, ids, paths, strict=False))
+    if absent := [name for picture, name, path in tried if not picture.digest and not os.path.lexists(path)]:
+        listed = options.images and options.images.is_file()
+        warn(
+            f"{len(absent):,} of {len(tried):,} pictures are not "
+            + (f"where {options.images} says" if listed else f"in {options.images or 'their folder'}")
+            + f", such as {absent[0]}."
+            + " --images is the folder that the ids or paths are relative to." * (not listed)
+        )
+    if doubts := [(name, doubt) for picture, name, _ in tried if (doubt := picture.remarks.doubt)]:
+        warn(
+            f"{len(doubts):,} of {len(tried):,} pictures may not be shown as the model saw them, such as "
+            f"{doubts[0][0]}, which is {doubts[0][1].subjects[0]}. If score was given --levels or --bands, put "
+            "them in a settings file and name it with --config."
+        )
+    if len(pictures) < len(ids):
+        warn(
+            f"Only the first {len(pictures):,} of {len(ids):,} items have a picture, to keep the page within "
+            f"{options.picture_budget:g} MB. Review those and run report again with --reviewed, or raise "
+            "--picture-budget."
+        )
