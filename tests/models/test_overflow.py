@@ -36,6 +36,7 @@ STORED = {
     "zero": np.int8(0),
     "other_zero": np.int8(0),
     **{name: np.full((8, 16, 1, 1), 127, np.int8) for name in ("kernel", "other_kernel")},
+    "ones": np.ones((16, 8), np.float32),
     "matrix": np.full((16, 8), 127, np.int8),
 }
 PRODUCTS = {
@@ -48,6 +49,8 @@ PRODUCTS = {
     "sums = DequantizeLinear(p, out, {0})",
     "MatMul": "a = DequantizeLinear(q, step, {0}) b = DequantizeLinear(matrix, unit, zero) c = MatMul(a, b) "
     "p = QuantizeLinear(c, out, {0}) sums = DequantizeLinear(p, out, {0})",
+    "computed": "top = ReduceMax<keepdims=0>(x) r = Mul(ones, top) w = QuantizeLinear(r, unit, zero) "
+    "p = MatMulInteger(q, w, {0}) c = Cast<to=1>(p) sums = Mul(c, both)",
     "no zero point": "p = MatMulInteger(q, matrix) c = Cast<to=1>(p) sums = Mul(c, both)",
 }
 SECOND = (

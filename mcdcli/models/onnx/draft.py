@@ -22,7 +22,7 @@ from mcdcli.models.onnx.outputs import declared_shape, describe_outputs
 from mcdcli.models.onnx.quantised import FLOORED_WARNING, float_after, is_floored, still_clips
 from mcdcli.models.onnx.reading import read_model
 from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE, OrtProgram, feeds, open_session
-from mcdcli.models.onnx.unsigned import PRODUCTS
+from mcdcli.models.onnx.unsigned import PRODUCTS, make_unsigned
 from mcdcli.models.stages import stage_layers
 from mcdcli.models.survey import last_line
 from mcdcli.records import InputSpec, Tensors
@@ -100,6 +100,7 @@ class OnnxDraft:
             live |= {node.outputs[0] for node in replaced.values()}
             warnings += [choices.CLIPPED_WARNING] if still_clips(graph, marked) else []
             warnings += [FLOORED_WARNING] if is_floored(graph.outputs[0]) else []
+        make_unsigned(graph, stored_too=False)  # the runtime sees to stored weights, where it needs to
         self._layers = [next(value.name for value in node.outputs if value in live) for node in nodes]
         self._add_features(nodes, source)
         for number, at in enumerate(stage_layers(layers, self._once) if stages else ()):

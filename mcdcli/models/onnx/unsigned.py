@@ -18,16 +18,21 @@ _DYNAMIC = {"DynamicQuantizeMatMul": [(1, 3)], "DynamicQuantizeLSTM": [(1, 9), (
 
 
 def with_unsigned_weights(data: bytes) -> bytes:
-    """Signed activations keep their signed weights, with which they do not overflow."""
     model = ir.from_proto(onnx.load_model_from_string(data))
-    for node in list(model.graph.all_nodes()):
+    make_unsigned(model.graph, stored_too=True)
+    return serialised(model)
+
+
+def make_unsigned(graph: ir.Graph, stored_too: bool) -> None:
+    """Signed activations keep their signed weights, with which they do not overflow."""
+    for node in list(graph.all_nodes()):
         for weights, zero in _met_by_unsigned(node):
-            if _is_signed(node.inputs[weights], input_at(node, zero)):
+            wanted = stored_too or constant(node.inputs[weights]) is None
+            if wanted and _is_signed(node.inputs[weights], input_at(node, zero)):
                 node.resize_inputs(max(len(node.inputs), zero + 1))
                 _shift(node, weights)
                 _shift(node, zero)
-    model.graph.sort()
-    return serialised(model)
+    graph.sort()
 
 
 def _met_by_unsigned(node: ir.Node) -> list[tuple[int, int]]:
