@@ -8,18 +8,21 @@ import logging
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mcdcli.calibration.targets import Target
-from mcdcli.errors import UsageError, warn
+from mcdcli.errors import UsageError, noted_warnings, warn
 from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.inputs.given import as_inputs
 from mcdcli.labels.options import LabelOptions
-from mcdcli.monitoring.drift import watch_for_drift
+from mcdcli.monitoring.audit.options import AuditOptions
+from mcdcli.monitoring.drift import watch_run, watch_runs
 from mcdcli.monitoring.recording import monitored
+from mcdcli.outputs.formats import names_format
 from mcdcli.outputs.terminal import printable
 from mcdcli.records import OnProgress
 from mcdcli.review.options import ReportOptions
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
 
 File: TypeAlias = str | os.PathLike[str]
 
+_PAGES = {".html", ".htm"}  # a draft such as review.html.new is one too
 _log = logging.getLogger("mcdcli")
 
 
@@ -56,13 +60,15 @@ def _flags(*owners: type, without: tuple[str, ...] = ()) -> dict[str, tuple[Decl
     }
 
 
+_CASE_FLAGS = {name: each for name, each in _flags(Settings).items() if name in ("case", "case_pattern")}
 # Each command's flags, with their defaults. The command line and the keywords both follow this.
 FLAGS = {
     "score": _flags(RunOptions, Settings),
     "inspect": _flags(Settings, without=("presentation", "selection", "referral")),
-    "evaluate": _flags(EvaluateOptions, Settings, without=("presentation",)),
-    "calibrate": _flags(LabelOptions, Target, Settings, without=("presentation", "threshold")),
-    "report": _flags(ReportOptions),
+    "evaluate": _flags(EvaluateOptions, Settings, without=("presentation", "spot_check")),
+    "calibrate": _flags(LabelOptions, Target, Settings, without=("presentation", "threshold", "spot_check")),
+    "report": _flags(ReportOptions) | _CASE_FLAGS,
+    "audit": _flags(AuditOptions) | _CASE_FLAGS,
 }
 
 
@@ -112,17 +118,18 @@ def evaluate(
     """
     from mcdcli.evaluation import run
 
-    loaded = _settings("evaluate", model, config, settings)
-    given = as_inputs(inputs, loaded)
-    options = options_of(EvaluateOptions, {"labels": labels, **settings})
-    if options.labels is None:
-        raise UsageError("evaluate needs --labels: a column, folders, or a CSV of ids and labels.")
-    read = [("the labels", labels), *settings_files(Path(model), _path(config), settings.get("classes"))]
-    check_destinations(
-        [("--html", options.html)], chain(read, files_read(Path(model), given + options.ood, loaded))
-    )
-    check_page("--html", options.html)
-    return _as_json(run.evaluate(Path(model), given, loaded, options, progress))
+    with noted_warnings() as warned:
+        loaded = _settings("evaluate", model, config, settings)
+        given = as_inputs(inputs, loaded)
+        options = options_of(EvaluateOptions, {"labels": labels, **settings})
+        if options.labels is None:
+            raise UsageError("evaluate needs --labels: a column, folders, or a CSV of ids and labels.")
+        read = [*options.read, *settings_files(Path(model), _path(config), settings.get("classes"))]
+        check_destinations(
+            [("--html", options.html)], chain(read, files_read(Path(model), given + options.ood, loaded))
+        )
+        check_page("--html", options.html)
+        return _as_json(run.evaluate(Path(model), given, loaded, options, progress, warned))
 
 
 def calibrate(
@@ -137,8 +144,9 @@ def calibrate(
 ) -> dict[str, Any]:
     """Write a policy, as `mcdcli calibrate` does.
 
-    Returns `promise`, `condition`, `rule`, `evidence` and, if binary, `misses` in words; `threshold`, from
-    measure to limit; the counts `items`, `referred` and `unscored`; the `files` written; `advice`; and `notes`.
+    Returns `promise`, `condition`, `rule`, `evidence`, any `groups` and, if binary, `misses` in words;
+    `threshold`, from measure to limit; the counts `items`, any `cases`, `referred` and `unscored`; the `files`
+    written; `advice`; and `notes`.
     """
     from mcdcli.calibration import run
 
@@ -158,21 +166,41 @@ def report(
     progress: OnProgress | None = None,
     **settings: Any,
 ) -> list[str]:
-    """Write the review page for a results file, as `mcdcli report` does. Returns its closing summary."""
-    from mcdcli.review import run
+    """Write the review page for a results file, or its table of cases. Returns the closing summary."""
+    from mcdcli.review import cases, run
 
-    loaded = _settings("report", None, config, settings, only=("classes",))
+    loaded = _settings("report", None, config, settings, only=("classes", *_CASE_FLAGS))
     options = options_of(ReportOptions, settings)
     read = [
         ("the results", results),
         ("the results' state", f"{results}.state"),
+        ("the results' record", f"{results}.record"),
         *settings_files(None, _path(config), options.classes),
         *(("the labels", each) for each in options.reviewed),
         *(("the list of pictures", each) for each in [options.images] if each and each.is_file()),
     ]
     check_destinations([("-o", Path(output))], read)
     check_page("-o", Path(output))
+    if names_format(Path(output)):
+        return cases.write_cases(Path(results), Path(output), loaded, options)
+    if (suffixes := Path(str(output).lower()).suffixes) and (
+        suffixes[-1] == ".gz" or not _PAGES & {*suffixes}
+    ):
+        raise UsageError(
+            f"report writes no {suffixes[-1]}. Name a page, such as -o review.html, or a table of cases, such "
+            "as -o cases.csv."
+        )
     return run.report(Path(results), Path(output), loaded, options, progress)
+
+
+def audit(results: File, labels: Any = None, config: File | None = None, **settings: Any) -> dict[str, Any]:
+    """The object that `mcdcli audit --json` prints. Its `verdict` is holds, broken or undecided."""
+    from mcdcli.monitoring.audit import run
+
+    loaded = _settings("audit", None, config, settings, only=_CASE_FLAGS)
+    return _as_json(
+        run.audit(Path(results), loaded, options_of(AuditOptions, {"labels": labels, **settings}))
+    )
 
 
 def run_score(
@@ -198,16 +226,18 @@ def run_score(
         if options.incremental:
             from mcdcli.scoring.incremental.update import update
 
-            update(request, tally, progress, open_rows, announce if options.print_referrals else None)
+            watch = partial(watch_runs, loaded, tally)
+            update(request, tally, watch, progress, open_rows, announce if options.print_referrals else None)
         else:
             from mcdcli.scoring import run
 
             run.score(request, tally, progress, open_rows)
-    return warned_of(tally, loaded)
+            watch_run(loaded, tally)
+    return warned_of(tally)
 
 
-def warned_of(tally: Tally, settings: Settings) -> Tally:
-    watch_for_drift(settings.policy, tally)
+def warned_of(tally: Tally) -> Tally:
+    tally.note_caseless()
     for words in filter(None, (tally.failure_warning(), tally.saturation_warning())):
         warn(words)
     return tally

@@ -3,9 +3,12 @@
 import sys
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 
 EXIT_SOME_FAILED = 3
+EXIT_BROKEN_PROMISE = 4
 EXIT_INTERRUPTED = 130
 EXIT_PIPE_CLOSED = 141
 
@@ -61,8 +64,23 @@ def is_our_bug(error: BaseException) -> bool:
     return isinstance(error, slips) and frames[-1].f_globals.get("__name__", "").startswith("mcdcli.")
 
 
+_NOTING: list[list[str]] = []
+
+
+@contextmanager
+def noted_warnings() -> Iterator[list[str]]:
+    """Those of the block, which are still shown as they come."""
+    _NOTING.append(noted := list[str]())
+    try:
+        yield noted
+    finally:
+        _NOTING[:] = [each for each in _NOTING if each is not noted]
+
+
 def warn(message: str) -> None:
     """From the caller's own line."""
+    for noted in _NOTING:
+        noted.append(message)
     ours = (
         frame.f_globals.get("__name__", "").startswith("mcdcli.")
         for frame, _ in traceback.walk_stack(sys._getframe())

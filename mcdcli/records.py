@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -22,7 +22,8 @@ HEAT_MAP_ENDING = ".uncertainty.png"  # folders are read without these
 # What `--threshold` takes, in column order. Regression has the first four.
 MEASURES: tuple[str, ...] = ("std", "epistemic", "aleatoric", "total")
 MEASURES += ("entropy", "mutual_information", "variation_ratio", "least_confidence")
-FURTHER_MEASURES = ("borderline", "risk")  # columns of some runs only, and the last ones
+FURTHER_MEASURES = ("borderline", "risk")  # columns of some runs only
+LAST_COLUMNS = (*FURTHER_MEASURES, "prediction_set", "case", "spot_check")  # of some runs, in this order
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,14 @@ class Readout:
     names: tuple[str, ...]  # the model's own classes (two for a binary model), labels or regression outputs
     positive: tuple[int, ...] = ()  # the classes that `--positive` sums; the task is then binary
     has_variance: bool = False  # regression passes carry K variances after the K values
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> Readout:
+        """From its fields as JSON and TOML hold them."""
+        values: dict[str, Any] = {
+            n: tuple(each) if isinstance(each, list) else each for n, each in stored.items()
+        }
+        return cls(**values)
 
     @property
     def predictions(self) -> tuple[str, ...]:

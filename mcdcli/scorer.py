@@ -16,6 +16,7 @@ from mcdcli.checks.applying import rule_of
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.encoders.rows import make_row_encoder
 from mcdcli.inputs.given import as_inputs
+from mcdcli.monitoring.drift import watch_run
 from mcdcli.outputs.writers import OpenWriter
 from mcdcli.records import Array, InputSpec, Items, OnProgress, Tensors
 from mcdcli.sampling.figures import Figures, figures_of, positive_probability
@@ -69,7 +70,8 @@ class Scorer:
 
         def scored(open_rows: OpenWriter) -> Tally:
             run.score(request, tally, progress, open_rows, self._pipeline)
-            return warned_of(tally, self._settings)
+            watch_run(self._settings, tally)
+            return warned_of(tally)
 
         return collected(scored)
 

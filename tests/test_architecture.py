@@ -118,7 +118,7 @@ def test_an_item_goes_from_reader_to_row_in_nine_hops(model, inputs, kind, encod
         Path(file).relative_to(PACKAGE).as_posix() for file in called if Path(file).is_relative_to(PACKAGE)
     }
     # These hand over masks, settings or containers; and the checks branch off, and hand nothing on.
-    aside = {"records.py", "arrow.py", "models/description.py"}
+    aside = {"records.py", "arrow.py", "models/description.py", "settings/declarations.py"}
     aside |= {name for name in ours if name.startswith("checks/")}
     aside |= {f"sampling/{name}.py" for name in ("loading", "member", "mask_store", "masks", "parts")}
     reader = {name for name in ours if name.startswith(f"inputs/{kind}/") or name == "inputs/signatures.py"}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from mcdcli.calibration.targets import Target
 from mcdcli.checks.applying import first_of
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import FEWEST_ITEMS, MOST_ITEMS
+from mcdcli.checks.quartiles import OF_MODEL, usual_rows
 from mcdcli.checks.registry import USUAL_INPUT_RATE, input_checks
 from mcdcli.errors import McdcliError, warn
-from mcdcli.records import Array
-from mcdcli.sampling.parts import join
+from mcdcli.records import Array, Readout
+from mcdcli.sampling.parts import join, take
 from mcdcli.sampling.sampler import Sampled
 
 
@@ -45,7 +47,8 @@ def items_for_limits(count: int, target: Target) -> int:
     return spare if spare >= FEWEST_ITEMS else 0
 
 
-def input_rate(target: Target, tested: int) -> float:
+def input_rate(target: Target, tested: int, items_a_case: float) -> float:
+    """Of items. `tested` counts the cases of the smallest group."""
     rate = target.input_checks or USUAL_INPUT_RATE
     if not target.refer_rate:
         return rate
@@ -53,9 +56,8 @@ def input_rate(target: Target, tested: int) -> float:
         warn(f"--input-checks is lowered to a quarter of --refer-rate, {target.refer_rate / 4:g}.")
     # With few items the test allows far less than the budget, and the checks must not use that up by chance.
     allowed = risk_control.most_failures(tested, target.refer_rate, target.confidence)
-    return min(
-        rate, target.refer_rate / 4, (max(allowed, 0) + 1) / max(tested, 1) / (4 if allowed > 9 else 8)
-    )
+    room = min(target.refer_rate / 4, (max(allowed, 0) + 1) / max(tested, 1) / (4 if allowed > 9 else 8))
+    return min(rate, room / items_a_case)
 
 
 class Learner:
@@ -95,3 +97,20 @@ class Learner:
 def examined(sampled: Sampled, checks: Sequence[InputCheck]) -> Sampled:
     found: list[Array | None] = [check.findings(sampled.clues[check.name]) for check in checks]
     return sampled.with_findings(first_of([sampled.figures.findings, *found]))
+
+
+def usual_of(
+    sampled: Sampled, more: Unlabelled, checks: Sequence[InputCheck], readout: Readout | None
+) -> list[dict[str, Any]]:
+    """What drift is measured against: all that the checks measure and, given a `readout`, the passes' spread."""
+    parts = [take(each, each.figures.finite) for each in (sampled, more.sampled) if each is not None]
+    rows = []
+    for check in checks:
+        rows += usual_rows(
+            check.name, check.quantities(), np.concatenate([each.clues[check.name] for each in parts])
+        )
+    if readout:
+        spread = parts[0].figures.values["std"]
+        names = ["std"] if spread.shape[1] == 1 else [f"the std of {name}" for name in readout.names]
+        rows += usual_rows(OF_MODEL, names, spread)
+    return rows

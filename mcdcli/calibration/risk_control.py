@@ -4,13 +4,15 @@ Nothing here may be handed items that took part in fitting the rule, save `fallb
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import bdtr
 
 from mcdcli.records import Array
 from mcdcli.sampling.figures import ROUNDING
+from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import rounded_up
 
 GRID_SIZE = 100
@@ -19,15 +21,23 @@ STARTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # the coverages at which a fifth of the erro
 
 @dataclass(frozen=True)
 class RiskItems:
-    """N labelled items as a rule sees them; (N,) each."""
+    """N labelled items, or cases, as a rule sees them; (N,) each."""
 
     measure: Array
     forced: Array  # referred at any threshold: not scored, caught by a check, or of a class that is always referred
     wrong: Array
     positive: Array  # by its label
+    # Those with no answer count as wrong, and as positive where that makes them a miss.
+    unknown: Array | None = None
+    groups: dict[str, Array] = field(default_factory=dict)  # their members
 
     def __len__(self) -> int:
         return len(self.measure)
+
+    def parts(self) -> dict[str | None, "RiskItems"]:
+        """Those that the promise must hold in: each group, and under None the whole."""
+        whole = replace(self, groups={})
+        return {name: take(whole, members) for name, members in self.groups.items()} | {None: whole}
 
     def accepted(self, limits: Array, among: Array | bool = True) -> Array:
         """For each limit, how many of these items are not referred: the complement of `referral.exceeds`."""
@@ -40,7 +50,9 @@ class RiskItems:
 
     def misses(self, limits: Array) -> tuple[Array, Array]:
         """Positives that are called negative and not referred, and all positives."""
-        return self.accepted(limits, self.wrong & self.positive), np.full(len(limits), self.positive.sum())
+        doubtful = self.positive & (False if self.unknown is None else self.unknown)
+        positives = (self.positive & ~doubtful).sum() + self.accepted(limits, doubtful)
+        return self.accepted(limits, self.wrong & self.positive), positives
 
 
 @dataclass(frozen=True)
@@ -59,15 +71,26 @@ def faultless_trials(rate: float, budget: float) -> int:
     return math.ceil(math.log(budget) / math.log1p(-rate))
 
 
-def fallback_grid(measure: Array, expected: float, max_error: float, budget: float) -> Grid:
+def fallback_grid(
+    measure: Array,
+    expected: float,
+    max_error: float,
+    budget: float,
+    groups: Sequence[tuple[Array, float]] = (),
+) -> Grid:
     """Limits at each percentile of `measure`, which comes from items that the tests will not see.
 
     `expected` items will be tested at full coverage. A share of the budget whose start leaves too few of
-    them to pass even without a mistake would be wasted, so it starts later.
+    them to pass even without a mistake would be wasted, so it starts later. The same goes for
+    each of the `groups`, which have a measure and an expected count of their own.
     """
     coverages = np.arange(1, GRID_SIZE + 1) / GRID_SIZE
     limits = np.append(_percentiles(measure, coverages[:-1]), np.inf)
-    earliest = 1.2 * faultless_trials(max_error, budget / len(STARTS)) / max(expected, 1)
+    needed = 1.2 * faultless_trials(max_error, budget / len(STARTS))
+    earliest = needed / max(expected, 1)
+    for own, count in groups:
+        share = min(needed / max(count, 1), 1)
+        earliest = max(earliest, float((measure <= np.quantile(own, share)).mean()) if len(own) else share)
     starts = np.searchsorted(coverages, np.clip(np.maximum(STARTS, earliest), 0, 1) - 1e-9)
     distinct, which = np.unique(limits, return_inverse=True)
     return Grid(distinct, np.bincount(which[starts], minlength=len(distinct)) / len(STARTS))
@@ -113,7 +136,7 @@ def certify(
     items: RiskItems, grid: Grid, max_error: float | None, max_miss: float | None, confidence: float
 ) -> float | None:
     """The highest limit at which the targets hold together, or None."""
-    at = last_certified(_p_values(items, grid, max_error, max_miss), grid.shares, 1 - confidence)
+    at = last_certified(p_values_at(items, grid, max_error, max_miss), grid.shares, 1 - confidence)
     return None if at is None else float(grid.limits[at])
 
 
@@ -129,20 +152,21 @@ def certify_with_checks(
 
     So the checks never cost a policy that could be had without them. Also whether the limit holds with them.
     """
-    p_values = np.stack([_p_values(each, grid, max_error, max_miss) for each in (items, checked)], axis=1)
+    p_values = np.stack([p_values_at(each, grid, max_error, max_miss) for each in (items, checked)], axis=1)
     shares = np.stack([grid.shares, np.zeros(len(grid.shares))], axis=1)
     passed = certified(p_values.ravel(), shares.ravel(), 1 - confidence)
     at = max(passed, key=lambda at: (at % 2, at), default=None)
     return (None, False) if at is None else (float(grid.limits[at // 2]), bool(at % 2))
 
 
-def _p_values(items: RiskItems, grid: Grid, max_error: float | None, max_miss: float | None) -> Array:
-    """A limit is bad if either target fails there, so the larger p-value tests both at no further cost."""
+def p_values_at(items: RiskItems, grid: Grid, max_error: float | None, max_miss: float | None) -> Array:
+    """A limit is bad if any target fails in any group, so the largest p-value tests all at no further cost."""
     p_values = np.zeros(len(grid.limits))
-    if max_error is not None:
-        p_values = np.maximum(p_values, p_value(*items.errors(grid.limits), max_error))
-    if max_miss is not None:
-        p_values = np.maximum(p_values, p_value(*items.misses(grid.limits), max_miss))
+    for part in items.parts().values():
+        if max_error is not None:
+            p_values = np.maximum(p_values, p_value(*part.errors(grid.limits), max_error))
+        if max_miss is not None:
+            p_values = np.maximum(p_values, p_value(*part.misses(grid.limits), max_miss))
     return p_values
 
 
@@ -165,6 +189,12 @@ def limit_for_rate(measure: Array, forced: Array, rate: float, confidence: float
     last = values[-spare - 1]
     above = values[values > last]
     return rounded_up(last + (above[0] - last) / 10 if len(above) else last * (1 + 1e-4))
+
+
+def limit_for_parts(items: RiskItems, rate: float, confidence: float) -> float | None:
+    """For every group. It fails only if the hardest group's own limit does, so it needs no correction."""
+    limits = [limit_for_rate(part.measure, part.forced, rate, confidence) for part in items.parts().values()]
+    return None if None in limits else max(each or 0.0 for each in limits)
 
 
 def trials_needed(observed: float, rate: float, budget: float) -> int | None:

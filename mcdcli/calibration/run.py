@@ -1,7 +1,8 @@
 """`calibrate`: finds a rule with a guarantee and writes it as a policy."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,18 @@ from mcdcli.calibration import search, wording
 from mcdcli.calibration.input_limits import Unlabelled
 from mcdcli.calibration.policy_file import file_beside, write_policy
 from mcdcli.calibration.search import checks_asked
-from mcdcli.calibration.targets import CONDITION, Target
+from mcdcli.calibration.targets import Target
+from mcdcli.cases.strata import Strata
 from mcdcli.checks.registry import all_checks, input_checks
-from mcdcli.errors import UsageError, warn
+from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.source import Input
 from mcdcli.labels.fingerprints import sketch_of
 from mcdcli.labels.gathering import Gathered, gather, open_labels
-from mcdcli.labels.labelled import attach_labels, without_copies
+from mcdcli.labels.labelled import attach_labels, cases_named, require_cases, without_copies
+from mcdcli.labels.matching import Labels, folder_names
 from mcdcli.labels.options import LabelOptions
 from mcdcli.labels.ranking import Ranking
+from mcdcli.labels.values import some_of
 from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.parts import take
@@ -27,6 +31,7 @@ from mcdcli.sampling.sampler import Keep
 from mcdcli.scoring.destinations import Named, check_destinations, files_read
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import Policy, Settings
+from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import flag_of
 from mcdcli.version import __version__
 
@@ -48,26 +53,30 @@ def calibrate(
         raise UsageError("This target needs --labels: a column, folders, or a CSV of ids and labels.")
     checks = checks_asked(target)
     written = [("-o", output), *((flag_of(check.flag), file_beside(output, check.name)) for check in checks)]
-    check_destinations(
-        written, [("the labels", options.labels), *spared, *files_read(model, inputs, settings)]
-    )
-    labels = None if options.labels is None else open_labels(options, inputs, settings)
-    if labels and labels.file and labels.file.holds_referred_only:
-        raise UsageError(
-            f"{labels.given} is a reviewer's export: it holds referred items only, and says nothing of those "
-            "that were let through. Calibrate on a random sample of all items, referred or not."
-        )
+    check_destinations(written, [*options.read, *spared, *files_read(model, inputs, settings)])
+    labels = None
+    if options.labels is not None:
+        labels, settings = open_labels(options, inputs, settings, target.group)
+        labels.keep_spot_checks()
     clues = (*(check.name for check in checks), *(input_checks() if target.input_checks != 0 else ()))
     pipeline = Pipeline(model, settings, Keep(passes=target.temperature, noise=True, clues=clues))
-    run = gather(pipeline, inputs, labels, progress, check=target.check_against)
+    group = None if target.group == FOLDERS else target.group
+    run = gather(pipeline, inputs, labels, progress, group, check=target.check_against)
+    base = Policy(pipeline.model.hashes, MASK_VERSION, readout=asdict(run.readout))
     if labels:
-        labelled = attach_labels(run, labels, settings)
-        sampled, truth, used = labelled.sampled, labelled.truth, labelled.has_label
-        rest = labelled.counts & ~used
+        labelled = attach_labels(run, labels, settings, needs_cases=True)
+        sampled, truth, known, strata = labelled.sampled, labelled.truth, labelled.known, labelled.strata
+        used, rest = labelled.used, labelled.counts & ~labelled.used
+        base = replace(base, reviewed_until=None if math.isnan(until := labelled.reviewed_until) else until)
         _warn_if_selected(run, used, labelled.counts)
     else:
-        used, rest = without_copies(run, np.ones(len(run.ids), bool)), np.zeros(len(run.ids), bool)
-        sampled, truth = run.sampled if used.all() else take(run.sampled, used), None
+        every = np.ones(len(run.ids), bool)
+        require_cases(run, run.cases, every)
+        used, rest = without_copies(run, every, None, cases_named(run, run.cases)), ~every
+        sampled, truth, known = run.sampled if used.all() else take(run.sampled, used), None, None
+        groups = run.kept[group] if group else folder_names(run.paths, "--group") if target.group else None
+        strata = Strata.of(used, run.cases, groups)
+    _check_strata(strata, target, labels, settings.superseded)
     more = Unlabelled(take(run.sampled, rest) if rest.any() else None, run.resolved.get("features", ()))
     unscored = int((~sampled.figures.finite).sum())
     if unscored and not labels:
@@ -75,18 +84,38 @@ def calibrate(
             f"{unscored:,} items could not be scored, such as {run.ids[run.sampled.figures.finite.argmin()]}."
         )
     sketch = sketch_of(run.fingerprints[used & run.sampled.figures.finite])
-    base = Policy(pipeline.model.hashes, MASK_VERSION, fingerprints=sketch)
-    result = search.calibrate(sampled, truth, run.readout, settings, target, base, more)
+    base = replace(base, fingerprints=sketch)
+    result = search.calibrate(sampled, truth, run.readout, settings, target, base, more, strata, known)
     _warn_of_dropped(settings.superseded, target)
-    words = {"promise": target.promise(), "condition": CONDITION}
-    words |= {"rule": wording.rule(result, target, truth is not None), "evidence": wording.evidence(result)}
-    words |= {"misses": wording.misses(result, truth, target)} if run.readout.task == "binary" else {}
+    words = {"promise": result.target.promise(), "condition": result.target.condition()}
+    words |= {"rule": wording.rule(result, truth is not None), "evidence": wording.evidence(result)}
+    words |= {"groups": wording.groups(result)} if target.group else {}
+    words |= {"misses": wording.misses(result, truth)} if run.readout.task == "binary" else {}
     complete = _complete(result.settings, run, labels.columns if labels else ())
     opening = f"A policy for {model.name}, written by mcdcli {__version__}. Use it with score --config."
     files = write_policy(output, complete, result.checks, [opening, *words.values()])
     counts = {"items": len(sampled), "referred": int(result.verdict.referred.sum()), "unscored": unscored}
+    counts |= {"cases": len(strata.cases)} if strata.by_case else {}
     rule = {"threshold": dict(complete.threshold or ()), "files": list(map(str, files)), "notes": run.notes}
     return words | counts | rule | {"advice": [line for check in result.checks for line in check.remarks()]}
+
+
+def _check_strata(strata: Strata, target: Target, labels: Labels | None, earlier: Policy | None) -> None:
+    if "" in strata.groups:
+        raise UsageError(
+            f"{strata.groups[''].sum():,} of the {strata.noun} have no value for --group {target.group}. Fill those "
+            "in; a name such as unknown makes them a group of their own."
+        )
+    if empty := [repr(name) for name, members in strata.groups.items() if not members.any()]:
+        raise McdcliError(
+            f"No {strata.noun} are labelled in the group {some_of(empty)}, so nothing can be promised there. Label "
+            "some, or leave the group out of the input. Nothing was written."
+        )
+    if not strata.by_case and ((earlier and earlier.items_a_case) or (labels and labels.have("case"))):
+        warn(
+            "The earlier policy or the labels speak of cases, but this run counts each item alone. If items "
+            "belong together, the promise is void without --case or --case-pattern."
+        )
 
 
 def _complete(settings: Settings, run: Gathered, label_columns: Sequence[str]) -> Settings:
@@ -106,6 +135,8 @@ def _complete(settings: Settings, run: Gathered, label_columns: Sequence[str]) -
 
 
 def _warn_of_dropped(earlier: Policy | None, target: Target) -> None:
+    if earlier and earlier.group and not target.group:
+        warn(f"The earlier policy held for each {earlier.group}; this one does not, without --group.")
     flags = [check.flag for name, check in all_checks().items() if earlier and name in earlier.checks]
     for flag in flags + ["temperature"] * bool(earlier and earlier.temperature != 1):
         if not getattr(target, flag):

@@ -1,6 +1,6 @@
 """From labelled items to a rule with a guarantee.
 
-The items are split at random. The first part fits whatever is free: temperature, noise, checks, the measure
+The cases are split at random. The first part fits whatever is free: temperature, noise, checks, the measure
 and the thresholds to try. The second part sees only the finished rule, so its bound covers all of it.
 Where referring more cannot break the promise, the input checks learn from every item instead, and the bound
 takes no credit for what they catch.
@@ -11,10 +11,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mcdcli.calibration import fitting, input_limits, risk_control, shortfall
+from mcdcli.calibration import fitting, input_limits
+from mcdcli.calibration.coverage import covering_limit
 from mcdcli.calibration.input_limits import Unlabelled, examined
+from mcdcli.calibration.sample import Split
 from mcdcli.calibration.targets import Target
 from mcdcli.calibration.thresholds import Test, risk_items
+from mcdcli.cases.strata import Strata
 from mcdcli.checks.applying import rule_of
 from mcdcli.checks.check import Check, InputCheck
 from mcdcli.checks.registry import all_checks
@@ -32,6 +35,8 @@ FEWEST_TO_FIT = 10
 
 @dataclass(frozen=True)
 class Calibration:
+    target: Target  # worded for this sample
+    split: Split
     settings: Settings  # the rule; its policy lacks only the checks' files
     checks: list[Check]
     input_checks: list[InputCheck]
@@ -40,7 +45,6 @@ class Calibration:
     unseen: Verdict  # and as if nothing had been fitted on them
     measure: str | None
     fitted_on: int
-    tested_on: int
     evidence: dict[str, tuple[int, int]]  # for each target, the failures and trials among the tested items
 
 
@@ -69,9 +73,16 @@ def calibrate(
     target: Target,
     base: Policy,
     more: Unlabelled | None = None,
+    strata: Strata | None = None,
+    known: Array | None = None,
 ) -> Calibration:
-    """`truth` is None only for a referral budget. `base` names the model and the masks."""
-    count, regression = len(sampled), readout.task == "regression"
+    """`truth` is None only for a referral budget. `base` names the model and the masks.
+
+    `known` (N,) is false where an item belongs to the sample but has no answer.
+    """
+    strata, more = strata or Strata.plain(len(sampled)), more or Unlabelled()
+    count, regression = len(strata.cases), readout.task == "regression"
+    target = replace(target, by_case=strata.by_case, of_sets=bool(target.coverage) and not regression)
     was_fitted = bool(settings.tau and settings.superseded and "tau" in settings.superseded.fitted)
     was_fitted = was_fitted and settings.origin("tau") == "file"
     if was_fitted and truth is not None:  # these may be the very items that it was fitted on
@@ -82,14 +93,15 @@ def calibrate(
     has_limits = input_limits.wants_limits(sampled, target)
     if has_limits and target.refer_rate:
         fitted_on = max(fitted_on, input_limits.items_for_limits(count, target))
-    # A bit generator's raw output, unlike a shuffle, is the same in every NumPy.
-    order = np.argsort(np.random.PCG64(settings.seed).random_raw(count), kind="stable")
-    fit, tested = order[:fitted_on], order[fitted_on:]
-    fit = fit[sampled.figures.finite[fit]]
-    if len(fit) < 4 and (fits_noise or target.temperature or checks_asked(target)):
-        raise McdcliError(f"{count} items are too few to fit anything on; label at least a hundred.")
+    known = np.ones(len(sampled), bool) if known is None else known
+    split = Split.drawn(strata, known, sampled.figures.finite, fitted_on, settings.seed)
+    fit, (tested, tested_strata) = split.fit_items, strata.among(split.tested)
+    if len(split.fit) < 4 and (fits_noise or target.temperature or checks_asked(target)):
+        raise McdcliError(f"{count} {target.noun} are too few to fit anything on; label at least a hundred.")
 
     policy = replace(base, promise=target.promise(), fitted=("tau",) if fits_noise or was_fitted else ())
+    policy = replace(policy, targets=target.figures(), group=target.group, groups=tuple(strata.groups))
+    policy = replace(policy, items_a_case=round(len(sampled) / count, 2) if strata.by_case else None)
     if truth is not None and target.temperature:
         temperature = fitting.fit_temperature(take(sampled, fit).passes_first(), truth[fit], readout)
         policy = replace(policy, temperature=temperature)
@@ -97,25 +109,28 @@ def calibrate(
     if truth is not None and fits_noise:
         settings = replace(settings, tau=fitting.fit_tau(take(sampled, fit).passes_first(), truth[fit]))
         sampled = sampled.refigured(readout, settings)
-    checks, sampled, as_if_new = _with_checks(sampled, truth, fit, target)
+    checks, sampled, as_if_new = _with_checks(sampled, truth, split, target)
     stored = {check.name: StoredCheck(check.limit) for check in checks}
     settings = replace(settings, policy=replace(policy, checks=stored))
 
     learner = input_limits.Learner(
-        take(sampled, fit) if input_limits.can_break(target) else sampled, more or Unlabelled(), target
+        take(sampled, fit) if input_limits.can_break(target) else sampled, more, target
     )
-    limits = learner.fit(input_limits.input_rate(target, len(tested))) if has_limits else []
+    fewest = min(int(members.sum()) for members in (*tested_strata.groups.values(), split.tested >= 0))
+    limits = learner.fit(input_limits.input_rate(target, fewest, len(sampled) / count)) if has_limits else []
 
     measure = None
     if target.coverage:
         assert truth is not None
-        scale, evidence = _interval_scale(take(sampled, tested), truth[tested], target, count)
-        policy = replace(policy, interval_scale=scale)
-        settings = replace(settings, interval=target.coverage)
+        limit, uncovered = covering_limit(sampled.figures, truth, readout, split, target)
+        policy = replace(policy, interval_scale=limit) if regression else replace(policy, set_limit=limit)
+        settings = replace(settings, interval=target.coverage) if regression else settings
+        evidence = {"coverage": uncovered}
     else:
         rule = rule_of(readout, replace(settings, threshold=()))
-        measure, items = risk_items(Verdict(rule, as_if_new.figures), truth, target, fit)
-        test = Test(take(items, fit), take(items, tested), take(as_if_new, tested), target, count)
+        measure, items = risk_items(Verdict(rule, as_if_new.figures), truth, target, split)
+        sides = take(items, split.fit), take(items, split.tested)
+        test = Test(*sides, take(as_if_new, tested), tested_strata.cases, target, split.counts)
         limit, limits, evidence = test.threshold(limits, learner)
         settings = replace(settings, threshold=((measure, limit),) if math.isfinite(limit) else ())
 
@@ -123,42 +138,44 @@ def calibrate(
     rule = rule_of(readout, replace(settings, policy=policy))
     verdict, unseen = (Verdict(rule, examined(each, limits).figures) for each in (sampled, as_if_new))
     # A measure that has learnt the labels of some items treats those unlike any to come.
-    referred = verdict.referred[tested] if measure in stored else verdict.referred
+    ordinary = tested if measure in stored else np.arange(len(sampled))
+    referred = verdict.referred[ordinary]
+    policy = replace(policy, calibration_unscored=int((~sampled.figures.finite[ordinary]).sum()))
     policy = replace(policy, calibration_items=len(referred), calibration_referred=int(referred.sum()))
-    settings = replace(settings, policy=policy)
+    # Where no threshold was calibrated, the share referred may say nothing of the model's doubt.
+    usual = input_limits.usual_of(sampled, more, limits, None if measure and settings.threshold else readout)
+    settings = replace(settings, policy=replace(policy, usual=usual))
     return Calibration(
-        settings, checks, limits, learner, verdict, unseen, measure, fitted_on, len(tested), evidence
+        target,
+        split,
+        settings,
+        checks,
+        limits,
+        learner,
+        verdict,
+        unseen,
+        measure,
+        fitted_on,
+        evidence,
     )
 
 
 def _with_checks(
-    sampled: Sampled, truth: Array | None, fit: Array, target: Target
+    sampled: Sampled, truth: Array | None, split: Split, target: Target
 ) -> tuple[list[Check], Sampled, Sampled]:
-    """The fits, the items as `score` will see them, and the items as if the fits had seen none."""
-    checks, as_if_new = [], sampled
+    """The fits, the items as `score` will see them, and the items as if the fits had seen none.
+
+    They learn from one item of each case, or their own held-out folds would hold its twin.
+    """
+    checks, as_if_new, cases = [], sampled, split.strata.cases
+    fit = cases.one_of_each()[split.fit]
     for asked in checks_asked(target):
         check, held_out = asked.fit(take(sampled, fit), take(truth, fit), target)
         if check is None:
             continue
         measured = check.measure(sampled)
         unseen = measured.copy()
-        unseen[fit] = held_out
+        unseen[split.fit_items] = np.repeat(held_out, cases.sizes[split.fit])
         sampled, as_if_new = sampled.checked({check.name: measured}), as_if_new.checked({check.name: unseen})
         checks.append(check)
     return checks, sampled, as_if_new
-
-
-def _interval_scale(
-    tested: Sampled, truth: Array, target: Target, count: int
-) -> tuple[float, dict[str, tuple[int, int]]]:
-    """Split conformal, with the rank raised until the coverage holds at the stated confidence."""
-    assert target.coverage is not None
-    values, finite = tested.figures.values, tested.figures.finite
-    spread = np.sqrt(np.maximum(values["total"], 1e-100))
-    misfit = (np.abs(truth - values["mean"]) / spread).max(axis=1)[finite]
-    scale = risk_control.limit_for_rate(
-        misfit, np.zeros(len(misfit), bool), 1 - target.coverage, target.confidence
-    )
-    if scale is None:
-        raise shortfall.of_rate(0, len(misfit), target, count)
-    return scale, {"coverage": (int((misfit > scale).sum()), len(misfit))}

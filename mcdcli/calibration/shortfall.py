@@ -1,38 +1,89 @@
 """Why no threshold could be guaranteed, and how many labels would change that."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from mcdcli.calibration.risk_control import STARTS, RiskItems, faultless_trials, trials_needed
-from mcdcli.calibration.targets import Target, percent
+from mcdcli.calibration.risk_control import (
+    STARTS,
+    RiskItems,
+    every_gap,
+    faultless_trials,
+    limit_for_rate,
+    p_values_at,
+    trials_needed,
+)
+from mcdcli.calibration.targets import Target
 from mcdcli.errors import McdcliError
+from mcdcli.labels.values import some_of
 from mcdcli.sampling.referral import rounded_up
+from mcdcli.settings.promises import percent
+
+_MOST_NAMED = 3
 
 
 class TargetOutOfReach(McdcliError):
     def __init__(self, target: Target, why: str, needed: int | None) -> None:
-        self.needed = needed
-        what = "interval" if target.coverage else "threshold"
+        self.why, self.needed = why, needed
+        what = "set" if target.of_sets else "interval" if target.coverage else "threshold"
         super().__init__(
             f"No {what} can promise, with {percent(target.confidence)} confidence, that {target.claims()}. "
             f"{why} Nothing was written."
         )
 
 
+def explained(tested: RiskItems, target: Target, counts: Mapping[str | None, int]) -> TargetOutOfReach:
+    """Names the groups at fault. `counts` are of all that were labelled, for each of `tested.parts()`."""
+    parts = tested.parts()
+    short = [name for name, part in parts.items() if name is not None and not _passes_alone(part, target)]
+    if tested.groups and not short:  # each has a threshold that would do, but they have none in common
+        short = [max(tested.groups, key=lambda name: _least_p_value(parts[name], target))]
+    found = {name: _of_part(parts[name], target, counts[name]) for name in short[:_MOST_NAMED]}
+    if not found:
+        return _of_part(tested, target, counts[None])
+    why = [f"In the group {name!r}: {each.why}" for name, each in found.items()]
+    why += [f"These fall short too: {some_of(short[_MOST_NAMED:])}."] if short[_MOST_NAMED:] else []
+    return TargetOutOfReach(target, " ".join(why), found[short[0]].needed)
+
+
+def _passes_alone(part: RiskItems, target: Target) -> bool:
+    if target.max_error or target.max_miss:
+        return _least_p_value(part, target) <= (1 - target.confidence) / (
+            len(STARTS) if target.max_error else 1
+        )
+    return limit_for_rate(part.measure, part.forced, target.allowed_rate, target.confidence) is not None
+
+
+def _least_p_value(part: RiskItems, target: Target) -> float:
+    grid = every_gap(part.measure[~part.forced])
+    return float(p_values_at(part, grid, target.max_error, target.max_miss).min())
+
+
+def _of_part(part: RiskItems, target: Target, count: int) -> TargetOutOfReach:
+    if not len(part):
+        return TargetOutOfReach(target, f"No labelled {target.noun} are left to test on. Label more.", None)
+    if target.max_error or target.max_miss:
+        return _of_risk(part, target, count)
+    return _of_rate(int(part.forced.sum()), len(part), target, count)
+
+
 def _more_labels(target: Target, growth: float, count: int, at: str) -> TargetOutOfReach:
     needed = int(rounded_up(max(math.ceil(count * growth), count + 1), digits=2))
     why = (
-        f"{count:,} labelled items are too few: {at}about {needed:,} would be needed. Label more, or ease "
-        "the target or --confidence."
+        f"{count:,} labelled {target.noun} are too few: {at}about {needed:,} would be needed. Label more, or "
+        "ease the target or --confidence."
     )
     return TargetOutOfReach(target, why, needed)
 
 
-def of_rate(forced: int, tested: int, target: Target, count: int) -> TargetOutOfReach:
+def _of_rate(forced: int, tested: int, target: Target, count: int) -> TargetOutOfReach:
     """For a referral budget, of which `forced` items are taken already; or for a coverage."""
-    rate = target.refer_rate or 1 - (target.coverage or 0)
-    needed = trials_needed(forced / max(tested, 1), rate, 1 - target.confidence)
+    needed = trials_needed(forced / max(tested, 1), target.allowed_rate, 1 - target.confidence)
+    if forced and target.coverage:
+        return TargetOutOfReach(
+            target, f"{forced:,} spot checks have no answer, and count as missed. Grade them.", None
+        )
     if needed is not None:
         taken = (
             f"{forced:,} of those tested are referred at any threshold, such as blank or unreadable ones, so "
@@ -45,7 +96,7 @@ def of_rate(forced: int, tested: int, target: Target, count: int) -> TargetOutOf
     return TargetOutOfReach(target, why, None)
 
 
-def of_risk(tested: RiskItems, target: Target, count: int) -> TargetOutOfReach:
+def _of_risk(tested: RiskItems, target: Target, count: int) -> TargetOutOfReach:
     budget = 1 - target.confidence
     if not target.max_error:
         # Referring everything misses no one, so only a want of positives can stand in the way.
@@ -74,13 +125,17 @@ def of_risk(tested: RiskItems, target: Target, count: int) -> TargetOutOfReach:
         return _more_labels(target, float(factors.min()), count, "at the rates seen here, ")
     wrong, kept = (int(each[0]) for each in tested.errors(limits[:1]))
     if wrong / kept >= target.max_error:
-        seen = f"Even of the {kept:,} most certain items tested, {wrong:,} were wrong ({wrong / kept:.1%})"
+        seen = f"Even of the {kept:,} most certain {target.noun} tested, {wrong:,} were wrong ({wrong / kept:.1%})"
     elif target.max_miss:
         seen = "Even with nine items in ten referred, too many positives were missed"
     else:
         seen = "The most certain items leave no margin under the target"
     least = faultless_trials(target.max_error, budget)
-    doubt = f" (a guess: it takes {least:,} items to test this target at all)" if len(tested) < least else ""
+    doubt = (
+        f" (a guess: it takes {least:,} {target.noun} to test this target at all)"
+        if len(tested) < least
+        else ""
+    )
     why = (
         f"{seen}, so at that rate no number of labels would do{doubt}. Ease the target, or improve the model."
     )

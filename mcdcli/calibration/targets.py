@@ -2,24 +2,15 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from mcdcli.checks.registry import CheckFlags
 from mcdcli.errors import UsageError
 from mcdcli.records import MEASURES, Readout
 from mcdcli.settings import values as v
+from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import declare
-
-CONDITION = (
-    "This holds if the labelled items are an independent sample of those to come: not used in training, "
-    "from the same sites and devices, and unrelated to each other (two eyes of one patient are not "
-    "independent)."
-)
-
-
-def percent(share: float) -> str:
-    """A share that a user typed, with no digit lost."""
-    return f"{share * 100:.10g}%"
-
+from mcdcli.settings.promises import TARGETS, claim, percent
 
 _target = partial(declare, "Target")
 
@@ -34,7 +25,11 @@ class Target(CheckFlags):
     refer_rate: float | None = _target(
         None, v.fraction, "R", "Refer at most this share of items. Needs no labels.")
     coverage: float | None = _target(
-        None, v.fraction, "C", "Regression: lower and upper hold at least this share of true values.")
+        None, v.fraction, "C",
+        "At least this share of true values lies between lower and upper, or in the column prediction_set.")
+    group: str | None = _target(
+        None, v.unless_empty(v.text), "COLUMN",
+        "Keep the promise within each value of this column of the labels file or the table, or each folder.")
     confidence: float = _target(
         0.95, v.fraction, "P", "How sure the promise is.")
     tolerance: tuple[float, ...] = _target(
@@ -44,14 +39,17 @@ class Target(CheckFlags):
         None, v.measure, "NAME", "The measure to put the threshold on. Default: the one that does best.")
     temperature: bool = _target(
         False, v.switch, "", "Also fit a temperature to the probabilities.")
+    # These follow from the inputs and the task, and only change the words.
+    by_case: bool = False
+    of_sets: bool = False
 # fmt: on
 
     def __post_init__(self) -> None:
         kinds = [self.max_error or self.max_miss, self.refer_rate, self.coverage]
         if not any(kinds):
             raise UsageError(
-                "calibrate needs a target: --max-error E, --max-miss M or both; or --refer-rate R; or, for "
-                "regression, --coverage C. For example: --max-error 0.05."
+                "calibrate needs a target: --max-error E, --max-miss M or both; or --refer-rate R; or "
+                "--coverage C. For example: --max-error 0.05."
             )
         if sum(map(bool, kinds)) > 1:
             raise UsageError(
@@ -67,20 +65,33 @@ class Target(CheckFlags):
         if self.measure == "risk" and not self.second_opinion:
             raise UsageError("--measure risk is the second opinion's; add --second-opinion.")
         if self.coverage and self.measure:
-            raise UsageError("--coverage sets intervals and no threshold, so it takes no --measure.")
+            raise UsageError("--coverage sets intervals or sets, and no threshold, so it takes no --measure.")
 
     @property
     def needs_labels(self) -> bool:
         return not self.refer_rate or self.temperature or self.second_opinion
+
+    @property
+    def noun(self) -> str:
+        return "cases" if self.by_case else "items"
+
+    @property
+    def allowed_rate(self) -> float:
+        """Of a referral budget or a coverage: the share that may lie beyond the limit."""
+        return self.refer_rate or 1 - (self.coverage or 0)
 
     def check_against(self, readout: Readout) -> None:
         regression = readout.task == "regression"
         if self.max_miss and readout.task != "binary":
             remedy = "Name them with --positive A,B" if readout.task == "multiclass" else "Use --max-error"
             raise UsageError(f"--max-miss needs positives, and this is a {readout.task} task. {remedy}.")
-        for flag, given in (("--coverage", self.coverage), ("--tolerance", self.tolerance)):
-            if given and not regression:
-                raise UsageError(f"{flag} is for regression, and this is a {readout.task} task; remove it.")
+        if self.tolerance and not regression:
+            raise UsageError(f"--tolerance is for regression, and this is a {readout.task} task; remove it.")
+        if self.coverage and readout.task == "multilabel":
+            raise UsageError("--coverage needs one true class an item, and this is a multilabel task. Use --max-error.")
+        for name in readout.predictions if self.coverage and not regression else ():
+            if ";" in name:
+                raise UsageError(f"A ; parts the names in a set, and {name!r} holds one. Rename it with --classes.")
         if not regression:
             return
         if self.temperature:
@@ -97,16 +108,22 @@ class Target(CheckFlags):
         if self.measure and self.measure not in MEASURES[:4]:
             raise UsageError(f"Regression has no {self.measure}; --measure takes {', '.join(MEASURES[:4])}.")
 
+    def figures(self) -> dict[str, Any]:
+        """As a policy holds them."""
+        return {name: getattr(self, name) for name in ("confidence", *TARGETS, "tolerance") if getattr(self, name)}
+
     def claims(self) -> str:
-        off = " or ".join(f"{each:g}" for each in self.tolerance)
-        wrong = f"are off by more than {off}" if off else "get a wrong answer"
-        claims = [
-            (self.max_error, f"at most {{}} of the items that are not referred {wrong}"),
-            (self.max_miss, "at most {} of all positives are called negative and not referred"),
-            (self.refer_rate, "at most {} of items are referred"),
-            (self.coverage, "the true value lies between lower and upper for at least {} of scored items"),
-        ]
-        return ", and ".join(words.format(percent(share)) for share, words in claims if share)
+        asked = self.figures()
+        words = ", and ".join(claim(name, asked, self.by_case, self.of_sets) for name in TARGETS if name in asked)
+        within = "folder" if self.group == FOLDERS else f"value of {self.group}"
+        return words + (f", overall and within each {within}" if self.group else "")
 
     def promise(self) -> str:
         return f"With {percent(self.confidence)} confidence, {self.claims()}."
+
+    def condition(self) -> str:
+        unrelated = "." if self.by_case else " (two eyes of one patient are not independent; --case is for those)."
+        return (
+            f"This holds if the labelled {'cases' if self.by_case else 'items'} are an independent sample of those to "
+            f"come: not used in training, from the same sites and devices, and unrelated to each other{unrelated}"
+        )

@@ -1,6 +1,7 @@
 """The measure that a threshold goes on, and the threshold that the tested items can vouch for."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -9,10 +10,12 @@ import numpy as np
 from mcdcli.calibration import fitting, risk_control, shortfall
 from mcdcli.calibration.input_limits import Learner, examined
 from mcdcli.calibration.risk_control import RiskItems
+from mcdcli.calibration.sample import Split
 from mcdcli.calibration.targets import Target
+from mcdcli.cases.grouping import Cases
 from mcdcli.checks.check import InputCheck
 from mcdcli.errors import McdcliError, UsageError, warn
-from mcdcli.labels.outcomes import measures_of, squared_error, wrong_answers
+from mcdcli.labels.outcomes import measures_of, squared_error
 from mcdcli.records import Array
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Sampled
@@ -22,21 +25,23 @@ Certified: TypeAlias = tuple[float, list[InputCheck], dict[str, tuple[int, int]]
 
 
 def risk_items(
-    unthresholded: Verdict, truth: Array | None, target: Target, fit: Array
+    unthresholded: Verdict, truth: Array | None, target: Target, split: Split
 ) -> tuple[str, RiskItems]:
-    figures, forced = unthresholded.figures, unthresholded.referred
-    readout = unthresholded.rule.readout
+    """The measure, and all the cases as it sees them. A case is as uncertain as its most uncertain item."""
+    figures, readout, cases = unthresholded.figures, unthresholded.rule.readout, split.strata.cases
     regression, has_variance = readout.task == "regression", readout.has_variance
-    wrong = positive = np.zeros(len(forced), bool)
-    loss = np.zeros(len(forced))
-    if truth is not None and regression:
-        wrong = (np.abs(figures.values["mean"] - truth) > (target.tolerance or np.inf)).any(axis=1)
-        loss = wrong * 1.0 if target.tolerance else squared_error(figures, truth)
-    elif truth is not None:
-        wrong, positive = wrong_answers(figures, truth), truth[:, 0] == 1
-        counts_errors = bool(target.max_error or target.refer_rate)
-        loss = wrong * (float(counts_errors) + positive * bool(target.max_miss))
-    measures, free = measures_of(figures, unthresholded.rule), fit[~forced[fit]]
+    forced = cases.highest(unthresholded.referred)
+    wrong = positive = unknown = np.zeros(len(cases), bool)
+    loss = np.zeros(len(cases))
+    if truth is not None:
+        answers = split.answers(figures, truth, readout, target.tolerance)
+        unknown = answers.unknown
+        wrong, positive = answers.wrong | unknown, answers.positive | (unknown & ~answers.called_positive)
+        loss = wrong * (float(bool(target.max_error or target.refer_rate)) + positive * bool(target.max_miss))
+        if regression and not target.tolerance:
+            loss = cases.highest(squared_error(figures, truth))
+    measures = {name: cases.highest(each) for name, each in measures_of(figures, unthresholded.rule).items()}
+    free = split.fit[~forced[split.fit]]
     usual = "least_confidence" if not regression else "total" if has_variance else "std"
     usual = "borderline" if "borderline" in measures else usual
     # But for a variance head, `aleatoric` is a constant, or 0 where the passes flatly contradict each other.
@@ -51,7 +56,7 @@ def risk_items(
         )
     if name not in measures:
         raise McdcliError(f"--measure {name} needs the noise: add --tau, --noise-std or --labels.")
-    return name, RiskItems(measures[name], forced, wrong, positive)
+    return name, RiskItems(measures[name], forced, wrong, positive, unknown, split.strata.groups)
 
 
 @dataclass(frozen=True)
@@ -60,18 +65,21 @@ class Test:
 
     fit: RiskItems
     tested: RiskItems
-    sampled: Sampled  # the tested ones
+    sampled: Sampled  # the items of the tested cases
+    cases: Cases  # and how they belong together
     target: Target
-    count: int  # of all labelled items
+    counts: Mapping[str | None, int]  # of all that were labelled, by group
 
     def threshold(self, checks: list[InputCheck], learner: Learner) -> Certified:
         if self.target.refer_rate:
             return self._within_budget(self.target.refer_rate, checks, learner)
         target, tested = self.target, self.tested
         if target.max_error:
-            free = self.fit.measure[~self.fit.forced]
-            expected = len(tested) * len(free) / max(len(self.fit), 1)
-            grid = risk_control.fallback_grid(free, expected, target.max_error, 1 - target.confidence)
+            seen = [
+                _expected(*each)
+                for each in zip(self.fit.parts().values(), tested.parts().values(), strict=True)
+            ]
+            grid = risk_control.fallback_grid(*seen[-1], target.max_error, 1 - target.confidence, seen[:-1])
             limit, with_checks = risk_control.certify_with_checks(
                 tested, self._checked(checks), grid, target.max_error, target.max_miss, target.confidence
             )
@@ -84,7 +92,7 @@ class Test:
             grid = risk_control.every_gap(tested.measure[~tested.forced])
             limit = risk_control.certify(tested, grid, None, target.max_miss, target.confidence)
         if limit is None:
-            raise shortfall.of_risk(self.tested, target, self.count)
+            raise shortfall.explained(self.tested, target, self.counts)
         counted = {
             "max_error": tested.errors(np.array([limit])),
             "max_miss": tested.misses(np.array([limit])),
@@ -96,12 +104,13 @@ class Test:
         )
 
     def _within_budget(self, rate: float, checks: list[InputCheck], learner: Learner) -> Certified:
-        trials, forced = len(self.tested), int(self.tested.forced.sum())
-        allowed = risk_control.most_failures(trials, rate, self.target.confidence)
-        if forced > allowed:
-            raise shortfall.of_rate(forced, trials, self.target, self.count)
-        tested = self._checked(checks)
-        limit = risk_control.limit_for_rate(tested.measure, tested.forced, rate, self.target.confidence)
+        def has_room(items: RiskItems) -> bool:
+            return risk_control.limit_for_parts(items, rate, self.target.confidence) is not None
+
+        if not has_room(self.tested):
+            raise shortfall.explained(self.tested, self.target, self.counts)
+        trials, tested = len(self.tested), self._checked(checks)
+        limit = risk_control.limit_for_parts(tested, rate, self.target.confidence)
         if limit is None:
             warn(
                 "The input checks use up all of --refer-rate that these items can vouch for, so nothing is "
@@ -109,15 +118,19 @@ class Test:
             )
             limit = math.inf
         # Each step back refers a part of what the last did, so these tests are one sequence, with no correction.
-        while tested.forced.sum() > allowed:
+        while not has_room(tested):
             checks = learner.fit(learner.rate / 4) if learner.rate > 1e-9 else []
             tested = self._checked(checks)
         return limit, checks, {"refer_rate": (trials - int(tested.accepted(np.array([limit]))[0]), trials)}
 
     def _checked(self, checks: list[InputCheck]) -> RiskItems:
         findings = examined(self.sampled, checks).figures.findings
-        return (
-            self.tested
-            if findings is None
-            else replace(self.tested, forced=self.tested.forced | findings.astype(bool))
-        )
+        if findings is None:
+            return self.tested
+        return replace(self.tested, forced=self.tested.forced | self.cases.highest(findings.astype(bool)))
+
+
+def _expected(fit: RiskItems, tested: RiskItems) -> tuple[Array, float]:
+    """The measure of the fitted cases that nothing else refers, and how many such the test should have."""
+    free = fit.measure[~fit.forced]
+    return free, len(tested) * (len(free) / len(fit) if len(fit) else 1)

@@ -1,11 +1,12 @@
 """What `calibrate` found, in words."""
 
+import math
 from collections import Counter
 
 from mcdcli.calibration.search import Calibration
-from mcdcli.calibration.targets import Target
 from mcdcli.errors import warn
 from mcdcli.records import Array
+from mcdcli.sampling.sets import surprises
 
 _MANY_MISSES = 0.1
 _FEW_TO_LEARN_FROM = 50
@@ -19,11 +20,12 @@ _EVIDENCE_WORDS = {
     "max_error": "{:,} wrong among the {:,} not referred",
     "max_miss": "{:,} missed among the {:,} positives",
     "refer_rate": "{:,} of {:,} referred",
-    "coverage": "{:,} of {:,} outside their interval",
+    "coverage": "{:,} of {:,} outside their interval or set",
 }
 
 
-def rule(result: Calibration, target: Target, labelled: bool) -> str:
+def rule(result: Calibration, labelled: bool) -> str:
+    target, cases = result.target, result.split.strata.cases
     settings, policy = result.settings, result.settings.policy
     assert policy is not None
     causes = [f"{measure} is above {limit:g}" for measure, limit in settings.threshold or ()]
@@ -37,6 +39,16 @@ def rule(result: Calibration, target: Target, labelled: bool) -> str:
         sentences.append(
             f"Intervals reach {policy.interval_scale:g} times the square root of total to each side."
         )
+    elif policy.set_limit is not None:
+        sizes = (surprises(result.verdict.figures, result.verdict.rule.readout) <= policy.set_limit).sum(
+            axis=1
+        )
+        sizes = sizes[result.verdict.figures.finite]
+        sentences.append(
+            f"A set holds the prediction, and each class with a probability of {math.exp(-policy.set_limit):.3g} or "
+            f"more: {sizes.mean():.2f} classes on average, and just one for {(sizes == 1).mean():.0%} of these items."
+        )
+        causes = result.verdict.rule.in_words() + [check.in_words for check in result.input_checks]
     elif not settings.threshold:
         sentences.append("The target holds with no threshold, so nothing is referred for being uncertain.")
     if causes:
@@ -49,6 +61,11 @@ def rule(result: Calibration, target: Target, labelled: bool) -> str:
             f"It refers {referred.sum():,} of these {len(referred):,} items ({referred.mean():.1%})"
             + (f": {', '.join(parts)}." if len(parts) > 1 else ".")
         )
+        if target.by_case:
+            sent = cases.highest(referred)
+            sentences.append(
+                f"A case is referred if any of its items is: {sent.sum():,} of {len(sent):,} ({sent.mean():.1%})."
+            )
     if result.input_checks:
         rate, items = result.learner.rate, result.learner.items
         sentences.append(
@@ -74,30 +91,40 @@ def evidence(result: Calibration) -> str:
         for name, (failures, trials) in result.evidence.items()
     )
     if not result.fitted_on:
-        return f"The evidence: {seen}."
+        return f"The evidence, in cases: {seen}." if result.target.by_case else f"The evidence: {seen}."
     return (
-        f"The evidence: {result.fitted_on:,} items, drawn at random, shaped the rule. The other "
-        f"{result.tested_on:,} tested it: {seen}."
+        f"The evidence: {result.fitted_on:,} {result.target.noun}, drawn at random, shaped the rule. The other "
+        f"{len(result.split.tested):,} tested it: {seen}."
     )
 
 
-def misses(result: Calibration, truth: Array | None, target: Target) -> str:
+def groups(result: Calibration) -> str:
+    strata = result.split.strata
+    referred = strata.cases.highest(result.verdict.referred)
+    shares = (
+        f"{name}, {referred[members].mean():.1%} of {members.sum():,}"
+        for name, members in strata.groups.items()
+    )
+    return (
+        f"The {strata.noun} referred in each group: {'; '.join(shares)}. The promise covers no other group."
+    )
+
+
+def misses(result: Calibration, truth: Array | None) -> str:
     """For a binary task. Where positives are rare, a low error says next to nothing about them."""
     if truth is None:
         return "Without labels, it is unknown how many positives are called negative and not referred."
-    positive, predicted = truth[:, 0] == 1, result.unseen.figures.predicted
-    assert predicted is not None
-    missed, count = (
-        int((positive & (predicted[:, 0] == 0) & ~result.unseen.referred).sum()),
-        int(positive.sum()),
-    )
-    words = (
-        f"{missed:,} of the {count:,} positives ({missed / count:.1%}) are called negative and not referred."
-    )
+    target, unseen = result.target, result.unseen
+    answers = result.split.answers(unseen.figures, truth, unseen.rule.readout, ())
+    slipped = answers.positive & answers.wrong & ~result.split.strata.cases.highest(unseen.referred)
+    missed, count = int(slipped.sum()), int(answers.positive.sum())
+    positives = "positive cases" if target.by_case else "positives"
+    share = missed / max(count, 1)
+    words = f"{missed:,} of the {count:,} {positives} ({share:.1%}) are called negative and not referred."
     if target.max_miss:
         return words
     if missed > _MANY_MISSES * count:
         warn(
-            f"This rule lets {missed:,} of the {count:,} positives through unreferred. --max-miss M limits that."
+            f"This rule lets {missed:,} of the {count:,} {positives} through unreferred. --max-miss M limits that."
         )
     return f"{words} The promise does not limit that; --max-miss does."

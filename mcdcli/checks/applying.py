@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -30,18 +30,24 @@ def load_input_checks(policy: Policy | None) -> list[InputCheck]:
     return [check(stored[name]) for name, check in input_checks().items() if name in stored]
 
 
-def findings_on(items: Items, checks: Sequence[InputCheck]) -> Array | None:
-    """(G,): each item's first `Finding`. None if nothing looks at such items."""
-    found = [check.plain_findings(items) for check in input_checks().values()]
+def clues_of(items: Items, checks: Sequence[InputCheck]) -> dict[str, Array]:
+    """(G, F) for each check that can look at such items."""
+    found = {}
     for check in checks:
         if (clues := check.clues(items)) is not None:
-            found.append(check.findings(clues))
+            found[check.name] = clues
         elif len(items):
             warn(
                 f"The policy also refers when {check.in_words}, which these inputs cannot show, so its promise "
                 "may not hold. Give inputs of the kind that it was calibrated on; in Python, to score_inputs."
             )
-    return first_of(found)
+    return found
+
+
+def findings_on(items: Items, checks: Sequence[InputCheck], clues: Mapping[str, Array]) -> Array | None:
+    """(G,): each item's first `Finding`. None if nothing looks at such items."""
+    found = [check.plain_findings(items) for check in input_checks().values()]
+    return first_of(found + [check.findings(clues[check.name]) for check in checks if check.name in clues])
 
 
 def first_of(findings: Iterable[Array | None]) -> Array | None:

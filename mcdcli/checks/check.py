@@ -72,6 +72,10 @@ class InputCheck(ABC):
     def fit(cls, clues: Array, columns: Sequence[str], rate: float) -> Self: ...
 
     @abstractmethod
+    def quantities(self) -> list[str]:
+        """What each of the F clues is, in words."""
+
+    @abstractmethod
     def findings(self, clues: Array) -> Array:
         """(G,) objects: a `Finding`, or None."""
 

@@ -59,6 +59,9 @@ class Quality(InputCheck):
         ]
         return cls(StoredCheck(limits=rows))
 
+    def quantities(self) -> list[str]:
+        return [each.name for each in STATISTICS]
+
     def findings(self, clues: Array) -> Array:
         usual, limits = (np.array([row[key] for row in self.stored.limits]) for key in ("usual", "limit"))
         excess = np.log(clues / usual) / np.log(limits / usual)

@@ -66,6 +66,9 @@ class Ranges(InputCheck):
             )
         return cls(StoredCheck(limits=rows))
 
+    def quantities(self) -> list[str]:
+        return [f"column {row['name']}" for row in self.stored.limits]
+
     def findings(self, clues: Array) -> Array:
         outside = (clues < self._low) | (clues > self._high)
         for at, column in enumerate(self.stored.limits):

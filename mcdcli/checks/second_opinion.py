@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mcdcli.cases.grouping import Cases
 from mcdcli.checks.check import Check
 from mcdcli.checks.probe import MOST_STORED, Probe, fit_probe
 from mcdcli.errors import warn
@@ -88,21 +89,19 @@ class SecondOpinion(Check):
         return _probe_is_wrong(self._probe.scores(sampled.clues[self.name]), self._classes, truth)
 
 
-def cross_fitted(sampled: Sampled, truth: Array, seed: int) -> tuple[Array, list[str]] | None:
-    """Each item's risk under a fit that saw neither it nor its label; and any advice. None with too few."""
-    count = len(truth)
-    order, folds = (
-        np.argsort(np.random.PCG64(seed).random_raw(count), kind="stable"),
-        2 if count > 4 * MOST_STORED else _FOLDS,
-    )
-    risk, probe_wrong = np.empty(count), np.empty(count, bool)
+def cross_fitted(sampled: Sampled, truth: Array, cases: Cases, seed: int) -> tuple[Array, list[str]] | None:
+    """Each item's risk under a fit that saw nothing of its case; and any advice. None with too few."""
+    order = np.argsort(np.random.PCG64(seed).random_raw(len(cases)), kind="stable")
+    folds, chosen = 2 if len(cases) > 4 * MOST_STORED else _FOLDS, cases.one_of_each()
+    risk, probe_wrong = np.empty(len(truth)), np.empty(len(truth), bool)
     for each in range(folds):
-        tested, fit = order[each::folds], np.delete(order, np.s_[each::folds])[: 2 * MOST_STORED]
+        tested = cases.items_of(order[each::folds])
+        fit = chosen[np.delete(order, np.s_[each::folds])[: 2 * MOST_STORED]]
         if (fitted := SecondOpinion.fit(take(sampled, fit), truth[fit], None)[0]) is None:
             return None
         part = take(sampled, tested)
         risk[tested], probe_wrong[tested] = fitted.measure(part), fitted.is_wrong(part, truth[tested])
-    return risk, retraining_advice(probe_wrong, sampled.figures, truth)
+    return risk, retraining_advice(probe_wrong[chosen], take(sampled.figures, chosen), truth[chosen])
 
 
 def retraining_advice(probe_wrong: Array, figures: Figures, truth: Array) -> list[str]:

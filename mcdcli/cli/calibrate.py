@@ -30,7 +30,8 @@ def calibrate(
     """
     with Progress("Calibrating", quiet) as progress:
         found = api.calibrate(model, inputs, config=config, output=output, progress=progress, **flags)
-    parts = [found[part] for part in ("promise", "condition", "rule", "evidence", "misses") if part in found]
+    names = ("promise", "condition", "rule", "evidence", "groups", "misses")
+    parts = [found[name] for name in names if name in found]
     print("\n\n".join(map(wrapped, parts + found["advice"])), flush=True)
     if not quiet:
         for note in found["notes"]:

@@ -46,8 +46,9 @@ def evaluate(
 def _text(found: Mapping[str, Any]) -> str:
     from mcdcli.evaluation.panels import panels_of, rule_in_words
 
+    cases = f" in {found['cases']:,} cases, which the figures count" if "cases" in found else ""
     heading = (
-        f"{found['model']} ({found['task']}) on {found['items']:,} labelled items. "
+        f"{found['model']} ({found['task']}) on {found['items']:,} labelled items{cases}. "
         "In brackets: 95% paired bootstrap intervals."
     )
     parts = ["\n".join(["Verdict", *map(wrapped, found["findings"])])]

@@ -14,7 +14,12 @@ from mcdcli.cli.progress import Progress
 @with_flags
 def report(
     results: Annotated[Path, typer.Argument(metavar="RESULTS", help="A file that score wrote.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The HTML page to write.")],
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="The page to write, or a .csv for one row a case."
+        ),
+    ],
     config: Annotated[
         Path | None,
         typer.Option(

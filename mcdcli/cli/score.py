@@ -56,6 +56,7 @@ def _summarise(tally: Tally, seconds: float, incremental: bool) -> None:
     else:
         share = f" ({tally.referred / tally.items:.0%})" if tally.referred else ""
         referred = f"{tally.referred:,} referred{share}, " if tally.decides or tally.referred else ""
+        referred += f"{tally.spot_checks:,} more picked for a spot check, " if tally.spot_checks else ""
         say(
             f"{counted(tally.items, 'new item' if incremental else 'item')}: {tally.scored:,} scored, "
             f"{referred}{tally.failed:,} failed, in {seconds:.1f} s ({per_second(tally.items / seconds)})."

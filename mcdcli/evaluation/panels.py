@@ -59,6 +59,11 @@ class Panel:
     marked: int | None = None  # the row of the best measure
 
 
+def noun_of(found: Found) -> str:
+    """What the figures count."""
+    return "cases" if "cases" in found else "items"
+
+
 def display_name(measure: str) -> str:
     return {ONE_PASS: "one plain pass", RANDOM: "at random"}.get(measure, measure)
 
@@ -152,7 +157,7 @@ def _referral(found: Found, metric: str) -> Panel:
         [Cell(f"{share:.0%}"), *(_cell(found["measures"][name]["referred"][at], metric) for name in names)]
         for at, share in enumerate(SHARES)
     ]
-    title = f"{_METRICS[metric][0]} on the items not referred"
+    title = f"{_METRICS[metric][0]} on the {noun_of(found)} not referred"
     return Panel("referral", title, "", ["referred", *map(display_name, names)], rows)
 
 
@@ -189,19 +194,26 @@ def _groups(found: Found) -> Panel:
     ranked = "augrc" if regression else "error_auroc"
     rows = []
     for name, group in found["groups"].items():
-        cells = [Cell(name), Cell(f"{group['items']:,}"), *(_cell(group, metric) for metric in metrics)]
+        count = group.get("cases", group["items"])
+        cells = [Cell(name), Cell(f"{count:,}"), *(_cell(group, metric) for metric in metrics)]
         cells.append(_cell(group["measures"][best], ranked, form=".4g" if regression else None))
         if "rule" in found:
             cells += [
-                Cell(f"{group['referred'] / group['items']:.1%}"),
+                Cell(f"{group['referred'] / count:.1%}"),
                 _cell(group["not_referred"], metrics[0]),
             ]
+        if "missed" in group:
+            share = f" ({group['missed'] / group['positives']:.1%})" if group["positives"] else ""
+            cells.append(Cell(f"{group['missed']:,} of {group['positives']:,}{share}"))
         rows.append(cells)
-    headings = ["", "Items", *(_METRICS[each][0] for each in (*metrics, ranked))]
+    headings = ["", noun_of(found).title(), *(_METRICS[each][0] for each in (*metrics, ranked))]
     headings += ["Referred", f"{_METRICS[metrics[0]][0]} of the rest"] if "rule" in found else []
     note = f"{_METRICS[ranked][0]} is that of {best}." + " Referral is by the rule in force." * (
         "rule" in found
     )
+    if found["task"] == "binary":
+        headings.append("Missed")
+        note += " Missed positives are called negative and not referred."
     return Panel("groups", "By group", note, headings, rows)
 
 
@@ -209,16 +221,19 @@ def rule_in_words(found: Found) -> str | None:
     """What the thresholds that `score` would use do to these items."""
     if "rule" not in found:
         return None
-    rule, items = found["rule"], found["items"]
+    rule, items = found["rule"], found.get("cases", found["items"])
     kind = "The policy" if rule["calibrated"] else "The uncalibrated rule in force"
     words = f"{kind} ({' or '.join(rule['refers']) or 'no threshold'}) refers "
-    words += f"{rule['referred']:,} of {items:,} items ({share_text(rule['referred'] / items)})"
+    words += f"{rule['referred']:,} of {items:,} {noun_of(found)} ({share_text(rule['referred'] / items)})"
     if found.get("mistakes"):
         words += f", with {rule['mistakes_referred']:,} of the {found['mistakes']:,} mistakes"
     words += "."
     metric = "rmse" if found["task"] == "regression" else "accuracy"
     if rule["referred"] < items:
         words += f" {_METRICS[metric][0]} on the rest: {_cell(rule['not_referred'], metric).text}."
+    if sets := found.get("sets"):
+        words += f" Its prediction sets hold the true class for {share_text(sets['coverage'])} of the {noun_of(found)},"
+        words += f" with {sets['size']:.2f} classes on average."
     if ood := found.get("ood"):
         words += f" Foreign items referred: {ood['referred']:,} of {ood['items']:,}"
         words += f" ({share_text(ood['referred'] / ood['items'])})."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcdcli.calibration.fitting import fit_tau
+from mcdcli.cases.grouping import Cases
 from mcdcli.checks.applying import rule_of
 from mcdcli.checks.check import Check
 from mcdcli.checks.registry import all_checks, input_checks
@@ -28,11 +29,11 @@ from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Rule, Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
+from mcdcli.sampling.sets import surprises
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import Policy, Settings
 
 FORMAT_VERSION = 1
-MOST_GROUPS = 200
 _TRIAL_ITEMS = (20, 5000)  # the fewest that a trial fit is worth, and the most that it needs
 
 
@@ -42,11 +43,12 @@ def evaluate(
     settings: Settings,
     options: EvaluateOptions,
     progress: OnProgress | None,
+    warned: Sequence[str],
 ) -> dict[str, Any]:
-    """The object that `--json` prints."""
-    labels, ood = open_labels(options, inputs, settings, options.group), options.ood
-    if labels.file and labels.file.holds_referred_only:
-        warn(f"{labels.given} holds reviewed items only, so these figures describe the hard cases, not all.")
+    """The object that `--json` prints. `warned` grows with the run's warnings."""
+    (labels, settings), ood = open_labels(options, inputs, settings, options.group), options.ood
+    for file in (each for each in labels.files if each.holds_referred_only):
+        warn(f"{file.path} holds reviewed items only, so these figures describe the hard cases, not all.")
     if "-" in inputs and "-" in ood:
         raise UsageError("Standard input can be read once; give --ood as a file.")
     for missing in (
@@ -59,16 +61,26 @@ def evaluate(
     pipeline = Pipeline(model, settings, Keep(plain=True, noise=True, clues=tried))
     run = gather(pipeline, inputs, labels, progress)
     labelled, readout = attach_labels(run, labels, settings), run.readout
-    scored = _scored(labelled.sampled)
-    sampled, truth = take(labelled.sampled, scored), labelled.truth[scored]
-    if len(truth) < 2:
-        raise McdcliError("One labelled item is too few to evaluate; label at least a hundred.")
+    # A case with an item that has no figures is referred whatever the rule.
+    scored, strata = labelled.strata.among(
+        np.flatnonzero(~labelled.strata.cases.highest(~_scored(labelled.sampled)))
+    )
+    sampled, truth, cases = take(labelled.sampled, scored), labelled.truth[scored], strata.cases
+    if len(cases) < 2:
+        raise McdcliError(
+            f"One labelled {strata.noun[:-1]} is too few to evaluate; label at least a hundred."
+        )
+    if settings.policy and settings.policy.items_a_case and not strata.by_case:
+        warn(
+            "The policy's promise is about cases, and these figures count items. Add --case or --case-pattern."
+        )
     verdict = Verdict(rule_of(readout, settings), sampled.figures)
 
     found: dict[str, Any] = {"format": FORMAT_VERSION, "model": model.name, "task": readout.task}
     found |= {"items": len(truth), "passes": run.passes, "seed": settings.seed}
+    found |= {"cases": len(cases)} if strata.by_case else {}
     scores, advice, trials = _scores(sampled, verdict.rule), list[str](), list[str]()
-    _warn_if_calibrated_on(run.fingerprints[labelled.has_label][scored], verdict, settings.policy)
+    _warn_if_calibrated_on(run.fingerprints[labelled.used][scored], verdict, settings.policy)
     if readout.task == "regression":
         found["interval_level"] = settings.interval
         once = outcomes.as_one_pass(sampled, readout)
@@ -84,9 +96,16 @@ def evaluate(
         dropout, plain = (
             outcomes.classification_outcomes(f, truth, readout) for f in (sampled.figures, sampled.plain)
         )
-        found |= {"mistakes": int(dropout.loss.sum()), "risk_in_use": SECOND_OPINION in held}
-        if SECOND_OPINION in tried and (crossed := cross_fitted(sampled, truth, settings.seed)):
+        if SECOND_OPINION in tried and (crossed := cross_fitted(sampled, truth, cases, settings.seed)):
             (scores[SECOND_OPINION], advice), trials = crossed, [SECOND_OPINION]
+    of_items, referred = scores, cases.highest(verdict.referred)
+    if strata.by_case:
+        dropout, plain = (outcomes.of_cases(each, cases) for each in (dropout, plain))
+        scores = {name: cases.highest(each) for name, each in scores.items()}
+    if readout.task != "regression":
+        found |= {"mistakes": int(dropout.loss.sum()), "risk_in_use": SECOND_OPINION in held}
+    if settings.policy and settings.policy.set_limit is not None:
+        found["sets"] = _sets(surprises(sampled.figures, readout) <= settings.policy.set_limit, truth, cases)
     measures = {name: each for name, each in scores.items() if name != ONE_PASS}
     found |= assessment.assess(dropout, plain, measures, scores.get(ONE_PASS), settings.seed, trials)
 
@@ -94,23 +113,29 @@ def evaluate(
         causes := verdict.rule.in_words() + [name for name in input_checks() if name in held]
     ) or verdict.rule.decides:  # what `score` would refer
         found["rule"] = {"refers": causes, "calibrated": bool(settings.policy)}
-        found["rule"] |= assessment.effect_of(verdict.referred, dropout)
-    if labelled.groups is not None:
+        found["rule"] |= assessment.effect_of(referred, dropout)
+    if options.group:
         found["groups"] = {
-            name: assessment.summary_of(take(dropout, which), take(measures, which), settings.seed)
-            | assessment.effect_of(verdict.referred[which], take(dropout, which))
-            for name, which in _members(labelled.groups[scored]).items()
+            name or "(empty)": assessment.summary_of(
+                take(dropout, which), take(measures, which), settings.seed
+            )
+            | assessment.effect_of(referred[which], take(dropout, which))
+            | ({"items": int(cases.sizes[which].sum()), "cases": int(which.sum())} if strata.by_case else {})
+            for name, which in strata.groups.items()
+            if which.any()
         }
     foreign = None
     if ood:
-        strange = gather(pipeline, ood, None, progress, _for_foreign(settings, run, ood))
-        found["ood"], foreign = _foreign(strange, sampled, scores, settings)
+        strange = gather(pipeline, ood, None, progress, reading=_for_foreign(settings, run, ood))
+        alone = cases.one_of_each()  # foreign items have no cases
+        found["ood"], foreign = _foreign(strange, take(sampled, alone), take(of_items, alone), settings)
     found |= {name: {"count": len(ids), "ids": ids} for name, ids in labelled.left_out.items()}
     found |= {
         "notes": run.notes,
         "verdict": " ".join(sentences := conclusions(found) + advice),
         "findings": sentences,
     }
+    found["warnings"] = list(dict.fromkeys(warned))
     if options.html:
         from mcdcli.evaluation import charts, page  # matplotlib takes half a second to load
 
@@ -123,6 +148,12 @@ def evaluate(
             drawn["reliability"] = charts.reliability_diagram(dropout, plain)
         page.write_evaluation_page(options.html, found, drawn)
     return found
+
+
+def _sets(inside: Array, truth: Array, cases: Cases) -> dict[str, float]:
+    """`inside` is (N, K): which classes each item's prediction set holds."""
+    missed = cases.highest(~np.take_along_axis(inside, truth, axis=1)[:, 0])
+    return {"coverage": float(1 - missed.mean()), "size": float(inside.sum(axis=1).mean())}
 
 
 def _warn_if_calibrated_on(fingerprints: Array, verdict: Verdict, policy: Policy | None) -> None:
@@ -157,20 +188,11 @@ def _scores(sampled: Sampled, rule: Rule) -> dict[str, Array]:
     return {name: each for name, each in scores.items() if name != "aleatoric"}
 
 
-def _members(groups: Array) -> dict[str, Array]:
-    names = np.unique(groups)
-    if len(names) > MOST_GROUPS:
-        raise UsageError(
-            f"--group has {len(names):,} distinct values; name a column such as a site or a camera."
-        )
-    return {str(name) or "(empty)": groups == name for name in names}
-
-
 def _for_foreign(settings: Settings, run: Gathered, ood: Sequence[Input]) -> Settings:
     """The same features and scaling, without what only picked or named the labelled items."""
     listed = settings.image_column if input_kind(ood, Settings()).has_columns(Settings()) else None
     settings = replace(settings, id_root=None, id_column=None, include=(), exclude=(), image_column=listed)
-    return replace(settings, scaler=None, ignore_columns=(), **run.resolved)
+    return replace(settings, scaler=None, ignore_columns=(), case=None, case_pattern=None, **run.resolved)
 
 
 def _foreign(

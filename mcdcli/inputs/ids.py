@@ -2,6 +2,9 @@
 
 import os
 import re
+from collections.abc import Sequence
+
+from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
 
 
 def id_of(path: str) -> str:
@@ -13,3 +16,7 @@ def path_of(id: str) -> str:
     """The inverse of `id_of`."""
     spelled = re.sub(rb"\\x([89a-f][0-9a-f])", lambda byte: bytes.fromhex(byte[1].decode()), id.encode())
     return os.fsdecode(spelled)
+
+
+def look_like_pictures(ids: Sequence[str]) -> bool:
+    return any(suffix_of(each) in IMAGE_SUFFIXES for each in ids[:20])

@@ -41,7 +41,7 @@ class Opening:
 
     @property
     def kept_columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*self.settings.keep, *self.extra_columns)))
+        return tuple(dict.fromkeys((*self.settings.carried, *self.extra_columns)))
 
 
 class Kind(ABC):

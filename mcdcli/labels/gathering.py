@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+from mcdcli.cases.naming import case_names
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.images.levels import UNKNOWN_SCALE
 from mcdcli.inputs.kinds import input_kind
@@ -22,7 +23,7 @@ from mcdcli.labels.fingerprints import fingerprints_of
 from mcdcli.labels.given import MAPPING, labels_in_memory
 from mcdcli.labels.matching import Labels
 from mcdcli.labels.numbers import Notation
-from mcdcli.labels.options import LabelOptions
+from mcdcli.labels.options import Files, LabelOptions
 from mcdcli.records import Array, Items, OnProgress, Readout, Tensors
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.parts import join, with_gaps
@@ -30,16 +31,26 @@ from mcdcli.sampling.sampler import Sampled
 from mcdcli.scoring.pipeline import Pipeline, Scored
 from mcdcli.scoring.tally import Tally, count_saturated
 from mcdcli.settings import Settings
+from mcdcli.settings.declarations import FOLDERS
 
 
 def open_labels(
     options: LabelOptions, inputs: Sequence[Input], settings: Settings, group: str | None = None
-) -> Labels:
-    has_columns = input_kind(inputs, settings).has_columns(settings)
-    given = options.labels if isinstance(options.labels, str) else labels_in_memory(options.labels, inputs)
-    return Labels(
+) -> tuple[Labels, Settings]:
+    """Also the settings to read the inputs with: without --case, if that is a column of the labels alone."""
+    has_columns, given = input_kind(inputs, settings).has_columns(settings), options.labels
+    given = given if isinstance(given, str | Files) else labels_in_memory(given, inputs)
+    labels = Labels(
         given, options.label_column, options.label_id_column, group, has_columns, settings.id_column
     )
+    if settings.case in (None, FOLDERS) or not labels.have(case := str(settings.case)):
+        return labels, settings
+    if has_columns and _can_reread(inputs[0]):
+        with closing(open_table(inputs[0], settings, (case,))) as table:
+            if table.columns.find(case) is not None:
+                return labels, settings
+    labels.case = case
+    return labels, replace(settings, case=None)
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,7 @@ class Gathered:
     ids: list[str]
     paths: list[str] | None
     kept: dict[str, list[str]]
+    cases: list[str] | None  # where the inputs name them
     sampled: Sampled
     fingerprints: Array  # (N, 2)
     digests: Array  # (N,)
@@ -68,19 +80,24 @@ def gather(
     inputs: Sequence[Input],
     labels: Labels | None,
     progress: OnProgress | None,
+    group: str | None = None,
     reading: Settings | None = None,
     check: Callable[[Readout], None] = lambda _: None,
 ) -> Gathered:
-    """`reading` stands in for the pipeline's settings in opening. `check` may refuse the task at once."""
+    """`reading` stands in for the pipeline's settings in opening. `check` may refuse the task at once.
+
+    `group` is a column to keep, where no labels ask for it.
+    """
     settings = replace(reading or pipeline.settings, keep=())
     joined_on = _shared_column(inputs, settings, labels)
-    source = _open(pipeline, inputs, settings, labels, joined_on)
+    source = _open(pipeline, inputs, settings, labels, joined_on, labels.group_column if labels else group)
     if joined_on in source.resolved.get("features", ()):
         joined_on = None
-    if settings.id_column and is_unnamed(settings.id_column) and labels and labels.file:
-        labels.file.id_is_given |= is_unnamed(labels.file.id_column)
+    files = labels.files if labels else []
+    for file in files if settings.id_column and is_unnamed(settings.id_column) else ():
+        file.id_is_given |= is_unnamed(file.id_column)
     # A frame's index and Python's counting start at 0, and the numbers that stand in for ids at 1.
-    keyed = labels and labels.file and isinstance(labels.file.path, InMemory)
+    keyed = files and isinstance(files[0].path, InMemory)
     if keyed and isinstance(inputs[0], InMemory) and not source.has_ids and not joined_on:
         raise UsageError(
             f"The items of {inputs[0]} have no ids, only numbers from 1, so these labels could go to the "
@@ -101,13 +118,17 @@ def gather(
         ids += items.ids.to_pylist()
     if not ids:
         raise McdcliError(f"{inputs[0]} holds no items.")
-    kept = batches[0].kept
+    kept = {
+        name: [cell for each in batches for cell in each.kept[name].to_pylist()] for name in batches[0].kept
+    }
+    case_cells = [cell or "" for cell in kept[settings.case_column]] if settings.case_column else ids
     sampled, fingerprints, digests, cells = map(join, zip(*(each for _, each in done), strict=True))
     _warn_of_scaling(sampled.figures, ids)
     return Gathered(
         ids=ids,
         paths=[file.path for items in batches for file in items.files] or None,
-        kept={name: [cell for each in batches for cell in each.kept[name].to_pylist()] for name in kept},
+        kept=kept,
+        cases=case_names(case_cells, settings) if settings.has_cases else None,
         sampled=sampled,
         fingerprints=fingerprints,
         digests=digests,
@@ -149,20 +170,23 @@ def _can_reread(given: Input) -> bool:
 
 
 def _shared_column(inputs: Sequence[Input], settings: Settings, labels: Labels | None) -> str | None:
-    if not (labels and labels.file and input_kind(inputs, settings).has_columns(settings)):
+    if not (labels and labels.files and input_kind(inputs, settings).has_columns(settings)):
         return None
     if not _can_reread(inputs[0]):
         return None
-    known = (settings.id_column or "id", *settings.features, labels.file.id_column)
+    known = (settings.id_column or "id", *settings.features, labels.files[0].id_column)
     with closing(open_table(inputs[0], settings, known)) as table:
         has_ids = bool(settings.image_column) or find_id_column(table, settings) is not None
-        return row_numbers.shared_column(labels.file, table.columns, has_ids)
+        shared = {row_numbers.shared_column(file, table.columns, has_ids) for file in labels.files}
+    if len(shared) > 1:
+        raise UsageError(f"The files {labels.given} go by different columns; give each a column called id.")
+    return shared.pop()
 
 
 def _notation(inputs: Sequence[Input], source: Source, settings: Settings, labels: Labels | None) -> Notation:
     if labels is None or labels.by_position is not None:
         return Notation()
-    file, mark = labels.file, without_usual(settings)[0].decimal
+    file, mark = next(iter(labels.files), None), without_usual(settings)[0].decimal
     table = inputs[0] if file is None else file.path if isinstance(file.path, InMemory) else str(file.path)
     names = file.label_columns if file else labels.columns
     is_mapping = isinstance(table, InMemory) and table.name == MAPPING
@@ -175,12 +199,17 @@ def _notation(inputs: Sequence[Input], source: Source, settings: Settings, label
 
 
 def _open(
-    pipeline: Pipeline, inputs: Sequence[Input], settings: Settings, labels: Labels | None, key: str | None
+    pipeline: Pipeline,
+    inputs: Sequence[Input],
+    settings: Settings,
+    labels: Labels | None,
+    key: str | None,
+    group_column: str | None,
 ) -> Source:
     own, apart = (labels.columns, labels.not_features) if labels else ((), ())
-    group = (labels.group_column,) if labels and labels.group_column else ()
+    group = (group_column,) if group_column else ()
     extra = tuple(dict.fromkeys(own + group + ((key,) if key else ())))
-    if extra and _can_reread(inputs[0]):
+    if extra and _can_reread(inputs[0]) and input_kind(inputs, settings).has_columns(settings):
         # Or else a mistyped name would be reported as one feature too many.
         with closing(open_table(inputs[0], settings, extra)) as table:
             for name in extra:

@@ -27,8 +27,9 @@ def labels_in_memory(labels: Any, inputs: Sequence[Input]) -> InMemory | list[st
     values = np.asarray(labels, dtype=object)
     if not values.ndim or not isinstance(inputs[0], InMemory):
         raise UsageError(
-            "labels is a column's name, folders, a file, a mapping from id to label, or a table of ids and "
-            "labels. A sequence goes by position, so it suits only inputs that are in memory too."
+            "labels is a column's name, folders, files, a mapping from id to label, or a table of ids and "
+            "labels; several columns are written A,B. A sequence goes by position, so it suits only inputs "
+            "that are in memory too."
         )
     if len(values) != len(inputs[0].content):
         raise UsageError(

@@ -6,56 +6,83 @@ from itertools import compress
 
 import numpy as np
 
+from mcdcli.cases.grouping import Cases
+from mcdcli.cases.naming import case_names
+from mcdcli.cases.strata import Strata
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.labels import row_numbers
 from mcdcli.labels.copies import beyond_chance, originals
-from mcdcli.labels.file import composed
+from mcdcli.labels.file import LabelFile
 from mcdcli.labels.gathering import Gathered
-from mcdcli.labels.matching import FOLDERS, Labels, Matched
+from mcdcli.labels.matching import Labels, Matched
 from mcdcli.labels.values import question_folder_order, some_of, truth_of
 from mcdcli.records import Array, Readout
+from mcdcli.results.versions import headline
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Settings
+from mcdcli.settings.declarations import FOLDERS
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """The items of a run that have a label."""
+    """The items of a run that have a label, and the spot checks that should have one."""
 
     sampled: Sampled
-    truth: Array
-    groups: Array | None
-    has_label: Array  # over all items of the run; false for copies
+    truth: Array  # where it is not known, that of some other item
+    known: Array
+    strata: Strata
+    used: Array  # over all items of the run; false for copies
     counts: Array  # likewise: false only for copies
     left_out: dict[str, list[str]]  # ids, by what is amiss
+    reviewed_until: float
 
 
-def attach_labels(run: Gathered, labels: Labels, settings: Settings) -> Labelled:
+def attach_labels(run: Gathered, labels: Labels, settings: Settings, needs_cases: bool = False) -> Labelled:
     """Warns of labels and items that found no partner, and of labelled items that could not be scored."""
     matched = _matched(run, labels)
     if labels.given == FOLDERS:
         question_folder_order(matched.texts, run.readout, named=bool(settings.classes))
-    has_label, truth = truth_of(matched.texts, run.readout, run.notation)
-    if not has_label.any():
+    known, truth = truth_of(matched.texts, run.readout, run.notation)
+    if not known.any():
         raise _nothing_matched(run, labels, matched)
-    unlabelled, counts = ~has_label, without_copies(run, has_label, truth)
-    has_label, truth = has_label & counts, truth[counts[has_label]]
+    names = run.cases if matched.cases is None else case_names(matched.cases, settings)
+    has_label = known if matched.picked is None else known | matched.picked
+    if needs_cases:
+        require_cases(run, names, has_label)
+    truth, cases = truth[(np.cumsum(known) - 1)[has_label]], cases_named(run, names)
+    # Under spot checks, most items are meant to have no label.
+    unlabelled, counts = ~has_label & (matched.picked is None), without_copies(run, has_label, truth, cases)
+    in_part = has_label & cases.highest(~has_label)[cases.of_item]
+    has_label, truth = has_label & counts & ~in_part, truth[(counts & ~in_part)[has_label]]
+    if not (has_label & known).any():
+        raise UsageError(
+            f"No case has a label for each of its items, such as that of {run.ids[in_part.argmax()]}. Label "
+            "whole cases, or check --case."
+        )
     unscored = np.flatnonzero(has_label & ~run.sampled.figures.finite).tolist()
     left_out = {
         "unmatched_labels": matched.unmatched,
         "ambiguous_labels": matched.ambiguous,
         "unlabelled_items": [run.ids[at] for at in np.flatnonzero(unlabelled & counts)],
+        **({} if names is None else {"partly_labelled": list(compress(run.ids, in_part))}),
         "copies": [run.ids[at] for at in np.flatnonzero(~counts)],
         "unscored_items": [run.ids[at] for at in unscored],
     }
     causes = [f"{run.ids[at]} ({run.faults.get(at, 'its output is no number')})" for at in unscored]
-    if len(unscored) == len(truth):
+    if not (has_label & known & run.sampled.figures.finite).any():
         raise McdcliError(f"None of the labelled items could be scored: {some_of(causes, 2)}.")
-    _check_varied(truth[run.sampled.figures.finite[has_label]], run.readout)
-    repeated = [name for name, count in Counter(compress(run.ids, has_label)).items() if count > 1]
+    _check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.readout)
+    repeated = [
+        name for name, count in Counter(compress(run.ids, has_label)).items() if count > 1 and not names
+    ]
     for named, one, several, remedy in (
-        (repeated, "id is repeated", "ids are repeated", " Items from one source are not independent."),
+        (
+            repeated,
+            "id is repeated",
+            "ids are repeated",
+            " Items from one source are not independent.",
+        ),
         (matched.unmatched, "label matches no item", "labels match no item", ""),
         (
             matched.ambiguous,
@@ -64,18 +91,44 @@ def attach_labels(run: Gathered, labels: Labels, settings: Settings) -> Labelled
             " Use paths as ids.",
         ),
         (left_out["unlabelled_items"], "item has no label", "items have no label", ""),
+        (
+            left_out.get("partly_labelled", []),
+            "labelled item is left out, as part of its case has no label",
+            "labelled items are left out, as part of their case has no label",
+            "",
+        ),
+        (
+            list(compress(run.ids, has_label & ~known)),
+            "spot check has no answer, and counts against the rule",
+            "spot checks have no answer, and count against the rule",
+            " Hard items are the ones that get skipped, so grade them.",
+        ),
         (causes, "labelled item could not be scored", "labelled items could not be scored", ""),
     ):
         if named:
             warn(f"{len(named):,} {one if len(named) == 1 else several}: {some_of(named, 3)}.{remedy}")
-    groups = None if matched.groups is None else np.array(list(map(composed, matched.groups)))[has_label]
-    return Labelled(take(run.sampled, has_label), truth, groups, has_label, counts, left_out)
+    strata, sampled = Strata.of(has_label, names, matched.groups), take(run.sampled, has_label)
+    return Labelled(
+        sampled, truth, known[has_label], strata, has_label, counts, left_out, matched.reviewed_until
+    )
 
 
-def without_copies(run: Gathered, used: Array, truth: Array | None = None) -> Array:
+def cases_named(run: Gathered, names: list[str] | None) -> Cases:
+    return Cases.alone(len(run.ids)) if names is None else Cases.named(names)
+
+
+def require_cases(run: Gathered, names: list[str] | None, used: Array) -> None:
+    if lacking := [run.ids[at] for at in np.flatnonzero(used) if names and not names[at]]:
+        raise UsageError(
+            f"No case is named for {some_of(lacking, 3)}. An item without one might belong to any other case, "
+            "which would void the promise. Fill it in, or check --case or --case-pattern."
+        )
+
+
+def without_copies(run: Gathered, used: Array, truth: Array | None, cases: Cases) -> Array:
     """(N,) which items count: one of each picture, but every row, since two patients may be alike.
 
-    `truth` is that of the `used` items.
+    `truth` is that of the `used` items. A case counts whole, unless all its pictures are copies.
     """
     original, places = originals(run.digests, used), np.arange(len(used))
     copies = original != places
@@ -90,6 +143,7 @@ def without_copies(run: Gathered, used: Array, truth: Array | None = None) -> Ar
                 "are copies, no promise or interval from them holds; keep one of each."
             )
         return np.ones(len(used), bool)
+    copies = ~cases.highest(~copies)[cases.of_item]
     if copies.any():
         at, row = int(copies.argmax()), np.cumsum(used) - 1
         differ = 0 if truth is None else (truth != truth[row[original[used]]]).any(axis=1).sum()
@@ -102,16 +156,18 @@ def without_copies(run: Gathered, used: Array, truth: Array | None = None) -> Ar
 
 
 def _matched(run: Gathered, labels: Labels) -> Matched:
-    if labels.file and run.joined_on:
-        matched = labels.match(keys := run.kept[run.joined_on], None, run.kept)
-        row_numbers.check_shared(labels.file, run.joined_on, keys, matched)
-        row_numbers.question_index(labels.file, keys, run.ids if run.has_ids else [])
-        return matched
-    matched = labels.match(run.ids, run.paths, run.kept)
-    if labels.file:
-        row_numbers.check_own_ids(labels.file, run.has_ids, matched)
-        row_numbers.check_counter(labels.file, run.ids)
-    return matched
+    def check_ids(file: LabelFile, matched: Matched) -> None:
+        row_numbers.check_own_ids(file, run.has_ids, matched)
+        row_numbers.check_counter(file, run.ids)
+
+    def check_keys(file: LabelFile, matched: Matched) -> None:
+        row_numbers.check_shared(file, str(run.joined_on), keys, matched)
+        row_numbers.question_index(file, keys, run.ids if run.has_ids else [])
+
+    figures = headline(run.sampled.figures)
+    if run.joined_on:
+        return labels.match(keys := run.kept[run.joined_on], None, run.kept, check_keys, figures)
+    return labels.match(run.ids, run.paths, run.kept, check_ids, figures)
 
 
 def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliError:

@@ -1,32 +1,42 @@
 """Where labels come from: a column, folders or files."""
 
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.source import InMemory
 from mcdcli.labels.file import LabelFile, joined
+from mcdcli.labels.merging import merged_column, merged_labels
+from mcdcli.labels.options import TABLE_SUFFIXES, Files
+from mcdcli.labels.values import some_of
+from mcdcli.records import Array
+from mcdcli.settings.declarations import FOLDERS
 
-FOLDERS = "folders"
-_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx"}
+_PICKED = "spot_check"
 
 
 @dataclass(frozen=True)
 class Matched:
     texts: list[str]  # for each item, its label as written; empty where it has none
-    groups: list[str] | None
+    groups: list[str] | None = None
     unmatched: list[str] = field(default_factory=list)  # ids of labels that fit no item
     ambiguous: list[str] = field(default_factory=list)  # and of those that fit several by file name
+    cases: list[str] | None = None  # as written, if the files name them
+    picked: list[bool] | None = None  # for a spot check, if only those count
+    reviewed_until: float = math.nan  # the time of the latest review, in seconds
 
 
 class Labels:
-    """`--labels` with its companions: columns of the input table, the parent folders' names, or a file."""
+    """`--labels` with its companions: columns of the input table, the parent folders' names, or files."""
 
     def __init__(
         self,
-        given: str | InMemory | list[str],
+        given: str | Files | InMemory | list[str],
         label_column: str | None = None,
         id_column: str | None = None,
         group: str | None = None,
@@ -34,63 +44,119 @@ class Labels:
         items_id_column: str | None = None,
     ) -> None:
         self.by_position = given if isinstance(given, list) else None
-        self.given, self._group = "labels" if isinstance(given, list) else str(given), group
-        self.file: LabelFile | None = None
+        self.given = "labels" if isinstance(given, list) else str(given)
+        self.given = some_of(given, 3) if isinstance(given, Files) else self.given
+        self.files = label_files(given, label_column, id_column, items_id_column)
         self.columns: tuple[str, ...] = ()  # of the input table
-        path, named = Path(self.given).expanduser(), isinstance(given, str) and given != FOLDERS
-        if isinstance(given, InMemory) or (named and path.exists() and not path.is_dir()):
-            table = given if isinstance(given, InMemory) else path
-            self.file = LabelFile(table, _split(label_column or ""), id_column, items_id_column)
-        elif named and path.suffix.lower() in _TABLE_SUFFIXES:
-            raise UsageError(f"--labels {given}: there is no such file.")
-        elif label_column or id_column:
+        self.case: str | None = None  # the files' column that names the cases
+        self._group, self._exports = group, list[LabelFile]()
+        if not self.files and (label_column or id_column):
             raise UsageError(
                 f"--label-column and --label-id-column describe a labels file, and {self.given} is none."
             )
-        elif named and not has_columns:
-            raise UsageError(
-                f"--labels {given} is no file, and images have no columns. Name a CSV of ids and labels, or "
-                "write --labels folders to take each image's label from the name of its folder."
-            )
-        elif named:
-            self.columns = _split(self.given)
+        if not self.files and isinstance(given, str) and given != FOLDERS:
+            if not has_columns:
+                raise UsageError(
+                    f"--labels {given} is no file, and images have no columns. Name a CSV of ids and labels, or "
+                    "write --labels folders to take each image's label from the name of its folder."
+                )
+            self.columns = _split(given)
         self.not_features = self.columns + _split(label_column or "")
-        self._group_in_file = bool(self.file and group and self.file.has(group))
+        self._group_in_file = bool(group and self.have(group))
         self.group_column = None if self._group_in_file or group == FOLDERS else group
         if self.group_column and not has_columns:
-            known = f" of {given} ({', '.join(self.file.columns[:12])})" if self.file else " of a labels file"
+            known = (
+                f" of {self.given} ({', '.join(self.files[0].columns[:12])})"
+                if self.files
+                else " of a labels file"
+            )
             raise UsageError(f"--group {group} must be a column{known}, or folders.")
 
+    def have(self, column: str) -> bool:
+        return any(file.has(column) for file in self.files)
+
+    def keep_spot_checks(self) -> None:
+        """Of a reviewer's export, only the rows picked at random are a fair sample."""
+        self._exports = [file for file in self.files if file.holds_referred_only]
+        has_picks = False
+        for file in self._exports:
+            cells = file.column(_PICKED, "") if file.has(_PICKED) else [""] * len(file.texts)
+            picked = [cell.lower() == "true" for cell in cells]
+            file.texts = [text if is_pick else "" for text, is_pick in zip(file.texts, picked, strict=True)]
+            has_picks |= any(picked)
+        if self._exports and not has_picks:
+            raise UsageError(
+                f"{self._exports[0].path} is a reviewer's export: it holds referred items only, and says nothing "
+                "of those that were let through. Calibrate on a random sample of all items, referred or not; "
+                "score --spot-check puts one into the review."
+            )
+
     def match(
-        self, ids: Sequence[str], paths: Sequence[str] | None, kept: Mapping[str, list[str]]
+        self,
+        ids: Sequence[str],
+        paths: Sequence[str] | None,
+        kept: Mapping[str, list[str]],
+        check: Callable[[LabelFile, Matched], None] = lambda *_: None,
+        figures: Array | None = None,
     ) -> Matched:
-        """`kept` holds the input's `columns` and `group_column`."""
+        """`kept` holds the input's `columns` and `group_column`. `check` may refuse what one file gives.
+
+        For `figures`, see `LabelFile.rows_of`.
+        """
         groups = kept[self.group_column] if self.group_column else None
         if self._group == FOLDERS and not self._group_in_file:
-            groups = _folder_names(paths, "--group")
+            groups = folder_names(paths, "--group")
         if self.by_position is not None:
             return Matched(self.by_position, groups)
-        if self.file is None:
-            texts = (
-                joined([kept[name] for name in self.columns])
-                if self.columns
-                else _folder_names(paths, "--labels")
+        if not self.files:
+            columns = [kept[name] for name in self.columns]
+            return Matched(joined(columns) if columns else folder_names(paths, "--labels"), groups)
+        rows, unmatched, ambiguous = [], list[str](), list[str]()
+        for file in self.files:
+            found, strays, unsure = file.rows_of(ids, paths, figures=figures)
+            check(file, Matched(["" if at is None else file.texts[at] for at in found], None, strays, unsure))
+            rows.append(_as_array(found))
+            unmatched, ambiguous = unmatched + strays, ambiguous + unsure
+        texts, times = merged_labels(self.files, rows, ids)
+
+        def cells(files: Sequence[LabelFile], name: str) -> list[str]:
+            return merged_column(
+                files, name, lambda file: _as_array(file.rows_of(ids, paths, must_agree=False)[0])
             )
-            return Matched(texts, groups)
-        rows, unmatched, ambiguous = self.file.rows_of(ids, paths)
-        if self._group and self._group_in_file:
-            column = self.file.column(self._group, "--group")
-            groups = ["" if row is None else column[row] for row in rows]
+
         return Matched(
-            ["" if row is None else self.file.texts[row] for row in rows], groups, unmatched, ambiguous
+            texts,
+            cells(self.files, self._group) if self._group and self._group_in_file else groups,
+            unmatched,
+            ambiguous,
+            cells(self.files, self.case) if self.case else None,
+            [cell.lower() == "true" for cell in cells(self._exports, _PICKED)] or None,
+            float(np.fmax.reduce(times)),
         )
+
+
+def label_files(
+    given: object, label_column: str | None, id_column: str | None, items_id_column: str | None = None
+) -> list[LabelFile]:
+    """None where `given` names columns or folders, or holds the labels themselves."""
+    tables: list[Path | InMemory] = [given] if isinstance(given, InMemory) else []
+    for name in given if isinstance(given, Files) else [given] if isinstance(given, str) else ():
+        if (path := Path(name).expanduser()).exists() and not path.is_dir() and given != FOLDERS:
+            tables.append(path)
+        elif path.suffix.lower() in TABLE_SUFFIXES or isinstance(given, Files):
+            raise UsageError(f"--labels {name}: there is no such file.")
+    return [LabelFile(each, _split(label_column or ""), id_column, items_id_column) for each in tables]
+
+
+def _as_array(rows: Sequence[int | None]) -> Array:
+    return np.array([-1 if row is None else row for row in rows], np.intp)
 
 
 def _split(names: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in names.split(",") if name.strip())
 
 
-def _folder_names(paths: Sequence[str] | None, flag: str) -> list[str]:
+def folder_names(paths: Sequence[str] | None, flag: str) -> list[str]:
     if paths is None:
         raise UsageError(f"{flag} folders is for images; for a table, name a column.")
     return [os.path.basename(os.path.dirname(os.path.abspath(each))) for each in paths]

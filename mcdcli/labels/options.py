@@ -1,5 +1,6 @@
 """The flags that say where labels come from."""
 
+import glob
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +8,32 @@ from typing import Any
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare
 
+TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx"}
+
+
+class Files(tuple[str, ...]):
+    """Several labels files, as against a sequence of labels."""
+
 
 def _labels(given: Any) -> Any:
-    return os.fspath(given) or None if isinstance(given, str | os.PathLike) else given
+    names = [given] if isinstance(given, str | os.PathLike) else given
+    if not isinstance(names, list | tuple) or not all(isinstance(each, str | os.PathLike) for each in names):
+        return given
+    if len(names) > 1 and not any(isinstance(each, os.PathLike) or _is_table(each) for each in names):
+        return given
+    files = Files(dict.fromkeys(each for name in names for each in _expanded(os.fspath(name))))
+    return files if len(files) > 1 else next(iter(files), None) or None
+
+
+def _is_table(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in TABLE_SUFFIXES
+
+
+def _expanded(name: str) -> list[str]:
+    """A crontab line must take in next week's downloads too, and a shell would give the flag only the first."""
+    if os.path.exists(name) or not _is_table(name):
+        return [name]
+    return sorted(glob.glob(os.path.expanduser(name))) or [name]
 
 
 # fmt: off
@@ -18,7 +42,7 @@ class LabelOptions:
     labels: Any = declare(
         "Labels", None, _labels, "L",
         "The true labels: a column of the input table, folders (each image's folder name), or a CSV of ids and "
-        "labels.")
+        "labels. Repeat it for several files, or quote a pattern such as 'labels/*.csv'.", repeatable=True)
     label_column: str | None = declare(
         "Labels", None, lambda given: given if isinstance(given, str) else ",".join(v.names(given)), "NAME",
         "The labels file's column of labels. Default: label.")
@@ -26,3 +50,8 @@ class LabelOptions:
         "Labels", None, v.unless_empty(v.text), "NAME",
         "The labels file's column of ids. Default: id, else the first.")
 # fmt: on
+
+    @property
+    def read(self) -> list[tuple[str, Any]]:
+        """What no output may replace."""
+        return [("the labels", each) for each in (self.labels if isinstance(self.labels, Files) else [self.labels])]

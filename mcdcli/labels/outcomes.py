@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mcdcli.cases.answers import Answers
+from mcdcli.cases.grouping import Cases
 from mcdcli.records import MEASURES, Array, Readout
 from mcdcli.sampling.figures import Figures, positive_probability
 from mcdcli.sampling.referral import Rule
@@ -103,4 +105,25 @@ def regression_outcomes(sampled: Sampled, truth: Array) -> Outcomes:
             "coverage": ((values["lower"] <= truth) & (truth <= values["upper"])).mean(axis=1),
             "interval_width": (values["upper"] - values["lower"]).mean(axis=1),
         },
+    )
+
+
+def of_cases(outcomes: Outcomes, cases: Cases) -> Outcomes:
+    """A binary case is as positive as its most positive item. Any other is wrong, or uncovered, if an item is."""
+    averaged = {name: cases.mean(each) for name, each in outcomes.averaged.items()}
+    if outcomes.confidence is None:
+        covered = -cases.highest(-outcomes.averaged["coverage"])
+        return Outcomes(cases.mean(outcomes.loss), averaged | {"coverage": covered})
+    wrong = outcomes.loss > 0
+    if outcomes.positive is None or outcomes.probability is None:
+        return Outcomes(cases.highest(outcomes.loss), averaged, -cases.highest(-outcomes.confidence))
+    answers = Answers(wrong, np.zeros(len(wrong), bool), outcomes.positive, outcomes.positive != wrong)
+    answers, probability = answers.of_cases(cases, binary=True), cases.highest(outcomes.probability)
+    both, truth = np.stack([1 - probability, probability], axis=1), answers.positive.astype(np.intp)
+    return Outcomes(
+        loss=answers.wrong.astype(np.float64),
+        averaged={"nll": log_loss(both, truth), "brier": brier_loss(both, truth)},
+        confidence=np.where(answers.called_positive, probability, 1 - probability),
+        positive=answers.positive,
+        probability=probability,
     )

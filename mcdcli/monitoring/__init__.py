@@ -1,1 +1,1 @@
-"""What tells whether unattended runs are still well: drift and gauges."""
+"""What tells whether unattended runs are still well: drift, gauges and the audit."""

@@ -1,37 +1,137 @@
-"""Whether a run looks like calibration's items."""
+"""Whether the inputs still look like calibration's: in one run, or across the runs of one output."""
+
+import hashlib
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from mcdcli.checks.registry import input_checks
 from mcdcli.errors import warn
+from mcdcli.monitoring.shifts import LET_THROUGH, REFERRED, Shift, shifts_of
 from mcdcli.scoring.tally import Tally
-from mcdcli.settings import Policy
+from mcdcli.settings import Settings
 
-# Strict, because a job that runs every few minutes is tested every few minutes.
-SIGNIFICANCE = 0.001
+SIGNIFICANCE = 0.001  # of a plain run, which stands alone
 _FEWEST_ALIKE = 2  # one odd item is no change of unit
+_MOST_NAMED = 3
+_REMEDY = "The inputs may have changed, so the guarantee may no longer hold: look at recent items, and calibrate again."
 
 
-def watch_for_drift(policy: Policy | None, tally: Tally) -> None:
-    for (reason, subject), count in tally.findings.most_common(3):
-        if count * 2 > tally.scored and count >= _FEWEST_ALIKE:
-            warn(f"{count:,} of this run's {tally.scored:,} items {input_checks()[reason].alarm(subject)}")
-    if tally.scored and not warn_of_drift(policy, tally.referred - tally.failed, tally.scored):
-        warn_of_drift(policy, *tally.recent, "of the latest")
+def watch_run(settings: Settings, tally: Tally) -> None:
+    """A plain run, which has no memory."""
+    for words in _common_findings(tally).values():
+        warn(words)
+    weight, moved = _items_a_case(settings), []
+    for shift in shifts_of(settings, tally) if tally.scored else ():
+        if shift.subject == REFERRED:
+            counts = [round(count / weight) for count in (*shift.seen, *shift.usual)]
+            has_moved = counts[1] and not _are_near(*counts) and fisher_p(*counts) < SIGNIFICANCE
+        else:
+            steps = (
+                each.step(0, *(n / weight for n in shift.seen)) / each.alarm for each in shift.cusums(weight)
+            )
+            has_moved = shift.subject != LET_THROUGH and max(steps) >= 1
+        if has_moved:
+            moved.append(shift.in_words(*shift.seen, "this run's {:,} items"))
+    tally.drift = bool(moved)
+    if moved:
+        warn(_warning(moved))
 
 
-def warn_of_drift(policy: Policy | None, referred: int, items: int, which: str = "of this run's") -> bool:
-    """Warn, and return true, if `referred` of `items` departs significantly from calibration."""
-    if not policy or not policy.calibration_items or not items:
-        return False
-    counts = referred, items, policy.calibration_referred, policy.calibration_items
-    if _are_near(*counts) or fisher_p(*counts) >= SIGNIFICANCE:
-        return False
-    warn(
-        f"{referred / items:.1%} {which} {items:,} items were referred, against "
-        f"{policy.calibration_referred / policy.calibration_items:.1%} of {policy.calibration_items:,} in "
-        "calibration. The inputs may have changed, so the guarantee may no longer hold: look at recent "
-        "items, and calibrate again."
-    )
-    return True
+@dataclass
+class _Climb:
+    """A cumulative sum since it last left zero."""
+
+    since: float
+    total: float = 0
+    hits: int = 0
+    items: int = 0
+    raised: bool = False  # it has reached its alarm
+
+
+@dataclass
+class _Memory:
+    policy: str = ""
+    climbs: dict[str, dict[str, Any]] = field(default_factory=dict)  # those above zero
+    warning: str = ""  # of the drift that stands
+    is_told: bool = False
+    findings: list[str] = field(default_factory=list)  # those that were common in the last run, and warned of
+
+
+def watch_runs(settings: Settings, tally: Tally, stored: Any, is_heard: bool) -> dict[str, Any]:
+    """An incremental run. Returns what the next one is to be given as `stored`.
+
+    A warning comes once, or until a run `is_heard`: one by hand must not use up cron's mail.
+    """
+    memory, policy = _Memory(**stored or {}), settings.policy
+    usual = policy and (policy.calibration_items, policy.calibration_referred, policy.usual)
+    if policy and (name := hashlib.sha256(repr(usual).encode()).hexdigest()[:16]) != memory.policy:
+        memory = _Memory(name, findings=memory.findings)
+    if tally.scored >= _FEWEST_ALIKE:
+        common = _common_findings(tally)
+        for subject, words in common.items():
+            if subject not in memory.findings:
+                warn(words)
+        memory.findings = [subject for subject in common if is_heard or subject in memory.findings]
+    if policy and tally.scored and tally.is_news:
+        moved = _climb(memory, shifts_of(settings, tally), _items_a_case(settings))
+        if not moved:
+            memory.warning, memory.is_told = "", False
+        elif not memory.is_told:
+            memory.warning = _warning(moved)
+    tally.drift = bool(policy and memory.warning)
+    if tally.drift and memory.is_told:
+        tally.notes.append(f"Still judged to have drifted: {memory.warning}")
+    elif tally.drift:
+        warn(memory.warning)
+        memory.is_told = is_heard
+    return asdict(memory)
+
+
+def _climb(memory: _Memory, shifts: list[Shift], weight: float) -> list[str]:
+    """Takes the sums one run further. If any has reached its alarm: what moved, the clearest first."""
+    climbs, moved, now = {}, [], time.time()
+    for shift in shifts:
+        (hits, items), highest = shift.seen, (0.0, _Climb(now))
+        for at, cusum in enumerate(shift.cusums(weight)):
+            key = f"{at} {shift.subject}"
+            climb = _Climb(**memory.climbs.get(key, {"since": now}))
+            climb.total = cusum.step(climb.total, hits / weight, items / weight)
+            climb.hits, climb.items = climb.hits + hits, climb.items + items
+            climb.raised |= climb.total >= cusum.alarm
+            if climb.total:
+                climbs[key] = vars(climb)
+                highest = max(highest, (climb.raised + climb.total / cusum.alarm, climb), key=lambda e: e[0])
+        if highest[0] >= 0.5:
+            moved.append((*highest, shift))
+    memory.climbs = climbs
+    if not any(climb["raised"] for climb in climbs.values()):
+        return []
+    moved.sort(key=lambda each: (each[2].subject not in (REFERRED, LET_THROUGH), -each[0]))
+    return [
+        shift.in_words(
+            c.hits, c.items, time.strftime("the {:,} items since %Y-%m-%d %H:%M", time.localtime(c.since))
+        )
+        for _, c, shift in moved
+    ]
+
+
+def _warning(moved: list[str]) -> str:
+    more = len(moved) - _MOST_NAMED
+    return "; ".join(moved[:_MOST_NAMED] + [f"{more} more quantities moved"] * (more > 0)) + f". {_REMEDY}"
+
+
+def _items_a_case(settings: Settings) -> float:
+    return (settings.policy and settings.policy.items_a_case) or 1
+
+
+def _common_findings(tally: Tally) -> dict[str, str]:
+    """A warning for each fault that most of the run's items share."""
+    return {
+        subject: f"{count:,} of this run's {tally.scored:,} items {input_checks()[reason].alarm(subject)}"
+        for (reason, subject), count in tally.findings.most_common(_MOST_NAMED)
+        if count * 2 > tally.scored and count >= _FEWEST_ALIKE
+    }
 
 
 def _are_near(hits: int, count: int, other_hits: int, other_count: int) -> bool:

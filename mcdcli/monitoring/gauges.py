@@ -16,6 +16,7 @@ GAUGES = {
     "items_failed": "Items that the last run could not score.",
     "files_waiting": "Files that were still being written, and wait for the next run.",
     "places_missing": "Folders that were emptied at once, and links that lead nowhere: a share may be unmounted.",
+    "drift": "1 while the inputs are judged to have changed since calibration.",
 }
 
 
@@ -29,11 +30,11 @@ def write_metrics(path: Path, values: Mapping[str, float]) -> None:
             file.write(f'{lines}mcdcli_{gauge}{{name="{label}"}} {round(values[gauge], 3)}\n'.encode())
 
 
-def last_success(path: Path) -> float:
+def earlier_value(path: Path, gauge: str) -> float:
     """What an earlier run wrote, which a failed run carries over."""
     try:
         text = path.read_text("utf-8", "replace") if path.is_file() else ""
     except OSError:
         return 0
-    found = re.search(r"^mcdcli_last_success_timestamp_seconds\S.* (\d+(\.\d+)?)$", text, re.MULTILINE)
+    found = re.search(rf"^mcdcli_{gauge}\S.* (\d+(\.\d+)?)$", text, re.MULTILINE)
     return float(found[1]) if found else 0

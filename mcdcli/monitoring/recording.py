@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from mcdcli.errors import (
@@ -13,7 +14,7 @@ from mcdcli.errors import (
     McdcliError,
     UsageError,
 )
-from mcdcli.monitoring.gauges import last_success, write_metrics
+from mcdcli.monitoring.gauges import earlier_value, write_metrics
 from mcdcli.scoring.destinations import check_distinct
 from mcdcli.scoring.request import RunOptions
 from mcdcli.scoring.tally import Tally
@@ -61,10 +62,11 @@ def _status_of(error: BaseException) -> int:
 
 
 def _record(path: Path, tally: Tally, began: float, status: int) -> None:
-    now = time.time()
+    now, earlier = time.time(), partial(earlier_value, path)
+    success = now if status in (0, EXIT_SOME_FAILED) else earlier("last_success_timestamp_seconds")
     values = {
         "last_run_timestamp_seconds": now,
-        "last_success_timestamp_seconds": now if status in (0, EXIT_SOME_FAILED) else last_success(path),
+        "last_success_timestamp_seconds": success,
         "duration_seconds": time.monotonic() - began,
         "exit_status": status,
         "items_scored": tally.scored,
@@ -72,5 +74,6 @@ def _record(path: Path, tally: Tally, began: float, status: int) -> None:
         "items_failed": tally.failed,
         "files_waiting": tally.waiting,
         "places_missing": tally.missing,
+        "drift": earlier("drift") if tally.drift is None else int(tally.drift),
     }
     write_metrics(path, values)

@@ -19,7 +19,7 @@ def output_format(path: Path | None, settings: Settings) -> str:
         return settings.format or ("table" if terminal else "csv")
     if path.is_dir():
         raise UsageError(f"-o names the folder {path}; name a file, such as {path / 'results.csv'}.")
-    found = settings.format or _BY_SUFFIX.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    found = settings.format or names_format(path)
     if found is None and path.exists() and not path.is_file():
         return "csv"
     if found is None:
@@ -29,6 +29,10 @@ def output_format(path: Path | None, settings: Settings) -> str:
     if found == "parquet" and is_gzip(path):
         raise UsageError(f"Parquet is already compressed; drop .gz from {path}.")
     return found
+
+
+def names_format(path: Path) -> str | None:
+    return _BY_SUFFIX.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
 def is_gzip(path: Path) -> bool:

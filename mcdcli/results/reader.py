@@ -4,9 +4,11 @@ import csv
 import io
 import json
 import re
+from codecs import BOM_UTF8
+from collections.abc import Callable
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,27 +18,26 @@ from xopen import xopen
 
 from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.outputs.escaping import unescape, unescape_text
-from mcdcli.records import FURTHER_MEASURES
+from mcdcli.records import FURTHER_MEASURES, LAST_COLUMNS
 
 _FURTHER_FIGURES = re.compile(r"(mean|std|lower|upper)_.+|pass_\d+", re.DOTALL)
+_HEAD_BYTES, _BLOCK_BYTES = 4096, 8 << 20
 _REQUIRED = ("id", "prediction", "mean", "std", "refer", "reason", "detail")
 
 
-def read_results(path: Path | str) -> pa.Table:
-    """Figures are float64, `refer` and `current` booleans, and the rest text as it was before escaping."""
-    try:
-        with xopen(io.BytesIO(Path(path).read_bytes()), "rb", threads=0) as file:
-            data = file.read()
-        if data.startswith(b"PAR1"):
-            import pyarrow.parquet as pq
+def read_results(path: Path | str, wanted: Callable[[str], bool] = lambda _: True) -> pa.Table:
+    """Figures are float64, `refer` and `current` booleans, and the rest text as it was before escaping.
 
-            table = pq.ParquetFile(pa.BufferReader(data)).read()
-        else:
-            data = data.removeprefix(b"\xef\xbb\xbf")
-            table = _from_json(data) if data.lstrip()[:1] in (b"{", b"") else _from_delimited(data)
-        if missing := [name for name in _REQUIRED if name not in table.column_names]:
-            raise ValueError(f"it has no column {missing[0]}")
-        return _typed(table)
+    Of the columns after `detail`, only the `wanted` are read.
+    """
+    try:
+        with _rereadable(Path(path)) as stored:
+            with _unpacked(stored) as file:
+                start = file.read(_HEAD_BYTES)
+            if start.startswith(b"PAR1"):
+                return _from_parquet(stored, wanted)
+            is_json = start.removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b"")
+            return _from_json(stored, wanted) if is_json else _from_delimited(stored, start, wanted)
     except OSError as error:
         raise McdcliError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
     except Exception as error:  # each decompressor and parser has errors of its own
@@ -47,43 +48,82 @@ def read_results(path: Path | str) -> pa.Table:
         ) from error
 
 
-def _from_json(data: bytes) -> pa.Table:
-    """An empty file is a run in which no row was written."""
-    if not data.strip():
-        return pa.schema([(name, pa.string()) for name in (*_REQUIRED, "entropy")]).empty_table()
-    first: dict[str, Any] = json.loads(data.lstrip().partition(b"\n")[0])
-    # Left to guess, Arrow would turn text that looks like a date into one.
-    texts = pa.schema([(name, pa.string()) for name, value in first.items() if isinstance(value, str)])
-    table = pyarrow.json.read_json(
-        pa.BufferReader(data),
-        pyarrow.json.ReadOptions(block_size=32 << 20),
-        pyarrow.json.ParseOptions(explicit_schema=texts),
-    )
-    return table.select(list(first))
+def _rereadable(path: Path) -> BinaryIO:
+    return path.open("rb") if path.is_file() else io.BytesIO(path.read_bytes())
 
 
-def _from_delimited(data: bytes) -> pa.Table:
-    opening = re.match(rb'"?\w*"?([,\t;])', data)
-    delimiter = opening[1].decode() if opening else ","
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
-    names = next(csv.reader(lines, delimiter=delimiter))
+def _unpacked(stored: BinaryIO) -> BinaryIO:
+    """From the start. Closing it leaves `stored` open."""
+    stored.seek(0)
+    return xopen(io.BufferedReader(_Borrowed(stored)), "rb", threads=0)
+
+
+class _Borrowed(io.RawIOBase):
+    def __init__(self, file: Any) -> None:
+        self.readinto, self.readable = file.readinto, file.readable  # type: ignore[method-assign]
+
+
+def _chosen(names: list[str], wanted: Callable[[str], bool]) -> list[str]:
     if missing := [name for name in _REQUIRED if name not in names]:
         raise ValueError(f"it has no column {missing[0]}")
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(data),
-        pyarrow.csv.ReadOptions(block_size=32 << 20),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
-    columns = [unescape(column.combine_chunks()) for column in table.columns]
-    return pa.table(columns, names=[unescape_text(name) for name in table.column_names])
+    return [name for at, name in enumerate(names) if at <= names.index("detail") or wanted(name)]
 
 
-def _typed(table: pa.Table) -> pa.Table:
-    names = table.column_names
+def _from_parquet(stored: BinaryIO, wanted: Callable[[str], bool]) -> pa.Table:
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(stored)
+    names = file.schema_arrow.names
+    return _typed(file.read(_chosen(names, wanted)), names)
+
+
+def _from_json(stored: BinaryIO, wanted: Callable[[str], bool]) -> pa.Table:
+    """An empty file is a run in which no row was written."""
+    with _unpacked(stored) as file:
+        first: dict[str, Any] = json.loads(next(filter(bytes.strip, file), b"{}"))
+    names = list(first) or [*_REQUIRED[:4], "entropy", *_REQUIRED[4:]]
+    chosen = _chosen(names, wanted)
+    if not first:
+        return _typed(pa.schema([(name, pa.string()) for name in names]).empty_table(), names)
+    # Left to guess, Arrow would turn text that looks like a date into one.
+    texts = pa.schema([(name, pa.string()) for name, value in first.items() if isinstance(value, str)])
+    parts = []
+    with _unpacked(stored) as file:
+        while lines := file.readlines(_BLOCK_BYTES):
+            table = pyarrow.json.read_json(
+                pa.BufferReader(b"".join(lines)),
+                pyarrow.json.ReadOptions(block_size=4 * _BLOCK_BYTES),
+                pyarrow.json.ParseOptions(explicit_schema=texts),
+            )
+            parts.append(table.select(chosen))
+    return _typed(pa.concat_tables(parts, promote_options="permissive"), names)
+
+
+def _from_delimited(stored: BinaryIO, start: bytes, wanted: Callable[[str], bool]) -> pa.Table:
+    opening = re.match(rb'"?\w*"?([,\t;])', start.removeprefix(BOM_UTF8))
+    delimiter = opening[1].decode() if opening else ","
+    with io.TextIOWrapper(_unpacked(stored), "utf-8-sig", newline="") as lines:
+        spelled = {unescape_text(name): name for name in next(csv.reader(lines, delimiter=delimiter))}
+    chosen = _chosen(list(spelled), wanted)
+    with _unpacked(stored) as file:
+        table = pyarrow.csv.read_csv(
+            file,
+            pyarrow.csv.ReadOptions(block_size=_BLOCK_BYTES, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(spelled.values(), pa.string()),
+                include_columns=[spelled[name] for name in chosen],
+            ),
+        )
+    columns = [pa.chunked_array(map(unescape, column.chunks), pa.string()) for column in table.columns]
+    return _typed(pa.table(columns, names=chosen), list(spelled))
+
+
+def _typed(table: pa.Table, names: list[str]) -> pa.Table:
+    """`names` are all those of the file."""
     own = names[: names.index("detail")]
     columns = []
-    for name, column in zip(names, table.columns, strict=True):
+    for name, column in zip(table.column_names, table.columns, strict=True):
         if name in ("refer", "current"):
             column = _cast(column, pa.bool_())
         elif name in figure_columns(names) or (name == "prediction" and "entropy" not in own):
@@ -96,7 +136,7 @@ def _typed(table: pa.Table) -> pa.Table:
         elif not pa.types.is_temporal(column.type):
             column = column.cast(pa.string())
         columns.append(column)
-    return pa.table(columns, names=names)
+    return pa.table(columns, names=table.column_names)
 
 
 def figure_columns(names: list[str]) -> list[str]:
@@ -106,7 +146,8 @@ def figure_columns(names: list[str]) -> list[str]:
 
 def further_measures(names: list[str]) -> list[str]:
     """Ours come last, after any kept column of the same name."""
-    return list(takewhile(FURTHER_MEASURES.__contains__, reversed(names)))[::-1]
+    last = set(takewhile(LAST_COLUMNS.__contains__, reversed(names)))
+    return [name for name in FURTHER_MEASURES if name in last]
 
 
 def _is_ours(name: str, names: list[str]) -> bool:

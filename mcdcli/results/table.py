@@ -10,15 +10,17 @@ import pyarrow as pa
 
 from mcdcli.errors import UsageError
 from mcdcli.records import FURTHER_MEASURES, MEASURES, Array
+from mcdcli.results.record import Record
+from mcdcli.sampling.referral import default_thresholds
 
 _THRESHOLD = re.compile(rf"(?:^|: )({'|'.join(MEASURES + FURTHER_MEASURES)}) \S+ > ([-+.e\d]+)")
 
 
 class Results:
-    """A results file says nothing of the settings behind it, so the task is read off its columns."""
+    """The task and the rule come from the record. Only where there is none are they read off the rows."""
 
-    def __init__(self, table: pa.Table) -> None:
-        self.table = table
+    def __init__(self, table: pa.Table, record: Record | None = None) -> None:
+        self.table, self.record = table, record
         names: list[str] = table.column_names
         self.own, further = names[: names.index("detail") + 1], names[names.index("detail") + 1 :]
         figures = [name for name in further if pa.types.is_floating(table[name].type)]
@@ -46,6 +48,8 @@ class Results:
 
     @cached_property
     def task(self) -> str:
+        if self.record:
+            return self.record.readout.task
         if "entropy" not in self.own:
             return "regression"
         if "target" in self.own:
@@ -72,28 +76,53 @@ class Results:
     def positive_class(self) -> str | None:
         if self.task != "binary":
             return None
+        if self.record:
+            return self.record.readout.predictions[1]
         if "top_class" in self.own:
             return "positive"
         return next(iter(self.per_class[1:] or self._given_mean()), None)
 
     @cached_property
     def thresholds(self) -> dict[str, float]:
-        """Those that `detail` quotes, the one that referred most first."""
-        details = self.texts("detail", np.flatnonzero(self.reasons == "uncertain"))
+        """The one that referred most first."""
+        if self.record is None:
+            return self.quoted_thresholds
+        limits = self.record.values["threshold"]
+        if limits is None:
+            limits = (
+                () if self.task == "regression" else default_thresholds("borderline" in self.record.values)
+            )
+        return dict(sorted(limits, key=lambda each: -(self.figures(each[0]) > each[1]).sum()))
+
+    @cached_property
+    def quoted_thresholds(self) -> dict[str, float]:
+        """Those in `detail`."""
+        details = self.texts("detail", np.flatnonzero((self.reasons == "uncertain") & self.current))
         quoted = Counter(found.groups() for found in map(_THRESHOLD.search, details) if found)
         return {measure: float(limit) for (measure, limit), _ in quoted.most_common()}
 
     @cached_property
+    def current(self) -> Array:
+        """(N,) bool: false for a row whose item was scored anew."""
+        if "current" not in self.table.column_names:
+            return np.ones(len(self), bool)
+        return np.asarray(self.table["current"].fill_null(True).to_numpy())
+
+    def adds(self, column: str, *settings: str) -> bool:
+        """Whether the run added this column, by one of these settings. It may be a kept one of the same name."""
+        return column in self.kept and (self.record is None or bool(self.record.values.keys() & settings))
+
+    @cached_property
     def cases(self) -> list[str] | None:
-        """None unless the run had --case."""
-        return self.texts("case") if "case" in self.kept else None
+        """None unless the run had --case, or `open_results` was given it."""
+        return self.texts("case") if self.adds("case", "case", "case_pattern") else None
 
     @cached_property
     def spot_checks(self) -> Array:
         """(N,) bool: the rows that --spot-check picked."""
-        if "spot_check" not in self.kept:
+        if not self.adds("spot_check", "spot_check"):
             return np.zeros(len(self), bool)
-        return np.asarray(np.array(self.texts("spot_check")) == "true")
+        return np.array([cell.lower() == "true" for cell in self.texts("spot_check")], bool)
 
     @cached_property
     def times(self) -> Array:

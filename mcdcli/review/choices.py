@@ -26,7 +26,7 @@ def choices_for(results: Results, settings: Settings) -> Choices:
         raise UsageError(
             f"The results hold the class {strange[0]!r}, which --classes lacks. Give those that score used."
         )
-    if known := settings.classes or results.per_class:
+    if known := settings.classes or (results.record and results.record.readout.names) or results.per_class:
         return _in_order(list(known))
     two = results.task == "binary" and "top_class" not in results.own
     if seen and all(re.fullmatch(r"0|[1-9][0-9]{0,3}", name) for name in seen):

@@ -2,22 +2,16 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.ids import path_of
+from mcdcli.inputs.ids import look_like_pictures, path_of
 from mcdcli.inputs.images.listed import ListedImages
-from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
 from mcdcli.results.table import Results
 from mcdcli.results.versions import current_rows
 from mcdcli.review.options import ReportOptions
 from mcdcli.settings import Settings
-
-
-def look_like_pictures(ids: Sequence[str]) -> bool:
-    return any(suffix_of(each) in IMAGE_SUFFIXES for each in ids[:20])
 
 
 def picture_paths(

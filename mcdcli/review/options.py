@@ -1,8 +1,7 @@
 """The flags of `report`."""
 
-import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,21 +9,7 @@ from typing import Any
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare
 
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _page = partial(declare, "The page")
-
-
-def moment(given: Any) -> datetime:
-    """A date or time, local unless it names a zone; or a span back from now, such as 24h."""
-    text = str(given)
-    try:
-        if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", text.strip().lower()):
-            return datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: float(span[1])})
-        return datetime.fromisoformat(text.strip()).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise ValueError(
-            f"takes a time such as 2025-03-01, 2025-03-01T08:00, 24h or 7d, not {text!r}"
-        ) from None
 
 
 # fmt: off
@@ -38,7 +23,7 @@ class ReportOptions:
     id_column: str | None = _page(
         None, v.text, "NAME", "That table's column of ids, as score was given it.")
     since: datetime | None = _page(
-        None, moment, "TIME", "Only items scored since a date, a time, or a span such as 24h or 7d.")
+        None, v.moment, "TIME", "Only items scored since a date, a time, or a span such as 24h or 7d.")
     reviewed: tuple[Path, ...] = _page(
         (), v.each(v.path), "FILE", "Leave out the items that this CSV labels. Repeatable.", repeatable=True)
     classes: Any = _page(

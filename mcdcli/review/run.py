@@ -13,7 +13,7 @@ import numpy as np
 
 from mcdcli.checks.registry import all_checks
 from mcdcli.errors import warn
-from mcdcli.inputs.ids import path_of
+from mcdcli.inputs.ids import look_like_pictures, path_of
 from mcdcli.labels.file import LabelFile, is_missing
 from mcdcli.labels.graded import label_rows
 from mcdcli.outputs.pages import write_page
@@ -24,7 +24,7 @@ from mcdcli.results.versions import Version, current_rows, input_columns, specia
 from mcdcli.review.choices import Choices, choices_for
 from mcdcli.review.doubts import KINDS
 from mcdcli.review.items import page_items
-from mcdcli.review.locating import look_like_pictures, picture_paths
+from mcdcli.review.locating import picture_paths
 from mcdcli.review.options import ReportOptions
 from mcdcli.review.pictures import Picture, embed, original_of
 from mcdcli.review.queue import Queue, check_advice, make_queue, referrals, sure_positives
@@ -38,7 +38,7 @@ def report(
     file: Path, output: Path, settings: Settings, options: ReportOptions, progress: OnProgress | None
 ) -> list[str]:
     """Returns the closing summary."""
-    results = open_results(file)
+    results = open_results(file, settings)
     ids, paths = results.texts("id"), picture_paths(results, file, settings, options)
     are_pictures = paths is not None or look_like_pictures(ids)
     recent, current = results.scored_since(options.since), current_rows(results)

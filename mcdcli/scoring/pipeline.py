@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import text_array
-from mcdcli.checks.applying import findings_on, load_checks, load_input_checks, rule_of
+from mcdcli.checks.applying import clues_of, findings_on, load_checks, load_input_checks, rule_of
+from mcdcli.checks.quartiles import OF_MODEL, Quartiles
 from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Input, Opening, Source
@@ -22,8 +23,8 @@ from mcdcli.sampling.loading import LoadedModel
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
 from mcdcli.scoring.repeats import hashes_of, warn_of_repeats
-from mcdcli.scoring.rows import referred_only, result_rows
-from mcdcli.scoring.tally import Tally, tally_of
+from mcdcli.scoring.rows import counts_of, referred_only, result_rows
+from mcdcli.scoring.tally import Tally
 from mcdcli.scoring.threads import map_in_order
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
@@ -42,6 +43,7 @@ class Scored:
     sampled: Sampled
     verdict: Verdict
     settings: Settings
+    outside: Array  # (Q, 3): see `Quartiles.outside`
 
 
 Job: TypeAlias = Callable[[Scored], Result]  # a module's own function, so that it pickles
@@ -74,6 +76,7 @@ class Pipeline:
         """`keep` is what its jobs want beside the figures."""
         self.settings = settings
         self._checks, self._input_checks = load_checks(settings.policy), load_input_checks(settings.policy)
+        self._quartiles = Quartiles(settings.policy.usual if settings.policy else ())
         names = {*keep.clues, *(check.name for check in self._checks)}
         self._looking = [check for name, check in all_checks().items() if name in names]
         self._learning = [check for name, check in input_checks().items() if name in names]
@@ -155,16 +158,18 @@ class Pipeline:
         sampled = replace(
             sampled, clues={name: each for name, each in clues.items() if name in self._keep.clues}
         )
-        sampled = sampled.with_findings(findings_on(items, self._input_checks))
+        seen, figures = clues_of(items, self._input_checks), sampled.figures
+        sampled = sampled.with_findings(findings_on(items, self._input_checks, seen))
         verdict = Verdict(rule_of(sampler.readout, self.settings), sampled.figures)
-        return Scored(items, sampled, verdict, self.settings)
+        outside = self._quartiles.outside(seen | {OF_MODEL: figures.values["std"][figures.finite]})
+        return Scored(items, sampled, verdict, self.settings, outside)
 
     def nothing(self, shapes: Shapes) -> Scored:
         """No items, with every column. Refuses a rule that does not suit the model."""
         inputs = zip(self.model.specs, shapes, strict=True)
         x = Tensors({spec.name: np.zeros((0, *shape), np.float32) for spec, shape in inputs})
         none = text_array([])
-        return self.score(Items(none, x, kept=dict.fromkeys(self.settings.keep, none)))
+        return self.score(Items(none, x, kept=dict.fromkeys(self.settings.carried, none)))
 
     def notes(self, source: Source) -> list[str]:
         """For the closing summary: how the model was run, and how the inputs were read."""
@@ -183,5 +188,6 @@ class Pipeline:
 
 def _rows(scored: Scored) -> tuple[pa.RecordBatch, Tally, Array]:
     rows = result_rows(scored.items, scored.verdict, scored.settings)
+    tally = counts_of(scored.items, scored.verdict, scored.settings, scored.outside)
     rows = referred_only(rows) if scored.settings.only_referred else rows
-    return rows, tally_of(scored.items, scored.verdict), hashes_of(scored.items.ids)
+    return rows, tally, hashes_of(scored.items.ids)

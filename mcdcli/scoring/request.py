@@ -9,6 +9,7 @@ from typing import Any
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.source import Input
+from mcdcli.scoring.record import record_beside
 from mcdcli.settings import Settings
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare, flag_of
@@ -38,6 +39,8 @@ class RunOptions:
         False, v.switch, "", "Score everything again, as a changed model or setting requires.")
     print_referrals: bool = _unattended(
         False, v.switch, "", "Print the items that became referred, for cron's mail.")
+    print_class: tuple[str, ...] = _unattended(
+        (), v.names, "A,B", "With --print-referrals, also print the new items that are predicted as these.")
     metrics_file: Path | None = _unattended(
         None, v.path, "FILE.prom", "Write Prometheus gauges of the run.")
     scheduler: str | None = _unattended(
@@ -50,6 +53,8 @@ class RunOptions:
         for name in ("settle", "rescore", "print_referrals"):
             if not self.incremental and getattr(self, name) is not getattr(RunOptions, name):
                 raise UsageError(f"{flag_of(name)} applies only to incremental runs; add --incremental, or remove it.")
+        if self.print_class and not self.print_referrals:
+            raise UsageError("--print-class adds to what --print-referrals prints; add that, or remove it.")
 
     @property
     def state(self) -> Path | None:
@@ -57,8 +62,17 @@ class RunOptions:
         return Path(f"{os.path.realpath(self.output)}.state") if self.output else None
 
     @property
+    def record(self) -> Path | None:
+        """Where a plain run says what made its output. A device or a pipe gets none."""
+        output = self.output
+        if output is None or self.incremental or str(output).startswith("/dev/"):
+            return None
+        return None if output.exists() and not output.is_file() else record_beside(output)
+
+    @property
     def destinations(self) -> list[tuple[str, Path | None]]:
-        return [("-o", self.output), ("--metrics-file", self.metrics_file), ("-o's state", self.state)]
+        named = [("-o", self.output), ("--metrics-file", self.metrics_file)]
+        return [*named, ("-o's state", self.state), ("-o's record", self.record)]
 
 
 @dataclass(frozen=True)

@@ -1,39 +1,74 @@
 """Items and their scores as result rows."""
 
+from itertools import compress
+
 import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import from_numpy, text_array, to_flags
-from mcdcli.records import Array, Items, Readout
+from mcdcli.cases import spot_checks
+from mcdcli.cases.naming import case_names
+from mcdcli.records import LAST_COLUMNS, Array, Items, Readout
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.referral import Coded, Verdict
+from mcdcli.sampling.sets import surprises
+from mcdcli.scoring.tally import Tally, tally_of
 from mcdcli.settings import Settings
 
 # Kept columns avoid these names in every run, so that a header means the same with and without a state file.
 _RESERVED = ("scored_at", "current")
+_OF_SPOT_CHECK = {"reason": spot_checks.REASON, "detail": spot_checks.DETAIL}
 
 
 def result_rows(items: Items, verdict: Verdict, settings: Settings) -> pa.RecordBatch:
     """One row for each of B items. `verdict` is on the G that could be read; the others are referred."""
-    read = items.read
+    read, cases = items.read, cases_of(items, settings)
+    picked, for_check = spot_checked(items, cases, settings), np.zeros(0, np.intp)
+    referred = _spread(verdict.referred, read, True)
+    if picked is not None:
+        for_check, referred = np.flatnonzero(picked & ~referred), referred | picked
     columns = {"id": items.ids}
     for name, column in columns_of(verdict, settings).items():
         if isinstance(column, Coded):
-            columns[name] = _text(name, column, items, read)
+            columns[name] = _text(name, column, items, read, for_check)
         elif name == "refer":
-            referred = _spread(column, read, True)
             columns[name] = from_numpy(referred, None if verdict.rule.decides else referred)
         else:
             values = _spread(column.astype(np.float64, copy=False), read, np.nan)
             columns[name] = from_numpy(values, np.isfinite(values))
+    columns |= {} if cases is None else {"case": text_array(cases)}
+    columns |= {} if picked is None else {"spot_check": from_numpy(picked)}
+    last = [name for name in LAST_COLUMNS if name in columns]
     for name in settings.keep:
         label = name
         while label in columns or label in _RESERVED or (label != name and label in settings.keep):
             label = "input_" + label
         columns[label] = items.kept[name]
-    for name in verdict.rule.further_measures(verdict.figures):  # kept columns must not move
+    for name in last:  # kept columns must not move
         columns[name] = columns.pop(name)
     return pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
+
+
+def cases_of(items: Items, settings: Settings) -> list[str] | None:
+    if not settings.has_cases:
+        return None
+    column = items.kept[settings.case_column] if settings.case_column else items.ids
+    return case_names([cell or "" for cell in column.to_pylist()], settings)
+
+
+def spot_checked(items: Items, cases: list[str] | None, settings: Settings) -> Array | None:
+    """(B,) bool."""
+    if not settings.spot_check:
+        return None
+    return spot_checks.draws_of(items.ids.to_pylist(), cases, settings.seed) < settings.spot_check
+
+
+def counts_of(items: Items, verdict: Verdict, settings: Settings, outside: Array) -> Tally:
+    tally, cases = tally_of(items, verdict), cases_of(items, settings)
+    tally.outside, tally.caseless = outside, cases.count("") if cases else 0
+    if (picked := spot_checked(items, cases, settings)) is not None:
+        tally.spot_checks = int((picked[items.read] & ~verdict.referred).sum())
+    return tally
 
 
 def referred_only(rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -65,7 +100,12 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
             columns |= {f"{end}_{name}": figures.values[end][:, at] for end in ("lower", "upper")}
     if figures.passes is not None:
         columns |= {f"pass_{t}": each for t, each in enumerate(figures.passes[rows, target].T, start=1)}
-    return columns | {name: each.max(axis=1) for name, each in verdict.rule.further_measures(figures).items()}
+    columns |= {name: each.max(axis=1) for name, each in verdict.rule.further_measures(figures).items()}
+    if settings.policy and (limit := settings.policy.set_limit) is not None:
+        columns["prediction_set"] = _joined(
+            figures, surprises(figures, readout) <= limit, readout.predictions
+        )
+    return columns
 
 
 def _prediction(figures: Figures, readout: Readout, mean: Array) -> Array | Coded:
@@ -74,9 +114,14 @@ def _prediction(figures: Figures, readout: Readout, mean: Array) -> Array | Code
         return mean
     if readout.task != "multilabel":
         return _named(figures, predicted[:, 0], readout.predictions)
-    sets, codes = np.unique(predicted.astype(bool), axis=0, return_inverse=True)
-    names = np.array(readout.names)
-    return _named(figures, codes.ravel(), tuple(";".join(names[chosen]) for chosen in sets))
+    return _joined(figures, predicted.astype(bool), readout.names)
+
+
+def _joined(figures: Figures, chosen: Array, names: tuple[str, ...]) -> Coded:
+    """(B, K) bool -> the names that each item has."""
+    sets, codes = np.unique(np.packbits(chosen, axis=1), axis=0, return_inverse=True)
+    texts = tuple(";".join(compress(names, each)) for each in np.unpackbits(sets, axis=1).tolist())
+    return _named(figures, codes.ravel(), texts)
 
 
 def _named(figures: Figures, codes: Array, names: tuple[str, ...]) -> Coded:
@@ -92,9 +137,13 @@ def _spread(values: Array, read: Array, filler: float) -> Array:
     return spread
 
 
-def _text(name: str, column: Coded, items: Items, read: Array) -> pa.Array:
+def _text(name: str, column: Coded, items: Items, read: Array, for_check: Array) -> pa.Array:
+    """`for_check` are the places of the items that only a spot check refers."""
     texts = [*column.texts, ""]
     codes = _spread(column.codes.astype(np.int32), read, len(column.texts))
+    if name in _OF_SPOT_CHECK:
+        codes[for_check] = len(texts)
+        texts.append(_OF_SPOT_CHECK[name])
     own: dict[int, str] = {}
     present = None
     if name == "reason":

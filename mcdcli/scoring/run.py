@@ -7,7 +7,9 @@ from mcdcli.inputs.kinds import input_kind
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.writers import OpenWriter, open_writer
 from mcdcli.records import OnProgress
+from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.scoring.pipeline import Pipeline
+from mcdcli.scoring.record import basis_of, write_record
 from mcdcli.scoring.request import Request, RunOptions
 from mcdcli.scoring.tally import Tally
 from mcdcli.scoring.workers import load_pipeline, open_remote
@@ -27,7 +29,7 @@ def score(
     input_kind(request.inputs, request.settings)  # a mistyped path should not wait for the model
     pipeline = pipeline or load_pipeline(request)
     source = pipeline.open(request.inputs, skip_paths=request.written)
-    pipeline.nothing(source.shapes)  # nor a wrong rule for the cluster
+    nothing = pipeline.nothing(source.shapes)  # nor a wrong rule for the cluster
     with ExitStack() as stack:
         remote = stack.enter_context(open_remote(request, source.shapes))
         batches = pipeline.batches(source, tally, progress, remote)
@@ -37,6 +39,9 @@ def score(
         for rows in stack.enter_context(closing(batches)):
             for writer in writers:
                 writer.write(rows)
+    if output and request.options.record:
+        basis = basis_of(request.settings, pipeline.model.hashes, MASK_VERSION)
+        write_record(output, request.settings, basis, nothing.verdict.rule.readout)
 
 
 def _spare_incremental_output(options: RunOptions) -> None:

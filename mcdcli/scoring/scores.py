@@ -28,7 +28,11 @@ class Scores:
     def to_arrow(self) -> pa.Table:
         """The same columns, typed as in a Parquet file of results. An empty figure is null."""
         items = Items(pa.nulls(len(self)), Tensors({}))
-        rows = result_rows(items, self._verdict, replace(self._settings, keep=()))
+        rows = result_rows(
+            items,
+            self._verdict,
+            replace(self._settings, keep=(), case=None, case_pattern=None, spot_check=None),
+        )
         return pa.Table.from_batches([rows]).drop_columns("id")
 
     @property

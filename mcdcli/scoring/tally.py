@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mcdcli.errors import warn
 
@@ -32,7 +32,11 @@ class Tally:
     notes: list[str] = field(default_factory=list)  # lines for the closing summary
     decides: bool = True  # false for regression with no threshold
     findings: Counter[tuple[str, str]] = field(default_factory=Counter)  # by reason and subject
-    recent: tuple[int, int] = (0, 0)  # of an incremental output's latest items: those referred, and all
+    spot_checks: int = 0  # items that nothing else refers; they are not among `referred`
+    caseless: int = 0  # items that --case gave none
+    outside: Any = 0  # (Q, 3) counts for the drift test: see `Quartiles.outside`
+    drift: bool | None = None  # whether the inputs are judged to have changed; None until they are judged
+    is_news: bool = True  # false where old items are scored again
 
     @property
     def items(self) -> int:
@@ -43,14 +47,24 @@ class Tally:
         self.failed += other.failed
         self.referred += other.referred
         self.saturated += other.saturated
+        self.spot_checks += other.spot_checks
+        self.caseless += other.caseless
+        self.outside = self.outside + other.outside
         self.findings += other.findings
         self.failures += other.failures[: _FAILURES_NAMED - len(self.failures)]
 
-    def note_rule(self, rule: Rule, settings: Settings, warn_of_none: bool = True) -> None:
-        self.decides = rule.decides
-        if not rule.decides and settings.policy and settings.policy.checks:
-            self.notes.append("Only the policy's checks refer here; --threshold std=X also refers for doubt.")
-        elif not rule.decides and warn_of_none:
+    def note_rule(self, rule: Rule, settings: Settings, is_first: bool = True) -> None:
+        """`is_first` is false where an earlier run has given this output's warnings."""
+        self.decides, policy = rule.decides, settings.policy
+        if policy and policy.items_a_case and not settings.has_cases and is_first:
+            warn(
+                "The policy's promise is about cases, and this run does not say which items belong together. "
+                "Add --case or --case-pattern, so that review and spot checks take in whole cases."
+            )
+        if not rule.decides and policy:
+            refers = "Only the policy's checks refer here" if policy.checks else "The policy refers nothing"
+            self.notes.append(f"{refers}; --threshold std=X also refers for doubt.")
+        elif not rule.decides and is_first:
             warn(
                 "Regression has no default threshold, so refer stays empty. Give --threshold std=X in the "
                 "target's units, or run `mcdcli calibrate`."
@@ -68,6 +82,14 @@ class Tally:
         more = self.failed - len(self.failures)
         lines = self.failures + ([f"and {more:,} more: see the column detail"] if more else [])
         return "\n  ".join([f"{lead}:", *(line.replace("\n", "\\n") for line in lines)])
+
+    def note_caseless(self) -> None:
+        """A few are usual. If no item has a case, the flag is wrong."""
+        words = f"{counted(self.caseless, 'item')} had no case, and each counts as a case of its own."
+        if self.caseless == self.items > 0:
+            warn(f"{words} Check --case or --case-pattern.")
+        elif self.caseless:
+            self.notes.append(words)
 
     def saturation_warning(self) -> str | None:
         saturated, scored = self.saturated + self.saturated_before, self.scored + self.saturated_before

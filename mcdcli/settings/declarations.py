@@ -20,6 +20,7 @@ _OTHERS_FILTERS = (
     "tensorflow-nearest",
 )
 
+FOLDERS = "folders"  # in the place of a column: each image's folder
 LAYERS = ("flag", "variable", "file", "model", "default")  # where a value may come from; the first wins
 
 _sampling = partial(declare, "Sampling and referral")
@@ -27,6 +28,7 @@ _output = partial(declare, "The model's output")
 _scaling = partial(declare, "Input scaling")
 _images = partial(declare, "Images")
 _tables = partial(declare, "Tables")
+_cases = partial(declare, "Cases and spot checks")
 _results = partial(declare, "Results", effect="presentation")
 _speed = partial(declare, "Speed", effect="speed")
 
@@ -158,6 +160,18 @@ class Settings:
     no_header: bool = _tables(
         False, v.switch, "", "The first row is data.", effect="selection")
 
+    case: str | None = _cases(
+        None, v.unless_empty(v.text), "COLUMN",
+        "Items with the same value in this column, or in the same folder (folders), are one case, such as a "
+        "patient. Adds the column case.", effect="selection")
+    case_pattern: str | None = _cases(
+        None, v.unless_empty(v.pattern), "REGEX", "Or: the case is the first group of this match on the id.",
+        effect="selection")
+    spot_check: float | None = _cases(
+        None, v.share, "RATE",
+        "Pick this share of all items, or cases, for review, so that audit can test the promise.",
+        effect="referral")
+
     format: str | None = _results(
         None, v.choice("csv", "tsv", "jsonl", "parquet", "table"), "FORMAT",
         "csv, tsv, jsonl, parquet or table. Default: by the suffix of -o; else a table on a terminal "
@@ -186,6 +200,20 @@ class Settings:
     early_rule: bool = False  # of a policy or state file from before `borderline`, which keeps its columns
     superseded: Policy | None = None  # in its place, when calibrating anew from a policy
     layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def has_cases(self) -> bool:
+        return bool(self.case or self.case_pattern)
+
+    @property
+    def case_column(self) -> str | None:
+        """The input's column that the cases come from. None where the ids tell them."""
+        return self.image_column if self.case == FOLDERS else self.case
+
+    @property
+    def carried(self) -> tuple[str, ...]:
+        """The input's columns that go with an item to its row."""
+        return tuple(dict.fromkeys(filter(None, (*self.keep, self.case_column))))
 
     def origin(self, name: str) -> str:
         """The layer that a value comes from."""

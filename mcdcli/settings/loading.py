@@ -22,6 +22,7 @@ _RIVALS = (
     ({"tau", "noise_std"}, {"variance_head"}),
     ({"tau"}, {"noise_std"}),
     ({"scaler"}, {"input_mean", "input_std"}),
+    ({"case"}, {"case_pattern"}),
 )
 # Without these a model still runs, on numbers that mean something else.
 _SCALING = ("pixels", "input_mean", "input_std", "scaler", "target_mean", "target_std", "features")

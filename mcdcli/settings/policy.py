@@ -28,18 +28,38 @@ class Policy:
     mask_version: int
     temperature: float = 1.0
     interval_scale: float | None = None  # conformal: `lower` and `upper` lie this many √total from the mean
+    set_limit: float | None = (
+        None  # conformal: a class is in the set if -log of its probability is at most this
+    )
     calibration_items: int = 0  # how many items calibration saw,
-    calibration_referred: int = 0  # and how many of them this rule refers
+    calibration_referred: int = 0  # how many of them this rule refers,
+    calibration_unscored: int = 0  # and how many of those had no figures
+    items_a_case: float | None = None  # on average, if the promise counts cases
     promise: str = ""  # the guarantee, in words
+    targets: Mapping[str, Any] = field(default_factory=dict)  # and in figures: see settings/promises.py
+    group: str | None = None  # the column within whose values it holds,
+    groups: tuple[str, ...] = ()  # and those values
+    usual: Sequence[Mapping[str, Any]] = ()  # for drift: see checks/quartiles.py
+    readout: Mapping[str, Any] = field(default_factory=dict)  # the task and the classes, for audit
+    reviewed_until: float | None = None  # in seconds: reviews up to then shaped it, and so cannot audit it
     fitted: tuple[str, ...] = ()  # the ordinary settings that calibration found
     fingerprints: str = ""  # of some of its items
     checks: Mapping[str, StoredCheck] = field(default_factory=dict)
     of_format_1: bool = field(default=False, compare=False)  # how it was read; never written
 
     @property
+    def open_ended(self) -> str:
+        """A policy promises either a coverage or referrals, and leaves this setting of the other open."""
+        return "interval" if self.interval_scale is None and self.set_limit is None else "threshold"
+
+    @property
     def files(self) -> dict[str, Path]:
         """Those that lie beside it, by check."""
         return {name: check.file for name, check in self.checks.items() if check.file}
+
+
+def _table(given: Any) -> dict[str, Any]:
+    return {key.replace("-", "_"): each for key, each in dict(given).items()}
 
 
 _POLICY: dict[str, v.Parser] = {
@@ -49,7 +69,16 @@ _POLICY: dict[str, v.Parser] = {
     "interval_scale": v.number,
     "calibration_items": v.whole(0),
     "calibration_referred": v.whole(0),
+    "calibration_unscored": v.whole(0),
+    "set_limit": v.number,
+    "items_a_case": v.above_zero,
     "promise": str,
+    "targets": _table,
+    "readout": _table,
+    "reviewed_until": v.number,
+    "group": v.text,
+    "groups": v.each(v.text),
+    "usual": v.each(dict),
     "fitted": v.each(v.text),
     "fingerprints": v.text,
     "checks": dict,
@@ -106,7 +135,7 @@ def policy_table(policy: Policy) -> dict[str, Any]:
             return {
                 k.replace("_", "-"): plain(each)
                 for k, each in value.items()
-                if each not in (None, {}, (), "")
+                if each not in (None, {}, (), [], "")
             }
         return list(value) if isinstance(value, tuple) else value.name if isinstance(value, Path) else value
 

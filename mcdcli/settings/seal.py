@@ -11,7 +11,8 @@ from mcdcli.settings.declarations import DECLARATIONS, Settings
 from mcdcli.settings.options import flag_of
 
 # How a file spells its rows is no part of the rule, and members are known by their hashes, wherever they lie.
-_FREE = {"delimiter", "decimal", "encoding", "ensemble"}
+# Spot checks come on top of the rule.
+_FREE = {"delimiter", "decimal", "encoding", "ensemble", "spot_check"}
 
 
 def bears_on_guarantee(name: str) -> bool:
@@ -44,10 +45,12 @@ def check_seal(document: Mapping[str, Any], file: Path) -> None:
 def check_overrides(calibrated: Settings, typed: Mapping[str, Any], file: Path) -> None:
     """A flag may repeat what the policy says, but not change it."""
     assert calibrated.policy is not None
-    # A policy promises either intervals or referrals, and leaves the other open.
-    open_ended = "interval" if calibrated.policy.interval_scale is None else "threshold"
     for name, value in typed.items():
-        if bears_on_guarantee(name) and name != open_ended and value != getattr(calibrated, name):
+        if (
+            bears_on_guarantee(name)
+            and name != calibrated.policy.open_ended
+            and value != getattr(calibrated, name)
+        ):
             raise UsageError(
                 f"{flag_of(name)} differs from the policy {file}, and would void its guarantee. "
                 f"Leave it out, or run mcdcli calibrate again with it."

@@ -9,6 +9,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime, timedelta
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,24 @@ def fraction(value: Any) -> float:
     if not 0 < number(value) < 1:
         raise ValueError(f"takes a number between 0 and 1, both excluded, not {value}")
     return number(value)
+
+
+def share(value: Any) -> float:
+    if not 0 < number(value) <= 1:
+        raise ValueError(f"takes a share above 0 and up to 1, such as 0.05, not {value}")
+    return number(value)
+
+
+def pattern(value: Any) -> str:
+    try:
+        groups = re.compile(text(value)).groups
+    except re.error as error:
+        raise ValueError(f"takes a regular expression, and {value!r} is none: {error}") from None
+    if not groups:
+        raise ValueError(
+            f"needs brackets around the part that names the case, as in '(\\d+)_'; {value!r} has none"
+        )
+    return text(value)
 
 
 def switch(value: Any) -> bool:
@@ -206,3 +225,19 @@ def device(value: Any) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value).lower()):
         raise ValueError(f"takes auto, cpu, cuda, cuda:N or mps, not {value!r}")
     return str(value).lower()
+
+
+_TIME_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def moment(given: Any) -> datetime:
+    """A date or time, local unless it names a zone; or a span back from now, such as 24h."""
+    written = str(given)
+    try:
+        if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", written.strip().lower()):
+            return datetime.now(UTC) - timedelta(**{_TIME_UNITS[span[2]]: float(span[1])})
+        return datetime.fromisoformat(written.strip()).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"takes a time such as 2025-03-01, 2025-03-01T08:00, 24h or 7d, not {written!r}"
+        ) from None

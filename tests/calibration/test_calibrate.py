@@ -284,7 +284,7 @@ def test_labels_of_referred_items_only(binary, calibrate, cli, tmp_path):
         ("--max-error 0.1 --refer-rate 0.1", "one kind of target"),
         ("--max-error 0.1 --measure variance", "takes one of std"),
         ("--max-error 0.1 --tolerance 1", "is for regression"),
-        ("--coverage 0.9", "is for regression"),
+        ("--coverage 0.9 --measure std", "takes no --measure"),
         ("--max-error 0.1 --confidence 0.05", "write 0.95"),
         ("--max-error 0.1 --confidence 95", "between 0 and 1"),
     ],

@@ -58,6 +58,8 @@ class Images(FileKind):
             raise UsageError(
                 f"Image files have no column {opening.kept_columns[0]}; list them in a table that has it, "
                 "and name the column of paths with --image-column."
+                + " For cases, --case folders and --case-pattern need no table."
+                * opening.settings.has_cases
             )
         return ImageListing(opening.inputs, opening.settings, opening.skip_paths, quiet)
 

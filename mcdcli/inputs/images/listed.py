@@ -36,7 +36,7 @@ class ListedImages:
         columns, id_name = table.columns, self._settings.id_column
         path_at = columns.require(column, "--image-column")
         id_at = columns.require(id_name, "--id-column") if id_name else columns.find("id")
-        kept = [columns.require(each, "--keep, --labels or --group") for each in self._kept]
+        kept = [columns.require(each, "--keep, --case, --labels or --group") for each in self._kept]
         selection = Selection(text=(path_at, path_at if id_at is None else id_at, *kept))
         folder = self._folder(name, table.first_cells(path_at)[:100])
         for piece in table.pieces(ROWS_AT_ONCE, selection):

@@ -21,6 +21,7 @@ from mcdcli.inputs.tables.features import count_misfit, find_features, find_id_c
 from mcdcli.inputs.tables.opening import open_table
 from mcdcli.inputs.tables.scaler import read_scaler
 from mcdcli.records import Fault, InputFile, Items, Tensors
+from mcdcli.settings.declarations import FOLDERS
 
 # Neither a spreadsheet's row of totals nor a row that nobody can trace may get a score.
 _SUMMARIES = ("total", "totals", "subtotal", "grand total", "sum", "average", "mean", "summe", "gesamt")
@@ -102,7 +103,15 @@ class TableSource(Source):
         for flag in ("bands", "alpha", "levels"):
             if settings.origin(flag) == "flag":
                 raise UsageError(f"--{flag} is for pictures, and does nothing for a table; remove it.")
-        self._left_out = (*settings.ignore_columns, *opening.not_features)
+        if settings.case == FOLDERS:
+            raise UsageError(
+                "--case folders is for images; for a table, name a column, or use --case-pattern."
+            )
+        self._left_out = (
+            *settings.ignore_columns,
+            *opening.not_features,
+            *filter(None, [settings.case_column]),
+        )
         scaler = read_scaler(settings.scaler) if settings.scaler else None
         self._features = scaler.features if scaler else settings.features
         self._named_by = "--scaler" if scaler else "--features"
@@ -188,9 +197,9 @@ class TableSource(Source):
         places = find_features(table, self._features, self._named_by, self._left_out, id_at, settings)
         if row_shape(len(places), self._spec, settings) is None:
             raise UsageError(count_misfit(row_demand(self._spec), table, places))
+        flags = {settings.case_column: "--case"} | dict.fromkeys(settings.keep, "--keep")
         text = [
-            table.columns.require(each, "--keep" if each in settings.keep else "--labels or --group")
-            for each in self.kept_columns
+            table.columns.require(each, flags.get(each, "--labels or --group")) for each in self.kept_columns
         ]
         return _Reading(
             Selection(places, (*text, *([] if id_at is None else [id_at])), table.number_style(places)),

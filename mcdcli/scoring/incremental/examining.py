@@ -2,7 +2,7 @@
 
 from itertools import repeat
 
-from mcdcli.checks.applying import findings_on, load_input_checks
+from mcdcli.checks.applying import clues_of, findings_on, load_input_checks
 from mcdcli.records import Shard
 from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
@@ -18,7 +18,7 @@ def examine_again(known: Backlog, ledger: Ledger, setup: int, settings: Settings
 
     def examined(shard: Shard) -> list[Entry]:
         items = shard.load()
-        return entries_with(items, findings_on(items, checks), repeat((None, False)))
+        return entries_with(items, findings_on(items, checks, clues_of(items, checks)), repeat((None, False)))
 
     shards = known.shards(known.kind.shard_size(256, known.shapes, remote=False)) if known.count else ()
     for entries in map_in_order(examined, shards, available_threads(settings)):

@@ -16,6 +16,7 @@ from mcdcli.errors import LockedError, McdcliError
 FORMAT_VERSION = 2
 _APPLICATION_ID = 0x4D434453  # "MCDS"
 _LOCK_WAIT = 0.2  # seconds: long enough that one of two runs that start together wins
+_PEEK_WAIT = 5.0
 _MOST_PARAMETERS = 900
 
 _TABLES = (
@@ -33,7 +34,8 @@ _TABLES = (
     "CREATE INDEX results_owed ON results (place) WHERE owed > 0",
 )
 
-# `owed`: the row became referred in a run that has not finished; and that run was to print it.
+# `owed`: the row became referred, or came with a class to print, in a run that has not finished;
+# and that run was to print it.
 SETTLED, NEW, TO_PRINT = range(3)
 
 
@@ -51,6 +53,7 @@ class Entry(NamedTuple):
     referred: bool
     transient: bool
     finding: str | None  # an input check's, as a JSON list
+    of_class: bool = False  # one that --print-class names
 
 
 class Stored(NamedTuple):
@@ -98,6 +101,16 @@ def open_ledger(path: Path) -> Iterator["Ledger"]:
         raise _explained(error, path) from error
     except DamagedStateError as error:
         raise _damaged(path) from error
+
+
+@contextmanager
+def peek_ledger(path: Path) -> Iterator["Ledger"]:
+    """For reading facts and setups, which every format holds alike. It waits a little for a run to end."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", _PEEK_WAIT, uri=True)) as database:
+            yield Ledger(database)
+    except (sqlite3.Error, DamagedStateError) as error:
+        raise McdcliError(f"Cannot read {path}: {error}.") from error
 
 
 def _prepare(database: sqlite3.Connection, path: Path) -> None:
@@ -219,12 +232,12 @@ class Ledger:
         for number, entry in enumerate(entries, start=highest + 1):
             last, owes = lasting.get(entry.id), owed
             if last and _repeats(entry, setup, last):
-                number, owes = last.number, last.owed if last.referred else owed
+                number, owes = last.number, last.owed if last.referred or entry.of_class else owed
             rows.append(
                 (
                     *(number, entry.id, entry.place or places.get(entry.id, number), setup, entry.digest),
                     *(now, True, entry.figures, entry.fault, entry.detail, entry.kept),
-                    *(entry.referred, owes if entry.referred else SETTLED, entry.finding),
+                    *(entry.referred, owes if entry.referred or entry.of_class else SETTLED, entry.finding),
                 )
             )
         ids = [(name,) for name in places]
@@ -253,11 +266,12 @@ class Ledger:
         while rows := found.fetchmany(size):
             yield list(map(Stored._make, rows))
 
-    def reflag(self, verdicts: Iterable[tuple[int, bool]], owed: int) -> None:
-        """Record rows, by number, whose verdict has turned."""
+    def reflag(self, verdicts: Iterable[tuple[int, bool, bool]], owed: int) -> None:
+        """Record rows whose verdict has turned: their number, the verdict, and `Entry.of_class`."""
         self._database.executemany(
-            "UPDATE results SET referred = ?, owed = ? WHERE number = ?",
-            ((referred, owed if referred else SETTLED, number) for number, referred in verdicts),
+            "UPDATE results SET referred = ?1, owed = CASE WHEN ?1 THEN ?2 WHEN ?3 THEN owed ELSE 0 END "
+            "WHERE number = ?4",
+            ((referred, owed, of_class, number) for number, referred, of_class in verdicts),
         )
 
     def set_findings(self, entries: Iterable[Entry], setup: int) -> None:
@@ -270,13 +284,6 @@ class Ledger:
 
     def settle(self, up_to: int) -> None:
         self._database.execute("UPDATE results SET owed = 0 WHERE owed > 0 AND owed <= ?", (up_to,))
-
-    def recent(self, setup: int, count: int) -> tuple[int, int]:
-        """Of the last `count` items with figures: how many are referred, and how many there are."""
-        latest = "SELECT referred FROM results WHERE setup = ? AND fault IS NULL ORDER BY number DESC LIMIT ?"
-        query = f"SELECT coalesce(sum(referred), 0), count(*) FROM ({latest})"
-        referred, items = self._database.execute(query, (setup, count)).fetchone()
-        return referred, items
 
     def _where_id(self, query: str, ids: Sequence[str]) -> Iterator[tuple[Any, ...]]:
         for start in range(0, len(ids), _MOST_PARAMETERS):

@@ -25,7 +25,13 @@ def _fields(scored: Scored) -> dict[str, Array]:
     fields = {f"values.{name}": values for name, values in figures.values.items()}
     fields |= {name: each for name in _OWN if (each := getattr(figures, name)) is not None} | figures.checks
     # A thousand classes would take 16 kB an item, for figures that no column shows.
-    if scored.settings.per_class or readout.positive or readout.task in ("multilabel", "regression"):
+    has_sets = scored.settings.policy and scored.settings.policy.set_limit is not None
+    if (
+        scored.settings.per_class
+        or has_sets
+        or readout.positive
+        or readout.task in ("multilabel", "regression")
+    ):
         fields |= {"class_mean": figures.class_mean, "class_std": figures.class_std}
     return fields
 
@@ -38,17 +44,14 @@ def _record_type(layout: RecordFields) -> np.dtype[Any]:
     return np.dtype([(name, kind, tuple(shape)) for name, kind, shape in layout])
 
 
-def entries_of(scored: Scored) -> list[Entry]:
-    """One for each of B items, with neither a place nor a stamp."""
+def entries_of(scored: Scored) -> tuple[list[Entry], Array]:
+    """One for each of B items, with neither a place nor a stamp; and their `Scored.outside`."""
     records = np.empty(len(scored.sampled), _record_type(layout_of(scored)))
     for name, values in _fields(scored).items():
         records[name] = values
     packed = records.view(f"V{records.itemsize}").tolist()
-    return entries_with(
-        scored.items,
-        scored.sampled.figures.findings,
-        zip(packed, scored.verdict.referred.tolist(), strict=True),
-    )
+    read = zip(packed, scored.verdict.referred.tolist(), strict=True)
+    return entries_with(scored.items, scored.sampled.figures.findings, read), scored.outside
 
 
 def entries_with(

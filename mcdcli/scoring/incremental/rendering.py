@@ -10,12 +10,14 @@ import pyarrow as pa
 from mcdcli.arrow import from_numpy, text_array
 from mcdcli.checks.applying import rule_of
 from mcdcli.outputs.writers import Writer
-from mcdcli.records import FURTHER_MEASURES, Fault, Finding, Items, Tensors
+from mcdcli.records import LAST_COLUMNS, Fault, Finding, Items, Tensors
+from mcdcli.sampling.figures import claimable_names
 from mcdcli.sampling.referral import Verdict
 from mcdcli.scoring.incremental.ledger import Entry, Ledger, Stored, reading_state
 from mcdcli.scoring.incremental.packing import unpack
 from mcdcli.scoring.incremental.setup import Setup, stored_setup
-from mcdcli.scoring.rows import referred_only, result_rows
+from mcdcli.scoring.rows import cases_of, referred_only, result_rows, spot_checked
+from mcdcli.settings import Settings
 
 _ROWS_AT_A_TIME = 4096
 
@@ -31,7 +33,7 @@ def restored(results: Sequence[Stored | Entry], setup: Setup) -> tuple[Items, Ve
         elif result.detail:
             notes[at] = result.detail
     cells = [json.loads(result.kept) for result in results if result.kept]
-    kept = {name: text_array(row[at] or "" for row in cells) for at, name in enumerate(settings.keep)}
+    kept = {name: text_array(row[at] or "" for row in cells) for at, name in enumerate(settings.carried)}
     items = Items(text_array(result.id for result in results), Tensors({}), faults, notes, kept)
     figures = unpack([result.figures for result in results if result.figures], setup.layout)
     findings = [r.finding and Finding(*json.loads(r.finding)) for r in results if r.figures]
@@ -39,14 +41,30 @@ def restored(results: Sequence[Stored | Entry], setup: Setup) -> tuple[Items, Ve
     return items, Verdict(rule_of(setup.meaning(), settings), figures)
 
 
-def turned_verdicts(ledger: Ledger, number: int, setup: Setup) -> list[tuple[int, bool]]:
-    """The rows of a setup that its rule now judges otherwise than the ledger says."""
+def standing_of(
+    items: Items, verdict: Verdict, settings: Settings, classes: Sequence[str]
+) -> list[tuple[bool, bool]]:
+    """For each item: whether its row is referred, and whether it is predicted as one of `classes`."""
+    referred, of_class = ~items.read, np.zeros(len(items), bool)
+    referred[items.read] = verdict.referred
+    if (picked := spot_checked(items, cases_of(items, settings), settings)) is not None:
+        referred |= picked
+    if (claimed := verdict.figures.claimed) is not None:
+        named = np.isin(claimable_names(verdict.rule.readout), classes)
+        of_class[items.read] = claimed[:, named].any(axis=1)
+    return list(zip(referred.tolist(), of_class.tolist(), strict=True))
+
+
+def turned_verdicts(
+    ledger: Ledger, number: int, setup: Setup, classes: Sequence[str]
+) -> list[tuple[int, bool, bool]]:
+    """The rows of a setup that its rule now judges otherwise than the ledger says, with their standing."""
     restored([], setup)  # a rule that does not suit the task is refused even with no rows
     turned = []
     for results in ledger.results(_ROWS_AT_A_TIME):
         judged = [result for result in results if result.setup == number and not result.fault]
-        verdicts = restored(judged, setup)[1].referred.tolist()
-        turned += [(r.number, now) for r, now in zip(judged, verdicts, strict=True) if now != r.referred]
+        standing = standing_of(*restored(judged, setup), setup.settings, classes)
+        turned += [(r.number, *now) for r, now in zip(judged, standing, strict=True) if now[0] != r.referred]
     return turned
 
 
@@ -61,8 +79,11 @@ class Rendering:
             for field in self._rows_of([], number).schema:
                 agreed = types.get(field.name, field.type) == field.type
                 types[field.name] = field.type if agreed else pa.string()
-        last = [name for name in FURTHER_MEASURES if types.get(name) == pa.float64()]
-        self.schema = pa.schema(sorted(types.items(), key=lambda each: each[0] in last))
+        ours = set[str]()  # a kept column of the same name stays where it is
+        for setup in self._setups.values():
+            ours.update(result_rows(*restored([], setup), replace(setup.settings, keep=())).schema.names)
+        rank = {name: at for at, name in enumerate(LAST_COLUMNS) if name in ours}
+        self.schema = pa.schema(sorted(types.items(), key=lambda each: rank.get(each[0], -1)))
 
     def write(self, writer: Writer, only_referred: bool) -> None:
         for rows in self.batches():

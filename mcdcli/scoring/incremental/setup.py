@@ -1,6 +1,5 @@
 """What results were made with, and whether this run may add to them."""
 
-import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -14,15 +13,12 @@ from mcdcli.models.files import model_hash
 from mcdcli.records import InputSpec, Readout
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.scoring.incremental.ledger import reading_state
+from mcdcli.scoring.record import BY_CONTENT, LIMIT, basis_of, rule_values
 from mcdcli.scoring.request import Request
 from mcdcli.settings import DECLARATIONS, Policy, Settings, plain_values
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.policy import StoredCheck
 
-# These choose which files are read or which rows are shown, and leave every stored row true.
-_FREE = {"include", "exclude", "format", "only_referred"}
-_BY_CONTENT = {"ensemble", "scaler", "id_root", "maps", "features"}  # not compared as typed
-_LIMIT = "_limit"  # ends the name of a check's, in a rule
 _WORDS = {
     "kind": "the kind of input",
     "models": "the model's hash",
@@ -30,6 +26,7 @@ _WORDS = {
     "scaler": "the hash of --scaler",
     "temperature": "the policy's temperature",
     "interval_scale": "the policy's interval scale",
+    "set_limit": "the policy's limit for prediction sets",
 }
 
 
@@ -50,19 +47,18 @@ class Setup:
         return (InputSpec(**_with_tuples(self.spec)),)
 
     def meaning(self) -> Readout:
-        return Readout(**_with_tuples(self.readout))
+        return Readout.of(self.readout)
 
     @cached_property
     def settings(self) -> Settings:
         """Enough to render rows, and to judge them anew."""
         stored = {name: value for name, value in (self.basis | self.rule).items() if value is not None}
-        declared = stored.keys() & DECLARATIONS.keys() - _BY_CONTENT
+        declared = stored.keys() & DECLARATIONS.keys() - BY_CONTENT
         names = self.basis.keys() - DECLARATIONS.keys() - _WORDS.keys()
-        checks = {name: StoredCheck(stored.get(name + _LIMIT)) for name in names}
+        checks = {name: StoredCheck(stored.get(name + LIMIT)) for name in names}
         values = {name: DECLARATIONS[name].parse(stored[name]) for name in declared}
-        return Settings(
-            **values, policy=Policy((), 0, checks=checks), early_rule="borderline" not in self.rule
-        )
+        policy = Policy((), 0, set_limit=stored.get("set_limit"), checks=checks)
+        return Settings(**values, policy=policy, early_rule="borderline" not in self.rule)
 
     def completed(
         self, specs: Sequence[InputSpec], readout: Readout, layout: list[list[Any]], features: list[str]
@@ -83,39 +79,12 @@ def stored_setup(description: dict[str, Any]) -> Setup:
 
 def setup_of(request: Request, kind: str) -> Setup:
     """The part that is known without loading the model."""
-    settings, policy = request.settings, request.settings.policy
-    defaults, given = plain_values(Settings()), plain_values(settings)
-    basis = {
-        name: value
-        for name, value in given.items()
-        if value != defaults[name]
-        and name not in _FREE | _BY_CONTENT
-        and DECLARATIONS[name].effect not in ("referral", "speed")
-    }
-    basis |= {
-        "kind": kind,
-        "models": [model_hash(path) for path in (request.model, *settings.ensemble)],
-        "mask_version": MASK_VERSION,
-        "scaler": settings.scaler and hashlib.sha256(settings.scaler.read_bytes()).hexdigest(),
-        "maps": True if settings.maps else None,
-    }
-    if policy:
-        basis |= {name: check.hash for name, check in policy.checks.items()}
-        basis["interval_scale"] = policy.interval_scale
-        basis["temperature"] = None if policy.temperature == 1 else policy.temperature
-    rule: dict[str, Any] = {
-        "threshold": None if settings.threshold is None else list(map(list, settings.threshold)),
-        "refer_class": list(settings.refer_class),
-    }
-    checks = policy.checks if policy else {}
-    rule |= {name + _LIMIT: check.limit for name, check in checks.items() if check.limit is not None}
-    if limits := [check.limits for check in checks.values() if check.limits]:
-        rule["input_checks"] = hashlib.sha256(json.dumps(limits).encode()).hexdigest()[:16]
-    if settings.cutoff != 0.5 and not settings.early_rule:
-        rule["borderline"] = True
+    settings = request.settings
+    basis = basis_of(
+        settings, [model_hash(path) for path in (request.model, *settings.ensemble)], MASK_VERSION
+    )
     id_root = spellings(settings.id_root, request) if settings.id_root else []
-    basis = {name: value for name, value in basis.items() if value is not None}
-    return Setup(basis, rule, list(settings.features), id_root)
+    return Setup(basis | {"kind": kind}, rule_values(settings), list(settings.features), id_root)
 
 
 def spellings(folder: Path | str, request: Request) -> list[str]:

@@ -3,11 +3,12 @@
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.kinds import input_kind
@@ -21,7 +22,8 @@ from mcdcli.scoring.incremental.new_rows import NewRows
 from mcdcli.scoring.incremental.publishing import Announce, announce_referrals, publish
 from mcdcli.scoring.incremental.setup import Setup, differences, refusal, setup_of, stored_setup
 from mcdcli.scoring.request import DEFAULT_SETTLE, Request
-from mcdcli.scoring.tally import Tally, counted, tally_of
+from mcdcli.scoring.tally import Tally, counted
+from mcdcli.settings.values import suggestion
 
 if TYPE_CHECKING:
     from mcdcli.outputs.writers import OpenWriter
@@ -29,12 +31,15 @@ if TYPE_CHECKING:
 
 _COMMIT_SECONDS = 1.0
 _SPOOL_BYTES = 16 << 20  # new rows beyond this wait in a temporary file
-_RECENT_ITEMS = 500  # a run of a few items shows no drift, so the latest ones are tested together
+
+# Takes what it gave in the last run, and whether this run's warnings reach those who read the referrals.
+Watch: TypeAlias = Callable[[Any, bool], Any]
 
 
 def update(
     request: Request,
     tally: Tally,
+    watch: Watch,
     progress: OnProgress | None = None,
     open_rows: "OpenWriter | None" = None,
     announce: Announce | None = None,
@@ -60,11 +65,18 @@ def update(
         request = _under_its_own_rule(request, ledger)
         # Once someone reads the printed referrals, a run by hand must leave its own for them.
         ledger.set_fact("printing", bool(announce) or ledger.fact("printing"))
+        if announce:
+            ledger.set_fact("print_class", list(options.print_class) or None)
         run = _Update(request, ledger, tally, TO_PRINT if ledger.fact("printing") else NEW)
         run.reconcile(options.rescore)
         backlog = run.find_backlog(DEFAULT_SETTLE if options.settle is None else options.settle, spool)
         if backlog.count:
             run.score(backlog, progress)
+        tally.is_news = not ledger.fact("rescoring")
+        with reading_state():
+            ledger.set_fact(
+                "drift", watch(ledger.fact("drift"), bool(announce) or not ledger.fact("printing"))
+            )
         run.finish(backlog)
         if ledger.setups():
             publish(ledger, output, format, only_referred)
@@ -112,6 +124,7 @@ class _Update:
         setups = ledger.setups()
         self._number = max(setups, default=0)
         self._setup = stored_setup(setups[self._number]) if setups else None  # None: a new one is to begin
+        self._classes: list[str] = ledger.fact("print_class") or []
 
     def reconcile(self, rescore: bool) -> None:
         """Hold this run against the setup in force."""
@@ -133,7 +146,9 @@ class _Update:
                 self._ledger.set_fact(name, value)
         if found:
             self._setup = None
-        elif self._setup.rule != self._wanted.rule:
+            return
+        self._check_classes(self._setup)
+        if self._setup.rule != self._wanted.rule:
             if self._setup.rule.get("input_checks") != self._wanted.rule.get("input_checks"):
                 self._examine_again(self._setup)
             self._reflag(replace(self._setup, rule=self._wanted.rule))
@@ -149,7 +164,8 @@ class _Update:
 
     def score(self, backlog: Backlog, progress: OnProgress | None) -> None:
         from mcdcli.scoring.incremental.packing import entries_of
-        from mcdcli.scoring.incremental.rendering import restored
+        from mcdcli.scoring.incremental.rendering import restored, standing_of
+        from mcdcli.scoring.rows import counts_of
         from mcdcli.scoring.workers import open_remote
 
         ledger, tally, setup, committed = self._ledger, self._tally, self._begin(backlog), time.monotonic()
@@ -157,15 +173,22 @@ class _Update:
             open_remote(self._request, backlog.shapes) as remote,
             closing(self._pipeline.run(backlog, entries_of, progress, remote)) as results,
         ):
-            for entries in filter(None, map(backlog.placed, results)):
+            for unplaced, outside in results:
+                if not (entries := backlog.placed(unplaced)):
+                    continue
+                items, verdict = restored(entries, setup)
+                standing = standing_of(items, verdict, setup.settings, self._classes)
+                entries = [
+                    entry._replace(referred=referred, of_class=of_class)
+                    for entry, (referred, of_class) in zip(entries, standing, strict=True)
+                ]
                 ledger.add(entries, self._number, int(time.time()), self._owed)
                 ledger.set_fact("unpublished", True)
-                tally.add(tally_of(*restored(entries, setup)))
+                tally.add(counts_of(items, verdict, setup.settings, outside))
                 if time.monotonic() - committed >= _COMMIT_SECONDS:
                     ledger.commit()
                     committed = time.monotonic()
         tally.notes += self._pipeline.model.bind(backlog.shapes).notes
-        tally.recent = ledger.recent(self._number, _RECENT_ITEMS)
         tally.saturated_before = ledger.fact("saturated") or 0
         goes_on = tally.saturated == tally.scored and not tally.saturation_warning()
         ledger.set_fact("saturated", (goes_on and tally.saturated_before + tally.saturated) or None)
@@ -202,7 +225,8 @@ class _Update:
         loaded = self._wanted.completed(model.specs, rule.readout, layout_of(nothing), list(backlog.features))
         if list(model.hashes) != loaded.basis["models"]:
             raise UsageError(f"{self._request.model} changed while it was being loaded; run again.")
-        self._tally.note_rule(rule, self._request.settings, warn_of_none=self._setup is None)
+        self._tally.note_rule(rule, self._request.settings, is_first=self._setup is None)
+        self._check_classes(loaded)
         found = differences(self._setup, loaded) if self._setup else []
         if found and not self._ledger.fact("rescoring"):
             raise refusal(found, self._request)
@@ -210,6 +234,16 @@ class _Update:
             self._number, self._setup = self._number + 1, loaded
             self._ledger.save_setup(self._number, asdict(loaded))
         return self._setup
+
+    def _check_classes(self, setup: Setup) -> None:
+        readout = setup.meaning()
+        names = readout.names + readout.predictions * bool(readout.positive)
+        for name in self._request.options.print_class:
+            if readout.task == "regression":
+                raise UsageError("--print-class names classes, and regression has none; remove it.")
+            if name not in names:
+                known = ", ".join(names) if len(names) <= 12 else f"{suggestion(name, names)} and others"
+                raise UsageError(f"--print-class names {name!r}, but the classes are {known}.")
 
     def _examine_again(self, setup: Setup) -> None:
         from mcdcli.scoring.incremental.examining import examine_again
@@ -227,11 +261,11 @@ class _Update:
     def _reflag(self, setup: Setup) -> None:
         from mcdcli.scoring.incremental.rendering import turned_verdicts
 
-        turned = turned_verdicts(self._ledger, self._number, setup)
+        turned = turned_verdicts(self._ledger, self._number, setup, self._classes)
         self._ledger.reflag(turned, self._owed)
         self._ledger.save_setup(self._number, asdict(setup))
         self._ledger.set_fact("unpublished", True)
-        self._setup, more = setup, sum(referred for _, referred in turned)
+        self._setup, more = setup, sum(referred for _, referred, _ in turned)
         self._tally.notes.append(
             f"The rule changed: {counted(more, 'more row')} referred, {len(turned) - more:,} no longer."
         )

@@ -1,0 +1,1 @@
+"""Cases: items that belong together, such as the two eyes of a patient."""

@@ -1,0 +1,43 @@
+"""How often a quantity lies outside the quartiles that calibration saw. A change in that is drift.
+
+A policy's `usual` has a row for each quantity: what it is `of`, its `name`, the `quartiles`, and how many of its
+`items` were `outside` them, below and above. Ties make that less than a quarter, so it is counted.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mcdcli.records import Array
+
+OF_MODEL = "model"  # in the place of an input check's name: the passes' spread
+_SLACK = 1e-6  # so that float32, and a shorter spelling of one value, stay inside
+
+
+def usual_rows(of: str, names: Sequence[str], values: Array) -> list[dict[str, Any]]:
+    """`values` is (N, F)."""
+    ends = np.quantile(values, [0.25, 0.75], axis=0, method="nearest").T
+    rows = [
+        {"of": of, "name": name, "quartiles": [float(f"{end:.8g}") for end in pair], "items": len(values)}
+        for name, pair in zip(names, ends.tolist(), strict=True)
+    ]
+    counts = Quartiles(rows).outside({of: values}).tolist()
+    return [row | {"outside": each[:2]} for row, each in zip(rows, counts, strict=True)]
+
+
+class Quartiles:
+    def __init__(self, usual: Sequence[Mapping[str, Any]]) -> None:
+        self._of = np.array([row["of"] for row in usual], str)
+        ends = np.array([row["quartiles"] for row in usual], float).reshape(-1, 2)
+        self._ends = ends + _SLACK * np.abs(ends).max(axis=1, keepdims=True) * [-1, 1]
+
+    def outside(self, measured: Mapping[str, Array]) -> Array:
+        """(G, F) values by what they are of -> (Q, 3): for each quantity, the items below, above, and in all."""
+        counts = np.zeros((len(self._of), 3), np.int64)
+        for of, values in measured.items():
+            if (rows := self._of == of).any():
+                low, high = self._ends[rows].T
+                counts[rows, 0], counts[rows, 1] = (values < low).sum(axis=0), (values > high).sum(axis=0)
+                counts[rows, 2] = len(values)
+        return counts

@@ -1,0 +1,142 @@
+"""`audit`: holds a policy's promise against labelled results."""
+
+from collections.abc import Mapping
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mcdcli.cases.grouping import Cases
+from mcdcli.cases.strata import Strata
+from mcdcli.errors import UsageError, warn
+from mcdcli.monitoring.audit import wording
+from mcdcli.monitoring.audit.grades import Grades
+from mcdcli.monitoring.audit.marking import answers_of, readout_of
+from mcdcli.monitoring.audit.options import AuditOptions
+from mcdcli.monitoring.audit.sample import Audited, audited, check_picks, is_whole, sampled_rows
+from mcdcli.monitoring.audit.verdicts import BROKEN, UNDECIDED, Risks, judged, together
+from mcdcli.records import LAST_COLUMNS, Array
+from mcdcli.results.origin import NO_RECORD, is_vouched_for, misfit, open_results
+from mcdcli.results.table import Results
+from mcdcli.settings import Policy, Settings
+from mcdcli.settings.promises import TARGETS, targets_of
+
+FORMAT_VERSION = 1
+_MOST_RISK = 0.05  # of a wrong verdict, ever; a policy of higher confidence gets a lower one
+
+
+def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, Any]:
+    """The object that `--json` prints."""
+    policy = settings.policy
+    targets = targets_of(policy) if policy else {}
+    if policy is None or not targets.keys() & TARGETS:
+        raise UsageError("audit tests the promise of a policy; name the one that score used with --config.")
+    needs_labels, group = "refer_rate" not in targets, options.group or policy.group
+    if needs_labels and options.labels is None:
+        raise UsageError("audit needs --labels: the reviewers' downloads, or a CSV of ids and labels.")
+    results = _verified(file, settings, policy, options)
+    grades, readout = Grades(results, options), readout_of(results, settings)
+    every = Cases.alone(len(results)) if results.cases is None else Cases.named(results.cases)
+    scope, renewed = _scope(results, every, grades, policy, options)
+    has_label = np.fromiter(map(bool, grades.texts), bool, len(results)) if needs_labels else scope
+    in_sample, are_picks = sampled_rows(results, scope, has_label)
+    # Only a referral budget learns from the rows that nobody looked at.
+    used = scope if is_whole(results) and not needs_labels else in_sample
+    if by_case := bool(policy.items_a_case):
+        check_picks(every.among(scope), in_sample[scope])
+    cells = _groups(grades, group, is_asked=bool(options.group))
+    strata, rows = Strata.of(used, results.cases if by_case else None, cells), np.flatnonzero(used)
+    texts = list(compress(grades.texts, used)) if needs_labels else [""] * len(rows)
+    answers = answers_of(results, rows, texts, readout, targets, grades.notation)
+    is_binary = readout.task == "binary" and "coverage" not in targets
+    sample = audited(results, rows, strata.cases, in_sample[used], answers, is_binary)
+
+    is_promised = group == policy.group
+    cluster = 1 if by_case else int(every.among(used).sizes.max(initial=1))
+    found: dict[str, Any] = {"format": FORMAT_VERSION, "verdict": UNDECIDED, "promise": policy.promise}
+    found |= {
+        "unit": strata.noun,
+        "sample": "spot checks" if are_picks else "all",
+        "sampled": len(strata.cases),
+    }
+    found |= {"left_to_calibration": renewed} | _verdicts(sample, strata, targets, is_promised, cluster)
+    if policy.group and not (is_promised and cells):  # part of the promise went untested
+        found["verdict"] = together([found["verdict"], UNDECIDED])
+        found["untested_group"] = policy.group
+    if not is_promised and (
+        bad := [n for n, each in found.get("groups", {}).items() if each["verdict"] == BROKEN]
+    ):
+        warn(wording.unpromised(bad, str(group)))
+    return found | {"findings": wording.findings(found, targets, policy)}
+
+
+def _verified(file: Path, settings: Settings, policy: Policy, options: AuditOptions) -> Results:
+    named = {*LAST_COLUMNS, "scored_at", "current", settings.case, options.group, policy.group}
+    named.update(map(str.strip, options.labels.split(",")) if isinstance(options.labels, str) else ())
+    # Of a regression's outputs; or, under an early policy, the only place where the classes may stand.
+    per_output = (
+        ("mean_", "std_", "lower_", "upper_") if policy.readout.get("task") in (None, "regression") else ()
+    )
+    results = open_results(file, settings, lambda name: name in named or name.startswith(per_output))
+    if cause := misfit(results, settings):
+        raise UsageError(
+            f"The results in {file} were not all scored with this policy ({cause}), so they cannot test its "
+            "promise. Name the policy that score used."
+        )
+    if not is_vouched_for(results, policy):
+        warn(f"{NO_RECORD}. The verdict is about the rule that scored them.")
+    return results
+
+
+def _scope(
+    results: Results, cases: Cases, grades: Grades, policy: Policy, options: AuditOptions
+) -> tuple[Array, int]:
+    """(N,) the rows to audit, in whole cases; and how many more there are, which the policy was renewed on."""
+    scope = (
+        results.current & cases.highest(results.current & results.scored_since(options.since))[cases.of_item]
+    )
+    if (until := policy.reviewed_until) is None:
+        return scope, 0
+    is_old = grades.times <= until
+    if "scored_at" in results.table.column_names:
+        is_old |= results.times <= until
+    is_old = cases.highest(is_old & results.current)[cases.of_item]
+    return scope & ~is_old, int((scope & is_old).sum())
+
+
+def _groups(grades: Grades, group: str | None, is_asked: bool) -> list[str] | None:
+    cells = grades.column(group) if group else None
+    remedy = f"Score with --keep {group}, or add that column to the labels."
+    if is_asked and cells is None:
+        raise UsageError(f"--group {group} is a column of neither the results nor the labels. {remedy}")
+    if group and cells is None:
+        warn(f"The promise is about each {group}, which neither the results nor the labels name. {remedy}")
+    return cells
+
+
+def _verdicts(
+    sample: Audited, strata: Strata, targets: Mapping[str, Any], is_promised: bool, cluster: int
+) -> dict[str, Any]:
+    """Any one test can call the promise broken, so they share that risk. It holds only if all say so."""
+    names, risk = [name for name in TARGETS if name in targets], min(_MOST_RISK, 1 - targets["confidence"])
+    everyone = np.ones(len(strata.cases), bool)
+    strays = strata.groups.get("", ~everyone) & sample.answers.unknown
+    groups = {name: members if name else members & ~strays for name, members in strata.groups.items()}
+    groups = {name: members for name, members in groups.items() if name or members.any()}
+
+    def of(members: Array, parts: int) -> dict[str, Any]:
+        risks = Risks(risk, risk / len(names) / parts, cluster)
+        found = {
+            name: judged(name, targets[name], sample.counts(name, members, strays), risks) for name in names
+        }
+        return {"verdict": together(each["verdict"] for each in found.values()), "targets": found}
+
+    found = of(everyone, 1 + len(groups) * is_promised)
+    if strata.groups:
+        found["groups"] = {
+            name or "(empty)": of(members, 1 + len(groups)) for name, members in groups.items()
+        }
+    if strata.groups and is_promised:
+        found["verdict"] = together(each["verdict"] for each in (found, *found["groups"].values()))
+    return found

@@ -1,0 +1,95 @@
+"""The rows that an audit may use, as cases, and what they count for each target."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcdcli.cases.answers import Answers
+from mcdcli.cases.grouping import Cases
+from mcdcli.cases.spot_checks import REASON as SPOT_CHECK
+from mcdcli.errors import UsageError
+from mcdcli.monitoring.audit.verdicts import Counts
+from mcdcli.records import Array
+from mcdcli.results.table import Results
+
+
+def is_whole(results: Results) -> bool:
+    """False where the rows that were let through were not written."""
+    return not (results.record.only_referred if results.record else results.referred.all())
+
+
+def sampled_rows(results: Results, scope: Array, has_label: Array) -> tuple[Array, bool]:
+    """(N,) the rows that referral had no part in choosing; and whether those are the spot checks."""
+    if is_whole(results) and (has_label | ~scope | np.isnan(results.figures("mean"))).all():
+        return scope, False
+    if results.adds("spot_check", "spot_check"):
+        return scope & results.spot_checks, True
+    # All rows are a fair sample too. Those without a label then count against every verdict.
+    if is_whole(results) and (has_label & scope & ~results.referred).any():
+        return scope, False
+    raise UsageError(
+        "These results have no spot checks, and no item that was let through has a label. Referred items say "
+        "nothing about the promise. Score with --spot-check 0.05 and review the picks, or label every item."
+    )
+
+
+def check_picks(cases: Cases, picked: Array) -> None:
+    if (cases.highest(picked) & cases.highest(~picked)).any():
+        raise UsageError(
+            "The spot checks took single items out of their cases, and the promise is about whole cases. Score "
+            "with the same --case or --case-pattern."
+        )
+
+
+@dataclass(frozen=True)
+class Audited:
+    """C cases, or items: (C,) each."""
+
+    referred: Array  # by the rule; a spot check is no referral
+    scored: Array
+    sizes: Array
+    in_sample: Array
+    answers: Answers  # unknown outside the sample
+
+    def counts(self, name: str, members: Array, strays: Array) -> Counts:
+        """For one target. `strays` are of no known group, and so may belong to `members`."""
+        if name == "refer_rate":
+            unsure = strays & ~members
+            parts = (
+                self.referred & members,
+                members,
+                unsure & self.referred,
+                unsure & ~self.referred,
+                unsure,
+                members,
+            )
+            return Counts(*(int(each.sum()) for each in parts))
+        answers, kept = self.answers, ~self.referred
+        known, unknown = (
+            members & self.in_sample & ~answers.unknown,
+            (members | strays) & self.in_sample & answers.unknown,
+        )
+        if name == "max_miss":
+            trials, at_risk = known & answers.positive, kept & ~answers.called_positive
+            failures, may_fail, may_pass = trials & at_risk, unknown & at_risk, unknown & ~at_risk
+        else:
+            counted = self.scored if name == "coverage" else kept
+            trials, may_fail, may_pass = known & counted, unknown & counted, unknown & counted
+            failures = trials & answers.wrong
+        parts = failures, trials, may_fail, may_pass, may_fail | may_pass, self.sizes[known]
+        return Counts(*(int(each.sum()) for each in parts))
+
+
+def audited(
+    results: Results, rows: Array, cases: Cases, in_sample: Array, answers: Answers, binary: bool
+) -> Audited:
+    """`rows` (M,) are those of the results that `cases`, `in_sample` and `answers` are about."""
+    referred = results.referred[rows] & (results.reasons[rows] != SPOT_CHECK)
+    scored = ~cases.highest(np.isnan(results.figures("mean")[rows]))
+    return Audited(
+        cases.highest(referred),
+        scored,
+        cases.sizes,
+        cases.highest(in_sample),
+        answers.of_cases(cases, binary),
+    )

@@ -1,0 +1,76 @@
+"""From counts to a verdict on one target."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from mcdcli.monitoring.audit.sequential import ABOVE, BELOW, bound, is_shown, trials_to_show
+from mcdcli.sampling.referral import rounded_up
+
+HOLDS, BROKEN, UNDECIDED = "holds", "broken", "undecided"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Of a random sample. Those with no answer are not missing at random, so they count against each verdict."""
+
+    failures: int
+    trials: int  # that have an answer
+    may_fail: int = 0  # unanswered ones that would be failures at worst,
+    may_pass: int = 0  # and those that would be successes at best
+    unanswered: int = 0  # either
+    labels: int = 0  # how many labelled items gave these trials
+
+
+@dataclass(frozen=True)
+class Risks:
+    """The chances of ever giving a wrong verdict."""
+
+    of_holds: float
+    of_broken: float
+    cluster: int = 1  # this many trials may be one piece of evidence
+
+
+def judged(name: str, limit: float, counts: Counts, risks: Risks) -> dict[str, Any]:
+    """A coverage is a share of successes, and every other target one of failures."""
+    rate = 1 - limit if name == "coverage" else limit
+    failures, trials = counts.failures / risks.cluster, counts.trials / risks.cluster
+    best = failures, trials + counts.may_pass / risks.cluster
+    worst = failures + counts.may_fail / risks.cluster, trials + counts.may_fail / risks.cluster
+    verdict = UNDECIDED
+    if is_shown(*best, rate, ABOVE, risks.of_broken):
+        verdict = BROKEN
+    elif is_shown(*worst, rate, BELOW, risks.of_holds):
+        verdict = HOLDS
+    estimate = failures / trials if trials else None
+    interval = [bound(*best, ABOVE, risks.of_broken), bound(*worst, BELOW, risks.of_holds)]
+    if name == "coverage":
+        estimate, interval = (
+            None if estimate is None else 1 - estimate,
+            [1 - end for end in reversed(interval)],
+        )
+    found = {
+        "verdict": verdict,
+        "limit": limit,
+        "estimate": estimate,
+        "interval": interval,
+        "items": counts.trials,
+    }
+    found |= {"failures": counts.failures, "unanswered": counts.unanswered}
+    return found | ({"more_labels": _more_labels(counts, rate, risks)} if verdict == UNDECIDED else {})
+
+
+def together(verdicts: Iterable[str]) -> str:
+    found = set(verdicts)
+    return BROKEN if BROKEN in found else HOLDS if found == {HOLDS} else UNDECIDED
+
+
+def _more_labels(counts: Counts, rate: float, risks: Risks) -> int | None:
+    """If all picks were answered, and the rate stayed. A few clean trials do not foretell only clean ones."""
+    observed = (counts.failures + 0.2) / (counts.trials + 1 / rate)
+    side, risk = (ABOVE, risks.of_broken) if observed > rate else (BELOW, risks.of_holds)
+    if (trials := trials_to_show(observed, rate, side, risk)) is None:
+        return None
+    more = (trials * risks.cluster - counts.trials) * (counts.labels + 1) / (counts.trials + 1)
+    return int(rounded_up(max(math.ceil(more), counts.unanswered, 1), digits=2))

@@ -1,0 +1,71 @@
+"""An audit's verdicts, in plain words."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mcdcli.labels.values import some_of
+from mcdcli.monitoring.audit.verdicts import BROKEN, HOLDS, UNDECIDED
+from mcdcli.settings import Policy
+from mcdcli.settings.promises import claim
+
+Found = Mapping[str, Any]
+_HEADLINES = {
+    HOLDS: "The promise holds.",
+    BROKEN: "The promise is broken. Have what is let through reviewed, find what has changed, and calibrate again.",
+    UNDECIDED: "It is too early to tell whether the promise holds.",
+}
+_VERDICTS = {HOLDS: "Holds", BROKEN: "Broken", UNDECIDED: "Undecided"}
+_SEEN = {
+    "max_error": "{failures:,} of the {items:,} labelled {unit} that were let through are wrong",
+    "max_miss": "{failures:,} of the {items:,} positive {unit} were called negative and let through",
+    "refer_rate": "{failures:,} of {items:,} {unit} were referred",
+    "coverage": "{passes:,} of {items:,} labelled {unit} are covered",
+}
+
+
+def findings(found: Found, targets: Mapping[str, Any], policy: Policy) -> list[str]:
+    """Each stands alone, and the first is the verdict."""
+    unit, count = found["unit"], found["sampled"]
+    sample = (
+        f"the {count:,} {unit} picked for a spot check"
+        if found["sample"] != "all"
+        else f"all {count:,} {unit}"
+    )
+    lines = [_HEADLINES[found["verdict"]], f"This rests on {sample}."]
+    if left := found["left_to_calibration"]:
+        lines[1] += f" {left:,} earlier items are left out, since the policy was calibrated on their reviews."
+    if group := found.get("untested_group"):
+        lines[1] += f" The promise for each {group} is not tested, so it cannot be said to hold."
+    for name, each in found["targets"].items():
+        promised = claim(name, targets, unit == "cases", policy.set_limit is not None)
+        lines.append(f"{_VERDICTS[each['verdict']]}: {promised}. {_evidence(name, each, unit)}")
+    for group, own in found.get("groups", {}).items():
+        for name, each in own["targets"].items():
+            lines.append(f"{_VERDICTS[each['verdict']]} in {group}: {_evidence(name, each, unit)}")
+    return lines
+
+
+def unpromised(groups: Sequence[str], column: str) -> str:
+    return (
+        f"The limit is passed in {some_of(groups)}. The policy promises nothing for each {column}, so that alone "
+        f"breaks no promise; calibrate with --group {column} for one that does."
+    )
+
+
+def _evidence(name: str, each: Found, unit: str) -> str:
+    words = _SEEN[name].format(**each, unit=unit, passes=each["items"] - each["failures"])
+    if each["estimate"] is None:
+        words = f"No {unit} that bear on it have a label yet."
+    else:
+        words += " ({:.1%}; the true share is from {:.1%} to {:.1%}).".format(
+            each["estimate"], *each["interval"]
+        )
+    if each["unanswered"]:
+        words += f" {each['unanswered']:,} more have no answer, and are counted against each verdict."
+    if each["verdict"] != UNDECIDED:
+        return words
+    if each["more_labels"] is None:
+        return f"{words} That is too near the limit for more labels to settle it soon."
+    wanted = unit if name == "refer_rate" else "labels"
+    first = ", starting with those" if each["unanswered"] else ""
+    return f"{words} It needs about {each['more_labels']:,} more {wanted}{first}."

@@ -1,0 +1,100 @@
+"""`report -o cases.csv`: one row a case."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from mcdcli.arrow import from_numpy, text_array
+from mcdcli.cases.grouping import Cases
+from mcdcli.cases.spot_checks import REASON as SPOT_CHECK
+from mcdcli.errors import UsageError
+from mcdcli.outputs.formats import output_format
+from mcdcli.outputs.writers import open_writer
+from mcdcli.results.origin import open_results, promise_for
+from mcdcli.results.table import Results
+from mcdcli.review.options import ReportOptions
+from mcdcli.scoring.tally import counted
+from mcdcli.settings import Settings
+from mcdcli.settings.options import flag_of
+
+_FIRST = ("unreadable", "invalid", "nonfinite", "quality", "range")  # then a fitted check's
+_LAST = ("class", "uncertain", SPOT_CHECK, "")
+
+
+def write_cases(file: Path, output: Path, settings: Settings, options: ReportOptions) -> list[str]:
+    """Returns the closing summary."""
+    for each in fields(options):
+        if each.name != "since" and getattr(options, each.name) != each.default:
+            raise UsageError(f"{flag_of(each.name)} is for the page, and -o {output} is a table; remove it.")
+    results = open_results(file, settings)
+    if results.cases is None:
+        raise UsageError(
+            f"-o {output} gets one row a case, and {file} names no cases. Add --case or --case-pattern, or "
+            "write the page with -o review.html."
+        )
+    promise = promise_for(results, settings)
+    current = np.flatnonzero(results.current)
+    cases, members = Cases.named([results.cases[row] for row in current]), defaultdict(list)
+    # A second eye brings back its whole case.
+    is_wanted = cases.highest(results.scored_since(options.since)[current])
+    for row, case in zip(current.tolist(), cases.of_item.tolist(), strict=True):
+        if is_wanted[case]:
+            members[case].append(row)
+    rows = _rows(results, list(members.values()))
+    with open_writer(output, output_format(output, Settings()), rows.schema) as writer:
+        writer.write(rows)
+    referred = rows["refer"].to_pylist().count(True)
+    return [
+        f"Wrote {output}: of {counted(len(rows), 'case')}, {referred:,} referred.",
+        *filter(None, [promise]),
+    ]
+
+
+def _rows(results: Results, members: list[list[int]]) -> pa.RecordBatch:
+    """`members` are each case's rows."""
+    if results.record and results.record.only_referred:
+        raise UsageError(
+            "These results hold referred items only, so the cases in them lack their other items. Score "
+            "without --only-referred."
+        )
+    ids, names, details = results.texts("id"), results.cases or [], results.texts("detail")
+    reasons, predictions = results.reasons.tolist(), results.predictions.tolist()
+    rank = {reason: at for at, reason in enumerate(_FIRST)} | {
+        r: len(_FIRST) + 1 + at for at, r in enumerate(_LAST)
+    }
+    referred = np.array([results.referred[rows].any() for rows in members], bool)
+    undecided = results.table["refer"].null_count > 0
+    columns = {
+        "case": text_array(names[rows[0]] or ids[rows[0]] for rows in members),
+        "items": from_numpy(np.array(list(map(len, members)), np.int64)),
+        "prediction": text_array(
+            _prediction([predictions[row] for row in rows], results) for rows in members
+        ),
+        "refer": from_numpy(referred, referred if undecided else None),
+        "reason": text_array(
+            min((reasons[row] for row in rows), key=lambda each: rank.get(each, len(_FIRST)))
+            for rows in members
+        ),
+        "detail": text_array(
+            " | ".join(f"{ids[row]}: {details[row]}" for row in rows if details[row]) for rows in members
+        ),
+    }
+    return pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
+
+
+def _prediction(predictions: Sequence[str], results: Results) -> str:
+    """Binary: positive if any item is, and negative only if all are. Otherwise, all that the items have."""
+    if results.task == "binary" and results.positive_class in predictions:
+        return str(results.positive_class)
+    if results.task == "binary" and "" in predictions:
+        return ""
+    if results.task == "regression":
+        return ";".join(predictions)
+    parts = (
+        part for each in predictions for part in (each.split(";") if results.task == "multilabel" else [each])
+    )
+    return ";".join(filter(None, dict.fromkeys(parts)))

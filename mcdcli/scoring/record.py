@@ -1,0 +1,77 @@
+"""What a results file was made with. A plain run writes it beside the file; a state file holds its own."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from mcdcli.outputs.atomic import replacing
+from mcdcli.records import Readout
+from mcdcli.settings import DECLARATIONS, Settings, plain_values
+
+FORMAT_VERSION = 1
+# These choose which files are read or which rows are shown, and leave every row true.
+_FREE = {"include", "exclude", "format", "only_referred"}
+BY_CONTENT = {"ensemble", "scaler", "id_root", "maps", "features"}  # not compared as typed
+LIMIT = "_limit"  # ends the name of a check's, in a rule
+
+
+def basis_of(settings: Settings, models: Sequence[str], mask_version: int) -> dict[str, Any]:
+    """Whatever alters figures, ids or columns, in JSON's types. Values that are not set are left out."""
+    defaults, policy = plain_values(Settings()), settings.policy
+    basis = {
+        name: value
+        for name, value in plain_values(settings).items()
+        if value != defaults[name]
+        and name not in {*_FREE, *BY_CONTENT, *_read_off_ids(settings)}
+        and DECLARATIONS[name].effect not in ("referral", "speed")
+    }
+    basis |= {
+        "models": list(models),
+        "mask_version": mask_version,
+        "scaler": settings.scaler and hashlib.sha256(settings.scaler.read_bytes()).hexdigest(),
+        "maps": True if settings.maps else None,
+    }
+    if policy:
+        basis |= {name: check.hash for name, check in policy.checks.items()}
+        basis |= {"interval_scale": policy.interval_scale, "set_limit": policy.set_limit}
+        basis["temperature"] = None if policy.temperature == 1 else policy.temperature
+    return {name: value for name, value in basis.items() if value is not None}
+
+
+def rule_values(settings: Settings) -> dict[str, Any]:
+    """Whatever can change without the model: the referral, and what the ids alone decide."""
+    rule: dict[str, Any] = {
+        "threshold": None if settings.threshold is None else list(map(list, settings.threshold)),
+        "refer_class": list(settings.refer_class),
+    }
+    checks = settings.policy.checks if settings.policy else {}
+    rule |= {name + LIMIT: check.limit for name, check in checks.items() if check.limit is not None}
+    if limits := [check.limits for check in checks.values() if check.limits]:
+        rule["input_checks"] = hashlib.sha256(json.dumps(limits).encode()).hexdigest()[:16]
+    if settings.cutoff != 0.5 and not settings.early_rule:
+        rule["borderline"] = True
+    return rule | {
+        name: getattr(settings, name) for name in _read_off_ids(settings) if getattr(settings, name)
+    }
+
+
+def _read_off_ids(settings: Settings) -> tuple[str, ...]:
+    return ("spot_check",) if settings.case_column else ("spot_check", "case", "case_pattern")
+
+
+def record_beside(results: Path) -> Path:
+    return Path(f"{os.path.realpath(results)}.record")
+
+
+def write_record(results: Path, settings: Settings, basis: dict[str, Any], readout: Readout) -> None:
+    """The digest ties it to these very rows: it says nothing of a file that was edited or replaced."""
+    with results.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    record = {"format": FORMAT_VERSION, "digest": digest, "only_referred": settings.only_referred}
+    record |= {"basis": basis, "rule": rule_values(settings), "readout": asdict(readout)}
+    with replacing(record_beside(results)) as file:
+        file.write(json.dumps(record | {"features": settings.features}).encode() + b"\n")
