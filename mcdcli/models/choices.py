@@ -91,11 +91,6 @@ def check_noise_fits(chosen: Sequence[str], shapes: Sequence[Shape]) -> None:
         )
 
 
-def usable_names(names: Sequence[str]) -> tuple[str, ...]:
-    """A table that gives two columns one label groups the classes, and does not name them."""
-    return tuple(names) if all(names) and len(set(names)) == len(names) else ()
-
-
 def lost_attention_warning(count: int, remedy: str) -> str:
     return (
         f"{count} attention layer{' has' if count == 1 else 's have'} no dropout in this file. If training had "

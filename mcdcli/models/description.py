@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from mcdcli.models.naming import Naming
 from mcdcli.records import Array, InputSpec, Shape, Tensors
 
 UNCLEAR = "unclear"  # a squash follows the last weight layer, and then arithmetic that may or may not undo it
@@ -63,7 +64,7 @@ class Description:
     chosen: tuple[str, ...]  # the scores, then a variance head's output
     sites: tuple[Site, ...]
     layers: tuple[Layer, ...]
-    class_names: tuple[str, ...] = ()
+    namings: tuple[Naming, ...] = ()  # of the classes, the most telling first
     has_zipmap: bool = False  # the only source of names that policies of format 1 knew
     has_trees: bool = False
     warnings: tuple[str, ...] = ()
@@ -177,7 +178,9 @@ def _rebuilt(stored: dict[str, Any], **kinds: type) -> dict[str, Any]:
 
 
 def description_from_json(stored: dict[str, Any]) -> Description:
-    return Description(**_rebuilt(stored, inputs=InputSpec, outputs=Output, sites=Site, layers=Layer))
+    return Description(
+        **_rebuilt(stored, inputs=InputSpec, outputs=Output, sites=Site, layers=Layer, namings=Naming)
+    )
 
 
 def plan_from_json(stored: dict[str, Any]) -> Plan:

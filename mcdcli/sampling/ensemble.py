@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mcdcli.errors import McdcliError, UsageError
+from mcdcli.models.naming import class_names
 from mcdcli.sampling.member import Member
 from mcdcli.settings import Settings
 
@@ -18,7 +19,8 @@ def check_members(members: Sequence[Member], settings: Settings) -> None:
                     f"The members of an ensemble must have the same {what}, but {first.network.path} has "
                     f"{describe(first)} and {member.network.path} has {describe(member)}."
                 )
-    named = {member.network.description.class_names for member in members} - {()}
+    width = first.meaning.shape[-1]
+    named = {class_names(each.network.description.namings, width, max(width, 2)) for each in members} - {()}
     if len(named) > 1:
         raise UsageError(f"The members of an ensemble name their classes differently: {sorted(named)}.")
     if any(member.masks.differ for member in members) or _networks_differ(members, settings):

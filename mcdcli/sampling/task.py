@@ -5,6 +5,7 @@ import math
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.models.choices import detector_refusal
 from mcdcli.models.description import UNCLEAR, Description, Plan, is_window
+from mcdcli.models.naming import class_names
 from mcdcli.records import Shape
 from mcdcli.sampling.readout import Meaning, make_readout
 from mcdcli.settings import Settings
@@ -65,8 +66,9 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
             f"The model ends in {width} separate sigmoids, which do not add up to 1 as the classes of a {task} "
             f"task must; {'use --task multilabel' if len(shape) == 1 else 'export one channel, or the logits'}."
         )
-    if len(description.class_names) == (width if task in ("regression", "multilabel") else max(width, 2)):
-        settings = _with_class_names(description, settings)
+    classes = width if task in ("regression", "multilabel") else max(width, 2)
+    if not settings.variance_head and (names := class_names(description.namings, width, classes)):
+        settings = _with_class_names(names, description, settings)
     readout = make_readout(
         "binary" if task == "multiclass" and not settings.task and width == 1 else task, width, settings
     )
@@ -91,8 +93,7 @@ def _refuse_reordered(order: str | None, width: int) -> None:
         )
 
 
-def _with_class_names(description: Description, settings: Settings) -> Settings:
-    names = description.class_names
+def _with_class_names(names: tuple[str, ...], description: Description, settings: Settings) -> Settings:
     if settings.policy is None or not settings.policy.of_format_1 or description.has_zipmap:
         return settings.with_layer("model", {"classes": names})
     if not settings.classes and names != tuple(map(str, range(len(names)))):

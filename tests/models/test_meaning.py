@@ -101,10 +101,50 @@ def test_class_names_in_a_torch_model(ending, route, tmp_path):
         (lambda z: z.argmax(1) - 2, ["-2", "-1", "0", "1", "2"]),
         (lambda z: torch.tensor([0, 5, 6, 7, 8, 9])[z.argmax(1) + 1], "56789"),
         (lambda z: GRADES[z.argmax(1)] + 1, "23456"),
+        (lambda z: z.argmax(1) - 2 + 5, "34567"),
+        (lambda z: z.argmax(1) * 2, "02468"),
+        (lambda z: 5 - z.argmax(1), "54321"),
+        (lambda z: z.argsort(1, descending=True)[:, 0] + 1, "12345"),
+        (lambda z: z.argmax(1) + 1 > 2, "01234"),
+        (lambda z: z.amax(1) > torch.tensor([0.1, 0.2, 0.3, 0.4, 0.5])[z.argmax(1)], "01234"),
     ],
 )
 def test_class_names_that_are_counted_from_another_number(label, names, route, tmp_path):
     assert classes(ending_in(lambda z: (z.softmax(1), label(z)), tmp_path, route)[0]) == list(names)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    ("logits", "names"),
+    [
+        (lambda z: z[:, :3], "123"),
+        (lambda z: torch.cat([z, z[:, :2] * 2], 1), "1234567"),
+        (lambda z: z.view(-1, 5), "12345"),
+    ],
+)
+def test_the_classes_need_not_be_the_last_layers_units(logits, names, route, tmp_path):
+    path = ending_in(lambda z: ((y := logits(z)).softmax(1), y.argmax(1) + 1), tmp_path, route)[0]
+    assert classes(path) == list(names)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    ("label", "names"), [(lambda side: side * 2 - 1, ["-1", "1"]), (lambda side: GRADES[side], ["1", "2"])]
+)
+def test_class_names_for_the_sides_of_a_cutoff(label, names, route, tmp_path):
+    def ending(z):
+        return (p := z.sigmoid()), label((p > 0.5).long())
+
+    path, x, logits = ending_in(ending, tmp_path, route, lambda: mlp(1))
+    sides = (logits.sigmoid().mean(0)[:, 0] > 0.5).tolist()
+    assert list(mcdcli.Scorer(path).score(x).prediction) == [names[side] for side in sides]
+    assert classes(ending_in(ending, tmp_path, route, lambda: mlp(2))[0]) == ["0", "1"]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_rounded_value_with_a_shift_is_no_label(route, tmp_path):
+    path, x, values = ending_in(lambda z: z.round() + 1, tmp_path, route)
+    np.testing.assert_allclose(mcdcli.Scorer(path, task="regression").sample(x), values.round() + 1)
 
 
 @pytest.mark.parametrize("route", ["traced", "pt2-fixed"])

@@ -14,7 +14,7 @@ from mcdcli.models import choices
 from mcdcli.models.description import Description, Plan, Probe
 from mcdcli.models.marks import in_order, mask_shape, with_dropout_flags
 from mcdcli.models.onnx import editing as edit
-from mcdcli.models.onnx.class_names import class_names_of
+from mcdcli.models.onnx.class_names import namings_of
 from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.dropout import adopt_keras_draws, bare_attention, freeze_batch_norm, mark_dropout
 from mcdcli.models.onnx.layers import find_layers, mark_before
@@ -73,7 +73,7 @@ class OnnxDraft:
         outputs, values = describe_outputs(graph)
         chosen = choices.choose_outputs(outputs, settings)
         by_name = {output.name: value for output, value in zip(outputs, values, strict=True)}
-        class_names = class_names_of(graph, by_name[chosen[0]])
+        namings = namings_of(graph, by_name[chosen[0]])
         has_zipmap = any(node.op_type == "ZipMap" for node in graph)
         edit.prune(graph, [_joined(graph, [by_name[name] for name in chosen])])
         marks, dormant = mark_dropout(model)
@@ -114,7 +114,7 @@ class OnnxDraft:
             chosen=chosen,
             sites=tuple(mark.site for mark in self._marks),
             layers=tuple(layers),
-            class_names=class_names,
+            namings=namings,
             has_zipmap=has_zipmap,
             has_trees=any(node.op_type.startswith("TreeEnsemble") for node in graph),
             warnings=tuple(warnings),

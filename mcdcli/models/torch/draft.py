@@ -13,6 +13,7 @@ from mcdcli.models.description import UNREACHED, Description, Output, Plan, Prob
 from mcdcli.models.marks import Mark, in_order, mask_shape, with_dropout_flags
 from mcdcli.models.stages import stage_layers
 from mcdcli.models.torch import jit
+from mcdcli.models.torch.class_names import namings_of
 from mcdcli.models.torch.devices import move_graph
 from mcdcli.models.torch.dropout import bare_attention, freeze_statistics, is_random, mark_dropout
 from mcdcli.models.torch.engine import TorchProgram
@@ -21,7 +22,7 @@ from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.hidden_dropout import expose_dropout, name_of
 from mcdcli.models.torch.jit import Graph, Value
 from mcdcli.models.torch.layers import WeightNode, copied_input, find_layers, guess_spec, mark_before
-from mcdcli.models.torch.outputs import class_names_of, describe_outputs
+from mcdcli.models.torch.outputs import describe_outputs
 from mcdcli.models.torch.quantised.clipping import float_after
 from mcdcli.models.torch.quantised.overflow import overflow_warnings, without_overflow
 from mcdcli.models.torch.torchscript import load_torchscript
@@ -82,7 +83,7 @@ class TorchDraft:
             chosen=chosen,
             sites=tuple(mark.site for mark in self._marks),
             layers=tuple(layers),
-            class_names=self._class_names,
+            namings=self._namings,
             warnings=tuple(warnings),
             dormant=(*flat.dormant, *dormant, *unrated),
             quantised=quantised,
@@ -151,7 +152,7 @@ class TorchDraft:
         graph, chosen = self._graph, choices.choose_outputs(outputs, settings)
         by_name = dict(zip(flat.output_names, graph.outputs(), strict=True))
         values = [by_name[name] for name in chosen]
-        self._class_names = class_names_of(graph, values[0])
+        self._namings = namings_of(graph, values[0])
         self._parts: list[str] = []
         if len(values) == 2:
             values = jit.inline(graph, _SIDE_BY_SIDE, values)

@@ -73,13 +73,6 @@ class WeightNode:
         by_rows = self.node.kind() in ("aten::matmul", "aten::mm", "aten::addmm")
         return int(self.tensor.shape[0] if by_rows else math.prod(self.tensor.shape[1:]))
 
-    @property
-    def units(self) -> int:
-        """How many values a linear layer gives, or how many channels a convolution. 0 if unknown."""
-        if self.node.kind().startswith("quantized::linear"):
-            return len(torch.ops.quantized.linear_unpack(jit.constant(self.weights))[0])
-        return 0 if self.tensor is None else self.tensor.numel() // self.fan_in
-
 
 def find_layers(
     graph: Graph, marked: set[int], names: dict[int, str]

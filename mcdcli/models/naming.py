@@ -1,0 +1,72 @@
+"""What a graph calls its classes. How many there are is known only once it has run."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Naming:
+    """A stored list of names; or what the graph makes of the best column's number, or of a cutoff's 0 and 1."""
+
+    source: Literal["list", "best", "cutoff"]
+    listed: tuple[str, ...] | None = None  # None: the names are numbers, from `first` on
+    first: int = 0
+    step: int = 1
+
+    def scaled(self, times: int, plus: int) -> "Naming":
+        if self.listed is None:
+            return replace(self, first=self.first * times + plus, step=self.step * times)
+        with suppress(ValueError):
+            return replace(self, listed=tuple(name and str(int(name) * times + plus) for name in self.listed))
+        return replace(self, listed=())
+
+    def looked_up(self, table: Mapping[str, str]) -> "Naming":
+        names = self._first(len(table)) if self.listed is None else self.listed
+        return replace(self, listed=tuple(table.get(name, "") for name in names))
+
+    def names(self, columns: int, classes: int) -> tuple[str, ...]:
+        """Empty unless they fit. One column can stand for two classes."""
+        fits = {
+            "list": len(self.listed or ()) == classes,
+            "best": columns > 1,
+            "cutoff": (columns, classes) == (1, 2),
+        }
+        names = self._first(classes) if fits[self.source] else ()
+        # A table that gives two columns one label groups the classes, and does not name them.
+        return names if all(names) and len(set(names)) == classes else ()
+
+    def _first(self, count: int) -> tuple[str, ...]:
+        if self.listed is not None:
+            return self.listed[:count]
+        return tuple(str(self.first + self.step * at) for at in range(count))
+
+
+def class_names(namings: Sequence[Naming], columns: int, classes: int) -> tuple[str, ...]:
+    """By the first naming that fits. The bare number of a column is no name."""
+    telling = (each for each in namings if each != Naming(each.source))
+    return next(filter(None, (each.names(columns, classes) for each in telling)), ())
+
+
+def table_labels(entries: Sequence[Any]) -> tuple[str, ...]:
+    """Empty for a table of fractions, which holds something else for each class, such as its threshold."""
+    if not all(each.is_integer() for each in entries if isinstance(each, float)):
+        return ()
+    whole = (int(each) if isinstance(each, float) else each for each in entries)
+    return tuple(each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in whole)
+
+
+def by_place(labels: Sequence[str]) -> dict[str, str]:
+    """As a tensor or a list is indexed: from its end too."""
+    return {str(at): labels[at] for at in range(-len(labels), len(labels))}
+
+
+def arithmetic(operator: str, number: float | None, number_first: bool) -> tuple[int, int] | None:
+    """The factor and the addend that add, sub or mul with a stored whole number comes to."""
+    if number is None or not number.is_integer():
+        return None
+    whole = int(number)
+    return {"add": (1, whole), "mul": (whole, 0), "sub": (-1, whole) if number_first else (1, -whole)}.get(
+        operator
+    )
