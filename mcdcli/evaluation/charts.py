@@ -1,6 +1,7 @@
 """The evaluation page's charts, each as the text of an SVG element."""
 
 import io
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from statistics import NormalDist
@@ -9,7 +10,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from mcdcli.evaluation.assessment import ONE_PASS
 from mcdcli.evaluation.metrics import reliability
@@ -19,22 +20,32 @@ from mcdcli.records import Array
 from mcdcli.sampling.figures import Figures
 
 BLUE, ORANGE, GREY, RED, BLACK, GREEN = "#1d5fb8", "#c2610c", "#6b7480", "#c22f3e", "#2a2f36", "#1a8a5a"
+# Each stands for a colour of the page's, so that the charts follow its theme.
+_INK, _SOFT, _EDGE, _GRID, _PAPER = "#1b222c", "#4a5360", "#aab2bd", "#e9ecf0", "#fffffe"
+_THEMED = {BLUE: "accent", ORANGE: "orange", GREY: "soft", RED: "bad", BLACK: "ink", GREEN: "good"}
+_THEMED |= {_INK: "ink", _SOFT: "soft", _EDGE: "edge", _GRID: "line", _PAPER: "card"}
 Measures = Mapping[str, Array]
 _POINTS = 400
+_SETTLED = 0.1  # the share of a curve's height below which it looks flat
+_CROWDED = 0.7  # with this share of the items in the first bar, a histogram shows little
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "mcdcli",
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.edgecolor": "#aab2bd",
+    "axes.edgecolor": _EDGE,
+    "axes.facecolor": "none",
+    "axes.labelcolor": _INK,
+    "figure.facecolor": "none",
+    "text.color": _INK,
     "axes.grid": True,
     "axes.axisbelow": True,
-    "grid.color": "#e9ecf0",
+    "grid.color": _GRID,
     "legend.frameon": False,
     "lines.linewidth": 2,
-    "xtick.color": "#4a5360",
-    "ytick.color": "#4a5360",
+    "xtick.color": _SOFT,
+    "ytick.color": _SOFT,
 }
 
 
@@ -47,13 +58,19 @@ def _figure(width: float = 5.4, height: float = 3.9) -> Iterator[Figure]:
 def _svg(figure: Figure) -> str:
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return "<svg" + text.getvalue().partition("<svg")[2]
+    drawn = "<svg" + text.getvalue().partition("<svg")[2]
+    return re.sub("|".join(_THEMED), lambda colour: f"var(--{_THEMED[colour[0]]})", drawn)
+
+
+def _start(curves: list[Array]) -> int:
+    """A little before the first of these rises. With few mistakes, all of that happens near the right end."""
+    highest, count = np.max(curves, axis=0), len(curves[0])
+    rise = int(np.argmax(highest > _SETTLED * highest[-1]))
+    return max(rise - max((count - rise) // 4, 5), 0)
 
 
 def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: str) -> str:
     regression, count = dropout.confidence is None, len(dropout.loss)
-    # The very first items swing wildly, and nobody refers nineteen items in twenty.
-    kept = np.unique(np.linspace(count // 20, count - 1, _POINTS).astype(int))
     lines: list[Any] = [
         (best, dropout, scores[best], {"color": BLUE, "zorder": 3}),
         *(
@@ -65,12 +82,20 @@ def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: st
         ("at random", dropout, np.zeros(count), {"color": GREY, "linestyle": "--", "linewidth": 1.3}),
         ("best possible", dropout, dropout.loss, {"color": GREY, "linestyle": ":", "linewidth": 1.3}),
     ]
+    risks = [Ranking(values).risk_curve(outcomes.loss) for _, outcomes, values, _ in lines]
+    # The very first items swing wildly, and nobody refers nineteen items in twenty.
+    first = count // 20
+    if not regression and dropout.loss.any():
+        first = max(first, _start([risk[first:] for risk in risks[:-2]]) + first)
+    kept = np.unique(np.linspace(first, count - 1, _POINTS).astype(int))
     with _figure() as figure:
         axes = figure.subplots()
-        for label, outcomes, values, style in lines:
-            risk = Ranking(values).risk_curve(outcomes.loss)[kept]
-            axes.plot((kept + 1) / count, np.sqrt(risk) if regression else risk, label=label, **style)
-        axes.set(xlim=(0, 1), xlabel="Coverage: the share of items not referred")
+        for (label, _, _, style), risk in zip(lines, risks, strict=True):
+            axes.plot(
+                (kept + 1) / count, np.sqrt(risk[kept]) if regression else risk[kept], label=label, **style
+            )
+        axes.set_xlim(0 if first == count // 20 else (first + 1) / count, 1)
+        axes.set_xlabel("Coverage: the share not referred")
         axes.set_ylabel("RMSE among them" if regression else "Mistakes among them")
         axes.set_ylim(0, None if dropout.loss.any() else 0.01)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -80,16 +105,19 @@ def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: st
         return _svg(figure)
 
 
-def _diagonal(axes: Any, start: float, xlabel: str, ylabel: str) -> None:
+def _diagonal(axes: Any, left: float, bottom: float, xlabel: str, ylabel: str) -> None:
+    """From these least values up to 100%."""
     axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1.3, label="perfect")
-    axes.set(xlim=(start, 1.02), ylim=(-0.03, 1.04), xlabel=xlabel, ylabel=ylabel)
+    across, up = (0.04 * max(1 - least, 0.01) for least in (left, bottom))
+    axes.set(xlim=(left - across, 1 + across), ylim=(bottom - up, 1 + up), xlabel=xlabel, ylabel=ylabel)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1))
 
 
 def reliability_diagram(dropout: Outcomes, plain: Outcomes) -> str:
     with _figure() as figure:
-        axes, lowest = figure.subplots(), 0.5
+        axes, lowest, worst = figure.subplots(), 0.99, 0.99
         for label, outcomes, colour, order in (
             ("mean of the passes", dropout, BLUE, 4),
             ("one plain pass", plain, ORANGE, 3),
@@ -99,10 +127,10 @@ def reliability_diagram(dropout: Outcomes, plain: Outcomes) -> str:
             sizes = 10 + 150 * np.sqrt(bins.items / len(outcomes.loss))
             axes.plot(bins.confidence, bins.accuracy, color=colour, linewidth=1.3, label=label, zorder=order)
             axes.scatter(
-                bins.confidence, bins.accuracy, sizes, colour, edgecolors="white", zorder=order, clip_on=False
+                bins.confidence, bins.accuracy, sizes, colour, edgecolors=_PAPER, zorder=order, clip_on=False
             )
-            lowest = min(lowest, bins.confidence.min())
-        _diagonal(axes, max(lowest - 0.03, 0), "Confidence in the answer", "Answers that were right")
+            lowest, worst = min(lowest, bins.confidence.min()), min(worst, bins.accuracy.min())
+        _diagonal(axes, lowest, min(lowest, worst), "Confidence in the answer", "Answers that were right")
         figure.legend(loc="outside upper center", ncols=3, fontsize=9)
         return _svg(figure)
 
@@ -116,9 +144,18 @@ def interval_reliability(figures: Figures, truth: Array) -> str:
     with _figure() as figure:
         axes = figure.subplots()
         axes.plot(levels, np.searchsorted(misfit, reach) / len(misfit), color=BLUE, label="normal intervals")
-        _diagonal(axes, 0, "Level of the interval", "True values inside it")
+        _diagonal(axes, 0, 0, "Level of the interval", "True values inside it")
         figure.legend(loc="outside upper center", ncols=2, fontsize=9)
         return _svg(figure)
+
+
+def _bars(values: Array) -> tuple[Array, bool]:
+    """The edges of a histogram, and whether they are logarithmic: most items of a good model lie near 0."""
+    counts, edges = np.histogram(values, 20)
+    if counts[0] < _CROWDED * len(values) or edges[0] < 0 or not (values > 0).any():
+        return edges, False
+    low = np.clip(np.quantile(values, 0.05), edges[-1] / 1e6, edges[-1] / 100)
+    return np.geomspace(low, edges[-1], 21), True
 
 
 def distributions(dropout: Outcomes, scores: Measures, foreign: Measures | None, best: str) -> str:
@@ -136,13 +173,18 @@ def distributions(dropout: Outcomes, scores: Measures, foreign: Measures | None,
         ):
             groups = [(words[0], scores[name][~bad], BLUE), (words[1], scores[name][bad], RED)]
             groups += [("foreign", foreign[name], BLACK)] if foreign else []
-            edges = np.histogram_bin_edges(np.concatenate([values for _, values, _ in groups]), 20)
+            edges, is_logarithmic = _bars(np.concatenate([values for _, values, _ in groups]))
             for label, values, colour in groups:
-                shares = np.histogram(values, edges)[0] / max(len(values), 1)
+                shares = np.histogram(values.clip(edges[0], edges[-1]), edges)[0] / max(len(values), 1)
                 label = f"{label} ({len(values):,})" if name == names[0] else ""
                 axes.stairs(shares, edges, fill=True, color=colour, alpha=0.15, linewidth=0)
                 axes.stairs(shares, edges, color=colour, linewidth=1.6, label=label)
-            axes.set_xlabel(name)
+            if is_logarithmic:
+                axes.set_xscale("log")
+                axes.xaxis.set_major_locator(LogLocator(numticks=5))
+                axes.xaxis.set_major_formatter("{x:g}")
+                axes.minorticks_off()
+            axes.set_xlabel(name + " (logarithmic)" * is_logarithmic)
             axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         figure.axes[0].set_ylabel("Share of each group")

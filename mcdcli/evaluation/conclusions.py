@@ -1,4 +1,7 @@
-"""The verdict of an evaluation, in words. A claim is made only where its whole interval supports it."""
+"""The verdict of an evaluation, in words. A claim is made only where its whole interval supports it.
+
+Each finding is one sentence that names what it compares, so that it can be quoted alone.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +19,10 @@ def share_text(share: float) -> str:
     return next((text for text in texts if not text.startswith("100.")), "100%")
 
 
+def _unit(found: Mapping[str, Any]) -> str:
+    return "cases" if "cases" in found else "items"
+
+
 def _sign(differences: Mapping[str, Any], metric: str) -> int:
     """-1 or 1 where a difference is surely below or above 0, else 0."""
     low, high = differences.get(f"{metric}_interval") or (0, 0)
@@ -28,23 +35,29 @@ def _beats(found: Mapping[str, Any], measure: str, baseline: str) -> bool:
 
 def conclusions(found: Mapping[str, Any]) -> list[str]:
     sentences = _of_regression(found) if found["task"] == "regression" else _of_classification(found)
-    sentences += [_of_positives(found["rule"])] if "missed" in found.get("rule", {}) else []
+    sentences += [_of_positives(found)] if "missed" in found.get("rule", {}) else []
     return sentences + (_of_foreign_items(found["ood"]) if "ood" in found else [])
 
 
-def _of_positives(rule: Mapping[str, Any]) -> str:
-    missed, positives = rule["missed"], rule["positives"]
+def _of_positives(found: Mapping[str, Any]) -> str:
+    missed, positives = found["rule"]["missed"], found["rule"]["positives"]
+    kind = "positive cases" if "cases" in found else "positives"
     return (
-        f"Under the rule in force, {missed:,} of the {positives:,} positives "
+        f"Under the rule in force, {missed:,} of the {positives:,} {kind} "
         f"({share_text(missed / max(positives, 1))}) are called negative and not referred."
     )
 
 
 def _of_second_opinion(found: Mapping[str, Any]) -> list[str]:
     risk, plain = found["measures"][SECOND_OPINION], found["measures"][ONE_PASS]
-    scores = f"error AUROC {risk['error_auroc']:.2f} against {plain['error_auroc']:.2f}"
+    scores = (
+        f"it ranks a mistake above a right answer {share_text(risk['error_auroc'])} of the time, against "
+        f"{share_text(plain['error_auroc'])}"
+    )
     if not _beats(found, SECOND_OPINION, ONE_PASS):
-        return [f"The second opinion, risk, is not shown to do better than one plain pass ({scores})."]
+        return [
+            f"The second opinion, risk, is not shown to find mistakes better than one plain pass ({scores})."
+        ]
     remedy = "; calibrate --second-opinion puts it to use" * (not found["risk_in_use"])
     return [f"The second opinion, risk, finds mistakes better than one plain pass ({scores}){remedy}."]
 
@@ -52,18 +65,19 @@ def _of_second_opinion(found: Mapping[str, Any]) -> list[str]:
 def _of_classification(found: Mapping[str, Any]) -> list[str]:
     name, mistakes = leading(found), found["mistakes"]
     best, plain = found["measures"][name], found["measures"][ONE_PASS]
-    if mistakes == found["items"]:
-        return ["Every answer is wrong. Check the labels, --classes and the input's scaling."]
+    unit = _unit(found)
+    if mistakes == found[unit]:
+        return ["Every answer of the model is wrong: check the labels, --classes and the input's scaling."]
     if not mistakes:
         return [
-            "No answer is wrong, so these items cannot show whether the uncertainty finds mistakes. "
-            "Label more items."
+            f"No answer of the model is wrong, so the {found[unit]:,} labelled {unit} cannot show whether its "
+            f"uncertainty finds mistakes; label more {unit}."
         ]
     before, after = share_text(found["accuracy"]), share_text(best["referred"][_QUOTED]["accuracy"])
     if _sign(best[f"minus_{RANDOM}"], "error_auroc") > 0:
         sentences = [
-            f"The uncertainty finds this model's mistakes. The best measure is {name}: with the most "
-            f"uncertain 20% referred, accuracy on the rest goes from {before} to {after}."
+            f"The uncertainty finds this model's mistakes: with the 20% of {unit} referred that are most "
+            f"uncertain by {name}, the best measure, accuracy goes from {before} to {after} on the rest."
         ]
     else:
         but = " but the second opinion" * _beats(found, SECOND_OPINION, RANDOM)
@@ -72,11 +86,15 @@ def _of_classification(found: Mapping[str, Any]) -> list[str]:
         ]
     if name == SECOND_OPINION:  # what dropout adds is a matter of its own measures
         best = found["measures"][leading({**found, "best_measure": RANDOM})]
-    scores = f"AUGRC in thousandths: {best['augrc'] * 1000:.2f} against {plain['augrc'] * 1000:.2f}"
+    # The AUGRC, in words.
+    scores = (
+        f"averaged over all shares referred, {best['augrc'] * 1000:.2f} mistakes in 1,000 {unit} slip through "
+        f"with dropout and {plain['augrc'] * 1000:.2f} without"
+    )
     sentences.append(
         {
-            -1: f"Dropout helps here: fewer mistakes slip through than with one plain pass ({scores}).",
-            0: "For finding mistakes, dropout adds nothing here: these items show no difference from the "
+            -1: f"Dropout helps here: it finds mistakes better than one plain pass of the model ({scores}).",
+            0: f"For finding mistakes, dropout adds nothing here: these {unit} show no difference from the "
             f"confidence of one plain pass ({scores}).",
             1: f"For finding mistakes, dropout adds nothing here: one plain pass does better ({scores}).",
         }[_sign(best[f"minus_{ONE_PASS}"], "augrc")]
@@ -84,13 +102,14 @@ def _of_classification(found: Mapping[str, Any]) -> list[str]:
     sentences += _of_second_opinion(found) if SECOND_OPINION in found["measures"] else []
     if sign := _sign(found["minus_one_pass"], "nll"):
         sentences.append(
-            f"The mean of the passes gives {'worse' if sign > 0 else 'better'} probabilities than one pass "
-            f"(NLL {found['nll']:.3g} against {found['one_pass']['nll']:.3g})."
+            f"The mean of the dropout passes gives {'worse' if sign > 0 else 'better'} probabilities than one "
+            f"plain pass (negative log-likelihood {found['nll']:.3g} against {found['one_pass']['nll']:.3g}, "
+            "where lower is better)."
         )
     if mistakes < FEW_MISTAKES:
         sentences.append(
-            f"This rests on only {mistakes} mistake{'s' * (mistakes > 1)}, too few to trust it or its "
-            "intervals. Label more items."
+            f"The model made only {mistakes} mistake{'s' * (mistakes > 1)}, too few to trust this evaluation "
+            f"or its intervals; label more {unit}."
         )
     return sentences
 
@@ -100,15 +119,17 @@ def _of_regression(found: Mapping[str, Any]) -> list[str]:
     best = found["measures"][name]
     if _sign(best[f"minus_{RANDOM}"], "augrc") < 0:
         sentences = [
-            f"The uncertainty finds this model's larger errors. With the 20% of highest {name} referred, the "
-            f"RMSE of the rest goes from {found['rmse']:.4g} to {best['referred'][_QUOTED]['rmse']:.4g}."
+            f"The uncertainty finds this model's larger errors: with the 20% of {_unit(found)} of highest "
+            f"{name} referred, the root mean squared error goes from {found['rmse']:.4g} to "
+            f"{best['referred'][_QUOTED]['rmse']:.4g} on the rest."
         ]
         if ONE_PASS in found["measures"]:
             helps = _sign(best[f"minus_{ONE_PASS}"], "augrc") < 0
             sentences.append(
                 "Dropout helps here: it ranks errors better than the model's own noise estimate in one pass."
                 if helps
-                else "But dropout adds nothing here: the model's own noise estimate in one pass does as well."
+                else "For finding the larger errors, dropout adds nothing here: the model's own noise estimate "
+                "in one pass does as well."
             )
     else:
         sentences = [
@@ -116,11 +137,16 @@ def _of_regression(found: Mapping[str, Any]) -> list[str]:
             "at random."
         ]
     (low, high), level = found["coverage_interval"], found["interval_level"]
-    held = f"The {level * 100:g}% intervals hold {found['coverage']:.1%} of the true values"
+    held = f"The model's {level * 100:g}% intervals hold {found['coverage']:.1%} of the true values"
     if low <= level <= high:
         return [*sentences, f"{held}, in line with their level."]
     fault = "too narrow" if high < level else "wider than they need be"
     return [*sentences, f"{held}, so they are {fault}; calibrate --coverage {level:g} corrects them."]
+
+
+def _ranks(measure: Mapping[str, Any]) -> str:
+    """The AUROC, in words."""
+    return f"the foreign one of a pair scores higher {share_text(measure['auroc'])} of the time"
 
 
 def _of_foreign_items(ood: Mapping[str, Any]) -> list[str]:
@@ -132,21 +158,21 @@ def _of_foreign_items(ood: Mapping[str, Any]) -> list[str]:
     )
     best = measures[name]
     if (best["auroc_interval"] or [0])[0] <= 0.5:
-        sentences = [
-            f"No dropout measure tells the foreign items apart (the highest AUROC is {best['auroc']:.2f})."
-        ]
+        sentences = [f"No dropout measure tells foreign items from ordinary ones: at best, {_ranks(best)}."]
     else:
-        sentences = [
-            f"Of the dropout measures, {name} tells the foreign items apart best (AUROC {best['auroc']:.2f})."
-        ]
+        words = f"Of the dropout measures, {name} best tells foreign items from ordinary ones: {_ranks(best)}"
         if ONE_PASS in measures:
-            versus = {1: "That beats", 0: "That is no better than", -1: "That is worse than"}
-            sentences[0] += (
-                f" {versus[_sign(best['minus_one_pass'], 'auroc')]} one plain pass "
-                f"({measures[ONE_PASS]['auroc']:.2f})."
+            versus = {1: "beats", 0: "is no better than", -1: "is worse than"}
+            words += (
+                f", which {versus[_sign(best['minus_one_pass'], 'auroc')]} one plain pass "
+                f"({share_text(measures[ONE_PASS]['auroc'])})"
             )
+        sentences = [f"{words}."]
     for name, check in checks.items():
-        if (auroc := measures[name]["auroc"]) > max(best["auroc"], 0.5):
+        if measures[name]["auroc"] > max(best["auroc"], 0.5):
             remedy = "" if ood[f"{name}_in_use"] else f"; calibrate --{name} 0.01 puts it to use"
-            sentences.append(f"{check.tells_foreign} reaches {auroc:.2f}{remedy}.")
+            sentences.append(
+                f"{check.tells_foreign} tells foreign items from ordinary ones better than dropout does: "
+                f"{_ranks(measures[name])}{remedy}."
+            )
     return sentences

@@ -10,6 +10,7 @@ _LEFT_OUT = {
     "unmatched_labels": "Labels that match no item",
     "ambiguous_labels": "Labels that name several files",
     "unlabelled_items": "Items with no label",
+    "copies": "Copies of another picture",
     "unscored_items": "Labelled items that could not be scored",
 }
 _NAMED = 200
@@ -22,6 +23,8 @@ def write_evaluation_page(path: Path, found: Found, charts: Mapping[str, str]) -
         "evaluation/evaluation.html",
         found=found,
         regression=found["task"] == "regression",
+        unit="cases" if "cases" in found else "items",
+        warnings=found.get("warnings", ()),
         charts=charts,
         tables=panels_of(found),
         rule=rule_in_words(found),

@@ -24,7 +24,7 @@ def verdict(dropout_skill, plain_skill, count=1200, error=0.15):
 @pytest.mark.parametrize(
     ("skills", "said"),
     [
-        ((2, 1), ["finds this model's mistakes. The best measure is std", "Dropout helps here"]),
+        ((2, 1), ["finds this model's mistakes", "by std, the best measure", "Dropout helps here"]),
         (
             (2, 2),
             ["finds this model's mistakes", "dropout adds nothing here: these items show no difference"],

@@ -8,7 +8,6 @@ import pytest
 
 from tests.labelled_study import (
     FEATURES,
-    binary_study,
     make_study,
     regression_study,
     rows_of,
@@ -16,9 +15,7 @@ from tests.labelled_study import (
     sampled_class,
     write_csv,
 )
-from tests.review.browser import browser, visit  # noqa: F401 (fixtures)
-
-# ruff: noqa: F811 (arguments that name the fixtures above)
+from tests.review.clinic import downloaded, labels_in, listed
 
 ODD_IDS = [
     "</script><b id=injected>",
@@ -31,40 +28,6 @@ ODD_IDS = [
     "Ærø 眼\u2028{{ 7 * 7 }}",
     "__proto__",
 ]
-
-
-@pytest.fixture(scope="module")
-def binary(tmp_path_factory):
-    return binary_study(tmp_path_factory.mktemp("binary"), 300)
-
-
-@pytest.fixture
-def review(cli, tmp_path):
-    """Scores and reports; gives the page's path and the result rows."""
-
-    def run(model, source, *score_flags, report_flags=()):
-        results, page = tmp_path / "results.csv", tmp_path / "review.html"
-        assert cli("score", model, source, "-o", results, *score_flags).exit_code in (0, 3)
-        result = cli("report", results, "-o", page, *report_flags)
-        assert result.exit_code == 0, said(result)
-        return page, rows_of(results.read_text())
-
-    return run
-
-
-def listed(page):
-    return page.locator("#list .id").all_text_contents()
-
-
-def downloaded(page, folder):
-    with page.expect_download() as download:
-        page.click("#download")
-    download.value.save_as(folder / "picks.csv")
-    return folder / "picks.csv"
-
-
-def labels_in(file):
-    return {row["id"]: row["label"] for row in rows_of(file.read_text())}
 
 
 def test_from_the_queue_to_labels_and_back(binary, review, visit, cli, tmp_path):

@@ -1,4 +1,4 @@
-"""What goes onto the review page. tests/outputs/test_pages.py opens it in a browser."""
+"""What goes onto the review page. The other files here open it in a browser."""
 
 import json
 import re

@@ -1,0 +1,139 @@
+"""No slip of the hand loses a grade, or gives one to an item that nobody saw. In Chromium and in Firefox."""
+
+import pytest
+
+from tests.labelled_study import regression_study, rows_of
+from tests.review.clinic import downloaded, labels_in, listed, marks
+
+
+@pytest.fixture
+def values(review, open_page, tmp_path):
+    study = regression_study(tmp_path / "study", "threshold = 0\nnoise-std = 1", 4)
+    return open_page(review(study.model, study.table, "--features", "a,b,c,d")[0])
+
+
+@pytest.fixture
+def pictures(clinic, open_page):
+    clinic.score()
+    return open_page(clinic.report()["path"])
+
+
+def test_typing_replaces_an_earlier_value(values):
+    values.keyboard.type("11\n")
+    values.keyboard.press("ArrowUp")
+    values.keyboard.type("90\n")
+    assert marks(values) == ["90", "", "", ""]
+    values.click("#list li")
+    values.keyboard.type("12\n")
+    assert marks(values)[0] == "12"
+    values.click("#list li")
+    values.click("#typed")
+    values.keyboard.type("13\n")
+    assert marks(values)[0] == "13"
+    values.keyboard.press("Escape")
+    values.keyboard.type("k\n14\n")
+    assert marks(values) == ["14", "", "", ""]
+
+
+def test_a_value_still_in_the_box_is_kept(values, tmp_path):
+    ids = listed(values)
+    values.keyboard.type("1.5")
+    assert labels_in(downloaded(values, tmp_path)) == {ids[0]: "1.5"}
+    values.keyboard.type("j2")
+    values.click("#list li:nth-child(4)")
+    assert marks(values) == ["1.5", "2", "", ""] and values.inner_text("#facts h2") == ids[3]
+    values.keyboard.type("4")
+    values.click("h1")
+    values.keyboard.type("k3")
+    values.reload()
+    assert marks(values) == ["1.5", "2", "3", "4"]
+
+
+def test_tab_then_enter_saves_the_value(values):
+    for keys in ("90", ""):
+        values.keyboard.type(keys)
+        values.keyboard.press("Tab")
+        values.keyboard.press("Enter")
+        assert marks(values) == ["90", "", "", ""] and values.inner_text("#facts h2") == listed(values)[1]
+
+
+def test_only_decimal_numbers_are_values(values):
+    for text in ("0x10", "0b11", "1e999", "2,5", "-Infinity"):
+        values.keyboard.type(f"{text}\n")
+        assert marks(values) == ["not saved", "", "", ""] and text in values.inner_text("#last")
+        values.keyboard.press("Escape")
+    values.keyboard.type("0x10")
+    values.click("#list li:nth-child(2)")
+    values.keyboard.type("-1e3\n")
+    assert marks(values) == ["not saved", "-1000", "", ""] and "0x10" in values.inner_text("#last")
+
+
+def test_enter_held_in_the_box_saves_once(values):
+    values.keyboard.type("1\n2\n3\n")
+    values.click("#list li")
+    values.keyboard.type("7")
+    for _ in range(3):
+        values.keyboard.down("Enter")
+    values.keyboard.up("Enter")
+    assert marks(values) == ["7", "2", "3", ""] and values.inner_text("#facts h2") == listed(values)[1]
+
+
+def test_a_double_click_grades_one_picture(pictures):
+    pictures.dblclick("#choices [value='3']")
+    assert marks(pictures) == ["3", "", ""]
+
+
+def test_a_held_key_grades_one_picture(pictures):
+    pictures.click("#choices [value='3']")
+    for _ in range(3):
+        pictures.keyboard.down("Enter")
+    pictures.keyboard.up("Enter")
+    assert marks(pictures) == ["3", "", ""]
+    pictures.evaluate("document.querySelector('#choices [value=\"4\"]').focus()")
+    for _ in range(3):
+        pictures.keyboard.down("Enter")
+    pictures.keyboard.up("Enter")
+    assert marks(pictures) == ["3", "4", ""]
+    pictures.keyboard.press("Home")
+    for _ in range(3):
+        pictures.keyboard.down("5")
+    pictures.keyboard.up("5")
+    assert marks(pictures) == ["5", "4", ""]
+
+
+def test_the_enlarged_view_has_the_id_the_grade_and_an_end(pictures):
+    pictures.keyboard.type("z0k")
+    bar = pictures.inner_text("#bar")
+    assert "a.png" in bar and "1 of 3" in bar and "Your label: 0" in bar
+    pictures.keyboard.type("jj7")
+    assert "End of the queue" in pictures.inner_text("#zoom") and "1 item" in pictures.inner_text("#zoom")
+    pictures.keyboard.type("1xur")
+    assert marks(pictures) == ["0", "", "7"]
+    pictures.click("#resume")
+    assert pictures.inner_text("#zoom-id") == "b.png"
+    pictures.click("#zoom #choices [value='2']")
+    assert marks(pictures) == ["0", "2", "7"]
+
+
+def test_undo_goes_back_step_by_step(pictures):
+    pictures.keyboard.type("12k")
+    pictures.keyboard.type("3kuj")
+    for expected in (["1", "3", ""], ["1", "2", ""], ["1", "", ""]):
+        pictures.keyboard.press("Control+z")
+        assert marks(pictures) == expected and pictures.inner_text("#facts h2") == "b.png"
+    pictures.click("#undo")
+    pictures.reload()
+    assert marks(pictures) == ["", "", ""]
+
+
+def test_a_retake_is_reviewed_but_has_no_label(clinic, pictures, tmp_path):
+    pictures.keyboard.type("r27")
+    pictures.click("[data-tab=retake]")
+    assert (listed(pictures), marks(pictures)) == (["a.png"], ["retake"])
+    labels = downloaded(pictures, tmp_path)
+    assert [row["retake"] for row in rows_of(labels.read_text())] == ["true", "false", "false"]
+    assert clinic.report("--reviewed", labels)["referred"] == []
+    assert clinic.evaluate(labels)["items"] == 2
+    clinic.put("a.png", "ambiguous_4")
+    clinic.score()
+    assert clinic.report("--reviewed", labels)["referred"] == ["a.png"]

@@ -1,0 +1,183 @@
+"""A grade belongs to what was seen, and is never lost. In Chromium and in Firefox."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.labelled_study import FEATURES, rows_of, said, write_csv
+from tests.review.clinic import DISAGREE, downloaded, downloads, labels_in, listed, marks, reported, written
+
+INCREMENTAL = "--incremental", "--settle", 0
+RELEASED = Path(__file__).with_name("released")
+both_kinds = pytest.mark.parametrize("flags", [(), INCREMENTAL], ids=["plain", "incremental"])
+
+
+def stamped(clinic, time, only=""):
+    """Sets `scored_at`, so that no test has to wait for the clock."""
+    rows = rows_of(clinic.results.read_text())
+    rows = [row | {"scored_at": time} if only in row["id"] else row for row in rows]
+    write_csv(clinic.results, [list(rows[0]), *(row.values() for row in rows)])
+
+
+@both_kinds
+def test_a_grade_on_an_open_page_does_not_go_to_a_retaken_photograph(clinic, open_page, tmp_path, flags):
+    clinic.score(*flags)
+    page = open_page(clinic.report()["path"])
+    clinic.put("a.png", "ambiguous_4")
+    clinic.score(*flags)
+    page.keyboard.type("027")
+    labels = downloaded(page, tmp_path)
+    assert labels_in(labels) == {"a.png": "0", "b.png": "2", "c.png": "7"}
+    assert reported(clinic.cli, clinic.results, "--reviewed", labels)["referred"] == ["a.png"]  # by figures
+    assert clinic.report("--reviewed", labels)["referred"] == ["a.png"]
+    found = clinic.evaluate(labels)
+    assert (found["items"], found["unlabelled_items"]["ids"]) == (2, ["a.png"])
+    page.reload()
+    assert (listed(page), marks(page)) == (["a.png"], [""])
+
+
+@both_kinds
+def test_a_file_replaced_but_not_scored_is_marked(clinic, open_page, tmp_path, flags):
+    clinic.score(*flags)
+    page = open_page(clinic.report()["path"])
+    page.keyboard.type("02")
+    clinic.put("a.png", "ambiguous_4")
+    assert "1 of 3 pictures have changed since they were scored" in clinic.report()["said"]
+    page.reload()
+    assert marks(page) == ["", "2", ""]
+    facts = page.inner_text("#facts")
+    assert "a.png" in facts and "changed since it was scored" in facts and "The model says" not in facts
+
+    page.keyboard.press("4")
+    labels = downloaded(page, tmp_path)
+    assert [row["label"] for row in rows_of(labels.read_text()) if row["id"] == "a.png"] == ["0", "4"]
+    clinic.score(*flags)
+    assert clinic.report("--reviewed", labels)["referred"] == ["c.png"]
+    assert clinic.evaluate(labels)["items"] == 2
+    clinic.report()
+    page.reload()
+    assert dict(zip(listed(page), marks(page), strict=True)) == {"a.png": "4", "b.png": "2", "c.png": ""}
+
+
+@pytest.mark.parametrize("same_cells", [False, True])
+def test_rows_that_share_an_id_stay_apart(binary, review, open_page, cli, tmp_path, same_cells):
+    cells = [binary.x[0 if same_cells else 1], binary.x[0], binary.x[2]]
+    rows = [[name, *x] for name, x in zip(["p", "p", "q"], cells, strict=True)]
+    table = write_csv(tmp_path / "t.csv", [["id", *FEATURES], *rows])
+    path, _ = review(binary.model, table, "--threshold", 0, report_flags=["--classes", "well,ill"])
+    page = open_page(path)
+    first = listed(page).index("p")
+    page.keyboard.type("j" * first + "1")
+    assert marks(page).count("ill") == 1
+    left = reported(
+        cli, tmp_path / "results.csv", "--reviewed", downloaded(page, tmp_path), page=tmp_path / "b.html"
+    )
+    assert sorted(left["referred"]) == ["p", "q"]
+
+    page.keyboard.press("Home")
+    page.keyboard.type("".join("j" if at == first else "0" for at in range(3)))
+    result = cli("evaluate", binary.model, table, "--labels", downloaded(page, tmp_path), "--json")
+    assert json.loads(result.stdout)["items"] == 3, said(result)
+
+
+def test_grades_outlast_a_rescore_and_a_move(clinic, open_page, tmp_path):
+    clinic.score(*INCREMENTAL)
+    stamped(clinic, "2001-01-01T00:00:00Z")
+    page = open_page(reported(clinic.cli, clinic.results, "--classes", "0,1,2,3,4,5,6,7,8,9")["path"])
+    page.keyboard.type("02")
+    clinic.score(*INCREMENTAL, "--rescore")
+    clinic.report()
+    page.reload()
+    assert marks(page) == ["0", "2", ""]
+    (tmp_path / "moved").mkdir()
+    clinic.results = clinic.results.rename(tmp_path / "moved/other.csv")
+    clinic.report()
+    page.reload()
+    assert marks(page) == ["0", "2", ""] and page.inner_text("#undownloaded") == "2"
+    assert clinic.report("--reviewed", downloaded(page, tmp_path))["referred"] == ["c.png"]
+
+
+def test_grades_that_since_leaves_out_are_counted_and_saved(clinic, open_page, tmp_path):
+    clinic.score(*INCREMENTAL)
+    page = open_page(clinic.report()["path"])
+    page.keyboard.type("02")
+    stamped(clinic, "2001-01-01T00:00:00Z", only="a.png")
+    clinic.report("--since", "24h")
+    page.reload()
+    assert listed(page) == ["b.png", "c.png"] and page.inner_text("#undownloaded") == "2"
+    assert "1 label for items that are not on this page (1 not downloaded)" in page.inner_text("#held")
+    first = downloaded(page, tmp_path)
+    assert labels_in(first) == {"a.png": "0", "b.png": "2"} and page.inner_text("#undownloaded") == "0"
+    page.keyboard.type("7")
+    assert page.inner_text("#undownloaded") == "1"
+    second = downloaded(page, tmp_path)
+    assert labels_in(second) == {"b.png": "2", "c.png": "7"}
+    # A download that was cancelled can be made again.
+    third = downloaded(page, tmp_path, "#download-all")
+    assert labels_in(third) == {"a.png": "0", "b.png": "2", "c.png": "7"}
+    assert len({first.name, second.name, third.name}) == 3
+
+
+def test_grades_for_other_results_get_a_file_of_their_own(open_page, cli, tmp_path):
+    classes = "--classes", "well,ill"
+    page = open_page(reported(cli, written(tmp_path / "eyes.csv", [("p", DISAGREE, {})]), *classes)["path"])
+    page.keyboard.press("1")
+    reported(cli, written(tmp_path / "skin.csv", [("p", [0.1, 0.2, 0.3, 0.4, 0.9], {})]), *classes)
+    page.reload()
+    assert marks(page) == [""] and page.inner_text("#undownloaded") == "1"
+    page.keyboard.press("0")
+    eyes, skin = downloads(page, tmp_path, "#download-all", 2)
+    assert (eyes.name[:5], labels_in(eyes), labels_in(skin)) == ("eyes-", {"p": "ill"}, {"p": "well"})
+    assert reported(cli, tmp_path / "eyes.csv", "--reviewed", eyes)["referred"] == []
+
+
+def test_the_released_pages_grades_carry_over(open_page, cli, tmp_path):
+    """The files in released/ are from commit dfd5a9f: its results, its page's storage and its download."""
+    results = Path(shutil.copy(RELEASED / "results.csv", tmp_path))
+    data = reported(cli, results, "--classes", "well,ill")
+    page = open_page(data["path"])
+    stored = (RELEASED / "storage.json").read_text().replace("RESULTS", data["key"])
+    page.evaluate(f"Object.entries({stored}).forEach(each => localStorage.setItem(...each))")
+    page.evaluate(f"localStorage.setItem('mcdcli:{data['key']}:damaged|0.5|0.1|', '[')")
+    page.reload()
+    before = labels_in(RELEASED / "download.csv")
+    assert page.inner_text("#undownloaded") == page.inner_text("#progress").split()[0] == str(len(before))
+    labels = downloaded(page, tmp_path)
+    for old, new in zip(*(rows_of(f.read_text()) for f in (RELEASED / "download.csv", labels)), strict=True):
+        assert list(new.items())[:6] == list(old.items())
+    left = [name for name in data["referred"] if name not in before]
+    for each in (labels, RELEASED / "download.csv"):
+        assert reported(cli, results, "--reviewed", each, page=tmp_path / "b.html")["referred"] == left != []
+    page.keyboard.press("Home")
+    page.keyboard.press("u")
+    page.reload()
+    assert marks(page)[0] == "" and page.inner_text("#undownloaded") == "0"
+
+
+def test_two_windows_share_their_grades(clinic, open_page):
+    clinic.score()
+    path = clinic.report()["path"]
+    one, other = open_page(path), open_page(path)
+    other.keyboard.type("j2")
+    one.wait_for_function("document.getElementById('undownloaded').textContent == '1'")
+    one.keyboard.type("0")
+    other.wait_for_function("document.getElementById('undownloaded').textContent == '2'")
+    assert marks(one) == marks(other) == ["0", "2", ""]
+
+
+def test_a_full_storage_gives_up_only_what_was_downloaded(clinic, visit):
+    clinic.score()
+    page = visit(clinic.report()["path"])
+    page.evaluate("""() => {
+        const put = (id, about) =>
+            localStorage.setItem(`mcdcli:${"0".repeat(12)}:${id}|0.5|0.1|`, JSON.stringify(["1", "2001", about]));
+        put("waiting", {name: "old"});
+        for (const size of [100000, 1000, 1])
+            try { for (let n = 0; ; n++) put(`${size} ${n}`, {name: "x".repeat(size), saved: true}) } catch {}
+    }""")
+    page.reload()
+    page.keyboard.type("027")
+    page.reload()
+    assert marks(page) == ["0", "2", "7"] and page.inner_text("#undownloaded") == "4"

@@ -1,0 +1,339 @@
+"""What a reviewer sees: the explanation, the picture, cases and spot checks, on any screen."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.labelled_study import make_study, rows_of, sampled_class
+from tests.review.clinic import (
+    CLOSE,
+    DISAGREE,
+    downloaded,
+    listed,
+    marks,
+    photograph,
+    reported,
+    texts,
+    written,
+)
+
+CLASSES = "--classes", "well,ill"
+SURE, WELL = [0.99, 0.98, 0.99, 0.97, 0.99], [0.01, 0.02, 0.01, 0.03, 0.01]
+BLURRED = {
+    "refer": True,
+    "reason": "quality",
+    "detail": "blurred: sharpness across 0.2 < 0.61; check the focus",
+}
+PICK = {"refer": True, "reason": "spot_check", "spot_check": True}
+TABLETS = {"upright": (768, 1024), "across": (1024, 768)}
+SHOWN = "document.querySelector('#zoom img')"
+
+
+def touch_screen(width, height):
+    return {"viewport": {"width": width, "height": height}, "has_touch": True}
+
+
+@pytest.fixture
+def eyes(cli, tmp_path):
+    """Reports on rows written by hand, each with a photograph."""
+
+    def report(rows, *flags, size=(1800, 1200)):
+        for seed, (name, _, _) in enumerate(rows):
+            photograph(tmp_path / "photos" / name, size, seed)
+        results = written(tmp_path / "results.csv", rows)
+        return reported(cli, results, "--images", tmp_path / "photos", *flags)["path"]
+
+    return report
+
+
+def test_the_doubt_is_explained_without_figures(cli, visit, tmp_path):
+    def referred(reason, detail):
+        return {"refer": True, "reason": reason, "detail": detail}
+
+    expected = {
+        "disagree": (DISAGREE, {}, ["passes disagree", "has not learned"]),
+        "close": (CLOSE, {}, ["agree on a close call"]),
+        "nearly": ([0.378] * 5, referred("uncertain", "least_confidence 0.378 > 0.201361"), ["close call"]),
+        "strict": (
+            [0.1] * 5,
+            referred("uncertain", "entropy 0.3 > 0.2; first of 3 frames"),
+            ["lean", "3 frames"],
+        ),
+        "risky": (SURE, referred("uncertain", "risk 0.4 > 0.2"), ["second opinion"]),
+        "poor": (DISAGREE, BLURRED, ["poor picture", "blurred: check the focus"]),
+        "unusual": (SURE, referred("novel", "novelty 31.5 > 9.25"), ["Unlike the items"]),
+    }
+    rows = [(name, passes, cells) for name, (passes, cells, _) in expected.items()]
+    page = visit(reported(cli, written(tmp_path / "r.csv", rows), *CLASSES)["path"])
+    assert sorted(listed(page)) == sorted(expected)
+    for name in listed(page):
+        shown = page.inner_text("main")
+        assert all(words in page.inner_text("#facts") for words in expected[name][2]), name
+        assert not any(jargon in shown for jargon in (">", "<", "_", "aleatoric", "epistemic", "std")), shown
+        page.keyboard.press("j")
+
+
+def test_a_key_means_the_same_on_every_days_page(cli, visit, tmp_path):
+    def pressed(key, results, *flags):
+        page = visit(reported(cli, results, *flags)["path"])
+        page.keyboard.press(key)
+        given = marks(page)[0]
+        page.keyboard.type("ku")
+        return given
+
+    for day, passes in enumerate(([0.9, 0.9, 0.5], [0.1, 0.1, 0.5])):
+        results = written(tmp_path / f"{day}.csv", [("p", passes, {})])
+        assert [pressed(key, results) for key in "01"] == [["", "ill"], ["well", ""]][day]
+        assert [pressed(key, results, *CLASSES) for key in "01"] == ["well", "ill"]
+
+    study = make_study(
+        tmp_path / "study", 3, sampled_class, 'features = "a,b,c,d"\nclasses = "no,mild,bad"', 60
+    )
+    cli("score", study.model, study.table, "-o", results := tmp_path / "grades.csv")
+    assert pressed("0", results, "--config", study.model.with_suffix(".toml")) == "no"
+    assert pressed("0", results) in ("", "no")  # and not the first in the alphabet
+
+
+def box(page):
+    return page.evaluate(f"{SHOWN}.getBoundingClientRect().toJSON()")
+
+
+def test_the_original_is_zoomed_and_panned_by_wheel_and_keys(eyes, visit, tmp_path):
+    page = visit(eyes([("an eye #1.jpg", DISAGREE, {})]), beside=[tmp_path / "photos/an eye #1.jpg"])
+    page.click(".picture")
+    page.wait_for_function(f"{SHOWN}.naturalWidth == 1800")
+    assert page.is_visible("#zoom .inset img")
+    whole = box(page)
+    page.mouse.move(700, 350)
+    for _ in range(3):
+        page.mouse.wheel(0, -200)
+    page.wait_for_function(f"{SHOWN}.getBoundingClientRect().width > 4 * {whole['width']}")
+    near = box(page)
+    assert (700 - near["x"]) / near["width"] == pytest.approx((700 - whole["x"]) / whole["width"], abs=0.002)
+    page.mouse.down()
+    page.mouse.move(650, 380)
+    page.mouse.up()
+    assert (box(page)["x"] - near["x"], box(page)["y"] - near["y"]) == pytest.approx((-50, 30), abs=1)
+    for key in ("f", "+", "+", "+", "-"):
+        page.keyboard.press(key)
+    near = box(page)
+    assert near["width"] == pytest.approx(2.25 * whole["width"])
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Shift+ArrowUp")
+    assert box(page)["x"] < near["x"] and box(page)["y"] > near["y"] and marks(page) == [""]
+
+
+def test_a_picture_is_pinched_and_dragged(eyes, visit, tmp_path):
+    path = eyes([("a.jpg", DISAGREE, {})])
+    page = visit(path, beside=[tmp_path / "photos/a.jpg"], **touch_screen(768, 1024))
+    screen, shown = page.context.new_cdp_session(page), "document.querySelector('.picture img')"
+
+    def gesture(*moments):
+        for at, fingers in enumerate([*moments, []]):
+            kind = "touchStart" if at == 0 else "touchMove" if fingers else "touchEnd"
+            points = [{"x": x, "y": 350, "id": finger} for finger, x in enumerate(fingers)]
+            screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        page.evaluate("new Promise(requestAnimationFrame)")
+        return page.evaluate(f"{shown}.getBoundingClientRect().toJSON()")
+
+    whole = page.locator(".picture").bounding_box()
+    near = gesture([340, 420], [300, 460], [260, 500])
+    assert near["width"] == pytest.approx(3 * whole["width"], rel=0.02)
+    assert gesture([300], [340], [380])["x"] == pytest.approx(near["x"] + 80, abs=2)
+    page.wait_for_function(f"{shown}.naturalWidth == 1800")
+    assert not page.is_visible("#zoom")
+
+
+@pytest.mark.parametrize("fate", ["page moved", "both moved", "deleted", "replaced"])
+def test_the_embedded_copy_stands_in_for_an_original_out_of_reach(eyes, visit, tmp_path, fate):
+    path, original = eyes([("a.jpg", DISAGREE, {})]), tmp_path / "photos/a.jpg"
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    if "moved" in fate:
+        path = Path(shutil.move(path, elsewhere))
+    if fate == "both moved":
+        shutil.move(original.parent, elsewhere)
+    elif fate == "deleted":
+        original.unlink()
+    elif fate == "replaced":
+        photograph(original, (2000, 1000))
+    page = visit(path, beside=[original, elsewhere / "photos/a.jpg"])
+    page.keyboard.press("z")
+    note = page.wait_for_selector("#zoom .note:not(:empty)").inner_text()
+    words = {"deleted": "out of reach", "replaced": "has changed"}.get(fate, "Full size")
+    assert words in note and page.evaluate(f"{SHOWN}.naturalWidth") == (1800 if "moved" in fate else 768)
+
+
+def test_a_turned_photograph_is_upright_at_full_size_too(cli, visit, tmp_path):
+    (exif := Image.Exif())[0x0112] = 6
+    original = photograph(tmp_path / "a.jpg", exif=exif)
+    results = written(tmp_path / "r.csv", [("a.jpg", DISAGREE, {})])
+    page = visit(reported(cli, results, "--images", tmp_path)["path"], beside=[original])
+    page.keyboard.press("z")
+    assert "1200 × 1800" in page.wait_for_selector("#zoom .note:not(:empty)").inner_text()
+    (tmp_path / "s.toml").write_text("no-exif = true")
+    assert reported(cli, results, "--images", tmp_path, "--config", tmp_path / "s.toml")["originals"] == [
+        None
+    ]
+
+
+def test_pictures_to_retake_have_a_tab_and_a_cause(eyes, visit):
+    rows = [("a.jpg", DISAGREE, {}), ("b.jpg", SURE, BLURRED), ("c.jpg", CLOSE, {})]
+    page = visit(eyes(rows, size=(90, 60)))
+    page.keyboard.type("jjr")
+    page.click("[data-tab=retake]")
+    assert listed(page) == ["b.jpg", "c.jpg"] and page.inner_text("#retakes") == "2"
+    first, second = texts(page, "#list .cause")
+    assert "blurred: check the focus" in first and "marked for a retake" in second
+
+
+def test_a_cases_pictures_stand_together(eyes, visit, tmp_path):
+    rows = [
+        ("1l.jpg", WELL, {"case": "one"}),
+        ("2l.jpg", CLOSE, {"case": "two"}),
+        ("alone.jpg", [0.3, 0.3, 0.3, 0.6, 0.6], {}),
+        ("1r.jpg", [0.3, 0.3, 0.3, 0.8, 0.6], {"case": "one"}),
+        ("2r.jpg", [0.1, 0.1, 0.5, 0.9, 0.9], {"case": "two"}),
+        ("3l.jpg", WELL, {"case": "three"}),
+        ("also alone.jpg", WELL, {}),
+    ]
+    page = visit(eyes(rows, *CLASSES, size=(90, 60)))
+    assert listed(page) == ["2r.jpg", "2l.jpg", "1r.jpg", "1l.jpg", "alone.jpg"]
+    assert texts(page, "#list .case") == ["Case two", "Case one"]
+    page.keyboard.type("101")
+    assert "case one, 2 of 2" in page.inner_text("#facts") and "was not referred" in page.inner_text("#facts")
+    assert [row["case"] for row in rows_of(downloaded(page, tmp_path).read_text())] == ["two", "two", "one"]
+
+
+def test_spot_checks_are_mixed_in_and_blind_until_graded(cli, visit, tmp_path):
+    rows = [(f"r{at}", np.add(DISAGREE, at / 200 - 0.051), {"spot_check": False}) for at in range(30)]
+    kinds = {"sure": (SURE, PICK), "well": (WELL, PICK), "doubted": (DISAGREE, {"spot_check": True})}
+    kinds["poor"] = CLOSE, BLURRED | {"spot_check": True}
+
+    def page_of(order):
+        picks = [(f"s{at}", *kinds[order[at % 4]]) for at in range(8)]
+        sets = [
+            (name, passes, cells | {"prediction_set": "ill;well"}) for name, passes, cells in rows + picks
+        ]
+        return reported(cli, written(tmp_path / "r.csv", sets), *CLASSES)
+
+    order = page_of(list(kinds)[::-1])["referred"]
+    data = page_of(list(kinds))
+    places = [at for at, name in enumerate(order) if name[0] == "s"]
+    assert data["referred"] == order and data["positives"] == []  # whatever the model said
+    assert len(places) == 8 and places[0] < 12 and places[-1] > 25
+    assert "34 referred, 4 spot checks" in data["said"]
+
+    page, looks = visit(data["path"]), set()
+    for at in places:
+        page.click(f"#list li:nth-child({at + 1})")
+        html = page.inner_html("#facts") + page.inner_html("#list [aria-current=true]")
+        looks.add(html.replace(order[at], ""))
+    (look,) = looks
+    assert not any(word in look for word in ("ill", "well", "svg", "uncertain", "%"))
+    for choice, value in (("#prediction", "ill"), ("#reason", "uncertain")):
+        page.select_option(choice, value)
+        assert listed(page) and not any(name[0] == "s" for name in listed(page))
+        page.select_option(choice, "")
+
+    page.click(f"#list li:nth-child({order.index('s0') + 1})")
+    page.keyboard.type("xk")
+    assert "hidden until" in page.inner_text("#facts")
+    page.keyboard.type("0k")
+    assert "The model says ill" in page.inner_text("#facts")
+    lines = {row["id"]: row for row in rows_of(downloaded(page, tmp_path).read_text())}
+    assert [lines.pop("s0")[name] for name in ("label", "prediction", "spot_check")] == [
+        "well",
+        "ill",
+        "true",
+    ]
+    assert sorted(lines) == [f"s{at}" for at in range(1, 8)]
+    assert {
+        (r["label"], r["prediction"], r["reason"], r["version"], r["spot_check"]) for r in lines.values()
+    } == {("", "", "", "", "true")}
+
+
+# Whatever holds text or takes a click, and is wider than its room or lies outside the window.
+CUT_OFF = """() => [...document.querySelectorAll('header *, main *, footer *, #zoom *')].filter((each) => {
+    if (!each.checkVisibility() || each.closest('svg, .stage, select > *, .cells')) return false;
+    const box = each.getBoundingClientRect(), scrolls = each.parentElement.closest('#list, .words');
+    return box.right > innerWidth + 1 || (!scrolls && box.bottom > innerHeight + 1)
+        || (each.clientWidth && each.scrollWidth > each.clientWidth + 1);
+}).map((each) => each.outerHTML.slice(0, 100))"""
+
+
+@pytest.fixture
+def crowded(eyes):
+    grades = "no,mild,moderate,severe,proliferative"
+    name = "clinic-north/2025-03-01/patient_000123456_left_eye_macula_{}.jpg"
+    rows = [(name.format(at), DISAGREE, {"top_class": "moderate", "case": f"p{at // 2}"}) for at in range(60)]
+    rows += [("poor.jpg", SURE, BLURRED | {"top_class": "no"}), ("sure.jpg", SURE, {"top_class": "severe"})]
+    rows += [("pick.jpg", WELL, PICK | {"top_class": "no"})]
+    return eyes(rows, "--classes", grades, size=(90, 60))
+
+
+def test_nothing_is_cut_off_at_1280_pixels(crowded, visit):
+    page = visit(crowded, viewport={"width": 1280, "height": 720})
+    for keys in ("", "44k", "z"):
+        page.keyboard.type(keys)
+        assert page.evaluate(CUT_OFF) == []
+
+
+@pytest.mark.parametrize("size", TABLETS.values(), ids=TABLETS)
+def test_on_a_tablet_the_picture_its_id_and_the_buttons_are_in_view(crowded, visit, size):
+    page = visit(crowded, **touch_screen(*size))
+    page.tap("#list li:nth-child(30)")
+    name = page.inner_text("#facts h2")
+    page.tap("#choices [value=severe]")
+    page.tap("#back")
+    assert page.evaluate(CUT_OFF) == [] and page.evaluate("document.documentElement.scrollHeight") == size[1]
+    picture = page.locator(".picture").bounding_box()
+    assert min(picture["width"], picture["height"]) > 350
+    assert page.locator("#clear").bounding_box()["height"] >= 44
+    assert (page.inner_text("#facts h2"), marks(page)[29]) == (name, "severe")
+    page.wait_for_timeout(400)  # or it would count as a double tap
+    page.tap("#clear")
+    assert not any(marks(page))
+
+
+def test_a_double_tap_grades_one_picture(clinic, visit):
+    clinic.score()
+    page = visit(clinic.report()["path"], **touch_screen(768, 1024))
+    place, screen = page.locator("#choices [value='3']").bounding_box(), page.context.new_cdp_session(page)
+    finger, now = {"x": place["x"] + 20, "y": place["y"] + 20}, page.evaluate("Date.now() / 1000")
+    for at, points in enumerate([[finger], []] * 2):
+        kind = "touchStart" if points else "touchEnd"
+        screen.send(
+            "Input.dispatchTouchEvent", {"type": kind, "touchPoints": points, "timestamp": now + at / 20}
+        )
+    page.tap("#forward")
+    page.wait_for_selector("#facts h2:not(:text('a.png')):not(:text('b.png'))")
+    assert marks(page) == ["3", "", ""]
+
+
+# The least contrast of any text against what lies behind it, and the lightness of the page.
+COLOURS = """() => {
+    const parts = (colour) => colour.match(/[\\d.]+/g).map(Number);
+    const light = (colour) => parts(colour).slice(0, 3).map((c) => ((c / 255 + 0.055) / 1.055) ** 2.4)
+        .reduce((sum, c, n) => sum + c * [0.2126, 0.7152, 0.0722][n], 0.05);
+    const behind = (each) => {
+        const colour = getComputedStyle(each).backgroundColor;
+        return parts(colour)[3] === 0 ? behind(each.parentElement) : colour;
+    };
+    const ratios = [...document.querySelectorAll('body *')]
+        .filter((each) => each.checkVisibility() && [...each.childNodes].some((n) => n.nodeType == 3 && n.data.trim()))
+        .map((each) => light(getComputedStyle(each)[each.closest('svg') ? 'fill' : 'color']) / light(behind(each)));
+    return [Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio))), light(behind(document.body))];
+}"""
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_both_pages_are_legible_in_both_themes(crowded, binary, cli, visit, tmp_path, theme):
+    cli("evaluate", binary.model, binary.table, "--labels", "truth", "--html", tmp_path / "e.html")
+    for path in (crowded, tmp_path / "e.html"):
+        page = visit(path, color_scheme=theme)
+        page.keyboard.type("1k")
+        contrast, lightness = page.evaluate(COLOURS)
+        assert contrast >= 4.5 and (lightness < 0.1) == (theme == "dark"), path.name
