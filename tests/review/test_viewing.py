@@ -255,6 +255,15 @@ def test_spot_checks_are_mixed_in_and_blind_until_graded(cli, visit, tmp_path):
     } == {("", "", "", "", "true")}
 
 
+def test_a_picked_case_is_blind_until_all_of_it_is_graded(cli, visit, tmp_path):
+    rows = [(eye, SURE, PICK | {"case": "p"}) for eye in ("left", "right")]
+    page = visit(reported(cli, written(tmp_path / "r.csv", rows), *CLASSES)["path"])
+    page.keyboard.press("0")
+    assert "Model:" not in page.inner_text("#list")
+    page.keyboard.press("0")
+    assert page.inner_text("#list").count("Model: ill") == 2
+
+
 # Whatever holds text or takes a click, and is wider than its room or lies outside the window.
 CUT_OFF = """() => [...document.querySelectorAll('header *, main *, footer *, #zoom *')].filter((each) => {
     if (!each.checkVisibility() || each.closest('svg, .stage, select > *, .cells')) return false;

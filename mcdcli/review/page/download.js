@@ -15,9 +15,9 @@ function lineOf(grade, about, version) {
 const heldLine = (grade) => lineOf(grade, grade.about, versionText(grade.mean, grade.std, grade.marksText));
 
 function itemLine(item, grade) {
-  // A page without pictures knows less of what was seen than the grade does.
-  const marks = grade.marks.file && !marksText(item).includes("file=") ? `${marksText(item)} file=${grade.marks.file}` : marksText(item);
-  return lineOf(grade, aboutItem(item), versionText(items.mean[item], items.std[item], marks));
+  // The grade may know more of what was seen: this page may lack the picture, or doubt a file that was only touched.
+  if (grade.marks.file && (isReplaced(item) || !marksText(item).includes("file="))) return heldLine(grade);
+  return lineOf(grade, aboutItem(item), versionText(items.mean[item], items.std[item], marksText(item)));
 }
 
 // An audit must count the picks that nobody answered. Their lines do not give the model's answer away.

@@ -16,7 +16,7 @@ function record(item, label, retake = false) {
   if (before?.label === label && Boolean(before?.about.retake) === retake) return;
   changes.push({ item, before: grades.allOf(item) });
   grades.set(item, label, retake);
-  lastWords = `${items.id[item]}: ${gradeWords(grades.of(item)) || "cleared"}`;
+  lastWords = `Last: ${items.id[item]}, ${gradeWords(grades.of(item)) || "cleared"}`;
 }
 
 function pick(label, retake = false) {
@@ -38,7 +38,7 @@ function undo() {
   const { item, before } = changes.pop();
   // A download since then may hold the label that is now taken back.
   grades.replace(item, before.map((grade) => ({ ...grade, about: { ...grade.about, saved: undefined } })));
-  lastWords = `Undone. ${items.id[item]}: ${gradeWords(grades.of(item)) || "no label"}`;
+  lastWords = `Undone: ${items.id[item]}, ${gradeWords(grades.of(item)) || "no label"}`;
   reveal(item);
 }
 

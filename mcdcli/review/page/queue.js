@@ -3,6 +3,8 @@
 const PAGE = 50;
 const picks = new Set(data.picks);
 const sure = new Set(data.sure);
+const picksOfCase = new Map();
+for (const item of picks) if (items.case?.[item]) picksOfCase.set(items.case[item], [...(picksOfCase.get(items.case[item]) ?? []), item]);
 // `ended`: the last item was graded, and none is selected. `unfinished`: the item whose label is still being made.
 const state = { tab: "referred", shown: [], at: 0, ended: false, unfinished: undefined, showsFigures: false };
 const current = () => (state.ended ? undefined : state.shown[state.at]);
@@ -80,7 +82,7 @@ function placeInCase() {
   let [first, last] = [state.at, state.at];
   while (caseAt(first - 1) === name) first--;
   while (caseAt(last + 1) === name) last++;
-  return `case ${name}, ${state.at - first + 1} of ${last - first + 1}`;
+  return first === last ? `case ${name}` : `case ${name}, ${state.at - first + 1} of ${last - first + 1}`;
 }
 
 // A row is made anew only if it has changed: a click would be lost on one that went away under the pointer.

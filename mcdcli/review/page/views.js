@@ -60,7 +60,7 @@ function rowContent(item) {
     "div",
     "about",
     element("div", "id", items.id[item]),
-    element("div", state.tab === "retake" ? "soft cause" : "soft", badge(item), [said, cause].filter(Boolean).join(" · ")),
+    element("div", state.tab === "retake" ? "soft cause" : "soft", badge(item), " ", [said, cause].filter(Boolean).join(" · ")),
     row.length > 0 && element("div", "soft cells", row.join(" · ")),
   );
   about.title = items.id[item];
@@ -91,7 +91,7 @@ function spreadSection(item) {
   const what = regression ? "The value" : `The probability of ${subject(item)}`;
   const drawn = items.passes?.[item].length;
   const some = drawn < data.passes ? `${drawn} of ${count(data.passes)}` : drawn;
-  const caption = drawn ? `${what} in ${some} passes (looks by the model), and their mean` : `${what}, and how far it varied between passes (looks by the model)`;
+  const caption = drawn ? `${what} in ${some} passes. Each is one look by the model.` : `${what}, and how far it varied. Each pass is one look by the model.`;
   const [low, high] = regression ? spreadEnds(item).map((end) => figure(end, 4)) : ["0%", "100%"];
   const ends = element("div", "ends", element("span", "", low), element("span", "", high));
   return element("div", "", element("h3", "", caption), spread(item), ends);
@@ -111,7 +111,7 @@ function heading(item) {
   const scored = items.scored_at && !isReplaced(item) && new Date(items.scored_at[item]);
   const when = scored > 0 && `scored ${scored.toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" })}`;
   const notes = [causeOf(item), placeInCase(), when].filter(Boolean).join(" · ");
-  return [element("h2", "", items.id[item]), element("p", "soft", badge(item), notes)];
+  return [element("h2", "", items.id[item]), element("p", "soft", badge(item), " ", notes)];
 }
 
 function account(item) {

@@ -21,7 +21,7 @@ const REPLACED = [
   "This file has changed since it was scored.",
   "The model may not have seen this picture, so its answer is not shown. Your label goes to the picture that you see.",
 ];
-const HIDDEN = ["A spot check.", "The model's answer is hidden until you have given yours."];
+const HIDDEN = ["A spot check.", "The model's answer is hidden until you have given yours" + (items.case ? ", for the whole case." : ".")];
 
 const count = (value) => value.toLocaleString("en-US");
 const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -32,9 +32,11 @@ function percent(share) {
   return share > 0.99 ? "over 99%" : share < 0.01 ? "under 1%" : `${Math.round(share * 100)}%`;
 }
 
-// A pick stays blind while its label is still being made, and after "cannot tell".
+// A pick stays blind while its label is still being made, and after "cannot tell". One eye's answer would hint at the other's.
 function isBlind(item) {
-  return picks.has(item) && (item === state.unfinished || [undefined, CANNOT_TELL].includes(grades.label(item)));
+  if (!picks.has(item)) return false;
+  const together = picksOfCase.get(items.case?.[item]) ?? [item];
+  return grades.label(item) === CANNOT_TELL || together.some((each) => each === state.unfinished || !grades.of(each));
 }
 
 const showsScore = (item) => items.mean[item] !== null && !isBlind(item) && !isReplaced(item);
