@@ -27,7 +27,7 @@ _THEMED |= {_INK: "ink", _SOFT: "soft", _EDGE: "edge", _GRID: "line", _PAPER: "c
 Measures = Mapping[str, Array]
 _POINTS = 400
 _SETTLED = 0.1  # the share of a curve's height below which it looks flat
-_CROWDED = 0.7  # with this share of the items in the first bar, a histogram shows little
+_CROWDED = 0.5  # with this share of the items in the first bar, a histogram shows little
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "mcdcli",

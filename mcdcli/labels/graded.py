@@ -9,7 +9,7 @@ from mcdcli.errors import UsageError, warn
 from mcdcli.labels.file import LabelFile
 from mcdcli.records import Array
 from mcdcli.results.table import Results, seconds_of
-from mcdcli.results.versions import Version, current_rows, file_digest, special_versions
+from mcdcli.results.versions import Version, file_digest, special_versions
 
 
 def label_rows(results: Results, labels: LabelFile, paths: Sequence[str] | None) -> Array:
@@ -52,11 +52,13 @@ class _Scored:
     def __init__(self, results: Results, paths: Sequence[str] | None, rows: list[int]) -> None:
         self._special = special_versions(results, np.unique(np.array(rows, np.intp)))
         self._mean, self._std = results.figures("mean"), results.figures("std")
-        self._current, self._paths, self._digest = current_rows(results), paths, cache(file_digest)
+        self._current, self._paths, self._digest = results.current, paths, cache(file_digest)
 
     def was_graded(self, item: int, graded: Version) -> bool:
         result = self._special.get(item) or Version(self._mean[item], self._std[item])
+        if graded.replaced and graded.is_score(result):  # the model has yet to see that picture
+            return False
         # A superseded row's picture is gone.
         if graded.file and self._paths and self._current[item] and (file := self._digest(self._paths[item])):
             return file == graded.file and graded.has_place(result)
-        return graded.is_score(result)
+        return not graded.replaced and graded.is_score(result)

@@ -19,7 +19,6 @@ from mcdcli.sampling.figures import Figures
 from mcdcli.scoring.incremental.stamps import digest_of
 
 VERSION_COLUMN = "version"
-_ADDED = ("case", "spot_check", "prediction_set")  # among the kept columns, but no part of the input
 _TOLERANCE = 1e-3  # the page has four digits
 _FLOAT_NOISE = 1e-7
 _LEAST_TELLING_STD = 1e-6  # below this, unlike items have the same figures
@@ -29,7 +28,8 @@ _LEAST_TELLING_STD = 1e-6  # below this, unlike items have the same figures
 class Version:
     mean: float = math.nan
     std: float = math.nan
-    cells: str = ""  # a digest of the row's text, where it has no figures that tell it from others
+    text: str = ""  # a digest of its prediction or fault, where it has no figures that tell it from others;
+    kept: str = ""  # and then NAMES-CELLS, digests of its kept columns
     row: int = 1  # its place among the items that share its id,
     of: int = 1  # and their number
     file: str = ""  # a digest of the picture that was shown
@@ -37,26 +37,31 @@ class Version:
 
     @property
     def has_score(self) -> bool:
-        return bool(self.cells) or not math.isnan(self.mean)
+        return bool(self.text) or not math.isnan(self.mean)
 
     def has_figures(self, mean: float, std: float) -> bool:
-        return not self.replaced and _close(self.mean, mean) and _close(self.std, std, _FLOAT_NOISE)
+        return _close(self.mean, mean) and _close(self.std, std, _FLOAT_NOISE)
 
     def has_place(self, other: "Version") -> bool:
         """Places can be compared only among equally many rows."""
         return self.of != other.of or self.row == other.row
 
     def is_score(self, result: "Version") -> bool:
-        """Whether a grade of this version was given to what the model scored for that result."""
+        """Whether this is the result that the page had, whatever picture it showed beside it."""
         if not self.has_score:
-            return not self.replaced and (self.row, self.of) == (result.row, result.of)
-        same_text = self.cells in ("", result.cells)
+            return (self.row, self.of) == (result.row, result.of)
+        # Cells can be compared only if the same columns were kept, and read.
+        other_cells = (
+            self.kept != result.kept and self.kept.partition("-")[0] == result.kept.partition("-")[0]
+        )
+        same_text = self.text in ("", result.text) and not other_cells
         return same_text and self.has_figures(result.mean, result.std) and self.has_place(result)
 
     def marks(self) -> str:
         """The text of all but the figures, which the page has anyway."""
         parts = {
-            f"cells={self.cells}": self.cells,
+            f"text={self.text}": self.text,
+            f"kept={self.kept}": self.kept,
             f"row={self.row}/{self.of}": self.of > 1,
             f"file={self.file}": self.file,
             "replaced=1": self.replaced,
@@ -78,7 +83,8 @@ def read_version(text: str) -> Version | None:
     if not 1 <= row <= of:
         raise ValueError(text)
     mean, std = (float(parts.get(name, "nan")) for name in ("mean", "std"))
-    return Version(mean, std, parts.get("cells", ""), row, of, parts.get("file", ""), "replaced" in parts)
+    digest, kept, file = (parts.get(name, "") for name in ("text", "kept", "file"))
+    return Version(mean, std, digest, kept, row, of, file, "replaced" in parts)
 
 
 def file_digest(path: str) -> str:
@@ -107,7 +113,7 @@ def graded_items(
     for row, version in graded.items():
         if version.file and paths:
             found[row] = [item for item in named[row] if file_digest(paths[item]) in ("", version.file)]
-        elif figures is not None and version.std > _LEAST_TELLING_STD:
+        elif figures is not None and not version.replaced and version.std > _LEAST_TELLING_STD:
             alike[row] = [item for item in named[row] if version.has_figures(*figures[item])]
     if 2 * sum(map(bool, alike.values())) < len(alike):
         alike = {}
@@ -123,43 +129,49 @@ def graded_items(
     return found
 
 
-def current_rows(results: Results) -> Array:
-    """(N,) bool: false for a row of --incremental whose item was scored anew."""
-    if "current" not in results.table.column_names:
-        return np.ones(len(results), bool)
-    return np.asarray(results.table["current"].fill_null(True).to_numpy())
-
-
 def input_columns(results: Results) -> list[str]:
-    return [name for name in results.kept if name not in _ADDED]
+    """The kept columns, without those that scoring adds."""
+    added = {
+        "case": results.adds("case", "case", "case_pattern"),
+        "spot_check": results.adds("spot_check", "spot_check"),
+        "prediction_set": True,
+    }
+    return [name for name in results.kept if not added.get(name)]
 
 
 def special_versions(results: Results, rows: Array) -> dict[int, Version]:
     """Of those among `rows` that their id and figures alone do not tell from other items."""
     ids = results.table["id"]
     kin = np.flatnonzero(pc.is_in(ids, ids.take(rows).combine_chunks()).to_numpy())
-    mean, std, current = results.figures("mean"), results.figures("std"), current_rows(results)
+    mean, std, current = results.figures("mean"), results.figures("std"), results.current
     by_id = defaultdict(list)
     for row, name in zip(kin.tolist(), results.texts("id", kin), strict=True):
         by_id[name].append(row)
-    cells = _cell_digests(results, kin[~(std[kin] > _LEAST_TELLING_STD)])
+    texts = _text_digests(results, kin[~(std[kin] > _LEAST_TELLING_STD)])
     found = {}
     for group in by_id.values():
         places = {row: at for at, row in enumerate((r for r in group if current[r]), 1)} if group[1:] else {}
         for row in group:
             place, count = (places[row], len(places)) if row in places else (1, 1)
-            if count > 1 or row in cells:
-                found[row] = Version(mean[row], std[row], cells.get(row, ""), place, count)
+            if count > 1 or row in texts:
+                found[row] = Version(mean[row], std[row], *texts.get(row, ("", "")), place, count)
     return found
 
 
-def _cell_digests(results: Results, rows: Array) -> dict[int, str]:
-    """Rows that read the same are counted off, so that one never inherits an earlier one's grade."""
+def _text_digests(results: Results, rows: Array) -> dict[int, tuple[str, str]]:
+    """For each row, `text` and `kept`. Rows that read the same are counted off, so none inherits a grade."""
     # Of a scored row, `detail` changes with the rule.
     faults = np.where(np.isnan(results.figures("mean")[rows]), results.texts("detail", rows), "").tolist()
-    texts = [results.texts(name, rows) for name in ("id", "prediction", *input_columns(results))]
+    own = zip(results.texts("id", rows), results.texts("prediction", rows), faults, strict=True)
+    names = input_columns(results)
+    cells = [results.texts(name, rows) for name in names]
     seen, found = Counter[Sequence[str]](), {}
-    for row, cells in zip(rows.tolist(), zip(faults, *texts, strict=True), strict=True):
-        seen[cells] += 1
-        found[row] = hashlib.sha256(ascii((cells, seen[cells])).encode()).hexdigest()[:12]
+    for at, (row, text) in enumerate(zip(rows.tolist(), own, strict=True)):
+        seen[text] += 1
+        kept = f"{_digest(names)[:4]}-{_digest([column[at] for column in cells])}" if names else ""
+        found[row] = _digest((text, seen[text])), kept
     return found
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:10]

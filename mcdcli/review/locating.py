@@ -9,7 +9,6 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.ids import look_like_pictures, path_of
 from mcdcli.inputs.images.listed import ListedImages
 from mcdcli.results.table import Results
-from mcdcli.results.versions import current_rows
 from mcdcli.review.options import ReportOptions
 from mcdcli.settings import Settings
 
@@ -66,7 +65,7 @@ def _listed(results: Results, table: Path, settings: Settings) -> list[str]:
     listed = defaultdict(list)
     for each in ListedImages([str(table)], settings):
         listed[each.id].append("" if each.fault else each.path)
-    ids, current = results.texts("id"), current_rows(results).tolist()
+    ids, current = results.texts("id"), results.current.tolist()
     if ids and listed.keys().isdisjoint(ids):
         raise UsageError(
             f"No id of the results, such as {ids[0]}, is in {table}. Name the table that score was given, and "

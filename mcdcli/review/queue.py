@@ -25,6 +25,7 @@ class Queue:
     positives: Array | None  # the surest first; None where the task has no positives
     retakes: Array  # those of `referred` that are no usable picture
     measure: str
+    blind: Array  # (N,) bool: the spot checks, and the rest of their cases
 
 
 def check_advice() -> dict[str, tuple[str, str]]:
@@ -60,16 +61,25 @@ def make_queue(
     # Of an item that was not scored, or that a check caught, the figures say nothing.
     checked = list(check_advice())
     rank = np.where(np.isin(results.reasons, UNSCORED), 0, np.where(np.isin(results.reasons, checked), 1, 2))
-    order, picked = np.lexsort((-doubt, rank)), results.spot_checks
+    order, picked = np.lexsort((-doubt, rank)), _blind(results, waiting, unseen)
     referred = order[(results.referred & waiting & ~picked)[order]]
-    referred = _by_case(results, _with_picks(results, referred, np.flatnonzero(picked & waiting)), unseen)
+    referred = _by_case(results, _with_picks(results, referred, np.flatnonzero(picked)), unseen)
     # A pick in any other tab would give the model's answer away.
     positives = None
     if sure is not None:
         surest = np.argsort(-results.figures("mean"), kind="stable")
         positives = _by_case(results, surest[(sure & waiting & ~picked)[surest]], None)
     retakes = referred[np.isin(results.reasons[referred], _TO_RETAKE) & ~picked[referred]]
-    return Queue(referred, positives, retakes, measure)
+    return Queue(referred, positives, retakes, measure, picked)
+
+
+def _blind(results: Results, waiting: Array, unseen: Array) -> Array:
+    """What the model said of one eye would hint at what it said of the other."""
+    picked: Array = results.spot_checks & waiting
+    if results.cases is None or not picked.any():
+        return picked
+    names = {results.cases[row] for row in np.flatnonzero(picked).tolist()} - {""}
+    return np.asarray(picked | (unseen & np.array([name in names for name in results.cases])))
 
 
 def _with_picks(results: Results, rows: Array, picks: Array) -> Array:

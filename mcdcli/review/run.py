@@ -20,7 +20,7 @@ from mcdcli.outputs.pages import write_page
 from mcdcli.records import FURTHER_MEASURES, Array, OnProgress
 from mcdcli.results.origin import open_results, promise_for
 from mcdcli.results.table import Results
-from mcdcli.results.versions import Version, current_rows, input_columns, special_versions
+from mcdcli.results.versions import Version, input_columns, special_versions
 from mcdcli.review.choices import Choices, choices_for
 from mcdcli.review.doubts import KINDS
 from mcdcli.review.items import page_items
@@ -41,7 +41,7 @@ def report(
     results = open_results(file, settings)
     ids, paths = results.texts("id"), picture_paths(results, file, settings, options)
     are_pictures = paths is not None or look_like_pictures(ids)
-    recent, current = results.scored_since(options.since), current_rows(results)
+    recent, current = results.scored_since(options.since), results.current
     done = _reviewed(results, options, paths or (list(map(path_of, ids)) if are_pictures else None))
     choices = choices_for(results, settings)
     sure = sure_positives(results, settings, options.positive, choices.classes)
@@ -107,10 +107,12 @@ def _tabs(queue: Queue, are_pictures: bool) -> tuple[Array, dict[str, list[int]]
 def _described(
     results: Results, rows: Array, queue: Queue, choices: Choices, sure: Array | None
 ) -> dict[str, Any]:
-    has_picks = "spot_check" in results.table.column_names
+    has_picks = results.adds("spot_check", "spot_check")
+    is_two_way = results.task == "segmentation" and len(choices.classes) == 2
     return {
         "task": results.task,
-        "positive_class": results.positive_class,
+        # With two classes, a segmentation's `mean` is the second one's, as in a binary task.
+        "positive_class": choices.classes[1] if is_two_way else results.positive_class,
         "measure": queue.measure,
         "classes": choices.classes,
         "classes_complete": choices.complete,
@@ -118,6 +120,7 @@ def _described(
         "passes": len(results.pass_columns),
         "items": page_items(results, rows, queue.measure),
         "picks": np.flatnonzero(results.spot_checks[rows]).tolist() if has_picks else None,
+        "blind": np.flatnonzero(queue.blind[rows]).tolist(),
         "sure": [] if sure is None else np.flatnonzero(sure[rows]).tolist(),
         "advice": check_advice(),
         "doubts": KINDS,

@@ -53,6 +53,7 @@ def test_a_file_replaced_but_not_scored_is_marked(clinic, open_page, tmp_path, f
     page.keyboard.press("4")
     labels = downloaded(page, tmp_path)
     assert [row["label"] for row in rows_of(labels.read_text()) if row["id"] == "a.png"] == ["0", "4"]
+    assert clinic.report("--reviewed", labels)["referred"] == ["a.png", "c.png"]  # until it is scored
     clinic.score(*flags)
     assert clinic.report("--reviewed", labels)["referred"] == ["c.png"]
     assert clinic.evaluate(labels)["items"] == 2

@@ -13,7 +13,7 @@ from mcdcli.labels.file import LabelFile
 from mcdcli.labels.graded import label_rows
 from mcdcli.results.reader import read_results
 from mcdcli.results.table import Results
-from tests.labelled_study import said, write_csv
+from tests.labelled_study import regression_study, said, write_csv
 from tests.review.clinic import CLOSE, DISAGREE, downloaded, marks, reported, written
 from tests.scenes import DIGITS, IMAGES
 
@@ -54,6 +54,31 @@ def test_a_row_that_is_invalid_anew_does_not_inherit_a_grade(binary, cli, visit,
     assert reported(cli, results, "--reviewed", labels)["referred"] == []
     assert marks(visit(scored(2))) == [""]
     assert reported(cli, results, "--reviewed", labels)["referred"] == ["p"]
+
+
+def test_kept_cells_tell_apart_rows_whose_figures_cannot(cli, visit, tmp_path):
+    def results(age):
+        return written(tmp_path / "r.csv", [("p", [1.0] * 5, {"age": age})])
+
+    page = visit(reported(cli, results(50), "--classes", "well,ill")["path"])
+    page.keyboard.press("1")
+    labels = LabelFile(downloaded(page, tmp_path))
+    assert marks(visit(reported(cli, results(51), "--classes", "well,ill")["path"])) == [""]
+    assert label_rows(Results(read_results(results(51))), labels, None).tolist() == [-1]
+    for wanted in (lambda _: True, lambda _: False):  # audit reads no kept columns
+        assert label_rows(Results(read_results(results(50), wanted)), labels, None).tolist() == [0]
+
+
+def test_a_policy_with_no_threshold_on_purpose_is_not_warned_of(cli, tmp_path):
+    study, results, policy = (
+        regression_study(tmp_path, "noise-std = 3"),
+        tmp_path / "r.csv",
+        tmp_path / "p.toml",
+    )
+    cli("calibrate", study.model, study.table, "--labels", "truth", "--coverage", 0.9, "-o", policy)
+    cli("score", study.model, study.table, "--config", policy, "-o", results)
+    assert "no threshold" in reported(cli, results)["said"]
+    assert "warning" not in reported(cli, results, "--config", policy)["said"]
 
 
 def test_a_grade_follows_its_picture_to_another_model(clinic, visit, tmp_path):

@@ -1,5 +1,7 @@
 """What a reviewer sees: the explanation, the picture, cases and spot checks, on any screen."""
 
+import json
+import re
 import shutil
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.labelled_study import make_study, rows_of, sampled_class
+from tests.labelled_study import make_study, rows_of, said, sampled_class, write_csv
 from tests.review.clinic import (
     CLOSE,
     DISAGREE,
@@ -77,24 +79,32 @@ def test_the_doubt_is_explained_without_figures(cli, visit, tmp_path):
 
 
 def test_a_key_means_the_same_on_every_days_page(cli, visit, tmp_path):
-    def pressed(key, results, *flags):
-        page = visit(reported(cli, results, *flags)["path"])
-        page.keyboard.press(key)
-        given = marks(page)[0]
-        page.keyboard.type("ku")
+    (path := tmp_path / "review.html").touch()
+    page = visit(path)
+
+    def pressed(keys, results, *flags):
+        reported(cli, results, *flags)
+        page.reload()
+        given = []
+        for key in keys:
+            page.keyboard.press(key)
+            given.append(marks(page)[0])
+            page.keyboard.type("ku")
         return given
 
     for day, passes in enumerate(([0.9, 0.9, 0.5], [0.1, 0.1, 0.5])):
         results = written(tmp_path / f"{day}.csv", [("p", passes, {})])
-        assert [pressed(key, results) for key in "01"] == [["", "ill"], ["well", ""]][day]
-        assert [pressed(key, results, *CLASSES) for key in "01"] == ["well", "ill"]
+        assert pressed("01", results) == [["", "ill"], ["well", ""]][day]
+        assert pressed("01", results, *CLASSES) == ["well", "ill"]
 
     study = make_study(
         tmp_path / "study", 3, sampled_class, 'features = "a,b,c,d"\nclasses = "no,mild,bad"', 60
     )
     cli("score", study.model, study.table, "-o", results := tmp_path / "grades.csv")
-    assert pressed("0", results, "--config", study.model.with_suffix(".toml")) == "no"
-    assert pressed("0", results) in ("", "no")  # and not the first in the alphabet
+    assert pressed("0", results, "--config", study.model.with_suffix(".toml")) == ["no"]
+    assert pressed("0", results) == ["no"]
+    Path(f"{results}.record").unlink()
+    assert pressed("0", results) == [""]  # and not the first in the alphabet
 
 
 def box(page):
@@ -244,11 +254,8 @@ def test_spot_checks_are_mixed_in_and_blind_until_graded(cli, visit, tmp_path):
     page.keyboard.type("0k")
     assert "The model says ill" in page.inner_text("#facts")
     lines = {row["id"]: row for row in rows_of(downloaded(page, tmp_path).read_text())}
-    assert [lines.pop("s0")[name] for name in ("label", "prediction", "spot_check")] == [
-        "well",
-        "ill",
-        "true",
-    ]
+    graded = lines.pop("s0")
+    assert (graded["label"], graded["prediction"], graded["spot_check"]) == ("well", "ill", "true")
     assert sorted(lines) == [f"s{at}" for at in range(1, 8)]
     assert {
         (r["label"], r["prediction"], r["reason"], r["version"], r["spot_check"]) for r in lines.values()
@@ -256,19 +263,22 @@ def test_spot_checks_are_mixed_in_and_blind_until_graded(cli, visit, tmp_path):
 
 
 def test_a_picked_case_is_blind_until_all_of_it_is_graded(cli, visit, tmp_path):
-    rows = [(eye, SURE, PICK | {"case": "p"}) for eye in ("left", "right")]
+    rows = [("left", SURE, PICK | {"case": "p"}), ("right", SURE, {"case": "p"})]
     page = visit(reported(cli, written(tmp_path / "r.csv", rows), *CLASSES)["path"])
     page.keyboard.press("0")
     assert "Model:" not in page.inner_text("#list")
     page.keyboard.press("0")
     assert page.inner_text("#list").count("Model: ill") == 2
+    picked = {row["id"]: row["spot_check"] for row in rows_of(downloaded(page, tmp_path).read_text())}
+    assert picked == {"left": "true", "right": "false"}
 
 
 # Whatever holds text or takes a click, and is wider than its room or lies outside the window.
-CUT_OFF = """() => [...document.querySelectorAll('header *, main *, footer *, #zoom *')].filter((each) => {
+CUT_OFF = """() => [...document.querySelectorAll('body *')].filter((each) => {
     if (!each.checkVisibility() || each.closest('svg, .stage, select > *, .cells')) return false;
-    const box = each.getBoundingClientRect(), scrolls = each.parentElement.closest('#list, .words');
-    return box.right > innerWidth + 1 || (!scrolls && box.bottom > innerHeight + 1)
+    const box = each.getBoundingClientRect(), scrolls = each.parentElement.closest('#list, .words, main:has(#verdict)');
+    const isLong = scrolls || each.matches('main:has(#verdict)');
+    return box.right > innerWidth + 1 || (!isLong && box.bottom > innerHeight + 1)
         || (each.clientWidth && each.scrollWidth > each.clientWidth + 1);
 }).map((each) => each.outerHTML.slice(0, 100))"""
 
@@ -288,6 +298,34 @@ def test_nothing_is_cut_off_at_1280_pixels(crowded, visit):
     for keys in ("", "44k", "z"):
         page.keyboard.type(keys)
         assert page.evaluate(CUT_OFF) == []
+
+
+def test_the_evaluation_page_is_whole_and_warns(binary, cli, visit, tmp_path):
+    rows = [[f"p{at}", label, "referred", f"site {at % 2}"] for at, label in enumerate(binary.labels[:250])]
+    labels = write_csv(tmp_path / "labels.csv", [["id", "label", "review_queue", "site"], *rows])
+    flags = "--features", "a,b,c,d", "--group", "site", "--html", tmp_path / "e.html", "--json"
+    result = cli("evaluate", binary.model, binary.table, "--labels", labels, *flags)
+    page, warnings = visit(tmp_path / "e.html"), re.findall("(?m)^warning: (.{30})", result.stderr)
+    shown = texts(page, "#warnings li")
+    assert [each[:30] for each in shown] == warnings and len(shown) > 1 and "hard cases" in shown[0]
+    for sentence in json.loads(result.stdout)["findings"]:
+        assert ". " not in sentence and not re.search(r"^(But|That|This) |AU[GR]|NLL", sentence)
+    for width in (1280, 1024):
+        page.set_viewport_size({"width": width, "height": 720})
+        assert page.evaluate(CUT_OFF) == []
+
+
+def test_the_curves_are_scaled_to_where_they_change(cli, visit, tmp_path):
+    settings = (
+        'task = "binary"\noutput-kind = "logits"\ninput-std = 0.3\ndropout = 0.05\nfeatures = "a,b,c,d"'
+    )
+    study = make_study(tmp_path, 1, lambda y, random: int(10 * y[0] + random.logistic() > 0), settings, 600)
+    result = cli("evaluate", study.model, study.table, "--labels", "truth", "--html", tmp_path / "e.html")
+    assert result.exit_code == 0, said(result)
+    page = visit(tmp_path / "e.html")
+    ticks = [float(each.strip().rstrip("%")) for each in texts(page, "#risk-coverage [id^=xtick] text")]
+    assert min(ticks) >= 80 and max(ticks) == 100
+    assert "logarithmic" in page.text_content("#distributions svg")
 
 
 @pytest.mark.parametrize("size", TABLETS.values(), ids=TABLETS)

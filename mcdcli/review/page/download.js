@@ -23,7 +23,7 @@ function itemLine(item, grade) {
 // An audit must count the picks that nobody answered. Their lines do not give the model's answer away.
 function openPickLine(item) {
   const about = { ...aboutItem(item), prediction: "", reason: "", queue: "referred" };
-  return lineOf({ id: items.id[item], about: {} }, about, versionText(null, null, marksText(item).replace(/cells=\w+/, "")));
+  return lineOf({ id: items.id[item], about: {} }, about, versionText(null, null, marksText(item).replace(/(text|kept)=\S+/g, "")));
 }
 
 function csv(lines) {

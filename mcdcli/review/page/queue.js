@@ -3,8 +3,12 @@
 const PAGE = 50;
 const picks = new Set(data.picks);
 const sure = new Set(data.sure);
-const picksOfCase = new Map();
-for (const item of picks) if (items.case?.[item]) picksOfCase.set(items.case[item], [...(picksOfCase.get(items.case[item]) ?? []), item]);
+const blind = new Set(data.blind);
+const blindOfCase = new Map();
+for (const item of blind) {
+  const name = items.case?.[item];
+  if (name) blindOfCase.set(name, blindOfCase.get(name) ?? []).get(name).push(item);
+}
 // `ended`: the last item was graded, and none is selected. `unfinished`: the item whose label is still being made.
 const state = { tab: "referred", shown: [], at: 0, ended: false, unfinished: undefined, showsFigures: false };
 const current = () => (state.ended ? undefined : state.shown[state.at]);

@@ -29,13 +29,14 @@ function belongs(grade, item) {
   const figures = close(grade.mean, items.mean[item], 1e-21) && close(grade.std, items.std[item], 1e-7);
   // Pages before versions had only the results' path and the time to tell such rows apart.
   const early = grade.source === data.key && grade.marksText === (items.scored_at?.[item] ?? "");
-  const score = figures && (grade.about.name === undefined && is.cells ? early : was.cells === is.cells);
+  const cells = was.kept === is.kept || was.kept?.split("-")[0] !== is.kept?.split("-")[0];
+  const score = figures && (grade.about.name === undefined && is.text ? early : was.text === is.text && cells);
   if (was.file && is.file) return was.file === is.file && (score || (grade.source === data.key && fits(grade.label)));
   return score && !was.replaced && !is.replaced;
 }
 
 // The column `version` of a download.
 function versionText(mean, std, marks) {
-  const figures = mean === null || marks.includes("replaced=") ? [] : [`mean=${mean}`, `std=${std}`];
+  const figures = mean === null ? [] : [`mean=${mean}`, `std=${std}`];
   return [...figures, ...marks.split(" ").filter((part) => part.includes("="))].join(" ");
 }

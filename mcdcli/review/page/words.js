@@ -34,8 +34,8 @@ function percent(share) {
 
 // A pick stays blind while its label is still being made, and after "cannot tell". One eye's answer would hint at the other's.
 function isBlind(item) {
-  if (!picks.has(item)) return false;
-  const together = picksOfCase.get(items.case?.[item]) ?? [item];
+  if (!blind.has(item)) return false;
+  const together = blindOfCase.get(items.case?.[item]) ?? [item];
   return grades.label(item) === CANNOT_TELL || together.some((each) => each === state.unfinished || !grades.of(each));
 }
 
@@ -68,8 +68,7 @@ function answer(item) {
 // The class whose probability `mean` and the passes give.
 function subject(item) {
   if (items.target) return items.target[item];
-  if (data.task !== "binary") return items.prediction[item];
-  return data.positive_class ?? "the positive class";
+  return data.positive_class ?? (data.task === "binary" ? "the positive class" : items.prediction[item]);
 }
 
 // A headline and a sentence.
