@@ -34,6 +34,13 @@ def samples():
 
 
 @pytest.fixture(scope="session")
+def clinic(tmp_path_factory):
+    from tests.clinic import make_clinic
+
+    return make_clinic(tmp_path_factory.mktemp("clinic"))
+
+
+@pytest.fixture(scope="session")
 def shell():
     """Run the command in a process of its own: shell("score", model, folder, cwd=..., input=...)."""
 

@@ -22,7 +22,7 @@ def watch_run(settings: Settings, tally: Tally) -> None:
     for words in _common_findings(tally).values():
         warn(words)
     weight, moved = _items_a_case(settings), []
-    for shift in shifts_of(settings, tally) if tally.scored else ():
+    for shift in shifts_of(settings, tally):
         if shift.subject == REFERRED:
             counts = [round(count / weight) for count in (*shift.seen, *shift.usual)]
             has_moved = counts[1] and not _are_near(*counts) and fisher_p(*counts) < SIGNIFICANCE

@@ -37,7 +37,7 @@ class Shift:
 def shifts_of(settings: Settings, tally: Tally) -> list[Shift]:
     """Items that could not be scored count for nothing, and neither do spot checks."""
     policy, found = settings.policy, []
-    if policy is None:
+    if policy is None or not tally.scored:
         return []
     has_other_rule = policy.open_ended == "threshold" and settings.origin("threshold") == "flag"
     if (known := policy.calibration_items - policy.calibration_unscored) and not has_other_rule:
@@ -47,7 +47,7 @@ def shifts_of(settings: Settings, tally: Tally) -> list[Shift]:
         )
         found.append(Shift(REFERRED, (usual, known), (referred, tally.scored), 1))
         found.append(Shift(LET_THROUGH, (known - usual, known), (tally.scored - referred, tally.scored), 1))
-    counts = tally.outside.tolist() if tally.scored else [(0, 0, 0)] * len(policy.usual)
+    counts = tally.outside.tolist() if policy.usual else []
     quantities = {row["name"]: (row, seen) for row, seen in zip(policy.usual, counts, strict=True)}
     for name, (row, seen) in quantities.items():
         for at, side in enumerate(("below", "above")):

@@ -22,6 +22,12 @@ class Counts:
     unanswered: int = 0  # either
     labels: int = 0  # how many labelled items gave these trials
 
+    def at_best(self, cluster: int) -> tuple[float, float]:
+        return self.failures / cluster, (self.trials + self.may_pass) / cluster
+
+    def at_worst(self, cluster: int) -> tuple[float, float]:
+        return (self.failures + self.may_fail) / cluster, (self.trials + self.may_fail) / cluster
+
 
 @dataclass(frozen=True)
 class Risks:
@@ -32,32 +38,24 @@ class Risks:
     cluster: int = 1  # this many trials may be one piece of evidence
 
 
+def verdict_on(counts: Counts, rate: float, risks: Risks) -> str:
+    """On the promise that failures are at most this share of the trials."""
+    if is_shown(*counts.at_best(risks.cluster), rate, ABOVE, risks.of_broken):
+        return BROKEN
+    return HOLDS if is_shown(*counts.at_worst(risks.cluster), rate, BELOW, risks.of_holds) else UNDECIDED
+
+
 def judged(name: str, limit: float, counts: Counts, risks: Risks) -> dict[str, Any]:
     """A coverage is a share of successes, and every other target one of failures."""
     rate = 1 - limit if name == "coverage" else limit
-    failures, trials = counts.failures / risks.cluster, counts.trials / risks.cluster
-    best = failures, trials + counts.may_pass / risks.cluster
-    worst = failures + counts.may_fail / risks.cluster, trials + counts.may_fail / risks.cluster
-    verdict = UNDECIDED
-    if is_shown(*best, rate, ABOVE, risks.of_broken):
-        verdict = BROKEN
-    elif is_shown(*worst, rate, BELOW, risks.of_holds):
-        verdict = HOLDS
-    estimate = failures / trials if trials else None
-    interval = [bound(*best, ABOVE, risks.of_broken), bound(*worst, BELOW, risks.of_holds)]
+    estimate = counts.failures / counts.trials if counts.trials else None
+    low = bound(*counts.at_best(risks.cluster), ABOVE, risks.of_broken)
+    high = bound(*counts.at_worst(risks.cluster), BELOW, risks.of_holds)
     if name == "coverage":
-        estimate, interval = (
-            None if estimate is None else 1 - estimate,
-            [1 - end for end in reversed(interval)],
-        )
-    found = {
-        "verdict": verdict,
-        "limit": limit,
-        "estimate": estimate,
-        "interval": interval,
-        "items": counts.trials,
-    }
-    found |= {"failures": counts.failures, "unanswered": counts.unanswered}
+        estimate, low, high = None if estimate is None else 1 - estimate, 1 - high, 1 - low
+    verdict = verdict_on(counts, rate, risks)
+    found = {"verdict": verdict, "limit": limit, "estimate": estimate, "interval": [low, high]}
+    found |= {"items": counts.trials, "failures": counts.failures, "unanswered": counts.unanswered}
     return found | ({"more_labels": _more_labels(counts, rate, risks)} if verdict == UNDECIDED else {})
 
 
@@ -68,7 +66,7 @@ def together(verdicts: Iterable[str]) -> str:
 
 def _more_labels(counts: Counts, rate: float, risks: Risks) -> int | None:
     """If all picks were answered, and the rate stayed. A few clean trials do not foretell only clean ones."""
-    observed = (counts.failures + 0.2) / (counts.trials + 1 / rate)
+    observed = max(counts.failures / max(counts.trials, 1), rate / 5)
     side, risk = (ABOVE, risks.of_broken) if observed > rate else (BELOW, risks.of_holds)
     if (trials := trials_to_show(observed, rate, side, risk)) is None:
         return None
