@@ -51,18 +51,26 @@ def make_images(folder: Path, count: int) -> Path:
     return folder / "images"
 
 
+def measured(*arguments: object) -> tuple[float, str]:
+    """One command's peak in MiB, and all that it printed."""
+    command = [sys.executable, "-m", "mcdcli", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        said = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{arguments[0]} exited with {process.returncode}:\n{said}")
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), said
+
+
 def peak_mib(model: str, make: Callable[[Path, int], Path], count: int, suffix: str) -> float:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        arguments = [SAMPLES / model / f"{model}.onnx", make(folder, count), "-o", folder / f"out.{suffix}"]
-        command = [sys.executable, "-m", "mcdcli", "score", *map(str, arguments)]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            summary = process.stderr.read()
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode or f"{count:,} scored" not in summary:
+        file = SAMPLES / model / f"{model}.onnx"
+        peak, summary = measured("score", file, make(folder, count), "-o", folder / f"out.{suffix}")
+    if f"{count:,} scored" not in summary:
         sys.exit(f"The run did not score {count:,} items:\n{summary}")
-    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return peak
 
 
 def main() -> int:

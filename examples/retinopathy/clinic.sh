@@ -31,3 +31,12 @@ mcdcli report results.csv --images . --config policy.toml --reviewed reviewed.cs
 step "8. A camera out of focus: the test photographs, blurred. First by the default thresholds, then by the policy"
 mcdcli score retinopathy.onnx blurred -o blurred_default.csv
 mcdcli score retinopathy.onnx blurred --config policy.toml -o blurred_policy.csv
+
+step "9. Nobody has seen what was let through. A spot check puts a random third of all photographs into the queue"
+mcdcli score retinopathy.onnx test --id-root . --config policy.toml --spot-check 0.33 -o spot_checked.csv
+mcdcli report spot_checked.csv --images . --config policy.toml -o spot_checks.html
+python "$here/stand_in_review.py" . --results spot_checked.csv --download spot_reviewed.csv --quiet
+
+step "10. Is the promise still true? First on the spot checks, then on all of IDRiD's grades"
+mcdcli audit spot_checked.csv --labels spot_reviewed.csv --config policy.toml
+mcdcli audit spot_checked.csv --labels test.csv --config policy.toml

@@ -1,4 +1,4 @@
-"""Write reviewed.csv as the review page would, and count what the queue caught.
+"""Write the download of the review page, and count what the queue caught.
 
 No person reviews here: each referred photograph gets IDRiD's own grade. Pictures that are no retina have no
 grade, and stay in the queue.
@@ -16,23 +16,35 @@ def read_rows(path):
         return list(csv.DictReader(file))
 
 
+def referred(rows):
+    return [row for row in rows if row["refer"] == "true"]
+
+
+def write_download(path, rows, grades):
+    copied = [name for name in ("prediction", "reason", "spot_check") if rows and name in rows[0]]
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["id", "label", "review_queue", *copied])
+        for row in referred(rows):
+            writer.writerow([row["id"], grades[row["id"]], "referred", *(row[name] for name in copied)])
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("work", type=Path, help="the folder with results.csv and test.csv")
-    work = parser.parse_args(arguments).work
-    grades = {f"test/{row['id']}": row["label"] for row in read_rows(work / "test.csv")}
-    rows = read_rows(work / "results.csv")
+    parser.add_argument("work", type=Path, help="the folder with the results and test.csv")
+    parser.add_argument("--results", default="results.csv")
+    parser.add_argument("--download", default="reviewed.csv")
+    parser.add_argument("--quiet", action="store_true", help="print no counts")
+    options = parser.parse_args(arguments)
+    grades = {f"test/{row['id']}": row["label"] for row in read_rows(options.work / "test.csv")}
+    rows = read_rows(options.work / options.results)
     retinas, others = [r for r in rows if r["id"] in grades], [r for r in rows if r["id"] not in grades]
+    write_download(options.work / options.download, retinas, grades)
+    if not options.quiet:
+        print_counts(retinas, others, grades)
 
-    def referred(some):
-        return [row for row in some if row["refer"] == "true"]
 
-    with (work / "reviewed.csv").open("w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["id", "label", "prediction", "reason", "review_queue"])
-        for row in referred(retinas):
-            writer.writerow([row["id"], grades[row["id"]], row["prediction"], row["reason"], "referred"])
-
+def print_counts(retinas, others, grades):
     ill = [row for row in retinas if grades[row["id"]] in REFERABLE]
     wrong = [row for row in retinas if (row["prediction"] == "positive") != (row in ill)]
     missed = [row for row in ill if row in wrong and row["refer"] == "false"]

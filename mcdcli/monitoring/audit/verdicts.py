@@ -9,6 +9,7 @@ from mcdcli.monitoring.audit.sequential import ABOVE, BELOW, bound, is_shown, tr
 from mcdcli.sampling.referral import rounded_up
 
 HOLDS, BROKEN, UNDECIDED = "holds", "broken", "undecided"
+_MARGIN = 1.2  # failures come whole and by chance, so the bare estimate would fall short half of the time
 
 
 @dataclass(frozen=True)
@@ -70,5 +71,5 @@ def _more_labels(counts: Counts, rate: float, risks: Risks) -> int | None:
     side, risk = (ABOVE, risks.of_broken) if observed > rate else (BELOW, risks.of_holds)
     if (trials := trials_to_show(observed, rate, side, risk)) is None:
         return None
-    more = (trials * risks.cluster - counts.trials) * (counts.labels + 1) / (counts.trials + 1)
+    more = (_MARGIN * trials * risks.cluster - counts.trials) * (counts.labels + 1) / (counts.trials + 1)
     return int(rounded_up(max(math.ceil(more), counts.unanswered, 1), digits=2))
