@@ -18,14 +18,19 @@ MODEL = SAMPLES / "cancer" / "cancer.onnx"
 
 
 def write_table(path: Path, count: int) -> Path:
-    """The sample patients over and over, under new names."""
+    """The sample patients over and over, under names such as pictures have."""
     with (SAMPLES / "cancer" / "patients.csv").open(newline="") as file:
         patients = list(csv.DictReader(file))
     with path.open("w", newline="") as file:
         writer = csv.DictWriter(file, [*patients[0], "patient", "site"])
         writer.writeheader()
         for at in range(count):
-            names = {"id": f"visit_{at:08}", "patient": f"P{at // 2:07}", "site": f"site {at // 2 % 10}"}
+            patient, side = f"P{at // 2:07}", ("left", "right")[at % 2]
+            names = {
+                "id": f"2026/03/01/{patient}_{side}.jpg",
+                "patient": patient,
+                "site": f"site {at // 2 % 10}",
+            }
             writer.writerow(patients[at // 2 % len(patients)] | names)
     return path
 
@@ -51,7 +56,9 @@ def main() -> None:
         measured("calibrate", MODEL, write_table(folder / "some.csv", 4000), *promise, "-o", policy)
         results = [folder / f"results.{suffix}" for suffix in ("csv", "jsonl", "parquet")]
         for each in results:
-            measured("score", MODEL, table, "--config", policy, "--spot-check", 0.05, "--keep", "site", "-o", each)
+            measured(
+                "score", MODEL, table, "--config", policy, "--spot-check", 0.05, "--keep", "site", "-o", each
+            )
         picks = write_labels(folder / "picks.csv", results[0], lambda row: row["spot_check"] == "true")
         every = write_labels(folder / "every.csv", results[0], lambda row: True)
         print("| Results | Labels | Peak, MiB | Seconds |\n|---|---|---|---|")
@@ -59,7 +66,10 @@ def main() -> None:
             for labels, words in ((picks, "the spot checks"), (every, "all")):
                 start = time.perf_counter()
                 peak, _ = measured("audit", each, "--labels", labels, "--config", policy)
-                print(f"| {each.suffix} | {words} | {peak:.0f} | {time.perf_counter() - start:.0f} |", flush=True)
+                print(
+                    f"| {each.suffix} | {words} | {peak:.0f} | {time.perf_counter() - start:.0f} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

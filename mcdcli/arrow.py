@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from mcdcli.records import Array
 
+_TEXTS_AT_ONCE = 1 << 16
+
 
 def text_array(texts: Iterable[str]) -> pa.Array:
     encoded = [text.encode(errors="backslashreplace") for text in texts]
@@ -44,6 +46,16 @@ def to_flags(column: pa.Array) -> Array:
     if not len(column):
         return np.zeros(0, bool)
     return _flags(column, 1) & _flags(column, 0) if column.null_count else _flags(column, 1)
+
+
+def to_texts(column: pa.ChunkedArray) -> list[str]:
+    """Strings, "" for null. Those that repeat share one object: a million labels are then a list and no more."""
+    texts: list[str] = []
+    for start in range(0, len(column), _TEXTS_AT_ONCE):
+        part = column.slice(start, _TEXTS_AT_ONCE).to_pylist()
+        shared = {text: text or "" for text in part}
+        texts += map(shared.__getitem__, part)
+    return texts
 
 
 def text_bytes(column: pa.Array) -> memoryview:

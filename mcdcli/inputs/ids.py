@@ -14,6 +14,8 @@ def id_of(path: str) -> str:
 
 def path_of(id: str) -> str:
     """The inverse of `id_of`."""
+    if id.isascii() and "\\x" not in id:
+        return id
     spelled = re.sub(rb"\\x([89a-f][0-9a-f])", lambda byte: bytes.fromhex(byte[1].decode()), id.encode())
     return os.fsdecode(spelled)
 

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
+from mcdcli.arrow import to_texts
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.source import InMemory
 from mcdcli.inputs.tables.columns import Columns, is_unnamed, listed
 from mcdcli.inputs.tables.opening import read_text_table
+from mcdcli.labels.named import NamedItems
 from mcdcli.labels.numbers import SEPARATOR
 from mcdcli.records import Array
 from mcdcli.results.table import seconds_of
@@ -93,7 +95,7 @@ class LabelFile:
         return self.columns[place]
 
     def column(self, name: str, flag: str) -> list[str]:
-        return [(cell or "").strip() for cell in self._table[self._spelled(name, flag)].to_pylist()]
+        return [cell.strip() for cell in to_texts(self._table[self._spelled(name, flag)])]
 
     @property
     def holds_referred_only(self) -> bool:
@@ -144,7 +146,7 @@ class LabelFile:
         for row in self.oldest_first(graded):
             for item in graded[row]:
                 if must_agree and (earlier := rows[item]) is not None and versions[earlier] == versions[row]:
-                    self._check_agree(earlier, row, ids[item])
+                    self.check_agree(earlier, row, ids[item])
                 rows[item] = row
         others = [self.ids[row] for row, items in graded.items() if not items]
         if others and must_agree:
@@ -157,7 +159,7 @@ class LabelFile:
 
     def items_named(
         self, ids: Sequence[str], paths: Sequence[str] | None
-    ) -> tuple[dict[int, list[int]], list[str], list[str]]:
+    ) -> tuple[NamedItems, list[str], list[str]]:
         """As `rows_of`, but the items of each row, and by ids alone."""
         for column in self._id_columns:
             self._go_by(column)
@@ -168,20 +170,16 @@ class LabelFile:
 
     def _items_named(
         self, ids: Sequence[str], paths: Sequence[str] | None
-    ) -> tuple[dict[int, list[int]], list[str], list[str]]:
-        named: dict[int, list[int]] = {}
+    ) -> tuple[NamedItems, list[str], list[str]]:
+        named = NamedItems(len(self.ids))
         left = [row for row, text in enumerate(self.texts) if text]
         ambiguous: set[int] = set()
         for by_name, keys, key_of in self._ways_to_match(ids, paths):
             wanted, spelled = [key_of(self.ids[row]) for row in left], keys() if left else ()
-            # Only these are indexed: a few labels may stand beside a million items.
-            index: dict[str, list[int]] = {composed(key): [] for key in wanted}
-            for item, key in enumerate(map(composed, spelled)):
-                if key in index:
-                    index[key].append(item)
+            items_of = _index(map(composed, wanted), map(composed, spelled))
             waiting = []
             for row, key in zip(left, wanted, strict=True):
-                items = index[composed(key)]
+                items = items_of(composed(key))
                 if len(items) > 1 and not by_name:  # two forms of one name may be two items
                     items = [item for item in items if spelled[item] == key] or items
                 if not items:
@@ -189,7 +187,7 @@ class LabelFile:
                 elif by_name and len(items) > 1:
                     ambiguous.add(row)
                 else:
-                    named[row] = items
+                    named.add(row, items)
             left = waiting
         return named, [self.ids[row] for row in left], [self.ids[row] for row in sorted(ambiguous)]
 
@@ -220,12 +218,24 @@ class LabelFile:
             (True, lambda: [os.path.splitext(os.path.basename(each))[0] for each in paths], str),
         ]
 
-    def _check_agree(self, earlier: int, row: int, item: str) -> None:
+    def check_agree(self, earlier: int, row: int, item: str) -> None:
         if composed(self.texts[earlier]) != composed(self.texts[row]):
             raise McdcliError(
                 f"{self.path} labels {item} both {self.texts[earlier]!r} and {self.texts[row]!r}; keep one "
                 "row, or give ids that tell the items apart, such as paths."
             )
+
+
+def _index(wanted: Iterable[str], keys: Iterable[str]) -> Callable[[str], list[int]]:
+    """The places of a key among `keys`. Only the `wanted` are kept: a few labels may stand beside a million items."""
+    first = dict.fromkeys(wanted, -1)
+    several: dict[str, list[int]] = {}
+    for place, key in enumerate(keys):
+        if first.get(key) == -1:
+            first[key] = place
+        elif key in first:
+            several.setdefault(key, [first[key]]).append(place)
+    return lambda key: several.get(key) or ([] if first[key] == -1 else [first[key]])
 
 
 def _unescaped(text: str) -> str:

@@ -12,7 +12,9 @@ from mcdcli.results.table import Results, seconds_of
 from mcdcli.results.versions import Version, file_digest, special_versions
 
 
-def label_rows(results: Results, labels: LabelFile, paths: Sequence[str] | None) -> Array:
+def label_rows(
+    results: Results, labels: LabelFile, paths: Sequence[str] | None, must_agree: bool = False
+) -> Array:
     """(N,) each result's row in `labels`, or -1. A grade goes only to the version that it was given to.
 
     `paths` are the items' files, if they are pictures. With them a grade follows its picture, whatever
@@ -23,7 +25,7 @@ def label_rows(results: Results, labels: LabelFile, paths: Sequence[str] | None)
             f"The only ids in {labels.path} are unnamed numbers, as in pandas' index, so its labels could go "
             "to the wrong items. Give it a column called id."
         )
-    named, unmatched, _ = labels.items_named(results.texts("id"), paths)
+    named, unmatched, _ = labels.items_named(results.ids, paths)
     if unmatched and not named:
         warn(f"No id in {labels.path} is among the results, such as {unmatched[0]}; it leaves nothing out.")
     versions, when = labels.versions(), _review_times(results, labels)
@@ -35,8 +37,11 @@ def label_rows(results: Results, labels: LabelFile, paths: Sequence[str] | None)
                 belongs = scored.was_graded(item, version)
             else:  # all that such a file says is when the item was seen
                 belongs = when is None or results.times[item] <= when[row]
-            if belongs:
-                found[item] = row
+            if not belongs:
+                continue
+            if must_agree and when is None and (earlier := found[item]) >= 0 and versions[earlier] == version:
+                labels.check_agree(earlier, row, results.ids[item])
+            found[item] = row
     return found
 
 

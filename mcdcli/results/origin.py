@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from mcdcli.cases.naming import case_names
 from mcdcli.checks.registry import all_checks
@@ -27,7 +28,9 @@ NO_RECORD = (
 
 def open_results(file: Path, settings: Settings, wanted: Callable[[str], bool] = lambda _: True) -> Results:
     """A --case that was typed now takes the place of the run's own."""
-    results = Results(read_results(file, wanted), read_record(file))
+    table = read_results(file, wanted)
+    pa.default_memory_pool().release_unused()  # what parsing needed
+    results = Results(table, read_record(file))
     if "flag" not in (settings.origin("case"), settings.origin("case_pattern")) or not settings.has_cases:
         return results
     column = "id" if settings.case in (None, FOLDERS) else str(settings.case)

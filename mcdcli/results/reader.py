@@ -106,7 +106,7 @@ def _from_delimited(stored: BinaryIO, start: bytes, wanted: Callable[[str], bool
         spelled = {unescape_text(name): name for name in next(csv.reader(lines, delimiter=delimiter))}
     chosen = _chosen(list(spelled), wanted)
     with _unpacked(stored) as file:
-        table = pyarrow.csv.read_csv(
+        batches = pyarrow.csv.open_csv(
             file,
             pyarrow.csv.ReadOptions(block_size=_BLOCK_BYTES, use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
@@ -115,8 +115,16 @@ def _from_delimited(stored: BinaryIO, start: bytes, wanted: Callable[[str], bool
                 include_columns=[spelled[name] for name in chosen],
             ),
         )
-    columns = [pa.chunked_array(map(unescape, column.chunks), pa.string()) for column in table.columns]
-    return _typed(pa.table(columns, names=chosen), list(spelled))
+        # Figures take twice the room as text, so each batch is converted as it comes.
+        figures = figure_columns(list(spelled))
+        schema = pa.schema([(name, pa.float64() if name in figures else pa.string()) for name in chosen])
+        table = pa.Table.from_batches((_unescaped(batch, schema) for batch in batches), schema)
+    return _typed(table, list(spelled))
+
+
+def _unescaped(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    cells = zip(map(unescape, batch.columns), schema.types, strict=True)
+    return pa.record_batch([each if kind == each.type else _cast(each, kind) for each, kind in cells], schema)
 
 
 def _typed(table: pa.Table, names: list[str]) -> pa.Table:

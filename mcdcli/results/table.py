@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from mcdcli.arrow import to_texts
 from mcdcli.errors import UsageError
 from mcdcli.records import FURTHER_MEASURES, MEASURES, Array
 from mcdcli.results.record import Record
@@ -36,8 +37,11 @@ class Results:
 
     def texts(self, name: str, rows: Array | None = None) -> list[str]:
         column = self.table[name] if rows is None else self.table[name].take(rows)
-        found: list[str] = column.cast(pa.string()).fill_null("").to_pylist()
-        return found
+        return to_texts(column.cast(pa.string()))
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return self.texts("id")
 
     def figures(self, name: str) -> Array:
         return np.asarray(self.table[name].cast(pa.float64()).to_numpy())

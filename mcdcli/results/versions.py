@@ -7,7 +7,7 @@ showed, as in `mean=0.5104 std=0.1982 file=9f2c41d07ab35e68`. Its script `versio
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,7 +99,7 @@ def headline(figures: Figures) -> Array:
 
 
 def graded_items(
-    named: dict[int, list[int]],
+    named: Mapping[int, list[int]],
     versions: Sequence[Version | None],
     paths: Sequence[str] | None,
     figures: Array | None,

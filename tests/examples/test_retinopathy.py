@@ -48,7 +48,9 @@ def test_from_photographs_to_a_reviewed_queue(example, idrid, tmp_path, monkeypa
                 float(results[f"test/{name}"][column]), abs=1e-4
             )
     assert (tmp_path / "remaining.html").is_file()
-    picks = {name for name, row in rows_of(tmp_path / "spot_checked.csv").items() if row["spot_check"] == "true"}
+    picks = {
+        name for name, row in rows_of(tmp_path / "spot_checked.csv").items() if row["spot_check"] == "true"
+    }
     assert picks and picks <= rows_of(tmp_path / "spot_reviewed.csv").keys()
     assert f"This rests on the {len(picks)} items picked for a spot check" in done.stdout
     assert "This rests on all 13 items" in done.stdout

@@ -301,3 +301,14 @@ def test_results_of_another_rule_are_refused(cli, work, clinic, tmp_path):
     assert done.exit_code == 2 and "--threshold differs" in said(done)
     assert "--config" in said(cli("audit", work.results, "--labels", "truth"))
     assert "needs --labels" in said(cli("audit", work.results, "--config", tmp_path / "first.toml"))
+
+
+def test_a_file_that_labels_one_item_in_two_ways_is_refused(work, clinic, tmp_path):
+    work.calibrate("--max-error", 0.2).score()
+    rows = list(clinic.truth.items())
+    name, label = rows[0]
+    twice = write_csv(tmp_path / "twice.csv", [("id", "label"), *rows, (name, label)])
+    assert work.audit(twice)["sampled"] == len(rows)
+    done = work.run(write_csv(tmp_path / "torn.csv", [("id", "label"), *rows, (name, OTHER[label])]))
+    assert done.exit_code == 1
+    assert f"labels {name} both" in said(done)

@@ -54,10 +54,10 @@ class Grades:
             return self._results.texts(name)
         if name != FOLDERS:
             return None
-        return [posixpath.basename(posixpath.dirname(each)) for each in self._results.texts("id")]
+        return [posixpath.basename(posixpath.dirname(each)) for each in self._results.ids]
 
     def _from_files(self) -> None:
-        ids, first = self._results.texts("id"), self._files[0]
+        ids, first = self._results.ids, self._files[0]
         self._paths = list(map(path_of, ids)) if look_like_pictures(ids) else None
         self.texts, self.times = merged_labels(self._files, list(map(self._rows_in, self._files)), ids)
         if not float_columns(first.path if isinstance(first.path, InMemory) else str(first.path)):
@@ -66,4 +66,4 @@ class Grades:
             warn("No label belongs to a row of these results. Check the files, and --label-id-column.")
 
     def _rows_in(self, file: LabelFile) -> Array:
-        return label_rows(self._results, file, self._paths)
+        return label_rows(self._results, file, self._paths, must_agree=True)
