@@ -1,20 +1,17 @@
 """The last line of a table that is still being written, which may be cut short inside a number."""
 
 import os
-import re
 import time
 import zlib
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
 
 from mcdcli.errors import warn
+from mcdcli.inputs.tables.delimited.tails import tails_of
 from mcdcli.scoring.incremental.ledger import Ledger, reading_state
 from mcdcli.scoring.incremental.stamps import stamp_of
 
 _QUIET_SECONDS = 60  # a writer's buffer may hold the rest of a line for a while
-_TAIL_BYTES = 4096
-# Parquet and compressed files tell their own truncation.
-_NOT_TEXT = re.compile(rb"PAR1|\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd")
 
 
 @dataclass(frozen=True)
@@ -83,33 +80,23 @@ class Growth:
 
     def _look_at(self, path: str, before: _End | None) -> _End:
         status = os.stat(path)
-        stamp, size = stamp_of(status), status.st_size
-        if before and (before.stamp == stamp or (before.size == size and _begins_as(path, before))):
-            now = replace(before, stamp=stamp, since=min(before.since, status.st_mtime))
-            return replace(now, waits=now.waits and self._is_recent(now))
-        tail = _tail(path, size)
-        now = _End(stamp, size, zlib.crc32(tail), _is_whole(path, tail), min(status.st_mtime, time.time()))
+        stamp = stamp_of(status)
+        if before and before.stamp == stamp:
+            return self._unchanged(before, status)
+        tails = tails_of(path, before.size if before else 0)
+        now = _End(stamp, tails.size, zlib.crc32(tails.last), tails.whole, min(status.st_mtime, time.time()))
         if before is None:
             return now
-        if before.size < size and _begins_as(path, before):
+        if before.size <= now.size and zlib.crc32(tails.earlier) == before.tail:
+            if before.size == now.size:
+                return self._unchanged(before, status)
             return replace(now, waits=not now.whole, held=before.held if before.whole else None)
         # Replaced. Where the writer is known to end its lines, this one is not ended yet.
         return replace(now, waits=self._is_recent(now) and before.whole and not now.whole, held=before.held)
 
+    def _unchanged(self, before: _End, status: os.stat_result) -> _End:
+        now = replace(before, stamp=stamp_of(status), since=min(before.since, status.st_mtime))
+        return replace(now, waits=now.waits and self._is_recent(now))
+
     def _is_recent(self, end: _End) -> bool:
         return abs(time.time() - end.since) < self._quiet
-
-
-def _begins_as(path: str, before: _End) -> bool:
-    return zlib.crc32(_tail(path, before.size)) == before.tail
-
-
-def _tail(path: str, end: int) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(end - file.seek(max(end - _TAIL_BYTES, 0)))
-
-
-def _is_whole(path: str, tail: bytes) -> bool:
-    return (
-        not tail or tail.rstrip(b"\0\x1a").endswith((b"\n", b"\r")) or bool(_NOT_TEXT.match(_tail(path, 10)))
-    )

@@ -1,5 +1,8 @@
+import bz2
 import csv
+import gzip
 import io
+import lzma
 import time
 from functools import partial
 from pathlib import Path
@@ -144,6 +147,19 @@ def test_the_last_line_of_a_growing_table_waits_for_its_ending(update):
     put("t.csv", "id,x,y\na,9,0\nb,9,0\nc,9,18\n", age=0)
     run()
     assert column(OUTPUT, "prediction") == ["0", "0", "1"]
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize("appended", [False, True])
+def test_a_cut_line_in_a_sound_archive_waits_too(update, pack, appended, monkeypatch):
+    monkeypatch.setattr("mcdcli.inputs.tables.delimited.tails._CHUNK_BYTES", 5)
+    run = partial(update, "--settle", "0", model=tiny_model("two.onnx", [2], "Softmax"))
+    parts = [b"id,x,y\na,9,0\n", b"b,9,1", b"8\nc,9,1", b"8\n"]
+    for count, predictions in enumerate(["0", "0", "01", "011"], 1):
+        so_far = parts[:count]
+        put("t.csv", b"".join(map(pack, so_far)) if appended else pack(b"".join(so_far)), age=0)
+        run()
+        assert column(OUTPUT, "prediction") == list(predictions)
 
 
 def test_a_finished_table_needs_no_ending(update):
