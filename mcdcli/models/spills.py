@@ -37,10 +37,19 @@ def _hidden_rows(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
     if probe.output.ndim > 2 or item == draft.description.inputs[0].shape:
         return batch
     rows = _rows_of_last_layer(draft, probe)
-    if rows is None or rows == batch:
-        return batch
     x, shape = filled(x[:1], batch), probe.output.shape
-    if len(item) == 3 or (len(item) == 2 and _starts_with_convolution(draft)):
+    whole = rows is not None
+    if rows is None:  # the output is a part of the last layer's, such as one class's column
+        last = (
+            each
+            for layer, (each, _) in zip(draft.description.layers, probe.layers, strict=True)
+            if layer.last
+        )
+        rows = next((each[0] for each in last if len(each) == 2), batch)
+        whole = shape == (rows,) and _output_shape(draft, filled(x[:1], 2 * batch)) == (2 * rows,)
+    if rows == batch:
+        return batch
+    if whole and (len(item) == 3 or (len(item) == 2 and _starts_with_convolution(draft))):
         return batch if _output_shape(draft, _doubled(x, 2)) == shape else rows
     # A model that parts a row on purpose knows how many parts there are, and does not just give more scores.
     longer = (_output_shape(draft, _doubled(x, axis + 1)) for axis in range(len(item)))

@@ -398,6 +398,55 @@ def test_a_table_whose_columns_spill_into_the_batch_is_refused(task, route, tmp_
         mcdcli.Scorer(path, task=task).score(torch.cat([x, x], 1))
 
 
+class OneColumn(nn.Module):
+    def __init__(self, make):
+        super().__init__()
+        self.body = make()
+
+    def forward(self, x):
+        return self.body(x)[:, 1]
+
+
+class RowsInTheBatch(FlattensRows):
+    def forward(self, x):
+        return self.body(x.view(-1, 6))
+
+
+class SomeColumns(FlattensRows):
+    def forward(self, x):
+        return self.body(x.view(-1, 6))[:, :2].reshape(x.size(0), -1)
+
+
+class MeanOfParts(FlattensRows):
+    def forward(self, x):
+        return self.body(x.view(-1, 6)).view(x.size(0), -1, 3).mean(1)
+
+
+@pytest.mark.parametrize(
+    ("make", "route", "right", "wrong"),
+    [
+        (lambda: OneColumn(RowsInTheBatch), "onnx", (6,), (12,)),
+        (lambda: OneColumn(RowsInTheBatch), "scripted", (6,), (12,)),
+        (lambda: OneColumn(Flattens), "scripted", (3, 8, 8), (3, 16, 16)),
+        (SomeColumns, "onnx", (6,), (12,)),
+        (SomeColumns, "scripted", (6,), (12,)),
+    ],
+)
+def test_a_spill_behind_chosen_columns_is_refused(make, route, right, wrong, tmp_path):
+    network, x = prepared(make, right)
+    scorer = mcdcli.Scorer(with_free_width(network, x, tmp_path, route), task="regression")
+    np.testing.assert_allclose(scorer.sample(x), slow_passes(network, x).reshape(20, len(x), -1), atol=1e-5)
+    with pytest.raises(mcdcli.McdcliError, match="rows of the batch"):
+        scorer.score(torch.zeros(2, *wrong))
+
+
+@pytest.mark.parametrize("route", ["scripted", "onnx"])
+def test_a_mean_over_the_parts_of_a_row_is_no_spill(route, tmp_path):
+    network, x = prepared(MeanOfParts, (12,))
+    passes = mcdcli.Scorer(with_free_width(network, x, tmp_path, route), task="regression").sample(x)
+    np.testing.assert_allclose(passes, slow_passes(network, x), atol=1e-5)
+
+
 @pytest.mark.parametrize("route", ["scripted", "onnx"])
 def test_a_row_that_is_parted_on_purpose_is_no_spill(route, tmp_path):
     network, x = prepared(lambda: FlattensRows(6), (12,))
