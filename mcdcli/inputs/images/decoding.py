@@ -51,6 +51,7 @@ class Decoded:
     picture: Image.Image | Raster  # L, LA, RGB or RGBA, if that holds all that is needed
     stored_size: Size  # upright, before any reduced decode
     notes: list[str] = field(default_factory=list)
+    once_misread: bool = False  # in the days of policies of format 1
 
 
 def open_picture(
@@ -183,14 +184,15 @@ def _decode(
         _import_extra("pydicom", "DICOM", "dicom")
         from mcdcli.inputs.images.dicom import read_dicom
 
-        picture, frames = read_dicom(file, admit, as_stored=bool(settings.levels))
-        return Decoded(picture, picture.size, _frame_note(frames))
+        picture, frames, misread = read_dicom(file, admit, as_stored=bool(settings.levels))
+        return Decoded(picture, picture.size, _frame_note(frames), misread)
     if kind == "TIFF":
         from mcdcli.inputs.images.tiff import read_tiff
 
         if found := read_tiff(file, admit, exif, max(settings.bands, default=0)):
-            return Decoded(found[0], found[0].size, _frame_note(found[1]))
+            return Decoded(found[0], found[0].size, _frame_note(found[1]), found[0].beyond_pillow)
         file.seek(0)
+    given = file
     if kind == "PPM":
         file = with_plain_header(file)
     opener = _opener(kind)
@@ -202,7 +204,7 @@ def _decode(
     notes = _frame_note(getattr(stored, "n_frames", 1))
     if raster := read_deep(file, stored, admit):
         raster.turn(_orientation(stored) if exif else 1)
-        return Decoded(raster, raster.size, notes)
+        return Decoded(raster, raster.size, notes, file is not given)
     if kind not in ("JPEG", "TIFF"):
         stored.load()  # a PNG's metadata may follow its pixels
     orientation = _orientation(stored)
@@ -218,7 +220,7 @@ def _decode(
         stored.draft(None, turned(needed_size(turned(size))))
     stored.load()
     picture = _upright(raster_of(stored) if is_deep(stored) else eight_bit(stored), orientation)
-    return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, notes)
+    return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, notes, file is not given)
 
 
 def _format_of(file: BinaryIO, suffix: str) -> str:

@@ -17,32 +17,39 @@ from mcdcli.inputs.images.raster import Admit, Raster, plain_raster
 from mcdcli.records import Array
 
 
-def read_dicom(file: BinaryIO, admit: Admit, as_stored: bool) -> tuple[Image.Image | Raster, int]:
-    """The picture and the number of frames. `as_stored` leaves out the rescale and the window."""
+def read_dicom(file: BinaryIO, admit: Admit, as_stored: bool) -> tuple[Image.Image | Raster, int, bool]:
+    """The picture, the number of frames, and whether pydicom alone would misread it.
+
+    `as_stored` leaves out the rescale and the window.
+    """
     header = pydicom.dcmread(file, force=True, stop_before_pixels=True)
     if "Rows" not in header or "Columns" not in header:
         raise UnreadableError("a DICOM file that is truncated, or holds no picture")
     admit((header.Columns, header.Rows))
     values = _first_frame(file, header)
+    misread = not as_stored and _is_misread_by_pydicom(values, header)
+    return _picture(values, header, as_stored), int(header.get("NumberOfFrames") or 1), misread
+
+
+def _picture(values: Array, header: pydicom.Dataset, as_stored: bool) -> Image.Image | Raster:
     kind = header.get("PhotometricInterpretation", "MONOCHROME2")
-    frames = int(header.get("NumberOfFrames") or 1)
     inverted = values.ndim == 2 and (kind == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE")
     if kind == "PALETTE COLOR":
         values, inverted = _palette_colours(values, header), False
     if as_stored:
         raster = plain_raster(values, 255 if values.dtype == np.uint8 else None)
         raster.inverted = inverted
-        return raster, frames
+        return raster
     if kind == "PALETTE COLOR":
         # Some makers put 8-bit colours in 16-bit entries.
         levels = stretched(values, 0, 255 if values.max() <= 255 else 65535)
     elif values.ndim == 3 and header.BitsStored > 8:
-        return plain_raster(values, 2 ** int(header.BitsStored) - 1), frames
+        return plain_raster(values, 2 ** int(header.BitsStored) - 1)
     elif values.ndim == 3:  # YBR has already become RGB
         levels = stretched(values, 0, 2 ** int(header.BitsStored) - 1)
     else:
         levels = _grey(values, header)
-    return Image.fromarray(255 - levels if inverted else levels), frames
+    return Image.fromarray(255 - levels if inverted else levels)
 
 
 def _first_frame(file: BinaryIO, header: pydicom.Dataset) -> Array:
@@ -139,6 +146,27 @@ def _padding(stored: Array, header: pydicom.Dataset) -> Array | None:
         ends = ends.astype(np.int16)
     padding: Array = (stored >= ends.min()) & (stored <= ends.max())
     return padding
+
+
+def _is_misread_by_pydicom(stored: Array, header: pydicom.Dataset) -> bool:
+    """Its lookups wrap and trust the stated depth, and it knows no idle rescale and no range of padding."""
+    if stored.ndim == 3:
+        return False
+    rescale = _of_first_frame(header, "PixelValueTransformationSequence")
+    view = _of_first_frame(header, "FrameVOILUTSequence")
+    tables = [each[0] for each in (rescale.get("ModalityLUTSequence"), view.get("VOILUTSequence")) if each]
+    descriptors = [header.get("RedPaletteColorLookupTableDescriptor"), *(t.LUTDescriptor for t in tables)]
+    if header.BitsStored > 8 and any(each and each[2] == 8 for each in descriptors):
+        return True
+    if view.get("VOILUTSequence"):
+        descriptor, data = tables[-1].LUTDescriptor, tables[-1].LUTData
+        return bool(_looked_up(stored[:1], descriptor, data, header)[1] != 2 ** descriptor[2] - 1)
+    if _first(view.get("WindowCenter")) is not None and (_first(view.get("WindowWidth")) or 0) > 0:
+        return False
+    if stored.dtype == np.uint8 and "RescaleSlope" in rescale and _rescaled(stored, header) is stored:
+        return True
+    padding = _padding(stored, header)
+    return padding is not None and bool((stored[padding] != header.PixelPaddingValue).any())
 
 
 def _of_first_frame(header: pydicom.Dataset, name: str) -> Any:

@@ -111,9 +111,11 @@ def _levels(file: InputFile, encoder: ImageEncoder, grey: bool) -> tuple[Array, 
         picture, size, remarks = found.picture, found.stored_size, Remarks(found.notes)
         if isinstance(picture, Raster):
             planes = planes_of(picture, encoder.channels, encoder.takes_fractions, settings, remarks)
-            if encoder.early_policy and (picture.beyond_pillow or _has_last_band_as_data(picture, encoder)):
+            if encoder.early_policy and (found.once_misread or _has_last_band_as_data(picture, encoder)):
                 _question_policy(remarks)
             return _by_plane(planes, size, encoder, remarks, grey)
+        if encoder.early_policy and found.once_misread:
+            _question_policy(remarks)
         picture = _in_models_mode(picture, encoder, remarks)
         if settings.interpolation in FILTERS:
             return _by_plane(picture.split(), size, encoder, remarks, grey)
@@ -129,8 +131,8 @@ def _question_policy(remarks: Remarks) -> None:
     """In the row too, which says which files are meant, and comes back from a cluster's worker."""
     remarks.notes.append("such files were misread when the policy was made; calibrate again")
     warn(
-        "This policy was calibrated while mcdcli misread files like some of these (TIFFs that are planar, "
-        "multi-band or signed, or mark no data), so its guarantee may not hold. Run `mcdcli calibrate` again."
+        "This policy was calibrated while mcdcli misread files like some of these (their rows say which), "
+        "so its guarantee may not hold. Run `mcdcli calibrate` again."
     )
 
 
