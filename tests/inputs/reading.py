@@ -44,7 +44,7 @@ def read(inputs, spec, shard=64, options=None, **flags):
         found.ids += items.ids.to_pylist()
         parts.append(items.x.named[spec.name])
         found.pictures.append(items.pictures)
-        if (findings := findings_on(items, [])) is not None:
+        if (findings := findings_on(items, [], {})) is not None:
             found.findings += [each and each.detail for each in findings]
         for name, column in items.kept.items():
             found.kept[name] += column.to_pylist()
