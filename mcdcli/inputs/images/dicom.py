@@ -150,17 +150,18 @@ def _padding(stored: Array, header: pydicom.Dataset) -> Array | None:
 
 def _is_misread_by_pydicom(stored: Array, header: pydicom.Dataset) -> bool:
     """Its lookups wrap and trust the stated depth, and it knows no idle rescale and no range of padding."""
-    if stored.ndim == 3:
-        return False
+    deep = stored.dtype.itemsize > 1
+    if stored.ndim == 3 or header.get("PhotometricInterpretation") == "PALETTE COLOR":
+        return deep and 8 in header.get("RedPaletteColorLookupTableDescriptor", [])[2:]
     rescale = _of_first_frame(header, "PixelValueTransformationSequence")
     view = _of_first_frame(header, "FrameVOILUTSequence")
-    tables = [each[0] for each in (rescale.get("ModalityLUTSequence"), view.get("VOILUTSequence")) if each]
-    descriptors = [header.get("RedPaletteColorLookupTableDescriptor"), *(t.LUTDescriptor for t in tables)]
-    if header.BitsStored > 8 and any(each and each[2] == 8 for each in descriptors):
-        return True
     if view.get("VOILUTSequence"):
-        descriptor, data = tables[-1].LUTDescriptor, tables[-1].LUTData
-        return bool(_looked_up(stored[:1], descriptor, data, header)[1] != 2 ** descriptor[2] - 1)
+        table = view.VOILUTSequence[0]
+        bits, white = (
+            table.LUTDescriptor[2],
+            _looked_up(stored[:1], table.LUTDescriptor, table.LUTData, header)[1],
+        )
+        return bool((deep and bits == 8) or white != 2**bits - 1)
     if _first(view.get("WindowCenter")) is not None and (_first(view.get("WindowWidth")) or 0) > 0:
         return False
     if stored.dtype == np.uint8 and "RescaleSlope" in rescale and _rescaled(stored, header) is stored:

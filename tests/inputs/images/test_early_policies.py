@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 from mcdcli.errors import McdcliWarning
+from mcdcli.inputs.kinds import open_source
+from mcdcli.inputs.source import Opening
+from mcdcli.records import InputSpec
+from mcdcli.settings import Settings
 from mcdcli.settings.policy import parse_policy
 from tests.inputs.images.test_dicom import STORED, WINDOW, pydicom, saved
-from tests.inputs.reading import read
 
 pytestmark = pytest.mark.filterwarnings("error::mcdcli.McdcliWarning")
 
@@ -25,7 +28,9 @@ def table(stated, white):
 def assert_questioned(path, misread):
     def notes(version):
         policy = parse_policy({"format": version, "model-hashes": ["any"], "mask-version": 1}, path)
-        found = read(path, (1, 2, 3), pixels="unit", layout="nchw", policy=policy)
+        settings = Settings(pixels="unit", layout="nchw", policy=policy)
+        (shard,) = open_source(Opening([str(path)], [InputSpec((1, 2, 3))], settings)).shards(1)
+        found = shard.load()
         assert len(found.x) == 1
         return list(found.notes.values())
 
@@ -39,7 +44,7 @@ def assert_questioned(path, misread):
 
 DICOMS = [
     (STORED, 12, {"VOILUTSequence": table(8, 255)}, True),
-    (STORED, 12, {"ModalityLUTSequence": table(8, 255)}, True),
+    (STORED, 12, {"ModalityLUTSequence": table(8, 255)}, False),
     (STORED, 12, {"VOILUTSequence": table(16, 4095)}, True),
     (STORED, 12, {"VOILUTSequence": table(12, 4095)}, False),
     (STORED, 12, {"ModalityLUTSequence": table(16, 4095)}, False),
@@ -56,6 +61,17 @@ DICOMS = [
 @pytest.mark.parametrize(("values", "bits", "tags", "misread"), DICOMS)
 def test_dicom(tmp_path, values, bits, tags, misread):
     assert_questioned(saved(tmp_path / "a.dcm", values, bits=bits, **tags), misread)
+
+
+@pytest.mark.parametrize(("values", "bits"), [(STORED, 12), (BYTES, 8)])
+def test_a_dicom_palette_of_8_bit_colours(tmp_path, values, bits):
+    dataset = pydicom.dcmread(saved(tmp_path / "a.dcm", values, "PALETTE COLOR", bits))
+    for colour in ("Red", "Green", "Blue"):
+        dataset.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [2**bits, 0, 8])
+        entries = (np.arange(2**bits) >> (bits - 8)).astype("u1")
+        dataset.add_new(f"{colour}PaletteColorLookupTableData", "OW", entries.tobytes())
+    dataset.save_as(tmp_path / "a.dcm")
+    assert_questioned(tmp_path / "a.dcm", bits > 8)
 
 
 @pytest.mark.parametrize(("white", "values"), [(255, BYTES), (4095, STORED.astype(">u2"))])
