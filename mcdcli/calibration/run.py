@@ -17,12 +17,12 @@ from mcdcli.cases.strata import Strata
 from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.source import Input
-from mcdcli.labels.fingerprints import sketch_of
 from mcdcli.labels.gathering import Gathered, gather, open_labels
 from mcdcli.labels.labelled import attach_labels, cases_named, require_cases, without_copies
 from mcdcli.labels.matching import Labels, folder_names
 from mcdcli.labels.options import LabelOptions
 from mcdcli.labels.ranking import Ranking
+from mcdcli.labels.repeats.fingerprints import sketch_of
 from mcdcli.labels.values import some_of
 from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.masks import MASK_VERSION

@@ -21,9 +21,9 @@ from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
 from mcdcli.labels import outcomes
-from mcdcli.labels.fingerprints import overlaps
 from mcdcli.labels.gathering import Gathered, gather, open_labels
 from mcdcli.labels.labelled import attach_labels
+from mcdcli.labels.repeats.fingerprints import overlaps
 from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take

@@ -18,12 +18,12 @@ from mcdcli.inputs.tables.numbers import NumberStyle
 from mcdcli.inputs.tables.opening import float_columns, open_table
 from mcdcli.inputs.tables.source import TableSource
 from mcdcli.labels import row_numbers
-from mcdcli.labels.copies import digests_of, some_cells
-from mcdcli.labels.fingerprints import fingerprints_of
 from mcdcli.labels.given import MAPPING, labels_in_memory
 from mcdcli.labels.matching import Labels
 from mcdcli.labels.numbers import Notation
 from mcdcli.labels.options import Files, LabelOptions
+from mcdcli.labels.repeats.copies import digests_of, some_cells
+from mcdcli.labels.repeats.fingerprints import fingerprints_of
 from mcdcli.records import Array, Items, OnProgress, Readout, Tensors
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.parts import join, with_gaps

@@ -11,10 +11,10 @@ from mcdcli.cases.naming import case_names
 from mcdcli.cases.strata import Strata
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.labels import row_numbers
-from mcdcli.labels.copies import beyond_chance, originals
 from mcdcli.labels.file import LabelFile
 from mcdcli.labels.gathering import Gathered
 from mcdcli.labels.matching import Labels, Matched
+from mcdcli.labels.repeats.copies import beyond_chance, originals
 from mcdcli.labels.values import question_folder_order, some_of, truth_of
 from mcdcli.records import Array, Readout
 from mcdcli.results.versions import headline

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 from PIL import Image
 
-from mcdcli.labels.copies import beyond_chance, originals
+from mcdcli.labels.repeats.copies import beyond_chance, originals
 from tests.labelled_study import FEATURES, binary_study, said, save_model, write_csv
 
 
