@@ -23,7 +23,7 @@ class Queue:
 
     referred: Array  # most uncertain first, with the spot checks and the rest of each case
     positives: Array | None  # the surest first; None where the task has no positives
-    retakes: Array  # those of `referred` that are no usable picture
+    retakes: Array  # those of `referred` that are no usable picture; the page holds back ungraded picks
     measure: str
     blind: Array  # (N,) bool: the spot checks, and the rest of their cases
 
@@ -64,12 +64,12 @@ def make_queue(
     order, picked = np.lexsort((-doubt, rank)), _blind(results, waiting, unseen)
     referred = order[(results.referred & waiting & ~picked)[order]]
     referred = _by_case(results, _with_picks(results, referred, np.flatnonzero(picked)), unseen)
-    # A pick in any other tab would give the model's answer away.
+    # A pick among the positives would give the model's answer away.
     positives = None
     if sure is not None:
         surest = np.argsort(-results.figures("mean"), kind="stable")
         positives = _by_case(results, surest[(sure & waiting & ~picked)[surest]], None)
-    retakes = referred[np.isin(results.reasons[referred], _TO_RETAKE) & ~picked[referred]]
+    retakes = referred[np.isin(results.reasons[referred], _TO_RETAKE)]
     return Queue(referred, positives, retakes, measure, picked)
 
 

@@ -73,6 +73,7 @@ def report(
         replaced=_superseded(gone & referred, "referral", ids, file),
         replaced_positives=0 if sure is None else _superseded(gone & sure & ~referred, "positive", ids, file),
         already=already,
+        only_referred=referred[queue.referred].all(),
         has_positives=queue.positives is not None,
     )
     return [
@@ -175,7 +176,8 @@ def _counted(results: Results, queue: Queue, total: int, already: int, output: P
     referred, picked = referrals(results)[queue.referred], results.spot_checks[queue.referred]
     parts = [f"{referred.sum():,} referred"]
     if picks := int((picked & ~referred).sum()):
-        parts.append(f"{picks:,} spot check{'s' * (picks != 1)}")
+        in_all = f" ({picked.sum():,} with those referred anyway)" * bool((picked & referred).any())
+        parts.append(f"{picks:,} spot check{'s' * (picks != 1)}{in_all}")
     if others := int((~picked & ~referred).sum()):
         parts.append(f"{others:,} more of the same cases")
     if queue.positives is not None:

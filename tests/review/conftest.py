@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
@@ -9,17 +10,21 @@ from tests.labelled_study import binary_study, rows_of, said
 from tests.review.clinic import Clinic
 
 
+def lacking(what):
+    (pytest.fail if os.environ.get("NEED_BROWSERS") else pytest.skip)(f"{what} is not installed")
+
+
 def program(*names):
-    found = next(filter(None, map(shutil.which, names)), None)
-    if not found:
-        (pytest.fail if os.environ.get("NEED_BROWSERS") else pytest.skip)(f"{names[0]} is not on PATH")
-    return found
+    return next(filter(None, map(shutil.which, names)), None) or lacking(names[0])
 
 
 @pytest.fixture(scope="module")
 def browser():
-    playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
-    with playwright.sync_playwright() as driver:
+    if not find_spec("playwright"):
+        lacking("playwright")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
         chromium = driver.chromium.launch(executable_path=program("chromium", "chromium-browser"))
         yield chromium
         chromium.close()
@@ -27,7 +32,8 @@ def browser():
 
 @pytest.fixture(scope="module")
 def firefox(tmp_path_factory):
-    pytest.importorskip("marionette_driver", reason="marionette_driver is not installed")
+    if not find_spec("marionette_driver"):
+        lacking("marionette_driver")
     from tests.review.firefox import started
 
     with started(program("firefox-esr", "firefox"), tmp_path_factory.mktemp("firefox")) as running:

@@ -21,6 +21,8 @@ KEYS = {
     "ArrowDown": Keys.ARROW_DOWN,
     "End": Keys.END,
     "Home": Keys.HOME,
+    "PageUp": Keys.PAGE_UP,
+    "PageDown": Keys.PAGE_DOWN,
     "Control": Keys.CONTROL,
 }
 # Under Marionette all files would share one origin, and one storage. For users each file has its own.

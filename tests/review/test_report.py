@@ -158,6 +158,14 @@ def test_wrong_usage(binary, score, cli, tmp_path, flags, words):
     assert result.exit_code == 2 and words in said(result), said(result)
 
 
+def test_a_suffix_that_is_not_written_is_refused(binary, score, cli, tmp_path):
+    results = score(binary)
+    for name in ("review.pdf", "review.json", "review.xlsx", "review.html.gz"):
+        result = cli("report", results, "-o", tmp_path / name)
+        assert result.exit_code == 2 and "-o review.html" in said(result), said(result)
+        assert not (tmp_path / name).exists()
+
+
 def test_other_files_are_neither_read_as_results_nor_overwritten(binary, score, cli, tmp_path):
     assert "not a results file" in said(cli("report", binary.table, "-o", tmp_path / "review.html"))
     results = score(binary)

@@ -157,6 +157,24 @@ def test_the_released_pages_grades_carry_over(open_page, cli, tmp_path):
     assert marks(page)[0] == "" and page.inner_text("#undownloaded") == "0"
 
 
+def test_the_released_pages_elements_and_keys_still_work(clinic, open_page):
+    """released/elements.txt has the ids in the page of commit dfd5a9f, but for that of a policy's promise."""
+    clinic.score()
+    page = open_page(clinic.report()["path"])
+    present = page.evaluate("[...document.querySelectorAll('[id]')].map(each => each.id)")
+    assert set((RELEASED / "elements.txt").read_text().split()) <= set(present)
+    moves = {"j": "b", "ArrowDown": "c", "k": "b", "ArrowUp": "a", "End": "c", "Home": "a"}
+    for key, name in (moves | {"PageDown": "c", "PageUp": "a"}).items():
+        page.keyboard.press(key)
+        assert page.inner_text("#facts h2") == f"{name}.png", key
+    page.keyboard.type("z9x")
+    assert page.is_visible("#zoom img") and marks(page) == ["9", "cannot tell", ""]
+    page.keyboard.press("Escape")
+    page.keyboard.type("ku/a.p")
+    assert not page.is_visible("#zoom") and (listed(page), marks(page)) == (["a.png"], ["9"])
+    assert page.inner_text("#progress") == "1 of 3"
+
+
 def test_two_windows_share_their_grades(clinic, open_page):
     clinic.score()
     path = clinic.report()["path"]

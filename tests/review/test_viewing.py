@@ -199,6 +199,19 @@ def test_pictures_to_retake_have_a_tab_and_a_cause(eyes, visit):
     assert "blurred: check the focus" in first and "marked for a retake" in second
 
 
+def test_a_poor_pick_is_to_be_retaken_once_it_has_a_grade(eyes, visit):
+    unread = dict.fromkeys(("prediction", "mean", "std"), "") | {"reason": "unreadable", "detail": "cut off"}
+    rows = [("poor.jpg", SURE, PICK | BLURRED), ("cut.jpg", SURE, PICK | unread), ("sure.jpg", SURE, PICK)]
+    page = visit(eyes(rows, *CLASSES, size=(90, 60)))
+    assert page.inner_text("#retakes") == "1" and "blurred" not in page.inner_text("main")
+    page.keyboard.type("xxx")
+    page.click("[data-tab=retake]")
+    causes = dict(zip(listed(page), texts(page, "#list .cause"), strict=True))
+    assert causes == {"cut.jpg": "unreadable cut off", "poor.jpg": "spot check blurred: check the focus"}
+    page.click("#list li:has-text('poor.jpg')")
+    assert "hidden until" in page.inner_text("#facts") and "The model says" not in page.inner_text("#facts")
+
+
 def test_a_cases_pictures_stand_together(eyes, visit, tmp_path):
     rows = [
         ("1l.jpg", WELL, {"case": "one"}),
@@ -234,9 +247,10 @@ def test_spot_checks_are_mixed_in_and_blind_until_graded(cli, visit, tmp_path):
     places = [at for at, name in enumerate(order) if name[0] == "s"]
     assert data["referred"] == order and data["positives"] == []  # whatever the model said
     assert len(places) == 8 and places[0] < 12 and places[-1] > 25
-    assert "34 referred, 4 spot checks" in data["said"]
+    assert "34 referred, 4 spot checks (8 with those referred anyway)" in data["said"]
 
     page, looks = visit(data["path"]), set()
+    assert page.inner_text("[data-tab=referred]") == "To review 38"
     for at in places:
         page.click(f"#list li:nth-child({at + 1})")
         html = page.inner_html("#facts") + page.inner_html("#list [aria-current=true]")

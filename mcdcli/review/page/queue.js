@@ -3,6 +3,7 @@
 const PAGE = 50;
 const picks = new Set(data.picks);
 const sure = new Set(data.sure);
+const poor = new Set(data.tabs.retake);
 const blind = new Set(data.blind);
 const blindOfCase = new Map();
 for (const item of blind) {
@@ -13,8 +14,11 @@ for (const item of blind) {
 const state = { tab: "referred", shown: [], at: 0, ended: false, unfinished: undefined, showsFigures: false };
 const current = () => (state.ended ? undefined : state.shown[state.at]);
 
+// That a pick is a poor picture is told once it has a grade, even "cannot tell": it must still be taken again.
+const showsFault = (item) => poor.has(item) && (!isBlind(item) || grades.of(item) !== undefined);
+
 function retakes(graded = grades.sorted().here) {
-  return [...new Set([...data.tabs.retake, ...[...graded].filter(([, grade]) => grade.about.retake).map(([item]) => item)])];
+  return [...new Set([...data.tabs.retake.filter(showsFault), ...[...graded].filter(([, grade]) => grade.about.retake).map(([item]) => item)])];
 }
 
 const tabItems = (tab) => (tab === "retake" ? retakes() : data.tabs[tab]);

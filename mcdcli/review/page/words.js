@@ -34,7 +34,7 @@ function percent(share) {
 
 // A pick stays blind while its label is still being made, and after "cannot tell". One eye's answer would hint at the other's.
 function isBlind(item) {
-  if (!blind.has(item)) return false;
+  if (!blind.has(item) || items.mean[item] === null) return false;
   const together = blindOfCase.get(items.case?.[item]) ?? [item];
   return grades.label(item) === CANNOT_TELL || together.some((each) => each === state.unfinished || !grades.of(each));
 }
@@ -52,7 +52,7 @@ function reasonOf(item) {
 }
 
 function causeOf(item) {
-  const own = isBlind(item) || isReplaced(item) ? "" : items.detail[item];
+  const own = (isBlind(item) && !showsFault(item)) || isReplaced(item) ? "" : items.detail[item];
   return grades.of(item)?.about.retake ? [own, "marked for a retake"].filter(Boolean).join("; ") : own;
 }
 
