@@ -32,6 +32,9 @@ TIMED = """() => {
     document.body.offsetHeight;
     return performance.now() - start;
 }"""
+# In the first release's form, which every page reads.
+LABELLED = """() => items.id.slice(0, 5000).forEach((id, n) => localStorage.setItem(
+    `mcdcli:${data.key}:${id}|${items.mean[n]}|${items.std[n]}|`, '["benign", "2025-03-01T09:00:00Z"]'))"""
 
 
 def mcdcli(*arguments, source=ROOT):
@@ -64,6 +67,11 @@ def measure(browser, source, results, html):
     found["open it (s)"] = time.perf_counter() - start
     for name, script in ACTIONS.items():
         found[f"{name} (ms)"] = np.median([page.evaluate(TIMED % script) for _ in range(9)])
+    page.evaluate(LABELLED)
+    page.reload()
+    assert page.inner_text("#progress").startswith("5,000")
+    labelling = TIMED % ACTIONS["label an item"]
+    found["label one after 5,000 (ms)"] = np.median([page.evaluate(labelling) for _ in range(9)])
     page.close()
     return found
 
