@@ -1,9 +1,12 @@
 """What a graph calls its classes. How many there are is known only once it has run."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+NAMES_CLASSES = re.compile("class|label", re.IGNORECASE)  # of an output that is stored, not computed
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,7 @@ class Naming:
     listed: tuple[str, ...] | None = None  # None: the names are numbers, from `first` on
     first: int = 0
     step: int = 1
+    backwards: bool = False  # the cutoff answers 1 for the low scores
 
     def scaled(self, times: int, plus: int) -> "Naming":
         if self.listed is None:
@@ -34,6 +38,7 @@ class Naming:
             "cutoff": (columns, classes) == (1, 2),
         }
         names = self._first(classes) if fits[self.source] else ()
+        names = names[::-1] if self.backwards else names
         # A table that gives two columns one label groups the classes, and does not name them.
         return names if all(names) and len(set(names)) == classes else ()
 
@@ -45,7 +50,7 @@ class Naming:
 
 def class_names(namings: Sequence[Naming], columns: int, classes: int) -> tuple[str, ...]:
     """By the first naming that fits. The bare number of a column is no name."""
-    telling = (each for each in namings if each != Naming(each.source))
+    telling = (each for each in namings if each != Naming(each.source, backwards=each.backwards))
     return next(filter(None, (each.names(columns, classes) for each in telling)), ())
 
 

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -142,6 +143,42 @@ def test_class_names_for_the_sides_of_a_cutoff(label, names, route, tmp_path):
 
 
 @pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda z: ((-z).sigmoid(), (z > 0).long() * 2 - 1),
+        lambda z: (z.sigmoid(), GRADES[(z * -1 > 0).long()]),
+        lambda z: (z.sigmoid(), GRADES[(1 - z.sigmoid() > 0.5).long()]),
+        lambda z: (z.sigmoid(), (z < 0).long() + 1),
+        lambda z: (z.sigmoid(), torch.where(z > 0, 4, 2)),
+        lambda z: (z.sigmoid(), torch.where(z.sigmoid() < 0.5, 2, 4)),
+    ],
+)
+def test_each_side_of_a_cutoff_gets_the_models_own_label(ending, route, tmp_path):
+    scores, labels = ending(torch.tensor([-1.0, 1.0]))
+    wanted = [str(label) for label in labels[scores.argsort()].tolist()]
+    assert classes(ending_in(ending, tmp_path, route, lambda: mlp(1))[0]) == wanted
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_flag_for_low_scores_swaps_no_classes(route, tmp_path):
+    path = ending_in(lambda z: ((p := z.sigmoid()), p < 0.9), tmp_path, route, lambda: mlp(1))[0]
+    assert classes(path) == ["0", "1"]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda z: ((-z).softmax(1), z.argmin(1) + 1),
+        lambda z: ((torch.tensor(2.0) * z).softmax(1), z.argmax(1) + 1),
+    ],
+)
+def test_class_names_of_distances_and_of_scaled_scores(ending, route, tmp_path):
+    assert classes(ending_in(ending, tmp_path, route)[0]) == list("12345")
+
+
+@pytest.mark.parametrize("route", ROUTES)
 def test_a_rounded_value_with_a_shift_is_no_label(route, tmp_path):
     path, x, values = ending_in(lambda z: z.round() + 1, tmp_path, route)
     np.testing.assert_allclose(mcdcli.Scorer(path, task="regression").sample(x), values.round() + 1)
@@ -195,7 +232,51 @@ class NamesFromAList(NamesItsAnswer):
         return scores, [self.names[at] for at in best]
 
 
-@pytest.mark.parametrize("make", [NamesItsAnswer, NamesEachAnswer, NamesFromAList])
+class NamesFromADict(NamesItsAnswer):
+    def __init__(self):
+        super().__init__()
+        self.by_number = dict(reversed(list(enumerate(self.names))))
+
+    def forward(self, x):
+        scores = self.body(x).softmax(1)
+        return scores, [self.by_number[int(best)] for best in scores.argmax(1)]
+
+
+class ReturnsItsNames(NamesItsAnswer):
+    def forward(self, x):
+        return self.body(x).softmax(1), self.names
+
+
+class WithFeatures(NamedTuple):
+    scores: torch.Tensor
+    features: list[str]
+    labels: list[str]
+
+
+class ReturnsTwoLists(NamesItsAnswer):
+    def forward(self, x):
+        return WithFeatures(self.body(x).softmax(1), ["age", "sex", "dose"], self.names)
+
+
+class ReturnsItsGrades(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = mlp()
+        self.register_buffer("grades", torch.tensor([3, 5, 7]))
+
+    def forward(self, x):
+        return {"p": self.body(x).softmax(1), "classes": self.grades}
+
+
+@pytest.mark.parametrize("route", ["scripted", "pt2-fixed"])
+def test_class_names_in_a_stored_output_of_a_torch_model(route, tmp_path):
+    assert classes(export(*prepared(ReturnsItsGrades, (6,)), tmp_path, route)) == list("357")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [NamesItsAnswer, NamesEachAnswer, NamesFromAList, NamesFromADict, ReturnsItsNames, ReturnsTwoLists],
+)
 def test_class_names_in_a_scripted_list(make, tmp_path):
     network, x = prepared(make, (6,))
     best = slow_passes(nn.Sequential(network.body, nn.Softmax(1)), x).mean(0).argmax(1)

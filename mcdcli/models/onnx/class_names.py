@@ -1,63 +1,83 @@
 """The class names that an ONNX graph gives to the columns of one of its outputs."""
 
-import re
+from typing import NamedTuple
 
 import onnx_ir as ir
 
-from mcdcli.models.naming import Naming, arithmetic, by_place, table_labels
+from mcdcli.models.naming import NAMES_CLASSES, Naming, arithmetic, by_place, table_labels
 from mcdcli.models.onnx.editing import constant, input_at
 
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
 _RELAYS = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 # Each column stays where it is, so a name holds on both sides of these.
 _KEEPS_COLUMNS = {
     *_RELAYS,
     *("Softmax", "LogSoftmax", "Sigmoid", "Normalizer", "LpNormalization", "Exp", "Log", "Clip"),
-    *("Add", "Sub", "Mul", "Div", "Neg", "QuantizeLinear", "DequantizeLinear"),
+    *("Neg", "QuantizeLinear", "DequantizeLinear"),
+    *_ARITHMETIC,
 }
 _LOOKUPS = {"ArrayFeatureExtractor", "Gather", "GatherElements", "GatherND"}
 _ENCODERS = {"LabelEncoder", "CategoryMapper"}
 _LISTS = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
+_CUTOFFS = {"Greater": 1, "GreaterOrEqual": 1, "Round": 1, "Less": -1, "LessOrEqual": -1}
+
+
+class _Origin(NamedTuple):
+    value: ir.Value
+    direction: int  # -1 if what is made of it falls as it rises
 
 
 def namings_of(graph: ir.Graph, scores: ir.Value) -> tuple[Naming, ...]:
     """From a ZipMap, what the best column's number is turned into, a classifier node, or a constant output."""
     origin = _origin(scores)
-    found = [_listed(node) for node in graph if node.op_type == "ZipMap" and _reads(node, origin)]
+    found = [_listed(node) for node in graph if node.op_type == "ZipMap" and _direction(node, origin)]
     # A table names the classes even if the graph goes on to compute with its entry; mere arithmetic does not.
     lookups = [node.outputs[0] for node in reversed(graph) if node.op_type in (*_LOOKUPS, *_ENCODERS)]
     made = [_naming(label, origin) for label in (*graph.outputs, *lookups)]
     # A wrapper may have numbered the classes for the classifier, and name them afterwards.
-    own = None if (source := origin.producer()) is None else _listed(source)
+    own = None if (source := origin.value.producer()) is None else _listed(source)
     found += [*(each for each in made if each != own), own]
     for output in graph.outputs:
-        listed = constant(output) if re.search("class|label", output.name or "", re.I) else None
+        listed = constant(output) if NAMES_CLASSES.search(output.name or "") else None
         if listed is not None and listed.dtype.kind != "f":
             found.append(Naming("list", table_labels(listed.ravel().tolist())))
     return tuple(filter(None, found))
 
 
-def _origin(value: ir.Value) -> ir.Value:
-    while (node := value.producer()) is not None and node.op_type in _KEEPS_COLUMNS and node.inputs[0]:
-        value = node.inputs[0]
-    return value
+def _origin(value: ir.Value) -> _Origin:
+    direction = 1
+    while (node := value.producer()) is not None and node.op_type in _KEEPS_COLUMNS:
+        at = int(node.op_type in _ARITHMETIC and constant(node.inputs[0]) is not None)
+        if (operand := node.inputs[at]) is None:
+            break
+        factor = constant(node.inputs[1 - at]) if node.op_type in ("Mul", "Div") else None
+        direction *= -1 if factor is not None and (factor < 0).all() else 1
+        direction *= -1 if node.op_type == "Neg" or (at and node.op_type in ("Sub", "Div")) else 1
+        value = operand
+    return _Origin(value, direction)
 
 
-def _reads(node: ir.Node, origin: ir.Value) -> bool:
-    return node.inputs[0] is not None and _origin(node.inputs[0]) is origin
+def _direction(node: ir.Node, origin: _Origin) -> int:
+    """1 if what the node reads rises with the scores, -1 if it falls, and 0 if it is something else."""
+    read = None if node.inputs[0] is None else _origin(node.inputs[0])
+    return read.direction * origin.direction if read and read.value is origin.value else 0
 
 
-def _naming(label: ir.Value | None, origin: ir.Value) -> Naming | None:
+def _naming(label: ir.Value | None, origin: _Origin) -> Naming | None:
     """What `label` is for each class of the scores that come from `origin`, if it is a label."""
     if label is None or (node := label.producer()) is None or not node.inputs:
         return None
-    if node is origin.producer():
+    if node is origin.value.producer():
         return _listed(node) if label is node.outputs[0] else None
     if node.op_type in ("ArgMax", "TopK"):
-        return Naming("best") if label is node.outputs[-1] and _reads(node, origin) else None
-    if node.op_type in ("Greater", "GreaterOrEqual", "Round"):
-        return Naming("cutoff") if _reads(node, origin) else None
+        return Naming("best") if label is node.outputs[-1] and _direction(node, origin) else None
+    if node.op_type == "ArgMin":
+        return Naming("best") if _direction(node, origin) < 0 else None
+    if node.op_type in _CUTOFFS:
+        direction = _direction(node, origin) * _CUTOFFS[node.op_type]
+        return Naming("cutoff", backwards=direction < 0) if direction else None
     if table := _table(node):
-        index = _naming(node.inputs[-1], origin)
+        index = _naming(node.inputs[0 if node.op_type == "Where" else -1], origin)
         return index and index.looked_up(table)
     if node.op_type in (*_RELAYS, "Gather", "Slice"):
         return _naming(node.inputs[0], origin)
@@ -75,6 +95,10 @@ def _table(node: ir.Node) -> dict[str, str]:
         keys = _attribute(node, "keys_int64s", "keys_strings", "cats_int64s")
         values = _attribute(node, "values_strings", "values_int64s", "cats_strings", "classes_strings")
         return dict(zip(keys, values, strict=False)) if keys else by_place(values)
+    if node.op_type == "Where":
+        sides = [constant(each) for each in node.inputs[:0:-1]]
+        entries = [each.item() for each in sides if each is not None and each.size == 1]
+        return by_place(table_labels(entries)) if len(entries) == 2 else {}
     stored = constant(input_at(node, 0)) if node.op_type in _LOOKUPS else None
     if stored is None or stored.size != max(stored.shape, default=0):
         return {}

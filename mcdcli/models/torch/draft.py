@@ -152,7 +152,7 @@ class TorchDraft:
         graph, chosen = self._graph, choices.choose_outputs(outputs, settings)
         by_name = dict(zip(flat.output_names, graph.outputs(), strict=True))
         values = [by_name[name] for name in chosen]
-        self._namings = namings_of(graph, values[0])
+        self._namings = namings_of(flat, values[0])
         self._parts: list[str] = []
         if len(values) == 2:
             values = jit.inline(graph, _SIDE_BY_SIDE, values)

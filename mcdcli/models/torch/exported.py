@@ -8,6 +8,7 @@ import torch
 
 from mcdcli.errors import McdcliError
 from mcdcli.models.choices import several_inputs_refusal
+from mcdcli.models.naming import NAMES_CLASSES, table_labels
 from mcdcli.models.survey import last_line
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import shield_dropout
@@ -54,11 +55,11 @@ def load_exported(path: Path) -> FlatModel:
     specs = program.graph_signature.output_specs
     results = [each for each, spec in zip(results, specs, strict=True) if spec.kind.name == "USER_OUTPUT"]
     paths = jit.output_paths(len(results), program.call_spec.out_spec)
-    named = {
+    returned = {
         ".".join(str(part).strip(".[]'") for part in keys) or "output": value
         for keys, value in zip(paths, results, strict=True)
-        if jit.is_value(value)
     }
+    named = {name: value for name, value in returned.items() if jit.is_value(value)}
     jit.set_outputs(graph, list(named.values()))
     shield_dropout(graph)
     jit.fold_constants(graph)
@@ -66,7 +67,17 @@ def load_exported(path: Path) -> FlatModel:
     batch, *shape = (size if isinstance(size, int) else None for size in example.shape)
     spec = InputSpec(tuple(shape), str(example.dtype).removeprefix("torch."))
     names = {each.data_ptr(): name.rpartition(".")[0] or name for name, each in program.state_dict.items()}
-    return FlatModel(graph, data[0].name, list(named), spec, batch, names, recorded=True)
+    return FlatModel(
+        graph, data[0].name, list(named), spec, batch, names, recorded=True, lists=_lists(returned)
+    )
+
+
+def _lists(returned: dict[str, Any]) -> tuple[tuple[str, ...], ...]:
+    """The stored outputs that name the classes."""
+    named = (
+        value for name, value in returned.items() if NAMES_CLASSES.search(name) and torch.is_tensor(value)
+    )
+    return tuple(table_labels(each.flatten().tolist()) for each in named if not each.is_floating_point())
 
 
 def _load(path: Path) -> Any:

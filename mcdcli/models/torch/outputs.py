@@ -4,7 +4,7 @@ import torch
 
 from mcdcli.models.choices import Lineage, related
 from mcdcli.models.description import UNCLEAR, Output
-from mcdcli.models.naming import arithmetic, table_labels
+from mcdcli.models.naming import arithmetic, by_place, table_labels
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.jit import Node, Value
@@ -28,6 +28,7 @@ SQUASHES = {
     "log_sigmoid": "log-sigmoid",
 }
 _LOOKUPS = {"aten::index", "aten::index_select", "aten::take", "aten::gather", "aten::__getitem__"}
+_COPIES = ("lift_fresh_copy", "detach", "clone", "alias")
 _WHOLE = {"argmax", "argmin", "argsort", "gt", "ge", "lt", "le", "eq", "ne"}
 
 
@@ -75,14 +76,32 @@ def whole_arithmetic(value: Value) -> tuple[Value, int, int] | None:
     return None
 
 
-def label_table(node: Node) -> tuple[str, ...]:
-    """The stored whole numbers or words that a node picks from."""
+def label_table(node: Node) -> dict[str, str]:
+    """The stored whole numbers or words that a node picks from, by what picks each."""
+    if node.kind() == "aten::where" and node.inputsSize() == 3:
+        return by_place(_labels([jit.number(origin_of(node.inputsAt(at), *_COPIES)) for at in (2, 1)]))
     if node.kind() not in _LOOKUPS:
-        return ()
-    table = jit.constant(origin_of(node.inputsAt(0), "lift_fresh_copy", "detach", "clone", "alias"))
+        return {}
+    table = stored(node.inputsAt(0))
+    if isinstance(table, dict):
+        return dict(zip(map(str, table), _labels(list(table.values())), strict=False))
+    return by_place(_labels(table))
+
+
+def stored(value: Value) -> object:
+    return jit.constant(origin_of(value, *_COPIES))
+
+
+def stored_labels(value: Value) -> tuple[str, ...]:
+    table = stored(value)
+    return () if isinstance(table, torch.Tensor) and table.is_floating_point() else _labels(table)
+
+
+def _labels(table: object) -> tuple[str, ...]:
     table = table.tolist() if isinstance(table, torch.Tensor) and table.dim() == 1 else table
-    is_flat = isinstance(table, list) and all(isinstance(each, int | float | str) for each in table)
-    return table_labels(table) if is_flat else ()
+    if isinstance(table, list) and all(isinstance(each, int | float | str) for each in table):
+        return table_labels(table)
+    return ()
 
 
 def origin_of(value: Value, *steps: str) -> Value:
@@ -100,7 +119,7 @@ def _is_label(value: Value, rounded: bool = True) -> bool:
     operator = operator_of(value)
     if operator in _KEEPS_VALUES and operator != "mean":
         return _is_label(value.node().inputsAt(0), rounded)
-    if label_table(value.node()):
+    if label_table(value.node()) or stored_labels(value):
         return True
     if (step := whole_arithmetic(value)) is not None:  # a regressor may round, and then change its unit
         return _is_label(step[0], rounded=False)

@@ -1,5 +1,6 @@
 """Load a scripted or traced TorchScript file as a flat graph."""
 
+import re
 import zipfile
 from itertools import pairwise
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from mcdcli.errors import McdcliError
 from mcdcli.models.choices import several_inputs_refusal
 from mcdcli.models.example_input import example_input
+from mcdcli.models.naming import NAMES_CLASSES
 from mcdcli.models.survey import last_line
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import shield_dropout
@@ -55,6 +57,7 @@ def load_torchscript(path: Path) -> FlatModel:
     _inline_arguments(graph, arguments)
     _inline_attributes(graph, frozen, path)
     _avoid_fused_kernels(graph)
+    lists = tuple(_returned_words(next(graph.outputs())))
     names, outputs = zip(*_leaves(graph, next(graph.outputs()), ""), strict=True)
     jit.set_outputs(graph, outputs)
     shape, dtype = example_input(path) or ((), "")
@@ -67,6 +70,7 @@ def load_torchscript(path: Path) -> FlatModel:
         {weight.data_ptr(): name.rpartition(".")[0] or name for name, weight in module.named_parameters()},
         recorded,
         dormant=lost_dropout(graph, at_risk),
+        lists=lists,
         owner=(module, frozen),
     )
 
@@ -171,6 +175,19 @@ def _tests_text(condition: Value) -> bool:
     return node.kind() in ("aten::__not__", "aten::gt", "aten::Bool", "aten::ne") and _tests_text(
         node.inputsAt(0)
     )
+
+
+def _returned_words(value: Value) -> list[tuple[str, ...]]:
+    """The stored lists of text in an output, unless their field calls them something other than classes."""
+    node, stored = value.node(), jit.constant(value)
+    if isinstance(stored, list | tuple) and all(isinstance(each, str) for each in stored):
+        return [tuple(stored)]
+    parts = list(node.inputs()) if node.kind() == "prim::TupleConstruct" else []
+    keys = re.findall(r"(\w+) : ", value.type().str()) or ["names"] * len(parts)
+    named = (
+        part for key, part in zip(keys, parts, strict=False) if key == "names" or NAMES_CLASSES.search(key)
+    )
+    return [words for part in named for words in _returned_words(part)]
 
 
 def _leaves(graph: Graph, value: Value, name: str) -> list[tuple[str, Value]]:
