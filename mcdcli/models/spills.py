@@ -45,7 +45,7 @@ def _hidden_rows(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
             for layer, (each, _) in zip(draft.description.layers, probe.layers, strict=True)
             if layer.last
         )
-        rows = next((each[0] for each in last if len(each) == 2), batch)
+        rows = next((each[0] for each in last if len(each) in (1, 2)), batch)
         whole = shape == (rows,) and _output_shape(draft, filled(x[:1], 2 * batch)) == (2 * rows,)
     if rows == batch:
         return batch

@@ -488,6 +488,11 @@ class OneColumn(nn.Module):
         return self.body(x)[:, 1]
 
 
+class ExpectedGrade(OneColumn):
+    def forward(self, x):
+        return self.body(x).softmax(1) @ torch.tensor([0.0, 1.0, 2.0])
+
+
 class RowsInTheBatch(FlattensRows):
     def forward(self, x):
         return self.body(x.view(-1, 6))
@@ -509,6 +514,8 @@ class MeanOfParts(FlattensRows):
         (lambda: OneColumn(RowsInTheBatch), "onnx", (6,), (12,)),
         (lambda: OneColumn(RowsInTheBatch), "scripted", (6,), (12,)),
         (lambda: OneColumn(Flattens), "scripted", (3, 8, 8), (3, 16, 16)),
+        (lambda: ExpectedGrade(RowsInTheBatch), "onnx", (6,), (12,)),
+        (lambda: ExpectedGrade(RowsInTheBatch), "scripted", (6,), (12,)),
         (SomeColumns, "onnx", (6,), (12,)),
         (SomeColumns, "scripted", (6,), (12,)),
     ],
