@@ -149,22 +149,24 @@ def _padding(stored: Array, header: pydicom.Dataset) -> Array | None:
 
 
 def _is_misread_by_pydicom(stored: Array, header: pydicom.Dataset) -> bool:
-    """Its lookups wrap and trust the stated depth, and it knows no idle rescale and no range of padding."""
+    """Its lookups wrap and trust the stated depth, and it knows no idle or partial rescale and no range of padding."""
     deep = stored.dtype.itemsize > 1
     if stored.ndim == 3 or header.get("PhotometricInterpretation") == "PALETTE COLOR":
-        return deep and 8 in header.get("RedPaletteColorLookupTableDescriptor", [])[2:]
+        return deep and 8 in (header.get("RedPaletteColorLookupTableDescriptor") or [])[2:]
     rescale = _of_first_frame(header, "PixelValueTransformationSequence")
     view = _of_first_frame(header, "FrameVOILUTSequence")
+    row = stored[:1]
+    rescales = _rescaled(row, header) is not row
+    has_slope, has_intercept = "RescaleSlope" in rescale, "RescaleIntercept" in rescale
+    if (rescales and has_slope != has_intercept) or _first(rescale.get("RescaleSlope")) == 0:
+        return True
     if view.get("VOILUTSequence"):
         table = view.VOILUTSequence[0]
-        bits, white = (
-            table.LUTDescriptor[2],
-            _looked_up(stored[:1], table.LUTDescriptor, table.LUTData, header)[1],
-        )
-        return bool((deep and bits == 8) or white != 2**bits - 1)
+        bits, white = table.LUTDescriptor[2], _looked_up(row, table.LUTDescriptor, table.LUTData, header)[1]
+        return bool(((deep or rescales) and bits == 8) or white != 2**bits - 1)
     if _first(view.get("WindowCenter")) is not None and (_first(view.get("WindowWidth")) or 0) > 0:
         return False
-    if stored.dtype == np.uint8 and "RescaleSlope" in rescale and _rescaled(stored, header) is stored:
+    if stored.dtype == np.uint8 and has_slope and has_intercept and not rescales:
         return True
     padding = _padding(stored, header)
     return padding is not None and bool((stored[padding] != header.PixelPaddingValue).any())

@@ -53,6 +53,10 @@ DICOMS = [
     (BYTES, 8, IDENTITY, True),
     (BYTES, 8, IDENTITY | {"WindowCenter": 60, "WindowWidth": 100}, False),
     (BYTES, 8, {}, False),
+    (BYTES, 8, {"RescaleSlope": 1}, False),
+    (BYTES, 8, {"RescaleSlope": 4, "RescaleIntercept": 0, "VOILUTSequence": table(8, 255)}, True),
+    (STORED, 12, {"RescaleIntercept": -1024, "WindowCenter": 40, "WindowWidth": 400}, True),
+    (STORED, 12, WINDOW | {"RescaleSlope": 0}, True),
     (SIGNED, 16, {"PixelPaddingValue": -2000, "PixelPaddingRangeLimit": -1500}, True),
     (SIGNED, 16, {"PixelPaddingValue": -2000}, False),
 ]
@@ -72,6 +76,13 @@ def test_a_dicom_palette_of_8_bit_colours(tmp_path, values, bits):
         dataset.add_new(f"{colour}PaletteColorLookupTableData", "OW", entries.tobytes())
     dataset.save_as(tmp_path / "a.dcm")
     assert_questioned(tmp_path / "a.dcm", bits > 8)
+
+
+def test_deep_colour_with_an_empty_palette_is_read(tmp_path):
+    dataset = pydicom.dcmread(saved(tmp_path / "a.dcm", np.dstack([STORED] * 3), "RGB"))
+    dataset.add_new("RedPaletteColorLookupTableDescriptor", "US", None)
+    dataset.save_as(tmp_path / "a.dcm")
+    assert_questioned(tmp_path / "a.dcm", False)
 
 
 @pytest.mark.parametrize(("white", "values"), [(255, BYTES), (4095, STORED.astype(">u2"))])
