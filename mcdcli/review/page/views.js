@@ -9,6 +9,9 @@ function element(tag, className, ...children) {
   return made;
 }
 
+// A long id wraps between its parts, so that "right" is not read as "righ" and "t".
+const breakable = (id) => id.split(/([^/\\_]*[/\\_])/).filter(Boolean).flatMap((part, n) => (n ? [element("wbr"), part] : [part]));
+
 function badge(item) {
   const [words, style] = reasonOf(item);
   return element("span", `badge ${style}`, words);
@@ -59,7 +62,7 @@ function rowContent(item) {
   const about = element(
     "div",
     "about",
-    element("div", "id", items.id[item]),
+    element("div", "id", ...breakable(items.id[item])),
     element("div", state.tab === "retake" ? "soft cause" : "soft", badge(item), " ", [said, cause].filter(Boolean).join(" · ")),
     row.length > 0 && element("div", "soft cells", row.join(" · ")),
   );
