@@ -55,7 +55,7 @@ def visit(browser):
         if message.location.get("url") not in allowed or "ERR_FILE_NOT_FOUND" not in message.text:
             trouble.append(message.text)
 
-    def visit(path, before="", beside=(), **device):
+    def visit(path, beside=(), **device):
         if repr(device) not in contexts:
             contexts[repr(device)] = browser.new_context(offline=True, **device)
         page = contexts[repr(device)].new_page()
@@ -65,7 +65,6 @@ def visit(browser):
         page.on("pageerror", trouble.append)
         page.on("console", logged)
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-        page.add_init_script(before or ";")
         page.goto(path.as_uri())
         return page
 

@@ -60,7 +60,7 @@ class Firefox:
         self.driver, self.downloads, self.pages = driver, downloads, []
         self._first = driver.current_window_handle
 
-    def visit(self, path):
+    def visit(self, path, beside=()):
         self.driver.switch_to_window(self._first)
         self.pages.append(page := Page(self, self.driver.open(type="tab", focus=True)["handle"]))
         page.front().navigate(path.as_uri())
@@ -111,8 +111,9 @@ class Page:
     def is_visible(self, selector):
         return self._find(selector).is_displayed()
 
-    def wait_for_function(self, expression):
-        Wait(self.front(), PATIENCE).until(lambda _: self.evaluate(expression))
+    def wait_for_function(self, function):
+        """Not an expression: Playwright would poll one with eval, which the pages' policy forbids."""
+        Wait(self.front(), PATIENCE).until(lambda _: self.evaluate(f"({function})()"))
 
     def click(self, selector, times=1):
         mouse = self.front().actions.sequence("pointer", "mouse", {"pointerType": "mouse"})

@@ -94,9 +94,10 @@ def test_picks_survive_a_new_page_but_not_a_new_item(binary, review, visit):
     assert visit(review(*arguments, "--input-std", 2)[0]).inner_text("#progress").startswith("0 ")
 
 
-def test_a_browser_that_cannot_store_says_so(binary, review, visit, tmp_path):
+def test_a_browser_that_cannot_store_says_so(binary, review, open_page, tmp_path):
     path, _ = review(binary.model, binary.table, "--features", "a,b,c,d")
-    page = visit(path, before="Storage.prototype.setItem = () => { throw new DOMException('full') }")
+    page = open_page(path)
+    page.evaluate("void (Storage.prototype.setItem = () => { throw new DOMException('full') })")
     assert not page.is_visible("#unsaved")
     page.keyboard.press("0")
     assert page.is_visible("#unsaved")
@@ -153,22 +154,22 @@ def test_a_value_is_typed(review, visit, tmp_path):
     assert labels_in(downloaded(page, tmp_path)) == {listed(page)[0]: "-1.5"}
 
 
-def test_one_of_many_classes_is_typed(review, visit, tmp_path):
+def test_one_of_many_classes_is_typed(review, open_page, tmp_path):
     study, names = (
         make_study(tmp_path / "study", 12, sampled_class, "threshold = 0", 5),
         ",".join("ABCDEFGHIJKL"),
     )
-    page = visit(
+    page = open_page(
         review(study.model, study.table, "--features", "a,b,c,d", "--classes", names, "--per-class")[0]
     )
     page.keyboard.type("\nk\nz\n")
     assert labels_in(downloaded(page, tmp_path)) == {listed(page)[0]: "K"}
 
 
-def test_several_labels_are_toggled(review, visit, tmp_path):
+def test_several_labels_are_toggled(review, open_page, tmp_path):
     settings = 'task = "multilabel"\nclasses = "p,q,r"\noutput-kind = "logits"\nthreshold = 0'
     study = make_study(tmp_path / "study", 3, sampled_class, settings, 5)
-    page = visit(review(study.model, study.table, "--features", "a,b,c,d")[0])
+    page = open_page(review(study.model, study.table, "--features", "a,b,c,d")[0])
     page.keyboard.type("2101jn")
     assert labels_in(downloaded(page, tmp_path)) == dict(zip(listed(page), ["p;r", "none"], strict=False))
 

@@ -180,22 +180,22 @@ def test_two_windows_share_their_grades(clinic, open_page):
     path = clinic.report()["path"]
     one, other = open_page(path), open_page(path)
     other.keyboard.type("j2")
-    one.wait_for_function("document.getElementById('undownloaded').textContent == '1'")
+    one.wait_for_function("() => document.getElementById('undownloaded').textContent == '1'")
     one.keyboard.type("0")
-    other.wait_for_function("document.getElementById('undownloaded').textContent == '2'")
+    other.wait_for_function("() => document.getElementById('undownloaded').textContent == '2'")
     assert marks(one) == marks(other) == ["0", "2", ""]
 
 
-def test_a_full_storage_gives_up_only_what_was_downloaded(clinic, visit):
+def test_a_full_storage_gives_up_only_what_was_downloaded(clinic, open_page):
     clinic.score()
-    page = visit(clinic.report()["path"])
-    page.evaluate("""() => {
+    page = open_page(clinic.report()["path"])
+    page.evaluate("""(() => {
         const put = (id, about) =>
             localStorage.setItem(`mcdcli:${"0".repeat(12)}:${id}|0.5|0.1|`, JSON.stringify(["1", "2001", about]));
         put("waiting", {name: "old"});
         for (const size of [100000, 1000, 1])
             try { for (let n = 0; ; n++) put(`${size} ${n}`, {name: "x".repeat(size), saved: true}) } catch {}
-    }""")
+    })()""")
     page.reload()
     page.keyboard.type("027")
     page.reload()

@@ -114,13 +114,13 @@ def box(page):
 def test_the_original_is_zoomed_and_panned_by_wheel_and_keys(eyes, visit, tmp_path):
     page = visit(eyes([("an eye #1.jpg", DISAGREE, {})]), beside=[tmp_path / "photos/an eye #1.jpg"])
     page.click(".picture")
-    page.wait_for_function(f"{SHOWN}.naturalWidth == 1800")
+    page.wait_for_function(f"() => {SHOWN}.naturalWidth == 1800")
     assert page.is_visible("#zoom .inset img")
     whole = box(page)
     page.mouse.move(700, 350)
     for _ in range(3):
         page.mouse.wheel(0, -200)
-    page.wait_for_function(f"{SHOWN}.getBoundingClientRect().width > 4 * {whole['width']}")
+    page.wait_for_function(f"() => {SHOWN}.getBoundingClientRect().width > 4 * {whole['width']}")
     near = box(page)
     assert (700 - near["x"]) / near["width"] == pytest.approx((700 - whole["x"]) / whole["width"], abs=0.002)
     page.mouse.down()
@@ -134,6 +134,14 @@ def test_the_original_is_zoomed_and_panned_by_wheel_and_keys(eyes, visit, tmp_pa
     page.keyboard.press("ArrowRight")
     page.keyboard.press("Shift+ArrowUp")
     assert box(page)["x"] < near["x"] and box(page)["y"] > near["y"] and marks(page) == [""]
+
+
+def test_either_browser_reaches_an_original_outside_the_pages_folder(eyes, open_page, tmp_path):
+    (inner := tmp_path / "pages").mkdir()
+    path = Path(shutil.move(eyes([("a.jpg", DISAGREE, {})]), inner))
+    page = open_page(path, beside=[tmp_path / "photos/a.jpg", inner / "photos/a.jpg"])
+    page.keyboard.press("z")
+    page.wait_for_function(f"() => {SHOWN}.naturalWidth == 1800")
 
 
 def test_a_picture_is_pinched_and_dragged(eyes, visit, tmp_path):
@@ -153,7 +161,7 @@ def test_a_picture_is_pinched_and_dragged(eyes, visit, tmp_path):
     near = gesture([340, 420], [300, 460], [260, 500])
     assert near["width"] == pytest.approx(3 * whole["width"], rel=0.02)
     assert gesture([300], [340], [380])["x"] == pytest.approx(near["x"] + 80, abs=2)
-    page.wait_for_function(f"{shown}.naturalWidth == 1800")
+    page.wait_for_function(f"() => {shown}.naturalWidth == 1800")
     assert not page.is_visible("#zoom")
 
 
@@ -324,7 +332,7 @@ def test_the_evaluation_page_is_whole_and_warns(binary, cli, visit, tmp_path):
     assert [each[:30] for each in shown] == warnings and len(shown) > 1 and "hard cases" in shown[0]
     for sentence in json.loads(result.stdout)["findings"]:
         assert ". " not in sentence and not re.search(r"^(But|That|This) |AU[GR]|NLL", sentence)
-    for width in (1280, 1024):
+    for width in (1280, 1024, 768):
         page.set_viewport_size({"width": width, "height": 720})
         assert page.evaluate(CUT_OFF) == []
 
