@@ -1,6 +1,8 @@
 """The `mcdcli` command: its subcommands, and how errors become exit statuses."""
 
+import atexit
 import errno
+import gc
 import glob
 import importlib
 import logging
@@ -71,6 +73,9 @@ def main() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to what it frees
     # Without a few spare blocks, Pillow faults in fresh pages for every large photograph.
     os.environ.setdefault("PILLOW_BLOCKS_MAX", "8")
+    atexit.register(
+        gc.freeze
+    )  # or Python searches every module for cycles as it ends, a tenth of a short run
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, so the next file to be opened would get its number
             # Writing fails on a stream that is open for reading; messages have nowhere to go anyway.
