@@ -18,6 +18,7 @@ Shape: TypeAlias = tuple[int, ...]
 Shapes: TypeAlias = tuple[Shape, ...]  # of one item, for each of the model's inputs
 OnProgress: TypeAlias = Callable[[int, float | None], None]  # items done, and their share if it is known
 
+BLANK_SPAN = 10  # levels of 255: what a sensor's noise leaves in a frame of nothing
 HEAT_MAP_ENDING = ".uncertainty.png"  # folders are read without these
 # What `--threshold` takes, in column order. Regression has the first four.
 MEASURES: tuple[str, ...] = ("std", "epistemic", "aleatoric", "total")
@@ -103,7 +104,8 @@ class Items:
         None  # (G, H, W, C) uint8: what the model saw, before scaling; at most 4 channels
     )
     # For the input checks. None of these depends on the model's scaling.
-    extremes: Array | None = None  # (G, 2) a picture's lowest and highest level, in its widest channel
+    # (G, 2) a picture's lowest and highest level, in its widest channel; or any two more than BLANK_SPAN apart
+    extremes: Array | None = None
     greys: Sequence[Array] | None = None  # small (H, W) uint8 copies, if `Opening.greys` asked for them
     cells: Array | None = None  # (G, F) a row's features as they were written
     doubts: dict[int, Finding] = field(default_factory=dict)  # about how it was read, by position among the G

@@ -8,11 +8,10 @@ import numpy as np
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import ordinary, upper_limits
 from mcdcli.checks.picture_statistics import STATISTICS, statistics_of
-from mcdcli.records import Array, Finding, Items
+from mcdcli.records import BLANK_SPAN, Array, Finding, Items
 from mcdcli.sampling.referral import shown_apart
 from mcdcli.settings.policy import StoredCheck
 
-BLANK_SPAN = 10  # levels of 255: what a sensor's noise leaves in a frame of nothing
 _GAP = 1.4  # on a scale of logarithms, where tails are short
 _SIDES = np.array([1 if each.too_high else -1 for each in STATISTICS])
 _REMEDIES = {

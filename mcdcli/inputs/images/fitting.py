@@ -9,7 +9,7 @@ from PIL import Image
 from mcdcli.inputs.encoders.pixels import ImageEncoder
 from mcdcli.inputs.images.filters import FILTERS, filtered
 from mcdcli.inputs.limits import MAX_PIXELS
-from mcdcli.records import Array
+from mcdcli.records import BLANK_SPAN, Array
 
 GREY_SIDE = 224
 _CAPTIONED_FROM = 200  # pixels of height
@@ -67,6 +67,17 @@ def caption_rows(height: int, whole: Image.Image) -> int:
     return height // 8 + 1 if whole.height >= _CAPTIONED_FROM and height >= 8 else 0
 
 
+def far_apart(smaller: Image.Image, whole: Image.Image) -> tuple[int, int] | None:
+    """Two levels that show a photograph not to be blank. A few pixels mostly do, which spares reading all."""
+    if not caption_rows(smaller.height, whole):
+        return None
+    found: list[Any] = [smaller.getpixel((smaller.width * at // 8, smaller.height // 2)) for at in range(8)]
+    for band in zip(*found, strict=True) if isinstance(found[0], tuple) else [found]:
+        if max(band) - min(band) > BLANK_SPAN:
+            return min(band), max(band)
+    return None
+
+
 def extremes_of(parts: Sequence[Image.Image], whole: Image.Image) -> tuple[int, int]:
     """The lowest and highest level in the widest channel of `parts`, which are resized from `whole`."""
     bands = [(max(low, 0), min(high, 255)) for part in parts for low, high in _by_band(part, whole)]
@@ -88,7 +99,9 @@ def _by_band(part: Image.Image, whole: Image.Image) -> Iterable[tuple[float, flo
 def extremes_of_each(levels: Array, margin: int) -> Array:
     """(G, H, W, C) whole levels -> (G, 2), as `extremes_of` gives them. `margin` is their `caption_rows`."""
     rows = levels[:, margin : levels.shape[1] - margin]
-    low, high = rows.min(axis=1).min(axis=1), rows.max(axis=1).max(axis=1)
+    # NumPy is quick only where its inner loop is long, which one over the channels is not.
+    low = rows.min(axis=1).transpose(0, 2, 1).copy().min(axis=2)
+    high = rows.max(axis=1).transpose(0, 2, 1).copy().max(axis=2)
     widest = np.arange(len(levels)), (high - low).argmax(axis=1)
     return np.column_stack([low[widest], high[widest]])
 

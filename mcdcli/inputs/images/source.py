@@ -19,6 +19,7 @@ from mcdcli.inputs.images.fitting import (
     caption_rows,
     extremes_of,
     extremes_of_each,
+    far_apart,
     framed,
     grey_copy,
     resized,
@@ -145,7 +146,7 @@ def _at_once(
         every = "1,2,3,4" if encoder.channels == 4 else "1,2"
         remarks.notes.append(f"last channel resized as transparency (if it is data, add --bands {every})")
     fitted = framed(smaller, encoder)
-    extremes = None if fitted is smaller else extremes_of([smaller], picture)
+    extremes = far_apart(smaller, picture) or (None if fitted is smaller else extremes_of([smaller], picture))
     small_grey = grey_copy(picture, smaller) if grey else None
     look = _Look(remarks, extremes, small_grey, caption_rows(encoder.size[0], picture))
     return np.frombuffer(fitted.tobytes(), np.uint8).reshape(*encoder.size, -1), look

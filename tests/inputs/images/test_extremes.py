@@ -8,6 +8,7 @@ from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Opening
 from mcdcli.records import InputSpec
 from mcdcli.settings import load_settings
+from tests.inputs.reading import read
 
 
 def halves(size, left, right, caption=False):
@@ -34,3 +35,18 @@ def test_each_picture_of_a_mixed_shard_has_its_own(resize, tmp_path):
     settings = load_settings(None, None, {"pixels": "unit", "resize": resize})
     (shard,) = open_source(Opening([str(tmp_path)], [InputSpec((3, 32, 32))], settings)).shards(64)
     assert shard.load().extremes.tolist() == [extremes for _, extremes in pictures]
+
+
+@pytest.mark.parametrize("resize", ["stretch", "crop", "pad"])
+@pytest.mark.parametrize("grey", [False, True])
+def test_a_glance_at_a_photograph_changes_no_verdict(resize, grey, tmp_path):
+    def level(value):
+        return value if grey else (200, value, 0)
+
+    spot = halves((400, 256), level(20), level(20))
+    spot.paste(level(90), (10, 60, 40, 90))  # off the middle row, and outside the crop
+    pictures = [halves((400, 256), level(20), level(right), caption=True) for right in (30, 31)]
+    for at, picture in enumerate([*pictures, spot]):
+        picture.save(tmp_path / f"{at}.png")
+    blank, *others = read(tmp_path, (3, 64, 64), pixels="unit", resize=resize).findings
+    assert blank.startswith("blank: levels only from 20 to 30") and others == [None, None]
