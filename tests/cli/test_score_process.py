@@ -35,7 +35,7 @@ def test_an_interrupted_run_exits_130_and_leaves_no_partial_file(tmp_path, numbe
     assert output.read_text() == "earlier"
 
 
-@pytest.mark.parametrize("name", ["evaluate", "calibrate", "report"])
+@pytest.mark.parametrize("name", ["evaluate", "calibrate", "report", "inspect", "audit"])
 def test_sigterm_exits_130_in_the_other_commands(tmp_path, name):
     def writer_once_read():
         with contextlib.suppress(OSError):
@@ -46,6 +46,8 @@ def test_sigterm_exits_130_in_the_other_commands(tmp_path, name):
         "evaluate": [CANCER, "slow.csv", "--labels", "label"],
         "calibrate": [CANCER, "slow.csv", "--labels", "label", "--max-error", "0.1", "-o", "p.toml"],
         "report": ["slow.csv", "-o", "page.html"],
+        "inspect": [CANCER, "--config", "slow.csv"],
+        "audit": ["results.csv", "--labels", "label", "--config", "slow.csv"],
     }[name]
     words = [sys.executable, "-m", "mcdcli", name, *flags]
     with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE) as run:
