@@ -52,6 +52,7 @@ def report(
         # With a grade's version, this tells the browser which results it was given for.
         "key": hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:12],
         "name": file.stem,
+        **_origin(results),
         "tabs": tabs,
         "are_pictures": are_pictures,
         **_described(results, rows, queue, choices, sure),
@@ -80,6 +81,17 @@ def report(
         _counted(results, queue, int(in_scope.sum()), already, output),
         *_hints(results, choices, settings, are_pictures, paths is not None),
     ]
+
+
+def _origin(results: Results) -> dict[str, str]:
+    """Digests by which the browser tells these grades from those for other results. Empty where unknown."""
+    model = results.record and [results.record.values.get(name) for name in ("models", "output_name")]
+    # Without a record the task is a guess, and the classes may be only those that were predicted.
+    question = results.record and [results.task == "regression", sorted(results.record.readout.names)]
+    return {
+        name: hashlib.sha256(ascii(value).encode()).hexdigest()[:6] if value else ""
+        for name, value in (("model", model), ("question", question))
+    }
 
 
 def _reviewed(results: Results, options: ReportOptions, paths: list[str] | None) -> Array:

@@ -4,10 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
+import onnx
 import pytest
 
-from tests.labelled_study import FEATURES, rows_of, said, write_csv
+from tests.labelled_study import FEATURES, make_study, rows_of, said, write_csv
 from tests.review.clinic import DISAGREE, downloaded, downloads, labels_in, listed, marks, reported, written
+from tests.scenes import DIGITS
 
 INCREMENTAL = "--incremental", "--settle", 0
 RELEASED = Path(__file__).with_name("released")
@@ -132,6 +134,68 @@ def test_grades_for_other_results_get_a_file_of_their_own(open_page, cli, tmp_pa
     eyes, skin = downloads(page, tmp_path, "#download-all", 2)
     assert (eyes.name[:5], labels_in(eyes), labels_in(skin)) == ("eyes-", {"p": "ill"}, {"p": "well"})
     assert reported(cli, tmp_path / "eyes.csv", "--reviewed", eyes)["referred"] == []
+
+
+@pytest.fixture
+def asked(cli, tmp_path):
+    """Scores a table with one of two models, and reports. Its first row is invalid."""
+    settings = 'task = "binary"\noutput-kind = "logits"\nfeatures = "a,b,c,d"'
+    models = [make_study(tmp_path / f"m{n}", 1, lambda *_: 0, settings, 1, n).model for n in range(2)]
+
+    def report(name, model, *flags, day=1, record=True):
+        rows = [["id", *FEATURES], ["bad", day, "", 3, 4], ["p", day / 10, 0.2, 0.3, 0.4]]
+        table, results = write_csv(tmp_path / "t.csv", rows), tmp_path / f"{name}.csv"
+        assert cli("score", models[model], table, "--threshold", 0, "-o", results, *flags).exit_code == 3
+        if not record:
+            Path(f"{results}.record").unlink()
+        return reported(cli, results)["path"]
+
+    return report
+
+
+@pytest.mark.parametrize(("model", "day", "record"), [(1, 1, True), (1, 1, False), (0, 2, True)])
+def test_an_invalid_row_does_not_join_two_results(asked, open_page, tmp_path, model, day, record):
+    page = open_page(asked("heart", 0, record=record))
+    page.keyboard.type("11")
+    asked("kidney", model, day=day, record=record)
+    page.reload()
+    assert marks(page) == ["", ""]
+    page.keyboard.type("0")
+    assert labels_in(downloaded(page, tmp_path)) == {"bad": "0"}
+    asked("moved", 0, record=record)
+    page.reload()
+    assert marks(page) == ["1", "1"] and page.inner_text("#undownloaded") == "2"
+
+
+def test_an_unreadable_picture_does_not_join_two_models_results(clinic, open_page, tmp_path):
+    (clinic.photos / "cut.png").write_bytes(b"\x89PNG")
+    clinic.score()
+    page = open_page(clinic.report()["path"])
+    page.keyboard.press("r")
+    clinic.results = tmp_path / "moved.csv"
+    clinic.score()
+    clinic.report()
+    page.reload()
+    assert marks(page)[0] == "retake"
+    page.keyboard.type("0")
+    clinic.results = tmp_path / "other.csv"
+    (other := onnx.load(DIGITS)).doc_string = "another"
+    onnx.save(other, tmp_path / "other.onnx")
+    clinic.score("--ensemble", tmp_path / "other.onnx")
+    clinic.report()
+    page.reload()
+    assert not any(marks(page))
+
+
+def test_another_question_in_the_same_file_inherits_nothing(asked, open_page, tmp_path):
+    page = open_page(asked("results", 0, "--classes", "no,yes"))
+    page.keyboard.type("00")
+    asked("results", 1, "--classes", "no,severe")
+    page.reload()
+    assert marks(page) == ["", ""]
+    page.keyboard.type("j1")
+    assert labels_in(downloaded(page, tmp_path)) == {"p": "severe"}
+    assert page.inner_text("#undownloaded") == "2"
 
 
 def test_the_released_pages_grades_carry_over(open_page, cli, tmp_path):

@@ -48,7 +48,7 @@ function save(name, lines) {
 function ownAndForeign({ here, elsewhere }) {
   const sources = new Set([data.key, ...Array.from(here.values(), (grade) => grade.source)]);
   const [own, foreign] = [[], []];
-  for (const grade of elsewhere) (sources.has(grade.source) && fits(grade.label) ? own : foreign).push(grade);
+  for (const grade of elsewhere) (sources.has(grade.source) && answers(grade) ? own : foreign).push(grade);
   return [own, foreign];
 }
 
@@ -62,8 +62,9 @@ function download(all) {
   grades.markSaved([...earlier, ...new Set(sorted.here.values())]);
   if (!all) return;
   // Other results may ask another question of the same ids, so each gets a file.
-  for (const source of new Set(foreign.map((grade) => grade.source))) {
-    const theirs = foreign.filter((grade) => grade.source === source);
+  const fileOf = (grade) => `${grade.source} ${grade.about.question}`;
+  for (const file of new Set(foreign.map(fileOf))) {
+    const theirs = foreign.filter((grade) => fileOf(grade) === file);
     save(theirs.find((grade) => grade.about.name)?.about.name ?? "earlier", theirs.map(heldLine));
     grades.markSaved(theirs);
   }

@@ -9,11 +9,13 @@ class Grades {
   constructor(onChange) {
     this.byId = new Map();
     this.stored = true;
+    this.moved = new Set();
     try {
       for (const key of Object.keys(localStorage)) this.read(key, localStorage.getItem(key));
     } catch {
       this.stored = false;
     }
+    this.moved = new Set(Array.from(this.sorted().here.values(), (grade) => grade.source));
     addEventListener("storage", (event) => {
       // If the storage was wiped, this window may hold the last copy.
       if (event.key === null) this.stored &&= !this.byId.size;
@@ -51,7 +53,7 @@ class Grades {
   }
 
   allOf(item) {
-    return this.byId.get(items.id[item])?.filter((grade) => belongs(grade, item)) ?? [];
+    return this.byId.get(items.id[item])?.filter((grade) => belongs(grade, item, this.moved)) ?? [];
   }
 
   of(item) {
@@ -126,6 +128,8 @@ class Grades {
 function aboutItem(item) {
   return {
     name: data.name,
+    model: data.model || undefined,
+    question: data.question || undefined,
     prediction: isReplaced(item) ? "" : items.prediction[item],
     reason: items.reason[item],
     queue: items.reason[item] || !sure.has(item) ? "referred" : "positives",

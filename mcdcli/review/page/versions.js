@@ -21,17 +21,26 @@ function fits(label) {
   return !data.classes_complete || names.every((name) => data.classes.includes(name));
 }
 
-// For a grade with the item's id.
-function belongs(grade, item) {
+// Pages that kept no model or question, or results with no record, cannot say.
+const differs = (grade, what) => Boolean(grade.about[what] && data[what]) && grade.about[what] !== data[what];
+const answers = (grade) => fits(grade.label) && !differs(grade, "question");
+
+// For a grade with the item's id. One given for another results file counts only if that file was this one before a
+// move, as those in `moved` were.
+function belongs(grade, item, moved) {
+  const isOwn = grade.source === data.key;
+  if (!isOwn && differs(grade, "model")) return false;
   const [was, is] = [grade.marks, readMarks(marksText(item))];
   const [[place, among], [ownPlace, ownAmong]] = [was, is].map((marks) => (marks.row ?? "1/1").split("/"));
   if (among === ownAmong && place !== ownPlace) return false;
   const figures = close(grade.mean, items.mean[item], 1e-21) && close(grade.std, items.std[item], 1e-7);
   // Pages before versions had only the results' path and the time to tell such rows apart.
-  const early = grade.source === data.key && grade.marksText === (items.scored_at?.[item] ?? "");
+  const early = isOwn && grade.marksText === (items.scored_at?.[item] ?? "");
   const cells = was.kept === is.kept || was.kept?.split("-")[0] !== is.kept?.split("-")[0];
-  const score = figures && (grade.about.name === undefined && is.text ? early : was.text === is.text && cells);
-  if (was.file && is.file) return was.file === is.file && (score || (grade.source === data.key && fits(grade.label)));
+  // An unreadable file, an invalid row or a probability of 1 looks the same in any model's results, and in any day's.
+  const sameRun = isOwn ? !differs(grade, "model") || answers(grade) : moved.has(grade.source) || Boolean(was.file && is.file && data.model && grade.about.model);
+  const score = figures && (grade.about.name === undefined && is.text ? early : was.text === is.text && cells && (!is.text || sameRun));
+  if (was.file && is.file) return was.file === is.file && (score || (isOwn && answers(grade)));
   return score && !was.replaced && !is.replaced;
 }
 
