@@ -264,3 +264,28 @@ def test_a_full_storage_gives_up_only_what_was_downloaded(clinic, open_page):
     page.keyboard.type("027")
     page.reload()
     assert marks(page) == ["0", "2", "7"] and page.inner_text("#undownloaded") == "4"
+
+
+# As Chromium does now and then, for the first LOADS loads.
+FORGETFUL = """if ((window.name += "x").length <= LOADS) {
+    const own = Object.create({
+        get length() { return Object.keys(this).length },
+        getItem(key) { return this[key] ?? null },
+        setItem(key, text) { this[key] = text },
+    });
+    Object.defineProperty(window, "localStorage", {value: own});
+}"""
+
+
+@pytest.mark.parametrize("loads", [3, 1000])
+def test_a_storage_that_keeps_nothing_is_not_trusted(clinic, visit, loads):
+    clinic.score()
+    page = visit(clinic.report()["path"])
+    page.keyboard.press("0")
+    page.add_init_script(FORGETFUL.replace("LOADS", str(loads)))
+    page.reload()
+    assert page.is_visible("#unsaved") == (loads > 3)
+    if loads == 3:
+        page.keyboard.press("2")
+        page.reload()
+        assert marks(page) == ["0", "2", ""]

@@ -8,7 +8,7 @@ const ENTRY = /^mcdcli:([0-9a-f]{12}):(.*)\|([^|]*)\|([^|]*)\|([^|]*)$/s;
 class Grades {
   constructor(onChange) {
     this.byId = new Map();
-    this.stored = true;
+    this.stored = storageLasts;
     this.moved = new Set();
     try {
       for (const key of Object.keys(localStorage)) this.read(key, localStorage.getItem(key));
