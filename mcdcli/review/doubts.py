@@ -14,7 +14,7 @@ KINDS = ("none", "disagree", "close", "risk", "noisy")  # the page has the words
 _WIDE_STD = 0.1
 # Among many classes no probability is large enough to spread that far, but the passes vote differently.
 _SPLIT_VOTE, _MUCH_INFORMATION = 1 / 3, 0.1
-_CLOSE = 0.3  # the probability of any other answer
+CLOSE = 0.3  # the probability of any other answer
 _COMPARISON = re.compile(r"(?:^|(?<=: ))([a-z_ ]+) ([-+.e\d]+|nan|inf) [<>] [-+.e\d]+(?:; |$)")
 
 
@@ -46,8 +46,8 @@ def _of_classification(
         split = figure("variation_ratio") >= _SPLIT_VOTE
         disagree |= split & (figure("mutual_information") > _MUCH_INFORMATION)
     # With several labels the figures are of one, and `detail` may quote another's.
-    quoted = np.isin(measures, ("least_confidence", "borderline")) & (values >= _CLOSE)
-    close = (figure("borderline" if "borderline" in results.own else "least_confidence") >= _CLOSE) | quoted
+    quoted = np.isin(measures, ("least_confidence", "borderline")) & (values >= CLOSE)
+    close = (figure("borderline" if "borderline" in results.own else "least_confidence") >= CLOSE) | quoted
     return {"disagree": disagree, "close": close, "risk": np.isin(measures, "risk")}
 
 

@@ -22,7 +22,7 @@ from mcdcli.results.origin import open_results, promise_for
 from mcdcli.results.table import Results
 from mcdcli.results.versions import Version, input_columns, special_versions
 from mcdcli.review.choices import Choices, choices_for
-from mcdcli.review.doubts import KINDS
+from mcdcli.review.doubts import CLOSE, KINDS
 from mcdcli.review.items import page_items
 from mcdcli.review.locating import picture_paths
 from mcdcli.review.options import ReportOptions
@@ -60,6 +60,9 @@ def report(
     }
     gone = recent & ~current & ~done
     already = int((referred & in_scope & done).sum())
+    # On a short page, counts that held the spot checks would tell what the model said of them.
+    hidden = queue.blind & np.isfinite(results.figures("mean"))
+    told = referred & in_scope & ~hidden
     write_page(
         output,
         "review/page/review.html",
@@ -69,12 +72,13 @@ def report(
         since=options.since and options.since.astimezone(),
         promise=promise_for(results, settings),
         total=int(in_scope.sum()),
-        referred=int((referred & in_scope).sum()),
-        reasons=Counter(results.reasons[referred & in_scope].tolist()).most_common(),
+        referred=int(told.sum()),
+        reasons=Counter(results.reasons[told].tolist()).most_common(),
+        hides=hidden.any(),
         replaced=_superseded(gone & referred, "referral", ids, file),
         replaced_positives=0 if sure is None else _superseded(gone & sure & ~referred, "positive", ids, file),
         already=already,
-        only_referred=referred[queue.referred].all(),
+        only_referred=(referred & ~hidden)[queue.referred].all(),
         has_positives=queue.positives is not None,
     )
     return [
@@ -137,6 +141,7 @@ def _described(
         "sure": [] if sure is None else np.flatnonzero(sure[rows]).tolist(),
         "advice": check_advice(),
         "doubts": KINDS,
+        "close": CLOSE,
         "further": [*all_checks(), *FURTHER_MEASURES],
     }
 

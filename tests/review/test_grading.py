@@ -126,6 +126,17 @@ def test_undo_goes_back_step_by_step(pictures):
     assert marks(pictures) == ["", "", ""]
 
 
+def test_taking_back_a_downloaded_grade_says_that_the_file_has_it(pictures, tmp_path):
+    pictures.keyboard.type("12ku")
+    assert "download" not in pictures.inner_text("#last")
+    pictures.keyboard.type("3")
+    downloaded(pictures, tmp_path)
+    pictures.keyboard.press("Control+z")
+    assert "“3” from the earlier download" in pictures.inner_text("#last")
+    pictures.keyboard.type("ku")
+    assert "“1” from the earlier download" in pictures.inner_text("#last")
+
+
 def test_a_retake_is_reviewed_but_has_no_label(clinic, pictures, tmp_path):
     pictures.keyboard.type("r27")
     pictures.click("[data-tab=retake]")

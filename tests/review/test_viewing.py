@@ -78,6 +78,33 @@ def test_the_doubt_is_explained_without_figures(cli, visit, tmp_path):
         page.keyboard.press("j")
 
 
+def test_a_doubtful_positive_is_not_called_confident(cli, visit, tmp_path):
+    let_through = {"refer": False, "reason": "", "detail": ""}
+    low_cutoff = let_through | {"prediction": "ill", "least_confidence": 0.7, "borderline": 0.2}
+    expected = {
+        "sure": (SURE, {"borderline": 0.01}, ["is confident"]),
+        "disagree": (DISAGREE, let_through | {"borderline": 0.1}, ["passes disagree"]),
+        "close": ([0.52] * 5, let_through | {"borderline": 0.48}, ["close call"]),
+        "low": ([0.3] * 5, low_cutoff, ["past the cutoff", "30%, which is enough at the cutoff"]),
+    }
+    rows = [(name, passes, cells) for name, (passes, cells, _) in expected.items()]
+    page = visit(reported(cli, written(tmp_path / "r.csv", rows), *CLASSES)["path"])
+    assert sorted(listed(page)) == sorted(expected)
+    for name in listed(page):
+        facts = page.inner_text("#facts")
+        assert all(words in facts for words in expected[name][2]) and ("confident" in facts) == (
+            name == "sure"
+        )
+        page.keyboard.press("j")
+
+
+def test_an_item_beyond_the_picture_budget_takes_no_label(eyes, visit):
+    page = visit(eyes([(f"{name}.jpg", DISAGREE, {}) for name in "abc"], *CLASSES, "--picture-budget", 0.06))
+    page.keyboard.type("11xr")
+    assert marks(page) == ["ill", "", ""] and page.is_disabled("#choices [value=ill]")
+    assert "takes no label" in page.inner_text("#picture")
+
+
 def test_a_key_means_the_same_on_every_days_page(cli, visit, tmp_path):
     (path := tmp_path / "review.html").touch()
     page = visit(path)
@@ -284,6 +311,16 @@ def test_spot_checks_are_mixed_in_and_blind_until_graded(cli, visit, tmp_path):
     } == {("", "", "", "", "true")}
 
 
+def test_the_header_does_not_tell_why_a_pick_was_referred(cli, visit, tmp_path):
+    looks = set()
+    for reason in ("spot_check", "class", "uncertain", "quality"):
+        rows = [("a", DISAGREE, {"spot_check": False}), ("s", SURE, PICK | {"reason": reason})]
+        page = visit(reported(cli, written(tmp_path / "r.csv", rows), *CLASSES)["path"])
+        looks.add(page.inner_text("#summary") + page.inner_text("main"))
+    (look,) = looks
+    assert "others referred: 1 uncertain" in look
+
+
 def test_a_picked_case_is_blind_until_all_of_it_is_graded(cli, visit, tmp_path):
     rows = [("left", SURE, PICK | {"case": "p"}), ("right", SURE, {"case": "p"})]
     page = visit(reported(cli, written(tmp_path / "r.csv", rows), *CLASSES)["path"])
@@ -358,6 +395,8 @@ def test_on_a_tablet_the_picture_its_id_and_the_buttons_are_in_view(crowded, vis
     page.tap("#choices [value=severe]")
     page.tap("#back")
     assert page.evaluate(CUT_OFF) == [] and page.evaluate("document.documentElement.scrollHeight") == size[1]
+    warning, room = (page.locator(each).bounding_box() for each in ("#moving", "#filters"))
+    assert warning["y"] + warning["height"] <= room["y"] + room["height"]
     picture = page.locator(".picture").bounding_box()
     assert min(picture["width"], picture["height"]) > 350
     assert page.locator("#clear").bounding_box()["height"] >= 44

@@ -16,12 +16,15 @@ function record(item, label, retake = false) {
   if (before?.label === label && Boolean(before?.about.retake) === retake) return;
   changes.push({ item, before: grades.allOf(item) });
   grades.set(item, label, retake);
-  lastWords = `Last: ${items.id[item]}, ${gradeWords(grades.of(item)) || "cleared"}`;
+  lastWords = `Last: ${items.id[item]}, ${gradeWords(grades.of(item)) || "cleared"}${lingering(item, before)}`;
 }
+
+// A later grade overrides a downloaded one, but no later download says that it was taken back.
+const lingering = (item, before) => (before?.about.saved && !grades.of(item) ? `; remove its “${gradeWords(before)}” from the earlier download too` : "");
 
 function pick(label, retake = false) {
   const item = current();
-  if (item === undefined) return;
+  if (item === undefined || (isPutOff(item) && label !== undefined)) return;
   entry.keep();
   const toggles = multilabel && offered.includes(label);
   const before = (grades.label(item) ?? "").split(";");
@@ -36,9 +39,10 @@ function undo() {
   entry.keep();
   if (!changes.length) return;
   const { item, before } = changes.pop();
+  const undone = grades.of(item);
   // A download since then may hold the label that is now taken back.
   grades.replace(item, before.map((grade) => ({ ...grade, about: { ...grade.about, saved: undefined } })));
-  lastWords = `Undone: ${items.id[item]}, ${gradeWords(grades.of(item)) || "no label"}`;
+  lastWords = `Undone: ${items.id[item]}, ${gradeWords(grades.of(item)) || "no label"}${lingering(item, undone)}`;
   reveal(item);
 }
 
@@ -85,9 +89,10 @@ function drawChoices(item) {
   $("cannot-tell").setAttribute("aria-pressed", grade?.label === CANNOT_TELL && !grade.about.retake);
   $("retake")?.setAttribute("aria-pressed", Boolean(grade?.about.retake));
   entry.show(item);
+  const closed = item === undefined || isPutOff(item);
   // A disabled control would keep the focus in some browsers, and swallow the keys.
-  if (item === undefined && $("choices").contains(document.activeElement)) document.activeElement.blur();
-  for (const control of $("choices").querySelectorAll("button, input")) control.disabled = item === undefined;
+  if (closed && $("choices").contains(document.activeElement)) document.activeElement.blur();
+  for (const control of $("choices").querySelectorAll("button, input")) control.disabled = closed;
   $("clear").disabled = !grade && !entry.faulty.has(item);
   $("undo").disabled = !changes.length;
   for (const id of ["clear", "undo"]) if ($(id).disabled) $(id).blur();

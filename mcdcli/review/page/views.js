@@ -19,6 +19,9 @@ function badge(item) {
 
 const hasPicture = (item) => Boolean(data.pictures?.[item]?.startsWith("data:"));
 
+// Beyond the budget. A label would keep its picture off the next page too.
+const isPutOff = (item) => Boolean(data.pictures) && item >= data.pictures.length;
+
 function picture(item, className) {
   if (!hasPicture(item)) return null;
   const image = element("img", className + (data.pictures[item].startsWith("data:image/png") ? " tiny" : ""));
@@ -84,6 +87,7 @@ function modelSays(item) {
     says.append(`; least settled is ${subject(item)}, at ${percent(items.mean[item])}`);
   } else {
     says.append(`, with a probability of ${percent(1 - items.least_confidence[item])}`);
+    if (data.task === "binary" && items.least_confidence[item] > 0.5) says.append(", which is enough at the cutoff in use");
   }
   if (items.top_class) says.append(`; likeliest class: ${items.top_class[item]}`);
   if (items.prediction_set?.[item]) says.append(`; it cannot rule out: ${items.prediction_set[item].replaceAll(";", ", ")}`);
@@ -127,5 +131,5 @@ function account(item) {
 }
 
 function whyNoPicture(item) {
-  return data.pictures[item] ?? "This page had no room for the picture. Download your labels, and run report again with --reviewed.";
+  return data.pictures[item] ?? "This page had no room for the picture, so it takes no label. Download your labels, and run report again with --reviewed.";
 }

@@ -41,12 +41,17 @@ function isBlind(item) {
 
 const showsScore = (item) => items.mean[item] !== null && !isBlind(item) && !isReplaced(item);
 
+const doubtOf = (item) => DOUBTS[data.doubts[items.doubt[item]]];
+// A rule may let doubt through, and a low cutoff calls an item positive at a low probability.
+const isConfident = (item) => !doubtOf(item) && !(items.least_confidence?.[item] >= data.close);
+
 // Why the item is here: its words, and its style.
 function reasonOf(item) {
   const reason = items.reason[item];
   if (isReplaced(item)) return ["file changed", "bad"];
   if (isBlind(item)) return [REASONS.spot_check, "plain"];
-  if (!reason) return sure.has(item) ? ["confident", "confident"] : ["same case", "plain"];
+  if (!reason && sure.has(item)) return isConfident(item) ? ["confident", "confident"] : ["not referred", "plain"];
+  if (!reason) return ["same case", "plain"];
   const style = { uncertain: "uncertain", class: "confident", spot_check: "plain" }[reason];
   return [REASONS[reason] ?? reason, style ?? (reason in data.advice ? "checked" : "bad")];
 }
@@ -73,13 +78,14 @@ function subject(item) {
 
 // A headline and a sentence.
 function explanation(item) {
-  const [reason, doubt] = [items.reason[item], DOUBTS[data.doubts[items.doubt[item]]]];
+  const [reason, doubt] = [items.reason[item], doubtOf(item)];
   if (isReplaced(item)) return REPLACED;
   if (isBlind(item)) return HIDDEN;
   if (Object.hasOwn(ADVICE, reason)) return ADVICE[reason];
   if (reason === "uncertain") return doubt ?? LEANING;
   if (reason === "spot_check") return ["A spot check.", "It was drawn at random, and would otherwise have been let through."];
-  if (sure.has(item)) return ["The model is confident.", "This item is here for its result, not for doubt."];
+  if (sure.has(item) && isConfident(item)) return ["The model is confident.", "This item is here for its result, not for doubt."];
+  if (sure.has(item)) return [doubt?.[0] ?? "The passes agree, well past the cutoff.", "The rule allows this much doubt, so the item is here for its result."];
   if (reason === "class") return doubt ?? ["This answer always goes to a person.", "The item is here for its result."];
   return ["This item was not referred.", "It is here because another one of its case was."];
 }
