@@ -37,6 +37,8 @@ mcdcli score retinopathy.onnx test --id-root . --config policy.toml --spot-check
 mcdcli report spot_checked.csv --images . --config policy.toml -o spot_checks.html
 python "$here/stand_in_review.py" . --results spot_checked.csv --download spot_reviewed.csv --quiet
 
-step "10. Is the promise still true? First on the spot checks, then on all of IDRiD's grades"
+step "10. Is the promise still true? On the spot checks"
 mcdcli audit spot_checked.csv --labels spot_reviewed.csv --config policy.toml
+
+step "11. And on all of IDRiD's grades, which a clinic would not have"
 mcdcli audit spot_checked.csv --labels test.csv --config policy.toml
