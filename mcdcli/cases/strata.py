@@ -14,6 +14,10 @@ from mcdcli.records import Array
 MOST_GROUPS = 200
 
 
+def group_name(cell: str | None) -> str:
+    return unicodedata.normalize("NFC", (cell or "").strip())
+
+
 @dataclass(frozen=True)
 class Strata:
     """Of N items in C cases."""
@@ -33,7 +37,7 @@ class Strata:
         own = every.among(used)
         if groups is None:
             return cls(own, cases is not None)
-        cells = np.array([unicodedata.normalize("NFC", (each or "").strip()) for each in groups], object)
+        cells = np.array(list(map(group_name, groups)), object)
         names = sorted(set(cells[used]) | set(cells) - {""})
         if len(names) > MOST_GROUPS:
             raise UsageError(

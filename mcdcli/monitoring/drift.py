@@ -14,6 +14,7 @@ from mcdcli.settings import Settings
 SIGNIFICANCE = 0.001  # of a plain run, which stands alone
 _FEWEST_ALIKE = 2  # one odd item is no change of unit
 _MOST_NAMED = 3
+_APART = 100  # items: what starts to move this long after a warning is another change
 _REMEDY = "The inputs may have changed, so the guarantee may no longer hold: look at recent items, and calibrate again."
 
 
@@ -55,6 +56,8 @@ class _Memory:
     climbs: dict[str, dict[str, Any]] = field(default_factory=dict)  # those above zero
     warning: str = ""  # of the drift that stands
     is_told: bool = False
+    subjects: list[str] = field(default_factory=list)  # those that have reached their alarm while it stood
+    items_since: int = 0  # the warning was told
     findings: list[str] = field(default_factory=list)  # those that were common in the last run, and warned of
 
 
@@ -74,11 +77,7 @@ def watch_runs(settings: Settings, tally: Tally, stored: Any, is_heard: bool) ->
                 warn(words)
         memory.findings = [subject for subject in common if is_heard or subject in memory.findings]
     if policy and tally.scored and tally.is_news:
-        moved = _climb(memory, shifts_of(settings, tally), _items_a_case(settings))
-        if not moved:
-            memory.warning, memory.is_told = "", False
-        elif not memory.is_told:
-            memory.warning = _warning(moved)
+        _take_in(memory, _climb(memory, shifts_of(settings, tally), _items_a_case(settings)), tally.scored)
     tally.drift = bool(policy and memory.warning)
     if tally.drift and memory.is_told:
         tally.notes.append(f"Still judged to have drifted: {memory.warning}")
@@ -88,7 +87,24 @@ def watch_runs(settings: Settings, tally: Tally, stored: Any, is_heard: bool) ->
     return asdict(memory)
 
 
-def _climb(memory: _Memory, shifts: list[Shift], weight: float) -> list[str]:
+def _take_in(memory: _Memory, moved: list[tuple[Shift, _Climb]], items: int) -> None:
+    """One change moves many quantities, each in its own time, and gets one warning. A later change gets its own."""
+    memory.items_since = memory.items_since + items if memory.is_told else 0
+    raised = {shift.subject: climb for shift, climb in moved if climb.raised}
+    later = {name for name, climb in raised.items() if climb.items + _APART <= memory.items_since}
+    if not moved:
+        memory.warning, memory.is_told, memory.subjects = "", False, []
+    elif later - set(memory.subjects) or not memory.is_told:
+        moved.sort(key=lambda each: each[0].subject in memory.subjects and memory.is_told)
+        memory.warning, memory.is_told, memory.items_since = (
+            _warning([_since(*each) for each in moved]),
+            False,
+            0,
+        )
+    memory.subjects = sorted({*memory.subjects, *raised})
+
+
+def _climb(memory: _Memory, shifts: list[Shift], weight: float) -> list[tuple[Shift, _Climb]]:
     """Takes the sums one run further. If any has reached its alarm: what moved, the clearest first."""
     climbs, moved, now = {}, [], time.time()
     for shift in shifts:
@@ -108,12 +124,12 @@ def _climb(memory: _Memory, shifts: list[Shift], weight: float) -> list[str]:
     if not any(climb["raised"] for climb in climbs.values()):
         return []
     moved.sort(key=lambda each: (each[2].subject not in (REFERRED, LET_THROUGH), -each[0]))
-    return [
-        shift.in_words(
-            c.hits, c.items, time.strftime("the {:,} items since %Y-%m-%d %H:%M", time.localtime(c.since))
-        )
-        for _, c, shift in moved
-    ]
+    return [(shift, climb) for _, climb, shift in moved]
+
+
+def _since(shift: Shift, climb: _Climb) -> str:
+    which = time.strftime("the {:,} items since %Y-%m-%d %H:%M", time.localtime(climb.since))
+    return shift.in_words(climb.hits, climb.items, which)
 
 
 def _warning(moved: list[str]) -> str:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from mcdcli.cases.naming import case_names
 from mcdcli.checks.registry import all_checks
 from mcdcli.errors import UsageError, warn
+from mcdcli.results.reach import beyond_calibration
 from mcdcli.results.reader import read_results
 from mcdcli.results.record import Record, read_record
 from mcdcli.results.table import Results
@@ -45,14 +46,16 @@ def open_results(file: Path, settings: Settings, wanted: Callable[[str], bool] =
 
 def promise_for(results: Results, settings: Settings) -> str:
     """The policy's promise, if it is shown to apply."""
-    if settings.policy is None:
+    if (policy := settings.policy) is None:
         return ""
     if cause := misfit(results, settings):
         warn(f"These results were not all scored with this policy ({cause}), so its promise is left out.")
-    elif not is_vouched_for(results, settings.policy):
+    elif not is_vouched_for(results, policy):
         warn(f"{NO_RECORD}. So its promise is left out.")
+    elif cause := beyond_calibration(results, policy, results.cells(policy.group) if policy.group else None):
+        warn(f"The policy's promise is left out, since {cause}.")
     else:
-        return settings.policy.promise
+        return policy.promise
     return ""
 
 

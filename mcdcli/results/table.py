@@ -1,5 +1,6 @@
 """A results table, with what it says of the run behind it."""
 
+import posixpath
 import re
 from collections import Counter
 from datetime import datetime
@@ -13,6 +14,7 @@ from mcdcli.errors import UsageError
 from mcdcli.records import FURTHER_MEASURES, MEASURES, Array
 from mcdcli.results.record import Record
 from mcdcli.sampling.referral import default_thresholds
+from mcdcli.settings.declarations import FOLDERS
 
 _THRESHOLD = re.compile(rf"(?:^|: )({'|'.join(MEASURES + FURTHER_MEASURES)}) \S+ > ([-+.e\d]+)")
 
@@ -42,6 +44,17 @@ class Results:
     @cached_property
     def ids(self) -> list[str]:
         return self.texts("id")
+
+    def cells(self, name: str) -> list[str] | None:
+        """The cells of a kept column, or each id's folder. None if there is no such column."""
+        if name in self.kept:
+            return self.texts(name)
+        return [posixpath.basename(posixpath.dirname(each)) for each in self.ids] if name == FOLDERS else None
+
+    @property
+    def is_whole(self) -> bool:
+        """False where the rows that were let through were not written."""
+        return not (self.record.only_referred if self.record else self.referred.all())
 
     def figures(self, name: str) -> Array:
         return np.asarray(self.table[name].cast(pa.float64()).to_numpy())

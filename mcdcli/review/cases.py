@@ -11,9 +11,10 @@ import pyarrow as pa
 from mcdcli.arrow import from_numpy, text_array
 from mcdcli.cases.grouping import Cases
 from mcdcli.cases.spot_checks import REASON as SPOT_CHECK
-from mcdcli.errors import UsageError
+from mcdcli.errors import UsageError, warn
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.writers import open_writer
+from mcdcli.records import Array
 from mcdcli.results.origin import open_results, promise_for
 from mcdcli.results.table import Results
 from mcdcli.review.options import ReportOptions
@@ -37,11 +38,11 @@ def write_cases(file: Path, output: Path, settings: Settings, options: ReportOpt
             "write the page with -o review.html."
         )
     promise = promise_for(results, settings)
-    current = np.flatnonzero(results.current)
-    cases, members = Cases.named([results.cases[row] for row in current]), defaultdict(list)
+    latest = _latest_rows(results, file)
+    cases, members = Cases.named([results.cases[row] for row in latest]), defaultdict(list)
     # A second eye brings back its whole case.
-    is_wanted = cases.highest(results.scored_since(options.since)[current])
-    for row, case in zip(current.tolist(), cases.of_item.tolist(), strict=True):
+    is_wanted = cases.highest((results.current & results.scored_since(options.since))[latest])
+    for row, case in zip(latest.tolist(), cases.of_item.tolist(), strict=True):
         if is_wanted[case]:
             members[case].append(row)
     rows = _rows(results, list(members.values()))
@@ -52,6 +53,25 @@ def write_cases(file: Path, output: Path, settings: Settings, options: ReportOpt
         f"Wrote {output}: of {counted(len(rows), 'case')}, {referred:,} referred.",
         *filter(None, [promise]),
     ]
+
+
+def _latest_rows(results: Results, file: Path) -> Array:
+    """The current rows; and the last one of an item that --rescore no longer found, or its case would be cleared."""
+    ids, names, current = results.ids, results.cases or [], np.flatnonzero(results.current)
+    still_there, open_cases = {ids[row] for row in current}, {names[row] for row in current} - {""}
+    lapsed = {ids[row]: row for row in np.flatnonzero(~results.current) if ids[row] not in still_there}
+    kept = [row for row in lapsed.values() if names[row] in open_cases]
+    if kept:
+        warn(
+            f"{counted(len(kept), 'item')}, such as {ids[kept[0]]}, could not be found at the last --rescore. "
+            "Each still counts for its case, with its earlier answer."
+        )
+    if dropped := [row for row in lapsed.values() if names[row] not in open_cases and results.referred[row]]:
+        warn(
+            f"The cases of {counted(len(dropped), 'older referral')}, such as {ids[dropped[0]]}, are left out, as "
+            f"the last --rescore found none of their items. See the rows of {file} where current is false."
+        )
+    return np.union1d(current, np.array(kept, np.intp))
 
 
 def _rows(results: Results, members: list[list[int]]) -> pa.RecordBatch:

@@ -312,3 +312,36 @@ def test_a_file_that_labels_one_item_in_two_ways_is_refused(work, clinic, tmp_pa
     done = work.run(write_csv(tmp_path / "torn.csv", [("id", "label"), *rows, (name, OTHER[label])]))
     assert done.exit_code == 1
     assert f"labels {name} both" in said(done)
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "?"])
+def test_a_gap_that_is_spelt_out_is_no_label(work, clinic, tmp_path, gap):
+    rows = work.calibrate("--max-error", 0.05).score("--spot-check", 0.3)
+    truth = spoiled({row["id"]: row["prediction"] for row in rows if row["refer"] == "true"}, 3)
+    labels = write_csv(
+        tmp_path / "all.csv", [["id", "label"], *([r["id"], truth.get(r["id"], gap)] for r in rows)]
+    )
+    found = work.audit(labels)
+    assert (found["sample"], found["verdict"]) == ("spot checks", "broken")
+
+
+def test_a_site_that_calibration_did_not_see(cli, work, clinic, tmp_path):
+    work.calibrate("--max-error", 0.15, "--group", "site")
+    moved = [row | {"site": row["site"].replace("south", "east")} for row in clinic.rows]
+    for rows, is_new in ((clinic.rows, False), (moved, True)):
+        table, page = clinic.write(tmp_path / "t.csv", rows), tmp_path / "r.html"
+        cli("score", clinic.model, table, "--config", work.policy, "-o", work.results, "--keep", "site,truth")
+        shown = said(cli("report", work.results, "--config", work.policy, "-o", page))
+        audited = said(work.run("truth"))
+        assert ("saw no item of east" in shown) == ("saw no item of east" in audited) == is_new
+        assert ("With 95% confidence" in page.read_text()) != is_new
+        assert work.audit("truth").get("absent_groups") == (["south"] if is_new else None)
+
+
+@pytest.mark.parametrize(("pattern", "is_alike"), [("(.*)_", True), ("(.*)", False), (r"(p\d)", False)])
+def test_cases_of_another_size_get_no_promise(cli, work, tmp_path, pattern, is_alike):
+    work.calibrate("--max-miss", 0.1, "--case", "patient")
+    work.score("--case-pattern", pattern, "--keep", "truth,patient")
+    words = said(cli("report", work.results, "--config", work.policy, "-o", tmp_path / "cases.csv"))
+    assert ("With 95% confidence" in words) == is_alike
+    assert ("and had 2.0 in calibration" in said(work.run("truth"))) != is_alike

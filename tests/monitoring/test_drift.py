@@ -138,3 +138,14 @@ def test_a_coverage_policy_notices_inputs_that_move_within_their_limits(cli, tmp
     for part, warned in ((rows[:300], False), (rows[300:], True)):
         done = cli("score", study.model, write_csv(table, [header, *part]), "--config", policy, "-q")
         assert ("may no longer hold" in done.stderr) == warned
+
+
+def test_a_later_change_is_told_while_an_earlier_one_stands():
+    clinic = watching.Clinic(np.random.default_rng(0), 0.5, columns=3)
+    steps = (0.5, 0), (0.2, 0), (0.2, 0), (0.2, 2), (0.2, 2)
+    assert [clinic.warnings_in(450, *each) for each in steps] == [0, 1, 0, 1, 0]
+
+
+def test_one_change_that_moves_two_quantities_is_told_once():
+    random = np.random.default_rng(0)
+    assert {watching.Clinic(random, 0.5, columns=3).warnings_in(1500, 0.2, 1) for _ in range(20)} == {1}

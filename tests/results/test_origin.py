@@ -10,7 +10,7 @@ from mcdcli.results.origin import open_results
 from mcdcli.settings import Settings
 from tests.clinic import NOT_FEATURES, any_of, by_case
 from tests.labelled_study import make_study, regression_study, said
-from tests.scenes import DIGITS, SURE, policy_for, put, rows_of
+from tests.scenes import DIGITS, DOUBTFUL, SURE, policy_for, put, rows_of
 
 PROMISE = "With 95% confidence, at most 5% of the items that are not referred get a wrong answer."
 
@@ -150,3 +150,20 @@ def test_report_refuses_a_suffix_that_it_does_not_write(cli, tmp_path, policy, n
     cli("score", DIGITS, tmp_path / "in", "-o", tmp_path / "r.csv")
     assert cli("report", tmp_path / "r.csv", "-o", tmp_path / name).exit_code == status
     assert (tmp_path / name).exists() == (not status)
+
+
+def test_an_eye_that_was_archived_before_a_rescore_still_refers_its_patient(cli, tmp_path):
+    inbox, results, cases = tmp_path / "in", tmp_path / "r.csv", tmp_path / "cases.csv"
+    for name, picture in (("a_L", DOUBTFUL), ("a_R", SURE), ("b_L", DOUBTFUL), ("c_L", SURE)):
+        put(inbox / f"{name}.png", picture)
+    cron = "score", DIGITS, inbox, "-o", results, "--incremental", "--case-pattern", r"(\w)_[LR]"
+    cli(*cron)
+    for name in ("a_L", "b_L"):
+        (inbox / f"{name}.png").unlink()
+    cli(*cron, "--rescore")
+    words = said(cli("report", results, "-o", cases))
+    assert [(row["case"], row["items"], row["refer"]) for row in rows_of(cases)] == [
+        ("a", "2", "true"),
+        ("c", "1", "false"),
+    ]
+    assert "a_L.png, could not be found" in words and "b_L.png, are left out" in words

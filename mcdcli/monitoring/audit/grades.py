@@ -1,6 +1,6 @@
 """What the labels say of each row of the results."""
 
-import posixpath
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.ids import look_like_pictures, path_of
 from mcdcli.inputs.source import InMemory
 from mcdcli.inputs.tables.opening import float_columns
-from mcdcli.labels.file import LabelFile, joined
+from mcdcli.labels.file import LabelFile, is_missing, joined
 from mcdcli.labels.given import labels_in_memory
 from mcdcli.labels.graded import label_rows
 from mcdcli.labels.matching import label_files
@@ -17,7 +17,6 @@ from mcdcli.labels.numbers import Notation
 from mcdcli.labels.options import Files, LabelOptions
 from mcdcli.records import Array
 from mcdcli.results.table import Results
-from mcdcli.settings.declarations import FOLDERS
 
 
 class Grades:
@@ -38,23 +37,21 @@ class Grades:
                 "--label-column and --label-id-column describe a labels file; name one with --labels."
             )
         elif isinstance(given, str):
-            columns = [self._of_results(name.strip()) for name in given.split(",")]
+            columns = [self._results.cells(name.strip()) for name in given.split(",")]
             if None in columns:
                 raise UsageError(
                     f"--labels {given} is no file, and no column of the results. Name a CSV of labels."
                 )
             self.texts = joined([each or [] for each in columns])
 
+    def answered(self, classes: Sequence[str]) -> Array:
+        """(N,) false also for a gap that an export spelt out, such as NA."""
+        answers = {text for text in set(self.texts) if text in classes or not is_missing(text)}
+        return np.fromiter((text in answers for text in self.texts), bool, len(self.texts))
+
     def column(self, name: str) -> list[str] | None:
         """Of the results, or else of the labels. None if neither has it."""
-        return self._of_results(name) or merged_column(self._files, name, self._rows_in) or None
-
-    def _of_results(self, name: str) -> list[str] | None:
-        if name in self._results.kept:
-            return self._results.texts(name)
-        if name != FOLDERS:
-            return None
-        return [posixpath.basename(posixpath.dirname(each)) for each in self._results.ids]
+        return self._results.cells(name) or merged_column(self._files, name, self._rows_in) or None
 
     def _from_files(self) -> None:
         ids, first = self._results.ids, self._files[0]

@@ -14,10 +14,11 @@ from mcdcli.monitoring.audit import wording
 from mcdcli.monitoring.audit.grades import Grades
 from mcdcli.monitoring.audit.marking import answers_of, readout_of
 from mcdcli.monitoring.audit.options import AuditOptions
-from mcdcli.monitoring.audit.sample import Audited, audited, check_picks, is_whole, sampled_rows
+from mcdcli.monitoring.audit.sample import Audited, audited, check_picks, sampled_rows
 from mcdcli.monitoring.audit.verdicts import BROKEN, UNDECIDED, Risks, judged, together
 from mcdcli.records import LAST_COLUMNS, Array
 from mcdcli.results.origin import NO_RECORD, is_vouched_for, misfit, open_results
+from mcdcli.results.reach import beyond_calibration
 from mcdcli.results.table import Results
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.promises import TARGETS, targets_of
@@ -39,10 +40,10 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     grades, readout = Grades(results, options), readout_of(results, settings)
     every = Cases.alone(len(results)) if results.cases is None else Cases.named(results.cases)
     scope, renewed = _scope(results, every, grades, policy, options)
-    has_label = np.fromiter(map(bool, grades.texts), bool, len(results)) if needs_labels else scope
+    has_label = grades.answered(readout.names) if needs_labels else scope
     in_sample, are_picks = sampled_rows(results, scope, has_label)
     # Only a referral budget learns from the rows that nobody looked at.
-    used = scope if is_whole(results) and not needs_labels else in_sample
+    used = scope if results.is_whole and not needs_labels else in_sample
     if by_case := bool(policy.items_a_case):
         check_picks(every.among(scope), in_sample[scope])
     cells = _groups(grades, group, is_asked=bool(options.group))
@@ -53,6 +54,10 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     sample = audited(results, rows, strata.cases, in_sample[used], answers, is_binary)
 
     is_promised = group == policy.group
+    if cause := beyond_calibration(results, policy, cells if is_promised else None):
+        warn(
+            f"The promise was not made for all these results, since {cause}. They are held to it all the same."
+        )
     cluster = 1 if by_case else int(every.among(used).sizes.max(initial=1))
     found: dict[str, Any] = {"format": FORMAT_VERSION, "verdict": UNDECIDED, "promise": policy.promise}
     found |= {
@@ -64,6 +69,8 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     if policy.group and not (is_promised and cells):  # part of the promise went untested
         found["verdict"] = together([found["verdict"], UNDECIDED])
         found["untested_group"] = policy.group
+    elif absent := [name for name in policy.groups if name not in strata.groups]:
+        found["absent_groups"] = absent
     if not is_promised and (
         bad := [n for n, each in found.get("groups", {}).items() if each["verdict"] == BROKEN]
     ):

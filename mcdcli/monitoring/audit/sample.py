@@ -13,19 +13,14 @@ from mcdcli.records import Array
 from mcdcli.results.table import Results
 
 
-def is_whole(results: Results) -> bool:
-    """False where the rows that were let through were not written."""
-    return not (results.record.only_referred if results.record else results.referred.all())
-
-
 def sampled_rows(results: Results, scope: Array, has_label: Array) -> tuple[Array, bool]:
     """(N,) the rows that referral had no part in choosing; and whether those are the spot checks."""
-    if is_whole(results) and (has_label | ~scope | np.isnan(results.figures("mean"))).all():
+    if results.is_whole and (has_label | ~scope | np.isnan(results.figures("mean"))).all():
         return scope, False
     if results.adds("spot_check", "spot_check"):
         return scope & results.spot_checks, True
     # All rows are a fair sample too. Those without a label then count against every verdict.
-    if is_whole(results) and (has_label & scope & ~results.referred).any():
+    if results.is_whole and (has_label & scope & ~results.referred).any():
         return scope, False
     raise UsageError(
         "These results have no spot checks, and no item that was let through has a label. Referred items say "

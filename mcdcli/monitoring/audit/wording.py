@@ -36,6 +36,8 @@ def findings(found: Found, targets: Mapping[str, Any], policy: Policy) -> list[s
         lines[1] += f" {left:,} earlier items are left out, since the policy was calibrated on their reviews."
     if group := found.get("untested_group"):
         lines[1] += f" The promise for each {group} is not tested, so it cannot be said to hold."
+    if absent := found.get("absent_groups"):
+        lines[1] += f" None is from {some_of(absent)}, so it says nothing of there."
     for name, each in found["targets"].items():
         promised = claim(name, targets, unit == "cases", policy.set_limit is not None)
         lines.append(f"{_VERDICTS[each['verdict']]}: {promised}. {_evidence(name, each, unit)}")

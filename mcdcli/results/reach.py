@@ -1,0 +1,30 @@
+"""Where results reach beyond what a policy's calibration saw, although its rule scored them."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+from mcdcli.cases.grouping import Cases
+from mcdcli.cases.strata import group_name
+from mcdcli.results.table import Results
+from mcdcli.settings import Policy
+
+_UNLIKE = 1.5  # a factor on the mean size of a case
+_MANY_CASES = 20  # fewer may well be waiting for their second eyes
+_MOST_NAMED = 5
+
+
+def beyond_calibration(results: Results, policy: Policy, groups: Sequence[str] | None) -> str | None:
+    """Why the promise was not made for all the current rows. `groups` are the cells of the policy's column."""
+    seen = set(map(group_name, set(compress(groups or (), results.current))))
+    if new := sorted(seen - {"", *policy.groups}):
+        return f"calibration saw no item of {', '.join(new[:_MOST_NAMED])}{' and others' * (len(new) > _MOST_NAMED)}"
+    if not policy.items_a_case or results.cases is None or not results.current.any():
+        return None
+    sizes = Cases.named(results.cases).among(results.current).sizes
+    factor = sizes.mean() / policy.items_a_case
+    if factor > _UNLIKE or (factor < 1 / _UNLIKE and len(sizes) >= _MANY_CASES and results.is_whole):
+        return (
+            f"a case has {sizes.mean():.1f} items on average here, and had {policy.items_a_case:.1f} in "
+            "calibration; check --case or --case-pattern"
+        )
+    return None
