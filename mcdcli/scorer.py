@@ -90,6 +90,8 @@ class Scorer:
 
     def score(self, x: Arrays) -> Scores:
         """(B, ...) -> one array of length B per column. `x` goes to the model as it is, with no scaling."""
+        if self._settings.spot_check and self._settings.origin("spot_check") == "flag":
+            raise UsageError("spot_check picks items by their ids, and an array has none; use score_inputs.")
 
         def figures(_: Sampler, part: Tensors) -> Figures:
             return self._pipeline.score(

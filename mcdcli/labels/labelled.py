@@ -8,6 +8,7 @@ import numpy as np
 
 from mcdcli.cases.grouping import Cases
 from mcdcli.cases.naming import case_names
+from mcdcli.cases.spot_checks import draws_of
 from mcdcli.cases.strata import Strata
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.labels import row_numbers
@@ -41,12 +42,15 @@ class Labelled:
 def attach_labels(run: Gathered, labels: Labels, settings: Settings, needs_cases: bool = False) -> Labelled:
     """Warns of labels and items that found no partner, and of labelled items that could not be scored."""
     matched = _matched(run, labels)
+    names = run.cases if matched.cases is None else case_names(matched.cases, settings)
+    if matched.picked is not None:
+        draws = draws_of(run.ids, names, settings.seed)
+        matched = labels.with_lost_picks(matched, run.ids, run.paths, headline(run.sampled.figures), draws)
     if labels.given == FOLDERS:
         question_folder_order(matched.texts, run.readout, named=bool(settings.classes))
     known, truth = truth_of(matched.texts, run.readout, run.notation)
     if not known.any():
         raise _nothing_matched(run, labels, matched)
-    names = run.cases if matched.cases is None else case_names(matched.cases, settings)
     has_label = known if matched.picked is None else known | matched.picked
     if needs_cases:
         require_cases(run, names, has_label)

@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,10 @@ from mcdcli.inputs.source import InMemory
 from mcdcli.labels.file import LabelFile, joined
 from mcdcli.labels.merging import merged_column, merged_labels
 from mcdcli.labels.options import TABLE_SUFFIXES, Files
+from mcdcli.labels.picks import PICKED, lost_picks
 from mcdcli.labels.values import some_of
 from mcdcli.records import Array
 from mcdcli.settings.declarations import FOLDERS
-
-_PICKED = "spot_check"
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,10 @@ class Labels:
 
     def keep_spot_checks(self) -> None:
         """Of a reviewer's export, only the rows picked at random are a fair sample."""
-        self._exports = [file for file in self.files if file.holds_referred_only]
-        has_picks = False
-        for file in self._exports:
-            cells = file.column(_PICKED, "") if file.has(_PICKED) else [""] * len(file.texts)
+        exports, has_picks = [file for file in self.files if file.holds_referred_only], False
+        self._exports = list(map(copy, exports))  # with all their labels
+        for file in exports:
+            cells = file.column(PICKED, "") if file.has(PICKED) else [""] * len(file.texts)
             picked = [cell.lower() == "true" for cell in cells]
             file.texts = [text if is_pick else "" for text, is_pick in zip(file.texts, picked, strict=True)]
             has_picks |= any(picked)
@@ -120,18 +120,38 @@ class Labels:
         texts, times = merged_labels(self.files, rows, ids)
 
         def cells(files: Sequence[LabelFile], name: str) -> list[str]:
-            return merged_column(
-                files, name, lambda file: _as_array(file.rows_of(ids, paths, must_agree=False)[0])
-            )
+            return merged_column(files, name, lambda file: _any_rows(file, ids, paths))
 
+        marks = [
+            [cell.lower() == "true" for cell in cells([file], PICKED)]
+            for file in self._exports
+            if file.has(PICKED)
+        ]
         return Matched(
             texts,
             cells(self.files, self._group) if self._group and self._group_in_file else groups,
             unmatched,
             ambiguous,
             cells(self.files, self.case) if self.case else None,
-            [cell.lower() == "true" for cell in cells(self._exports, _PICKED)] or None,
+            list(map(any, zip(*marks, strict=True))) or None,
             float(np.fmax.reduce(times)),
+        )
+
+    def with_lost_picks(
+        self, matched: Matched, ids: Sequence[str], paths: Sequence[str] | None, figures: Array, draws: Array
+    ) -> Matched:
+        """See `lost_picks`."""
+        assert matched.picked is not None
+        lost = lost_picks(self._exports, lambda file: _any_rows(file, ids, paths), draws)
+        if not lost.any():
+            return matched
+        rows = [_as_array(file.rows_of(ids, paths, figures=figures)[0]) for file in self._exports]
+        texts, times = merged_labels(self._exports, [np.where(lost, each, -1) for each in rows], ids)
+        return replace(
+            matched,
+            texts=[own or found for own, found in zip(matched.texts, texts, strict=True)],
+            picked=(lost | matched.picked).tolist(),
+            reviewed_until=float(np.fmax.reduce(times, initial=matched.reviewed_until)),
         )
 
 
@@ -146,6 +166,10 @@ def label_files(
         elif path.suffix.lower() in TABLE_SUFFIXES or isinstance(given, Files):
             raise UsageError(f"--labels {name}: there is no such file.")
     return [LabelFile(each, _split(label_column or ""), id_column, items_id_column) for each in tables]
+
+
+def _any_rows(file: LabelFile, ids: Sequence[str], paths: Sequence[str] | None) -> Array:
+    return _as_array(file.rows_of(ids, paths, must_agree=False)[0])
 
 
 def _as_array(rows: Sequence[int | None]) -> Array:

@@ -54,6 +54,10 @@ def promise_for(results: Results, settings: Settings) -> str:
         warn(f"{NO_RECORD}. So its promise is left out.")
     elif cause := beyond_calibration(results, policy, results.cells(policy.group) if policy.group else None):
         warn(f"The policy's promise is left out, since {cause}.")
+    elif policy.group and results.cells(policy.group) is None:
+        return (
+            f"{policy.promise} That is for {', '.join(policy.groups)} alone, which these results do not name."
+        )
     else:
         return policy.promise
     return ""
@@ -81,7 +85,8 @@ def misfit(results: Results, settings: Settings) -> str | None:
 
 def is_vouched_for(results: Results, policy: Policy) -> bool:
     """For results with no misfit. Without a record, only a figure that calibration found is any evidence."""
-    return bool(results.record or policy.interval_scale is not None or results.quoted_thresholds)
+    quotes_its_threshold = policy.open_ended != "threshold" and results.quoted_thresholds
+    return bool(results.record or policy.interval_scale is not None or quotes_its_threshold)
 
 
 def _differs(record: Record, settings: Settings, policy: Policy) -> str | None:
@@ -94,7 +99,11 @@ def _differs(record: Record, settings: Settings, policy: Policy) -> str | None:
         if (bears_on_guarantee(name) or name not in DECLARATIONS) and wanted.get(name) != record.values.get(
             name
         ):
-            return f"{flag_of(name) if name in DECLARATIONS else 'its ' + name.replace('_', ' ')} differs"
+            return (
+                f"{flag_of(name)} differs"
+                if name in DECLARATIONS
+                else f"they differ in {name.replace('_', ' ')}"
+            )
     return None
 
 

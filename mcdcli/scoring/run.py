@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, closing
 
-from mcdcli.errors import UsageError
+from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.writers import OpenWriter, open_writer
@@ -29,6 +29,11 @@ def score(
     input_kind(request.inputs, request.settings)  # a mistyped path should not wait for the model
     pipeline = pipeline or load_pipeline(request)
     source = pipeline.open(request.inputs, skip_paths=request.written)
+    if request.settings.spot_check and not (source.has_ids or request.settings.case_column):
+        warn(
+            "These items have no ids, so --spot-check picks by their numbers: the same places in every run, which "
+            "over many small runs is no random sample. Give the items a column of ids."
+        )
     nothing = pipeline.nothing(source.shapes)  # nor a wrong rule for the cluster
     with ExitStack() as stack:
         remote = stack.enter_context(open_remote(request, source.shapes))

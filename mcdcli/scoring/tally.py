@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from mcdcli.errors import warn
+from mcdcli.settings.declarations import FOLDERS
 
 if TYPE_CHECKING:
     from mcdcli.records import Items
@@ -60,6 +61,11 @@ class Tally:
             warn(
                 "The policy's promise is about cases, and this run does not say which items belong together. "
                 "Add --case or --case-pattern, so that review and spot checks take in whole cases."
+            )
+        if policy and policy.group not in (None, FOLDERS, *settings.keep) and is_first:
+            self.notes.append(
+                f"The promise is for each {policy.group}. To audit that, add --keep {policy.group}, or put that "
+                "column in the labels."
             )
         if not rule.decides and policy:
             refers = "Only the policy's checks refer here" if policy.checks else "The policy refers nothing"

@@ -343,3 +343,53 @@ def test_several_labels_files_are_one(cli, clinic, tmp_path):
         == evaluated("--labels", second, "--labels", first)
         == expected
     )
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, 0.5), (0.1, 0.5), (0.1, 1)])
+def test_referrals_that_were_graded_before_they_were_picked_count_too(
+    cli, calibrate, clinic, policy, tmp_path, before, after
+):
+    results = tmp_path / "r.csv"
+
+    def review(rate, name, when):
+        cli(
+            "score",
+            clinic.model,
+            clinic.table,
+            *NOT_FEATURES,
+            "-o",
+            results,
+            *["--spot-check", rate] * bool(rate),
+        )
+        return rows_of(export(tmp_path / name, results, clinic.truth, when))
+
+    def rule(*files):
+        calibrate(
+            "--max-error", 0.08, "--input-checks", 0, labels=[each for f in files for each in ("--labels", f)]
+        )
+        found = tomllib.loads(policy.read_text())
+        return found["threshold"], found["policy"]["calibration-items"]
+
+    graded = {row["id"] for row in review(before, "first.csv", "2025-03-01T09:00:00Z")}
+    later = review(after, "whole.csv", "2025-03-08T09:00:00Z")
+    rest = write_csv(
+        tmp_path / "rest.csv", [list(later[0]), *(r.values() for r in later if r["id"] not in graded)]
+    )
+    (threshold, items), (right, picks) = rule(rest, tmp_path / "first.csv"), rule(tmp_path / "whole.csv")
+    # The rate is known only as the highest draw that is marked.
+    assert picks - 5 <= items <= picks
+    assert float(threshold[0].partition("=")[2]) == pytest.approx(float(right[0].partition("=")[2]), rel=0.25)
+
+
+def test_a_lower_rate_later_leaves_the_picks_as_they_are(cli, calibrate, clinic, policy, tmp_path):
+    results, picks, flags = tmp_path / "r.csv", 0, []
+    for week, (rate, rows) in enumerate(((0.6, clinic.rows[:1200]), (0.1, clinic.rows[1200:])), 1):
+        table = clinic.write(tmp_path / "t.csv", rows)
+        cli("score", clinic.model, table, *NOT_FEATURES, "-o", results, "--spot-check", rate)
+        flags += (
+            "--labels",
+            export(tmp_path / f"{week}.csv", results, clinic.truth, f"2025-03-0{week}T09:00:00Z"),
+        )
+        picks += sum(row["spot_check"] == "true" for row in rows_of(results))
+    assert "no answer" not in calibrate("--max-error", 0.08, labels=flags)
+    assert tomllib.loads(policy.read_text())["policy"]["calibration-items"] == picks

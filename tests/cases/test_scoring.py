@@ -3,6 +3,7 @@
 import hashlib
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -182,3 +183,12 @@ def test_print_class_mails_each_sure_item_once(cli, tmp_path):
         "score", DIGITS, tmp_path / "in", "--incremental", "-o", tmp_path / "r.csv", *cron[:2], "zero"
     )
     assert wrong.exit_code == 2 and "the classes are 0, 1" in wrong.stderr
+
+
+def test_spot_checks_need_ids(score, clinic):
+    scorer = mcdcli.Scorer(clinic.model, spot_check=0.2)
+    with pytest.warns(UserWarning, match="same places in every run"):
+        scorer.score_inputs(pa.table({name: [0.0] for name in "abcd"}))
+    with pytest.raises(mcdcli.UsageError, match="use score_inputs"):
+        scorer.score(np.zeros((1, 4)))
+    assert "no ids" not in score("--spot-check", 0.2).stderr

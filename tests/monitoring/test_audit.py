@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -345,3 +347,20 @@ def test_cases_of_another_size_get_no_promise(cli, work, tmp_path, pattern, is_a
     words = said(cli("report", work.results, "--config", work.policy, "-o", tmp_path / "cases.csv"))
     assert ("With 95% confidence" in words) == is_alike
     assert ("and had 2.0 in calibration" in said(work.run("truth"))) != is_alike
+
+
+def test_unanswered_picks_do_not_hide_a_broken_promise_in_silence(work):
+    rows = work.calibrate("--max-error", 0.08).score("--spot-check", 0.8)
+    recent = {row["id"]: row["prediction"] for row in rows[-200:]}
+    for truth, is_bad in ((recent, False), (spoiled(recent, 3), True)):
+        done = work.run(truth, "--quiet")
+        assert done.exit_code == 0 and ("--since" in done.stderr) == is_bad
+
+
+def test_it_waits_for_a_scoring_run(work, clinic, monkeypatch):
+    work.calibrate("--max-error", 0.05).score("--spot-check", 0.3, "--incremental", "--settle", 0)
+    monkeypatch.setattr("mcdcli.monitoring.audit.run._PATIENCE", 0.05)
+    with closing(sqlite3.connect(f"{work.results}.state", isolation_level=None)) as state:
+        state.execute("BEGIN EXCLUSIVE")
+        assert work.run(clinic.truth).exit_code == 75
+    assert work.run(clinic.truth).exit_code == 0

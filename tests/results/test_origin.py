@@ -167,3 +167,14 @@ def test_an_eye_that_was_archived_before_a_rescore_still_refers_its_patient(cli,
         ("c", "1", "false"),
     ]
     assert "a_L.png, could not be found" in words and "b_L.png, are left out" in words
+
+
+def test_the_default_threshold_vouches_for_no_prediction_sets(cli, clinic, tmp_path, shown):
+    policies = {coverage: tmp_path / f"{coverage}.toml" for coverage in (0.9, 0.99)}
+    for coverage, file in policies.items():
+        flags = "--labels", "truth", "--coverage", coverage, "-o", file
+        cli("calibrate", clinic.model, clinic.table, *NOT_FEATURES, *flags)
+    rows = cli(
+        "score", clinic.model, clinic.table, "--config", policies[0.9], "--threshold", "std=0.1"
+    ).stdout
+    assert "std 0." in rows and not shown(put(tmp_path / "r.csv", rows), policies[0.99])

@@ -20,10 +20,13 @@ from mcdcli.records import LAST_COLUMNS, Array
 from mcdcli.results.origin import NO_RECORD, is_vouched_for, misfit, open_results
 from mcdcli.results.reach import beyond_calibration
 from mcdcli.results.table import Results
+from mcdcli.scoring.incremental.ledger import await_run
+from mcdcli.scoring.request import RunOptions
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.promises import TARGETS, targets_of
 
 FORMAT_VERSION = 1
+_PATIENCE = 120  # seconds, for a scoring run to end
 _MOST_RISK = 0.05  # of a wrong verdict, ever; a policy of higher confidence gets a lower one
 
 
@@ -75,7 +78,14 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
         bad := [n for n, each in found.get("groups", {}).items() if each["verdict"] == BROKEN]
     ):
         warn(wording.unpromised(bad, str(group)))
+    if found["verdict"] == UNDECIDED and (hidden := _broken_among_answers(found, is_promised)):
+        warn(wording.hidden_by_unanswered(hidden[0]))
     return found | {"findings": wording.findings(found, targets, policy)}
+
+
+def _broken_among_answers(found: Mapping[str, Any], is_promised: bool) -> list[dict[str, Any]]:
+    parts = found, *(found.get("groups", {}).values() if is_promised else ())
+    return [each for part in parts for each in part["targets"].values() if each.get("broken_among_answers")]
 
 
 def _verified(file: Path, settings: Settings, policy: Policy, options: AuditOptions) -> Results:
@@ -85,6 +95,8 @@ def _verified(file: Path, settings: Settings, policy: Policy, options: AuditOpti
     per_output = (
         ("mean_", "std_", "lower_", "upper_") if policy.readout.get("task") in (None, "regression") else ()
     )
+    if (state := RunOptions(file).state) and state.is_file():  # it says which policy scored them
+        await_run(state, _PATIENCE)
     results = open_results(file, settings, lambda name: name in named or name.startswith(per_output))
     if cause := misfit(results, settings):
         raise UsageError(
@@ -114,7 +126,7 @@ def _scope(
 
 def _groups(grades: Grades, group: str | None, is_asked: bool) -> list[str] | None:
     cells = grades.column(group) if group else None
-    remedy = f"Score with --keep {group}, or add that column to the labels."
+    remedy = f"Add that column to the labels, or score with --keep {group} (and --rescore, if incremental)."
     if is_asked and cells is None:
         raise UsageError(f"--group {group} is a column of neither the results nor the labels. {remedy}")
     if group and cells is None:

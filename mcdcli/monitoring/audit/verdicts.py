@@ -57,7 +57,12 @@ def judged(name: str, limit: float, counts: Counts, risks: Risks) -> dict[str, A
     verdict = verdict_on(counts, rate, risks)
     found = {"verdict": verdict, "limit": limit, "estimate": estimate, "interval": [low, high]}
     found |= {"items": counts.trials, "failures": counts.failures, "unanswered": counts.unanswered}
-    return found | ({"more_labels": _more_labels(counts, rate, risks)} if verdict == UNDECIDED else {})
+    if verdict == UNDECIDED:
+        found["more_labels"] = _more_labels(counts, rate, risks)
+        found["broken_among_answers"] = (
+            verdict_on(Counts(counts.failures, counts.trials), rate, risks) == BROKEN
+        )
+    return found
 
 
 def together(verdicts: Iterable[str]) -> str:

@@ -32,10 +32,14 @@ def findings(found: Found, targets: Mapping[str, Any], policy: Policy) -> list[s
         else f"all {count:,} {unit}"
     )
     lines = [_HEADLINES[found["verdict"]], f"This rests on {sample}."]
+    if not count:
+        lines[1] = f"There are no {unit} to audit yet."
     if left := found["left_to_calibration"]:
         lines[1] += f" {left:,} earlier items are left out, since the policy was calibrated on their reviews."
     if group := found.get("untested_group"):
         lines[1] += f" The promise for each {group} is not tested, so it cannot be said to hold."
+        if found["verdict"] == UNDECIDED:
+            lines[0] = f"Whether the promise holds cannot be told without each item's {group}."
     if absent := found.get("absent_groups"):
         lines[1] += f" None is from {some_of(absent)}, so it says nothing of there."
     for name, each in found["targets"].items():
@@ -45,6 +49,14 @@ def findings(found: Found, targets: Mapping[str, Any], policy: Policy) -> list[s
         for name, each in own["targets"].items():
             lines.append(f"{_VERDICTS[each['verdict']]} in {group}: {_evidence(name, each, unit)}")
     return lines
+
+
+def hidden_by_unanswered(target: Found) -> str:
+    return (
+        f"The answers so far break the promise, with {target['failures']:,} failures in {target['items']:,}. Only "
+        f"the {target['unanswered']:,} with no answer keep the verdict open. Grade them; or, if they are from "
+        "before the spot checks began, audit with --since that date."
+    )
 
 
 def unpromised(groups: Sequence[str], column: str) -> str:

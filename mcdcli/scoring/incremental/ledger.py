@@ -113,6 +113,16 @@ def peek_ledger(path: Path) -> Iterator["Ledger"]:
         raise McdcliError(f"Cannot read {path}: {error}.") from error
 
 
+def await_run(path: Path, seconds: float) -> None:
+    """Until no run holds the lock."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", seconds, uri=True)) as database:
+            database.execute("PRAGMA user_version")
+    except sqlite3.Error as error:
+        if isinstance(explained := _explained(error, path), LockedError):
+            raise explained from error
+
+
 def _prepare(database: sqlite3.Connection, path: Path) -> None:
     (owner,), (version,), (tables,) = (
         database.execute(query).fetchone()

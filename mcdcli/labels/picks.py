@@ -1,0 +1,54 @@
+"""Which rows of the reviewers' exports are spot checks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mcdcli.errors import UsageError
+from mcdcli.labels.file import LabelFile
+from mcdcli.labels.merging import REVIEWED_AT, RowsOf, merged_column
+from mcdcli.records import Array
+from mcdcli.results.table import seconds_of
+
+PICKED = "spot_check"
+_BY_CHANCE = 0.001
+
+
+def lost_picks(exports: Sequence[LabelFile], rows_of: RowsOf, draws: Array) -> Array:
+    """(N,) the picks that no export marks.
+
+    Starting spot checks, or raising their rate, also picks earlier items. Those that were referred had been
+    graded by then, so the marked picks alone would be the easy ones. `draws` (N,) are what picked them.
+    """
+    exports = sorted(exports, key=_last_review)
+    listed = np.array([_cells(file, file.id_column, rows_of) != "" for file in exports])
+    marked = np.array(
+        [each & (_cells(file, PICKED, rows_of) == "true") for file, each in zip(exports, listed, strict=True)]
+    )
+    unmarked = np.logical_or.accumulate(listed) & ~marked.any(axis=0)  # by the time of each export
+    own = np.unique(draws[marked.any(axis=0)])
+    # Another seed, or other ids or cases, would spread the picks' draws evenly.
+    if own.max(initial=1e-9) ** len(own) > _BY_CHANCE and (listed & ~marked)[-1].any():
+        _check_all_have_marks(exports, unmarked[-1] & listed)
+        return np.zeros(len(draws), bool)
+    rates = [draws[each].max(initial=-1) for each in marked]
+    raised = [rate for rate, each in zip(rates, unmarked, strict=True) if (draws[each] <= rate).any()]
+    return np.asarray((draws <= max(raised, default=-1)) & ~marked.any(axis=0))
+
+
+def _cells(file: LabelFile, name: str, rows_of: RowsOf) -> Array:
+    return np.char.lower(merged_column([file], name, rows_of) or [""])
+
+
+def _last_review(file: LabelFile) -> float:
+    times = file.column(REVIEWED_AT, "") if file.has(REVIEWED_AT) else []
+    return max((seconds_of(text, 0) for text in set(times)), default=0)
+
+
+def _check_all_have_marks(exports: Sequence[LabelFile], unmarked: Array) -> None:
+    for file, items in zip(exports, unmarked, strict=True):
+        if items.any() and not file.has(PICKED):
+            raise UsageError(
+                f"{file.path} was graded before the spot checks began, and which of its items they picked cannot "
+                "be told. Give the inputs, the --seed and the --case that score had."
+            )
