@@ -73,9 +73,8 @@ def main() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to what it frees
     # Without a few spare blocks, Pillow faults in fresh pages for every large photograph.
     os.environ.setdefault("PILLOW_BLOCKS_MAX", "8")
-    atexit.register(
-        gc.freeze
-    )  # or Python searches every module for cycles as it ends, a tenth of a short run
+    # Or Python searches every module for cycles as it ends, which takes a tenth of a short run.
+    atexit.register(gc.freeze)
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, so the next file to be opened would get its number
             # Writing fails on a stream that is open for reading; messages have nowhere to go anyway.
