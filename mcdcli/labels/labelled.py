@@ -41,11 +41,7 @@ class Labelled:
 
 def attach_labels(run: Gathered, labels: Labels, settings: Settings, needs_cases: bool = False) -> Labelled:
     """Warns of labels and items that found no partner, and of labelled items that could not be scored."""
-    matched = _matched(run, labels)
-    names = run.cases if matched.cases is None else case_names(matched.cases, settings)
-    if matched.picked is not None:
-        draws = draws_of(run.ids, names, settings.seed)
-        matched = labels.with_lost_picks(matched, run.ids, run.paths, headline(run.sampled.figures), draws)
+    matched, names = _matched(run, labels, settings)
     if labels.given == FOLDERS:
         question_folder_order(matched.texts, run.readout, named=bool(settings.classes))
     known, truth = truth_of(matched.texts, run.readout, run.notation)
@@ -159,7 +155,9 @@ def without_copies(run: Gathered, used: Array, truth: Array | None, cases: Cases
     return np.asarray(~copies)
 
 
-def _matched(run: Gathered, labels: Labels) -> Matched:
+def _matched(run: Gathered, labels: Labels, settings: Settings) -> tuple[Matched, list[str] | None]:
+    """Also the items' cases, if any are named."""
+
     def check_ids(file: LabelFile, matched: Matched) -> None:
         row_numbers.check_own_ids(file, run.has_ids, matched)
         row_numbers.check_counter(file, run.ids)
@@ -168,10 +166,13 @@ def _matched(run: Gathered, labels: Labels) -> Matched:
         row_numbers.check_shared(file, str(run.joined_on), keys, matched)
         row_numbers.question_index(file, keys, run.ids if run.has_ids else [])
 
+    keys, paths = (run.kept[run.joined_on], None) if run.joined_on else (run.ids, run.paths)
     figures = headline(run.sampled.figures)
-    if run.joined_on:
-        return labels.match(keys := run.kept[run.joined_on], None, run.kept, check_keys, figures)
-    return labels.match(run.ids, run.paths, run.kept, check_ids, figures)
+    matched = labels.match(keys, paths, run.kept, check_keys if run.joined_on else check_ids, figures)
+    names = run.cases if matched.cases is None else case_names(matched.cases, settings)
+    if labels.exports:
+        matched = labels.with_picks(matched, keys, paths, figures, draws_of(run.ids, names, settings.seed))
+    return matched, names
 
 
 def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliError:

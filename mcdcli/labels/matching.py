@@ -14,7 +14,7 @@ from mcdcli.inputs.source import InMemory
 from mcdcli.labels.file import LabelFile, joined
 from mcdcli.labels.merging import merged_column, merged_labels
 from mcdcli.labels.options import TABLE_SUFFIXES, Files
-from mcdcli.labels.picks import PICKED, lost_picks
+from mcdcli.labels.picks import PICKED, picks_in
 from mcdcli.labels.values import some_of
 from mcdcli.records import Array
 from mcdcli.settings.declarations import FOLDERS
@@ -49,7 +49,7 @@ class Labels:
         self.files = label_files(given, label_column, id_column, items_id_column)
         self.columns: tuple[str, ...] = ()  # of the input table
         self.case: str | None = None  # the files' column that names the cases
-        self._group, self._exports = group, list[LabelFile]()
+        self._group, self.exports = group, list[LabelFile]()
         if not self.files and (label_column or id_column):
             raise UsageError(
                 f"--label-column and --label-id-column describe a labels file, and {self.given} is none."
@@ -78,15 +78,15 @@ class Labels:
     def keep_spot_checks(self) -> None:
         """Of a reviewer's export, only the rows picked at random are a fair sample."""
         exports, has_picks = [file for file in self.files if file.holds_referred_only], False
-        self._exports = list(map(copy, exports))  # with all their labels
+        self.exports = list(map(copy, exports))  # with all their labels
         for file in exports:
             cells = file.column(PICKED, "") if file.has(PICKED) else [""] * len(file.texts)
             picked = [cell.lower() == "true" for cell in cells]
             file.texts = [text if is_pick else "" for text, is_pick in zip(file.texts, picked, strict=True)]
             has_picks |= any(picked)
-        if self._exports and not has_picks:
+        if self.exports and not has_picks:
             raise UsageError(
-                f"{self._exports[0].path} is a reviewer's export: it holds referred items only, and says nothing "
+                f"{self.exports[0].path} is a reviewer's export: it holds referred items only, and says nothing "
                 "of those that were let through. Calibrate on a random sample of all items, referred or not; "
                 "score --spot-check puts one into the review."
             )
@@ -119,38 +119,31 @@ class Labels:
             unmatched, ambiguous = unmatched + strays, ambiguous + unsure
         texts, times = merged_labels(self.files, rows, ids)
 
-        def cells(files: Sequence[LabelFile], name: str) -> list[str]:
-            return merged_column(files, name, lambda file: _any_rows(file, ids, paths))
+        def cells(name: str) -> list[str]:
+            return merged_column(self.files, name, lambda file: _any_rows(file, ids, paths))
 
-        marks = [
-            [cell.lower() == "true" for cell in cells([file], PICKED)]
-            for file in self._exports
-            if file.has(PICKED)
-        ]
         return Matched(
             texts,
-            cells(self.files, self._group) if self._group and self._group_in_file else groups,
+            cells(self._group) if self._group and self._group_in_file else groups,
             unmatched,
             ambiguous,
-            cells(self.files, self.case) if self.case else None,
-            list(map(any, zip(*marks, strict=True))) or None,
-            float(np.fmax.reduce(times)),
+            cells(self.case) if self.case else None,
+            reviewed_until=float(np.fmax.reduce(times)),
         )
 
-    def with_lost_picks(
+    def with_picks(
         self, matched: Matched, ids: Sequence[str], paths: Sequence[str] | None, figures: Array, draws: Array
     ) -> Matched:
-        """See `lost_picks`."""
-        assert matched.picked is not None
-        lost = lost_picks(self._exports, lambda file: _any_rows(file, ids, paths), draws)
+        """Also gives the picks that no export marks their labels back; see `picks_in`."""
+        marked, lost = picks_in(self.exports, lambda file: _any_rows(file, ids, paths), draws)
+        matched = replace(matched, picked=(marked | lost).tolist())
         if not lost.any():
             return matched
-        rows = [_as_array(file.rows_of(ids, paths, figures=figures)[0]) for file in self._exports]
-        texts, times = merged_labels(self._exports, [np.where(lost, each, -1) for each in rows], ids)
+        rows = [_as_array(file.rows_of(ids, paths, figures=figures)[0]) for file in self.exports]
+        texts, times = merged_labels(self.exports, [np.where(lost, each, -1) for each in rows], ids)
         return replace(
             matched,
             texts=[own or found for own, found in zip(matched.texts, texts, strict=True)],
-            picked=(lost | matched.picked).tolist(),
             reviewed_until=float(np.fmax.reduce(times, initial=matched.reviewed_until)),
         )
 

@@ -14,8 +14,8 @@ PICKED = "spot_check"
 _BY_CHANCE = 0.001
 
 
-def lost_picks(exports: Sequence[LabelFile], rows_of: RowsOf, draws: Array) -> Array:
-    """(N,) the picks that no export marks.
+def picks_in(exports: Sequence[LabelFile], rows_of: RowsOf, draws: Array) -> tuple[Array, Array]:
+    """(N,) each: the picks that some export marks, and those that none does.
 
     Starting spot checks, or raising their rate, also picks earlier items. Those that were referred had been
     graded by then, so the marked picks alone would be the easy ones. `draws` (N,) are what picked them.
@@ -25,15 +25,16 @@ def lost_picks(exports: Sequence[LabelFile], rows_of: RowsOf, draws: Array) -> A
     marked = np.array(
         [each & (_cells(file, PICKED, rows_of) == "true") for file, each in zip(exports, listed, strict=True)]
     )
-    unmarked = np.logical_or.accumulate(listed) & ~marked.any(axis=0)  # by the time of each export
-    own = np.unique(draws[marked.any(axis=0)])
+    picks = np.asarray(marked.any(axis=0))
+    unmarked = np.logical_or.accumulate(listed) & ~picks  # by the time of each export
+    own = np.unique(draws[picks])
     # Another seed, or other ids or cases, would spread the picks' draws evenly.
     if own.max(initial=1e-9) ** len(own) > _BY_CHANCE and (listed & ~marked)[-1].any():
         _check_all_have_marks(exports, unmarked[-1] & listed)
-        return np.zeros(len(draws), bool)
+        return picks, np.zeros(len(draws), bool)
     rates = [draws[each].max(initial=-1) for each in marked]
     raised = [rate for rate, each in zip(rates, unmarked, strict=True) if (draws[each] <= rate).any()]
-    return np.asarray((draws <= max(raised, default=-1)) & ~marked.any(axis=0))
+    return picks, (draws <= max(raised, default=-1)) & ~picks
 
 
 def _cells(file: LabelFile, name: str, rows_of: RowsOf) -> Array:

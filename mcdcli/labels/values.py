@@ -14,9 +14,14 @@ NO_LABELS = "none"  # multilabel: an empty cell is an item that nobody has label
 _SWITCHES = {"false": 0, "no": 0, "true": 1, "yes": 1}
 
 
+def is_answer(text: str, classes: Sequence[str]) -> bool:
+    """False for a gap, also one that is spelt out, such as NA, unless a class is called so."""
+    return text in classes or not is_missing(text)
+
+
 def truth_of(texts: Sequence[str], readout: Readout, notation: Notation | None = None) -> tuple[Array, Array]:
     """Which of N items have a label (N,), and the truth of those that do (M, L)."""
-    distinct = [text for text in dict.fromkeys(texts) if text in readout.names or not is_missing(text)]
+    distinct = [text for text in dict.fromkeys(texts) if is_answer(text, readout.names)]
     values: Sequence[Sequence[float]]
     if readout.task == "regression":
         values = numbers_of(distinct, len(readout.names), notation or Notation())

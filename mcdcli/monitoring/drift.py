@@ -96,11 +96,8 @@ def _take_in(memory: _Memory, moved: list[tuple[Shift, _Climb]], items: int) -> 
         memory.warning, memory.is_told, memory.subjects = "", False, []
     elif later - set(memory.subjects) or not memory.is_told:
         moved.sort(key=lambda each: each[0].subject in memory.subjects and memory.is_told)
-        memory.warning, memory.is_told, memory.items_since = (
-            _warning([_since(*each) for each in moved]),
-            False,
-            0,
-        )
+        memory.warning = _warning([_since(*each) for each in moved])
+        memory.is_told, memory.items_since = False, 0
     memory.subjects = sorted({*memory.subjects, *raised})
 
 

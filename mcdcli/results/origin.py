@@ -48,13 +48,14 @@ def promise_for(results: Results, settings: Settings) -> str:
     """The policy's promise, if it is shown to apply."""
     if (policy := settings.policy) is None:
         return ""
+    groups = results.cells(policy.group) if policy.group else None
     if cause := misfit(results, settings):
         warn(f"These results were not all scored with this policy ({cause}), so its promise is left out.")
     elif not is_vouched_for(results, policy):
         warn(f"{NO_RECORD}. So its promise is left out.")
-    elif cause := beyond_calibration(results, policy, results.cells(policy.group) if policy.group else None):
+    elif cause := beyond_calibration(results, policy, groups):
         warn(f"The policy's promise is left out, since {cause}.")
-    elif policy.group and results.cells(policy.group) is None:
+    elif policy.group and groups is None:
         return (
             f"{policy.promise} That is for {', '.join(policy.groups)} alone, which these results do not name."
         )

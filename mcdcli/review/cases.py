@@ -81,7 +81,7 @@ def _rows(results: Results, members: list[list[int]]) -> pa.RecordBatch:
             "These results hold referred items only, so the cases in them lack their other items. Score "
             "without --only-referred."
         )
-    ids, names, details = results.texts("id"), results.cases or [], results.texts("detail")
+    ids, names, details = results.ids, results.cases or [], results.texts("detail")
     reasons, predictions = results.reasons.tolist(), results.predictions.tolist()
     rank = {reason: at for at, reason in enumerate(_FIRST)} | {
         r: len(_FIRST) + 1 + at for at, r in enumerate(_LAST)

@@ -8,13 +8,14 @@ from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.ids import look_like_pictures, path_of
 from mcdcli.inputs.source import InMemory
 from mcdcli.inputs.tables.opening import float_columns
-from mcdcli.labels.file import LabelFile, is_missing, joined
+from mcdcli.labels.file import LabelFile, joined
 from mcdcli.labels.given import labels_in_memory
 from mcdcli.labels.graded import label_rows
 from mcdcli.labels.matching import label_files
 from mcdcli.labels.merging import merged_column, merged_labels
 from mcdcli.labels.numbers import Notation
 from mcdcli.labels.options import Files, LabelOptions
+from mcdcli.labels.values import is_answer
 from mcdcli.records import Array
 from mcdcli.results.table import Results
 
@@ -45,8 +46,8 @@ class Grades:
             self.texts = joined([each or [] for each in columns])
 
     def answered(self, classes: Sequence[str]) -> Array:
-        """(N,) false also for a gap that an export spelt out, such as NA."""
-        answers = {text for text in set(self.texts) if text in classes or not is_missing(text)}
+        """(N,) the rows that have a label."""
+        answers = {text for text in set(self.texts) if is_answer(text, classes)}
         return np.fromiter((text in answers for text in self.texts), bool, len(self.texts))
 
     def column(self, name: str) -> list[str] | None:
