@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -17,6 +17,9 @@ else:
 Shape: TypeAlias = tuple[int, ...]
 Shapes: TypeAlias = tuple[Shape, ...]  # of one item, for each of the model's inputs
 OnProgress: TypeAlias = Callable[[int, float | None], None]  # items done, and their share if it is known
+
+ANY_LENGTH: Shape = (0,)  # in the place of a shape: each item is a sequence of its own length
+STRING = "T"  # NumPy's name for the type of texts
 
 BLANK_SPAN = 10  # levels of 255: what a sensor's noise leaves in a frame of nothing
 HEAT_MAP_ENDING = ".uncertainty.png"  # folders are read without these
@@ -35,11 +38,18 @@ class InputSpec:
     dtype: str = "float32"  # a NumPy name
     width: int | None = None  # with no shape: how many values the first layer takes, if it is a linear one
     name: str = "x"
+    channels_first: bool = False  # it goes straight into a convolution
+    imputes: bool = False  # the graph looks for gaps in it
+    # For each of its values, the categories that the graph knows; empty where it looks none up.
+    categories: tuple[tuple[str, ...], ...] = ()
 
 
 @dataclass(frozen=True)
 class Tensors:
-    """B items as the model takes them: (B, ...) for each of its inputs, by name and in its order."""
+    """B items as the model takes them: (B, ...) for each of its inputs, by name and in its order.
+
+    Sequences of any length are (B,) objects, each an array of its own.
+    """
 
     named: dict[str, Array]
 
@@ -58,7 +68,17 @@ class Tensors:
 
     @property
     def shapes(self) -> Shapes:
-        return tuple(values.shape[1:] for values in self.arrays)
+        return tuple(ANY_LENGTH if each.dtype == object else each.shape[1:] for each in self.arrays)
+
+    def contents(self) -> Iterator[bytes]:
+        """Of each item: equal only where the model is given the same."""
+        columns = (
+            (ascii(each).encode() for each in values.tolist())
+            if values.dtype.kind == STRING
+            else (each.tobytes() for each in values)
+            for values in self.arrays
+        )
+        return map(b"".join, zip(*columns, strict=True))
 
 
 @dataclass(frozen=True)
@@ -88,6 +108,7 @@ class InputFile(NamedTuple):
     kept: tuple[str, ...] = ()  # where a table lists the files: the row's cells that were asked for
     fault: Fault | None = None  # known before the file is opened
     content: Any = None  # in place of a path, for an item in memory
+    row: Items | None = None  # what its row gives to the model's other inputs
 
 
 @dataclass(frozen=True)
@@ -107,7 +128,7 @@ class Items:
     # (G, 2) a picture's lowest and highest level, in its widest channel; or any two more than BLANK_SPAN apart
     extremes: Array | None = None
     greys: Sequence[Array] | None = None  # small (H, W) uint8 copies, if `Opening.greys` asked for them
-    cells: Array | None = None  # (G, F) a row's features as they were written
+    cells: Array | None = None  # (G, F) a row's features as they were written; NaN for a gap or a text
     doubts: dict[int, Finding] = field(default_factory=dict)  # about how it was read, by position among the G
 
     def __len__(self) -> int:

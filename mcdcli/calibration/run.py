@@ -17,6 +17,7 @@ from mcdcli.cases.strata import Strata
 from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.source import Input
+from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.labels.gathering import Gathered, gather, open_labels
 from mcdcli.labels.labelled import attach_labels, cases_named, require_cases, without_copies
 from mcdcli.labels.matching import Labels, folder_names
@@ -62,7 +63,7 @@ def calibrate(
     pipeline = Pipeline(model, settings, Keep(passes=target.temperature, noise=True, clues=clues))
     group = None if target.group == FOLDERS else target.group
     run = gather(pipeline, inputs, labels, progress, group, check=target.check_against)
-    base = Policy(pipeline.model.hashes, MASK_VERSION, readout=asdict(run.readout))
+    base = Policy(pipeline.model.hashes, MASK_VERSION, tokenizer_hash(settings), readout=asdict(run.readout))
     if labels:
         labelled = attach_labels(run, labels, settings, needs_cases=True)
         sampled, truth, known, strata = labelled.sampled, labelled.truth, labelled.known, labelled.strata
@@ -126,8 +127,8 @@ def _complete(settings: Settings, run: Gathered, label_columns: Sequence[str]) -
     untyped = settings.with_layer("flag", {})
     picking = ("include", "exclude", "id_root", "image_column", "skip_rows")
     settings = replace(settings, **{name: getattr(untyped, name) for name in picking})
-    settings = replace(settings, device="auto", engine="auto", batch_size=None, threads=None)
-    settings = replace(settings, scaler=None, **run.resolved)
+    settings = replace(settings, scaler=None, device="auto", engine="auto", batch_size=None, threads=None)
+    settings = replace(settings, **run.resolved)
     # The features are named now, and new tables will have no labels.
     return replace(
         settings, ignore_columns=(), keep=tuple(n for n in settings.keep if n not in label_columns)

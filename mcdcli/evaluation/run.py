@@ -192,7 +192,8 @@ def _for_foreign(settings: Settings, run: Gathered, ood: Sequence[Input]) -> Set
     """The same features and scaling, without what only picked or named the labelled items."""
     listed = settings.image_column if input_kind(ood, Settings()).has_columns(Settings()) else None
     settings = replace(settings, id_root=None, id_column=None, include=(), exclude=(), image_column=listed)
-    return replace(settings, scaler=None, ignore_columns=(), case=None, case_pattern=None, **run.resolved)
+    settings = replace(settings, scaler=None, ignore_columns=(), case=None, case_pattern=None)
+    return replace(settings, **run.resolved)
 
 
 def _foreign(

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.outputs.atomic import replacing
 from mcdcli.records import Readout
 from mcdcli.settings import DECLARATIONS, Settings, plain_values
@@ -15,7 +16,7 @@ from mcdcli.settings import DECLARATIONS, Settings, plain_values
 FORMAT_VERSION = 1
 # These choose which files are read or which rows are shown, and leave every row true.
 _FREE = {"include", "exclude", "format", "only_referred"}
-BY_CONTENT = {"ensemble", "scaler", "id_root", "maps", "features"}  # not compared as typed
+BY_CONTENT = {"ensemble", "scaler", "tokenizer", "id_root", "maps", "features"}  # not compared as typed
 LIMIT = "_limit"  # ends the name of a check's, in a rule
 
 
@@ -32,7 +33,8 @@ def basis_of(settings: Settings, models: Sequence[str], mask_version: int) -> di
     basis |= {
         "models": list(models),
         "mask_version": mask_version,
-        "scaler": settings.scaler and hashlib.sha256(settings.scaler.read_bytes()).hexdigest(),
+        "scaler": _scaler_hash(settings),
+        "tokenizer": policy.tokenizer_hash if policy else tokenizer_hash(settings),
         "maps": True if settings.maps else None,
     }
     if policy:
@@ -40,6 +42,14 @@ def basis_of(settings: Settings, models: Sequence[str], mask_version: int) -> di
         basis |= {"interval_scale": policy.interval_scale, "set_limit": policy.set_limit}
         basis["temperature"] = None if policy.temperature == 1 else policy.temperature
     return {name: value for name, value in basis.items() if value is not None}
+
+
+def _scaler_hash(settings: Settings) -> str | None:
+    if (scaler := settings.scaler) is None:
+        return None
+    return hashlib.sha256(
+        scaler.read_bytes() if isinstance(scaler, Path) else repr(scaler).encode()
+    ).hexdigest()
 
 
 def rule_values(settings: Settings) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from mcdcli.settings import columns
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declarations_of, declare
 from mcdcli.settings.policy import Policy
@@ -28,6 +29,7 @@ _output = partial(declare, "The model's output")
 _scaling = partial(declare, "Input scaling")
 _images = partial(declare, "Images")
 _tables = partial(declare, "Tables")
+_inputs = partial(declare, "Several inputs, categories and text")
 _cases = partial(declare, "Cases and spot checks")
 _results = partial(declare, "Results", effect="presentation")
 _speed = partial(declare, "Speed", effect="speed")
@@ -96,8 +98,8 @@ class Settings:
         (), v.commas(v.number), "M,...", "Subtracted: one value, or one per channel (of 0..1) or feature.")
     input_std: tuple[float, ...] = _scaling(
         (), v.commas(v.above_zero), "S,...", "Divided by, after --input-mean: likewise one value or several.")
-    scaler: Path | None = _scaling(
-        None, v.path, "FILE", "A CSV of feature,mean,scale that names, orders and standardises the features.")
+    scaler: Path | columns.ScalerRows | None = _scaling(
+        None, columns.scaler, "FILE", "A CSV of feature,mean,scale that names, orders and standardises the features.")
 
     size: tuple[int, int] | None = _images(
         None, v.size, "N|HxW", "The image size that the model takes. Required where the model does not say.")
@@ -112,7 +114,8 @@ class Settings:
     channels: int | None = _images(
         None, v.whole(1, 4), "N", "Colour channels. Default: from the model, else 3.")
     layout: str | None = _images(
-        None, v.choice("nchw", "nhwc"), "ORDER", "nchw or nhwc. Default: from the model.")
+        None, v.choice("nchw", "nhwc"), "ORDER",
+        "nchw or nhwc. Default: from the model. For a table, nhwc says that channels vary fastest in a row.")
     bgr: bool = _images(
         False, v.switch, "", "The model takes blue first, as OpenCV reads images.")
     bands: tuple[int, ...] = _images(
@@ -146,9 +149,9 @@ class Settings:
         effect="selection")
     features: tuple[str, ...] = _tables(
         (), v.names, "A,B,...",
-        "Feature columns in the model's order. Default: all but the id, the label and --ignore-columns.")
+        "Feature columns, or globs, in the model's order. Default: all but the id, the label and --ignore-columns.")
     ignore_columns: tuple[str, ...] = _tables(
-        (), v.names, "A,B,...", "Columns that are not features.", effect="selection")
+        (), v.names, "A,B,...", "Columns, or globs, that are not features.", effect="selection")
     delimiter: str | None = _tables(
         None, v.delimiter, "CHAR", "The field separator, or tab. Default: guessed.")
     decimal: str | None = _tables(
@@ -159,6 +162,26 @@ class Settings:
         None, v.whole(0), "N", "Lines above the header. Default: guessed.", effect="selection")
     no_header: bool = _tables(
         False, v.switch, "", "The first row is data.", effect="selection")
+
+    input: columns.Lists = _inputs(
+        (), columns.bindings, "NAME=A,B",
+        "The columns, or globs, for one of the model's inputs. Repeatable. Default: the column of its name.",
+        repeatable=True)
+    shape: tuple[tuple[str, tuple[int, ...]], ...] = _inputs(
+        (), columns.shapes, "[NAME=]AxBxC",
+        "One item's shape, where the model does not say. Repeatable, for several inputs.", repeatable=True)
+    categories: columns.Lists = _inputs(
+        (), columns.categories, "FILE",
+        "JSON that lists each text column's values; the model gets a value's place, from 0.")
+    missing: str = _inputs(
+        "refer", v.choice("refer", "nan", "mean"), "HOW",
+        "For a gap in a row: refer it; hand the model nan, or an empty string; or take the scaler's mean.")
+    text_column: str | None = _inputs(
+        None, v.text, "NAME", "The column with the text that the model reads. It is copied to the results.")
+    tokenizer: Path | None = _inputs(
+        None, v.path, "FILE", "Default: tokenizer.json beside the model.")
+    max_tokens: int | None = _inputs(
+        None, v.whole(1, 1 << 16), "N", "Longer texts are cut. Default: the model's limit.")
 
     case: str | None = _cases(
         None, v.unless_empty(v.text), "COLUMN",
@@ -177,7 +200,7 @@ class Settings:
         "csv, tsv, jsonl, parquet or table. Default: by the suffix of -o; else a table on a terminal "
         "and CSV in a pipe.")
     keep: tuple[str, ...] = _results(
-        (), v.names, "A,B", "Copy these input columns through. A name that clashes gets the prefix input_.")
+        (), v.names, "A,B", "Copy these input columns, or globs, through. A name that clashes gets the prefix input_.")
     per_class: bool = _results(
         False, v.switch, "", "Add mean_<class> and std_<class>.")
     per_pass: bool = _results(
@@ -199,6 +222,7 @@ class Settings:
     policy: Policy | None = None  # the [policy] table that `calibrate` writes; it has no flag
     early_rule: bool = False  # of a policy or state file from before `borderline`, which keeps its columns
     superseded: Policy | None = None  # in its place, when calibrating anew from a policy
+    model_folder: Path | None = field(default=None, compare=False)  # where its other files lie
     layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False, repr=False)
 
     @property

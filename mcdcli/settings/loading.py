@@ -7,6 +7,7 @@ import tomllib
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ _RIVALS = (
     ({"case"}, {"case_pattern"}),
 )
 # Without these a model still runs, on numbers that mean something else.
-_SCALING = ("pixels", "input_mean", "input_std", "scaler", "target_mean", "target_std", "features")
+_SCALING = ("pixels", "input_mean", "input_std", "scaler", "target_mean", "target_std", "features", "input")
 _SCALING_OF_IMAGES = ("bgr", "size", "resize", "resize_to", "interpolation", "layout", "no_exif")
 
 
@@ -52,10 +53,12 @@ def load_settings(
         for winner, loser in ((one, other), (other, one)):
             if winner & typed.keys():
                 stored = {name: value for name, value in stored.items() if name not in loser}
-    settings = Settings()
+    settings = Settings(model_folder=model and (model if model.is_dir() else model.parent))
     for layer, found in (("file", stored), ("variable", _from_environment()), ("flag", typed)):
         settings = settings.with_layer(layer, found)
     _check_together(settings)
+    if settings.text_column and settings.text_column not in settings.keep:  # a reviewer must read the text
+        settings = replace(settings, keep=(*settings.keep, settings.text_column))
     if config and (beside := displaced(model, config)):
         _warn_of_displaced(beside, config, settings)
     return settings
@@ -74,7 +77,7 @@ def is_policy(file: Path) -> bool:
 def files_named(file: Path | None) -> list[Path]:
     """The lists of classes and the scalers that a settings file names."""
     document = _readable(file) if file and file.is_file() else {}  # a pipe can be read only once
-    named = (document.get(key) for key in ("classes", "scaler"))
+    named = (document.get(key) for key in ("classes", "scaler", "categories", "tokenizer"))
     return [file.parent / each for each in named if file and isinstance(each, str)]
 
 
@@ -100,7 +103,7 @@ def _chosen(settings: Settings) -> set[str]:
 
 def _is_lost(name: str, theirs: Any, settings: Settings) -> bool:
     ours = getattr(settings, name)
-    if name == "scaler" and ours:
+    if name == "scaler" and isinstance(ours, Path) and isinstance(theirs, Path):
         return not filecmp.cmp(theirs, ours, shallow=False)
     # With no size, the model either says its own or is refused.
     return bool(theirs != ours and (ours or name != "size"))
@@ -188,6 +191,8 @@ def _parse(name: str, value: Any, where: str, folder: Path) -> Any:
     """Paths in a settings file are relative to that file."""
     if name == "classes" and isinstance(value, str | Path) and os.path.isfile(folder / value):
         value = folder / value
+    if name == "categories" and isinstance(value, str | os.PathLike):
+        value = folder / os.path.expanduser(value)
     value = parsed(DECLARATIONS[name], value, where)
     if name == "ensemble":
         return tuple(folder / member for member in value)
@@ -212,3 +217,8 @@ def _check_together(settings: Settings) -> None:
         raise UsageError("--dropout-at says where to insert dropout; add its rate, such as --dropout 0.2.")
     if settings.resize_to and settings.resize != "crop":
         raise UsageError("--resize-to applies only to cropping; add --resize crop.")
+    for name in ("tokenizer", "max_tokens"):
+        if getattr(settings, name) and not settings.text_column:
+            raise UsageError(f"{flag_of(name)} is for text; name its column with --text-column.")
+    if settings.missing == "mean" and not (settings.scaler or settings.input_mean):
+        raise UsageError("--missing mean takes each column's mean from --scaler or --input-mean; add one.")

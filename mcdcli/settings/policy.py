@@ -26,6 +26,7 @@ class StoredCheck:
 class Policy:
     model_hashes: tuple[str, ...]  # the model's, then each further member's
     mask_version: int
+    tokenizer_hash: str | None = None
     temperature: float = 1.0
     interval_scale: float | None = None  # conformal: `lower` and `upper` lie this many √total from the mean
     set_limit: float | None = (
@@ -65,6 +66,7 @@ def _table(given: Any) -> dict[str, Any]:
 _POLICY: dict[str, v.Parser] = {
     "model_hashes": v.each(v.text),
     "mask_version": v.whole(0),
+    "tokenizer_hash": v.text,
     "temperature": v.above_zero,
     "interval_scale": v.number,
     "calibration_items": v.whole(0),

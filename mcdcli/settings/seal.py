@@ -10,9 +10,9 @@ from mcdcli.errors import UsageError
 from mcdcli.settings.declarations import DECLARATIONS, Settings
 from mcdcli.settings.options import flag_of
 
-# How a file spells its rows is no part of the rule, and members are known by their hashes, wherever they lie.
-# Spot checks come on top of the rule.
-_FREE = {"delimiter", "decimal", "encoding", "ensemble", "spot_check"}
+# How a file spells its rows is no part of the rule, and members and the tokenizer are known by their
+# hashes, wherever they lie. Spot checks come on top of the rule.
+_FREE = {"delimiter", "decimal", "encoding", "text_column", "ensemble", "tokenizer", "spot_check"}
 
 
 def bears_on_guarantee(name: str) -> bool:

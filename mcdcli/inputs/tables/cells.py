@@ -1,7 +1,7 @@
 """What every kind of table hands over."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdcli.arrow import from_numpy, to_flags, to_floats
+from mcdcli.inputs.encoders.rows import first_gaps
 from mcdcli.inputs.tables.columns import Columns
-from mcdcli.inputs.tables.numbers import NumberStyle
+from mcdcli.inputs.tables.numbers import MISSING, NumberStyle
 from mcdcli.records import Array
 
 PIECE_BYTES = 4 << 20  # as text and as numbers, so that a piece of very wide rows stays small
@@ -26,6 +27,7 @@ class Selection:
     numeric: tuple[int, ...] = ()
     text: tuple[int, ...] = ()
     style: NumberStyle = NumberStyle()  # noqa: RUF009
+    gaps: bool = False  # a missing number is no problem, and stays NaN
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,21 @@ class Table(Protocol):
 
 def rows_per_piece(wanted: int, width: int) -> int:
     return max(1, min(wanted, PIECE_BYTES // 8 // max(1, width)))
+
+
+def bad_numbers(values: Array, selection: Selection, cell: Callable[[int, int], str]) -> dict[int, int]:
+    """For each row of (N, F) with a problem, the first column at fault. `cell(row, column)` is as written."""
+    found = {}
+    for row, first in first_gaps(values).items():
+        if not selection.gaps:
+            found[row] = selection.numeric[first]
+            continue
+        columns = (selection.numeric[at] for at in np.flatnonzero(~np.isfinite(values[row])))
+        if (
+            column := next((each for each in columns if cell(row, each).strip() not in MISSING), None)
+        ) is not None:
+            found[row] = column
+    return found
 
 
 def parse_column(column: pa.Array, style: NumberStyle) -> Array:

@@ -9,6 +9,7 @@ from mcdcli.inputs.tables.cells import Selection, Table
 from mcdcli.inputs.tables.columns import is_unnamed, listed
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
 from mcdcli.settings import Settings
+from mcdcli.settings.columns import ScalerRows
 
 _HEADINGS = (("feature", "features", "name", "column"), ("mean",), ("scale", "std"))
 
@@ -20,7 +21,9 @@ class Scaler:
     scale: tuple[float, ...]
 
 
-def read_scaler(path: Path) -> Scaler:
+def read_scaler(path: Path | ScalerRows) -> Scaler:
+    if not isinstance(path, Path):
+        return Scaler(*zip(*path, strict=True))
     rows: dict[str, tuple[float, float]] = {}
     try:
         with closing(open_table(str(path), Settings(), ("feature", "mean", "scale"))) as table:

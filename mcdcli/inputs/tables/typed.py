@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 
 from mcdcli.arrow import text_array, text_scalar, to_floats
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.encoders.rows import first_gaps
 from mcdcli.inputs.limits import MAX_COLUMNS
-from mcdcli.inputs.tables.cells import Cells, Piece, Selection, parse_column, rows_per_piece
+from mcdcli.inputs.tables.cells import Cells, Piece, Selection, bad_numbers, parse_column, rows_per_piece
 from mcdcli.inputs.tables.columns import Columns
 from mcdcli.inputs.tables.dialect import without_usual
 from mcdcli.inputs.tables.numbers import NumberStyle, guess_style
@@ -43,12 +42,14 @@ class TypedPiece:
         values = np.empty((self.count, len(selection.numeric)))
         for at, column in enumerate(selection.numeric):
             values[:, at] = _numbers(self.columns[column], selection.style)
-        problems = {}
-        for row, at in first_gaps(values).items():
-            column = selection.numeric[at]
-            cell = _texts(self.columns[column].slice(row, 1))[0].as_py()
-            problems[row] = selection.style.complaint(cell, self.names[column])
+        problems = {
+            row: selection.style.complaint(self._cell(row, column), self.names[column])
+            for row, column in bad_numbers(values, selection, self._cell).items()
+        }
         return Cells(values, [_texts(self.columns[at]) for at in selection.text], problems)
+
+    def _cell(self, row: int, column: int) -> str:
+        return str(_texts(self.columns[column].slice(row, 1))[0].as_py())
 
 
 class TypedTable(ABC):

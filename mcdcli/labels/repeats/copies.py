@@ -14,8 +14,7 @@ _EVEN_ROWS = 10  # by chance, the counts of so many have a common factor once in
 
 def digests_of(items: Items) -> Array:
     """(G,) of what the model is given. A fingerprint's 32 bits would collide among 100,000 items."""
-    rows = (b"".join(each.tobytes() for each in row) for row in zip(*items.x.arrays, strict=True))
-    return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in rows), np.int64)
+    return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in items.x.contents()), np.int64)
 
 
 def some_cells(items: Items) -> Array:

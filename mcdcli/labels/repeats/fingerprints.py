@@ -12,7 +12,7 @@ _KEPT = 128
 def fingerprints_of(items: Items) -> Array:
     """(G, 2): a checksum of what the model is given, and one of that with the id."""
     ids = (name for name, read in zip(items.ids.to_pylist(), items.read, strict=True) if read)
-    rows = (zlib.crc32(b"".join(each.tobytes() for each in row)) for row in zip(*items.x.arrays, strict=True))
+    rows = map(zlib.crc32, items.x.contents())
     pairs = [(crc, zlib.crc32(name.encode(), crc)) for name, crc in zip(ids, rows, strict=True)]
     return np.array(pairs, np.int64).reshape(-1, 2)
 

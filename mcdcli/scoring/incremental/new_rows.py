@@ -154,7 +154,7 @@ def _stamps(inputs: list[str]) -> list[int] | None:
 
 def _digests(items: Items, with_cells: bool = True) -> list[bytes]:
     """Of what the model is given and what is copied through: a change in any other column is no news."""
-    contents = [b"".join(each.tobytes() for each in row) for row in zip(*items.x.arrays, strict=True)]
+    contents = list(items.x.contents())
     for at in sorted(items.faults):
         cause = _WHERE.sub("", items.faults[at].detail).encode(errors="backslashreplace")
         contents.insert(at, cause + items.faults[at].content * with_cells)

@@ -24,6 +24,7 @@ _WORDS = {
     "models": "the model's hash",
     "mask_version": "the mask algorithm's version",
     "scaler": "the hash of --scaler",
+    "tokenizer": "the hash of the tokenizer",
     "temperature": "the policy's temperature",
     "interval_scale": "the policy's interval scale",
     "set_limit": "the policy's limit for prediction sets",
@@ -39,12 +40,13 @@ class Setup:
     features: list[str]  # a table's feature names
     id_root: list[str]  # its spellings
     # What loading the model showed; with these, rows are rendered and re-flagged without it.
-    spec: dict[str, Any] = field(default_factory=dict)
+    spec: Any = field(default_factory=dict)  # of each input; early state files hold the one, and no list
     readout: dict[str, Any] = field(default_factory=dict)
     layout: list[list[Any]] = field(default_factory=list)
 
     def input_specs(self) -> tuple[InputSpec, ...]:
-        return (InputSpec(**_with_tuples(self.spec)),)
+        listed = self.spec if isinstance(self.spec, list) else [self.spec]
+        return tuple(InputSpec(**{name: _tupled(value) for name, value in each.items()}) for each in listed)
 
     def meaning(self) -> Readout:
         return Readout.of(self.readout)
@@ -63,8 +65,8 @@ class Setup:
     def completed(
         self, specs: Sequence[InputSpec], readout: Readout, layout: list[list[Any]], features: list[str]
     ) -> Self:
-        (spec,) = ({key: value for key, value in asdict(each).items() if key != "name"} for each in specs)
-        spec, meaning = json.loads(json.dumps([spec, asdict(readout)]))  # as the ledger will give them back
+        # As the ledger will give them back.
+        spec, meaning = json.loads(json.dumps([list(map(asdict, specs)), asdict(readout)]))
         return replace(self, spec=spec, readout=meaning, layout=layout, features=features)
 
 
@@ -115,9 +117,17 @@ def differences(old: Setup, new: Setup) -> list[str]:
         found.append(_changed("--features", old.features, new.features))
     if (old.id_root or new.id_root) and not set(old.id_root) & set(new.id_root):
         found.append(_changed("--id-root", old.id_root[:1], new.id_root[:1]))
-    if new.layout and (old.spec, old.readout, old.layout) != (new.spec, new.readout, new.layout):
+    if new.layout and _reading(old) != _reading(new):
         found.append("this version of mcdcli reads the model differently")
     return found
+
+
+def _reading(setup: Setup) -> list[Any]:
+    return [
+        [(each.shape, each.dtype, each.width) for each in setup.input_specs()],
+        setup.readout,
+        setup.layout,
+    ]
 
 
 def refusal(found: list[str], request: Request) -> UsageError:
@@ -138,5 +148,5 @@ def _changed(what: str, before: Any, now: Any) -> str:
     return f"{what} was {spelled(before)} and is now {spelled(now)}"
 
 
-def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+def _tupled(value: Any) -> Any:
+    return tuple(map(_tupled, value)) if isinstance(value, list) else value

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,7 @@ import pyarrow.csv
 
 from mcdcli.arrow import from_numpy, text_array, text_bytes, to_floats
 from mcdcli.errors import McdcliError
-from mcdcli.inputs.encoders.rows import first_gaps
-from mcdcli.inputs.tables.cells import Cells, Selection, parse_column
+from mcdcli.inputs.tables.cells import Cells, Selection, bad_numbers, parse_column
 from mcdcli.inputs.tables.delimited.rows import Rows, split_cells
 from mcdcli.inputs.tables.numbers import MISSING, NumberStyle
 from mcdcli.records import Array
@@ -42,9 +42,10 @@ class CsvPiece:
     def read(self, selection: Selection) -> Cells:
         cells = self._read_regular(selection) or self._read_apart(selection)
         cells = cells or self.read_one_by_one(selection)
-        for row, at in first_gaps(cells.values).items():
+        written = lru_cache(1)(lambda row: self.rows.cells(row, self.delimiter) + [""] * len(self.names))
+        for row, column in bad_numbers(cells.values, selection, lambda row, at: written(row)[at]).items():
             if row not in cells.problems:
-                column, found = selection.numeric[at], self.rows.cells(row, self.delimiter)
+                found = self.rows.cells(row, self.delimiter)
                 self._refuse_other_header(found, row)
                 cells.problems[row] = selection.style.complaint(found[column], self.names[column])
         return cells

@@ -1,0 +1,74 @@
+"""The tokenizer that goes with a model, and what the files beside it say of a text's length."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mcdcli.errors import UsageError
+from mcdcli.settings import Settings
+from mcdcli.settings.values import read_text
+
+TOKENIZER = "tokenizer.json"
+_NO_LIMIT = 1 << 20  # transformers writes 1e30 for none
+# These number their positions from just after the padding's id, and so have fewer than they say.
+_OFFSET_POSITIONS = {
+    "roberta",
+    "xlm-roberta",
+    "xlm-roberta-xl",
+    "camembert",
+    "longformer",
+    "mpnet",
+    "data2vec-text",
+}
+
+
+def tokenizer_file(settings: Settings) -> Path | None:
+    if settings.tokenizer or not settings.text_column:
+        return settings.tokenizer
+    return next((each / TOKENIZER for each in _model_folders(settings) if (each / TOKENIZER).is_file()), None)
+
+
+def tokenizer_hash(settings: Settings) -> str | None:
+    """Another vocabulary gives other scores, as another model would."""
+    file = tokenizer_file(settings)
+    return None if file is None else hashlib.sha256(text_of(file).encode()).hexdigest()
+
+
+def text_of(file: Path) -> str:
+    try:
+        return read_text(file)
+    except ValueError as error:
+        raise UsageError(f"--tokenizer {error}.") from error
+
+
+def configuration(settings: Settings) -> dict[str, Any]:
+    """config.json and tokenizer_config.json as one, from beside the model or else the tokenizer."""
+    folders = [*_model_folders(settings), *([settings.tokenizer.parent] if settings.tokenizer else [])]
+    found: dict[str, Any] = {}
+    for name in ("tokenizer_config.json", "config.json"):
+        for file in [each / name for each in folders if (each / name).is_file()][:1]:
+            try:
+                found |= json.loads(read_text(file))
+            except (ValueError, TypeError) as error:
+                raise UsageError(
+                    f"{file} is no JSON object ({error}); copy it again, or remove it."
+                ) from error
+    return found
+
+
+def declared_limit(configured: dict[str, Any]) -> int | None:
+    """The most tokens that the model takes."""
+    positions = configured.get("max_position_embeddings") or configured.get("n_positions")
+    if isinstance(positions, int) and configured.get("model_type") in _OFFSET_POSITIONS:
+        positions -= 2
+    limits = (positions, configured.get("model_max_length"))
+    return min((each for each in limits if isinstance(each, int) and 0 < each < _NO_LIMIT), default=None)
+
+
+def _model_folders(settings: Settings) -> Iterator[Path]:
+    if folder := settings.model_folder:
+        yield folder
+        if folder.absolute().name == "onnx":  # as on model hubs
+            yield folder.absolute().parent
