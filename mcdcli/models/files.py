@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 from mcdcli.errors import McdcliError
+from mcdcli.models.folders.contents import contents_of
 
 _EXPORT_LINES = (
     "In the code that defines the network, load the weights and export it:\n"
@@ -19,12 +20,13 @@ _LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 
 
 def identify(path: Path) -> str:
-    """onnx, torchscript or pt2. Anything else is refused, and nothing is ever unpickled."""
+    """onnx, torchscript, pt2 or folder. Anything else is refused, and nothing is ever unpickled."""
+    if path.is_dir():
+        contents_of(path)
+        return "folder"
     try:
         with path.open("rb") as file:
             start = file.read(256)
-    except IsADirectoryError:
-        raise McdcliError(f"{path} is a folder; the first argument is the model file.") from None
     except OSError as error:
         raise McdcliError(f"Cannot read the model {path}: {error.strerror}.") from error
     if start.startswith(b"PK\x03\x04"):
@@ -35,6 +37,8 @@ def identify(path: Path) -> str:
         raise McdcliError(f"{path} is a Git LFS pointer, not the model; run `git lfs pull` to fetch it.")
     if re.match(rb"\x80[\x02-\x05]", start):
         raise _pickled(path)
+    if start[8:10] == b'{"' and (path.parent / "config.json").is_file():
+        raise McdcliError(f"{path} holds weights but no network; name its folder, {path.parent}.")
     if start[8:10] == b'{"':
         raise McdcliError(f"{path} holds safetensors weights but no network. {_EXPORT_LINES}")
     if start.startswith(b"\x89HDF") or start[4:8] == b"TFL3":
@@ -90,7 +94,9 @@ def external_file(model: Path, location: str) -> Path:
 
 
 def model_files(path: Path) -> list[Path]:
-    """The file, then its external weights."""
+    """The file, then its external weights; or those files of a folder that make the model."""
+    if path.is_dir():
+        return contents_of(path).files
     if identify(path) != "onnx":
         return [path]
     locations = set()
@@ -105,6 +111,8 @@ def model_files(path: Path) -> list[Path]:
 
 def model_hash(path: Path) -> str:
     """SHA-256 of the file followed by its external weights: for a single file, what sha256sum prints."""
+    if path.is_dir():
+        return contents_of(path).hash()
     digest = hashlib.sha256()
     for part in model_files(path):
         with part.open("rb") as file:

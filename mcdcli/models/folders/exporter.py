@@ -1,0 +1,247 @@
+"""A program that writes a folder's network as ONNX, with its dropout, into the working folder.
+
+The libraries are never shown the model's folder, so they cannot pick a pickle or code from it. They get the
+configuration, the tensors and copies of the tokenizer's files.
+"""
+
+import io
+import json
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from safetensors.torch import load_file
+
+Feed = dict[str, Any]
+_OPSET = 17
+_MOST_BYTES = 2**31 - 2**25  # of one protobuf message
+_USUAL_SIZE = (224, 224)
+_WORDS = "The model reads these words only to be traced and then to be checked against its own library"
+_BY_HAND = "Export it to ONNX yourself, and name that file."
+
+
+class RefusalError(Exception):
+    """With the cause and the remedy."""
+
+
+class Logits(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, model: Any, names: list[str]) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, *inputs: Any) -> Any:
+        if not hasattr(self.model, "config"):  # timm's
+            return self.model(*inputs)
+        return self.model(**dict(zip(self.names, inputs, strict=True)), return_dict=True).logits
+
+
+class LiveDropout(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Train mode would also skip layers, move BatchNorm, and add heads that only training has."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not torch.nn.functional.dropout:
+            return function(*args, **kwargs or {})
+        return function(args[0], kwargs["p"], training=True) if kwargs["p"] else args[0]
+
+
+def main() -> None:
+    sys.addaudithook(_stay_offline)
+    try:
+        export(**json.load(sys.stdin))
+    except Exception as error:
+        first = str(error).strip().partition("\n")[0][:300].rstrip(".")
+        words = str(error) if isinstance(error, RefusalError) else f"{type(error).__name__}: {first}. {_BY_HAND}"
+        Path("fault").write_text(words, "utf-8")
+        raise
+
+
+def _stay_offline(event: str, _: object) -> None:
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"):
+        raise RefusalError(f"loading it needs the network, which mcdcli never uses. {_BY_HAND}")
+
+
+def export(kind: str, config: dict[str, Any], size: list[int] | None, weights: list[str], tokenizer: list[str]) -> None:
+    tensors = _tensors(weights)
+    model = (_from_timm if kind == "timm" else _from_transformers)(config, tensors).float().eval()
+    del tensors
+    torch.manual_seed(0)
+    if kind == "text":
+        feeds = _texts(model, tokenizer)
+        free = {name: {0: "batch", 1: "tokens"} for name in feeds[0]}
+    else:
+        channels, own_size = _picture(model, config)
+        feeds = [{"pixel_values": torch.randn(count, channels, *size or own_size or _USUAL_SIZE)} for count in (2, 1)]
+        # With no size known, the sides stay open, so that a run asks for one and exports again.
+        free = {"pixel_values": {0: "batch"} | ({} if size or own_size else {2: "height", 3: "width"})}
+    network = Logits(model, list(feeds[0])).eval()
+    with torch.no_grad():
+        wanted = [network(*feed.values()).numpy() for feed in feeds]
+        data = _traced(network, feeds[0], free)
+    del model, network
+    _check(data, feeds, wanted)
+    Path("model.onnx").write_bytes(data)
+
+
+def _tensors(files: list[str]) -> dict[str, Any]:
+    try:
+        tensors = {name: each for file in files for name, each in load_file(file).items()}
+    except Exception as error:
+        raise RefusalError(f"its weights are truncated or damaged ({error}). Copy or download them again.") from error
+    if 4 * sum(each.numel() for each in tensors.values()) > _MOST_BYTES:
+        raise RefusalError("it is over 2 GB as float32, the most that ONNX holds. Use a .pt2 export.")
+    return tensors
+
+
+def _from_transformers(config: dict[str, Any], tensors: dict[str, Any]) -> Any:
+    import transformers
+
+    architecture = getattr(transformers, config["architectures"][0], None)
+    if not (isinstance(architecture, type) and issubclass(architecture, transformers.PreTrainedModel)):
+        raise RefusalError(
+            f"transformers {transformers.__version__} has no {config['architectures'][0]}. Upgrade it; or, if "
+            "that is a class of your own, export the model to ONNX."
+        )
+    # A configuration may name attention kernels, which would be downloaded. Only eager attention shows its dropout.
+    plain = {key: value for key, value in config.items() if not key.endswith("_implementation")}
+    model, loading = architecture.from_pretrained(
+        None,
+        config=architecture.config_class.from_dict(plain),
+        state_dict=tensors,
+        attn_implementation="eager",
+        dtype=torch.float32,
+        use_kernels=False,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    _refuse_untrained([*loading["missing_keys"], *(each[0] for each in loading["mismatched_keys"])])
+    model.config.use_cache = False
+    return model
+
+
+def _from_timm(config: dict[str, Any], tensors: dict[str, Any]) -> Any:
+    import timm
+
+    if not timm.is_model(name := config["architecture"]):
+        raise RefusalError(f"timm {timm.__version__} has no architecture {name}. Upgrade it.")
+    timm.layers.set_fused_attn(False)
+    given = config.get("pretrained_cfg") or config
+    arguments = dict(config.get("model_args") or {})
+    head = {"num_classes": config.get("num_classes", given.get("num_classes"))}
+    head |= {"global_pool": config.get("global_pool"), "in_chans": given.get("input_size", [None])[0]}
+    arguments = {key: value for key, value in head.items() if value is not None} | arguments
+    shaping = {key: given[key] for key in ("input_size", "fixed_input_size") if key in given}
+    # Not create_model, which would also follow a hub's name or a checkpoint's path among the arguments.
+    create = timm.models.model_entrypoint(name.partition(".")[0])
+    model = create(**arguments | {"pretrained": False, "pretrained_cfg_overlay": shaping})
+    if not model.num_classes:
+        raise RefusalError("it is a backbone with no classifier. Name a checkpoint that was trained with one.")
+    tensors = {key.removeprefix("timm_model."): each for key, each in tensors.items()}
+    own = model.state_dict()
+    _refuse_untrained([key for key, each in own.items() if key not in tensors or tensors[key].shape != each.shape])
+    if extra := sorted(tensors.keys() - own.keys()):
+        raise RefusalError(f"{name} has no place for the weights {extra[0]}. Check the architecture in config.json.")
+    model.load_state_dict(tensors)
+    return model
+
+
+def _refuse_untrained(names: list[str]) -> None:
+    if names:
+        more = f" and {len(names) - 1} more" * (len(names) > 1)
+        raise RefusalError(
+            f"its weights hold no {min(names)}{more} of the size that config.json describes, so those would be "
+            "random. Save the trained classifier whole."
+        )
+
+
+def _picture(model: Any, config: dict[str, Any]) -> tuple[int, list[int] | None]:
+    """Channels, and the size that the configuration gives."""
+    if not hasattr(model, "config"):
+        channels, *sides = model.pretrained_cfg["input_size"]
+        return (config.get("model_args") or {}).get("in_chans", channels), sides
+    vision = getattr(model.config, "vision_config", model.config)
+    side = getattr(vision, "image_size", None)
+    return getattr(vision, "num_channels", 3), [side, side] if isinstance(side, int) else side
+
+
+def _texts(model: Any, files: list[str]) -> list[Feed]:
+    """Batches of several sizes and lengths: a trace may have fixed either, or dropped a mask of ones."""
+    import transformers
+
+    words, names = _WORDS.split(), ["input_ids", "attention_mask"]
+    most = getattr(model.config, "max_position_embeddings", 0) - 2
+    tokenizer = None
+    if files:
+        Path("words").mkdir()
+        for file in files:
+            shutil.copyfile(file, Path("words", Path(file).name))
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            "words", config=model.config, local_files_only=True, trust_remote_code=False
+        )
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise RefusalError(f"its {type(tokenizer).__name__} has no tokenizer.json form. {_BY_HAND}")
+        tokenizer.backend_tokenizer.save("tokenizer.json", pretty=False)
+        names += [name for name in tokenizer.model_input_names if name == "token_type_ids"]
+
+    def tokens(count: int) -> Feed:
+        if tokenizer is None:
+            return {"input_ids": [5 + at for at in range(count)], "attention_mask": [1] * count}
+        text = " ".join(words[:count])
+        return dict(tokenizer(text, truncation=most > 0, max_length=most, return_attention_mask=True))
+
+    pad = getattr(model.config, "pad_token_id", None)
+    if pad is None:  # a decoder finds a text's last token by it
+        raise RefusalError("config.json has no pad_token_id, so texts cannot share a batch. Add the one of training.")
+    feeds = []
+    for counts in ((7, 3), (len(words), 2, 9), (1,)):
+        rows = [tokens(count) for count in counts]
+        feeds.append({name: _padded([row[name] for row in rows], pad * (name == "input_ids")) for name in names})
+    return feeds
+
+
+def _padded(rows: list[list[int]], filling: int) -> Any:
+    length = max(map(len, rows))
+    return torch.tensor([row + [filling] * (length - len(row)) for row in rows])
+
+
+def _traced(network: Any, feed: Feed, free: dict[str, dict[int, str]]) -> bytes:
+    for module in network.modules():
+        # These read their own mode, and pass on a rate of 0 in eval mode.
+        if type(module).__name__.endswith(("Attention", "Attn")):
+            module.training = True
+    file = io.BytesIO()
+    with LiveDropout():
+        torch.onnx.export(
+            network,
+            tuple(feed.values()),
+            file,
+            input_names=list(feed),
+            output_names=["logits"],
+            dynamic_axes=free | {"logits": {0: "batch"}},
+            training=torch.onnx.TrainingMode.PRESERVE,
+            do_constant_folding=False,
+            opset_version=_OPSET,
+            dynamo=False,
+        )
+    proto = onnx.load_model_from_string(file.getvalue())
+    for node in proto.graph.node:
+        node.name = node.name.removeprefix("/model")
+        if node.op_type == "Dropout":
+            del node.input[2:]  # the rate stays, and a plain run is the library's eval mode
+    return bytes(proto.SerializeToString())
+
+
+def _check(data: bytes, feeds: list[Feed], wanted: list[Any]) -> None:
+    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    for feed, logits in zip(feeds, wanted, strict=True):
+        (found,) = session.run(None, {each.name: feed[each.name].numpy() for each in session.get_inputs()})
+        if found.shape != logits.shape or not np.allclose(found, logits, 0, 1e-3 * np.abs(logits).max()):
+            raise RefusalError(f"the export gives other outputs than the model. {_BY_HAND}")
+
+
+if __name__ == "__main__":
+    main()
