@@ -8,7 +8,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[cluster,dicom,heic,examples,dev]"
+	$(BIN)/pip install --quiet --editable ".[cluster,dicom,heic,transformers,examples,dev]"
 	touch $@
 
 demo: install

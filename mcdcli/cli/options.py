@@ -12,7 +12,13 @@ from mcdcli.settings.options import Declaration, flag_of
 
 Command = Callable[..., None]
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX, TorchScript or .pt2 file.")]
+Model = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL",
+        help="An ONNX, TorchScript or .pt2 file, or a Hugging Face or timm folder.",
+    ),
+]
 Inputs = Annotated[
     list[str], typer.Argument(metavar="INPUT", help="Image folders, images, tables, or - for standard input.")
 ]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models import cache
 from mcdcli.models.description import Description, Draft, Plan, Program, description_from_json, plan_from_json
 from mcdcli.models.files import identify, model_hash
+from mcdcli.models.folders.export import as_onnx_file
 from mcdcli.models.survey import ShapeRefusedError, last_line, survey
 from mcdcli.records import Shapes
 from mcdcli.settings import Settings
@@ -21,11 +23,12 @@ class Network:
     def __init__(self, path: Path, settings: Settings, threads: int, stages: bool = False) -> None:
         self._stages = stages
         self.path, self._settings, self._threads = path, settings, threads
-        self._format = identify(path)
+        self.is_folder = (found := identify(path)) == "folder"
+        self._format = "onnx" if self.is_folder else found
         self.hash = model_hash(path)
         self.device = self._onnx_device() if self._format == "onnx" else self._torch_device()
         edits = (settings.dropout, settings.dropout_at, settings.output_name, bool(settings.variance_head))
-        self._key = cache.cache_key(self.hash, edits)
+        self._key = cache.cache_key(self.hash, edits, self.is_folder and settings.size)
         self.description = self._describe()
         self.fallback: str | None = None  # why ONNX Runtime could not take a torch model
 
@@ -66,7 +69,9 @@ class Network:
         if self._format == "onnx":
             from mcdcli.models.onnx.draft import open_onnx
 
-            draft: Draft = open_onnx(self.path, self._settings, self.device, self._stages)
+            export = as_onnx_file(self.path, self.hash, self._settings.size)
+            with export if self.is_folder else nullcontext(self.path) as file:
+                draft: Draft = open_onnx(file, self._settings, self.device, self._stages)
         else:
             from mcdcli.models.torch.draft import TorchDraft
 
@@ -102,7 +107,7 @@ class Network:
 
         device = self._settings.device
         if self._settings.engine == "torch":
-            raise UsageError(f"--engine torch runs TorchScript and .pt2 files, but {self.path} is ONNX.")
+            raise UsageError(f"--engine torch runs TorchScript and .pt2 files, but {self.path} runs as ONNX.")
         if device == "mps" or (device.startswith("cuda") and not has_cuda()):
             raise McdcliError(
                 f"ONNX Runtime cannot use --device {device} here. For CUDA, replace the package onnxruntime "

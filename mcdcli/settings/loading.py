@@ -129,9 +129,12 @@ def _warn_of_displaced(beside: Path, config: Path, settings: Settings) -> None:
 
 
 def settings_beside(model: Path | None) -> Path | None:
-    if model is None or not model.name:
+    if model is None:
         return None
-    beside = model.with_suffix(".toml")
+    if model.is_dir():  # a dot in its name begins no suffix
+        beside = Path(f"{model if model.name not in ('', '..') else os.path.abspath(model)}.toml")
+    else:
+        beside = model.with_suffix(".toml")
     return beside if beside != model and beside.is_file() else None
 
 

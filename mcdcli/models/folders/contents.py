@@ -107,7 +107,9 @@ def _weights(folder: Path) -> tuple[Path, ...]:
         shards = _object(folder / _INDEX).get("weight_map")
         names = sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else []
         if not names or any(Path(name).name != name or not name.endswith(".safetensors") for name in names):
-            raise McdcliError(f"{folder / _INDEX} must list safetensors files in its own folder; save it again.")
+            raise McdcliError(
+                f"{folder / _INDEX} must list safetensors files in its own folder; save it again."
+            )
         return tuple(_checked(folder / name) for name in names)
     for export in [*sorted(folder.glob("*.onnx")), *sorted(folder.glob("onnx/*.onnx"))][:1]:
         raise McdcliError(f"{folder} has no {_WEIGHTS}; name the model file, such as {export}.")
@@ -126,7 +128,9 @@ def _checked(weights: Path) -> Path:
     except OSError as error:
         raise McdcliError(f"Cannot read {weights}: {error.strerror}. Copy or download it again.") from error
     if start.startswith(b"version https://git-lfs"):
-        raise McdcliError(f"{weights} is a Git LFS pointer, not the weights; run `git lfs pull` to fetch them.")
+        raise McdcliError(
+            f"{weights} is a Git LFS pointer, not the weights; run `git lfs pull` to fetch them."
+        )
     if start[8:9] != b"{":
         raise McdcliError(f"{weights} is no safetensors file; copy or download it again.")
     return weights

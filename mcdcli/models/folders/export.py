@@ -54,8 +54,10 @@ def _exported(contents: Contents, size: tuple[int, int] | None) -> dict[str, byt
             f"{contents.folder} needs {library}, to be exported once; install it with: "
             "pip install 'mcdcli[transformers]'"
         )
-    order = {"kind": contents.kind, "config": contents.config, "size": size}
-    order |= {name: [str(file.absolute()) for file in getattr(contents, name)] for name in ("weights", "tokenizer")}
+    order: dict[str, object] = {"kind": contents.kind, "config": contents.config, "size": size}
+    order |= {
+        name: [str(file.absolute()) for file in getattr(contents, name)] for name in ("weights", "tokenizer")
+    }
     with tempfile.TemporaryDirectory(prefix="mcdcli-") as scratch:
         # With -P and an empty working folder, no Python file that came with the model can be imported.
         done = subprocess.run(
@@ -67,7 +69,9 @@ def _exported(contents: Contents, size: tuple[int, int] | None) -> dict[str, byt
         )
         if done.returncode:
             fault = Path(scratch, "fault")
-            cause = fault.read_text("utf-8") if fault.exists() else "the exporter was stopped; is memory short?"
+            cause = (
+                fault.read_text("utf-8") if fault.exists() else "the exporter was stopped; is memory short?"
+            )
             log = RuntimeError(done.stderr.decode(errors="replace"))  # for --debug
             raise McdcliError(f"{contents.folder} could not be exported: {cause}") from log
         made = (Path(scratch, name) for name in (NETWORK, TOKENIZER))

@@ -55,7 +55,9 @@ def main() -> None:
         export(**json.load(sys.stdin))
     except Exception as error:
         first = str(error).strip().partition("\n")[0][:300].rstrip(".")
-        words = str(error) if isinstance(error, RefusalError) else f"{type(error).__name__}: {first}. {_BY_HAND}"
+        words = (
+            str(error) if isinstance(error, RefusalError) else f"{type(error).__name__}: {first}. {_BY_HAND}"
+        )
         Path("fault").write_text(words, "utf-8")
         raise
 
@@ -65,7 +67,9 @@ def _stay_offline(event: str, _: object) -> None:
         raise RefusalError(f"loading it needs the network, which mcdcli never uses. {_BY_HAND}")
 
 
-def export(kind: str, config: dict[str, Any], size: list[int] | None, weights: list[str], tokenizer: list[str]) -> None:
+def export(
+    kind: str, config: dict[str, Any], size: list[int] | None, weights: list[str], tokenizer: list[str]
+) -> None:
     tensors = _tensors(weights)
     model = (_from_timm if kind == "timm" else _from_transformers)(config, tensors).float().eval()
     del tensors
@@ -75,7 +79,10 @@ def export(kind: str, config: dict[str, Any], size: list[int] | None, weights: l
         free = {name: {0: "batch", 1: "tokens"} for name in feeds[0]}
     else:
         channels, own_size = _picture(model, config)
-        feeds = [{"pixel_values": torch.randn(count, channels, *size or own_size or _USUAL_SIZE)} for count in (2, 1)]
+        feeds = [
+            {"pixel_values": torch.randn(count, channels, *size or own_size or _USUAL_SIZE)}
+            for count in (2, 1)
+        ]
         # With no size known, the sides stay open, so that a run asks for one and exports again.
         free = {"pixel_values": {0: "batch"} | ({} if size or own_size else {2: "height", 3: "width"})}
     network = Logits(model, list(feeds[0])).eval()
@@ -91,7 +98,9 @@ def _tensors(files: list[str]) -> dict[str, Any]:
     try:
         tensors = {name: each for file in files for name, each in load_file(file).items()}
     except Exception as error:
-        raise RefusalError(f"its weights are truncated or damaged ({error}). Copy or download them again.") from error
+        raise RefusalError(
+            f"its weights are truncated or damaged ({error}). Copy or download them again."
+        ) from error
     if 4 * sum(each.numel() for each in tensors.values()) > _MOST_BYTES:
         raise RefusalError("it is over 2 GB as float32, the most that ONNX holds. Use a .pt2 export.")
     return tensors
@@ -101,7 +110,7 @@ def _from_transformers(config: dict[str, Any], tensors: dict[str, Any]) -> Any:
     import transformers
 
     architecture = getattr(transformers, config["architectures"][0], None)
-    if not (isinstance(architecture, type) and issubclass(architecture, transformers.PreTrainedModel)):
+    if architecture is None:
         raise RefusalError(
             f"transformers {transformers.__version__} has no {config['architectures'][0]}. Upgrade it; or, if "
             "that is a class of your own, export the model to ONNX."
@@ -139,12 +148,18 @@ def _from_timm(config: dict[str, Any], tensors: dict[str, Any]) -> Any:
     create = timm.models.model_entrypoint(name.partition(".")[0])
     model = create(**arguments | {"pretrained": False, "pretrained_cfg_overlay": shaping})
     if not model.num_classes:
-        raise RefusalError("it is a backbone with no classifier. Name a checkpoint that was trained with one.")
+        raise RefusalError(
+            "it is a backbone with no classifier. Name a checkpoint that was trained with one."
+        )
     tensors = {key.removeprefix("timm_model."): each for key, each in tensors.items()}
     own = model.state_dict()
-    _refuse_untrained([key for key, each in own.items() if key not in tensors or tensors[key].shape != each.shape])
+    _refuse_untrained(
+        [key for key, each in own.items() if key not in tensors or tensors[key].shape != each.shape]
+    )
     if extra := sorted(tensors.keys() - own.keys()):
-        raise RefusalError(f"{name} has no place for the weights {extra[0]}. Check the architecture in config.json.")
+        raise RefusalError(
+            f"{name} has no place for the weights {extra[0]}. Check the architecture in config.json."
+        )
     model.load_state_dict(tensors)
     return model
 
@@ -195,11 +210,15 @@ def _texts(model: Any, files: list[str]) -> list[Feed]:
 
     pad = getattr(model.config, "pad_token_id", None)
     if pad is None:  # a decoder finds a text's last token by it
-        raise RefusalError("config.json has no pad_token_id, so texts cannot share a batch. Add the one of training.")
+        raise RefusalError(
+            "config.json has no pad_token_id, so texts cannot share a batch. Add the one of training."
+        )
     feeds = []
     for counts in ((7, 3), (len(words), 2, 9), (1,)):
         rows = [tokens(count) for count in counts]
-        feeds.append({name: _padded([row[name] for row in rows], pad * (name == "input_ids")) for name in names})
+        feeds.append(
+            {name: _padded([row[name] for row in rows], pad * (name == "input_ids")) for name in names}
+        )
     return feeds
 
 
@@ -228,8 +247,12 @@ def _traced(network: Any, feed: Feed, free: dict[str, dict[int, str]]) -> bytes:
             dynamo=False,
         )
     proto = onnx.load_model_from_string(file.getvalue())
+    for weights in proto.graph.initializer:  # layers go by these names, in which `Logits` has no part
+        weights.name = weights.name.removeprefix("model.")
     for node in proto.graph.node:
         node.name = node.name.removeprefix("/model")
+        for names in (node.input, node.output):
+            names[:] = [name.removeprefix("model.") for name in names]
         if node.op_type == "Dropout":
             del node.input[2:]  # the rate stays, and a plain run is the library's eval mode
     return bytes(proto.SerializeToString())

@@ -1,11 +1,13 @@
 """A run's model files and settings, packed for workers that share no folder with the driver."""
 
+import hashlib
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from mcdcli.models.files import model_files
+from mcdcli.models.files import model_files, model_hash
+from mcdcli.models.folders.export import NETWORK, export_of
 from mcdcli.records import Shapes
 from mcdcli.settings import Settings
 
@@ -21,6 +23,11 @@ class Parcel:
     def pack(cls, model: Path, settings: Settings, shapes: Shapes) -> Self:
         files, members = {}, []
         for number, member in enumerate((model, *settings.ensemble)):
+            if member.is_dir():  # its export goes, so that the workers need neither library
+                members.append(f"{number}/{NETWORK}")
+                files[members[-1]] = export_of(member, hash := model_hash(member), settings.size)
+                settings = _known_as(settings, hash, files[members[-1]])
+                continue
             members.append(f"{number}/{member.name}")
             for file in model_files(member):
                 # External weights lie beside the model, or beside what it links to.
@@ -42,3 +49,12 @@ class Parcel:
             moved = {name: replace(policy.checks[name], file=folder / name) for name in policy.files}
             policy = replace(policy, checks={**policy.checks, **moved})
         return model, replace(self.settings, ensemble=tuple(ensemble), policy=policy)
+
+
+def _known_as(settings: Settings, hash: str, export: bytes) -> Settings:
+    """A policy that was made for a folder holds for its export."""
+    if (policy := settings.policy) is None:
+        return settings
+    own = hashlib.sha256(export).hexdigest()
+    hashes = tuple(own if each == hash else each for each in policy.model_hashes)
+    return replace(settings, policy=replace(policy, model_hashes=hashes))
