@@ -33,7 +33,7 @@ class Contents:
         return [self.folder / CONFIG, *self.weights, *self.tokenizer]
 
     def hash(self) -> str:
-        """Of what makes the network and its tokens: a README or the configuration's layout is no part of it."""
+        """Of what makes the network and its tokens: a model card or the configuration's layout is no part of it."""
         digest = hashlib.sha256(json.dumps(self.config, sort_keys=True).encode())
         for path in (*self.weights, *self.tokenizer):
             with path.open("rb") as file:
