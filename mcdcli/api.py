@@ -61,12 +61,14 @@ def _flags(*owners: type, without: tuple[str, ...] = ()) -> dict[str, tuple[Decl
 
 
 _CASE_FLAGS = {name: each for name, each in _flags(Settings).items() if name in ("case", "case_pattern")}
+_AREAS = {"areas": _flags(Settings)["areas"]}  # which these commands turn on anyway
 # Each command's flags, with their defaults. The command line and the keywords both follow this.
 FLAGS = {
     "score": _flags(RunOptions, Settings),
     "inspect": _flags(Settings, without=("presentation", "selection", "referral")),
-    "evaluate": _flags(EvaluateOptions, Settings, without=("presentation", "spot_check")),
-    "calibrate": _flags(LabelOptions, Target, Settings, without=("presentation", "threshold", "spot_check")),
+    "evaluate": _flags(EvaluateOptions, Settings, without=("presentation", "spot_check")) | _AREAS,
+    "calibrate": _flags(LabelOptions, Target, Settings, without=("presentation", "threshold", "spot_check"))
+    | _AREAS,
     "report": _flags(ReportOptions) | _CASE_FLAGS,
     "audit": _flags(AuditOptions) | _CASE_FLAGS,
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -26,8 +26,16 @@ HEAT_MAP_ENDING = ".uncertainty.png"  # folders are read without these
 # What `--threshold` takes, in column order. Regression has the first four.
 MEASURES: tuple[str, ...] = ("std", "epistemic", "aleatoric", "total")
 MEASURES += ("entropy", "mutual_information", "variation_ratio", "least_confidence")
-FURTHER_MEASURES = ("borderline", "risk")  # columns of some runs only
-LAST_COLUMNS = (*FURTHER_MEASURES, "prediction_set", "case", "spot_check")  # of some runs, in this order
+FURTHER_MEASURES = ("borderline", "risk", "dice_spread")  # columns of some runs only
+AREA = "area_"  # begins two columns for each class
+# Of some runs, in this order.
+LAST_COLUMNS = ("borderline", "risk", "prediction_set", "case", "spot_check", AREA, "dice_spread")
+
+
+def last_columns(names: Iterable[str]) -> list[str]:
+    """Those among the columns that scoring makes which stand last, in their order."""
+    kinds = {name: AREA if name.startswith(AREA) else name for name in names}
+    return sorted((n for n in kinds if kinds[n] in LAST_COLUMNS), key=lambda n: LAST_COLUMNS.index(kinds[n]))
 
 
 @dataclass(frozen=True)
@@ -130,6 +138,9 @@ class Items:
     greys: Sequence[Array] | None = None  # small (H, W) uint8 copies, if `Opening.greys` asked for them
     cells: Array | None = None  # (G, F) a row's features as they were written; NaN for a gap or a text
     doubts: dict[int, Finding] = field(default_factory=dict)  # about how it was read, by position among the G
+    # (G, 2, 4) for a picture's height and width: the upright source's; that after resizing; the margin that was
+    # then cut off before it, or less than 0 for padding; and the model's.
+    placements: Array | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -13,6 +13,8 @@ from mcdcli.outputs.aligned import AlignedLines
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.terminal import print_lines
 from mcdcli.outputs.writers import Writer, open_writer
+from mcdcli.records import AREA
+from mcdcli.results.reader import area_classes
 from mcdcli.settings import Settings
 
 _BOLD, _YELLOW, _PLAIN = "\x1b[1m", "\x1b[33m", "\x1b[0m"
@@ -23,6 +25,9 @@ class TerminalTable:
     def __init__(self, schema: pa.Schema, progress: Progress) -> None:
         # `detail` gives the measure that referred a row, and in regression `prediction` is the mean.
         hidden = {"least_confidence", "reason", "detail", *(["mean"] if "lower" in schema.names else [])}
+        self._areas = [AREA + part + name for name in area_classes(schema.names) for part in ("", "std_")]
+        # Beside the areas, the figures of the most uncertain pixels would only mislead.
+        hidden |= {"prediction", "top_class", "mean", "std", *self._areas[:2]} if self._areas else set()
         shown = [name for name in schema.names if name not in hidden] + ["detail"]
         # Probabilities line up best at a fixed number of decimals; a regression's values have any size.
         self._fixed = [
@@ -51,7 +56,8 @@ class TerminalTable:
             return
         (rows,) = pa.Table.from_batches(self._held).combine_chunks().to_batches()
         for name in self._fixed:
-            cells = text_array("" if value is None else f"{value:.4f}" for value in rows[name].to_pylist())
+            form = ".0f" if name in self._areas else ".4f"
+            cells = text_array("" if value is None else f"{value:{form}}" for value in rows[name].to_pylist())
             rows = rows.set_column(rows.schema.names.index(name), name, cells)
         lines = self._lines(rows).decode().split("\n")[:-1]
         if self._colour:

@@ -4,6 +4,9 @@ import hashlib
 import os
 import threading
 import zipfile
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,21 +15,32 @@ from PIL import Image
 from mcdcli.errors import McdcliError, warn
 from mcdcli.outputs.atomic import replacing
 from mcdcli.records import HEAT_MAP_ENDING, Array, Items
+from mcdcli.segmentation import drawing
+from mcdcli.segmentation.grid import Grid
 
-_LARGEST_STD = 0.25  # one scale for every image, so that maps can be compared
-_RAMP = np.array([(120, 30, 160), (230, 60, 70), (255, 160, 20), (255, 255, 120)])
-_OUTLINE = (0, 230, 255)
+MASK_ENDING = ".prediction.png"
+_DIMMED = 0.75
 _SMALLEST_SIDE = 256
 _NAME_BYTES = 200
 _CLAIMING = threading.Lock()  # two threads must not both find a name free
+_DAMAGED = (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error)
 
 
-def write_maps(folder: Path, items: Items, maps: dict[str, Array], classes: tuple[str, ...]) -> None:
-    """`<id>.npz` and `<id>.uncertainty.png` for each of the G items that were read; maps are (G, H, W)."""
-    ids = [id for at, id in enumerate(items.ids.to_pylist()) if at not in items.faults]
-    pictures = items.pictures
-    for at, id in enumerate(ids):
-        stem = Path(folder, *map(_file_name, id.removeprefix("./").strip("/").split("/")))
+def write_maps(
+    folder: Path,
+    items: Items,
+    maps: dict[str, Array],
+    classes: tuple[str, ...],
+    grids: Sequence[Grid] = (),
+    source_of: Callable[[int], Image.Image | None] | None = None,
+) -> None:
+    """`<id>.npz` and `<id>.uncertainty.png` for each of the G items that were read; maps are (G, H, W).
+
+    With `source_of`, which gives the picture at a place among the B items, they are drawn at its size.
+    """
+    ids, pictures = items.ids.to_pylist(), items.pictures
+    for at, place in enumerate(np.flatnonzero(items.read).tolist()):
+        id, stem = ids[place], _stem(folder, ids[place])
         try:
             stem.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -34,13 +48,39 @@ def write_maps(folder: Path, items: Items, maps: dict[str, Array], classes: tupl
                 f"Cannot create {stem.parent}: {error.strerror}. Choose another --maps."
             ) from error
         arrays = {name: values[at] for name, values in maps.items()}
+        arrays |= {"rows": grids[at].rows, "columns": grids[at].columns} if grids else {}
         with _CLAIMING:
             stem = _unshared(stem, id)
             with replacing(f"{stem}.npz", durable=False) as file:
                 np.savez(file, id=np.array(id), classes=np.array(classes), **arrays)
-        drawn = heat_map(arrays["std"], arrays["prediction"], None if pictures is None else pictures[at])
-        with replacing(f"{stem}{HEAT_MAP_ENDING}", durable=False) as file:
-            drawn.save(file, "PNG", compress_level=1)
+        std, prediction = arrays["std"], arrays["prediction"]
+        if source_of:
+            drawn = {HEAT_MAP_ENDING: _over_source(std, prediction, grids[at], source_of(place))}
+            drawn[MASK_ENDING] = drawing.mask_of(prediction, grids[at], len(classes))
+        else:
+            drawn = {HEAT_MAP_ENDING: heat_map(std, prediction, None if pictures is None else pictures[at])}
+        for ending, picture in drawn.items():
+            with replacing(f"{stem}{ending}", durable=False) as file:
+                picture.save(file, "PNG", compress_level=1)
+
+
+def read_maps(folder: Path, id: str, names: Sequence[str]) -> dict[str, Array] | None:
+    """Those of these arrays that an item's file holds. None if it has no file that can be read."""
+    stem = _stem(folder, id)
+    for each in (stem, _second_choice(stem, id)):
+        with suppress(*_DAMAGED), np.load(f"{each}.npz") as arrays:
+            if str(arrays["id"]) == str(np.array(id)):
+                return {name: arrays[name] for name in names if name in arrays}
+    return None
+
+
+def _over_source(std: Array, prediction: Array, grid: Grid, source: Image.Image | None) -> Image.Image:
+    size = grid.source[1], grid.source[0]
+    grey = source.convert("L") if source and source.size == size else Image.new("L", size, 128)
+    drawn = grey.point(lambda level: level * _DIMMED).convert("RGBA")
+    for layer in (drawing.heat_layer(std, grid), drawing.outline_layer(prediction, grid)):
+        drawn.alpha_composite(layer.convert("RGBA"))
+    return drawn.convert("RGB")
 
 
 def heat_map(std: Array, prediction: Array, picture: Array | None) -> Image.Image:
@@ -51,16 +91,12 @@ def heat_map(std: Array, prediction: Array, picture: Array | None) -> Image.Imag
     zoom = -(-_SMALLEST_SIDE // max(height, width))
     size = (width * zoom, height * zoom)
     grey = picture[..., :3].mean(axis=-1) if picture.shape[-1] > 2 else picture[..., 0]
-    ground = _resized(grey.astype(np.float32), size, Image.Resampling.BILINEAR)[..., None] * 0.75
-    # A pixel with no figure is as doubtful as can be.
-    heat = np.nan_to_num(std / _LARGEST_STD, nan=1).clip(0, 1).astype(np.float32)
-    heat = _resized(heat, size, Image.Resampling.NEAREST)
-    colours = np.stack([np.interp(heat, np.linspace(0, 1, len(_RAMP)), part) for part in _RAMP.T], axis=-1)
-    cover = np.minimum(heat * 2, 0.7)[..., None]
+    ground = _resized(grey.astype(np.float32), size, Image.Resampling.BILINEAR)[..., None] * _DIMMED
+    colours, cover = drawing.heat_colours(_resized(drawing.heat_of(std), size, Image.Resampling.NEAREST))
     drawn = np.rint(ground * (1 - cover) + colours * cover).astype(np.uint8)
     regions = _resized(prediction.astype(np.int32), size, Image.Resampling.NEAREST)
-    drawn[1:][regions[1:] != regions[:-1]] = _OUTLINE
-    drawn[:, 1:][regions[:, 1:] != regions[:, :-1]] = _OUTLINE
+    drawn[1:][regions[1:] != regions[:-1]] = drawing.class_colour(1)
+    drawn[:, 1:][regions[:, 1:] != regions[:, :-1]] = drawing.class_colour(1)
     return Image.fromarray(drawn)
 
 
@@ -73,13 +109,21 @@ def _unshared(stem: Path, id: str) -> Path:
     try:
         with np.load(f"{stem}.npz") as arrays:
             owner = str(arrays["id"]) if "std" in arrays else "another program"
-    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
+    except _DAMAGED:
         return stem
     if owner == str(np.array(id)):
         return stem
-    other = stem.with_name(f"{stem.name}-{hashlib.sha256(id.encode()).hexdigest()[:16]}")
+    other = _second_choice(stem, id)
     warn(f"{stem}.npz holds the maps of {owner}, so those of {id} are in {other}.npz.")
     return other
+
+
+def _stem(folder: Path, id: str) -> Path:
+    return Path(folder, *map(_file_name, id.removeprefix("./").strip("/").split("/")))
+
+
+def _second_choice(stem: Path, id: str) -> Path:
+    return stem.with_name(f"{stem.name}-{hashlib.sha256(id.encode()).hexdigest()[:16]}")
 
 
 def _file_name(part: str) -> str:

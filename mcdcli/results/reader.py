@@ -18,7 +18,7 @@ from xopen import xopen
 
 from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.outputs.escaping import unescape, unescape_text
-from mcdcli.records import FURTHER_MEASURES, LAST_COLUMNS
+from mcdcli.records import AREA, FURTHER_MEASURES, LAST_COLUMNS
 
 _FURTHER_FIGURES = re.compile(r"(mean|std|lower|upper)_.+|pass_\d+", re.DOTALL)
 _HEAD_BYTES, _BLOCK_BYTES = 4096, 8 << 20
@@ -129,14 +129,14 @@ def _unescaped(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 def _typed(table: pa.Table, names: list[str]) -> pa.Table:
     """`names` are all those of the file."""
-    own = names[: names.index("detail")]
+    own, further = names[: names.index("detail")], further_figures(names)
     columns = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if name in ("refer", "current"):
             column = _cast(column, pa.bool_())
         elif name in figure_columns(names) or (name == "prediction" and "entropy" not in own):
             column = _cast(column, pa.float64())
-        elif (_FURTHER_FIGURES.fullmatch(name) and _is_ours(name, names)) or name in further_measures(names):
+        elif (_FURTHER_FIGURES.fullmatch(name) and _is_ours(name, names)) or name in further:
             try:
                 column = _cast(column, pa.float64())
             except pa.ArrowInvalid:
@@ -152,10 +152,20 @@ def figure_columns(names: list[str]) -> list[str]:
     return names[names.index("mean") : names.index("refer")]
 
 
-def further_measures(names: list[str]) -> list[str]:
-    """Ours come last, after any kept column of the same name."""
-    last = set(takewhile(LAST_COLUMNS.__contains__, reversed(names)))
-    return [name for name in FURTHER_MEASURES if name in last]
+def further_figures(names: list[str]) -> list[str]:
+    """The further measures and the areas. Ours come last, after any kept column of the same name."""
+    areas = {f"{AREA}{part}{name}" for name in area_classes(names) for part in ("", "std_")}
+    last = set(takewhile(lambda name: name in LAST_COLUMNS or name in areas, reversed(names)))
+    return [name for name in names if name in last and (name in FURTHER_MEASURES or name in areas)]
+
+
+def area_classes(names: list[str]) -> list[str]:
+    """Those that `--areas` wrote a pair of columns for, just before dice_spread."""
+    found: list[str] = []
+    end = names.index("dice_spread") if "dice_spread" in names else 0
+    while end > 1 and names[end - 1] == f"{AREA}std_{(name := names[end - 2].removeprefix(AREA))}":
+        found, end = [name, *found], end - 2
+    return found
 
 
 def _is_ours(name: str, names: list[str]) -> bool:

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from mcdcli.arrow import to_texts
 from mcdcli.errors import UsageError
-from mcdcli.records import FURTHER_MEASURES, MEASURES, Array
+from mcdcli.records import AREA, FURTHER_MEASURES, MEASURES, Array
+from mcdcli.results.reader import area_classes
 from mcdcli.results.record import Record
 from mcdcli.sampling.referral import default_thresholds
 from mcdcli.settings.declarations import FOLDERS
@@ -29,6 +30,7 @@ class Results:
         figures = [name for name in further if pa.types.is_floating(table[name].type)]
         self.own += [name for name in FURTHER_MEASURES if name in figures]
         self.per_class = [name.removeprefix("mean_") for name in figures if name.startswith("mean_")]
+        self.area_classes = area_classes(figures)
         self.pass_columns = [name for name in figures if re.fullmatch(r"pass_\d+", name)]
         self.kept = [name for name in further if name not in (*figures, "scored_at", "current")]
         self.reasons = np.array(self.texts("reason"), dtype=str)
@@ -69,6 +71,8 @@ class Results:
             return self.record.readout.task
         if "entropy" not in self.own:
             return "regression"
+        if self.area_classes:
+            return "segmentation"
         if "target" in self.own:
             return "multilabel"
         return "binary" if "top_class" in self.own or self._looks_binary() else "multiclass"
@@ -106,10 +110,17 @@ class Results:
             return self.quoted_thresholds
         limits = self.record.values["threshold"]
         if limits is None:
-            limits = (
-                () if self.task == "regression" else default_thresholds("borderline" in self.record.values)
-            )
+            limits = () if self.task == "regression" else self.default_thresholds
         return dict(sorted(limits, key=lambda each: -(self.figures(each[0]) > each[1]).sum()))
+
+    @property
+    def default_thresholds(self) -> tuple[tuple[str, float], ...]:
+        return default_thresholds("borderline" in self.own, bool(self.area_classes))
+
+    @cached_property
+    def areas(self) -> Array:
+        """(N, K) for the `area_classes`."""
+        return np.stack([self.figures(AREA + name) for name in self.area_classes], axis=1)
 
     @cached_property
     def quoted_thresholds(self) -> dict[str, float]:

@@ -10,7 +10,7 @@ from mcdcli.errors import UsageError
 from mcdcli.records import FURTHER_MEASURES, MEASURES, Array
 from mcdcli.results.table import Results
 from mcdcli.review.doubts import UNSCORED
-from mcdcli.sampling.referral import default_thresholds, exceeds
+from mcdcli.sampling.referral import exceeds
 from mcdcli.settings import Settings
 
 SPOT_CHECK = "spot_check"  # the reason of a pick that nothing else refers
@@ -109,7 +109,7 @@ def _uncertain(results: Results, settings: Settings) -> Array:
     limits = (
         settings.threshold
         if settings.threshold is not None
-        else results.thresholds or default_thresholds("borderline" in results.own)
+        else results.thresholds or results.default_thresholds
     )
     above = [
         exceeds(results.figures(name), limit) for name, limit in dict(limits).items() if name in results.own

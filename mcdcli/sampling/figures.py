@@ -1,14 +1,17 @@
 """Each item's figures from its passes, accumulated chunk by chunk so that memory is flat in T."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array, Readout, Shape
+from mcdcli.segmentation.areas import Outlines
+from mcdcli.segmentation.grid import grids_of
 from mcdcli.settings import Settings
 
 ROUNDING = 1e-12  # so that a mean of .6, .5 and .4 reaches a cutoff of .5
@@ -30,6 +33,12 @@ class Figures:
     maps: dict[str, Array] | None = None  # `prediction`, `mean` and the measures per pixel: (B, H, W) each
     findings: Array | None = None  # (B,) objects: a `Finding` of an input check, or else nothing true
     checks: dict[str, Array] = field(default_factory=dict)  # what each check measured: (B, ...)
+    # With `--areas`. P is the number of `Readout.predictions`.
+    area: Array | None = None  # (B, P) in the source's pixels
+    area_std: Array | None = None  # (B, P)
+    dice_spread: Array | None = None  # (B,)
+    pixel_classes: Array | None = None  # (B, H, W), where they are to be held against masks,
+    pixel_means: Array | None = None  # and (B, H, W, P) their probabilities
 
 
 def claimable_names(readout: Readout) -> tuple[str, ...]:
@@ -37,21 +46,36 @@ def claimable_names(readout: Readout) -> tuple[str, ...]:
     return readout.names + (readout.predictions if readout.positive else ())
 
 
-def figures_of(chunks: Iterable[Array], readout: Readout, settings: Settings) -> Figures:
-    """Chunks of passes are (C, B, K) probabilities or values; for segmentation (C, B, H, W, K)."""
-    tally = _Regression if readout.task == "regression" else _Classification
-    accumulator = tally(readout, settings)
+def figures_of(
+    chunks: Iterable[Array],
+    readout: Readout,
+    settings: Settings,
+    placements: Array | None = None,
+    keep_pixels: bool = False,
+) -> Figures:
+    """Chunks of passes are (C, B, K) probabilities or values; for segmentation (C, B, H, W, K).
+
+    `placements` begin with those of these items: see `Items.placements`.
+    """
     with np.errstate(all="ignore"):
-        for chunk in chunks:
-            accumulator.add(chunk.reshape(len(chunk), math.prod(chunk.shape[1:-1]), chunk.shape[-1]))
-        figures = accumulator.figures()
         if readout.task == "segmentation":
-            figures = _of_most_uncertain_pixels(figures, chunk.shape[1:-1], readout, settings)
+            figures = _of_images(chunks, readout, settings, placements, keep_pixels)
+        else:
+            tally = _Regression if readout.task == "regression" else _Classification
+            figures, _ = _accumulated(chunks, tally(readout, settings))
     if not figures.finite.all():
-        for values in (*figures.values.values(), figures.class_mean, figures.class_std, figures.passes):
+        others = figures.passes, figures.area, figures.area_std, figures.dice_spread
+        for values in (*figures.values.values(), figures.class_mean, figures.class_std, *others):
             if values is not None:
                 values[~figures.finite] = np.nan
     return figures
+
+
+def _accumulated(chunks: Iterable[Array], tally: "_Classification | _Regression") -> tuple[Figures, Shape]:
+    """Each pixel counts as an item. Also their shape: (B,), or (B, H, W)."""
+    for chunk in chunks:
+        tally.add(chunk.reshape(len(chunk), math.prod(chunk.shape[1:-1]), chunk.shape[-1]))
+    return tally.figures(), chunk.shape[1:-1]
 
 
 def positive_probability(probabilities: Array, readout: Readout) -> Array:
@@ -107,8 +131,11 @@ def _entropy(probabilities: Array, binary: bool) -> Array:
 
 
 class _Classification:
-    def __init__(self, readout: Readout, settings: Settings) -> None:
-        self._readout, self._settings = readout, settings
+    def __init__(
+        self, readout: Readout, settings: Settings, on_answers: Callable[[Array], None] | None = None
+    ) -> None:
+        """`on_answers` is given each chunk's classes, (C, B)."""
+        self._readout, self._settings, self._on_answers = readout, settings, on_answers
         self._binary = readout.task == "multilabel" or len(readout.predictions) == 2
         self._decided, self._classes = _Moments(), _Moments()
         self._entropy: Any = 0.0
@@ -120,11 +147,15 @@ class _Classification:
             self._classes.add(chunk)
         if self._binary:
             chunk = positive_probability(chunk, self._readout)
-            self._votes += (chunk >= self._settings.cutoff - ROUNDING).sum(axis=0)
+            answers = chunk >= self._settings.cutoff - ROUNDING
+            self._votes += answers.sum(axis=0)
         else:
             _, items, classes = chunk.shape
-            cells = chunk.argmax(axis=-1) + np.arange(items) * classes
+            answers = chunk.argmax(axis=-1, keepdims=True)
+            cells = answers[..., 0] + np.arange(items) * classes
             self._votes += np.bincount(cells.ravel(), minlength=items * classes).reshape(items, classes)
+        if self._on_answers:
+            self._on_answers(answers[..., 0])
         self._decided.add(chunk)
         self._entropy += _entropy(chunk, self._binary).sum(axis=0)
         if self._settings.per_pass:
@@ -218,9 +249,31 @@ def noise_variance(settings: Settings) -> Array:
     return np.asarray(np.square(settings.noise_std or np.nan))
 
 
-def _of_most_uncertain_pixels(
-    pixels: Figures, shape: tuple[int, ...], readout: Readout, settings: Settings
+def _of_images(
+    chunks: Iterable[Array], readout: Readout, settings: Settings, placements: Array | None, keep_pixels: bool
 ) -> Figures:
+    classes = len(readout.predictions)
+    with closing(Outlines(classes)) as outlines:
+        tally = _Classification(readout, settings, outlines.add if settings.areas else None)
+        pixels, shape = _accumulated(chunks, tally)
+        assert pixels.predicted is not None
+        figures = _of_most_uncertain_pixels(pixels, shape, readout)
+        if settings.areas:
+            grids = grids_of(shape[1:], shape[0], placements, settings.output_frame)
+            area, area_std, dice_spread = outlines.against(pixels.predicted[:, 0], grids)
+            figures = replace(figures, area=area, area_std=area_std, dice_spread=dice_spread)
+    predicted = pixels.predicted.reshape(shape).astype(np.int32)
+    if keep_pixels:
+        mean = pixels.values["mean"]
+        means = np.hstack([1 - mean, mean]) if classes == 2 else pixels.class_mean
+        figures = replace(figures, pixel_classes=predicted, pixel_means=means.reshape(*shape, classes))
+    if settings.maps:
+        maps = {name: each.reshape(shape).astype(np.float32) for name, each in pixels.values.items()}
+        figures = replace(figures, maps=maps | {"prediction": predicted})
+    return figures
+
+
+def _of_most_uncertain_pixels(pixels: Figures, shape: Shape, readout: Readout) -> Figures:
     """Figures of B·H·W pixels -> figures of B images, from each one's 1% with the largest std."""
     assert pixels.predicted is not None and pixels.claimed is not None
     items, area = shape[0], shape[1] * shape[2]
@@ -230,7 +283,7 @@ def _of_most_uncertain_pixels(
     values = {name: each[chosen].mean(axis=1) for name, each in pixels.values.items()}
     values["std"] = np.sqrt(values["epistemic"])
     votes = (pixels.predicted[chosen] == np.arange(len(readout.predictions))).sum(axis=1)
-    figures = Figures(
+    return Figures(
         values,
         finite=np.asarray(pixels.finite.reshape(items, area).all(axis=1)),
         class_mean=pixels.class_mean[chosen].mean(axis=1),
@@ -240,6 +293,3 @@ def _of_most_uncertain_pixels(
         claimed=np.asarray(pixels.claimed.reshape(items, area, pixels.claimed.shape[-1]).any(axis=1)),
         passes=None if pixels.passes is None else pixels.passes[chosen].mean(axis=1),
     )
-    maps = {name: each.reshape(shape).astype(np.float32) for name, each in pixels.values.items()}
-    maps["prediction"] = pixels.predicted.reshape(shape).astype(np.int32)
-    return replace(figures, maps=maps) if settings.maps else figures

@@ -12,6 +12,7 @@ from mcdcli.records import MEASURES, Array, Readout
 from mcdcli.sampling.figures import ROUNDING, Figures, claimable_names, knows_noise
 from mcdcli.sampling.readout import class_index
 from mcdcli.settings import Settings
+from mcdcli.settings.options import flag_of
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Rule:
     def further_measures(self, figures: Figures) -> dict[str, Array]:
         """Those of FURTHER_MEASURES that are columns: (B, L) each."""
         found = {} if self.cutoff is None else {"borderline": borderline(figures.values["mean"], self.cutoff)}
+        found |= {} if figures.dice_spread is None else {"dice_spread": figures.dice_spread[:, None]}
         return found | {
             gate.name: figures.checks[gate.name][:, None] for gate in self.gates if gate.limit is None
         }
@@ -100,11 +102,11 @@ class Rule:
 def make_rule(readout: Readout, settings: Settings, gates: Sequence[Gate]) -> Rule:
     regression = readout.task == "regression"
     shifted = settings.cutoff != 0.5 and readout.task in ("binary", "multilabel") and not settings.early_rule
-    thresholds = settings.threshold
+    thresholds, has_areas = settings.threshold, _has_areas(readout, settings)
     if thresholds is None:
-        thresholds = () if regression else default_thresholds(shifted)
+        thresholds = () if regression else default_thresholds(shifted, has_areas)
     elif not regression:
-        _check_further(dict(thresholds), shifted, gates)
+        _check_further(dict(thresholds), shifted, has_areas, gates)
     for measure, _ in thresholds if regression else ():
         if measure not in MEASURES[:4]:
             raise UsageError(f"Regression has no {measure}; --threshold takes {', '.join(MEASURES[:4])}.")
@@ -118,11 +120,37 @@ def make_rule(readout: Readout, settings: Settings, gates: Sequence[Gate]) -> Ru
     return Rule(readout, gates, classes, thresholds, decides, settings.cutoff if shifted else None)
 
 
-def default_thresholds(shifted: bool) -> tuple[tuple[str, float], ...]:
+def default_thresholds(shifted: bool, has_areas: bool) -> tuple[tuple[str, float], ...]:
+    if has_areas:
+        return (("dice_spread", 0.1),)
     return ("std", 0.1), ("borderline" if shifted else "least_confidence", 0.4)
 
 
-def _check_further(measures: Collection[str], shifted: bool, gates: Sequence[Gate]) -> None:
+def _has_areas(readout: Readout, settings: Settings) -> bool:
+    """evaluate and calibrate turn them on before the task is known, which leaves their origin the default."""
+    if settings.origin("maps_size") == "flag" and not settings.maps:
+        raise UsageError("--maps-size says how the maps are drawn; add --maps DIR, or remove it.")
+    if readout.task != "segmentation":
+        for name in ("areas", "output_frame"):
+            if getattr(settings, name) and settings.origin(name) != "default":
+                raise UsageError(
+                    f"{flag_of(name)} does not apply to a {readout.task} task; remove it, or set --task."
+                )
+        return False
+    if settings.origin("output_frame") == "flag" and not (settings.areas or settings.maps):
+        raise UsageError("--output-frame places the areas and the maps; add --areas or --maps, or remove it.")
+    for name in readout.predictions if settings.areas else ():
+        if f"std_{name}" in readout.predictions:
+            raise UsageError(
+                f"The classes {name} and std_{name} would share the column area_std_{name}; rename one with "
+                "--classes."
+            )
+    return settings.areas
+
+
+def _check_further(measures: Collection[str], shifted: bool, has_areas: bool, gates: Sequence[Gate]) -> None:
+    if "dice_spread" in measures and not has_areas:
+        raise UsageError("dice_spread is a measure of segmentation models, with --areas; add that.")
     if "borderline" in measures and not shifted:
         raise UsageError(
             "borderline needs a binary or multilabel task with a --cutoff other than 0.5; otherwise "

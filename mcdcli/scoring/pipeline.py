@@ -141,10 +141,11 @@ class Pipeline:
         folder, maps = self.settings.maps, scored.sampled.figures.maps
         if folder is None or maps is None:
             return Done(job(scored), None)
-        from mcdcli.outputs.maps import write_maps
+        from mcdcli.scoring.mapping import write_shard_maps
 
         classes = scored.verdict.rule.readout.predictions
-        return Done(job(scored), partial(write_maps, folder, scored.items, maps, classes))
+        write = partial(write_shard_maps, folder, scored.items, shard.files, maps, classes, self.settings)
+        return Done(job(scored), write)
 
     def score(self, items: Items) -> Scored:
         sampler = self.model.bind(items.x.shapes)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from mcdcli.arrow import from_numpy, text_array, to_flags
 from mcdcli.cases import spot_checks
 from mcdcli.cases.naming import case_names
-from mcdcli.records import LAST_COLUMNS, Array, Items, Readout
+from mcdcli.records import Array, Items, Readout, last_columns
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.referral import Coded, Verdict
 from mcdcli.sampling.sets import surprises
@@ -38,7 +38,7 @@ def result_rows(items: Items, verdict: Verdict, settings: Settings) -> pa.Record
             columns[name] = from_numpy(values, np.isfinite(values))
     columns |= {} if cases is None else {"case": text_array(cases)}
     columns |= {} if picked is None else {"spot_check": from_numpy(picked)}
-    last = [name for name in LAST_COLUMNS if name in columns]
+    last = last_columns(columns)
     for name in settings.keep:
         label = name
         while label in columns or label in _RESERVED or (label != name and label in settings.keep):
@@ -100,11 +100,16 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
             columns |= {f"{end}_{name}": figures.values[end][:, at] for end in ("lower", "upper")}
     if figures.passes is not None:
         columns |= {f"pass_{t}": each for t, each in enumerate(figures.passes[rows, target].T, start=1)}
+    if figures.area is not None and figures.area_std is not None:
+        for at, name in enumerate(readout.predictions):
+            columns |= {f"area_{name}": figures.area[:, at], f"area_std_{name}": figures.area_std[:, at]}
     columns |= {name: each.max(axis=1) for name, each in verdict.rule.further_measures(figures).items()}
     if settings.policy and (limit := settings.policy.set_limit) is not None:
         columns["prediction_set"] = _joined(
             figures, surprises(figures, readout) <= limit, readout.predictions
         )
+    for name in last_columns(columns):
+        columns[name] = columns.pop(name)
     return columns
 
 

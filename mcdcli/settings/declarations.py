@@ -48,7 +48,7 @@ class Settings:
         None, v.thresholds, "[MEASURE=]X",
         "Refer when the measure is above X. Repeatable: any one refers. A bare number means std. "
         "Default for classification: std=0.1 and least_confidence=0.4, or borderline=0.4 where --cutoff is "
-        "not 0.5; regression has none.",
+        "not 0.5; with --areas, dice_spread=0.1; regression has none.",
         effect="referral", repeatable=True)
     refer_class: tuple[str, ...] = _sampling(
         (), v.names, "A,B", "Also refer whatever is predicted to be one of these.", effect="referral")
@@ -75,6 +75,9 @@ class Settings:
         (), v.names, "A,B,...", "Sum these classes in each pass and treat the task as binary.")
     cutoff: float = _output(
         0.5, v.fraction, "P", "Binary and multilabel: a mean, or a pass's vote, is positive from here up.")
+    output_frame: str | None = _output(
+        None, v.choice("whole", "centre"), "PART",
+        "Segmentation: a smaller output covers the whole of the model's input (the default), or only its centre.")
     target_mean: tuple[float, ...] = _output(
         (), v.commas(v.number), "M", "Regression: added to the outputs; one value, or one per output.")
     target_std: tuple[float, ...] = _output(
@@ -209,6 +212,14 @@ class Settings:
         False, v.switch, "", "Write only the referred rows.")
     maps: Path | None = _results(
         None, v.path, "DIR", "Segmentation: write each image's per-pixel arrays and a heat map here.")
+    maps_size: str = _results(
+        "model", v.choice("model", "source"), "WHICH",
+        "Draw the heat map over what the model saw (model); or over the source at its own size, with the "
+        "predicted mask beside it (source).")
+    areas: bool = _results(
+        False, v.switch, "",
+        "Segmentation: add area_<class>, area_std_<class> and the measure dice_spread, on which the default "
+        "threshold then goes.")
 
     device: str = _speed(
         "auto", v.device, "DEVICE", "auto, cpu, cuda, cuda:N or mps.")

@@ -58,6 +58,12 @@ def framed(picture: Image.Image, encoder: ImageEncoder) -> Image.Image:
     return picture.crop((left, top, left + width, top + height))  # black beyond the edges
 
 
+def placement_of(stored_size: tuple[int, int], encoder: ImageEncoder) -> list[tuple[int, int, int, int]]:
+    """What `resized` and `framed` do to a picture, in the form of `Items.placements`."""
+    sides = zip(stored_size[::-1], scaled_size(stored_size, encoder)[::-1], encoder.size, strict=True)
+    return [(source, scaled, _margin(scaled, frame), frame) for source, scaled, frame in sides]
+
+
 def _margin(side: int, wanted: int) -> int:
     return round((side - wanted) / 2) if side >= wanted else -((wanted - side) // 2)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from mcdcli.arrow import from_numpy, text_array
 from mcdcli.checks.applying import rule_of
 from mcdcli.outputs.writers import Writer
-from mcdcli.records import LAST_COLUMNS, Fault, Finding, Items, Tensors
+from mcdcli.records import Fault, Finding, Items, Tensors, last_columns
 from mcdcli.sampling.figures import claimable_names
 from mcdcli.sampling.referral import Verdict
 from mcdcli.scoring.incremental.ledger import Entry, Ledger, Stored, reading_state
@@ -82,7 +82,7 @@ class Rendering:
         ours = set[str]()  # a kept column of the same name stays where it is
         for setup in self._setups.values():
             ours.update(result_rows(*restored([], setup), replace(setup.settings, keep=())).schema.names)
-        rank = {name: at for at, name in enumerate(LAST_COLUMNS) if name in ours}
+        rank = {name: at for at, name in enumerate(last_columns(name for name in types if name in ours))}
         self.schema = pa.schema(sorted(types.items(), key=lambda each: rank.get(each[0], -1)))
 
     def write(self, writer: Writer, only_referred: bool) -> None:

@@ -1,0 +1,56 @@
+"""How large each class is, and how far the passes' outlines stray from that of their mean."""
+
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from mcdcli.records import Array
+from mcdcli.segmentation.grid import Grid
+from mcdcli.segmentation.overlap import dice_of
+
+_HELD_BYTES = 4 << 20
+
+
+class Outlines:
+    """Each pass's class for every pixel, which must wait until the mean is known.
+
+    They are compressed, and beyond a few megabytes go to a temporary file, so memory stays flat in T.
+    """
+
+    def __init__(self, classes: int) -> None:
+        self._classes, self._type = classes, np.min_scalar_type(classes - 1)
+        self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
+        self._chunks: list[tuple[int, int]] = []  # passes and bytes
+
+    def close(self) -> None:
+        self._file.close()
+
+    def add(self, answers: Array) -> None:
+        """(C, B·h·w)."""
+        packed = zlib.compress(answers.astype(self._type).tobytes(), 1)
+        self._chunks.append((len(answers), self._file.write(packed)))
+
+    def _passes(self) -> Iterator[Array]:
+        self._file.seek(0)
+        for count, size in self._chunks:
+            answers = np.frombuffer(zlib.decompress(self._file.read(size)), self._type)
+            yield from answers.reshape(count, len(answers) // count)
+
+    def against(self, predicted: Array, grids: Sequence[Grid]) -> tuple[Array, Array, Array]:
+        """From the mean's classes (B·h·w,): their areas (B, K), the passes' std of those, and `dice_spread` (B,)."""
+        count, classes = len(grids), self._classes
+        weights = np.concatenate([np.zeros(0), *(grid.weights().ravel() for grid in grids)])
+        offsets = np.repeat(np.arange(count) * classes, len(weights) // max(count, 1))
+
+        def areas(answers: Array, weights: Array) -> Array:
+            return np.bincount(answers + offsets, weights, count * classes).reshape(count, classes)
+
+        area, passes = areas(predicted, weights).astype(np.float64), sum(each for each, _ in self._chunks)
+        gaps, squares, dice = np.zeros_like(area), np.zeros_like(area), np.zeros(count)
+        for answers in self._passes():
+            own = areas(answers, weights)
+            gaps, squares = gaps + (own - area), squares + (own - area) ** 2
+            dice += dice_of(areas(answers, weights * (answers == predicted)), own, area)
+        return area, np.sqrt(np.maximum(squares / passes - (gaps / passes) ** 2, 0)), 1 - dice / passes

@@ -1,0 +1,72 @@
+"""Maps as clear layers, to lay over a picture of the same size."""
+
+import numpy as np
+from PIL import Image
+
+from mcdcli.records import Array
+from mcdcli.segmentation.grid import Grid
+
+LARGEST_STD = 0.25  # one scale for every image, so that maps can be compared
+RAMP = np.array([(120, 30, 160), (230, 60, 70), (255, 160, 20), (255, 255, 120)])
+# For the classes after the background, in turn. None is a colour of the ramp.
+CLASS_COLOURS = (
+    (0, 230, 255),
+    (70, 255, 90),
+    (255, 255, 255),
+    (90, 130, 255),
+    (255, 170, 230),
+    (0, 160, 130),
+)
+_LEVELS = 32
+_PIXELS_A_LINE = 400  # of the longer side, for each pixel of an outline's width
+_VEIL = (128, 128, 128, 150)  # over what the model never saw
+
+
+def class_colour(at: int) -> tuple[int, int, int]:
+    return CLASS_COLOURS[(at - 1) % len(CLASS_COLOURS)]
+
+
+def heat_of(std: Array) -> Array:
+    """From 0 to 1. A pixel with no figure is as doubtful as can be."""
+    return np.asarray(np.nan_to_num(std / LARGEST_STD, nan=1).clip(0, 1).astype(np.float32))
+
+
+def heat_colours(heat: Array) -> tuple[Array, Array]:
+    """(...) -> colours (..., 3), and how much of the picture they cover (..., 1)."""
+    colours = np.stack([np.interp(heat, np.linspace(0, 1, len(RAMP)), part) for part in RAMP.T], axis=-1)
+    return colours, np.minimum(heat * 2, 0.7)[..., None]
+
+
+def heat_layer(std: Array, grid: Grid) -> Image.Image:
+    colours, cover = heat_colours(np.linspace(0, 1, _LEVELS + 1))
+    levels = np.rint(heat_of(std) * _LEVELS).astype(np.uint8)
+    return _with_palette(grid.laid(levels, 0), np.rint(np.hstack([colours, cover * 255])))
+
+
+def outline_layer(prediction: Array, grid: Grid) -> Image.Image:
+    """A line inside the edge of each region, so that it also says which side is the region's."""
+    regions = grid.laid(prediction.astype(np.int16), -1)
+    width = max(1, round(max(regions.shape) / _PIXELS_A_LINE))
+    around, (height, length) = np.pad(regions, width), regions.shape
+    edge = np.zeros(regions.shape, bool)
+    for shift in range(2 * width + 1):
+        edge |= around[shift : shift + height, width:-width] != regions
+        edge |= around[width:-width, shift : shift + length] != regions
+    drawn = np.where(edge & (regions > 0), (regions - 1) % len(CLASS_COLOURS) + 2, regions < 0)
+    return _with_palette(drawn, np.array([(0, 0, 0, 0), _VEIL, *((*each, 255) for each in CLASS_COLOURS)]))
+
+
+def mask_of(prediction: Array, grid: Grid, classes: int) -> Image.Image:
+    """Each pixel's class, which `--labels` can read once it is corrected. What was not seen is background."""
+    if classes > 255:
+        return Image.fromarray(grid.laid(prediction.astype(np.uint16), 0))
+    picture = Image.fromarray(grid.laid(prediction.astype(np.uint8), 0))
+    # Pillow would pack a short palette's indices into fewer bits, which other programs read otherwise.
+    picture.putpalette(bytes([0, 0, 0, *(part for at in range(1, 256) for part in class_colour(at))]))
+    return picture
+
+
+def _with_palette(indices: Array, colours: Array) -> Image.Image:
+    picture = Image.fromarray(indices.astype(np.uint8, copy=False))
+    picture.putpalette(colours.astype(np.uint8).tobytes(), "RGBA")
+    return picture
