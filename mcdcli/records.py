@@ -38,6 +38,10 @@ def last_columns(names: Iterable[str]) -> list[str]:
     return sorted((n for n in kinds if kinds[n] in LAST_COLUMNS), key=lambda n: LAST_COLUMNS.index(kinds[n]))
 
 
+def type_name(dtype: str) -> str:
+    return "string" if dtype == STRING else dtype
+
+
 @dataclass(frozen=True)
 class InputSpec:
     """What a model file says about one input, without the batch axis."""
@@ -50,6 +54,7 @@ class InputSpec:
     imputes: bool = False  # the graph looks for gaps in it
     # For each of its values, the categories that the graph knows; empty where it looks none up.
     categories: tuple[tuple[str, ...], ...] = ()
+    refuses_unknown: bool = False  # any other category makes the graph fail
 
 
 @dataclass(frozen=True)
