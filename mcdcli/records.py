@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
@@ -199,3 +200,11 @@ class Readout:
     def predictions(self) -> tuple[str, ...]:
         """What the column `prediction` can hold."""
         return ("negative", "positive") if self.positive else self.names
+
+    def name_at(self, text: str) -> str:
+        """The class at a position from 0. Any other text stays, as does all where a number names another place."""
+        positions = list(map(str, range(len(self.names))))
+        moved = (name for name, at in zip(self.names, positions, strict=True) if name != at)
+        if text not in positions or any(re.fullmatch(r"[-+]?\d+([.,]\d+)?", name) for name in moved):
+            return text
+        return self.names[int(text)]

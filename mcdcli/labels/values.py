@@ -87,7 +87,7 @@ def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
         return [each or 0 for each in switches]
     if _plain(text) == NO_LABELS and _by_name(text, names) is None:
         return [0] * len(names)
-    present = [_by_name(part, names) for part in parts]
+    present = [_by_name(Readout("multilabel", names).name_at(part), names) for part in parts]
     if None in present:
         raise UsageError(
             f"The labels hold {text!r}, but the model's are {some_of(names, 12)}. Write those that apply "

@@ -9,6 +9,7 @@ import pyarrow as pa
 from mcdcli.cases.naming import case_names
 from mcdcli.checks.registry import all_checks
 from mcdcli.errors import UsageError, warn
+from mcdcli.records import Readout
 from mcdcli.results.reach import beyond_calibration
 from mcdcli.results.reader import read_results
 from mcdcli.results.record import Record, read_record
@@ -126,7 +127,8 @@ def _refers_otherwise(results: Results, settings: Settings, policy: Policy) -> s
     limits |= {name: check.limit for name, check in policy.checks.items() if check.limit is not None}
     if limits.keys() - set(results.own):
         return "it would have written other columns"
-    due = np.isin(results.predictions, settings.refer_class)
+    named = Readout.of(policy.readout).name_at if policy.readout else str
+    due = np.isin(results.predictions, list(map(named, settings.refer_class)))
     for measure, limit in limits.items():
         due |= results.figures(measure) > limit * (1 + 10 * _PRINTED)
     if missed := int((due & results.current & np.isin(results.reasons, _LET_THROUGH)).sum()):

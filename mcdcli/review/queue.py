@@ -122,6 +122,8 @@ def _predicted_positive(results: Results, positive: tuple[str, ...], classes: li
         return results.predictions == results.positive_class if results.task == "binary" else None
     if results.task == "regression":
         raise UsageError("--positive names classes, and these results are of a regression; remove it.")
+    if results.record:
+        positive = tuple(map(results.record.readout.name_at, positive))
     if unknown := [name for name in positive if name not in (*classes, *results.predictions)]:
         raise UsageError(
             f"--positive names {unknown[0]!r}, but these results know only {', '.join(classes[:12])}. "

@@ -49,7 +49,8 @@ def make_readout(task: str, width: int, settings: Settings) -> Readout:
             "The model has one output, so it is not multiclass; use --task binary or regression."
         )
     names = _names(width if task == "multilabel" else max(width, 2), settings)
-    positive = tuple(class_index(name, names, "--positive") for name in settings.positive)
+    named = dict.fromkeys(map(Readout(task, names).name_at, settings.positive))
+    positive = tuple(class_index(name, names, "--positive") for name in named)
     if len(positive) == len(names):
         raise UsageError("--positive names every class; leave at least one negative.")
     if task in ("binary", "multiclass"):
@@ -77,6 +78,11 @@ def _check_flags_suit(task: str, settings: Settings) -> None:
 
 def _names(count: int, settings: Settings) -> tuple[str, ...]:
     if settings.classes and len(settings.classes) != count:
+        if settings.origin("classes") == "model":
+            raise UsageError(
+                f"{len(settings.classes)} class names are declared with the model, but it needs {count}. Give "
+                "the right ones with --classes, or add --declared ignore."
+            )
         raise UsageError(
             f"--classes gives {len(settings.classes)} names, but the model needs {count}. "
             "List them in the model's order, or name a file with one a line."

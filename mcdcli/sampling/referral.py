@@ -115,7 +115,8 @@ def make_rule(readout: Readout, settings: Settings, gates: Sequence[Gate]) -> Ru
                 f"--threshold {measure} needs the noise: add --tau, --noise-std or --variance-head."
             )
     names = claimable_names(readout)
-    classes = tuple((class_index(name, names, "--refer-class"), name) for name in settings.refer_class)
+    named = dict.fromkeys(map(readout.name_at, settings.refer_class))
+    classes = tuple((class_index(name, names, "--refer-class"), name) for name in named)
     decides = not regression or settings.threshold is not None
     return Rule(readout, gates, classes, thresholds, decides, settings.cutoff if shifted else None)
 

@@ -1,6 +1,7 @@
 """Decide, once per model, what its output means."""
 
 import math
+from dataclasses import replace
 
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.models.choices import detector_refusal
@@ -67,7 +68,8 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
             f"task must; {'use --task multilabel' if len(shape) == 1 else 'export one channel, or the logits'}."
         )
     classes = width if task in ("regression", "multilabel") else max(width, 2)
-    if not settings.variance_head and (names := class_names(description.namings, width, classes)):
+    unnamed = not settings.variance_head and not settings.classes
+    if unnamed and (names := class_names(description.namings, width, classes)):
         settings = _with_class_names(names, description, settings)
     readout = make_readout(
         "binary" if task == "multiclass" and not settings.task and width == 1 else task, width, settings
@@ -95,8 +97,8 @@ def _refuse_reordered(order: str | None, width: int) -> None:
 
 def _with_class_names(names: tuple[str, ...], description: Description, settings: Settings) -> Settings:
     if settings.policy is None or not settings.policy.of_format_1 or description.has_zipmap:
-        return settings.with_layer("model", {"classes": names})
-    if not settings.classes and names != tuple(map(str, range(len(names)))):
+        return replace(settings, classes=names)
+    if names != tuple(map(str, range(len(names)))):
         warn(
             f"This policy numbers the classes from 0, though the model calls them {', '.join(names)}. The "
             "numbers stay, so that its rule means what it did; calibrate afresh to get the model's names."

@@ -15,7 +15,8 @@ from mcdcli.settings import DECLARATIONS, Settings, plain_values
 
 FORMAT_VERSION = 1
 # These choose which files are read or which rows are shown, and leave every row true.
-_FREE = {"include", "exclude", "format", "only_referred"}
+# --declared acts only through other settings.
+_FREE = {"declared", "include", "exclude", "format", "only_referred"}
 BY_CONTENT = {"ensemble", "scaler", "tokenizer", "id_root", "maps", "features"}  # not compared as typed
 LIMIT = "_limit"  # ends the name of a check's, in a rule
 

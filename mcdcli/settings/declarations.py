@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from mcdcli.settings import columns
 from mcdcli.settings import values as v
+from mcdcli.settings.class_lists import class_names
 from mcdcli.settings.options import declarations_of, declare
 from mcdcli.settings.policy import Policy
 
@@ -19,6 +20,8 @@ _OTHERS_FILTERS = (
     "opencv-cubic",
     "tensorflow-bilinear",
     "tensorflow-nearest",
+    "torchvision-bilinear",
+    "torchvision-bicubic",
 )
 
 FOLDERS = "folders"  # in the place of a column: each image's folder
@@ -62,6 +65,11 @@ class Settings:
     ensemble: tuple[Path, ...] = _sampling(
         (), v.each(v.path), "MODEL", "A further member, weighted equally. Repeatable.", repeatable=True)
 
+    declared: str | None = declare(
+        "Declared settings", None, v.choice("use", "ignore"), "HOW",
+        "What the model's metadata and the files beside it declare: use it even in a run that works without, or "
+        "ignore it. Default: such a run only compares it, and any other uses it.")
+
     task: str | None = _output(
         None, v.choice(*TASKS), "TASK", f"One of {', '.join(TASKS)}. Default: from the graph.")
     output_kind: str | None = _output(
@@ -70,7 +78,8 @@ class Settings:
     output_name: str | None = _output(
         None, v.text, "NAME", "Which of several outputs holds the scores.")
     classes: tuple[str, ...] = _output(
-        (), v.class_names, "A,B,...", "Class or output names, or a file with one a line. Default: 0, 1, ...")
+        (), class_names, "A,B,...",
+        "Class or output names, or a file of them: one a line, JSON or YAML. Default: the model's, else 0, 1, ...")
     positive: tuple[str, ...] = _output(
         (), v.names, "A,B,...", "Sum these classes in each pass and treat the task as binary.")
     cutoff: float = _output(
@@ -102,15 +111,19 @@ class Settings:
     input_std: tuple[float, ...] = _scaling(
         (), v.commas(v.above_zero), "S,...", "Divided by, after --input-mean: likewise one value or several.")
     scaler: Path | columns.ScalerRows | None = _scaling(
-        None, columns.scaler, "FILE", "A CSV of feature,mean,scale that names, orders and standardises the features.")
+        None, columns.scaler, "FILE",
+        "A CSV of feature,mean,scale, or JSON, that names, orders and standardises the features.")
 
     size: tuple[int, int] | None = _images(
         None, v.size, "N|HxW", "The image size that the model takes. Required where the model does not say.")
     resize: str = _images(
-        "stretch", v.choice("stretch", "crop", "pad"), "HOW",
-        "stretch; crop (short side to --resize-to, then the centre); or pad.")
+        "stretch", v.choice("stretch", "crop", "pad", "squash"), "HOW",
+        "stretch; crop (short side to --resize-to, then the centre); squash (both sides, then the centre); or pad.")
     resize_to: int | None = _images(
-        None, v.whole(1, 16384), "N", "With --resize crop: the short side before the cut. Default: the size.")
+        None, v.whole(1, 16384), "N", "With --resize crop or squash: the short side before the cut. Default: the size.")
+    crop_rounding: str | None = _images(
+        None, v.choice("even", "down"), "HOW",
+        "How the cut rounds a margin of half a pixel: even (the default, as torchvision) or down (as transformers).")
     interpolation: str = _images(
         "bilinear", v.choice(*_FILTERS, *_OTHERS_FILTERS), "FILTER",
         f"Pillow's {', '.join(_FILTERS)}; or {', '.join(_OTHERS_FILTERS)}.")

@@ -27,7 +27,16 @@ _RIVALS = (
 )
 # Without these a model still runs, on numbers that mean something else.
 _SCALING = ("pixels", "input_mean", "input_std", "scaler", "target_mean", "target_std", "features", "input")
-_SCALING_OF_IMAGES = ("bgr", "size", "resize", "resize_to", "interpolation", "layout", "no_exif")
+_SCALING_OF_IMAGES = (
+    "bgr",
+    "size",
+    "resize",
+    "resize_to",
+    "crop_rounding",
+    "interpolation",
+    "layout",
+    "no_exif",
+)
 
 
 def load_settings(
@@ -218,8 +227,9 @@ def _check_together(settings: Settings) -> None:
             raise UsageError(f"{flag_of(first[0])} and {flag_of(second[0])} set the same thing; give one.")
     if settings.dropout_at and settings.dropout is None:
         raise UsageError("--dropout-at says where to insert dropout; add its rate, such as --dropout 0.2.")
-    if settings.resize_to and settings.resize != "crop":
-        raise UsageError("--resize-to applies only to cropping; add --resize crop.")
+    for name in ("resize_to", "crop_rounding"):
+        if getattr(settings, name) and settings.resize not in ("crop", "squash"):
+            raise UsageError(f"{flag_of(name)} applies only to cropping; add --resize crop.")
     for name in ("tokenizer", "max_tokens"):
         if getattr(settings, name) and not settings.text_column:
             raise UsageError(f"{flag_of(name)} is for text; name its column with --text-column.")

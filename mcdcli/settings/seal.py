@@ -12,7 +12,8 @@ from mcdcli.settings.options import flag_of
 
 # How a file spells its rows is no part of the rule, and members and the tokenizer are known by their
 # hashes, wherever they lie. Spot checks come on top of the rule.
-_FREE = {"delimiter", "decimal", "encoding", "text_column", "ensemble", "tokenizer", "spot_check"}
+# What the model declared is spelled out in the other settings.
+_FREE = {"declared", "delimiter", "decimal", "encoding", "text_column", "ensemble", "tokenizer", "spot_check"}
 
 
 def bears_on_guarantee(name: str) -> bool:

@@ -136,15 +136,6 @@ def names(value: Any) -> tuple[str, ...]:
     return parsed
 
 
-def class_names(value: Any) -> tuple[str, ...]:
-    """Names, or the path of a file with one a line."""
-    if not isinstance(value, Path):
-        return names(value)
-    lines = [line.strip() for line in re.split(r"[\r\n]", read_text(value)) if line.strip()]
-    # Real lists repeat names (ImageNet has two cranes), and columns need distinct ones.
-    return tuple(name if lines.count(name) == 1 else f"{name} ({at})" for at, name in enumerate(lines))
-
-
 def read_text(file: Path) -> str:
     """A small text file, in whichever encoding an editor saved it."""
     try:

@@ -8,6 +8,7 @@ from PIL import Image
 
 from mcdcli.inputs.encoders.pixels import ImageEncoder
 from mcdcli.inputs.images.filters import FILTERS, filtered
+from mcdcli.inputs.images.fixed_point import KERNELS, resampled
 from mcdcli.inputs.limits import MAX_PIXELS
 from mcdcli.records import BLANK_SPAN, Array
 
@@ -23,6 +24,8 @@ def scaled_size(size: tuple[int, int], encoder: ImageEncoder) -> tuple[int, int]
         return to_width, to_height
     if encoder.settings.resize_to:
         to_width = to_height = encoder.settings.resize_to
+    if encoder.settings.resize == "squash":
+        return to_width, to_height
     wider = width * to_height > height * to_width
     if wider == (encoder.settings.resize == "crop"):
         return max(1, to_height * width // height), to_height
@@ -40,8 +43,11 @@ def resized(picture: Image.Image, stored_size: tuple[int, int], encoder: ImageEn
     if picture.size == size:
         return picture
     name = encoder.settings.interpolation
+    if name in KERNELS and picture.mode in ("L", "RGB"):
+        planes = (resampled(np.asarray(each), size, name) for each in picture.split())
+        return Image.merge(picture.mode, list(map(Image.fromarray, planes)))
     if name not in FILTERS:
-        return picture.resize(size, Image.Resampling[name.upper()])
+        return picture.resize(size, Image.Resampling[name.removeprefix("torchvision-").upper()])
     levels = filtered(np.asarray(picture), size, name)
     # OpenCV answers in the picture's own type, and TensorFlow in floats.
     if picture.mode == "F" or (name == "tensorflow-bilinear" and encoder.takes_fractions):
@@ -54,18 +60,19 @@ def framed(picture: Image.Image, encoder: ImageEncoder) -> Image.Image:
     size, (height, width) = picture.size, encoder.size
     if size == (width, height):
         return picture
-    left, top = _margin(size[0], width), _margin(size[1], height)
+    left, top = _margin(size[0], width, encoder), _margin(size[1], height, encoder)
     return picture.crop((left, top, left + width, top + height))  # black beyond the edges
 
 
 def placement_of(stored_size: tuple[int, int], encoder: ImageEncoder) -> list[tuple[int, int, int, int]]:
     """What `resized` and `framed` do to a picture, in the form of `Items.placements`."""
     sides = zip(stored_size[::-1], scaled_size(stored_size, encoder)[::-1], encoder.size, strict=True)
-    return [(source, scaled, _margin(scaled, frame), frame) for source, scaled, frame in sides]
+    return [(source, scaled, _margin(scaled, frame, encoder), frame) for source, scaled, frame in sides]
 
 
-def _margin(side: int, wanted: int) -> int:
-    return round((side - wanted) / 2) if side >= wanted else -((wanted - side) // 2)
+def _margin(side: int, wanted: int, encoder: ImageEncoder) -> int:
+    half = (side - wanted) / 2
+    return int(half) if half < 0 or encoder.settings.crop_rounding == "down" else round(half)
 
 
 def caption_rows(height: int, whole: Image.Image) -> int:

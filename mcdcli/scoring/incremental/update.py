@@ -238,12 +238,13 @@ class _Update:
     def _check_classes(self, setup: Setup) -> None:
         readout = setup.meaning()
         names = readout.names + readout.predictions * bool(readout.positive)
-        for name in self._request.options.print_class:
+        for name in map(readout.name_at, self._request.options.print_class):
             if readout.task == "regression":
                 raise UsageError("--print-class names classes, and regression has none; remove it.")
             if name not in names:
                 known = ", ".join(names) if len(names) <= 12 else f"{suggestion(name, names)} and others"
                 raise UsageError(f"--print-class names {name!r}, but the classes are {known}.")
+        self._classes = list(map(readout.name_at, self._ledger.fact("print_class") or []))
 
     def _examine_again(self, setup: Setup) -> None:
         from mcdcli.scoring.incremental.examining import examine_again
