@@ -1,15 +1,18 @@
 """Peak memory of `mcdcli score` on an input and on one ten times as large.
 
-    python benchmarks/memory.py
+    python benchmarks/memory.py [WORD ...]
 
+Words choose the runs whose names hold them.
 Needs about 1.5 GB of temporary space. Exits 1 if a peak grows by more than the target.
 """
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -23,6 +26,19 @@ for at in range(1, 31):
     noisy = table[at].to_numpy() * rng.normal(1, 0.01, len(table))
     table = table.set_column(at, table.column_names[at], pyarrow.array(noisy.astype("float32")))
 pyarrow.parquet.write_table(table, sys.argv[2], row_group_size=len(table))
+"""
+TO_ARRAYS = """
+import sys, numpy
+source, count, path, how = sys.argv[1:]
+rows, rng = numpy.loadtxt(source, delimiter=",", skiprows=1, usecols=range(1, 31)), numpy.random.default_rng(0)
+x = (numpy.resize(rows, (int(count), 30)) * rng.normal(1, 0.01, (int(count), 30))).astype("float32")
+if how == "folder":
+    for at, item in enumerate(x):
+        numpy.save(f"{path}/item_{at:06}.npy", item)
+elif path.endswith(".npz"):
+    numpy.savez_compressed(path, x=numpy.asarray(x, order=how), id=numpy.arange(len(x)))
+else:
+    numpy.save(path, numpy.asarray(x, order=how))
 """
 
 
@@ -40,6 +56,25 @@ def make_parquet(folder: Path, count: int) -> Path:
     path = folder / "rows.parquet"
     subprocess.run([sys.executable, "-c", TO_PARQUET, make_csv(folder, count), path], check=True)
     return path
+
+
+def make_json_lines(folder: Path, count: int) -> Path:
+    header, *rows = (
+        line.split(",") for line in (SAMPLES / "cancer" / "patients.csv").read_text().splitlines()
+    )
+    cells = cycle(json.dumps(dict(zip(header[1:31], map(float, row[1:31]), strict=True)))[1:] for row in rows)
+    with (folder / "rows.jsonl").open("w") as file:
+        file.writelines(f'{{"id": "P{at}", {rest}\n' for at, rest in enumerate(islice(cells, count)))
+    return folder / "rows.jsonl"
+
+
+def make_arrays(name: str, how: str, folder: Path, count: int) -> Path:
+    """`how` is the order, C or F; or folder, for one item a file."""
+    if how == "folder":
+        (folder / name).mkdir()
+    source = SAMPLES / "cancer" / "patients.csv"
+    subprocess.run([sys.executable, "-c", TO_ARRAYS, source, str(count), folder / name, how], check=True)
+    return folder / name
 
 
 def make_images(folder: Path, count: int) -> Path:
@@ -79,7 +114,19 @@ def main() -> int:
         ("CSV to CSV", "cancer", make_csv, 200_000, "csv"),
         ("Parquet to Parquet", "cancer", make_parquet, 200_000, "parquet"),
         ("PNG files to CSV", "digits", make_images, 10_000, "csv"),
+        ("JSON Lines to CSV", "cancer", make_json_lines, 100_000, "csv"),
+        (".npy to CSV", "cancer", partial(make_arrays, "x.npy", "C"), 200_000, "csv"),
+        ("Compressed .npz to CSV", "cancer", partial(make_arrays, "x.npz", "C"), 200_000, "csv"),
+        (
+            "Compressed .npz, Fortran order, to CSV",
+            "cancer",
+            partial(make_arrays, "x.npz", "F"),
+            200_000,
+            "csv",
+        ),
+        (".npy files to CSV", "cancer", partial(make_arrays, "items", "folder"), 10_000, "csv"),
     ]
+    cases = [case for case in cases if not sys.argv[1:] or any(word in case[0] for word in sys.argv[1:])]
     print("| Run | Items | Peak, MiB | Items | Peak, MiB | Ratio |\n|---|---|---|---|---|---|")
     worst = 0.0
     for label, model, make, count, suffix in cases:

@@ -37,7 +37,7 @@ HEAVY = {
         "matplotlib",
     ),
     *("jinja2", "distributed", "pydicom", "rich", "sqlite3", "charset_normalizer", "platformdirs", "xopen"),
-    *("tifffile", "imagecodecs", "transformers", "timm", "yaml"),
+    *("tifffile", "imagecodecs", "openpyxl", "transformers", "timm", "yaml"),
 }
 
 

@@ -125,7 +125,7 @@ def _complete(settings: Settings, run: Gathered, label_columns: Sequence[str]) -
     An --include that chose the labelled images would otherwise make `score` skip new ones in silence.
     """
     untyped = settings.with_layer("flag", {})
-    picking = ("include", "exclude", "id_root", "image_column", "skip_rows")
+    picking = ("include", "exclude", "id_root", "image_column", "skip_rows", "sheet")
     settings = replace(settings, **{name: getattr(untyped, name) for name in picking})
     settings = replace(settings, scaler=None, device="auto", engine="auto", batch_size=None, threads=None)
     settings = replace(settings, **run.resolved)

@@ -76,6 +76,11 @@ def as_column(values: Any) -> Any:
             column = values.to_arrow() if hasattr(values, "to_arrow") else pa.array(values, from_pandas=True)
             if not isinstance(column.type, pa.BaseExtensionType):
                 return column
+    if any(getattr(each, "ndim", 0) > 1 for each in values):  # Arrow takes only flat arrays as cells
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(
+                [each.tolist() if hasattr(each, "tolist") else each for each in values], from_pandas=True
+            )
     cells = [None if type(each).__name__ in ("NAType", "NaTType") else each for each in values]
     numbers = pa.array(
         [float(each) if isinstance(each, Real) and abs(float(each)) < 2**53 else None for each in cells],

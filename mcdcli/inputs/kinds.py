@@ -1,31 +1,60 @@
 """From a run's inputs to a source of items."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from mcdcli.errors import UsageError
+from mcdcli.inputs.arrays.folders import ArrayListing
+from mcdcli.inputs.arrays.kind import ArrayFiles, NamedArrays
+from mcdcli.inputs.images.folders import ImageListing
 from mcdcli.inputs.images.kind import Images
 from mcdcli.inputs.source import InMemory, Input, Kind, Opening, Source
 from mcdcli.inputs.tables.kind import Tables
 from mcdcli.settings import Settings
 
-IMAGES, TABLES = Images(), Tables()
-KINDS: tuple[Kind, ...] = (IMAGES, TABLES)  # the first that claims a path reads it
+ARRAY_FILES, NAMED_ARRAYS, IMAGES, TABLES = ArrayFiles(), NamedArrays(), Images(), Tables()
+KINDS: tuple[Kind, ...] = (NAMED_ARRAYS, IMAGES, TABLES)  # the first that claims a path reads it
 
 
 def open_source(opening: Opening) -> Source:
-    return input_kind(opening.inputs, opening.settings).open(opening)
+    return settled_kind(input_kind(opening.inputs, opening.settings), lambda: opening).open(opening)
 
 
-def input_kind(inputs: Sequence[Input], settings: Settings) -> Kind:
-    examples = {_kind_of(each): each for each in inputs}
+def settled_kind(kind: Kind, opening: Callable[[], Opening]) -> Kind:
+    """Only the model tells whether a named array is one item or many. No other kind asks for the `opening`."""
+    if kind is not NAMED_ARRAYS:
+        return kind
+    from mcdcli.inputs.arrays.stacks import are_stacks
+
+    return kind if are_stacks(opening()) else ARRAY_FILES
+
+
+def input_kind(inputs: Sequence[Input], settings: Settings, earlier: str | None = None) -> Kind:
+    """`earlier` is the name of the kind in former runs. Folders keep it, whatever comes and goes in them."""
+    kinds = {each: _kind_of(each) for each in inputs}
+    folders = [
+        each for each in inputs if isinstance(each, str) and kinds[each] is IMAGES and os.path.isdir(each)
+    ]
+    named = {kinds[each] for each in kinds.keys() - folders}
+    if folders and named <= {NAMED_ARRAYS} and _hold_arrays(folders, bool(named), settings, earlier):
+        kinds = dict.fromkeys(inputs, ARRAY_FILES)
+    examples = {kind: each for each, kind in kinds.items()}
     if not examples:
-        raise UsageError("Name an input: a folder, an image, a table, or - for standard input.")
+        raise UsageError("Name an input: a folder, an image, a table, an array, or - for standard input.")
     if settings.image_column and (others := [each for kind, each in examples.items() if kind is not TABLES]):
         raise UsageError(f"--image-column reads paths from a table, but {others[0]} is not one.")
+    if settings.origin("sheet") == "flag" and TABLES not in examples:
+        raise UsageError(f"--sheet does nothing for {inputs[0]}, which is no workbook; remove it.")
     if len(examples) > 1:
         read_as = " and ".join(f"{each} as {kind.name}" for kind, each in examples.items())
+        choice = (
+            "images, tables or arrays, not a mix"
+            if NAMED_ARRAYS in examples
+            else "images or tables, not both"
+        )
         raise UsageError(
-            f"One run takes images or tables, not both, and would read {read_as}. Score them apart, or name "
+            f"One run takes {choice}, and would read {read_as}. Score them apart, or name "
             "the folder to skip what is no image."
         )
     return IMAGES if settings.image_column else next(iter(examples))
@@ -35,3 +64,13 @@ def _kind_of(given: Input) -> Kind:
     if isinstance(given, InMemory):
         return next(kind for kind in KINDS if kind.name == given.kind)
     return next(kind for kind in KINDS if kind.claims(given))
+
+
+def _hold_arrays(folders: list[str], beside_arrays: bool, settings: Settings, earlier: str | None) -> bool:
+    """Only where they hold no picture: arrays among pictures are maps and masks."""
+    if earlier in (IMAGES.name, ARRAY_FILES.name):
+        return earlier == ARRAY_FILES.name
+    settings = replace(settings, id_root=None)
+    if ImageListing(folders, settings, quiet=True).finds_any():
+        return False
+    return beside_arrays or ArrayListing(folders, settings, quiet=True).finds_any()

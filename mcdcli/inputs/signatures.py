@@ -4,6 +4,7 @@ import re
 
 HEAD_BYTES = 256
 
+ARRAY_SUFFIXES = frozenset({"npy", "npz"})
 RAW_SUFFIXES = frozenset({"arw", "cr2", "cr3", "dng", "nef", "orf", "pef", "raf", "rw2", "srw"})
 DICOM_SUFFIXES = frozenset({"dcm", "dicom"})
 # Some are listed only so that such a picture becomes a referred row, and is not passed over.
@@ -34,6 +35,7 @@ _IMAGE = re.compile(
 # A long comment may run past the head. A column of whole numbers that is named P1 would match too.
 _LOOSE_PNM = re.compile(rb"P[1-6](?:(?:\s|#[^\n\r]*+)++\d++){2}[\s#]|P[1-6][\s\d]*+(?:#[^\n\r]*+\s*+)++\Z")
 _TABLE_SUFFIXES = frozenset({"csv", "tsv", "tab", "txt", "dat", "data"})
+_WORKBOOK_PART = re.compile(rb"\[Content_Types\]\.xml|_rels/|docProps/|xl/")
 
 
 def image_format(head: bytes, suffix: str | None = None) -> str | None:
@@ -45,6 +47,28 @@ def image_format(head: bytes, suffix: str | None = None) -> str | None:
 
 def is_parquet(head: bytes) -> bool:
     return head.startswith(b"PAR1\x15")
+
+
+def is_npy(head: bytes) -> bool:
+    return head.startswith(b"\x93NUMPY")
+
+
+def is_zip(head: bytes) -> bool:
+    return head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+
+def is_npz(head: bytes) -> bool:
+    """By the name of its first member."""
+    return is_zip(head) and head[30 : 30 + int.from_bytes(head[26:28], "little")].endswith(b".npy")
+
+
+def table_format(head: bytes, suffix: str) -> str | None:
+    """Of those that are not text."""
+    if is_npy(head) or is_npz(head) or (is_zip(head) and suffix == "npz"):
+        return "arrays"
+    if is_zip(head) and (suffix in ("xlsx", "xlsm") or _WORKBOOK_PART.match(head, 30)):
+        return "xlsx"
+    return "parquet" if is_parquet(head) else None
 
 
 def suffix_of(name: str) -> str:

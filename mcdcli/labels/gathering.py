@@ -10,6 +10,7 @@ from mcdcli.cases.naming import case_names
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.images.levels import UNKNOWN_SCALE
 from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.signatures import suffix_of
 from mcdcli.inputs.source import InMemory, Input, Source
 from mcdcli.inputs.tables.columns import folded, is_unnamed
 from mcdcli.inputs.tables.dialect import without_usual
@@ -18,7 +19,7 @@ from mcdcli.inputs.tables.numbers import NumberStyle
 from mcdcli.inputs.tables.opening import float_columns, open_table
 from mcdcli.inputs.tables.source import TableSource
 from mcdcli.labels import row_numbers
-from mcdcli.labels.given import MAPPING, labels_in_memory
+from mcdcli.labels.given import MAPPING, labels_by_position, labels_in_memory
 from mcdcli.labels.matching import Labels
 from mcdcli.labels.numbers import Notation
 from mcdcli.labels.options import Files, LabelOptions
@@ -40,6 +41,8 @@ def open_labels(
     """Also the settings to read the inputs with: without --case, if that is a column of the labels alone."""
     has_columns, given = input_kind(inputs, settings).has_columns(settings), options.labels
     given = given if isinstance(given, str | Files) else labels_in_memory(given, inputs)
+    if isinstance(given, str) and suffix_of(given) == "npy" and os.path.isfile(given):
+        given = labels_by_position(given, inputs)
     labels = Labels(
         given, options.label_column, options.label_id_column, group, has_columns, settings.id_column
     )
@@ -190,7 +193,9 @@ def _notation(inputs: Sequence[Input], source: Source, settings: Settings, label
     table = inputs[0] if file is None else file.path if isinstance(file.path, InMemory) else str(file.path)
     names = file.label_columns if file else labels.columns
     is_mapping = isinstance(table, InMemory) and table.name == MAPPING
-    if is_mapping or set(map(folded, names)) & set(map(folded, float_columns(table))):
+    if is_mapping or set(map(folded, names)) & set(
+        map(folded, float_columns(table, None if file else settings.sheet))
+    ):
         return Notation()
     style = NumberStyle(mark, grouped=True) if mark else None
     if file is None and isinstance(source, TableSource):

@@ -1,5 +1,6 @@
 """Labels that Python hands over, as the table that a labels file would hold."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from mcdcli.arrow import text_array
 from mcdcli.errors import UsageError
+from mcdcli.inputs.arrays.columns import labels_in
 from mcdcli.inputs.given import as_column, as_frame, is_frame
 from mcdcli.inputs.kinds import TABLES
 from mcdcli.inputs.source import InMemory, Input
@@ -42,6 +44,15 @@ def labels_in_memory(labels: Any, inputs: Sequence[Input]) -> InMemory | list[st
             "ids, pass labels.to_dict(); if it is the frame's, shuffled, pass labels.loc[frame.index]."
         )
     return list(map(_text, values))
+
+
+def labels_by_position(path: str, inputs: Sequence[Input]) -> list[str]:
+    """Of a .npy file, which has no ids."""
+    if len(inputs) > 1 or os.path.isdir(str(inputs[0])):
+        raise UsageError(
+            f"--labels {path} goes by position, which suits only one file of items. Give a table of ids and labels."
+        )
+    return labels_in(path)
 
 
 def _text(label: Any) -> str:

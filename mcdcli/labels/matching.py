@@ -107,6 +107,10 @@ class Labels:
         if self._group == FOLDERS and not self._group_in_file:
             groups = folder_names(paths, "--group")
         if self.by_position is not None:
+            if len(self.by_position) != len(ids):
+                raise UsageError(
+                    f"There are {len(self.by_position):,} labels for {len(ids):,} items; give one each."
+                )
             return Matched(self.by_position, groups)
         if not self.files:
             columns = [kept[name] for name in self.columns]

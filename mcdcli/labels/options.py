@@ -8,7 +8,7 @@ from typing import Any
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare
 
-TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx"}
+TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx", ".jsonl", ".ndjson", ".npy", ".npz"}
 
 
 class Files(tuple[str, ...]):

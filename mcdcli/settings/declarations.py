@@ -131,7 +131,7 @@ class Settings:
         None, v.whole(1, 4), "N", "Colour channels. Default: from the model, else 3.")
     layout: str | None = _images(
         None, v.choice("nchw", "nhwc"), "ORDER",
-        "nchw or nhwc. Default: from the model. For a table, nhwc says that channels vary fastest in a row.")
+        "nchw or nhwc. Default: from the model. For a table or arrays, nhwc says that channels are stored last.")
     bgr: bool = _images(
         False, v.switch, "", "The model takes blue first, as OpenCV reads images.")
     bands: tuple[int, ...] = _images(
@@ -178,10 +178,13 @@ class Settings:
         None, v.whole(0), "N", "Lines above the header. Default: guessed.", effect="selection")
     no_header: bool = _tables(
         False, v.switch, "", "The first row is data.", effect="selection")
+    sheet: str | None = _tables(
+        None, v.text, "NAME", "Which sheet of a workbook to read. Default: the only one that holds something.",
+        effect="selection")
 
     input: columns.Lists = _inputs(
         (), columns.bindings, "NAME=A,B",
-        "The columns, or globs, for one of the model's inputs. Repeatable. Default: the column of its name.",
+        "The columns, globs or array for one of the model's inputs. Repeatable. Default: the column of its name.",
         repeatable=True)
     shape: tuple[tuple[str, tuple[int, ...]], ...] = _inputs(
         (), columns.shapes, "[NAME=]AxBxC",

@@ -1,26 +1,31 @@
-"""The image files that a run's inputs name, in output order."""
+"""The files that a run's inputs name, in output order."""
 
 import fnmatch
 import os
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from contextlib import suppress
+from itertools import islice, pairwise
 from pathlib import Path
 
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.ids import id_of
-from mcdcli.inputs.signatures import IMAGE_SUFFIXES, image_format, read_head, suffix_of
+from mcdcli.inputs.signatures import ARRAY_SUFFIXES, IMAGE_SUFFIXES, image_format, read_head, suffix_of
 from mcdcli.inputs.source import InMemory, Input
 from mcdcli.records import HEAT_MAP_ENDING, Fault, InputFile
 from mcdcli.settings import Settings
 
+_GLANCE = 100  # entries
 _UNFINISHED = frozenset({"part", "partial", "filepart", "crdownload"})
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"})
 
 
-class ImageListing:
-    """Holds one folder's names at a time. A file with an image's suffix is listed without being opened."""
+class FolderListing(ABC):
+    """Holds one folder's names at a time."""
+
+    others: str  # what the summary calls a file of another kind
 
     def __init__(
         self,
@@ -57,8 +62,17 @@ class ImageListing:
             lines.append(f"Folders that could not be read: {len(self.unreadable_folders):,} ({shown}).")
         return lines
 
+    def finds_any(self) -> bool:
+        """In folders. Far quicker than the first of a long listing, where that lies at the top."""
+        for folder in self._inputs:
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in islice(entries, _GLANCE):
+                    if self._listed_as(entry, "") == entry.name:
+                        return True
+        return any(not file.fault for file in self)
+
     def _spelled(self, kind: str) -> str:
-        if kind != "non-image":
+        if kind != self.others:
             return kind
         return f"{kind} ({', '.join(suffix for suffix, _ in self._other_suffixes.most_common(4))})"
 
@@ -124,57 +138,69 @@ class ImageListing:
     def _entries(self, folder: str, below: str, real: str) -> list[str]:
         """A subfolder's name ends in a slash, which also makes the walk's order that of whole paths."""
         ours = [path.removeprefix(real) for path in self._outputs if path.startswith(real)]
-        filtered = self._included or self._excluded
-        names = []
         with os.scandir(folder) as entries:
-            for entry in entries:
-                name = entry.name
-                if name in ours:
-                    continue
-                if name[0] == "." or name in _SYSTEM_NAMES:
-                    self._skipped["hidden"] += 1
-                    continue
-                try:
-                    is_file = entry.is_file()
-                    is_folder = not is_file and entry.is_dir()
-                except OSError:  # a link to itself
-                    is_file = is_folder = False
-                if filtered and self._left_out(below + name, is_folder):
-                    self._skipped["excluded"] += 1
-                elif is_folder:
-                    names.append(name + "/")
-                elif name.endswith(HEAT_MAP_ENDING):
-                    self._skipped["heat map"] += 1
-                elif self._is_image(entry, is_file):
-                    names.append(name)
-        names.sort()
-        return names
+            names = [self._listed_as(entry, below) for entry in entries if entry.name not in ours]
+        return sorted(filter(None, names))
+
+    def _listed_as(self, entry: os.DirEntry[str], below: str) -> str | None:
+        name = entry.name
+        if name[0] == "." or name in _SYSTEM_NAMES:
+            self._skipped["hidden"] += 1
+            return None
+        try:
+            is_file = entry.is_file()
+            is_folder = not is_file and entry.is_dir()
+        except OSError:  # a link to itself
+            is_file = is_folder = False
+        if (self._included or self._excluded) and self._left_out(below + name, is_folder):
+            self._skipped["excluded"] += 1
+        elif is_folder:
+            return name + "/"
+        elif name.endswith(HEAT_MAP_ENDING):
+            self._skipped["heat map"] += 1
+        elif self._is_item(entry, is_file):
+            return name
+        return None
 
     def _left_out(self, path: str, is_folder: bool) -> bool:
         if self._excluded and (self._excluded(path) or (is_folder and self._excluded(path + "/"))):
             return True
         return not is_folder and self._included is not None and not self._included(path)
 
-    def _is_image(self, entry: os.DirEntry[str], is_file: bool) -> bool:
+    @abstractmethod
+    def _is_item(self, entry: os.DirEntry[str], is_file: bool) -> bool:
+        """Counts what is none."""
+
+    def _pass_over(self, entry: os.DirEntry[str], is_file: bool) -> None:
+        suffix = suffix_of(entry.name)
+        if suffix in _UNFINISHED:
+            self._skipped["unfinished download"] += 1
+        elif not is_file and not os.path.exists(entry.path):
+            self._skipped["broken link"] += 1
+            self.dangling.append(entry.path)
+        else:
+            self._skipped[self.others] += 1
+            if len(self._other_suffixes) < 100:
+                self._other_suffixes["." + id_of(suffix) if suffix else "no suffix"] += 1
+
+
+class ImageListing(FolderListing):
+    """A file with an image's suffix is listed without being opened."""
+
+    others = "non-image"
+
+    def _is_item(self, entry: os.DirEntry[str], is_file: bool) -> bool:
         suffix = suffix_of(entry.name)
         if suffix in IMAGE_SUFFIXES and (is_file or not os.path.exists(entry.path)):
             return True  # a broken link stands for a picture that someone expects to be scored
-        if suffix in _UNFINISHED:
-            self._skipped["unfinished download"] += 1
-            return False
         try:
-            if is_file and image_format(read_head(entry.path), suffix_of(entry.name)):
+            may_be = is_file and suffix not in _UNFINISHED and suffix not in ARRAY_SUFFIXES
+            if may_be and image_format(read_head(entry.path), suffix):
                 return True
         except OSError:
             if not suffix:
                 return True  # DICOM files often have no suffix
-        if not is_file and not os.path.exists(entry.path):
-            self._skipped["broken link"] += 1
-            self.dangling.append(entry.path)
-            return False
-        self._skipped["non-image"] += 1
-        if len(self._other_suffixes) < 100:
-            self._other_suffixes["." + id_of(suffix) if suffix else "no suffix"] += 1
+        self._pass_over(entry, is_file)
         return False
 
 

@@ -283,8 +283,8 @@ def test_ids_that_pandas_saved_as_a_range(tmp_path):
     assert read(tmp_path / "t.parquet", (1,), shard=2).ids == ["100", "102", "104"]
 
 
-def test_a_parquet_column_of_lists_is_refused(tmp_path):
-    pq.write_table(pa.table({"a": [[1.0, 2.0]]}), tmp_path / "t.parquet")
+def test_a_parquet_column_of_lists_of_words_is_refused(tmp_path):
+    pq.write_table(pa.table({"a": [["one", "two"]]}), tmp_path / "t.parquet")
     with pytest.raises(UsageError, match="Column a"):
         read(tmp_path / "t.parquet", (1,))
 

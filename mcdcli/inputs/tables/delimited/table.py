@@ -36,11 +36,13 @@ _ONE_COMMA_COLUMN = re.compile(rb"[^,\r\n]*[^\W\d][^,\r\n]*[\r\n]+(?:[-+]?\d+(?:
 
 
 class CsvTable:
-    def __init__(self, name: str, settings: Settings, known: Sequence[str], one_column: bool) -> None:
+    def __init__(
+        self, stream: TextStream, name: str, settings: Settings, known: Sequence[str], one_column: bool
+    ) -> None:
         """`known` names help to find the header. With `one_column`, 1,5 under a lone name is one number."""
         self._name = shown_name(name)
         self._settings, self._usual = without_usual(settings)
-        self._stream = TextStream(name, self._settings.encoding, self._usual.encoding)
+        self._stream = stream
         self.skipped_line: int | None = None  # of the first empty row that has data below it
         self._empty_line: int | None = None
         self._chunks = self._stream.chunks()

@@ -7,6 +7,7 @@ from typing import IO, NamedTuple
 
 _TAIL_BYTES = 4096
 _CHUNK_BYTES = 1 << 19
+_NOT_TEXT = (b"PAR1", b"PK\x03\x04", b"\x93NUMPY")
 _COMPRESSED = re.compile(rb"\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd")
 
 
@@ -25,8 +26,8 @@ def tails_of(path: str, earlier_size: int) -> Tails:
         else:
             size = file.seek(0, os.SEEK_END)
             last, earlier = _tail(file, size), _tail(file, earlier_size)
-    # Parquet tells its own truncation.
-    whole = not last or last.rstrip(b"\0\x1a").endswith((b"\n", b"\r")) or head.startswith(b"PAR1")
+    # Parquet, workbooks and arrays tell their own truncation.
+    whole = not last or last.rstrip(b"\0\x1a").endswith((b"\n", b"\r")) or head.startswith(_NOT_TEXT)
     return Tails(size, last, earlier, whole)
 
 

@@ -19,11 +19,14 @@ CHUNK_BYTES = 1 << 19
 
 _HEAD_BYTES = 4096
 _HALF_A_PAIR = re.compile(rb"[\xd8-\xdb].?\Z", re.DOTALL)  # of UTF-16 surrogates, where the head was cut
+_JSON_OBJECT = re.compile(r'\ufeff?\s*\{\s*"[^"\n]*"\s*:')
+_JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.\w+)?\Z", re.IGNORECASE)
 _NOT_TABLES = {
-    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a spreadsheet or a zip archive; save the sheet as CSV, or unpack it",
+    rb"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, name an .xlsx file, or save the sheet as CSV",
+    rb"\xd0\xcf\x11\xe0": "an old .xls workbook, or has a password; save the sheet as CSV, or as plain .xlsx",
     rb"%PDF-": "a PDF; export its table as CSV, or its pages as images",
-    rb"\x93NUMPY": "a NumPy array; save it as CSV, or pass it to mcdcli.Scorer in Python",
-    rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:': "JSON; save the table as CSV or Parquet",
+    rb"\x93NUMPY": "a NumPy array, which cannot be piped or compressed; name the plain file",
+    rb'(\xef\xbb\xbf)?\s*\[\s*\{\s*"[^"\n]*"\s*:': "one JSON list; save it as JSON Lines, one object a line, or as CSV",
     rb"(?i)\s*<(\?xml|!doctype|html)": "XML or HTML; save the table as CSV",
 }
 
@@ -61,6 +64,10 @@ class TextStream:
                 encoding = self._legacy
             self._encoding = found if marked else encoding or (None if narrow else found)
             self._refuse_what_is_no_table()
+            text = self._head.decode(self._encoding or "utf-8", "replace")
+            # By its name too, where the first line is damaged.
+            is_named = _JSON_NAME.search(name) and '{"' in text
+            self.holds_json_lines = bool(_JSON_OBJECT.match(text) or is_named)
         except BaseException:
             self.close()
             raise
@@ -98,7 +105,7 @@ class TextStream:
         if is_parquet(self._head) or image_format(self._head):
             what = "an image or Parquet, which cannot be piped or compressed; name the plain file"
         elif what is None and self._encoding is None and len(re.findall(rb"[\0-\x08]", self._head)) > 8:
-            what = "neither an image nor a table; name a folder, an image, CSV, TSV or Parquet"
+            what = "neither an image nor a table; name a folder, an image, an array, CSV, JSON Lines, .xlsx or Parquet"
         if what:
             raise McdcliError(f"{self._name} is {what}.")
 

@@ -9,12 +9,12 @@ import pyarrow.parquet as pq
 
 from mcdcli.arrow import from_numpy
 from mcdcli.errors import McdcliError
-from mcdcli.inputs.tables.typed import TypedTable
+from mcdcli.inputs.tables.typed.table import TypedTable
 from mcdcli.settings import Settings
 
 
 class ParquetTable(TypedTable):
-    def __init__(self, name: str, settings: Settings) -> None:
+    def __init__(self, name: str, settings: Settings, spreads: bool = True) -> None:
         self._name = name
         self._source = open(name, "rb")  # noqa: SIM115
         with self._explained():
@@ -31,7 +31,7 @@ class ParquetTable(TypedTable):
         for index, numbers in self._ranges.items():
             if len(numbers) == rows:
                 schema = schema.append(pa.field(index, pa.int64()))
-        super().__init__(schema, rows, name, settings)
+        super().__init__(schema, rows, name, settings, spreads)
 
     def close(self) -> None:
         self._source.close()

@@ -1,0 +1,1 @@
+"""Tables whose cells have types: Parquet, data frames, JSON Lines and workbooks."""

@@ -1,0 +1,71 @@
+"""A column of lists as one column for each of their values."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mcdcli.arrow import from_numpy, to_floats
+from mcdcli.inputs.tables.typed.values import MIXED, is_number
+from mcdcli.records import Array, Shape
+
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """B lists, of which G have the column's shape."""
+
+    values: pa.Array  # (G * size,) row-major
+    rows: Array  # (G,) their places among the B
+    problems: dict[int, str]  # of those that are neither such nor absent
+
+
+def depth_of(kind: pa.DataType) -> int:
+    """How deep lists of numbers are nested; 0 for any other type."""
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return int(kind.permutation is None or kind.permutation == sorted(kind.permutation))
+    depth = 0
+    while isinstance(kind, _LISTS):
+        kind, depth = kind.value_type, depth + 1
+    return depth if is_number(kind) or kind == MIXED else 0
+
+
+def usual_shape(kind: pa.DataType, first: pa.Array | None) -> Shape:
+    """What the type says, or else most of the `first` lists. Empty where neither tells."""
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return tuple(kind.shape)
+    shape = []
+    while isinstance(kind, _LISTS):
+        lengths = Counter(filter(None, [] if first is None else pc.list_value_length(first).to_pylist()))
+        shape.append(getattr(kind, "list_size", None) or max(lengths, key=lengths.__getitem__, default=0))
+        kind, first = kind.value_type, None if first is None else pc.list_flatten(first)
+    return () if 0 in shape else tuple(shape)
+
+
+def spread(column: pa.Array, shape: Shape, name: str) -> Spread:
+    if isinstance(column.type, pa.FixedShapeTensorType):
+        column, shape = column.storage, (column.type.storage_type.list_size,)
+    rows, problems = np.arange(len(column)), dict[int, str]()
+    for depth, side in enumerate(shape):
+        if not len(rows):
+            return Spread(from_numpy(np.empty(0)), rows, problems)
+        lengths = to_floats(pc.list_value_length(column).cast(pa.float64())).reshape(len(rows), -1)
+        fits = (lengths == side).all(axis=1)
+        for at in np.flatnonzero(~fits):
+            first = int((lengths[at] != side).argmax())
+            if depth or not np.isnan(found := lengths[at, first]):
+                found = int(np.nan_to_num(lengths[at, first]))
+                words = f"{found:,} value{'s' * (found != 1)} in column {name}{indices(first, shape[:depth])}"
+                problems[int(rows[at])] = f"{words}, where the table's lists have {side:,}"
+        if not fits.all():
+            column, rows = column.filter(from_numpy(np.repeat(fits, lengths.shape[1]))), rows[fits]
+        column = pc.list_flatten(column)
+    return Spread(column, rows, problems)
+
+
+def indices(place: int, shape: Shape) -> str:
+    """Such as [0][1], for a row-major place."""
+    return "".join(f"[{at}]" for at in np.unravel_index(place, shape)) if shape else ""

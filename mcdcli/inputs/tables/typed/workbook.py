@@ -1,0 +1,231 @@
+"""One sheet of an .xlsx workbook, as its cells are stored."""
+
+import datetime
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, TypeAlias
+
+import openpyxl
+import pyarrow as pa
+
+from mcdcli.errors import McdcliError, UsageError, is_our_bug
+from mcdcli.inputs.limits import MAX_WORKBOOK_BYTES
+from mcdcli.inputs.tables.cells import Cells, Piece, Selection, rows_per_piece
+from mcdcli.inputs.tables.columns import folded, listed
+from mcdcli.inputs.tables.delimited.headers import column_names, find_top
+from mcdcli.inputs.tables.delimited.table import EmptyTableError
+from mcdcli.inputs.tables.numbers import quoted
+from mcdcli.inputs.tables.typed.fields import Fields
+from mcdcli.inputs.tables.typed.piece import read_values
+from mcdcli.inputs.tables.typed.table import SampledTable
+from mcdcli.inputs.tables.typed.values import Flaw, column_of, text_of
+from mcdcli.settings import Settings
+
+Row: TypeAlias = tuple[int, list[Any]]  # its number in the sheet, and its values
+
+_SAMPLE_ROWS = 200
+_SHEET_ROWS = 1 << 20  # the most that the format allows
+_UNCALCULATED = Flaw(
+    "a formula with no stored result", "; recalculate the workbook in a spreadsheet, and save it"
+)
+_STALE = re.compile(rb'fullCalcOnLoad="(1|true)"')
+
+
+@dataclass(frozen=True)
+class SheetPiece:
+    rows: list[Row]
+    fields: Fields
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def place(self, row: int) -> str:
+        return f"row {self.rows[row][0]}"
+
+    def content(self, row: int, columns: Sequence[int] | None) -> bytes:
+        values = self.rows[row][1]
+        return ascii(values if columns is None else [values[at] for at in columns]).encode()
+
+    def read(self, selection: Selection) -> Cells:
+        return read_values(
+            lambda field: [row[field.place] for _, row in self.rows], self.fields, len(self), selection
+        )
+
+
+class SheetTable(SampledTable):
+    """Titles and the header are found as in delimited text."""
+
+    def __init__(self, name: str, settings: Settings, known: Sequence[str]) -> None:
+        self._book = _Workbook(name)
+        self.skipped_line: int | None = None  # of the first empty row that has data below it
+        try:
+            self._sheet, self._remarks = self._book.sheet(settings.sheet)
+            self._rest = self._book.rows(self._sheet, settings.skip_rows or 0)
+            names = self._find_columns(name, settings, set(map(folded, known)))
+        except BaseException:
+            self.close()
+            raise
+        first = [values for _, values in self._data(iter(self._head), len(names))]
+        columns = [column_of([values[at] for values in first]) for at in range(len(names))]
+        super().__init__(pa.table(columns, names), name, settings)
+
+    def pieces(self, size: int, selection: Selection) -> Iterator[Piece]:
+        width = len(self.columns.names)
+        rows = self._data(chain(self._head, self._rest), width)
+        while some := list(islice(rows, rows_per_piece(size, 4 * width))):  # Python's values are large
+            self._done = some[-1][0]
+            yield SheetPiece(some, self._fields)
+
+    def share(self) -> float | None:
+        stated = self._book.stated_rows[self._sheet.title]
+        return min(1.0, self._done / stated) if stated else None
+
+    def remarks(self) -> list[str]:
+        return self._remarks
+
+    def close(self) -> None:
+        self._book.close()
+
+    def _find_columns(self, name: str, settings: Settings, known: set[str]) -> list[str]:
+        head = list(islice(self._rest, _SAMPLE_ROWS))
+        if not head:
+            what = "has nothing left after --skip-rows; lower it" if settings.skip_rows else "is empty"
+            raise EmptyTableError(f"{name} {what}.")
+        self._margin = min(next(at for at, each in enumerate(row) if each is not None) for _, row in head)
+        width = max(len(row) for _, row in head) - self._margin
+        texts = [[_shown(each) for each in self._fitted(row, width)] for _, row in head]
+        top = find_top(texts, known, settings.skip_rows is None, settings.no_header, name)
+        self.has_header, start = top.header is not None, top.data if top.header is None else top.header
+        if start:
+            self._remarks.append(
+                f"{name}: the table starts in row {head[start][0]}, below {quoted(max(texts[0], key=bool))}; "
+                "--skip-rows overrides that."
+            )
+        self._head, self._header = head[top.data :], head[start][1] if self.has_header else None
+        if _UNCALCULATED in (self._header or ()):
+            raise McdcliError(f"The header of {name} holds {_UNCALCULATED.what}{_UNCALCULATED.remedy}.")
+        return column_names(texts[start] if self.has_header else None, texts[top.data :])
+
+    def _data(self, rows: Iterator[Row], width: int) -> Iterator[Row]:
+        """Cells cannot shift as in text, so a note beside the table harms no row."""
+        last = None
+        for number, row in rows:
+            values = self._fitted(row, width)
+            if (row != self._header or width == 1) and values.count(None) < width:
+                if last and number > last + 1:
+                    self.skipped_line = self.skipped_line or last + 1
+                last = number
+                yield number, values
+
+    def _fitted(self, row: list[Any], width: int) -> list[Any]:
+        values = row[self._margin : self._margin + width]
+        return values + [None] * (width - len(values))
+
+
+def _shown(value: Any) -> str:
+    """A formula is taken for a number, in telling a header from data."""
+    return "0" if isinstance(value, Flaw) else text_of(value)
+
+
+class _Workbook:
+    def __init__(self, name: str) -> None:
+        self._name, self._open = name, ExitStack()
+        # It remarks on styles and extensions that it would drop in saving.
+        warnings.filterwarnings("ignore", module="openpyxl")
+        with self._explained():
+            with zipfile.ZipFile(name) as archive:
+                size = sum(each.file_size for each in archive.infolist() if "/media/" not in each.filename)
+                if size > MAX_WORKBOOK_BYTES:
+                    raise McdcliError(
+                        f"{name} unpacks to {size >> 20:,} MiB, and the limit for a workbook is "
+                        f"{MAX_WORKBOOK_BYTES >> 20} MiB. Save the sheet as CSV or Parquet, which have none."
+                    )
+                # A program that cannot calculate stores 0 for each formula, and asks the spreadsheet to.
+                self._is_stale = bool(_STALE.search(archive.read("xl/workbook.xml")))
+            self._sheets = self._load(results=False)
+        self.stated_rows = {each.title: each.max_row for each in self._sheets}
+
+    def close(self) -> None:
+        self._open.close()
+
+    def sheet(self, title: str | None) -> tuple[Any, list[str]]:
+        """Also a line for the summary, where there was a choice."""
+        titles = [each.title for each in self._sheets]
+        if title is not None:
+            found = [each for each in self._sheets if folded(each.title) == folded(title)]
+            if not found:
+                raise UsageError(
+                    f"{self._name} has no sheet {title!r}; give --sheet one of {listed(titles)}."
+                )
+            return min(found, key=lambda each: each.title != title), []
+        shown = [each for each in self._sheets if each.sheet_state == "visible"]
+        filled = [each for each in shown if len(shown) == 1 or next(self.rows(each), None)]
+        if len(filled) > 1:
+            raise UsageError(
+                f"{self._name} has {len(filled)} sheets: {listed([each.title for each in filled])}. Choose one "
+                "with --sheet; a file of labels or a scaler must have only one."
+            )
+        if not filled:
+            raise EmptyTableError(f"{self._name} is empty.")
+        hidden = [each.title for each in self._sheets if each not in shown]
+        return filled[0], [f"{self._name}: hidden sheets are not read ({listed(hidden)})."] * bool(hidden)
+
+    def rows(self, sheet: Any, skipped: int = 0) -> Iterator[Row]:
+        """Those that hold something, without the empty cells at their end."""
+        results: Iterator[Any] | None = None
+        with self._explained():
+            sheet.reset_dimensions()  # some programs state too few rows, and the rest would be lost
+            for number, cells in enumerate(sheet.iter_rows(min_row=skipped + 1), start=skipped + 1):
+                if number > _SHEET_ROWS:
+                    raise ValueError(f"it has a row {number:,}")
+                if results is None and any(cell.data_type == "f" for cell in cells):
+                    # openpyxl gives formulas or their results, and only both show which results are missing.
+                    (twin,) = (each for each in self._load(results=True) if each.title == sheet.title)
+                    twin.reset_dimensions()
+                    results = twin.iter_rows(min_row=number)
+                stored = cells if results is None else next(results)
+                values = [self._value(*both) for both in zip(cells, stored, strict=True)]
+                while values and values[-1] is None:
+                    values.pop()
+                if values:
+                    yield number, values
+
+    def _value(self, cell: Any, stored: Any) -> Any:
+        value = stored.value
+        if cell.data_type == "f" and (value is None or (self._is_stale and value == 0)):
+            return None if stored.data_type == "str" else _UNCALCULATED  # a result may be the empty text
+        if isinstance(value, str):
+            return value.strip() or None
+        if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+            return str(value).removesuffix(" 00:00:00")
+        if type(value) is int and value >= 0 and cell.has_style and set(cell.number_format) == {"0"}:
+            return (
+                value if len(str(value)) >= len(cell.number_format) else f"{value:0{len(cell.number_format)}}"
+            )
+        return value
+
+    def _load(self, results: bool) -> list[Any]:
+        """From an open file, or openpyxl would go by the suffix."""
+        file = self._open.enter_context(open(self._name, "rb"))  # noqa: SIM115
+        return list(
+            openpyxl.load_workbook(file, read_only=True, data_only=results, keep_links=False).worksheets
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # zipfile, the XML parser and openpyxl each have their own
+            self.close()
+            if isinstance(error, McdcliError | MemoryError) or is_our_bug(error):
+                raise
+            cause = str(error).partition("\n")[0][:100].rstrip(". ")
+            raise McdcliError(
+                f"{self._name} is truncated, damaged or no .xlsx workbook ({cause}); save the sheet again, "
+                "as .xlsx or CSV."
+            ) from error
