@@ -18,6 +18,7 @@ from mcdcli.calibration.targets import Target
 from mcdcli.errors import UsageError, noted_warnings, warn
 from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.inputs.given import as_inputs
+from mcdcli.inputs.tables.kept import with_kept_named
 from mcdcli.labels.options import LabelOptions
 from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.drift import watch_run, watch_runs
@@ -98,7 +99,7 @@ def score(
 
 def inspect(model: File, config: File | None = None, **settings: Any) -> dict[str, Any]:
     """The object that `mcdcli inspect --json` prints."""
-    from mcdcli.inspection import inspect_model
+    from mcdcli.inspection.facts import inspect_model
 
     loaded = _settings("inspect", model, config, settings)
     return _as_json(inspect_model(Path(model), loaded, {"config": config, **settings}))
@@ -219,7 +220,8 @@ def run_score(
     tally, files = Tally(), {name: flags.get(name) for name in ("output", "metrics_file")}
     with monitored(options_of(RunOptions, files), tally):  # a wrong flag is recorded too
         options, loaded = options_of(RunOptions, flags), _settings("score", model, config, flags)
-        request = Request(Path(model), as_inputs(inputs, loaded), loaded, options, debug)
+        given = as_inputs(inputs, loaded)
+        request = Request(Path(model), given, with_kept_named(given, loaded), options, debug)
         read = chain(
             settings_files(request.model, _path(config), flags.get("classes")),
             files_read(request.model, request.inputs, loaded),

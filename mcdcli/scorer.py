@@ -16,9 +16,10 @@ from mcdcli.checks.applying import rule_of
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.encoders.rows import make_row_encoder
 from mcdcli.inputs.given import as_inputs
+from mcdcli.inputs.tables.kept import with_kept_named
 from mcdcli.monitoring.drift import watch_run
 from mcdcli.outputs.writers import OpenWriter
-from mcdcli.records import Array, InputSpec, Items, OnProgress, Tensors
+from mcdcli.records import STRING, Array, InputSpec, Items, OnProgress, Tensors
 from mcdcli.sampling.figures import Figures, figures_of, positive_probability
 from mcdcli.sampling.parts import join
 from mcdcli.sampling.readout import interpret, make_readout
@@ -56,20 +57,23 @@ class Scorer:
         self._path, self._pipeline = Path(model), Pipeline(Path(model), loaded)
         self._threads = available_threads(loaded)
         unapplied = [
-            name for name in ("input_mean", "input_std", "scaler", "features") if getattr(loaded, name)
+            name
+            for name in ("input_mean", "input_std", "scaler", "features", "input", "categories")
+            if getattr(loaded, name)
         ]
         unapplied += ["pixels"] if loaded.pixels not in (None, "raw") else []
         self._unapplied = iter([", ".join(unapplied)] if unapplied else [])  # taken by the first call
 
     def score_inputs(self, inputs: Any, *, progress: OnProgress | None = None) -> pa.Table:
         """The rows of `mcdcli.score`, for the same kinds of inputs. All reading and scaling settings apply."""
-        request, tally = Request(self._path, as_inputs(inputs), self._settings, RunOptions()), Tally()
+        given, tally = as_inputs(inputs), Tally()
+        request = Request(self._path, given, with_kept_named(given, self._settings), RunOptions())
         check_destinations(
             [], [(AN_INPUT, each) for each in request.inputs], [("--maps", self._settings.maps)]
         )
 
         def scored(open_rows: OpenWriter) -> Tally:
-            run.score(request, tally, progress, open_rows, self._pipeline)
+            run.score(request, tally, progress, open_rows, self._pipeline.keeping(request.settings.keep))
             watch_run(self._settings, tally)
             return warned_of(tally)
 
@@ -108,9 +112,13 @@ class Scorer:
 
     def _cells(self, x: Tensors) -> Array | None:
         """The rows that x was scaled from, which a policy's ranges are about."""
-        settings, (values,) = self._settings, x.arrays
+        settings, (values, *others) = self._settings, x.arrays
         if (
-            not settings.policy
+            others
+            or settings.categories
+            or settings.input
+            or values.dtype.kind == STRING
+            or not settings.policy
             or not settings.policy.checks
             or len(settings.features) != math.prod(x.shapes[0])
         ):
@@ -119,10 +127,14 @@ class Scorer:
 
     def _map(self, work: Callable[[Sampler, Tensors], Result], x: Arrays) -> tuple[Sampler, list[Result]]:
         specs = self._pipeline.model.specs
+        wanted = ", ".join(spec.name for spec in specs)
+        if len(specs) > 1 and not isinstance(x, Mapping):
+            raise UsageError(f"The model has several inputs, so x must be a dict with the keys {wanted}.")
         if isinstance(x, Mapping) and x.keys() != {spec.name for spec in specs}:
-            wanted = ", ".join(spec.name for spec in specs)
             raise UsageError(f"x holds {', '.join(map(str, x))}, but the model's inputs are {wanted}.")
         items = Tensors({s.name: self._checked(x[s.name] if isinstance(x, Mapping) else x, s) for s in specs})
+        if len(counts := {len(each) for each in items.arrays}) > 1:
+            raise UsageError(f"The arrays of x hold {sorted(counts)} items; give each input one row an item.")
         sampler = self._pipeline.model.bind(items.shapes)
         rule_of(sampler.readout, self._settings)  # refuses a wrong threshold before any work
         # Several parts a thread, so that all finish together; but no part so small that a thread costs more.
@@ -135,7 +147,8 @@ class Scorer:
         return sampler, list(map_in_order(partial(work, sampler), parts, self._threads))
 
     def _checked(self, x: ArrayLike, spec: InputSpec) -> Array:
-        items = _numbers(x, "x")
+        name = "x" if len(self._pipeline.model.specs) == 1 else f"x[{spec.name!r}]"
+        items = np.asarray(x, STRING) if spec.dtype == STRING else _numbers(x, name)
         # A trace's shape is only that of its example.
         wanted = None if self._pipeline.model.networks[0].description.format == "torchscript" else spec.shape
         if wanted is not None:
@@ -143,9 +156,13 @@ class Scorer:
             fits = fits and all(a in (None, b) for a, b in zip(wanted, items.shape[1:], strict=True))
         if items.ndim < 1 or 0 in items.shape[1:] or (wanted is not None and not fits):
             words = ", ".join("any" if size is None else str(size) for size in wanted) if wanted else "..."
-            raise UsageError(f"x has shape {items.shape}, but the model takes a batch of shape (B, {words}).")
+            raise UsageError(
+                f"{name} has shape {items.shape}, but the model takes a batch of shape (B, {words})."
+            )
         with np.errstate(invalid="ignore"):
-            if np.dtype(spec.dtype).kind != "f" and not np.array_equal(items.astype(spec.dtype), items):
+            if np.dtype(spec.dtype).kind not in ("f", STRING) and not np.array_equal(
+                items.astype(spec.dtype), items
+            ):
                 raise UsageError(
                     f"The model takes {spec.dtype}, which cannot hold x's values; do not rescale them."
                 )

@@ -16,8 +16,9 @@ _SLACK = 1e-6  # so that float32, and a shorter spelling of one value, stay insi
 
 
 def usual_rows(of: str, names: Sequence[str], values: Array) -> list[dict[str, Any]]:
-    """`values` is (N, F)."""
-    ends = np.quantile(values, [0.25, 0.75], axis=0, method="nearest").T
+    """`values` is (N, F), with NaN for a gap, which lies on neither side."""
+    some = np.where(np.isnan(values).all(axis=0), 0, values)
+    ends = np.nanquantile(some, [0.25, 0.75], axis=0, method="nearest").T
     rows = [
         {"of": of, "name": name, "quartiles": [float(f"{end:.8g}") for end in pair], "items": len(values)}
         for name, pair in zip(names, ends.tolist(), strict=True)

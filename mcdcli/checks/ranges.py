@@ -1,5 +1,6 @@
 """Rows with a value far outside what calibration saw in its column."""
 
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -38,6 +39,7 @@ class Ranges(InputCheck):
 
     @classmethod
     def fit(cls, clues: Array, columns: Sequence[str], rate: float) -> Self:
+        unseen, clues = np.isnan(clues).all(axis=0), np.column_stack(list(map(_without_gaps, clues.T)))
         codes, stand_ins = _codes(clues, rate), list(map(_stand_ins, clues.T))
         clues = np.column_stack(
             [
@@ -64,6 +66,8 @@ class Ranges(InputCheck):
             rows[-1] |= ({"also": stand_ins[at]} if stand_ins[at] else {}) | (
                 {"only": codes[at]} if at in codes else {}
             )
+        for at in np.flatnonzero(unseen).tolist():  # a column of text, or of gaps alone
+            rows[at] |= {"low": -math.inf, "high": math.inf}
         return cls(StoredCheck(limits=rows))
 
     def quantities(self) -> list[str]:
@@ -73,7 +77,7 @@ class Ranges(InputCheck):
         outside = (clues < self._low) | (clues > self._high)
         for at, column in enumerate(self.stored.limits):
             if "only" in column:
-                outside[:, at] = ~_among(clues[:, at], column["only"])
+                outside[:, at] = ~_among(clues[:, at], column["only"]) & ~np.isnan(clues[:, at])
             elif "also" in column:
                 outside[:, at] &= ~_among(clues[:, at], column["also"])
         rows, found = np.flatnonzero(outside.any(axis=1)), np.full(len(clues), None)
@@ -97,8 +101,24 @@ class Ranges(InputCheck):
         return found
 
     @staticmethod
+    def plain_findings(items: Items) -> Array | None:
+        if not items.doubts:
+            return None
+        found = np.full(len(items.x), None)
+        for at, doubt in items.doubts.items():
+            found[at] = doubt
+        return found
+
+    @staticmethod
     def alarm(subject: str) -> str:
         return f"are out of range in the column {subject}. Its unit may have changed; if it has not, calibrate again."
+
+
+def _without_gaps(column: Array) -> Array:
+    """Its own values stand in, since one value for all would narrow it. Zeros, if it has none."""
+    filled, gaps = column.copy(), np.isnan(column)
+    filled[gaps] = np.resize(column[~gaps], gaps.sum())
+    return filled
 
 
 def _among(values: Array, known: Sequence[float]) -> Array:

@@ -33,10 +33,8 @@ def _shape(sizes: Sequence[int | None] | None) -> str:
 
 
 def _lines(facts: dict[str, Any]) -> Iterator[str]:
-    (source,) = facts["inputs"]
-    tried = f" (tried at {_shape(facts['item_shape'])})" if facts["item_shape_assumed"] else ""
     yield f"Model    {facts['model']} ({_FORMATS[facts['format']]})"
-    yield f"Input    {source['name']}: {source['dtype']}, shape per item {_shape(source['item_shape'])}{tried}"
+    yield from (_input(source, facts["item_shape_assumed"]) for source in facts["inputs"])
     for output in facts["outputs"]:
         kind = f", {facts['output_kind']}" if facts["output_kind"] else ""
         words = f"shape per item {_shape(facts['output_shape'])}{kind}" if output["used"] else "not used"
@@ -53,6 +51,14 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
     yield from (f"Warning  {words}" for words in facts["warnings"])
     yield from ("", "To score:", f"  {facts['command']}")
     yield from ("", *facts["advice"]) if facts["advice"] else ()
+
+
+def _input(source: dict[str, Any], assumed: bool) -> str:
+    words = f"Input    {source['name']}: {source['dtype']}, shape per item {_shape(source['item_shape'])}"
+    if assumed and "tried_at" in source:
+        words += f" (tried at {_shape(source['tried_at'])})"
+    known = source.get("categories", ())
+    return words + (f", one of {_some(list(map(repr, known[0])))}" if len(known) == 1 else "")
 
 
 def _task(facts: dict[str, Any]) -> str:

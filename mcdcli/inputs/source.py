@@ -43,6 +43,12 @@ class Opening:
     def kept_columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.settings.carried, *self.extra_columns)))
 
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """The columns that are features only if they are named."""
+        settings = self.settings
+        return (*settings.ignore_columns, *self.not_features, *filter(None, [settings.case_column]))
+
 
 class Kind(ABC):
     """Light at import, since a run with nothing new asks only this. Its items are rows, unless a `FileKind`."""

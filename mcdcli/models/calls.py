@@ -3,14 +3,18 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import zip_longest
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.models.description import MaskPlace, Plan, Program
 from mcdcli.models.stages import pooled_stage
-from mcdcli.records import Array, Tensors
+from mcdcli.records import Array, Shape, Tensors
+
+# The axes of a tensor that follow a sequence's length, and whether the batch is merged with each.
+Steps: TypeAlias = tuple[tuple[int, bool], ...]
 
 # Values in the largest tensor of one call. A head's stay in a core's own cache, for pass after pass; a trunk's
 # may spill into the shared one, since more items also spread the cost of reading its weights.
@@ -87,7 +91,7 @@ class Batch:
     """B items whose trunk has run; any number of passes can follow."""
 
     def __init__(self, program: Program, plan: Plan, x: Tensors, per_call: int | None = None) -> None:
-        self._program, self._plan = program, plan
+        self._program, self.plan = program, plan
         step = min(plan.most or len(x), per_call or len(x))
         parts = [x[start : start + step] for start in range(0, len(x), step)]
         self._calls: list[tuple[Any, int, int]] = [
@@ -105,35 +109,46 @@ class Batch:
 
     def plain(self) -> Array:
         """(1, B, values per item), with dropout off."""
-        return self.run(identity_inputs(self._plan), 1)
+        return self.run(identity_inputs(self.plan), 1)
 
-    def features(self) -> Array:
+    def features(self, steps: Steps = ()) -> Array:
         """(B, D), averaged over space or time."""
-        ones = identity_inputs(self._plan)
         return np.concatenate(
             [
-                self._pooled(_called(self._program.features, state, self._spread(ones, size), size), size)[
-                    :real
-                ]
+                self._pooled(_averaged(self._features(state, size), steps, size), size)[:real]
                 for state, size, real in self._calls
             ]
         )
 
-    def stages(self) -> list[Array]:
+    def stages(self, steps: Sequence[Steps] = ()) -> list[Array]:
         """(B, D) each. One whose first axis is not the batch has no columns."""
-        ones, calls = identity_inputs(self._plan), []
+        calls = []
         for state, size, real in self._calls:
-            tensors = _called(self._program.stages, state, self._spread(ones, size))
+            pairs = zip_longest(self._stages(state, size), steps, fillvalue=())
+            tensors = [_averaged(np.asarray(tensor), tuple(own), size) for tensor, own in pairs]
             calls.append([pooled_stage(t)[:real] if len(t) == size else np.empty((real, 0)) for t in tensors])
         return [np.concatenate(parts) for parts in zip(*calls, strict=True)]
 
+    def inner_shapes(self) -> list[Shape]:
+        """Of the first call's features, and then of its stages."""
+        state, size, _ = self._calls[0]
+        return [each.shape for each in (self._features(state, size), *self._stages(state, size))]
+
+    def _features(self, state: Any, size: int) -> Array:
+        return np.asarray(
+            _called(self._program.features, state, self._spread(identity_inputs(self.plan), size), size)
+        )
+
+    def _stages(self, state: Any, size: int) -> list[Array]:
+        return list(_called(self._program.stages, state, self._spread(identity_inputs(self.plan), size)))
+
     def _spread(self, masks: Sequence[Array], items: int) -> list[Array]:
         return [
-            spread(mask, place, items) for mask, place in zip(masks, input_places(self._plan), strict=True)
+            spread(mask, place, items) for mask, place in zip(masks, input_places(self.plan), strict=True)
         ]
 
     def _pooled(self, tensor: Array, items: int) -> Array:
-        first = self._plan.places[0] if self._plan.places else None
+        first = self.plan.places[0] if self.plan.places else None
         if first and first.axis is not None and _holds(first, tensor, items):
             shape, axis = first.tensor, first.axis
             pair = (shape[axis], items) if first.interleaved else (items, shape[axis])
@@ -147,6 +162,13 @@ class Batch:
         if len(shape) > 2 and not shape[0] == shape[1] != shape[2]:
             return np.asarray(tensor.reshape(items, shape[0], -1).mean(axis=2))
         return np.asarray(tensor.reshape(items, -1, shape[-1]).mean(axis=1))
+
+
+def _averaged(tensor: Array, steps: Steps, items: int) -> Array:
+    for axis, merged in steps:
+        parted = (*tensor.shape[:axis], items if merged else 1, -1, *tensor.shape[axis + 1 :])
+        tensor = tensor.reshape(parted).mean(axis=axis + 1)
+    return tensor
 
 
 def raise_if_out_of_memory(error: Exception) -> None:

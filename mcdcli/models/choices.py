@@ -111,10 +111,10 @@ def detector_refusal(evidence: str) -> McdcliError:
     )
 
 
-def several_inputs_refusal(names: Sequence[str]) -> McdcliError:
+def input_refusal(name: str, what: str) -> McdcliError:
     return McdcliError(
-        f"The model needs several inputs ({', '.join(names)}), but an item is one image or row; "
-        "export a wrapper that takes one tensor."
+        f"The model's input {name} is {what}, and mcdcli gives each input one tensor with a row for each item; "
+        "export a wrapper that takes such tensors."
     )
 
 

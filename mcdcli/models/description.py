@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from mcdcli.models.naming import Naming
-from mcdcli.records import Array, InputSpec, Shape, Tensors
+from mcdcli.records import ANY_LENGTH, Array, InputSpec, Shape, Shapes, Tensors
 
 UNCLEAR = "unclear"  # a squash follows the last weight layer, and then arithmetic that may or may not undo it
 UNREACHED: Shape = (0,)  # the shape of a site or layer in a branch that a probe did not take
@@ -71,6 +71,7 @@ class Description:
     dormant: tuple[str, ...] = ()  # dropout that cannot be made live, each with the reason
     quantised: bool = False
     mixes_items: bool = False  # known to let the items of a batch affect each other
+    looks_up: bool = False  # it has a table of embeddings
 
     @property
     def takes_dropout(self) -> bool:
@@ -94,6 +95,15 @@ class MaskPlace:
     axis: int | None  # where the batch lies, if anywhere
     tensor: Shape  # one item's tensor, which the mask broadcasts to
     interleaved: bool = False  # on an axis that merges the batch with another, the batch varies fastest
+    # For sequences of any length: what each further step adds to each size.
+    shape_growth: Shape = ()
+    tensor_growth: Shape = ()
+
+    @property
+    def free_axes(self) -> list[int]:
+        """Those of the mask whose size differs from call to call."""
+        merged = [self.axis] if self.axis is not None and self.shape[self.axis] > 1 else []
+        return sorted({*merged, *(axis for axis, more in enumerate(self.shape_growth) if more)})
 
 
 @dataclass(frozen=True)
@@ -109,6 +119,12 @@ class Plan:
     widest: int  # values per item in the largest tensor,
     widest_in_head: int  # and in the largest that is computed in every pass
     share_once: float  # of the weight layers' multiplications
+    shapes: Shapes = ()  # of the items
+    style: str = ""  # of the trial items that the model takes: see trials.py
+
+    @property
+    def any_length(self) -> bool:
+        return ANY_LENGTH in self.shapes
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class Network:
             return plan, OrtProgram(files, plan.widest_in_head, self.device)
         plan, program = survey(self._draft, shapes)
         if self._format != "onnx":
-            program = self._exported(plan, program, shapes, key)
+            program = self._exported(plan, program, key)
         if isinstance(program, OrtProgram):
             cache.store(key, {"plan": asdict(plan)}, program.files)
             del self._draft  # its copy of the weights is no longer needed
@@ -83,7 +83,7 @@ class Network:
             raise McdcliError(f"{self.path} changed while it was in use; run again.")
         return draft
 
-    def _exported(self, plan: Plan, program: Program, shapes: Shapes, key: str) -> Program:
+    def _exported(self, plan: Plan, program: Program, key: str) -> Program:
         import torch
 
         from mcdcli.models.torch.export import through_onnx, would_fail_again
@@ -93,7 +93,7 @@ class Network:
         self.fallback = known[0]["fallback"] if known else None
         if known is None:
             try:
-                return through_onnx(program, plan, self.description, shapes)
+                return through_onnx(program, plan, self.description)
             except Exception as error:  # the exporter fails in many ways, and torch can still run the model
                 self.fallback = last_line(str(error).partition("\n")[0].partition("[Caused by")[0] or error)
                 if would_fail_again(error):

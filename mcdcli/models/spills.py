@@ -17,7 +17,8 @@ def spilled_rows(draft: Draft, x: Tensors, batch: int, probe: Probe) -> float | 
         rows = _hidden_rows(draft, x, batch, probe)
     elif _rows_of_last_layer(draft, probe) == batch:  # only the finished values were put in a column
         return None
-    return None if rows / batch in (1, *_positions(draft, x.shapes[0])) else rows / batch
+    positions = (each for shape in x.shapes for each in _positions(draft, shape))
+    return None if rows / batch in (1, *positions) else rows / batch
 
 
 def _rows_of_output(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
@@ -34,7 +35,7 @@ def _rows_of_output(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
 def _hidden_rows(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
     """A last reshape may hide a spill. Models also fold channels or queries into the batch on purpose."""
     item = x.shapes[0]
-    if probe.output.ndim > 2 or item == draft.description.inputs[0].shape:
+    if len(x.shapes) > 1 or probe.output.ndim > 2 or item == draft.description.inputs[0].shape:
         return batch
     rows = _rows_of_last_layer(draft, probe)
     x, shape = filled(x[:1], batch), probe.output.shape

@@ -15,49 +15,71 @@ import numpy as np
 from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.models.calls import Batch, filled, mask_inputs, raise_if_out_of_memory
 from mcdcli.models.description import Description, Draft, MaskPlace, Plan, Probe, Program, Site
+from mcdcli.models.lengths import OTHER_LENGTHS, PerTokenError, at_length, with_growth
 from mcdcli.models.spills import spilled_rows
-from mcdcli.records import Array, Shape, Shapes, Tensors
+from mcdcli.models.trials import STYLES, TRIAL_LENGTH, trial_items, trial_of
+from mcdcli.records import ANY_LENGTH, Array, Shape, Shapes, Tensors
 
 _MOST_GUESSES = 16
+_FIXED_LENGTH = "If it takes one length, say which with --shape N; texts are then padded or cut to that."
 
 
 class ShapeRefusedError(McdcliError):
     """The unedited model does not run on items of this shape."""
 
 
-def trial_items(shapes: Shapes, description: Description) -> Tensors:
-    """Three fixed items, at scales that different models expect."""
-    inputs = zip(description.inputs, shapes, strict=True)
-    return Tensors({spec.name: _trial_values(shape, spec.dtype) for spec, shape in inputs})
-
-
-def _trial_values(item_shape: Shape, dtype: str) -> Array:
-    uniform = (np.random.PCG64(0).random_raw(3 * math.prod(item_shape)) / 2**64).reshape(3, *item_shape)
-    if np.dtype(dtype).kind != "f":
-        return np.asarray((uniform * (256 if dtype == "uint8" else 2)).astype(dtype))
-    return np.stack([uniform[0], uniform[1] * 4 - 2, uniform[2] * 16]).astype(dtype)
-
-
 def survey(draft: Draft, shapes: Shapes) -> tuple[Plan, Program]:
-    x = trial_items(shapes, draft.description)
-    native, probes = _run_unedited(draft, x)
-    expected = np.stack([probe.output.reshape(native, -1)[0] for probe in probes])
+    style, x, native, probes = _suiting_items(draft, shapes)
+    expected = _outputs(probes, native)
     failure: Exception | None = None
     for candidate, plan in _candidates(draft, x, native, probes[0]):
-        plan = replace(plan, measured_squash=_measured_squash(expected.reshape(len(x), *plan.output_shape)))
+        squash = _measured_squash(expected.reshape(len(x), *plan.output_shape))
+        plan = replace(plan, measured_squash=squash, shapes=shapes, style=style)
         try:
+            plan = with_growth(candidate, plan) if plan.any_length else plan
             program = candidate.program(plan, x)
-            if _passes_checks(program, plan, draft.description, x, expected):
+            if _passes_checks(program, plan, draft.description, x, expected) and _suits_other_lengths(
+                program, plan, draft, native
+            ):
                 return plan, program
         except Exception as error:  # each runtime has errors of its own for shapes that do not fit
             raise_if_out_of_memory(error)  # or a slower plan would be cached for good
             failure = error
-    if failure and is_our_bug(failure):
+    if failure and (is_our_bug(failure) or isinstance(failure, PerTokenError)):
         raise failure
+    cause = f" ({last_line(failure)})" if failure else ""
+    if ANY_LENGTH in shapes:
+        raise ShapeRefusedError(
+            f"The model does not take texts of every length{cause}. {_FIXED_LENGTH}"
+        ) from failure
     raise McdcliError(
-        "With masks in place of its dropout the model no longer gives its own outputs"
-        f"{f' ({last_line(failure)})' if failure else ''}, so mcdcli will not score with it; try another export."
+        f"With masks in place of its dropout the model no longer gives its own outputs{cause}, so mcdcli will "
+        "not score with it; try another export."
     ) from failure
+
+
+def _suiting_items(draft: Draft, shapes: Shapes) -> tuple[str, Tensors, int, list[Probe]]:
+    refusals = []
+    for style in STYLES:
+        x = trial_items(shapes, draft.description, style)
+        try:
+            return style, x, *_run_unedited(draft, x, shapes)
+        except ShapeRefusedError as error:
+            refusals.append(error)
+    raise refusals[1]  # what is amiss with the plainest items is amiss with their shape
+
+
+def _outputs(probes: list[Probe], batch: int) -> Array:
+    return np.stack([probe.output.reshape(batch, -1)[0] for probe in probes])
+
+
+def _suits_other_lengths(program: Program, plan: Plan, draft: Draft, native: int) -> bool:
+    for length in OTHER_LENGTHS if plan.any_length else ():
+        x = trial_of(plan, draft.description, length)
+        expected = _outputs([draft.probe(filled(x[at : at + 1], native)) for at in range(len(x))], native)
+        if not _passes_checks(program, at_length(plan, length), draft.description, x, expected):
+            return False
+    return True
 
 
 def trial_masks(plan: Plan) -> list[Array]:
@@ -86,14 +108,14 @@ def last_line(error: Exception | str) -> str:
     return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (.*Status Message: )?", "", line)[:300].strip(" .")
 
 
-def _run_unedited(draft: Draft, x: Tensors) -> tuple[int, list[Probe]]:
+def _run_unedited(draft: Draft, x: Tensors, shapes: Shapes) -> tuple[int, list[Probe]]:
     """The smallest batch that the graph takes, and each item's run in a batch of its own copies."""
     errors = []
     for size in draft.description.batch_sizes:
         try:
             probes = [draft.probe(filled(x[at : at + 1], size)) for at in range(len(x))]
             if (rows := spilled_rows(draft, x, size, probes[0])) is not None:
-                raise _shape_refusal(x, f"a reshape turns each item into {rows:g} rows of the batch")
+                raise _shape_refusal(x, shapes, f"a reshape turns each item into {rows:g} rows of the batch")
             if probes[0].output.size % size == 0:
                 return size, probes
         except McdcliError:
@@ -103,13 +125,23 @@ def _run_unedited(draft: Draft, x: Tensors) -> tuple[int, list[Probe]]:
                 raise
             raise_if_out_of_memory(error)
             errors.append(error)
-    raise _shape_refusal(x, last_line(errors[0]) if errors else "its output has no batch axis")
+    raise _shape_refusal(x, shapes, last_line(errors[0]) if errors else "its output has no batch axis")
 
 
-def _shape_refusal(x: Tensors, cause: str) -> ShapeRefusedError:
+def _shape_refusal(x: Tensors, shapes: Shapes, cause: str) -> ShapeRefusedError:
+    if ANY_LENGTH in shapes:
+        return ShapeRefusedError(
+            f"The model does not run on {TRIAL_LENGTH} tokens ({cause}). {_FIXED_LENGTH}"
+        )
+    sizes = {name: "x".join(map(str, shape)) or "1" for name, shape in zip(x.named, shapes, strict=True)}
+    if len(sizes) > 1:
+        return ShapeRefusedError(
+            f"The model does not run on items of shape {', '.join(map(' '.join, sizes.items()))} ({cause}). "
+            "Check the columns that --input gives to each, or give a shape with --shape NAME=AxB."
+        )
     return ShapeRefusedError(
-        f"The model does not run on items of shape {'x'.join(map(str, x.shapes[0]))} ({cause}). "
-        "Check --size, --channels and --layout, or the number of --features."
+        f"The model does not run on items of shape {''.join(sizes.values())} ({cause}). "
+        "Check --size, --channels and --layout, or the number of --features and their --shape."
     )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from mcdcli.errors import UsageError
 from mcdcli.inputs.ids import look_like_pictures, path_of
 from mcdcli.inputs.images.listed import ListedImages
+from mcdcli.inputs.source import Opening
 from mcdcli.results.table import Results
 from mcdcli.review.options import ReportOptions
 from mcdcli.settings import Settings
@@ -63,7 +64,7 @@ def _likeliest_folder(cells: list[str], file: Path, settings: Settings) -> str:
 def _listed(results: Results, table: Path, settings: Settings) -> list[str]:
     """Rows that share an id go by their order, if the results have them all."""
     listed = defaultdict(list)
-    for each in ListedImages([str(table)], settings):
+    for each in ListedImages(Opening([str(table)], (), settings)):
         listed[each.id].append("" if each.fault else each.path)
     ids, current = results.texts("id"), results.current.tolist()
     if ids and listed.keys().isdisjoint(ids):

@@ -6,6 +6,7 @@ import numpy as np
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models.naming import class_names
+from mcdcli.records import type_name
 from mcdcli.sampling.member import Member
 from mcdcli.settings import Settings
 
@@ -45,7 +46,10 @@ def _networks_differ(members: Sequence[Member], settings: Settings) -> bool:
 
 def _inputs(member: Member) -> str:
     dtypes = (spec.dtype for spec in member.network.description.inputs)
-    return " and ".join("floating-point" if each.startswith("float") else each for each in dtypes) + " input"
+    return (
+        " and ".join("floating-point" if each.startswith("float") else type_name(each) for each in dtypes)
+        + " input"
+    )
 
 
 def _outputs(member: Member) -> str:

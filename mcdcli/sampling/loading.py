@@ -3,15 +3,15 @@
 import math
 import os
 import threading
-from dataclasses import replace
 from pathlib import Path
 
 from mcdcli.errors import McdcliError, NoDropoutError, UsageError, warn
-from mcdcli.models.description import Description
+from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.models.network import Network
-from mcdcli.records import InputSpec, Shapes
+from mcdcli.records import Shapes
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.sampler import Sampler
+from mcdcli.sampling.specs import input_specs
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
 
@@ -26,7 +26,7 @@ class LoadedModel:
         self.networks = [Network(Path(model), settings, threads, stages)]
         self.networks += [Network(path, settings, threads) for path in settings.ensemble]
         self.hashes = tuple(network.hash for network in self.networks)
-        self.specs = input_specs(self.networks[0].description, settings)
+        self.specs = input_specs(self.networks[0], settings)
         self._samplers: dict[Shapes, Sampler] = {}
         self._lock = threading.Lock()
         self._check_policy()
@@ -44,6 +44,11 @@ class LoadedModel:
             raise UsageError(
                 f"The policy was calibrated for another model than {self.networks[0].path}, so its guarantee "
                 "does not hold; use that model, or run `mcdcli calibrate` again."
+            )
+        if policy is not None and policy.tokenizer_hash not in (None, tokenizer_hash(self.settings)):
+            raise UsageError(
+                "The policy was calibrated with another tokenizer, so its guarantee does not hold; name that one "
+                "with --tokenizer, or run `mcdcli calibrate` again."
             )
         if policy is not None and policy.mask_version != MASK_VERSION:
             raise UsageError(
@@ -85,12 +90,3 @@ class LoadedModel:
                 f"At rate {rarest.rate:g} some units of {rarest.name} are never dropped in "
                 f"{self.settings.passes} passes; -T {math.ceil(round(1 / rarest.rate, 6))} would suffice."
             )
-
-
-def input_specs(description: Description, settings: Settings) -> tuple[InputSpec, ...]:
-    """A trace's example input gives the default image size, but does not rule out others."""
-    spec, shape = description.inputs[0], description.inputs[0].shape
-    if description.format != "torchscript" or settings.size is None or shape is None or len(shape) != 3:
-        return description.inputs
-    channels_last = settings.layout == "nhwc" or (shape[2] or 5) <= 4 < (shape[0] or 0)
-    return (replace(spec, shape=(None, None, shape[2]) if channels_last else (shape[0], None, None)),)

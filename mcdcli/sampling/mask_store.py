@@ -18,7 +18,7 @@ _CHUNK_BYTES = 4 << 20
 
 class MaskStore:
     def __init__(self, plan: Plan, seed: int, passes: int, member: int) -> None:
-        self._plan, self._passes = plan, passes
+        self._passes = passes
         self._keys = [
             MaskKey(seed, passes, member, number, math.prod(place.shape), site.rate)
             for number, (site, place) in enumerate(zip(plan.sites, plan.places, strict=True))
@@ -29,13 +29,13 @@ class MaskStore:
         if self._units * passes * 4 <= READY_BYTES:
             self._ready = mask_inputs(plan, [np.stack(list(draw_masks(key))) for key in self._keys])
         elif self._units * passes // 8 <= PACKED_BYTES:
-            self._packed = [self._pack(key) for key in self._keys]
+            self._packed = [packed_masks(key) for key in self._keys]
 
     @property
     def differ(self) -> bool:
         return any(map(masks_differ, self._keys))
 
-    def chunks(self, most: int) -> Iterator[tuple[list[Array], int]]:
+    def chunks(self, plan: Plan, most: int) -> Iterator[tuple[list[Array], int]]:
         """The program's mask inputs for at most `most` passes at a time, with their count."""
         step = most if self._ready is not None else min(most, max(_CHUNK_BYTES // (4 * self._units), 1))
         streams = [draw_masks(key) for key in self._keys]
@@ -51,11 +51,12 @@ class MaskStore:
                 ]
             else:
                 kept = [np.stack(list(itertools.islice(stream, count))) for stream in streams]
-            yield mask_inputs(self._plan, kept), count
+            yield mask_inputs(plan, kept), count
 
-    @staticmethod
-    def _pack(key: MaskKey) -> Array:
-        packed = np.empty((key.passes, (key.units + 7) // 8), np.uint8)
-        for row, kept in zip(packed, draw_masks(key), strict=True):
-            row[:] = np.packbits(kept)
-        return packed
+
+def packed_masks(key: MaskKey) -> Array:
+    """(T, units / 8) bytes."""
+    packed = np.empty((key.passes, (key.units + 7) // 8), np.uint8)
+    for row, kept in zip(packed, draw_masks(key), strict=True):
+        row[:] = np.packbits(kept)
+    return packed

@@ -23,6 +23,7 @@ class MaskKey:
     site: int
     units: int  # per item; a count and not a shape, as exporters differ on axes of length 1
     rate: float
+    part: tuple[int, ...] = ()  # where a site's masks are drawn in parts, which one
 
 
 def draw_masks(key: MaskKey) -> Iterator[Array]:
@@ -47,7 +48,7 @@ def masks_differ(key: MaskKey) -> bool:
 
 def _bit_stream(key: MaskKey) -> np.random.PCG64:
     # Only raw output is read: NumPy keeps that stable, unlike the methods of Generator.
-    return np.random.PCG64([MASK_VERSION, key.passes, key.member, key.site, key.units, key.seed])
+    return np.random.PCG64([MASK_VERSION, key.passes, key.member, key.site, key.units, key.seed, *key.part])
 
 
 def _uniform(bits: np.random.PCG64, count: int) -> Array:

@@ -7,14 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from mcdcli.errors import warn
-from mcdcli.models.calls import CALL_VALUES, Batch, cache_sized_batch
+from mcdcli.inputs.text.roles import IDS, token_roles
+from mcdcli.models.calls import CALL_VALUES, Batch, Steps, cache_sized_batch
 from mcdcli.models.description import UNREACHED
+from mcdcli.models.lengths import at_length
 from mcdcli.models.network import Network
 from mcdcli.models.stages import STAGE_WIDTH, in_runs
-from mcdcli.models.survey import trial_items
-from mcdcli.records import Array, Shapes, Tensors
+from mcdcli.models.trials import TRIAL_LENGTH, trial_of
+from mcdcli.records import ANY_LENGTH, Array, Shapes, Tensors
 from mcdcli.sampling.mask_store import MaskStore
 from mcdcli.sampling.task import meaning_of
+from mcdcli.sampling.token_masks import TokenMasks
 from mcdcli.settings import Settings
 
 CHUNK_VALUES = 1 << 17  # outputs that are turned into statistics at a time
@@ -28,36 +31,69 @@ class Member:
     def __init__(self, network: Network, number: int, shapes: Shapes, settings: Settings) -> None:
         self.network, self._shapes = network, shapes
         self.plan, self.program = network.compile(shapes)
-        self.meaning = meaning_of(network.description, self.plan, shapes[0], settings)
+        self.meaning = meaning_of(network.description, self.plan, max(shapes, key=len), settings)
         if self.meaning.may_be_values:
             warn(
                 f"The model's {self.meaning.shape[-1]} unsquashed outputs are taken as class logits, but may be "
                 "a regressor's values; say which with --task multiclass or --task regression."
             )
-        self.masks = MaskStore(self.plan, settings.seed, settings.passes, number)
+        axes = self._token_axes() if settings.text_column else []
+        key = (settings.seed, settings.passes, number)
+        self.masks = TokenMasks(self.plan, axes, *key) if any(axes) else MaskStore(self.plan, *key)
         for site, place in zip(self.plan.sites, self.plan.places, strict=True):
             if place.shape == UNREACHED:
                 warn(
                     f"Dropout stays off at {site.name}: it lies in a branch that the trial items did not take."
                 )
 
-    def trial(self, count: int = 1) -> Batch:
+    def trial(self, count: int = 1, length: int = TRIAL_LENGTH) -> Batch:
         """Up to three items that the model is known to take."""
-        return self.start(trial_items(self._shapes, self.network.description)[:count])
+        return self.start(trial_of(self.plan, self.network.description, length)[:count], count)
 
     def start(self, x: Tensors, per_call: int = 1) -> Batch:
         """By position, since the members of an ensemble may name their inputs differently."""
         inputs = zip(self.network.description.inputs, x.arrays, strict=True)
         typed = Tensors({spec.name: np.ascontiguousarray(values, spec.dtype) for spec, values in inputs})
-        return Batch(self.program, self.plan, typed, per_call)
+        if not self.plan.any_length:
+            return Batch(self.program, self.plan, typed, per_call)
+        (length,) = x.shapes[self._shapes.index(ANY_LENGTH)]
+        return Batch(self.program, at_length(self.plan, length), typed, per_call)
+
+    def _token_axes(self) -> list[list[int]]:
+        """Of each site's mask. Where texts are padded to one length, they are the axes of that size."""
+        if self.plan.any_length:
+            return [[at for at, more in enumerate(place.shape_growth) if more] for place in self.plan.places]
+        specs = self.network.description.inputs
+        roles = token_roles(specs)
+        ids = [shape for spec, shape in zip(specs, self._shapes, strict=True) if roles.get(spec.name) == IDS]
+        return [
+            [at for at, size in enumerate(place.shape) if (size,) in ids][:2] for place in self.plan.places
+        ]
+
+    @cached_property
+    def _steps(self) -> list[Steps]:
+        """Of the features, and then of each stage."""
+        if not self.plan.any_length:
+            return [()]
+        short, long, alone = (
+            self.trial(count, TRIAL_LENGTH + more).inner_shapes() for count, more in ((3, 0), (3, 8), (1, 0))
+        )
+        return [
+            tuple((at, one[at : at + 1] != a[at : at + 1]) for at in range(len(a)) if a[at] != b[at])
+            for a, b, one in zip(short, long, alone, strict=True)
+        ]
+
+    def features_of(self, batch: Batch) -> Array:
+        """(B, D): the trunk's output."""
+        return batch.features(self._steps[0])
 
     @cached_property
     def usable_stages(self) -> list[int]:
         """Those that give each item a row of its own, the same alone as in a batch."""
-        x = trial_items(self._shapes, self.network.description)
-        alone = [self.start(x[at : at + 1]).stages() for at in range(len(x))]
+        x, steps = trial_of(self.plan, self.network.description), self._steps[1:]
+        alone = [self.start(x[at : at + 1]).stages(steps) for at in range(len(x))]
         usable = []
-        for at, together in enumerate(self.start(x, len(x)).stages()):
+        for at, together in enumerate(self.start(x, len(x)).stages(steps)):
             rows = np.concatenate([each[at] for each in alone])
             slack = 0.05 * np.abs(np.nan_to_num(rows)).max(initial=0)
             if (
@@ -70,7 +106,7 @@ class Member:
 
     def stages_of(self, batch: Batch) -> Array:
         """(B, D): the pooled stages, and then the trunk's output."""
-        stages, last = batch.stages(), in_runs(batch.features(), 2 * STAGE_WIDTH)
+        stages, last = batch.stages(self._steps[1:]), in_runs(self.features_of(batch), 2 * STAGE_WIDTH)
         with np.errstate(over="ignore"):
             return np.hstack([*(stages[at] for at in self.usable_stages), last], dtype=np.float32)
 

@@ -11,11 +11,12 @@ from mcdcli.errors import warn
 from mcdcli.models.calls import ModelFailedError
 from mcdcli.models.network import Network
 from mcdcli.models.survey import last_line
-from mcdcli.records import Array, Readout, Shapes, Tensors
+from mcdcli.models.trials import TRIAL_LENGTH
+from mcdcli.records import ANY_LENGTH, Array, Readout, Shapes, Tensors
 from mcdcli.sampling.ensemble import check_members
 from mcdcli.sampling.figures import Figures, figures_of
 from mcdcli.sampling.member import CHUNK_VALUES, Member
-from mcdcli.sampling.parts import join
+from mcdcli.sampling.parts import join, take
 from mcdcli.sampling.readout import temper
 from mcdcli.settings import Settings
 
@@ -95,20 +96,39 @@ class Sampler:
                 passes.stages() if keep.stages else None,
             )
 
-        return join(self._each_batch(sampled, x))
+        parts, order = self._each_batch(sampled, x)
+        return join(parts) if order is None else take(join(parts), order)
 
     def sample(self, x: Tensors) -> Array:
         """(T, B, K), or (T, B, H, W, K), after any temperature."""
-        parts = self._each_batch(lambda passes: self._tempered(np.concatenate(list(passes.chunks()))), x)
-        return np.concatenate(parts, axis=1)
+        parts, order = self._each_batch(
+            lambda passes: self._tempered(np.concatenate(list(passes.chunks()))), x
+        )
+        return np.concatenate(parts, axis=1)[:, slice(None) if order is None else order]
 
     def _tempered(self, chunk: Array) -> Array:
         return temper(chunk, self.readout, self.settings.policy.temperature if self.settings.policy else 1)
 
-    def _each_batch(self, work: Callable[["_Passes"], Result], x: Tensors) -> list[Result]:
+    def _each_batch(
+        self, work: Callable[["_Passes"], Result], x: Tensors
+    ) -> tuple[list[Result], Array | None]:
+        """The results; and each item's place in them, if that is not its place in x."""
         if not len(x):
-            return [work(_Blank(self._members[0], self.passes, 0))]
-        size = self.block_size
+            return [work(_Blank(self._members[0], self.passes, 0))], None
+        if ANY_LENGTH not in x.shapes:
+            return self._in_blocks(work, x, self.block_size), None
+        # Only texts of one length share a call. None is padded, so none can feel its neighbours.
+        lengths = np.fromiter(map(len, x.arrays[x.shapes.index(ANY_LENGTH)]), int)
+        results = []
+        for length in np.unique(lengths).tolist():
+            alike = x[lengths == length].map(
+                lambda each: np.stack(list(each)) if each.dtype == object else each
+            )
+            fitting = self.batch_size * min(TRIAL_LENGTH / length, 1)
+            results += self._in_blocks(work, alike, self.settings.batch_size or max(int(fitting), 1))
+        return results, np.argsort(np.argsort(lengths, kind="stable"))
+
+    def _in_blocks(self, work: Callable[["_Passes"], Result], x: Tensors, size: int) -> list[Result]:
         return [
             each for start in range(0, len(x), size) for each in self._guarded(work, x[start : start + size])
         ]
@@ -144,7 +164,7 @@ class _Passes:
         """(C, B, ...) probabilities or values at a time, until every member's passes are done."""
         for member, batch in zip(self._members, self._batches, strict=True):
             if member.plan.sites:
-                for masks, count in member.masks.chunks(self._most):
+                for masks, count in member.masks.chunks(batch.plan, self._most):
                     yield member.meaning.read(batch.run(masks, count), self._settings)
             else:
                 only = member.meaning.read(batch.plain(), self._settings)
@@ -157,7 +177,7 @@ class _Passes:
 
     def features(self) -> Array:
         """(B, D)"""
-        return self._batches[0].features()
+        return self._members[0].features_of(self._batches[0])
 
     def stages(self) -> Array:
         return self._members[0].stages_of(self._batches[0])
@@ -176,7 +196,7 @@ class _Blank(_Passes):
         return np.full((1, *self._shape[1:]), np.nan)
 
     def features(self) -> Array:
-        return np.full((self._shape[1], self._first.trial().features().shape[1]), np.nan)
+        return np.full((self._shape[1], self._first.features_of(self._first.trial()).shape[1]), np.nan)
 
     def stages(self) -> Array:
         return np.full(

@@ -1,5 +1,6 @@
 """The one way from a source of items to scores. Every command and the API take it, so none can drift."""
 
+import copy
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -7,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -83,6 +84,12 @@ class Pipeline:
         needs: dict[str, Any] = {check.needs: True for check in self._looking}
         self._keep = replace(keep, **needs)
         self.model = LoadedModel(model, settings, self._keep.stages)
+
+    def keeping(self, columns: tuple[str, ...]) -> Self:
+        """With the same open model."""
+        twin = copy.copy(self)
+        twin.settings = replace(self.settings, keep=columns)
+        return twin
 
     def open(self, inputs: Sequence[Input], settings: Settings | None = None, **wanted: Any) -> Source:
         """`settings` stand in for the pipeline's own in reading. For the rest, see `Opening`."""

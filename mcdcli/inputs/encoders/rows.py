@@ -20,9 +20,13 @@ class RowEncoder:
     mean: Array | None  # (F,); a value is (cell - mean) / scale
     scale: Array | None
     levels: bool = False  # the cells are a picture's levels
+    channels_last: bool = False  # in the row, though the model takes them first
 
-    def encode(self, values: Array) -> tuple[Array, dict[int, int]]:
-        """(N, F) float64 -> (N, *item_shape), and a column at fault for each row that does not fit."""
+    def encode(self, values: Array, gaps: Array | None = None) -> tuple[Array, dict[int, int]]:
+        """(N, F) float64 -> (N, *item_shape), and a column at fault for each row that does not fit.
+
+        `gaps` (N, F) are where NaN is meant for the model.
+        """
         with np.errstate(all="ignore"):
             scaled = values if self.mean is None else values - self.mean
             if self.scale is not None:
@@ -31,10 +35,15 @@ class RowEncoder:
             checked = x if x.dtype.kind == "f" else np.where(x == scaled, 0, np.nan)
             if self.levels:
                 checked = np.where(values.astype(np.uint8) == values, checked, np.nan)
+        if gaps is not None and x.dtype.kind == "f":
+            checked = np.where(gaps, 0, checked)
+        if self.channels_last:
+            x = x.reshape(len(x), math.prod(self.item_shape[1:]), self.item_shape[0]).swapaxes(1, 2)
         return x.reshape(len(x), *self.item_shape), first_gaps(checked)
 
     def decode(self, x: Array) -> Array:
         """The inverse: (N, *item_shape) -> (N, F)."""
+        x = np.moveaxis(x, 1, -1) if self.channels_last else x
         values = x.reshape(len(x), math.prod(self.item_shape)) * (1.0 if self.scale is None else self.scale)
         return np.asarray(values if self.mean is None else values + self.mean)
 
@@ -71,9 +80,11 @@ def row_shape(count: int, spec: InputSpec, settings: Settings) -> Shape | None:
         if settings.size is None or len(shape) < 2:
             raise UsageError(
                 f"The model takes items shaped {spelled(shape)}, and a row does not say how to fill that; "
-                "give two of the sizes with --size HxW."
+                "give all of the sizes with --shape AxBxC."
             )
-        last = settings.layout == "nhwc" or (len(shape) == 3 and shape[2] is not None and shape[0] is None)
+        last = (settings.layout == "nhwc" and not spec.channels_first) or (
+            len(shape) == 3 and shape[2] is not None and shape[0] is None
+        )
         shape = (*shape[:-3], *settings.size, shape[-1]) if last else (*shape[:-2], *settings.size)
     known = math.prod(side for side in shape if side is not None)
     filled = tuple(count // known if side is None else side for side in shape)
@@ -92,6 +103,21 @@ def make_row_encoder(
     item_shape: Shape, spec: InputSpec, settings: Settings, scaler: Sequence[Sequence[float]]
 ) -> RowEncoder:
     """`scaler` holds each feature's mean and its scale, or nothing."""
+    if not channels_move(spec, item_shape, settings):
+        return _in_rows_order(item_shape, spec, settings, scaler)
+    encoder = _in_rows_order((*item_shape[1:], item_shape[0]), spec, settings, scaler)
+    return replace(encoder, item_shape=item_shape, channels_last=True)
+
+
+def channels_move(spec: InputSpec, item_shape: Shape, settings: Settings) -> bool:
+    """Whether a row has its channels last, and the model first. Early policies read such a row as it stood."""
+    is_early = settings.policy is not None and settings.policy.of_format_1
+    return settings.layout == "nhwc" and spec.channels_first and len(item_shape) > 1 and not is_early
+
+
+def _in_rows_order(
+    item_shape: Shape, spec: InputSpec, settings: Settings, scaler: Sequence[Sequence[float]]
+) -> RowEncoder:
     count, dtype = math.prod(item_shape), input_dtype(spec)
     if scaler:
         return RowEncoder(spec.name, item_shape, dtype, np.array(scaler[0]), np.array(scaler[1]))

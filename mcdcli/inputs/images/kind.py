@@ -47,13 +47,13 @@ class Images(FileKind):
         return ImageSource(self, opening)
 
     def shard_size(self, by_model: int, shapes: Shapes, remote: bool) -> int:
-        return min(max(by_model, remote * _REMOTE_VALUES // math.prod(shapes[0])), _MOST_IMAGES)
+        return min(max(by_model, remote * _REMOTE_VALUES // max(map(math.prod, shapes))), _MOST_IMAGES)
 
     def listing(self, opening: Opening, quiet: bool = False) -> Listing:
         if opening.settings.image_column:
             from mcdcli.inputs.images.listed import ListedImages
 
-            return ListedImages(opening.inputs, opening.settings, opening.kept_columns)
+            return ListedImages(opening)
         if opening.kept_columns:
             raise UsageError(
                 f"Image files have no column {opening.kept_columns[0]}; list them in a table that has it, "
@@ -64,9 +64,6 @@ class Images(FileKind):
         return ImageListing(opening.inputs, opening.settings, opening.skip_paths, quiet)
 
     def shard(self, files: Sequence[InputFile], opening: Opening) -> Shard:
-        from mcdcli.inputs.images.source import ImageShard, make_image_encoder
+        from mcdcli.inputs.images.source import image_shard
 
-        (spec,) = opening.specs
-        return ImageShard(
-            files, make_image_encoder(spec, opening.settings), opening.kept_columns, opening.greys
-        )
+        return image_shard(files, opening)

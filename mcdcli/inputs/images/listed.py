@@ -1,21 +1,32 @@
 """Image files listed in a column of a table."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
+from itertools import count
 
-from mcdcli.inputs.source import Input
-from mcdcli.inputs.tables.cells import Selection, Table
+from mcdcli.inputs.binding.binder import Binder
+from mcdcli.inputs.images.beside_columns import picture_input, row_of
+from mcdcli.inputs.source import Opening
+from mcdcli.inputs.tables.cells import Cells, Selection, Table
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
-from mcdcli.records import Fault, InputFile
-from mcdcli.settings import Settings
+from mcdcli.records import Fault, InputFile, Items
 
 
 class ListedImages:
     """An item's id is its cell in the id column, or else its path as the table has it."""
 
-    def __init__(self, inputs: Sequence[Input], settings: Settings, kept_columns: Sequence[str] = ()) -> None:
-        self._inputs, self._settings, self._kept = inputs, settings, kept_columns
+    def __init__(self, opening: Opening) -> None:
+        self._inputs, self._settings, self._kept = opening.inputs, opening.settings, opening.kept_columns
+        self._others: list[str] = []
+        self.binder: Binder | None = None  # of the model's other inputs
+        if len(opening.specs) > 1:
+            picture = picture_input(opening.specs, opening.settings)
+            others = [spec for spec in opening.specs if spec is not picture]
+            left_out = (*opening.left_out, self._settings.image_column or "")
+            self.binder = Binder(others, self._settings, left_out, beside_picture=True)
+            self._others = [spec.name for spec in others]
         self._remarks: list[str] = []
         self.share: float | None = 0.0
 
@@ -30,29 +41,46 @@ class ListedImages:
             self._remarks += table.remarks()
 
     def remarks(self) -> list[str]:
-        return self._remarks
+        return self._remarks + (self.binder.remarks if self.binder else [])
 
     def _files(self, table: Table, name: str, column: str) -> Iterator[tuple[InputFile, float | None]]:
         columns, id_name = table.columns, self._settings.id_column
         path_at = columns.require(column, "--image-column")
         id_at = columns.require(id_name, "--id-column") if id_name else columns.find("id")
         kept = [columns.require(each, "--keep, --case, --labels or --group") for each in self._kept]
-        selection = Selection(text=(path_at, path_at if id_at is None else id_at, *kept))
+        bound = self.binder.bind(table, id_at) if self.binder else Selection()
+        selection = replace(bound, text=(*bound.text, path_at, path_at if id_at is None else id_at, *kept))
         folder = self._folder(name, table.first_cells(path_at)[:100])
         for piece in table.pieces(ROWS_AT_ONCE, selection):
             cells = piece.read(selection)
+            rows = self._rows(cells)
             # A table is read far ahead of its images, so only a short one tells how far the run is.
             whole = len(piece) < ROWS_AT_ONCE and table.share() == 1
             for row, (cell, id, *rest) in enumerate(
-                zip(*(text.to_pylist() for text in cells.texts), strict=True)
+                zip(*(text.to_pylist() for text in cells.texts[len(bound.text) :]), strict=True)
             ):
                 problem = cells.problems.get(row) or (None if cell else f"empty cell in column {column}")
                 fault = None
                 if problem:
-                    content = piece.content(row, [path_at] if id or cell else None)
+                    content = piece.content(
+                        row, [path_at, *bound.numeric, *bound.text] if id or cell else None
+                    )
                     fault = Fault("invalid", f"{piece.place(row)}: {problem}", content=content)
                 file = InputFile(id or cell or piece.place(row), _located(folder, cell), tuple(rest), fault)
-                yield file, (row + 1) / len(piece) if whole else None
+                yield (
+                    file._replace(row=rows[row]) if rows else file,
+                    (row + 1) / len(piece) if whole else None,
+                )
+
+    def _rows(self, cells: Cells) -> list[Items]:
+        """What each gives to the model's other inputs. Their problems join those of the cells."""
+        if self.binder is None or (feeding := self.binder.feeding) is None:
+            return []
+        fed = feeding.encode(cells.values, cells.texts[: feeding.text_count])
+        cells.problems.update(fed.problems | cells.problems)
+        faults = {row: Fault("invalid", words) for row, words in cells.problems.items()}
+        rows, places = fed.items(cells.texts[-1], self._others, faults), count()
+        return [row_of(rows, at, None if at in faults else next(places)) for at in range(len(rows))]
 
     def _folder(self, name: str, first: list[str]) -> str:
         """One folder for the whole table, so that a missing file is never taken from the other."""

@@ -1,7 +1,7 @@
 """Image files as items."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, groupby, islice
 from typing import NamedTuple, cast
@@ -13,6 +13,7 @@ from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliError, UnreadableError, warn
 from mcdcli.inputs.encoders.pixels import ImageEncoder, make_image_encoder
 from mcdcli.inputs.images.bands import planes_of, shown
+from mcdcli.inputs.images.beside_columns import picture_input, with_rows
 from mcdcli.inputs.images.decoding import decoded
 from mcdcli.inputs.images.filters import FILTERS
 from mcdcli.inputs.images.fitting import (
@@ -30,8 +31,6 @@ from mcdcli.inputs.images.raster import Raster
 from mcdcli.inputs.source import FileKind, InMemory, Opening, Source
 from mcdcli.records import Array, Fault, InputFile, Items, Tensors
 
-__all__ = ["ImageShard", "ImageSource", "make_image_encoder"]
-
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
@@ -41,6 +40,7 @@ class ImageShard:
     encoder: ImageEncoder
     kept_columns: tuple[str, ...] = ()  # names for each file's `kept`
     greys: bool = False
+    inputs: tuple[str, ...] = ()  # the model's, where the files' rows feed some
 
     def __len__(self) -> int:
         return len(self.files)
@@ -66,7 +66,7 @@ class ImageShard:
             if look.remarks.notes:
                 notes[at] = "; ".join(look.remarks.notes)
         levels = levels[: len(self.files) - len(faults)]
-        return Items(
+        pictures = Items(
             text_array(file.id for file in self.files),
             Tensors({self.encoder.input: self.encoder.encode(levels)}),
             faults,
@@ -78,6 +78,14 @@ class ImageShard:
             [np.asarray(look.grey) for look in looks] if self.greys else None,
             doubts={at: look.remarks.doubt for at, look in enumerate(looks) if look.remarks.doubt},
         )
+        return with_rows(pictures, self.files, self.inputs)
+
+
+def image_shard(files: Sequence[InputFile], opening: Opening) -> ImageShard:
+    settings, inputs = opening.settings, tuple(spec.name for spec in opening.specs)
+    spec = picture_input(opening.specs, settings)
+    encoder = make_image_encoder(spec, settings if len(inputs) == 1 else replace(settings, scaler=None))
+    return ImageShard(files, encoder, opening.kept_columns, opening.greys, inputs)
 
 
 def _viewable(levels: Array) -> Array:
@@ -174,9 +182,8 @@ def _by_plane(
 
 class ImageSource(Source):
     def __init__(self, kind: FileKind, opening: Opening) -> None:
-        (spec,), settings = opening.specs, opening.settings
-        self._encoder, self._opening = make_image_encoder(spec, settings), opening
-        self.kind, self.shapes = kind, (self._encoder.item_shape,)
+        self.kind, self._empty, settings = kind, image_shard([], opening), opening.settings
+        self.shapes = (self._empty.encoder.item_shape,)
         self.has_ids = kind.has_columns(settings) or not isinstance(opening.inputs[0], InMemory)
         self._listing, self._list_again = kind.listing(opening), partial(kind.listing, opening, quiet=True)
         files = iter(self._listing)
@@ -187,13 +194,16 @@ class ImageSource(Source):
             raise McdcliError(
                 " ".join([*found, remedy or "Check the path; to score a table, name its file."])
             )
+        if binder := getattr(self._listing, "binder", None):
+            shapes = binder.shapes | {self._empty.encoder.input: self.shapes[0]}
+            self.shapes, self.resolved = tuple(shapes[spec.name] for spec in opening.specs), binder.resolved
         self._files = chain(first, files)
         self._handed_out = 0
 
     def shards(self, size: int) -> Iterator[ImageShard]:
         while files := list(islice(self._files, size)):
             self._handed_out += len(files)
-            yield ImageShard(files, self._encoder, self._opening.kept_columns, self._opening.greys)
+            yield replace(self._empty, files=files)
 
     def progress(self) -> float | None:
         if hasattr(self._listing, "share"):  # a table may be a pipe, which cannot be read twice

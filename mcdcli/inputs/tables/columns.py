@@ -1,13 +1,21 @@
 """Columns by name, forgiving spaces and letter case."""
 
+import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
 
 from mcdcli.errors import UsageError
 
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+_MEMBER = re.compile(r"(.+?)(?:\[\d+\])+")  # of a list column
+
+
+def is_glob(name: str) -> bool:
+    return any(mark in name for mark in "*?[")
 
 
 def folded(name: str) -> str:
@@ -55,3 +63,60 @@ class Columns:
                 "or --delimiter."
             )
         return place
+
+    def members(self, name: str) -> list[int]:
+        """The columns that a column of lists is spread over."""
+        return self._lists.get(folded(name), [])
+
+    def for_input(self, name: str) -> list[int]:
+        """Exporters turn whatever an identifier cannot hold into an underscore."""
+        if (place := self.find(name)) is not None:
+            return [place]
+        alike = [at for at, each in enumerate(self._identifiers) if each == _identifier(name)]
+        if len(alike) > 1:
+            raise UsageError(
+                f"The columns {listed([self.names[at] for at in alike])} of {self.table} could each be the "
+                f"model's input {name}; say which with --input {name}=COLUMN."
+            )
+        return alike or self.members(name)
+
+    def matching(self, pattern: str, among: Iterable[int] | None = None) -> list[int]:
+        """A column that has this very name wins over a glob, which looks only `among` those places."""
+        if found := self.all_called(pattern) or self.members(pattern):
+            return found
+        places = list(range(len(self.names)) if among is None else among) if is_glob(pattern) else []
+        exact = [at for at in places if fnmatchcase(self.names[at], pattern)]
+        return exact or [at for at in places if fnmatchcase(folded(self.names[at]), folded(pattern))]
+
+    def expanded(self, patterns: Sequence[str], among: Sequence[int] | None = None) -> tuple[str, ...]:
+        """Globs and lists as the names of their columns. Any other name stays, for `require` to judge."""
+        names: list[str] = []
+        for pattern in patterns:
+            places = [] if self.all_called(pattern) else self.matching(pattern, among)
+            names += [self.names[at] for at in places] or [pattern]
+        return tuple(dict.fromkeys(names))
+
+    @cached_property
+    def _identifiers(self) -> list[str]:
+        return list(map(_identifier, self.names))
+
+    @cached_property
+    def _lists(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for at, name in enumerate(self.names):
+            if member := _MEMBER.fullmatch(name):
+                found[folded(member[1])].append(at)
+        return dict(found)
+
+
+def list_shape(names: Sequence[str]) -> tuple[int, ...] | None:
+    """If these are all the members of one column of lists: its shape."""
+    first, last = (_MEMBER.fullmatch(name) for name in (names[0], names[-1]))
+    if not first or not last or first[1] != last[1]:
+        return None
+    shape = tuple(int(each) + 1 for each in re.findall(r"\d+", names[-1][last.end(1) :]))
+    return shape if math.prod(shape) == len(names) else None
+
+
+def _identifier(name: str) -> str:
+    return folded(re.sub(r"\W", "_", name))

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.tables.cells import Table
 from mcdcli.inputs.tables.columns import is_unnamed, listed
-from mcdcli.inputs.tables.numbers import is_word
+from mcdcli.inputs.tables.numbers import is_value, is_word, quoted
 from mcdcli.settings import Settings
+
+_FEWEST_WORDS = 3  # fewer may be slips, which cost only their own rows
+_MOST_LOOKED_AT = 300  # columns
 
 
 def find_id_column(table: Table, settings: Settings) -> int | None:
@@ -21,18 +24,18 @@ def find_id_column(table: Table, settings: Settings) -> int | None:
     return table.columns.require(name, "--id-column") if name else None
 
 
-def find_features(
-    table: Table,
-    names: Sequence[str],
-    named_by: str,
-    left_out: Sequence[str],
-    id_at: int | None,
-    settings: Settings,
-) -> tuple[int, ...]:
-    """Positions in the model's order. With no `names`, every column but the id and those `left_out`."""
+def spare_columns(table: Table, left_out: Sequence[str], id_at: int | None) -> tuple[int, ...]:
+    """Every column but the id and those `left_out`: the features, unless some are named."""
     columns = table.columns
-    skipped = {id_at, *(at for name in (*left_out, "label") for at in columns.all_called(name))}
-    rest = tuple(at for at, name in enumerate(columns.names) if at not in skipped and not is_unnamed(name))
+    skipped = {id_at, *(at for name in (*left_out, "label") for at in columns.matching(name))}
+    return tuple(at for at, name in enumerate(columns.names) if at not in skipped and not is_unnamed(name))
+
+
+def find_features(
+    table: Table, names: Sequence[str], named_by: str, rest: tuple[int, ...], settings: Settings
+) -> tuple[int, ...]:
+    """Positions in the model's order. With no `names`, the `rest`."""
+    columns = table.columns
     if not table.has_header and names and not all(columns.all_called(name) for name in names):
         if not settings.no_header:
             raise UsageError(
@@ -67,3 +70,24 @@ def count_misfit(need: str, table: Table, places: Sequence[int]) -> str:
     if len(table.columns.names) == 1:
         remedy = "If it has several columns, name their separator with --delimiter"
     return f"{need}, but {table.columns.table} gives {len(names):,}: {listed(names)}. {remedy}."
+
+
+def refuse_words(table: Table, numeric: Sequence[int], may_be_text: bool) -> None:
+    """A column with no number at all would make every row invalid."""
+    found = {}
+    for at in numeric[:_MOST_LOOKED_AT]:
+        cells = table.first_cells(at)
+        if not any(map(is_value, cells)) and len(words := list(filter(is_word, cells))) >= _FEWEST_WORDS:
+            found[table.columns.names[at]] = words[0]
+    if not found:
+        return
+    name, word = next(iter(found.items()))
+    which = f"The columns {listed(list(found), 10)}" if len(found) > 1 else f"The column {name}"
+    raise UsageError(
+        f"{which} of {table.columns.table} hold{'s' * (len(found) == 1)} text, such as {quoted(word)}, where the "
+        "model takes numbers. "
+        + f"For a text that it should read, add --text-column {name}. "
+        * may_be_text
+        + f'For categories, add --categories FILE.json with {{"{name}": ["first", "second"]}} in the order of '
+        "their codes. Leave out what is no feature with --ignore-columns."
+    )

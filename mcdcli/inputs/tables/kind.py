@@ -1,7 +1,7 @@
 """Tables as a kind of input."""
 
 from mcdcli.inputs.source import Kind, Opening, Source
-from mcdcli.records import Shapes
+from mcdcli.records import ANY_LENGTH, Shapes
 
 _ROWS = 4096  # to a shard, unless the model is heavy: each costs about a millisecond in fixed calls
 
@@ -19,4 +19,6 @@ class Tables(Kind):
         return TableSource(self, opening)
 
     def shard_size(self, by_model: int, shapes: Shapes, remote: bool) -> int:
+        if ANY_LENGTH in shapes:  # texts are slow, and all threads should get some
+            return min(by_model, _ROWS)
         return max(by_model, min(_ROWS, 16 * by_model))

@@ -21,7 +21,7 @@ def some_cells(items: Items) -> Array:
     """(G, at most 32) features as they were written; no columns for pictures."""
     if items.cells is None:
         return np.zeros((len(items.x), 0))
-    return items.cells[:, :: -(-items.cells.shape[1] // _MOST_COLUMNS)].copy()
+    return np.nan_to_num(items.cells[:, :: -(-items.cells.shape[1] // _MOST_COLUMNS)])
 
 
 def originals(digests: Array, preferred: Array) -> Array:

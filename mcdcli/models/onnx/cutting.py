@@ -8,11 +8,13 @@ import onnx_ir as ir
 
 from mcdcli.models.calls import Batch, filled, input_places
 from mcdcli.models.description import Description, Plan
+from mcdcli.models.lengths import OTHER_LENGTHS
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.runtime import CUT, OrtProgram, feeds, open_session
 from mcdcli.models.onnx.stacking import can_stack, stack_passes
 from mcdcli.models.survey import agree, trial_masks
-from mcdcli.records import Tensors
+from mcdcli.models.trials import trial_of
+from mcdcli.records import ANY_LENGTH, Tensors
 
 
 def cut_at_masks(
@@ -20,12 +22,18 @@ def cut_at_masks(
 ) -> OrtProgram:
     """The model's inputs are the items and then the masks; its outputs are SCORES, FEATURES and any stages."""
     fixed = plan.most is not None
-    model.graph.inputs[0].shape = ir.Shape([plan.least if fixed else "batch", *x.shapes[0]])
-    crossing, features_in_trunk = _crossing(model.graph)
-    trunk = _trunk(model.clone(), crossing)
+    for source, shape in zip(model.graph.inputs, plan.shapes, strict=False):
+        source.shape = ir.Shape(
+            [plan.least if fixed else "batch", *(["steps"] if shape == ANY_LENGTH else shape)]
+        )
+    crossing, features_in_trunk = _crossing(model.graph, len(plan.shapes))
+    trunk = _trunk(model.clone(), crossing, len(plan.shapes))
     session = open_session(trunk, device)
     sizes = [plan.least] if fixed else [plan.least, plan.least + 1]
-    examples = [session.run(None, feeds(session, filled(x[:1], size))) for size in sizes]
+    trials = [x, *(trial_of(plan, description, length) for length in OTHER_LENGTHS if plan.any_length)]
+    examples = [
+        session.run(None, feeds(session, filled(each[:1], size))) for size in sizes for each in trials
+    ]
     head = _head(model, crossing, list(zip(*examples, strict=True))[: len(crossing)], plan, features_in_trunk)
 
     def program_of(edited: ir.Model) -> OrtProgram:
@@ -44,11 +52,11 @@ def cut_at_masks(
     return program
 
 
-def _crossing(graph: ir.Graph) -> tuple[list[str | None], bool]:
+def _crossing(graph: ir.Graph, sources: int) -> tuple[list[str | None], bool]:
     """The names of the values that the head reads from the trunk, the features first if they are among them."""
-    masked = edit.descendants(graph, graph.inputs[1:])
+    masked = edit.descendants(graph, graph.inputs[sources:])
     # What depends on no input at all is a weight, and stays with its user.
-    in_trunk = edit.descendants(graph, graph.inputs[:1]) - masked
+    in_trunk = edit.descendants(graph, graph.inputs[:sources]) - masked
     scores, features = graph.outputs[:2]
     read = [value for node in graph if not masked.isdisjoint(node.outputs) for value in edit.inputs_of(node)]
     producer = features.producer()
@@ -58,11 +66,11 @@ def _crossing(graph: ir.Graph) -> tuple[list[str | None], bool]:
     return list(names), features in in_trunk
 
 
-def _trunk(model: ir.Model, crossing: list[str | None]) -> bytes:
+def _trunk(model: ir.Model, crossing: list[str | None], sources: int) -> bytes:
     graph, known = model.graph, edit.values_by_name(model.graph)
     cuts = [edit.add_node(graph, "Identity", [known[name]], f"{CUT}{at}") for at, name in enumerate(crossing)]
     edit.prune(graph, [*cuts, *graph.outputs[2:]])
-    del graph.inputs[1:]
+    del graph.inputs[sources:]
     return edit.serialised(model)
 
 
@@ -70,12 +78,9 @@ def _head(
     model: ir.Model, crossing: list[str | None], examples: list[Any], plan: Plan, features_in_trunk: bool
 ) -> ir.Model:
     graph, known = model.graph, edit.values_by_name(model.graph)
-    for mask, place in zip(graph.inputs[1:], input_places(plan), strict=True):
-        merged = place.axis is not None and place.shape[place.axis] > 1
-        mask.shape = ir.Shape(
-            [None if merged and at == place.axis else n for at, n in enumerate(place.shape)]
-        )
-    del graph.inputs[0]
+    del graph.inputs[: len(plan.shapes)]
+    for mask, place in zip(graph.inputs, input_places(plan), strict=True):
+        mask.shape = ir.Shape([None if at in place.free_axes else n for at, n in enumerate(place.shape)])
     names = [value.name for value in graph.outputs[: 1 if features_in_trunk else 2]]
     for at, (name, seen) in enumerate(zip(crossing, examples, strict=True)):
         edit.redirect(known[name], _input_like(graph, f"{CUT}{at}", seen))
@@ -88,14 +93,13 @@ def _head(
 
 
 def _input_like(graph: ir.Graph, name: str, seen: tuple[Any, ...]) -> ir.Value:
-    """Known sizes let ORT choose its blocked layouts. `seen` holds the value at different batch sizes."""
+    """Known sizes let ORT choose its blocked layouts. `seen` holds the value at several sizes of call."""
     if isinstance(seen[0], list):
         value = edit.add_input(graph, name, seen[0][0].dtype if seen[0] else np.float32, None)
         value.type = ir.SequenceType(ir.TensorType(value.dtype or ir.DataType.FLOAT))
         return value
-    first, second = seen[0].shape, seen[-1].shape
-    if len(first) != len(second):  # a squeeze drops the batch axis of a single item
+    shapes = [each.shape for each in seen]
+    if len(set(map(len, shapes))) > 1:  # a squeeze drops the batch axis of a single item
         return edit.add_input(graph, name, seen[0].dtype, None)
-    return edit.add_input(
-        graph, name, seen[0].dtype, [a if a == b else None for a, b in zip(first, second, strict=True)]
-    )
+    sizes = [each[0] if len(set(each)) == 1 else None for each in zip(*shapes, strict=True)]
+    return edit.add_input(graph, name, seen[0].dtype, sizes)

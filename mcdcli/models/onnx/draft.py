@@ -2,7 +2,6 @@
 
 import copy
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +16,16 @@ from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.class_names import namings_of
 from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.dropout import adopt_keras_draws, bare_attention, freeze_batch_norm, mark_dropout
+from mcdcli.models.onnx.inputs import describe_inputs, keep_used_inputs, looks_up
 from mcdcli.models.onnx.layers import find_layers, mark_before
-from mcdcli.models.onnx.outputs import declared_shape, describe_outputs
+from mcdcli.models.onnx.outputs import describe_outputs
 from mcdcli.models.onnx.quantised import FLOORED_WARNING, float_after, is_floored, still_clips
 from mcdcli.models.onnx.reading import read_model
 from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE, OrtProgram, feeds, open_session
 from mcdcli.models.onnx.unsigned import PRODUCTS, make_unsigned
 from mcdcli.models.stages import stage_layers
 from mcdcli.models.survey import last_line
-from mcdcli.records import InputSpec, Tensors
+from mcdcli.records import Tensors
 from mcdcli.settings import Settings
 
 _PARTS = ("mcdcli_values", "mcdcli_noise")
@@ -77,7 +77,7 @@ class OnnxDraft:
         has_zipmap = any(node.op_type == "ZipMap" for node in graph)
         edit.prune(graph, [_joined(graph, [by_name[name] for name in chosen])])
         marks, dormant = mark_dropout(model)
-        source = self._only_input()
+        keep_used_inputs(graph)
         self._refuse_randomness()
         live = edit.ancestors(graph.outputs, through_shapes=False)
         known = edit.values_by_name(graph)
@@ -102,14 +102,15 @@ class OnnxDraft:
             warnings += [FLOORED_WARNING] if is_floored(graph.outputs[0]) else []
         make_unsigned(graph, stored_too=False)  # the runtime sees to stored weights, where it needs to
         self._layers = [next(value.name for value in node.outputs if value in live) for node in nodes]
-        self._add_features(nodes, source)
+        self._add_features(nodes)
         for number, at in enumerate(stage_layers(layers, self._once) if stages else ()):
             graph.outputs.append(edit.add_node(graph, "Identity", nodes[at].inputs[:1], f"{STAGE}{number}"))
-        spec, batch_sizes = self._input_spec(source)
+        specs, batch = describe_inputs(graph)
+        baked = [shape[0] for _, shape in _fixed_reshapes(graph) if 0 < shape[0] <= 1024]
         self.description = Description(
             format="onnx",
-            inputs=(replace(spec, name=source.name or ""),),
-            batch_sizes=batch_sizes,
+            inputs=specs,
+            batch_sizes=(batch,) if batch else tuple(dict.fromkeys([1, 2, *baked[:1]])),
             outputs=tuple(outputs),
             chosen=chosen,
             sites=tuple(mark.site for mark in self._marks),
@@ -120,6 +121,7 @@ class OnnxDraft:
             warnings=tuple(warnings),
             dormant=tuple(dormant),
             quantised=quantised,
+            looks_up=looks_up(graph),
             mixes_items=_mixes_items(graph),
         )
         self._session = self._open_probe()
@@ -138,9 +140,9 @@ class OnnxDraft:
         twin = copy.copy(self)
         twin._model = self._model.clone()
         graph = twin._model.graph
-        source = graph.inputs[0]
-        if source.shape is not None:
-            source.shape = ir.Shape(["batch", *source.shape.dims[1:]])
+        for source in graph.inputs:
+            if source.shape is not None:
+                source.shape = ir.Shape(["batch", *source.shape.dims[1:]])
         for node, shape in _fixed_reshapes(graph):
             if shape[0] == batch:
                 node.attributes.pop("allowzero", None)
@@ -165,27 +167,13 @@ class OnnxDraft:
         edit.prune(graph, list(graph.outputs))
         return cut_at_masks(model, plan, self.description, x, self._device)
 
-    def _only_input(self) -> ir.Value:
-        graph = self._model.graph
-        needed = edit.ancestors(graph.outputs)
-        used = [value for value in graph.inputs if value in needed]
-        if len(used) > 1:
-            raise choices.several_inputs_refusal([value.name or "" for value in used])
-        if not used or not isinstance(used[0].type, ir.TensorType) or used[0].dtype == ir.DataType.STRING:
-            raise McdcliError(
-                "The model takes no tensor of numbers; export the network without its text handling."
-            )
-        graph.inputs.clear()
-        graph.inputs.append(used[0])
-        return used[0]
-
     def _refuse_randomness(self) -> None:
         for value in edit.ancestors(self._model.graph.outputs, through_shapes=False):
             node = value.producer()
             if node is not None and node.op_type in (*edit.RANDOM, "Dropout"):
                 raise choices.randomness_refusal(f"{edit.name_of(node)} ({node.op_type})")
 
-    def _add_features(self, layers: list[ir.Node], source: ir.Value) -> None:
+    def _add_features(self, layers: list[ir.Node]) -> None:
         graph = self._model.graph
         known = edit.values_by_name(graph)
         marked = [known[mark.output] for mark in self._marks]
@@ -194,24 +182,9 @@ class OnnxDraft:
         if marked and not edit.ancestors(marked[:1]).isdisjoint(known[name] for name in self._layers):
             features = _source_of(marked[0])
         else:
-            features = (layers[-1].inputs[0] if layers else None) or source
+            features = (layers[-1].inputs[0] if layers else None) or _estimators_input(graph)
             features = _source_of(features) if features in marked else features
         graph.outputs.append(edit.add_node(graph, "Identity", [features], FEATURES))
-
-    def _input_spec(self, source: ir.Value) -> tuple[InputSpec, tuple[int, ...]]:
-        graph, shape = self._model.graph, declared_shape(source)
-        dtype = (source.dtype or ir.DataType.FLOAT).numpy().name
-        if shape is not None and len(shape) == 1 and (shape[0] or 0) > 1:  # one row, with no batch axis
-            graph.inputs.clear()
-            row = edit.add_input(graph, "mcdcli_input", dtype, shape := (1, *shape))
-            edit.redirect(source, edit.add_node(graph, "Reshape", [row, np.array([-1], np.int64)]))
-            graph.sort()
-        elif shape is not None:
-            source.shape = ir.Shape(shape)
-        if shape and shape[0] is not None:
-            return InputSpec(shape[1:], dtype), (shape[0],)
-        baked = [shape[0] for _, shape in _fixed_reshapes(graph) if 0 < shape[0] <= 1024]
-        return InputSpec(shape[1:] if shape else None, dtype), tuple(dict.fromkeys([1, 2, *baked[:1]]))
 
     def _open_probe(self) -> Any:
         model = self._model.clone()
@@ -240,6 +213,15 @@ class OnnxDraft:
 def _mask_input(graph: ir.Graph, marked: ir.Value) -> ir.Value:
     mask = edit.add_input(graph, f"{MASK}{len(graph.inputs) - 1}", np.float32, None)
     return edit.add_node(graph, "Cast", [mask], to=ir.DataType.DOUBLE) if edit.is_double(marked) else mask
+
+
+def _estimators_input(graph: ir.Graph) -> ir.Value:
+    """For a graph with no weight layer, such as a forest's."""
+    first, *others = graph.inputs
+    if not others and first.dtype != ir.DataType.STRING:
+        return first
+    estimators = (node for node in graph if node.op_type.startswith(("TreeEnsemble", "Linear", "SVM")))
+    return next((node.inputs[0] for node in estimators), None) or graph.outputs[0]
 
 
 def _source_of(marked: ir.Value) -> ir.Value:

@@ -5,6 +5,7 @@ precision, nodes in order, and no declared shapes but the inputs' and outputs', 
 """
 
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,11 @@ def tidied(proto: onnx.ModelProto) -> ir.Model:
         passes.InlinePass()(model)
     passes.RemoveInitializersFromInputsPass()(model)
     passes.RemoveUnusedOpsetsPass()(model)
+    for node in model.graph.all_nodes():
+        # Its default, en_US.UTF-8, is not installed on most servers. This one changes case alike.
+        is_english = node.attributes.get_string("locale", "en_US").startswith("en_US")
+        if node.op_type == "StringNormalizer" and is_english and sys.platform == "linux":
+            node.attributes.add(ir.AttrString("locale", "C.UTF-8"))
     model.graph.sort()
     passes.NameFixPass()(model)
     model.opset_imports.setdefault("", 17)

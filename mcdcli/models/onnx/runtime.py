@@ -10,7 +10,7 @@ import numpy as np
 from mcdcli import process
 from mcdcli.errors import McdcliError
 from mcdcli.models.calls import CALL_VALUES
-from mcdcli.records import Array, Tensors
+from mcdcli.records import STRING, Array, Tensors
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at the first import
 
@@ -71,7 +71,8 @@ def _options(optimise: bool, switched_on: str) -> Any:
 
 def feeds(session: Any, x: Tensors) -> dict[str, Array]:
     """By position, since editing and exporting rename a graph's inputs."""
-    return dict(zip((each.name for each in session.get_inputs()), x.arrays, strict=True))
+    arrays = (each.astype(object) if each.dtype.kind == STRING else each for each in x.arrays)
+    return dict(zip((each.name for each in session.get_inputs()), arrays, strict=True))
 
 
 class OrtProgram:

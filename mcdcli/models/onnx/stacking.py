@@ -20,6 +20,7 @@ def can_stack(plan: Plan) -> bool:
         bool(plan.sites)
         and plan.widest_in_head * 8 <= CALL_VALUES
         and not any(site.shifts for site in plan.sites)
+        and not any(any(each.tensor_growth) for each in plan.places)
         and all(
             each.shape[0] == 1 and (each.axis == 0 or plan.least == plan.most == 1) for each in plan.places
         )

@@ -4,7 +4,6 @@ import copy
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from mcdcli.models import choices
@@ -21,7 +20,14 @@ from mcdcli.models.torch.exported import load_exported
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.hidden_dropout import expose_dropout, name_of
 from mcdcli.models.torch.jit import Graph, Value
-from mcdcli.models.torch.layers import WeightNode, copied_input, find_layers, guess_spec, mark_before
+from mcdcli.models.torch.layers import (
+    WeightNode,
+    copied_input,
+    find_layers,
+    guess_spec,
+    mark_before,
+    with_traits,
+)
 from mcdcli.models.torch.outputs import describe_outputs
 from mcdcli.models.torch.quantised.clipping import float_after
 from mcdcli.models.torch.quantised.overflow import overflow_warnings, without_overflow
@@ -54,7 +60,7 @@ class TorchDraft:
         live, known = jit.Flow(graph).ancestors(graph.outputs()), jit.values_by_name(graph)
         marks = [mark for mark in marks if known[mark.output].unique() in live]
         layers, nodes = find_layers(graph, {known[mark.output].unique() for mark in marks}, flat.module_names)
-        spec = _input_spec(flat, nodes)
+        specs = _input_specs(flat, nodes)
         marks = with_dropout_flags(
             marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate)
         )
@@ -77,7 +83,7 @@ class TorchDraft:
             warnings.append(choices.lost_attention_warning(bare, "script it, or export it with dropout on"))
         self.description = Description(
             format=format,
-            inputs=(replace(spec, name=flat.input_name),),
+            inputs=specs,
             batch_sizes=tuple(dict.fromkeys([1, flat.batch or 2, 2])),
             outputs=tuple(outputs),
             chosen=chosen,
@@ -87,6 +93,7 @@ class TorchDraft:
             warnings=tuple(warnings),
             dormant=(*flat.dormant, *dormant, *unrated),
             quantised=quantised,
+            looks_up=any(node.kind().startswith("aten::embedding") for node in jit.nodes(graph)),
             mixes_items=_mixes_items(graph),
         )
         self._watcher = self._new_watcher()
@@ -126,7 +133,9 @@ class TorchDraft:
     def program(self, plan: Plan, x: Tensors) -> TorchProgram:
         graph = self._graph.copy()
         sizes = [plan.least] if plan.most else [plan.least, plan.least + 1, plan.least + 2]
-        settled = settled_branches(graph, [filled(x[:size], size) for size in sizes], self._device)
+        settled = settled_branches(
+            graph, [filled(x[:size], size) for size in sizes], self._device, plan.any_length
+        )
         known = jit.values_by_name(graph)
         for mark, place in zip(self._marks, plan.places, strict=True):
             masks = [graph.addInput().setType(jit.TENSOR) for _ in range(1 + mark.site.shifts)]
@@ -186,21 +195,24 @@ class TorchDraft:
         return Watcher(self._graph, [*sites, *self._layers, *self._parts], self._device)
 
 
-def _input_spec(flat: FlatModel, layers: list[WeightNode]) -> InputSpec:
-    if flat.spec is not None:
-        return replace(flat.spec, dtype="float32") if flat.spec.dtype.endswith("float16") else flat.spec
+def _input_specs(flat: FlatModel, layers: list[WeightNode]) -> tuple[InputSpec, ...]:
     weights = layers[0].tensor if layers else None
-    double = weights is not None and weights.dtype == torch.float64
-    return guess_spec(flat.graph, layers, np.dtype(np.float64 if double else np.float32).name)
+    dtype = "float64" if weights is not None and weights.dtype == torch.float64 else "float32"
+    graph, specs = flat.graph, []
+    for at, (name, source) in enumerate(zip(flat.input_names, graph.inputs(), strict=True)):
+        spec = flat.specs[at] if flat.specs else guess_spec(graph, source, layers, dtype)
+        spec = replace(spec, name=name, dtype="float32" if spec.dtype.endswith("float16") else spec.dtype)
+        specs.append(with_traits(spec, graph, source, layers))
+    return tuple(specs)
 
 
 def _mixes_items(graph: Graph) -> bool:
     """Dynamic quantisation scales by a whole batch's range, and a branch on the data is taken for all of it."""
-    flow, source = jit.Flow(graph), next(graph.inputs()).unique()
+    data = jit.Flow(graph).descendants(graph.inputs())
     branches = [
         node.inputsAt(0) for node in jit.nodes(graph) if node.kind() == "prim::If" and node.outputsSize()
     ]
-    return source in flow.ancestors(branches) or any(
+    return any(each.unique() in data for each in branches) or any(
         node.kind().endswith("_dynamic") for node in jit.nodes(graph)
     )
 

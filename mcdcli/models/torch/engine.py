@@ -33,14 +33,14 @@ class TorchProgram:
         self, graph: Graph, device: str, threads: int, plan: Plan, x: Tensors, owner: object
     ) -> None:
         self.graph, self._device, self._threads = graph, device, threads
-        self._build(channels_last=False)
         self._plan, self._trial = plan, x
+        self._build(channels_last=False)
         self._owner = owner  # see FlatModel
 
     def tune(self) -> None:
         """Get ready to score many items."""
         tune_allocator(self._device)
-        if len(self._trial.shapes[0]) == 3:
+        if 3 in map(len, self._trial.shapes):
             with suppress(RuntimeError, ModelFailedError):  # `view` refuses some channels-last tensors
                 self._build(channels_last=True)
                 for count in (1, len(self._trial)):
@@ -89,8 +89,9 @@ class TorchProgram:
         jit.fold_batch_norm(graph)
         if channels_last:
             replace_constants(graph, _channels_last)
-        trunk, head = _cut(graph)
-        self._written = _written_inputs(head, len(list(graph.inputs())) - 1)
+        sources = len(self._trial.shapes)
+        trunk, head = _cut(graph, sources)
+        self._written = _written_inputs(head, len(list(graph.inputs())) - sources)
         self._trunk, self._head = jit.as_function(trunk), jit.as_function(head)
 
 
@@ -106,21 +107,23 @@ def _copied(value: Any) -> Any:
     return value.clone() if torch.is_tensor(value) else value
 
 
-def _cut(graph: Graph) -> tuple[Graph, Graph]:
+def _cut(graph: Graph, sources: int) -> tuple[Graph, Graph]:
     """Cut before the first node that reads a mask. Keeping the nodes' order keeps in-place edits right.
 
     The trunk returns a tuple; the head takes the masks and then that tuple's parts.
     """
     top = list(graph.nodes())
     readers = [
-        (*jit.enclosing(use.user), use.user)[0] for mask in list(graph.inputs())[1:] for use in mask.uses()
+        (*jit.enclosing(use.user), use.user)[0]
+        for mask in list(graph.inputs())[sources:]
+        for use in mask.uses()
     ]
     cut = next((at for at, node in enumerate(top) if any(node == reader for reader in readers)), len(top))
     boundary = top[cut] if cut < len(top) else graph.return_node()
 
     def early_values(whole: Graph) -> list[Any]:
         early = [node for node in list(whole.nodes())[:cut] if node.kind() != "prim::Constant"]
-        return [next(whole.inputs()), *(value for node in early for value in node.outputs())]
+        return [*list(whole.inputs())[:sources], *(value for node in early for value in node.outputs())]
 
     def read_later(value: Any) -> bool:
         users = [(*jit.enclosing(use.user), use.user)[0] for use in value.uses()]
@@ -135,8 +138,8 @@ def _cut(graph: Graph) -> tuple[Graph, Graph]:
     jit.set_outputs(trunk, [jit.tuple_of(trunk, parts)])
     for node in reversed(late):
         node.destroy()
-    while len(list(trunk.inputs())) > 1:
-        trunk.eraseInput(1)
+    while len(list(trunk.inputs())) > sources:
+        trunk.eraseInput(sources)
 
     early = early_values(head)
     for at in crossing:
@@ -144,7 +147,8 @@ def _cut(graph: Graph) -> tuple[Graph, Graph]:
     for node in reversed(list(head.nodes())[:cut]):
         if node.kind() != "prim::Constant":
             node.destroy()
-    head.eraseInput(0)
+    for _ in range(sources):
+        head.eraseInput(0)
     head.makeMultiOutputIntoTuple()
     return trunk, head
 

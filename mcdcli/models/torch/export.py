@@ -13,13 +13,15 @@ import torch.onnx
 
 from mcdcli.models.calls import Batch, filled, identity_inputs, input_places, raise_if_out_of_memory, spread
 from mcdcli.models.description import Description, Plan, Program
+from mcdcli.models.lengths import OTHER_LENGTHS, at_length
 from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.reading import tidied
 from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE
-from mcdcli.models.survey import agree, trial_items, trial_masks
+from mcdcli.models.survey import agree, trial_masks
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.engine import TorchProgram
-from mcdcli.records import Shapes, Tensors
+from mcdcli.models.trials import trial_of
+from mcdcli.records import ANY_LENGTH, Tensors
 
 _OPSET = 17
 _PATIENCE_SECONDS = 600
@@ -42,10 +44,10 @@ def would_fail_again(error: Exception) -> bool:
     return not isinstance(cause, Exception) or would_fail_again(cause)
 
 
-def through_onnx(program: Program, plan: Plan, description: Description, shapes: Shapes) -> Program:
+def through_onnx(program: Program, plan: Plan, description: Description) -> Program:
     """The same program on ONNX Runtime. Raises if it does not export, or then gives other outputs."""
     assert isinstance(program, TorchProgram)
-    x = trial_items(shapes, description)
+    x = trial_of(plan, description)
     # On some graphs torch's exporter crashes, and on others it prints pages from C++.
     isolated = _in_child if sys.platform == "linux" else _silently
     data = isolated(lambda: _exported(program.graph.copy(), plan, x))
@@ -53,9 +55,10 @@ def through_onnx(program: Program, plan: Plan, description: Description, shapes:
     for output in model.graph.outputs:
         output.shape = None
     exported = cut_at_masks(model, plan, description, x, "cpu")
-    masks = trial_masks(plan)
-    for items in (x, x[:1]):
-        fast, slow = (Batch(each, plan, items).run(masks, 2) for each in (exported, program))
+    trials = [(plan, x), (plan, x[:1])]
+    trials += [(at_length(plan, n), trial_of(plan, description, n)) for n in OTHER_LENGTHS if plan.any_length]
+    for sized, items in trials:
+        fast, slow = (Batch(each, sized, items).run(trial_masks(sized), 2) for each in (exported, program))
         if not agree(fast, slow, description, 2e-4):
             raise ValueError("the export gives other outputs")
     return exported
@@ -65,12 +68,10 @@ def _exported(graph: jit.Graph, plan: Plan, x: Tensors) -> bytes:
     size = plan.least if plan.most else max(plan.least, len(x))
     places = input_places(plan)
     masks = [spread(mask, place, size)[0] for mask, place in zip(identity_inputs(plan), places, strict=True)]
-    names = ["mcdcli_input", *(f"{MASK}{at}" for at in range(len(masks)))]
-    free = {names[0]: [0]} | {
-        name: [each.axis]
-        for name, each in zip(names[1:], places, strict=True)
-        if each.axis is not None and each.shape[each.axis] > 1
-    }
+    batch = [] if plan.most else [0]
+    free = {f"mcdcli_input{at}": batch + [1] * (shape == ANY_LENGTH) for at, shape in enumerate(plan.shapes)}
+    for at, place in enumerate(places):
+        free[f"{MASK}{at}"] = place.free_axes if plan.any_length or batch else []
     _spell_out_unflatten(graph)
     stages = [f"{STAGE}{at}" for at in range(len(list(graph.outputs())) - 2)]
     graph.makeMultiOutputIntoTuple()
@@ -81,9 +82,9 @@ def _exported(graph: jit.Graph, plan: Plan, x: Tensors) -> bytes:
             jit.as_function(graph),
             tuple(torch.tensor(each) for each in (*filled(x[:size], size).arrays, *masks)),
             file,
-            input_names=names,
+            input_names=list(free),
             output_names=[SCORES, FEATURES, *stages],
-            dynamic_axes=None if plan.most else free,
+            dynamic_axes={name: axes for name, axes in free.items() if axes},
             opset_version=_OPSET,
             dynamo=False,
         )

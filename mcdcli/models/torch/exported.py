@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from mcdcli.errors import McdcliError
-from mcdcli.models.choices import several_inputs_refusal
+from mcdcli.models.choices import input_refusal
 from mcdcli.models.naming import NAMES_CLASSES, table_labels
 from mcdcli.models.survey import last_line
 from mcdcli.models.torch import jit
@@ -49,8 +49,11 @@ def load_exported(path: Path) -> FlatModel:
             inputs.append(graph.addInput().setType(jit.TENSOR))
         else:
             inputs.append(None if torch.is_tensor(example) else example)
-    if len(data) != 1:
-        raise several_inputs_refusal([node.name for node in data])
+    if not data:
+        raise McdcliError(f"The output of {path} depends on no tensor that it is given; export it again.")
+    for node in data:
+        if not node.meta["val"].dim():
+            raise input_refusal(node.name, "one number for a whole batch")
     results = _translate(graph, program.graph_module, inputs)
     specs = program.graph_signature.output_specs
     results = [each for each, spec in zip(results, specs, strict=True) if spec.kind.name == "USER_OUTPUT"]
@@ -63,12 +66,22 @@ def load_exported(path: Path) -> FlatModel:
     jit.set_outputs(graph, list(named.values()))
     shield_dropout(graph)
     jit.fold_constants(graph)
-    example = data[0].meta["val"]
-    batch, *shape = (size if isinstance(size, int) else None for size in example.shape)
-    spec = InputSpec(tuple(shape), str(example.dtype).removeprefix("torch."))
+    examples = [node.meta["val"] for node in data]
+    shapes = [tuple(size if isinstance(size, int) else None for size in each.shape) for each in examples]
+    described = [
+        InputSpec(shape[1:], str(each.dtype).removeprefix("torch."))
+        for shape, each in zip(shapes, examples, strict=True)
+    ]
     names = {each.data_ptr(): name.rpartition(".")[0] or name for name, each in program.state_dict.items()}
     return FlatModel(
-        graph, data[0].name, list(named), spec, batch, names, recorded=True, lists=_lists(returned)
+        graph,
+        [node.name for node in data],
+        list(named),
+        described,
+        shapes[0][0],
+        names,
+        recorded=True,
+        lists=_lists(returned),
     )
 
 

@@ -8,13 +8,13 @@ from mcdcli.records import InputSpec
 
 @dataclass(frozen=True)
 class FlatModel:
-    """A graph with one tensor input, its weights as constants, and one output per name."""
+    """A graph whose inputs are tensors, its weights as constants, and one output per name."""
 
     graph: Graph
-    input_name: str
+    input_names: list[str]
     output_names: list[str]
-    spec: InputSpec | None  # where the file records an input
-    batch: int | None  # that input's batch size
+    specs: list[InputSpec]  # empty unless the file records its inputs
+    batch: int | None  # their batch size
     module_names: dict[int, str]  # by the address of a weight's data
     recorded: bool  # a recording of one run, and not the source code
     dormant: tuple[str, ...] = ()  # dropout that loading lost, each with the reason

@@ -1,7 +1,7 @@
-"""A flat graph's weight layers, and what the first one says about the input."""
+"""A flat graph's weight layers, and what the first ones say about each input."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -36,6 +36,7 @@ _REARRANGES = {
     f"aten::{name}"
     for name in ("permute", "transpose", "view", "reshape", "unsqueeze", "cat", "repeat", "expand", "slice")
 }
+_LOOKUPS = ("aten::embedding", "aten::embedding_bag")
 
 # A grid that is wider by dropout's own factor holds the kept values exactly, where the old would clip.
 _QUANTISE_AGAIN = """
@@ -78,15 +79,15 @@ def find_layers(
     graph: Graph, marked: set[int], names: dict[int, str]
 ) -> tuple[list[Layer], list[WeightNode]]:
     """Those that the output depends on, in order."""
-    flow, source = jit.Flow(graph), next(graph.inputs()).unique()
-    live = flow.ancestors(graph.outputs())
+    flow = jit.Flow(graph)
+    live, data = flow.ancestors(graph.outputs()), flow.descendants(graph.inputs())
     found = [WeightNode(node) for node in jit.nodes(graph) if node.kind() in _OPERATORS]
     found = [
         each
         for each in found
         if any(value.unique() in live for value in each.node.outputs())
-        and source in flow.ancestors([each.data])
-        and source not in flow.ancestors([each.weights])
+        and each.data.unique() in data
+        and each.weights.unique() not in data
     ]
     earlier = flow.ancestors(each.data for each in found)
     labels = [
@@ -133,22 +134,64 @@ def copied_input(graph: Graph, layer: WeightNode) -> Value:
         return graph.insert("aten::dequantize" if whole else "aten::clone", [layer.data])
 
 
-def guess_spec(graph: Graph, layers: list[WeightNode], dtype: str) -> InputSpec:
-    """A scripted file records no input, but its first layer's weights give the channels or the width."""
-    weights = layers[0].tensor if layers else None
-    if weights is None:
+def guess_spec(graph: Graph, source: Value, layers: list[WeightNode], dtype: str) -> InputSpec:
+    """A scripted file records no input, but the first layer that it meets gives the channels or the width."""
+    first, steps = _first_layer(graph, source, layers)
+    if first is None or (weights := first.tensor) is None:
         return InputSpec(None, dtype)
-    kind = _OPERATORS[layers[0].node.kind()][0]
-    before = jit.Flow(graph).ancestors([layers[0].data])
+    kind = _OPERATORS[first.node.kind()][0]
+    if kind == "linear" and not steps & {
+        *_LOOKUPS,
+        "aten::cat",
+        "aten::slice",
+        "aten::index",
+        "another input",
+    }:
+        return InputSpec(None, dtype, width=first.fan_in)
+    if _is_plain_convolution(first, steps):
+        return InputSpec((weights.shape[1], *[None] * (weights.dim() - 2)), dtype)
+    as_numbers = jit.Flow(graph, lambda node: node.kind() in _LOOKUPS).descendants([source])
+    only_looked_up = not any(each.data.unique() in as_numbers for each in layers)
+    return InputSpec(None, "int64" if only_looked_up or _is_index(graph, source) else dtype)
+
+
+def with_traits(spec: InputSpec, graph: Graph, source: Value, layers: list[WeightNode]) -> InputSpec:
+    first, steps = _first_layer(graph, source, layers)
+    early = jit.Flow(graph, is_weight_layer).descendants([source])
+    fills = (
+        node for node in jit.nodes(graph) if node.kind().rstrip("_") in ("aten::nan_to_num", "aten::isnan")
+    )
+    return replace(
+        spec,
+        channels_first=first is not None and _is_plain_convolution(first, steps),
+        imputes=any(node.inputsAt(0).unique() in early for node in fills),
+    )
+
+
+def _first_layer(graph: Graph, source: Value, layers: list[WeightNode]) -> tuple[WeightNode | None, set[str]]:
+    """That an input meets, and the operators on the way."""
+    flow = jit.Flow(graph)
+    reached = flow.descendants([source])
+    first = next((each for each in layers if each.data.unique() in reached), None)
+    before = flow.ancestors([first.data] if first else [])
     steps = {
         node.kind() for node in jit.nodes(graph) if any(each.unique() in before for each in node.outputs())
     }
-    if kind == "linear" and not steps & {"aten::embedding", "aten::cat", "aten::slice", "aten::index"}:
-        return InputSpec(None, dtype, width=layers[0].fan_in)
-    if (
-        kind == "convolution"
-        and not steps & _REARRANGES
-        and jit.number(jit.argument(layers[0].node, "groups")) == 1
-    ):
-        return InputSpec((weights.shape[1], *[None] * (weights.dim() - 2)), dtype)
-    return InputSpec(None, "int64" if "aten::embedding" in steps else dtype)
+    others = sum(each.unique() in before for each in graph.inputs()) > 1
+    return first, steps | ({"another input"} if others else set())
+
+
+def _is_plain_convolution(first: WeightNode, steps: set[str]) -> bool:
+    return (
+        first.node.kind().removeprefix("aten::") in _CONVOLUTIONS
+        and not steps & {*_REARRANGES, *_LOOKUPS}
+        and jit.number(jit.argument(first.node, "groups")) == 1
+    )
+
+
+def _is_index(graph: Graph, source: Value) -> bool:
+    """Whether it is looked up with no change of type, as only whole numbers can be."""
+    unchanged = jit.Flow(
+        graph, lambda node: node.kind() in (*_LOOKUPS, "aten::to", "aten::bucketize", "aten::argmax")
+    ).descendants([source])
+    return any(node.inputsAt(1).unique() in unchanged for node in jit.nodes(graph) if node.kind() in _LOOKUPS)

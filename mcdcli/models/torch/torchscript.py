@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from mcdcli.errors import McdcliError
-from mcdcli.models.choices import several_inputs_refusal
-from mcdcli.models.example_input import example_input
+from mcdcli.models.choices import input_refusal
+from mcdcli.models.example_input import example_inputs
 from mcdcli.models.naming import NAMES_CLASSES
 from mcdcli.models.survey import last_line
 from mcdcli.models.torch import jit
@@ -37,9 +37,6 @@ def load_torchscript(path: Path) -> FlatModel:
     if not hasattr(module, "forward"):
         raise McdcliError(f"{path} has no forward method; export a module that has one.")
     arguments = jit.forward_arguments(module)
-    required = [each.name for each in arguments[1:] if not each.has_default_value() and not _optional(each)]
-    if required:
-        raise several_inputs_refusal([arguments[0].name, *required])
     if (
         not arguments
         or "Tensor" not in str(arguments[0].type)
@@ -48,25 +45,45 @@ def load_torchscript(path: Path) -> FlatModel:
         raise McdcliError(
             f"{path} does not take one batch as a tensor, as a detector does not; export a wrapper that does."
         )
+    fed = [
+        0,
+        *(
+            at
+            for at, each in enumerate(arguments)
+            if at and not (each.has_default_value() or _optional(each))
+        ),
+    ]
+    for each in (arguments[at] for at in fed[1:]):
+        if each.type.kind() != "TensorType":
+            raise input_refusal(each.name, f"of the type {each.type}")
     set_eval_mode(module)
     source = jit.inlined_forward(module)
     recorded = not training_reads(source)
     at_risk = take_dropout_branches(source)
     shield_dropout(source)
     graph, frozen = jit.frozen_graph(module)
-    _inline_arguments(graph, arguments)
+    _inline_arguments(graph, arguments, fed)
     _inline_attributes(graph, frozen, path)
     _avoid_fused_kernels(graph)
     lists = tuple(_returned_words(next(graph.outputs())))
     names, outputs = zip(*_leaves(graph, next(graph.outputs()), ""), strict=True)
     jit.set_outputs(graph, outputs)
-    shape, dtype = example_input(path) or ((), "")
+    for place in reversed(range(len(fed))):
+        if len(fed) > 1 and not list(graph.inputs())[place].uses():
+            graph.eraseInput(place)
+            del fed[place]
+    examples = example_inputs(path)
+    examples = [examples[at] for at in fed] if len(examples) > fed[-1] else []
+    specs = [
+        InputSpec(shape[1:], dtype) for shape, dtype in examples if dtype and len(shape) > (len(fed) == 1)
+    ]
+    specs = specs if len(specs) == len(fed) else []
     return FlatModel(
         graph,
-        arguments[0].name,
+        [arguments[at].name for at in fed],
         [name or "output" for name in names],
-        InputSpec(shape[1:], dtype) if shape else None,
-        shape[0] if shape else None,
+        specs,
+        examples[0][0][0] if specs else None,
         {weight.data_ptr(): name.rpartition(".")[0] or name for name, weight in module.named_parameters()},
         recorded,
         dormant=lost_dropout(graph, at_risk),
@@ -103,13 +120,14 @@ def _optional(argument: Any) -> bool:
     return bool(argument.type.kind() == "OptionalType")
 
 
-def _inline_arguments(graph: Graph, arguments: list[Any]) -> None:
-    inputs = list(graph.inputs())
-    inputs[1].setType(jit.TENSOR)
+def _inline_arguments(graph: Graph, arguments: list[Any], fed: list[int]) -> None:
+    """Those that are not `fed` take their defaults."""
+    inputs = list(graph.inputs())[1:]
+    inputs[0].setType(jit.TENSOR)
     with graph.insert_point_guard(next(graph.nodes())):
-        for value, argument in zip(inputs[2:], arguments[1:], strict=True):
-            value.replaceAllUsesWith(graph.insertConstant(argument.default_value))
-            graph.eraseInput(2)
+        for at in sorted(set(range(len(arguments))) - set(fed), reverse=True):
+            inputs[at].replaceAllUsesWith(graph.insertConstant(arguments[at].default_value))
+            graph.eraseInput(at + 1)
 
 
 def _inline_attributes(graph: Graph, frozen: Any, path: Path) -> None:

@@ -52,17 +52,25 @@ class Watcher:
         return output, records
 
 
-def settled_branches(graph: Graph, batches: Sequence[Tensors], device: str) -> dict[str, bool]:
+def settled_branches(
+    graph: Graph, batches: Sequence[Tensors], device: str, any_length: bool
+) -> dict[str, bool]:
     """The conditions, by name, that depend on shapes alone and come out the same for all these batches.
 
     Scripted layers are full of them, and they keep dropout in branches that neither cut nor export well.
     """
-    flow, source = jit.Flow(graph), next(graph.inputs()).unique()
+    # No few trials can show what a branch does at every length.
+    sizes = [
+        node.output()
+        for node in jit.nodes(graph)
+        if any_length and node.kind() in ("aten::size", "aten::numel", "aten::len")
+    ]
+    varying = jit.Flow(graph).descendants([*graph.inputs(), *sizes])
     conditions = [node.inputsAt(0) for node in jit.nodes(graph) if node.kind() == "prim::If"]
     names = [
         jit.named(each)
         for each in conditions
-        if each.node().kind() != "prim::Param" and source not in flow.ancestors([each])
+        if each.node().kind() != "prim::Param" and each.unique() not in varying
     ]
     if not names:
         return {}

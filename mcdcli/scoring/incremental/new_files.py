@@ -8,17 +8,18 @@ from dataclasses import replace
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.ids import id_of
-from mcdcli.inputs.source import FileKind, Opening
+from mcdcli.inputs.source import FileKind, Opening, Source
 from mcdcli.records import InputFile, InputSpec, Shard
 from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.growing import Growth
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
 from mcdcli.scoring.incremental.roots import Roots
-from mcdcli.scoring.incremental.stamps import digest_of_item, is_young, stamp_of
+from mcdcli.scoring.incremental.stamps import cells_of, digest_of_item, is_young, stamp_of
 from mcdcli.scoring.incremental.vanishing import missing_places
 from mcdcli.scoring.request import Request
 
 _SHARD_BYTES = 8 << 20  # about a second of decoding, which is what a kill may cost each thread
+_ROWS_AT_A_TIME = 4096
 _MISSING = 0  # the stamp of a file that has none
 
 
@@ -50,7 +51,10 @@ class NewFiles(Backlog):
 
     def bind(self, specs: Sequence[InputSpec]) -> None:
         self._opening = replace(self._opening, specs=specs)
-        self.shapes = self._reader.shard([], self._opening).load().x.shapes
+        if len(specs) == 1 or not self._request.settings.image_column:
+            self.shapes = self._reader.shard([], self._opening).load().x.shapes
+        elif not self.shapes:  # the tables were too young to be read
+            self._note_binding(self._reader.open(replace(self._opening, allow_empty=True)))
 
     def shards(self, size: int) -> Iterator[Shard]:
         files, weight = [], 0
@@ -128,13 +132,25 @@ class NewFiles(Backlog):
             return []
         files: list[InputFile] = []
         for name in tables:
-            rows = list(self._reader.listing(replace(self._opening, inputs=[name])))
+            rows = self._in_table(replace(self._opening, inputs=[name], allow_empty=True))
             if len(tables) > 1:
                 rows = [_told_apart(row, name) for row in rows]
             files += rows[:-1] if rows and growth.holds_back(name, rows[-1].id) else rows
         growth.was_read(tables, {file.id for file in files})
         self.waiting += growth.waiting
         return files
+
+    def _in_table(self, opening: Opening) -> list[InputFile]:
+        if len(opening.specs) <= 1:
+            return list(self._reader.listing(opening))
+        self._note_binding(source := self._reader.open(opening))
+        return [file for shard in source.shards(_ROWS_AT_A_TIME) for file in shard.files]
+
+    def _note_binding(self, source: Source) -> None:
+        """Where a picture's row feeds further inputs, later tables are read by the same columns."""
+        self.shapes, self.features = source.shapes, source.resolved["features"]
+        settings = replace(self._opening.settings, features=tuple(self.features))
+        self._opening = replace(self._opening, settings=settings)
 
     def _rooted(self, inputs: list[str]) -> Iterator[InputFile]:
         roots = Roots(self._ledger.fact("roots") or [], self._request)
@@ -175,7 +191,7 @@ def _stamp(file: InputFile, status: os.stat_result | None) -> int:
     stamp = stamp_of(status) if status else _MISSING
     if file.fault:
         stamp = zlib.crc32(file.fault.content)
-    return stamp ^ zlib.crc32(repr(file.kept).encode()) if file.kept else stamp
+    return stamp ^ zlib.crc32(repr(cells).encode()) if (cells := cells_of(file)) else stamp
 
 
 def _each_once(files: Iterable[InputFile], remedy: str) -> Iterator[InputFile]:

@@ -52,7 +52,7 @@ class NewRows(Backlog):
     def read(self, specs: Sequence[InputSpec], features: list[str]) -> None:
         """`features` are the names that earlier rows were read by, so columns may be added or moved."""
         settings = self._request.settings
-        if features and not settings.scaler:
+        if features and not (settings.scaler and len(specs) == 1 and not settings.categories):
             settings = replace(settings, features=tuple(features))
         source = self.kind.open(Opening(self._inputs, specs, settings, allow_empty=True))
         if not source.has_ids:
@@ -171,6 +171,7 @@ def _chosen(items: Items, places: list[int]) -> Items:
 
     chosen, read = np.array(places, np.intp), items.read
     among_read = (np.cumsum(read) - 1)[chosen[read[chosen]]]
+    doubts = {to: items.doubts[at] for to, at in enumerate(among_read.tolist()) if at in items.doubts}
     return Items(
         items.ids.take(from_numpy(chosen)),
         items.x[among_read],
@@ -178,4 +179,5 @@ def _chosen(items: Items, places: list[int]) -> Items:
         {to: items.notes[at] for to, at in enumerate(places) if at in items.notes},
         {name: column.take(from_numpy(chosen)) for name, column in items.kept.items()},
         cells=None if items.cells is None else items.cells[among_read],
+        doubts=doubts,
     )

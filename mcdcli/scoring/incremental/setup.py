@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from mcdcli.errors import UsageError
+from mcdcli.inputs.tables.columns import Columns
 from mcdcli.models.files import model_hash
 from mcdcli.records import InputSpec, Readout
 from mcdcli.sampling.masks import MASK_VERSION
@@ -113,13 +114,21 @@ def differences(old: Setup, new: Setup) -> list[str]:
         for name in sorted(old.basis.keys() | new.basis.keys())
         if old.basis.get(name) != new.basis.get(name)
     ]
-    if new.features and new.features != old.features:
+    asked = Columns(old.features, "").expanded(new.features)
+    if asked and not _same_features(asked, old):
         found.append(_changed("--features", old.features, new.features))
     if (old.id_root or new.id_root) and not set(old.id_root) & set(new.id_root):
         found.append(_changed("--id-root", old.id_root[:1], new.id_root[:1]))
     if new.layout and _reading(old) != _reading(new):
         found.append("this version of mcdcli reads the model differently")
     return found
+
+
+def _same_features(asked: Sequence[str], old: Setup) -> bool:
+    """Columns that are bound by name come first among the features, whether or not they were asked for."""
+    if len(old.input_specs()) == 1 and "input" not in old.basis:
+        return list(asked) == old.features
+    return list(asked) == old.features[-len(asked) :] or sorted(asked) == sorted(old.features)
 
 
 def _reading(setup: Setup) -> list[Any]:

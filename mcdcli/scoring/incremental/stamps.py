@@ -38,4 +38,10 @@ def digest_of(path: str, kept: tuple[str, ...]) -> bytes:
 def digest_of_item(file: InputFile) -> bytes:
     if file.fault and file.fault.content:  # an invalid row of a list, which may name no file
         return hashlib.sha256(file.fault.content + ascii(file.kept).encode()).digest()[:16]
-    return digest_of(file.path, file.kept)
+    return digest_of(file.path, cells_of(file))
+
+
+def cells_of(file: InputFile) -> tuple[str, ...]:
+    """What its row adds to a file: the cells that are kept, and what the model's other inputs get."""
+    fed = () if file.row is None else (hashlib.sha256(each).hexdigest() for each in file.row.x.contents())
+    return (*file.kept, *fed)

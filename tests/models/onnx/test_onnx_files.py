@@ -272,8 +272,8 @@ def test_two_candidate_outputs_need_a_name(tmp_path):
     [
         (
             HIDDEN + DROPOUT + "z = MatMul(d, w2)\n y = Add(z, age)",
-            "(float[N,4] x, float[N,1] age) => (float[N,3] y)",
-            r"several inputs \(x, age\)",
+            "(float[N,4] x, float age) => (float[N,3] y)",
+            "age is one number for a whole batch",
         ),
         (
             HIDDEN + DROPOUT + "z = MatMul(d, w2)\n y = local.Magic(z)",

@@ -286,18 +286,9 @@ class Variational(Base):
         return self.last(self.drop(hidden + torch.randn_like(hidden)))
 
 
-class TwoInputs(Base):
-    def forward(self, x, age):
-        return self.last(self.drop(self.first(x))) + age
-
-
-@pytest.mark.parametrize(
-    ("make", "words"),
-    [(Variational, "random numbers.*randn_like"), (TwoInputs, r"several inputs \(x, age\)")],
-)
-def test_what_cannot_work_is_refused(make, words, tmp_path):
-    with pytest.raises(mcdcli.McdcliError, match=words):
-        mcdcli.Scorer(export(make().eval(), torch.zeros(2, 6), tmp_path))
+def test_noise_of_the_models_own_is_refused(tmp_path):
+    with pytest.raises(mcdcli.McdcliError, match=r"random numbers.*randn_like"):
+        mcdcli.Scorer(export(Variational().eval(), torch.zeros(2, 6), tmp_path))
 
 
 def test_a_recorded_lstm_refuses_other_sizes_before_its_kernel_sees_them(tmp_path):

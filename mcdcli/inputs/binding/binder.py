@@ -1,0 +1,196 @@
+"""Settles, once for a run, how rows become the model's inputs; and for each table, where the cells lie."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mcdcli.errors import UsageError, warn
+from mcdcli.inputs.binding.feeding import Feed, Feeding
+from mcdcli.inputs.binding.flags import FILLS_GAPS, check_flags, check_input_names, fills_gaps
+from mcdcli.inputs.binding.matching import Match, match_columns, text_inputs
+from mcdcli.inputs.encoders.categories import Vocabulary
+from mcdcli.inputs.encoders.rows import make_row_encoder, row_shape
+from mcdcli.inputs.tables.cells import Selection, Table
+from mcdcli.inputs.tables.columns import Columns, folded, listed
+from mcdcli.inputs.tables.features import refuse_words, spare_columns
+from mcdcli.inputs.tables.scaler import read_scaler
+from mcdcli.inputs.text.roles import token_roles
+from mcdcli.records import STRING, InputSpec, Shape
+from mcdcli.settings import Settings
+
+
+class Binder:
+    """`feeding`, `shapes` and `resolved` are known once the first table has been bound."""
+
+    def __init__(
+        self,
+        specs: Sequence[InputSpec],
+        settings: Settings,
+        left_out: Sequence[str],
+        beside_picture: bool = False,
+    ) -> None:
+        check_input_names(specs, settings)
+        if beside_picture:
+            settings = replace(settings, pixels=None, input_mean=(), input_std=(), layout=None, size=None)
+        self._settings = settings
+        self._left_out = (*left_out, *filter(None, [settings.text_column]))
+        self._roles, self._text_input = text_inputs(specs, settings)
+        self._token_inputs = [(spec, self._roles[spec.name]) for spec in specs if spec.name in self._roles]
+        self._specs = [
+            spec for spec in specs if spec.name not in self._roles and spec is not self._text_input
+        ]
+        self._alone = len(specs) == len(self._specs) == 1 and not beside_picture
+        self._scaler = read_scaler(settings.scaler) if settings.scaler else None
+        # A scaler of a plain row names all of its features. Any other scales those that it names.
+        self._plain = self._alone and not (settings.input or settings.categories)
+        self._named: tuple[Sequence[str], str] = settings.features, "--features"
+        if self._scaler and (not settings.features or self._plain):
+            self._check_features_agree()
+            fits = (
+                not self._alone
+                or self._plain
+                or row_shape(len(self._scaler.features), self._specs[0], settings)
+            )
+            self._named = (self._scaler.features if fits else ()), "--scaler"
+        check_flags(self._specs, self._text_input, self._alone, settings)
+        self.feeding: Feeding | None = None
+        self.shapes: dict[str, Shape] = {}
+        self.resolved: dict[str, Any] = {}
+        self.remarks: list[str] = []
+
+    @property
+    def known_names(self) -> tuple[str, ...]:
+        """That a header is likely to hold."""
+        given = (name for _, names in self._settings.input for name in names)
+        named = () if self._alone else (spec.name for spec in self._specs)
+        return (*self._named[0], *self._left_out, *given, *named)
+
+    def bind(self, table: Table, id_at: int | None) -> Selection:
+        settings, columns = self._settings, table.columns
+        rest = spare_columns(table, self._left_out, id_at)
+        match = Match((), (), ())
+        if self._specs:
+            match = match_columns(table, self._specs, rest, self._named, self._alone, settings)
+        if self.feeding is None:
+            self.feeding = self._feeding(match, columns)
+            if self._named[1] != "--scaler" or not self._plain:
+                self._named = (
+                    match.names,
+                    self._named[1] if settings.features else f"the first table, {columns.table},",
+                )
+        numeric = tuple(match.places[at] for at in self.feeding.numeric)
+        # What a policy or an earlier run read as numbers is only spoilt, and its rows are referred.
+        if not (settings.policy or (settings.features and settings.origin("features") == "default")):
+            refuse_words(table, numeric, may_be_text=bool(token_roles(self._specs)) and len(numeric) == 1)
+        own = [match.places[at] for at in self.feeding.vocabularies]
+        own += [columns.require(settings.text_column, "--text-column")] if settings.text_column else []
+        return Selection(numeric, tuple(own), table.number_style(numeric), settings.missing != "refer")
+
+    def _feeding(self, match: Match, columns: Columns) -> Feeding:
+        settings, names = self._settings, [columns.names[at] for at in match.places]
+        scaling = self._scaling(match)
+        feeds = tuple(
+            self._feed(spec, own, scaling) for spec, own in zip(self._specs, match.inputs, strict=True)
+        )
+        means = np.full(len(names), np.nan)
+        for feed in feeds:
+            if feed.encoder and feed.encoder.mean is not None:
+                means[list(feed.features)] = feed.encoder.mean
+        means[[at for at in range(len(names)) if scaling and at not in scaling]] = np.nan
+        tokens = None
+        if self._token_inputs:
+            from mcdcli.inputs.text.tokens import make_token_encoder
+
+            tokens = make_token_encoder(self._token_inputs, settings)
+            self.shapes |= {spec.name: tokens.shape_of(spec, role) for spec, role in self._token_inputs}
+            self.resolved["max_tokens"] = tokens.limit
+        if self._text_input:
+            self.shapes[self._text_input.name] = (1,) * len(self._text_input.shape or ())
+        self.shapes |= {feed.spec.name: feed.shape for feed in feeds}
+        self.resolved["features"] = match.names
+        self._remark(match)
+        vocabularies = self._vocabularies(feeds, match, columns)
+        return Feeding(
+            tuple(names),
+            feeds,
+            vocabularies,
+            settings.missing,
+            means,
+            settings.text_column,
+            self._text_input,
+            tokens,
+        )
+
+    def _scaling(self, match: Match) -> dict[int, tuple[float, float]]:
+        """The scaler's mean and scale, by feature."""
+        if (scaler := self._scaler) is None:
+            return {}
+        figures = list(zip(scaler.mean, scaler.scale, strict=True))
+        if self._plain:
+            self.resolved |= {"input_mean": scaler.mean, "input_std": scaler.scale}
+            return dict(enumerate(figures))
+        self.resolved["scaler"] = tuple(zip(scaler.features, scaler.mean, scaler.scale, strict=True))
+        features = Columns(match.names, "The list of features")
+        places = [features.find(name) for name in scaler.features]
+        if strangers := [name for name, at in zip(scaler.features, places, strict=True) if at is None]:
+            raise UsageError(
+                f"--scaler names {listed(strangers)}, but the model is given {listed(match.names)}; "
+                "list only those."
+            )
+        return {at: each for at, each in zip(places, figures, strict=True) if at is not None}
+
+    def _feed(
+        self, spec: InputSpec, features: tuple[int, ...], scaling: dict[int, tuple[float, float]]
+    ) -> Feed:
+        settings = self._settings
+        shape = row_shape(len(features), spec, settings)
+        assert shape is not None
+        if spec.dtype == STRING:
+            return Feed(spec, shape, features, None)
+        if not self._alone and np.dtype(spec.dtype).kind != "f":
+            settings = replace(settings, pixels=None, input_mean=(), input_std=())
+        scaled = any(at in scaling for at in features)
+        figures = list(zip(*(scaling.get(at, (0.0, 1.0)) for at in features), strict=True)) if scaled else []
+        return Feed(spec, shape, features, make_row_encoder(shape, spec, settings, figures))
+
+    def _vocabularies(self, feeds: Sequence[Feed], match: Match, columns: Columns) -> dict[int, Vocabulary]:
+        found: dict[int, Vocabulary] = {}
+        for feed in (each for each in feeds if each.encoder is None):
+            known = feed.spec.categories or [()] * len(feed.features)
+            found |= {at: Vocabulary(own) for at, own in zip(feed.features, known, strict=True)}
+        if shared := found.keys() & {at for feed in feeds if feed.encoder for at in feed.features}:
+            raise UsageError(
+                f"The column {match.names[min(shared)]} cannot be given both as text and as a number."
+            )
+        features, coded = Columns(match.names, columns.table), dict[int, Vocabulary]()
+        for name, values in self._settings.categories:
+            places = features.for_input(name)
+            coded |= {at: Vocabulary(values) for at in places if at not in found}
+            if not places and not columns.for_input(name) and not self._settings.policy:
+                warn(f"--categories lists {name}, which is no column of {columns.table}; check its spelling.")
+        if self._settings.categories and not coded:
+            numeric = [name for at, name in enumerate(match.names) if at not in found]
+            raise UsageError(
+                f"--categories lists none of the columns that the model takes as numbers ({listed(numeric)}); "
+                "correct its names, or remove it."
+            )
+        return found | coded
+
+    def _remark(self, match: Match) -> None:
+        if match.by_order:
+            self.remarks.append(
+                f"Features are in the table's own order ({listed(match.names, 6)}); "
+                "--features or --scaler pins them by name."
+            )
+        if self._settings.missing == "refer" and any(map(fills_gaps, self._specs)):
+            self.remarks.append(FILLS_GAPS)
+
+    def _check_features_agree(self) -> None:
+        assert self._scaler is not None
+        given = Columns(self._scaler.features, "--scaler").expanded(self._settings.features)
+        if given and list(map(folded, given)) != list(map(folded, self._scaler.features)):
+            raise UsageError(
+                "--features and --scaler name different features, or in another order; give one."
+            )

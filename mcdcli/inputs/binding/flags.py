@@ -1,0 +1,53 @@
+"""Flags about columns, held against the model's inputs."""
+
+from collections.abc import Sequence
+
+from mcdcli.errors import UsageError
+from mcdcli.inputs.encoders.categories import Vocabulary
+from mcdcli.inputs.tables.columns import listed
+from mcdcli.records import InputSpec
+from mcdcli.settings import Settings
+from mcdcli.settings.options import flag_of
+from mcdcli.settings.values import suggestion
+
+FILLS_GAPS = (
+    "The model fills in missing values itself; --missing nan hands it the gaps, which are otherwise referred."
+)
+
+
+def fills_gaps(spec: InputSpec) -> bool:
+    return spec.imputes or any(Vocabulary(known).gap is not None for known in spec.categories)
+
+
+def check_input_names(specs: Sequence[InputSpec], settings: Settings) -> None:
+    names = [spec.name for spec in specs]
+    for name, _ in settings.input:
+        if name not in names:
+            raise UsageError(
+                f"--input names {name}, but the model's inputs are {listed(names)}; the nearest is "
+                f"{suggestion(name, names)}."
+            )
+
+
+def check_flags(
+    of_columns: Sequence[InputSpec],
+    text_input: InputSpec | None,
+    alone: bool,
+    settings: Settings,
+) -> None:
+    if text_input:
+        refuse_idle(("tokenizer", "max_tokens"), "The model takes the text as it is", settings)
+    if not of_columns:
+        idle = ("features", "scaler", "categories", "missing", "input_mean", "input_std", "pixels")
+        refuse_idle(idle, "The model takes no column but the text", settings)
+    floating = sum(spec.dtype.startswith("float") for spec in of_columns)
+    if (settings.input_mean or settings.input_std) and not alone and floating != 1:
+        raise UsageError(
+            "The model has several inputs, so say by name which columns are scaled, with --scaler."
+        )
+
+
+def refuse_idle(names: Sequence[str], cause: str, settings: Settings) -> None:
+    for name in names:
+        if getattr(settings, name) != getattr(Settings, name):
+            raise UsageError(f"{cause}, so {flag_of(name)} does nothing; remove it.")

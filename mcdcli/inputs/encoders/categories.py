@@ -1,0 +1,59 @@
+"""Cells that name one of a few known values."""
+
+import math
+import unicodedata
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from mcdcli.arrow import from_numpy, to_floats
+from mcdcli.inputs.tables.numbers import MISSING
+from mcdcli.records import Array
+from mcdcli.settings.values import float_or_nan
+
+UNKNOWN, GAP = -1, -2
+_GAPS = ("", "nan", "None")  # as an exporter spells the category of a missing value
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    known: tuple[str, ...]
+
+    def codes(self, column: pa.Array) -> Array:
+        """Strings -> (N,) each one's place among the known, or else UNKNOWN or GAP."""
+        coded = column.dictionary_encode()
+        distinct = np.array([self._code(cell) for cell in coded.dictionary.to_pylist()], np.float64)
+        return to_floats(from_numpy(distinct).take(coded.indices)).astype(np.intp)
+
+    @property
+    def gap(self) -> int | None:
+        """The code that stands for a missing value, if one does."""
+        return next((self.known.index(each) for each in _GAPS if each in self.known), None)
+
+    def _code(self, cell: str) -> int:
+        if not cell.strip():
+            return GAP
+        code = self._exact.get(cell, self._alike.get(_likeness(cell), UNKNOWN))
+        return GAP if code == UNKNOWN and cell.strip() in MISSING else code
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {text: code for code, text in enumerate(self.known)}
+
+    @cached_property
+    def _alike(self) -> dict[Hashable, int]:
+        found: dict[Hashable, int] = {}
+        for code, text in enumerate(self.known):
+            found[_likeness(text)] = UNKNOWN if _likeness(text) in found else code
+        return found
+
+
+def _likeness(text: str) -> Hashable:
+    """What stays of a value when a table is saved again: not its spaces, nor the spelling of a number."""
+    text = unicodedata.normalize("NFC", text.strip())
+    if math.isfinite(number := float_or_nan(text)) and abs(number) < 2**53 and "_" not in text:
+        return number
+    return text.lower() if text.lower() in ("true", "false") else text

@@ -1,0 +1,112 @@
+"""The flags that scoring still needs, and a command with them. What only the user can know is left in capitals."""
+
+import math
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mcdcli.errors import NoDropoutError
+from mcdcli.inputs.binding.flags import FILLS_GAPS, fills_gaps
+from mcdcli.inputs.text.files import tokenizer_file
+from mcdcli.inputs.text.roles import looks_like_text, takes_one_text, token_roles
+from mcdcli.inspection.trial import Trial
+from mcdcli.models.description import Description
+from mcdcli.records import InputSpec
+from mcdcli.settings import DECLARATIONS, Settings
+from mcdcli.settings.options import flag_of
+
+TEXT_COLUMN = "COLUMN"
+
+
+def takes_text(specs: Sequence[InputSpec]) -> bool:
+    return looks_like_text(specs) or (len(specs) == 1 and takes_one_text(specs[0]))
+
+
+def command_for(model: Path, inputs: str, typed: Mapping[str, Any], missing: Mapping[str, str]) -> str:
+    return shlex.join(["mcdcli", "score", str(model), inputs, *_spelled(typed), *" ".join(missing).split()])
+
+
+def for_picture(spec: InputSpec, several: bool, trial: Trial | None, settings: Settings) -> dict[str, str]:
+    missing = {}
+    if several and not settings.image_column:
+        missing["--image-column PATHS"] = (
+            f"PATHS is the table's column of image files, for the input {spec.name}."
+        )
+    if not (settings.pixels or settings.input_mean or spec.dtype == "uint8"):
+        missing["--pixels RANGE"] = (
+            "RANGE is how pixels were scaled in training: unit (0..1), raw (0..255), signed (-1..1) or imagenet."
+        )
+    if (trial is None or trial.assumed) and not settings.size and not (spec.shape and all(spec.shape)):
+        missing["--size HxW"] = "HxW is the image size used in training, which the file does not record."
+    return missing
+
+
+def for_columns(specs: Sequence[InputSpec], several: bool, settings: Settings) -> dict[str, str]:
+    """`specs` are those that a table feeds."""
+    missing, roles = {}, token_roles(specs) if settings.text_column else {}
+    if settings.text_column == TEXT_COLUMN:
+        missing[f"--text-column {TEXT_COLUMN}"] = f"{TEXT_COLUMN} is the table's column of texts."
+    if roles and tokenizer_file(settings) is None:
+        missing["--tokenizer FILE"] = (
+            "FILE is the tokenizer.json from training, which does not lie beside the model."
+        )
+    for spec in specs:
+        count = math.prod(size or 0 for size in spec.shape) if spec.shape is not None else spec.width
+        if spec.name in roles or spec.name in dict(settings.input):
+            continue
+        if several and count != 1:
+            columns = f"{count:,} columns" if count else "columns"
+            missing[f"--input {spec.name}=A,B"] = (
+                f"A,B are the {columns} for {spec.name}, in the order of training."
+            )
+        if spec.shape and spec.shape.count(None) > 1 and not settings.size:
+            named = f"{spec.name}=" * several
+            missing[f"--shape {named}AxB"] = f"AxB is the shape of one item for {spec.name}."
+    return missing
+
+
+def for_dropout(description: Description, settings: Settings) -> dict[str, str]:
+    if description.sites or settings.ensemble:
+        return {}
+    if not description.takes_dropout:
+        words = "The model has no layer that could take dropout. MODEL is another fit of it; repeat the flag for each."
+        return {"--ensemble MODEL": words}
+    words = (
+        "--dropout inserts dropout before the last layer; `mcdcli evaluate` shows whether that rate helps."
+    )
+    return {f"--dropout {NoDropoutError.RATE}": words}
+
+
+def hints(
+    description: Description, specs: Sequence[InputSpec], several: bool, settings: Settings
+) -> Iterator[str]:
+    """On the inputs that a table feeds."""
+    roles = token_roles(specs) if settings.text_column else {}
+    own = [spec for spec in specs if spec.name not in roles]
+    if several and any(spec.shape in ((), (1,)) for spec in own):
+        yield "An input of one value takes the column of its name; --input NAME=COLUMN gives it another."
+    if own and description.looks_up and not roles and not settings.categories:
+        yield "The model looks codes up. Where the table holds them as text, list them with --categories FILE.json."
+    if settings.missing == "refer" and any(map(fills_gaps, own)):
+        yield FILLS_GAPS
+    if not several and any(len(spec.shape or ()) == 3 for spec in own):
+        yield "This shape suits windows of sensor readings. For pictures, give IMAGES and --pixels."
+
+
+def _spelled(typed: Mapping[str, Any]) -> Iterator[str]:
+    for name, given in typed.items():
+        if isinstance(given, Mapping):
+            given = (
+                "FILE" if name == "categories" else [f"{key}={_joined(each)}" for key, each in given.items()]
+            )
+        several = isinstance(given, list | tuple)
+        repeats = name in DECLARATIONS and DECLARATIONS[name].repeatable
+        if several and not (repeats and all(isinstance(each, str | Path) for each in given)):
+            given, several = _joined(given), False
+        for value in given if several else [] if given in (None, False, "") else [given]:
+            yield from [flag_of(name)] if value is True else [flag_of(name), str(value)]
+
+
+def _joined(given: Any) -> str:
+    return ",".join(map(str, given)) if isinstance(given, list | tuple) else str(given)

@@ -1,0 +1,92 @@
+"""The object that `inspect --json` prints."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mcdcli.inputs.binding.flags import check_input_names
+from mcdcli.inspection import advice
+from mcdcli.inspection.trial import Trial, picture_among, try_shapes
+from mcdcli.models.description import Description
+from mcdcli.models.network import Network
+from mcdcli.records import InputSpec, Shape, type_name
+from mcdcli.sampling.specs import input_specs
+from mcdcli.sampling.task import AmbiguousTaskError, meaning_of
+from mcdcli.settings import Settings
+from mcdcli.settings.cores import available_threads
+
+
+def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> dict[str, Any]:
+    """The facts as JSON holds them. `typed` are the user's flags, which the suggested command repeats."""
+    network = Network(model, settings, available_threads(settings))
+    description = network.description
+    if not settings.text_column and not settings.input and advice.takes_text(description.inputs):
+        settings = replace(settings, text_column=advice.TEXT_COLUMN)
+    specs = input_specs(network, settings)
+    check_input_names(specs, settings)
+    trial, picture = try_shapes(network, specs, settings), picture_among(description, specs, settings)
+    several, of_table = len(specs) > 1, [spec for spec in specs if spec is not picture]
+    missing = advice.for_picture(picture, several, trial, settings) if picture else {}
+    missing |= advice.for_columns(of_table, several, settings)
+    if not several and of_table and specs[0].shape is None and trial and len(trial.plan.shapes[0]) > 1:
+        missing["--shape AxB"] = "AxB is one item's shape, such as its steps by its features."
+    missing |= advice.for_dropout(description, settings)
+    meaning, item_shape = None, trial and max(trial.plan.shapes, key=len)
+    try:
+        meaning = meaning_of(description, trial.plan, item_shape or (), settings) if trial else None
+    except AmbiguousTaskError as error:
+        missing[error.flag] = str(error)
+    if meaning and meaning.may_be_values:
+        missing["--task TASK"] = (
+            "TASK is multiclass if the unsquashed outputs are class logits, or regression if they are values."
+        )
+    return {
+        "model": str(model),
+        "format": description.format,
+        "sha256": network.hash,
+        "inputs": [_input(spec, trial.plan.shapes[at] if trial else None) for at, spec in enumerate(specs)],
+        "outputs": [
+            {"name": each.name, "used": each.name in description.chosen, "ends_in": each.squash}
+            for each in description.outputs
+        ],
+        "item_shape": item_shape and tuple(size or None for size in item_shape),
+        "item_shape_assumed": bool(trial and trial.assumed),
+        "output_shape": trial and trial.plan.output_shape,
+        "task": meaning.readout.task if meaning else settings.task,
+        "task_assumed": bool(meaning and meaning.assumed),
+        "output_kind": meaning and meaning.kind,
+        "classes": meaning and meaning.readout.names,
+        "dropout_sites": _sites(description, trial),
+        "inactive_dropout": description.dormant,
+        "warnings": description.warnings,
+        "layers": [
+            {"name": each.name, "kind": each.kind} for each in description.layers if each.kind != "recurrent"
+        ],
+        "share_run_once": trial and trial.plan.share_once,
+        "engine": trial and trial.engine,
+        "batches": trial and trial.plan.most != 1,
+        "command": advice.command_for(model, "TABLE" if of_table else "IMAGES", typed, missing),
+        "advice": [*missing.values(), *advice.hints(description, of_table, several, settings)],
+    }
+
+
+def _input(spec: InputSpec, tried: Shape | None) -> dict[str, Any]:
+    found: dict[str, Any] = {"name": spec.name, "dtype": type_name(spec.dtype), "item_shape": spec.shape}
+    found |= {"tried_at": tried} if tried and tried != spec.shape and all(tried) else {}
+    return found | ({"categories": spec.categories} if spec.categories else {})
+
+
+def _sites(description: Description, trial: Trial | None) -> list[dict[str, Any]]:
+    sites = trial.plan.sites if trial else description.sites
+    shapes: list[tuple[int | None, ...] | None] = [None] * len(sites)
+    for at, place in enumerate(trial.plan.places if trial else ()):
+        shapes[at] = tuple(
+            None if place.shape_growth[axis : axis + 1] > (0,) else n
+            for axis, n in enumerate(place.shape)
+            if (axis, n) != (place.axis or 0, 1)
+        )
+    return [
+        {"name": site.name, "rate": site.rate, "kind": site.kind, "shape": shape, "inserted": site.inserted}
+        for site, shape in zip(sites, shapes, strict=True)
+    ]
