@@ -1,0 +1,1 @@
+"""Settings that a model declares itself, in its metadata or in files beside it."""
