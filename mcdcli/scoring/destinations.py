@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.signatures import image_format, read_head
+from mcdcli.models.declared.finding import statements_of
 from mcdcli.models.files import model_files
 from mcdcli.settings import Settings
 from mcdcli.settings.loading import displaced, files_named, is_policy, settings_beside
@@ -66,6 +67,7 @@ def files_read(model: Path, inputs: Iterable[Any], settings: Settings) -> Iterat
     for member in (model, *settings.ensemble):
         yield "the model", member
         yield from (("part of the model", file) for file in model_files(member))
+        yield from (("where the model declares its settings", each.source) for each in statements_of(member))
 
 
 def settings_files(model: Path | None, config: Path | None, classes: Any) -> Iterator[Named]:

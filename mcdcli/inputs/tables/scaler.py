@@ -7,6 +7,7 @@ from pathlib import Path
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.tables.cells import Selection, Table
 from mcdcli.inputs.tables.columns import is_unnamed, listed
+from mcdcli.inputs.tables.json_scaler import is_json, read_json_scaler
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
 from mcdcli.settings import Settings
 from mcdcli.settings.columns import ScalerRows
@@ -16,7 +17,7 @@ _HEADINGS = (("feature", "features", "name", "column"), ("mean",), ("scale", "st
 
 @dataclass(frozen=True)
 class Scaler:
-    features: tuple[str, ...]
+    features: tuple[str, ...]  # empty where JSON names none
     mean: tuple[float, ...]
     scale: tuple[float, ...]
 
@@ -24,6 +25,8 @@ class Scaler:
 def read_scaler(path: Path | ScalerRows) -> Scaler:
     if not isinstance(path, Path):
         return Scaler(*zip(*path, strict=True))
+    if is_json(path):
+        return Scaler(*read_json_scaler(path))
     rows: dict[str, tuple[float, float]] = {}
     try:
         with closing(open_table(str(path), Settings(), ("feature", "mean", "scale"))) as table:

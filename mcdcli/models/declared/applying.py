@@ -19,6 +19,7 @@ from mcdcli.records import Readout
 from mcdcli.settings import Settings
 
 _IGNORE = "--declared ignore"
+_OF_REGRESSION = ("tau", "noise_std", "variance_head", "target_mean", "target_std")
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ def weigh(
     """
     if settings.declared == "ignore":
         return Weighed(settings)
-    found, members = statements_of(model), [each for path in settings.ensemble for each in statements_of(path)]
+    found, members = (
+        statements_of(model),
+        [each for path in settings.ensemble for each in statements_of(path)],
+    )
     asked = settings.declared == "use"
     if asked and not found and not begun and settings.origin("declared") == "flag":
         raise UsageError(f"{model} declares nothing, in its metadata or beside it; remove --declared use.")
@@ -59,17 +63,21 @@ def weigh(
         facts = facts_stored(begun.specs if begun else (), Readout.of(policy.readout))
     facts = facts or facts_of(model, settings)
     applied = not policy and (asked or not (begun or _works_without(settings, inputs, facts)))
-    found = [each for each in _for_this_model(found, facts, settings) if applied or not _is_anothers(each, facts)]
+    found = [
+        each for each in _for_this_model(found, facts, settings) if applied or not _is_anothers(each, facts)
+    ]
     warnings: list[str] = []
     if applied:
         layer = _picture_layer(found, settings) | _output_layer(found, settings, facts, warnings)
         settings = settings.with_layer("model", layer)
     remedy = _remedy(settings, applied, begun is not None)
     for each in found:
-        if not (applied and (each.topic == OUTPUTS and each.obstacle or _is_anothers(each, facts))):
+        if not (applied and ((each.topic == OUTPUTS and each.obstacle) or _is_anothers(each, facts))):
             warnings += _doubts(each, settings, facts, remedy, deliberate=applied and asked)
     if policy and warnings and settings.origin("declared") == "flag":
-        raise UsageError("--declared use would void the policy's guarantee; run mcdcli calibrate again with it.")
+        raise UsageError(
+            "--declared use would void the policy's guarantee; run mcdcli calibrate again with it."
+        )
     for each in members:
         words = "All members get the same inputs and class names; check that they belong together"
         warnings += [] if each.loose else _doubts(each, settings, facts, words)
@@ -93,7 +101,11 @@ def _is_given(name: str, settings: Settings) -> bool:
 
 
 def _is_anothers(statement: Statement, facts: ModelFacts) -> bool:
-    return statement.loose and not statement.obstacle and not facts.has_room_for(len(statement.values["classes"]))
+    return (
+        statement.loose
+        and not statement.obstacle
+        and not facts.has_room_for(len(statement.values["classes"]))
+    )
 
 
 def _for_this_model(found: Sequence[Statement], facts: ModelFacts, settings: Settings) -> list[Statement]:
@@ -125,7 +137,9 @@ def _picture_layer(found: Sequence[Statement], settings: Settings) -> dict[str, 
     for each in about_pictures:
         obstacle = each.obstacle
         if differing := conflicts(each.values, layer):
-            obstacle = f"{spelled(differing[0], each.values[differing[0]])}, unlike {about_pictures[0].source}"
+            obstacle = (
+                f"{spelled(differing[0], each.values[differing[0]])}, unlike {about_pictures[0].source}"
+            )
         if obstacle and _has_scaling(settings) and settings.declared != "use":
             return {}
         if obstacle:
@@ -137,11 +151,17 @@ def _picture_layer(found: Sequence[Statement], settings: Settings) -> dict[str, 
         layer = {**each.values, **layer}
     if any(_is_given(name, settings) for name in SCALING):  # one scaling, not parts of two
         if "pixels" in layer and not _has_scaling(settings):
-            raise UsageError("--input-std replaces the declared scaling; add --pixels or --input-mean to complete it.")
+            raise UsageError(
+                "--input-std replaces the declared scaling; add --pixels or --input-mean to complete it."
+            )
         layer = {name: value for name, value in layer.items() if name not in SCALING}
     if _is_given("resize", settings) and settings.resize != layer.get("resize"):
         layer = {name: value for name, value in layer.items() if name not in ("resize_to", "crop_rounding")}
-    if layer.get("resize_to") and settings.size not in (None, layer["size"]) and not _is_given("resize_to", settings):
+    if (
+        layer.get("resize_to")
+        and settings.size not in (None, layer["size"])
+        and not _is_given("resize_to", settings)
+    ):
         raise UsageError(
             f"The model declares {spelled('size', layer['size'])}, cut from {layer['resize_to']} pixels. With another "
             f"--size, say from how many: add --resize {layer['resize']} --resize-to N."
@@ -159,8 +179,12 @@ def _output_layer(
                 f"{_opening(each)} declares {each.obstacle}. Mend it; or give --classes and --task; or add {_IGNORE}."
             )
         if each.obstacle or _is_anothers(each, facts):
-            count = f"{len(each.values.get('classes', ())):,} names, though the model has {facts.columns} outputs"
-            words = f"{_opening(each)} is not used, since it declares {each.obstacle or count}. Give --classes."
+            count = (
+                f"{len(each.values.get('classes', ())):,} names, though the model has {facts.columns} outputs"
+            )
+            words = (
+                f"{_opening(each)} is not used, since it declares {each.obstacle or count}. Give --classes."
+            )
             warnings += [] if settings.classes else [words]
         else:
             layer = {**each.values, **layer}
@@ -175,8 +199,12 @@ def _doubts(
 ) -> list[str]:
     """With `deliberate`, a flag that differs is no cause for one."""
     run = vars(settings) | {"classes": settings.classes or facts.names, "task": settings.task or facts.task}
+    if not run["task"] and any(getattr(settings, name) for name in _OF_REGRESSION):
+        run["task"] = "regression"
     run["pixels"] = settings.pixels or ("raw" if facts.takes_levels else "unit")
-    differing = [name for name in conflicts(statement.values, run) if not (deliberate and _chosen(name, settings))]
+    differing = [
+        name for name in conflicts(statement.values, run) if not (deliberate and _chosen(name, settings))
+    ]
     if not (_has_scaling(settings) or facts.takes_levels):  # the run will ask for one
         differing = [name for name in differing if name not in SCALING]
     doubts = []
@@ -213,4 +241,6 @@ def _remedy(settings: Settings, applied: bool, begun: bool) -> str:
         return "Remove the settings that differ, or confirm them with --declared use"
     if begun:
         return f"The output keeps its reading; change it with --rescore and --declared use, or add {_IGNORE}"
-    return f"Give those settings, or add --declared use for those that you did not give; {_IGNORE} silences this"
+    return (
+        f"Give those settings, or add --declared use for those that you did not give; {_IGNORE} silences this"
+    )

@@ -34,14 +34,18 @@ def outputs(config: dict[str, Any]) -> Values:
         yield "task", _TASKS[problem]
         return
     head = re.search("For(Image|Sequence)Classification", str(config.get("architectures")))
-    if (head or is_timms(config)) and (len(names) or config.get("num_classes", config.get("num_labels", 2))) > 1:
+    if (head or is_timms(config)) and (
+        len(names) or config.get("num_classes", config.get("num_labels", 2))
+    ) > 1:
         yield "task", "multiclass"  # as their libraries take it
 
 
 def timms_pictures(config: dict[str, Any]) -> Values:
     """As `timm.data.create_transform` follows it for evaluation, with that function's defaults."""
     given = {key: each for key, each in (config.get("pretrained_cfg") or config).items() if each is not None}
-    yield from s.scaling(given.get("mean", s.PRESETS["imagenet"][0]), given.get("std", s.PRESETS["imagenet"][1]))
+    yield from s.scaling(
+        given.get("mean", s.PRESETS["imagenet"][0]), given.get("std", s.PRESETS["imagenet"][1])
+    )
     yield "bgr", False
     _, height, width = given.get("input_size", (3, 224, 224))
     if (built := (config.get("model_args") or {}).get("img_size")) and given.get("fixed_input_size"):

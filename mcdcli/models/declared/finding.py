@@ -19,12 +19,10 @@ _SUFFIXES = (".txt", ".json", ".yaml", ".yml", ".names")
 
 def statements_of(model: Path) -> list[Statement]:
     found = [*metadata.statements_in(model), *_of_configs(model)]
-    found += [s.stated(str(file), s.OUTPUTS, partial(_class_list, file), loose=True) for file in _lists(model)]
+    found += [
+        s.stated(str(file), s.OUTPUTS, partial(_class_list, file), loose=True) for file in _lists(model)
+    ]
     return [each for each in found if each.values or each.obstacle]
-
-
-def declaring_files(model: Path) -> list[Path]:
-    return [*filter(None, map(partial(_beside, model), ("config.json", "preprocessor_config.json"))), *_lists(model)]
 
 
 def _folders(model: Path) -> list[Path]:
@@ -45,7 +43,10 @@ def _of_configs(model: Path) -> Iterator[Statement]:
     def read_config() -> Values:
         text = read_text(config_file) if config_file else ""
         # Any program may keep a config.json.
-        if any(f'"{key}"' in text for key in ("id2label", "problem_type", "model_type", "pretrained_cfg", "crop_pct")):
+        if any(
+            f'"{key}"' in text
+            for key in ("id2label", "problem_type", "model_type", "pretrained_cfg", "crop_pct")
+        ):
             config.update(json.loads(text))
             yield from configs.outputs(config)
 

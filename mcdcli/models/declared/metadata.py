@@ -17,14 +17,21 @@ from mcdcli.settings.class_lists import names_in
 
 _METADATA_PROPS = 14  # the field's number in a ModelProto
 _MOST_BYTES = 16 << 20
-_RANGES = {"nominalrange_0_255": (0, 1, 1), "normalized_0_1": (0, 1, 1 / 255), "normalized_1_1": (0.5, 0.5, 1 / 255)}
+_RANGES = {
+    "nominalrange_0_255": (0, 1, 1),
+    "normalized_0_1": (0, 1, 1 / 255),
+    "normalized_1_1": (0.5, 0.5, 1 / 255),
+}
 _CUSTOM_VISION = "customvision.preprocess."
 
 
 def statements_in(model: Path) -> Iterator[Statement]:
     source, entries = f"the metadata of {model.name}", {}
-    with suppress(McdcliError, OSError, ValueError, zipfile.BadZipFile):  # loading the model says what is wrong
-        entries = {"onnx": _of_onnx, "folder": lambda _: {}}.get(identify(model), _of_archive)(model)
+    with suppress(
+        McdcliError, OSError, ValueError, zipfile.BadZipFile
+    ):  # loading the model says what is wrong
+        if (format := identify(model)) != "folder":
+            entries = _of_onnx(model) if format == "onnx" else _of_archive(model)
     entries = {key.lower(): value for key, value in entries.items()}
     yield s.stated(source, s.PICTURES, partial(_windows_ml, entries))
     if "imgsz" in entries and "task" in entries:
@@ -38,7 +45,10 @@ def _of_onnx(model: Path) -> dict[str, Any]:
     with model.open("rb") as file:
         for number, length in _fields(file, model.stat().st_size):
             if number == _METADATA_PROPS and length < _MOST_BYTES:
-                pair = {at: file.read(size).decode(errors="replace") for at, size in _fields(file, file.tell() + length)}
+                pair = {
+                    at: file.read(size).decode(errors="replace")
+                    for at, size in _fields(file, file.tell() + length)
+                }
                 entries[pair.get(1, "")] = pair.get(2, "")
     return entries
 
@@ -84,7 +94,8 @@ def _literal(value: Any) -> Any:
 
 def _windows_ml(entries: dict[str, Any]) -> Values:
     order, span, gamma = (
-        entries.get(f"image.{key}", "").strip() for key in ("bitmappixelformat", "nominalpixelrange", "colorspacegamma")
+        entries.get(f"image.{key}", "").strip()
+        for key in ("bitmappixelformat", "nominalpixelrange", "colorspacegamma")
     )
     if order.lower() not in ("", "gray8", "rgb8", "rgba8", "bgr8", "bgra8"):
         raise UnfollowableError(f"the pixel format {order}")

@@ -27,7 +27,9 @@ class ModelFacts:
     def takes_size(self, size: tuple[int, int]) -> bool:
         shapes = [each.shape for each in self.specs if self.fixes_size and len(each.shape or ()) == 3]
         sides = [part for shape in shapes if shape for part in (shape[1:], shape[:2])]
-        return not sides or any(all(a in (None, b) for a, b in zip(each, size, strict=True)) for each in sides)
+        return not sides or any(
+            all(a in (None, b) for a, b in zip(each, size, strict=True)) for each in sides
+        )
 
 
 def facts_stored(specs: tuple[InputSpec, ...], readout: Readout) -> ModelFacts:

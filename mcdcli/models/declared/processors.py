@@ -10,7 +10,13 @@ _IMAGENET = dict(zip(("image_mean", "image_std"), s.PRESETS["imagenet"], strict=
 _CLIP = {"image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.26862954, 0.26130258, 0.27577711)}
 _CROPS = {"do_center_crop": True, "default_to_square": False}
 # Files leave out what their class has by default.
-_COMMON = {"do_resize": True, "size": 224, "default_to_square": True, "resample": 3, "crop_size": 224}
+_COMMON: dict[str, Any] = {
+    "do_resize": True,
+    "size": 224,
+    "default_to_square": True,
+    "resample": 3,
+    "crop_size": 224,
+}
 _COMMON |= {"do_rescale": True, "rescale_factor": 1 / 255, "do_normalize": True}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "Beit": {},
@@ -34,7 +40,9 @@ _BORROWED = {
     **dict.fromkeys(("convnextv2", "cvt", "regnet", "resnet"), "ConvNext"),
     **dict.fromkeys(("dinat", "ijepa", "swiftformer", "swin", "swinv2", "vit_msn"), "ViT"),
     **dict.fromkeys(("dinov2", "focalnet", "hiera"), "Bit"),
-    **{"data2vec-vision": "Beit", "mobilevitv2": "MobileViT", "pvt_v2": "Pvt"},
+    "data2vec-vision": "Beit",
+    "mobilevitv2": "MobileViT",
+    "pvt_v2": "Pvt",
 }
 _STEPS = {"do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_flip_channel_order"}
 _HARMLESS = {"do_convert_rgb", "do_reduce_labels"}
@@ -67,7 +75,9 @@ def _family(written: dict[str, Any], model_type: str | None) -> str:
     if not named and not model_type:
         if "crop_pct" in written or (written.get("do_center_crop") and not isinstance(written["size"], dict)):
             raise UnfollowableError("a crop, but no image_processor_type to say how it is made")
-        if missing := [key for key in ("size", "image_mean") if key not in written and written.get("do_normalize", 1)]:
+        if missing := [
+            key for key in ("size", "image_mean") if key not in written and written.get("do_normalize", 1)
+        ]:
             raise UnfollowableError(f"neither {missing[0]} nor an image_processor_type that implies it")
         return "ViT"
     name = named or _BORROWED.get(str(model_type), str(model_type))

@@ -38,7 +38,9 @@ def stated(source: str, topic: str, read: Callable[[], Values], loose: bool = Fa
     except UnfollowableError as error:
         obstacle = str(error)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
-        obstacle = f"something that cannot be read ({f'no {error}' if isinstance(error, KeyError) else error})"
+        obstacle = (
+            f"something that cannot be read ({f'no {error}' if isinstance(error, KeyError) else error})"
+        )
     return Statement(source, topic, values, obstacle, loose)
 
 
@@ -65,7 +67,10 @@ def sizing(size: Sequence[int], resize: str, resize_to: int | None = None) -> Va
 
 def scaling(mean: Any = 0, std: Any = 1, factor: float = 1 / 255) -> Values:
     """The plainest settings that give (level * factor - mean) / std."""
-    figures = [[float(x) / factor for x in (each if isinstance(each, list | tuple) else [each])] for each in (mean, std)]
+    figures = [
+        [float(x) / factor for x in (each if isinstance(each, list | tuple) else [each])]
+        for each in (mean, std)
+    ]
     is_raw = max(figures[0]) > 255 or (not any(figures[0]) and set(figures[1]) == {1})
     means, stds = (tuple(float(f"{x / (1 if is_raw else 255):.10g}") for x in each) for each in figures)
     pixels = "raw" if is_raw else "unit"

@@ -16,6 +16,7 @@ from mcdcli.inputs.source import FileKind, InMemory
 from mcdcli.outputs.formats import output_format
 from mcdcli.records import OnProgress
 from mcdcli.scoring.incremental.backlog import Backlog
+from mcdcli.scoring.incremental.declared import with_declared
 from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, open_ledger, reading_state
 from mcdcli.scoring.incremental.new_files import NewFiles
 from mcdcli.scoring.incremental.new_rows import NewRows
@@ -62,7 +63,7 @@ def update(
     with open_ledger(state) as ledger, tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         if output.exists() and not ledger.setups():
             raise _stateless(output)
-        request = _under_its_own_rule(request, ledger)
+        request = _under_its_own_rule(with_declared(request, ledger), ledger)
         # Once someone reads the printed referrals, a run by hand must leave its own for them.
         ledger.set_fact("printing", bool(announce) or ledger.fact("printing"))
         if announce:
