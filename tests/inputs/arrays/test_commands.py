@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import mcdcli
-from tests.scenes import CANCER, DIGITS, IMAGES, PATIENTS, assert_same_rows, rows_of
+from tests.scenes import CANCER, DIGITS, IMAGES, PATIENTS, assert_same_rows, column, put, rows_of
 
 ROWS = rows_of(PATIENTS)
 IDS, LABELS = (np.array([row[name] for row in ROWS]) for name in ("id", "label"))
@@ -74,3 +74,60 @@ def test_labels_from_an_array_a_file_or_each_items_own(run, cli):
         in cli("evaluate", CANCER, "x.npy", "--labels", "y.npy").stderr
     )
     assert "by position" in cli("evaluate", CANCER, "in", "--labels", "y.npy").stderr
+
+
+def test_a_policy_keeps_the_scaling_and_learns_ranges(run):
+    random = np.random.default_rng(0)
+    np.save("x.npy", np.tile(X, (8, 1)) * random.normal(1, 0.01, (8 * len(X), 30)))
+    run("calibrate", CANCER, "x.npy", "--refer-rate", "0.3", "-o", "p.toml")
+    slipped = X.copy()
+    slipped[2, 0] *= 1000
+    np.save("new.npy", slipped)
+    found = rows_of(run("score", CANCER, "new.npy", "--config", "p.toml").stdout)
+    expected = rows_of(run("score", CANCER, PATIENTS, "--config", "p.toml").stdout)
+    assert found[2]["reason"] == "range" and found[2]["detail"].startswith(list(ROWS[0])[1])
+    assert_same_rows(found[3:], [row | {"id": str(at)} for at, row in enumerate(expected, 1)][3:])
+    np.save("in/a.npy", slipped[2])
+    for _ in range(2):
+        run("score", CANCER, "in", "--config", "p.toml", *FOLLOW)
+    assert column(Path("out.csv"), "reason") == ["range"]
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_incremental_files(run, cli, named):
+    def again():
+        return cli("score", CANCER, *(sorted(Path("in").iterdir()) if named else ["in"]), *FOLLOW)
+
+    assert named or again().exit_code == 0
+    np.save("in/a.npy", X[0]), np.save("in/b.npy", X[1]), put("in/c.npy", b"\x93NUMPY")
+    assert again().exit_code == 3 and again().exit_code == 0
+    np.save("in/c.npy", X[2])
+    assert "1 scored" in again().stderr
+    rows = [row for row in rows_of(Path("out.csv")) if row["current"] == "true"]
+    expected = rows_of(run("score", CANCER, PATIENTS).stdout)[:3]
+    assert [float(row["std"]) for row in rows] == pytest.approx(
+        [float(row["std"]) for row in expected], abs=1e-6
+    )
+
+
+def test_a_followed_folder_keeps_its_kind(run):
+    np.save("in/a.npy", X[0])
+    run("score", CANCER, "in", *FOLLOW)
+    Path("in/a.npy").unlink()
+    put("in/plot.png", (IMAGES / "clear_0.png").read_bytes())
+    assert "1 non-array" in run("score", CANCER, "in", *FOLLOW).stderr
+    run("score", DIGITS, "in", *FOLLOW[2:], "-o", "digits.csv")
+    Path("in/plot.png").unlink()
+    np.save("in/mask.npy", np.zeros((28, 28)))
+    run("score", DIGITS, "in", *FOLLOW[2:], "-o", "digits.csv")
+    assert column(Path("digits.csv"), "id") == ["plot.png"]
+
+
+def test_incremental_stack(run, cli):
+    for count, new in ((5, 5), (8, 3)):
+        np.savez("x.npz", x=X[:count], id=IDS[:count])
+        assert f"{new} scored" in run("score", CANCER, "x.npz", *FOLLOW).stderr
+    assert column(Path("out.csv"), "id") == IDS[:8].tolist()
+    np.save("x.npy", X)
+    refused = cli("score", CANCER, "x.npy", *FOLLOW[2:], "-o", "other.csv")
+    assert refused.exit_code == 2 and "call it id" in refused.stderr

@@ -31,6 +31,7 @@ def patients_as_json():
         TEXT.rstrip().encode("utf-8-sig"),
         TEXT.replace("\n", "\r\n\r\n").encode("utf-16"),
         TEXT.encode("cp1252"),
+        TEXT.replace("}\n", "},\n", 1).encode(),
         b"".join(line.encode("utf-8-sig") for line in TEXT.splitlines(keepends=True)),
         TEXT.replace("1.5", '"1.5"').encode(),
         gzip.compress(TEXT.encode(), mtime=0),
@@ -151,3 +152,10 @@ def test_a_growing_file_is_followed(cli, tmp_path):
         path = put(tmp_path / "rows.jsonl", text, age=10)
         assert cli("score", CANCER, path, "-o", output, "--incremental").exit_code == 0
         assert len(rows_of(output)) == count
+
+
+def test_numbers_in_quotes_in_a_list(tmp_path):
+    path = put(tmp_path / "rows.jsonl", '{"e": ["1.5", "2"]}\n{"e": ["3", "x"]}\n{"e": ["NA", "4"]}\n')
+    found = read(path, (2,), missing="nan")
+    assert found.details == {1: 'line 2: "x" in column e[1]'}
+    np.testing.assert_array_equal(found.x, [[1.5, 2], [np.nan, 4]])

@@ -50,6 +50,36 @@ def test_a_list_is_its_values_in_row_major_order(write, column):
     np.testing.assert_array_equal(found.x, np.column_stack([range(9), FLAT]))
 
 
+def test_a_list_of_another_length_spoils_only_its_row(write):
+    lists = VALUES.tolist()
+    lists[0], lists[2], lists[3], lists[4] = (
+        lists[0][:1],
+        [[1, 2, 3], [4, 5]],
+        None,
+        [[1, 2, 3], [4, None, 6]],
+    )
+    lists[5], lists[6] = [], [[1, 2], [3, 4, 5, 6]]
+    path = write(m=lists)
+    found = read(path, (2, 3), shard=3)
+    assert {at: detail.partition(": ")[2] for at, detail in found.details.items()} == {
+        0: "1 value in column m, where the table's lists have 2",
+        2: "2 values in column m[1], where the table's lists have 3",
+        3: "empty cell in column m",
+        4: "empty cell in column m[1][1]",
+        5: "0 values in column m, where the table's lists have 2",
+        6: "2 values in column m[0], where the table's lists have 3",
+    }
+    np.testing.assert_array_equal(found.x, VALUES[[1, 7, 8]])
+    found = read(path, (2, 3), missing="nan")
+    assert list(found.faults) == [0, 2, 5, 6] and np.isnan(found.x).sum(axis=(1, 2)).tolist() == [
+        0,
+        6,
+        1,
+        0,
+        0,
+    ]
+
+
 def test_lists_that_are_no_features_stay_whole(write):
     path = write(
         a=[1, 2], tokens=[[1, 2], [3]], tags=[["x"], []], none=pa.array([[], []], pa.list_(pa.int8()))
@@ -58,6 +88,15 @@ def test_lists_that_are_no_features_stay_whole(write):
         found = read(path, (1,), keep="tokens", **flags)
         assert found.kept == {"tokens": ["[1, 2]", "[3]"]} and not found.faults
     assert read(path, (1,), features="tokens[1]", keep="tokens[0]").kept == {"tokens[0]": ["1", ""]}
+
+
+def test_a_list_is_taken_by_its_name_and_held_against_the_model(write):
+    path = write(age=range(9), m=VALUES.tolist())
+    np.testing.assert_array_equal(read(path, (2, 3), features="m").x, VALUES)
+    with pytest.raises(UsageError, match=r"2x3.*3x2|3x2.*2x3"):
+        read(path, (3, 2), features="m")
+    with pytest.raises(UsageError, match="hold 6 values, but the features are only their first 2"):
+        read(write(m=FLAT.tolist()), (2,), features="m[0],m[1]")
 
 
 def test_the_widest_lists(write):

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 import xlsxwriter
 
-from mcdcli.errors import McdcliError, UsageError
+from mcdcli.errors import McdcliError, McdcliWarning, UsageError
 from mcdcli.inputs.tables.typed import workbook
 from tests.inputs.reading import read
 from tests.scenes import CANCER, PATIENTS, assert_same_rows, put, rows_of
@@ -106,8 +106,8 @@ def test_a_formula_counts_only_if_it_was_calculated(book, tmp_path):
 
 
 def test_several_sheets(book, tmp_path):
-    found = read(book(Sheet2=[], hidden=[["a"], [1]]), (2,))
-    assert len(found.x) == 2 and "hidden sheets are not read (hidden)" in found.source.remarks()[-1]
+    found = read(book(Sheet2=[], hidden=[["a"], [1]], Notes=[["From the ward"], ["Week 12"]]), (2,))
+    assert len(found.x) == 2 and "Sheet was read, and not hidden, Notes" in found.source.remarks()[-1]
     path = book(March=[["a", "b"], [8, 9]])
     with pytest.raises(UsageError, match=r"2 sheets: Sheet, March. Choose one with --sheet"):
         read(path, (2,))
@@ -117,6 +117,11 @@ def test_several_sheets(book, tmp_path):
     for other in (put(tmp_path / "a.csv", "a,b\n1,2\n"), tmp_path):
         with pytest.raises(UsageError, match="--sheet does nothing"):
             read(other, (2,), sheet="March")
+
+
+def test_an_empty_row_among_numbered_ones_is_told_of(book):
+    with pytest.warns(McdcliWarning, match="empty row on line 3"):
+        assert read(book([["a", "b"], [1, 2], [], [3, 4]]), (2,)).ids == ["1", "2"]
 
 
 def test_what_is_refused(book, monkeypatch):

@@ -15,6 +15,7 @@ from mcdcli.inputs.limits import MAX_COLUMNS
 from mcdcli.inputs.tables.cells import PIECE_BYTES, Cells, Piece, Selection, rows_per_piece
 from mcdcli.inputs.tables.delimited.table import EmptyTableError
 from mcdcli.inputs.tables.delimited.text_stream import TextStream
+from mcdcli.inputs.tables.numbers import is_number
 from mcdcli.inputs.tables.typed.fields import Field, Fields
 from mcdcli.inputs.tables.typed.piece import read_columns, read_values
 from mcdcli.inputs.tables.typed.table import SAMPLE_ROWS, SampledTable
@@ -104,8 +105,10 @@ class JsonTable(SampledTable):
         values = [[_value(record, key) for record in records] for key in self._keys]
         kinds = [_usual_kind(each) for each in values]
         self._kinds = [kind for kind, _ in kinds]
-        # Lists of anything but numbers are text.
-        depths = [depth if spreads and kind in (int, float, bool) else 0 for kind, depth in kinds]
+        depths = [
+            depth if spreads and depth and _are_numbers(each) else 0
+            for each, (_, depth) in zip(values, kinds, strict=True)
+        ]
         self._is_list = [bool(depth) for _, depth in kinds]
         names = [".".join(key).encode(errors="backslashreplace").decode() for key in self._keys]
         super().__init__(pa.table(list(map(column_of, values, depths)), names), name, settings, spreads)
@@ -145,8 +148,8 @@ class JsonTable(SampledTable):
 def _lines_of(stream: TextStream, skipped: int) -> Iterator[Line]:
     lines = chain.from_iterable(map(bytes.splitlines, stream.chunks()))
     for number, line in enumerate(lines, start=1):
-        # Files that were joined keep their byte order marks.
-        if number > skipped and (text := line.removeprefix(b"\xef\xbb\xbf").strip()):
+        # Files that were joined keep their byte order marks, and lines cut from one list their commas.
+        if number > skipped and (text := line.removeprefix(b"\xef\xbb\xbf").strip().removesuffix(b",")):
             yield number, text
 
 
@@ -212,13 +215,24 @@ def _usual_keys(records: list[dict[str, Any]]) -> tuple[Key, ...]:
 def _usual_kind(values: list[Any]) -> tuple[type | None, int]:
     """The type of most values, and how deep in lists they lie."""
     found = Counter[tuple[type, int]]()
-    for value in values:
-        depth = 0
-        while isinstance(value, list) and depth < _MOST_DEPTH:
-            value, depth = next((each for each in value if each is not None), None), depth + 1
+    for value, depth in map(_innermost, values):
         if value is not None:
             found[type(value), depth] += 1
     if not found:
         return float, 0
     kind, depth = found.most_common(1)[0][0]
     return float if kind is int and (float, depth) in found else kind, depth
+
+
+def _are_numbers(values: list[Any]) -> bool:
+    """Lists of anything else are text."""
+    first = [value for value, _ in map(_innermost, values) if value is not None]
+    return sum(isinstance(each, int | float) or is_number(str(each)) for each in first) * 2 > len(first)
+
+
+def _innermost(value: Any) -> tuple[Any, int]:
+    """The first that is not null, and how deep in lists it lies."""
+    depth = 0
+    while isinstance(value, list) and depth < _MOST_DEPTH:
+        value, depth = next((each for each in value if each is not None), None), depth + 1
+    return value, depth

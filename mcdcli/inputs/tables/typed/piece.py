@@ -14,7 +14,7 @@ from mcdcli.arrow import from_numpy, text_scalar
 from mcdcli.inputs.tables.cells import Cells, Selection, bad_numbers
 from mcdcli.inputs.tables.typed.fields import Field, Fields
 from mcdcli.inputs.tables.typed.lists import Spread, spread
-from mcdcli.inputs.tables.typed.values import Flaw, column_of, numbers_of, texts_of
+from mcdcli.inputs.tables.typed.values import Flaw, column_of, is_number, numbers_of, texts_of
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def read_columns(
         numbers = numbers_of(found.values, selection.style).reshape(-1, math.prod(field.shape))
         values[:, chosen], settled[:, chosen] = np.nan, True
         values[found.rows, chosen] = numbers[:, offsets]
-        is_plain = selection.gaps and not pa.types.is_struct(found.values.type)
+        is_plain = selection.gaps and is_number(found.values.type)
         settled[found.rows, chosen] = np.isnan(numbers[:, offsets]) & is_plain
         for row in () if selection.gaps else np.setdiff1d(np.arange(count), found.rows).tolist():
             problems.setdefault(row, selection.style.complaint("", field.name))

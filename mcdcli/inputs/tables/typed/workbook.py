@@ -19,7 +19,7 @@ from mcdcli.inputs.tables.cells import Cells, Piece, Selection, rows_per_piece
 from mcdcli.inputs.tables.columns import folded, listed
 from mcdcli.inputs.tables.delimited.headers import column_names, find_top
 from mcdcli.inputs.tables.delimited.table import EmptyTableError
-from mcdcli.inputs.tables.numbers import quoted
+from mcdcli.inputs.tables.numbers import is_word, quoted
 from mcdcli.inputs.tables.typed.fields import Fields
 from mcdcli.inputs.tables.typed.piece import read_values
 from mcdcli.inputs.tables.typed.table import SampledTable
@@ -165,15 +165,28 @@ class _Workbook:
             return min(found, key=lambda each: each.title != title), []
         shown = [each for each in self._sheets if each.sheet_state == "visible"]
         filled = [each for each in shown if len(shown) == 1 or next(self.rows(each), None)]
-        if len(filled) > 1:
+        tables = [each for each in filled if len(filled) == 1 or not self._holds_notes(each)]
+        if len(filled) > 1 and len(tables) != 1:
             raise UsageError(
                 f"{self._name} has {len(filled)} sheets: {listed([each.title for each in filled])}. Choose one "
                 "with --sheet; a file of labels or a scaler must have only one."
             )
         if not filled:
             raise EmptyTableError(f"{self._name} is empty.")
-        hidden = [each.title for each in self._sheets if each not in shown]
-        return filled[0], [f"{self._name}: hidden sheets are not read ({listed(hidden)})."] * bool(hidden)
+        unread = [
+            each.title
+            for each in self._sheets
+            if each not in tables and (each in filled or each not in shown)
+        ]
+        remark = f"{self._name}: the sheet {tables[0].title} was read, and not {listed(unread)}; see --sheet."
+        return tables[0], [remark] * bool(unread)
+
+    def _holds_notes(self, sheet: Any) -> bool:
+        """Lines of text, as a cover sheet has."""
+        rows = (
+            [each for each in row if each is not None] for _, row in islice(self.rows(sheet), _SAMPLE_ROWS)
+        )
+        return all(len(row) == 1 and isinstance(row[0], str) and is_word(row[0]) for row in rows)
 
     def rows(self, sheet: Any, skipped: int = 0) -> Iterator[Row]:
         """Those that hold something, without the empty cells at their end."""
