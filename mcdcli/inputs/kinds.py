@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.arrays.folders import ArrayListing
-from mcdcli.inputs.arrays.kind import ArrayFiles, NamedArrays
-from mcdcli.inputs.images.folders import ImageListing
-from mcdcli.inputs.images.kind import Images
+from mcdcli.inputs.arrays.kind import ArrayFiles, ArrayListing, NamedArrays
+from mcdcli.inputs.images.kind import ImageListing, Images
 from mcdcli.inputs.source import InMemory, Input, Kind, Opening, Source
 from mcdcli.inputs.tables.kind import Tables
 from mcdcli.settings import Settings
@@ -30,15 +28,22 @@ def settled_kind(kind: Kind, opening: Callable[[], Opening]) -> Kind:
     return kind if are_stacks(opening()) else ARRAY_FILES
 
 
-def input_kind(inputs: Sequence[Input], settings: Settings, earlier: str | None = None) -> Kind:
-    """`earlier` is the name of the kind in former runs. Folders keep it, whatever comes and goes in them."""
+def input_kind(
+    inputs: Sequence[Input], settings: Settings, earlier: str | None = None, anew: bool = False
+) -> Kind:
+    """`earlier` names the kind in former runs. Folders keep it whatever comes and goes, unless read `anew`."""
     kinds = {each: _kind_of(each) for each in inputs}
     folders = [
         each for each in inputs if isinstance(each, str) and kinds[each] is IMAGES and os.path.isdir(each)
     ]
     named = {kinds[each] for each in kinds.keys() - folders}
-    if folders and named <= {NAMED_ARRAYS} and _hold_arrays(folders, bool(named), settings, earlier):
-        kinds = dict.fromkeys(inputs, ARRAY_FILES)
+    if folders and named <= {NAMED_ARRAYS}:
+        were_arrays, stays = (
+            earlier == ARRAY_FILES.name,
+            earlier in (IMAGES.name, ARRAY_FILES.name) and not anew,
+        )
+        if were_arrays if stays else _hold_arrays(folders, were_arrays or bool(named), settings):
+            kinds = dict.fromkeys(inputs, ARRAY_FILES)
     examples = {kind: each for each, kind in kinds.items()}
     if not examples:
         raise UsageError("Name an input: a folder, an image, a table, an array, or - for standard input.")
@@ -66,11 +71,9 @@ def _kind_of(given: Input) -> Kind:
     return next(kind for kind in KINDS if kind.claims(given))
 
 
-def _hold_arrays(folders: list[str], beside_arrays: bool, settings: Settings, earlier: str | None) -> bool:
+def _hold_arrays(folders: list[str], if_empty: bool, settings: Settings) -> bool:
     """Only where they hold no picture: arrays among pictures are maps and masks."""
-    if earlier in (IMAGES.name, ARRAY_FILES.name):
-        return earlier == ARRAY_FILES.name
     settings = replace(settings, id_root=None)
     if ImageListing(folders, settings, quiet=True).finds_any():
         return False
-    return beside_arrays or ArrayListing(folders, settings, quiet=True).finds_any()
+    return if_empty or ArrayListing(folders, settings, quiet=True).finds_any()

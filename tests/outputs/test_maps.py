@@ -4,7 +4,7 @@ from PIL import Image
 
 from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliWarning
-from mcdcli.inputs.images.folders import ImageListing
+from mcdcli.inputs.images.kind import ImageListing
 from mcdcli.outputs.maps import write_maps
 from mcdcli.records import Fault, Items, Readout, Tensors
 from mcdcli.sampling.figures import figures_of

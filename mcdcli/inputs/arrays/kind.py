@@ -5,13 +5,27 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mcdcli.inputs.arrays.folders import ArrayListing
+from mcdcli.inputs.folders import FolderListing
 from mcdcli.inputs.signatures import ARRAY_SUFFIXES, is_npy, is_npz, read_head, suffix_of
 from mcdcli.inputs.source import FileKind, Kind, Listing, Opening, Source
-from mcdcli.records import InputFile, Shapes, Shard
+from mcdcli.records import HEAT_MAP_ENDING, InputFile, Shapes, Shard
 
 _ITEMS, _FILES = 4096, 256  # to a shard, unless the model is heavy
 _VALUES = 1 << 21  # to a shard, however light the model
+
+
+class ArrayListing(FolderListing):
+    others = "non-array"
+
+    def _is_item(self, entry: os.DirEntry[str], is_file: bool) -> bool:
+        suffix = suffix_of(entry.name)
+        if suffix == "npz" and os.path.exists(entry.path[:-4] + HEAT_MAP_ENDING):
+            self._skipped["map of --maps"] += 1
+            return False
+        if suffix in ARRAY_SUFFIXES and (is_file or not os.path.exists(entry.path)):
+            return True  # a broken link stands for an item that someone expects to be scored
+        self._pass_over(entry, is_file)
+        return False
 
 
 class ArrayFiles(FileKind):

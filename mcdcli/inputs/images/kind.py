@@ -7,8 +7,15 @@ import stat
 from collections.abc import Sequence
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.images.folders import ImageListing
-from mcdcli.inputs.signatures import IMAGE_SUFFIXES, image_format, is_parquet, read_head, suffix_of
+from mcdcli.inputs.folders import UNFINISHED, FolderListing
+from mcdcli.inputs.signatures import (
+    ARRAY_SUFFIXES,
+    IMAGE_SUFFIXES,
+    image_format,
+    is_parquet,
+    read_head,
+    suffix_of,
+)
 from mcdcli.inputs.source import FileKind, Listing, Opening, Source
 from mcdcli.records import InputFile, Shapes, Shard
 from mcdcli.settings import Settings
@@ -16,6 +23,26 @@ from mcdcli.settings import Settings
 _MOST_IMAGES = 64  # to a shard: decoding dominates, so longer ones only delay results
 _REMOTE_VALUES = 16 << 20  # 64 MB of decoded images; each shard costs a scheduler milliseconds
 _TABLE_START = re.compile(rb"(?!\s*[<{])[^\x00-\x08\n\r]*[,;\t|][^\x00-\x08]*\Z")
+
+
+class ImageListing(FolderListing):
+    """A file with an image's suffix is listed without being opened."""
+
+    others = "non-image"
+
+    def _is_item(self, entry: os.DirEntry[str], is_file: bool) -> bool:
+        suffix = suffix_of(entry.name)
+        if suffix in IMAGE_SUFFIXES and (is_file or not os.path.exists(entry.path)):
+            return True  # a broken link stands for a picture that someone expects to be scored
+        try:
+            may_be = is_file and suffix not in UNFINISHED and suffix not in ARRAY_SUFFIXES
+            if may_be and image_format(read_head(entry.path), suffix):
+                return True
+        except OSError:
+            if not suffix:
+                return True  # DICOM files often have no suffix
+        self._pass_over(entry, is_file)
+        return False
 
 
 class Images(FileKind):

@@ -136,9 +136,9 @@ class TableSource(Source):
                 for piece in table.pieces(size, reading.selection):
                     yield TableShard(piece, count + 1, reading, feeding, inputs)
                     count += len(piece)
-            if reading.id_column is None and isinstance(table, CsvTable) and table.skipped_line:
+            if reading.id_column is None and (line := getattr(table, "skipped_line", None)):
                 warn(
-                    f"{table.columns.table} has an empty row on line {table.skipped_line}. Empty rows get no "
+                    f"{table.columns.table} has an empty row on line {line}. Empty rows get no "
                     "number, so the ids below it are lower than the rows' places. Remove them, or add a column "
                     "called id."
                 )

@@ -41,6 +41,8 @@ class NewFiles(Backlog):
             request.inputs, specs, request.settings, skip_paths=request.written, greys=greys
         )
         self._all = known_too
+        if not request.settings.image_column:  # the names of an array's values
+            self.features = request.settings.features
         self._files: list[InputFile] = []
         self._found: dict[str, tuple[int, int]] = {}  # stamp and size, by id
         self._under_way: deque[list[InputFile]] = deque()
@@ -105,7 +107,7 @@ class NewFiles(Backlog):
         """Moved away, so any row stays. But a broken link, or a listed file that never came, is a fault."""
         if file.fault or _exists(file.path):
             return False
-        return file.id in stamps or not self.kind.has_columns(self._request.settings)
+        return file.id in stamps or not self._request.settings.image_column
 
     def _is_as_before(self, file: InputFile, stamp: int) -> bool:
         digest, retry = self._ledger.seen([file.id])[file.id]
@@ -120,7 +122,7 @@ class NewFiles(Backlog):
 
     def _listed(self) -> Iterable[InputFile]:
         settings, inputs = self._request.settings, list(map(str, self._request.inputs))
-        if self.kind.has_columns(settings):  # tables list the files
+        if settings.image_column:  # tables list the files
             return _each_once(self._in_tables(inputs), "give each row an id of its own")
         files = self._walk(inputs) if settings.id_root else self._rooted(inputs)
         return _each_once(files, "add --id-root and --rescore") if len(inputs) > 1 else files

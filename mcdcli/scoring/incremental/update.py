@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from mcdcli.errors import UsageError, warn
-from mcdcli.inputs.kinds import input_kind
-from mcdcli.inputs.source import FileKind, InMemory
+from mcdcli.inputs.kinds import input_kind, settled_kind
+from mcdcli.inputs.source import FileKind, InMemory, Opening
 from mcdcli.outputs.formats import output_format
 from mcdcli.records import OnProgress
 from mcdcli.scoring.incremental.backlog import Backlog
@@ -108,6 +108,12 @@ def _under_its_own_rule(request: Request, ledger: Ledger) -> Request:
     return replace(request, settings=replace(settings, early_rule=True))
 
 
+@reading_state()
+def _kind_so_far(ledger: Ledger) -> str | None:
+    setups = ledger.setups()
+    return setups[max(setups)]["basis"].get("kind") if setups else None
+
+
 def _stateless(output: Path) -> UsageError:
     return UsageError(
         f"{output} exists, but no state for it in {output}.state, so its rows would be lost. "
@@ -120,7 +126,9 @@ class _Update:
 
     def __init__(self, request: Request, ledger: Ledger, tally: Tally, owed: int) -> None:
         self._request, self._ledger, self._tally, self._owed = request, ledger, tally, owed
-        self._kind = input_kind(request.inputs, request.settings)
+        self._kind = input_kind(
+            request.inputs, request.settings, _kind_so_far(ledger), request.options.rescore
+        )
         self._wanted = setup_of(request, self._kind.name)
         setups = ledger.setups()
         self._number = max(setups, default=0)
@@ -156,9 +164,13 @@ class _Update:
 
     def find_backlog(self, settle: float, spool: IO[bytes], known_too: bool = False) -> Backlog:
         specs = self._setup.input_specs() if self._setup else ()
-        if isinstance(self._kind, FileKind):
-            return NewFiles(self._kind, self._request, self._ledger, specs, settle, known_too)
-        rows = NewRows(self._kind, self._request, self._ledger, settle, spool, known_too)
+        inputs, settings = self._request.inputs, self._request.settings
+        kind = settled_kind(
+            self._kind, lambda: Opening(inputs, specs or self._pipeline.model.specs, settings)
+        )
+        if isinstance(kind, FileKind):
+            return NewFiles(kind, self._request, self._ledger, specs, settle, known_too)
+        rows = NewRows(kind, self._request, self._ledger, settle, spool, known_too)
         if rows.may_have_news():
             rows.read(specs or self._pipeline.model.specs, self._setup.features if self._setup else [])
         return rows

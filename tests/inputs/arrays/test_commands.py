@@ -116,6 +116,7 @@ def test_a_followed_folder_keeps_its_kind(run):
     Path("in/a.npy").unlink()
     put("in/plot.png", (IMAGES / "clear_0.png").read_bytes())
     assert "1 non-array" in run("score", CANCER, "in", *FOLLOW).stderr
+    assert "1 scored" in run("score", DIGITS, "in", *FOLLOW, "--rescore").stderr
     run("score", DIGITS, "in", *FOLLOW[2:], "-o", "digits.csv")
     Path("in/plot.png").unlink()
     np.save("in/mask.npy", np.zeros((28, 28)))

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.ids import id_of
-from mcdcli.inputs.signatures import ARRAY_SUFFIXES, IMAGE_SUFFIXES, image_format, read_head, suffix_of
+from mcdcli.inputs.signatures import suffix_of
 from mcdcli.inputs.source import InMemory, Input
 from mcdcli.records import HEAT_MAP_ENDING, Fault, InputFile
 from mcdcli.settings import Settings
 
 _GLANCE = 100  # entries
-_UNFINISHED = frozenset({"part", "partial", "filepart", "crdownload"})
+UNFINISHED = frozenset({"part", "partial", "filepart", "crdownload"})
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"})
 
 
@@ -173,7 +173,7 @@ class FolderListing(ABC):
 
     def _pass_over(self, entry: os.DirEntry[str], is_file: bool) -> None:
         suffix = suffix_of(entry.name)
-        if suffix in _UNFINISHED:
+        if suffix in UNFINISHED:
             self._skipped["unfinished download"] += 1
         elif not is_file and not os.path.exists(entry.path):
             self._skipped["broken link"] += 1
@@ -182,26 +182,6 @@ class FolderListing(ABC):
             self._skipped[self.others] += 1
             if len(self._other_suffixes) < 100:
                 self._other_suffixes["." + id_of(suffix) if suffix else "no suffix"] += 1
-
-
-class ImageListing(FolderListing):
-    """A file with an image's suffix is listed without being opened."""
-
-    others = "non-image"
-
-    def _is_item(self, entry: os.DirEntry[str], is_file: bool) -> bool:
-        suffix = suffix_of(entry.name)
-        if suffix in IMAGE_SUFFIXES and (is_file or not os.path.exists(entry.path)):
-            return True  # a broken link stands for a picture that someone expects to be scored
-        try:
-            may_be = is_file and suffix not in _UNFINISHED and suffix not in ARRAY_SUFFIXES
-            if may_be and image_format(read_head(entry.path), suffix):
-                return True
-        except OSError:
-            if not suffix:
-                return True  # DICOM files often have no suffix
-        self._pass_over(entry, is_file)
-        return False
 
 
 def _matcher(globs: Sequence[str]) -> Callable[[str], object] | None:
