@@ -1,0 +1,98 @@
+"""The exporter, in this process, which spares importing its libraries for each model."""
+
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import mcdcli
+from mcdcli.models.folders import exporter
+from mcdcli.models.folders.contents import contents_of
+from tests.models.folders import tiny
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "model"
+
+
+def export(folder, size=None):
+    """The rates of the export's dropout."""
+    found = contents_of(folder)
+    exporter.export(found.kind, found.config, size, list(map(str, found.weights)), list(map(str, found.tokenizer)))
+    graph = onnx.load("model.onnx").graph
+    stored = {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
+    rates = (onnx.numpy_helper.to_array(stored[n.input[1]]) for n in graph.node if n.op_type == "Dropout")
+    return sorted(round(float(each), 3) for each in rates)
+
+
+@pytest.mark.parametrize("family", ["Bert", "Roberta"])
+def test_a_text_model_keeps_all_its_dropout(folder, family):
+    tiny.bert(folder, f"{family}ForSequenceClassification")
+    assert export(folder) == [0.1] * (6 if family == "Bert" else 7) + [0.3] * 2
+
+
+def test_the_spread_is_that_of_the_librarys_train_mode(folder):
+    model = tiny.vit(folder, rate=0.15).train()
+    assert export(folder) == [0.15] * 5 + [0.3] * 2
+    x = torch.randn(1, 3, 16, 16)
+    with torch.no_grad():
+        wanted = model(x.expand(30_000, -1, -1, -1)).logits.softmax(1).numpy()
+    found = mcdcli.Scorer("model.onnx", passes=30_000).sample(x.numpy())[:, 0]
+    np.testing.assert_allclose(found.std(axis=0), wanted.std(axis=0), rtol=0.06)
+    np.testing.assert_allclose(found.mean(axis=0), wanted.mean(axis=0), atol=0.01)
+
+
+def test_timms_rates_come_from_its_arguments(folder):
+    tiny.timms(folder, "test_vit", img_size=32, depth=2, drop_rate=0.2, attn_drop_rate=0.1, drop_path_rate=0.5)
+    assert export(folder) == [0.1, 0.1, 0.2]
+
+
+def test_weights_in_shards_and_half_precision(folder):
+    model = tiny.vit(folder).half()
+    (folder / "model.safetensors").unlink()
+    model.save_pretrained(folder, max_shard_size="8KB")
+    assert len(contents_of(folder).weights) > 1 and export(folder) == []
+
+
+def test_a_head_that_would_be_random_is_refused(folder):
+    tiny.vit(folder)
+    tiny.edit(folder / "config.json", id2label={"0": "a", "1": "b"})
+    with pytest.raises(exporter.RefusalError, match=r"classifier\.bias and 1 more"):
+        export(folder)
+    tiny.vit(folder)
+    tensors = {name: each.clone() for name, each in load_file(folder / "model.safetensors").items()}
+    save_file({name: each for name, each in tensors.items() if name != "classifier.weight"}, folder / "model.safetensors")
+    with pytest.raises(exporter.RefusalError, match=r"classifier\.weight"):
+        export(folder)
+
+
+def test_timm_follows_no_path_and_no_hub(folder, monkeypatch):
+    tiny.timms(folder, "test_resnet")
+    monkeypatch.setattr(torch, "load", lambda *_, **__: pytest.fail("a pickle was opened"))
+    (folder / "other.pth").touch()
+    tiny.edit(folder / "config.json", model_args={"checkpoint_path": str(folder / "other.pth")})
+    with pytest.raises(TypeError, match="checkpoint_path"):
+        export(folder)
+    tiny.edit(folder / "config.json", architecture=f"local-dir:{folder}", model_args={})
+    with pytest.raises(exporter.RefusalError, match="no architecture"):
+        export(folder)
+
+
+def test_the_exporter_can_open_no_connection(folder):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        code = f"""import socket
+from mcdcli.models.folders import exporter
+exporter.export = lambda: socket.socket().connect({server.getsockname()})
+exporter.main()"""
+        done = subprocess.run([sys.executable, "-c", code], input=b"{}", capture_output=True)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+    assert done.returncode and "needs the network" in (folder.parent / "fault").read_text()
