@@ -44,7 +44,10 @@ def by_its_library(folder, photographs):
 
 def main(photographs, *folders):
     for folder in folders:
-        (ours, found), (theirs, wanted) = without_dropout(folder, photographs), by_its_library(folder, photographs)
+        (ours, found), (theirs, wanted) = (
+            without_dropout(folder, photographs),
+            by_its_library(folder, photographs),
+        )
         named = sum(a in (b, f"{b} ({at})") for at, (a, b) in enumerate(zip(ours, theirs, strict=True)))
         same = (found.argmax(1) == wanted.argmax(1)).sum()
         print(

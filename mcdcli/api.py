@@ -6,7 +6,7 @@ Heavy modules are imported where they are used, since the command's --help comes
 import json
 import logging
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -18,8 +18,12 @@ from mcdcli.calibration.targets import Target
 from mcdcli.errors import UsageError, noted_warnings, warn
 from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.inputs.given import as_inputs
+from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.source import Input
 from mcdcli.inputs.tables.kept import with_kept_named
 from mcdcli.labels.options import LabelOptions
+from mcdcli.models.declared.applying import weigh
+from mcdcli.models.folders.export import with_own_tokenizer
 from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.drift import watch_run, watch_runs
 from mcdcli.monitoring.recording import monitored
@@ -124,6 +128,7 @@ def evaluate(
     with noted_warnings() as warned:
         loaded = _settings("evaluate", model, config, settings)
         given = as_inputs(inputs, loaded)
+        loaded = _with_declared(model, given, loaded)
         options = options_of(EvaluateOptions, {"labels": labels, **settings})
         if options.labels is None:
             raise UsageError("evaluate needs --labels: a column, folders, or a CSV of ids and labels.")
@@ -156,9 +161,9 @@ def calibrate(
     loaded = _settings("calibrate", model, config, settings)
     options, target = options_of(LabelOptions, {"labels": labels, **settings}), options_of(Target, settings)
     spared = spared_by_policy(Path(model), _path(config), settings.get("classes"))
-    return run.calibrate(
-        Path(model), as_inputs(inputs, loaded), loaded, options, target, Path(output), progress, spared
-    )
+    given = as_inputs(inputs, loaded)
+    loaded = _with_declared(model, given, loaded)
+    return run.calibrate(Path(model), given, loaded, options, target, Path(output), progress, spared)
 
 
 def report(
@@ -221,6 +226,8 @@ def run_score(
     with monitored(options_of(RunOptions, files), tally):  # a wrong flag is recorded too
         options, loaded = options_of(RunOptions, flags), _settings("score", model, config, flags)
         given = as_inputs(inputs, loaded)
+        if not options.incremental:  # there the state file has a say
+            loaded = _with_declared(model, given, loaded)
         request = Request(Path(model), given, with_kept_named(given, loaded), options, debug)
         read = chain(
             settings_files(request.model, _path(config), flags.get("classes")),
@@ -279,7 +286,12 @@ def _settings(
             else f"{name} is not a setting; {nearest}."
         )
     own = {name: value for name, value in given.items() if name in only}
-    return load_settings(_path(model), _path(config), own, keep_policy=command != "calibrate")
+    loaded = load_settings(_path(model), _path(config), own, keep_policy=command != "calibrate")
+    return with_own_tokenizer(_path(model), loaded)
+
+
+def _with_declared(model: File, inputs: Sequence[Input], settings: Settings) -> Settings:
+    return weigh(Path(model), settings, partial(input_kind, inputs, settings)).heeded()
 
 
 def _path(file: File | None) -> Path | None:

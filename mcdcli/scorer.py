@@ -16,7 +16,11 @@ from mcdcli.checks.applying import rule_of
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.encoders.rows import make_row_encoder
 from mcdcli.inputs.given import as_inputs
+from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.source import Kind
 from mcdcli.inputs.tables.kept import with_kept_named
+from mcdcli.models.declared.applying import weigh
+from mcdcli.models.folders.export import with_own_tokenizer
 from mcdcli.monitoring.drift import watch_run
 from mcdcli.outputs.writers import OpenWriter
 from mcdcli.records import STRING, Array, InputSpec, Items, OnProgress, Tensors
@@ -51,10 +55,13 @@ class Scorer:
     def __init__(
         self, model: str | os.PathLike[str], *, config: str | os.PathLike[str] | None = None, **settings: Any
     ) -> None:
-        self._settings = loaded = load_settings(
-            Path(model), None if config is None else Path(config), settings
-        )
-        self._path, self._pipeline = Path(model), Pipeline(Path(model), loaded)
+        self._path = Path(model)
+        loaded = load_settings(self._path, None if config is None else Path(config), settings)
+        self._given = loaded = with_own_tokenizer(self._path, loaded)
+        for_arrays = weigh(self._path, loaded, lambda: None)
+        self._settings, self._pipeline = for_arrays.settings, Pipeline(self._path, for_arrays.settings)
+        self._doubts = iter(for_arrays.warnings)  # taken by the first array
+        self._by_kind: dict[Kind, Pipeline] = {}
         self._threads = available_threads(loaded)
         unapplied = [
             name
@@ -67,13 +74,14 @@ class Scorer:
     def score_inputs(self, inputs: Any, *, progress: OnProgress | None = None) -> pa.Table:
         """The rows of `mcdcli.score`, for the same kinds of inputs. All reading and scaling settings apply."""
         given, tally = as_inputs(inputs), Tally()
-        request = Request(self._path, given, with_kept_named(given, self._settings), RunOptions())
+        pipeline = self._pipeline_for(input_kind(given, self._given))
+        request = Request(self._path, given, with_kept_named(given, pipeline.settings), RunOptions())
         check_destinations(
             [], [(AN_INPUT, each) for each in request.inputs], [("--maps", self._settings.maps)]
         )
 
         def scored(open_rows: OpenWriter) -> Tally:
-            run.score(request, tally, progress, open_rows, self._pipeline.keeping(request.settings.keep))
+            run.score(request, tally, progress, open_rows, pipeline.keeping(request.settings.keep))
             watch_run(self._settings, tally)
             return warned_of(tally)
 
@@ -110,6 +118,15 @@ class Scorer:
             )
         return Scores(Verdict(rule_of(sampler.readout, self._settings), join(parts)), self._settings)
 
+    def _pipeline_for(self, kind: Kind) -> Pipeline:
+        """Whether the model's declarations apply depends on the kind of input."""
+        if kind not in self._by_kind:
+            settings = weigh(self._path, self._given, lambda: kind).heeded()
+            self._by_kind[kind] = (
+                self._pipeline if settings == self._settings else Pipeline(self._path, settings)
+            )
+        return self._by_kind[kind]
+
     def _cells(self, x: Tensors) -> Array | None:
         """The rows that x was scaled from, which a policy's ranges are about."""
         settings, (values, *others) = self._settings, x.arrays
@@ -126,6 +143,8 @@ class Scorer:
         return make_row_encoder(x.shapes[0], self._pipeline.model.specs[0], settings, ()).decode(values)
 
     def _map(self, work: Callable[[Sampler, Tensors], Result], x: Arrays) -> tuple[Sampler, list[Result]]:
+        for words in self._doubts:
+            warn(words)
         specs = self._pipeline.model.specs
         wanted = ", ".join(spec.name for spec in specs)
         if len(specs) > 1 and not isinstance(x, Mapping):

@@ -8,7 +8,12 @@ from mcdcli import api
 from mcdcli.cli.options import AsJson, Config, Debug, Model, Quiet, with_flags
 from mcdcli.outputs.terminal import aligned, printable
 
-_FORMATS = {"onnx": "ONNX", "torchscript": "TorchScript", "pt2": "torch.export (.pt2)"}
+_FORMATS = {
+    "folder": "folder, exported to ONNX",
+    "onnx": "ONNX",
+    "torchscript": "TorchScript",
+    "pt2": "torch.export (.pt2)",
+}
 
 
 @with_flags
@@ -40,6 +45,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
         words = f"shape per item {_shape(facts['output_shape'])}{kind}" if output["used"] else "not used"
         yield f"Output   {output['name']}: {words}"
     yield f"Task     {_task(facts)}"
+    rows = [(each["words"], each["status"], each["source"]) for each in facts["declared"]]
+    yield from (f"{'' if at else 'Declared':9}{line}" for at, line in enumerate(aligned(rows)))
     yield f"Layers   {_some([layer['name'] for layer in facts['layers']]) or 'none with weights'}"
     yield from _dropout(facts)
     if facts["dropout_sites"] and facts["share_run_once"] is not None:

@@ -47,7 +47,7 @@ def for_columns(specs: Sequence[InputSpec], several: bool, settings: Settings) -
     missing, roles = {}, token_roles(specs) if settings.text_column else {}
     if settings.text_column == TEXT_COLUMN:
         missing[f"--text-column {TEXT_COLUMN}"] = f"{TEXT_COLUMN} is the table's column of texts."
-    if roles and tokenizer_file(settings) is None:
+    if roles and not settings.own_tokenizer and tokenizer_file(settings) is None:
         missing["--tokenizer FILE"] = (
             "FILE is the tokenizer.json from training, which does not lie beside the model."
         )

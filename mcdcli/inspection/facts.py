@@ -7,6 +7,7 @@ from typing import Any
 
 from mcdcli.inputs.binding.flags import check_input_names
 from mcdcli.inspection import advice
+from mcdcli.inspection.declared import declared_rows, for_declarations, weighed_for
 from mcdcli.inspection.trial import Trial, picture_among, try_shapes
 from mcdcli.models.description import Description
 from mcdcli.models.network import Network
@@ -19,6 +20,8 @@ from mcdcli.settings.cores import available_threads
 
 def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> dict[str, Any]:
     """The facts as JSON holds them. `typed` are the user's flags, which the suggested command repeats."""
+    weighed = weighed_for(model, settings)
+    settings = weighed.settings
     network = Network(model, settings, available_threads(settings))
     description = network.description
     if not settings.text_column and not settings.input and advice.takes_text(description.inputs):
@@ -32,6 +35,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
     if not several and of_table and specs[0].shape is None and trial and len(trial.plan.shapes[0]) > 1:
         missing["--shape AxB"] = "AxB is one item's shape, such as its steps by its features."
     missing |= advice.for_dropout(description, settings)
+    missing |= for_declarations(model, weighed, "--pixels RANGE" in missing)
     meaning, item_shape = None, trial and max(trial.plan.shapes, key=len)
     try:
         meaning = meaning_of(description, trial.plan, item_shape or (), settings) if trial else None
@@ -43,7 +47,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         )
     return {
         "model": str(model),
-        "format": description.format,
+        "format": "folder" if network.is_folder else description.format,
         "sha256": network.hash,
         "inputs": [_input(spec, trial.plan.shapes[at] if trial else None) for at, spec in enumerate(specs)],
         "outputs": [
@@ -59,7 +63,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         "classes": meaning and meaning.readout.names,
         "dropout_sites": _sites(description, trial),
         "inactive_dropout": description.dormant,
-        "warnings": description.warnings,
+        "warnings": [*description.warnings, *weighed.warnings],
         "layers": [
             {"name": each.name, "kind": each.kind} for each in description.layers if each.kind != "recurrent"
         ],
@@ -68,6 +72,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         "batches": trial and trial.plan.most != 1,
         "command": advice.command_for(model, "TABLE" if of_table else "IMAGES", typed, missing),
         "advice": [*missing.values(), *advice.hints(description, of_table, several, settings)],
+        "declared": declared_rows(weighed),
     }
 
 

@@ -19,6 +19,7 @@ from mcdcli.checks.quartiles import OF_MODEL, Quartiles
 from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Input, Opening, Source
+from mcdcli.models.declared.applying import taken_note
 from mcdcli.records import Array, Items, OnProgress, Shapes, Shard, Tensors
 from mcdcli.sampling.loading import LoadedModel
 from mcdcli.sampling.referral import Verdict
@@ -181,7 +182,7 @@ class Pipeline:
 
     def notes(self, source: Source) -> list[str]:
         """For the closing summary: how the model was run, and how the inputs were read."""
-        return [*self.model.bind(source.shapes).notes, *source.remarks()]
+        return [*self.model.bind(source.shapes).notes, *taken_note(self.settings), *source.remarks()]
 
     def _shard_size(self, source: Source, threads: int, remote: bool) -> int:
         """Many passes make for short shards, which keep progress, Ctrl-C and commits prompt."""

@@ -1,6 +1,6 @@
 """Every setting, declared once."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -250,6 +250,7 @@ class Settings:
     early_rule: bool = False  # of a policy or state file from before `borderline`, which keeps its columns
     superseded: Policy | None = None  # in its place, when calibrating anew from a policy
     model_folder: Path | None = field(default=None, compare=False)  # where its other files lie
+    own_tokenizer: Callable[[], str] | None = field(default=None, compare=False)  # gives a model folder's
     layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False, repr=False)
 
     @property

@@ -111,9 +111,9 @@ def make_item_maker(opening: Opening, shapes: Shapes) -> ItemMaker:
         size=None,
         channels=None,
     )
-    if scaler and len(scaler.features) != math.prod(shapes[scaled]):
+    if scaler and len(scaler.mean) != math.prod(shapes[scaled]):
         raise UsageError(
-            f"--scaler names {len(scaler.features):,} features, but an item is shaped {spelled(shapes[scaled])}; "
+            f"--scaler names {len(scaler.mean):,} features, but an item is shaped {spelled(shapes[scaled])}; "
             "give it one row for each value."
         )
     encoders = {

@@ -46,7 +46,7 @@ class Binder:
         # A scaler of a plain row names all of its features. Any other scales those that it names.
         self._plain = self._alone and not (settings.input or settings.categories)
         self._named: tuple[Sequence[str], str] = settings.features, "--features"
-        if self._scaler and (not settings.features or self._plain):
+        if self._scaler and self._scaler.features and (not settings.features or self._plain):
             self._check_features_agree()
             fits = (
                 not self._alone
@@ -127,6 +127,13 @@ class Binder:
         """The scaler's mean and scale, by feature."""
         if (scaler := self._scaler) is None:
             return {}
+        if not scaler.features:
+            if not self._alone or len(scaler.mean) != len(match.names):
+                raise UsageError(
+                    f"--scaler has figures for {len(scaler.mean):,} features and names none, but the model is given "
+                    f'{listed(match.names)}. Add their names to it, as a list called "features".'
+                )
+            scaler = replace(scaler, features=tuple(match.names))
         figures = list(zip(scaler.mean, scaler.scale, strict=True))
         if self._plain:
             self.resolved |= {"input_mean": scaler.mean, "input_std": scaler.scale}

@@ -32,6 +32,8 @@ def tokenizer_file(settings: Settings) -> Path | None:
 
 def tokenizer_hash(settings: Settings) -> str | None:
     """Another vocabulary gives other scores, as another model would."""
+    if settings.own_tokenizer:
+        return "the folder's own"  # whose files are part of the model's hash
     file = tokenizer_file(settings)
     return None if file is None else hashlib.sha256(text_of(file).encode()).hexdigest()
 

@@ -59,13 +59,14 @@ class TokenEncoder:
 
 
 def make_token_encoder(inputs: Sequence[tuple[InputSpec, str]], settings: Settings) -> TokenEncoder:
-    file = files.tokenizer_file(settings)
+    file = settings.model_folder if settings.own_tokenizer else files.tokenizer_file(settings)
     if file is None:
         raise UsageError(
             f"The model takes tokens, and no {files.TOKENIZER} lies beside it. Put the one from its training "
             "there, or name it with --tokenizer. In transformers, tokenizer.save_pretrained writes it."
         )
-    definition, configured = files.text_of(file), files.configuration(settings)
+    definition = settings.own_tokenizer() if settings.own_tokenizer else files.text_of(file)
+    configured = files.configuration(settings)
     try:
         tokenizer = Tokenizer.from_str(definition)
     except Exception as error:  # the library has no error of its own

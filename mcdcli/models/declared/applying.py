@@ -4,7 +4,7 @@ A run that gives results without them must go on giving the same, so it only com
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ class Weighed:
     statements: Sequence[Statement] = ()  # those that bear on the run
     applied: bool = False
     warnings: Sequence[str] = ()
+    facts: ModelFacts = field(default_factory=ModelFacts)
 
     def heeded(self) -> Settings:
         for words in self.warnings:
@@ -81,7 +82,13 @@ def weigh(
     for each in members:
         words = "All members get the same inputs and class names; check that they belong together"
         warnings += [] if each.loose else _doubts(each, settings, facts, words)
-    return Weighed(settings, found, applied, list(dict.fromkeys(warnings)))
+    return Weighed(settings, found, applied, list(dict.fromkeys(warnings)), facts)
+
+
+def taken_note(settings: Settings) -> list[str]:
+    """For the closing summary."""
+    taken = any(settings.origin(name) == "model" for name in settings.layers.get("model", ()))
+    return ["The model's declared settings were applied; `mcdcli inspect` lists them."] * taken
 
 
 def _works_without(settings: Settings, inputs: Kind | None, facts: ModelFacts) -> bool:
@@ -146,7 +153,8 @@ def _picture_layer(found: Sequence[Statement], settings: Settings) -> dict[str, 
             rest = f" Apart from that it declares: {as_flags(each.values)}." if as_flags(each.values) else ""
             raise UsageError(
                 f"{_opening(each)} declares {obstacle}, which mcdcli cannot follow exactly.{rest} Say how to "
-                f"prepare the pictures with --pixels, --size and --resize, and add {_IGNORE}."
+                "prepare the pictures with --pixels, --size and --resize"
+                + (", and remove --declared use." if settings.declared else ".")
             )
         layer = {**each.values, **layer}
     if any(_is_given(name, settings) for name in SCALING):  # one scaling, not parts of two
@@ -194,19 +202,24 @@ def _output_layer(
     return layer
 
 
+def differing_in(statement: Statement, settings: Settings, facts: ModelFacts) -> dict[str, Any]:
+    """The run's own values, where they are not those of the statement."""
+    run = vars(settings) | {"classes": settings.classes or facts.names, "task": settings.task or facts.task}
+    if not run["task"] and any(getattr(settings, name) for name in _OF_REGRESSION):
+        run["task"] = "regression"
+    if not (_has_scaling(settings) or facts.takes_levels):  # the run will ask for one
+        run = {name: value for name, value in run.items() if name not in SCALING}
+    elif not settings.pixels:
+        run["pixels"] = "raw" if facts.takes_levels else "unit"
+    return {name: run[name] for name in conflicts(statement.values, run)}
+
+
 def _doubts(
     statement: Statement, settings: Settings, facts: ModelFacts, remedy: str, deliberate: bool = False
 ) -> list[str]:
     """With `deliberate`, a flag that differs is no cause for one."""
-    run = vars(settings) | {"classes": settings.classes or facts.names, "task": settings.task or facts.task}
-    if not run["task"] and any(getattr(settings, name) for name in _OF_REGRESSION):
-        run["task"] = "regression"
-    run["pixels"] = settings.pixels or ("raw" if facts.takes_levels else "unit")
-    differing = [
-        name for name in conflicts(statement.values, run) if not (deliberate and _chosen(name, settings))
-    ]
-    if not (_has_scaling(settings) or facts.takes_levels):  # the run will ask for one
-        differing = [name for name in differing if name not in SCALING]
+    run = differing_in(statement, settings, facts)
+    differing = [name for name in run if not (deliberate and _chosen(name, settings))]
     doubts = []
     if statement.obstacle:
         doubts.append(

@@ -9,11 +9,14 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from mcdcli.errors import McdcliError
 from mcdcli.models import cache
 from mcdcli.models.folders.contents import Contents, contents_of
+from mcdcli.settings import Settings
 
 NETWORK, TOKENIZER = "model.onnx", "tokenizer.json"
 _EXPORTER = Path(__file__).with_name("exporter.py")
@@ -40,6 +43,17 @@ def as_onnx_file(folder: Path, hash: str, size: tuple[int, int] | None) -> Itera
         file = Path(scratch, NETWORK)
         file.write_bytes(export_of(folder, hash, size))
         yield file
+
+
+def with_own_tokenizer(model: Path | None, settings: Settings) -> Settings:
+    """A folder's is the one that transformers builds, from a tokenizer.json or from older files."""
+    if model and not settings.tokenizer and model.is_dir() and contents_of(model).tokenizer:
+        return replace(settings, own_tokenizer=partial(_tokenizer, model))
+    return settings
+
+
+def _tokenizer(folder: Path) -> str:
+    return export_of(folder, contents_of(folder).hash(), None, TOKENIZER).decode()
 
 
 def _key(hash: str, size: tuple[int, int] | None, part: str) -> str:

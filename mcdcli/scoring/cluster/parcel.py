@@ -47,7 +47,8 @@ class Parcel:
         model, *ensemble = (folder / member for member in self.members)
         if policy := self.settings.policy:
             moved = {name: replace(policy.checks[name], file=folder / name) for name in policy.files}
-            policy = replace(policy, checks={**policy.checks, **moved})
+            # The driver has checked the tokenizer, and sends it with each shard.
+            policy = replace(policy, checks={**policy.checks, **moved}, tokenizer_hash=None)
         return model, replace(self.settings, ensemble=tuple(ensemble), policy=policy)
 
 

@@ -1,6 +1,7 @@
 """An output keeps the declared settings that it began with, whatever is declared later."""
 
 from dataclasses import replace
+from functools import partial
 
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.models.declared.applying import weigh
@@ -12,21 +13,22 @@ from mcdcli.settings import DECLARATIONS, plain_values
 
 
 def with_declared(request: Request, ledger: Ledger) -> Request:
-    settings, setups, begun = request.settings, ledger.setups(), None
-    if setups and not request.options.rescore:
-        setup = stored_setup(setups[max(setups)])
-        begun = facts_stored(setup.input_specs(), setup.meaning())
-        if settings.policy:  # it spells out its own reading
-            weigh(request.model, settings, lambda: input_kind(request.inputs, settings), begun).heeded()
-            return request
+    settings, setups = request.settings, ledger.setups()
+    setup = stored_setup(setups[max(setups)]) if setups else None
+    kind = partial(input_kind, request.inputs, settings, setup.basis.get("kind") if setup else None)
+    begun = (
+        facts_stored(setup.input_specs(), setup.meaning()) if setup and not request.options.rescore else None
+    )
+    if begun and settings.policy:  # it spells out its own reading
+        weigh(request.model, settings, kind, begun).heeded()
+        return request
+    if begun:
         with reading_state():
-            layer = {
-                name: DECLARATIONS[name].parse(each) for name, each in (ledger.fact("declared") or {}).items()
-            }
-        settings = settings.with_layer("model", layer)
-    settings = weigh(
-        request.model, settings, lambda: input_kind(request.inputs, request.settings), begun
-    ).heeded()
+            stored = ledger.fact("declared") or {}
+            settings = settings.with_layer(
+                "model", {n: DECLARATIONS[n].parse(each) for n, each in stored.items()}
+            )
+    settings = weigh(request.model, settings, kind, begun).heeded()
     taken = {
         name: each
         for name, each in plain_values(settings).items()

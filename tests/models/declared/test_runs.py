@@ -59,6 +59,12 @@ def said(done):
     return " ".join(done.stderr.split())
 
 
+def shown(output):
+    """The latest row of each item, with the columns of a plain run."""
+    latest = {row["id"]: row for row in rows_of(output)}.values()
+    return [dict(list(row.items())[: list(row).index("detail") + 1]) for row in latest]
+
+
 def answers(done):
     assert done.exit_code == 0, done.stderr
     return set(column(done.stdout, "prediction"))
@@ -106,7 +112,9 @@ def test_flags_and_toml_stand_above_declarations(cli):
 def test_ultralytics_in_onnx_and_torchscript(cli):
     net = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Dropout(0.25))
     extra = YOLO | {"imgsz": [8, 8], "names": {0: "first", 1: "second", 2: "third"}}
-    torch.jit.trace(net.eval(), torch.ones(1, 3, 8, 8)).save("model.pt", {"config.txt": json.dumps(extra)})
+    torch.jit.trace(net.eval(), torch.ones(1, 3, 8, 8)).save(
+        "model.pt", _extra_files={"config.txt": json.dumps(extra)}
+    )
     flags = ("--pixels", "unit", "--resize", "crop", "--classes", "first,second,third")
     wanted = rows_of(cli("score", model(), "in", *flags).stdout)
     for path in (model(YOLO), "model.pt"):
@@ -225,11 +233,11 @@ def test_a_state_keeps_the_reading_that_it_began_with(cli, tmp_path):
     put("preprocessor_config.json", json.dumps(PROCESSOR | {"size": 12}))
     (tmp_path / "classes.json").unlink()
     assert "declares --resize-to 12, but this run has --resize-to 10" in said(cli(*run))
-    assert_same_rows(rows_of(output), wanted)
+    assert_same_rows(shown(output), wanted)
     assert (done := cli(*run, "--declared", "ignore")).exit_code == 0 and "declares" not in said(done)
     assert "--resize-to was 10 and is now 12" in said(cli(*run, "--declared", "use"))
     assert cli(*run, "--rescore").exit_code == 0
-    assert_same_rows(rows_of(output), rows_of(cli(*run[:3]).stdout))
+    assert_same_rows(shown(output), rows_of(cli(*run[:3]).stdout))
     assert column(output, "mean") != [row["mean"] for row in wanted]
     assert "declares" not in said(cli(*run))
 
@@ -247,7 +255,7 @@ def test_a_run_with_nothing_new_stays_light(cli):
     run = ["score", model(YOLO), "in", "-o", "r.csv", "--incremental", "--settle", "0"]
     assert cli(*run).exit_code == 0
     code = f"""import atexit, sys
-atexit.register(lambda: print(sorted({{"numpy", "onnx", "onnxruntime", "torch", "yaml"}} & sys.modules.keys())))
+atexit.register(lambda: print(sorted({{"pyarrow", "onnx", "onnxruntime", "torch", "yaml"}} & sys.modules.keys())))
 from mcdcli.cli.app import build_app
 build_app()({run})"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

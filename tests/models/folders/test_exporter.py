@@ -25,7 +25,9 @@ def folder(tmp_path, monkeypatch):
 def export(folder, size=None):
     """The rates of the export's dropout."""
     found = contents_of(folder)
-    exporter.export(found.kind, found.config, size, list(map(str, found.weights)), list(map(str, found.tokenizer)))
+    exporter.export(
+        found.kind, found.config, size, list(map(str, found.weights)), list(map(str, found.tokenizer))
+    )
     graph = onnx.load("model.onnx").graph
     stored = {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
     rates = (onnx.numpy_helper.to_array(stored[n.input[1]]) for n in graph.node if n.op_type == "Dropout")
@@ -50,7 +52,9 @@ def test_the_spread_is_that_of_the_librarys_train_mode(folder):
 
 
 def test_timms_rates_come_from_its_arguments(folder):
-    tiny.timms(folder, "test_vit", img_size=32, depth=2, drop_rate=0.2, attn_drop_rate=0.1, drop_path_rate=0.5)
+    tiny.timms(
+        folder, "test_vit", img_size=32, depth=2, drop_rate=0.2, attn_drop_rate=0.1, drop_path_rate=0.5
+    )
     assert export(folder) == [0.1, 0.1, 0.2]
 
 
@@ -68,7 +72,10 @@ def test_a_head_that_would_be_random_is_refused(folder):
         export(folder)
     tiny.vit(folder)
     tensors = {name: each.clone() for name, each in load_file(folder / "model.safetensors").items()}
-    save_file({name: each for name, each in tensors.items() if name != "classifier.weight"}, folder / "model.safetensors")
+    save_file(
+        {name: each for name, each in tensors.items() if name != "classifier.weight"},
+        folder / "model.safetensors",
+    )
     with pytest.raises(exporter.RefusalError, match=r"classifier\.weight"):
         export(folder)
 

@@ -71,7 +71,9 @@ def test_nothing_in_the_folder_runs_and_no_server_is_asked(copy, pictures, tmp_p
 def test_an_image_classifier_gives_its_librarys_probabilities(vit, pictures):
     folder, model = vit
     with torch.no_grad():
-        x = tiny.transformers.AutoImageProcessor.from_pretrained(folder)(opened(pictures), return_tensors="pt")
+        x = tiny.transformers.AutoImageProcessor.from_pretrained(folder)(
+            opened(pictures), return_tensors="pt"
+        )
         wanted = model(**x).logits.softmax(1).numpy()
     names, found = without_dropout(folder, pictures)
     np.testing.assert_allclose(found, wanted, atol=1e-4)
@@ -129,7 +131,10 @@ def test_the_hash_is_of_the_files_that_matter(vit, copy):
 def test_its_toml_its_policy_and_its_parcel(vit, copy, pictures, cli, tmp_path, monkeypatch):
     put(tmp_path / "tuned.v2.toml", "dropout = 0.2")
     policy = tmp_path / "p.toml"
-    assert cli("calibrate", copy, pictures, "--refer-rate", 0.5, "--input-checks", 0, "-o", policy).exit_code == 0
+    assert (
+        cli("calibrate", copy, pictures, "--refer-rate", 0.5, "--input-checks", 0, "-o", policy).exit_code
+        == 0
+    )
     rows = rows_of(cli("score", vit[0], pictures, "--config", policy).stdout)
     assert {row["refer"] for row in rows} == {"true", "false"}
     parcel = Parcel.pack(copy, load_settings(copy, policy, {}), ((3, 16, 16),))

@@ -7,7 +7,21 @@ import torch
 
 transformers, timm = pytest.importorskip("transformers"), pytest.importorskip("timm")
 
-WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "film", "is", "good", "bad", "not", "very", "##s"]
+WORDS = [
+    "[PAD]",
+    "[UNK]",
+    "[CLS]",
+    "[SEP]",
+    "[MASK]",
+    "the",
+    "film",
+    "is",
+    "good",
+    "bad",
+    "not",
+    "very",
+    "##s",
+]
 NAMES = {0: "cat", 1: "dog, hound", 2: "eel"}
 _SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
 
@@ -25,7 +39,9 @@ def bert(folder, architecture="BertForSequenceClassification", **config):
     config |= {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.3, "max_position_embeddings": 32}
     model = save(folder, architecture, **_SMALL, vocab_size=len(WORDS), pad_token_id=0, **config)
     (folder / "vocab.txt").write_text("\n".join(WORDS))
-    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer", "do_lower_case": true}')
+    (folder / "tokenizer_config.json").write_text(
+        '{"tokenizer_class": "BertTokenizer", "do_lower_case": true}'
+    )
     return model
 
 
