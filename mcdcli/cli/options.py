@@ -20,7 +20,8 @@ Model = Annotated[
     ),
 ]
 Inputs = Annotated[
-    list[str], typer.Argument(metavar="INPUT", help="Image folders, images, tables, or - for standard input.")
+    list[str],
+    typer.Argument(metavar="INPUT", help="Folders, images, arrays, tables, or - for standard input."),
 ]
 Config = Annotated[
     Path | None,

@@ -193,7 +193,9 @@ def _for_foreign(settings: Settings, run: Gathered, ood: Sequence[Input]) -> Set
     listed = settings.image_column if input_kind(ood, Settings()).has_columns(Settings()) else None
     settings = replace(settings, id_root=None, id_column=None, include=(), exclude=(), image_column=listed)
     settings = replace(settings, scaler=None, ignore_columns=(), case=None, case_pattern=None)
-    return replace(settings, **run.resolved)
+    # A flag that was for the labelled items is not refused where it does nothing for these.
+    layers = {name: each for name, each in settings.layers.items() if name != "flag"}
+    return replace(settings, layers=layers, **run.resolved)
 
 
 def _foreign(

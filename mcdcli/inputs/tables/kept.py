@@ -19,7 +19,7 @@ def with_kept_named(inputs: Sequence[Input], settings: Settings) -> Settings:
     if not isinstance(first := inputs[0], InMemory) and not os.path.isfile(first):
         if any("*" in name for name in settings.keep):
             raise UsageError(
-                "A pipe can be read only once, so --keep cannot look for a glob in it; name the columns."
+                "A folder has no header and a pipe is read only once, so --keep takes no glob; name the columns."
             )
         return settings
     from mcdcli.inputs.tables.features import find_id_column

@@ -132,3 +132,10 @@ def test_incremental_stack(run, cli):
     np.save("x.npy", X)
     refused = cli("score", CANCER, "x.npy", *FOLLOW[2:], "-o", "other.csv")
     assert refused.exit_code == 2 and "call it id" in refused.stderr
+
+
+def test_foreign_items_may_be_stored_another_way(run):
+    np.savez("x.npz", a=X, b=X * 2, name=IDS, y=LABELS), np.save("in/far.npy", X[0] * 3)
+    flags = ("--input", f"{mcdcli.Scorer(CANCER)._pipeline.model.specs[0].name}=a", "--id-column", "name")
+    found = run("evaluate", CANCER, "x.npz", "--labels", "y", *flags, "--ood", "in", "--json")
+    assert json.loads(found.stdout)["ood"]["items"] == 1

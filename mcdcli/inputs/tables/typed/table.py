@@ -37,14 +37,14 @@ class TypedTable(ABC):
             raise McdcliError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns; drop some.")
         self._schema, self._stored_names, self._rows, self._name = schema, schema.names, rows, name
         self._settings, self._usual = without_usual(settings)
-        self._done = 0
+        self._done, self._samples = 0, dict[int, pa.Array | None]()  # the first lists, by a field's place
         fields = [Field(at, each.strip()) for at, each in enumerate(self._stored_names)]
         self._fields = Fields(self._with_lists(fields) if spreads else fields)
         self.columns = Columns(self._fields.column_names(), name)
 
     def first_cells(self, column: int) -> list[str]:
         field, _ = self._fields.locate(column)
-        first = self._first(field, _SAMPLE_LISTS if field.shape else SAMPLE_ROWS)
+        first = self._samples[field.place] if field.shape else self._first(field, SAMPLE_ROWS)
         if first is None:
             return []
         piece = TypedPiece({field.place: first}, self._fields, 1, len(first))
@@ -102,7 +102,8 @@ class TypedTable(ABC):
         for field in fields:
             shape: Shape = ()
             if depth_of(kind := self._type_of(field)) and folded(field.name) not in ignored:
-                shape = usual_shape(kind, self._first_lists(field))
+                self._samples[field.place] = self._first_lists(field)
+                shape = usual_shape(kind, self._samples[field.place])
             if not shape or math.prod(shape) - 1 > room:
                 found.append(field)
                 continue
