@@ -7,8 +7,7 @@ import numpy as np
 from PIL import Image
 
 from mcdcli.inputs.encoders.pixels import ImageEncoder
-from mcdcli.inputs.images.filters import FILTERS, filtered
-from mcdcli.inputs.images.fixed_point import KERNELS, resampled
+from mcdcli.inputs.images.filters import FILTERS, KERNELS, filtered, resampled
 from mcdcli.inputs.limits import MAX_PIXELS
 from mcdcli.records import BLANK_SPAN, Array
 

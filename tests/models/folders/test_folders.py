@@ -1,11 +1,13 @@
 """A folder as the model, through the public entrances."""
 
+import contextlib
 import importlib.util
 import json
 import shutil
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ import mcdcli
 from benchmarks.folders import without_dropout
 from mcdcli.errors import McdcliError, NoDropoutError
 from mcdcli.models.files import model_hash
+from mcdcli.models.folders import export, exporter
 from mcdcli.scoring.cluster.parcel import Parcel
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import load_settings
@@ -46,6 +49,19 @@ def vit(tmp_path_factory):
 @pytest.fixture
 def copy(vit, tmp_path):
     return shutil.copytree(vit[0], tmp_path / "tuned.v2")
+
+
+@pytest.fixture(autouse=True)
+def in_this_process(request, monkeypatch):
+    """An exporter's own process spends many seconds on imports, so only one test starts it."""
+
+    def run(command, input, cwd, **_):
+        with contextlib.chdir(cwd):
+            exporter.export(**json.loads(input))
+        return subprocess.CompletedProcess(command, 0)
+
+    if "nothing_in_the_folder_runs" not in request.node.name:
+        monkeypatch.setattr(export, "subprocess", SimpleNamespace(run=run))
 
 
 def opened(pictures):
@@ -104,7 +120,9 @@ def test_a_text_classifier_gives_its_librarys_probabilities(tmp_path, cli):
     assert [site["kind"] for site in mcdcli.inspect(folder)["dropout_sites"]].count("attention") == 2
     run = ("score", folder, table, "--text-column", "text")
     assert set(column(rows := cli(*run).stdout, "prediction")) <= set(tiny.NAMES.values())
-    assert cli(*run, "--incremental", "--settle", 0, "-o", tmp_path / "r.csv").exit_code == 0
+    assert (done := cli(*run, "--incremental", "--settle", 0, "-o", tmp_path / "r.csv")).exit_code == 0, (
+        done.stderr
+    )
     assert column(tmp_path / "r.csv", "std") == column(rows, "std")
 
 
