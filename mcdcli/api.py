@@ -21,7 +21,7 @@ from mcdcli.inputs.given import as_inputs
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
 from mcdcli.inputs.tables.kept import with_kept_named
-from mcdcli.labels.options import LabelOptions
+from mcdcli.labels.segmentation.options import MaskOptions
 from mcdcli.models.declared.applying import weigh
 from mcdcli.models.folders.export import with_own_tokenizer
 from mcdcli.monitoring.audit.options import AuditOptions
@@ -72,7 +72,7 @@ FLAGS = {
     "score": _flags(RunOptions, Settings),
     "inspect": _flags(Settings, without=("presentation", "selection", "referral")),
     "evaluate": _flags(EvaluateOptions, Settings, without=("presentation", "spot_check")) | _AREAS,
-    "calibrate": _flags(LabelOptions, Target, Settings, without=("presentation", "threshold", "spot_check"))
+    "calibrate": _flags(MaskOptions, Target, Settings, without=("presentation", "threshold", "spot_check"))
     | _AREAS,
     "report": _flags(ReportOptions) | _CASE_FLAGS,
     "audit": _flags(AuditOptions) | _CASE_FLAGS,
@@ -121,7 +121,7 @@ def evaluate(
     """The object that `mcdcli evaluate --json` prints.
 
     `labels` is what `--labels` takes; or a mapping from id to label; or a table of ids and labels; or, for
-    inputs in memory, a sequence with one label an item.
+    inputs in memory, a sequence with one label an item. A segmentation's label is a mask: an array or a PIL image.
     """
     from mcdcli.evaluation import run
 
@@ -131,7 +131,9 @@ def evaluate(
         loaded = _with_declared(model, given, loaded)
         options = options_of(EvaluateOptions, {"labels": labels, **settings})
         if options.labels is None:
-            raise UsageError("evaluate needs --labels: a column, folders, or a CSV of ids and labels.")
+            raise UsageError(
+                "evaluate needs --labels: a column, folders, a CSV of ids and labels, or a folder of masks."
+            )
         read = [*options.read, *settings_files(Path(model), _path(config), settings.get("classes"))]
         check_destinations(
             [("--html", options.html)], chain(read, files_read(Path(model), given + options.ood, loaded))
@@ -159,7 +161,7 @@ def calibrate(
     from mcdcli.calibration import run
 
     loaded = _settings("calibrate", model, config, settings)
-    options, target = options_of(LabelOptions, {"labels": labels, **settings}), options_of(Target, settings)
+    options, target = options_of(MaskOptions, {"labels": labels, **settings}), options_of(Target, settings)
     spared = spared_by_policy(Path(model), _path(config), settings.get("classes"))
     given = as_inputs(inputs, loaded)
     loaded = _with_declared(model, given, loaded)

@@ -61,6 +61,7 @@ def measure_beside_risk(measures: Mapping[str, Array], loss: Array, usual: str) 
     """Under --second-opinion: `risk` unless the usual measure does better, and a third only if it clearly does.
 
     The lowest of nine noisy areas would mostly be a lucky one. Among few mistakes even `risk` needs a margin.
+    A segmentation has no `risk`, and so keeps its usual measure unless another clearly does better.
     """
     failed = loss > 0
     # AUGRC falls by the mean of loss times rank, so each mistake is one paired observation.

@@ -18,12 +18,12 @@ from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.source import Input
 from mcdcli.inputs.text.files import tokenizer_hash
-from mcdcli.labels.gathering import Gathered, gather, open_labels
+from mcdcli.labels.gathering import Gathered, gather, open_labels, refuse_mask_flags, with_areas
 from mcdcli.labels.labelled import attach_labels, cases_named, require_cases, without_copies
 from mcdcli.labels.matching import Labels, folder_names
-from mcdcli.labels.options import LabelOptions
 from mcdcli.labels.ranking import Ranking
 from mcdcli.labels.repeats.fingerprints import sketch_of
+from mcdcli.labels.segmentation.options import MaskOptions
 from mcdcli.labels.values import some_of
 from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.masks import MASK_VERSION
@@ -43,7 +43,7 @@ def calibrate(
     model: Path,
     inputs: Sequence[Input],
     settings: Settings,
-    options: LabelOptions,
+    options: MaskOptions,
     target: Target,
     output: Path,
     progress: OnProgress | None,
@@ -51,7 +51,9 @@ def calibrate(
 ) -> dict[str, Any]:
     """`spared` are further files that the policy must not replace."""
     if options.labels is None and target.needs_labels:
-        raise UsageError("This target needs --labels: a column, folders, or a CSV of ids and labels.")
+        raise UsageError(
+            "This target needs --labels: a column, folders, a CSV of ids and labels, or a folder of masks."
+        )
     checks = checks_asked(target)
     written = [("-o", output), *((flag_of(check.flag), file_beside(output, check.name)) for check in checks)]
     check_destinations(written, [*options.read, *spared, *files_read(model, inputs, settings)])
@@ -59,10 +61,18 @@ def calibrate(
     if options.labels is not None:
         labels, settings = open_labels(options, inputs, settings, target.group)
         labels.keep_spot_checks()
+    else:
+        refuse_mask_flags(options)
+    masks = labels.masks if labels else None
     clues = (*(check.name for check in checks), *(input_checks() if target.input_checks != 0 else ()))
-    pipeline = Pipeline(model, settings, Keep(passes=target.temperature, noise=True, clues=clues))
+    keep = Keep(passes=target.temperature, noise=True, pixels=bool(masks), clues=clues)
+    pipeline = Pipeline(model, with_areas(settings), keep)
     group = None if target.group == FOLDERS else target.group
     run = gather(pipeline, inputs, labels, progress, group, check=target.check_against)
+    settings = replace(settings, areas=run.readout.task == "segmentation")
+    target = replace(
+        target, min_dice=masks.min_dice if masks else None, by_verdicts=settings.areas and not masks
+    )
     base = Policy(pipeline.model.hashes, MASK_VERSION, tokenizer_hash(settings), readout=asdict(run.readout))
     if labels:
         labelled = attach_labels(run, labels, settings, needs_cases=True)
@@ -150,7 +160,8 @@ def _warn_if_selected(run: Gathered, has_label: Array, counts: Array) -> None:
     """Mann and Whitney's test of whether the labelled items are as uncertain as the rest."""
     figures = run.sampled.figures
     which = figures.finite & counts
-    labelled, spread = has_label[which], figures.values["std"].max(axis=1)[which]
+    doubt = figures.values["std"].max(axis=1) if figures.dice_spread is None else figures.dice_spread
+    labelled, spread = has_label[which], doubt[which]
     some, rest = int(labelled.sum()), int((~labelled).sum())
     if not some or not rest:
         return

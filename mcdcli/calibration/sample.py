@@ -46,6 +46,8 @@ class Split:
         positive = called = np.zeros(len(truth), bool)
         if readout.task == "regression":
             wrong = (np.abs(figures.values["mean"] - truth) > (tolerance or np.inf)).any(axis=1)
+        elif readout.task == "segmentation":
+            wrong = truth[:, 0] == 1
         else:
             wrong = wrong_answers(figures, truth)
         if binary := readout.task == "binary":

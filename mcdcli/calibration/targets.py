@@ -9,7 +9,7 @@ from mcdcli.errors import UsageError
 from mcdcli.records import MEASURES, Readout
 from mcdcli.settings import values as v
 from mcdcli.settings.declarations import FOLDERS
-from mcdcli.settings.options import declare
+from mcdcli.settings.options import declare, flag_of
 from mcdcli.settings.promises import TARGETS, claim, percent
 
 _target = partial(declare, "Target")
@@ -42,6 +42,8 @@ class Target(CheckFlags):
     # These follow from the inputs and the task, and only change the words.
     by_case: bool = False
     of_sets: bool = False
+    min_dice: float | None = None  # where masks say which images are wrong
+    by_verdicts: bool = False  # or else a reviewer
 # fmt: on
 
     def __post_init__(self) -> None:
@@ -87,6 +89,14 @@ class Target(CheckFlags):
             raise UsageError(f"--max-miss needs positives, and this is a {readout.task} task. {remedy}.")
         if self.tolerance and not regression:
             raise UsageError(f"--tolerance is for regression, and this is a {readout.task} task; remove it.")
+        if readout.task == "segmentation":
+            for name in (name for name in ("coverage", "temperature", "second_opinion") if getattr(self, name)):
+                remedy = "use --max-error or --refer-rate" if self.coverage else "remove it"
+                raise UsageError(
+                    f"{flag_of(name)} needs one true class an item, and this is a segmentation task; {remedy}."
+                )
+        elif self.measure == "dice_spread":
+            raise UsageError(f"A {readout.task} task has no dice_spread; name another --measure.")
         if self.coverage and readout.task == "multilabel":
             raise UsageError("--coverage needs one true class an item, and this is a multilabel task. Use --max-error.")
         for name in readout.predictions if self.coverage and not regression else ():
@@ -110,7 +120,8 @@ class Target(CheckFlags):
 
     def figures(self) -> dict[str, Any]:
         """As a policy holds them."""
-        return {name: getattr(self, name) for name in ("confidence", *TARGETS, "tolerance") if getattr(self, name)}
+        names = "confidence", *TARGETS, "tolerance", *(("min_dice", "by_verdicts") if self.max_error else ())
+        return {name: getattr(self, name) for name in names if getattr(self, name)}
 
     def claims(self) -> str:
         asked = self.figures()

@@ -43,12 +43,13 @@ def risk_items(
     measures = {name: cases.highest(each) for name, each in measures_of(figures, unthresholded.rule).items()}
     free = split.fit[~forced[split.fit]]
     usual = "least_confidence" if not regression else "total" if has_variance else "std"
-    usual = "borderline" if "borderline" in measures else usual
+    usual = next((name for name in ("borderline", "dice_spread") if name in measures), usual)
     # But for a variance head, `aleatoric` is a constant, or 0 where the passes flatly contradict each other.
     candidates = {name: each[free] for name, each in measures.items() if has_variance or name != "aleatoric"}
     # A second opinion that had to give up has said that a plain measure takes its place.
     asked = None if target.measure == "risk" and "risk" not in measures else target.measure
-    choose = fitting.measure_beside_risk if target.second_opinion else fitting.best_measure
+    has_favourite = target.second_opinion or usual == "dice_spread"
+    choose = fitting.measure_beside_risk if has_favourite else fitting.best_measure
     name = asked or choose(candidates, loss[free], usual)
     if name == "borderline" and name not in measures:
         raise UsageError(

@@ -40,9 +40,11 @@ class _Quality:
 
     def of_kept(self, weights: Array) -> dict[str, Array]:
         loss, positive = self.outcomes.loss, self.outcomes.positive
-        if self.outcomes.confidence is None:
+        if self.outcomes.are_values:
             return {"rmse": np.sqrt(metrics.mean(loss, weights))}
         found = {"accuracy": 1 - metrics.mean(loss, weights)}
+        if "dice" in self.outcomes.averaged:
+            found["dice"] = metrics.mean(self.outcomes.averaged["dice"], weights)
         if positive is not None and self._by_probability is not None:
             for name, among in (("sensitivity", positive), ("specificity", ~positive)):
                 found[name] = 1 - ratio(weights @ (loss * among), weights @ (among * 1.0))
@@ -58,11 +60,14 @@ class _Quality:
             found["pr_auc"] = self._by_probability.average_precision(outcomes.positive, weights)
         if outcomes.confidence is not None:
             found["ece"] = metrics.expected_calibration_error(outcomes.confidence, 1 - outcomes.loss, weights)
+        if outcomes.pixel_bins is not None:
+            for at, name in enumerate(("ece", "foreground_ece")):
+                found[name] = metrics.binned_calibration_error(outcomes.pixel_bins[:, at], weights)
         return found
 
     def of_ranking(self, ranking: Ranking, weights: Array) -> dict[str, Array]:
         found = dict(zip(("aurc", "augrc"), ranking.areas(self.outcomes.loss, weights), strict=True))
-        if self.outcomes.confidence is not None:
+        if not self.outcomes.are_values:
             # AUGRC = (1 − AUROC) · error · (1 − error) + error² / 2, which spares a second sweep.
             error = metrics.mean(self.outcomes.loss, weights)
             found["error_auroc"] = (1 - ratio(found["augrc"] - error**2 / 2, error * (1 - error))).clip(0, 1)
@@ -122,7 +127,8 @@ def assess(
     scores = {**measures, **baselines}
     exact = {key: float(v[0]) for key, v in _statistics(dropout, plain, scores, scores)(ones).items()}
     usual = [name for name in measures if name not in trials]
-    best = min(usual, key=lambda name: (round(exact[name, "augrc"], 12), name != "least_confidence"))
+    favoured = "dice_spread" if "dice_spread" in usual else "least_confidence"
+    best = min(usual, key=lambda name: (round(exact[name, "augrc"], 12), name != favoured))
     tabled = {best, *baselines, *measures.keys() & {SECOND_OPINION}}
     resampled: Bootstrap[Key] = Bootstrap(
         lambda which: _statistics(take(dropout, which), take(plain, which), take(scores, which), tabled),
@@ -189,7 +195,7 @@ def effect_of(referred: Array, outcomes: Outcomes) -> dict[str, Any]:
         "not_referred": _plain(_Quality(outcomes).of_kept(1.0 * ~referred[None])),
     }
     wrong = outcomes.loss > 0
-    if outcomes.confidence is not None:
+    if not outcomes.are_values:
         found["mistakes_referred"] = int((wrong & referred).sum())
     if outcomes.positive is not None:
         found["positives"] = int(outcomes.positive.sum())

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from mcdcli.evaluation.assessment import ONE_PASS
-from mcdcli.evaluation.metrics import reliability
+from mcdcli.evaluation.metrics import binned_reliability, reliability
 from mcdcli.labels.outcomes import Outcomes
 from mcdcli.labels.ranking import Ranking
 from mcdcli.records import Array
@@ -70,7 +70,7 @@ def _start(curves: list[Array]) -> int:
 
 
 def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: str) -> str:
-    regression, count = dropout.confidence is None, len(dropout.loss)
+    regression, count = dropout.are_values, len(dropout.loss)
     lines: list[Any] = [
         (best, dropout, scores[best], {"color": BLUE, "zorder": 3}),
         *(
@@ -122,15 +122,19 @@ def reliability_diagram(dropout: Outcomes, plain: Outcomes) -> str:
             ("mean of the passes", dropout, BLUE, 4),
             ("one plain pass", plain, ORANGE, 3),
         ):
-            assert outcomes.confidence is not None
-            bins = reliability(outcomes.confidence, 1 - outcomes.loss)
-            sizes = 10 + 150 * np.sqrt(bins.items / len(outcomes.loss))
+            if outcomes.pixel_bins is not None:
+                bins = binned_reliability(outcomes.pixel_bins[:, 0])
+            else:
+                assert outcomes.confidence is not None
+                bins = reliability(outcomes.confidence, 1 - outcomes.loss)
+            sizes = 10 + 150 * np.sqrt(bins.items / bins.items.sum())
             axes.plot(bins.confidence, bins.accuracy, color=colour, linewidth=1.3, label=label, zorder=order)
             axes.scatter(
                 bins.confidence, bins.accuracy, sizes, colour, edgecolors=_PAPER, zorder=order, clip_on=False
             )
             lowest, worst = min(lowest, bins.confidence.min()), min(worst, bins.accuracy.min())
-        _diagonal(axes, lowest, min(lowest, worst), "Confidence in the answer", "Answers that were right")
+        right = f"{'Answers' if dropout.pixel_bins is None else 'Pixels'} that were right"
+        _diagonal(axes, lowest, min(lowest, worst), "Confidence in the answer", right)
         figure.legend(loc="outside upper center", ncols=3, fontsize=9)
         return _svg(figure)
 
@@ -159,7 +163,7 @@ def _bars(values: Array) -> tuple[Array, bool]:
 
 
 def distributions(dropout: Outcomes, scores: Measures, foreign: Measures | None, best: str) -> str:
-    if dropout.confidence is None:
+    if dropout.are_values:
         bad, words = (
             dropout.loss > np.quantile(dropout.loss, 0.8),
             ("the rest", "the fifth with the largest errors"),

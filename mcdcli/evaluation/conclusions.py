@@ -35,8 +35,18 @@ def _beats(found: Mapping[str, Any], measure: str, baseline: str) -> bool:
 
 def conclusions(found: Mapping[str, Any]) -> list[str]:
     sentences = _of_regression(found) if found["task"] == "regression" else _of_classification(found)
+    sentences = [_of_overlap(found), *sentences] if "dice" in found else sentences
     sentences += [_of_positives(found)] if "missed" in found.get("rule", {}) else []
     return sentences + (_of_foreign_items(found["ood"]) if "ood" in found else [])
+
+
+def _of_overlap(found: Mapping[str, Any]) -> str:
+    unit = _unit(found)
+    return (
+        f"The mean Dice is {found['dice']:.3f} and the mean IoU {found['iou']:.3f}; {found['mistakes']:,} of the "
+        f"{found[unit]:,} {unit} have {'an image with ' * (unit == 'cases')}a Dice below {found['min_dice']:g}, "
+        "and count as mistakes."
+    )
 
 
 def _of_positives(found: Mapping[str, Any]) -> str:
@@ -74,10 +84,14 @@ def _of_classification(found: Mapping[str, Any]) -> list[str]:
             f"uncertainty finds mistakes; label more {unit}."
         ]
     before, after = share_text(found["accuracy"]), share_text(best["referred"][_QUOTED]["accuracy"])
+    metric = "accuracy"
+    if "dice" in found:
+        before, after = (f"{each['dice']:.3f}" for each in (found, best["referred"][_QUOTED]))
+        metric = "the mean Dice"
     if _sign(best[f"minus_{RANDOM}"], "error_auroc") > 0:
         sentences = [
             f"The uncertainty finds this model's mistakes: with the 20% of {unit} referred that are most "
-            f"uncertain by {name}, the best measure, accuracy goes from {before} to {after} on the rest."
+            f"uncertain by {name}, the best measure, {metric} goes from {before} to {after} on the rest."
         ]
     else:
         but = " but the second opinion" * _beats(found, SECOND_OPINION, RANDOM)

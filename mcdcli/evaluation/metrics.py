@@ -7,24 +7,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mcdcli.labels.outcomes import bin_of
 from mcdcli.labels.ranking import Ranking, ratio
 from mcdcli.records import Array
-
-ECE_BINS = 15
 
 
 def mean(values: Array, weights: Array) -> Array:
     return ratio(weights @ values.astype(np.float64), weights.sum(axis=1))
 
 
-def _bin_of(confidence: Array) -> Array:
-    return np.asarray(np.clip(np.ceil(confidence * ECE_BINS) - 1, 0, ECE_BINS - 1).astype(np.intp))
-
-
 def expected_calibration_error(confidence: Array, right: Array, weights: Array) -> Array:
     """The mean gap between confidence and accuracy, over equally wide bins of confidence."""
-    gaps = Ranking(_bin_of(confidence)).sums(weights * (confidence - right))
+    gaps = Ranking(bin_of(confidence)).sums(weights * (confidence - right))
     return ratio(np.abs(gaps).sum(axis=1), weights.sum(axis=1))
+
+
+def binned_calibration_error(bins: Array, weights: Array) -> Array:
+    """The same, from each item's (N, bins, 3) sums: of its pixels, their confidence and the right ones."""
+    gaps = weights @ (bins[..., 1] - bins[..., 2])
+    return ratio(np.abs(gaps).sum(axis=1), weights @ bins[..., 0].sum(axis=1))
 
 
 @dataclass(frozen=True)
@@ -37,5 +38,10 @@ class Reliability:
 
 
 def reliability(confidence: Array, right: Array) -> Reliability:
-    _, bins, items = np.unique(_bin_of(confidence), return_inverse=True, return_counts=True)
+    _, bins, items = np.unique(bin_of(confidence), return_inverse=True, return_counts=True)
     return Reliability(np.bincount(bins, confidence) / items, np.bincount(bins, right) / items, items)
+
+
+def binned_reliability(bins: Array) -> Reliability:
+    pixels, confidence, right = bins.sum(axis=0)[bins[..., 0].any(axis=0)].T
+    return Reliability(confidence / pixels, right / pixels, pixels)

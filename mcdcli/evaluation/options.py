@@ -5,14 +5,14 @@ from pathlib import Path
 
 from mcdcli.inputs.given import as_inputs
 from mcdcli.inputs.source import Input
-from mcdcli.labels.options import LabelOptions
+from mcdcli.labels.segmentation.options import MaskOptions
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare
 
 
 # fmt: off
 @dataclass(frozen=True)
-class EvaluateOptions(LabelOptions):
+class EvaluateOptions(MaskOptions):
     ood: tuple[Input, ...] = declare(
         "Evaluation", (), as_inputs, "INPUT", "Foreign inputs that the model should not answer for. Repeatable.",
         repeatable=True)

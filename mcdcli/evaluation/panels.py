@@ -12,6 +12,8 @@ Found = Mapping[str, Any]
 _PER_MILLE = "per mille"
 # For each metric: its heading, and how its values are written.
 _METRICS = {
+    "dice": ("Dice", ".3f"),
+    "iou": ("IoU", ".3f"),
     "accuracy": ("Accuracy", ".1%"),
     "sensitivity": ("Sensitivity", ".1%"),
     "specificity": ("Specificity", ".1%"),
@@ -21,6 +23,7 @@ _METRICS = {
     "nll": ("NLL", ".3f"),
     "brier": ("Brier score", ".3f"),
     "ece": ("ECE", ".3f"),
+    "foreground_ece": ("Foreground ECE", ".3f"),
     "rmse": ("RMSE", ".4g"),
     "log_likelihood": ("Log-likelihood", ".3f"),
     "coverage": ("Interval coverage", ".1%"),
@@ -31,6 +34,7 @@ _METRICS = {
     "auroc": ("AUROC", ".3f"),
 }
 _SPELLED_OUT = {
+    "IoU": "intersection over union",
     "AUC": "area under the receiver operating characteristic (ROC) curve",
     "PR-AUC": "area under the precision-recall curve",
     "NLL": "negative log-likelihood",
@@ -40,7 +44,7 @@ _SPELLED_OUT = {
     "AUGRC": "area under the generalised risk-coverage curve",
     "AUROC": "area under the receiver operating characteristic curve",
 }
-_OF_KEPT = ("accuracy", "sensitivity", "specificity", "auc", "rmse")
+_OF_KEPT = ("dice", "accuracy", "sensitivity", "specificity", "auc", "rmse")
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,13 @@ def display_name(measure: str) -> str:
     return {ONE_PASS: "one plain pass", RANDOM: "at random"}.get(measure, measure)
 
 
+def _heading(found: Found, metric: str) -> str:
+    """A segmentation's accuracy is the share of its images that are no mistake."""
+    if "min_dice" in found and metric == "accuracy":
+        return f"Share with Dice {found['min_dice']:g} or more"
+    return "Pixel " * ("min_dice" in found and metric in ("nll", "brier", "ece")) + _METRICS[metric][0]
+
+
 def _cell(figures: Found, metric: str, signed: bool = False, form: str | None = None) -> Cell:
     form, sign = form or _METRICS[metric][1], "+z" if signed else "z"
 
@@ -85,6 +96,8 @@ def _cell(figures: Found, metric: str, signed: bool = False, form: str | None = 
 def panels_of(found: Found) -> list[Panel]:
     panels = [_overall(found), _measures(found)]
     panels += [_referral(found, metric) for metric in _OF_KEPT if metric in found]
+    panels += [_classes(found)] if len(found.get("classes", ())) > 1 else []
+    panels += [_lowest(found)] if "lowest_dice" in found else []
     panels += [_foreign(found["ood"], found["alike_measures"])] if "ood" in found else []
     panels += [_groups(found)] if "groups" in found else []
     left = dict(_SPELLED_OUT)
@@ -97,12 +110,21 @@ def panels_of(found: Found) -> list[Panel]:
 
 def _overall(found: Found) -> Panel:
     plain, gain = found[ONE_PASS], found["minus_one_pass"]
+    forms = dict.fromkeys(("nll", "brier", "ece"), ".4f") if "dice" in found else {}  # most pixels are easy
     rows = [
-        [Cell(name), _cell(found, key), _cell(plain, key), _cell(gain, key, True)]
-        for key, (name, _) in _METRICS.items()
+        [
+            Cell(_heading(found, key)),
+            *(_cell(each, key, each is gain, forms.get(key)) for each in (found, plain, gain)),
+        ]
+        for key in _METRICS
         if key in found
     ]
-    if found["task"] != "regression":
+    if found["task"] == "segmentation":
+        note = (
+            "NLL, Brier score and ECE judge the pixels' probabilities: lower is better. Foreground ECE is of the "
+            "pixels that were called foreground, which the background would otherwise drown."
+        )
+    elif found["task"] != "regression":
         note = "NLL, Brier score and ECE judge the probabilities: lower is better."
     elif noise := found.get("fitted_noise_std"):
         note = (
@@ -137,6 +159,8 @@ def _measures(found: Found) -> Panel:
     )
     for name in dict.fromkeys(alike.values()):
         note += f" Ranking as {name} does: {', '.join(other for other in alike if alike[other] == name)}."
+    if "dice" in found:
+        note += " One plain pass goes by the Dice that its own probabilities expect."
     if SECOND_OPINION in measures and not found["risk_in_use"]:
         note += (
             " The second opinion, risk, is a trial, each item judged by a fit to others; it is not marked."
@@ -157,8 +181,32 @@ def _referral(found: Found, metric: str) -> Panel:
         [Cell(f"{share:.0%}"), *(_cell(found["measures"][name]["referred"][at], metric) for name in names)]
         for at, share in enumerate(SHARES)
     ]
-    title = f"{_METRICS[metric][0]} on the {noun_of(found)} not referred"
+    title = f"{_heading(found, metric)} on the {noun_of(found)} not referred"
     return Panel("referral", title, "", ["referred", *map(display_name, names)], rows)
+
+
+def _classes(found: Found) -> Panel:
+    rows = [
+        [Cell(name), Cell(f"{each['items']:,}"), _cell(each, "dice"), _cell(each, "iou")]
+        for name, each in found["classes"].items()
+    ]
+    note = "Each over the images whose mask or prediction has the class."
+    return Panel("classes", "By class", note, ["", "Images", "Dice", "IoU"], rows)
+
+
+def _lowest(found: Found) -> Panel:
+    rows = [
+        [
+            Cell(each["id"]),
+            _cell(each, "dice"),
+            _cell(each, "dice_spread", form=".3f"),
+            Cell("yes" if each["refer"] else "no"),
+        ]
+        for each in found["lowest_dice"]
+    ]
+    return Panel(
+        "lowest", "The images with the lowest Dice", "", ["", "Dice", "dice_spread", "Referred"], rows
+    )
 
 
 def _foreign(ood: Found, alike: Mapping[str, str]) -> Panel:
@@ -190,6 +238,7 @@ def _repeats(name: str, ood: Found, alike: Mapping[str, str]) -> bool:
 def _groups(found: Found) -> Panel:
     regression, best = found["task"] == "regression", leading(found)
     wanted = ("rmse", "coverage") if regression else ("accuracy", "sensitivity", "specificity", "ece")
+    wanted = ("dice", "accuracy") if "dice" in found else wanted
     metrics = [each for each in wanted if each in found]
     ranked = "augrc" if regression else "error_auroc"
     rows = []
@@ -206,7 +255,7 @@ def _groups(found: Found) -> Panel:
             share = f" ({group['missed'] / group['positives']:.1%})" if group["positives"] else ""
             cells.append(Cell(f"{group['missed']:,} of {group['positives']:,}{share}"))
         rows.append(cells)
-    headings = ["", noun_of(found).title(), *(_METRICS[each][0] for each in (*metrics, ranked))]
+    headings = ["", noun_of(found).title(), *(_heading(found, each) for each in (*metrics, ranked))]
     headings += ["Referred", f"{_METRICS[metrics[0]][0]} of the rest"] if "rule" in found else []
     note = f"{_METRICS[ranked][0]} is that of {best}." + " Referral is by the rule in force." * (
         "rule" in found
@@ -228,7 +277,7 @@ def rule_in_words(found: Found) -> str | None:
     if found.get("mistakes"):
         words += f", with {rule['mistakes_referred']:,} of the {found['mistakes']:,} mistakes"
     words += "."
-    metric = "rmse" if found["task"] == "regression" else "accuracy"
+    metric = "rmse" if found["task"] == "regression" else "dice" if "dice" in found else "accuracy"
     if rule["referred"] < items:
         words += f" {_METRICS[metric][0]} on the rest: {_cell(rule['not_referred'], metric).text}."
     if sets := found.get("sets"):

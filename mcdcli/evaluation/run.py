@@ -14,17 +14,17 @@ from mcdcli.checks.check import Check
 from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.checks.second_opinion import cross_fitted
 from mcdcli.errors import McdcliError, UsageError, warn
-from mcdcli.evaluation import assessment
+from mcdcli.evaluation import assessment, segmentation
 from mcdcli.evaluation.assessment import ONE_PASS, SECOND_OPINION
 from mcdcli.evaluation.conclusions import conclusions
 from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
 from mcdcli.labels import outcomes
-from mcdcli.labels.gathering import Gathered, gather, open_labels
+from mcdcli.labels.gathering import Gathered, gather, open_labels, with_areas
 from mcdcli.labels.labelled import attach_labels
 from mcdcli.labels.repeats.fingerprints import overlaps
-from mcdcli.records import Array, OnProgress
+from mcdcli.records import Array, OnProgress, Readout
 from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Rule, Verdict
@@ -57,9 +57,19 @@ def evaluate(
         raise UsageError(f"--ood {missing}: there is no such file or folder.")
     held = settings.policy.checks if settings.policy else {}
     tried = tuple(name for name, check in all_checks().items() if ood and check.tells_foreign)
-    tried += () if SECOND_OPINION in held or settings.task == "regression" else (SECOND_OPINION,)
-    pipeline = Pipeline(model, settings, Keep(plain=True, noise=True, clues=tried))
-    run = gather(pipeline, inputs, labels, progress)
+    masks = labels.masks
+    tried += () if SECOND_OPINION in held or settings.task == "regression" or masks else (SECOND_OPINION,)
+    settings = with_areas(settings)
+    pipeline = Pipeline(model, settings, Keep(plain=True, noise=True, pixels=bool(masks), clues=tried))
+
+    def check(readout: Readout) -> None:
+        if readout.task == "segmentation" and not masks:
+            raise UsageError(
+                "This model answers for every pixel, so evaluate needs a mask for each image; name their folder "
+                "with --labels. A reviewer's verdicts are for audit and calibrate."
+            )
+
+    run = gather(pipeline, inputs, labels, progress, check=check)
     labelled, readout = attach_labels(run, labels, settings), run.readout
     # A case with an item that has no figures is referred whatever the rule.
     scored, strata = labelled.strata.among(
@@ -91,6 +101,13 @@ def evaluate(
             )
             found["fitted_noise_std"] = np.sqrt(sampled.figures.values["aleatoric"][0]).tolist()
         dropout, plain = (outcomes.regression_outcomes(each, truth) for each in (sampled, once))
+    elif masks and run.judged:
+        rows = np.flatnonzero(labelled.used)[scored]
+        own, of_plain = (take(run.judged.agreements[name], rows) for name in ("dropout", "plain"))
+        dropout, plain = own.outcomes(masks.min_dice), of_plain.outcomes(masks.min_dice)
+        found |= {"min_dice": masks.min_dice, "classes": segmentation.per_class(own, readout)}
+        ids = [run.ids[row] for row in rows]
+        found["lowest_dice"] = segmentation.lowest_dice(own, ids, scores["dice_spread"], verdict.referred)
     else:
         assert sampled.plain is not None
         dropout, plain = (
@@ -180,6 +197,8 @@ def _scores(sampled: Sampled, rule: Rule) -> dict[str, Array]:
     assert sampled.plain is not None
     scores, plain = outcomes.measures_of(sampled.figures, rule), outcomes.measures_of(sampled.plain)
     readout = rule.readout
+    if sampled.plain.dice_spread is not None:
+        return scores | {ONE_PASS: sampled.plain.dice_spread}
     if readout.task != "regression":
         return scores | {ONE_PASS: plain["least_confidence"]}
     if readout.has_variance:

@@ -17,7 +17,7 @@ from mcdcli.labels.named import NamedItems
 from mcdcli.labels.numbers import SEPARATOR
 from mcdcli.records import Array
 from mcdcli.results.table import seconds_of
-from mcdcli.results.versions import VERSION_COLUMN, Version, graded_items, read_version
+from mcdcli.results.versions import VERSION_COLUMN, Version, are_segmentations, graded_items, read_version
 
 REVIEW_COLUMN = "review_queue"  # marks the file that the review page exports
 _MISSING = {"", "na", "n/a", "nan", "null", "?"}
@@ -138,7 +138,7 @@ class LabelFile:
     ) -> tuple[list[int | None], list[str], list[str]]:
         """Each item's row; the ids of rows that fit no item; and of those that fit several by file name.
 
-        `figures` (N, 2) are the items' mean and std, by which a row that changed after its grade is noticed.
+        `figures` are the items' `headline`, by which a row that changed after its grade is noticed.
         """
         named, unmatched, ambiguous = self.items_named(ids, paths)
         versions, rows = self.versions(), list[int | None]([None] * len(ids))
@@ -149,7 +149,13 @@ class LabelFile:
                     self.check_agree(earlier, row, ids[item])
                 rows[item] = row
         others = [self.ids[row] for row, items in graded.items() if not items]
-        if others and must_agree:
+        if others and must_agree and are_segmentations(figures):
+            warn(
+                f"{len(others):,} of the verdicts in {self.path} are left out, such as that on {others[0]}: they "
+                "were given to another outline than this run draws. Use the model, the settings and the pictures "
+                "that were reviewed."
+            )
+        elif others and must_agree:
             warn(
                 f"{len(others):,} of the labels in {self.path} are left out, such as that of {others[0]}: the "
                 "item has changed since it was graded, or cannot be told from others with its id. Grade those "

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from mcdcli.cases.naming import case_names
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.images.levels import UNKNOWN_SCALE
-from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.kinds import TABLES, input_kind
 from mcdcli.inputs.signatures import suffix_of
 from mcdcli.inputs.source import InMemory, Input, Source
 from mcdcli.inputs.tables.columns import folded, is_unnamed
@@ -20,11 +22,21 @@ from mcdcli.inputs.tables.opening import float_columns, open_table
 from mcdcli.inputs.tables.source import TableSource
 from mcdcli.labels import row_numbers
 from mcdcli.labels.given import MAPPING, labels_by_position, labels_in_memory
-from mcdcli.labels.matching import Labels
+from mcdcli.labels.matching import Labels, label_files
 from mcdcli.labels.numbers import Notation
-from mcdcli.labels.options import Files, LabelOptions
+from mcdcli.labels.options import Files
 from mcdcli.labels.repeats.copies import digests_of, some_cells
 from mcdcli.labels.repeats.fingerprints import fingerprints_of
+from mcdcli.labels.segmentation.finding import MaskFolders, MasksInMemory, masks_held
+from mcdcli.labels.segmentation.masks import (
+    MOST_FAULTS,
+    Compared,
+    Judged,
+    Masks,
+    refuse_faults,
+    without_pixels,
+)
+from mcdcli.labels.segmentation.options import MaskOptions
 from mcdcli.records import Array, Items, OnProgress, Readout, Tensors
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.parts import join, with_gaps
@@ -33,19 +45,25 @@ from mcdcli.scoring.pipeline import Pipeline, Scored
 from mcdcli.scoring.tally import Tally, count_saturated
 from mcdcli.settings import Settings
 from mcdcli.settings.declarations import FOLDERS
+from mcdcli.settings.options import flag_of
 
 
 def open_labels(
-    options: LabelOptions, inputs: Sequence[Input], settings: Settings, group: str | None = None
+    options: MaskOptions, inputs: Sequence[Input], settings: Settings, group: str | None = None
 ) -> tuple[Labels, Settings]:
     """Also the settings to read the inputs with: without --case, if that is a column of the labels alone."""
-    has_columns, given = input_kind(inputs, settings).has_columns(settings), options.labels
-    given = given if isinstance(given, str | Files) else labels_in_memory(given, inputs)
-    if isinstance(given, str) and suffix_of(given) == "npy" and os.path.isfile(given):
-        given = labels_by_position(given, inputs)
-    labels = Labels(
-        given, options.label_column, options.label_id_column, group, has_columns, settings.id_column
-    )
+    has_columns, column = input_kind(inputs, settings).has_columns(settings), options.label_column
+    masks, given = _masks(options, inputs, settings)
+    if masks is None:
+        given = given if isinstance(given, str | Files) else labels_in_memory(given, inputs)
+        if isinstance(given, str) and suffix_of(given) == "npy" and os.path.isfile(given):
+            given = labels_by_position(given, inputs)
+    elif column or (given and not (column := _column_beside_masks(given, group, settings))):
+        raise UsageError(
+            "The masks are the labels, so beside them --labels takes only a table with the column of --case or "
+            "--group, and there is no --label-column."
+        )
+    labels = Labels(given, column, options.label_id_column, group, has_columns, settings.id_column, masks)
     if settings.case in (None, FOLDERS) or not labels.have(case := str(settings.case)):
         return labels, settings
     if has_columns and _can_reread(inputs[0]):
@@ -54,6 +72,54 @@ def open_labels(
                 return labels, settings
     labels.case = case
     return labels, replace(settings, case=None)
+
+
+def _masks(options: MaskOptions, inputs: Sequence[Input], settings: Settings) -> tuple[Masks | None, Any]:
+    """Also the rest of --labels."""
+    given, min_dice = options.labels, settings.policy.targets.get("min_dice") if settings.policy else None
+    if (held := masks_held(given)) is not None:
+        return Masks(MasksInMemory(held), options, min_dice), Files()
+    names = [given] if isinstance(given, str) else given if isinstance(given, list | tuple) else []
+    is_by_position = isinstance(inputs[0], InMemory) and not isinstance(given, str | Files)
+    folders = [name for name in ([] if is_by_position else names) if _is_folder(name, inputs, settings)]
+    if not folders:
+        refuse_mask_flags(options)
+        return None, given
+    store = MaskFolders([Path(name).expanduser() for name in folders])
+    return Masks(store, options, min_dice), Files(name for name in names if name not in folders)
+
+
+def refuse_mask_flags(options: MaskOptions) -> None:
+    for name in options.about_masks:
+        raise UsageError(
+            f"{flag_of(name)} is for segmentation masks; name their folder with --labels, or remove it."
+        )
+
+
+def _is_folder(name: Any, inputs: Sequence[Input], settings: Settings) -> bool:
+    """A column of the same name comes first."""
+    if not isinstance(name, str) or name == FOLDERS or not os.path.isdir(os.path.expanduser(name)):
+        return False
+    if not settings.image_column:
+        return input_kind(inputs, settings) is not TABLES
+    if not _can_reread(inputs[0]):
+        return False
+    with closing(open_table(inputs[0], settings, (name,))) as table:
+        return table.columns.find(name) is None
+
+
+def _column_beside_masks(given: Files, group: str | None, settings: Settings) -> str | None:
+    wanted = [name for name in (settings.case, group) if name and name != FOLDERS]
+    for name in wanted[:-1]:
+        with suppress(UsageError):
+            label_files(given, name, None)
+            return name
+    return wanted[-1] if wanted else None
+
+
+def with_areas(settings: Settings) -> Settings:
+    """For the pipeline of evaluate and calibrate. Other tasks than segmentation pass over this."""
+    return replace(settings, areas=True, maps=None)
 
 
 @dataclass(frozen=True)
@@ -76,6 +142,7 @@ class Gathered:
     passes: int
     resolved: Mapping[str, Any]
     notes: list[str]
+    judged: Judged | None = None  # by masks
 
 
 def gather(
@@ -92,7 +159,7 @@ def gather(
     `group` is a column to keep, where no labels ask for it.
     """
     settings = replace(reading or pipeline.settings, keep=())
-    joined_on = _shared_column(inputs, settings, labels)
+    joined_on, masks = _shared_column(inputs, settings, labels), labels.masks if labels else None
     source = _open(pipeline, inputs, settings, labels, joined_on, labels.group_column if labels else group)
     if joined_on in source.resolved.get("features", ()):
         joined_on = None
@@ -107,13 +174,18 @@ def gather(
             "wrong ones. Name a column of ids with id_column, or give a sequence with one label an item."
         )
     readout = pipeline.nothing(source.shapes).verdict.rule.readout
-    if readout.task == "segmentation":
-        raise UsageError(
-            "evaluate and calibrate take one label an item, and this model answers for every pixel. "
-            "Use score with --threshold, and --maps to see where it is unsure."
-        )
+    if masks:
+        masks.check(readout, source.has_ids)
     check(readout)
-    done = list(pipeline.run(source, _without_inputs, progress))
+    done, compared, bad_masks = [], [], list[str]()
+    with closing(pipeline.run(source, partial(_without_inputs, masks=masks), progress)) as results:
+        for lean, parts, against_masks in results:
+            done.append((lean, parts))
+            if against_masks:
+                compared.append(against_masks)
+                bad_masks += filter(None, against_masks.faults)
+            if len(bad_masks) >= MOST_FAULTS:
+                refuse_faults(bad_masks)
     batches, faults = [items for items, _ in done], dict[int, str]()
     ids: list[str] = []
     for items in batches:
@@ -127,9 +199,11 @@ def gather(
     case_cells = [cell or "" for cell in kept[settings.case_column]] if settings.case_column else ids
     sampled, fingerprints, digests, cells = map(join, zip(*(each for _, each in done), strict=True))
     _warn_of_scaling(sampled.figures, ids)
+    paths = [file.path for items in batches for file in items.files] or None
+    judged = masks.judged(join(compared), ids, paths, sampled) if masks else None
     return Gathered(
         ids=ids,
-        paths=[file.path for items in batches for file in items.files] or None,
+        paths=paths,
         kept=kept,
         cases=case_names(case_cells, settings) if settings.has_cases else None,
         sampled=sampled,
@@ -143,7 +217,8 @@ def gather(
         readout=readout,
         passes=pipeline.model.bind(source.shapes).passes,
         resolved=source.resolved,
-        notes=pipeline.notes(source),
+        notes=pipeline.notes(source) + (judged.notes if judged else []),
+        judged=judged,
     )
 
 
@@ -161,11 +236,11 @@ def _warn_of_scaling(figures: Figures, ids: list[str]) -> None:
         )
 
 
-def _without_inputs(scored: Scored) -> tuple[Items, list[Any]]:
+def _without_inputs(scored: Scored, masks: Masks | None) -> tuple[Items, list[Any], Compared | None]:
     items, read = scored.items, scored.items.read
     lean = Items(items.ids, Tensors({}), items.faults, kept=items.kept, files=items.files)
-    parts = (scored.sampled, fingerprints_of(items), digests_of(items), some_cells(items))
-    return lean, [with_gaps(each, read) for each in parts]
+    parts = (without_pixels(scored), fingerprints_of(items), digests_of(items), some_cells(items))
+    return lean, [with_gaps(each, read) for each in parts], masks.compare(scored) if masks else None
 
 
 def _can_reread(given: Input) -> bool:
@@ -187,7 +262,7 @@ def _shared_column(inputs: Sequence[Input], settings: Settings, labels: Labels |
 
 
 def _notation(inputs: Sequence[Input], source: Source, settings: Settings, labels: Labels | None) -> Notation:
-    if labels is None or labels.by_position is not None:
+    if labels is None or labels.masks or labels.by_position is not None:
         return Notation()
     file, mark = next(iter(labels.files), None), without_usual(settings)[0].decimal
     table = inputs[0] if file is None else file.path if isinstance(file.path, InMemory) else str(file.path)
@@ -219,10 +294,12 @@ def _open(
         with closing(open_table(inputs[0], settings, extra)) as table:
             for name in extra:
                 table.columns.require(name, "--labels" if name in own else "--group")
+    folders = labels.masks.store.folders if labels and labels.masks else []
+    opened = partial(pipeline.open, inputs, settings, extra_columns=extra, skip_paths=folders)
     try:
-        return pipeline.open(inputs, settings, extra_columns=extra, not_features=apart + group)
+        return opened(not_features=apart + group)
     except UsageError:
         if not group or "-" in inputs:
             raise
     # A group such as sex may well be one of the features.
-    return pipeline.open(inputs, settings, extra_columns=extra, not_features=apart)
+    return opened(not_features=apart)

@@ -1,6 +1,7 @@
 """Labels set beside the rows of a results file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -58,9 +59,13 @@ class _Scored:
         self._special = special_versions(results, np.unique(np.array(rows, np.intp)))
         self._mean, self._std = results.figures("mean"), results.figures("std")
         self._current, self._paths, self._digest = results.current, paths, cache(file_digest)
+        self._areas = results.foreground if results.task == "segmentation" else None
 
     def was_graded(self, item: int, graded: Version) -> bool:
         result = self._special.get(item) or Version(self._mean[item], self._std[item])
+        # A verdict is about the outline that was shown, and so does not follow the picture to another.
+        if self._areas is not None and not graded.is_score(replace(result, area=self._areas[item])):
+            return False
         if graded.replaced and graded.is_score(result):  # the model has yet to see that picture
             return False
         # A superseded row's picture is gone.

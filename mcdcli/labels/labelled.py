@@ -1,7 +1,7 @@
 """Gathered items set beside their labels."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -16,6 +16,8 @@ from mcdcli.labels.file import LabelFile
 from mcdcli.labels.gathering import Gathered
 from mcdcli.labels.matching import Labels, Matched
 from mcdcli.labels.repeats.copies import beyond_chance, originals
+from mcdcli.labels.segmentation.masks import question_classes
+from mcdcli.labels.segmentation.verdicts import verdicts_of
 from mcdcli.labels.values import question_folder_order, some_of, truth_of
 from mcdcli.records import Array, Readout
 from mcdcli.results.versions import headline
@@ -44,7 +46,10 @@ def attach_labels(run: Gathered, labels: Labels, settings: Settings, needs_cases
     matched, names = _matched(run, labels, settings)
     if labels.given == FOLDERS:
         question_folder_order(matched.texts, run.readout, named=bool(settings.classes))
-    known, truth = truth_of(matched.texts, run.readout, run.notation)
+    if run.readout.task == "segmentation":
+        known, truth = verdicts_of(matched.texts)
+    else:
+        known, truth = truth_of(matched.texts, run.readout, run.notation)
     if not known.any():
         raise _nothing_matched(run, labels, matched)
     has_label = known if matched.picked is None else known | matched.picked
@@ -72,6 +77,8 @@ def attach_labels(run: Gathered, labels: Labels, settings: Settings, needs_cases
     causes = [f"{run.ids[at]} ({run.faults.get(at, 'its output is no number')})" for at in unscored]
     if not (has_label & known & run.sampled.figures.finite).any():
         raise McdcliError(f"None of the labelled items could be scored: {some_of(causes, 2)}.")
+    if run.judged:
+        question_classes(take(run.judged.agreements["dropout"], has_label), run.readout)
     _check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.readout)
     repeated = [
         name for name, count in Counter(compress(run.ids, has_label)).items() if count > 1 and not names
@@ -88,7 +95,7 @@ def attach_labels(run: Gathered, labels: Labels, settings: Settings, needs_cases
             matched.ambiguous,
             "label names several files",
             "labels each name several files",
-            " Use paths as ids.",
+            " Give the masks the images' subfolders." if run.judged else " Use paths as ids.",
         ),
         (left_out["unlabelled_items"], "item has no label", "items have no label", ""),
         (
@@ -169,6 +176,8 @@ def _matched(run: Gathered, labels: Labels, settings: Settings) -> tuple[Matched
     keys, paths = (run.kept[run.joined_on], None) if run.joined_on else (run.ids, run.paths)
     figures = headline(run.sampled.figures)
     matched = labels.match(keys, paths, run.kept, check_keys if run.joined_on else check_ids, figures)
+    if judged := run.judged:
+        matched = replace(matched, texts=judged.texts, unmatched=judged.unmatched, ambiguous=judged.ambiguous)
     names = run.cases if matched.cases is None else case_names(matched.cases, settings)
     if labels.exports:
         matched = labels.with_picks(matched, keys, paths, figures, draws_of(run.ids, names, settings.seed))
@@ -176,11 +185,15 @@ def _matched(run: Gathered, labels: Labels, settings: Settings) -> tuple[Matched
 
 
 def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliError:
+    if run.judged:
+        return UsageError("Every mask is ignored from edge to edge; check --mask-ignore.")
     if matched.ambiguous:
         return UsageError(
             f"The ids in {labels.given} each name several files, such as {matched.ambiguous[0]}. Use paths "
             "as ids, or give one folder at a time."
         )
+    if run.readout.task == "segmentation" and set(matched.unmatched) & set(run.ids):
+        return UsageError(f"No verdict in {labels.given} is on the outlines of this run; review those.")
     if not matched.unmatched:
         return UsageError(f"Every label in {labels.given} is empty; fill them in, or name another column.")
     return UsageError(
@@ -190,7 +203,7 @@ def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliE
 
 
 def _check_varied(truth: Array, readout: Readout) -> None:
-    if readout.task == "regression" or (truth != truth[0]).any():
+    if readout.task in ("regression", "segmentation") or (truth != truth[0]).any():
         return
     only = "the same" if readout.task == "multilabel" else readout.predictions[truth[0, 0]]
     hint = ""

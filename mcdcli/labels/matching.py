@@ -15,6 +15,7 @@ from mcdcli.labels.file import LabelFile, joined
 from mcdcli.labels.merging import merged_column, merged_labels
 from mcdcli.labels.options import TABLE_SUFFIXES, Files
 from mcdcli.labels.picks import PICKED, picks_in
+from mcdcli.labels.segmentation.masks import Masks
 from mcdcli.labels.values import some_of
 from mcdcli.records import Array
 from mcdcli.settings.declarations import FOLDERS
@@ -42,7 +43,10 @@ class Labels:
         group: str | None = None,
         has_columns: bool = True,
         items_id_column: str | None = None,
+        masks: Masks | None = None,
     ) -> None:
+        """Beside `masks`, any files only name cases and groups."""
+        self.masks = masks
         self.by_position = given if isinstance(given, list) else None
         self.given = "labels" if isinstance(given, list) else str(given)
         self.given = some_of(given, 3) if isinstance(given, Files) else self.given
@@ -58,7 +62,8 @@ class Labels:
             if not has_columns:
                 raise UsageError(
                     f"--labels {given} is no file, and images have no columns. Name a CSV of ids and labels, or "
-                    "write --labels folders to take each image's label from the name of its folder."
+                    "write --labels folders to take each image's label from the name of its folder. For "
+                    "segmentation, name the folder of masks."
                 )
             self.columns = _split(given)
         self.not_features = self.columns + _split(label_column or "")
@@ -77,7 +82,10 @@ class Labels:
 
     def keep_spot_checks(self) -> None:
         """Of a reviewer's export, only the rows picked at random are a fair sample."""
-        exports, has_picks = [file for file in self.files if file.holds_referred_only], False
+        exports, has_picks = (
+            [file for file in self.files if file.holds_referred_only and not self.masks],
+            False,
+        )
         self.exports = list(map(copy, exports))  # with all their labels
         for file in exports:
             cells = file.column(PICKED, "") if file.has(PICKED) else [""] * len(file.texts)
@@ -106,6 +114,8 @@ class Labels:
         groups = kept[self.group_column] if self.group_column else None
         if self._group == FOLDERS and not self._group_in_file:
             groups = folder_names(paths, "--group")
+        if self.masks and not self.files:
+            return Matched([], groups)
         if self.by_position is not None:
             if len(self.by_position) != len(ids):
                 raise UsageError(
@@ -116,12 +126,12 @@ class Labels:
             columns = [kept[name] for name in self.columns]
             return Matched(joined(columns) if columns else folder_names(paths, "--labels"), groups)
         rows, unmatched, ambiguous = [], list[str](), list[str]()
-        for file in self.files:
+        for file in () if self.masks else self.files:
             found, strays, unsure = file.rows_of(ids, paths, figures=figures)
             check(file, Matched(["" if at is None else file.texts[at] for at in found], None, strays, unsure))
             rows.append(_as_array(found))
             unmatched, ambiguous = unmatched + strays, ambiguous + unsure
-        texts, times = merged_labels(self.files, rows, ids)
+        texts, times = merged_labels(() if self.masks else self.files, rows, ids)
 
         def cells(name: str) -> list[str]:
             return merged_column(self.files, name, lambda file: _any_rows(file, ids, paths))

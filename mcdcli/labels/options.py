@@ -42,7 +42,8 @@ class LabelOptions:
     labels: Any = declare(
         "Labels", None, _labels, "L",
         "The true labels: a column of the input table, folders (each image's folder name), or a CSV of ids and "
-        "labels. Repeat it for several files, or quote a pattern such as 'labels/*.csv'.", repeatable=True)
+        "labels; for segmentation, a folder of masks. Repeat it for several files, or quote a pattern such "
+        "as 'labels/*.csv'.", repeatable=True)
     label_column: str | None = declare(
         "Labels", None, lambda given: given if isinstance(given, str) else ",".join(v.names(given)), "NAME",
         "The labels file's column of labels. Default: label.")

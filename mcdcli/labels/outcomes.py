@@ -1,6 +1,7 @@
 """Scored items beside their labels: what was predicted, how surely, and whether it was right.
 
 A truth is (N, L): an index into `Readout.predictions`, 0 or 1 for each label, or a value for each output.
+That of a segmentation is 1 where it needs correction.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from mcdcli.sampling.figures import Figures, positive_probability
 from mcdcli.sampling.referral import Rule
 from mcdcli.sampling.sampler import Sampled
 
+CONFIDENCE_BINS = 15
+
 
 @dataclass(frozen=True)
 class Outcomes:
@@ -24,6 +27,17 @@ class Outcomes:
     confidence: Array | None = None  # the probability of the answer given
     positive: Array | None = None  # binary: by its label
     probability: Array | None = None  # binary: of the positive class
+    pixel_bins: Array | None = None  # segmentation: see `Agreement.bins`, as shares of the image
+
+    @property
+    def are_values(self) -> bool:
+        """Of a regression, where no answer is simply wrong."""
+        return self.confidence is None and self.pixel_bins is None
+
+
+def bin_of(confidence: Array) -> Array:
+    bins = np.clip(np.ceil(confidence * CONFIDENCE_BINS) - 1, 0, CONFIDENCE_BINS - 1)
+    return np.asarray(bins.astype(np.intp))
 
 
 def measures_of(figures: Figures, rule: Rule | None = None) -> dict[str, Array]:
@@ -111,6 +125,9 @@ def regression_outcomes(sampled: Sampled, truth: Array) -> Outcomes:
 def of_cases(outcomes: Outcomes, cases: Cases) -> Outcomes:
     """A binary case is as positive as its most positive item. Any other is wrong, or uncovered, if an item is."""
     averaged = {name: cases.mean(each) for name, each in outcomes.averaged.items()}
+    if outcomes.pixel_bins is not None:
+        bins = np.apply_along_axis(cases.mean, 0, outcomes.pixel_bins)
+        return Outcomes(cases.highest(outcomes.loss), averaged, pixel_bins=bins)
     if outcomes.confidence is None:
         covered = -cases.highest(-outcomes.averaged["coverage"])
         return Outcomes(cases.mean(outcomes.loss), averaged | {"coverage": covered})

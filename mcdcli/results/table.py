@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from datetime import datetime
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -121,6 +122,20 @@ class Results:
     def areas(self) -> Array:
         """(N, K) for the `area_classes`."""
         return np.stack([self.figures(AREA + name) for name in self.area_classes], axis=1)
+
+    @cached_property
+    def found(self) -> Array:
+        """With `--areas`, the classes that have any, joined by `;`, or else the background. Otherwise `predictions`."""
+        if not self.area_classes:
+            return self.predictions
+        background, *names = self.area_classes
+        texts = [";".join(compress(names, each)) or background for each in (self.areas[:, 1:] > 0).tolist()]
+        return np.where(np.isnan(self.foreground), "", np.array(texts, dtype=str))
+
+    @cached_property
+    def foreground(self) -> Array:
+        """(N,) the area of all but the first class; NaN without `--areas`."""
+        return np.asarray(self.areas[:, 1:].sum(axis=1)) if self.area_classes else np.full(len(self), np.nan)
 
     @cached_property
     def quoted_thresholds(self) -> dict[str, float]:

@@ -20,6 +20,7 @@ from mcdcli.scoring.incremental.stamps import digest_of
 
 VERSION_COLUMN = "version"
 _TOLERANCE = 1e-3  # the page has four digits
+_AREA_TOLERANCE = 0.01  # another machine may tip a few pixels
 _FLOAT_NOISE = 1e-7
 _LEAST_TELLING_STD = 1e-6  # below this, unlike items have the same figures
 
@@ -34,13 +35,15 @@ class Version:
     of: int = 1  # and their number
     file: str = ""  # a digest of the picture that was shown
     replaced: bool = False  # that picture was not the one behind the figures
+    area: float = math.nan  # of a segmentation's foreground, which another --cutoff moves without the figures
 
     @property
     def has_score(self) -> bool:
         return bool(self.text) or not math.isnan(self.mean)
 
-    def has_figures(self, mean: float, std: float) -> bool:
-        return _close(self.mean, mean) and _close(self.std, std, _FLOAT_NOISE)
+    def has_figures(self, mean: float, std: float, area: float = math.nan) -> bool:
+        is_elsewhere = abs(self.area - area) > _AREA_TOLERANCE * self.area + 1
+        return _close(self.mean, mean) and _close(self.std, std, _FLOAT_NOISE) and not is_elsewhere
 
     def has_place(self, other: "Version") -> bool:
         """Places can be compared only among equally many rows."""
@@ -55,7 +58,7 @@ class Version:
             self.kept != result.kept and self.kept.partition("-")[0] == result.kept.partition("-")[0]
         )
         same_text = self.text in ("", result.text) and not other_cells
-        return same_text and self.has_figures(result.mean, result.std) and self.has_place(result)
+        return same_text and self.has_figures(result.mean, result.std, result.area) and self.has_place(result)
 
     def marks(self) -> str:
         """The text of all but the figures, which the page has anyway."""
@@ -65,6 +68,7 @@ class Version:
             f"row={self.row}/{self.of}": self.of > 1,
             f"file={self.file}": self.file,
             "replaced=1": self.replaced,
+            f"area={self.area:.0f}": not math.isnan(self.area),
         }
         return " ".join(text for text, applies in parts.items() if applies)
 
@@ -82,9 +86,9 @@ def read_version(text: str) -> Version | None:
     row, of = map(int, parts.get("row", "1/1").split("/"))
     if not 1 <= row <= of:
         raise ValueError(text)
-    mean, std = (float(parts.get(name, "nan")) for name in ("mean", "std"))
+    mean, std, area = (float(parts.get(name, "nan")) for name in ("mean", "std", "area"))
     digest, kept, file = (parts.get(name, "") for name in ("text", "kept", "file"))
-    return Version(mean, std, digest, kept, row, of, file, "replaced" in parts)
+    return Version(mean, std, digest, kept, row, of, file, "replaced" in parts, area)
 
 
 def file_digest(path: str) -> str:
@@ -93,9 +97,20 @@ def file_digest(path: str) -> str:
 
 
 def headline(figures: Figures) -> Array:
-    """(N, 2): the columns `mean` and `std` that these items would have in a results file."""
+    """(N, 2): the columns `mean` and `std` that these items would have in a results file.
+
+    A segmentation has its foreground's area as a third.
+    """
     target = np.nan_to_num(figures.values["std"]).argmax(axis=1)[:, None]
-    return np.hstack([np.take_along_axis(figures.values[name], target, 1) for name in ("mean", "std")])
+    found = [np.take_along_axis(figures.values[name], target, 1) for name in ("mean", "std")]
+    return np.hstack(
+        found + ([] if figures.area is None else [figures.area[:, 1:].sum(axis=1, keepdims=True)])
+    )
+
+
+def are_segmentations(figures: Array | None) -> bool:
+    """Of a `headline`. A verdict on one is about the model's answer, and so cannot follow the picture."""
+    return figures is not None and figures.shape[1] > 2
 
 
 def graded_items(
@@ -126,6 +141,11 @@ def graded_items(
             found[row] = [item for item in found[row] if item == named[row][version.row - 1]]
         elif not is_known:
             found[row] = []
+    for row, version in graded.items():
+        if figures is not None and are_segmentations(figures):
+            found[row] = [
+                at for at in found[row] if not version.replaced and version.has_figures(*figures[at])
+            ]
     return found
 
 

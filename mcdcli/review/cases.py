@@ -82,7 +82,7 @@ def _rows(results: Results, members: list[list[int]]) -> pa.RecordBatch:
             "without --only-referred."
         )
     ids, names, details = results.ids, results.cases or [], results.texts("detail")
-    reasons, predictions = results.reasons.tolist(), results.predictions.tolist()
+    reasons, predictions = results.reasons.tolist(), results.found.tolist()
     rank = {reason: at for at, reason in enumerate(_FIRST)} | {
         r: len(_FIRST) + 1 + at for at, r in enumerate(_LAST)
     }
@@ -114,6 +114,10 @@ def _prediction(predictions: Sequence[str], results: Results) -> str:
         return ""
     if results.task == "regression":
         return ";".join(predictions)
+    if results.area_classes:
+        background, *names = results.area_classes
+        found = {part for each in predictions for part in each.split(";")}
+        return ";".join(name for name in names if name in found) or ("" if "" in found else background)
     parts = (
         part for each in predictions for part in (each.split(";") if results.task == "multilabel" else [each])
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcdcli.errors import UsageError
+from mcdcli.labels.segmentation.verdicts import VERDICTS
 from mcdcli.results.table import Results
 from mcdcli.settings import Settings
 
@@ -19,6 +20,8 @@ class Choices:
 
 def choices_for(results: Results, settings: Settings) -> Choices:
     """A class gets a key only if it would have the same one on any other day's page."""
+    if results.task == "segmentation":
+        return _in_order(list(VERDICTS))
     if results.task in ("regression", "multilabel"):
         return _in_order(results.per_class)
     seen = set(results.texts("top_class" if "top_class" in results.own else "prediction")) - {""}

@@ -9,7 +9,7 @@ from mcdcli.records import Array
 from mcdcli.results.table import Results
 
 UNSCORED = ("unreadable", "invalid", "nonfinite")
-KINDS = ("none", "disagree", "close", "risk", "noisy")  # the page has the words for each
+KINDS = ("none", "disagree", "close", "risk", "noisy", "outline")  # the page has the words for each
 # The method's own example: .35 .72 .55 .20 .68 disagree, with a std of 0.20; .6 .5 .4 do not, with 0.08.
 _WIDE_STD = 0.1
 # Among many classes no probability is large enough to spread that far, but the passes vote differently.
@@ -30,6 +30,8 @@ def explained(results: Results, rows: Array) -> tuple[list[int], list[str]]:
             details[at] = (before + after).removesuffix(": ")
     if results.task == "regression":
         kinds = _of_regression(results, rows, measures)
+    elif results.task == "segmentation":
+        kinds = {"outline": results.reasons[rows] == "uncertain"}
     else:
         kinds = _of_classification(results, rows, measures, values)
     return np.select(list(kinds.values()), list(map(KINDS.index, kinds))).tolist(), details

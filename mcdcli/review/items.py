@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.records import AREA, Array
 from mcdcli.results.reader import figure_columns
 from mcdcli.results.table import Results
 from mcdcli.results.versions import input_columns
@@ -21,6 +21,11 @@ def page_items(results: Results, rows: Array, measure: str) -> dict[str, Any]:
     texts = [name for name in _TEXTS if name in results.own]
     texts += [name for name in ("scored_at", "prediction_set") if name in names]
     items: dict[str, Any] = {name: results.texts(name, rows) for name in texts}
+    if results.task == "segmentation":  # its `prediction` is of the most uncertain pixels alone
+        items["prediction"] = results.found[rows].tolist() if results.area_classes else [""] * len(rows)
+    if results.area_classes:
+        spreads = np.stack([results.figures(f"{AREA}std_{name}") for name in results.area_classes], axis=1)
+        items |= {"areas": _listed(results.areas[rows]), "area_stds": _listed(spreads[rows].round())}
     if results.cases is not None:
         items["case"] = [results.cases[row] for row in rows.tolist()]
     items["doubt"], items["detail"] = explained(results, rows)
@@ -28,7 +33,7 @@ def page_items(results: Results, rows: Array, measure: str) -> dict[str, Any]:
     digits = 6 if results.task == "regression" else 4
     for name in (name for name in figures if name == measure or name not in _NOT_SHOWN):
         items[name] = _short(results.figures(name)[rows], digits)
-    if results.pass_columns:
+    if results.pass_columns and results.task != "segmentation":
         passes = np.sort(np.stack([results.figures(name)[rows] for name in results.pass_columns], axis=1))
         ranks = np.unique(np.linspace(0, passes.shape[1] - 1, MOST_PASSES).round().astype(int))
         items["passes"] = _short(passes[:, ranks], 6) if digits == 6 else _listed(passes[:, ranks].round(3))

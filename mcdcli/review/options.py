@@ -22,6 +22,8 @@ class ReportOptions:
         None, v.text, "NAME", "The column with the pictures' paths, in the results or in that table.")
     id_column: str | None = _page(
         None, v.text, "NAME", "That table's column of ids, as score was given it.")
+    maps: Path | None = _page(
+        None, v.path, "DIR", "Segmentation: the folder that score --maps wrote, for the outline and the heat map.")
     since: datetime | None = _page(
         None, v.moment, "TIME", "Only items scored since a date, a time, or a span such as 24h or 7d.")
     reviewed: tuple[Path, ...] = _page(

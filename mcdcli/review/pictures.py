@@ -3,7 +3,7 @@
 import base64
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +18,7 @@ from mcdcli.inputs.images.levels import Remarks
 from mcdcli.inputs.images.raster import is_deep
 from mcdcli.records import OnProgress
 from mcdcli.results.versions import file_digest
+from mcdcli.review.layers import Layers
 from mcdcli.review.options import ReportOptions
 from mcdcli.scoring.threads import map_in_order
 from mcdcli.settings import Settings
@@ -25,6 +26,7 @@ from mcdcli.settings.cores import available_threads
 
 _LOSSLESS_UP_TO = 96  # pixels a side; such pictures are shown enlarged, where JPEG's blocks would show
 _IN_BROWSERS = ("JPEG", "PNG", "BMP", "WEBP")
+_GREY = 70
 _ORIENTATION = 0x0112
 
 
@@ -34,33 +36,45 @@ class Picture:
     digest: str = ""
     full_size: tuple[int, int] | None = None  # where a browser can show more of it from the file
     remarks: Remarks = field(default_factory=Remarks)
+    layers: dict[str, str] = field(default_factory=dict)  # see `Layers`
 
 
 def embed(
     ids: Sequence[str],
-    paths: Sequence[str],
+    paths: Sequence[str] | None,
     settings: Settings,
     options: ReportOptions,
     progress: OnProgress | None,
+    layers: Layers | None = None,
 ) -> list[Picture]:
-    """For as many items as the budget allows."""
+    """For as many items as the budget allows. Without `paths`, the layers lie on grey."""
+
+    def picture_of(at: int) -> Picture:
+        def over(size: tuple[int, int]) -> dict[str, str]:
+            return layers.over(at, size) if layers else {}
+
+        if paths is not None:
+            return _picture(paths[at], settings, options.picture_size, over)
+        grey = Image.new("L", (layers and layers.source_size(at)) or (1, 1), _GREY)
+        return Picture(_data_uri(grey, options.picture_size), layers=over(grey.size))
+
     pictures: list[Picture] = []
     spent, budget = 0, options.picture_budget * 1e6
-    made = map_in_order(
-        lambda path: _picture(path, settings, options.picture_size), paths, available_threads(settings)
-    )
+    made = map_in_order(picture_of, range(len(ids)), available_threads(settings))
     with closing(made):
         for picture in made:
-            if (spent := spent + len(picture.embedded)) > budget:
+            if (spent := spent + len(picture.embedded) + sum(map(len, picture.layers.values()))) > budget:
                 break
             pictures.append(picture)
             if progress:
                 progress(len(pictures), max(len(pictures) / len(ids), spent / budget))
-    _warn_of(pictures, ids, paths, options)
+    _warn_of(pictures, ids, paths or (), options)
     return pictures
 
 
-def _picture(path: str, settings: Settings, side: int) -> Picture:
+def _picture(
+    path: str, settings: Settings, side: int, layers_over: Callable[[tuple[int, int]], dict[str, str]]
+) -> Picture:
     if not path:
         return Picture("No picture: the table names no file for this item, or several.")
     digest, remarks = file_digest(path), Remarks()
@@ -73,10 +87,12 @@ def _picture(path: str, settings: Settings, side: int) -> Picture:
     size = None if remarks.doubt else _size_in_browser(path, settings)
     if file_digest(path) != digest:
         return Picture("No picture: the file was being written. Run report again.", digest)
-    return Picture(_data_uri(picture, side), digest, size if size and max(size) > side else None, remarks)
+    embedded, full_size = _data_uri(picture, side), size if size and max(size) > side else None
+    return Picture(embedded, digest, full_size, remarks, layers_over(picture.size))
 
 
 def _data_uri(picture: Image.Image, side: int) -> str:
+    """Leaves the picture at the size that it is embedded at."""
     picture.thumbnail((side, side), Image.Resampling.LANCZOS)
     picture.info.clear()  # a camera's comments may name the patient
     data, kind = io.BytesIO(), "png" if max(picture.size) <= _LOSSLESS_UP_TO else "jpeg"

@@ -67,7 +67,10 @@ def make_queue(
     # A pick among the positives would give the model's answer away.
     positives = None
     if sure is not None:
-        surest = np.argsort(-results.figures("mean"), kind="stable")
+        surest = np.argsort(
+            results.figures("dice_spread") if results.area_classes else -results.figures("mean"),
+            kind="stable",
+        )
         positives = _by_case(results, surest[(sure & waiting & ~picked)[surest]], None)
     retakes = referred[np.isin(results.reasons[referred], _TO_RETAKE)]
     return Queue(referred, positives, retakes, measure, picked)
@@ -129,7 +132,7 @@ def _predicted_positive(results: Results, positive: tuple[str, ...], classes: li
             f"--positive names {unknown[0]!r}, but these results know only {', '.join(classes[:12])}. "
             "Correct it, or list all the classes with --classes."
         )
-    if results.task == "multilabel":
-        return np.array([not set(positive).isdisjoint(each.split(";")) for each in results.predictions], bool)
+    if results.task == "multilabel" or set(positive) <= set(results.area_classes):
+        return np.array([not set(positive).isdisjoint(each.split(";")) for each in results.found], bool)
     top = results.texts("top_class") if "top_class" in results.own else results.predictions
     return np.asarray(np.isin(top, positive) | np.isin(results.predictions, positive))

@@ -16,6 +16,7 @@ from mcdcli.errors import warn
 from mcdcli.inputs.ids import look_like_pictures, path_of
 from mcdcli.labels.file import LabelFile, is_missing
 from mcdcli.labels.graded import label_rows
+from mcdcli.labels.segmentation.verdicts import VERDICTS
 from mcdcli.outputs.pages import write_page
 from mcdcli.records import FURTHER_MEASURES, Array, OnProgress
 from mcdcli.results.origin import open_results, promise_for
@@ -24,6 +25,7 @@ from mcdcli.results.versions import Version, input_columns, special_versions
 from mcdcli.review.choices import Choices, choices_for
 from mcdcli.review.doubts import CLOSE, KINDS
 from mcdcli.review.items import page_items
+from mcdcli.review.layers import Layers, accept_maps, legend_of, warn_of_faults
 from mcdcli.review.locating import picture_paths
 from mcdcli.review.options import ReportOptions
 from mcdcli.review.pictures import Picture, embed, original_of
@@ -39,12 +41,15 @@ def report(
 ) -> list[str]:
     """Returns the closing summary."""
     results = open_results(file, settings)
+    accept_maps(results, options.maps)
+    if options.maps and results.record:  # the picture must lie as it did under the maps
+        settings = replace(settings, no_exif=bool(results.record.values.get("no_exif")))
     ids, paths = results.texts("id"), picture_paths(results, file, settings, options)
-    are_pictures = paths is not None or look_like_pictures(ids)
+    are_pictures = paths is not None or bool(options.maps) or look_like_pictures(ids)
     recent, current = results.scored_since(options.since), results.current
     done = _reviewed(results, options, paths or (list(map(path_of, ids)) if are_pictures else None))
     choices = choices_for(results, settings)
-    sure = sure_positives(results, settings, options.positive, choices.classes)
+    sure = sure_positives(results, settings, options.positive, _model_classes(results, settings, choices))
     in_scope, referred = recent & current, referrals(results)
     queue = make_queue(results, in_scope & ~done, current & ~done, sure, options.sort)
     rows, tabs = _tabs(queue, are_pictures)
@@ -55,7 +60,7 @@ def report(
         **_origin(results),
         "tabs": tabs,
         "are_pictures": are_pictures,
-        **_described(results, rows, queue, choices, sure),
+        **_described(results, rows, queue, choices, sure, settings),
         **_shown(results, file, output, rows, paths, settings, options, progress),
     }
     gone = recent & ~current & ~done
@@ -84,14 +89,22 @@ def report(
     return [
         _counted(results, queue, int(in_scope.sum()), already, output),
         *_hints(results, choices, settings, are_pictures, paths is not None),
+        *_segmentation_hints(results, options, paths is not None),
     ]
+
+
+def _model_classes(results: Results, settings: Settings, choices: Choices) -> list[str]:
+    if results.task != "segmentation":
+        return choices.classes
+    return list(results.record.readout.names if results.record else results.area_classes or settings.classes)
 
 
 def _origin(results: Results) -> dict[str, str]:
     """Digests by which the browser tells these grades from those for other results. Empty where unknown."""
     model = results.record and [results.record.values.get(name) for name in ("models", "output_name")]
     # Without a record the task is a guess, and the classes may be only those that were predicted.
-    question = results.record and [results.task == "regression", sorted(results.record.readout.names)]
+    question: Any = results.record and [results.task == "regression", sorted(results.record.readout.names)]
+    question = VERDICTS if results.task == "segmentation" else question
     return {
         name: hashlib.sha256(ascii(value).encode()).hexdigest()[:6] if value else ""
         for name, value in (("model", model), ("question", question))
@@ -122,14 +135,14 @@ def _tabs(queue: Queue, are_pictures: bool) -> tuple[Array, dict[str, list[int]]
 
 
 def _described(
-    results: Results, rows: Array, queue: Queue, choices: Choices, sure: Array | None
+    results: Results, rows: Array, queue: Queue, choices: Choices, sure: Array | None, settings: Settings
 ) -> dict[str, Any]:
     has_picks = results.adds("spot_check", "spot_check")
-    is_two_way = results.task == "segmentation" and len(choices.classes) == 2
     return {
         "task": results.task,
-        # With two classes, a segmentation's `mean` is the second one's, as in a binary task.
-        "positive_class": choices.classes[1] if is_two_way else results.positive_class,
+        "positive_class": results.positive_class,
+        "legend": legend_of(results) if results.task == "segmentation" else None,
+        "text": _text_place(results, settings),
         "measure": queue.measure,
         "classes": choices.classes,
         "classes_complete": choices.complete,
@@ -146,6 +159,13 @@ def _described(
     }
 
 
+def _text_place(results: Results, settings: Settings) -> int | None:
+    """Among the kept columns, that of the text which the model read. A name that clashed has a prefix."""
+    name = results.record.values.get("text_column") if results.record else settings.text_column
+    names = input_columns(results)
+    return next((names.index(each) for each in (name, f"input_{name}") if each in names), None)
+
+
 def _shown(
     results: Results,
     file: Path,
@@ -159,9 +179,12 @@ def _shown(
     """The pictures of these rows, and what tells each row's version from others."""
     versions, places = special_versions(results, rows), rows.tolist()
     pictures: dict[int, Picture] = {}
-    if paths is not None:
-        made = embed(results.texts("id", rows), [paths[row] for row in places], settings, options, progress)
-        pictures = dict(zip(places, made, strict=False))
+    ids, layers = results.texts("id", rows), Layers(options.maps, results, rows) if options.maps else None
+    if are_shown := paths is not None or bool(layers):
+        own = None if paths is None else [paths[row] for row in places]
+        pictures = dict(zip(places, embed(ids, own, settings, options, progress, layers), strict=False))
+    for row in places if results.area_classes else ():
+        versions[row] = replace(versions.get(row, Version()), area=results.foreground[row])
     files = {row: paths[row] for row, picture in pictures.items() if picture.digest and paths}
     replaced = replaced_rows(results, file, files)
     for row in files:
@@ -172,8 +195,12 @@ def _shown(
             f"{len(replaced):,} of {len(pictures):,} pictures have changed since they were scored, such as "
             f"{files[min(replaced)]}. The page shows them without the model's answer; score them again."
         )
+    drawn = [{} if row in replaced else picture.layers for row, picture in pictures.items()]
+    if options.maps:
+        warn_of_faults(drawn, ids, options.maps)
     return {
-        "pictures": None if paths is None else [picture.embedded for picture in pictures.values()],
+        "pictures": [picture.embedded for picture in pictures.values()] if are_shown else None,
+        "layers": drawn if layers else None,
         "originals": [original_of(picture, files.get(row, ""), output) for row, picture in pictures.items()],
         "marks": {at: versions[row].marks() for at, row in enumerate(places) if row in versions},
     }
@@ -227,3 +254,13 @@ def _hints(
     elif not choices.complete and len(results):
         hints.append("If the model has classes that it never predicted here, name them all with --classes.")
     return hints
+
+
+def _segmentation_hints(results: Results, options: ReportOptions, are_shown: bool) -> list[str]:
+    if results.task != "segmentation":
+        return []
+    if not options.maps:
+        warn("The page shows no outline to judge. Score with --maps DIR, and give report the same --maps.")
+    elif not are_shown:
+        warn("The outlines lie on grey, where nobody can judge them. Add --images DIR.")
+    return [] if results.area_classes else ["To say what was found in each image, score with --areas."]

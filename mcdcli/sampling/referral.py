@@ -128,12 +128,12 @@ def default_thresholds(shifted: bool, has_areas: bool) -> tuple[tuple[str, float
 
 
 def _has_areas(readout: Readout, settings: Settings) -> bool:
-    """evaluate and calibrate turn them on before the task is known, which leaves their origin the default."""
+    """evaluate and calibrate turn them on before the task is known, and in no layer."""
     if settings.origin("maps_size") == "flag" and not settings.maps:
         raise UsageError("--maps-size says how the maps are drawn; add --maps DIR, or remove it.")
     if readout.task != "segmentation":
         for name in ("areas", "output_frame"):
-            if getattr(settings, name) and settings.origin(name) != "default":
+            if any(layer.get(name) for layer in settings.layers.values()):
                 raise UsageError(
                     f"{flag_of(name)} does not apply to a {readout.task} task; remove it, or set --task."
                 )

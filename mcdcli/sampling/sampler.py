@@ -32,6 +32,7 @@ class Keep:
     noise: bool = False  # the passes, if the task is a regression
     features: bool = False
     stages: bool = False
+    pixels: bool = False  # of a segmentation: each one's class and probabilities
     clues: tuple[str, ...] = ()  # of these checks
 
 
@@ -82,19 +83,26 @@ class Sampler:
         self.shard_size = max(self.block_size, self.batch_size * 2, 4)
         self.notes = list(dict.fromkeys(note for member in members for note in member.notes(settings)))
 
-    def run(self, x: Tensors, keep: Keep) -> Sampled:
+    def run(self, x: Tensors, keep: Keep, placements: Array | None = None) -> Sampled:
+        """For `placements`, see `Items`."""
+        done = 0  # pictures all have one shape, so their batches come in order
+
         def figures(chunks: Iterable[Array]) -> Figures:
-            return figures_of(map(self._tempered, chunks), self.readout, self.settings)
+            ahead = None if placements is None else placements[done:]
+            return figures_of(map(self._tempered, chunks), self.readout, self.settings, ahead, keep.pixels)
 
         def sampled(passes: _Passes) -> Sampled:
+            nonlocal done
             chunks = list(passes.chunks()) if keep.passes else passes.chunks()
-            return Sampled(
+            found = Sampled(
                 figures(chunks),
                 figures([passes.plain()]) if keep.plain else None,
                 np.concatenate(list(chunks)).swapaxes(0, 1) if keep.passes else None,
                 passes.features() if keep.features else None,
                 passes.stages() if keep.stages else None,
             )
+            done += len(found)
+            return found
 
         parts, order = self._each_batch(sampled, x)
         return join(parts) if order is None else take(join(parts), order)

@@ -159,7 +159,7 @@ class Pipeline:
         sampler = self.model.bind(items.x.shapes)
         # A regression's passes are few values, and all that fitting its noise needs.
         passes = self._keep.passes or (self._keep.noise and sampler.readout.task == "regression")
-        sampled = sampler.run(items.x, replace(self._keep, passes=passes))
+        sampled = sampler.run(items.x, replace(self._keep, passes=passes), items.placements)
         clues = {check.name: check.clues(sampled) for check in self._looking}
         clues |= {check.name: each for check in self._learning if (each := check.clues(items)) is not None}
         sampled = replace(sampled, features=None, stages=None, clues=clues)

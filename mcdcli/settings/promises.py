@@ -1,6 +1,7 @@
 """A policy's promise, in figures and in words.
 
 The figures are a mapping with `confidence`, those of TARGETS that were asked for, and a regression's `tolerance`.
+A segmentation's mistakes are those under `min_dice`, or go `by_verdicts`.
 """
 
 import re
@@ -31,6 +32,10 @@ def claim(name: str, targets: Mapping[str, Any], by_case: bool, of_sets: bool) -
     if name == "max_error":
         off = " or ".join(f"{each:g}" for each in targets.get("tolerance", ()))
         wrong = f"are off by more than {off}" if off else "get a wrong answer"
+        if "min_dice" in targets:
+            wrong = f"have {'an image with ' * by_case}a Dice below {targets['min_dice']:g}"
+        elif "by_verdicts" in targets:
+            wrong = "need correction"
         return f"at most {share} of the {units} that are not referred {wrong}"
     if name == "max_miss":
         positives = "positive cases" if by_case else "positives"

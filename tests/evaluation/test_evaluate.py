@@ -3,7 +3,6 @@ import shutil
 
 import numpy as np
 import pytest
-from onnx import helper
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 from sklearn import metrics as sk
@@ -17,7 +16,6 @@ from tests.labelled_study import (
     rows_of,
     said,
     sampled_class,
-    save_model,
     write_csv,
 )
 
@@ -169,32 +167,6 @@ def test_several_labels(tmp_path, evaluate):
     found, mean = evaluate(study), mcdcli.Scorer(study.model).sample(study.x).mean(axis=0)
     assert found["accuracy"] == pytest.approx(sk.accuracy_score(truth, mean >= 0.5))
     assert found["nll"] == pytest.approx(sk.log_loss(truth.ravel(), mean.ravel()))
-
-
-def test_segmentation_is_refused(tmp_path, cli, samples):
-    nodes = [
-        helper.make_node("Dropout", ["x", "rate"], ["dropped"]),
-        helper.make_node("Conv", ["dropped", "w"], ["y"]),
-    ]
-    model = save_model(
-        tmp_path / "m.onnx",
-        nodes,
-        {"rate": 0.5, "w": np.arange(3.0).reshape(3, 1, 1, 1)},
-        [1, 8, 8],
-        [3, 8, 8],
-    )
-    result = cli(
-        "evaluate",
-        model,
-        samples / "digits/images",
-        "--labels",
-        "folders",
-        "--pixels",
-        "unit",
-        "--task",
-        "segmentation",
-    )
-    assert result.exit_code == 2 and "every pixel" in said(result)
 
 
 def test_foreign_items_and_groups(binary, evaluate, tmp_path):

@@ -55,7 +55,7 @@ class Decoded:
 
 
 def open_picture(
-    path: str | os.PathLike[str],
+    given: str | os.PathLike[str] | bytes | Image.Image,
     *,
     exif: bool = True,
     at_least: int = 0,
@@ -67,7 +67,8 @@ def open_picture(
     With `at_least`, a large JPEG may come reduced, down to that many pixels a side.
     """
     settings = replace(settings or Settings(), no_exif=not exif)
-    with decoded(os.fspath(path), settings, (lambda _: (at_least, at_least)) if at_least else None) as found:
+    given = os.fspath(given) if isinstance(given, os.PathLike) else given
+    with decoded(given, settings, (lambda _: (at_least, at_least)) if at_least else None) as found:
         if isinstance(found.picture, Raster):
             return shown(planes_of(found.picture, None, False, settings, remarks or Remarks()))
         return opaque(found.picture, [], settings.alpha)

@@ -23,6 +23,7 @@ from mcdcli.inputs.images.fitting import (
     far_apart,
     framed,
     grey_copy,
+    placement_of,
     resized,
     scaled_size,
 )
@@ -77,6 +78,7 @@ class ImageShard:
             _extremes(levels, looks),
             [np.asarray(look.grey) for look in looks] if self.greys else None,
             doubts={at: look.remarks.doubt for at, look in enumerate(looks) if look.remarks.doubt},
+            placements=_placements(looks, self.encoder),
         )
         return with_rows(pictures, self.files, self.inputs)
 
@@ -94,10 +96,16 @@ def _viewable(levels: Array) -> Array:
 
 
 class _Look(NamedTuple):
+    size: tuple[int, int]  # upright, in the file
     remarks: Remarks
     extremes: tuple[int, int] | None  # None if its levels hold all of it, and nothing else
     grey: Image.Image | None
     caption_rows: int = 0
+
+
+def _placements(looks: Sequence[_Look], encoder: ImageEncoder) -> Array:
+    of_size = {size: np.array(placement_of(size, encoder)) for size in {look.size for look in looks}}
+    return np.array([of_size[look.size] for look in looks], np.int64).reshape(-1, 2, 4)
 
 
 def _extremes(levels: Array, looks: Sequence[_Look]) -> Array:
@@ -156,7 +164,7 @@ def _at_once(
     fitted = framed(smaller, encoder)
     extremes = far_apart(smaller, picture) or (None if fitted is smaller else extremes_of([smaller], picture))
     small_grey = grey_copy(picture, smaller) if grey else None
-    look = _Look(remarks, extremes, small_grey, caption_rows(encoder.size[0], picture))
+    look = _Look(size, remarks, extremes, small_grey, caption_rows(encoder.size[0], picture))
     return np.frombuffer(fitted.tobytes(), np.uint8).reshape(*encoder.size, -1), look
 
 
@@ -176,7 +184,7 @@ def _by_plane(
     """Pillow would weight the others by a second or fourth band, as if it were transparency."""
     smaller = [resized(plane, size, encoder) for plane in planes]
     extremes = extremes_of(smaller, planes[0])
-    look = _Look(remarks, extremes, grey_copy(shown(planes), shown(smaller)) if grey else None)
+    look = _Look(size, remarks, extremes, grey_copy(shown(planes), shown(smaller)) if grey else None)
     return np.dstack([np.asarray(framed(each, encoder)) for each in smaller]).clip(0, 255), look
 
 

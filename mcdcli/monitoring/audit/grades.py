@@ -1,5 +1,6 @@
 """What the labels say of each row of the results."""
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,6 +40,11 @@ class Grades:
             )
         elif isinstance(given, str):
             columns = [self._results.cells(name.strip()) for name in given.split(",")]
+            if None in columns and results.task == "segmentation" and os.path.isdir(given):
+                raise UsageError(
+                    f"--labels {given} is a folder, and audit takes a reviewer's verdicts: the review page's "
+                    "download. To hold the policy against masks, use evaluate."
+                )
             if None in columns:
                 raise UsageError(
                     f"--labels {given} is no file, and no column of the results. Name a CSV of labels."

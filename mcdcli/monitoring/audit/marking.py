@@ -9,6 +9,7 @@ import numpy as np
 from mcdcli.cases.answers import Answers
 from mcdcli.errors import UsageError
 from mcdcli.labels.numbers import Notation
+from mcdcli.labels.segmentation.verdicts import verdicts_of
 from mcdcli.labels.values import truth_of
 from mcdcli.records import Array, Readout
 from mcdcli.results.table import Results
@@ -41,7 +42,9 @@ def answers_of(
     notation: Notation,
 ) -> Answers:
     """Of some rows (M,), with their labels. Under a coverage, wrong means not covered."""
-    known, truth = truth_of(texts, readout, notation)
+    known, truth = (
+        verdicts_of(texts) if readout.task == "segmentation" else truth_of(texts, readout, notation)
+    )
     wrong, positive, called = (np.zeros(len(rows), bool) for _ in range(3))
     if readout.task == "binary":
         called = results.predictions[rows] == readout.predictions[1]
@@ -62,6 +65,8 @@ def _wrong(
         return np.asarray(((truth < figures("lower")) | (truth > figures("upper"))).any(axis=1))
     if readout.task == "regression":
         return np.asarray((np.abs(figures("mean") - truth) > targets["tolerance"]).any(axis=1))
+    if readout.task == "segmentation":
+        return np.asarray(truth[:, 0] == 1)
     if readout.task == "multilabel":
         return np.asarray(
             results.predictions[rows] != [";".join(compress(readout.names, each)) for each in truth]

@@ -16,7 +16,7 @@ from mcdcli.monitoring.audit.marking import answers_of, readout_of
 from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.audit.sample import Audited, audited, check_picks, sampled_rows
 from mcdcli.monitoring.audit.verdicts import BROKEN, UNDECIDED, Risks, judged, together
-from mcdcli.records import LAST_COLUMNS, Array
+from mcdcli.records import AREA, LAST_COLUMNS, Array
 from mcdcli.results.origin import NO_RECORD, is_vouched_for, misfit, open_results
 from mcdcli.results.reach import beyond_calibration
 from mcdcli.results.table import Results
@@ -95,9 +95,10 @@ def _verified(file: Path, settings: Settings, policy: Policy, options: AuditOpti
     per_output = (
         ("mean_", "std_", "lower_", "upper_") if policy.readout.get("task") in (None, "regression") else ()
     )
+    prefixes = (*per_output, AREA) if policy.readout.get("task") == "segmentation" else per_output
     if (state := RunOptions(file).state) and state.is_file():  # it says which policy scored them
         await_run(state, _PATIENCE)
-    results = open_results(file, settings, lambda name: name in named or name.startswith(per_output))
+    results = open_results(file, settings, lambda name: name in named or name.startswith(prefixes))
     if cause := misfit(results, settings):
         raise UsageError(
             f"The results in {file} were not all scored with this policy ({cause}), so they cannot test its "

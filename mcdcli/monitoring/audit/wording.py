@@ -42,6 +42,8 @@ def findings(found: Found, targets: Mapping[str, Any], policy: Policy) -> list[s
             lines[0] = f"Whether the promise holds cannot be told without each item's {group}."
     if absent := found.get("absent_groups"):
         lines[1] += f" None is from {some_of(absent)}, so it says nothing of there."
+    if "min_dice" in targets:
+        lines[1] += f" A verdict of 'needs correction' stands for a Dice below {targets['min_dice']:g}."
     for name, each in found["targets"].items():
         promised = claim(name, targets, unit == "cases", policy.set_limit is not None)
         lines.append(f"{_VERDICTS[each['verdict']]}: {promised}. {_evidence(name, each, unit)}")

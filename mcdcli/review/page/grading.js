@@ -24,7 +24,7 @@ const lingering = (item, before) => (before?.about.saved && !grades.of(item) ? `
 
 function pick(label, retake = false) {
   const item = current();
-  if (item === undefined || (isPutOff(item) && label !== undefined)) return;
+  if (item === undefined || (isPutOff(item) && label !== undefined) || (lacksOutline(item) && offered.includes(label))) return;
   entry.keep();
   const toggles = multilabel && offered.includes(label);
   const before = (grades.label(item) ?? "").split(";");
@@ -72,7 +72,7 @@ function buildChoices() {
   }
   $("choices").append(Object.assign(button(CANNOT_TELL, "x", "Cannot tell", "quiet"), { id: "cannot-tell" }));
   if (data.are_pictures) $("choices").append(Object.assign(button("", "r", "Retake", "quiet", askForRetake), { id: "retake" }));
-  $("question").textContent = regression ? "True value" : multilabel ? "True labels" : "True label";
+  $("question").textContent = segmentation ? "This segmentation" : regression ? "True value" : multilabel ? "True labels" : "True label";
   $("clear").onclick = once(() => pick(undefined));
   $("undo").onclick = once(undo);
   const used = keys.filter(Boolean);
@@ -91,8 +91,8 @@ function drawChoices(item) {
   entry.show(item);
   const closed = item === undefined || isPutOff(item);
   // A disabled control would keep the focus in some browsers, and swallow the keys.
-  if (closed && $("choices").contains(document.activeElement)) document.activeElement.blur();
-  for (const control of $("choices").querySelectorAll("button, input")) control.disabled = closed;
+  if ((closed || lacksOutline(item)) && $("choices").contains(document.activeElement)) document.activeElement.blur();
+  for (const control of $("choices").querySelectorAll("button, input")) control.disabled = closed || (control.matches(".label") && lacksOutline(item));
   $("clear").disabled = !grade && !entry.faulty.has(item);
   $("undo").disabled = !changes.length;
   for (const id of ["clear", "undo"]) if ($(id).disabled) $(id).blur();

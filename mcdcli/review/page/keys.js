@@ -22,6 +22,7 @@ const MOVES = {
     _: () => viewer().zoom(1 / ZOOM_STEP),
     f: () => viewer().zoom(0),
   }),
+  ...(data.layers && Object.fromEntries(Object.entries(SWITCHES).map(([name, key]) => [key, () => flip(name)]))),
 };
 const GRADES = {
   ...Object.fromEntries(keys.flatMap((key, n) => (key ? [[key, () => pick(offered[n])]] : []))),

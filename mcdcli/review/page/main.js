@@ -17,6 +17,12 @@ function draw() {
   $("facts").hidden = $("stage").hidden = item === undefined;
   $("heading").replaceChildren(...(item === undefined ? [] : heading(item)));
   $("words").replaceChildren(...(item === undefined ? [] : account(item)));
+  // A grade draws the page anew, which must not scroll the text back or drop what is selected in it.
+  if (data.text !== null && $("text").item !== item) {
+    $("text").replaceChildren(item === undefined ? "" : textOf(item, ""));
+    Object.assign($("text"), { item, scrollTop: 0 });
+  }
+  if (data.layers) drawLayers(item);
   if (data.pictures) beside.show(item);
   if (data.pictures) enlarged.show($("zoom").hidden ? undefined : item);
   if (!$("zoom").hidden) drawBar(item);
@@ -81,6 +87,7 @@ const CONTROLS = {
   "zoom-close": () => enlarge(false),
 };
 for (const [id, action] of Object.entries(CONTROLS)) onClick($(id), action);
+for (const name of data.layers ? Object.keys(SWITCHES) : []) onClick($(`${name}-switch`), () => flip(name));
 addEventListener("beforeunload", (event) => {
   entry.keep();
   if (!grades.stored && grades.all().some((grade) => !grade.about.saved)) event.preventDefault();

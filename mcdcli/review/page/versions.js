@@ -3,6 +3,7 @@
 const CANNOT_TELL = "?";
 const regression = data.task === "regression";
 const multilabel = data.task === "multilabel";
+const segmentation = data.task === "segmentation";
 
 const readMarks = (text) => Object.fromEntries(text.split(" ").filter((part) => part.includes("=")).map((part) => part.split("=")));
 const marksText = (item) => data.marks[item] ?? "";
@@ -40,6 +41,8 @@ function belongs(grade, item, moved) {
   // An unreadable file, an invalid row or a probability of 1 looks the same in any model's results, and in any day's.
   const sameRun = isOwn ? !differs(grade, "model") || answers(grade) : moved.has(grade.source) || Boolean(was.file && is.file && data.model && grade.about.model);
   const score = figures && (grade.about.name === undefined && is.text ? early : was.text === is.text && cells && (!is.text || sameRun));
+  // A verdict is about the outline that was shown, and so does not follow the picture to another.
+  if (segmentation && (!score || !fits(grade.label) || Math.abs(was.area - is.area) > 0.01 * was.area + 1)) return false;
   if (was.file && is.file) return was.file === is.file && (score || (isOwn && answers(grade)));
   return score && !was.replaced && !is.replaced;
 }

@@ -24,17 +24,18 @@ class Viewer {
     if (item === this.item) return;
     Object.assign(this, { item, scale: 1, x: 0, y: 0, sought: false, frame: null });
     this.image = item === undefined ? null : picture(item, "whole");
-    this.note = element("p", "note");
+    this.layers = this.image ? layersOf(item) : [];
+    this.note = element("p", "note", this.image && layerFault(item));
     this.stage.classList.toggle("empty", !this.image);
     this.stage.classList.remove("zoomed");
-    if (this.image) this.stage.replaceChildren(this.image, this.note);
+    if (this.image) this.stage.replaceChildren(this.image, ...this.layers, this.note);
     else this.stage.replaceChildren(item === undefined ? "" : element("p", "missing", whyNoPicture(item)));
     if (this.image && this.eager) this.seekOriginal();
   }
 
   async seekOriginal() {
     const [embedded, original] = [this.image, data.originals[this.item]];
-    if (this.sought || !original) return;
+    if (this.sought || !original || layerFault(this.item)) return;
     this.sought = true;
     let fault = "the original is out of reach";
     for (const link of original.links.filter((each) => location.protocol === "file:" || !each.startsWith("file:"))) {
@@ -113,7 +114,7 @@ class Viewer {
     const spare = [width - this.stage.clientWidth, height - this.stage.clientHeight].map((each) => Math.max(each, 0) / 2);
     this.x = Math.max(-spare[0], Math.min(this.x, spare[0]));
     this.y = Math.max(-spare[1], Math.min(this.y, spare[1]));
-    this.image.style.transform = `translate(${this.x}px, ${this.y}px) scale(${this.scale})`;
+    for (const each of [this.image, ...this.layers]) each.style.transform = `translate(${this.x}px, ${this.y}px) scale(${this.scale})`;
     this.stage.classList.toggle("zoomed", this.scale > 1);
     const margins = [(spare[1] - this.y) / height, (spare[0] + this.x) / width, (spare[1] + this.y) / height, (spare[0] - this.x) / width];
     if (this.frame) this.frame.style.inset = margins.map((share) => `${100 * share}%`).join(" ");

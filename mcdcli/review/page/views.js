@@ -28,6 +28,13 @@ function picture(item, className) {
   return Object.assign(image, { src: data.pictures[item], alt: items.id[item], draggable: false });
 }
 
+const otherCells = items.row.filter((_, n) => n !== data.text);
+
+// What a text model read.
+function textOf(item, className) {
+  return data.text === null ? null : Object.assign(element("div", className, items.row[data.text][1][item]), { dir: "auto" });
+}
+
 function spreadEnds(item) {
   if (!regression) return [0, 1];
   const values = [...(items.passes?.[item] ?? []), items.lower[item], items.upper[item]].filter((v) => v !== null);
@@ -49,24 +56,27 @@ function spread(item) {
     for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
     chart.append(made);
   };
-  const mean = items.mean[item];
+  const mean = segmentation ? 1 - items.dice_spread[item] : items.mean[item];
   line("axis", low, high);
   for (const end of [low, high]) line("axis", end, end, 30, 70);
-  if (items.passes) items.passes[item].forEach((value, n) => line("pass", value, value, [50, 30, 70][n % 3]));
+  if (segmentation) line("band", 0, mean);
+  else if (items.passes) items.passes[item].forEach((value, n) => line("pass", value, value, [50, 30, 70][n % 3]));
   else line("band", mean - items.std[item], mean + items.std[item]);
   line("mean", mean, mean, 0, 100);
   return chart;
 }
 
 function rowContent(item) {
-  const row = items.row.slice(0, 6).map(([name, values]) => `${name} ${values[item]}`);
-  const said = showsScore(item) && state.tab !== "retake" ? `Model: ${answer(item)}` : "";
+  const row = otherCells.slice(0, 6).map(([name, values]) => `${name} ${values[item]}`);
+  const says = showsScore(item) && state.tab !== "retake" && (!segmentation || items.areas);
+  const said = says ? `${segmentation ? "Found" : "Model"}: ${answer(item)}` : "";
   const cause = data.pictures && said ? "" : causeOf(item);
   const about = element(
     "div",
     "about",
     element("div", "id", ...breakable(items.id[item])),
     element("div", state.tab === "retake" ? "soft cause" : "soft", badge(item), " ", [said, cause].filter(Boolean).join(" · ")),
+    textOf(item, "cells"),
     row.length > 0 && element("div", "soft cells", row.join(" · ")),
   );
   about.title = items.id[item];
@@ -124,8 +134,9 @@ function heading(item) {
 function account(item) {
   const [headline, sentence] = explanation(item);
   const parts = [element("p", `suggestion${isReplaced(item) ? " alert" : ""}`, element("b", "", headline), " ", sentence)];
-  if (showsScore(item)) parts.push(element("div", "score", modelSays(item), spreadSection(item), figuresSection(item)));
-  const cells = items.row.map(([name, values]) => element("div", "", element("dt", "", name), element("dd", "", values[item] || "–")));
+  const sections = segmentation ? [modelFound, agreementSection] : [modelSays, spreadSection];
+  if (showsScore(item)) parts.push(element("div", "score", ...sections.map((section) => section(item)), figuresSection(item)));
+  const cells = otherCells.map(([name, values]) => element("div", "", element("dt", "", name), element("dd", "", values[item] || "–")));
   if (cells.length) parts.push(element("dl", "row", ...cells));
   return parts;
 }

@@ -15,13 +15,14 @@ const DOUBTS = {
   close: ["The passes agree on a close call.", "Each time it looked, the model found this case near the line between answers."],
   risk: ["The passes agree, but a second opinion doubts them.", "The model has been wrong on cases like this one."],
   noisy: ["The passes agree, but the value is hard to predict.", "Cases like this one vary widely."],
+  outline: ["The model is unsure of this outline.", "The heat map shows where its passes disagree. Look for what it left out, too."],
 };
 const LEANING = ["The passes agree, and lean one way.", "The model is not quite as sure as the rule asks it to be."];
 const REPLACED = [
   "This file has changed since it was scored.",
   "The model may not have seen this picture, so its answer is not shown. Your label goes to the picture that you see.",
 ];
-const HIDDEN = ["A spot check.", "The model's answer is hidden until you have given yours" + (items.case ? ", for the whole case." : ".")];
+const HIDDEN = ["A spot check.", (segmentation ? "How sure the model was is hidden until you have judged its outline" : "The model's answer is hidden until you have given yours") + (items.case ? ", for the whole case." : ".")];
 
 const count = (value) => value.toLocaleString("en-US");
 const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -43,7 +44,7 @@ const showsScore = (item) => items.mean[item] !== null && !isBlind(item) && !isR
 
 const doubtOf = (item) => DOUBTS[data.doubts[items.doubt[item]]];
 // A rule may let doubt through, and a low cutoff calls an item positive at a low probability.
-const isConfident = (item) => !doubtOf(item) && !(items.least_confidence?.[item] >= data.close);
+const isConfident = (item) => !doubtOf(item) && (segmentation || !(items.least_confidence?.[item] >= data.close));
 
 // Why the item is here: its words, and its style.
 function reasonOf(item) {
@@ -67,6 +68,7 @@ function gradeWords(grade) {
 }
 
 function answer(item) {
+  if (segmentation) return items.areas[item].slice(1).some(Boolean) ? items.prediction[item].replaceAll(";", ", ") : "nothing";
   return regression ? figure(items.mean[item], 4) : items.prediction[item] || "none";
 }
 

@@ -1,0 +1,292 @@
+"""Each image held against its mask while its pixels are at hand, and what all the masks then say together."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mcdcli.errors import UnreadableError, UsageError, warn
+from mcdcli.labels.segmentation.agreement import Agreement, expected_shortfall
+from mcdcli.labels.segmentation.coding import FULL, IGNORED, UNSETTLED, Coding
+from mcdcli.labels.segmentation.finding import MaskFolders, MasksInMemory
+from mcdcli.labels.segmentation.options import USUAL_MIN_DICE, MaskOptions
+from mcdcli.labels.segmentation.reading import orientation_of, read_mask, turned
+from mcdcli.labels.segmentation.verdicts import VERDICTS
+from mcdcli.labels.values import some_of
+from mcdcli.records import Array, Readout, Shape
+from mcdcli.sampling.figures import Figures
+from mcdcli.sampling.sampler import Sampled
+from mcdcli.scoring.pipeline import Scored
+from mcdcli.segmentation.grid import Grid, grids_of
+
+MOST_FAULTS = 3  # are named; a fault that all masks share must not wait for the whole run
+_UPRIGHT, _STORED, _EITHER = 1, 2, 3  # how the mask of a picture that EXIF turns was seen to lie
+_FEW = 3  # masks, which may show a thing by chance
+_MOSTLY = 2 / 3
+
+
+@dataclass(frozen=True)
+class Compared:
+    """N items. The agreements leave out the pixels that hold FULL, and `..._full` have those as foreground."""
+
+    names: Array  # (N,) objects: of each one's mask, or empty
+    is_exact: Array  # (N,) see `Claim`
+    faults: Array  # (N,) objects: what is wrong with the mask, or empty
+    holds: Array  # (N, 3) bool: background, foreground, and FULL where no flag has said what it is
+    lies: Array  # (N,)
+    agreements: dict[str, Agreement]  # for dropout, dropout_full, and with a plain pass plain and plain_full
+
+
+@dataclass(frozen=True)
+class Judged:
+    """N items."""
+
+    texts: list[str]  # a verdict, or empty for want of a mask
+    unmatched: list[str]
+    ambiguous: list[str]
+    agreements: dict[str, Agreement]  # for dropout, and any plain pass
+    notes: list[str]
+
+
+class Masks:
+    def __init__(
+        self, store: MaskFolders | MasksInMemory, options: MaskOptions, min_dice: float | None
+    ) -> None:
+        self.store, self._options = store, options
+        self.min_dice = options.min_dice or min_dice or USUAL_MIN_DICE
+
+    def check(self, readout: Readout, has_ids: bool) -> None:
+        if readout.task != "segmentation":
+            raise UsageError(
+                f"--labels names masks, which are for segmentation, and this is a {readout.task} task. Name a CSV "
+                "of ids and labels, or write --labels folders to take each image's label from its folder's name."
+            )
+        if has_ids and self.store.count is not None:
+            raise UsageError(
+                "These masks go by position, and the items have ids. Name a folder of masks; or, in Python, give a "
+                "mapping from id to mask."
+            )
+        if not has_ids and self.store.count is None:
+            raise UsageError(
+                "These items have no names to find a mask by. Give one mask for each, in order: stacked in a .npy "
+                "file, or in Python as a sequence."
+            )
+        Coding(self._options, readout)
+
+    def compare(self, scored: Scored) -> Compared:
+        """Of all B items of a shard. Thread-safe."""
+        items, sampled, readout = scored.items, scored.sampled, scored.verdict.rule.readout
+        count, coding, grids = len(items), Coding(self._options, readout), _grids(scored)
+        sides = {"dropout": sampled.figures} | ({"plain": sampled.plain} if sampled.plain else {})
+        empty = {
+            n + part: Agreement.empty(count, len(readout.predictions))
+            for n in sides
+            for part in ("", "_full")
+        }
+        names, faults = np.full(count, "", object), np.full(count, "", object)
+        found = Compared(
+            names, np.zeros(count, bool), faults, np.zeros((count, 3), bool), np.zeros(count, int), empty
+        )
+        rows = np.where(items.read, np.cumsum(items.read) - 1, -1).tolist()
+        for at, (id, row) in enumerate(zip(items.ids.to_pylist(), rows, strict=True)):
+            path = items.files[at].path if items.files else ""
+            try:
+                if (claim := self.store.claim(id, path)) is None:
+                    continue
+                names[at], found.is_exact[at] = claim
+                if row < 0 or not sampled.figures.finite[row]:
+                    continue
+                mask, orientation = read_mask(
+                    self.store.contents[claim.name], coding.by_colour, coding.by_number
+                )
+                if not scored.settings.no_exif:
+                    mask, found.lies[at] = self._upright(mask, orientation, path, grids[row].source)
+                grid = _fitting(grids[row], mask.shape, scored, id)
+                values = np.unique(mask).tolist()
+                classes = coding.classes_of(list(map(int, values)))
+            except UnreadableError as error:
+                faults[at] = f"{names[at]} {error}".strip()
+                continue
+            found.holds[at] = 0 in classes, max(classes) > 0, UNSETTLED in classes
+            for value, truth in zip(values, classes, strict=True):
+                if truth != IGNORED:
+                    _add(found, at, truth, mask == value, grid, sides, row)
+        return found
+
+    def _upright(self, mask: Array, own: int, path: str, source: Shape) -> tuple[Array, int]:
+        """A tool that ignores EXIF draws on the picture as it is stored."""
+        orientation, said = own if own > 1 else orientation_of(path), self._options.mask_orientation
+        if own > 1 or orientation == 1 or said:
+            return (turned(mask, orientation) if own > 1 or said == "stored" else mask), 0
+        if orientation < 5 or source[0] == source[1]:
+            return mask, _EITHER
+        return (turned(mask, orientation), _STORED) if mask.shape == source[::-1] else (mask, _UPRIGHT)
+
+    def judged(
+        self, found: Compared, ids: Sequence[str], paths: Sequence[str] | None, run: Sampled
+    ) -> Judged:
+        if self.store.count not in (None, len(ids)):
+            raise UsageError(f"There are {self.store.count:,} masks for {len(ids):,} items; give one each.")
+        refuse_faults(found.faults[found.faults != ""].tolist())
+        names, ambiguous = _one_image_each(found, paths)
+        has_mask = names != ""
+        if not has_mask.any():
+            raise _nothing_matched(self.store, ambiguous, ids[0])
+        _question_orientation(found.lies * has_mask, names)
+        is_foreground, notes = _settle_full(found.holds & has_mask[:, None], names)
+        agreements = {
+            name: each.plus(found.agreements[f"{name}_full"]) if is_foreground else each
+            for name, each in found.agreements.items()
+            if not name.endswith("_full")
+        }
+        own, scored = agreements["dropout"], run.figures.finite
+        _warn_of_unseen(own, has_mask)
+        # A mask that is ignored from edge to edge says nothing.
+        has_label = has_mask & (own.true.any(axis=1) | ~scored)
+        texts = np.where(has_label, np.array(VERDICTS)[(own.falls_short(self.min_dice) | ~scored) * 1], "")
+        claimed = {*found.names, *map(os.path.normpath, paths or ())}
+        return Judged(
+            texts.tolist(), [n for n in self.store.contents if n not in claimed], ambiguous, agreements, notes
+        )
+
+
+def _add(
+    found: Compared, at: int, truth: int, marked: Array, grid: Grid, sides: dict[str, Figures], row: int
+) -> None:
+    total, under = np.count_nonzero(marked), grid.counted(marked)
+    for name, figures in sides.items():
+        assert figures.pixel_classes is not None and figures.pixel_means is not None
+        if figures.finite[row]:
+            agreement = found.agreements[name + "_full" * (truth == UNSETTLED)]
+            answers, means = figures.pixel_classes[row], figures.pixel_means[row]
+            agreement.add(at, 1 if truth == UNSETTLED else truth, int(total), under, answers, means)
+
+
+def _grids(scored: Scored) -> list[Grid]:
+    answers = scored.sampled.figures.pixel_classes
+    assert answers is not None
+    return grids_of(answers.shape[1:], len(answers), scored.items.placements, scored.settings.output_frame)
+
+
+def _fitting(grid: Grid, shape: Shape, scored: Scored, id: str) -> Grid:
+    """An array goes to the model as it is, so its mask has two of its sides."""
+    if shape == grid.source:
+        return grid
+    sides = scored.items.x.shapes[0]
+    if scored.items.placements is None and shape in (sides[:2], sides[-2:]):
+        placement = np.array([(side, side, 0, side) for side in shape])
+        return Grid.placed(grid.shape, placement, scored.settings.output_frame)
+    remedy = "one of the two is turned" if shape == grid.source[::-1] else "save it at the image's own size"
+    raise UnreadableError(
+        f"is {shape[1]} wide and {shape[0]} high, but {id} is {grid.source[1]} wide and {grid.source[0]} high; "
+        + remedy
+    )
+
+
+def without_pixels(scored: Scored) -> Sampled:
+    """A plain pass has no spread, so what its probabilities expect stands in for `dice_spread`."""
+    figures, plain = scored.sampled.figures, scored.sampled.plain
+    if plain and plain.pixel_classes is not None and plain.pixel_means is not None:
+        pixels = zip(plain.pixel_classes, plain.pixel_means, _grids(scored), strict=True)
+        doubt = np.array(
+            [expected_shortfall(answers, means, grid.weights()) for answers, means, grid in pixels]
+        )
+        plain = replace(plain, dice_spread=doubt, pixel_classes=None, pixel_means=None)
+    return replace(
+        scored.sampled, figures=replace(figures, pixel_classes=None, pixel_means=None), plain=plain
+    )
+
+
+def refuse_faults(faults: Sequence[str]) -> None:
+    """Leaving them out could leave out the hard images."""
+    if faults:
+        lead = "These masks cannot be used" + ", and there may be more" * (len(faults) >= MOST_FAULTS)
+        raise UsageError("\n  ".join([f"{lead}:", *(f"{each}." for each in faults[:MOST_FAULTS])]))
+
+
+def _one_image_each(found: Compared, paths: Sequence[str] | None) -> tuple[Array, list[str]]:
+    """Each item's mask; and the masks that several images fit equally well, which go to none."""
+    names, claims, ambiguous = found.names.copy(), defaultdict(list), []
+    for at in np.flatnonzero(names != "").tolist():
+        claims[names[at]].append(at)
+    for name, items in claims.items():
+        best = [at for at in items if found.is_exact[at]] or items
+        if paths and len({os.path.realpath(paths[at]) for at in best}) > 1:
+            ambiguous.append(name)
+            best = []
+        names[[at for at in items if at not in best]] = ""
+    return names, ambiguous
+
+
+def _nothing_matched(store: MaskFolders | MasksInMemory, ambiguous: Sequence[str], id: str) -> UsageError:
+    if ambiguous:
+        return UsageError(
+            f"Each mask fits several images, such as {ambiguous[0]}. Give the masks the images' subfolders."
+        )
+    return UsageError(
+        f"No mask matches an image: there is {next(iter(store.contents))}, and the images are named like {id}. "
+        "A mask has its image's name, with any suffix and perhaps an ending such as _mask, and its subfolders."
+    )
+
+
+def _question_orientation(lies: Array, names: Array) -> None:
+    if not (unsure := names[lies == _EITHER].tolist()):
+        return
+    words = f"EXIF turns the pictures of {some_of(unsure, 3)}, whose shape does not tell how the masks lie"
+    if (lies == _STORED).any():
+        raise UsageError(
+            f"{words}, and others such as {names[lies == _STORED][0]} lie as their picture is stored. Give "
+            "--mask-orientation stored if all do; or else turn those."
+        )
+    if not (lies == _UPRIGHT).any():
+        warn(f"{words}. They are taken as upright; say which with --mask-orientation upright or stored.")
+
+
+def _settle_full(holds: Array, names: Array) -> tuple[bool, list[str]]:
+    """Whether FULL is foreground, and a note that says so."""
+    background, foreground, full = holds.T
+    if not full.any():
+        return False, []
+    if not foreground.any():
+        return True, [f"The masks hold 0 and {FULL}, so {FULL} is foreground."]
+    if (foreground & full).any():
+        return False, [f"The masks hold class numbers beside {FULL}, so {FULL} is ignored."]
+    words = (
+        f"Some masks hold class numbers, such as {names[foreground][0]}, and others 0 and {FULL}, such as "
+        f"{names[full][0]}"
+    )
+    remedy = (
+        f"Give --mask-ignore {FULL} if it marks what does not count, or --mask-ignore none if foreground."
+    )
+    # What is ignored would hardly lie, time after time, only in images that have nothing else.
+    if (background & full).sum() < _FEW:
+        raise UsageError(f"{words}, so what {FULL} means is unclear. {remedy}")
+    warn(f"{words}. None holds both, so {FULL} is taken as foreground. {remedy}")
+    return True, []
+
+
+def _warn_of_unseen(own: Agreement, has_mask: Array) -> None:
+    if cut := int((own.unseen[:, 1:].any(axis=1) & has_mask).sum()):
+        share = own.unseen[has_mask, 1:].sum() / own.true[has_mask, 1:].sum()
+        warn(
+            f"In {cut:,} of {has_mask.sum():,} masks some foreground ({share:.1%} of all) lies outside the part "
+            "that the model answers for, and counts as missed. --resize pad or stretch shows it the whole picture."
+        )
+
+
+def question_classes(agreement: Agreement, readout: Readout) -> None:
+    """Either mistake would give a Dice near 1, whatever the model does."""
+    totals, names = agreement.true.sum(axis=0), readout.predictions
+    if not totals[1:].any():
+        raise UsageError(
+            f"No mask holds anything but {names[0]}, which cannot test a model. If {FULL} stands for a class, say "
+            "so with --mask-values; or else add images that show something."
+        )
+    named = [name for name in names[1:] if name.casefold() in ("background", "bg")]
+    if not readout.positive and (named or totals[1:].max() > _MOSTLY * totals.sum()):
+        warn(
+            f"Dice takes the first class, {names[0]}, as the background, but that seems to be "
+            f"{(named or [names[1 + totals[1:].argmax()]])[0]}. Name the classes that count with --positive."
+        )

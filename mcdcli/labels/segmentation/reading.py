@@ -1,0 +1,140 @@
+"""A mask as the whole numbers that it stores. Each failure is an UnreadableError that continues its name."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from mcdcli.errors import UnreadableError, is_our_bug
+from mcdcli.inputs.images.raster import Raster
+from mcdcli.inputs.limits import MAX_PIXELS
+from mcdcli.labels.segmentation.options import COLOUR
+from mcdcli.records import Array
+
+_FORMATS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "JPEG")
+_ORIENTATION = 0x0112
+_BLACK, _WHITE = [0, 0, 0], [255, 255, 255]
+
+
+def read_mask(given: Any, by_colour: bool, by_number: bool) -> tuple[Array, int]:
+    """(H, W) as it is stored, and its own EXIF orientation. A colour is COLOUR + 0xRRGGBB, and a grey its level.
+
+    A palette gives its indices, unless `by_colour`. With `by_number` the user has said that those are meant.
+    """
+    try:
+        if isinstance(given, Image.Image):
+            values, orientation = _of_picture(given, by_colour, by_number)
+        elif not isinstance(given, Path):
+            values, orientation = np.asarray(given), 1
+        elif given.suffix.lower() == ".npy":
+            values, orientation = np.load(given, mmap_mode="r", allow_pickle=False), 1
+        elif given.suffix.lower() in (".tif", ".tiff"):
+            values, orientation = _of_tiff(given, by_colour)
+        else:
+            with Image.open(given, formats=_FORMATS) as picture:
+                values, orientation = _of_picture(picture, by_colour, by_number)
+    except (UnreadableError, MemoryError):
+        raise
+    except Exception as error:  # decoders raise many kinds
+        if is_our_bug(error):
+            raise
+        words = getattr(error, "strerror", None) or "it is damaged, or not what its suffix says"
+        raise UnreadableError(f"cannot be read ({words}); save it again as PNG") from error
+    return _whole(_one_plane(values)), orientation
+
+
+def turned(mask: Array, orientation: int) -> Array:
+    raster = Raster(mask, None)
+    raster.turn(orientation)
+    return raster.values
+
+
+def orientation_of(path: str) -> int:
+    """Of a source picture. Only its header is read."""
+    with (
+        suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError),
+        Image.open(path, formats=("JPEG", "PNG", "WEBP", "TIFF")) as picture,
+    ):
+        if picture.format == "TIFF" or "exif" in picture.info:
+            return _orientation(picture.getexif().get(_ORIENTATION))
+    return 1
+
+
+def _orientation(tag: Any) -> int:
+    return int(tag) if tag in range(2, 9) else 1
+
+
+def _admit(pixels: int, frames: int = 1) -> None:
+    if pixels > MAX_PIXELS:
+        raise UnreadableError(f"has more than the limit of {MAX_PIXELS:,} pixels")
+    if frames > 1:
+        raise UnreadableError(f"has {frames} pages; save one, with each pixel's class")
+
+
+def _of_picture(picture: Image.Image, by_colour: bool, by_number: bool) -> tuple[Array, int]:
+    _admit(picture.width * picture.height, getattr(picture, "n_frames", 1))
+    if picture.format == "JPEG":
+        raise UnreadableError("is a JPEG, which smears the values at every edge; save the original as PNG")
+    values = np.asarray(picture.convert("RGB") if picture.mode == "P" and by_colour else picture)
+    palette = picture.getpalette() if picture.mode == "P" and not (by_colour or by_number) else None
+    # An optimiser that turns a mask of 0 and 255 into a palette may put white first.
+    if palette and palette[:3] == _WHITE and (len(palette) == 3 or palette[3:6] == _BLACK):
+        raise UnreadableError(
+            "has a palette that begins with white, which may be either class; give --mask-values 0,1 to go by "
+            "its indices, or --mask-values '#000000,#ffffff' to go by its colours"
+        )
+    return values, _orientation(picture.getexif().get(_ORIENTATION))
+
+
+def _of_tiff(path: Path, by_colour: bool) -> tuple[Array, int]:
+    """Pillow would invert the bilevel files that tifffile writes, and knows no 64-bit ones."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        _admit(page.imagewidth * page.imagelength, sum(not each.aspage().is_reduced for each in file.pages))
+        values = page.asarray()
+        if by_colour and page.colormap is not None:
+            values = (page.colormap.T >> 8).astype(np.uint8)[values]
+        elif page.axes.startswith("S"):
+            values = np.moveaxis(values, 0, -1)
+        return values, _orientation(page.tags.valueof(_ORIENTATION))
+
+
+def _one_plane(values: Array) -> Array:
+    shape = values.shape
+    while values.ndim > 2 and 1 in (values.shape[0], values.shape[-1]):
+        values = values[..., 0] if values.shape[-1] == 1 else values[0]
+    if values.ndim == 2:
+        _admit(values.size)
+        return values
+    if (
+        values.ndim == 3
+        and values.shape[2] in (2, 4)
+        and values.dtype == np.uint8
+        and values[..., -1].max() != 1
+    ):
+        if values[..., -1].min() < 255:
+            raise UnreadableError("has transparent pixels, which are no class; flatten it on black")
+        return _one_plane(values[..., :-1])
+    if values.ndim != 3 or values.shape[2] != 3 or values.dtype != np.uint8:
+        raise UnreadableError(
+            f"is shaped {'x'.join(map(str, shape)) or 'as one value'}; save one plane, with each pixel's class"
+        )
+    red, green, blue = np.moveaxis(values, -1, 0)
+    if (grey := (red == green) & (green == blue)).all():
+        return np.asarray(red)
+    colours = COLOUR + (red.astype(np.int64) << 16 | green.astype(np.int64) << 8 | blue)
+    return np.asarray(np.where(grey, red, colours))
+
+
+def _whole(values: Array) -> Array:
+    if values.dtype.kind == "b":
+        return np.asarray(values != 0).view(np.uint8)  # Pillow's true is 255
+    if values.dtype.kind not in "iuf":
+        raise UnreadableError("holds no numbers; save each pixel's class")
+    if values.dtype.kind == "f" and not (np.isfinite(values) & (values == np.rint(values))).all():
+        raise UnreadableError("holds fractions or NaN, which are no class; save each pixel's class")
+    return np.asarray(values)
