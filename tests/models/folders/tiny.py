@@ -58,7 +58,7 @@ def timms(folder, name, size=32, **arguments):
     overlay = {"input_size": (3, size, size)}
     model = timm.create_model(name, num_classes=3, pretrained_cfg_overlay=overlay, **arguments).eval()
     config = {"label_names": list(NAMES.values())}
-    timm.models._hub.save_for_hf(model, folder, config, model_args=arguments, safe_serialization=True)
+    timm.models.save_for_hf(model, folder, config, model_args=arguments, safe_serialization=True)
     return model
 
 
