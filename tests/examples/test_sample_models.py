@@ -35,6 +35,13 @@ def test_diabetes_intervals_hold_the_labels(cli, samples):
     assert {row["refer"] for row in rows} == {"true", "false"}
 
 
+def test_visits_are_scored_with_their_gaps(cli, samples):
+    folder = samples / "visits"
+    rows = scored(cli, folder / "visits.onnx", folder / "visits.csv", "--keep", "label")
+    assert any(row["detail"].startswith("missing") and row["mean"] for row in rows)
+    assert np.mean([row["prediction"] == row["label"] for row in rows]) >= 0.8
+
+
 def test_the_samples_stay_small(samples):
     assert sum(path.stat().st_size for path in samples.rglob("*")) < 10_000_000
 
