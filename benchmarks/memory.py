@@ -40,6 +40,32 @@ elif path.endswith(".npz"):
 else:
     numpy.save(path, numpy.asarray(x, order=how))
 """
+# Averages the embeddings of a text's tokens, with dropout on each.
+TEXT_MODEL = """
+import sys, tokenizers, torch
+class Averaging(torch.nn.Sequential):
+    def forward(self, input_ids):
+        return self[2](self[1](self[0](input_ids)).mean(1)).softmax(1)
+network = Averaging(torch.nn.Embedding(100, 8), torch.nn.Dropout(0.2), torch.nn.Linear(8, 2))
+torch.onnx.export(
+    network, (torch.ones(2, 9).long(),), f"{sys.argv[1]}/text.onnx", input_names=["input_ids"], dynamo=False,
+    dynamic_axes={"input_ids": [0, 1]}, training=torch.onnx.TrainingMode.TRAINING,
+)
+words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{at}": at for at in range(100)}, "w0"))
+words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+words.save(f"{sys.argv[1]}/tokenizer.json")
+"""
+
+
+def make_texts(folder: Path, count: int) -> Path:
+    """Of 3 to 60 words; and their model."""
+    subprocess.run([sys.executable, "-W", "ignore", "-c", TEXT_MODEL, folder], check=True)
+    (folder / "text.toml").write_text('text-column = "text"\n')
+    texts = cycle([" ".join(f"w{at * size % 100}" for at in range(size)) for size in range(3, 61)])
+    with (folder / "texts.csv").open("w") as file:
+        file.write("id,text\n")
+        file.writelines(f"T{at},{text}\n" for at, text in enumerate(islice(texts, count)))
+    return folder / "texts.csv"
 
 
 def make_csv(folder: Path, count: int) -> Path:
@@ -101,7 +127,7 @@ def measured(*arguments: object) -> tuple[float, str]:
 def peak_mib(model: str, make: Callable[[Path, int], Path], count: int, suffix: str) -> float:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        file = SAMPLES / model / f"{model}.onnx"
+        file = (folder if model == "text" else SAMPLES / model) / f"{model}.onnx"
         peak, summary = measured("score", file, make(folder, count), "-o", folder / f"out.{suffix}")
     if f"{count:,} scored" not in summary:
         sys.exit(f"The run did not score {count:,} items:\n{summary}")
@@ -125,6 +151,7 @@ def main() -> int:
             "csv",
         ),
         (".npy files to CSV", "cancer", partial(make_arrays, "items", "folder"), 10_000, "csv"),
+        ("Texts in CSV to CSV", "text", make_texts, 30_000, "csv"),
     ]
     cases = [case for case in cases if not sys.argv[1:] or any(word in case[0] for word in sys.argv[1:])]
     print("| Run | Items | Peak, MiB | Items | Peak, MiB | Ratio |\n|---|---|---|---|---|---|")

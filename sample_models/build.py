@@ -214,7 +214,9 @@ def made_up_visits(count):
     """Appointments, of which the distant and long-awaited are more often missed. One cell in twenty is a gap."""
     random = np.random.default_rng(0)
     ways = {"bus": 0.8, "car": -0.8, "foot": 0.0}
-    table = pd.DataFrame({"age": random.integers(18, 90, count), "days-waited": random.geometric(0.05, count)})
+    table = pd.DataFrame(
+        {"age": random.integers(18, 90, count), "days-waited": random.geometric(0.05, count)}
+    )
     table["distance-km"] = random.gamma(2, 5, count).round(1)
     table = table.astype("float32")
     table["transport"] = random.choice(list(ways), count)

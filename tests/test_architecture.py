@@ -121,7 +121,11 @@ def test_an_item_goes_from_reader_to_row_in_nine_hops(model, inputs, kind, encod
     aside = {"records.py", "arrow.py", "models/description.py", "settings/declarations.py"}
     aside |= {name for name in ours if name.startswith("checks/")}
     aside |= {f"sampling/{name}.py" for name in ("loading", "member", "mask_store", "masks", "parts")}
-    reader = {name for name in ours if name.startswith(f"inputs/{kind}/") or name == "inputs/signatures.py"}
+    reader = {
+        name
+        for name in ours
+        if name.startswith((f"inputs/{kind}/", "inputs/binding/")) or name == "inputs/signatures.py"
+    }
     assert reader and ours - reader - aside == {
         f"inputs/encoders/{encoder}.py",
         "scoring/pipeline.py",

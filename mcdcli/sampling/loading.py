@@ -30,6 +30,7 @@ class LoadedModel:
         self._samplers: dict[Shapes, Sampler] = {}
         self._lock = threading.Lock()
         self._check_policy()
+        self._check_inputs()
         self._check_dropout()
 
     def bind(self, shapes: Shapes) -> Sampler:
@@ -65,6 +66,16 @@ class LoadedModel:
                 "This policy was calibrated while quantisation could still clip the passes, so its guarantee "
                 "may not hold for today's figures. Run `mcdcli calibrate` again."
             )
+
+    def _check_inputs(self) -> None:
+        """Members are fed by position, so several inputs must be the same ones in the same order."""
+        first, *others = ([spec.name for spec in each.description.inputs] for each in self.networks)
+        for network, names in zip(self.networks[1:], others, strict=True):
+            if len(names) != len(first) or (names != first and len(first) > 1):
+                raise UsageError(
+                    f"The members of an ensemble must have the same inputs, but {self.networks[0].path} has "
+                    f"{', '.join(first)} and {network.path} has {', '.join(names)}."
+                )
 
     def _check_dropout(self) -> None:
         for network in self.networks:

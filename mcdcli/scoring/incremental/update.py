@@ -169,7 +169,14 @@ class _Update:
             self._kind, lambda: Opening(inputs, specs or self._pipeline.model.specs, settings)
         )
         if isinstance(kind, FileKind):
-            return NewFiles(kind, self._request, self._ledger, specs, settle, known_too)
+            request = self._request
+            if settings.image_column:  # its row may feed further inputs, by the columns of earlier runs
+                specs = specs or self._pipeline.model.specs
+                features = (
+                    tuple(self._setup.features) if self._setup and len(specs) > 1 else settings.features
+                )
+                request = replace(request, settings=replace(settings, features=features))
+            return NewFiles(kind, request, self._ledger, specs, settle, known_too)
         rows = NewRows(kind, self._request, self._ledger, settle, spool, known_too)
         if rows.may_have_news():
             rows.read(specs or self._pipeline.model.specs, self._setup.features if self._setup else [])

@@ -291,3 +291,11 @@ def test_a_picture_with_columns_is_calibrated_and_scored_again_when_its_row_chan
     table.loc[2, "age"] = 900
     last = run(table).iloc[3]
     assert (last["id"], last["reason"]) == ("P2", "range") and "age is 900" in last["detail"]
+
+
+def test_an_ensemble_needs_the_same_inputs_in_the_same_order(embedded, tmp_path):
+    network, files = embedded
+    assert scored(files["onnx"], census(3), ensemble=[files["pt2"]], **BOUND)["std"].min() > 0
+    swapped = saved(network, tensors_of(census(2)), "onnx", tmp_path, ["x_cont", "x_cat"])
+    with pytest.raises(mcdcli.UsageError, match=r"has x_cat, x_cont and .* has x_cont, x_cat"):
+        mcdcli.score(files["onnx"], census(3), ensemble=[swapped], **BOUND)

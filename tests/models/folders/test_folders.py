@@ -112,7 +112,10 @@ def test_a_timm_checkpoint_gives_its_librarys_probabilities(tmp_path, pictures):
 
 def test_a_text_classifier_gives_its_librarys_probabilities(tmp_path, cli):
     folder, texts = tmp_path / "bert", ["The film is very good", "bad films", "not good, not bad"]
-    model, table = tiny.bert(folder), put(tmp_path / "t.csv", "id,text\n" + "".join(f't{at},"{text}"\n' for at, text in enumerate(texts)))
+    model, table = (
+        tiny.bert(folder),
+        put(tmp_path / "t.csv", "id,text\n" + "".join(f't{at},"{text}"\n' for at, text in enumerate(texts))),
+    )
     tokens = tiny.transformers.AutoTokenizer.from_pretrained(folder)(texts, padding=True, return_tensors="pt")
     with torch.no_grad():
         wanted = model(**tokens).logits.softmax(1).numpy()
