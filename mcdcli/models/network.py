@@ -3,7 +3,7 @@
 import os
 import sys
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -61,8 +61,11 @@ class Network:
     def _describe(self) -> Description:
         if stored := cache.fetch(self._key):
             return description_from_json(stored[0])
-        cache.store(self._key, asdict(self._draft.description), {})
-        return self._draft.description
+        description = self._draft.description
+        if self.is_folder:  # its export loses nothing, so attention without dropout had none
+            description = replace(description, warnings=())
+        cache.store(self._key, asdict(description), {})
+        return description
 
     @cached_property
     def _draft(self) -> Draft:

@@ -52,6 +52,11 @@ def contents_of(folder: Path) -> Contents:
             f"{folder} holds quantised weights or an adapter, which need other libraries; save the merged "
             "model in full precision to a folder of its own, or export it to ONNX."
         )
+    if config.get("is_encoder_decoder"):
+        raise McdcliError(
+            f"{folder} holds an encoder-decoder, such as BART or T5. Those find a text's end by counting a token "
+            "across the batch, so one text could change another's score; use an encoder such as BERT."
+        )
     kind = _kind(folder, config)
     tokenizer: list[Path] = []
     if kind == "text" and any((folder / name).is_file() for name in _VOCABULARIES):

@@ -104,7 +104,11 @@ def _site_name(node: ir.Node) -> str:
 
 def _kind(data: ir.Value) -> str:
     source = data.producer()
-    while source is not None and source.op_type in ("Reshape", "Transpose", "Squeeze") and source.inputs[0]:
+    while (
+        source is not None
+        and source.op_type in ("Reshape", "Transpose", "Squeeze", "Cast")
+        and source.inputs[0]
+    ):
         source = source.inputs[0].producer()
     if source is not None and source.op_type in ("LSTM", "GRU", "RNN"):
         return "recurrent"

@@ -129,6 +129,12 @@ def test_a_text_classifier_gives_its_librarys_probabilities(tmp_path, cli):
     assert column(tmp_path / "r.csv", "std") == column(rows, "std")
 
 
+def test_attention_with_a_rate_of_0_brings_no_warning(copy):
+    tiny.edit(copy / "config.json", hidden_dropout_prob=0.2)
+    facts = mcdcli.inspect(copy)
+    assert len(facts["dropout_sites"]) == 5 and facts["warnings"] == []
+
+
 def test_later_runs_import_neither_library(vit, pictures):
     mcdcli.score(vit[0], pictures, dropout=0.2)
     code = f"""import sys, mcdcli
@@ -171,6 +177,7 @@ def test_its_toml_its_policy_and_its_parcel(vit, copy, pictures, cli, tmp_path, 
     [
         ({"auto_map": {"AutoModelForImageClassification": "own.Net"}}, "code of its own"),
         ({"architectures": ["ViTModel"]}, "ViTModel, which is no image or text classifier"),
+        ({"is_encoder_decoder": True}, "encoder-decoder"),
         ({"quantization_config": {"bits": 4}}, "quantised"),
     ],
 )
