@@ -14,7 +14,7 @@ from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.terminal import print_lines
 from mcdcli.outputs.writers import Writer, open_writer
 from mcdcli.records import AREA
-from mcdcli.results.reader import area_classes
+from mcdcli.segmentation.columns import area_classes
 from mcdcli.settings import Settings
 
 _BOLD, _YELLOW, _PLAIN = "\x1b[1m", "\x1b[33m", "\x1b[0m"

@@ -19,6 +19,7 @@ from xopen import xopen
 from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.outputs.escaping import unescape, unescape_text
 from mcdcli.records import AREA, FURTHER_MEASURES, LAST_COLUMNS
+from mcdcli.segmentation.columns import area_classes
 
 _FURTHER_FIGURES = re.compile(r"(mean|std|lower|upper)_.+|pass_\d+", re.DOTALL)
 _HEAD_BYTES, _BLOCK_BYTES = 4096, 8 << 20
@@ -157,15 +158,6 @@ def further_figures(names: list[str]) -> list[str]:
     areas = {f"{AREA}{part}{name}" for name in area_classes(names) for part in ("", "std_")}
     last = set(takewhile(lambda name: name in LAST_COLUMNS or name in areas, reversed(names)))
     return [name for name in names if name in last and (name in FURTHER_MEASURES or name in areas)]
-
-
-def area_classes(names: list[str]) -> list[str]:
-    """Those that `--areas` wrote a pair of columns for, just before dice_spread."""
-    found: list[str] = []
-    end = names.index("dice_spread") if "dice_spread" in names else 0
-    while end > 1 and names[end - 1] == f"{AREA}std_{(name := names[end - 2].removeprefix(AREA))}":
-        found, end = [name, *found], end - 2
-    return found
 
 
 def _is_ours(name: str, names: list[str]) -> bool:

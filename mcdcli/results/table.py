@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from datetime import datetime
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +12,9 @@ import pyarrow as pa
 from mcdcli.arrow import to_texts
 from mcdcli.errors import UsageError
 from mcdcli.records import AREA, FURTHER_MEASURES, MEASURES, Array
-from mcdcli.results.reader import area_classes
 from mcdcli.results.record import Record
 from mcdcli.sampling.referral import default_thresholds
+from mcdcli.segmentation.columns import area_classes, found_in
 from mcdcli.settings.declarations import FOLDERS
 
 _THRESHOLD = re.compile(rf"(?:^|: )({'|'.join(MEASURES + FURTHER_MEASURES)}) \S+ > ([-+.e\d]+)")
@@ -125,12 +124,10 @@ class Results:
 
     @cached_property
     def found(self) -> Array:
-        """With `--areas`, the classes that have any, joined by `;`, or else the background. Otherwise `predictions`."""
+        """As `predictions`; but with `--areas`, what was found anywhere in the image."""
         if not self.area_classes:
             return self.predictions
-        background, *names = self.area_classes
-        texts = [";".join(compress(names, each)) or background for each in (self.areas[:, 1:] > 0).tolist()]
-        return np.where(np.isnan(self.foreground), "", np.array(texts, dtype=str))
+        return np.array([found_in(each, self.area_classes) for each in self.areas.tolist()], dtype=str)
 
     @cached_property
     def foreground(self) -> Array:

@@ -17,7 +17,7 @@ from mcdcli.results.table import Results
 from mcdcli.results.versions import Version
 from mcdcli.sampling.figures import UNCERTAIN_PIXEL_SHARE
 from mcdcli.segmentation import drawing
-from mcdcli.segmentation.grid import Grid
+from mcdcli.segmentation.grid import UNSEEN, Grid
 
 _ARRAYS = ("prediction", "std", "rows", "columns")
 _LEAST_SIDE = 640  # a small picture's layers are finer than it is, or the outline would hide what it is about
@@ -25,7 +25,7 @@ _SHAPE_SLACK = 1.5  # pixels, which reducing a picture may round its sides by
 
 
 class Layers:
-    """Each item's are two data URIs; or a `fault`; or nothing, if it was not scored."""
+    """Each item's are two data URIs, with words for any part that was `cut`; or a `fault`; or nothing, if it was not scored."""
 
     def __init__(self, folder: Path, results: Results, rows: Array) -> None:
         self._folder, self._ids = folder, results.texts("id", rows)
@@ -52,7 +52,8 @@ class Layers:
         zoom = math.ceil(_LEAST_SIDE / max(size)) if max(size) == longer else 1
         grid = grid.resampled((size[1] * zoom, size[0] * zoom))
         outline, heat = drawing.outline_layer(maps["prediction"], grid), drawing.heat_layer(maps["std"], grid)
-        return {"outline": _data_uri(outline), "heat": _data_uri(heat)}
+        cut = {"cut": "grey: never seen by the model"} if UNSEEN in (*grid.rows, *grid.columns) else {}
+        return {"outline": _data_uri(outline), "heat": _data_uri(heat), **cut}
 
     def _are_of_row(self, at: int, maps: dict[str, Array], grid: Grid) -> bool:
         """Any later run with the same --maps writes over them."""

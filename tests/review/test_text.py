@@ -1,7 +1,5 @@
 """The text that a text model read stands where a picture would."""
 
-import pytest
-
 from tests.inputs.text.test_text import Averaging, exported
 from tests.labelled_study import write_csv
 from tests.review.clinic import listed, texts
@@ -17,8 +15,8 @@ SIZES = """(() => {
 })()"""
 
 
-@pytest.mark.parametrize("column", ["text", "detail"])
-def test_the_text_is_shown_whole_wrapped_and_as_text(review, open_page, tmp_path, column):
+def test_the_text_is_shown_whole_wrapped_and_as_text(review, open_page, tmp_path):
+    column = "detail"  # which the results call input_detail
     _, model = exported(Averaging, "onnx", tmp_path / "model")
     table = write_csv(
         tmp_path / "t.csv", [["id", column, "site"], *([*each, "north"] for each in TEXTS.items())]

@@ -16,7 +16,7 @@ from mcdcli.segmentation import areas
 from mcdcli.settings import Settings
 from tests.labelled_study import rows_of, said, write_csv
 from tests.scenes import DIGITS, IMAGES
-from tests.segmentation.study import NAMES, as_input, brightness_model, classes_of, overlap, write_study
+from tests.segmentation.study import NAMES, as_input, brightness_model, classes_of, overlap, save, write_study
 
 
 @pytest.mark.parametrize(("classes", "channels"), [(2, 1), (2, 2), (4, 4)])
@@ -90,6 +90,15 @@ def test_an_incremental_output_is_reflagged_without_the_model(model, tmp_path, m
     assert again["refer"] != first["refer"]
     with pytest.raises(UsageError, match="--areas was on and is now off"):
         mcdcli.score(model, "images", **flags | {"areas": False})
+
+
+def test_printed_referrals_say_what_was_found(cli, model, tmp_path):
+    picture = np.full((24, 24), 110, np.uint8)  # doubtful skin
+    picture[8:12, 8:12] = 255
+    save(tmp_path / "images/a.png", picture)
+    flags = "--areas", "--threshold", 0, "-o", "r.csv", "--incremental", "--settle", 0, "--print-referrals"
+    assert cli("score", model, "images", *flags).stdout.startswith("a.png\tlesion\tuncertain")
+    assert rows_of(Path("r.csv").read_text())[0]["prediction"] == "skin"
 
 
 @pytest.mark.parametrize("name", ["r.csv", "r.jsonl", "r.parquet"])

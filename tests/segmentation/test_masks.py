@@ -73,6 +73,13 @@ def test_every_way_of_saving_gives_the_same_figures(model, masks):
         assert figures(model, saved(masks, saving)) == expected, name
 
 
+def test_the_predicted_masks_serve_as_masks(model, masks):
+    mcdcli.score(model, "images", maps="maps", maps_size="source", passes=4)
+    Path("maps/loop").symlink_to(".")
+    found = mcdcli.evaluate(model, "images", "maps", passes=4)
+    assert (found["items"], found["dice"], found["unmatched_labels"]["count"]) == (COUNT, 1, 0)
+
+
 def test_masks_in_memory(model, masks):
     expected, files = figures(model, "masks"), sorted(Path("images").iterdir())
     assert figures(model, masks, [Image.open(each) for each in files]) == expected

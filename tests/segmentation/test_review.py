@@ -59,6 +59,7 @@ def test_the_outline_lies_on_what_was_found_and_the_crop_is_veiled(model, tmp_pa
     for own, drawn in zip(np.nonzero(bright), np.nonzero(outline == 255), strict=True):
         assert (own.min(), own.max()) == (drawn.min(), drawn.max())
     assert (outline == 150).mean() == 0.5 and not outline[bright].all()
+    assert "never seen" in data["layers"][0]["cut"]
 
 
 def test_a_reviewer_switches_the_layers_and_gives_verdicts(score, report, open_page, tmp_path):

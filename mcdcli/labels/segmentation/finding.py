@@ -32,9 +32,12 @@ class MaskFolders:
     def __init__(self, folders: Sequence[Path]) -> None:
         self.folders, self.contents = list(folders), dict[str, Any]()
         self._by_name: dict[str, list[tuple[bool, tuple[str, ...], str]]] = defaultdict(list)
+        walked = set[str]()  # a link may lead in a circle
         for folder in folders:
             for root, inner, names in os.walk(folder, onerror=_refuse, followlinks=True):
-                inner[:] = sorted(name for name in inner if name[0] != "." and name != "__MACOSX")
+                walked.add(os.path.realpath(root))
+                new = (name for name in inner if os.path.realpath(os.path.join(root, name)) not in walked)
+                inner[:] = sorted(name for name in new if name[0] != "." and name != "__MACOSX")
                 for name in sorted(names):
                     self._add(Path(root, name), Path(root).relative_to(folder))
         if not self.contents:

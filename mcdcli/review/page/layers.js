@@ -24,7 +24,7 @@ function drawLayers(item) {
   document.body.classList.toggle("blind", hides);
   $("heat-switch").disabled = hides;
   const found = item === undefined || !items.areas ? data.legend.classes : data.legend.classes.filter((_, n) => items.areas[item][n + 1] > 0);
-  $("class-colours").replaceChildren(...found.map(([name, colour]) => element("span", "", swatch(colour), name)));
+  $("class-colours").replaceChildren(...found.map(([name, colour]) => element("span", "", swatch(colour), name)), element("span", "", data.layers[item]?.cut));
 }
 
 function swatch(colour) {

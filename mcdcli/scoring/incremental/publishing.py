@@ -12,8 +12,10 @@ from typing import TypeAlias
 
 from mcdcli.errors import warn
 from mcdcli.outputs.atomic import replacing
+from mcdcli.records import AREA
 from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, reading_state
 from mcdcli.scoring.incremental.stamps import digest_of, stamp_of
+from mcdcli.segmentation.columns import area_classes, found_in
 
 Announce: TypeAlias = Callable[[list[tuple[str, ...]]], None]  # takes each referral's ANNOUNCED cells
 ANNOUNCED = ("id", "prediction", "reason", "detail")
@@ -49,7 +51,12 @@ def announce_referrals(ledger: Ledger, announce: Announce | None) -> None:
         from mcdcli.scoring.incremental.rendering import Rendering
 
         for rows in Rendering(ledger).batches(owed_only=True):
-            columns = [map(_spelled, rows[name].to_pylist()) for name in ANNOUNCED]
+            columns = [list(map(_spelled, rows[name].to_pylist())) for name in ANNOUNCED]
+            if classes := area_classes(rows.schema.names):  # `prediction` is of a few uncertain pixels
+                areas = zip(*(rows[AREA + name].to_pylist() for name in classes), strict=True)
+                columns[1] = [
+                    found_in(row, classes) or own for row, own in zip(areas, columns[1], strict=True)
+                ]
             announce(list(zip(*columns, strict=True)))
     # What a crashed run was to print stays owed until a run prints it.
     ledger.settle(TO_PRINT if announce else NEW)

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import mcdcli
 from mcdcli.inputs.images import kind
@@ -29,6 +30,7 @@ from tests.scenes import (
     tiny_model,
     wait_for,
 )
+from tests.segmentation.study import brightness_model, write_study
 
 
 @pytest.fixture(autouse=True)
@@ -104,6 +106,15 @@ def test_the_input_checks_and_the_second_opinion_work_there_too(cli, cluster):
 def test_a_policy_travels_with_its_novelty_file(cli, cluster):
     rows = assert_as_local(cli, cluster, DIGITS, IMAGES, "--config", novelty_policy("policy.toml", 0.0))
     assert {row["reason"] for row in rows} == {"novel"}
+
+
+def test_areas_and_maps_at_the_sources_size(cli, cluster, tmp_path):
+    write_study(tmp_path, 5, (30, 50))
+    flags = brightness_model(tmp_path / "m.onnx"), tmp_path / "images", "--areas", "--resize", "pad"
+    rows = assert_as_local(cli, cluster, *flags)
+    assert {float(row["area_skin"]) + float(row["area_lesion"]) for row in rows} == {30 * 50}
+    cli("score", *flags, "--maps", "maps", "--maps-size", "source", "--scheduler", cluster.address)
+    assert Image.open("maps/004.png.prediction.png").size == (50, 30)
 
 
 def test_only_the_driver_writes_maps(cli, cluster):
