@@ -25,7 +25,7 @@ _SHAPE_SLACK = 1.5  # pixels, which reducing a picture may round its sides by
 
 
 class Layers:
-    """Each item's are two data URIs, with words for any part that was `cut`; or a `fault`; or nothing, if it was not scored."""
+    """An item has two data URIs, and words if a part was `cut`; or a `fault`; or nothing, if it was not scored."""
 
     def __init__(self, folder: Path, results: Results, rows: Array) -> None:
         self._folder, self._ids = folder, results.texts("id", rows)
