@@ -71,7 +71,11 @@ def _classes(texts: Sequence[str], readout: Readout) -> list[int]:
     if unknown := [repr(text) for text, each in zip(texts, found, strict=True) if each is None]:
         raise UsageError(
             f"The labels hold {some_of(unknown)}, but the model's classes are {some_of(names, 12)}. "
-            "Give the names that the labels use, in the model's order, with --classes."
+            + (
+                "Give one class an item; for one-hot rows, that is their argmax."
+                if all(text.count(SEPARATOR) == len(names) - 1 for text in texts)
+                else "Give the names that the labels use, in the model's order, with --classes."
+            )
         )
     indices = [each for each in found if each is not None]
     if not readout.positive:

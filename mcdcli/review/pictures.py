@@ -13,9 +13,11 @@ from urllib.parse import quote
 from PIL import Image
 
 from mcdcli.errors import UnreadableError, warn
+from mcdcli.inputs.arrays.pictures import picture_in
 from mcdcli.inputs.images.decoding import open_picture
 from mcdcli.inputs.images.levels import Remarks
 from mcdcli.inputs.images.raster import is_deep
+from mcdcli.inputs.signatures import ARRAY_SUFFIXES, suffix_of
 from mcdcli.records import OnProgress
 from mcdcli.results.versions import file_digest
 from mcdcli.review.layers import Layers
@@ -79,9 +81,12 @@ def _picture(
         return Picture("No picture: the table names no file for this item, or several.")
     digest, remarks = file_digest(path), Remarks()
     try:
-        picture = open_picture(
-            path, exif=not settings.no_exif, at_least=side, settings=settings, remarks=remarks
-        )
+        if suffix_of(path) in ARRAY_SUFFIXES:
+            picture = picture_in(path, settings)
+        else:
+            picture = open_picture(
+                path, exif=not settings.no_exif, at_least=side, settings=settings, remarks=remarks
+            )
     except UnreadableError as error:
         return Picture(f"No picture: {error}", digest)
     size = None if remarks.doubt else _size_in_browser(path, settings)

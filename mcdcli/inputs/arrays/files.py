@@ -15,7 +15,7 @@ from mcdcli.inputs.arrays.binding import Binding, MisfitError, array_called, des
 from mcdcli.inputs.arrays.columns import as_texts, decoded
 from mcdcli.inputs.arrays.items import ItemMaker, Words, make_item_maker, order_remarks, refuse_idle_flags
 from mcdcli.inputs.arrays.stored import ArrayFile
-from mcdcli.inputs.encoders.arrays import UNSCALED
+from mcdcli.inputs.encoders.arrays import NO_LEVEL, UNSCALED
 from mcdcli.inputs.encoders.pixels import spelled
 from mcdcli.inputs.source import FileKind, Opening, Source
 from mcdcli.records import Array, Fault, InputFile, Items, Shapes, Tensors
@@ -157,7 +157,7 @@ class FileSource(Source):
             try:
                 with suppress(UnreadableError):
                     fault = self._shard.item(file, [""] * len(self._shard.kept_columns)).faults.get(0)
-                    if not (fault and fault.detail.endswith(UNSCALED)):
+                    if not (fault and fault.detail.endswith((UNSCALED, NO_LEVEL))):
                         return
                     raise MisfitError(fault.detail)
             except MisfitError as error:

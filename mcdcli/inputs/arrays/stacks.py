@@ -14,11 +14,11 @@ from mcdcli.inputs.arrays.binding import Binding, Feed, MisfitError, array_calle
 from mcdcli.inputs.arrays.columns import as_texts, decoded, naming
 from mcdcli.inputs.arrays.items import ItemMaker, Words, make_item_maker, order_remarks, refuse_idle_flags
 from mcdcli.inputs.arrays.stored import ArrayFile, Stored
-from mcdcli.inputs.encoders.arrays import UNSCALED
+from mcdcli.inputs.encoders.arrays import NO_LEVEL, UNSCALED
 from mcdcli.inputs.encoders.pixels import spelled
 from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import Kind, Opening, Source
-from mcdcli.records import Array, Fault, InputFile, Items
+from mcdcli.records import Array, Fault, InputFile, InputSpec, Items
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import flag_of
 
@@ -27,30 +27,34 @@ _FIRST_VALUES = 1 << 18  # are looked at before anything is scored
 
 
 def are_stacks(opening: Opening) -> bool:
-    """Whether named files hold many items each, or one. The first file that fits only one way tells."""
-    binding, undecided = Binding.of(opening), False
+    """Whether named files hold many items each, or one. The first file that leaves no doubt tells."""
+    binding, some_fit = Binding.of(opening), False
     for path in map(str, opening.inputs):
         with suppress(UnreadableError), closing(ArrayFile(path)) as file:
             one, many = (_feeds_or_none(binding, file.arrays, stacked) for stacked in (False, True))
-            if not (one and many):
-                if one or many:
-                    return bool(many)
-                continue
-            array, spec = many[0].array, binding.specs[0]
-            ids = array_called(opening.settings.id_column or "id", file.arrays)
-            if spec.shape is None and not spec.width and len(array.shape) > 1 and len(opening.inputs) > 1:
-                raise UsageError(
-                    f"The model does not say what it takes, so {path} ({spelled(array.shape)}) may be one item "
-                    "or many. Give one item's shape with --shape."
-                )
-            if spec.shape is None and not spec.width:
-                return len(array.shape) > 1
-            if array.shape[0] != 1 or (ids and ids.shape):
-                return (
-                    len(array.shape) != len(spec.shape or ()) or array != one[0].array or array.shape[0] == 1
-                )
-            undecided = True
-    return len(opening.inputs) == 1 or not undecided
+            if bool(one) != bool(many):
+                return bool(many)
+            if one and many:
+                some_fit, array = True, many[0].array
+                ids = array_called(opening.settings.id_column or "id", file.arrays)
+                if array != one[0].array or (ids and ids.shape):
+                    return True
+                if array.shape[0] != 1:
+                    return _has_axis_of_items(path, array, binding.specs[0], len(opening.inputs))
+    # Several batches of one are better known by their paths. What fits neither way is refused as a stack.
+    return len(opening.inputs) == 1 or not some_fit
+
+
+def _has_axis_of_items(path: str, array: Stored, spec: InputSpec, files: int) -> bool:
+    """For an array that the model's open sizes would admit either way."""
+    if spec.shape is not None:
+        return len(array.shape) != len(spec.shape)
+    if files > 1 and len(array.shape) > 1 and (spec.width is None or len(array.shape) == 2):
+        raise UsageError(
+            f"The model does not say what it takes, so {path} ({spelled(array.shape)}) may be one item or many. "
+            "Give one item's shape with --shape."
+        )
+    return len(array.shape) > 1
 
 
 def _feeds_or_none(binding: Binding, arrays: Sequence[Stored], stacked: bool) -> list[Feed] | None:
@@ -129,7 +133,7 @@ class StackSource(Source):
                 if not self.shapes:
                     self.shapes = tuple(feed.fit.shape for feed in reading.feeds)
                     binding, self._maker = binding.shaped(self.shapes), make_item_maker(opening, self.shapes)
-                self._refuse_unscaled(path, file, reading)
+                self._refuse_wrong_scale(path, file, reading)
         self.count, self.resolved = sum(each.count for each in self._readings), self._maker.resolved
         self.has_ids = all(each.ids for each in self._readings)
         if not self.count and not opening.allow_empty:
@@ -186,11 +190,16 @@ class StackSource(Source):
             id_of(path) if len(self._paths) > 1 else "",
         )
 
-    def _refuse_unscaled(self, path: str, file: ArrayFile, reading: _Reading) -> None:
+    def _refuse_wrong_scale(self, path: str, file: ArrayFile, reading: _Reading) -> None:
+        """One error with the remedy is worth more than a row of it for every item."""
         for feed, encoder in zip(reading.feeds, self._maker.encoders.values(), strict=True):
-            if encoder.wary and reading.count:
-                with closing(
-                    file.blocks(feed.array, max(1, _FIRST_VALUES // math.prod(feed.fit.shape)))
-                ) as blocks:
-                    if encoder.unscaled(feed.fit.applied(next(blocks))).any():
-                        raise UsageError(f"{path}: {feed.array} {UNSCALED}.")
+            if not reading.count or not (encoder.wary or encoder.levels):
+                continue
+            with closing(
+                file.blocks(feed.array, max(2, _FIRST_VALUES // math.prod(feed.fit.shape)))
+            ) as blocks:
+                x, problems, _ = encoder.encode(feed.fit.applied(next(blocks)))
+            if UNSCALED in problems.values():
+                raise UsageError(f"{path}: {feed.array} {UNSCALED}.")
+            if sum(each.endswith(NO_LEVEL) for each in problems.values()) == len(x):
+                raise UsageError(f"{path}: the first item of {feed.array} {problems[0]}.")

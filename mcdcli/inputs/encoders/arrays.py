@@ -15,6 +15,7 @@ UNSCALED = (
     "holds whole levels of up to 255, as an 8-bit picture does; say how the model's pictures were scaled "
     "with --pixels unit, imagenet or signed, or take the values as they are with --pixels raw"
 )
+NO_LEVEL = "which is no level from 0 to 255 for --pixels to scale; --pixels raw takes values as they are"
 _BRIGHT = 32  # no scaled picture holds whole numbers only, and one this high
 _LEAST_SIDE, _LEAST_FLAT_SIDE = 8, 16  # smaller items are far likelier rows and windows than pictures
 
@@ -50,9 +51,9 @@ class ArrayEncoder:
                 for row, at in _firsts(gaps).items()
             }
         problems = {row: self._complaint(values[row].flat[at], at) for row, at in _firsts(bad).items()}
-        return x, problems | dict.fromkeys(np.flatnonzero(self.unscaled(values)).tolist(), UNSCALED), notes
+        return x, problems | dict.fromkeys(np.flatnonzero(self._unscaled(values)).tolist(), UNSCALED), notes
 
-    def unscaled(self, values: Array) -> Array:
+    def _unscaled(self, values: Array) -> Array:
         """(B,) bool: the items that seem to be 8-bit pictures, with no word on their scaling."""
         if not self.wary or values.dtype == np.uint8 or not len(values):
             return np.full(len(values), self.wary and not self._scales_bytes)
@@ -91,10 +92,7 @@ class ArrayEncoder:
         if not math.isfinite(value):
             return words.replace("nan", "NaN")
         if self.levels:
-            return (
-                f"{words}, which is no level from 0 to 255 for --pixels to scale; "
-                "--pixels raw takes values as they are"
-            )
+            return f"{words}, {NO_LEVEL}"
         return f"{words}, which does not fit the model's {self.dtype} input"
 
     def _at(self, place: int) -> str:

@@ -1,6 +1,9 @@
 """Arrays give the figures of the same items as a table or as pictures, in every command."""
 
+import base64
+import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +76,8 @@ def test_labels_from_an_array_a_file_or_each_items_own(run, cli):
         f"{2 * len(X)} labels for {len(X)} items"
         in cli("evaluate", CANCER, "x.npy", "--labels", "y.npy").stderr
     )
+    np.save("hot.npy", np.eye(2)[(LABELS == "benign").astype(int)])
+    assert "argmax" in cli("evaluate", CANCER, "x.npy", "--labels", "hot.npy").stderr
     assert "by position" in cli("evaluate", CANCER, "in", "--labels", "y.npy").stderr
 
 
@@ -139,3 +144,24 @@ def test_foreign_items_may_be_stored_another_way(run):
     flags = ("--input", f"{mcdcli.Scorer(CANCER)._pipeline.model.specs[0].name}=a", "--id-column", "name")
     found = run("evaluate", CANCER, "x.npz", "--labels", "y", *flags, "--ood", "in", "--json")
     assert json.loads(found.stdout)["ood"]["items"] == 1
+
+
+@pytest.mark.parametrize("scale", [1, 255])
+def test_the_review_page_shows_a_stored_picture(run, scale):
+    picture = np.array(Image.open(IMAGES / "ambiguous_0.png"))
+    picture[0, :2] = 0, 255
+    np.save("in/a.npy", picture[None] / scale)
+    run(
+        "score",
+        DIGITS,
+        "in",
+        "--pixels",
+        "unit" if scale == 1 else "raw",
+        "--threshold",
+        "0",
+        "-o",
+        "out.csv",
+    )
+    run("report", "out.csv", "--images", "in", "-o", "page.html")
+    (data,) = re.findall(r"data:image/png;base64,([\w+/=]{99,})", Path("page.html").read_text())
+    np.testing.assert_array_equal(Image.open(io.BytesIO(base64.b64decode(data))), picture)

@@ -150,6 +150,9 @@ def test_scaled_values_are_not_scaled_again_and_a_blank_picture_is_found():
     found = read(saved("x.npy", values), (3, 10, 12), pixels="unit")
     assert list(found.faults) == [1] and "no level from 0 to 255" in found.details[1]
     assert found.findings[0] is None and found.findings[1].startswith("blank")
+    for inputs in (saved("x.npy", PLANES / 255), folder_of(PLANES / 255)):
+        with pytest.raises(UsageError, match="--pixels raw takes values as they are"):
+            read(inputs, (3, 10, 12), pixels="unit")
 
 
 def test_means_and_scalers_apply():
