@@ -39,8 +39,10 @@ def listed_in(file: Path) -> list[str]:
         if not promised and all(line[0] + line[-1] in ("[]", "{}") for line in lines):  # names in brackets
             return lines
         raise ValueError(f"cannot read {file}, which is neither JSON nor YAML ({error})") from None
+    if isinstance(document, str) and file.suffix.lower() == ".json":
+        raise ValueError(f"cannot read {file}, which is not a JSON list; remove any comment, and {_FORMS}")
     try:
-        return lines if isinstance(document, str) and file.suffix.lower() != ".json" else names_in(document)
+        return lines if isinstance(document, str) else names_in(document)
     except ValueError as error:
         raise ValueError(f"cannot read {file}: {error}; {_FORMS}") from None
 

@@ -59,6 +59,7 @@ def test_names_stay_as_written(tmp_path):
         ('{"1": "cat", "2": "dog"}', "do not run from 0 to 1"),
         ('{"0": 1, "1": 2, "2": 0}', "could be the positions or the names"),
         ('["cat", null]', "no name"),
+        ('// pets\n["cat", "dog"]', "remove any comment"),
         ("[]", "lists no classes"),
         ('["cat", "dog"', "neither JSON nor YAML"),
     ],
