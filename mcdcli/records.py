@@ -22,6 +22,7 @@ OnProgress: TypeAlias = Callable[[int, float | None], None]  # items done, and t
 ANY_LENGTH: Shape = (0,)  # in the place of a shape: each item is a sequence of its own length
 STRING = "T"  # NumPy's name for the type of texts
 
+FIRST_LOOK = 4  # passes, before which no item stops early
 BLANK_SPAN = 10  # levels of 255: what a sensor's noise leaves in a frame of nothing
 HEAT_MAP_ENDING = ".uncertainty.png"  # folders are read without these
 # What `--threshold` takes, in column order. Regression has the first four.
@@ -30,7 +31,7 @@ MEASURES += ("entropy", "mutual_information", "variation_ratio", "least_confiden
 FURTHER_MEASURES = ("borderline", "risk", "dice_spread")  # columns of some runs only
 AREA = "area_"  # begins two columns for each class
 # Of some runs, in this order.
-LAST_COLUMNS = ("borderline", "risk", "prediction_set", "case", "spot_check", AREA, "dice_spread")
+LAST_COLUMNS = ("borderline", "risk", "prediction_set", "case", "spot_check", AREA, "dice_spread", "passes")
 
 
 def last_columns(names: Iterable[str]) -> list[str]:

@@ -194,6 +194,8 @@ def summarize(samples: ArrayLike, task: str | None = None, **settings: Any) -> S
     Segmentation takes (T, B, K, H, W). Keywords are the long flags; `output_kind="logits"` takes logits.
     """
     loaded = load_settings(None, None, {"task": task, **settings})
+    if loaded.stop_early:
+        raise UsageError("stop_early saves running a model, and these passes have been run; remove it.")
     passes = _numbers(samples, "samples")
     passes = passes[..., None] if passes.ndim == 2 else passes
     rank, shape = (5, "(T, B, K, H, W)") if loaded.task == "segmentation" else (3, "(T, B, K)")

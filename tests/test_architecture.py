@@ -120,6 +120,7 @@ def test_an_item_goes_from_reader_to_row_in_nine_hops(model, inputs, kind, encod
     # These hand over masks, settings or containers; and the checks branch off, and hand nothing on.
     aside = {"records.py", "arrow.py", "models/description.py", "settings/declarations.py"}
     aside |= {name for name in ours if name.startswith("checks/")}
+    aside |= {"sampling/passes.py", "sampling/spending/stopping.py"}  # the sampler's loop, and its rounds
     aside |= {f"sampling/{name}.py" for name in ("loading", "member", "mask_store", "masks", "parts")}
     reader = {
         name

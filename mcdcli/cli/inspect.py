@@ -50,9 +50,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
     yield f"Layers   {_some([layer['name'] for layer in facts['layers']]) or 'none with weights'}"
     yield from _dropout(facts)
     if facts["dropout_sites"] and facts["share_run_once"] is not None:
-        share = facts["share_run_once"]
-        cost = share + 20 * (1 - share)
-        yield f"Work     {min(share, 0.999):.1%} runs once, so 20 passes cost about {cost:.2f} plain ones"
+        once, passes, cost = min(facts["share_run_once"], 0.999), facts["passes"], facts["cost"]
+        yield f"Work     {once:.1%} runs once, so {passes:,} passes cost about {cost:.2f} plain ones"
     if facts["engine"]:
         yield f"Engine   {facts['engine']}{'' if facts['batches'] else ', one item at a time'}"
     yield from (f"Warning  {words}" for words in facts["warnings"])

@@ -12,9 +12,12 @@ from mcdcli.inputs.text.files import tokenizer_file
 from mcdcli.inputs.text.roles import looks_like_text, takes_one_text, token_roles
 from mcdcli.inspection.trial import Trial
 from mcdcli.models.description import Description
-from mcdcli.records import InputSpec
+from mcdcli.records import InputSpec, Readout
+from mcdcli.sampling.spending.budget import auto_outcome, cost
+from mcdcli.sampling.spending.stopping import can_stop
 from mcdcli.settings import DECLARATIONS, Settings
 from mcdcli.settings.options import flag_of
+from mcdcli.settings.values import AUTO
 
 TEXT_COLUMN = "COLUMN"
 
@@ -92,6 +95,29 @@ def hints(
         yield FILLS_GAPS
     if not several and any(len(spec.shape or ()) == 3 for spec in own):
         yield "This shape suits windows of sensor readings. For pictures, give IMAGES and --pixels."
+
+
+def passes_and_cost(trial: Trial | None, settings: Settings) -> dict[str, Any]:
+    """T, and its cost in plain passes for an item that does not stop early."""
+    if trial is None or not trial.plan.sites:
+        return {"passes": None, "cost": None}
+    passes = settings.passes or auto_outcome([trial.plan], can_stop=False)["passes"]
+    return {"passes": passes, "cost": cost([trial.plan], passes)}
+
+
+def on_passes(trial: Trial | None, readout: Readout | None, settings: Settings) -> Iterator[str]:
+    """The flags that suit this model's cost."""
+    if trial is None or not trial.plan.sites or settings.policy:
+        return
+    outcome = auto_outcome([trial.plan], can_stop=True)
+    if "stop_early" not in outcome:
+        if outcome["passes"] > settings.passes > AUTO:
+            yield f"Passes are nearly free here: -T auto gives {outcome['passes']:,}, which steadies the flags."
+        return
+    if (readout is None or can_stop(readout)) and not settings.stop_early and settings.passes != AUTO:
+        yield "Passes are dear here: with --stop-early or -T auto, an item whose passes agree stops sooner."
+    if len(trial.plan.sites) > 1 and not settings.only_dropout:
+        yield "--only-dropout last is cheaper still, but its spread is another; `mcdcli evaluate` compares them."
 
 
 def _spelled(typed: Mapping[str, Any]) -> Iterator[str]:

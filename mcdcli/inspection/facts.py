@@ -68,10 +68,15 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
             {"name": each.name, "kind": each.kind} for each in description.layers if each.kind != "recurrent"
         ],
         "share_run_once": trial and trial.plan.share_once,
+        **advice.passes_and_cost(trial, settings),
         "engine": trial and trial.engine,
         "batches": trial and trial.plan.most != 1,
         "command": advice.command_for(model, "TABLE" if of_table else "IMAGES", typed, missing),
-        "advice": [*missing.values(), *advice.hints(description, of_table, several, settings)],
+        "advice": [
+            *missing.values(),
+            *advice.hints(description, of_table, several, settings),
+            *advice.on_passes(trial, meaning.readout if meaning else None, settings),
+        ],
         "declared": declared_rows(weighed),
     }
 

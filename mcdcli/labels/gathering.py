@@ -216,7 +216,7 @@ def gather(
         faults=faults,
         readout=readout,
         passes=pipeline.model.bind(source.shapes).passes,
-        resolved=source.resolved,
+        resolved={**source.resolved, **pipeline.model.bind(source.shapes).outcome},
         notes=pipeline.notes(source) + (judged.notes if judged else []),
         judged=judged,
     )

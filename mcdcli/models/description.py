@@ -119,6 +119,8 @@ class Plan:
     widest: int  # values per item in the largest tensor,
     widest_in_head: int  # and in the largest that is computed in every pass
     share_once: float  # of the weight layers' multiplications
+    work_once: int = 0  # an item's multiplications in the trunk,
+    work_per_pass: int = 0  # and in each pass, with those of its masks and outputs
     shapes: Shapes = ()  # of the items
     style: str = ""  # of the trial items that the model takes: see trials.py
 

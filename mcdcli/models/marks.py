@@ -1,5 +1,6 @@
 """A graph's dropout sites, as every format marks them."""
 
+import fnmatch
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ from mcdcli.models.choices import distinct, insertions
 from mcdcli.models.description import Layer, Site
 from mcdcli.records import Shape
 from mcdcli.settings import Settings
+from mcdcli.settings.values import suggestion
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,23 @@ def with_dropout_flags(
     sites = insertions(layers, bool(marks), settings)
     added = {mark_before(at, site.rate): site for at, site in sites.items()}
     return [*marks, *(Mark(site, name, name) for name, site in added.items())]
+
+
+def only_chosen(marks: Sequence[Mark], settings: Settings) -> list[Mark]:
+    """Those that --only-dropout keeps live. The `marks` are in order."""
+    names, chosen = [mark.site.name for mark in marks], set()
+    for asked in settings.only_dropout if marks else ():
+        found = [asked] if asked in names else names[-1:] if asked == "last" else fnmatch.filter(names, asked)
+        if not found:
+            raise UsageError(
+                f"--only-dropout knows no site {asked!r}; the nearest is {suggestion(asked, ['last', *names])}. "
+                "See `mcdcli inspect`."
+            )
+        chosen.update(found)
+    if chosen and len(chosen) == len(names):
+        sites = "only site" if len(names) == 1 else f"{len(names)} sites"
+        raise UsageError(f"--only-dropout keeps the model's {sites}, and so does nothing; remove it.")
+    return [mark for mark in marks if mark.site.name in chosen or not chosen]
 
 
 def mask_shape(draw: Shape, tensor: Shape) -> Shape:

@@ -28,7 +28,7 @@ class Network:
         self.hash = model_hash(path)
         self.device = self._onnx_device() if self._format == "onnx" else self._torch_device()
         edits = (settings.dropout, settings.dropout_at, settings.output_name, bool(settings.variance_head))
-        self._key = cache.cache_key(self.hash, edits, self.is_folder and settings.size)
+        self._key = cache.cache_key(self.hash, edits, settings.only_dropout, self.is_folder and settings.size)
         self.description = self._describe()
         self.fallback: str | None = None  # why ONNX Runtime could not take a torch model
 

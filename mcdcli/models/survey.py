@@ -220,7 +220,7 @@ def _plans(
     sizes = [(math.prod(shape) // batch, once) for shape, once in probe.layers]
     work = [size * layer.fan_in for (size, _), layer in zip(sizes, draft.description.layers, strict=True)]
     in_head = [size for size, once in sizes if not once] + [math.prod(each.tensor) for each in places]
-    output = probe.output
+    output, in_trunk = probe.output, sum(each for each, (_, once) in zip(work, sizes, strict=True) if once)
     plan = Plan(
         sites=tuple(map(_with_kind, draft.description.sites, places)),
         places=places,
@@ -232,7 +232,12 @@ def _plans(
         most=most,
         widest=max([*map(math.prod, x.shapes), *in_head, *(size for size, _ in sizes)]),
         widest_in_head=max([output.size // batch, *in_head]),
-        share_once=sum(each for each, (_, once) in zip(work, sizes, strict=True) if once) / max(sum(work), 1),
+        share_once=in_trunk / max(sum(work), 1),
+        work_once=in_trunk,
+        work_per_pass=sum(work)
+        - in_trunk
+        + sum(math.prod(each.tensor) for each in places)
+        + output.size // batch,
     )
     if all(each.axis is None or each.shape[each.axis] == 1 for each in places):
         return [plan]

@@ -155,6 +155,7 @@ def input_columns(results: Results) -> list[str]:
         "case": results.adds("case", "case", "case_pattern"),
         "spot_check": results.adds("spot_check", "spot_check"),
         "prediction_set": True,
+        "passes": results.adds("passes", "stop_early"),
     }
     return [name for name in results.kept if not added.get(name)]
 

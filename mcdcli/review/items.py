@@ -35,9 +35,16 @@ def page_items(results: Results, rows: Array, measure: str) -> dict[str, Any]:
         items[name] = _short(results.figures(name)[rows], digits)
     if results.pass_columns and results.task != "segmentation":
         passes = np.sort(np.stack([results.figures(name)[rows] for name in results.pass_columns], axis=1))
-        ranks = np.unique(np.linspace(0, passes.shape[1] - 1, MOST_PASSES).round().astype(int))
-        items["passes"] = _short(passes[:, ranks], 6) if digits == 6 else _listed(passes[:, ranks].round(3))
+        shown = _listed(_thinned(passes).round(3)) if digits != 6 else _short(_thinned(passes), 6)
+        items["passes"] = [[each for each in row if each is not None] for row in shown]
     return items | {"row": [[name, results.texts(name, rows)] for name in input_columns(results)]}
+
+
+def _thinned(passes: Array) -> Array:
+    """(N, T) sorted, with NaN after an item's last pass -> at most MOST_PASSES each, at evenly spaced ranks."""
+    last = np.maximum(np.isfinite(passes).sum(axis=1, keepdims=True), MOST_PASSES) - 1
+    ranks = (last * np.linspace(0, 1, MOST_PASSES)).round().astype(int)
+    return passes if passes.shape[1] <= MOST_PASSES else np.take_along_axis(passes, ranks, axis=1)
 
 
 def _short(values: Array, digits: int) -> Any:

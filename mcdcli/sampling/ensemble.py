@@ -1,10 +1,12 @@
 """Members must fit together, and their passes must be able to differ."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from mcdcli.errors import McdcliError, UsageError
+from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.models.description import Site
 from mcdcli.models.naming import class_names
 from mcdcli.records import type_name
 from mcdcli.sampling.member import Member
@@ -24,7 +26,7 @@ def check_members(members: Sequence[Member], settings: Settings) -> None:
     named = {class_names(each.network.description.namings, width, max(width, 2)) for each in members} - {()}
     if len(named) > 1:
         raise UsageError(f"The members of an ensemble name their classes differently: {sorted(named)}.")
-    if any(member.masks.differ for member in members) or _networks_differ(members, settings):
+    if any(each.differ for member in members for each in member.masks) or _networks_differ(members, settings):
         return
     if any(member.plan.sites for member in members):
         raise McdcliError(
@@ -35,6 +37,15 @@ def check_members(members: Sequence[Member], settings: Settings) -> None:
         "The members of the ensemble are one network without dropout, so every pass would agree and look "
         "certain; train them apart, or add --dropout."
     )
+
+
+def warn_of_rare_drops(sites: Sequence[Site], passes: int) -> None:
+    rarest = min(sites, key=lambda site: site.rate, default=None)
+    if rarest is not None and round(rarest.rate * passes, 6) < 1:
+        warn(
+            f"At rate {rarest.rate:g} some units of {rarest.name} are never dropped in "
+            f"{passes} passes; -T {math.ceil(round(1 / rarest.rate, 6))} would suffice."
+        )
 
 
 def _networks_differ(members: Sequence[Member], settings: Settings) -> bool:

@@ -1,6 +1,5 @@
 """Open a model and its ensemble, and refuse what could only look certain."""
 
-import math
 import os
 import threading
 from pathlib import Path
@@ -9,11 +8,13 @@ from mcdcli.errors import McdcliError, NoDropoutError, UsageError, warn
 from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.models.network import Network
 from mcdcli.records import Shapes
+from mcdcli.sampling.ensemble import warn_of_rare_drops
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.sampler import Sampler
 from mcdcli.sampling.specs import input_specs
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
+from mcdcli.settings.values import AUTO
 
 
 class LoadedModel:
@@ -95,9 +96,5 @@ class LoadedModel:
                 "look certain. Export it with its dropout (torch.jit.trace and torch.export keep it), or "
                 f"insert some before its last layer:\n    {NoDropoutError.KEYWORD}"
             )
-        rarest = min(sites, key=lambda site: site.rate, default=None)
-        if rarest is not None and round(rarest.rate * self.settings.passes, 6) < 1:
-            warn(
-                f"At rate {rarest.rate:g} some units of {rarest.name} are never dropped in "
-                f"{self.settings.passes} passes; -T {math.ceil(round(1 / rarest.rate, 6))} would suffice."
-            )
+        if self.settings.passes != AUTO:
+            warn_of_rare_drops(sites, self.settings.passes)

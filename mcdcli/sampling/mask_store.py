@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,10 +18,11 @@ _CHUNK_BYTES = 4 << 20
 
 
 class MaskStore:
-    def __init__(self, plan: Plan, seed: int, passes: int, member: int) -> None:
-        self._passes = passes
+    def __init__(self, plan: Plan, of_run: MaskKey) -> None:
+        """`of_run` is what the keys of all sites share."""
+        self._passes = passes = of_run.passes
         self._keys = [
-            MaskKey(seed, passes, member, number, math.prod(place.shape), site.rate)
+            replace(of_run, site=number, units=math.prod(place.shape), rate=site.rate)
             for number, (site, place) in enumerate(zip(plan.sites, plan.places, strict=True))
         ]
         self._units = max(sum(key.units for key in self._keys), 1)

@@ -20,9 +20,9 @@ class MaskKey:
     seed: int
     passes: int
     member: int
-    site: int
-    units: int  # per item; a count and not a shape, as exporters differ on axes of length 1
-    rate: float
+    site: int = 0
+    units: int = 0  # per item; a count and not a shape, as exporters differ on axes of length 1
+    rate: float = 0
     part: tuple[int, ...] = ()  # where a site's masks are drawn in parts, which one
 
 

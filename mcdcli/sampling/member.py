@@ -16,6 +16,8 @@ from mcdcli.models.stages import STAGE_WIDTH, in_runs
 from mcdcli.models.trials import TRIAL_LENGTH, trial_of
 from mcdcli.records import ANY_LENGTH, Array, Shapes, Tensors
 from mcdcli.sampling.mask_store import MaskStore
+from mcdcli.sampling.masks import MaskKey
+from mcdcli.sampling.spending.stopping import rounds
 from mcdcli.sampling.task import meaning_of
 from mcdcli.sampling.token_masks import TokenMasks
 from mcdcli.settings import Settings
@@ -29,7 +31,7 @@ class Member:
     """One network of a run, ready for items of one shape."""
 
     def __init__(self, network: Network, number: int, shapes: Shapes, settings: Settings) -> None:
-        self.network, self._shapes = network, shapes
+        self.network, self._shapes, self._number = network, shapes, number
         self.plan, self.program = network.compile(shapes)
         self.meaning = meaning_of(network.description, self.plan, max(shapes, key=len), settings)
         if self.meaning.may_be_values:
@@ -37,14 +39,21 @@ class Member:
                 f"The model's {self.meaning.shape[-1]} unsquashed outputs are taken as class logits, but may be "
                 "a regressor's values; say which with --task multiclass or --task regression."
             )
-        axes = self._token_axes() if settings.text_column else []
-        key = (settings.seed, settings.passes, number)
-        self.masks = TokenMasks(self.plan, axes, *key) if any(axes) else MaskStore(self.plan, *key)
+        self.masks: list[MaskStore | TokenMasks] = []  # of each round
         for site, place in zip(self.plan.sites, self.plan.places, strict=True):
             if place.shape == UNREACHED:
                 warn(
                     f"Dropout stays off at {site.name}: it lies in a branch that the trial items did not take."
                 )
+
+    def draw_masks(self, settings: Settings) -> None:
+        """Once T is settled. Each round is stratified by itself, and differs from those of a whole run."""
+        axes = self._token_axes() if settings.text_column else []
+        for at, passes in enumerate(rounds(settings)):
+            key = MaskKey(
+                settings.seed, passes, self._number, part=(0, at + 1) if settings.stop_early else ()
+            )
+            self.masks.append(TokenMasks(self.plan, axes, key) if any(axes) else MaskStore(self.plan, key))
 
     def trial(self, count: int = 1, length: int = TRIAL_LENGTH) -> Batch:
         """Up to three items that the model is known to take."""

@@ -1,24 +1,26 @@
 """T passes of a model, or of an ensemble, on items of one shape."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
 import numpy as np
 
-from mcdcli.errors import warn
+from mcdcli.errors import UsageError, warn
 from mcdcli.models.calls import ModelFailedError
 from mcdcli.models.network import Network
 from mcdcli.models.survey import last_line
 from mcdcli.models.trials import TRIAL_LENGTH
 from mcdcli.records import ANY_LENGTH, Array, Readout, Shapes, Tensors
-from mcdcli.sampling.ensemble import check_members
+from mcdcli.sampling.ensemble import check_members, warn_of_rare_drops
 from mcdcli.sampling.figures import Figures, figures_of
-from mcdcli.sampling.member import CHUNK_VALUES, Member
+from mcdcli.sampling.member import Member
 from mcdcli.sampling.parts import join, take
+from mcdcli.sampling.passes import Blank, Passes
 from mcdcli.sampling.readout import temper
+from mcdcli.sampling.spending import budget, stopping
 from mcdcli.settings import Settings
+from mcdcli.settings.values import AUTO
 
 Result = TypeVar("Result")
 
@@ -42,7 +44,9 @@ class Sampled:
 
     figures: Figures
     plain: Figures | None = None  # of one pass of the first member, with dropout off
-    passes: Array | None = None  # (N, T, K) over the model's own outputs, before any temperature
+    passes: Array | None = (
+        None  # (N, T, K) over the model's own outputs, before any temperature; see `stopping.repeated`
+    )
     features: Array | None = None  # (N, D), the trunk's output
     stages: Array | None = None  # (N, D), several stages of the trunk
     clues: dict[str, Array] = field(default_factory=dict)  # what each check looks at: (N, ...)
@@ -57,7 +61,17 @@ class Sampled:
 
     def refigured(self, readout: Readout, settings: Settings, temperature: float = 1) -> Self:
         """The figures anew, under another noise, interval or temperature."""
-        figures = figures_of([temper(self.passes_first(), readout, temperature)], readout, settings)
+        passes, counts = temper(self.passes_first(), readout, temperature), self.figures.pass_count
+        if counts is None:
+            figures = figures_of([passes], readout, settings)
+        else:
+            counts = np.nan_to_num(counts, nan=len(passes)).astype(int)
+            groups = {count: np.flatnonzero(counts == count) for count in np.unique(counts).tolist()}
+            parts = [
+                stopping.counted(figures_of([passes[:count, rows]], readout, settings), count, len(passes))
+                for count, rows in groups.items()
+            ]
+            figures = take(join(parts), stopping.in_order(list(groups.values())))
         return replace(self, figures=figures).checked(self.figures.checks)
 
     def with_findings(self, findings: Array | None) -> Self:
@@ -72,16 +86,35 @@ class Sampler:
 
     def __init__(self, networks: Sequence[Network], shapes: Shapes, settings: Settings) -> None:
         members = [Member(network, at, shapes, settings) for at, network in enumerate(networks)]
-        self.settings, self._members = settings, members
-        self.readout = members[0].meaning.readout
+        self._members, self.readout = members, members[0].meaning.readout
+        plans, sites = [each.plan for each in members], [site for each in members for site in each.plan.sites]
+        # The settings that -T auto comes to.
+        self.outcome = (
+            budget.auto_outcome(plans, stopping.can_stop(self.readout)) if settings.passes == AUTO else {}
+        )
+        self.settings = settings = replace(settings, **self.outcome)
+        if self.outcome:
+            warn_of_rare_drops(sites, settings.passes)
+        if settings.stop_early and not (sites and stopping.can_stop(self.readout)):
+            cause = (
+                f"no rule for a {self.readout.task} task" if sites else "no passes to save without dropout"
+            )
+            raise UsageError(f"--stop-early has {cause}; remove it.")
+        for member in members:
+            member.draw_masks(settings)
         check_members(members, settings)
         # Members without dropout are repeated beside those that have it, so that all weigh the same.
-        self._repeats = settings.passes if any(member.plan.sites for member in members) else 1
-        self.passes = self._repeats * len(members)
+        self.passes = (settings.passes if sites else 1) * len(members)
+        self.cost = budget.cost(
+            plans, settings.passes
+        )  # of an item that does not stop early, in plain passes
         self.batch_size = settings.batch_size or min(member.batch_size() for member in members)
         self.block_size = self.batch_size * min(member.calls_per_block(self.batch_size) for member in members)
         self.shard_size = max(self.block_size, self.batch_size * 2, 4)
         self.notes = list(dict.fromkeys(note for member in members for note in member.notes(settings)))
+        if self.outcome:
+            stops = " at most, stopping early" * settings.stop_early
+            self.notes.append(f"-T auto came to {settings.passes:,} passes{stops}.")
 
     def run(self, x: Tensors, keep: Keep, placements: Array | None = None) -> Sampled:
         """For `placements`, see `Items`."""
@@ -91,15 +124,30 @@ class Sampler:
             ahead = None if placements is None else placements[done:]
             return figures_of(map(self._tempered, chunks), self.readout, self.settings, ahead, keep.pixels)
 
-        def sampled(passes: _Passes) -> Sampled:
-            nonlocal done
+        def whole(passes: Passes) -> Sampled:
             chunks = list(passes.chunks()) if keep.passes else passes.chunks()
-            found = Sampled(
-                figures(chunks),
-                figures([passes.plain()]) if keep.plain else None,
-                np.concatenate(list(chunks)).swapaxes(0, 1) if keep.passes else None,
-                passes.features() if keep.features else None,
-                passes.stages() if keep.stages else None,
+            return Sampled(
+                figures(chunks), passes=np.concatenate(list(chunks)).swapaxes(0, 1) if keep.passes else None
+            )
+
+        def stopped(passes: Passes) -> Sampled:
+            parts, places = [], []
+            for rows, own, count in passes.groups():
+                chunks = list(own) if keep.passes else own
+                found = stopping.counted(figures(chunks), count, self.passes)
+                parts.append(
+                    Sampled(found, passes=stopping.repeated(chunks, self.passes) if keep.passes else None)
+                )
+                places.append(rows)
+            return take(join(parts), stopping.in_order(places))
+
+        def sampled(passes: Passes) -> Sampled:
+            nonlocal done
+            found = replace(
+                stopped(passes) if self.settings.stop_early else whole(passes),
+                plain=figures([passes.plain()]) if keep.plain else None,
+                features=passes.features() if keep.features else None,
+                stages=passes.stages() if keep.stages else None,
             )
             done += len(found)
             return found
@@ -108,7 +156,7 @@ class Sampler:
         return join(parts) if order is None else take(join(parts), order)
 
     def sample(self, x: Tensors) -> Array:
-        """(T, B, K), or (T, B, H, W, K), after any temperature."""
+        """(T, B, K), or (T, B, H, W, K), after any temperature. No item stops early."""
         parts, order = self._each_batch(
             lambda passes: self._tempered(np.concatenate(list(passes.chunks()))), x
         )
@@ -117,12 +165,10 @@ class Sampler:
     def _tempered(self, chunk: Array) -> Array:
         return temper(chunk, self.readout, self.settings.policy.temperature if self.settings.policy else 1)
 
-    def _each_batch(
-        self, work: Callable[["_Passes"], Result], x: Tensors
-    ) -> tuple[list[Result], Array | None]:
+    def _each_batch(self, work: Callable[[Passes], Result], x: Tensors) -> tuple[list[Result], Array | None]:
         """The results; and each item's place in them, if that is not its place in x."""
         if not len(x):
-            return [work(_Blank(self._members[0], self.passes, 0))], None
+            return [work(Blank(self._members[0], self.passes, 0))], None
         if ANY_LENGTH not in x.shapes:
             return self._in_blocks(work, x, self.block_size), None
         # Only texts of one length share a call. None is padded, so none can feel its neighbours.
@@ -136,15 +182,15 @@ class Sampler:
             results += self._in_blocks(work, alike, self.settings.batch_size or max(int(fitting), 1))
         return results, np.argsort(np.argsort(lengths, kind="stable"))
 
-    def _in_blocks(self, work: Callable[["_Passes"], Result], x: Tensors, size: int) -> list[Result]:
+    def _in_blocks(self, work: Callable[[Passes], Result], x: Tensors, size: int) -> list[Result]:
         return [
             each for start in range(0, len(x), size) for each in self._guarded(work, x[start : start + size])
         ]
 
-    def _guarded(self, work: Callable[["_Passes"], Result], x: Tensors) -> list[Result]:
+    def _guarded(self, work: Callable[[Passes], Result], x: Tensors) -> list[Result]:
         """A batch that fails is halved: memory may have run out, or the model may choke on one item."""
         try:
-            return [work(_Passes(self._members, self._repeats, self.settings, x, self.batch_size))]
+            return [work(Passes(self._members, self.settings, x, self.batch_size))]
         except MemoryError:
             if len(x) == 1:
                 raise
@@ -154,59 +200,5 @@ class Sampler:
                 for member in self._members:
                     member.trial().plain()  # raises if the fault is the machine's, and not the item's
                 warn(f"The model failed on an item, which is referred as nonfinite ({last_line(error)}).")
-                return [work(_Blank(self._members[0], self.passes, 1))]
+                return [work(Blank(self._members[0], self.passes, 1))]
         return [*self._guarded(work, x[: len(x) // 2]), *self._guarded(work, x[len(x) // 2 :])]
-
-
-class _Passes:
-    """The trunks have run on B items. A member without dropout stands for `repeats` passes."""
-
-    def __init__(
-        self, members: Sequence[Member], repeats: int, settings: Settings, x: Tensors, per_call: int
-    ) -> None:
-        self._members, self._repeats, self._settings = members, repeats, settings
-        self._batches = [member.start(x, per_call) for member in members]
-        self._most = max(CHUNK_VALUES // (len(x) * math.prod(members[0].meaning.shape)), 1)
-
-    def chunks(self) -> Iterator[Array]:
-        """(C, B, ...) probabilities or values at a time, until every member's passes are done."""
-        for member, batch in zip(self._members, self._batches, strict=True):
-            if member.plan.sites:
-                for masks, count in member.masks.chunks(batch.plan, self._most):
-                    yield member.meaning.read(batch.run(masks, count), self._settings)
-            else:
-                only = member.meaning.read(batch.plain(), self._settings)
-                for start in range(0, self._repeats, self._most):
-                    yield np.repeat(only, min(self._most, self._repeats - start), axis=0)
-
-    def plain(self) -> Array:
-        """(1, B, ...): the first member with dropout off."""
-        return self._members[0].meaning.read(self._batches[0].plain(), self._settings)
-
-    def features(self) -> Array:
-        """(B, D)"""
-        return self._members[0].features_of(self._batches[0])
-
-    def stages(self) -> Array:
-        return self._members[0].stages_of(self._batches[0])
-
-
-class _Blank(_Passes):
-    """NaN in the shapes of real passes, for `count` items that have none."""
-
-    def __init__(self, first: Member, passes: int, count: int) -> None:
-        self._first, self._shape = first, (passes, count, *first.meaning.shape)
-
-    def chunks(self) -> Iterator[Array]:
-        yield np.broadcast_to(np.nan, self._shape)
-
-    def plain(self) -> Array:
-        return np.full((1, *self._shape[1:]), np.nan)
-
-    def features(self) -> Array:
-        return np.full((self._shape[1], self._first.features_of(self._first.trial()).shape[1]), np.nan)
-
-    def stages(self) -> Array:
-        return np.full(
-            (self._shape[1], self._first.stages_of(self._first.trial()).shape[1]), np.nan, np.float32
-        )

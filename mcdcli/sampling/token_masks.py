@@ -20,19 +20,17 @@ _TILE = 32  # positions along each axis of tokens that are drawn together; the m
 class TokenMasks:
     """As `MaskStore`. `axes` are each site's axes of tokens."""
 
-    def __init__(
-        self, plan: Plan, axes: Sequence[Sequence[int]], seed: int, passes: int, member: int
-    ) -> None:
-        self._axes, self._passes = axes, passes
+    def __init__(self, plan: Plan, axes: Sequence[Sequence[int]], of_run: MaskKey) -> None:
+        self._axes = axes
         self._tiles = [
             tuple(_TILE if axis in own else size for axis, size in enumerate(place.shape))
             for place, own in zip(plan.places, axes, strict=True)
         ]
         self._keys = [
-            MaskKey(seed, passes, member, number, math.prod(tile), site.rate)
+            replace(of_run, site=number, units=math.prod(tile), rate=site.rate)
             for number, (site, tile) in enumerate(zip(plan.sites, self._tiles, strict=True))
         ]
-        self._room = PACKED_BYTES * 8 // (passes * max(key.units for key in self._keys))
+        self._room = PACKED_BYTES * 8 // (of_run.passes * max(key.units for key in self._keys))
         self._packed = lru_cache(self._room)(packed_masks)
 
     @property
@@ -58,7 +56,8 @@ class TokenMasks:
     def _site(self, number: int, shape: Shape, corners: list[Shape], kept: bool) -> Iterator[Array]:
         """(1, units) for each pass."""
         axes, tile = self._axes[number], self._tiles[number]
-        keys = [replace(self._keys[number], part=tuple(at // _TILE + 1 for at in each)) for each in corners]
+        site = self._keys[number]
+        keys = [replace(site, part=(*site.part, *(at // _TILE + 1 for at in each))) for each in corners]
         streams = [self._unpacked(key) if kept else draw_masks(key) for key in keys]
         whole = np.empty(
             [-(-size // _TILE) * _TILE if at in axes else size for at, size in enumerate(shape)], bool

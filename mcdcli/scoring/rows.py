@@ -36,6 +36,8 @@ def result_rows(items: Items, verdict: Verdict, settings: Settings) -> pa.Record
         else:
             values = _spread(column.astype(np.float64, copy=False), read, np.nan)
             columns[name] = from_numpy(values, np.isfinite(values))
+    if "passes" in columns:
+        columns["passes"] = columns["passes"].cast(pa.int64())
     columns |= {} if cases is None else {"case": text_array(cases)}
     columns |= {} if picked is None else {"spot_check": from_numpy(picked)}
     last = last_columns(columns)
@@ -110,7 +112,7 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
         )
     for name in last_columns(columns):
         columns[name] = columns.pop(name)
-    return columns
+    return columns | ({} if figures.pass_count is None else {"passes": figures.pass_count})
 
 
 def _prediction(figures: Figures, readout: Readout, mean: Array) -> Array | Coded:

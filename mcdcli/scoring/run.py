@@ -1,6 +1,7 @@
 """`score`: stream the inputs through the model into the outputs."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.kinds import input_kind
@@ -45,7 +46,8 @@ def score(
             for writer in writers:
                 writer.write(rows)
     if output and request.options.record:
-        basis = basis_of(request.settings, pipeline.model.hashes, MASK_VERSION)
+        settled = replace(request.settings, **pipeline.model.bind(source.shapes).outcome)
+        basis = basis_of(settled, pipeline.model.hashes, MASK_VERSION)
         write_record(output, request.settings, basis, nothing.verdict.rule.readout)
 
 

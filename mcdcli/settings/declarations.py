@@ -44,7 +44,10 @@ class Settings:
     """None, or an empty tuple, means that the setting was not given."""
 
     passes: int = _sampling(
-        20, v.whole(2, 100_000), "T", "Number of passes with dropout active.", short="-T")
+        20, v.passes, "T", "Number of passes with dropout active; or auto, for as many as are nearly free.",
+        short="-T")
+    stop_early: bool = _sampling(
+        False, v.switch, "", "T is the most: an item whose passes agree stops sooner. Adds the column passes.")
     seed: int = _sampling(
         0, v.whole(0), "N", "Picks the T dropout masks.")
     threshold: tuple[tuple[str, float], ...] | None = _sampling(
@@ -62,6 +65,8 @@ class Settings:
         (), v.names, "WHERE",
         "Insert before the last weight layer (last, the default), each linear one (linear), all but the "
         "first (all), or layers named as inspect lists them.")
+    only_dropout: tuple[str, ...] = _sampling(
+        (), v.names, "SITES", "Keep only the last dropout site live (last), or those named as inspect lists them.")
     ensemble: tuple[Path, ...] = _sampling(
         (), v.each(v.path), "MODEL", "A further member, weighted equally. Repeatable.", repeatable=True)
 

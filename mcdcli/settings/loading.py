@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mcdcli.errors import UsageError, warn
+from mcdcli.records import FIRST_LOOK
 from mcdcli.settings import values
 from mcdcli.settings.declarations import DECLARATIONS, Settings
 from mcdcli.settings.options import flag_of, parsed
@@ -54,6 +55,8 @@ def load_settings(
         stored["policy"] = parse_policy(document["policy"], file)
         stored["early_rule"] = document["policy"]["format"] == 1
         check_seal(document, file)
+        if typed.get("passes") == values.AUTO and "passes" in stored["policy"].fitted:
+            del typed["passes"]  # the policy holds the outcome
         check_overrides(Settings(**stored), typed, file)
     elif file and "policy" in document:
         with suppress(UsageError):  # one that is damaged may well be why it is calibrated anew
@@ -156,6 +159,8 @@ def plain_values(settings: Settings) -> dict[str, Any]:
         return str(value) if isinstance(value, Path) else value
 
     found = {name: plain(getattr(settings, name)) for name in DECLARATIONS}
+    if settings.passes == values.AUTO:
+        found["passes"] = "auto"
     if settings.threshold is not None:
         found["threshold"] = [f"{measure}={limit!r}" for measure, limit in settings.threshold]
     return found
@@ -235,3 +240,7 @@ def _check_together(settings: Settings) -> None:
             raise UsageError(f"{flag_of(name)} is for text; name its column with --text-column.")
     if settings.missing == "mean" and not (settings.scaler or settings.input_mean):
         raise UsageError("--missing mean takes each column's mean from --scaler or --input-mean; add one.")
+    if settings.stop_early and values.AUTO < settings.passes <= FIRST_LOOK:
+        raise UsageError(
+            f"--stop-early first looks after {FIRST_LOOK} passes; raise -T above that, or remove it."
+        )

@@ -18,6 +18,7 @@ from mcdcli.records import FURTHER_MEASURES, MEASURES
 from mcdcli.settings.encodings import encoding_of
 
 Parser = Callable[[Any], Any]
+AUTO = 0  # in the place of T, until the model's work has been counted
 _MOST_TEXT_BYTES = 64 << 20  # above a policy for the widest table
 
 
@@ -36,6 +37,15 @@ def whole(least: int, most: int = 2**63 - 1) -> Parser:
         return int(value)
 
     return parse
+
+
+def passes(value: Any) -> int:
+    if isinstance(value, str) and value.strip().lower() == "auto":
+        return AUTO
+    try:
+        return int(whole(2, 100_000)(value))
+    except ValueError as error:
+        raise ValueError(str(error).replace(", not", ", or auto, not", 1)) from None
 
 
 def float_or_nan(value: Any) -> float:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from mcdcli.errors import McdcliError
 from mcdcli.models import choices
 from mcdcli.models.description import Description, Plan, Probe
-from mcdcli.models.marks import in_order, mask_shape, with_dropout_flags
+from mcdcli.models.marks import in_order, mask_shape, only_chosen, with_dropout_flags
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.class_names import namings_of
 from mcdcli.models.onnx.cutting import cut_at_masks
@@ -83,14 +83,14 @@ class OnnxDraft:
         known = edit.values_by_name(graph)
         marks = [mark for mark in marks if known[mark.output] in live]
         warnings = []
-        if marks and (bare := bare_attention(graph, marks)):
+        if marks and not settings.only_dropout and (bare := bare_attention(graph, marks)):
             warnings.append(choices.lost_attention_warning(bare, "use torch.export with that dropout on"))
         layers, nodes = find_layers(graph, live, {known[mark.output] for mark in marks})
         marks = with_dropout_flags(
             marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate).name or ""
         )
         graph.sort()
-        self._marks = in_order(marks, (node.outputs[0].name for node in graph))
+        self._marks = marks = only_chosen(in_order(marks, (node.outputs[0].name for node in graph)), settings)
         quantised = any("Quantize" in node.op_type or node.op_type.startswith("QLinear") for node in graph)
         if quantised:
             known = edit.values_by_name(graph)

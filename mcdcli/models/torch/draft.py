@@ -9,7 +9,7 @@ import torch
 from mcdcli.models import choices
 from mcdcli.models.calls import filled
 from mcdcli.models.description import UNREACHED, Description, Output, Plan, Probe
-from mcdcli.models.marks import Mark, in_order, mask_shape, with_dropout_flags
+from mcdcli.models.marks import Mark, in_order, mask_shape, only_chosen, with_dropout_flags
 from mcdcli.models.stages import stage_layers
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.class_names import namings_of
@@ -64,7 +64,7 @@ class TorchDraft:
         marks = with_dropout_flags(
             marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate)
         )
-        self._marks = in_order(marks, jit.values_by_name(graph))
+        self._marks = marks = only_chosen(in_order(marks, jit.values_by_name(graph)), settings)
         quantised = any(node.kind().startswith("quantized") for node in jit.nodes(graph))
         warnings = [mark.doubt for mark in self._marks if mark.doubt]
         known = jit.values_by_name(graph)
@@ -79,7 +79,7 @@ class TorchDraft:
         usable = [once and not jit.enclosing(each.node) for each, once in zip(nodes, self._once, strict=True)]
         self._stages = stage_layers(layers, usable) if stages else []
         move_graph(graph, device)
-        if bare:
+        if bare and not settings.only_dropout:
             warnings.append(choices.lost_attention_warning(bare, "script it, or export it with dropout on"))
         self.description = Description(
             format=format,

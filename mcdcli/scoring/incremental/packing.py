@@ -17,7 +17,7 @@ from mcdcli.scoring.pipeline import Scored
 RecordFields: TypeAlias = list[list[Any]]  # name, NumPy type and shape of each field, as JSON holds them
 
 _TYPES = {"f": "<f8", "i": "<i4", "b": "|b1"}
-_OWN = ("finite", "predicted", "claimed", "passes", "area", "area_std", "dice_spread")
+_OWN = ("finite", "predicted", "claimed", "passes", "area", "area_std", "dice_spread", "pass_count")
 
 
 def _fields(scored: Scored) -> dict[str, Array]:

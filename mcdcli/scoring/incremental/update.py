@@ -24,7 +24,7 @@ from mcdcli.scoring.incremental.publishing import Announce, announce_referrals, 
 from mcdcli.scoring.incremental.setup import Setup, differences, refusal, setup_of, stored_setup
 from mcdcli.scoring.request import DEFAULT_SETTLE, Request
 from mcdcli.scoring.tally import Tally, counted
-from mcdcli.settings.values import suggestion
+from mcdcli.settings.values import AUTO, suggestion
 
 if TYPE_CHECKING:
     from mcdcli.outputs.writers import OpenWriter
@@ -63,7 +63,7 @@ def update(
     with open_ledger(state) as ledger, tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         if output.exists() and not ledger.setups():
             raise _stateless(output)
-        request = _under_its_own_rule(with_declared(request, ledger), ledger)
+        request = _with_its_own_passes(_under_its_own_rule(with_declared(request, ledger), ledger), ledger)
         # Once someone reads the printed referrals, a run by hand must leave its own for them.
         ledger.set_fact("printing", bool(announce) or ledger.fact("printing"))
         if announce:
@@ -112,6 +112,15 @@ def _under_its_own_rule(request: Request, ledger: Ledger) -> Request:
 def _kind_so_far(ledger: Ledger) -> str | None:
     setups = ledger.setups()
     return setups[max(setups)]["basis"].get("kind") if setups else None
+
+
+@reading_state()
+def _with_its_own_passes(request: Request, ledger: Ledger) -> Request:
+    """What -T auto came to stays until --rescore, whatever a later version would choose."""
+    begins_anew = request.options.rescore and not ledger.fact("rescoring")
+    if request.settings.passes != AUTO or begins_anew or not (outcome := ledger.fact("auto")):
+        return request
+    return replace(request, settings=replace(request.settings, **outcome))
 
 
 def _stateless(output: Path) -> UsageError:
@@ -243,6 +252,9 @@ class _Update:
         nothing = self._pipeline.nothing(backlog.shapes)
         rule = nothing.verdict.rule
         loaded = self._wanted.completed(model.specs, rule.readout, layout_of(nothing), list(backlog.features))
+        if outcome := model.bind(backlog.shapes).outcome:
+            settled = replace(self._request, settings=replace(self._request.settings, **outcome))
+            loaded = replace(loaded, basis=setup_of(settled, loaded.basis["kind"]).basis)
         if list(model.hashes) != loaded.basis["models"]:
             raise UsageError(f"{self._request.model} changed while it was being loaded; run again.")
         self._tally.note_rule(rule, self._request.settings, is_first=self._setup is None)
@@ -253,6 +265,7 @@ class _Update:
         if found or self._setup is None:
             self._number, self._setup = self._number + 1, loaded
             self._ledger.save_setup(self._number, asdict(loaded))
+            self._ledger.set_fact("auto", outcome or None)
         return self._setup
 
     def _check_classes(self, setup: Setup) -> None:

@@ -1,0 +1,98 @@
+"""The passes of one batch through all members."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+
+from mcdcli.records import Array, Tensors
+from mcdcli.sampling.member import CHUNK_VALUES, Member
+from mcdcli.sampling.spending import stopping
+from mcdcli.settings import Settings
+
+
+class Passes:
+    """The trunks have run on B items. Beside members with dropout, one without repeats its answer."""
+
+    def __init__(self, members: Sequence[Member], settings: Settings, x: Tensors, per_call: int) -> None:
+        self._members, self._settings, self._x, self._per_call = members, settings, x, per_call
+        self._batches = [member.start(x, per_call) for member in members]
+        self._most = max(CHUNK_VALUES // (len(x) * math.prod(members[0].meaning.shape)), 1)
+        self._rounds = stopping.rounds(settings) if any(member.plan.sites for member in members) else [1]
+
+    def chunks(self) -> Iterator[Array]:
+        """(C, B, ...) probabilities or values at a time, until every member's passes are done."""
+        for number in range(len(self._rounds)):
+            yield from self._round(number)
+
+    def groups(self) -> Iterator[tuple[Array, Iterator[Array], int]]:
+        """The items that stop together: their rows, their chunks, and how many passes those hold."""
+        readout, members = self._members[0].meaning.readout, len(self._members)
+        rows, running, columns = np.arange(len(self._x)), self, np.arange(len(self._x))
+        seen: list[Array] = []
+        for number in range(len(self._rounds) - 1):
+            so_far = np.concatenate([*seen, *(chunk[:, columns] for chunk in running._round(number))])
+            stops = stopping.agree(so_far, len(so_far) // members, readout, self._settings)
+            if stops.any():
+                yield rows[stops], iter([so_far[:, stops]]), len(so_far)
+            if stops.all():
+                return
+            rows, columns, seen = rows[~stops], columns[~stops], [so_far[:, ~stops]]
+            if running._pays_to_narrow(len(rows), self._rounds[number + 1]):
+                running = Passes(self._members, self._settings, self._x[rows], self._per_call)
+                columns = np.arange(len(rows))
+        rest = (chunk[:, columns] for chunk in running._round(len(self._rounds) - 1))
+        yield rows, chain(seen, rest), sum(self._rounds) * members
+
+    def plain(self) -> Array:
+        """(1, B, ...): the first member with dropout off."""
+        return self._members[0].meaning.read(self._batches[0].plain(), self._settings)
+
+    def features(self) -> Array:
+        """(B, D)"""
+        return self._members[0].features_of(self._batches[0])
+
+    def stages(self) -> Array:
+        return self._members[0].stages_of(self._batches[0])
+
+    def _round(self, number: int) -> Iterator[Array]:
+        repeats = self._rounds[number]
+        for member, batch in zip(self._members, self._batches, strict=True):
+            if member.plan.sites:
+                for masks, count in member.masks[number].chunks(batch.plan, self._most):
+                    yield member.meaning.read(batch.run(masks, count), self._settings)
+            else:
+                only = member.meaning.read(batch.plain(), self._settings)
+                for start in range(0, repeats, self._most):
+                    yield np.repeat(only, min(self._most, repeats - start), axis=0)
+
+    def _pays_to_narrow(self, left: int, passes: int) -> bool:
+        """Leaving the stopped items out means running the trunks again on the others."""
+        plans = [member.plan for member in self._members]
+        saved = (len(self._x) - left) * passes * sum(plan.work_per_pass for plan in plans)
+        return saved > left * sum(plan.work_once for plan in plans)
+
+
+class Blank(Passes):
+    """NaN in the shapes of real passes, for `count` items that have none."""
+
+    def __init__(self, first: Member, passes: int, count: int) -> None:
+        self._first, self._shape = first, (passes, count, *first.meaning.shape)
+
+    def chunks(self) -> Iterator[Array]:
+        yield np.broadcast_to(np.nan, self._shape)
+
+    def groups(self) -> Iterator[tuple[Array, Iterator[Array], int]]:
+        yield np.arange(self._shape[1]), self.chunks(), self._shape[0]
+
+    def plain(self) -> Array:
+        return np.full((1, *self._shape[1:]), np.nan)
+
+    def features(self) -> Array:
+        return np.full((self._shape[1], self._first.features_of(self._first.trial()).shape[1]), np.nan)
+
+    def stages(self) -> Array:
+        return np.full(
+            (self._shape[1], self._first.stages_of(self._first.trial()).shape[1]), np.nan, np.float32
+        )

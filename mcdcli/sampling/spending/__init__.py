@@ -1,0 +1,1 @@
+"""How many passes a model gets, and an item."""
