@@ -37,6 +37,6 @@ def scored(monkeypatch):
     counts, load, run = Counts(), LoadedModel.__init__, Sampler.run
     monkeypatch.setattr(LoadedModel, "__init__", lambda *given: counts.loads.append(1) or load(*given))
     monkeypatch.setattr(
-        Sampler, "run", lambda self, x, keep: counts.items.append(len(x)) or run(self, x, keep)
+        Sampler, "run", lambda self, x, *rest: counts.items.append(len(x)) or run(self, x, *rest)
     )
     return counts
