@@ -12,16 +12,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.networks import NETWORKS, PASSES, loaded, plain_loop, probabilities, with_dropout_on
+from benchmarks.networks import NETWORKS, PASSES, TRAINED, loaded, plain_loop, probabilities, with_dropout_on
 
 # Items -> the last class's mean and std per item, or None for a yardstick that draws no masks.
 Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray] | None]
 
 
-def mcdcli_scorer(path: Path, task: str, engine: str, threads: int) -> Scorer:
+def mcdcli_scorer(path: Path, task: str, engine: str, threads: int, stop_early: bool) -> Scorer:
     import mcdcli
 
-    scorer = mcdcli.Scorer(path, passes=PASSES, task=task, engine=engine, threads=threads, device="cpu")
+    scorer = mcdcli.Scorer(
+        path, passes=PASSES, task=task, engine=engine, threads=threads, device="cpu", stop_early=stop_early
+    )
 
     def score(x):
         scores = scorer.score(x)
@@ -87,12 +89,17 @@ def main(folder: Path, threads: int) -> None:
     def contestant(name: str, kind: str, batch: int) -> Scorer:
         ours = {
             "onnx": (".onnx", "auto"),
+            "stop early": (".onnx", "auto"),
             "torchscript": (".pt", "onnxruntime"),
             "torch engine": (".pt", "torch"),
         }
         if kind in ours:
             return mcdcli_scorer(
-                folder / f"{name}{ours[kind][0]}", NETWORKS[name].task, ours[kind][1], threads
+                folder / f"{name}{ours[kind][0]}",
+                (NETWORKS | TRAINED)[name].task,
+                ours[kind][1],
+                threads,
+                kind == "stop early",
             )
         if kind.startswith(("one pass", "limit")):
             parts = ["plain"] if kind.startswith("one pass") else ["trunk", "head"]
@@ -103,7 +110,7 @@ def main(folder: Path, threads: int) -> None:
 
     for turn, line in enumerate(sys.stdin):
         name, kind, batch, count = json.loads(line)
-        shape = NETWORKS[name].shape
+        shape = (NETWORKS | TRAINED)[name].shape
         x = np.fromfile(folder / f"{name}.items", np.float32, count * np.prod(shape)).reshape(count, *shape)
         x += 1e-6 * turn  # or baal would find a repeated batch in its cache, and skip even the first pass
         score = contestant(name, kind, batch)

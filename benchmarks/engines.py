@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import mcdcli
-from benchmarks.networks import NETWORKS, PASSES
+from benchmarks.networks import NETWORKS, PASSES, Network
 from benchmarks.targets import Result
 
 OURS = ("onnx", "torchscript", "torch engine")
@@ -32,7 +32,7 @@ def race(name: str, folder: Path, peers_python: str, threads: int, rounds: int) 
     with ExitStack() as stack:
         # The torch engine changes the allocator's settings, so it gets a process to itself.
         ort, engine, peers = (
-            stack.enter_context(_start(python, folder, threads))
+            stack.enter_context(start_contestants(python, folder, threads))
             for python in (sys.executable, sys.executable, peers_python)
         )
         homes = {
@@ -43,7 +43,7 @@ def race(name: str, folder: Path, peers_python: str, threads: int, rounds: int) 
             print(json.dumps([name, kind, batch, count]), file=homes[kind].stdin, flush=True)
             return json.loads(homes[kind].stdout.readline())
 
-        settings = {kind: _best_setting(name, kind, ask) for kind in kinds}
+        settings = {kind: best_setting(NETWORKS[name], name, kind, ask) for kind in kinds}
         truth = _many_passes(name, folder)
         for kind in (*OURS, *PEERS):
             _check_statistics(f"{kind} on {name}", truth, *ask(kind, settings[kind][0], truth.shape[1])[1])
@@ -74,16 +74,15 @@ def race(name: str, folder: Path, peers_python: str, threads: int, rounds: int) 
         )
 
 
-def _start(python: str, folder: Path, threads: int) -> subprocess.Popen:
+def start_contestants(python: str, folder: Path, threads: int) -> subprocess.Popen:
     command = [python, "-m", "benchmarks.contestants", str(folder), str(threads)]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def _best_setting(name: str, kind: str, ask) -> tuple[int, int]:
+def best_setting(network: Network, name: str, kind: str, ask) -> tuple[int, int]:
     """The fastest batch size, and a number of items that takes about a second."""
-    network = NETWORKS[name]
     tried = []
-    for batch in (0,) if kind in OURS else network.batch_sizes:
+    for batch in (0,) if kind in (*OURS, "stop early") else network.batch_sizes:
         count = max(network.items // 16, batch) if kind in PEERS else network.items
         ask(kind, batch, 1 if kind in PEERS else count)  # loads and warms up
         tried.append((ask(kind, batch, count)[0], batch, count))

@@ -1,4 +1,4 @@
-"""The five benchmark networks. The peers' environment imports this too, so it needs only torch."""
+"""The benchmark networks. The peers' environment imports this too, so it needs only torch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,6 +37,14 @@ def conv_blocks() -> nn.Sequential:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10))
 
 
+def digit_blocks() -> nn.Sequential:
+    layers = []
+    for wide, wider in ((1, 32), (32, 64), (64, 128)):
+        layers += [nn.Conv2d(wide, wider, 3, padding=1), nn.BatchNorm2d(wider), nn.ReLU()]
+        layers += [nn.MaxPool2d(2), nn.Dropout(0.2)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(1152, 10))
+
+
 def mlp() -> nn.Sequential:
     layers = [nn.Linear(30, 128), nn.ReLU(), nn.Dropout(0.2), nn.Linear(128, 128), nn.ReLU(), nn.Dropout(0.2)]
     return nn.Sequential(*layers, nn.Linear(128, 1))
@@ -59,10 +67,12 @@ NETWORKS = {
     "blocks": Network("4 conv blocks", conv_blocks, (3, 96, 96), 32, (1, 4, 8)),
     "mlp": Network("MLP", mlp, (30,), 131072, (128, 1024, 4096), "binary"),
 }
+# Where items stop depends on real weights and real digits, so this one is trained.
+TRAINED = {"digits": Network("Digit CNN", digit_blocks, (1, 28, 28), 1000, (16, 64, 256))}
 
 
 def loaded(name: str, folder: Path) -> nn.Sequential:
-    network = NETWORKS[name].make()
+    network = (NETWORKS | TRAINED)[name].make()
     network.load_state_dict(torch.load(folder / f"{name}.weights", weights_only=True))
     return network.eval()
 
@@ -83,7 +93,6 @@ def plain_loop(network: nn.Module, x: torch.Tensor) -> torch.Tensor:
 
 
 def write_files(name: str, folder: Path) -> None:
-    """The weights, the items, both formats with dropout, and ONNX without it: whole, trunk and head."""
     torch.manual_seed(0)
     spec = NETWORKS[name]
     network, x = spec.make(), torch.randn(spec.items, *spec.shape)
@@ -97,7 +106,12 @@ def write_files(name: str, folder: Path) -> None:
         for module in network.modules():
             module.momentum = 1.0
         network.train()(x[:8])  # BatchNorm gets real statistics, or activations would fade to denormals
-        network.eval()
+    save_files(name, network.eval(), x, folder)
+
+
+def save_files(name: str, network: nn.Sequential, x: torch.Tensor, folder: Path) -> None:
+    """The weights, the items, both formats with dropout, and ONNX without it: whole, trunk and head."""
+    with torch.no_grad():
         cut = next(at for at, layer in enumerate(network) if isinstance(layer, nn.Dropout))
         hidden = network[:cut](x[:2])
     torch.save(network.state_dict(), folder / f"{name}.weights")

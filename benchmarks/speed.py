@@ -9,20 +9,27 @@ from pathlib import Path
 from benchmarks.commands import Commands
 from benchmarks.engines import race
 from benchmarks.networks import NETWORKS, write_files
+from benchmarks.spending import Spending
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
 
 COMMANDS = ("table", "images", "large_jpegs", "start_up", "memory")
-NEED_PHOTOGRAPHS = ("images", "large_jpegs", "memory")
+SPENDING = ("auto", "stop_digits", "stop_peers", "stop_text", "only_last")
+PARTS = (*NETWORKS, *COMMANDS, *SPENDING)
+NEEDS = dict.fromkeys(("images", "large_jpegs", "memory", "auto"), "idrid")
+NEEDS |= {"stop_digits": "mnist", "stop_peers": "mnist", "stop_text": "tables", "only_last": "tables"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python that has baal and TorchUncertainty")
     parser.add_argument(
-        "--data", type=Path, default=Path("../shared/data"), help="holds idrid/{train,test,full-size}"
+        "--data",
+        type=Path,
+        default=Path("../shared/data"),
+        help="holds idrid/, mnist/mnist.npz and tables/sst2.csv",
     )
-    parser.add_argument("--only", nargs="+", choices=[*NETWORKS, *COMMANDS], default=[*NETWORKS, *COMMANDS])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -36,8 +43,12 @@ def main() -> None:
         for part in options.only:
             if part in NETWORKS:
                 results += race(part, folder, options.peers, threads, options.rounds)
-            elif part in NEED_PHOTOGRAPHS and not (options.data / "idrid").is_dir():
-                print(f"Skipped {part}: no idrid folder in {options.data}")
+            elif part in NEEDS and not (options.data / NEEDS[part]).is_dir():
+                print(f"Skipped {part}: no {NEEDS[part]} folder in {options.data}")
+            elif part in SPENDING:
+                results += getattr(
+                    Spending(folder, options.data, options.peers, threads, options.rounds), part
+                )()
             else:
                 results += getattr(Commands(folder, options.data, threads), part)()
     print(f"\nT = 20, {threads} threads\n\n| Work | ONNX / TorchScript | Target | |\n|---|---|---|---|")
