@@ -77,6 +77,8 @@ def open_labels(
 def _masks(options: MaskOptions, inputs: Sequence[Input], settings: Settings) -> tuple[Masks | None, Any]:
     """Also the rest of --labels."""
     given, min_dice = options.labels, settings.policy.targets.get("min_dice") if settings.policy else None
+    if options.mask_orientation and settings.no_exif:
+        raise UsageError("With --no-exif no picture is turned, so there is no --mask-orientation; remove it.")
     if (held := masks_held(given)) is not None:
         return Masks(MasksInMemory(held), options, min_dice), Files()
     names = [given] if isinstance(given, str) else given if isinstance(given, list | tuple) else []
@@ -200,7 +202,7 @@ def gather(
     sampled, fingerprints, digests, cells = map(join, zip(*(each for _, each in done), strict=True))
     _warn_of_scaling(sampled.figures, ids)
     paths = [file.path for items in batches for file in items.files] or None
-    judged = masks.judged(join(compared), ids, paths, sampled) if masks else None
+    judged = masks.judged(join(compared), ids, paths, sampled, readout) if masks else None
     return Gathered(
         ids=ids,
         paths=paths,

@@ -78,7 +78,7 @@ def attach_labels(run: Gathered, labels: Labels, settings: Settings, needs_cases
     if not (has_label & known & run.sampled.figures.finite).any():
         raise McdcliError(f"None of the labelled items could be scored: {some_of(causes, 2)}.")
     if run.judged:
-        question_classes(take(run.judged.agreements["dropout"], has_label), run.readout)
+        question_classes(run.judged, has_label, run.readout)
     _check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.readout)
     repeated = [
         name for name, count in Counter(compress(run.ids, has_label)).items() if count > 1 and not names

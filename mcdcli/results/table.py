@@ -30,7 +30,7 @@ class Results:
         figures = [name for name in further if pa.types.is_floating(table[name].type)]
         self.own += [name for name in FURTHER_MEASURES if name in figures]
         self.per_class = [name.removeprefix("mean_") for name in figures if name.startswith("mean_")]
-        self.area_classes = area_classes(figures)
+        self._area_classes = area_classes(figures)
         self.pass_columns = [name for name in figures if re.fullmatch(r"pass_\d+", name)]
         self.kept = [name for name in further if name not in (*figures, "scored_at", "current")]
         self.reasons = np.array(self.texts("reason"), dtype=str)
@@ -115,7 +115,14 @@ class Results:
 
     @property
     def default_thresholds(self) -> tuple[tuple[str, float], ...]:
-        return default_thresholds("borderline" in self.own, bool(self.area_classes))
+        is_shifted = "borderline" in self.own and (not self.record or "borderline" in self.record.values)
+        return default_thresholds(is_shifted, bool(self.area_classes))
+
+    @cached_property
+    def area_classes(self) -> list[str]:
+        """Those of `--areas`. A `--rescore` may have left columns that the current rows do not fill."""
+        scored = self.current & np.isfinite(self.figures("mean"))
+        return [name for name in self._area_classes if np.isfinite(self.figures(AREA + name)[scored]).all()]
 
     @cached_property
     def areas(self) -> Array:

@@ -115,6 +115,20 @@ def test_values_and_colours_of_ones_own(tmp_path):
         figures(model, "masks", mask_values="0,1")
     with pytest.raises(UsageError, match="No mask holds anything but skin"):
         figures(model, saved((masks > 0) * np.uint8(255)))
+    assert figures(model, "other", positive="lesion,scar") == figures(model, "masks", positive="lesion,scar")
+
+
+def test_with_positive_any_class_number_shows_that_255_is_ignored(tmp_path):
+    model, (_, masks) = brightness_model(tmp_path / "m.onnx", 3), write_study(tmp_path, COUNT, classes=3)
+    with pytest.raises(UsageError, match="--mask-ignore 255"):
+        figures(model, saved(np.uint8([0, 1, 255])[masks]), positive="scar")
+
+
+def test_nothing_found_where_there_is_nothing_is_right(model, masks, tmp_path):
+    saved(np.random.default_rng(0).integers(60, size=masks.shape, dtype=np.uint8), folder="images")
+    with pytest.warns(match="nothing here shows whether the model finds anything"):
+        found = mcdcli.evaluate(model, "images", saved(masks * 0), html="e.html")
+    assert (found["dice"], found["iou"], found["mistakes"], found["foreground_ece"]) == (1, 1, 0, None)
 
 
 def test_255_is_ignored_beside_class_numbers_even_in_a_mask_that_has_none(model, masks):

@@ -126,13 +126,20 @@ def test_a_policy_keeps_its_promise_on_new_images(clinic):
     assert (again["mistakes"], again["rule"]["referred"]) == ((dice < 0.8).sum(), (~passed).sum())
 
 
-def test_a_referral_budget_needs_no_masks_and_takes_the_other_checks(clinic):
+def test_a_referral_budget_needs_no_masks_and_counts_cases(clinic):
     folder = clinic[0]
     flags = {"refer_rate": 0.3, "case_pattern": r"(\d\d)\d", "input_checks": 0, "output": "p.toml"}
     found = mcdcli.calibrate(folder / "model.onnx", folder / "images", **flags)
     assert list(found["threshold"]) == ["dice_spread"] and found["cases"] == 40
     rows = mcdcli.score(folder / "model.onnx", folder / "images", config="p.toml")
     assert 0 < len({row["case"] for row in rows.to_pylist() if row["refer"]}) <= 12
+
+
+def test_the_input_checks_refer_beside_the_threshold(clinic, tmp_path):
+    model, images = clinic[0] / "model.onnx", clinic[0] / "images"
+    save(tmp_path / "odd/noise.png", np.random.default_rng(0).integers(256, size=(24, 24), dtype=np.uint8))
+    mcdcli.calibrate(model, images, refer_rate=0.3, output="p.toml")
+    assert mcdcli.score(model, "odd", config="p.toml")["reason"].to_pylist() == ["quality"]
 
 
 def test_a_promise_within_groups(clinic, tmp_path):

@@ -159,3 +159,11 @@ def test_cases_and_positives_go_by_what_was_found(cli, score, report, tmp_path):
     cli("report", "r.csv", "-o", "cases.csv")
     assert [row["prediction"] for row in rows_of(Path("cases.csv").read_text())] == ["lesion", "skin"]
     assert sorted(report(*SHOWN, "--positive", "lesion")["positives"]) == [f"00{at}.png" for at in range(4)]
+
+
+def test_areas_that_a_rescore_dropped_do_not_read_as_nothing_found(score, report):
+    score(incremental=True, settle=0)
+    assert report(*SHOWN)["items"]["prediction"] == ["lesion"] * 4
+    score(incremental=True, settle=0, rescore=True, areas=False, threshold=None, cutoff=0.3)
+    data = report(*SHOWN)
+    assert "areas" not in data["items"] and data["measure"] in ("std", "least_confidence")

@@ -28,14 +28,14 @@ class Coding:
             _plain(value): int(at in readout.positive) if readout.positive else at
             for at, value in enumerate(given or range(len(names)))
         }
-        may_be_foreground = len(readout.predictions) == 2 and 0 not in readout.positive
-        if not given and FULL not in self._classes:
-            if options.mask_ignore is None:
-                self._classes[FULL] = UNSETTLED if may_be_foreground else IGNORED
-            elif may_be_foreground:
-                self._classes[FULL] = 1
+        self.may_be_foreground = may_be_foreground = (
+            len(readout.predictions) == 2 and 0 not in readout.positive
+        )
+        self.guesses_at_full = not given and FULL not in self._classes and options.mask_ignore is None
+        if self.guesses_at_full:
+            self._classes[FULL] = UNSETTLED if may_be_foreground else IGNORED
         if not given and may_be_foreground:
-            self._classes.setdefault(65535, 1)
+            self._classes = {FULL: 1, 65535: 1} | self._classes
         self._classes |= dict.fromkeys(map(_plain, options.mask_ignore or ()), IGNORED)
 
     def classes_of(self, values: Sequence[int]) -> list[int]:

@@ -34,7 +34,7 @@ class Compared:
     names: Array  # (N,) objects: of each one's mask, or empty
     is_exact: Array  # (N,) see `Claim`
     faults: Array  # (N,) objects: what is wrong with the mask, or empty
-    holds: Array  # (N, 3) bool: background, foreground, and FULL where no flag has said what it is
+    holds: Array  # (N, 3) bool: 0, another class number, and FULL where no flag has said what it is
     lies: Array  # (N,)
     agreements: dict[str, Agreement]  # for dropout, dropout_full, and with a plain pass plain and plain_full
 
@@ -48,6 +48,7 @@ class Judged:
     ambiguous: list[str]
     agreements: dict[str, Agreement]  # for dropout, and any plain pass
     notes: list[str]
+    ignores_full: bool  # where no flag said so
 
 
 class Masks:
@@ -109,7 +110,8 @@ class Masks:
             except UnreadableError as error:
                 faults[at] = f"{names[at]} {error}".strip()
                 continue
-            found.holds[at] = 0 in classes, max(classes) > 0, UNSETTLED in classes
+            numbers = [value for value, truth in zip(values, classes, strict=True) if truth >= 0]
+            found.holds[at] = 0 in numbers, any(numbers), coding.guesses_at_full and FULL in values
             for value, truth in zip(values, classes, strict=True):
                 if truth != IGNORED:
                     _add(found, at, truth, mask == value, grid, sides, row)
@@ -125,7 +127,7 @@ class Masks:
         return (turned(mask, orientation), _STORED) if mask.shape == source[::-1] else (mask, _UPRIGHT)
 
     def judged(
-        self, found: Compared, ids: Sequence[str], paths: Sequence[str] | None, run: Sampled
+        self, found: Compared, ids: Sequence[str], paths: Sequence[str] | None, run: Sampled, readout: Readout
     ) -> Judged:
         if self.store.count not in (None, len(ids)):
             raise UsageError(f"There are {self.store.count:,} masks for {len(ids):,} items; give one each.")
@@ -135,7 +137,8 @@ class Masks:
         if not has_mask.any():
             raise _nothing_matched(self.store, ambiguous, ids[0])
         _question_orientation(found.lies * has_mask, names)
-        is_foreground, notes = _settle_full(found.holds & has_mask[:, None], names)
+        holds = found.holds & has_mask[:, None]
+        is_foreground, notes = _settle_full(holds, names, Coding(self._options, readout))
         agreements = {
             name: each.plus(found.agreements[f"{name}_full"]) if is_foreground else each
             for name, each in found.agreements.items()
@@ -147,9 +150,9 @@ class Masks:
         has_label = has_mask & (own.true.any(axis=1) | ~scored)
         texts = np.where(has_label, np.array(VERDICTS)[(own.falls_short(self.min_dice) | ~scored) * 1], "")
         claimed = {*found.names, *map(os.path.normpath, paths or ())}
-        return Judged(
-            texts.tolist(), [n for n in self.store.contents if n not in claimed], ambiguous, agreements, notes
-        )
+        unmatched = [name for name in self.store.contents if name not in claimed]
+        ignores_full = bool(holds[:, 2].any()) and not is_foreground
+        return Judged(texts.tolist(), unmatched, ambiguous, agreements, notes, ignores_full)
 
 
 def _add(
@@ -244,11 +247,13 @@ def _question_orientation(lies: Array, names: Array) -> None:
         warn(f"{words}. They are taken as upright; say which with --mask-orientation upright or stored.")
 
 
-def _settle_full(holds: Array, names: Array) -> tuple[bool, list[str]]:
+def _settle_full(holds: Array, names: Array, coding: Coding) -> tuple[bool, list[str]]:
     """Whether FULL is foreground, and a note that says so."""
     background, foreground, full = holds.T
     if not full.any():
         return False, []
+    if not coding.may_be_foreground:
+        return False, [f"Pixels that hold {FULL} are ignored."]
     if not foreground.any():
         return True, [f"The masks hold 0 and {FULL}, so {FULL} is foreground."]
     if (foreground & full).any():
@@ -276,14 +281,17 @@ def _warn_of_unseen(own: Agreement, has_mask: Array) -> None:
         )
 
 
-def question_classes(agreement: Agreement, readout: Readout) -> None:
+def question_classes(judged: Judged, used: Array, readout: Readout) -> None:
     """Either mistake would give a Dice near 1, whatever the model does."""
-    totals, names = agreement.true.sum(axis=0), readout.predictions
+    totals, names = judged.agreements["dropout"].true[used].sum(axis=0), readout.predictions
     if not totals[1:].any():
-        raise UsageError(
-            f"No mask holds anything but {names[0]}, which cannot test a model. If {FULL} stands for a class, say "
-            "so with --mask-values; or else add images that show something."
-        )
+        words = f"No mask holds anything but {names[0]}"
+        if judged.ignores_full:
+            raise UsageError(
+                f"{words} and {FULL}, which would be ignored. If that is meant, give --mask-ignore {FULL}; if it "
+                "stands for some classes together, name them with --positive."
+            )
+        warn(f"{words}, so nothing here shows whether the model finds anything. Add images that have some.")
     named = [name for name in names[1:] if name.casefold() in ("background", "bg")]
     if not readout.positive and (named or totals[1:].max() > _MOSTLY * totals.sum()):
         warn(
