@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property, partial
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -71,15 +72,10 @@ class Spending:
             )
         model, pictures = work / "retinopathy.onnx", [work / "test", work / "calibration"]
         for passes, most in ((20, None), ("auto", 1.5)):
-            first, second = (
-                flags(mcdcli.score(model, pictures, passes=passes, seed=seed)) for seed in SEEDS[:2]
-            )
-            share = 100 * (first != second).mean()
-            yield Result(
-                f"Retinopathy, -T {passes}: % of {len(first)} flags that two seeds disagree on",
-                [share],
-                most=most,
-            )
+            runs = [flags(mcdcli.score(model, pictures, passes=passes, seed=seed)) for seed in range(5)]
+            share = 100 * np.mean([one != other for one, other in combinations(runs, 2)])
+            work_done = f"Retinopathy, -T {passes}: % of {len(runs[0])} flags that two seeds disagree on"
+            yield Result(f"{work_done}, over ten pairs", [share], most=most)
         x = np.random.default_rng(0).normal(size=(48, 3, 224, 224)).astype(np.float32)
         plain = plain_session(
             export_plain(

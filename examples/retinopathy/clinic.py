@@ -23,11 +23,11 @@ def main(arguments=None):
             grades[n] for n in sorted(grades)
         ]
 
-    print(mcdcli.evaluate(model, *labelled("test"))["verdict"])
+    print(mcdcli.evaluate(model, *labelled("test"), passes="auto")["verdict"])
 
     policy = work / "python_policy.toml"
     found = mcdcli.calibrate(
-        model, *labelled("calibration"), max_miss=options.max_miss, novelty=0.05, output=policy
+        model, *labelled("calibration"), passes="auto", max_miss=options.max_miss, novelty=0.05, output=policy
     )
     print(found["promise"], found["rule"], sep="\n")
 

@@ -7,13 +7,13 @@ max_miss=${2:-0.15}
 step() { printf '\n== %s\n' "$1" >&2; }
 
 step "1. Score the test photographs, here from the TorchScript file and with the default thresholds"
-mcdcli score retinopathy.pt test -o first_scores.csv
+mcdcli score retinopathy.pt test -T auto -o first_scores.csv
 
 step "2. Does the uncertainty find this model's mistakes, and pictures that are no retina?"
-mcdcli evaluate retinopathy.onnx test --labels test.csv --ood not_retina --html evaluation.html
+mcdcli evaluate retinopathy.onnx test -T auto --labels test.csv --ood not_retina --html evaluation.html
 
 step "3. Choose the threshold, on photographs that are in neither the training nor the test set"
-mcdcli calibrate retinopathy.onnx calibration --labels calibration.csv \
+mcdcli calibrate retinopathy.onnx calibration -T auto --labels calibration.csv \
     --max-miss "$max_miss" --novelty 0.05 -o policy.toml
 
 step "4. A day's work: the test photographs, and pictures that strayed in"
@@ -29,7 +29,7 @@ step "7. What is left in the queue"
 mcdcli report results.csv --images . --config policy.toml --reviewed reviewed.csv -o remaining.html
 
 step "8. A camera out of focus: the test photographs, blurred. First by the default thresholds, then by the policy"
-mcdcli score retinopathy.onnx blurred -o blurred_default.csv
+mcdcli score retinopathy.onnx blurred -T auto -o blurred_default.csv
 mcdcli score retinopathy.onnx blurred --config policy.toml -o blurred_policy.csv
 
 step "9. Nobody has seen what was let through. A spot check puts a random third of all photographs into the queue"
