@@ -8,6 +8,8 @@ import io
 import json
 import shutil
 import sys
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from safetensors.torch import load_file
 
 Feed = dict[str, Any]
 _OPSET = 17
+_DORMANT = "mcdcli.dormant"  # the key that models/onnx/draft.py reads
 _MOST_BYTES = 2**31 - 2**25  # of one protobuf message
 _USUAL_SIZE = (224, 224)
 _WORDS = "The model reads these words only to be traced and then to be checked against its own library"
@@ -88,8 +91,10 @@ def export(
     network = Logits(model, list(feeds[0])).eval()
     with torch.no_grad():
         wanted = [network(*feed.values()).numpy() for feed in feeds]
-        data = _traced(network, feeds[0], free)
-    del model, network
+        proto = _traced(network, feeds[0], free)
+        onnx.helper.set_model_props(proto, {_DORMANT: "\n".join(_left_off(network, feeds[0]))})
+    data = proto.SerializeToString()
+    del model, network, proto
     _check(data, feeds, wanted)
     Path("model.onnx").write_bytes(data)
 
@@ -227,7 +232,7 @@ def _padded(rows: list[list[int]], filling: int) -> Any:
     return torch.tensor([row + [filling] * (length - len(row)) for row in rows])
 
 
-def _traced(network: Any, feed: Feed, free: dict[str, dict[int, str]]) -> bytes:
+def _traced(network: Any, feed: Feed, free: dict[str, dict[int, str]]) -> Any:
     for module in network.modules():
         # These read their own mode, and pass on a rate of 0 in eval mode.
         if type(module).__name__.endswith(("Attention", "Attn")):
@@ -255,7 +260,45 @@ def _traced(network: Any, feed: Feed, free: dict[str, dict[int, str]]) -> bytes:
             names[:] = [name.removeprefix("model.") for name in names]
         if node.op_type == "Dropout":
             del node.input[2:]  # the rate stays, and a plain run is the library's eval mode
-    return bytes(proto.SerializeToString())
+    return proto
+
+
+def _left_off(network: Any, feed: Feed) -> list[str]:
+    """Words on each kind of layer that is random in training and not in the trace. It spoils the network."""
+    with LiveDropout():
+        live = _drawing(network, feed)
+    kinds: dict[str, list[str]] = {}
+    for name in _drawing(network.train(), feed):
+        if name not in live:
+            kinds.setdefault(type(network.get_submodule(name)).__name__, []).append(name)
+    return [
+        names[0].removeprefix("model.")
+        + f" and {len(names) - 1} more" * (len(names) > 1)
+        + f" ({kind}): a folder's export keeps only the dropout of single values"
+        for kind, names in kinds.items()
+    ]
+
+
+def _drawing(network: Any, feed: Feed) -> list[str]:
+    """The modules whose own code draws random numbers."""
+    found: list[str] = []
+    running, state = [""], torch.get_rng_state()
+
+    def note(entered: str | None, *_: Any) -> None:
+        nonlocal state
+        if not torch.equal(state, state := torch.get_rng_state()) and running[-1] not in found:
+            found.append(running[-1])
+        if entered is None:
+            running.pop()
+        else:
+            running.append(entered)
+
+    with ExitStack() as hooks:
+        for name, module in network.named_modules():
+            hooks.enter_context(module.register_forward_pre_hook(partial(note, name)))
+            hooks.enter_context(module.register_forward_hook(partial(note, None)))
+        network(*feed.values())
+    return found
 
 
 def _check(data: bytes, feeds: list[Feed], wanted: list[Any]) -> None:

@@ -77,6 +77,7 @@ class OnnxDraft:
         has_zipmap = any(node.op_type == "ZipMap" for node in graph)
         edit.prune(graph, [_joined(graph, [by_name[name] for name in chosen])])
         marks, dormant = mark_dropout(model)
+        dormant += model.metadata_props.get("mcdcli.dormant", "").splitlines()  # of a folder's export
         keep_used_inputs(graph)
         self._refuse_randomness()
         live = edit.ancestors(graph.outputs, through_shapes=False)

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -217,3 +218,33 @@ def test_without_the_extra(copy, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(McdcliError, match=r"pip install 'mcdcli\[transformers\]'"):
         mcdcli.Scorer(copy)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "words"),
+    [
+        ("test_resnet", {"drop_path_rate": 0.3}, ["layer2.0.drop_path and 2 more (DropPath)"]),
+        ("test_vit", {"img_size": 32, "depth": 1, "patch_drop_rate": 0.3}, ["patch_drop (PatchDropout)"]),
+        ("test_vit", {"img_size": 32, "depth": 1, "attn_drop_rate": 0.3}, []),
+    ],
+)
+def test_dropout_that_the_export_leaves_off_is_warned_of(tmp_path, pictures, cli, name, arguments, words):
+    tiny.timms(tmp_path, name, drop_rate=0.2, **arguments)
+    done = cli("score", tmp_path, pictures)
+    assert done.exit_code == 0
+    assert re.findall("Dropout stays off at (.*?):", " ".join(done.stderr.split())) == words
+
+
+def test_a_decoder_gives_its_librarys_probabilities(tmp_path):
+    """It reads a text's last token, so padding or a traced length would show."""
+    folder, texts = tmp_path / "qwen", ["The film is very good", "bad", "not good not bad films", "good"]
+    model = tiny.qwen(folder)
+    table = put(tmp_path / "t.csv", "text\n" + "\n".join(texts))
+    tokenizer = tiny.transformers.AutoTokenizer.from_pretrained(folder)
+    with torch.no_grad():
+        logits = [model(tokenizer(text, return_tensors="pt").input_ids).logits for text in texts]
+    wanted = torch.cat(logits).softmax(1).numpy()
+    np.testing.assert_allclose(without_dropout(folder, table, text_column="text")[1], wanted, atol=1e-4)
+    facts = mcdcli.inspect(folder)
+    assert [site["kind"] for site in facts["dropout_sites"]] == ["attention"] * 2
+    assert wanted.std(axis=0).max() > 0.05 and not facts["inactive_dropout"]

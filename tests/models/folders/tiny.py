@@ -45,6 +45,14 @@ def bert(folder, architecture="BertForSequenceClassification", **config):
     return model
 
 
+def qwen(folder):
+    letters = {each: at for at, each in enumerate("ĠTabdefghilmnorstvy")}
+    tokenizer = transformers.Qwen2Tokenizer(vocab=letters | {"<|endoftext|>": len(letters)}, merges=[])
+    tokenizer.save_pretrained(folder)
+    config = {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id, "attention_dropout": 0.3}
+    return save(folder, "Qwen2ForSequenceClassification", **_SMALL, **config, num_key_value_heads=1)
+
+
 def vit(folder, rate=0.0):
     rates = {"hidden_dropout_prob": rate, "attention_probs_dropout_prob": 2 * rate}
     model = save(folder, "ViTForImageClassification", **_SMALL, **rates, image_size=16, patch_size=8)
