@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.models.declared.applying import weigh
@@ -22,6 +23,7 @@ def with_declared(request: Request, ledger: Ledger) -> Request:
     if begun and settings.policy:  # it spells out its own reading
         weigh(request.model, settings, kind, begun).heeded()
         return request
+    stored: dict[str, Any] = {}
     if begun:
         with reading_state():
             stored = ledger.fact("declared") or {}
@@ -34,5 +36,7 @@ def with_declared(request: Request, ledger: Ledger) -> Request:
         for name, each in plain_values(settings).items()
         if each and settings.origin(name) == "model"
     }
-    ledger.set_fact("declared", taken or None)
+    ledger.set_fact(
+        "declared", (stored | taken) or None
+    )  # a flag that repeats one for a run does not unsay it
     return replace(request, settings=settings)
