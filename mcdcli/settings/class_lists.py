@@ -36,7 +36,7 @@ def listed_in(file: Path) -> list[str]:
     try:
         document = _parsed(text)
     except ValueError as error:
-        if not promised and all(line[0] + line[-1] in ("[]", "{}") for line in lines):  # names in brackets
+        if not promised and re.match(r"\[.*\]|\{.*\}", lines[0]):  # names in brackets, such as [other]
             return lines
         raise ValueError(f"cannot read {file}, which is neither JSON nor YAML ({error})") from None
     if isinstance(document, str) and file.suffix.lower() == ".json":
