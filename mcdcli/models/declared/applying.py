@@ -14,7 +14,7 @@ from mcdcli.inputs.source import Kind
 from mcdcli.models.declared.comparing import conflicts
 from mcdcli.models.declared.finding import statements_of
 from mcdcli.models.declared.model_facts import ModelFacts, facts_of, facts_stored
-from mcdcli.models.declared.statement import OUTPUTS, PICTURES, SCALING, Statement, as_flags, spelled
+from mcdcli.models.declared.statement import OUTPUTS, PICTURES, SCALING, Statement, as_flags, spelled, without
 from mcdcli.records import Readout
 from mcdcli.settings import Settings
 
@@ -45,24 +45,31 @@ def weigh(
     """
     if settings.declared == "ignore":
         return Weighed(settings)
-    found, members = (
-        statements_of(model),
-        [each for path in settings.ensemble for each in statements_of(path)],
-    )
+    found = statements_of(model)
+    members = [each for path in settings.ensemble for each in statements_of(path)]
     asked = settings.declared == "use"
-    if asked and not found and not begun and settings.origin("declared") == "flag":
+    must_apply = asked and not begun and settings.origin("declared") == "flag"
+    if must_apply and not found:
         raise UsageError(f"{model} declares nothing, in its metadata or beside it; remove --declared use.")
     if not found and not members:
         return Weighed(settings)
     inputs = kind()
     if not (inputs is IMAGES or asked or (inputs is None and model.is_dir())):
-        found, members = ([each for each in part if each.topic == OUTPUTS] for part in (found, members))
+        found, members = _about_outputs(found), _about_outputs(members)
     if not found and not members:
         return Weighed(settings)
     policy, facts = settings.policy, begun
     if policy and policy.readout:
         facts = facts_stored(begun.specs if begun else (), Readout.of(policy.readout))
     facts = facts or facts_of(model, settings)
+    if inputs is TABLES and not _rows_are_pictures(
+        settings, facts
+    ):  # a mean for each colour is not for features
+        found, members = _about_outputs(found), _about_outputs(members)
+        if must_apply and not found:
+            raise UsageError(
+                f"{model} declares only how to prepare pictures, and these rows are none; remove --declared use."
+            )
     applied = not policy and (asked or not (begun or _works_without(settings, inputs, facts)))
     found = [
         each for each in _for_this_model(found, facts, settings) if applied or not _is_anothers(each, facts)
@@ -89,6 +96,16 @@ def taken_note(settings: Settings) -> list[str]:
     """For the closing summary."""
     taken = any(settings.origin(name) == "model" for name in settings.layers.get("model", ()))
     return ["The model's declared settings were applied; `mcdcli inspect` lists them."] * taken
+
+
+def _about_outputs(statements: Sequence[Statement]) -> list[Statement]:
+    return [each for each in statements if each.topic == OUTPUTS]
+
+
+def _rows_are_pictures(settings: Settings, facts: ModelFacts) -> bool:
+    """They may be, where the model's inputs are not known."""
+    shapes = [*(each.shape or () for each in facts.specs), *(shape for _, shape in settings.shape)]
+    return not facts.specs or bool(settings.size) or any(len(each) > 1 for each in shapes)
 
 
 def _works_without(settings: Settings, inputs: Kind | None, facts: ModelFacts) -> bool:
@@ -122,10 +139,10 @@ def _for_this_model(found: Sequence[Statement], facts: ModelFacts, settings: Set
         values, obstacle = dict(each.values), each.obstacle
         if "size" in values and not facts.takes_size(values["size"]):
             obstacle = f"{spelled('size', values['size'])}, though the model takes another size"
-            values = {name: value for name, value in values.items() if name not in ("size", "resize_to")}
+            values = without(values, "size", "resize_to")
         if facts.takes_levels and values.get("pixels", "raw") != "raw":
             obstacle = f"{spelled('pixels', values['pixels'])}, though the model takes whole numbers"
-            values = {name: value for name, value in values.items() if name not in SCALING}
+            values = without(values, *SCALING)
         # One name cannot stand for a binary model's two classes.
         if len(values.get("classes", ())) == 1 and (settings.task or values.get("task")) not in (
             "regression",
@@ -162,9 +179,9 @@ def _picture_layer(found: Sequence[Statement], settings: Settings) -> dict[str, 
             raise UsageError(
                 "--input-std replaces the declared scaling; add --pixels or --input-mean to complete it."
             )
-        layer = {name: value for name, value in layer.items() if name not in SCALING}
+        layer = without(layer, *SCALING)
     if _is_given("resize", settings) and settings.resize != layer.get("resize"):
-        layer = {name: value for name, value in layer.items() if name not in ("resize_to", "crop_rounding")}
+        layer = without(layer, "resize_to", "crop_rounding")
     if (
         layer.get("resize_to")
         and settings.size not in (None, layer["size"])
@@ -181,7 +198,7 @@ def _output_layer(
     found: Sequence[Statement], settings: Settings, facts: ModelFacts, warnings: list[str]
 ) -> dict[str, Any]:
     layer: dict[str, Any] = {}
-    for each in (each for each in found if each.topic == OUTPUTS):
+    for each in _about_outputs(found):
         if each.obstacle and not each.loose and not (settings.classes and settings.task):
             raise UsageError(
                 f"{_opening(each)} declares {each.obstacle}. Mend it; or give --classes and --task; or add {_IGNORE}."
@@ -199,6 +216,12 @@ def _output_layer(
     has_own = facts.names not in ((), tuple(map(str, range(len(facts.names)))))
     if has_own and settings.declared != "use":  # the graph's names are surely its own
         layer.pop("classes", None)
+    if "classes" in layer and not settings.classes and not facts.has_room_for(len(layer["classes"])):
+        source = next(each for each in found if each.values.get("classes") == layer["classes"])
+        raise UsageError(
+            f"{_opening(source)} declares {len(layer['classes']):,} class names, but the model has "
+            f"{facts.columns} outputs. Give the right ones with --classes, or add {_IGNORE}."
+        )
     return layer
 
 
@@ -208,7 +231,7 @@ def differing_in(statement: Statement, settings: Settings, facts: ModelFacts) ->
     if not run["task"] and any(getattr(settings, name) for name in _OF_REGRESSION):
         run["task"] = "regression"
     if not (_has_scaling(settings) or facts.takes_levels):  # the run will ask for one
-        run = {name: value for name, value in run.items() if name not in SCALING}
+        run = without(run, *SCALING)
     elif not settings.pixels:
         run["pixels"] = "raw" if facts.takes_levels else "unit"
     return {name: run[name] for name in conflicts(statement.values, run)}

@@ -20,7 +20,7 @@ _SYNSETS = {1000: "imagenet", 11821: "imagenet12k", 21841: "imagenet22k", 21843:
 
 def is_timms(config: dict[str, Any]) -> bool:
     """Early files are the bare pretrained_cfg."""
-    return "pretrained_cfg" in config or {"architecture", "input_size"} <= config.keys()
+    return "pretrained_cfg" in config or {"architecture", "input_size", "crop_pct"} <= config.keys()
 
 
 def outputs(config: dict[str, Any]) -> Values:

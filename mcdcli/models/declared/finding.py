@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from mcdcli.settings.values import read_text
 
 _LISTS = ("classes", "labels", "class_names", "class_indices", "class_to_idx", "id2label")
 _SUFFIXES = (".txt", ".json", ".yaml", ".yml", ".names")
+_RESULTS = re.compile(rb"\W*id\b.*\bprediction\b.*\brefer\b")  # the first line of an earlier -o labels.txt
 
 
 def statements_of(model: Path) -> list[Statement]:
@@ -72,6 +75,9 @@ def _lists(model: Path) -> list[Path]:
 
 
 def _class_list(file: Path) -> Values:
+    with suppress(OSError), file.open("rb") as lines:  # `listed_in` says why it cannot be read
+        if _RESULTS.match(lines.readline(1 << 16)):
+            return
     try:
         names = listed_in(file)
     except ValueError:

@@ -31,7 +31,8 @@ class Statement:
 
 def stated(source: str, topic: str, read: Callable[[], Values], loose: bool = False) -> Statement:
     """Runs a reader as far as it gets. These files come from anywhere, so any key may hold any type."""
-    values, obstacle = {}, None
+    values: dict[str, Any] = {}
+    obstacle = None
     try:
         for name, value in read():
             values[name] = value if name == "classes" or value in (None, ()) else _parsed(name, value)
@@ -41,7 +42,13 @@ def stated(source: str, topic: str, read: Callable[[], Values], loose: bool = Fa
         obstacle = (
             f"something that cannot be read ({f'no {error}' if isinstance(error, KeyError) else error})"
         )
+    if not values.keys() >= set(SCALING):  # a part of a scaling means nothing
+        values = without(values, *SCALING)
     return Statement(source, topic, values, obstacle, loose)
+
+
+def without(values: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in names}
 
 
 def _parsed(name: str, value: Any) -> Any:

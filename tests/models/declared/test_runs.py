@@ -297,3 +297,61 @@ def test_an_ensembles_members_are_compared(cli, tmp_path):
     (tmp_path / model(YOLO | {"names": "['third', 'second', 'first']"})).rename("other.onnx")
     done = cli("score", model(YOLO), "in", "--ensemble", "other.onnx")
     assert answers(done) == {"first"} and "other.onnx declares --classes third,second,first" in said(done)
+
+
+@pytest.mark.parametrize("figures", [{"image_std": [0, 0, 0]}, {"image_mean": [float("nan")] * 3}])
+def test_a_scaling_that_is_half_readable_stops_no_run(cli, figures):
+    wanted = cli("score", model(), "in", "--pixels", "unit").stdout
+    done = cli(
+        "score", model(files={"preprocessor_config.json": PROCESSOR | figures}), "in", "--pixels", "unit"
+    )
+    assert (done.exit_code, done.stdout) == (0, wanted) and "cannot be read" in said(done)
+
+
+def test_features_are_never_scaled_as_colours(cli):
+    body = graphs.DROPOUT + "y = Identity(d)"
+    onnx.save(graphs.build("h = Identity(x)\n" + body, "(float[N,3] x) => (float[N,3] y)"), "rows.onnx")
+    run = ("score", "rows.onnx", put("x.csv", "p,q,r\n1,2,3\n-3,0,1\n"), "--task", "multiclass")
+    wanted = cli(*run, "--classes", "a,b,c").stdout
+    put("preprocessor_config.json", json.dumps(PROCESSOR))
+    assert (done := cli(*run, "--declared", "use")).exit_code == 2 and "only how to prepare" in said(done)
+    put("classes.txt", "a\nb\nc\n")
+    assert cli(*run, "--declared", "use").stdout == wanted != ""
+
+
+def test_a_flag_that_repeats_a_declaration_once_leaves_the_state_as_it_was(cli, tmp_path):
+    model(files={"preprocessor_config.json": PROCESSOR, "classes.json": ["a, z", "b", "c"]})
+    run = ("score", "model.onnx", "in", "-o", "r.csv", "--incremental", "--settle", 0)
+    assert cli(*run).exit_code == cli(*run, "--resize", "crop", "--classes", "classes.json").exit_code == 0
+    put("preprocessor_config.json", json.dumps(PROCESSOR | {"size": 12}))
+    assert cli(*run, "--declared", "use").exit_code == 2
+    put("preprocessor_config.json", json.dumps(PROCESSOR))
+    put("in/new.png", (tmp_path / "in/00.png").read_bytes())
+    assert (done := cli(*run)).exit_code == 0, done.stderr
+    assert column(tmp_path / "r.csv", "mean") == column(cli(*run[:3]).stdout, "mean")
+
+
+@pytest.mark.parametrize("name, format", [("labels.txt", "csv"), ("classes.json", "jsonl")])
+def test_results_are_no_list_of_classes(cli, name, format):
+    run = ("score", model(), "in", "--pixels", "unit", "-o", name, "--format", format)
+    assert cli(*run).exit_code == (again := cli(*run)).exit_code == 0 and "declare" not in said(again)
+
+
+def test_another_programs_configuration_is_not_taken_for_timms(cli):
+    config = {"model_type": "cnn", "architecture": "resnet18", "input_size": [3, 8, 8]}
+    done = cli("score", model(files={"config.json": config}), "in")
+    assert done.exit_code == 2 and "Say how the model's images were scaled" in said(done)
+
+
+def test_another_models_configuration_does_not_stop_inspect(cli):
+    model(files={"config.json": {"id2label": {"0": "a", "1": "b"}}})
+    facts = mcdcli.inspect("model.onnx")
+    assert facts["classes"] == ["0", "1", "2"] and "declares 2 class names" in facts["warnings"][0]
+    assert answers(cli(*facts["command"].replace("IMAGES", "in").replace("RANGE", "unit").split()[1:])) == {
+        "0"
+    }
+
+
+def test_a_list_may_begin_and_end_with_names_in_brackets(cli):
+    names = put("names.txt", "[background]\ncat\n[other]\n")
+    assert answers(cli("score", model(), "in", "--pixels", "unit", "--classes", names)) == {"[background]"}
