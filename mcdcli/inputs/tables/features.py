@@ -1,5 +1,6 @@
 """Which of a table's columns are the id and the model's features."""
 
+import re
 from collections.abc import Sequence
 
 from mcdcli.errors import UsageError, warn
@@ -10,6 +11,8 @@ from mcdcli.settings import Settings
 
 _FEWEST_WORDS = 3  # fewer may be slips, which cost only their own rows
 _MOST_LOOKED_AT = 300  # columns
+_DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{1,4}([ T]\d.*)?|\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?")
+_WITH_UNIT = re.compile(r"[$€£¥] ?[-+]?\d[\d.,]*|[-+]?\d[\d.,]* ?[^\d\s.,+-]\S{0,9}")
 
 
 def find_id_column(table: Table, settings: Settings) -> int | None:
@@ -78,16 +81,30 @@ def refuse_words(table: Table, numeric: Sequence[int], may_be_text: bool) -> Non
     for at in numeric[:_MOST_LOOKED_AT]:
         cells = table.first_cells(at)
         if not any(map(is_value, cells)) and len(words := list(filter(is_word, cells))) >= _FEWEST_WORDS:
-            found[table.columns.names[at]] = words[0]
+            found[table.columns.names[at]] = words
     if not found:
         return
-    name, word = next(iter(found.items()))
+    name, words = next(iter(found.items()))
     which = f"The columns {listed(list(found), 10)}" if len(found) > 1 else f"The column {name}"
     raise UsageError(
-        f"{which} of {table.columns.table} hold{'s' * (len(found) == 1)} text, such as {quoted(word)}, where the "
-        "model takes numbers. "
-        + f"For a text that it should read, add --text-column {name}. "
+        f"{which} of {table.columns.table} hold{'s' * (len(found) == 1)} text, such as {quoted(words[0])}, where "
+        f"the model takes numbers. {_remedy(name, words, may_be_text)} Leave out what is no feature with "
+        "--ignore-columns."
+    )
+
+
+def _remedy(name: str, words: Sequence[str], may_be_text: bool) -> str:
+    """Dates and measurements that were listed as categories would be scored by their places in the list."""
+    if all(_DATE.fullmatch(word.strip()) for word in words):
+        return f"Turn the dates or times in {name} into the numbers that the model was trained on."
+    if all(_WITH_UNIT.fullmatch(word.strip()) for word in words):
+        return (
+            f"If {name} holds measurements, save them as bare numbers, in the unit of training; --categories "
+            "is only for a column that the model takes as codes."
+        )
+    return (
+        f"For a text that it should read, add --text-column {name}. "
         * may_be_text
         + f'For categories, add --categories FILE.json with {{"{name}": ["first", "second"]}} in the order of '
-        "their codes. Leave out what is no feature with --ignore-columns."
+        "their codes."
     )
