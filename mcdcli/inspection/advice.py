@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,9 @@ from mcdcli.settings.values import AUTO
 TEXT_COLUMN = "COLUMN"
 
 
-def takes_text(specs: Sequence[InputSpec]) -> bool:
+def takes_text(specs: Sequence[InputSpec], settings: Settings) -> bool:
+    if token_roles(specs) and tokenizer_file(replace(settings, text_column=TEXT_COLUMN)):
+        return True
     return looks_like_text(specs) or (len(specs) == 1 and takes_one_text(specs[0]))
 
 

@@ -24,7 +24,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
     settings = weighed.settings
     network = Network(model, settings, available_threads(settings))
     description = network.description
-    if not settings.text_column and not settings.input and advice.takes_text(description.inputs):
+    if not settings.text_column and not settings.input and advice.takes_text(description.inputs, settings):
         settings = replace(settings, text_column=advice.TEXT_COLUMN)
     specs = input_specs(network, settings)
     check_input_names(specs, settings)
