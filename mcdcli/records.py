@@ -17,6 +17,9 @@ else:
 
 Shape: TypeAlias = tuple[int, ...]
 Shapes: TypeAlias = tuple[Shape, ...]  # of one item, for each of the model's inputs
+# Picks along an axis of a batch: (axis, index), (axis, indices) or (axis, start, stop).
+Cut: TypeAlias = tuple[int, int | tuple[int, ...]] | tuple[int, int, int]
+Part: TypeAlias = tuple[Cut, ...]  # of an input: what these leave, one after another
 OnProgress: TypeAlias = Callable[[int, float | None], None]  # items done, and their share if it is known
 
 ANY_LENGTH: Shape = (0,)  # in the place of a shape: each item is a sequence of its own length
@@ -54,6 +57,8 @@ class InputSpec:
     name: str = "x"
     channels_first: bool = False  # it goes straight into a convolution
     imputes: bool = False  # the graph looks for gaps in it
+    imputed: tuple[Part, ...] = ()  # where it does so, if not everywhere
+    lookups: tuple[tuple[Part, int], ...] = ()  # codes of a table of embeddings, and how many that has
     # For each of its values, the categories that the graph knows; empty where it looks none up.
     categories: tuple[tuple[str, ...], ...] = ()
     refuses_unknown: bool = False  # any other category makes the graph fail

@@ -11,7 +11,7 @@ from mcdcli.records import Shapes
 from mcdcli.sampling.ensemble import warn_of_rare_drops
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.sampler import Sampler
-from mcdcli.sampling.specs import input_specs
+from mcdcli.sampling.specs import input_specs, with_members_gaps
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
 from mcdcli.settings.values import AUTO
@@ -33,6 +33,7 @@ class LoadedModel:
         self._check_policy()
         self._check_inputs()
         self._check_dropout()
+        self.specs = with_members_gaps(self.specs, self.networks[1:])
 
     def bind(self, shapes: Shapes) -> Sampler:
         with self._lock:

@@ -7,6 +7,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from mcdcli.errors import UsageError, warn
+from mcdcli.inputs.encoders.codes import stray_codes
 from mcdcli.models.calls import ModelFailedError
 from mcdcli.models.network import Network
 from mcdcli.models.survey import last_line
@@ -190,6 +191,7 @@ class Sampler:
     def _guarded(self, work: Callable[[Passes], Result], x: Tensors) -> list[Result]:
         """A batch that fails is halved: memory may have run out, or the model may choke on one item."""
         try:
+            self._check_codes(x)
             return [work(Passes(self._members, self.settings, x, self.batch_size))]
         except MemoryError:
             if len(x) == 1:
@@ -202,3 +204,10 @@ class Sampler:
                 warn(f"The model failed on an item, which is referred as nonfinite ({last_line(error)}).")
                 return [work(Blank(self._members[0], self.passes, 1))]
         return [*self._guarded(work, x[: len(x) // 2]), *self._guarded(work, x[len(x) // 2 :])]
+
+    def _check_codes(self, x: Tensors) -> None:
+        """Every engine then fails where torch would. Readers have checked their items for the first member."""
+        for member in self._members:
+            for spec, values in zip(member.network.description.inputs, x.arrays, strict=True):
+                for row, (at, words) in stray_codes(spec, values).items() if spec.lookups else ():
+                    raise ModelFailedError(f"{values[row].flat[at]:g} in {spec.name} {words}")

@@ -33,6 +33,19 @@ def input_specs(network: Network, settings: Settings) -> tuple[InputSpec, ...]:
     return tuple(_shaped(spec, shapes[spec.name], traced) if spec.name in shapes else spec for spec in specs)
 
 
+def with_members_gaps(specs: Sequence[InputSpec], others: Sequence[Network]) -> tuple[InputSpec, ...]:
+    """A gap is filled only if every member of an ensemble fills it."""
+
+    def all_fill(at: int, spec: InputSpec) -> bool:
+        theirs = (each.description.inputs[at] for each in others)
+        return all(each.imputes and each.imputed in ((), spec.imputed) for each in theirs)
+
+    return tuple(
+        spec if all_fill(at, spec) else replace(spec, imputes=False, imputed=())
+        for at, spec in enumerate(specs)
+    )
+
+
 def _of_any_size(spec: InputSpec, settings: Settings) -> InputSpec:
     if (shape := spec.shape) is None or len(shape) != 3:
         return spec

@@ -49,7 +49,8 @@ class ItemMaker:
             x = {name: np.delete(each, list(invalid), axis=0) for name, each in x.items()}
             blocks = [np.delete(each, list(invalid), axis=0) for each in blocks]
         notes = {at: note for at, note in notes.items() if at not in faults}
-        items = Items(ids, Tensors(x), dict(sorted(faults.items())), notes)
+        doubts = {row: each for name in x for row, each in self.encoders[name].doubts(x[name]).items()}
+        items = Items(ids, Tensors(x), dict(sorted(faults.items())), notes, doubts=doubts)
         if self.features:
             return replace(items, cells=blocks[0].reshape(len(blocks[0]), len(self.features)).astype(float))
         for encoder, values in zip(self.encoders.values(), blocks, strict=True):

@@ -174,7 +174,7 @@ class Binder:
         features, coded = Columns(match.names, columns.table), dict[int, Vocabulary]()
         for name, values in self._settings.categories:
             places = features.for_input(name)
-            coded |= {at: Vocabulary(values) for at in places if at not in found}
+            coded |= {at: Vocabulary(values, of_graph=False) for at in places if at not in found}
             if not places and not columns.for_input(name) and not self._settings.policy:
                 warn(f"--categories lists {name}, which is no column of {columns.table}; check its spelling.")
         if self._settings.categories and not coded:

@@ -9,6 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.inputs.encoders.categories import GAP, UNKNOWN, Vocabulary
+from mcdcli.inputs.encoders.codes import (
+    NO_CATEGORY,
+    STRANGE,
+    UNFILLED,
+    doubt_words,
+    doubted_values,
+    refused_values,
+)
 from mcdcli.inputs.encoders.rows import RowEncoder
 from mcdcli.inputs.tables.columns import listed
 from mcdcli.inputs.tables.numbers import quoted
@@ -98,7 +106,7 @@ class Feeding:
             else:
                 fed.tensors[feed.spec.name] = self._numbers(feed, feed.encoder, values, gaps, fed)
         if self.text_column:
-            self._add_text(texts[-1].to_pylist(), fed)
+            self._add_text(self.text_column, texts[-1].to_pylist(), fed)
         fed.cells = fed.cells if numbers.shape[1] else None
         return fed
 
@@ -134,15 +142,20 @@ class Feeding:
             values, gaps = values[:, feed.features], None if gaps is None else gaps[:, feed.features]
         x, misfits = encoder.encode(values, gaps)
         for row, at in misfits.items():
-            cell = "a gap" if np.isnan(values[row, at]) else f"{values[row, at]:g}"
-            fed.problems.setdefault(
-                row, f"{cell} in column {self.features[feed.features[at]]} {encoder.demand}"
-            )
-        # A ReLU may turn NaN into 0, and the answer then looks as sure as any.
-        for row, at in () if gaps is None or feed.spec.imputes else np.argwhere(gaps).tolist():
-            name = self.features[feed.features[at]]
-            fed.doubt(row, name, f"nothing in the model fills the gap in {name}")
+            self._refuse(row, feed.features[at], values[row, at], encoder.demand, fed)
+        if gaps is None and not (feed.spec.lookups or feed.spec.categories):
+            return x
+        columns = encoder.columns
+        for row, (place, words) in refused_values(feed.spec, x).items():
+            self._refuse(row, feed.features[columns[place]], values[row, columns[place]], words, fed)
+        for row, place in doubted_values(feed.spec, x, self.missing).items():
+            name = self.features[feed.features[columns[place]]]
+            fed.doubt(row, name, doubt_words(name, values[row, columns[place]]))
         return x
+
+    def _refuse(self, row: int, feature: int, value: float, words: str, fed: Fed) -> None:
+        cell = "a gap" if np.isnan(value) else f"{value:g}"
+        fed.problems.setdefault(row, f"{cell} in column {self.features[feature]} {words}")
 
     def _strings(self, at: int, spec: InputSpec, codes: Array, column: pa.Array, fed: Fed) -> Array:
         """(N,) as the graph spells them."""
@@ -153,21 +166,26 @@ class Feeding:
         for row in strange:
             strings[row] = cell = column[row].as_py() if codes[row] == UNKNOWN else ""
             if vocabulary.known and spec.refuses_unknown:
-                words = f"{quoted(cell) if cell else 'a gap'} in column {name} is no category of the model's"
+                words = f"{quoted(cell) if cell else 'a gap'} in column {name} {NO_CATEGORY}"
                 fed.problems.setdefault(row, words)
             elif vocabulary.known and cell:
-                fed.doubt(row, name, f"{name} is {quoted(cell)}, a category that the model does not know")
+                fed.doubt(row, name, f"{name} is {quoted(cell)}, {STRANGE}")
+            elif vocabulary.known:
+                fed.doubt(row, name, f"{UNFILLED} {name}")
         return strings
 
-    def _add_text(self, texts: list[str], fed: Fed) -> None:
+    def _add_text(self, column: str, texts: list[str], fed: Fed) -> None:
         empty = [row for row, text in enumerate(texts) if not text.strip()]
         if self.text_input:
             shape = (1,) * len(self.text_input.shape or ())
             fed.tensors[self.text_input.name] = np.array(texts, STRING).reshape(len(texts), *shape)
         if self.tokens:
-            tensors, empty, cut = self.tokens.encode(texts)
-            fed.tensors |= tensors
-            for row in cut:
+            tokens = self.tokens.encode(texts)
+            fed.tensors |= tokens.tensors
+            empty = tokens.empty
+            for row in tokens.cut:
                 fed.note(row, f"the text was cut to {self.tokens.limit} tokens")
+            for row in tokens.unknown:
+                fed.doubt(row, column, f"the tokenizer knows no word of the text in {column}")
         for row in empty:
-            fed.problems.setdefault(row, f"no text in column {self.text_column}")
+            fed.problems.setdefault(row, f"no text in column {column}")

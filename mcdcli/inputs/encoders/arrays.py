@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcdcli.errors import UsageError
+from mcdcli.inputs.encoders.codes import doubt_words, doubted_values, refused_values
 from mcdcli.inputs.encoders.pixels import ImageEncoder, input_dtype, make_image_encoder, one_each, spelled
-from mcdcli.records import STRING, Array, InputSpec, Shape
+from mcdcli.records import STRING, Array, Finding, InputSpec, Shape
 from mcdcli.settings import Settings
 
 UNSCALED = (
@@ -22,6 +23,7 @@ _LEAST_SIDE, _LEAST_FLAT_SIDE = 8, 16  # smaller items are far likelier rows and
 
 @dataclass(frozen=True)
 class ArrayEncoder:
+    spec: InputSpec
     item_shape: Shape
     dtype: str
     missing: str
@@ -50,8 +52,20 @@ class ArrayEncoder:
                 row: f"missing: NaN{self._at(at)}" + f", and {counts[row] - 1:,} more" * int(counts[row] > 1)
                 for row, at in _firsts(gaps).items()
             }
-        problems = {row: self._complaint(values[row].flat[at], at) for row, at in _firsts(bad).items()}
+        problems = {
+            row: f"has {values[row].flat[at]:g}{self._at(at)}, which {words}"
+            for row, (at, words) in refused_values(self.spec, x).items()
+        }
+        problems |= {row: self._complaint(values[row].flat[at], at) for row, at in _firsts(bad).items()}
         return x, problems | dict.fromkeys(np.flatnonzero(self._unscaled(values)).tolist(), UNSCALED), notes
+
+    def doubts(self, x: Array) -> dict[int, Finding]:
+        """Of encoded items: those that the model answers for, but has nothing to go by."""
+        found = {}
+        for row, at in ({} if self.dtype == STRING else doubted_values(self.spec, x, self.missing)).items():
+            name = f"{self.spec.name}{self._at(at)}"
+            found[row] = Finding("range", doubt_words(name, x[row].flat[at]), [name])
+        return found
 
     def _unscaled(self, values: Array) -> Array:
         """(B,) bool: the items that seem to be 8-bit pictures, with no word on their scaling."""
@@ -114,7 +128,7 @@ def make_array_encoder(
 ) -> ArrayEncoder:
     """`scaler` holds each value's mean and its scale, or nothing."""
     spec = replace(spec, shape=shape)
-    plain = ArrayEncoder(shape, STRING if spec.dtype == STRING else input_dtype(spec), settings.missing)
+    plain = ArrayEncoder(spec, shape, STRING if spec.dtype == STRING else input_dtype(spec), settings.missing)
     if plain.dtype == STRING:
         return plain
     if settings.pixels not in (None, "raw"):

@@ -15,12 +15,13 @@ from mcdcli.records import Array
 from mcdcli.settings.values import float_or_nan
 
 UNKNOWN, GAP = -1, -2
-_GAPS = ("", "nan", "None")  # as an exporter spells the category of a missing value
+_GAPS = ("", "nan")  # as an exporter spells the category of a missing value
 
 
 @dataclass(frozen=True)
 class Vocabulary:
     known: tuple[str, ...]
+    of_graph: bool = True  # and not a user's list
 
     def codes(self, column: pa.Array) -> Array:
         """Strings -> (N,) each one's place among the known, or else UNKNOWN or GAP."""
@@ -31,13 +32,17 @@ class Vocabulary:
     @property
     def gap(self) -> int | None:
         """The code that stands for a missing value, if one does."""
-        return next((self.known.index(each) for each in _GAPS if each in self.known), None)
+        # An encoder sorts its words, and puts Python's None after them. Elsewhere "None" is an answer.
+        is_last = self.of_graph and self.known[-1:] == ("None",) and max(self.known) != "None"
+        return next(
+            (self.known.index(each) for each in (*_GAPS, *["None"] * is_last) if each in self.known), None
+        )
 
     def _code(self, cell: str) -> int:
         if not cell.strip():
             return GAP
         code = self._exact.get(cell, self._alike.get(_likeness(cell), UNKNOWN))
-        return GAP if code == UNKNOWN and cell.strip() in MISSING else code
+        return GAP if code == UNKNOWN and self.known and cell.strip() in MISSING else code
 
     @cached_property
     def _exact(self) -> dict[str, int]:

@@ -48,6 +48,12 @@ class RowEncoder:
         return np.asarray(values if self.mean is None else values + self.mean)
 
     @property
+    def columns(self) -> Array:
+        """(F,): for each of an item's values, its place in the row."""
+        places = np.arange(math.prod(self.item_shape))
+        return places.reshape(-1, self.item_shape[0]).T.ravel() if self.channels_last else places
+
+    @property
     def demand(self) -> str:
         """Continues the words for a value that the model cannot take."""
         if self.levels:

@@ -60,11 +60,15 @@ def configuration(settings: Settings) -> dict[str, Any]:
     return found
 
 
+def first_position(configured: dict[str, Any]) -> int:
+    return 2 if configured.get("model_type") in _OFFSET_POSITIONS else 0
+
+
 def declared_limit(configured: dict[str, Any]) -> int | None:
     """The most tokens that the model takes."""
     positions = configured.get("max_position_embeddings") or configured.get("n_positions")
-    if isinstance(positions, int) and configured.get("model_type") in _OFFSET_POSITIONS:
-        positions -= 2
+    if isinstance(positions, int):
+        positions -= first_position(configured)
     limits = (positions, configured.get("model_max_length"))
     return min((each for each in limits if isinstance(each, int) and 0 < each < _NO_LIMIT), default=None)
 

@@ -1,8 +1,10 @@
 """From texts to the tensors of a model's inputs."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,16 @@ from mcdcli.settings import Settings
 USUAL_LIMIT = 512  # where nothing says
 
 
+@dataclass
+class Tokens:
+    """Of N texts. The lists hold rows."""
+
+    tensors: dict[str, Array] = field(default_factory=dict)  # (N, ...) for each input
+    empty: list[int] = field(default_factory=list)
+    cut: list[int] = field(default_factory=list)
+    unknown: list[int] = field(default_factory=list)  # the tokenizer knows none of their words
+
+
 @dataclass(frozen=True)
 class TokenEncoder:
     definition: str  # of the tokenizer, which is built once in each process
@@ -25,24 +37,35 @@ class TokenEncoder:
     length: int | None  # where the model takes only one
     pad_id: int
     pads_left: bool
+    unknown_id: int | None
+    first_position: int
 
     def shape_of(self, spec: InputSpec, role: str) -> Shape:
         if role == LENGTH:
             return (1,) if spec.shape else ()
         return (self.length,) if self.length else ANY_LENGTH
 
-    def encode(self, texts: Sequence[str]) -> tuple[dict[str, Array], list[int], list[int]]:
-        """N texts -> (N, ...) for each input; the rows that hold no token; and those that were cut."""
-        tokenizer = _built(self.definition, self.limit)
+    def encode(self, texts: Sequence[str]) -> Tokens:
+        tokenizer, tokens = _built(self.definition, self.limit), Tokens()
         rows: list[Mapping[str, Sequence[int]]] = []
-        empty, cut = [], []
         for at, text in enumerate(texts):
             found = tokenizer.encode(text)
-            empty += [at] if not text.strip() or all(found.special_tokens_mask) else []
-            cut += [at] if found.overflowing else []
-            count = len(found)
-            rows.append({IDS: found.ids, TYPES: found.type_ids, MASK: [1] * count, POSITIONS: range(count)})
-        return {spec.name: self._tensor(rows, spec, role) for spec, role in self.inputs}, empty, cut
+            if not text.strip() or all(found.special_tokens_mask):
+                tokens.empty.append(at)
+            elif self._knows_no_word(found, text):
+                tokens.unknown.append(at)
+            if found.overflowing:
+                tokens.cut.append(at)
+            positions = range(self.first_position, self.first_position + len(found))
+            rows.append({IDS: found.ids, TYPES: found.type_ids, MASK: [1] * len(found), POSITIONS: positions})
+        tokens.tensors = {spec.name: self._tensor(rows, spec, role) for spec, role in self.inputs}
+        return tokens
+
+    def _knows_no_word(self, found: Any, text: str) -> bool:
+        """As with another script. Punctuation says nothing."""
+        spans = zip(found.ids, found.offsets, strict=True)
+        known = (text[start:end] for token, (start, end) in spans if token != self.unknown_id)
+        return self.unknown_id in found.ids and not any(any(map(str.isalnum, each)) for each in known)
 
     def _tensor(self, rows: Sequence[Mapping[str, Sequence[int]]], spec: InputSpec, role: str) -> Array:
         if role == LENGTH:
@@ -67,17 +90,9 @@ def make_token_encoder(inputs: Sequence[tuple[InputSpec, str]], settings: Settin
         )
     definition = settings.own_tokenizer() if settings.own_tokenizer else files.text_of(file)
     configured = files.configuration(settings)
-    try:
-        tokenizer = Tokenizer.from_str(definition)
-    except Exception as error:  # the library has no error of its own
-        raise UsageError(
-            f"{file} is not a tokenizer of the tokenizers library ({error}); name a {files.TOKENIZER}."
-        ) from error
-    if isinstance(size := configured.get("vocab_size"), int) and tokenizer.get_vocab_size(False) > size:
-        raise UsageError(
-            f"{file} knows {tokenizer.get_vocab_size(False):,} tokens, but config.json says that the model knows "
-            f"{size:,}. Name the model's own tokenizer with --tokenizer."
-        )
+    tokenizer = _parsed(definition, file)
+    _check_members(tokenizer, file, settings)
+    _check_vocabulary(tokenizer, file, inputs, configured)
     length = next(
         (spec.shape[0] for spec, role in inputs if role != LENGTH and spec.shape and spec.shape[0]), None
     )
@@ -94,7 +109,54 @@ def make_token_encoder(inputs: Sequence[tuple[InputSpec, str]], settings: Settin
         length,
         next((each for each in pad_ids if isinstance(each, int)), 0),
         (padding.get("direction") or configured.get("padding_side")) == "left",
+        _unknown_id(tokenizer, definition),
+        files.first_position(configured),
     )
+
+
+def _parsed(definition: str, file: Path) -> Any:
+    try:
+        return Tokenizer.from_str(definition)
+    except Exception as error:  # the library has no error of its own
+        raise UsageError(
+            f"{file} is not a tokenizer of the tokenizers library ({error}); name a {files.TOKENIZER}."
+        ) from error
+
+
+def _check_members(tokenizer: Any, file: Path, settings: Settings) -> None:
+    """All members of an ensemble get the same tokens. --tokenizer vouches for them."""
+    for member in () if settings.tokenizer else settings.ensemble:
+        own = files.tokenizer_file(
+            replace(settings, model_folder=member if member.is_dir() else member.parent)
+        )
+        if own and _parsed(files.text_of(own), own).get_vocab(False) != tokenizer.get_vocab(False):
+            raise UsageError(
+                f"The members of an ensemble get the same tokens, but {own} has another vocabulary than {file}. "
+                "Use members that were trained with one tokenizer."
+            )
+
+
+def _check_vocabulary(
+    tokenizer: Any, file: Path, inputs: Sequence[tuple[InputSpec, str]], configured: dict[str, Any]
+) -> None:
+    tables = [count for spec, role in inputs if role == IDS for _, count in spec.lookups]
+    for size, source in (
+        (configured.get("vocab_size"), "config.json says that "),
+        (max(tables, default=None), ""),
+    ):
+        if isinstance(size, int) and tokenizer.get_vocab_size(False) > size:
+            raise UsageError(
+                f"{file} knows {tokenizer.get_vocab_size(False):,} tokens, but {source}the model knows {size:,}. "
+                "Name the model's own tokenizer with --tokenizer."
+            )
+
+
+def _unknown_id(tokenizer: Any, definition: str) -> int | None:
+    model = json.loads(definition)["model"]
+    found: int | None = (
+        tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+    )
+    return found
 
 
 def _limit(tokenizer: Any, length: int | None, configured: dict[str, Any], settings: Settings) -> int:

@@ -14,13 +14,14 @@ from mcdcli.models.naming import table_labels
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.layers import is_weight_layer
 from mcdcli.models.onnx.outputs import declared_shape
-from mcdcli.records import STRING, InputSpec
+from mcdcli.records import STRING, Array, Cut, InputSpec, Part
 
 Cell: TypeAlias = tuple[ir.Value, int]  # an input, and a place in one item's row of it
 
 _RELAYS = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Imputer"}
 _KEEPS_AXES = {"Identity", "Cast", "Add", "Sub", "Mul", "Div", "Pad", "QuantizeLinear", "DequantizeLinear"}
-_KEYS = ("cats_strings", "keys_strings", "cats_int64s", "keys_int64s")
+_KEYS = ("cats_strings", "keys_strings", "cats_int64s", "keys_int64s", "keys_floats")
+_REGROUPS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
 
 
 def keep_used_inputs(graph: ir.Graph) -> None:
@@ -40,15 +41,18 @@ def keep_used_inputs(graph: ir.Graph) -> None:
 def describe_inputs(graph: ir.Graph) -> tuple[tuple[InputSpec, ...], int | None]:
     """Also the batch size, if one is fixed. A lone row gains a batch axis."""
     known, strict = _categories(graph)
-    specs, batch = [], None
+    specs, batch, lookups = [], None, _lookups(graph)
     for value in list(graph.inputs):
         shape, kind = declared_shape(value), value.dtype or ir.DataType.FLOAT
         dtype = STRING if kind == ir.DataType.STRING else kind.numpy().name
         categories = tuple(known.get(cell, ()) for cell in _cells(value) or ()) if known else ()
+        fills = [_origin(node.inputs[0]) for node in _first_steps(value) if _fills_gaps(node)]
         traits = {
             "name": value.name or "",
             "channels_first": _meets_convolution(value),
-            "imputes": any(map(_fills_gaps, _first_steps(value))),
+            "imputes": bool(fills),
+            "imputed": tuple(each[1] for each in fills if each) if all(fills) else (),
+            "lookups": tuple(lookups[value]),
             "categories": categories if any(categories) else (),
             "refuses_unknown": value in strict,
         }
@@ -74,6 +78,51 @@ def looks_up(graph: ir.Graph) -> bool:
     return any(
         node.op_type == "Gather" and node.inputs[0] not in data and node.inputs[1] in data for node in graph
     )
+
+
+def _lookups(graph: ir.Graph) -> dict[ir.Value, list[tuple[Part, int]]]:
+    found = defaultdict(list)
+    for node in graph:
+        if node.op_type != "Gather" or node.attributes.get_int("axis", 0) != 0:
+            continue
+        if (origin := _origin(node.inputs[1])) and (table := edit.constant(node.inputs[0])) is not None:
+            found[origin[0]].append((origin[1], len(table)))
+    return found
+
+
+def _origin(value: ir.Value | None, later: Part = ()) -> tuple[ir.Value, Part] | None:
+    """The input and the part of it, if a value is no more than that. `later` are cuts of the value itself."""
+    if value is None or (node := value.producer()) is None:
+        return (value, later) if value is not None and value.is_graph_input() else None
+    if node.op_type in ("Identity", "Cast") or (node.op_type in _REGROUPS and not later):
+        return _origin(node.inputs[0], later)
+    cut = _cut(node, value)
+    return _origin(node.inputs[0], (cut, *later)) if cut else None
+
+
+def _cut(node: ir.Node, output: ir.Value) -> Cut | None:
+    if node.op_type not in ("Gather", "ArrayFeatureExtractor", "Slice", "Split"):
+        return None
+    stored = [_indices(each) for each in node.inputs[1:]]
+    if any(each is None or each.ndim > 1 for each in stored):
+        return None
+    axis = node.attributes.get_int("axis", -1 if node.op_type == "ArrayFeatureExtractor" else 0)
+    match node.op_type, [each.tolist() for each in stored if each is not None]:
+        case "Gather" | "ArrayFeatureExtractor", [picks]:
+            return axis, tuple(picks) if isinstance(picks, list) else picks
+        case "Slice", [[start], [stop], [along]] | [[start], [stop], [along], [1]]:
+            return along, start, stop
+        case "Split", [sizes]:
+            at = node.outputs.index(output)
+            return axis, sum(sizes[:at]), sum(sizes[: at + 1])
+    return None
+
+
+def _indices(value: ir.Value | None) -> Array | None:
+    """Without constant folding, torch stores a slice's bounds as scalars and gives each an axis."""
+    if value is not None and (node := value.producer()) is not None and node.op_type == "Unsqueeze":
+        return None if (bound := edit.constant(node.inputs[0])) is None else bound[None]
+    return edit.constant(value)
 
 
 def _first_steps(value: ir.Value) -> Iterator[ir.Node]:
@@ -109,9 +158,11 @@ def _categories(graph: ir.Graph) -> tuple[dict[Cell, tuple[str, ...]], set[ir.Va
     strict = set()
     for node in graph:
         keys = next((node.attributes[name].value for name in _KEYS if name in node.attributes), ())
+        # An imputer looks up one key, which stands for the gap.
+        is_imputer = node.op_type == "Imputer" or (node.op_type == "LabelEncoder" and len(keys) == 1)
+        if node.op_type == "Imputer":
+            keys = [each.value for name, each in node.attributes.items() if name.startswith("replaced_value")]
         for cell in (_cells(node.inputs[0]) or ()) if keys else ():
-            # An imputer of texts looks up one key, which stands for the gap.
-            is_imputer = node.op_type == "LabelEncoder" and len(keys) == 1
             (stand_ins if is_imputer else listed)[cell] += table_labels(keys)
             if node.op_type == "OneHotEncoder" and not node.attributes.get_int("zeros", 1):
                 strict.add(cell[0])

@@ -1,6 +1,8 @@
 """A flat graph's weight layers, and what the first ones say about each input."""
 
 import math
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,7 +13,7 @@ from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import marker
 from mcdcli.models.torch.hidden_dropout import RECURRENT, name_of
 from mcdcli.models.torch.jit import Graph, Node, Value
-from mcdcli.records import InputSpec
+from mcdcli.records import Cut, InputSpec, Part
 
 _CONVOLUTIONS = (
     "convolution",
@@ -35,6 +37,11 @@ _OPERATORS = {
 _REARRANGES = {
     f"aten::{name}"
     for name in ("permute", "transpose", "view", "reshape", "unsqueeze", "cat", "repeat", "expand", "slice")
+}
+_COPIES = {f"aten::{name}" for name in ("to", "_to_copy", "clone", "contiguous", "detach", "alias")}
+_REGROUPS = {
+    f"aten::{name}"
+    for name in ("view", "reshape", "flatten", "squeeze", "unsqueeze", "t", "transpose", "permute")
 }
 _LOOKUPS = ("aten::embedding", "aten::embedding_bag")
 
@@ -158,14 +165,59 @@ def guess_spec(graph: Graph, source: Value, layers: list[WeightNode], dtype: str
 def with_traits(spec: InputSpec, graph: Graph, source: Value, layers: list[WeightNode]) -> InputSpec:
     first, steps = _first_layer(graph, source, layers)
     early = jit.Flow(graph, is_weight_layer).descendants([source])
-    fills = (
-        node for node in jit.nodes(graph) if node.kind().rstrip("_") in ("aten::nan_to_num", "aten::isnan")
-    )
+    fills = [
+        _part_of(source, node.inputsAt(0))
+        for node in jit.nodes(graph)
+        if node.kind().rstrip("_") in ("aten::nan_to_num", "aten::isnan")
+        and node.inputsAt(0).unique() in early
+    ]
     return replace(
         spec,
         channels_first=first is not None and _is_plain_convolution(first, steps),
-        imputes=any(node.inputsAt(0).unique() in early for node in fills),
+        imputes=bool(fills),
+        imputed=() if None in fills else tuple(each for each in fills if each is not None),
+        lookups=tuple(_lookups(graph, source)),
     )
+
+
+def _lookups(graph: Graph, source: Value) -> Iterator[tuple[Part, int]]:
+    for node in jit.nodes(graph):
+        if node.kind() in _LOOKUPS and not jit.enclosing(node):  # a branch may keep other codes away
+            table, part = jit.constant(node.inputsAt(0)), _part_of(source, node.inputsAt(1))
+            if torch.is_tensor(table) and part is not None:
+                yield part, len(table)
+
+
+def _part_of(source: Value, value: Value, later: Part = ()) -> Part | None:
+    """Which part of an input a value is, while the graph only cuts it up. `later` are cuts of the value itself."""
+    if any(jit.mutates(use.user) for use in value.uses()):
+        return None
+    if value.unique() == source.unique():
+        return later
+    node = value.node()
+    if node.kind() in _COPIES or (node.kind() in _REGROUPS and not later):
+        return _part_of(source, node.inputsAt(0), later)
+    if node.kind() == "prim::ListUnpack" and (whole := node.inputsAt(0).node()).kind() == "aten::unbind":
+        axis = jit.constant(whole.inputsAt(1))
+        return None if axis is None else _part_of(source, whole.inputsAt(0), ((axis, value.offset()), *later))
+    cut = _cut(node)
+    return _part_of(source, node.inputsAt(0), (cut, *later)) if cut else None
+
+
+def _cut(node: Node) -> Cut | None:
+    if node.kind() not in ("aten::select", "aten::slice", "aten::index_select"):
+        return None
+    _, *given = node.inputs()
+    if any(each.node().kind() != "prim::Constant" for each in given):
+        return None
+    match [jit.constant(each) for each in given]:
+        case [axis, int(index)]:
+            return axis, index
+        case [axis, torch.Tensor() as indices] if indices.dim() == 1:
+            return axis, tuple(indices.tolist())
+        case [axis, int() | None as start, int() | None as stop, 1]:
+            return axis, start or 0, sys.maxsize if stop is None else stop
+    return None
 
 
 def _first_layer(graph: Graph, source: Value, layers: list[WeightNode]) -> tuple[WeightNode | None, set[str]]:

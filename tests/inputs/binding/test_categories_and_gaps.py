@@ -4,10 +4,12 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.preprocessing import OneHotEncoder
 
 import mcdcli
+from mcdcli.inputs.encoders.categories import GAP, UNKNOWN, Vocabulary
 from tests.inputs.binding.census import (
     BOUND,
     JOBS,
@@ -188,3 +190,7 @@ def test_globs_choose_and_keep_columns(cli, tmp_path):
     assert scorer.score_inputs(file).to_pandas().equals(expected.assign(note_b="y"))
     with pytest.raises(mcdcli.UsageError, match=r"no column 'lab_\*'"):
         mcdcli.score(CANCER, file, keep="lab_*")
+
+
+def test_only_an_empty_cell_is_a_gap_where_no_categories_are_known():
+    assert list(Vocabulary(()).codes(pa.array(["None", "-", " "]))) == [UNKNOWN, UNKNOWN, GAP]

@@ -257,3 +257,47 @@ def test_a_graph_that_takes_strings_is_handed_the_text(tmp_path):
     assert found["reason"][8] == "invalid" and "--text-column COLUMN" in mcdcli.inspect(model)["command"]
     with pytest.raises(mcdcli.UsageError, match="--max-tokens does nothing"):
         mcdcli.score(model, table, dropout=0.1, max_tokens=9, **TEXT)
+
+
+def test_a_text_with_no_known_word_is_referred(attending):
+    table = pd.DataFrame({"text": ["очень плохо", "bad плохо", "good"]})
+    found = scored(attending[1], table, threshold="std=1", **TEXT)
+    assert list(found["reason"]) == ["range", "", ""] and "knows no word" in found["detail"][0]
+
+
+def test_a_tokenizer_with_more_tokens_than_the_embeddings_is_refused(attending, tmp_path):
+    tokenizer([*WORDS, "more"]).save(str(tmp_path / "other.json"))
+    with pytest.raises(mcdcli.UsageError, match="knows 11 tokens, but the model knows 10"):
+        mcdcli.score(attending[1], reviews(2), tokenizer=tmp_path / "other.json", **TEXT)
+
+
+def test_members_with_other_vocabularies_are_refused(tmp_path):
+    first, second = (exported(Averaging, "onnx", tmp_path / name)[1] for name in "ab")
+    assert len(scored(first, reviews(2), ensemble=[second], **TEXT)) == 2
+    tokenizer([*WORDS[:3], *WORDS[:2:-1]]).save(str(tmp_path / "b" / "tokenizer.json"))
+    with pytest.raises(mcdcli.UsageError, match="another vocabulary"):
+        mcdcli.score(first, reviews(2), ensemble=[second], **TEXT)
+
+
+class Placed(Attending):
+    def forward(self, input_ids, position_ids):
+        return self.out(self.drop(self.words(input_ids) * self.places(position_ids)).mean(1)).softmax(1)
+
+
+@pytest.mark.parametrize(("kind", "first"), [("bert", 0), ("roberta", 2)])
+def test_positions_start_where_the_models_own_do(kind, first, tmp_path):
+    network, ids = seeded(Placed), torch.tensor([[2, 3, 4, 5]] * 2)
+    model = saved(
+        network, (ids, ids.clone()), "onnx", tmp_path, ["input_ids", "position_ids"], free_length=True
+    )
+    tokenizer().save(str(tmp_path / "tokenizer.json"))
+    put(tmp_path / "config.json", json.dumps({"model_type": kind}))
+    found = without_dropout(model, pd.DataFrame({"text": ["good bad film"]}), **TEXT)
+    assert found["mean"][0] == pytest.approx(
+        network(ids, torch.arange(4)[None] + first)[0, 1].item(), abs=1e-5
+    )
+
+
+def test_inspect_asks_for_the_text_where_only_a_tokenizer_shows_that_one_is_taken(cli, tmp_path):
+    _, model = exported(Averaging, "traced", tmp_path)
+    assert "--text-column COLUMN" in cli("inspect", model).stdout
