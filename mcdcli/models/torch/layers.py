@@ -43,6 +43,7 @@ _REGROUPS = {
     f"aten::{name}"
     for name in ("view", "reshape", "flatten", "squeeze", "unsqueeze", "t", "transpose", "permute")
 }
+_UNPACKS = ("prim::ListUnpack", "aten::__getitem__")
 _LOOKUPS = ("aten::embedding", "aten::embedding_bag")
 
 # A grid that is wider by dropout's own factor holds the kept values exactly, where the old would clip.
@@ -197,9 +198,10 @@ def _part_of(source: Value, value: Value, later: Part = ()) -> Part | None:
     node = value.node()
     if node.kind() in _COPIES or (node.kind() in _REGROUPS and not later):
         return _part_of(source, node.inputsAt(0), later)
-    if node.kind() == "prim::ListUnpack" and (whole := node.inputsAt(0).node()).kind() == "aten::unbind":
+    if node.kind() in _UNPACKS and (whole := node.inputsAt(0).node()).kind() == "aten::unbind":
         axis = jit.constant(whole.inputsAt(1))
-        return None if axis is None else _part_of(source, whole.inputsAt(0), ((axis, value.offset()), *later))
+        index = value.offset() if node.inputsSize() == 1 else jit.constant(node.inputsAt(1))
+        return None if None in (axis, index) else _part_of(source, whole.inputsAt(0), ((axis, index), *later))
     cut = _cut(node)
     return _part_of(source, node.inputsAt(0), (cut, *later)) if cut else None
 

@@ -54,6 +54,19 @@ def test_a_code_that_the_embeddings_lack_makes_its_row_invalid(embedded, format,
     ]
 
 
+class Unbinding(Mixed):
+    def forward(self, x):
+        first, second = x.unbind(1)
+        return self.out(self.drop(torch.cat([self.codes(first), self.codes(second)], 1))).softmax(1)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_codes_are_followed_through_unbind(format, tmp_path):
+    model = saved(seeded(Unbinding), (torch.ones(2, 2, dtype=torch.int64),), format, tmp_path, ["x"])
+    found = scored(model, pd.DataFrame({"a": [2, 0], "b": [0, -1]}), threshold="std=1")
+    assert list(found["detail"]) == ["", "row 2: -1 in column b is none of the model's codes, 0 to 2"]
+
+
 def test_a_negative_code_gets_no_score_from_python(embedded):
     x = {"x_cat": np.array([[3, 1], [-1, 1]]), "x_cont": np.zeros((2, 2))}
     with pytest.warns(mcdcli.McdcliWarning, match="-1 in x_cat is none of the model's codes"):
