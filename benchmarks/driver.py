@@ -1,14 +1,15 @@
 """What the one process that sees every item costs: a cluster's driver, and an idle incremental run.
 
-    python benchmarks/driver.py [idle] [cluster]
+    python -m benchmarks.driver [idle] [cluster] [passes]
 
 Needs the extra `cluster`, and GNU find. Times are CPU seconds, user and system, so that other work on the
-machine matters little. Exits 1 if the idle run misses its target.
+machine matters little. Exits 1 if a target is missed.
 """
 
 import json
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,12 +21,14 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.targets import Result
 from mcdcli.api import run_score
 
 SAMPLES = Path(__file__).resolve().parent.parent / "sample_models"
 DIGITS, CANCER = SAMPLES / "digits" / "digits.onnx", SAMPLES / "cancer" / "cancer.onnx"
 KNOWN_FILES, IDLE_TARGET = 100_000, 5
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+MANY_PASSES, CLUSTER_TARGET = 2000, 3
 HEAVY_SECONDS = 0.01  # an item's cost to a worker, for a model such as ResNet-18
 
 
@@ -124,13 +127,39 @@ def cluster(folder: Path) -> None:
             )
 
 
+def many_passes(folder: Path, rounds: int = 3) -> Iterator[Result]:
+    """Whole commands, with their start-up. The cluster is running, and has imported mcdcli before."""
+    folder = Path(tempfile.mkdtemp(dir=folder))
+    images, few = make_images(folder / "images", 4000), make_images(folder / "few", 130)
+    with local_cluster(folder) as (address, processes):
+
+        def seconds(source: Path, *where: object) -> float:
+            def of_cluster() -> float:
+                return sum(sum(process.cpu_times()[:2]) for process in processes) if where else 0
+
+            flags = ["-T", MANY_PASSES, "--device", "cpu", "-q", "-o", folder / "scores.csv", *where]
+            before = of_cluster()
+            own = child_seconds([sys.executable, "-m", "mcdcli", "score", DIGITS, source, *flags])
+            return own + of_cluster() - before
+
+        seconds(few, "--scheduler", address)
+        pairs = [(seconds(images, "--scheduler", address), seconds(images)) for _ in range(rounds)]
+    remote, local = map(statistics.median, zip(*pairs, strict=True))
+    print(f"CPU time at T = {MANY_PASSES:,}: {remote:.2f} s on Dask, {local:.2f} s locally.")
+    work = f"4,000 digit images at T = {MANY_PASSES:,} on Dask: CPU time of all processes over a local run's"
+    yield Result(work, [remote / local], most=CLUSTER_TARGET)
+
+
 def main() -> int:
-    parts, met = sys.argv[1:] or ["idle", "cluster"], True
+    parts, met = sys.argv[1:] or ["idle", "cluster", "passes"], True
     with tempfile.TemporaryDirectory() as folder:
         if "idle" in parts:
             met = idle(Path(folder))
         if "cluster" in parts:
             cluster(Path(folder))
+        for result in many_passes(Path(folder)) if "passes" in parts else ():
+            print(result.row())
+            met &= result.ratios[0] <= CLUSTER_TARGET
     return 0 if met else 1
 
 

@@ -1,7 +1,6 @@
 """The one way from a source of items to scores. Every command and the API take it, so none can drift."""
 
 import copy
-import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -26,6 +25,7 @@ from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
 from mcdcli.scoring.repeats import hashes_of, warn_of_repeats
 from mcdcli.scoring.rows import counts_of, referred_only, result_rows
+from mcdcli.scoring.shard_sizes import shard_size
 from mcdcli.scoring.tally import Tally
 from mcdcli.scoring.threads import map_in_order
 from mcdcli.settings import Settings
@@ -33,8 +33,6 @@ from mcdcli.settings.cores import available_threads
 
 Result = TypeVar("Result")
 FIGURES_ONLY = Keep()
-_PASS_CELLS = 1 << 22  # to a shard, with --per-pass
-_MOST_SHORTENING = 100  # with --per-pass, where each shard pays for T columns however few rows it has
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,8 @@ class Done(Generic[Result]):
 class Remote(Protocol):
     """Other machines, each with a pipeline of its own."""
 
-    threads: int
+    @property
+    def threads(self) -> int: ...
 
     def map(self, job: Job[Result], shards: Iterable[Shard]) -> Generator[Result, None, None]:
         """In input order. Only a bounded window of shards is under way."""
@@ -127,7 +126,8 @@ class Pipeline:
         ahead: deque[tuple[int, float | None]] = deque()  # reading runs ahead of the results
 
         def shards() -> Iterator[Shard]:
-            for shard in source.shards(self._shard_size(source, threads, remote is not None)):
+            size = shard_size(source, self.model.bind(source.shapes), threads, remote is not None)
+            for shard in source.shards(size):
                 ahead.append((len(shard), source.progress() if progress and not source.count else None))
                 yield shard
 
@@ -183,16 +183,6 @@ class Pipeline:
     def notes(self, source: Source) -> list[str]:
         """For the closing summary: how the model was run, and how the inputs were read."""
         return [*self.model.bind(source.shapes).notes, *taken_note(self.settings), *source.remarks()]
-
-    def _shard_size(self, source: Source, threads: int, remote: bool) -> int:
-        """Many passes make for short shards, which keep progress, Ctrl-C and commits prompt."""
-        sampler = self.model.bind(source.shapes)
-        size = source.kind.shard_size(sampler.shard_size, source.shapes, remote)
-        least = max(self.settings.batch_size or 1, size // _MOST_SHORTENING if self.settings.per_pass else 1)
-        size = max(min(size, size * Settings.passes // sampler.passes), least)
-        if self.settings.per_pass:
-            size = max(min(size, _PASS_CELLS // (sampler.passes * len(sampler.readout.names))), 1)
-        return min(size, math.ceil(source.count / threads)) if source.count else size
 
 
 def _rows(scored: Scored) -> tuple[pa.RecordBatch, Tally, Array]:

@@ -41,11 +41,14 @@ class Connection:
         with self.explained():
             return _within(ANSWER_SECONDS + extra_seconds, lambda: call(*arguments, **options))
 
-    def close(self, plugin: str) -> None:
-        """If the plugin stays behind, the next driver clears it away."""
+    def remove_plugin(self, plugin: str) -> None:
+        """Dask would wait for every worker. If the plugin stays behind, the next driver clears it away."""
         with suppress(Exception):
             if self.client.status == "running":
                 _within(_FAREWELL_SECONDS, lambda: self.client.unregister_worker_plugin(plugin))
+
+    def close(self, plugin: str) -> None:
+        self.remove_plugin(plugin)
         with suppress(Exception):
             _within(_FAREWELL_SECONDS, lambda: self.client.close(timeout=1))
 
@@ -86,6 +89,10 @@ def _check_address(address: str) -> None:
 
 
 def _within(seconds: float, call: Callable[[], Any]) -> Any:
+    return started(call).result(seconds)
+
+
+def started(call: Callable[[], Any]) -> Future[Any]:
     """On a daemon thread, which may be left hanging without keeping the process alive."""
     outcome: Future[Any] = Future()
 
@@ -96,4 +103,4 @@ def _within(seconds: float, call: Callable[[], Any]) -> Any:
             outcome.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return outcome.result(seconds)
+    return outcome

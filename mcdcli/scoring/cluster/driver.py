@@ -1,117 +1,129 @@
 """Send the model once, then keep a bounded window of shards in flight."""
 
-import importlib
 import os
 import pickle
+import threading
 import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from mcdcli.errors import McdcliError
 from mcdcli.records import Shapes, Shard
-from mcdcli.scoring.cluster.connection import Connection
+from mcdcli.scoring.cluster.connection import Connection, started
+from mcdcli.scoring.cluster.handout import PLUGIN, hand_out
 from mcdcli.scoring.cluster.parcel import Parcel
-from mcdcli.scoring.cluster.worker import ModelPlugin, Reply, other_version, readable_size, run_task
+from mcdcli.scoring.cluster.roster import Roster
+from mcdcli.scoring.cluster.worker import Reply, readable_size, run_task
 from mcdcli.scoring.pipeline import Job, Result
 from mcdcli.scoring.request import Request
-from mcdcli.version import __version__
 
-WORKER_SECONDS = 30.0  # how long a cluster may be without a worker
 _SHARDS_PER_THREAD = 3
-_LOOK_SECONDS = 1.0  # between counts of the workers
-_SLOWEST_LINK = 1e6  # bytes a second, for the deadline on sending the model
-_PLUGIN = "mcdcli-"
+_WAIT_SECONDS = 0.5
 
 
 @contextmanager
 def open_cluster(request: Request, shapes: Shapes) -> Iterator["Cluster"]:
     parcel = pickle.dumps(Parcel.pack(request.model, request.settings, shapes))
     connection = Connection(str(request.options.scheduler))
-    plugin = _PLUGIN + connection.client.id
+    plugin = PLUGIN + connection.client.id
     try:
-        cluster = Cluster(connection, plugin)
-        cluster.prepare(parcel)
+        roster = Roster(connection, len(parcel))
+        cluster = Cluster(connection, plugin, roster)
+        hand_out(parcel, plugin, connection, roster)
         del parcel
         yield cluster
     finally:
         connection.close(plugin)
 
 
+@dataclass
+class _Task:
+    """A shard under way. However often it is sent, one answer counts."""
+
+    number: int
+    shard: Shard
+    payload: bytes
+    attempts: list[tuple[Any, list[str] | None]] = field(default_factory=list)  # a future, and who may run it
+
+
 class Cluster:
-    def __init__(self, connection: Connection, plugin: str) -> None:
-        self._connection, self._client, self._plugin = connection, connection.client, plugin
+    def __init__(self, connection: Connection, plugin: str, roster: Roster) -> None:
+        self._connection, self._plugin, self._roster = connection, plugin, roster
         self._began = time.time()
-        self._looked = self._staffed = time.monotonic()
-        self.threads = 0
+        self._window: deque[_Task] = deque()
+        # Attempts that lost, but still run. Dask would forget them, and a hanging worker would look idle.
+        self._outrun: list[Any] = []
 
-    def prepare(self, parcel: bytes) -> None:
-        # Nested functions travel by value, so they also run where mcdcli is missing.
-        def version() -> str | None:
-            try:
-                return str(importlib.import_module("mcdcli").__version__)
-            except ImportError:
-                return None
-
-        def orphans(dask_scheduler: Any, prefix: str) -> list[str]:
-            ours = [name for name in dask_scheduler.worker_plugins if name.startswith(prefix)]
-            return [name for name in ours if name[len(prefix) :] not in dask_scheduler.clients]
-
-        ask, client = self._connection.ask, self._client
-        while not self._count_threads():
-            time.sleep(0.2)
-        for worker, theirs in ask(client.run, version, on_error="ignore").items():
-            if theirs != __version__:
-                raise other_version(worker, theirs, __version__)
-        if ask(client.run_on_scheduler, version) is None:
-            raise McdcliError(
-                f"The scheduler at {self._connection.address} has no mcdcli; install {__version__} there too."
-            )
-        for name in ask(client.run_on_scheduler, orphans, prefix=_PLUGIN):  # of drivers that were killed
-            with suppress(McdcliError):  # another driver was quicker
-                ask(client.unregister_worker_plugin, name)
-        sending = len(parcel) * (1 + self.threads) / _SLOWEST_LINK
-        ask(client.register_plugin, ModelPlugin(parcel), name=self._plugin, extra_seconds=sending)
+    @property
+    def threads(self) -> int:
+        """Workers come and go; the window follows them."""
+        return self._roster.threads
 
     def map(self, job: Job[Result], shards: Iterable[Shard]) -> Generator[Result, None, None]:
-        window: deque[tuple[Shard, Any]] = deque()
+        window = self._window = deque()
         for number, shard in enumerate(shards):
             payload = pickle.dumps((job, _with_absolute_paths(shard)), pickle.HIGHEST_PROTOCOL)
-            with self._connection.explained():
-                # Earlier shards go first, also when a lost worker's are run again.
-                future = self._client.submit(run_task, self._plugin, payload, pure=False, priority=-number)
-            window.append((shard, future))
-            while window and (len(window) > _SHARDS_PER_THREAD * self.threads or window[0][1].done()):
-                yield self._collect(*window.popleft())
+            window.append(_Task(number, shard, payload))
+            self._send(window[-1])
+            while window and (
+                len(window) > _SHARDS_PER_THREAD * self.threads or window[0].attempts[-1][0].done()
+            ):
+                yield self._collect()
         while window:
-            yield self._collect(*window.popleft())
+            yield self._collect()
 
-    def _collect(self, shard: Shard, future: Any) -> Any:
-        reply, patience = None, _LOOK_SECONDS
-        while reply is None:
-            if time.monotonic() - self._looked > _LOOK_SECONDS:
-                self._count_threads()
-            with self._connection.explained(), suppress(TimeoutError):
-                reply = future.result(timeout=patience)
-            if future.status == "finished":  # then fetching it is what takes long
-                patience *= 2
-        self._check_view(shard, reply)
+    def _send(self, task: _Task) -> None:
+        workers = self._roster.restriction
+        with self._connection.explained():
+            # Earlier shards go first, also when a lost worker's are run again.
+            future = self._connection.client.submit(
+                run_task, self._plugin, task.payload, pure=False, priority=-task.number, workers=workers
+            )
+        task.attempts.append((future, workers))
+
+    def _collect(self) -> Any:
+        """The result of the window's first shard."""
+        task = self._window[0]
+        reply = self._first_reply(task)
+        self._window.popleft()
+        if len(task.attempts) > 1:
+            running = self._roster.running()
+            self._outrun += [future for future, _ in task.attempts if future.key in running]
+        self._roster.heard(reply.worker, reply.seconds)
+        self._check_view(task.shard, reply)
         return reply.done.delivered()
 
-    def _count_threads(self) -> int:
-        """Workers come and go; the window follows them."""
-        threads, address = sum(self._connection.ask(self._client.nthreads).values()), self._connection.address
-        self._looked = time.monotonic()
-        if threads:
-            self.threads, self._staffed = threads, self._looked
-        elif self._looked - self._staffed > WORKER_SECONDS:
-            raise McdcliError(
-                f"The Dask scheduler at {address} has had no worker for {WORKER_SECONDS:g} s. Start some "
-                f"with `dask worker {address}`."
-            )
-        return int(threads)
+    def _first_reply(self, task: _Task) -> Reply:
+        fetches: list[Future[Reply]] = []
+        over = threading.Event()
+        try:
+            while True:
+                if self._roster.due:
+                    self._look()
+                fetches += [started(partial(_fetch, each, over)) for each, _ in task.attempts[len(fetches) :]]
+                if done := wait(fetches, _WAIT_SECONDS, FIRST_COMPLETED).done:
+                    with self._connection.explained():
+                        return done.pop().result()
+        finally:
+            over.set()
+
+    def _look(self) -> None:
+        """Send again each shard that no usable worker has, or can get."""
+        self._outrun = [future for future in self._outrun if not future.done()]
+        futures = [*self._outrun, *(future for task in self._window for future, _ in task.attempts)]
+        self._roster.call([future.key for future in futures])
+        usable, held_up = set(self._roster.usable), self._roster.held_up()
+        for task in self._window if usable else ():
+            if all(
+                future.key in held_up or (workers and usable.isdisjoint(workers))
+                for future, workers in task.attempts
+            ):
+                self._send(task)
 
     def _check_view(self, shard: Shard, reply: Reply) -> None:
         """A good file must not become an `unreadable` row because a worker lacks a mount."""
@@ -131,6 +143,17 @@ class Cluster:
                         f"The worker {reply.worker} {fault} {os.path.abspath(file.path)}. Workers open the "
                         "images themselves: mount the folder at the same path on every machine."
                     )
+
+
+def _fetch(future: Any, over: threading.Event) -> Any:
+    """In bounded waits: a client has few lines for fetching, and a stopped worker would keep one for good."""
+    patience = 2.0
+    while not over.is_set():
+        with suppress(TimeoutError):
+            return future.result(timeout=patience)
+        if future.status == "finished":  # then fetching it is what takes long
+            patience *= 2
+    return None
 
 
 def _with_absolute_paths(shard: Any) -> Any:

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import tempfile
 import threading
+import time
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,16 +71,18 @@ class Reply:
     done: Any
     worker: str
     sizes: list[int | None]  # of the shard's image files, as the worker finds them
+    seconds: float  # without loading the model
 
 
 def run_task(plugin: str, payload: bytes) -> Reply:
     """`payload` is a pickled job and shard: Dask would otherwise search both for tasks and futures."""
     worker = get_worker()
     pipeline = worker.plugins[plugin].pipeline(worker)
+    began = time.monotonic()
     job, shard = pickle.loads(payload)
     sizes = [readable_size(file.path) for file in shard.files]
     try:
-        return Reply(pipeline.work(job, shard), worker.address, sizes)
+        return Reply(pipeline.work(job, shard), worker.address, sizes, time.monotonic() - began)
     except (McdcliError, MemoryError):
         raise
     except Exception as error:  # or the driver would blame the cluster

@@ -1,0 +1,49 @@
+"""How many items go to a shard.
+
+Short shards keep progress, Ctrl-C and commits prompt, but each has a fixed cost, which on a cluster is
+milliseconds. A kind of input says what suits the usual number of passes. More passes shorten that only as far
+as they make it slow.
+"""
+
+import math
+
+from mcdcli.inputs.source import Source
+from mcdcli.sampling.sampler import Sampler
+from mcdcli.settings import Settings
+
+# Work is counted in multiplications, of which a core does some 30 billion a second.
+_PROMPT_WORK = 3 * 10**9
+_REMOTE_FACTOR, _GPU_FACTOR = 4, 100
+_OUTPUT_WORK = 1000  # the statistics of one output value of one pass
+_TEXT_FACTOR = 10  # work is counted on very short texts
+_PASS_CELLS = 1 << 22  # to a shard, with --per-pass
+_MOST_SHORTENING = 100  # with --per-pass, where each shard pays for T columns however few rows it has
+
+
+def shard_size(source: Source, sampler: Sampler, threads: int, remote: bool) -> int:
+    settings = sampler.settings
+    usual = source.kind.shard_size(sampler.shard_size, source.shapes, remote)
+    on_gpu = any(member.network.device != "cpu" for member in sampler._members)
+    prompt = _PROMPT_WORK * (_REMOTE_FACTOR if remote else 1) * (_GPU_FACTOR if on_gpu else 1)
+    # A heavy model's usual shard is short already, and may take twice as long.
+    allowed = max(prompt, 2 * usual * _work(sampler, Settings.passes) // len(sampler._members))
+    fitting = allowed // _work(sampler, settings.passes)
+    if fitting > sampler.batch_size:
+        fitting -= fitting % sampler.batch_size
+    least = max(settings.batch_size or 1, usual // _MOST_SHORTENING if settings.per_pass else 1)
+    size = max(min(usual, fitting), least)
+    if settings.per_pass:
+        size = max(min(size, _PASS_CELLS // (sampler.passes * len(sampler.readout.names))), 1)
+    return min(size, math.ceil(source.count / threads)) if source.count else size
+
+
+def _work(sampler: Sampler, passes: int) -> int:
+    """Of one item."""
+    plans = [member.plan for member in sampler._members]
+    repeats = passes if any(plan.sites for plan in plans) else 1
+    return sum(
+        (plan.work_once + plan.work_per_pass * (passes if plan.sites else 1))
+        * (_TEXT_FACTOR if plan.any_length else 1)
+        + repeats * _OUTPUT_WORK * max(math.prod(plan.output_shape), 1)
+        for plan in plans
+    )
