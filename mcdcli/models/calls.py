@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -25,12 +25,25 @@ _SELU_LIMIT = -1.7580993408473766  # where alpha dropout sends a dropped unit
 # have to do.
 _NO_MEMORY = re.compile(
     r"Failed to allocate memory|\bbad.alloc(ation)?\b|DefaultCPUAllocator: (can't allocate|not enough) memory"
-    r"|(CUDA|MPS backend) out of memory"
+    r"|(CUDA|MPS backend|CUDA failure 2:) out of memory|CU(BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED"
 )
+_NO_CUDA_MEMORY = re.compile(r"(?m)^(\w+: )?CUDA error: out of memory$")  # lines of advice follow it
 
 
 class ModelFailedError(McdcliError):
     """The runtime raised an error. The message is its own."""
+
+
+class DeviceMask(Protocol):
+    """A mask input, (C, *place.shape), that lies on a GPU."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def __getitem__(self, passes: slice) -> Self: ...
+
+    def repeated(self, rows: int, times: int, shape: Shape) -> Self:
+        """Seen as so many rows, each is repeated; the result has `shape`."""
 
 
 def cache_sized_batch(plan: Plan) -> int:
@@ -78,10 +91,20 @@ def filled(x: Tensors, least: int) -> Tensors:
     return x if len(x) >= least else x[np.minimum(np.arange(least), len(x) - 1)]
 
 
-def spread(mask: Array, place: MaskPlace, items: int) -> Array:
-    """(C, *place.shape) -> masks that broadcast over a batch, where its axis is merged with another."""
+def merges_batch(place: MaskPlace) -> bool:
+    """Whether the batch's axis is merged with another."""
+    return place.axis is not None and place.shape[place.axis] > 1
+
+
+def spread(mask: Any, place: MaskPlace, items: int) -> Any:
+    """An array or a `DeviceMask`, (C, *place.shape) -> one that broadcasts over a batch; see `merges_batch`."""
     if place.axis is None or place.shape[place.axis] == 1 or items == 1:
         return mask
+    if not isinstance(mask, np.ndarray):
+        shape = tuple(size * items if at == place.axis + 1 else size for at, size in enumerate(mask.shape))
+        return called(
+            mask.repeated, math.prod(mask.shape[: place.axis + 1 + place.interleaved]), items, shape
+        )
     if place.interleaved:
         return np.repeat(mask, items, axis=place.axis + 1)
     return np.concatenate([mask] * items, axis=place.axis + 1)
@@ -95,14 +118,14 @@ class Batch:
         step = min(plan.most or len(x), per_call or len(x))
         parts = [x[start : start + step] for start in range(0, len(x), step)]
         self._calls: list[tuple[Any, int, int]] = [
-            (_called(program.trunk, filled(part, plan.least)), max(len(part), plan.least), len(part))
+            (called(program.trunk, filled(part, plan.least)), max(len(part), plan.least), len(part))
             for part in parts
         ]
 
-    def run(self, masks: Sequence[Array], passes: int) -> Array:
+    def run(self, masks: Sequence[Array | DeviceMask], passes: int) -> Array:
         """Mask inputs of C passes -> (C, B, values per item)."""
         outputs = [
-            _called(self._program.head, state, self._spread(masks, size), size, passes)[:, :real]
+            called(self._program.head, state, self._spread(masks, size), size, passes)[:, :real]
             for state, size, real in self._calls
         ]
         return outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=1)
@@ -136,13 +159,13 @@ class Batch:
 
     def _features(self, state: Any, size: int) -> Array:
         return np.asarray(
-            _called(self._program.features, state, self._spread(identity_inputs(self.plan), size), size)
+            called(self._program.features, state, self._spread(identity_inputs(self.plan), size), size)
         )
 
     def _stages(self, state: Any, size: int) -> list[Array]:
-        return list(_called(self._program.stages, state, self._spread(identity_inputs(self.plan), size)))
+        return list(called(self._program.stages, state, self._spread(identity_inputs(self.plan), size)))
 
-    def _spread(self, masks: Sequence[Array], items: int) -> list[Array]:
+    def _spread(self, masks: Sequence[Array | DeviceMask], items: int) -> list[Any]:
         return [
             spread(mask, place, items) for mask, place in zip(masks, input_places(self.plan), strict=True)
         ]
@@ -176,11 +199,15 @@ def raise_if_out_of_memory(error: Exception) -> None:
     if isinstance(error, MemoryError):
         raise error
     cause = str(error).strip().rpartition("\n")[2]
-    if type(error).__name__ == "OutOfMemoryError" or _NO_MEMORY.search(cause):
+    if (
+        type(error).__name__ == "OutOfMemoryError"
+        or _NO_MEMORY.search(cause)
+        or _NO_CUDA_MEMORY.search(str(error))
+    ):
         raise MemoryError from error
 
 
-def _called(step: Callable[..., Any], *arguments: Any) -> Any:
+def called(step: Callable[..., Any], *arguments: Any) -> Any:
     """Only what is raised here may be blamed on the model."""
     try:
         return step(*arguments)

@@ -1,20 +1,24 @@
 """A model file, opened on the fastest engine that runs it, through the cache."""
 
-import os
-import sys
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
-from mcdcli.errors import McdcliError, UsageError
+from mcdcli.errors import McdcliError, UsageError, is_our_bug
 from mcdcli.models import cache
 from mcdcli.models.description import Description, Draft, Plan, Program, description_from_json, plan_from_json
 from mcdcli.models.files import identify, model_hash
 from mcdcli.models.folders.export import as_onnx_file
+from mcdcli.models.gpu.choosing import onnx_device, torch_device
+from mcdcli.models.gpu.faults import QUANTISED, DeviceError, as_device_error
 from mcdcli.models.survey import ShapeRefusedError, last_line, survey
 from mcdcli.records import Shapes
 from mcdcli.settings import Settings
+
+Result = TypeVar("Result")
 
 
 class Network:
@@ -26,19 +30,61 @@ class Network:
         self.is_folder = (found := identify(path)) == "folder"
         self._format = "onnx" if self.is_folder else found
         self.hash = model_hash(path)
-        self.device = self._onnx_device() if self._format == "onnx" else self._torch_device()
+        self.device = onnx_device(path, settings) if self._format == "onnx" else torch_device(settings)
+        self.stranded: DeviceError | None = None  # why --device auto came back to the CPU
         edits = (settings.dropout, settings.dropout_at, settings.output_name, bool(settings.variance_head))
         self._key = cache.cache_key(self.hash, edits, settings.only_dropout, self.is_folder and settings.size)
-        self.description = self._describe()
+        self.description = self._wherever_it_runs(self._describe)
         self.fallback: str | None = None  # why ONNX Runtime could not take a torch model
 
     def compile(self, shapes: Shapes) -> tuple[Plan, Program]:
         try:
-            plan, program = self._compile(shapes)
+            plan, program = self._wherever_it_runs(lambda: self._on_device(shapes))
         except ShapeRefusedError as error:
             raise ShapeRefusedError(f"{self.path}: {error}") from error
         program.tune()
         return plan, program
+
+    def _wherever_it_runs(self, work: Callable[[], Result]) -> Result:
+        """What fails on a GPU is tried on the CPU, which shows whether the device or the model is at fault."""
+        if (device := self.device) == "cpu":
+            return work()
+        try:
+            return work()
+        except Exception as error:  # each runtime has errors of its own
+            asked_for = self._settings.device != "auto"
+            if (
+                isinstance(error, UsageError)
+                or is_our_bug(error)
+                or (asked_for and isinstance(error, DeviceError))
+            ):
+                raise
+            fault = as_device_error(error, device)
+        self._use("cpu")
+        try:
+            result = work()
+            if asked_for:
+                raise fault
+        except BaseException:
+            self._use(device)
+            raise
+        self.stranded = fault
+        return result
+
+    def _use(self, device: str) -> None:
+        self.device = device
+        if self._format != "onnx":  # torch's draft holds the weights on its device
+            vars(self).pop("_draft", None)
+
+    def _on_device(self, shapes: Shapes) -> tuple[Plan, Program]:
+        if self.device == "cpu":
+            return self._compile(shapes)
+        from mcdcli.models.gpu.moving import moved
+
+        if self.description.quantised and self._settings.device == "auto":
+            raise DeviceError(self.device, QUANTISED)
+        plan, program = self._compile(shapes)
+        return plan, moved(program, plan, self.description, self.device)
 
     def _compile(self, shapes: Shapes) -> tuple[Plan, Program]:
         if self._format != "onnx" and (self._settings.engine == "torch" or self.device != "cpu"):
@@ -49,7 +95,7 @@ class Network:
         facts, files = cache.fetch(key) or ({}, {})
         if files:
             plan = plan_from_json(facts["plan"])
-            return plan, OrtProgram(files, plan.widest_in_head, self.device)
+            return plan, OrtProgram(files, plan.widest_in_head)
         plan, program = survey(self._draft, shapes)
         if self._format != "onnx":
             program = self._exported(plan, program, key)
@@ -74,7 +120,7 @@ class Network:
 
             export = as_onnx_file(self.path, self.hash, self._settings.size)
             with export if self.is_folder else nullcontext(self.path) as file:
-                draft: Draft = open_onnx(file, self._settings, self.device, self._stages)
+                draft: Draft = open_onnx(file, self._settings, "cpu", self._stages)
         else:
             from mcdcli.models.torch.draft import TorchDraft
 
@@ -104,33 +150,3 @@ class Network:
         if self._settings.engine == "onnxruntime":
             raise McdcliError(f"{self.path} does not export to ONNX ({self.fallback}); use --engine torch.")
         return program
-
-    def _onnx_device(self) -> str:
-        from mcdcli.models.onnx.runtime import has_cuda
-
-        device = self._settings.device
-        if self._settings.engine == "torch":
-            raise UsageError(f"--engine torch runs TorchScript and .pt2 files, but {self.path} runs as ONNX.")
-        if device == "mps" or (device.startswith("cuda") and not has_cuda()):
-            raise McdcliError(
-                f"ONNX Runtime cannot use --device {device} here. For CUDA, replace the package onnxruntime "
-                "with onnxruntime-gpu; or give a TorchScript or .pt2 file; or use --device cpu."
-            )
-        return device if device != "auto" else "cuda" if has_cuda() and _may_have_nvidia_gpu() else "cpu"
-
-    def _torch_device(self) -> str:
-        device, engine = self._settings.device, self._settings.engine
-        if device == "cpu" or (device == "auto" and (engine == "onnxruntime" or not _may_have_nvidia_gpu())):
-            return "cpu"
-        if engine == "onnxruntime":
-            raise UsageError(f"On --device {device} torch files run on torch; remove --engine onnxruntime.")
-        from mcdcli.models.torch.devices import available_device
-
-        return available_device(device)
-
-
-def _may_have_nvidia_gpu() -> bool:
-    """Asking torch would cost seconds on every run without one."""
-    if sys.platform == "win32":
-        return os.path.exists(os.path.expandvars(r"%SystemRoot%\System32\nvcuda.dll"))
-    return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))

@@ -125,7 +125,9 @@ def _run_unedited(draft: Draft, x: Tensors, shapes: Shapes) -> tuple[int, list[P
                 raise
             raise_if_out_of_memory(error)
             errors.append(error)
-    raise _shape_refusal(x, shapes, last_line(errors[0]) if errors else "its output has no batch axis")
+    if errors:
+        raise _shape_refusal(x, shapes, last_line(errors[0])) from errors[0]
+    raise _shape_refusal(x, shapes, "its output has no batch axis")
 
 
 def _shape_refusal(x: Tensors, shapes: Shapes, cause: str) -> ShapeRefusedError:

@@ -10,6 +10,8 @@ from mcdcli.errors import warn
 from mcdcli.inputs.text.roles import IDS, token_roles
 from mcdcli.models.calls import CALL_VALUES, Batch, Steps, cache_sized_batch
 from mcdcli.models.description import UNREACHED
+from mcdcli.models.gpu.masks import GpuProgram, HostMasks, KeptMasks
+from mcdcli.models.gpu.sizes import gpu_sized_batch
 from mcdcli.models.lengths import at_length
 from mcdcli.models.network import Network
 from mcdcli.models.stages import STAGE_WIDTH, in_runs
@@ -24,7 +26,6 @@ from mcdcli.settings import Settings
 
 CHUNK_VALUES = 1 << 17  # outputs that are turned into statistics at a time
 _TORCH_BATCH_FACTOR = 4  # torch spreads one call over all cores, and each call costs more
-_GPU_BATCH_FACTOR = 32
 
 
 class Member:
@@ -39,7 +40,7 @@ class Member:
                 f"The model's {self.meaning.shape[-1]} unsquashed outputs are taken as class logits, but may be "
                 "a regressor's values; say which with --task multiclass or --task regression."
             )
-        self.masks: list[MaskStore | TokenMasks] = []  # of each round
+        self.masks: list[HostMasks] = []  # of each round
         for site, place in zip(self.plan.sites, self.plan.places, strict=True):
             if place.shape == UNREACHED:
                 warn(
@@ -53,7 +54,10 @@ class Member:
             key = MaskKey(
                 settings.seed, passes, self._number, part=(0, at + 1) if settings.stop_early else ()
             )
-            self.masks.append(TokenMasks(self.plan, axes, key) if any(axes) else MaskStore(self.plan, key))
+            masks: HostMasks = TokenMasks(self.plan, axes, key) if any(axes) else MaskStore(self.plan, key)
+            if isinstance(self.program, GpuProgram):
+                masks = KeptMasks(masks, self.program, passes, settings.passes)
+            self.masks.append(masks)
 
     def trial(self, count: int = 1, length: int = TRIAL_LENGTH) -> Batch:
         """Up to three items that the model is known to take."""
@@ -122,9 +126,9 @@ class Member:
     def batch_size(self) -> int:
         if (self.plan.most or 0) > 1:
             return self.plan.least
-        size = cache_sized_batch(self.plan)
         if self.network.device != "cpu":
-            return size * _GPU_BATCH_FACTOR
+            return gpu_sized_batch(self.plan)
+        size = cache_sized_batch(self.plan)
         return size if self.program.engine == "onnxruntime" else min(size * _TORCH_BATCH_FACTOR, 2048)
 
     def calls_per_block(self, batch_size: int) -> int:
@@ -158,3 +162,7 @@ class Member:
                 f", as it does not export to ONNX ({fallback})" if (fallback := self.network.fallback) else ""
             )
             yield f"The model ran on torch ({self.network.device}){why}."
+        elif self.network.device != "cpu":
+            yield f"The model ran on ONNX Runtime ({self.network.device})."
+        if self.network.stranded:
+            yield self.network.stranded.note

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 import mcdcli
-from mcdcli.models.calls import ModelFailedError, _called
+from mcdcli.models.calls import ModelFailedError, called
 from tests.models import graphs, networks
 from tests.models.graphs import DROPOUT, HIDDEN, OUT, X
 from tests.models.networks import export, mlp, prepared, slow_passes
@@ -176,12 +176,12 @@ def raising(error):
 )
 def test_out_of_memory_is_not_told_by_a_word(error, told):
     with pytest.raises(told):
-        _called(raising(error))
+        called(raising(error))
 
 
 def test_torchs_own_allocator_is_understood():
     with pytest.raises(MemoryError):
-        _called(torch.empty, 1 << 60)
+        called(torch.empty, 1 << 60)
 
 
 def engine_of(path):

@@ -28,7 +28,7 @@ def cut_at_masks(
         )
     crossing, features_in_trunk = _crossing(model.graph, len(plan.shapes))
     trunk = _trunk(model.clone(), crossing, len(plan.shapes))
-    session = open_session(trunk, device)
+    session = open_session(trunk)
     sizes = [plan.least] if fixed else [plan.least, plan.least + 1]
     trials = [x, *(trial_of(plan, description, length) for length in OTHER_LENGTHS if plan.any_length)]
     examples = [
@@ -37,9 +37,7 @@ def cut_at_masks(
     head = _head(model, crossing, list(zip(*examples, strict=True))[: len(crossing)], plan, features_in_trunk)
 
     def program_of(edited: ir.Model) -> OrtProgram:
-        return OrtProgram(
-            {"trunk": trunk, "head": edit.serialised(edited)}, plan.widest_in_head, device, session
-        )
+        return OrtProgram({"trunk": trunk, "head": edit.serialised(edited)}, plan.widest_in_head, session)
 
     program = program_of(head)
     if can_stack(plan):

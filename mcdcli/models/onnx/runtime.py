@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from mcdcli import process
-from mcdcli.errors import McdcliError
 from mcdcli.models.calls import CALL_VALUES
 from mcdcli.records import STRING, Array, Tensors
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at the first import
 
-import onnxruntime
+import onnxruntime as onnxruntime  # others take it from here, so that the line above comes first
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 # The names that edited graphs use.
-MASK, CUT, ITEMS, SCORES, FEATURES, STAGE = (
-    f"mcdcli_{name}" for name in ("mask", "cut", "items", "scores", "features", "stage")
+MASK, CUT, ITEMS, SCORES, FEATURES, STAGE, LOOKUP = (
+    f"mcdcli_{name}" for name in ("mask", "cut", "items", "scores", "features", "stage", "lookup")
 )
 
+CUDA = "CUDAExecutionProvider"
 RUNTIME_VERSION: str = onnxruntime.__version__
 _FATAL_ONLY = 4  # errors reach us as exceptions; ORT would print them as well
 if process.owned:
@@ -31,15 +31,12 @@ onnxruntime.disable_telemetry_events()
 
 
 def has_cuda() -> bool:
-    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+    return CUDA in onnxruntime.get_available_providers()
 
 
-def open_session(model: bytes, device: str = "cpu", optimise: bool = True) -> Any:
+def open_session(model: bytes, gpu: tuple[str, dict[str, str]] | None = None, optimise: bool = True) -> Any:
     """A session with no threads of its own: callers run one batch per core, which is faster."""
-    providers: list[Any] = ["CPUExecutionProvider"]
-    if device != "cpu":
-        # TF32 would move probabilities by more than rounding.
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device[5:] or "0", "use_tf32": "0"}))
+    providers = [gpu, "CPUExecutionProvider"] if gpu else ["CPUExecutionProvider"]
     # ORT's fallback retries on the CPU, and prints to standard output.
     start = partial(onnxruntime.InferenceSession, providers=providers, enable_fallback=0)
     try:
@@ -51,10 +48,6 @@ def open_session(model: bytes, device: str = "cpu", optimise: bool = True) -> An
 
         # Or ORT would fuse floating-point layers into further products that overflow.
         session = start(with_unsigned_weights(model), _options(optimise, "session.disable_quant_qdq"))
-    if device != "cpu" and "CUDAExecutionProvider" not in session.get_providers():
-        raise McdcliError(
-            f"ONNX Runtime could not start on {device}; check its CUDA libraries, or use --device cpu."
-        )
     return session
 
 
@@ -80,11 +73,11 @@ class OrtProgram:
 
     engine = "onnxruntime"
 
-    def __init__(self, files: dict[str, bytes], widest_in_head: int, device: str, trunk: Any = None) -> None:
+    def __init__(self, files: dict[str, bytes], widest_in_head: int, trunk: Any = None) -> None:
         self.files = files  # for the cache
         self._widest = widest_in_head
-        self._trunk = trunk or open_session(files["trunk"], device)
-        self._head = open_session(files["head"], device)
+        self._trunk = trunk or open_session(files["trunk"])
+        self._head = open_session(files["head"])
         self._outputs = [output.name for output in self._trunk.get_outputs()]
         head_inputs = [each.name for each in self._head.get_inputs()]
         self._cuts = [name for name in head_inputs if name.startswith(CUT)]

@@ -10,8 +10,9 @@ import torch
 
 from mcdcli import process
 from mcdcli.errors import McdcliError
+from mcdcli.models.gpu import torch_graphs
 from mcdcli.models.torch import jit
-from mcdcli.models.torch.jit import Graph
+from mcdcli.models.torch.jit import Graph, Value
 
 _HALVES = {torch.float16: 5, torch.bfloat16: 15}  # with the numbers that stand for them in a graph
 _FLOAT32 = 6
@@ -31,18 +32,34 @@ def available_device(asked: str) -> str:
 
 
 @contextmanager
-def restrained(device: str, threads: int) -> Iterator[None]:
-    """No more threads than were given, and no TF32, which moves probabilities by more than rounding.
-
-    Both are settings of the whole process, so they are put back.
-    """
+def restrained(threads: int) -> Iterator[None]:
+    """No more threads than were given. That is a setting of the whole process, so it is put back."""
     with ExitStack() as undo:
         if torch.get_num_threads() > threads:
             undo.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
-        for backend in (torch.backends.cudnn, torch.backends.cuda.matmul) if "cuda" in device else ():
-            undo.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
-            backend.allow_tf32 = False
+        yield
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """It moves probabilities by more than rounding. The process gets its own settings back.
+
+    torch has old switches and new ones, and raises when it reads an old one that disagrees with the new.
+    """
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    new = (matmul, cudnn.conv, cudnn.rnn)
+    with ExitStack() as undo:
+        for each in (*new, torch.backends.mkldnn.matmul):  # all that the old switches set
+            undo.callback(setattr, each, "fp32_precision", each.fp32_precision)
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        with suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        for each in new:
+            each.fp32_precision = "ieee"
         yield
 
 
@@ -61,9 +78,19 @@ def move_graph(graph: Graph, device: str) -> None:
     def moved(stored: Any) -> Any:
         if isinstance(stored, torch.device):
             return torch.device(device)
-        return stored.detach().to(device, torch.float32 if stored.dtype in _HALVES else stored.dtype)
+        # MPS has no float64; a lone number, unlike weights, loses nothing that a float32 model would keep.
+        narrow = stored.dtype in _HALVES or (
+            device == "mps" and stored.dtype == torch.float64 and not stored.dim()
+        )
+        return stored.detach().to(device, torch.float32 if narrow else stored.dtype)
 
-    replace_constants(graph, moved, ("Tensor", "List[Tensor]", "Device"))
+    kinds = ("Tensor", "List[Tensor]", "Device")
+    if device == "cpu":
+        replace_constants(graph, moved, kinds)
+    else:
+        torch_graphs.refuse_quantised(graph, device)
+        replace_constants(graph, moved, kinds, torch_graphs.is_plain_number)
+        torch_graphs.adapt(graph, device)
     for node in [
         node for node in jit.nodes(graph) if node.kind().startswith("aten::") and node.inputsSize() > 1
     ]:
@@ -74,11 +101,14 @@ def move_graph(graph: Graph, device: str) -> None:
 
 
 def replace_constants(
-    graph: Graph, change: Callable[[Any], Any], types: tuple[str, ...] = ("Tensor",)
+    graph: Graph,
+    change: Callable[[Any], Any],
+    types: tuple[str, ...] = ("Tensor",),
+    stays: Callable[[Value], bool] = lambda _: False,
 ) -> None:
     for node in [node for node in jit.nodes(graph) if node.kind() == "prim::Constant"]:
         old = node.output()
-        stored = old.toIValue() if old.type().annotation_str in types else None
+        stored = old.toIValue() if old.type().annotation_str in types and not stays(old) else None
         if stored is not None and not (isinstance(stored, list) and not stored):
             with graph.insert_point_guard(node):
                 new = graph.insertConstant(

@@ -43,7 +43,7 @@ class Watcher:
 
     def run(self, x: Tensors) -> tuple[Any, dict[str, list[Shape]]]:
         """The graph's output, and the records by name."""
-        with inference():
+        with inference(self._device):
             inputs = [torch.from_numpy(each.copy()).to(self._device) for each in x.arrays]
             output, log = self._function(*inputs)
         records = defaultdict(list)
