@@ -213,4 +213,6 @@ class Readout:
         moved = (name for name, at in zip(self.names, positions, strict=True) if name != at)
         if text not in positions or any(re.fullmatch(r"[-+]?\d+([.,]\d+)?", name) for name in moved):
             return text
-        return self.names[int(text)]
+        bearers = [name for name in self.names if int(text) in map(int, re.findall(r"\d{1,9}", name))]
+        there = self.names[int(text)]
+        return there if there in bearers or not bearers else text  # 1 may mean "grade 1", which stands at 0

@@ -86,6 +86,15 @@ def test_a_numeric_name_is_never_a_position():
             mcdcli.summarize(passes, classes=classes, refer_class="0")
 
 
+def test_a_number_in_another_classs_name_is_no_position():
+    passes = np.tile([[0.9, 0.05, 0.05], [0.05, 0.9, 0.05]], (2, 1, 1))
+    for classes in ("grade 1,grade 2,grade 3", "1 star,2 stars,3 stars", "R01,R02,R03"):
+        with pytest.raises(UsageError, match="names '1'"):
+            mcdcli.summarize(passes, classes=classes, refer_class="1")
+    for classes in ("R0,R1,R2", "none,type 1,type 1 late", "COVID-19,flu,well"):
+        assert list(mcdcli.summarize(passes, classes=classes, refer_class="1").refer) == [False, True]
+
+
 def test_print_class_takes_a_position(cli, tmp_path):
     flags = ("--classes", "well,ill", "--incremental", "--settle", 0, "--print-referrals", "--print-class")
     by_name, by_place = (
