@@ -9,7 +9,7 @@ import numpy as np
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.binding.feeding import Feed, Feeding
 from mcdcli.inputs.binding.flags import FILLS_GAPS, check_flags, check_input_names, fills_gaps
-from mcdcli.inputs.binding.matching import Match, match_columns, text_inputs
+from mcdcli.inputs.binding.matching import Match, Named, match_columns, text_inputs
 from mcdcli.inputs.encoders.categories import Vocabulary
 from mcdcli.inputs.encoders.rows import make_row_encoder, row_shape
 from mcdcli.inputs.tables.cells import Selection, Table
@@ -45,15 +45,7 @@ class Binder:
         self._scaler = read_scaler(settings.scaler) if settings.scaler else None
         # A scaler of a plain row names all of its features. Any other scales those that it names.
         self._plain = self._alone and not (settings.input or settings.categories)
-        self._named: tuple[Sequence[str], str] = settings.features, "--features"
-        if self._scaler and self._scaler.features and (not settings.features or self._plain):
-            self._check_features_agree()
-            fits = (
-                not self._alone
-                or self._plain
-                or row_shape(len(self._scaler.features), self._specs[0], settings)
-            )
-            self._named = (self._scaler.features if fits else ()), "--scaler"
+        self._named = self._named_at_first()
         check_flags(self._specs, self._text_input, self._alone, settings)
         self.feeding: Feeding | None = None
         self.shapes: dict[str, Shape] = {}
@@ -65,7 +57,7 @@ class Binder:
         """That a header is likely to hold."""
         given = (name for _, names in self._settings.input for name in names)
         named = () if self._alone else (spec.name for spec in self._specs)
-        return (*self._named[0], *self._left_out, *given, *named)
+        return (*self._named.features, *self._left_out, *given, *named)
 
     def bind(self, table: Table, id_at: int | None) -> Selection:
         settings, columns = self._settings, table.columns
@@ -75,11 +67,9 @@ class Binder:
             match = match_columns(table, self._specs, rest, self._named, self._alone, settings)
         if self.feeding is None:
             self.feeding = self._feeding(match, columns)
-            if self._named[1] != "--scaler" or not self._plain:
-                self._named = (
-                    match.names,
-                    self._named[1] if settings.features else f"the first table, {columns.table},",
-                )
+            if self._named.by != "--scaler" or not self._plain:  # further tables follow this one
+                by = self._named.by if settings.features else f"the first table, {columns.table},"
+                self._named = Named(match.names, by)
         numeric = tuple(match.places[at] for at in self.feeding.numeric)
         # What a policy or an earlier run read as numbers is only spoilt, and its rows are referred.
         if not (settings.policy or (settings.features and settings.origin("features") == "default")):
@@ -87,6 +77,15 @@ class Binder:
         own = [match.places[at] for at in self.feeding.vocabularies]
         own += [columns.require(settings.text_column, "--text-column")] if settings.text_column else []
         return Selection(numeric, tuple(own), table.number_style(numeric), settings.missing != "refer")
+
+    def _named_at_first(self) -> Named:
+        """By --features; or by the scaler, unless it covers only a part of a lone input."""
+        settings, scaled = self._settings, self._scaler.features if self._scaler else ()
+        if not scaled or (settings.features and not self._plain):
+            return Named(settings.features, "--features")
+        self._check_features_agree()
+        in_part = self._alone and not self._plain and row_shape(len(scaled), self._specs[0], settings) is None
+        return Named(() if in_part else scaled, "--scaler")
 
     def _feeding(self, match: Match, columns: Columns) -> Feeding:
         settings, names = self._settings, [columns.names[at] for at in match.places]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.encoders.pixels import spelled
@@ -12,6 +13,11 @@ from mcdcli.inputs.tables.features import count_misfit, find_features
 from mcdcli.inputs.text.roles import looks_like_text, takes_one_text, token_roles
 from mcdcli.records import STRING, InputSpec, type_name
 from mcdcli.settings import Settings
+
+
+class Named(NamedTuple):
+    features: Sequence[str]  # none, where the table is to show them
+    by: str  # for messages
 
 
 @dataclass(frozen=True)
@@ -26,12 +32,12 @@ def match_columns(
     table: Table,
     specs: Sequence[InputSpec],
     rest: tuple[int, ...],
-    named: tuple[Sequence[str], str],
+    named: Named,
     alone: bool,
     settings: Settings,
 ) -> Match:
-    """`named` are the features, if any are, and what names them. `alone`: the model has no other input."""
-    names, named_by = table.columns.expanded(named[0], rest), named[1]
+    """`alone`: the model has no other input."""
+    names, named_by = table.columns.expanded(named.features, rest), named.by
     if alone and not settings.input:
         match = _for_one(table, specs[0], rest, names, named_by, settings)
     else:

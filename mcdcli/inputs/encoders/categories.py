@@ -1,6 +1,5 @@
 """Cells that name one of a few known values."""
 
-import math
 import unicodedata
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -57,8 +56,11 @@ class Vocabulary:
 
 
 def _likeness(text: str) -> Hashable:
-    """What stays of a value when a table is saved again: not its spaces, nor the spelling of a number."""
+    """What stays of a value when a table is saved again: not its spaces, nor the spelling of a whole number.
+
+    Fractions keep theirs, since 250.1 and 250.10 are two diagnoses.
+    """
     text = unicodedata.normalize("NFC", text.strip())
-    if math.isfinite(number := float_or_nan(text)) and abs(number) < 2**53 and "_" not in text:
+    if (number := float_or_nan(text)).is_integer() and abs(number) < 2**53 and "_" not in text:
         return number
     return text.lower() if text.lower() in ("true", "false") else text

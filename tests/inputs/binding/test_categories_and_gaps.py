@@ -113,6 +113,13 @@ def test_an_unknown_value_makes_only_its_row_invalid(embedded):
     assert list(found["mean"].notna()) == [True, False, False, True]
 
 
+def test_a_code_with_decimals_must_be_spelled_as_listed(embedded):
+    categories = {"job": ["250.1", "401.9", "428.0", "584.9"], "sex": ["Female", "Male"]}
+    table = census(2).assign(job=["250.1", "250.10"])
+    found = scored(embedded[1]["onnx"], table, input=BOUND["input"], categories=categories)
+    assert list(found["reason"] == "invalid") == [False, True]
+
+
 def test_codes_go_by_position_however_a_number_or_a_gap_is_spelled(embedded, in_tmp):
     table = census(4).assign(job=JOBS, sex=["Female", "Male"] * 2)
     expected = scored(embedded[1]["onnx"], table, **BOUND)["mean"]
