@@ -13,6 +13,8 @@ from mcdcli.records import Tensors
 from mcdcli.sampling.loading import LoadedModel
 from mcdcli.sampling.sampler import Keep
 from mcdcli.settings import Settings
+from tests.inputs.binding.census import scored
+from tests.inputs.text.test_text import Attending, Averaging, Packed, exported, reviews
 from tests.models import graphs, networks
 from tests.models.networks import export, prepared, slow_passes
 
@@ -195,3 +197,22 @@ def test_what_cannot_be_bound_runs_all_the_same(gpu, kind, tmp_path):
         mcdcli.Scorer(path, task="regression", device=each).sample(named) for each in (device, "cpu")
     )
     np.testing.assert_allclose(there, here, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
+@pytest.mark.parametrize(
+    ("make", "format"),
+    [
+        (Attending, "onnx"),
+        (Attending, "traced"),
+        (Averaging, "onnx"),
+        (Averaging, "traced"),
+        (Packed, "scripted"),
+    ],
+)
+def test_texts_of_any_length_with_several_inputs(gpu, make, format, tmp_path):
+    device, path, texts = gpu(format), exported(make, format, tmp_path)[1], reviews(30, longest=8)
+    flags = {"text_column": "text", "engine": "auto" if format == "onnx" else "torch"}
+    there, here = (scored(path, texts, device=each, **flags) for each in (device, "cpu"))
+    assert here["std"].min() > 0
+    np.testing.assert_allclose(there[["mean", "std"]], here[["mean", "std"]], atol=1e-4)
