@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.commands import Commands
 from benchmarks.engines import race
+from benchmarks.int8 import int8
 from benchmarks.networks import NETWORKS, write_files
 from benchmarks.spending import Spending
 from mcdcli.settings import Settings
@@ -15,8 +16,8 @@ from mcdcli.settings.cores import available_threads
 
 COMMANDS = ("table", "images", "large_jpegs", "start_up", "memory")
 SPENDING = ("auto", "stop_digits", "stop_peers", "stop_text", "only_last")
-PARTS = (*NETWORKS, *COMMANDS, *SPENDING)
-NEEDS = dict.fromkeys(("images", "large_jpegs", "memory", "auto"), "idrid")
+PARTS = (*NETWORKS, *COMMANDS, *SPENDING, "int8")
+NEEDS = dict.fromkeys(("images", "large_jpegs", "memory", "auto", "int8"), "idrid")
 NEEDS |= {"stop_digits": "mnist", "stop_peers": "mnist", "stop_text": "tables", "only_last": "tables"}
 
 
@@ -45,6 +46,8 @@ def main() -> None:
                 results += race(part, folder, options.peers, threads, options.rounds)
             elif part in NEEDS and not (options.data / NEEDS[part]).is_dir():
                 print(f"Skipped {part}: no {NEEDS[part]} folder in {options.data}")
+            elif part == "int8":
+                results += int8(folder, options.data, options.rounds)
             elif part in SPENDING:
                 results += getattr(
                     Spending(folder, options.data, options.peers, threads, options.rounds), part

@@ -156,7 +156,7 @@ def calibrate(
 
     Returns `promise`, `condition`, `rule`, `evidence`, any `groups` and, if binary, `misses` in words;
     `threshold`, from measure to limit; the counts `items`, any `cases`, `referred` and `unscored`; the `files`
-    written; `advice`; and `notes`.
+    written; `advice`; `notes`; and with `int8`, what its trial showed.
     """
     from mcdcli.calibration import run
 

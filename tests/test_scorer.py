@@ -190,7 +190,7 @@ def test_an_item_that_the_model_chokes_on_is_referred(tmp_path):
 
 def test_the_batch_is_halved_when_memory_runs_out(tmp_path, monkeypatch):
     sampler = LoadedModel(graphs.write(tmp_path), Settings()).bind(((4,),))
-    program = sampler._members[0].program
+    program = sampler.members[0].program
 
     def trunk(x, real=program.trunk):
         if len(x) > 2:

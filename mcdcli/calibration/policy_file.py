@@ -1,4 +1,4 @@
-"""Writes a policy: a complete settings file, with its checks' files beside it."""
+"""Writes a policy: a complete settings file, with its checks' files and any int8 trunk beside it."""
 
 import hashlib
 import io
@@ -17,12 +17,16 @@ from mcdcli.checks.check import Check
 from mcdcli.outputs.atomic import replacing
 from mcdcli.outputs.terminal import printable
 from mcdcli.settings import Settings, plain_values
-from mcdcli.settings.policy import StoredCheck, policy_table
+from mcdcli.settings.policy import INT8, StoredCheck, StoredFile, policy_table
 from mcdcli.settings.seal import bears_on_guarantee, seal_of
 
 
 def write_policy(
-    path: Path, settings: Settings, checks: Sequence[Check], comments: Sequence[str]
+    path: Path,
+    settings: Settings,
+    checks: Sequence[Check],
+    comments: Sequence[str],
+    int8: bytes | None = None,
 ) -> list[Path]:
     """Returns the files written. All are written out before any replaces an earlier one."""
     assert settings.policy is not None
@@ -33,6 +37,9 @@ def write_policy(
         files[beside] = arrays.getvalue()
         stored[check.name] = StoredCheck(check.limit, beside, hashlib.sha256(files[beside]).hexdigest())
     policy = replace(settings.policy, checks=stored)
+    if int8:
+        files[beside := file_beside(path, INT8)] = int8
+        policy = replace(policy, int8=StoredFile(beside, hashlib.sha256(int8).hexdigest()))
     document = _stored_settings(settings, path.parent) | {"policy": policy_table(policy)}
     document["policy"]["seal"] = seal_of(document)
     header = "\n#\n".join(
@@ -50,8 +57,8 @@ def write_policy(
     return list(files)
 
 
-def file_beside(policy: Path, check: str) -> Path:
-    return policy.with_name(f"{policy.stem}.{check}.npz")
+def file_beside(policy: Path, table: str) -> Path:
+    return policy.with_name(f"{policy.stem}.{table}.npz")
 
 
 def _stored_settings(settings: Settings, folder: Path) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from mcdcli.calibration import search, wording
 from mcdcli.calibration.input_limits import Unlabelled
+from mcdcli.calibration.int8.refusals import members_worth_it, refuse_run
+from mcdcli.calibration.int8.spending import Spent
 from mcdcli.calibration.policy_file import file_beside, write_policy
 from mcdcli.calibration.search import checks_asked
 from mcdcli.calibration.targets import Target
@@ -34,6 +37,7 @@ from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import flag_of
+from mcdcli.settings.policy import INT8
 from mcdcli.version import __version__
 
 _SELECTION_Z = 4  # standard errors; a warning that comes by chance teaches people to ignore it
@@ -56,6 +60,9 @@ def calibrate(
         )
     checks = checks_asked(target)
     written = [("-o", output), *((flag_of(check.flag), file_beside(output, check.name)) for check in checks)]
+    if target.int8:
+        refuse_run(inputs, settings)
+        written.append(("--int8", file_beside(output, INT8)))
     check_destinations(written, [*options.read, *spared, *files_read(model, inputs, settings)])
     labels = None
     if options.labels is not None:
@@ -68,7 +75,9 @@ def calibrate(
     keep = Keep(passes=target.temperature, noise=True, pixels=bool(masks), clues=clues)
     pipeline = Pipeline(model, with_areas(settings), keep)
     group = None if target.group == FOLDERS else target.group
-    run = gather(pipeline, inputs, labels, progress, group, check=target.check_against)
+    gathered = partial(gather, inputs=inputs, labels=labels, progress=progress, group=group)
+    check_model = partial(members_worth_it, by_verdicts=bool(labels and not masks)) if target.int8 else None
+    run = gathered(pipeline, check=target.check_against, check_model=check_model)
     settings = replace(settings, areas=run.readout.task == "segmentation")
     target = replace(
         target, min_dice=masks.min_dice if masks else None, by_verdicts=settings.areas and not masks
@@ -88,6 +97,15 @@ def calibrate(
         groups = run.kept[group] if group else folder_names(run.paths, "--group") if target.group else None
         strata = Strata.of(used, run.cases, groups)
     _check_strata(strata, target, labels, settings.superseded)
+    int8, spent = None, None
+    if target.int8:
+        from mcdcli.calibration.int8.run import try_int8
+
+        aside = Spent.drawn(run, used, rest, strata, settings.seed)
+        int8, spent = try_int8(pipeline, run, aside, gathered), aside.cases[used]
+        run, sampled = int8.run, take(int8.run.sampled, used)
+        if labels and masks:  # an image is wrong by its own outlines
+            truth = attach_labels(run, labels, settings, needs_cases=True).truth
     more = Unlabelled(take(run.sampled, rest) if rest.any() else None, run.resolved.get("features", ()))
     unscored = int((~sampled.figures.finite).sum())
     if unscored and not labels:
@@ -96,7 +114,7 @@ def calibrate(
         )
     sketch = sketch_of(run.fingerprints[used & run.sampled.figures.finite])
     base = replace(base, fingerprints=sketch)
-    result = search.calibrate(sampled, truth, run.readout, settings, target, base, more, strata, known)
+    result = search.calibrate(sampled, truth, run.readout, settings, target, base, more, strata, known, spent)
     _warn_of_dropped(settings.superseded, target)
     words = {"promise": result.target.promise(), "condition": result.target.condition()}
     words |= {"rule": wording.rule(result, truth is not None), "evidence": wording.evidence(result)}
@@ -104,10 +122,12 @@ def calibrate(
     words |= {"misses": wording.misses(result, truth)} if run.readout.task == "binary" else {}
     complete = _complete(result.settings, run, labels.columns if labels else ())
     opening = f"A policy for {model.name}, written by mcdcli {__version__}. Use it with score --config."
-    files = write_policy(output, complete, result.checks, [opening, *words.values()])
+    comments = [opening, *words.values(), *([int8.words] if int8 else [])]
+    files = write_policy(output, complete, result.checks, comments, int8.file if int8 else None)
     counts = {"items": len(sampled), "referred": int(result.verdict.referred.sum()), "unscored": unscored}
     counts |= {"cases": len(strata.cases)} if strata.by_case else {}
     rule = {"threshold": dict(complete.threshold or ()), "files": list(map(str, files)), "notes": run.notes}
+    rule |= {INT8: int8.facts | {"words": int8.words}} if int8 else {}
     return words | counts | rule | {"advice": [line for check in result.checks for line in check.remarks()]}
 
 
@@ -149,6 +169,7 @@ def _warn_of_dropped(earlier: Policy | None, target: Target) -> None:
     if earlier and earlier.group and not target.group:
         warn(f"The earlier policy held for each {earlier.group}; this one does not, without --group.")
     flags = [check.flag for name, check in all_checks().items() if earlier and name in earlier.checks]
+    flags += [INT8] if earlier and earlier.int8 else []
     for flag in flags + ["temperature"] * bool(earlier and earlier.temperature != 1):
         if not getattr(target, flag):
             warn(

@@ -23,9 +23,13 @@ class Split:
     tested: Array
 
     @classmethod
-    def drawn(cls, strata: Strata, known: Array, scored: Array, fitted_on: int, seed: int) -> Self:
+    def drawn(
+        cls, strata: Strata, known: Array, scored: Array, fitted_on: int, seed: int, spent: Array
+    ) -> Self:
+        """`spent` (C,) marks cases, drawn at random, that have shaped the model. They come first."""
         # A bit generator's raw output, unlike a shuffle, is the same in every NumPy.
         order = np.argsort(np.random.PCG64(seed).random_raw(len(strata.cases)), kind="stable")
+        order = order[np.argsort(~spent[order], kind="stable")]
         fit, tested = order[:fitted_on], order[fitted_on:]
         return cls(strata, known, fit[~strata.cases.highest(~(scored & known))[fit]], tested)
 

@@ -76,10 +76,12 @@ def calibrate(
     more: Unlabelled | None = None,
     strata: Strata | None = None,
     known: Array | None = None,
+    spent: Array | None = None,
 ) -> Calibration:
     """`truth` is None only for a referral budget. `base` names the model and the masks.
 
-    `known` (N,) is false where an item belongs to the sample but has no answer.
+    `known` (N,) is false where an item belongs to the sample but has no answer. `spent` (N,) is true where it
+    has shaped the model, and so cannot test the rule.
     """
     strata, more = strata or Strata.plain(len(sampled)), more or Unlabelled()
     count, regression = len(strata.cases), readout.task == "regression"
@@ -95,7 +97,9 @@ def calibrate(
     if has_limits and target.refer_rate:
         fitted_on = max(fitted_on, input_limits.items_for_limits(count, target))
     known = np.ones(len(sampled), bool) if known is None else known
-    split = Split.drawn(strata, known, sampled.figures.finite, fitted_on, settings.seed)
+    spent = np.zeros(count, bool) if spent is None else strata.cases.highest(spent)
+    fitted_on = max(fitted_on, int(spent.sum()))
+    split = Split.drawn(strata, known, sampled.figures.finite, fitted_on, settings.seed, spent)
     fit, (tested, tested_strata) = split.fit_items, strata.among(split.tested)
     if len(split.fit) < 4 and (fits_noise or target.temperature or checks_asked(target)):
         raise McdcliError(f"{count} {target.noun} are too few to fit anything on; label at least a hundred.")

@@ -39,6 +39,10 @@ class Target(CheckFlags):
         None, v.measure, "NAME", "The measure to put the threshold on. Default: the one that does best.")
     temperature: bool = _target(
         False, v.switch, "", "Also fit a temperature to the probabilities.")
+    int8: bool = declare(
+        "Speed", False, v.switch, "",
+        "Quantise the layers before the first dropout, store them beside the policy, and calibrate on them. "
+        "Stays with float32 where that is too inexact or no faster.")
     # These follow from the inputs and the task, and only change the words.
     by_case: bool = False
     of_sets: bool = False

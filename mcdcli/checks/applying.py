@@ -1,6 +1,5 @@
 """A policy's checks: read from their files, and made part of the referral rule."""
 
-import hashlib
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
@@ -9,11 +8,11 @@ import numpy as np
 
 from mcdcli.checks.check import Check, InputCheck
 from mcdcli.checks.registry import all_checks, input_checks
-from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.errors import UsageError, warn
 from mcdcli.records import Array, Items, Readout
 from mcdcli.sampling.referral import Gate, Rule, make_rule
 from mcdcli.settings import Policy, Settings
-from mcdcli.settings.policy import StoredCheck
+from mcdcli.settings.policy import StoredCheck, StoredFile
 
 
 def load_checks(policy: Policy | None) -> list[Check]:
@@ -65,16 +64,7 @@ def _named_by(policy: Policy | None) -> Iterator[tuple[type[Check], StoredCheck]
 
 
 def _arrays(stored: StoredCheck) -> dict[str, Array]:
-    file = stored.file
-    assert file is not None
-    remedy = "Put the file that calibrate wrote beside the policy, or run mcdcli calibrate again."
-    try:
-        data = file.read_bytes()
-    except OSError as error:
-        raise McdcliError(
-            f"The policy needs {file}, which cannot be read: {error.strerror}. {remedy}"
-        ) from error
-    if hashlib.sha256(data).hexdigest() != stored.hash:
-        raise McdcliError(f"{file} is not the file that the policy was made with. {remedy}")
+    assert stored.file and stored.hash
+    data = StoredFile(stored.file, stored.hash).contents()
     with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
         return dict(arrays)

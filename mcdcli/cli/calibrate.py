@@ -32,6 +32,7 @@ def calibrate(
         found = api.calibrate(model, inputs, config=config, output=output, progress=progress, **flags)
     names = ("promise", "condition", "rule", "evidence", "groups", "misses")
     parts = [found[name] for name in names if name in found]
+    parts += [found["int8"]["words"]] if found.get("int8", {}).get("used") else []
     print("\n\n".join(map(wrapped, parts + found["advice"])), flush=True)
     if not quiet:
         for note in found["notes"]:

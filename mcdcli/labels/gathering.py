@@ -40,7 +40,7 @@ from mcdcli.labels.segmentation.options import MaskOptions
 from mcdcli.records import Array, Items, OnProgress, Readout, Tensors
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.parts import join, with_gaps
-from mcdcli.sampling.sampler import Sampled
+from mcdcli.sampling.sampler import Sampled, Sampler
 from mcdcli.scoring.pipeline import Pipeline, Scored
 from mcdcli.scoring.tally import Tally, count_saturated
 from mcdcli.settings import Settings
@@ -144,6 +144,7 @@ class Gathered:
     passes: int
     resolved: Mapping[str, Any]
     notes: list[str]
+    reopen: Callable[[], Source]
     judged: Judged | None = None  # by masks
 
 
@@ -155,14 +156,18 @@ def gather(
     group: str | None = None,
     reading: Settings | None = None,
     check: Callable[[Readout], None] = lambda _: None,
+    check_model: Callable[[Sampler], object] | None = None,
 ) -> Gathered:
-    """`reading` stands in for the pipeline's settings in opening. `check` may refuse the task at once.
+    """`reading` stands in for the pipeline's settings in opening. The checks may refuse at once.
 
     `group` is a column to keep, where no labels ask for it.
     """
     settings = replace(reading or pipeline.settings, keep=())
     joined_on, masks = _shared_column(inputs, settings, labels), labels.masks if labels else None
-    source = _open(pipeline, inputs, settings, labels, joined_on, labels.group_column if labels else group)
+    reopen = partial(
+        _open, pipeline, inputs, settings, labels, joined_on, labels.group_column if labels else group
+    )
+    source = reopen()
     if joined_on in source.resolved.get("features", ()):
         joined_on = None
     files = labels.files if labels else []
@@ -179,6 +184,8 @@ def gather(
     if masks:
         masks.check(readout, source.has_ids)
     check(readout)
+    if check_model:
+        check_model(pipeline.model.bind(source.shapes))
     done, compared, bad_masks = [], [], list[str]()
     with closing(pipeline.run(source, partial(_without_inputs, masks=masks), progress)) as results:
         for lean, parts, against_masks in results:
@@ -220,6 +227,7 @@ def gather(
         passes=pipeline.model.bind(source.shapes).passes,
         resolved={**source.resolved, **pipeline.model.bind(source.shapes).outcome},
         notes=pipeline.notes(source) + (judged.notes if judged else []),
+        reopen=reopen,
         judged=judged,
     )
 

@@ -14,6 +14,7 @@ from mcdcli.models.files import identify, model_hash
 from mcdcli.models.folders.export import as_onnx_file
 from mcdcli.models.gpu.choosing import onnx_device, torch_device
 from mcdcli.models.gpu.faults import QUANTISED, DeviceError, as_device_error
+from mcdcli.models.int8.stored import Int8Trunk
 from mcdcli.models.survey import ShapeRefusedError, last_line, survey
 from mcdcli.records import Shapes
 from mcdcli.settings import Settings
@@ -36,6 +37,7 @@ class Network:
         self._key = cache.cache_key(self.hash, edits, settings.only_dropout, self.is_folder and settings.size)
         self.description = self._wherever_it_runs(self._describe)
         self.fallback: str | None = None  # why ONNX Runtime could not take a torch model
+        self.int8: Int8Trunk | None = None  # stands in for its own trunk
 
     def compile(self, shapes: Shapes) -> tuple[Plan, Program]:
         try:
@@ -43,6 +45,10 @@ class Network:
         except ShapeRefusedError as error:
             raise ShapeRefusedError(f"{self.path}: {error}") from error
         program.tune()
+        if self.int8:
+            from mcdcli.models.int8.program import with_int8
+
+            return with_int8(plan, program, self.description, self.int8)
         return plan, program
 
     def _wherever_it_runs(self, work: Callable[[], Result]) -> Result:
@@ -85,6 +91,15 @@ class Network:
             raise DeviceError(self.device, QUANTISED)
         plan, program = self._compile(shapes)
         return plan, moved(program, plan, self.description, self.device)
+
+    def trunk_graph(self, shapes: Shapes, stages: bool) -> bytes:
+        """As ONNX, for a network that runs on ONNX Runtime."""
+        from mcdcli.models.onnx.runtime import OrtProgram
+
+        twin = Network(self.path, replace(self._settings, device="cpu"), self._threads, stages)
+        _, program = twin._compile(shapes)
+        assert isinstance(program, OrtProgram)
+        return program.files["trunk"]
 
     def _compile(self, shapes: Shapes) -> tuple[Plan, Program]:
         if self._format != "onnx" and (self._settings.engine == "torch" or self.device != "cpu"):

@@ -74,9 +74,8 @@ def misfit(results: Results, settings: Settings) -> str | None:
     if results.record:
         return _differs(results.record, settings, policy)
     has_sets = "prediction_set" in results.kept
-    if policy.files.keys() != all_checks().keys() & set(results.own) or has_sets != (
-        policy.set_limit is not None
-    ):
+    held, shown = (all_checks().keys() & set(each) for each in (policy.checks, results.own))
+    if held != shown or has_sets != (policy.set_limit is not None):
         return "it would have written other columns"
     if policy.readout and (policy.readout["task"] == "regression") != (results.task == "regression"):
         return "it is for another task"

@@ -1,11 +1,16 @@
 """Open a model and its ensemble, and refuse what could only look certain."""
 
+import copy
 import os
 import threading
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 from mcdcli.errors import McdcliError, NoDropoutError, UsageError, warn
 from mcdcli.inputs.text.files import tokenizer_hash
+from mcdcli.models.int8.stored import Int8Trunk, unpacked
 from mcdcli.models.network import Network
 from mcdcli.records import Shapes
 from mcdcli.sampling.ensemble import warn_of_rare_drops
@@ -22,7 +27,8 @@ class LoadedModel:
 
     def __init__(self, model: str | os.PathLike[str], settings: Settings, stages: bool = False) -> None:
         """With `stages`, the first network also gives what its trunk computes on the way."""
-        self.settings = settings
+        int8 = settings.policy and settings.policy.int8
+        self.settings = settings = _on_the_cpu(settings) if int8 else settings
         threads = available_threads(settings)
         self.networks = [Network(Path(model), settings, threads, stages)]
         self.networks += [Network(path, settings, threads) for path in settings.ensemble]
@@ -34,6 +40,15 @@ class LoadedModel:
         self._check_inputs()
         self._check_dropout()
         self.specs = with_members_gaps(self.specs, self.networks[1:])
+        for at, trunk in unpacked(int8).items() if int8 else ():
+            self.networks[at].int8 = trunk
+
+    def with_int8(self, trunks: Mapping[int, Int8Trunk]) -> Self:
+        twin = copy.copy(self)
+        twin.networks, twin._samplers = list(map(copy.copy, self.networks)), {}
+        for at, trunk in trunks.items():
+            twin.networks[at].int8 = trunk
+        return twin
 
     def bind(self, shapes: Shapes) -> Sampler:
         with self._lock:
@@ -99,3 +114,13 @@ class LoadedModel:
             )
         if self.settings.passes != AUTO:
             warn_of_rare_drops(sites, self.settings.passes)
+
+
+def _on_the_cpu(settings: Settings) -> Settings:
+    if settings.engine == "torch" or settings.device not in ("auto", "cpu"):
+        given = "--engine torch" if settings.engine == "torch" else f"--device {settings.device}"
+        raise UsageError(
+            f"The policy's int8 trunk runs on ONNX Runtime and the CPU; remove {given}, or run "
+            "`mcdcli calibrate` again without --int8."
+        )
+    return replace(settings, device="cpu")

@@ -155,7 +155,9 @@ class Member:
             yield f"Of the model's outputs, {description.chosen[0]} was scored; --output-name picks another."
         if self.meaning.assumed and not self.meaning.may_be_values:
             yield f"The {self.meaning.shape[-1]} unsquashed outputs were taken as class logits; see --task."
-        if self.plan.most == 1:
+        if self.network.int8:
+            yield f"The trunk of {self.network.path.name} ran in int8."
+        elif self.plan.most == 1:
             yield "Items ran one at a time, since the model fixes its batch size or mixes a batch's items."
         if self.program.engine == "torch":
             why = (

@@ -87,7 +87,7 @@ class Sampler:
 
     def __init__(self, networks: Sequence[Network], shapes: Shapes, settings: Settings) -> None:
         members = [Member(network, at, shapes, settings) for at, network in enumerate(networks)]
-        self._members, self.readout = members, members[0].meaning.readout
+        self.members, self.readout = members, members[0].meaning.readout
         plans, sites = [each.plan for each in members], [site for each in members for site in each.plan.sites]
         # The settings that -T auto comes to.
         self.outcome = (
@@ -169,7 +169,7 @@ class Sampler:
     def _each_batch(self, work: Callable[[Passes], Result], x: Tensors) -> tuple[list[Result], Array | None]:
         """The results; and each item's place in them, if that is not its place in x."""
         if not len(x):
-            return [work(Blank(self._members[0], self.passes, 0))], None
+            return [work(Blank(self.members[0], self.passes, 0))], None
         if ANY_LENGTH not in x.shapes:
             return self._in_blocks(work, x, self.block_size), None
         # Only texts of one length share a call. None is padded, so none can feel its neighbours.
@@ -192,22 +192,22 @@ class Sampler:
         """A batch that fails is halved: memory may have run out, or the model may choke on one item."""
         try:
             self._check_codes(x)
-            return [work(Passes(self._members, self.settings, x, self.batch_size))]
+            return [work(Passes(self.members, self.settings, x, self.batch_size))]
         except MemoryError:
             if len(x) == 1:
                 raise
             self.batch_size = self.block_size = max(min(self.batch_size, len(x)) // 2, 1)
         except ModelFailedError as error:
             if len(x) == 1:
-                for member in self._members:
+                for member in self.members:
                     member.trial().plain()  # raises if the fault is the machine's, and not the item's
                 warn(f"The model failed on an item, which is referred as nonfinite ({last_line(error)}).")
-                return [work(Blank(self._members[0], self.passes, 1))]
+                return [work(Blank(self.members[0], self.passes, 1))]
         return [*self._guarded(work, x[: len(x) // 2]), *self._guarded(work, x[len(x) // 2 :])]
 
     def _check_codes(self, x: Tensors) -> None:
         """Every engine then fails where torch would. Readers have checked their items for the first member."""
-        for member in self._members:
+        for member in self.members:
             for spec, values in zip(member.network.description.inputs, x.arrays, strict=True):
                 for row, (at, words) in stray_codes(spec, values).items() if spec.lookups else ():
                     raise ModelFailedError(f"{values[row].flat[at]:g} in {spec.name} {words}")

@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +19,7 @@ from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Input, Opening, Source
 from mcdcli.models.declared.applying import taken_note
+from mcdcli.models.int8.stored import Int8Trunk
 from mcdcli.records import Array, Items, OnProgress, Shapes, Shard, Tensors
 from mcdcli.sampling.loading import LoadedModel
 from mcdcli.sampling.referral import Verdict
@@ -89,6 +90,12 @@ class Pipeline:
         """With the same open model."""
         twin = copy.copy(self)
         twin.settings = replace(self.settings, keep=columns)
+        return twin
+
+    def with_int8(self, trunks: Mapping[int, Int8Trunk]) -> Self:
+        """Before any policy holds them. They go by the members' numbers."""
+        twin = copy.copy(self)
+        twin.model = self.model.with_int8(trunks)
         return twin
 
     def open(self, inputs: Sequence[Input], settings: Settings | None = None, **wanted: Any) -> Source:

@@ -12,6 +12,7 @@ from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.outputs.atomic import replacing
 from mcdcli.records import Readout
 from mcdcli.settings import DECLARATIONS, Settings, plain_values
+from mcdcli.settings.policy import INT8
 
 FORMAT_VERSION = 1
 # These choose which files are read or which rows are shown, and leave every row true.
@@ -41,6 +42,7 @@ def basis_of(settings: Settings, models: Sequence[str], mask_version: int) -> di
     if policy:
         basis |= {name: check.hash for name, check in policy.checks.items()}
         basis |= {"interval_scale": policy.interval_scale, "set_limit": policy.set_limit}
+        basis[INT8] = policy.int8 and policy.int8.hash
         basis["temperature"] = None if policy.temperature == 1 else policy.temperature
     return {name: value for name, value in basis.items() if value is not None}
 

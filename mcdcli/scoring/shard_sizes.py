@@ -23,10 +23,10 @@ _MOST_SHORTENING = 100  # with --per-pass, where each shard pays for T columns h
 def shard_size(source: Source, sampler: Sampler, threads: int, remote: bool) -> int:
     settings = sampler.settings
     usual = source.kind.shard_size(sampler.shard_size, source.shapes, remote)
-    on_gpu = any(member.network.device != "cpu" for member in sampler._members)
+    on_gpu = any(member.network.device != "cpu" for member in sampler.members)
     prompt = _PROMPT_WORK * (_REMOTE_FACTOR if remote else 1) * (_GPU_FACTOR if on_gpu else 1)
     # A heavy model's usual shard is short already, and may take twice as long.
-    allowed = max(prompt, 2 * usual * _work(sampler, Settings.passes) // len(sampler._members))
+    allowed = max(prompt, 2 * usual * _work(sampler, Settings.passes) // len(sampler.members))
     fitting = allowed // _work(sampler, settings.passes)
     if fitting > sampler.batch_size:
         fitting -= fitting % sampler.batch_size
@@ -39,7 +39,7 @@ def shard_size(source: Source, sampler: Sampler, threads: int, remote: bool) -> 
 
 def _work(sampler: Sampler, passes: int) -> int:
     """Of one item."""
-    plans = [member.plan for member in sampler._members]
+    plans = [member.plan for member in sampler.members]
     repeats = passes if any(plan.sites for plan in plans) else 1
     return sum(
         (plan.work_once + plan.work_per_pass * (passes if plan.sites else 1))

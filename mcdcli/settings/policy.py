@@ -1,15 +1,37 @@
 """What a policy file holds beside ordinary settings: its [policy] table."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mcdcli.errors import UsageError
+from mcdcli.errors import McdcliError, UsageError
 from mcdcli.settings import values as v
 from mcdcli.settings.old_policies import upgraded
 
 FORMAT_VERSION = 2
+INT8 = "int8"  # names the trunk's table, and its file
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """One that lies beside a policy."""
+
+    file: Path
+    hash: str  # SHA-256
+
+    def contents(self) -> bytes:
+        remedy = "Put the file that calibrate wrote beside the policy, or run mcdcli calibrate again."
+        try:
+            data = self.file.read_bytes()
+        except OSError as error:
+            raise McdcliError(
+                f"The policy needs {self.file}, which cannot be read: {error.strerror}. {remedy}"
+            ) from error
+        if hashlib.sha256(data).hexdigest() != self.hash:
+            raise McdcliError(f"{self.file} is not the file that the policy was made with. {remedy}")
+        return data
 
 
 @dataclass(frozen=True)
@@ -46,6 +68,7 @@ class Policy:
     fitted: tuple[str, ...] = ()  # the ordinary settings that calibration found
     fingerprints: str = ""  # of some of its items
     checks: Mapping[str, StoredCheck] = field(default_factory=dict)
+    int8: StoredFile | None = None  # the trunks that the figures come from
     of_format_1: bool = field(default=False, compare=False)  # how it was read; never written
 
     @property
@@ -55,8 +78,9 @@ class Policy:
 
     @property
     def files(self) -> dict[str, Path]:
-        """Those that lie beside it, by check."""
-        return {name: check.file for name, check in self.checks.items() if check.file}
+        """Those that lie beside it, by the names of their tables."""
+        files = {name: check.file for name, check in self.checks.items() if check.file}
+        return files | ({INT8: self.int8.file} if self.int8 else {})
 
 
 def _table(given: Any) -> dict[str, Any]:
@@ -84,8 +108,10 @@ _POLICY: dict[str, v.Parser] = {
     "fitted": v.each(v.text),
     "fingerprints": v.text,
     "checks": dict,
+    INT8: dict,
 }
-_CHECK: dict[str, v.Parser] = {"limit": v.number, "file": v.path, "hash": v.text, "limits": v.each(dict)}
+_FILE: dict[str, v.Parser] = {"file": v.path, "hash": v.text}
+_CHECK: dict[str, v.Parser] = {"limit": v.number, "limits": v.each(dict), **_FILE}
 
 
 def parse_policy(table: Any, file: Path) -> Policy:
@@ -101,6 +127,9 @@ def parse_policy(table: Any, file: Path) -> Policy:
     try:
         found = _fields(table, _POLICY, {"model_hashes", "mask_version"})
         checks = {name: _check(each, name, file.parent) for name, each in found.pop("checks", {}).items()}
+        if INT8 in found:
+            beside = _fields(found[INT8], _FILE, set(_FILE), f"{INT8}-")
+            found[INT8] = StoredFile(file.parent / beside["file"], beside["hash"])
     except ValueError as error:
         raise UsageError(f"{file}: {error}. Run mcdcli calibrate again.") from error
     return Policy(**found, checks=checks, of_format_1=version == 1)

@@ -66,7 +66,7 @@ def test_passes_are_distributed_as_torchs_own(name, route, tmp_path):
     lost = LOST.get(route, set())
     scorer = mcdcli.Scorer(networks.export(network, x, tmp_path, route), passes=PASSES, task="regression")
     ours = scorer.sample(x[:3])
-    member = scorer._pipeline.model.bind((shape,))._members[0]
+    member = scorer._pipeline.model.bind((shape,)).members[0]
     assert member.program.engine == "onnxruntime", member.network.fallback
     assert [site.kind for site in member.plan.sites] == [kind for kind in kinds if kind not in lost]
     assert_same_distribution(ours, torch_samples(network, x[:3], lost))

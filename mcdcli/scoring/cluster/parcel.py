@@ -10,6 +10,7 @@ from mcdcli.models.files import model_files, model_hash
 from mcdcli.models.folders.export import NETWORK, export_of
 from mcdcli.records import Shapes
 from mcdcli.settings import Settings
+from mcdcli.settings.policy import INT8
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ class Parcel:
             (folder / name).write_bytes(data)
         model, *ensemble = (folder / member for member in self.members)
         if policy := self.settings.policy:
-            moved = {name: replace(policy.checks[name], file=folder / name) for name in policy.files}
+            moved = {
+                name: replace(each, file=folder / name) for name, each in policy.checks.items() if each.file
+            }
+            policy = replace(policy, int8=policy.int8 and replace(policy.int8, file=folder / INT8))
             # The driver has checked the tokenizer, and sends it with each shard.
             policy = replace(policy, checks={**policy.checks, **moved}, tokenizer_hash=None)
         return model, replace(self.settings, ensemble=tuple(ensemble), policy=policy)

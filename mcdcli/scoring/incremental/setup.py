@@ -18,7 +18,7 @@ from mcdcli.scoring.record import BY_CONTENT, LIMIT, basis_of, rule_values
 from mcdcli.scoring.request import Request
 from mcdcli.settings import DECLARATIONS, Policy, Settings, plain_values
 from mcdcli.settings.options import flag_of
-from mcdcli.settings.policy import StoredCheck
+from mcdcli.settings.policy import INT8, StoredCheck
 
 _WORDS = {
     "kind": "the kind of input",
@@ -26,6 +26,7 @@ _WORDS = {
     "mask_version": "the mask algorithm's version",
     "scaler": "the hash of --scaler",
     "tokenizer": "the hash of the tokenizer",
+    INT8: "the hash of the policy's int8 trunk",
     "temperature": "the policy's temperature",
     "interval_scale": "the policy's interval scale",
     "set_limit": "the policy's limit for prediction sets",

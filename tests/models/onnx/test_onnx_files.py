@@ -14,7 +14,7 @@ def raw(path, x=X, **settings):
 
 
 def plan_of(path, shape=(4,), **settings):
-    return mcdcli.Scorer(path, **settings)._pipeline.model.bind((shape,))._members[0].plan
+    return mcdcli.Scorer(path, **settings)._pipeline.model.bind((shape,)).members[0].plan
 
 
 def constants(**values):
@@ -323,4 +323,4 @@ def test_a_small_head_is_stacked_with_its_last_mask_in_the_weights(sites, tmp_pa
     hidden = np.tanh(X @ W1) * kept() / 0.75
     wanted = (np.tanh(hidden) * kept(site=1) / 0.75 if sites == 2 else hidden) @ W2
     np.testing.assert_allclose(scorer.sample(X), wanted, atol=1e-5)
-    assert scorer._pipeline.model.bind(((4,),))._members[0].program._stacked
+    assert scorer._pipeline.model.bind(((4,),)).members[0].program._stacked
