@@ -135,7 +135,7 @@ class Network:
 
             export = as_onnx_file(self.path, self.hash, self._settings.size)
             with export if self.is_folder else nullcontext(self.path) as file:
-                draft: Draft = open_onnx(file, self._settings, "cpu", self._stages)
+                draft: Draft = open_onnx(file, self._settings, self._stages)
         else:
             from mcdcli.models.torch.draft import TorchDraft
 

@@ -17,9 +17,7 @@ from mcdcli.models.trials import trial_of
 from mcdcli.records import ANY_LENGTH, Tensors
 
 
-def cut_at_masks(
-    model: ir.Model, plan: Plan, description: Description, x: Tensors, device: str
-) -> OrtProgram:
+def cut_at_masks(model: ir.Model, plan: Plan, description: Description, x: Tensors) -> OrtProgram:
     """The model's inputs are the items and then the masks; its outputs are SCORES, FEATURES and any stages."""
     fixed = plan.most is not None
     for source, shape in zip(model.graph.inputs, plan.shapes, strict=False):

@@ -37,16 +37,16 @@ class _RuntimeRefusedError(McdcliError):
     pass
 
 
-def open_onnx(path: Path, settings: Settings, device: str, stages: bool) -> "OnnxDraft":
+def open_onnx(path: Path, settings: Settings, stages: bool) -> "OnnxDraft":
     model = read_model(path)
     _refuse_unknown_operators(model)
     try:
-        return OnnxDraft(model, settings, device, stages)
+        return OnnxDraft(model, settings, stages)
     except _RuntimeRefusedError as error:
         # ORT lacks many float64 kernels, and may be older than the file's opset.
         newest = re.search(r"till opset (\d+)", str(error.__cause__))
         model = read_model(path, narrow=not newest, opset=int(newest[1]) if newest else None)
-        return OnnxDraft(model, settings, device, stages)
+        return OnnxDraft(model, settings, stages)
 
 
 def _refuse_unknown_operators(model: ir.Model) -> None:
@@ -65,8 +65,8 @@ def _refuse_unknown_operators(model: ir.Model) -> None:
 
 
 class OnnxDraft:
-    def __init__(self, model: ir.Model, settings: Settings, device: str, stages: bool) -> None:
-        self._model, self._device = model, device
+    def __init__(self, model: ir.Model, settings: Settings, stages: bool) -> None:
+        self._model = model
         graph = model.graph
         freeze_batch_norm(graph)
         adopt_keras_draws(graph)
@@ -166,7 +166,7 @@ class OnnxDraft:
                 masked = edit.add_node(graph, "Add", [masked, _mask_input(graph, marked)])
             edit.redirect(marked, masked)
         edit.prune(graph, list(graph.outputs))
-        return cut_at_masks(model, plan, self.description, x, self._device)
+        return cut_at_masks(model, plan, self.description, x)
 
     def _refuse_randomness(self) -> None:
         for value in edit.ancestors(self._model.graph.outputs, through_shapes=False):

@@ -54,7 +54,7 @@ def through_onnx(program: Program, plan: Plan, description: Description) -> Prog
     model = tidied(onnx.load_model_from_string(data))
     for output in model.graph.outputs:
         output.shape = None
-    exported = cut_at_masks(model, plan, description, x, "cpu")
+    exported = cut_at_masks(model, plan, description, x)
     trials = [(plan, x), (plan, x[:1])]
     trials += [(at_length(plan, n), trial_of(plan, description, n)) for n in OTHER_LENGTHS if plan.any_length]
     for sized, items in trials:
