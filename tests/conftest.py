@@ -20,6 +20,25 @@ def private_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def on_the_cpu(private_environment):
+    """A test that names no device means the CPU, also in the processes that it starts. Gives the real probe."""
+    from mcdcli.models.gpu import choosing
+
+    probe = choosing.may_have_nvidia_gpu
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MCDCLI_DEVICE", "cpu")
+        patch.setattr(choosing, "may_have_nvidia_gpu", lambda: False)  # for Settings that are made by hand
+        yield probe
+
+
+@pytest.fixture
+def any_device(on_the_cpu, monkeypatch):
+    """`--device auto` is the default again, and looks at this machine."""
+    monkeypatch.delenv("MCDCLI_DEVICE")
+    monkeypatch.setattr("mcdcli.models.gpu.choosing.may_have_nvidia_gpu", on_the_cpu)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = ROOT.parent / "shared" / "data"

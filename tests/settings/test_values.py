@@ -7,6 +7,8 @@ import pytest
 from mcdcli.errors import UsageError
 from mcdcli.settings import Settings, load_settings, plain_values
 
+pytestmark = pytest.mark.usefixtures("any_device")
+
 
 def from_file(folder, text, **flags):
     (folder / "model.toml").write_bytes(text if isinstance(text, bytes) else text.encode())

@@ -9,7 +9,7 @@ from mcdcli.models.torch import devices
 
 
 @pytest.fixture
-def seeming_gpu(monkeypatch):
+def seeming_gpu(any_device, monkeypatch):
     """`--device auto` finds CUDA, in both engines."""
     monkeypatch.setattr(choosing, "may_have_nvidia_gpu", lambda: True)
     monkeypatch.setattr(runtime, "has_cuda", lambda: True)
@@ -26,7 +26,7 @@ def stand_in(seeming_gpu, monkeypatch):
 
 
 @pytest.fixture(params=["stand-in", "cuda", "mps"])
-def gpu(request):
+def gpu(any_device, request):
     """Gives the --device for a route of export."""
 
     def device_for(route):
