@@ -83,6 +83,7 @@ def calibrate(
         target, min_dice=masks.min_dice if masks else None, by_verdicts=settings.areas and not masks
     )
     base = Policy(pipeline.model.hashes, MASK_VERSION, tokenizer_hash(settings), readout=asdict(run.readout))
+    base = replace(base, fitted=_chosen_by_auto(settings, run))
     if labels:
         labelled = attach_labels(run, labels, settings, needs_cases=True)
         sampled, truth, known, strata = labelled.sampled, labelled.truth, labelled.known, labelled.strata
@@ -129,6 +130,12 @@ def calibrate(
     rule = {"threshold": dict(complete.threshold or ()), "files": list(map(str, files)), "notes": run.notes}
     rule |= {INT8: int8.facts | {"words": int8.words}} if int8 else {}
     return words | counts | rule | {"advice": [line for check in result.checks for line in check.remarks()]}
+
+
+def _chosen_by_auto(settings: Settings, run: Gathered) -> tuple[str, ...]:
+    """A --stop-early that was asked for beside -T auto is the user's own."""
+    found = ("passes",) if settings.stop_early else ("passes", "stop_early")
+    return tuple(name for name in found if name in run.resolved)
 
 
 def _check_strata(strata: Strata, target: Target, labels: Labels | None, earlier: Policy | None) -> None:

@@ -29,7 +29,6 @@ from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.policy import StoredCheck
-from mcdcli.settings.values import AUTO
 
 FEWEST_TO_FIT = 10
 
@@ -104,7 +103,7 @@ def calibrate(
     if len(split.fit) < 4 and (fits_noise or target.temperature or checks_asked(target)):
         raise McdcliError(f"{count} {target.noun} are too few to fit anything on; label at least a hundred.")
 
-    fitted = ("tau",) * (fits_noise or was_fitted) + ("passes",) * (settings.passes == AUTO)
+    fitted = ("tau",) * (fits_noise or was_fitted) + base.fitted
     policy = replace(base, promise=target.promise(), fitted=fitted)
     policy = replace(policy, targets=target.figures(), group=target.group, groups=tuple(strata.groups))
     policy = replace(policy, items_a_case=round(len(sampled) / count, 2) if strata.by_case else None)

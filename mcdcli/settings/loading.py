@@ -61,6 +61,8 @@ def load_settings(
     elif file and "policy" in document:
         with suppress(UsageError):  # one that is damaged may well be why it is calibrated anew
             stored["superseded"] = parse_policy(document["policy"], file)
+            check_seal(document, file)  # an edit may have put a T of the user's own there
+            stored |= _before_auto(stored["superseded"].fitted)
     for one, other in _RIVALS:
         for winner, loser in ((one, other), (other, one)):
             if winner & typed.keys():
@@ -74,6 +76,12 @@ def load_settings(
     if config and (beside := displaced(model, config)):
         _warn_of_displaced(beside, config, settings)
     return settings
+
+
+def _before_auto(fitted: tuple[str, ...]) -> dict[str, Any]:
+    """What -T auto came to suits the model and the flags of that time, so a new calibration chooses anew."""
+    asked = {"passes": values.AUTO, "stop_early": False}
+    return {name: value for name, value in asked.items() if name in fitted}
 
 
 def displaced(model: Path | None, config: Path | None) -> Path | None:
