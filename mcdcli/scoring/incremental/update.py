@@ -117,10 +117,16 @@ def _kind_so_far(ledger: Ledger) -> str | None:
 @reading_state()
 def _with_its_own_passes(request: Request, ledger: Ledger) -> Request:
     """What -T auto came to stays until --rescore, whatever a later version would choose."""
-    begins_anew = request.options.rescore and not ledger.fact("rescoring")
-    if request.settings.passes != AUTO or begins_anew or not (outcome := ledger.fact("auto")):
+    if request.settings.passes != AUTO or not (outcome := ledger.fact("auto")):
         return request
-    return replace(request, settings=replace(request.settings, **outcome))
+    settled = replace(request, settings=replace(request.settings, **outcome))
+    if not request.options.rescore:
+        return settled
+    # Only the same command goes on with a rescoring that was cut short.
+    setups = ledger.setups()
+    setup = stored_setup(setups[max(setups)])
+    goes_on = ledger.fact("rescoring") and not differences(setup, setup_of(settled, setup.basis["kind"]))
+    return settled if goes_on else request
 
 
 def _stateless(output: Path) -> UsageError:
