@@ -38,6 +38,7 @@ from mcdcli.scoring.tally import Tally
 from mcdcli.scoring.threads import map_in_order
 from mcdcli.settings import load_settings
 from mcdcli.settings.cores import available_threads
+from mcdcli.settings.values import AUTO
 
 __all__ = ["Scorer", "Scores", "model_precision", "summarize"]
 
@@ -194,8 +195,10 @@ def summarize(samples: ArrayLike, task: str | None = None, **settings: Any) -> S
     Segmentation takes (T, B, K, H, W). Keywords are the long flags; `output_kind="logits"` takes logits.
     """
     loaded = load_settings(None, None, {"task": task, **settings})
-    if loaded.stop_early:
-        raise UsageError("stop_early saves running a model, and these passes have been run; remove it.")
+    savings = {"stop_early": loaded.stop_early, "only_dropout": loaded.only_dropout}
+    for name, given in (savings | {'passes="auto"': loaded.passes == AUTO}).items():
+        if given:
+            raise UsageError(f"{name} is for running a model, and these passes have been run; remove it.")
     passes = _numbers(samples, "samples")
     passes = passes[..., None] if passes.ndim == 2 else passes
     rank, shape = (5, "(T, B, K, H, W)") if loaded.task == "segmentation" else (3, "(T, B, K)")

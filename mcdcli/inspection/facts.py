@@ -10,6 +10,7 @@ from mcdcli.inspection import advice
 from mcdcli.inspection.declared import declared_rows, for_declarations, weighed_for
 from mcdcli.inspection.trial import Trial, picture_among, try_shapes
 from mcdcli.models.description import Description
+from mcdcli.models.marks import refuse_keeping_all
 from mcdcli.models.network import Network
 from mcdcli.records import InputSpec, Shape, type_name
 from mcdcli.sampling.specs import input_specs
@@ -23,6 +24,8 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
     weighed = weighed_for(model, settings)
     settings = weighed.settings
     network = Network(model, settings, available_threads(settings))
+    if not settings.ensemble:
+        refuse_keeping_all([network.description], settings)
     description = network.description
     if not settings.text_column and not settings.input and advice.takes_text(description.inputs, settings):
         settings = replace(settings, text_column=advice.TEXT_COLUMN)

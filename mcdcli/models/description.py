@@ -72,6 +72,7 @@ class Description:
     quantised: bool = False
     mixes_items: bool = False  # known to let the items of a batch affect each other
     looks_up: bool = False  # it has a table of embeddings
+    sites_off: int = 0  # by --only-dropout
 
     @property
     def takes_dropout(self) -> bool:

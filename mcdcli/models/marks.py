@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from mcdcli.errors import UsageError
 from mcdcli.models.choices import distinct, insertions
-from mcdcli.models.description import Layer, Site
+from mcdcli.models.description import Description, Layer, Site
 from mcdcli.records import Shape
 from mcdcli.settings import Settings
 from mcdcli.settings.values import suggestion
@@ -52,10 +52,17 @@ def only_chosen(marks: Sequence[Mark], settings: Settings) -> list[Mark]:
                 "See `mcdcli inspect`."
             )
         chosen.update(found)
-    if chosen and len(chosen) == len(names):
-        sites = "only site" if len(names) == 1 else f"{len(names)} sites"
-        raise UsageError(f"--only-dropout keeps the model's {sites}, and so does nothing; remove it.")
     return [mark for mark in marks if mark.site.name in chosen or not chosen]
+
+
+def refuse_keeping_all(members: Sequence[Description], settings: Settings) -> None:
+    if not settings.only_dropout or any(each.sites_off for each in members):
+        return
+    count, whole = sum(len(each.sites) for each in members), "ensemble" if members[1:] else "model"
+    if not count:
+        raise UsageError(f"--only-dropout does nothing in this {whole} without dropout; remove it.")
+    sites = "only site" if count == 1 else f"{count} sites"
+    raise UsageError(f"--only-dropout keeps the {whole}'s {sites}, and so does nothing; remove it.")
 
 
 def mask_shape(draw: Shape, tensor: Shape) -> Shape:

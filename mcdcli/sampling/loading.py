@@ -11,6 +11,7 @@ from typing import Self
 from mcdcli.errors import McdcliError, NoDropoutError, UsageError, warn
 from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.models.int8.stored import Int8Trunk, unpacked
+from mcdcli.models.marks import refuse_keeping_all
 from mcdcli.models.network import Network
 from mcdcli.records import Shapes
 from mcdcli.sampling.ensemble import warn_of_rare_drops
@@ -112,8 +113,13 @@ class LoadedModel:
                 "look certain. Export it with its dropout (torch.jit.trace and torch.export keep it), or "
                 f"insert some before its last layer:\n    {NoDropoutError.KEYWORD}"
             )
+        refuse_keeping_all([network.description for network in self.networks], self.settings)
         if self.settings.passes != AUTO:
             warn_of_rare_drops(sites, self.settings.passes)
+        elif not sites:
+            raise UsageError(
+                "-T auto has no passes to choose, as members without dropout run once; remove it."
+            )
 
 
 def _on_the_cpu(settings: Settings) -> Settings:

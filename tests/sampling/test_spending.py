@@ -2,6 +2,8 @@
 
 import json
 import tomllib
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -205,6 +207,76 @@ def test_a_state_keeps_what_auto_came_to_and_a_new_threshold_needs_no_passes(dea
     run(30, rescore=True)
     with pytest.raises(mcdcli.UsageError, match="--passes was 20 and is now auto"):
         run(31, passes="auto")
+
+
+def test_a_rescoring_that_was_cut_short_binds_no_other_command_to_its_passes(tmp_path, monkeypatch):
+    from mcdcli.scoring.incremental import update
+
+    monkeypatch.chdir(tmp_path)
+    model, rows = model_of(shallow, tmp_path, 500), put("t.csv", table(5).to_csv(index=False))
+
+    def run(model, **settings):
+        return scored(model, rows, passes="auto", incremental=True, output="r.csv", **settings).query(
+            "current"
+        )
+
+    def cut_short():
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(update, "publish", mock.Mock(side_effect=KeyboardInterrupt))
+            run(model, rescore=True)
+
+    expected = run(model)["std"]
+    cut_short()
+    with monkeypatch.context() as patch:  # the same command goes on, though auto would now come to 20
+        patch.setattr("mcdcli.sampling.spending.budget.MOST_PASSES", 20)
+        assert list(run(model, rescore=True)["std"]) == list(expected)
+    cut_short()
+    wider = model_of(shallow, tmp_path / "wider", 5000)
+    expected = scored(wider, rows, passes=231)["std"]
+    for found in (run(wider, rescore=True), run(wider)):
+        np.testing.assert_allclose(found["std"], expected, atol=1e-6)
+
+
+def test_calibrating_anew_from_a_policy_lets_auto_choose_anew(dear, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cheap = model_of(shallow, tmp_path, 5000)
+
+    def stored(model, output="new.toml", **settings):
+        mcdcli.calibrate(model, table(200), output=output, refer_rate=0.5, **settings)
+        policy = tomllib.loads(Path(output).read_text())
+        return policy["passes"], policy["stop-early"]
+
+    assert stored(dear, "old.toml", passes="auto") == stored(dear, config="old.toml") == (32, True)
+    assert len(scored(dear, table(2), config="new.toml", passes="auto")) == 2
+    assert stored(cheap, config="old.toml") == stored(cheap, config="old.toml", passes="auto") == (231, False)
+    assert stored(dear, config="old.toml", passes=50) == (50, False)
+    put("edited.toml", Path("old.toml").read_text().replace("passes = 32", "passes = 40"))
+    assert stored(cheap, config="edited.toml") == (40, True)
+    stored(dear, "asked.toml", passes="auto", stop_early=True)
+    assert stored(cheap, config="asked.toml") == (231, True)
+
+
+def test_only_dropout_is_refused_just_where_it_changes_no_member(dear, tmp_path):
+    single = model_of(lambda: nn.Sequential(*(each for at, each in enumerate(deep()) if at != 3)), tmp_path)
+    found = scored(dear, table(9), ensemble=[single], only_dropout="last")
+    expected = scored(single, table(9), ensemble=[single])
+    np.testing.assert_allclose(found[["mean", "std"]], expected[["mean", "std"]], atol=1e-4)
+    with pytest.raises(mcdcli.UsageError, match="keeps the ensemble's 2 sites"):
+        mcdcli.score(single, table(1), ensemble=[single], only_dropout="last")
+    with pytest.raises(mcdcli.UsageError, match="keeps the model's only site"):
+        mcdcli.inspect(single, only_dropout="last")
+
+
+@pytest.mark.parametrize("flag", [{"passes": "auto"}, {"stop_early": True}, {"only_dropout": "last"}])
+def test_they_are_refused_where_no_dropout_runs(flag, tmp_path):
+    one, other = (
+        model_of(lambda width: shallow(width)[:2] + shallow(width)[3:], tmp_path / str(width), width)
+        for width in (5, 6)
+    )
+    with pytest.raises(mcdcli.UsageError, match=r"without dropout.*remove it"):
+        mcdcli.score(one, table(1), ensemble=[other], **flag)
+    with pytest.raises(mcdcli.UsageError, match="these passes have been run"):
+        mcdcli.summarize(np.full((3, 1, 2), 0.5), **flag)
 
 
 def test_inspect_suggests_the_flag_that_suits(dear, cli):

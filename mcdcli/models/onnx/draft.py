@@ -91,7 +91,8 @@ class OnnxDraft:
             marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate).name or ""
         )
         graph.sort()
-        self._marks = marks = only_chosen(in_order(marks, (node.outputs[0].name for node in graph)), settings)
+        all_marks = in_order(marks, (node.outputs[0].name for node in graph))
+        self._marks = marks = only_chosen(all_marks, settings)
         quantised = any("Quantize" in node.op_type or node.op_type.startswith("QLinear") for node in graph)
         if quantised:
             known = edit.values_by_name(graph)
@@ -122,6 +123,7 @@ class OnnxDraft:
             warnings=tuple(warnings),
             dormant=tuple(dormant),
             quantised=quantised,
+            sites_off=len(all_marks) - len(self._marks),
             looks_up=looks_up(graph),
             mixes_items=_mixes_items(graph),
         )

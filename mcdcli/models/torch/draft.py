@@ -64,7 +64,8 @@ class TorchDraft:
         marks = with_dropout_flags(
             marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate)
         )
-        self._marks = marks = only_chosen(in_order(marks, jit.values_by_name(graph)), settings)
+        all_marks = in_order(marks, jit.values_by_name(graph))
+        self._marks = marks = only_chosen(all_marks, settings)
         quantised = any(node.kind().startswith("quantized") for node in jit.nodes(graph))
         warnings = [mark.doubt for mark in self._marks if mark.doubt]
         known = jit.values_by_name(graph)
@@ -93,6 +94,7 @@ class TorchDraft:
             warnings=tuple(warnings),
             dormant=(*flat.dormant, *dormant, *unrated),
             quantised=quantised,
+            sites_off=len(all_marks) - len(self._marks),
             looks_up=any(node.kind().startswith("aten::embedding") for node in jit.nodes(graph)),
             mixes_items=_mixes_items(graph),
         )
