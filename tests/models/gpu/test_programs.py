@@ -160,7 +160,9 @@ class LooksUp(nn.Module):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_an_index_beyond_its_table_fails_that_item_alone(gpu, route, tmp_path):
+def test_an_index_beyond_its_table_fails_that_item_alone(gpu, route, tmp_path, monkeypatch):
+    """As for an index that the model computes, which the sampler cannot check beforehand."""
+    monkeypatch.setattr("mcdcli.sampling.sampler.stray_codes", lambda spec, values: {})
     device, x = gpu(route), torch.tensor([[4.0, 1, 2], [0, 2, 1], [5, 0, 0], [-6, 0, 0], [1, 1, 1]])
     network = LooksUp().eval()
     sampler = bound(export(network, x, tmp_path, route), ((3,),), device=device)
