@@ -116,6 +116,11 @@ class Sampler:
         if self.outcome:
             stops = " at most, stopping early" * settings.stop_early
             self.notes.append(f"-T auto came to {settings.passes:,} passes{stops}.")
+        if settings.stop_early and not settings.policy:
+            self.notes.append(
+                "An item that stops early can hide a rare dissenting pass, so a threshold may refer fewer items; "
+                "calibrate with the same flags."
+            )
 
     def run(self, x: Tensors, keep: Keep, placements: Array | None = None) -> Sampled:
         """For `placements`, see `Items`."""

@@ -131,7 +131,9 @@ def test_an_ensembles_members_stop_together(dear, tmp_path):
 
 def test_a_failed_row_has_no_passes_and_a_count_is_a_whole_number(dear, cli, tmp_path):
     file = put(tmp_path / "t.csv", "a,b,c,d\n9,9,9,9\n1,,1,1\n")
-    scored_row, failed = rows_of(cli("score", dear, file, "--stop-early").stdout)
+    result = cli("score", dear, file, "--stop-early")
+    scored_row, failed = rows_of(result.stdout)
+    assert "can hide a rare dissenting pass" in result.stderr
     assert scored_row["passes"] in ("4", "8", "16", "20") and failed["passes"] == ""
 
 
