@@ -40,6 +40,14 @@ SAVINGS = {
     "TIFF": lambda path, mask: save(path.with_suffix(".tif"), mask, compression="tiff_lzw"),
     "TIFF of one bit": lambda path, mask: save(path.with_suffix(".tif"), mask > 0),
     "TIFF of booleans": lambda path, mask: tifffile.imwrite(path.with_suffix(".tif"), mask > 0),
+    "TIFF whose white is 0": lambda path, mask: tifffile.imwrite(
+        path.with_suffix(".tif"), mask == 0, photometric="miniswhite", software="MATLAB", metadata=None
+    ),
+    "TIFF with a palette": lambda path, mask: save(
+        path.with_suffix(".tif"), with_palette(mask, [0, 0, 0, 255, 255, 255])
+    ),
+    "a palette with no colours": lambda path, mask: save(path, with_palette(mask, [0] * 6)),
+    "0 and 1 behind an optimiser": lambda path, mask: save(path, with_palette(1 - mask, [1, 1, 1, 0, 0, 0])),
     "TIFF of 64 bits": lambda path, mask: tifffile.imwrite(path.with_suffix(".tiff"), mask.astype(np.int64)),
     "npy": lambda path, mask: np.save(path.with_suffix(".npy"), mask > 0),
     "npy of floats": lambda path, mask: np.save(path.with_suffix(".npy"), mask[None].astype(np.float32)),
@@ -118,6 +126,43 @@ def test_values_and_colours_of_ones_own(tmp_path):
     assert figures(model, "other", positive="lesion,scar") == figures(model, "masks", positive="lesion,scar")
 
 
+def as_gif(path, mask):
+    """Pillow drops the palette's unused entries, and renumbers the rest."""
+    save(path.with_suffix(".gif"), mask)
+
+
+def test_a_renumbered_palette_does_not_change_the_classes(tmp_path):
+    model, (_, masks) = brightness_model(tmp_path / "m.onnx", 3), write_study(tmp_path, COUNT, classes=3)
+    masks[:3][masks[:3] == 1] = 0
+    expected, painted = (
+        figures(model, saved(masks)),
+        [with_palette(each, coloured([0, 1, 2]).tobytes()) for each in masks],
+    )
+    assert figures(model, saved(masks, as_gif)) == expected
+    assert figures(model, saved(np.uint8([0, 128, 255])[masks], as_gif), mask_values="0,128,255") == expected
+    assert (
+        figures(model, saved(with_palette(each, [0] * 3 + [255] * 3 + [128] * 3) for each in masks))
+        == expected
+    )
+    with pytest.raises(UsageError, match="2 colours for 3 classes"):
+        figures(model, saved(painted, as_gif))
+    assert figures(model, "other", mask_values="#000000,#ff0000,#00c800") == expected
+
+
+@pytest.mark.parametrize("flags", [{}, {"mask_ignore": 255}])
+def test_a_renumbered_palette_keeps_what_is_ignored(model, masks, flags):
+    masks[:, :10], masks[0, 10:] = 255, 0
+    expected = figures(model, saved(masks), **flags)
+    assert figures(model, saved(masks, as_gif), **flags) == expected
+    masks[1, :10] = 0
+    expected, colours = figures(model, saved(masks), **flags), [0] * 3 + [255] * 3
+    assert (
+        figures(model, saved(with_palette(each, colours + [0] * 762) for each in masks), **flags) == expected
+    )
+    held = {f"{at:03}.png": with_palette(each, colours) for at, each in enumerate(masks)}
+    assert figures(model, held, **flags) == expected
+
+
 def test_with_positive_any_class_number_shows_that_255_is_ignored(tmp_path):
     model, (_, masks) = brightness_model(tmp_path / "m.onnx", 3), write_study(tmp_path, COUNT, classes=3)
     with pytest.raises(UsageError, match="--mask-ignore 255"):
@@ -166,6 +211,11 @@ def test_two_conventions_in_one_folder(model, masks):
         (lambda path, mask: save(path, mask * np.arange(30, dtype=np.uint8)), "hard edges"),
         (lambda path, mask: save(path, np.dstack([mask * 0 + 255, mask * 255])), "transparent"),
         (lambda path, mask: save(path, with_palette(1 - mask, [255] * 3 + [0] * 3)), "begins with white"),
+        (lambda path, mask: save(path, with_palette(1 - mask, [255] + [0] * 5)), "begins with #ff0000"),
+        (
+            lambda path, mask: save(path.with_suffix(".tif"), with_palette(1 - mask, [255] * 3 + [0] * 3)),
+            "begins with white",
+        ),
         (lambda path, mask: save(path.with_suffix(".jpg"), mask), "is a JPEG"),
         (lambda path, mask: path.write_bytes(b""), "cannot be read"),
         (lambda path, mask: np.save(path.with_suffix(".npy"), mask / 2), "fractions"),

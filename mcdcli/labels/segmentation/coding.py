@@ -1,6 +1,6 @@
 """Which class a mask's value stands for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mcdcli.errors import UnreadableError, UsageError
 from mcdcli.labels.segmentation.options import COLOUR, MaskOptions
@@ -21,7 +21,7 @@ class Coding:
                 f"--mask-values takes a value of its own for each of the model's {len(names)} classes "
                 f"({some_of(names, 12)}). Name those that do not count with --mask-ignore."
             )
-        self._names, self._given = names, given
+        self._names, self._given, self.count = names, given, len(names)
         self.by_colour = any(each >= COLOUR for each in (*given, *(options.mask_ignore or ())))
         self.by_number = bool(given) and not self.by_colour
         self._classes = {
@@ -37,6 +37,9 @@ class Coding:
         if not given and may_be_foreground:
             self._classes = {FULL: 1, 65535: 1} | self._classes
         self._classes |= dict.fromkeys(map(_plain, options.mask_ignore or ()), IGNORED)
+
+    def knows(self, values: Iterable[int]) -> bool:
+        return all(value in self._classes for value in values)
 
     def classes_of(self, values: Sequence[int]) -> list[int]:
         strange = [_spelled(value) for value in values if value not in self._classes]

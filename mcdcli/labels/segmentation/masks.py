@@ -99,9 +99,7 @@ class Masks:
                 names[at], found.is_exact[at] = claim
                 if row < 0 or not sampled.figures.finite[row]:
                     continue
-                mask, orientation = read_mask(
-                    self.store.contents[claim.name], coding.by_colour, coding.by_number
-                )
+                mask, orientation = read_mask(self.store.contents[claim.name], coding)
                 if not scored.settings.no_exif:
                     mask, found.lies[at] = self._upright(mask, orientation, path, grids[row].source)
                 grid = _fitting(grids[row], mask.shape, scored, id)

@@ -10,31 +10,30 @@ from PIL import Image
 from mcdcli.errors import UnreadableError, is_our_bug
 from mcdcli.inputs.images.raster import Raster
 from mcdcli.inputs.limits import MAX_PIXELS
+from mcdcli.labels.segmentation.coding import Coding
 from mcdcli.labels.segmentation.options import COLOUR
+from mcdcli.labels.segmentation.palettes import through_palette
 from mcdcli.records import Array
 
 _FORMATS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "JPEG")
 _ORIENTATION = 0x0112
-_BLACK, _WHITE = [0, 0, 0], [255, 255, 255]
+_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 
 
-def read_mask(given: Any, by_colour: bool, by_number: bool) -> tuple[Array, int]:
-    """(H, W) as it is stored, and its own EXIF orientation. A colour is COLOUR + 0xRRGGBB, and a grey its level.
-
-    A palette gives its indices, unless `by_colour`. With `by_number` the user has said that those are meant.
-    """
+def read_mask(given: Any, coding: Coding) -> tuple[Array, int]:
+    """(H, W) as it is stored, and its own EXIF orientation. A colour is COLOUR + 0xRRGGBB, and a grey its level."""
     try:
         if isinstance(given, Image.Image):
-            values, orientation = _of_picture(given, by_colour, by_number)
+            values, orientation = _of_picture(given, coding)
         elif not isinstance(given, Path):
             values, orientation = np.asarray(given), 1
         elif given.suffix.lower() == ".npy":
             values, orientation = np.load(given, mmap_mode="r", allow_pickle=False), 1
         elif given.suffix.lower() in (".tif", ".tiff"):
-            values, orientation = _of_tiff(given, by_colour)
+            values, orientation = _of_tiff(given, coding)
         else:
             with Image.open(given, formats=_FORMATS) as picture:
-                values, orientation = _of_picture(picture, by_colour, by_number)
+                values, orientation = _of_picture(picture, coding)
     except (UnreadableError, MemoryError):
         raise
     except Exception as error:  # decoders raise many kinds
@@ -73,22 +72,18 @@ def _admit(pixels: int, frames: int = 1) -> None:
         raise UnreadableError(f"has {frames} pages; save one, with each pixel's class")
 
 
-def _of_picture(picture: Image.Image, by_colour: bool, by_number: bool) -> tuple[Array, int]:
+def _of_picture(picture: Image.Image, coding: Coding) -> tuple[Array, int]:
     _admit(picture.width * picture.height, getattr(picture, "n_frames", 1))
     if picture.format == "JPEG":
         raise UnreadableError("is a JPEG, which smears the values at every edge; save the original as PNG")
-    values = np.asarray(picture.convert("RGB") if picture.mode == "P" and by_colour else picture)
-    palette = picture.getpalette() if picture.mode == "P" and not (by_colour or by_number) else None
-    # An optimiser that turns a mask of 0 and 255 into a palette may put white first.
-    if palette and palette[:3] == _WHITE and (len(palette) == 3 or palette[3:6] == _BLACK):
-        raise UnreadableError(
-            "has a palette that begins with white, which may be either class; give --mask-values 0,1 to go by "
-            "its indices, or --mask-values '#000000,#ffffff' to go by its colours"
-        )
+    values = np.asarray(picture)
+    if picture.mode == "P":
+        palette = np.array(picture.getpalette() or (), np.uint8).reshape(-1, 3)
+        values = through_palette(values, palette, coding, is_stored=picture.format is not None)
     return values, _orientation(picture.getexif().get(_ORIENTATION))
 
 
-def _of_tiff(path: Path, by_colour: bool) -> tuple[Array, int]:
+def _of_tiff(path: Path, coding: Coding) -> tuple[Array, int]:
     """Pillow would invert the bilevel files that tifffile writes, and knows no 64-bit ones."""
     import tifffile
 
@@ -96,8 +91,12 @@ def _of_tiff(path: Path, by_colour: bool) -> tuple[Array, int]:
         page = file.pages.first
         _admit(page.imagewidth * page.imagelength, sum(not each.aspage().is_reduced for each in file.pages))
         values = page.asarray()
-        if by_colour and page.colormap is not None:
-            values = (page.colormap.T >> 8).astype(np.uint8)[values]
+        if page.colormap is not None and values.ndim == 2:
+            palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
+            values = through_palette(values.astype(np.uint16), palette.astype(np.uint8), coding, True)
+        elif values.dtype == bool and page.tags.valueof(_PHOTOMETRIC) == _WHITE_IS_ZERO:
+            # tifffile stores true as 1, and calls that black. Other programs mean what they show.
+            values = values if file.is_shaped or page.software.startswith("tifffile") else ~values
         elif page.axes.startswith("S"):
             values = np.moveaxis(values, 0, -1)
         return values, _orientation(page.tags.valueof(_ORIENTATION))
