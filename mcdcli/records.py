@@ -153,6 +153,7 @@ class Items:
     # (G, 2, 4) for a picture's height and width: the upright source's; that after resizing; the margin that was
     # then cut off before it, or less than 0 for padding; and the model's.
     placements: Array | None = None
+    orientations: Array | None = None  # (G,) the EXIF orientation by which a picture was made upright
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -2,8 +2,10 @@
 
 import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 from sklearn.metrics import f1_score
@@ -120,3 +122,24 @@ def test_where_the_shape_does_not_tell_a_flag_does(model, tmp_path):
     turned_study(tmp_path, [6, 3])
     with pytest.raises(UsageError, match="--mask-orientation stored"):
         mcdcli.evaluate(model, "images", "stored")
+
+
+@pytest.mark.parametrize("kind", ["avif", "heic", "tif", "deep.png", "deep.tif", "bytes", "loaded"])
+def test_a_stored_mask_follows_its_picture_in_any_format(model, tmp_path, kind):
+    turned_study(tmp_path, [3, 6])
+    files, masks = sorted(Path("images").iterdir()), [Image.open(f"stored/{at}.png") for at in range(2)]
+    if kind in ("bytes", "loaded"):
+        inputs = [each.read_bytes() if kind == "bytes" else Image.open(each).copy() for each in files]
+    else:
+        inputs, masks = "other", "stored"
+        Path(inputs).mkdir()
+        for file in files:
+            picture, path = Image.open(file), f"other/{file.stem}.{kind.removeprefix('deep.')}"
+            exif, levels = picture.getexif().tobytes(), np.asarray(picture)
+            if kind == "heic":
+                pillow_heif.from_pillow(Image.fromarray(levels)).save(path, quality=100, exif=exif)
+            else:
+                Image.fromarray(levels * np.uint16(257) if "deep" in kind else levels).save(path, exif=exif)
+    assert mcdcli.evaluate(model, inputs, masks, interpolation="box", mask_orientation="stored")["dice"] == 1
+    with pytest.raises(UsageError, match="--mask-orientation stored"):
+        mcdcli.evaluate(model, inputs, masks)

@@ -52,6 +52,7 @@ class Decoded:
     stored_size: Size  # upright, before any reduced decode
     notes: list[str] = field(default_factory=list)
     once_misread: bool = False  # in the days of policies of format 1
+    orientation: int = 1  # of EXIF, by which it was made upright
 
 
 def open_picture(
@@ -136,7 +137,7 @@ def _copied(picture: Image.Image, exif: bool) -> Decoded:
         orientation = _orientation(picture) if exif else 1
         stored = raster_of(picture) if is_deep(picture) else eight_bit(picture)
     upright = _upright(stored, orientation)
-    return Decoded(upright, upright.size)
+    return Decoded(upright, upright.size, orientation=orientation)
 
 
 def _upright(picture: Image.Image | Raster, orientation: int) -> Image.Image | Raster:
@@ -191,7 +192,8 @@ def _decode(
         from mcdcli.inputs.images.tiff import read_tiff
 
         if found := read_tiff(file, admit, exif, max(settings.bands, default=0)):
-            return Decoded(found[0], found[0].size, _frame_note(found[1]), found[0].beyond_pillow)
+            tiff, frames = found
+            return Decoded(tiff, tiff.size, _frame_note(frames), tiff.beyond_pillow, tiff.orientation)
         file.seek(0)
     given = file
     if kind == "PPM":
@@ -205,10 +207,12 @@ def _decode(
     notes = _frame_note(getattr(stored, "n_frames", 1))
     if raster := read_deep(file, stored, admit):
         raster.turn(_orientation(stored) if exif else 1)
-        return Decoded(raster, raster.size, notes, file is not given)
+        return Decoded(raster, raster.size, notes, file is not given, raster.orientation)
     if kind not in ("JPEG", "TIFF"):
         stored.load()  # a PNG's metadata may follow its pixels
     orientation = _orientation(stored)
+    # HEIF's decoder has turned the picture, and reset its tag.
+    applied = (stored.info.get("original_orientation") or orientation) if exif else 1
     if kind == "TIFF":  # Pillow turns these itself
         orientation = 1 if exif else _OPPOSITE.get(orientation, orientation)
     elif not exif:
@@ -221,7 +225,9 @@ def _decode(
         stored.draft(None, turned(needed_size(turned(size))))
     stored.load()
     picture = _upright(raster_of(stored) if is_deep(stored) else eight_bit(stored), orientation)
-    return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, notes, file is not given)
+    return Decoded(
+        picture, turned(size) if kind == "JPEG" else picture.size, notes, file is not given, applied
+    )
 
 
 def _format_of(file: BinaryIO, suffix: str) -> str:

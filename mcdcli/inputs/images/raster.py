@@ -37,6 +37,7 @@ class Raster:
     inverted: bool = False  # the lowest value is white
     no_data: float | None = None
     beyond_pillow: bool = False  # Pillow alone would read its file as another picture
+    orientation: int = 1  # by which it was turned
 
     @property
     def size(self) -> Size:
@@ -45,7 +46,7 @@ class Raster:
     def turn(self, orientation: int) -> None:
         """Upright, from an EXIF orientation."""
         if orientation in _TURNS:
-            self.values = _TURNS[orientation](self.values)
+            self.values, self.orientation = _TURNS[orientation](self.values), int(orientation)
 
 
 def plain_raster(values: Array, white: int | None) -> Raster:

@@ -79,6 +79,7 @@ class ImageShard:
             [np.asarray(look.grey) for look in looks] if self.greys else None,
             doubts={at: look.remarks.doubt for at, look in enumerate(looks) if look.remarks.doubt},
             placements=_placements(looks, self.encoder),
+            orientations=np.array([look.orientation for look in looks], np.uint8),
         )
         return with_rows(pictures, self.files, self.inputs)
 
@@ -101,6 +102,7 @@ class _Look(NamedTuple):
     extremes: tuple[int, int] | None  # None if its levels hold all of it, and nothing else
     grey: Image.Image | None
     caption_rows: int = 0
+    orientation: int = 1
 
 
 def _placements(looks: Sequence[_Look], encoder: ImageEncoder) -> Array:
@@ -130,13 +132,16 @@ def _levels(file: InputFile, encoder: ImageEncoder, grey: bool) -> tuple[Array, 
             planes = planes_of(picture, encoder.channels, encoder.takes_fractions, settings, remarks)
             if encoder.early_policy and (found.once_misread or _has_last_band_as_data(picture, encoder)):
                 _question_policy(remarks)
-            return _by_plane(planes, size, encoder, remarks, grey)
-        if encoder.early_policy and found.once_misread:
-            _question_policy(remarks)
-        picture = _in_models_mode(picture, encoder, remarks)
-        if settings.interpolation in FILTERS:
-            return _by_plane(picture.split(), size, encoder, remarks, grey)
-        return _at_once(picture, size, encoder, remarks, grey)
+            levels, look = _by_plane(planes, size, encoder, remarks, grey)
+        else:
+            if encoder.early_policy and found.once_misread:
+                _question_policy(remarks)
+            picture = _in_models_mode(picture, encoder, remarks)
+            if settings.interpolation in FILTERS:
+                levels, look = _by_plane(picture.split(), size, encoder, remarks, grey)
+            else:
+                levels, look = _at_once(picture, size, encoder, remarks, grey)
+        return levels, look._replace(orientation=found.orientation)
 
 
 def _has_last_band_as_data(raster: Raster, encoder: ImageEncoder) -> bool:

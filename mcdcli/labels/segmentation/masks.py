@@ -12,7 +12,7 @@ from mcdcli.labels.segmentation.agreement import Agreement, expected_shortfall
 from mcdcli.labels.segmentation.coding import FULL, IGNORED, UNSETTLED, Coding
 from mcdcli.labels.segmentation.finding import MaskFolders, MasksInMemory
 from mcdcli.labels.segmentation.options import USUAL_MIN_DICE, MaskOptions
-from mcdcli.labels.segmentation.reading import orientation_of, read_mask, turned
+from mcdcli.labels.segmentation.reading import read_mask, turned
 from mcdcli.labels.segmentation.verdicts import VERDICTS
 from mcdcli.labels.values import some_of
 from mcdcli.records import Array, Readout, Shape
@@ -101,7 +101,8 @@ class Masks:
                     continue
                 mask, orientation = read_mask(self.store.contents[claim.name], coding)
                 if not scored.settings.no_exif:
-                    mask, found.lies[at] = self._upright(mask, orientation, path, grids[row].source)
+                    of_picture = 1 if items.orientations is None else int(items.orientations[row])
+                    mask, found.lies[at] = self._upright(mask, orientation, of_picture, grids[row].source)
                 grid = _fitting(grids[row], mask.shape, scored, id)
                 values = np.unique(mask).tolist()
                 classes = coding.classes_of(list(map(int, values)))
@@ -115,9 +116,9 @@ class Masks:
                     _add(found, at, truth, mask == value, grid, sides, row)
         return found
 
-    def _upright(self, mask: Array, own: int, path: str, source: Shape) -> tuple[Array, int]:
+    def _upright(self, mask: Array, own: int, of_picture: int, source: Shape) -> tuple[Array, int]:
         """A tool that ignores EXIF draws on the picture as it is stored."""
-        orientation, said = own if own > 1 else orientation_of(path), self._options.mask_orientation
+        orientation, said = own if own > 1 else of_picture, self._options.mask_orientation
         if own > 1 or orientation == 1 or said:
             return (turned(mask, orientation) if own > 1 or said == "stored" else mask), 0
         if orientation < 5 or source[0] == source[1]:

@@ -1,6 +1,5 @@
 """A mask as the whole numbers that it stores. Each failure is an UnreadableError that continues its name."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,17 +47,6 @@ def turned(mask: Array, orientation: int) -> Array:
     raster = Raster(mask, None)
     raster.turn(orientation)
     return raster.values
-
-
-def orientation_of(path: str) -> int:
-    """Of a source picture. Only its header is read."""
-    with (
-        suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError),
-        Image.open(path, formats=("JPEG", "PNG", "WEBP", "TIFF")) as picture,
-    ):
-        if picture.format == "TIFF" or "exif" in picture.info:
-            return _orientation(picture.getexif().get(_ORIENTATION))
-    return 1
 
 
 def _orientation(tag: Any) -> int:
