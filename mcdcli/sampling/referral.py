@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mcdcli.errors import UsageError
+from mcdcli.errors import UsageError, warn
 from mcdcli.records import MEASURES, Array, Readout
 from mcdcli.sampling.figures import ROUNDING, Figures, claimable_names, knows_noise
 from mcdcli.sampling.readout import class_index
@@ -140,6 +140,12 @@ def _has_areas(readout: Readout, settings: Settings) -> bool:
         return False
     if settings.origin("output_frame") == "flag" and not (settings.areas or settings.maps):
         raise UsageError("--output-frame places the areas and the maps; add --areas or --maps, or remove it.")
+    # Earlier releases took this, so it is not refused.
+    if settings.origin("cutoff") == "flag" and settings.cutoff != 0.5 and len(readout.predictions) > 2:
+        warn(
+            f"--cutoff does nothing with {len(readout.predictions)} classes, as each pixel gets the likeliest. "
+            "Name the foreground with --positive, or remove it."
+        )
     for name in readout.predictions if settings.areas else ():
         if f"std_{name}" in readout.predictions:
             raise UsageError(

@@ -150,3 +150,11 @@ def test_a_classifier_has_no_areas():
         mcdcli.score(DIGITS, IMAGES, areas=True)
     with pytest.raises(UsageError, match="--areas does not apply to a multiclass"):
         mcdcli.calibrate(DIGITS, IMAGES, refer_rate=0.5, areas=True, output="p.toml")
+
+
+def test_a_cutoff_among_three_classes_is_questioned(tmp_path):
+    model, _ = brightness_model(tmp_path / "m.onnx", 3), write_study(tmp_path, 2, classes=3)
+    found = mcdcli.evaluate(model, "images", "masks", cutoff=0.2)
+    assert any("--cutoff does nothing with 3 classes" in each for each in found["warnings"])
+    found = mcdcli.evaluate(model, "images", "masks", cutoff=0.2, positive="scar")
+    assert not any("--cutoff" in each for each in found["warnings"])

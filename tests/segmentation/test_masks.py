@@ -112,6 +112,16 @@ def test_arrays_as_inputs(tmp_path):
         figures(model, "y.npy", "arrays")
 
 
+def test_arrays_are_asked_too_where_a_smaller_output_lies(tmp_path):
+    model, (pictures, masks) = brightness_model(tmp_path / "m.onnx", margin=3), write_study(tmp_path, COUNT)
+    expected = figures(model, "masks", output_frame="centre")
+    model.with_suffix(".toml").write_text('task = "segmentation"')
+    np.save("x.npy", as_input(pictures))
+    assert figures(model, masks, "x.npy", output_frame="centre") == pytest.approx(expected)
+    with pytest.warns(match="give --output-frame centre"):
+        figures(model, masks, "x.npy")
+
+
 def test_values_and_colours_of_ones_own(tmp_path):
     model, (_, masks) = brightness_model(tmp_path / "m.onnx", 3), write_study(tmp_path, COUNT, classes=3)
     expected, colours = figures(model, "masks"), "#000000,#ff0000,#00c800"

@@ -178,8 +178,8 @@ def _fitting(grid: Grid, shape: Shape, scored: Scored, id: str) -> Grid:
         return grid
     sides = scored.items.x.shapes[0]
     if scored.items.placements is None and shape in (sides[:2], sides[-2:]):
-        placement = np.array([(side, side, 0, side) for side in shape])
-        return Grid.placed(grid.shape, placement, scored.settings.output_frame)
+        placements = np.array([[(side, side, 0, side) for side in shape]])
+        return grids_of(grid.shape, 1, placements, scored.settings.output_frame)[0]
     remedy = "one of the two is turned" if shape == grid.source[::-1] else "save it at the image's own size"
     raise UnreadableError(
         f"is {shape[1]} wide and {shape[0]} high, but {id} is {grid.source[1]} wide and {grid.source[0]} high; "
