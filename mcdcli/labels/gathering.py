@@ -76,7 +76,8 @@ def open_labels(
 
 def _masks(options: MaskOptions, inputs: Sequence[Input], settings: Settings) -> tuple[Masks | None, Any]:
     """Also the rest of --labels."""
-    given, min_dice = options.labels, settings.policy.targets.get("min_dice") if settings.policy else None
+    policy = settings.policy or settings.superseded
+    given, min_dice = options.labels, policy.targets.get("min_dice") if policy else None
     if options.mask_orientation and settings.no_exif:
         raise UsageError("With --no-exif no picture is turned, so there is no --mask-orientation; remove it.")
     if (held := masks_held(given)) is not None:

@@ -112,6 +112,13 @@ def clinic(tmp_path_factory):
     return folder, found, dice
 
 
+def test_a_renewed_policy_keeps_the_dice_that_counts_as_a_mistake(clinic, tmp_path):
+    folder = clinic[0]
+    labelled = folder / "model.onnx", folder / "images", folder / "masks", folder / "p.toml"
+    found = mcdcli.calibrate(*labelled, max_error=0.1, output=tmp_path / "new.toml")
+    assert "a Dice below 0.8" in found["promise"]
+
+
 def test_a_policy_keeps_its_promise_on_new_images(clinic):
     folder, found, dice = clinic
     assert "at most 10% of the items that are not referred have a Dice below 0.8" in found["promise"]
