@@ -31,6 +31,7 @@ SIZE = 40_000
 COLUMNS = Unlabelled(columns=tuple("abcdef"))
 BINARY = Readout("binary", ("well", "ill"))
 REGRESSION = Readout("regression", ("0",))
+SEGMENTATION, WITH_AREAS = Readout("segmentation", ("skin", "lesion")), Settings(areas=True)
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,27 @@ def regressor():
     value, spread = random.normal(0, 5, SIZE), random.uniform(0.1, 1, SIZE)
     passes = value + spread * random.standard_normal((8, SIZE))
     return _population(passes[..., None], value + spread * random.standard_t(3, SIZE), REGRESSION, random)
+
+
+@cache
+def segmenter(noise=1.0, bad=0.15):
+    """Each outline is a stretch of a row of pixels. The passes' ends stray, and the mean's lie off by about as much."""
+    random, pixels = np.random.default_rng(4), np.arange(32)
+    spread = random.gamma(3, 0.4, (SIZE, 1))
+    true = np.column_stack([random.integers(4, 12, SIZE), random.integers(20, 28, SIZE)])
+    ends = true + random.standard_normal((SIZE, 2)) * (spread * (2 - noise) + noise)
+    ends = ends + spread * random.standard_normal((6, SIZE, 2))
+    passes = expit(pixels - ends[..., :1]) * expit(ends[..., 1:] - pixels)
+    called, inside = passes.mean(axis=0) >= 0.5, (pixels >= true[:, :1]) & (pixels <= true[:, 1:])
+    dice = 2 * (called & inside).sum(axis=1) / (called.sum(axis=1) + inside.sum(axis=1))
+    wrong = np.argsort(np.argsort(dice, kind="stable")) < bad * SIZE
+    figures = figures_of([passes[:, :, None, :, None]], SEGMENTATION, WITH_AREAS)
+    clues = {"range": random.standard_t(5, (SIZE, 6))}
+    return Population(Sampled(figures, clues=clues), wrong[:, None] * 1, SEGMENTATION)
+
+
+def _segmenter_just_short():
+    return segmenter(noise=2.0, bad=0.052)
 
 
 @dataclass(frozen=True)
@@ -155,6 +177,11 @@ SCENARIOS = (
     Scenario("regression, error 10% beyond 1.2", regressor, 2000, Target(max_error=0.1, tolerance=(1.2,))),
     Scenario("regression, coverage 90%", regressor, 500, Target(coverage=0.9)),
     Scenario("regression, coverage 90%, few labels", regressor, 50, Target(coverage=0.9)),
+    Scenario("segmentation, error 10%, 15% bad", segmenter, 2000, Target(max_error=0.1), WITH_AREAS),
+    Scenario(
+        "segmentation, error 5%, 5.2% bad, weak measure", _segmenter_just_short, 2000, _ERROR, WITH_AREAS
+    ),
+    Scenario("segmentation, refer 20%", segmenter, 500, Target(refer_rate=0.2), WITH_AREAS),
 )
 
 
@@ -179,7 +206,7 @@ def true_figures(population, calibration, target):
 def _wrong(figures, truth, target):
     if target.tolerance:
         return np.abs(figures.values["mean"][:, 0] - truth) > target.tolerance[0]
-    return figures.predicted[:, 0] != truth
+    return figures.predicted[:, 0] != truth if figures.dice_spread is None else truth == 1
 
 
 def least_possible(scenario):
@@ -189,15 +216,15 @@ def least_possible(scenario):
         return None
     figures, truth = population.sampled.figures, population.truth[:, 0]
     wrong, most = _wrong(figures, truth, target), 0
-    for values in measures_of(figures).values():
+    for values in measures_of(figures, rule_of(population.readout, scenario.settings)).values():
         order = np.argsort(values)
-        kept = np.arange(1, SIZE + 1)
+        kept = np.arange(1, len(truth) + 1)
         good = np.diff(values[order], append=np.inf) > 1e-9
         good &= wrong[order].cumsum() <= (target.max_error or 1) * kept
         if target.max_miss:
             good &= (wrong & (truth == 1))[order].cumsum() <= target.max_miss * (truth == 1).sum()
         most = max(most, kept[good].max(initial=0))
-    return 1 - most / SIZE
+    return 1 - most / len(truth)
 
 
 @dataclass(frozen=True)
@@ -211,7 +238,7 @@ def simulate(scenario, trials):
     population, random = scenario.population(), np.random.default_rng(0)
     found = []
     for _ in range(trials):
-        drawn = random.integers(SIZE, size=scenario.labels)
+        drawn = random.integers(len(population.truth), size=scenario.labels)
         sample = take(population.sampled, drawn), population.truth[drawn], population.readout
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -229,9 +256,14 @@ def simulate(scenario, trials):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--trials", type=int, default=1000)
-    trials = parser.parse_args().trials
+    parser.add_argument("--only", default="", help="the scenarios whose names hold this")
+    options = parser.parse_args()
+    print_table([each for each in SCENARIOS if options.only in each.name], options.trials)
+
+
+def print_table(scenarios, trials):
     print("| Target | Labels | Certified | Broken | Referred | Least possible |\n|---|---|---|---|---|---|")
-    for scenario in SCENARIOS:
+    for scenario in scenarios:
         result, least = simulate(scenario, trials), least_possible(scenario)
         referred = "" if scenario.target.coverage else f"{result.referred:.1%}"
         print(

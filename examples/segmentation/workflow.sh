@@ -3,7 +3,7 @@
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 cd "${1:?give the folder that train.py filled}"
-max_error=${2:-0.05}
+max_error=${2:-0.1}
 step() { printf '\n== %s\n' "$1" >&2; }
 
 step "1. Score the test pictures, with the default threshold"
