@@ -8,7 +8,8 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import IMAGES, TABLES
 from mcdcli.inputs.source import Kind
 from mcdcli.inspection.trial import picture_among
-from mcdcli.models.declared.applying import Weighed, differing_in, weigh
+from mcdcli.models.declared.applying import Weighed, weigh
+from mcdcli.models.declared.doubts import differing_in
 from mcdcli.models.declared.finding import statements_of
 from mcdcli.models.declared.statement import spelled
 from mcdcli.models.network import Network

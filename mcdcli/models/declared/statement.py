@@ -10,6 +10,7 @@ from mcdcli.settings.class_lists import distinct
 from mcdcli.settings.options import flag_of
 
 PICTURES, OUTPUTS = "pictures", "outputs"
+IGNORE = "--declared ignore"
 SCALING = ("pixels", "input_mean", "input_std")
 PRESETS = {"imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), "signed": ((0.5,) * 3, (0.5,) * 3)}
 
@@ -28,6 +29,11 @@ class Statement:
     obstacle: str | None = None  # why it cannot be followed; `values` then holds only a part
     loose: bool = False  # a list that merely lies beside the model, and may be another's
 
+    @property
+    def opening(self) -> str:
+        """The source, to begin a sentence."""
+        return self.source.replace("the metadata", "The metadata", 1)
+
 
 def stated(source: str, topic: str, read: Callable[[], Values], loose: bool = False) -> Statement:
     """Runs a reader as far as it gets. These files come from anywhere, so any key may hold any type."""
@@ -45,6 +51,10 @@ def stated(source: str, topic: str, read: Callable[[], Values], loose: bool = Fa
     if not values.keys() >= set(SCALING):  # a part of a scaling means nothing
         values = without(values, *SCALING)
     return Statement(source, topic, values, obstacle, loose)
+
+
+def about_outputs(statements: Sequence[Statement]) -> list[Statement]:
+    return [each for each in statements if each.topic == OUTPUTS]
 
 
 def without(values: Mapping[str, Any], *names: str) -> dict[str, Any]:
