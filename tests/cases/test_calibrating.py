@@ -60,9 +60,12 @@ def test_no_case_lies_on_both_sides_of_the_split():
         [str(each) for each in np.random.default_rng(0).integers(300, size=1000)],
         np.ones(1000, bool),
     )
-    split = Split.drawn(strata := Strata.of(every, names, None), every, every, 100, seed=0)
+    strata = Strata.of(every, names, None)
+    spent = np.arange(len(strata.cases)) % 10 == 0
+    split = Split.drawn(strata, every, every, 100, seed=0, spent=spent)
     fit, tested = ({names[at] for at in items} for items in (split.fit_items, strata.among(split.tested)[0]))
     assert len(fit) == 100 and not fit & tested and fit | tested == set(names)
+    assert not spent[split.tested].any()
 
 
 def test_the_promise_and_its_evidence_count_cases(calibrate, scored, policy):
