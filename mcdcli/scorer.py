@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from mcdcli.api import collected, warned_of
 from mcdcli.checks.applying import rule_of
-from mcdcli.errors import UsageError, warn
+from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.encoders.rows import make_row_encoder
 from mcdcli.inputs.given import as_inputs
 from mcdcli.inputs.kinds import input_kind
@@ -123,9 +123,10 @@ class Scorer:
         """Whether the model's declarations apply depends on the kind of input."""
         if kind not in self._by_kind:
             settings = weigh(self._path, self._given, lambda: kind).heeded()
-            self._by_kind[kind] = (
-                self._pipeline if settings == self._settings else Pipeline(self._path, settings)
-            )
+            pipeline = self._pipeline if settings == self._settings else Pipeline(self._path, settings)
+            if pipeline.model.hashes != self._pipeline.model.hashes:
+                raise McdcliError(f"{self._path} changed while it was in use; make a new Scorer.")
+            self._by_kind[kind] = pipeline
         return self._by_kind[kind]
 
     def _cells(self, x: Tensors) -> Array | None:

@@ -48,12 +48,13 @@ def as_onnx_file(folder: Path, hash: str, size: tuple[int, int] | None) -> Itera
 def with_own_tokenizer(model: Path | None, settings: Settings) -> Settings:
     """A folder's is the one that transformers builds, from a tokenizer.json or from older files."""
     if model and not settings.tokenizer and model.is_dir() and contents_of(model).tokenizer:
-        return replace(settings, own_tokenizer=partial(_tokenizer, model))
+        # Hashed now, so that a long-lived scorer keeps the tokenizer that goes with its network.
+        return replace(settings, own_tokenizer=partial(_tokenizer, model, contents_of(model).hash()))
     return settings
 
 
-def _tokenizer(folder: Path) -> str:
-    return export_of(folder, contents_of(folder).hash(), None, TOKENIZER).decode()
+def _tokenizer(folder: Path, hash: str) -> str:
+    return export_of(folder, hash, None, TOKENIZER).decode()
 
 
 def _key(hash: str, size: tuple[int, int] | None, part: str) -> str:

@@ -261,6 +261,13 @@ build_app()({run})"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
+def test_a_scorer_does_not_take_up_a_new_model_for_a_new_kind_of_input():
+    scorer = mcdcli.Scorer(model(YOLO))
+    model(YOLO | {"description": "trained again"})
+    with pytest.raises(mcdcli.McdcliError, match="changed while it was in use"):
+        scorer.score_inputs("in")
+
+
 def test_python_and_evaluate(cli):
     wanted = column(cli("score", model(YOLO), "in").stdout, "prediction")
     with warnings.catch_warnings():

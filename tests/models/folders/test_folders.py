@@ -130,6 +130,16 @@ def test_a_text_classifier_gives_its_librarys_probabilities(tmp_path, cli):
     assert column(tmp_path / "r.csv", "std") == column(rows, "std")
 
 
+def test_a_scorer_keeps_the_tokenizer_of_the_network_that_it_loaded(tmp_path):
+    tiny.bert(folder := tmp_path / "bert")
+    table = put(tmp_path / "t.csv", "id,text\na,the film is very good\nb,not bad\n")
+    scorer = mcdcli.Scorer(folder, text_column="text")
+    before = scorer.score_inputs(table)
+    (folder / "vocab.txt").write_text("\n".join(reversed(tiny.WORDS)))
+    assert mcdcli.score(folder, table, text_column="text")["mean"] != before["mean"]
+    assert scorer.score_inputs(table) == before
+
+
 def test_attention_with_a_rate_of_0_brings_no_warning(copy):
     tiny.edit(copy / "config.json", hidden_dropout_prob=0.2)
     facts = mcdcli.inspect(copy)
