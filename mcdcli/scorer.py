@@ -19,6 +19,7 @@ from mcdcli.inputs.given import as_inputs
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Kind
 from mcdcli.inputs.tables.kept import with_kept_named
+from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.models.declared.applying import weigh
 from mcdcli.models.folders.export import with_own_tokenizer
 from mcdcli.monitoring.drift import watch_run
@@ -63,6 +64,7 @@ class Scorer:
         self._settings, self._pipeline = for_arrays.settings, Pipeline(self._path, for_arrays.settings)
         self._doubts = iter(for_arrays.warnings)  # taken by the first array
         self._by_kind: dict[Kind, Pipeline] = {}
+        self._tokenizer_hash = tokenizer_hash(loaded)
         self._threads = available_threads(loaded)
         unapplied = [
             name
@@ -74,6 +76,8 @@ class Scorer:
 
     def score_inputs(self, inputs: Any, *, progress: OnProgress | None = None) -> pa.Table:
         """The rows of `mcdcli.score`, for the same kinds of inputs. All reading and scaling settings apply."""
+        if tokenizer_hash(self._given) != self._tokenizer_hash:  # each call reads it anew
+            raise McdcliError("The model's tokenizer changed while it was in use; make a new Scorer.")
         given, tally = as_inputs(inputs), Tally()
         pipeline = self._pipeline_for(input_kind(given, self._given))
         request = Request(self._path, given, with_kept_named(given, pipeline.settings), RunOptions())

@@ -279,6 +279,14 @@ def test_members_with_other_vocabularies_are_refused(tmp_path):
         mcdcli.score(first, reviews(2), ensemble=[second], **TEXT)
 
 
+def test_a_scorer_refuses_a_tokenizer_that_was_replaced_under_it(tmp_path):
+    scorer = mcdcli.Scorer(exported(Averaging, "onnx", tmp_path)[1], **TEXT)
+    assert len(scorer.score_inputs(reviews(2))) == 2
+    tokenizer([*WORDS[:3], *WORDS[:2:-1]]).save(str(tmp_path / "tokenizer.json"))
+    with pytest.raises(mcdcli.McdcliError, match="tokenizer changed while it was in use"):
+        scorer.score_inputs(reviews(2))
+
+
 class Placed(Attending):
     def forward(self, input_ids, position_ids):
         return self.out(self.drop(self.words(input_ids) * self.places(position_ids)).mean(1)).softmax(1)
