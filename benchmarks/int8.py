@@ -64,4 +64,7 @@ def int8(folder: Path, data: Path, rounds: int) -> Iterator[Result]:
         for size in (1, 4)
     ]
     ours, *theirs = seconds_each([partial(scorer.score, x), *one_pass], rounds)
-    yield Result(f"{WORK} 20 passes, in plain float32 passes", [ours / min(theirs)], most=0.5)
+    # Only VNNI multiplies and adds bytes in one step, so the target is for processors that have it.
+    vnni = any(torch.cpu.get_capabilities().get(each) for each in ("avx512_vnni", "avx_vnni"))
+    work_done = f"{WORK} 20 passes {'with' if vnni else 'without'} VNNI, in plain float32 passes"
+    yield Result(work_done, [ours / min(theirs)], most=0.5 if vnni else None)
