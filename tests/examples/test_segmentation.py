@@ -13,7 +13,8 @@ from tests.review.clinic import reported
 
 
 def test_from_pictures_to_a_reviewed_queue(example, small_mnist, tmp_path, cli):
-    flags = "--data", str(small_mnist), "--steps", "60", "--images", "60"
+    # With fewer steps nearly every outline is bad, and no threshold can be certified.
+    flags = "--data", str(small_mnist), "--steps", "200", "--images", "60"
     example("segmentation.train").main([str(tmp_path), *flags])
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     line = [EXAMPLES / "segmentation" / "workflow.sh", tmp_path, "0.99"]

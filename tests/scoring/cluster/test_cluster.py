@@ -48,7 +48,7 @@ def short_shards(monkeypatch):
 def assert_as_local(cli, cluster, *arguments, status=0):
     remote = cli("score", *arguments, "--scheduler", cluster.address, "-q")
     local = cli("score", *arguments, "-q")
-    assert (remote.exit_code, remote.stderr) == (status, local.stderr)
+    assert (remote.exit_code, remote.stderr) == (status, local.stderr), remote.stderr
     assert_same_rows(rows_of(remote.stdout), rows_of(local.stdout))
     return rows_of(remote.stdout)
 
@@ -192,8 +192,11 @@ def test_losing_a_worker_then_all_then_the_scheduler(cli, machines, monkeypatch)
     monkeypatch.setattr(roster, "LOOK_SECONDS", 0.2)
 
     def kill_a_worker_that_holds_shards():
-        address = cluster.workers()["one"]
-        assert cluster.client.has_what()[address] or cluster.client.processing()[address]
+        def held(dask_scheduler):  # one question, since a shard may finish between two
+            worker = dask_scheduler.workers[dask_scheduler.aliases["one"]]
+            return len(worker.processing) + len(worker.has_what)
+
+        assert cluster.client.run_on_scheduler(held)
         cluster.kill("one")
 
     with monkeypatch.context() as patch:
