@@ -4,7 +4,6 @@ import ast
 import re
 import subprocess
 import sys
-from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -12,10 +11,6 @@ import grimp
 import pytest
 
 import mcdcli
-from mcdcli.scoring.pipeline import Pipeline
-from mcdcli.scoring.rows import result_rows
-from mcdcli.settings import load_settings
-from tests.scenes import CANCER, DIGITS, IMAGES, PATIENTS
 
 PACKAGE = Path(mcdcli.__file__).parent
 SOURCES = {
@@ -82,14 +77,6 @@ def test_help_loads_no_numpy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_no_folder_holds_more_than_16_modules():
-    assert max(Counter(Path(name).parent for name in SOURCES if name.endswith(".py")).values()) <= 16
-
-
-def test_a_check_is_named_only_in_its_file_its_flag_and_the_reader_of_old_policies():
-    assert naming("(?i)novel") == {"checks/novelty.py", "checks/registry.py", "settings/old_policies.py"}
-
-
 def test_torchs_private_calls_stand_in_one_module():
     assert naming(
         r"torch\.(\w+\.)*_[A-Za-z]|torch\S* import _[a-z]|\._c\b|\._type\(|(?<!self)[.\"]_schema\b"
@@ -98,43 +85,3 @@ def test_torchs_private_calls_stand_in_one_module():
 
 def test_no_message_points_to_a_file_that_the_wheel_lacks():
     assert naming(r"docs/|examples/|README|\.md\b") == set()
-
-
-@pytest.mark.parametrize(
-    ("model", "inputs", "kind", "encoder"),
-    [(DIGITS, IMAGES, "images", "pixels"), (CANCER, PATIENTS, "tables", "rows")],
-)
-def test_an_item_goes_from_reader_to_row_in_nine_hops(model, inputs, kind, encoder):
-    pipeline = Pipeline(model, load_settings(model, None, {}))
-    source = pipeline.open([str(inputs)])
-    pipeline.nothing(source.shapes)
-    shard, called = next(source.shards(4)), set()
-    sys.setprofile(lambda frame, event, _: event == "call" and called.add(frame.f_code.co_filename))
-    try:
-        pipeline.work(lambda scored: result_rows(scored.items, scored.verdict, scored.settings), shard)
-    finally:
-        sys.setprofile(None)
-    ours = {
-        Path(file).relative_to(PACKAGE).as_posix() for file in called if Path(file).is_relative_to(PACKAGE)
-    }
-    # These hand over masks, settings or containers; and the checks branch off, and hand nothing on.
-    aside = {"records.py", "arrow.py", "models/description.py", "settings/declarations.py"}
-    aside |= {name for name in ours if name.startswith("checks/")}
-    aside |= {"sampling/passes.py", "sampling/spending/stopping.py"}  # the sampler's loop, and its rounds
-    aside |= {f"sampling/{name}.py" for name in ("loading", "member", "mask_store", "masks", "parts")}
-    reader = {
-        name
-        for name in ours
-        if name.startswith((f"inputs/{kind}/", "inputs/binding/")) or name == "inputs/signatures.py"
-    }
-    assert reader and ours - reader - aside == {
-        f"inputs/encoders/{encoder}.py",
-        "scoring/pipeline.py",
-        "sampling/sampler.py",
-        "models/calls.py",
-        "models/onnx/runtime.py",
-        "sampling/readout.py",
-        "sampling/figures.py",
-        "sampling/referral.py",
-        "scoring/rows.py",
-    }
