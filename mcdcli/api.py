@@ -41,6 +41,7 @@ from mcdcli.scoring.destinations import (
 from mcdcli.scoring.request import Request, RunOptions
 from mcdcli.scoring.tally import Tally
 from mcdcli.settings import DECLARATIONS, Settings, load_settings
+from mcdcli.settings.declarations import NEGATIONS
 from mcdcli.settings.options import Declaration, declarations_of, options_of
 from mcdcli.settings.values import suggestion
 
@@ -66,7 +67,7 @@ def _flags(*owners: type, without: tuple[str, ...] = ()) -> dict[str, tuple[Decl
 
 
 _CASE_FLAGS = {name: each for name, each in _flags(Settings).items() if name in ("case", "case_pattern")}
-_AREAS = {"areas": _flags(Settings)["areas"]}  # which these commands turn on anyway
+_AREAS = {"areas": _flags(Settings)["areas"]}
 # Each command's flags, with their defaults. The command line and the keywords both follow this.
 FLAGS = {
     "score": _flags(RunOptions, Settings),
@@ -244,8 +245,7 @@ def run_score(
         else:
             from mcdcli.scoring import run
 
-            run.score(request, tally, progress, open_rows)
-            watch_run(loaded, tally)
+            run.score(request, tally, watch_run, progress, open_rows)
     return warned_of(tally)
 
 
@@ -280,15 +280,17 @@ def _settings(
     given: Mapping[str, Any],
     only: Collection[str] = DECLARATIONS,
 ) -> Settings:
-    for name in sorted(given.keys() - FLAGS[command].keys()):
+    for name in sorted(name for name in given if NEGATIONS.get(name, name) not in FLAGS[command]):
         nearest = f"the nearest is {suggestion(name, FLAGS[command])}"
         raise UsageError(
             f"{name} does not apply to {command}; remove it."
             if any(name in flags for flags in FLAGS.values())
             else f"{name} is not a setting; {nearest}."
         )
-    own = {name: value for name, value in given.items() if name in only}
+    own = {name: value for name, value in given.items() if NEGATIONS.get(name, name) in only}
     loaded = load_settings(_path(model), _path(config), own, keep_policy=command != "calibrate")
+    if command in ("evaluate", "calibrate") and loaded.origin("areas") == "flag" and not loaded.areas:
+        raise UsageError(f"{command} needs a segmentation's areas; remove --no-areas.")
     return with_own_tokenizer(_path(model), loaded)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -33,14 +33,8 @@ MEASURES: tuple[str, ...] = ("std", "epistemic", "aleatoric", "total")
 MEASURES += ("entropy", "mutual_information", "variation_ratio", "least_confidence")
 FURTHER_MEASURES = ("borderline", "risk", "dice_spread")  # columns of some runs only
 AREA = "area_"  # begins two columns for each class
-# Of some runs, in this order.
+ROW_DIGEST = "row_digest"  # the column that tells a row of a table, or of an array, from any other
 LAST_COLUMNS = ("borderline", "risk", "prediction_set", "case", "spot_check", AREA, "dice_spread", "passes")
-
-
-def last_columns(names: Iterable[str]) -> list[str]:
-    """Those among the columns that scoring makes which stand last, in their order."""
-    kinds = {name: AREA if name.startswith(AREA) else name for name in names}
-    return sorted((n for n in kinds if kinds[n] in LAST_COLUMNS), key=lambda n: LAST_COLUMNS.index(kinds[n]))
 
 
 def type_name(dtype: str) -> str:
@@ -141,9 +135,8 @@ class Items:
     notes: dict[int, str] = field(default_factory=dict)  # for `detail`, such as "first of 31 frames"
     kept: dict[str, pa.Array] = field(default_factory=dict)  # input columns asked for, (B,) strings
     files: Sequence[InputFile] = ()  # (B,), or empty for rows
-    pictures: Array | None = (
-        None  # (G, H, W, C) uint8: what the model saw, before scaling; at most 4 channels
-    )
+    # (G, H, W, C) uint8: what the model saw, before scaling; at most 4 channels
+    pictures: Array | None = None
     # For the input checks. None of these depends on the model's scaling.
     # (G, 2) a picture's lowest and highest level, in its widest channel; or any two more than BLANK_SPAN apart
     extremes: Array | None = None
@@ -154,6 +147,7 @@ class Items:
     # then cut off before it, or less than 0 for padding; and the model's.
     placements: Array | None = None
     orientations: Array | None = None  # (G,) the EXIF orientation by which a picture was made upright
+    digests: Array | None = None  # (B,) for rows: see inputs/digests.py
 
     def __len__(self) -> int:
         return len(self.ids)

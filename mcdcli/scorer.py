@@ -86,8 +86,7 @@ class Scorer:
         )
 
         def scored(open_rows: OpenWriter) -> Tally:
-            run.score(request, tally, progress, open_rows, pipeline.keeping(request.settings.keep))
-            watch_run(self._settings, tally)
+            run.score(request, tally, watch_run, progress, open_rows, pipeline.keeping(request.settings.keep))
             return warned_of(tally)
 
         return collected(scored)

@@ -78,10 +78,8 @@ def calibrate(
     gathered = partial(gather, inputs=inputs, labels=labels, progress=progress, group=group)
     check_model = partial(members_worth_it, by_verdicts=bool(labels and not masks)) if target.int8 else None
     run = gathered(pipeline, check=target.check_against, check_model=check_model)
-    settings = replace(settings, areas=run.readout.task == "segmentation")
-    target = replace(
-        target, min_dice=masks.min_dice if masks else None, by_verdicts=settings.areas and not masks
-    )
+    settings, by_verdicts = replace(settings, areas=True), run.readout.task == "segmentation" and not masks
+    target = replace(target, min_dice=masks.min_dice if masks else None, by_verdicts=by_verdicts)
     base = Policy(pipeline.model.hashes, MASK_VERSION, tokenizer_hash(settings), readout=asdict(run.readout))
     base = replace(base, fitted=_chosen_by_auto(settings, run))
     if labels:

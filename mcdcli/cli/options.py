@@ -46,7 +46,7 @@ def with_flags(command: Command) -> Command:
 
 def _parameter(name: str, declared: Declaration, default: Any) -> inspect.Parameter:
     option = typer.Option(
-        flag_of(name),
+        f"{flag_of(name)}/{flag_of('no_' + name)}" if declared.negatable else flag_of(name),
         *([declared.short] if declared.short else []),
         metavar=declared.metavar or None,
         help=help_of(name, declared, default),

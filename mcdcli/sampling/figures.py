@@ -34,7 +34,7 @@ class Figures:
     findings: Array | None = None  # (B,) objects: a `Finding` of an input check, or else nothing true
     checks: dict[str, Array] = field(default_factory=dict)  # what each check measured: (B, ...)
     pass_count: Array | None = None  # (B,) with `--stop-early`: how many passes each item got
-    # With `--areas`. P is the number of `Readout.predictions`.
+    # Unless `--no-areas`. P is the number of `Readout.predictions`.
     area: Array | None = None  # (B, P) in the source's pixels
     area_std: Array | None = None  # (B, P)
     dice_spread: Array | None = None  # (B,)

@@ -74,16 +74,6 @@ class LoadedModel:
                 f"The policy needs masks of version {policy.mask_version}, and this mcdcli draws version "
                 f"{MASK_VERSION}; upgrade mcdcli, or run `mcdcli calibrate` again."
             )
-        described = [network.description for network in self.networks]
-        if (
-            policy
-            and policy.of_format_1
-            and any(each.quantised and not each.mixes_items for each in described)
-        ):
-            warn(
-                "This policy was calibrated while quantisation could still clip the passes, so its guarantee "
-                "may not hold for today's figures. Run `mcdcli calibrate` again."
-            )
 
     def _check_inputs(self) -> None:
         """Members are fed by position, so several inputs must be the same ones in the same order."""

@@ -7,12 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from mcdcli.errors import UsageError, warn
+from mcdcli.errors import UsageError
 from mcdcli.records import MEASURES, Array, Readout
 from mcdcli.sampling.figures import ROUNDING, Figures, claimable_names, knows_noise
 from mcdcli.sampling.readout import class_index
 from mcdcli.settings import Settings
-from mcdcli.settings.options import flag_of
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ class Rule:
 
 def make_rule(readout: Readout, settings: Settings, gates: Sequence[Gate]) -> Rule:
     regression = readout.task == "regression"
-    shifted = settings.cutoff != 0.5 and readout.task in ("binary", "multilabel") and not settings.early_rule
+    shifted = settings.cutoff != 0.5 and readout.task in ("binary", "multilabel")
     thresholds, has_areas = settings.threshold, _has_areas(readout, settings)
     if thresholds is None:
         thresholds = () if regression else default_thresholds(shifted, has_areas)
@@ -128,21 +127,21 @@ def default_thresholds(shifted: bool, has_areas: bool) -> tuple[tuple[str, float
 
 
 def _has_areas(readout: Readout, settings: Settings) -> bool:
-    """evaluate and calibrate turn them on before the task is known, and in no layer."""
+    """Tell whether the rows have areas, and refuse those flags of segmentation that would do nothing."""
     if settings.origin("maps_size") == "flag" and not settings.maps:
         raise UsageError("--maps-size says how the maps are drawn; add --maps DIR, or remove it.")
     if readout.task != "segmentation":
-        for name in ("areas", "output_frame"):
-            if any(layer.get(name) for layer in settings.layers.values()):
-                raise UsageError(
-                    f"{flag_of(name)} does not apply to a {readout.task} task; remove it, or set --task."
-                )
+        idle = "--areas" if settings.areas else "--no-areas"
+        if settings.origin("areas") == "flag" or settings.output_frame:
+            raise UsageError(
+                f"{'--output-frame' if settings.output_frame else idle} does not apply to a {readout.task} task; "
+                "remove it, or set --task."
+            )
         return False
     if settings.origin("output_frame") == "flag" and not (settings.areas or settings.maps):
-        raise UsageError("--output-frame places the areas and the maps; add --areas or --maps, or remove it.")
-    # Earlier releases took this, so it is not refused.
+        raise UsageError("--output-frame places the areas and the maps; remove it, or --no-areas.")
     if settings.origin("cutoff") == "flag" and settings.cutoff != 0.5 and len(readout.predictions) > 2:
-        warn(
+        raise UsageError(
             f"--cutoff does nothing with {len(readout.predictions)} classes, as each pixel gets the likeliest. "
             "Name the foreground with --positive, or remove it."
         )
@@ -157,7 +156,9 @@ def _has_areas(readout: Readout, settings: Settings) -> bool:
 
 def _check_further(measures: Collection[str], shifted: bool, has_areas: bool, gates: Sequence[Gate]) -> None:
     if "dice_spread" in measures and not has_areas:
-        raise UsageError("dice_spread is a measure of segmentation models, with --areas; add that.")
+        raise UsageError(
+            "dice_spread is a measure of segmentation models, and needs their areas; remove it, or --no-areas."
+        )
     if "borderline" in measures and not shifted:
         raise UsageError(
             "borderline needs a binary or multilabel task with a --cutoff other than 0.5; otherwise "

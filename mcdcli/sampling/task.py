@@ -70,7 +70,7 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
     classes = width if task in ("regression", "multilabel") else max(width, 2)
     unnamed = not settings.variance_head and not settings.classes
     if unnamed and (names := class_names(description.namings, width, classes)):
-        settings = _with_class_names(names, description, settings)
+        settings = replace(settings, classes=names)
     readout = make_readout(
         "binary" if task == "multiclass" and not settings.task and width == 1 else task, width, settings
     )
@@ -93,17 +93,6 @@ def _refuse_reordered(order: str | None, width: int) -> None:
             f"The model gives only its {order} score{'s' * (order == 'sorted')}, which may be another class's "
             "in each pass; export it with the scores of all classes, in a fixed order."
         )
-
-
-def _with_class_names(names: tuple[str, ...], description: Description, settings: Settings) -> Settings:
-    if settings.policy is None or not settings.policy.of_format_1 or description.has_zipmap:
-        return replace(settings, classes=names)
-    if names != tuple(map(str, range(len(names)))):
-        warn(
-            f"This policy numbers the classes from 0, though the model calls them {', '.join(names)}. The "
-            "numbers stay, so that its rule means what it did; calibrate afresh to get the model's names."
-        )
-    return settings
 
 
 def _noise_runs(output: Shape) -> int:

@@ -12,7 +12,7 @@ from mcdcli.inputs.signatures import image_format, read_head
 from mcdcli.models.declared.finding import statements_of
 from mcdcli.models.files import model_files
 from mcdcli.settings import Settings
-from mcdcli.settings.loading import displaced, files_named, is_policy, settings_beside
+from mcdcli.settings.loading import files_named, is_policy, settings_beside
 
 Named: TypeAlias = tuple[str, Any]  # a flag or a role, and a path; anything else in its place is passed over
 AN_INPUT = "both an input and an output"
@@ -79,9 +79,10 @@ def settings_files(model: Path | None, config: Path | None, classes: Any) -> Ite
 
 def spared_by_policy(model: Path, config: Path | None, classes: Any) -> list[Named]:
     """A policy may replace the settings file that it takes over, or an earlier policy, but no other."""
-    unread = displaced(model, config)
-    own = [("the model's settings file, and --config keeps it out of the policy", unread)]
-    return [*(own if unread and not is_policy(unread) else []), *_lists(model, config, classes)]
+    beside = settings_beside(model)
+    is_shared = beside and config and not _same_file(beside, config) and not is_policy(beside)
+    own = [("the model's settings file, which runs without --config rely on", beside)] if is_shared else []
+    return [*own, *_lists(model, config, classes)]
 
 
 def _lists(model: Path | None, config: Path | None, classes: Any) -> Iterator[Named]:

@@ -17,7 +17,7 @@ from mcdcli.checks.applying import clues_of, findings_on, load_checks, load_inpu
 from mcdcli.checks.quartiles import OF_MODEL, Quartiles
 from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.inputs.kinds import open_source
-from mcdcli.inputs.source import Input, Opening, Source
+from mcdcli.inputs.source import FileKind, Input, Opening, Source
 from mcdcli.models.declared.applying import taken_note
 from mcdcli.models.int8.stored import Int8Trunk
 from mcdcli.records import Array, Items, OnProgress, Shapes, Shard, Tensors
@@ -111,7 +111,8 @@ class Pipeline:
         """The result rows. The first batch is empty, and shows the columns."""
         nothing = self.nothing(source.shapes)
         tally.note_rule(nothing.verdict.rule, self.settings)
-        yield _rows(nothing)[0]
+        digests = None if isinstance(source.kind, FileKind) else np.zeros(0, np.uint64)
+        yield result_rows(replace(nothing.items, digests=digests), nothing.verdict, self.settings)
         hashes = []
         with closing(self.run(source, _rows, progress, remote)) as results:
             for rows, counts, ids in results:

@@ -14,7 +14,7 @@ from mcdcli.records import Readout
 from mcdcli.settings import DECLARATIONS, Settings, plain_values
 from mcdcli.settings.policy import INT8
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # These choose which files are read or which rows are shown, and leave every row true.
 # --declared acts only through other settings.
 _FREE = {"declared", "include", "exclude", "format", "only_referred"}
@@ -65,8 +65,6 @@ def rule_values(settings: Settings) -> dict[str, Any]:
     rule |= {name + LIMIT: check.limit for name, check in checks.items() if check.limit is not None}
     if limits := [check.limits for check in checks.values() if check.limits]:
         rule["input_checks"] = hashlib.sha256(json.dumps(limits).encode()).hexdigest()[:16]
-    if settings.cutoff != 0.5 and not settings.early_rule:
-        rule["borderline"] = True
     return rule | {
         name: getattr(settings, name) for name in _read_off_ids(settings) if getattr(settings, name)
     }
@@ -80,11 +78,13 @@ def record_beside(results: Path) -> Path:
     return Path(f"{os.path.realpath(results)}.record")
 
 
-def write_record(results: Path, settings: Settings, basis: dict[str, Any], readout: Readout) -> None:
-    """The digest ties it to these very rows: it says nothing of a file that was edited or replaced."""
+def write_record(
+    results: Path, settings: Settings, basis: dict[str, Any], readout: Readout, facts: dict[str, Any]
+) -> None:
+    """Write a plain run's record, with further `facts`. A digest ties it to these very rows."""
     with results.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     record = {"format": FORMAT_VERSION, "digest": digest, "only_referred": settings.only_referred}
     record |= {"basis": basis, "rule": rule_values(settings), "readout": asdict(readout)}
     with replacing(record_beside(results)) as file:
-        file.write(json.dumps(record | {"features": settings.features}).encode() + b"\n")
+        file.write(json.dumps(record | facts | {"features": settings.features}).encode() + b"\n")

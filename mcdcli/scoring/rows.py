@@ -8,7 +8,8 @@ import pyarrow as pa
 from mcdcli.arrow import from_numpy, text_array, to_flags
 from mcdcli.cases import spot_checks
 from mcdcli.cases.naming import case_names
-from mcdcli.records import Array, Items, Readout, last_columns
+from mcdcli.inputs.digests import digest_texts
+from mcdcli.records import ROW_DIGEST, Array, Items, Readout
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.referral import Coded, Verdict
 from mcdcli.sampling.sets import surprises
@@ -16,7 +17,7 @@ from mcdcli.scoring.tally import Tally, tally_of
 from mcdcli.settings import Settings
 
 # Kept columns avoid these names in every run, so that a header means the same with and without a state file.
-_RESERVED = ("scored_at", "current")
+_RESERVED = ("scored_at", "current", ROW_DIGEST)
 _OF_SPOT_CHECK = {"reason": spot_checks.REASON, "detail": spot_checks.DETAIL}
 
 
@@ -40,15 +41,18 @@ def result_rows(items: Items, verdict: Verdict, settings: Settings) -> pa.Record
         columns["passes"] = columns["passes"].cast(pa.int64())
     columns |= {} if cases is None else {"case": text_array(cases)}
     columns |= {} if picked is None else {"spot_check": from_numpy(picked)}
-    last = last_columns(columns)
+    columns |= {} if items.digests is None else {ROW_DIGEST: digest_texts(items.digests)}
     for name in settings.keep:
         label = name
         while label in columns or label in _RESERVED or (label != name and label in settings.keep):
             label = "input_" + label
         columns[label] = items.kept[name]
-    for name in last:  # kept columns must not move
-        columns[name] = columns.pop(name)
     return pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
+
+
+def kept_columns(schema: pa.Schema, settings: Settings) -> list[str]:
+    """Name those columns of `result_rows` that were copied from the input."""
+    return list(schema.names[len(schema) - len(settings.keep) :])
 
 
 def cases_of(items: Items, settings: Settings) -> list[str] | None:
@@ -110,8 +114,6 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
         columns["prediction_set"] = _joined(
             figures, surprises(figures, readout) <= limit, readout.predictions
         )
-    for name in last_columns(columns):
-        columns[name] = columns.pop(name)
     return columns | ({} if figures.pass_count is None else {"passes": figures.pass_count})
 
 
@@ -119,9 +121,20 @@ def _prediction(figures: Figures, readout: Readout, mean: Array) -> Array | Code
     predicted = figures.predicted
     if predicted is None:
         return mean
+    if readout.task == "segmentation":
+        return _joined(figures, _classes_found(figures, readout), readout.predictions)
     if readout.task != "multilabel":
         return _named(figures, predicted[:, 0], readout.predictions)
     return _joined(figures, predicted.astype(bool), readout.names)
+
+
+def _classes_found(figures: Figures, readout: Readout) -> Array:
+    """(B, K) bool: the classes that any pixel has; the background only where there is no other."""
+    assert figures.claimed is not None
+    claimed = figures.claimed[:, -len(readout.predictions) :]
+    found = claimed.copy() if figures.area is None else figures.area > 0  # padding has no area
+    found[:, 0] = ~found[:, 1:].any(axis=1)
+    return found
 
 
 def _joined(figures: Figures, chosen: Array, names: tuple[str, ...]) -> Coded:

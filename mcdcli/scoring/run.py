@@ -1,5 +1,6 @@
 """`score`: stream the inputs through the model into the outputs."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -12,18 +13,24 @@ from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.scoring.record import basis_of, write_record
 from mcdcli.scoring.request import Request, RunOptions
+from mcdcli.scoring.rows import kept_columns
 from mcdcli.scoring.tally import Tally
 from mcdcli.scoring.workers import load_pipeline, open_remote
+from mcdcli.settings import Settings
 
 
 def score(
     request: Request,
     tally: Tally,
+    watch: Callable[[Settings, Tally], None],
     progress: OnProgress | None = None,
     open_rows: OpenWriter | None = None,
     pipeline: Pipeline | None = None,
 ) -> None:
-    """Counts go into `tally` as they come. Rows go to the output file if there is one, and to `open_rows`."""
+    """Score the inputs into the output file, if there is one, and into `open_rows`.
+
+    Counts go into `tally` as they come, and `watch` judges them for drift at the end.
+    """
     output = request.options.output
     format = output_format(output, request.settings) if output else ""
     _spare_incremental_output(request.options)
@@ -45,10 +52,16 @@ def score(
         for rows in stack.enter_context(closing(batches)):
             for writer in writers:
                 writer.write(rows)
+    watch(request.settings, tally)
     if output and request.options.record:
         settled = replace(request.settings, **pipeline.model.bind(source.shapes).outcome)
         basis = basis_of(settled, pipeline.model.hashes, MASK_VERSION)
-        write_record(output, request.settings, basis, nothing.verdict.rule.readout)
+        facts = {
+            "columns": schema.names,
+            "kept": kept_columns(schema, request.settings),
+            "drift": tally.drift,
+        }
+        write_record(output, request.settings, basis, nothing.verdict.rule.readout, facts)
 
 
 def _spare_incremental_output(options: RunOptions) -> None:

@@ -80,11 +80,6 @@ class Tally:
             self.notes.append(
                 f"The default threshold ({limits}) is uncalibrated; `mcdcli calibrate` sets one with a guarantee."
             )
-        if rule.readout.task == "segmentation" and not settings.areas:
-            self.notes.append(
-                "Each row describes only its image's 1% most uncertain pixels, and nearly every outline has some. "
-                "Add --areas to see what was found and how large it is, and to refer by dice_spread."
-            )
 
     def failure_warning(self) -> str | None:
         if not self.failed:

@@ -54,7 +54,7 @@ class Settings:
         None, v.thresholds, "[MEASURE=]X",
         "Refer when the measure is above X. Repeatable: any one refers. A bare number means std. "
         "Default for classification: std=0.1 and least_confidence=0.4, or borderline=0.4 where --cutoff is "
-        "not 0.5; with --areas, dice_spread=0.1; regression has none.",
+        "not 0.5; for segmentation, dice_spread=0.1; regression has none.",
         effect="referral", repeatable=True)
     refer_class: tuple[str, ...] = _sampling(
         (), v.names, "A,B", "Also refer whatever is predicted to be one of these.", effect="referral")
@@ -238,9 +238,9 @@ class Settings:
         "Draw the heat map over what the model saw (model); or over the source at its own size, with the "
         "predicted mask beside it (source).")
     areas: bool = _results(
-        False, v.switch, "",
-        "Segmentation: add area_<class>, area_std_<class> and the measure dice_spread, on which the default "
-        "threshold then goes.")
+        True, v.switch, "",
+        "Segmentation: write area_<class>, area_std_<class> and the measure dice_spread. On by default; without "
+        "them, the default threshold goes on the most uncertain pixels.", negatable=True)
 
     device: str = _speed(
         "auto", v.device, "DEVICE", "auto, cpu, cuda, cuda:N or mps.")
@@ -252,7 +252,6 @@ class Settings:
         None, v.whole(1, 1024), "N", "Default: the cores that this process may use.")
 
     policy: Policy | None = None  # the [policy] table that `calibrate` writes; it has no flag
-    early_rule: bool = False  # of a policy or state file from before `borderline`, which keeps its columns
     superseded: Policy | None = None  # in its place, when calibrating anew from a policy
     model_folder: Path | None = field(default=None, compare=False)  # where its other files lie
     own_tokenizer: Callable[[], str] | None = field(default=None, compare=False)  # gives a model folder's
@@ -287,3 +286,4 @@ class Settings:
 
 
 DECLARATIONS = declarations_of(Settings)
+NEGATIONS = {f"no_{name}": name for name, each in DECLARATIONS.items() if each.negatable}

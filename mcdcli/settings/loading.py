@@ -1,23 +1,23 @@
-"""Settings from flags, the environment and a TOML file, in that order of rank."""
+"""Settings from flags, the environment, --config and the TOML file beside the model, in that order of rank."""
 
-import filecmp
 import os
 import re
 import tomllib
 import unicodedata
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mcdcli.errors import UsageError, warn
+from mcdcli.errors import UsageError
 from mcdcli.records import FIRST_LOOK
 from mcdcli.settings import values
-from mcdcli.settings.declarations import DECLARATIONS, Settings
+from mcdcli.settings.declarations import DECLARATIONS, NEGATIONS, Settings
 from mcdcli.settings.options import flag_of, parsed
-from mcdcli.settings.policy import parse_policy
+from mcdcli.settings.policy import check_format, parse_policy
 from mcdcli.settings.seal import check_overrides, check_seal
+from mcdcli.upgrade.policy import upgraded_policy
 
 # Two ways to say one thing: giving either as a flag displaces both from the file.
 _RIVALS = (
@@ -26,68 +26,79 @@ _RIVALS = (
     ({"scaler"}, {"input_mean", "input_std"}),
     ({"case"}, {"case_pattern"}),
 )
-# Without these a model still runs, on numbers that mean something else.
-_SCALING = ("pixels", "input_mean", "input_std", "scaler", "target_mean", "target_std", "features", "input")
-_SCALING_OF_IMAGES = (
-    "bgr",
-    "size",
-    "resize",
-    "resize_to",
-    "crop_rounding",
-    "interpolation",
-    "layout",
-    "no_exif",
-)
 
 
 def load_settings(
     model: Path | None, config: Path | None, given: Mapping[str, Any], *, keep_policy: bool = True
 ) -> Settings:
-    """`given` maps field names to flags' text or Python values; None means not given.
+    """Read the settings of a run. `given` maps field names to flags' text or Python values; None means not given.
 
     Without `keep_policy` a policy file counts as ordinary settings, for calibrating anew.
     """
-    file = config or settings_beside(model)
-    document = _read_toml(file) if file else {}
-    stored = _parse_all({key: value for key, value in document.items() if key != "policy"}, file)
-    typed = _parse_all(given, None)
-    if file and keep_policy and "policy" in document:
-        stored["policy"] = parse_policy(document["policy"], file)
-        stored["early_rule"] = document["policy"]["format"] == 1
-        check_seal(document, file)
+    typed, stored = _parse_all(given, None), {}
+    file, beside = config or settings_beside(model), settings_beside(model)
+    if file:
+        stored = _read_settings(file, keep_policy)
+    if file and "policy" in stored:
         if typed.get("passes") == values.AUTO and "passes" in stored["policy"].fitted:
             del typed["passes"]  # the policy holds the outcome
         check_overrides(Settings(**stored), typed, file)
-    elif file and "policy" in document:
-        with suppress(UsageError):  # one that is damaged may well be why it is calibrated anew
-            stored["superseded"] = parse_policy(document["policy"], file)
-            check_seal(document, file)  # an edit may have put a T of the user's own there
-            stored |= _before_auto(stored["superseded"].fitted)
-    for one, other in _RIVALS:
-        for winner, loser in ((one, other), (other, one)):
-            if winner & typed.keys():
-                stored = {name: value for name, value in stored.items() if name not in loser}
+    elif config and beside and "superseded" not in stored and not _is_same(config, beside):
+        stored = _laid_over(_read_settings(beside, keep_policy), stored, beside, config)
+        if "policy" in stored:
+            check_overrides(Settings(**stored), typed, beside)
     settings = Settings(model_folder=model and (model if model.is_dir() else model.parent))
-    for layer, found in (("file", stored), ("variable", _from_environment()), ("flag", typed)):
+    layers = {"file": _without_rivals(stored, typed), "variable": _from_environment(), "flag": typed}
+    for layer, found in layers.items():
         settings = settings.with_layer(layer, found)
     _check_together(settings)
     if settings.text_column and settings.text_column not in settings.keep:  # a reviewer must read the text
         settings = replace(settings, keep=(*settings.keep, settings.text_column))
-    if config and (beside := displaced(model, config)):
-        _warn_of_displaced(beside, config, settings)
     return settings
+
+
+def _read_settings(file: Path, keep_policy: bool) -> dict[str, Any]:
+    """Read one file's values. Its [policy] table becomes `policy`; without `keep_policy`, `superseded`."""
+    document = _read_toml(file)
+    stored = _parse_all({key: value for key, value in document.items() if key != "policy"}, file)
+    if "policy" not in document:
+        return stored
+    # A policy that is damaged may well be why it is calibrated anew.
+    with nullcontext() if keep_policy else suppress(UsageError):
+        check_format(document["policy"], file)
+        policy = parse_policy(upgraded_policy(document["policy"]), file)
+        stored["policy" if keep_policy else "superseded"] = policy
+        check_seal(document, file)  # an edit may have put a T of the user's own there
+        stored |= {} if keep_policy else _before_auto(policy.fitted)
+    return stored
+
+
+def _laid_over(own: dict[str, Any], further: dict[str, Any], beside: Path, config: Path) -> dict[str, Any]:
+    """Lay the values of a plain --config over those of the model's own file, as flags would lie."""
+    if "policy" in own:
+        check_overrides(Settings(**own), further, beside, given_in=config)
+    return _without_rivals(own, further) | further
+
+
+def _without_rivals(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the lower layer's values that the higher one replaces under another name, or leaves with no use."""
+    dropped: set[str] = set()
+    for one, other in _RIVALS:
+        dropped |= other if one & higher.keys() else set()
+        dropped |= one if other & higher.keys() else set()
+    if higher.get("resize") in ("stretch", "pad"):
+        dropped |= {"resize_to", "crop_rounding"}
+    return {name: value for name, value in lower.items() if name not in dropped}
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
 
 
 def _before_auto(fitted: tuple[str, ...]) -> dict[str, Any]:
     """What -T auto came to suits the model and the flags of that time, so a new calibration chooses anew."""
     asked = {"passes": values.AUTO, "stop_early": False}
     return {name: value for name, value in asked.items() if name in fitted}
-
-
-def displaced(model: Path | None, config: Path | None) -> Path | None:
-    """The model's own settings file, if `config` is read in its place."""
-    beside = settings_beside(model)
-    return beside if beside and config and os.path.realpath(beside) != os.path.realpath(config) else None
 
 
 def is_policy(file: Path) -> bool:
@@ -107,45 +118,6 @@ def _readable(file: Path) -> dict[str, Any]:
         return _read_toml(file)
     except UsageError:
         return {}
-
-
-def _chosen(settings: Settings) -> set[str]:
-    """A flag is a deliberate choice, and so is what a policy was calibrated with."""
-    names = set(settings.layers["flag"])
-    if settings.policy or settings.superseded:
-        names |= {
-            name for name in settings.layers["file"] if getattr(settings, name) != getattr(Settings, name)
-        }
-    if names & {"scaler", "input_mean", "input_std"}:
-        names |= {"scaler", "input_mean", "input_std", "features"} if settings.scaler else {"scaler"}
-    return names
-
-
-def _is_lost(name: str, theirs: Any, settings: Settings) -> bool:
-    ours = getattr(settings, name)
-    if name == "scaler" and isinstance(ours, Path) and isinstance(theirs, Path):
-        return not filecmp.cmp(theirs, ours, shallow=False)
-    # With no size, the model either says its own or is refused.
-    return bool(theirs != ours and (ours or name != "size"))
-
-
-def _warn_of_displaced(beside: Path, config: Path, settings: Settings) -> None:
-    watched, lost = {*_SCALING, *_SCALING_OF_IMAGES} - _chosen(settings), []
-    for key, value in _readable(beside).items():
-        with suppress(UsageError, OSError):  # a fault in a file that is not in use must not stop the run
-            name = key.replace("-", "_")
-            if name in watched and _is_lost(name, _parse(name, value, key, beside.parent), settings):
-                lost.append(key)
-    if lost:
-        remedy = (
-            "Calibrate again with those"
-            if settings.policy
-            else f"Copy those lines to {config}, or give them as flags"
-        )
-        warn(
-            f"--config {config} is read in place of {beside}, so the model runs without the scaling there: "
-            f"{', '.join(lost)}. {remedy}."
-        )
 
 
 def settings_beside(model: Path | None) -> Path | None:
@@ -201,12 +173,14 @@ def _parse_all(given: Mapping[str, Any], file: Path | None) -> dict[str, Any]:
     for key, value in given.items():
         name = key.replace("-", "_")
         where = f"{file}: {key}" if file else flag_of(name)
-        if name not in DECLARATIONS:
+        if name in NEGATIONS and value is not None:
+            name, value = NEGATIONS[name], not parsed(DECLARATIONS[NEGATIONS[name]], value, where)
+        if name not in DECLARATIONS and name not in NEGATIONS:
             nearest = values.suggestion(name, DECLARATIONS)
             nearest = nearest.replace("_", "-") if file else nearest
             raise UsageError(f"{where if file else key} is not a setting; the nearest is {nearest}.")
-        if name in found:
-            raise UsageError(f"{where} is given twice, with a hyphen and with an underscore; keep one.")
+        if name in found and value is not None:
+            raise UsageError(f"{where} is given twice, in two spellings; keep one.")
         if value is not None:
             found[name] = _parse(name, value, where, file.parent if file else Path())
     return found

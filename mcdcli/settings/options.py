@@ -22,6 +22,7 @@ class Declaration:
     effect: Effect = "figures"
     short: str | None = None
     repeatable: bool = False
+    negatable: bool = False  # a switch that --no-NAME turns off
 
 
 def declare(group: str, default: Any, *details: Any, **options: Any) -> Any:

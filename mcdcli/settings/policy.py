@@ -8,9 +8,8 @@ from typing import Any
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.settings import values as v
-from mcdcli.settings.old_policies import upgraded
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 INT8 = "int8"  # names the trunk's table, and its file
 
 
@@ -69,7 +68,8 @@ class Policy:
     fingerprints: str = ""  # of some of its items
     checks: Mapping[str, StoredCheck] = field(default_factory=dict)
     int8: StoredFile | None = None  # the trunks that the figures come from
-    of_format_1: bool = field(default=False, compare=False)  # how it was read; never written
+    format: int = field(default=FORMAT_VERSION, compare=False)  # of its file; only upgrade/ asks
+    remarks: tuple[str, ...] = field(default=(), compare=False)  # of an upgrade, for the closing summary
 
     @property
     def open_ended(self) -> str:
@@ -88,6 +88,7 @@ def _table(given: Any) -> dict[str, Any]:
 
 
 _POLICY: dict[str, v.Parser] = {
+    "format": v.whole(1),
     "model_hashes": v.each(v.text),
     "mask_version": v.whole(0),
     "tokenizer_hash": v.text,
@@ -114,7 +115,7 @@ _FILE: dict[str, v.Parser] = {"file": v.path, "hash": v.text}
 _CHECK: dict[str, v.Parser] = {"limit": v.number, "limits": v.each(dict), **_FILE}
 
 
-def parse_policy(table: Any, file: Path) -> Policy:
+def check_format(table: Any, file: Path) -> None:
     version = table.get("format") if isinstance(table, Mapping) else None
     if not isinstance(version, int) or version < 1:
         raise UsageError(f"{file}: policy is not a table that calibrate wrote. Name a policy with --config.")
@@ -123,7 +124,10 @@ def parse_policy(table: Any, file: Path) -> Policy:
             f"{file} is a policy of format {version}, and this mcdcli reads up to {FORMAT_VERSION}. "
             "Upgrade mcdcli, or run mcdcli calibrate again."
         )
-    table = {key: value for key, value in upgraded(table).items() if key not in ("format", "seal")}
+
+
+def parse_policy(table: Mapping[str, Any], file: Path) -> Policy:
+    table = {key: value for key, value in table.items() if key != "seal"}
     try:
         found = _fields(table, _POLICY, {"model_hashes", "mask_version"})
         checks = {name: _check(each, name, file.parent) for name, each in found.pop("checks", {}).items()}
@@ -132,7 +136,7 @@ def parse_policy(table: Any, file: Path) -> Policy:
             found[INT8] = StoredFile(file.parent / beside["file"], beside["hash"])
     except ValueError as error:
         raise UsageError(f"{file}: {error}. Run mcdcli calibrate again.") from error
-    return Policy(**found, checks=checks, of_format_1=version == 1)
+    return Policy(**found, checks=checks)
 
 
 def _check(table: Any, name: str, folder: Path) -> StoredCheck:
@@ -170,4 +174,4 @@ def policy_table(policy: Policy) -> dict[str, Any]:
             }
         return list(value) if isinstance(value, tuple) else value.name if isinstance(value, Path) else value
 
-    return {"format": FORMAT_VERSION, **plain(asdict(policy) | {"of_format_1": None})}
+    return {"format": FORMAT_VERSION, **plain(asdict(policy) | {"format": None, "remarks": None})}

@@ -43,8 +43,10 @@ def check_seal(document: Mapping[str, Any], file: Path) -> None:
         )
 
 
-def check_overrides(calibrated: Settings, typed: Mapping[str, Any], file: Path) -> None:
-    """A flag may repeat what the policy says, but not change it."""
+def check_overrides(
+    calibrated: Settings, typed: Mapping[str, Any], file: Path, given_in: Path | None = None
+) -> None:
+    """Refuse flags, or the lines of the file `given_in`, that change what the policy says. They may repeat it."""
     assert calibrated.policy is not None
     for name, value in typed.items():
         if (
@@ -52,7 +54,8 @@ def check_overrides(calibrated: Settings, typed: Mapping[str, Any], file: Path) 
             and name != calibrated.policy.open_ended
             and value != getattr(calibrated, name)
         ):
+            what = f"{name.replace('_', '-')} in {given_in}" if given_in else flag_of(name)
             raise UsageError(
-                f"{flag_of(name)} differs from the policy {file}, and would void its guarantee. "
+                f"{what} differs from the policy {file}, and would void its guarantee. "
                 f"Leave it out, or run mcdcli calibrate again with it."
             )

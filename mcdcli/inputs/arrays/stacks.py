@@ -14,6 +14,7 @@ from mcdcli.inputs.arrays.binding import Binding, Feed, MisfitError, array_calle
 from mcdcli.inputs.arrays.columns import as_texts, decoded, naming
 from mcdcli.inputs.arrays.items import ItemMaker, Words, make_item_maker, order_remarks, refuse_idle_flags
 from mcdcli.inputs.arrays.stored import ArrayFile, Stored
+from mcdcli.inputs.digests import array_digests
 from mcdcli.inputs.encoders.arrays import NO_LEVEL, UNSCALED
 from mcdcli.inputs.encoders.pixels import spelled
 from mcdcli.inputs.ids import id_of
@@ -100,6 +101,7 @@ class StackShard:
         ]
         columns = list(map(as_texts, self.blocks[len(inputs) :]))
         place = (reading.file and reading.file + ", ") + "item "
+        digests = array_digests(inputs)
         ids, faults = columns[-1] if reading.ids else self._numbers(), {}
         for row in (at for at, id in enumerate(ids.to_pylist()) if not id.strip()):
             detail = f"{place}{self.first_number + row}: {reading.ids} has no id for it"
@@ -107,7 +109,7 @@ class StackShard:
         inputs = [np.delete(each, list(faults), axis=0) if faults else each for each in inputs]
         words = Words(tuple(str(feed.array) for feed in reading.feeds), place, self.first_number)
         items = self.maker.items(ids, inputs, faults, words)
-        return replace(items, kept=dict(zip(reading.kept, columns, strict=False)))
+        return replace(items, kept=dict(zip(reading.kept, columns, strict=False)), digests=digests)
 
     def _numbers(self) -> pa.Array:
         before = self.reading.file and self.reading.file + ":"

@@ -89,6 +89,12 @@ class Feeding:
     def text_count(self) -> int:
         return len(self.vocabularies) + bool(self.text_column)
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of what `encode` takes, in its order. The text's column may be called anything."""
+        names = tuple(self.features[at] for at in (*self.numeric, *self.vocabularies))
+        return (*names, "") if self.text_column else names
+
     def encode(self, numbers: Array, texts: Sequence[pa.Array]) -> Fed:
         """(N, numeric features), and (N,) for each vocabulary and then for the text."""
         fed = Fed(cells=numbers)

@@ -74,7 +74,7 @@ def make_image_encoder(spec: InputSpec, settings: Settings) -> ImageEncoder:
         raise UsageError(f"--resize-to {settings.resize_to} is less than the crop, {min(size)}; raise it.")
     _check_reading(channels, settings)
     dtype = input_dtype(spec)
-    early = settings.policy is not None and settings.policy.of_format_1
+    early = settings.policy is not None and settings.policy.format == 1
     scaling, settings = _scaling(channels, dtype, settings), replace(settings, policy=None, layers={})
     return ImageEncoder(
         spec.name, item_shape, size, channels, channels_first, dtype, *scaling, settings, early

@@ -116,9 +116,8 @@ def make_row_encoder(
 
 
 def channels_move(spec: InputSpec, item_shape: Shape, settings: Settings) -> bool:
-    """Whether a row has its channels last, and the model first. Early policies read such a row as it stood."""
-    is_early = settings.policy is not None and settings.policy.of_format_1
-    return settings.layout == "nhwc" and spec.channels_first and len(item_shape) > 1 and not is_early
+    """Whether a row has its channels last, and the model first."""
+    return settings.layout == "nhwc" and spec.channels_first and len(item_shape) > 1
 
 
 def _in_rows_order(

@@ -13,6 +13,7 @@ from mcdcli.arrow import from_numpy, text_array, text_scalar, to_flags
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.binding.binder import Binder
 from mcdcli.inputs.binding.feeding import Feeding
+from mcdcli.inputs.digests import row_digests
 from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import Input, Kind, Opening, Source
 from mcdcli.inputs.tables.cells import Piece, Selection, Table
@@ -81,7 +82,8 @@ class TableShard:
             for row in sorted(problems)
         }
         kept = dict(zip(reading.kept, cells.texts[own:], strict=False))
-        return replace(fed.items(ids, self.inputs, faults), kept=kept)
+        digests = row_digests(self.feeding.columns, cells.values, cells.texts[:own], faults)
+        return replace(fed.items(ids, self.inputs, faults), kept=kept, digests=digests)
 
     def _numbers(self) -> pa.Array:
         numbers = from_numpy(np.arange(len(self)) + self.first_number).cast(pa.string())

@@ -23,7 +23,7 @@ from mcdcli.results.table import Results
 from mcdcli.scoring.incremental.ledger import await_run
 from mcdcli.scoring.request import RunOptions
 from mcdcli.settings import Policy, Settings
-from mcdcli.settings.promises import TARGETS, targets_of
+from mcdcli.settings.promises import TARGETS
 
 FORMAT_VERSION = 1
 _PATIENCE = 120  # seconds, for a scoring run to end
@@ -33,7 +33,7 @@ _MOST_RISK = 0.05  # of a wrong verdict, ever; a policy of higher confidence get
 def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, Any]:
     """The object that `--json` prints."""
     policy = settings.policy
-    targets = targets_of(policy) if policy else {}
+    targets = policy.targets if policy else {}
     if policy is None or not targets.keys() & TARGETS:
         raise UsageError("audit tests the promise of a policy; name the one that score used with --config.")
     needs_labels, group = "refer_rate" not in targets, options.group or policy.group

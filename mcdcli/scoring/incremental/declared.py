@@ -26,7 +26,7 @@ def with_declared(request: Request, ledger: Ledger) -> Request:
     stored: dict[str, Any] = {}
     if begun:
         with reading_state():
-            stored = ledger.fact("declared") or {}
+            stored = ledger.fact("settings") or {}
             settings = settings.with_layer(
                 "model", {n: DECLARATIONS[n].parse(each) for n, each in stored.items()}
             )
@@ -37,6 +37,6 @@ def with_declared(request: Request, ledger: Ledger) -> Request:
         if each and settings.origin(name) == "model"
     }
     ledger.set_fact(
-        "declared", (stored | taken) or None
+        "settings", (stored | taken) or None
     )  # a flag that repeats one for a run does not unsay it
     return replace(request, settings=settings)

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mcdcli.errors import LockedError, McdcliError
+from mcdcli.upgrade.state import upgrade_state, upgrade_view
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _APPLICATION_ID = 0x4D434453  # "MCDS"
 _LOCK_WAIT = 0.2  # seconds: long enough that one of two runs that start together wins
 _PEEK_WAIT = 5.0
@@ -28,7 +29,8 @@ _TABLES = (
     """CREATE TABLE results (
         number INTEGER PRIMARY KEY, id TEXT NOT NULL, place NOT NULL, setup INTEGER NOT NULL,
         digest BLOB NOT NULL, scored_at INTEGER NOT NULL, current INTEGER NOT NULL, figures BLOB,
-        fault TEXT, detail TEXT, kept TEXT, referred INTEGER NOT NULL, owed INTEGER NOT NULL, finding TEXT)""",
+        fault TEXT, detail TEXT, kept TEXT, referred INTEGER NOT NULL, owed INTEGER NOT NULL, finding TEXT,
+        row_digest INTEGER)""",
     "CREATE INDEX results_by_id ON results (id)",
     "CREATE INDEX results_in_order ON results (place)",
     "CREATE INDEX results_owed ON results (place) WHERE owed > 0",
@@ -53,6 +55,7 @@ class Entry(NamedTuple):
     referred: bool
     transient: bool
     finding: str | None  # an input check's, as a JSON list
+    row_digest: int | None = None  # with a sign, as SQLite holds it
     of_class: bool = False  # one that --print-class names
 
 
@@ -68,6 +71,7 @@ class Stored(NamedTuple):
     kept: str | None
     referred: int
     finding: str | None
+    row_digest: int | None
 
 
 class _Earlier(NamedTuple):
@@ -105,9 +109,11 @@ def open_ledger(path: Path) -> Iterator["Ledger"]:
 
 @contextmanager
 def peek_ledger(path: Path) -> Iterator["Ledger"]:
-    """For reading facts and setups, which every format holds alike. It waits a little for a run to end."""
+    """Open a state file without changing it, for its facts and setups. It waits a little for a run to end."""
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", _PEEK_WAIT, uri=True)) as database:
+            with reading_state():
+                upgrade_view(database)
             yield Ledger(database)
     except (sqlite3.Error, DamagedStateError) as error:
         raise McdcliError(f"Cannot read {path}: {error}.") from error
@@ -140,9 +146,10 @@ def _prepare(database: sqlite3.Connection, path: Path) -> None:
             f"{path} is a state file of format {version}, and this mcdcli reads up to {FORMAT_VERSION}. "
             "Upgrade mcdcli."
         )
-    elif version == 1:
-        database.execute("ALTER TABLE results ADD COLUMN finding TEXT")
-        database.execute("PRAGMA user_version = 2")
+    elif version < FORMAT_VERSION:
+        with reading_state():
+            upgrade_state(database)
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     elif Path(f"{path}-journal").exists():  # a killed run's; SQLite removes it after the next write
         database.execute(f"PRAGMA user_version = {version}")
 
@@ -223,12 +230,6 @@ class Ledger:
     def restamp(self, name: str, stamp: int) -> None:
         self._database.execute("UPDATE seen SET stamp = ? WHERE id = ?", (stamp, name))
 
-    def redigest(self, name: str, old: bytes, new: bytes) -> None:
-        for table in ("seen", "results"):
-            self._database.execute(
-                f"UPDATE {table} SET digest = ? WHERE id = ? AND digest = ?", (new, name, old)
-            )
-
     def add(self, entries: Sequence[Entry], setup: int, now: int, owed: int) -> None:
         """Earlier rows of the same ids stop being current. Only two kinds of row give way to a new one:
         an `unreadable` row, and the id's last result if content and setup are the same, so that it repeats.
@@ -248,12 +249,13 @@ class Ledger:
                     *(number, entry.id, entry.place or places.get(entry.id, number), setup, entry.digest),
                     *(now, True, entry.figures, entry.fault, entry.detail, entry.kept),
                     *(entry.referred, owes if entry.referred or entry.of_class else SETTLED, entry.finding),
+                    entry.row_digest,
                 )
             )
         ids = [(name,) for name in places]
         self._database.executemany("DELETE FROM results WHERE id = ? AND fault = 'unreadable'", ids)
         self._database.executemany("UPDATE results SET current = 0 WHERE id = ?", ids)
-        self._database.executemany(f"REPLACE INTO results VALUES ({','.join('?' * 14)})", rows)
+        self._database.executemany(f"REPLACE INTO results VALUES ({','.join('?' * 15)})", rows)
         self._database.executemany(
             "REPLACE INTO seen VALUES (?, ?, ?, ?)",
             (

@@ -115,11 +115,6 @@ class NewRows(Backlog):
                 )
             met.add(name)
         seen, digests = self._ledger.seen(names), _digests(items)
-        # Early state files hold an invalid row's digest without its cells. With no id, it may be another row.
-        for at, early in enumerate(_digests(items, with_cells=False) if items.faults else ()):
-            if at in items.faults and names[at] != _place(items, at) and seen.get(names[at]) == (early, None):
-                self._ledger.redigest(names[at], early, digests[at])
-                seen[names[at]] = digests[at], None
         new = [at for at, name in enumerate(names) if self._all or seen.get(name) != (digests[at], None)]
         if new:
             pickle.dump((_chosen(items, new), [digests[at] for at in new]), self._spool)
@@ -152,12 +147,12 @@ def _stamps(inputs: list[str]) -> list[int] | None:
     return [stamp_of(status) for status in statuses if status] if all(statuses) else None
 
 
-def _digests(items: Items, with_cells: bool = True) -> list[bytes]:
+def _digests(items: Items) -> list[bytes]:
     """Of what the model is given and what is copied through: a change in any other column is no news."""
     contents = list(items.x.contents())
     for at in sorted(items.faults):
         cause = _WHERE.sub("", items.faults[at].detail).encode(errors="backslashreplace")
-        contents.insert(at, cause + items.faults[at].content * with_cells)
+        contents.insert(at, cause + items.faults[at].content)
     return [
         hashlib.sha256(content + repr(kept).encode()).digest()[:16]
         for content, kept in zip(contents, items.kept_by_row(), strict=True)
@@ -178,6 +173,7 @@ def _chosen(items: Items, places: list[int]) -> Items:
         {to: items.faults[at] for to, at in enumerate(places) if at in items.faults},
         {to: items.notes[at] for to, at in enumerate(places) if at in items.notes},
         {name: column.take(from_numpy(chosen)) for name, column in items.kept.items()},
+        digests=None if items.digests is None else items.digests[chosen],
         cells=None if items.cells is None else items.cells[among_read],
         doubts=doubts,
     )

@@ -59,6 +59,7 @@ def entries_with(
 ) -> list[Entry]:
     """`read` gives the figures and the verdict of each of the G items that `findings` are on."""
     entries, found = [], repeat(None) if findings is None else iter(findings)
+    row_digests = [None] * len(items) if items.digests is None else items.digests.view(np.int64).tolist()
     for at, (name, kept) in enumerate(zip(items.ids.to_pylist(), items.kept_by_row(), strict=True)):
         fault = items.faults.get(at)
         (figures, referred), finding = ((None, True), None) if fault else (next(read), next(found))
@@ -67,7 +68,20 @@ def entries_with(
         cells, transient = json.dumps(kept) if kept else None, bool(fault and fault.transient)
         text = json.dumps(astuple(finding)) if finding else None
         entries.append(
-            Entry(name, None, 0, digest, figures, reason, detail, cells, referred, transient, text)
+            Entry(
+                name,
+                None,
+                0,
+                digest,
+                figures,
+                reason,
+                detail,
+                cells,
+                referred,
+                transient,
+                text,
+                row_digests[at],
+            )
         )
     return entries
 

@@ -12,13 +12,18 @@ from typing import TypeAlias
 
 from mcdcli.errors import warn
 from mcdcli.outputs.atomic import replacing
-from mcdcli.records import AREA
 from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, reading_state
 from mcdcli.scoring.incremental.stamps import digest_of, stamp_of
-from mcdcli.segmentation.columns import area_classes, found_in
 
 Announce: TypeAlias = Callable[[list[tuple[str, ...]]], None]  # takes each referral's ANNOUNCED cells
 ANNOUNCED = ("id", "prediction", "reason", "detail")
+_OF_THE_INPUT = (
+    "unreadable",
+    "invalid",
+    "quality",
+    "range",
+    "partial",
+)  # reasons that the model has no part in
 
 
 def publish(ledger: Ledger, output: Path, format: str, only_referred: bool) -> None:
@@ -39,7 +44,8 @@ def publish(ledger: Ledger, output: Path, format: str, only_referred: bool) -> N
     with open_writer(output, format, rendering.schema) as writer:
         rendering.write(writer, only_referred)
     stamp, digest = stamp_of(output.stat()), digest_of(str(output), ()).hex()
-    ledger.set_fact("output", {"view": view, "stamp": stamp, "digest": digest})
+    columns = {"columns": rendering.schema.names, "kept": rendering.kept}
+    ledger.set_fact("output", {"view": view, "stamp": stamp, "digest": digest} | columns)
     ledger.set_fact("unpublished", None)
     ledger.commit()
 
@@ -50,17 +56,30 @@ def announce_referrals(ledger: Ledger, announce: Announce | None) -> None:
     if announce:
         from mcdcli.scoring.incremental.rendering import Rendering
 
-        for rows in Rendering(ledger).batches(owed_only=True):
-            columns = [list(map(_spelled, rows[name].to_pylist())) for name in ANNOUNCED]
-            if classes := area_classes(rows.schema.names):  # `prediction` is of a few uncertain pixels
-                areas = zip(*(rows[AREA + name].to_pylist() for name in classes), strict=True)
-                columns[1] = [
-                    found_in(row, classes) or own for row, own in zip(areas, columns[1], strict=True)
-                ]
-            announce(list(zip(*columns, strict=True)))
+        rendering = Rendering(ledger)
+        has_picks = "spot_check" in rendering.schema.names and "spot_check" not in rendering.kept
+        for rows in rendering.batches(owed_only=True):
+            lines = list(zip(*(map(_spelled, rows[name].to_pylist()) for name in ANNOUNCED), strict=True))
+            if has_picks:
+                lines = list(map(_blinded, lines, rows["spot_check"].to_pylist()))
+            announce(lines)
     # What a crashed run was to print stays owed until a run prints it.
     ledger.settle(TO_PRINT if announce else NEW)
     ledger.commit()
+
+
+def _blinded(line: tuple[str, ...], is_picked: bool | str | None) -> tuple[str, ...]:
+    """A spot check is graded blind, so its line neither gives the model's answer nor hints at it."""
+    from mcdcli.cases import spot_checks
+
+    if is_picked not in (True, "true"):
+        return line
+    id, _, reason, detail = line
+    return (
+        (id, "", reason, detail)
+        if reason in _OF_THE_INPUT
+        else (id, "", spot_checks.REASON, spot_checks.DETAIL)
+    )
 
 
 def _spelled(cell: str | float | None) -> str:

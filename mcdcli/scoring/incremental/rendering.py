@@ -10,13 +10,13 @@ import pyarrow as pa
 from mcdcli.arrow import from_numpy, text_array
 from mcdcli.checks.applying import rule_of
 from mcdcli.outputs.writers import Writer
-from mcdcli.records import Fault, Finding, Items, Tensors, last_columns
+from mcdcli.records import Fault, Finding, Items, Tensors
 from mcdcli.sampling.figures import claimable_names
 from mcdcli.sampling.referral import Verdict
 from mcdcli.scoring.incremental.ledger import Entry, Ledger, Stored, reading_state
 from mcdcli.scoring.incremental.packing import unpack
 from mcdcli.scoring.incremental.setup import Setup, stored_setup
-from mcdcli.scoring.rows import cases_of, referred_only, result_rows, spot_checked
+from mcdcli.scoring.rows import cases_of, kept_columns, referred_only, result_rows, spot_checked
 from mcdcli.settings import Settings
 
 _ROWS_AT_A_TIME = 4096
@@ -35,6 +35,9 @@ def restored(results: Sequence[Stored | Entry], setup: Setup) -> tuple[Items, Ve
     cells = [json.loads(result.kept) for result in results if result.kept]
     kept = {name: text_array(row[at] or "" for row in cells) for at, name in enumerate(settings.carried)}
     items = Items(text_array(result.id for result in results), Tensors({}), faults, notes, kept)
+    if setup.of_rows:
+        digests = np.array([result.row_digest or 0 for result in results], np.int64)
+        items = replace(items, digests=digests.view(np.uint64))
     figures = unpack([result.figures for result in results if result.figures], setup.layout)
     findings = [r.finding and Finding(*json.loads(r.finding)) for r in results if r.figures]
     figures = replace(figures, findings=np.fromiter(findings, object, len(findings)))
@@ -75,15 +78,15 @@ class Rendering:
         self._ledger = ledger
         self._setups = {number: stored_setup(described) for number, described in ledger.setups().items()}
         types: dict[str, pa.DataType] = {}
-        for number in reversed(self._setups):
-            for field in self._rows_of([], number).schema:
+        self.kept: list[str] = []
+        for setup in reversed(self._setups.values()):
+            schema = result_rows(*restored([], setup), setup.settings).schema
+            self.kept += [name for name in kept_columns(schema, setup.settings) if name not in types]
+            for field in schema:
                 agreed = types.get(field.name, field.type) == field.type
                 types[field.name] = field.type if agreed else pa.string()
-        ours = set[str]()  # a kept column of the same name stays where it is
-        for setup in self._setups.values():
-            ours.update(result_rows(*restored([], setup), replace(setup.settings, keep=())).schema.names)
-        rank = {name: at for at, name in enumerate(last_columns(name for name in types if name in ours))}
-        self.schema = pa.schema(sorted(types.items(), key=lambda each: rank.get(each[0], -1)))
+        columns = sorted(types.items(), key=lambda each: each[0] in self.kept)
+        self.schema = pa.schema([*columns, ("scored_at", pa.string()), ("current", pa.bool_())])
 
     def write(self, writer: Writer, only_referred: bool) -> None:
         for rows in self.batches():

@@ -42,13 +42,15 @@ class Setup:
     features: list[str]  # a table's feature names
     id_root: list[str]  # its spellings
     # What loading the model showed; with these, rows are rendered and re-flagged without it.
-    spec: Any = field(default_factory=dict)  # of each input; early state files hold the one, and no list
+    spec: list[dict[str, Any]] = field(default_factory=list)  # of each input
     readout: dict[str, Any] = field(default_factory=dict)
     layout: list[list[Any]] = field(default_factory=list)
+    of_rows: bool = False  # and not of files
 
     def input_specs(self) -> tuple[InputSpec, ...]:
-        listed = self.spec if isinstance(self.spec, list) else [self.spec]
-        return tuple(InputSpec(**{name: _tupled(value) for name, value in each.items()}) for each in listed)
+        return tuple(
+            InputSpec(**{name: _tupled(value) for name, value in each.items()}) for each in self.spec
+        )
 
     def meaning(self) -> Readout:
         return Readout.of(self.readout)
@@ -62,7 +64,7 @@ class Setup:
         checks = {name: StoredCheck(stored.get(name + LIMIT)) for name in names}
         values = {name: DECLARATIONS[name].parse(stored[name]) for name in declared}
         policy = Policy((), 0, set_limit=stored.get("set_limit"), checks=checks)
-        return Settings(**values, policy=policy, early_rule="borderline" not in self.rule)
+        return Settings(**values, policy=policy)
 
     def completed(
         self, specs: Sequence[InputSpec], readout: Readout, layout: list[list[Any]], features: list[str]
@@ -74,9 +76,7 @@ class Setup:
 
 @reading_state()
 def stored_setup(description: dict[str, Any]) -> Setup:
-    """Early state files spell out a limit that is not set."""
-    rule = {n: each for n, each in description["rule"].items() if each is not None or n in DECLARATIONS}
-    setup = replace(Setup(**description), rule=rule)
+    setup = Setup(**description)
     _ = setup.input_specs(), setup.meaning(), setup.basis["models"]  # any damage shows here
     return setup
 

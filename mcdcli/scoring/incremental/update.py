@@ -63,7 +63,7 @@ def update(
     with open_ledger(state) as ledger, tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         if output.exists() and not ledger.setups():
             raise _stateless(output)
-        request = _with_its_own_passes(_under_its_own_rule(with_declared(request, ledger), ledger), ledger)
+        request = _with_its_own_passes(with_declared(request, ledger), ledger)
         # Once someone reads the printed referrals, a run by hand must leave its own for them.
         ledger.set_fact("printing", bool(announce) or ledger.fact("printing"))
         if announce:
@@ -90,22 +90,6 @@ def update(
             rendering = Rendering(ledger)
             with open_rows(request.settings, rendering.schema) as writer:
                 rendering.write(writer, only_referred)
-
-
-@reading_state()
-def _under_its_own_rule(request: Request, ledger: Ledger) -> Request:
-    """An upgrade alone withdraws no referral from an output that was begun before `borderline`."""
-    settings, setups = request.settings, list(ledger.setups().values())
-    asks = request.options.rescore or settings.policy or "borderline" in dict(settings.threshold or ())
-    if asks or not setups or "cutoff" not in setups[-1]["basis"] or "borderline" in setups[-1]["rule"]:
-        return request
-    if settings.threshold is None and not ledger.fact("told_of_borderline"):
-        ledger.set_fact("told_of_borderline", True)
-        warn(
-            "This output keeps the default rule that it began with, which refers nothing just below --cutoff. "
-            "To refer those items, add --threshold std=0.1 --threshold borderline=0.4, or --rescore once."
-        )
-    return replace(request, settings=replace(settings, early_rule=True))
 
 
 @reading_state()
@@ -258,6 +242,7 @@ class _Update:
         nothing = self._pipeline.nothing(backlog.shapes)
         rule = nothing.verdict.rule
         loaded = self._wanted.completed(model.specs, rule.readout, layout_of(nothing), list(backlog.features))
+        loaded = replace(loaded, of_rows=isinstance(backlog, NewRows))
         if outcome := model.bind(backlog.shapes).outcome:
             settled = replace(self._request, settings=replace(self._request.settings, **outcome))
             loaded = replace(loaded, basis=setup_of(settled, loaded.basis["kind"]).basis)

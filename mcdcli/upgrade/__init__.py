@@ -1,0 +1,1 @@
+"""Migrations of what users stored with earlier releases. No other package knows an old format."""
