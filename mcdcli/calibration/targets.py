@@ -13,6 +13,11 @@ from mcdcli.settings.options import declare, flag_of
 from mcdcli.settings.promises import TARGETS, claim, percent
 
 _target = partial(declare, "Target")
+_DROPPABLE = "max-error max-miss measure group cases novelty second-opinion temperature int8".split()
+
+
+def _part(value: Any) -> str:
+    return str(v.choice(*_DROPPABLE)(v.text(value).replace("_", "-"))).replace("-", "_")
 
 
 # fmt: off
@@ -43,6 +48,11 @@ class Target(CheckFlags):
         "Speed", False, v.switch, "",
         "Quantise the layers before the first dropout, store them beside the policy, and calibrate on them. "
         "Stays with float32 where that is too inexact or no faster.")
+    without: tuple[str, ...] = _target(
+        (), v.commas(_part), "PART,...",
+        f"In renewing the policy that --config names, drop these parts of it: {', '.join(_DROPPABLE)}.")
+    kept: tuple[str, ...] = ()  # the flags that came from that policy, as they would be typed
+    case_column: str | None = None  # of the labels, if the cases are named there alone
     # These follow from the inputs and the task, and only change the words.
     by_case: bool = False
     of_sets: bool = False
@@ -123,9 +133,11 @@ class Target(CheckFlags):
             raise UsageError(f"Regression has no {self.measure}; --measure takes {', '.join(MEASURES[:4])}.")
 
     def figures(self) -> dict[str, Any]:
-        """As a policy holds them."""
+        """As a policy holds them, with the flags that a renewal could not tell from the rule."""
         names = "confidence", *TARGETS, "tolerance", *(("min_dice", "by_verdicts") if self.max_error else ())
-        return {name: getattr(self, name) for name in names if getattr(self, name)}
+        asked = {name: getattr(self, name) for name in ("measure", "novelty", "input_checks")}
+        asked = {name: value for name, value in (asked | {"case": self.case_column}).items() if value is not None}
+        return {name: getattr(self, name) for name in names if getattr(self, name)} | asked
 
     def claims(self) -> str:
         asked = self.figures()

@@ -1,0 +1,97 @@
+"""Calibrating from an earlier policy repeats what that was asked for, below the flags of this run."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from mcdcli.calibration.targets import Target
+from mcdcli.errors import McdcliError, UsageError
+from mcdcli.settings import Policy, Settings
+from mcdcli.settings.options import declarations_of, flag_of, options_of, parsed
+from mcdcli.settings.promises import TARGETS
+
+_RISKS = {"max_error", "max_miss"}  # the only targets that go together
+
+
+def target_of(flags: Mapping[str, Any], earlier: Policy | None) -> Target:
+    """What the flags ask for, with all of the earlier policy's that they neither replace nor drop."""
+    declared = declarations_of(Target)
+    # Scripts pass an empty variable for a flag that they do not need.
+    given = {name: flags[name] for name in declared if flags.get(name) is not None}
+    given = {name: value for name, value in given.items() if (name, str(value)) != ("group", "")}
+    without = parsed(declared["without"], given.get("without", ()), "--without")
+    if without and earlier is None:
+        raise UsageError("--without drops a part of an earlier policy; name that with --config, or remove it.")
+    for name in given.keys() & without:
+        raise UsageError(f"--without drops what {flag_of(name)} asks for; remove one of them.")
+    kept = {name: value for name, value in _asked_of(earlier).items() if name not in (*given, *without)}
+    kept = {name: value for name, value in kept.items() if name not in _displaced(given, kept, earlier)}
+    if earlier and "novelty" in earlier.checks and "novelty" not in (*given, *kept, *without):
+        raise UsageError(
+            "The earlier policy refers novel items, and does not say at what rate. Give --novelty RATE again, "
+            "or --without novelty."
+        )
+    words = tuple(_as_typed(name, value) for name, value in kept.items() if value != getattr(Target, name))
+    with naming_kept(words):
+        return replace(options_of(Target, kept | given), kept=words)
+
+
+def with_cases_kept(settings: Settings, target: Target) -> Settings:
+    """Settings whose `case` is the earlier policy's, also where that was a column of its labels."""
+    if "cases" in target.without:
+        if any(settings.layers.get("flag", {}).get(name) for name in ("case", "case_pattern")):
+            raise UsageError("--without cases drops what --case and --case-pattern name; remove one of them.")
+        return replace(settings, case=None, case_pattern=None)
+    if settings.has_cases or not settings.superseded:
+        return settings
+    return replace(settings, case=settings.superseded.targets.get("case"))
+
+
+@contextmanager
+def naming_kept(kept: tuple[str, ...]) -> Iterator[None]:
+    """A refusal may be about a flag that the user never typed."""
+    try:
+        yield
+    except McdcliError as error:
+        if kept:
+            error.args = (f"{error} {kept_note(kept)}",)
+        raise
+
+
+def kept_note(kept: tuple[str, ...]) -> str:
+    return f"Kept from the earlier policy: {' '.join(kept)}. A flag replaces its own part, and --without drops one."
+
+
+def _asked_of(policy: Policy | None) -> dict[str, Any]:
+    if policy is None:
+        return {}
+    stored = {name: value for name, value in policy.targets.items() if name in declarations_of(Target)}
+    shown = {
+        "group": policy.group,
+        "second_opinion": "risk" in policy.checks,
+        "temperature": policy.temperature != 1,
+        "int8": policy.int8 is not None,
+    }
+    return stored | {name: value for name, value in shown.items() if value}
+
+
+def _displaced(given: Mapping[str, Any], kept: Mapping[str, Any], earlier: Policy | None) -> set[str]:
+    """What goes with a target or a check that is replaced. Of two targets that held together, one may be changed."""
+    named = given.keys() & TARGETS
+    changes_one = earlier is not None and named <= _RISKS <= earlier.targets.keys()
+    gone = set(TARGETS) if named and not changes_one else set()
+    asked = {name for name, value in given.items() if value} | (kept.keys() - gone)
+    if "max_error" not in asked:
+        gone.add("tolerance")
+    if "coverage" in asked or (kept.get("measure") == "risk" and "second_opinion" not in asked):
+        gone.add("measure")
+    return gone
+
+
+def _as_typed(name: str, value: Any) -> str:
+    if value is True:
+        return flag_of(name)
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return f"{flag_of(name)} {shlex.quote(text)}"
