@@ -19,6 +19,7 @@ class Site:
     rate: float
     kind: str  # element, channel, path, attention, recurrent, alpha or channel alpha
     inserted: bool = False
+    revived: bool = False  # stochastic depth or the like, which the model's own code applies only in training
 
     def __post_init__(self) -> None:
         # ONNX stores rates as float32, and every export of one network must draw the same masks.
@@ -40,6 +41,7 @@ class Layer:
     last: bool  # no other such layer lies between it and the output
     after_dropout: bool = False  # it reads a site's output directly
     alias: str = ""  # another name that `--dropout-at` accepts
+    fan_out: int = 0  # its outputs or channels, where the file shows them
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Description:
     has_trees: bool = False
     warnings: tuple[str, ...] = ()
     dormant: tuple[str, ...] = ()  # dropout that cannot be made live, each with the reason
+    damped: tuple[str, ...] = ()  # other reasons why the spread may be too small, each as a sentence
     quantised: bool = False
     mixes_items: bool = False  # known to let the items of a batch affect each other
     looks_up: bool = False  # it has a table of embeddings

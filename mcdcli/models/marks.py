@@ -43,8 +43,13 @@ def with_dropout_flags(
 
 def only_chosen(marks: Sequence[Mark], settings: Settings) -> list[Mark]:
     """Those that --only-dropout keeps live. The `marks` are in order."""
-    names, chosen = [mark.site.name for mark in marks], set()
-    for asked in settings.only_dropout if marks else ():
+    chosen = set(chosen_names([mark.site.name for mark in marks], settings))
+    return [mark for mark in marks if mark.site.name in chosen]
+
+
+def chosen_names(names: list[str], settings: Settings) -> list[str]:
+    chosen = set()
+    for asked in settings.only_dropout if names else ():
         found = [asked] if asked in names else names[-1:] if asked == "last" else fnmatch.filter(names, asked)
         if not found:
             raise UsageError(
@@ -52,7 +57,7 @@ def only_chosen(marks: Sequence[Mark], settings: Settings) -> list[Mark]:
                 "See `mcdcli inspect`."
             )
         chosen.update(found)
-    return [mark for mark in marks if mark.site.name in chosen or not chosen]
+    return [name for name in names if name in chosen or not chosen]
 
 
 def refuse_keeping_all(members: Sequence[Description], settings: Settings) -> None:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from mcdcli.errors import UsageError
+
 NAMES_CLASSES = re.compile("class|label", re.IGNORECASE)  # of an output that is stored, not computed
 
 
@@ -18,6 +20,12 @@ class Naming:
     first: int = 0
     step: int = 1
     backwards: bool = False  # the cutoff answers 1 for the low scores
+    tried: bool = False  # found by running the graph, and not by reading it
+
+    @property
+    def is_bare(self) -> bool:
+        """The mere number of a column is no name."""
+        return self == Naming(self.source, backwards=self.backwards)
 
     def scaled(self, times: int, plus: int) -> "Naming":
         if self.listed is None:
@@ -48,10 +56,20 @@ class Naming:
         return tuple(str(self.first + self.step * at) for at in range(count))
 
 
+UNTOLD = Naming("list", (), tried=True)  # of a label output that could be neither read nor tried
+
+
 def class_names(namings: Sequence[Naming], columns: int, classes: int) -> tuple[str, ...]:
-    """By the first naming that fits. The bare number of a column is no name."""
-    telling = (each for each in namings if each != Naming(each.source, backwards=each.backwards))
-    return next(filter(None, (each.names(columns, classes) for each in telling)), ())
+    """By the first naming that fits."""
+    return next(filter(None, (each.names(columns, classes) for each in namings if not each.is_bare)), ())
+
+
+def refuse_untold_labels(namings: Sequence[Naming]) -> None:
+    if UNTOLD in namings:
+        raise UsageError(
+            "The model has a label output of its own, and mcdcli cannot tell which label goes with which score. "
+            "Give the labels in the order of the scores with --classes; for one score, the low one's first."
+        )
 
 
 def table_labels(entries: Sequence[Any]) -> tuple[str, ...]:

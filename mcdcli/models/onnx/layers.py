@@ -44,6 +44,7 @@ def find_layers(
             last=earlier.isdisjoint(node.outputs),
             after_dropout=node.inputs[0] in marked,
             alias=name_of(node),
+            fan_out=_fan_out(node),
         )
         for node, name in zip(nodes, distinct([_layer_name(node) for node in nodes]), strict=True)
     ]
@@ -105,6 +106,17 @@ def _fan_in(node: ir.Node) -> int:
     if kind == "linear":
         return shape[-1] if node.attributes.get_int("transB") else shape[-2]
     return 2 * shape[1] if kind == "recurrent" else math.prod(shape[1:])
+
+
+def _fan_out(node: ir.Node) -> int:
+    shape, kind = _stored_shape(_weights(node)), _OPERATORS[node.op_type][0]
+    if kind == "recurrent" or not shape:
+        return 0
+    if kind == "convolution":
+        return shape[1] if node.op_type == "ConvTranspose" else shape[0]
+    if len(shape) == 1:
+        return 1
+    return shape[0] if node.attributes.get_int("transB") else shape[-1]
 
 
 def _stored_shape(value: ir.Value | None) -> Sequence[int]:

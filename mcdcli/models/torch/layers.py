@@ -82,6 +82,16 @@ class WeightNode:
         by_rows = self.node.kind() in ("aten::matmul", "aten::mm", "aten::addmm")
         return int(self.tensor.shape[0] if by_rows else math.prod(self.tensor.shape[1:]))
 
+    @property
+    def fan_out(self) -> int:
+        kind = self.node.kind()
+        if self.tensor is None or kind in RECURRENT:
+            return 0
+        if self.tensor.dim() == 1:
+            return 1
+        by_rows = kind in ("aten::matmul", "aten::mm", "aten::addmm") or "transpose" in kind
+        return int(self.tensor.shape[1 if by_rows else 0])
+
 
 def find_layers(
     graph: Graph, marked: set[int], names: dict[int, str]
@@ -109,6 +119,7 @@ def find_layers(
             fan_in=each.fan_in,
             last=earlier.isdisjoint(value.unique() for value in each.node.outputs()),
             after_dropout=each.data.unique() in marked,
+            fan_out=each.fan_out,
         )
         for each, name in zip(found, distinct(labels), strict=True)
     ]

@@ -1,0 +1,60 @@
+"""Numbered classes for old policies and states, whose rules were made before mcdcli read the model's names."""
+
+import math
+import mmap
+from dataclasses import replace
+from pathlib import Path
+
+from mcdcli.errors import UsageError
+from mcdcli.models.description import Description
+from mcdcli.models.files import identify
+from mcdcli.models.naming import UNTOLD, Naming, class_names
+from mcdcli.settings import Settings
+
+_ZIPMAP = b"\x22\x06ZipMap"  # as protobuf writes a node's operator
+
+
+def numbered_classes(model: Path, settings: Settings, format: int = 1) -> tuple[str, ...]:
+    """Give the `classes` that keep the old numbers, or nothing if the model's names are the old ones.
+
+    Policies of format 1 knew only a ZipMap's names. Format 2 knew all but those that take a trial of the graph.
+    """
+    if settings.classes or settings.variance_head or identify(model) == "folder":
+        return ()
+    from mcdcli.models.network import Network
+
+    description = Network(model, replace(settings, device="cpu"), threads=1).description
+    known = [each for each in description.namings if not each.tried]
+    if format == 1 and not (known and _has_zipmap(model)):
+        known = []
+    if all(each in known or each.is_bare for each in description.namings):
+        return ()
+    columns = _columns(description)
+    classes = columns if settings.task in ("regression", "multilabel") else max(columns, 2)
+    then = class_names(known, columns, classes) or tuple(map(str, range(classes)))
+    if UNTOLD not in description.namings and class_names(description.namings, columns, classes) in ((), then):
+        return ()
+    return then
+
+
+def _has_zipmap(model: Path) -> bool:
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(_ZIPMAP) >= 0
+
+
+def _columns(description: Description) -> int:
+    """How many scores an item gets, by what the file says without being run."""
+    shape = description.scores.shape
+    if shape and len(shape) <= 2 and all(shape[1:]):
+        return math.prod(size or 1 for size in shape[1:])
+    last = [layer.fan_out for layer in description.layers if layer.last]
+    if columns := sum(last) or _listed(description.namings):
+        return columns
+    raise UsageError(
+        "The stored results number the classes from 0, though the model names them. Run `mcdcli calibrate` "
+        "again for a policy, or add --rescore for an incremental output."
+    )
+
+
+def _listed(namings: tuple[Naming, ...]) -> int:
+    return next((len(each.listed) for each in namings if each.listed), 0)
