@@ -15,7 +15,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mcdcli.calibration.targets import Target
-from mcdcli.errors import UsageError, noted_warnings, warn
+from mcdcli.errors import UsageError, noted_warnings
 from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.inputs.given import as_inputs
 from mcdcli.inputs.kinds import input_kind
@@ -28,6 +28,7 @@ from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.drift import watch_run, watch_runs
 from mcdcli.monitoring.recording import monitored
 from mcdcli.outputs.formats import names_format
+from mcdcli.outputs.permissions import limited_by
 from mcdcli.outputs.terminal import printable
 from mcdcli.records import OnProgress
 from mcdcli.review.options import ReportOptions
@@ -140,7 +141,8 @@ def evaluate(
             [("--html", options.html)], chain(read, files_read(Path(model), given + options.ood, loaded))
         )
         check_page("--html", options.html)
-        return _as_json(run.evaluate(Path(model), given, loaded, options, progress, warned))
+        with limited_by([*given, *options.ood, *(path for _, path in options.read)]):
+            return _as_json(run.evaluate(Path(model), given, loaded, options, progress, warned))
 
 
 def calibrate(
@@ -159,14 +161,16 @@ def calibrate(
     `threshold`, from measure to limit; the counts `items`, any `cases`, `referred` and `unscored`; the `files`
     written; `advice`; `notes`; and with `int8`, what its trial showed.
     """
-    from mcdcli.calibration import run
+    from mcdcli.calibration import renewal, run
 
     loaded = _settings("calibrate", model, config, settings)
-    options, target = options_of(MaskOptions, {"labels": labels, **settings}), options_of(Target, settings)
+    options = options_of(MaskOptions, {"labels": labels, **settings})
+    target = renewal.target_of(settings, loaded.superseded)
     spared = spared_by_policy(Path(model), _path(config), settings.get("classes"))
     given = as_inputs(inputs, loaded)
     loaded = _with_declared(model, given, loaded)
-    return run.calibrate(Path(model), given, loaded, options, target, Path(output), progress, spared)
+    with limited_by([*given, *(path for _, path in options.read)]):
+        return run.calibrate(Path(model), given, loaded, options, target, Path(output), progress, spared)
 
 
 def report(
@@ -192,8 +196,10 @@ def report(
     ]
     check_destinations([("-o", Path(output))], read)
     check_page("-o", Path(output))
+    sources = [results, *options.reviewed, options.images]
     if names_format(Path(output)):
-        return cases.write_cases(Path(results), Path(output), loaded, options)
+        with limited_by(sources):
+            return cases.write_cases(Path(results), Path(output), loaded, options)
     if (suffixes := Path(str(output).lower()).suffixes) and (
         suffixes[-1] == ".gz" or not _PAGES & {*suffixes}
     ):
@@ -201,7 +207,8 @@ def report(
             f"report writes no {suffixes[-1]}. Name a page, such as -o review.html, or a table of cases, such "
             "as -o cases.csv."
         )
-    return run.report(Path(results), Path(output), loaded, options, progress)
+    with limited_by(sources):
+        return run.report(Path(results), Path(output), loaded, options, progress)
 
 
 def audit(results: File, labels: Any = None, config: File | None = None, **settings: Any) -> dict[str, Any]:
@@ -237,22 +244,18 @@ def run_score(
             files_read(request.model, request.inputs, loaded),
         )
         check_destinations(options.destinations, read, folders=[("--maps", loaded.maps)])
-        if options.incremental:
-            from mcdcli.scoring.incremental.update import update
+        with limited_by(given):
+            if options.incremental:
+                from mcdcli.scoring.incremental.update import update
 
-            watch = partial(watch_runs, loaded, tally)
-            update(request, tally, watch, progress, open_rows, announce if options.print_referrals else None)
-        else:
-            from mcdcli.scoring import run
+                watch = partial(watch_runs, loaded, tally)
+                update(
+                    request, tally, watch, progress, open_rows, announce if options.print_referrals else None
+                )
+            else:
+                from mcdcli.scoring import run
 
-            run.score(request, tally, watch_run, progress, open_rows)
-    return warned_of(tally)
-
-
-def warned_of(tally: Tally) -> Tally:
-    tally.note_caseless()
-    for words in filter(None, (tally.failure_warning(), tally.saturation_warning())):
-        warn(words)
+                run.score(request, tally, watch_run, progress, open_rows)
     return tally
 
 

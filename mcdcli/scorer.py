@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from mcdcli.api import collected, warned_of
+from mcdcli.api import collected
 from mcdcli.checks.applying import rule_of
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.encoders.rows import make_row_encoder
@@ -23,6 +23,7 @@ from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.models.declared.applying import weigh
 from mcdcli.models.folders.export import with_own_tokenizer
 from mcdcli.monitoring.drift import watch_run
+from mcdcli.outputs.permissions import limited_by
 from mcdcli.outputs.writers import OpenWriter
 from mcdcli.records import STRING, Array, InputSpec, Items, OnProgress, Tensors
 from mcdcli.sampling.figures import Figures, figures_of, positive_probability
@@ -86,8 +87,11 @@ class Scorer:
         )
 
         def scored(open_rows: OpenWriter) -> Tally:
-            run.score(request, tally, watch_run, progress, open_rows, pipeline.keeping(request.settings.keep))
-            return warned_of(tally)
+            with limited_by(given):
+                run.score(
+                    request, tally, watch_run, progress, open_rows, pipeline.keeping(request.settings.keep)
+                )
+            return tally
 
         return collected(scored)
 

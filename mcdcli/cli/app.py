@@ -111,7 +111,8 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             try:
                 if os.name == "nt" and "inputs" in arguments:  # no shell has done it
                     arguments["inputs"] = expanded(arguments["inputs"])
-                command(**arguments)
+                with process.errors_as_interruption():
+                    command(**arguments)
                 sys.stdout.flush()
             except (typer.Exit, typer.Abort, typer.BadParameter):
                 raise
@@ -135,17 +136,21 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
 @contextmanager
 def _signals_interrupt() -> Iterator[None]:
     """A shutdown or a closed terminal ends the run as Ctrl-C does, so that no partial file stays behind."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     # Only the main thread may set handlers, and a signal that nohup ignores stays ignored.
     in_main = threading.current_thread() is threading.main_thread()
-    taken = [number for number in numbers if in_main and signal.getsignal(number) == signal.SIG_DFL]
-    for number in taken:
-        signal.signal(number, signal.default_int_handler)
+    usual = (signal.SIG_DFL, signal.default_int_handler)
+    taken = {
+        number: signal.signal(number, process.interrupt)
+        for number in numbers
+        if in_main and signal.getsignal(number) in usual
+    }
     try:
         yield
     finally:
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)
+        process.interrupted = False
+        for number, handler in taken.items():
+            signal.signal(number, handler)
 
 
 def _sentence(error: Exception) -> str:

@@ -24,7 +24,7 @@ def write_metrics(path: Path, values: Mapping[str, float]) -> None:
     """`values` has every gauge. The label keeps apart the files of several jobs in one collector."""
     name = path.stem.encode(errors="replace").decode()
     label = name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    with replacing(path) as file:
+    with replacing(path, public=True) as file:
         for gauge, meaning in GAUGES.items():
             lines = f"# HELP mcdcli_{gauge} {meaning}\n# TYPE mcdcli_{gauge} gauge\n"
             file.write(f'{lines}mcdcli_{gauge}{{name="{label}"}} {round(values[gauge], 3)}\n'.encode())

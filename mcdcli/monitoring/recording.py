@@ -15,6 +15,7 @@ from mcdcli.errors import (
     UsageError,
 )
 from mcdcli.monitoring.gauges import earlier_value, write_metrics
+from mcdcli.process import errors_as_interruption
 from mcdcli.scoring.destinations import check_distinct
 from mcdcli.scoring.request import RunOptions
 from mcdcli.scoring.tally import Tally
@@ -30,7 +31,8 @@ def monitored(options: RunOptions, tally: Tally) -> Iterator[None]:
     _check_is_ours(path)
     began = time.monotonic()
     try:
-        yield
+        with errors_as_interruption():
+            yield
     except LockedError:
         raise  # the run that holds the lock will write the file
     except BaseException as error:

@@ -6,11 +6,12 @@ import re
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from mcdcli.errors import McdcliError
+from mcdcli.outputs.permissions import PRIVATE, limit, limited_by, warn_of_fewer_readers
 
 if sys.platform != "win32":
     import fcntl
@@ -19,15 +20,16 @@ _STEM_BYTES = 200  # leaves room for a partial file's tag within the usual 255
 
 
 @contextmanager
-def replacing(path: Path | str, *, durable: bool = True) -> Iterator[BinaryIO]:
-    """A binary file that takes the place of `path` when the block ends without an error.
+def replacing(path: Path | str, *, durable: bool = True, public: bool = False) -> Iterator[BinaryIO]:
+    """Open a binary file that takes the place of `path` when the block ends without an error.
 
     `durable` also syncs it to the disk, and clears away the partial files of runs that were killed.
+    It is no more readable than the command's inputs, unless it is `public`.
     """
     path = Path(path)
     with _explained(path):
-        mode = _mode_of(path)
-    if mode is not None and (not stat.S_ISREG(mode) or str(path).startswith(("/dev/std", "/dev/fd/"))):
+        earlier = _status_of(path)
+    if earlier and (not stat.S_ISREG(earlier.st_mode) or str(path).startswith(("/dev/std", "/dev/fd/"))):
         # A device or a pipe, such as /dev/null, must not be replaced by a file.
         with _opened(path, path, "a") as file:
             yield file
@@ -36,16 +38,16 @@ def replacing(path: Path | str, *, durable: bool = True) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))  # a link stays a link
     stem = "." + os.fsdecode(os.fsencode(target.name)[:_STEM_BYTES])
     if durable:
-        _clear_partials(target.parent, stem)
+        _clear_partials(target.parent, re.escape(stem))
     partial = target.with_name(f"{stem}.{os.urandom(4).hex()}.tmp")
     try:
+        like = earlier or _usual_status(partial, path)
         with _opened(partial, path, "x") as file:
             with suppress(OSError):
                 _lock(file.fileno())
-            if mode is not None:
-                with suppress(OSError):
-                    os.chmod(partial, stat.S_IMODE(mode))
             yield file
+            with limited_by(()) if public else nullcontext():
+                barrier = limit(partial, like, target)
             with _explained(path):
                 if not file.closed:
                     file.flush()
@@ -61,13 +63,30 @@ def replacing(path: Path | str, *, durable: bool = True) -> Iterator[BinaryIO]:
     if durable:
         with suppress(OSError):  # not every file system can sync a folder
             _sync(target.parent)
+    if durable and earlier and barrier:
+        warn_of_fewer_readers(path, barrier)
 
 
-def _mode_of(path: Path) -> int | None:
+def clear_partials_under(folder: Path) -> None:
+    """Remove what killed runs left of files that are not `durable`, in a folder and those below it."""
+    for each, _, _ in os.walk(folder):
+        _clear_partials(Path(each), r"\..+")
+
+
+def _status_of(path: Path) -> os.stat_result | None:
     try:
-        return path.stat().st_mode
+        return path.stat()
     except FileNotFoundError:
         return None
+
+
+def _usual_status(free_name: Path, shown: Path) -> os.stat_result:
+    """Find what mode and group a new file gets there. Asking for the umask would change it for other threads."""
+    with _explained(shown):
+        free_name.touch(exist_ok=False)
+        status = free_name.stat()
+        free_name.unlink()
+    return status
 
 
 class _File(io.FileIO):
@@ -83,7 +102,7 @@ class _File(io.FileIO):
 @contextmanager
 def _opened(path: Path, shown: Path, mode: str) -> Iterator[BinaryIO]:
     with _explained(shown):
-        raw = _File(path, mode)
+        raw = _File(path, mode, opener=lambda name, flags: os.open(name, flags, PRIVATE))
     raw.shown = shown
     file = io.BufferedWriter(raw)
     try:
@@ -124,8 +143,8 @@ def _lock(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def _clear_partials(folder: Path, stem: str) -> None:
-    is_partial = re.compile(re.escape(stem) + r"\.[0-9a-f]{8}\.tmp").fullmatch
+def _clear_partials(folder: Path, stem_pattern: str) -> None:
+    is_partial = re.compile(stem_pattern + r"\.[0-9a-f]{8}\.tmp").fullmatch
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if is_partial(entry.name):

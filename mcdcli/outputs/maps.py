@@ -14,6 +14,7 @@ from PIL import Image
 
 from mcdcli.errors import McdcliError, warn
 from mcdcli.outputs.atomic import replacing
+from mcdcli.outputs.permissions import restrict
 from mcdcli.records import HEAT_MAP_ENDING, Array, Items
 from mcdcli.segmentation import drawing
 from mcdcli.segmentation.grid import Grid
@@ -42,7 +43,7 @@ def write_maps(
     for at, place in enumerate(np.flatnonzero(items.read).tolist()):
         id, stem = ids[place], _stem(folder, ids[place])
         try:
-            stem.parent.mkdir(parents=True, exist_ok=True)
+            _make_folder(stem.parent)
         except OSError as error:
             raise McdcliError(
                 f"Cannot create {stem.parent}: {error.strerror}. Choose another --maps."
@@ -62,6 +63,14 @@ def write_maps(
         for ending, picture in drawn.items():
             with replacing(f"{stem}{ending}", durable=False) as file:
                 picture.save(file, "PNG", compress_level=1)
+
+
+def _make_folder(folder: Path) -> None:
+    """The names in it are the items' ids, so it is no more readable than they are."""
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        restrict(folder)
 
 
 def read_maps(folder: Path, id: str, names: Sequence[str]) -> dict[str, Array] | None:

@@ -12,6 +12,7 @@ from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from mcdcli import process
 from mcdcli.arrow import text_array
 from mcdcli.checks.applying import clues_of, findings_on, load_checks, load_input_checks, rule_of
 from mcdcli.checks.quartiles import OF_MODEL, Quartiles
@@ -20,6 +21,8 @@ from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import FileKind, Input, Opening, Source
 from mcdcli.models.declared.applying import taken_note
 from mcdcli.models.int8.stored import Int8Trunk
+from mcdcli.outputs.atomic import clear_partials_under
+from mcdcli.outputs.permissions import note_read
 from mcdcli.records import Array, Items, OnProgress, Shapes, Shard, Tensors
 from mcdcli.sampling.loading import LoadedModel
 from mcdcli.sampling.referral import Verdict
@@ -132,11 +135,15 @@ class Pipeline:
         """What the job makes of each scored shard, in input order."""
         threads, done = remote.threads if remote else available_threads(self.settings), 0
         ahead: deque[tuple[int, float | None]] = deque()  # reading runs ahead of the results
+        if self.settings.maps:
+            clear_partials_under(self.settings.maps)
 
         def shards() -> Iterator[Shard]:
             size = shard_size(source, self.model.bind(source.shapes), threads, remote is not None)
             for shard in source.shards(size):
                 ahead.append((len(shard), source.progress() if progress and not source.count else None))
+                for file in shard.files:
+                    note_read(file.path)
                 yield shard
 
         def work(shard: Shard) -> Result:
@@ -146,6 +153,7 @@ class Pipeline:
             remote.map(job, shards()) if remote else map_in_order(work, shards(), threads)
         ) as results:
             for result in results:
+                process.stop_if_interrupted()
                 yield result
                 size, share = ahead.popleft()
                 done += size

@@ -7,6 +7,7 @@ from dataclasses import replace
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.outputs.formats import output_format
+from mcdcli.outputs.permissions import note_read
 from mcdcli.outputs.writers import OpenWriter, open_writer
 from mcdcli.records import OnProgress
 from mcdcli.sampling.masks import MASK_VERSION
@@ -61,7 +62,9 @@ def score(
             "kept": kept_columns(schema, request.settings),
             "drift": tally.drift,
         }
+        note_read(output)  # it may have kept a narrower mode of its own
         write_record(output, request.settings, basis, nothing.verdict.rule.readout, facts)
+    tally.give_warnings()
 
 
 def _spare_incremental_output(options: RunOptions) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from mcdcli.errors import warn
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mcdcli.sampling.referral import Rule, Verdict
     from mcdcli.settings import Settings
 
+_COUNTS = ("scored", "failed", "referred", "saturated", "spot_checks", "caseless")
 _FAILURES_NAMED = 3
 _SATURATED = 1e-6  # nearer than this to 0 or 1, and with less spread
 _MANY_ITEMS, _NEARLY_ALL = 20, 0.95
@@ -44,15 +45,30 @@ class Tally:
         return self.scored + self.failed
 
     def add(self, other: Tally) -> None:
-        self.scored += other.scored
-        self.failed += other.failed
-        self.referred += other.referred
-        self.saturated += other.saturated
-        self.spot_checks += other.spot_checks
-        self.caseless += other.caseless
+        for name in _COUNTS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
         self.outside = self.outside + other.outside
         self.findings += other.findings
         self.failures += other.failures[: _FAILURES_NAMED - len(self.failures)]
+
+    def counts(self) -> dict[str, Any] | None:
+        """Give what `add` takes in, in JSON's types. None if there is no item."""
+        if not self.items:
+            return None
+        plain = {name: getattr(self, name) for name in (*_COUNTS, "failures")}
+        findings = [[*key, count] for key, count in self.findings.items()]
+        return plain | {
+            "findings": findings,
+            "outside": self.outside if isinstance(self.outside, int) else self.outside.tolist(),
+        }
+
+    @classmethod
+    def of_counts(cls, counts: dict[str, Any]) -> Tally:
+        import numpy as np
+
+        findings = Counter({(reason, subject): count for reason, subject, count in counts["findings"]})
+        outside = np.array(counts["outside"]).reshape(-1, 3) if counts["outside"] else 0
+        return replace(cls(**counts), findings=findings, outside=outside)
 
     def note_rule(self, rule: Rule, settings: Settings, is_first: bool = True) -> None:
         """`is_first` is false where an earlier run has given this output's warnings."""
@@ -75,11 +91,19 @@ class Tally:
                 "Regression has no default threshold, so refer stays empty. Give --threshold std=X in the "
                 "target's units, or run `mcdcli calibrate`."
             )
+        if policy and is_first:
+            self.notes += policy.remarks
         if settings.threshold is None and rule.thresholds:
             limits = " or ".join(f"{measure} > {limit:g}" for measure, limit in rule.thresholds)
             self.notes.append(
                 f"The default threshold ({limits}) is uncalibrated; `mcdcli calibrate` sets one with a guarantee."
             )
+
+    def give_warnings(self) -> None:
+        """Warn of what the counts show, once the run is over."""
+        self.note_caseless()
+        for words in filter(None, (self.failure_warning(), self.saturation_warning())):
+            warn(words)
 
     def failure_warning(self) -> str | None:
         if not self.failed:

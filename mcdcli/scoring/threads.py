@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 Task = TypeVar("Task")
@@ -20,7 +21,7 @@ def map_in_order(
     pool = ThreadPoolExecutor(threads, thread_name_prefix="mcdcli")
     try:
         for shard in shards:
-            window.append(pool.submit(work, shard))
+            window.append(pool.submit(copy_context().run, work, shard))
             while window and (len(window) > 2 * threads or window[0].done()):
                 yield window.popleft().result()
         while window:

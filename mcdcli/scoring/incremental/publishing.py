@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from mcdcli.errors import warn
 from mcdcli.outputs.atomic import replacing
+from mcdcli.outputs.permissions import limited_by
 from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, reading_state
 from mcdcli.scoring.incremental.stamps import digest_of, stamp_of
 
@@ -102,7 +103,7 @@ def _set_aside(output: Path) -> None:
     aside = real.with_name(f"{real.stem}.edited-{when}{real.suffix}")
     while aside.exists():
         aside = aside.with_stem(aside.stem + "+")
-    with real.open("rb") as edited, replacing(aside) as copy:
+    with limited_by([real]), real.open("rb") as edited, replacing(aside) as copy:
         shutil.copyfileobj(edited, copy)
     warn(
         f"{output} was changed by something else, so it is written anew. The changed one is kept as {aside}."

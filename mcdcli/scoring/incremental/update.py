@@ -14,8 +14,10 @@ from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.kinds import input_kind, settled_kind
 from mcdcli.inputs.source import FileKind, InMemory, Opening
 from mcdcli.outputs.formats import output_format
+from mcdcli.outputs.permissions import note_read, restrict, warn_of_fewer_readers
 from mcdcli.records import OnProgress
 from mcdcli.scoring.incremental.backlog import Backlog
+from mcdcli.scoring.incremental.carried_counts import CarriedCounts
 from mcdcli.scoring.incremental.declared import with_declared
 from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, open_ledger, reading_state
 from mcdcli.scoring.incremental.new_files import NewFiles
@@ -70,20 +72,26 @@ def update(
             ledger.set_fact("print_class", list(options.print_class) or None)
         run = _Update(request, ledger, tally, TO_PRINT if ledger.fact("printing") else NEW)
         run.reconcile(options.rescore)
+        carried = CarriedCounts(ledger, tally, request.settings)
         backlog = run.find_backlog(DEFAULT_SETTLE if options.settle is None else options.settle, spool)
         if backlog.count:
-            run.score(backlog, progress)
+            run.score(backlog, progress, carried)
         tally.is_news = not ledger.fact("rescoring")
         with reading_state():
             ledger.set_fact(
                 "drift", watch(ledger.fact("drift"), bool(announce) or not ledger.fact("printing"))
             )
+        carried.mark_watched()
         run.finish(backlog)
         if ledger.setups():
+            if not output.exists():
+                note_read(state)  # its mode remembers the inputs of earlier runs
             publish(ledger, output, format, only_referred)
             announce_referrals(ledger, announce)
             ledger.set_fact("rescoring", None)
-            ledger.commit()
+        tally.give_warnings()
+        carried.mark_told()
+        ledger.commit()
         if open_rows:
             from mcdcli.scoring.incremental.rendering import Rendering
 
@@ -181,7 +189,7 @@ class _Update:
             rows.read(specs or self._pipeline.model.specs, self._setup.features if self._setup else [])
         return rows
 
-    def score(self, backlog: Backlog, progress: OnProgress | None) -> None:
+    def score(self, backlog: Backlog, progress: OnProgress | None, carried: CarriedCounts) -> None:
         from mcdcli.scoring.incremental.packing import entries_of
         from mcdcli.scoring.incremental.rendering import restored, standing_of
         from mcdcli.scoring.rows import counts_of
@@ -201,10 +209,12 @@ class _Update:
                     entry._replace(referred=referred, of_class=of_class)
                     for entry, (referred, of_class) in zip(entries, standing, strict=True)
                 ]
+                self._restrict_files()
                 ledger.add(entries, self._number, int(time.time()), self._owed)
                 ledger.set_fact("unpublished", True)
                 tally.add(counts_of(items, verdict, setup.settings, outside))
                 if time.monotonic() - committed >= _COMMIT_SECONDS:
+                    carried.save()
                     ledger.commit()
                     committed = time.monotonic()
         tally.notes += self._pipeline.model.bind(backlog.shapes).notes
@@ -218,6 +228,7 @@ class _Update:
                 raise UsageError("The table is still being written; run --rescore later, or add --settle 0.")
             self._begin(backlog)
         backlog.finish()
+        self._restrict_files()
         self._tally.notes += backlog.remarks()
         self._tally.waiting, self._tally.missing = backlog.waiting, backlog.missing
         if backlog.waiting:
@@ -226,6 +237,14 @@ class _Update:
                 "than --settle."
             )
         self._ledger.commit()
+
+    def _restrict_files(self) -> None:
+        """Make the state and the output no more readable than the inputs that were read so far."""
+        output, state = self._request.options.output, self._request.options.state
+        assert output is not None and state is not None
+        restrict(state)
+        if output.exists() and (barrier := restrict(output)):
+            warn_of_fewer_readers(output, barrier)
 
     @cached_property
     def _pipeline(self) -> "Pipeline":
