@@ -41,6 +41,16 @@ def type_name(dtype: str) -> str:
     return "string" if dtype == STRING else dtype
 
 
+class Lexicon(NamedTuple):
+    """The words that a graph looks for in a text, and how it finds them."""
+
+    place: int  # of the text, among one item's values
+    pattern: str  # for RE2: a token, or with `splits` what lies between two
+    splits: bool
+    case: str  # LOWER, UPPER or NONE: what the graph first turns the text into
+    words: tuple[str, ...]  # with those that it drops on purpose
+
+
 @dataclass(frozen=True)
 class InputSpec:
     """What a model file says about one input, without the batch axis."""
@@ -56,6 +66,7 @@ class InputSpec:
     # For each of its values, the categories that the graph knows; empty where it looks none up.
     categories: tuple[tuple[str, ...], ...] = ()
     refuses_unknown: bool = False  # any other category makes the graph fail
+    lexicons: tuple[Lexicon, ...] = field(default=(), repr=False, hash=False)
 
 
 @dataclass(frozen=True)
