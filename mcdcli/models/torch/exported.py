@@ -1,6 +1,8 @@
 """Load a torch.export (.pt2) file as a flat graph, translating it node by node."""
 
-import operator
+import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,75 +16,115 @@ from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import shield_dropout
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.jit import Graph, Value
+from mcdcli.models.torch.operators import check_operator
+from mcdcli.models.torch.pt2_archive import DTYPES, Stored, read_program
 from mcdcli.records import InputSpec
+
+Json = dict[str, Any]
 
 _CHECKS = ("aten::_assert", "aten::sym_constrain_range")  # they would pin the example's batch size
 _SIZE_ARITHMETIC = {
-    operator.add: "add",
-    operator.sub: "sub",
-    operator.mul: "mul",
-    operator.floordiv: "floordiv",
-    operator.mod: "remainder",
-    operator.neg: "neg",
-    operator.truediv: "div",
-    operator.pow: "pow",
+    **{f"_operator.{name}": name for name in ("add", "sub", "mul", "floordiv", "neg", "pow")},
+    "_operator.mod": "remainder",
+    "_operator.truediv": "div",
 }
-_MEMORY_FORMATS = (
-    torch.contiguous_format,
-    torch.preserve_format,
-    torch.channels_last,
-    torch.channels_last_3d,
-)
+# Where each has the graph that it runs; that graph's inputs follow.
+_WRAPPERS = {
+    "torch.ops.higher_order.wrap_with_set_grad_enabled": 1,
+    "torch.ops.higher_order.wrap_with_autocast": 4,
+}
+# From the numbers of the file's schema to those of TorchScript.
+_MEMORY_FORMATS = {1: 0, 2: 2, 3: 3, 4: 1}
+_LAYOUTS = {7: 0}
+_STORED_AS = ("parameter_name", "buffer_name", "tensor_constant_name")
 
 
 def load_exported(path: Path) -> FlatModel:
-    program = _load(path)
-    stored = {**program.state_dict, **program.constants}
-    graph, inputs, data = jit.new_graph(), [], []
-    placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
-    for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
-        example = node.meta.get("val")
-        if spec.target in stored:
-            inputs.append(stored[spec.target].detach())
-        elif torch.is_tensor(example) and node.users:
-            data.append(node)
+    try:
+        return _flat_model(path, *read_program(path))
+    except (McdcliError, MemoryError):
+        raise
+    except Exception as error:  # a damaged file fails in many ways
+        raise McdcliError(
+            f"Cannot load {path} ({type(error).__name__}: {last_line(error)}); copy it again, or export it again "
+            f"with standard operators and torch {torch.__version__.partition('+')[0]}."
+        ) from error
+
+
+def _flat_model(path: Path, module: Json, state: Stored, constants: Stored) -> FlatModel:
+    source, signature, stored = module["graph"], module["signature"], state | constants
+    used = {*_names([each["arg"] for node in source["nodes"] for each in node["inputs"]])}
+    used.update(_names(source["outputs"]))
+    graph, inputs, data = jit.new_graph(), [], {}
+    for given, spec in zip(source["inputs"], signature["input_specs"], strict=True):
+        (facts,), name = spec.values(), next(_names(given), None)
+        if key := next((facts[each] for each in _STORED_AS if each in facts), None):
+            inputs.append(stored[key])
+        elif "as_tensor" in given and name in used:
+            data[name] = source["tensor_values"][name]
             inputs.append(graph.addInput().setType(jit.TENSOR))
+        elif "as_sym_int" in given and name in used:
+            raise input_refusal(str(name), "one number for a whole batch")
         else:
-            inputs.append(None if torch.is_tensor(example) else example)
+            inputs.append(None)  # the nodes hold a constant argument themselves
     if not data:
         raise McdcliError(f"The output of {path} depends on no tensor that it is given; export it again.")
-    for node in data:
-        if not node.meta["val"].dim():
-            raise input_refusal(node.name, "one number for a whole batch")
-    results = _translate(graph, program.graph_module, inputs)
-    specs = program.graph_signature.output_specs
-    results = [each for each, spec in zip(results, specs, strict=True) if spec.kind.name == "USER_OUTPUT"]
-    paths = jit.output_paths(len(results), program.call_spec.out_spec)
-    returned = {
-        ".".join(str(part).strip(".[]'") for part in keys) or "output": value
-        for keys, value in zip(paths, results, strict=True)
-    }
+    for name, example in data.items():
+        if not example["sizes"]:
+            raise input_refusal(name, "one number for a whole batch")
+    results = zip(_translate(path, graph, source, inputs), signature["output_specs"], strict=True)
+    _, tree = json.loads(module["module_call_graph"][0]["signature"]["out_spec"])
+    places = (
+        ".".join(keys) or "output" for keys in _paths(tree, module.get("treespec_namedtuple_fields", {}))
+    )
+    returned = dict(zip(places, (each for each, spec in results if "user_output" in spec), strict=True))
     named = {name: value for name, value in returned.items() if jit.is_value(value)}
     jit.set_outputs(graph, list(named.values()))
     shield_dropout(graph)
     jit.fold_constants(graph)
-    examples = [node.meta["val"] for node in data]
-    shapes = [tuple(size if isinstance(size, int) else None for size in each.shape) for each in examples]
+    shapes = [tuple(map(_size, each["sizes"])) for each in data.values()]
     described = [
-        InputSpec(shape[1:], str(each.dtype).removeprefix("torch."))
-        for shape, each in zip(shapes, examples, strict=True)
+        InputSpec(shape[1:], str(DTYPES[each["dtype"]]).removeprefix("torch."))
+        for shape, each in zip(shapes, data.values(), strict=True)
     ]
-    names = {each.data_ptr(): name.rpartition(".")[0] or name for name, each in program.state_dict.items()}
     return FlatModel(
         graph,
-        [node.name for node in data],
+        list(data),
         list(named),
         described,
         shapes[0][0],
-        names,
+        {each.data_ptr(): name.rpartition(".")[0] or name for name, each in state.items()},
         recorded=True,
         lists=_lists(returned),
     )
+
+
+def _size(size: Json) -> int | None:
+    """None where it is free."""
+    if "as_int" in size:
+        return int(size["as_int"])
+    fixed = re.fullmatch(r"(?:Integer\()?(\d+)\)?", size["as_expr"]["expr_str"])
+    return int(fixed[1]) if fixed else None
+
+
+def _paths(tree: Json, tuples: Json) -> Iterator[tuple[str, ...]]:
+    """Where each of the flat outputs stood in what the model returned."""
+    if tree["type"] is None:
+        yield ()
+        return
+    children, keys = tree["children_spec"], tree["context"]
+    if tree["type"] == "collections.namedtuple":
+        keys = tuples.get(keys, {}).get("field_names")
+    else:
+        keys = keys["dict_context"] if isinstance(keys, dict) else json.loads(keys)
+    if (
+        isinstance(keys, list) and keys and isinstance(keys[0], list)
+    ):  # a dataclass: its fields, then the empty ones
+        keys = keys[0]
+    if not isinstance(keys, list) or len(keys) != len(children):
+        keys = range(len(children))
+    for key, child in zip(keys, children, strict=True):
+        yield from ((str(key), *rest) for rest in _paths(child, tuples))
 
 
 def _lists(returned: dict[str, Any]) -> tuple[tuple[str, ...], ...]:
@@ -93,62 +135,117 @@ def _lists(returned: dict[str, Any]) -> tuple[tuple[str, ...], ...]:
     return tuple(table_labels(each.flatten().tolist()) for each in named if not each.is_floating_point())
 
 
-def _load(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            return torch.export.load(file)
-    except Exception as error:
-        raise McdcliError(
-            f"torch cannot load {path} ({last_line(error)}); export it again on the CPU, "
-            f"with standard operators and torch {torch.__version__.partition('+')[0]}."
-        ) from error
+def _translate(path: Path, graph: Graph, source: Json, inputs: list[Any]) -> list[Any]:
+    """Append a serialised graph's nodes to the graph, and return its outputs."""
+    known = {
+        name: value for given, value in zip(source["inputs"], inputs, strict=True) for name in _names(given)
+    }
+    for node in source["nodes"]:
+        results = _call(path, graph, node, [_argument(each["arg"], known) for each in node["inputs"]])
+        outputs = node["outputs"]
+        if node["target"] in _WRAPPERS and len(outputs) == 1 and "as_tensors" in outputs[0]:
+            results = [results]
+        for output, result in zip(outputs, results, strict=False):
+            names = list(_names(output))
+            if not isinstance(next(iter(output.values())), list):
+                known.update(dict.fromkeys(names, result))
+            elif isinstance(result, list):
+                known.update(zip(names, result, strict=True))
+            else:
+                known |= {
+                    name: jit.tensor_op(graph, "aten::__getitem__", result, at)
+                    for at, name in enumerate(names)
+                }
+    return [_argument(each, known) for each in source["outputs"]]
 
 
-def _translate(graph: Graph, module: Any, inputs: list[Any]) -> list[Any]:
-    """Append an FX module's nodes to the graph, and return its outputs."""
-    known: dict[Any, Any] = {}
-    waiting = iter(inputs)
-    for node in module.graph.nodes:
-        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), known.__getitem__)
-        if node.op == "placeholder":
-            known[node] = next(waiting)
-        elif node.op == "get_attr":
-            known[node] = operator.attrgetter(node.target)(module)
-        elif node.op == "output":
-            return list(args[0])
-        else:
-            known[node] = _call(graph, node, args, kwargs)
-    return []
+def _names(argument: Any) -> Iterator[str]:
+    """Of the values that an argument refers to."""
+    if isinstance(argument, list):
+        for each in argument:
+            yield from _names(each)
+    elif isinstance(argument, dict) and "as_graph" not in argument:
+        name = argument.get("name") or argument.get("as_name")
+        yield from [name] if name else _names(list(argument.values()))
 
 
-def _call(graph: Graph, node: Any, args: Any, kwargs: Any) -> Any:
-    target, example, schema = node.target, node.meta.get("val"), jit.schema_of(node.target)
-    if target is operator.getitem:
-        whole, index = args
-        return whole[index] if isinstance(whole, list) else jit.tensor_op(graph, "aten::__getitem__", *args)
-    if isinstance(example, torch.SymBool | bool) and schema is None:
-        return None  # feeds a check
+def _argument(argument: Any, known: Json) -> Any:
+    """A graph's value or a Python one, from a union such as {"as_ints": [1, 2]}."""
+    if isinstance(argument, list):
+        return [_argument(each, known) for each in argument]
+    if not isinstance(argument, dict):
+        return argument
+    ((kind, value),) = argument.items()
+    match kind:
+        case "name" | "as_name":
+            return known[value]
+        case "as_none":
+            return None
+        case "as_graph":
+            return value["graph"]
+        case "as_device":
+            return torch.device("cpu")  # the whole graph is moved later
+        case "as_scalar_type":
+            return DTYPES[value]
+        case "as_memory_format":
+            return _MEMORY_FORMATS[value]
+        case "as_layout":
+            return _LAYOUTS[value]
+        case "as_complex":
+            return complex(value["real"], value["imag"])
+        case "as_float":
+            return float(value)  # JSON has infinity as a word
+        case "as_floats":
+            return list(map(float, value))
+    return _argument(value, known)
+
+
+def _call(path: Path, graph: Graph, node: Json, args: list[Any]) -> list[Any]:
+    target = node["target"]
+    if target in _WRAPPERS:
+        return _translate(path, graph, args[_WRAPPERS[target]], args[_WRAPPERS[target] + 1 :])
     if target in _SIZE_ARITHMETIC and None not in args:
-        return graph.insert(f"aten::{_SIZE_ARITHMETIC[target]}", [_value(graph, each, None) for each in args])
-    if getattr(target, "__name__", "") == "wrap_with_set_grad_enabled":
-        return _translate(graph, args[1], list(args[2:]))
-    if getattr(target, "__name__", "") == "wrap_with_autocast":
-        return _translate(graph, args[4], list(args[5:]))
+        return [
+            graph.insert(f"aten::{_SIZE_ARITHMETIC[target]}", [_value(graph, each, None) for each in args])
+        ]
+    schema = _schema(path, target)
+    if schema is None and any("as_sym_bool" in each or "as_bool" in each for each in node["outputs"]):
+        return [None]  # feeds a check
     if schema is None:
         raise McdcliError(
             f"The model uses {target}, which mcdcli cannot edit in a .pt2 file; export it to ONNX."
         )
-    if schema.name.startswith(_CHECKS):
-        return None
-    results = _operator(graph, schema, args, kwargs)
+    if schema.name.startswith(_CHECKS) or schema.name == "aten::_print":
+        return [None]
+    results = _operator(
+        graph, schema, {each["name"]: arg for each, arg in zip(node["inputs"], args, strict=True)}
+    )
     if "dropout" in str(schema):
-        scopes = list(node.meta.get("nn_module_stack", {}).values())
-        results[0].node().s_("mcdcli_name", (scopes[-1][0] if scopes else "") or node.name)
-    return results[0] if len(schema.returns) == 1 else results
+        results[0].node().s_(
+            "mcdcli_name", _module_of(node) or node.get("name") or next(_names(node["outputs"]))
+        )
+    return results
 
 
-def _operator(graph: Graph, schema: Any, args: Any, kwargs: Any) -> list[Value]:
-    given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | dict(kwargs)
+def _schema(path: Path, target: str) -> Any:
+    """Of one of torch's operators; None for anything else that a graph calls."""
+    if not (named := re.fullmatch(r"torch\.ops\.(\w+)\.(\w+)\.(\w+)", target)):
+        return None
+    namespace, name, overload = named.groups()
+    check_operator(path, namespace, name)
+    if namespace == "torchvision":
+        import torchvision  # noqa: F401 (registers its operators)
+    return jit.schema_of(f"{namespace}::{name}", overload)
+
+
+def _module_of(node: Json) -> str:
+    """The path of the innermost module, from entries of the form `key,path,type`."""
+    innermost = node["metadata"].get("nn_module_stack", "").rpartition(";")[2]
+    parts = re.split(r",(?![^\[(]*[\])])", innermost)  # a comma in brackets belongs to a name
+    return str(parts[1]) if len(parts) > 2 else ""
+
+
+def _operator(graph: Graph, schema: Any, given: Json) -> list[Value]:
     if schema.name.startswith("aten::_native_batch_norm") and "running_mean" in given:
         # One spelling for BatchNorm, whichever way the export decomposed it.
         stored = [given[name] for name in ("input", "weight", "bias", "running_mean", "running_var")]
@@ -169,8 +266,6 @@ def _value(graph: Graph, given: Any, wanted: Any) -> Value:
     if isinstance(given, list | tuple):
         parts = [_value(graph, each, wanted.getElementType()) for each in given]
         return jit.add(graph, "prim::ListConstruct", parts, wanted).output()
-    if isinstance(given, torch.memory_format):
-        given = _MEMORY_FORMATS.index(given)
-    elif isinstance(given, int) and wanted is not None and wanted.kind() == "FloatType":
+    if isinstance(given, int) and wanted is not None and wanted.kind() == "FloatType":
         given = float(given)
     return graph.insertConstant(given)

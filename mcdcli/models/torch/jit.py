@@ -1,5 +1,6 @@
 """The only file that calls torch's private graph functions, and questions about such graphs."""
 
+import io
 import itertools
 import re
 from collections import defaultdict
@@ -7,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
-from torch.utils import _pytree
 
 Graph: TypeAlias = Any
 Node: TypeAlias = Any
@@ -66,14 +66,24 @@ def class_name(module: Any) -> str:
     return str(module._type().qualified_name())
 
 
-def schema_of(operator: Any) -> Any:
-    """Of an operator in a torch.export graph; None for anything else that such a graph calls."""
-    return getattr(operator, "_schema", None)
+def schema_of(name: str, overload: str) -> Any:
+    """Of a registered operator such as aten::add, or None."""
+    wanted = "" if overload == "default" else overload
+    return next(
+        (each for each in torch._C._jit_get_schemas_for_operator(name) if each.overload_name == wanted), None
+    )
 
 
-def output_paths(count: int, tree: Any) -> list[Any]:
-    """Where each of a torch.export program's flat outputs stood in what the model returned."""
-    return [path for path, _ in _pytree.tree_flatten_with_path(_pytree.tree_unflatten([0] * count, tree))[0]]
+def sources(archive: bytes) -> list[str]:
+    """The code in a TorchScript file. torch's own reader finds it, since another might pick other members."""
+    reader = torch._C.PyTorchFileReader(io.BytesIO(archive))
+    if reader.has_record("model.json"):  # its code may lie in any member
+        raise ValueError("it is in the format of torch 1.2")
+    members = (
+        reader.get_record(name) for name in reader.get_all_records() if name.lower().startswith("code/")
+    )
+    # Beside each source lies a pickle of its line numbers, whose first byte no compiler would take.
+    return [each.decode(errors="replace") for each in members if not each.startswith(b"\x80")]
 
 
 def fold_constants(graph: Graph) -> None:

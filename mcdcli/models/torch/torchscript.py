@@ -1,7 +1,7 @@
 """Load a scripted or traced TorchScript file as a flat graph."""
 
+import io
 import re
-import zipfile
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import shield_dropout
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.jit import Graph, Value
+from mcdcli.models.torch.operators import check_source
 from mcdcli.models.torch.training_mode import (
     lost_dropout,
     set_eval_mode,
@@ -25,6 +26,7 @@ from mcdcli.models.torch.training_mode import (
 )
 from mcdcli.records import InputSpec
 
+_FLATBUFFER = b"PTMF"  # torch goes by these bytes, even in a zip archive
 _FUSED = {
     "aten::_transformer_encoder_layer_fwd",
     "aten::_native_multi_head_attention",
@@ -94,15 +96,16 @@ def load_torchscript(path: Path) -> FlatModel:
 
 def _load(path: Path) -> Any:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if any(
-                b"ops.torchvision" in archive.read(name)
-                for name in archive.namelist()
-                if name.endswith(".py")
-            ):
+        archive = path.read_bytes()  # once, so that what is loaded is what was checked
+        if archive[4:8] == _FLATBUFFER:
+            raise ValueError("it is in the mobile format")
+        for source in jit.sources(archive):
+            check_source(path, source)
+            if "ops.torchvision" in source:
                 import torchvision  # noqa: F401 (registers its operators)
-        with path.open("rb") as file:
-            return torch.jit.load(file, map_location="cpu")
+        return torch.jit.load(io.BytesIO(archive), map_location="cpu")
+    except McdcliError:
+        raise
     except Exception as error:
         words = str(error)
         cause = (
@@ -160,7 +163,9 @@ def _inline_attributes(graph: Graph, frozen: Any, path: Path) -> None:
             f"{path} picks its submodules while it runs, which mcdcli cannot follow; trace it instead."
         )
     graph.eraseInput(0)
-    for node in [node for node in jit.nodes(graph) if node.kind() == "aten::warn"]:
+    for node in [
+        node for node in jit.nodes(graph) if node.kind() in ("aten::warn", "prim::Print", "aten::_print")
+    ]:
         node.destroy()  # it would print from C++ in every pass
     for node in [node for node in jit.nodes(graph) if jit.mutates(node)]:
         counter = jit.constant(node.inputsAt(0))
