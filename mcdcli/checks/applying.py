@@ -9,6 +9,7 @@ import numpy as np
 from mcdcli.checks.check import Check, InputCheck
 from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.errors import UsageError, warn
+from mcdcli.inputs.findings import foremost
 from mcdcli.records import Array, Items, Readout
 from mcdcli.sampling.referral import Gate, Rule, make_rule
 from mcdcli.settings import Policy, Settings
@@ -45,15 +46,31 @@ def clues_of(items: Items, checks: Sequence[InputCheck]) -> dict[str, Array]:
 
 def findings_on(items: Items, checks: Sequence[InputCheck], clues: Mapping[str, Array]) -> Array | None:
     """(G,): each item's first `Finding`. None if nothing looks at such items."""
-    found = [check.plain_findings(items) for check in input_checks().values()]
+    found = [_doubts_of(items)]  # first, since a wrong scale also makes a picture look blank
+    found += [check.plain_findings(items) for check in input_checks().values()]
     return first_of(found + [check.findings(clues[check.name]) for check in checks if check.name in clues])
 
 
 def first_of(findings: Iterable[Array | None]) -> Array | None:
+    """Merge (G,) findings, so that each item keeps the one whose reason ranks highest."""
     present = [each for each in findings if each is not None]
-    return (
-        reduce(lambda first, later: np.where(first.astype(bool), first, later), present) if present else None
-    )
+    return reduce(_merged, present) if present else None
+
+
+def _merged(first: Array, later: Array) -> Array:
+    merged = first.copy()
+    for row in np.flatnonzero(later).tolist():
+        merged[row] = foremost(first[row], later[row])
+    return merged
+
+
+def _doubts_of(items: Items) -> Array | None:
+    if not items.doubts:
+        return None
+    found = np.full(len(items.x), None)
+    for row, doubt in items.doubts.items():
+        found[row] = doubt
+    return found
 
 
 def _named_by(policy: Policy | None) -> Iterator[tuple[type[Check], StoredCheck]]:

@@ -80,8 +80,6 @@ class Quality(InputCheck):
         for row in np.flatnonzero(items.extremes[:, 1] - items.extremes[:, 0] <= BLANK_SPAN):
             words = "levels only from {} to {}".format(*items.extremes[row])
             found[row] = Finding(Quality.name, f"blank: {words}; {_REMEDIES['blank']}", ("blank",))
-        for at, doubt in items.doubts.items():  # a wrong scale also makes a picture look blank
-            found[at] = doubt
         return found
 
     @staticmethod

@@ -96,17 +96,9 @@ class Ranges(InputCheck):
                 f"{name} is {cell:.7g}, {self._usual[at]}"
                 for name, at, cell in zip(names, places, cells, strict=False)
             ]
-            parts += [f"and {count - _COLUMNS_NAMED:,} more"] * (count > _COLUMNS_NAMED)
+            if count > _COLUMNS_NAMED:
+                parts.append(f"and {count - _COLUMNS_NAMED:,} more")
             found[row] = Finding(self.name, "; ".join(parts), names)
-        return found
-
-    @staticmethod
-    def plain_findings(items: Items) -> Array | None:
-        if not items.doubts:
-            return None
-        found = np.full(len(items.x), None)
-        for at, doubt in items.doubts.items():
-            found[at] = doubt
         return found
 
     @staticmethod

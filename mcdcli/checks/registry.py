@@ -9,6 +9,7 @@ from mcdcli.settings.options import declare
 
 if TYPE_CHECKING:
     from mcdcli.checks.check import Check, InputCheck
+    from mcdcli.checks.partial import Partial
 
 USUAL_INPUT_RATE = 0.02
 _check = partial(declare, "Checks")
@@ -48,3 +49,10 @@ def input_checks() -> "dict[str, type[InputCheck]]":
     from mcdcli.checks.ranges import Ranges
 
     return {check.name: check for check in (Quality, Ranges)}
+
+
+def input_reasons() -> "dict[str, type[InputCheck] | type[Partial]]":
+    """Every reason that a `Finding` can have, in order of rank, with its `advice` and its `alarm`."""
+    from mcdcli.checks.partial import Partial
+
+    return {**input_checks(), Partial.name: Partial}

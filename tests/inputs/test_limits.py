@@ -70,7 +70,7 @@ def test_past_a_limit_a_table_is_refused(score, tmp_path, data, words):
 def test_the_most_passes_are_all_written(score, samples):
     result = score("cancer", samples / "cancer" / "patients.csv", "-T", 100_000, "--per-pass")
     header, *rows = (line.split(",") for line in result.stdout.splitlines())
-    assert (result.returncode, len(rows), header[-1]) == (0, 20, "pass_100000")
+    assert (result.returncode, len(rows), header[-2]) == (0, 20, "pass_100000")
     for row in rows:
         passes = np.array(row[-100_000:], float)
         assert passes.mean() == pytest.approx(float(row[header.index("mean")]), abs=1e-6)

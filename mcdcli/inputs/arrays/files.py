@@ -65,6 +65,7 @@ class FileShard:
             _joined([each.extremes for each in parts]),
             None if parts[0].greys is None else [grey for each in parts for grey in each.greys or ()],
             _joined([each.cells for each in parts]),
+            {at: each.doubts[0] for at, each in enumerate(parts[1:]) if each.doubts},
         )
 
     def item(self, file: InputFile, cells: list[str]) -> Items:

@@ -12,6 +12,7 @@ from PIL import Image
 from mcdcli.errors import UsageError
 from mcdcli.inputs.encoders.arrays import ArrayEncoder, make_array_encoder, may_be_picture
 from mcdcli.inputs.encoders.pixels import spelled
+from mcdcli.inputs.findings import merged_doubts
 from mcdcli.inputs.images.fitting import caption_rows, extremes_of_each, grey_copy
 from mcdcli.inputs.source import Opening
 from mcdcli.inputs.tables.scaler import read_scaler
@@ -49,7 +50,7 @@ class ItemMaker:
             x = {name: np.delete(each, list(invalid), axis=0) for name, each in x.items()}
             blocks = [np.delete(each, list(invalid), axis=0) for each in blocks]
         notes = {at: note for at, note in notes.items() if at not in faults}
-        doubts = {row: each for name in x for row, each in self.encoders[name].doubts(x[name]).items()}
+        doubts = merged_doubts(self.encoders[name].doubts(x[name]) for name in x)
         items = Items(ids, Tensors(x), dict(sorted(faults.items())), notes, doubts=doubts)
         if self.features:
             return replace(items, cells=blocks[0].reshape(len(blocks[0]), len(self.features)).astype(float))

@@ -104,7 +104,6 @@ class Binder:
 
             tokens = make_token_encoder(self._token_inputs, settings)
             self.shapes |= {spec.name: tokens.shape_of(spec, role) for spec, role in self._token_inputs}
-            self.resolved["max_tokens"] = tokens.limit
         if self._text_input:
             self.shapes[self._text_input.name] = (1,) * len(self._text_input.shape or ())
         self.shapes |= {feed.spec.name: feed.shape for feed in feeds}

@@ -18,8 +18,10 @@ from mcdcli.inputs.encoders.codes import (
     refused_values,
 )
 from mcdcli.inputs.encoders.rows import RowEncoder
+from mcdcli.inputs.findings import CUT, UNKNOWN_WORDS, foremost, partly_seen
 from mcdcli.inputs.tables.columns import listed
 from mcdcli.inputs.tables.numbers import quoted
+from mcdcli.inputs.text.words import unknown_to_graph
 from mcdcli.records import STRING, Array, Fault, Finding, InputSpec, Items, Shape, Tensors
 
 if TYPE_CHECKING:
@@ -54,7 +56,14 @@ class Fed:
 
     def doubt(self, row: int, column: str, words: str) -> None:
         """The model answers, but has nothing to go by."""
-        self.doubts.setdefault(row, Finding("range", words, [column]))
+        self._refer(row, Finding("range", words, [column]))
+
+    def partly_seen(self, row: int, subject: str, words: str) -> None:
+        self.note(row, words)
+        self._refer(row, partly_seen(subject))
+
+    def _refer(self, row: int, finding: Finding) -> None:
+        self.doubts[row] = foremost(self.doubts.get(row), finding) or finding
 
     def items(self, ids: pa.Array, inputs: Sequence[str], faults: dict[int, Fault]) -> Items:
         """With the `inputs` in this order, and without the tensors of the rows at fault."""
@@ -109,6 +118,11 @@ class Feeding:
             if feed.encoder is None:
                 strings = [self._strings(at, feed.spec, codes[at], words[at], fed) for at in feed.features]
                 fed.tensors[feed.spec.name] = np.stack(strings, axis=1).reshape(len(values), *feed.shape)
+                for place, texts_there in enumerate(strings if feed.spec.lexicons else ()):
+                    for row, said in unknown_to_graph(texts_there.tolist(), feed.spec, place).items():
+                        fed.partly_seen(
+                            row, UNKNOWN_WORDS, f"{said} in {self.features[feed.features[place]]}"
+                        )
             else:
                 fed.tensors[feed.spec.name] = self._numbers(feed, feed.encoder, values, gaps, fed)
         if self.text_column:
@@ -182,16 +196,22 @@ class Feeding:
 
     def _add_text(self, column: str, texts: list[str], fed: Fed) -> None:
         empty = [row for row, text in enumerate(texts) if not text.strip()]
+        unknown = {}
         if self.text_input:
+            unknown = unknown_to_graph(texts, self.text_input)
             shape = (1,) * len(self.text_input.shape or ())
             fed.tensors[self.text_input.name] = np.array(texts, STRING).reshape(len(texts), *shape)
         if self.tokens:
             tokens = self.tokens.encode(texts)
             fed.tensors |= tokens.tensors
-            empty = tokens.empty
+            empty, unknown = tokens.empty, tokens.unknown
+            words = f"the text was cut to {self.tokens.limit} tokens"
             for row in tokens.cut:
-                fed.note(row, f"the text was cut to {self.tokens.limit} tokens")
-            for row in tokens.unknown:
-                fed.doubt(row, column, f"the tokenizer knows no word of the text in {column}")
+                if self.tokens.limit_is_named:
+                    fed.note(row, words)
+                else:
+                    fed.partly_seen(row, CUT, words)
+        for row, words in unknown.items():
+            fed.partly_seen(row, UNKNOWN_WORDS, words)
         for row in empty:
             fed.problems.setdefault(row, f"no text in column {column}")

@@ -9,6 +9,8 @@ import numpy as np
 from mcdcli.errors import UsageError
 from mcdcli.inputs.encoders.codes import doubt_words, doubted_values, refused_values
 from mcdcli.inputs.encoders.pixels import ImageEncoder, input_dtype, make_image_encoder, one_each, spelled
+from mcdcli.inputs.findings import UNKNOWN_WORDS, partly_seen
+from mcdcli.inputs.text.words import unknown_to_graph
 from mcdcli.records import STRING, Array, Finding, InputSpec, Shape
 from mcdcli.settings import Settings
 
@@ -39,7 +41,8 @@ class ArrayEncoder:
             x = values.astype(STRING)
             empty = _firsts(np.strings.strip(x) == "")
             problems = {row: f"has an empty text{self._at(at)}" for row, at in empty.items()}
-            return (x, {}, problems) if self.missing == "nan" else (x, problems, {})
+            unknown = self._unknown_words(x)
+            return (x, {}, unknown | problems) if self.missing == "nan" else (x, problems, unknown)
         with np.errstate(all="ignore"):
             x, bad = self._scaled(values)
         notes = {}
@@ -61,10 +64,19 @@ class ArrayEncoder:
 
     def doubts(self, x: Array) -> dict[int, Finding]:
         """Of encoded items: those that the model answers for, but has nothing to go by."""
+        if self.dtype == STRING:
+            return dict.fromkeys(self._unknown_words(x), partly_seen(UNKNOWN_WORDS))
         found = {}
-        for row, at in ({} if self.dtype == STRING else doubted_values(self.spec, x, self.missing)).items():
+        for row, at in doubted_values(self.spec, x, self.missing).items():
             name = f"{self.spec.name}{self._at(at)}"
             found[row] = Finding("range", doubt_words(name, x[row].flat[at]), [name])
+        return found
+
+    def _unknown_words(self, x: Array) -> dict[int, str]:
+        found: dict[int, str] = {}
+        columns = x.reshape(len(x), math.prod(self.item_shape)).T if self.spec.lexicons else ()
+        for place, texts in enumerate(columns):
+            found |= unknown_to_graph(texts.tolist(), self.spec, place)
         return found
 
     def _unscaled(self, values: Array) -> Array:

@@ -34,7 +34,6 @@ class ImageEncoder:
     mean: tuple[float, ...]  # per channel, in the model's order
     std: tuple[float, ...]
     settings: Settings  # for the order of colours, and how to decode and resize
-    early_policy: bool = False  # of format 1, and so calibrated on what Pillow alone made of each file
 
     @property
     def takes_fractions(self) -> bool:
@@ -74,11 +73,8 @@ def make_image_encoder(spec: InputSpec, settings: Settings) -> ImageEncoder:
         raise UsageError(f"--resize-to {settings.resize_to} is less than the crop, {min(size)}; raise it.")
     _check_reading(channels, settings)
     dtype = input_dtype(spec)
-    early = settings.policy is not None and settings.policy.format == 1
     scaling, settings = _scaling(channels, dtype, settings), replace(settings, policy=None, layers={})
-    return ImageEncoder(
-        spec.name, item_shape, size, channels, channels_first, dtype, *scaling, settings, early
-    )
+    return ImageEncoder(spec.name, item_shape, size, channels, channels_first, dtype, *scaling, settings)
 
 
 def _check_reading(channels: int, settings: Settings) -> None:

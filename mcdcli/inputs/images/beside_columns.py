@@ -7,6 +7,7 @@ import numpy as np
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.binding.flags import refuse_idle
+from mcdcli.inputs.findings import merged_doubts
 from mcdcli.records import STRING, InputFile, InputSpec, Items, Tensors
 from mcdcli.settings import Settings
 
@@ -62,6 +63,7 @@ def with_rows(pictures: Items, files: Sequence[InputFile], inputs: Sequence[str]
     notes = {
         at: "; ".join(filter(None, (pictures.notes.get(at), row.notes.get(0)))) for at, row in read.items()
     }
+    doubts = {at: row.doubts[0] for at, row in enumerate(read.values()) if row.doubts}
     cells = rows[0].cells
     return replace(
         pictures,
@@ -70,5 +72,5 @@ def with_rows(pictures: Items, files: Sequence[InputFile], inputs: Sequence[str]
         cells=None
         if cells is None
         else np.concatenate([cells[:0], *(np.asarray(row.cells) for row in read.values())]),
-        doubts={at: row.doubts[0] for at, row in enumerate(read.values()) if row.doubts} | pictures.doubts,
+        doubts=merged_doubts([pictures.doubts, doubts]),
     )

@@ -6,8 +6,8 @@ import os
 import struct
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from types import ModuleType
 from typing import BinaryIO
@@ -18,6 +18,7 @@ from mcdcli.errors import UnreadableError, is_our_bug
 from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.completeness import damage
 from mcdcli.inputs.images.deep import read_deep
+from mcdcli.inputs.images.frames import frames_in
 from mcdcli.inputs.images.levels import Remarks, eight_bit, opaque
 from mcdcli.inputs.images.pnm import with_plain_header
 from mcdcli.inputs.images.raster import Raster, Size, is_deep, raster_of
@@ -50,8 +51,7 @@ _callers_pictures = threading.Lock()  # one may stand in a list twice
 class Decoded:
     picture: Image.Image | Raster  # L, LA, RGB or RGBA, if that holds all that is needed
     stored_size: Size  # upright, before any reduced decode
-    notes: list[str] = field(default_factory=list)
-    once_misread: bool = False  # in the days of policies of format 1
+    frames: int = 1  # in its file; 1 also where the others add nothing
     orientation: int = 1  # of EXIF, by which it was made upright
 
 
@@ -136,8 +136,23 @@ def _copied(picture: Image.Image, exif: bool) -> Decoded:
         picture.load()
         orientation = _orientation(picture) if exif else 1
         stored = raster_of(picture) if is_deep(picture) else eight_bit(picture)
+        frames = _frames_behind(picture)
     upright = _upright(stored, orientation)
-    return Decoded(upright, upright.size, orientation=orientation)
+    return Decoded(upright, upright.size, frames, orientation)
+
+
+def _frames_behind(picture: Image.Image) -> int:
+    """Count the frames of a loaded picture's file. A caller who has moved on to another frame means that one."""
+    with suppress(Exception):  # the file may be closed
+        if picture.tell() or not getattr(picture, "is_animated", False):
+            return 1
+    with suppress(Exception), ExitStack() as held:
+        file = picture._fp  # type: ignore[attr-defined]  # Pillow keeps it open for the other frames
+        file.seek(0)
+        return _decode(io.BytesIO(file.read()), "", Settings(), None, held).frames
+    with suppress(Exception):
+        return int(picture.n_frames)  # type: ignore[attr-defined]
+    return 1
 
 
 def _upright(picture: Image.Image | Raster, orientation: int) -> Image.Image | Raster:
@@ -181,21 +196,20 @@ def _decode(
         if size[0] * size[1] * max(1, 2 * bands) > _HUGE_PIXELS:  # a raster's planes are floats
             held.enter_context(_one_huge_picture)
 
-    kind, exif = _format_of(file, suffix), not settings.no_exif
+    kind, exif, frames = _format_of(file, suffix), not settings.no_exif, 1
     if kind == "DICOM":
         _import_extra("pydicom", "DICOM", "dicom")
         from mcdcli.inputs.images.dicom import read_dicom
 
-        picture, frames, misread = read_dicom(file, admit, as_stored=bool(settings.levels))
-        return Decoded(picture, picture.size, _frame_note(frames), misread)
+        picture, frames = read_dicom(file, admit, as_stored=bool(settings.levels))
+        return Decoded(picture, picture.size, frames)
     if kind == "TIFF":
         from mcdcli.inputs.images.tiff import read_tiff
 
-        if found := read_tiff(file, admit, exif, max(settings.bands, default=0)):
-            tiff, frames = found
-            return Decoded(tiff, tiff.size, _frame_note(frames), tiff.beyond_pillow, tiff.orientation)
+        tiff, frames = read_tiff(file, admit, exif, max(settings.bands, default=0))
+        if tiff:
+            return Decoded(tiff, tiff.size, frames, tiff.orientation)
         file.seek(0)
-    given = file
     if kind == "PPM":
         file = with_plain_header(file)
     opener = _opener(kind)
@@ -204,10 +218,14 @@ def _decode(
     stored = opener(file)
     admit(stored.size)
     size = stored.size
-    notes = _frame_note(getattr(stored, "n_frames", 1))
+    # A TIFF's frames are known, but counting shows a broken link between its pages.
+    if getattr(stored, "n_frames", 1) > 1 and kind != "TIFF":
+        frames = frames_in(stored)
+        file.seek(0)
+        stored = opener(file)
     if raster := read_deep(file, stored, admit):
         raster.turn(_orientation(stored) if exif else 1)
-        return Decoded(raster, raster.size, notes, file is not given, raster.orientation)
+        return Decoded(raster, raster.size, frames, raster.orientation)
     if kind not in ("JPEG", "TIFF"):
         stored.load()  # a PNG's metadata may follow its pixels
     orientation = _orientation(stored)
@@ -225,9 +243,7 @@ def _decode(
         stored.draft(None, turned(needed_size(turned(size))))
     stored.load()
     picture = _upright(raster_of(stored) if is_deep(stored) else eight_bit(stored), orientation)
-    return Decoded(
-        picture, turned(size) if kind == "JPEG" else picture.size, notes, file is not given, applied
-    )
+    return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, frames, applied)
 
 
 def _format_of(file: BinaryIO, suffix: str) -> str:
@@ -243,10 +259,6 @@ def _format_of(file: BinaryIO, suffix: str) -> str:
     if kind is None:
         raise UnreadableError("not an image, or in a format that is not read; save it as JPEG, PNG or TIFF")
     return kind
-
-
-def _frame_note(frames: int) -> list[str]:
-    return [f"first of {frames} frames"] if frames > 1 else []
 
 
 def _orientation(picture: Image.Image) -> int:

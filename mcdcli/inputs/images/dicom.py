@@ -12,13 +12,14 @@ from pydicom.pixels.utils import pixel_array
 from pydicom.uid import UID, ImplicitVRLittleEndian, JPEG2000TransferSyntaxes, JPEGExtended12Bit
 
 from mcdcli.errors import UnreadableError
+from mcdcli.inputs.images.frames import all_alike
 from mcdcli.inputs.images.levels import stretched
 from mcdcli.inputs.images.raster import Admit, Raster, plain_raster
 from mcdcli.records import Array
 
 
-def read_dicom(file: BinaryIO, admit: Admit, as_stored: bool) -> tuple[Image.Image | Raster, int, bool]:
-    """The picture, the number of frames, and whether pydicom alone would misread it.
+def read_dicom(file: BinaryIO, admit: Admit, as_stored: bool) -> tuple[Image.Image | Raster, int]:
+    """Read the first frame, and count the frames: 1 if all are alike.
 
     `as_stored` leaves out the rescale and the window.
     """
@@ -26,9 +27,11 @@ def read_dicom(file: BinaryIO, admit: Admit, as_stored: bool) -> tuple[Image.Ima
     if "Rows" not in header or "Columns" not in header:
         raise UnreadableError("a DICOM file that is truncated, or holds no picture")
     admit((header.Columns, header.Rows))
-    values = _first_frame(file, header)
-    misread = not as_stored and _is_misread_by_pydicom(values, header)
-    return _picture(values, header, as_stored), int(header.get("NumberOfFrames") or 1), misread
+    source = _pixel_source(file, header)
+    picture = _picture(pixel_array(source, index=0), header, as_stored)  # reads no other frame of a file
+    count = int(header.get("NumberOfFrames") or 1)
+    is_still = count <= 1 or all_alike(pixel_array(source, index=at) for at in range(count))
+    return picture, 1 if is_still else count
 
 
 def _picture(values: Array, header: pydicom.Dataset, as_stored: bool) -> Image.Image | Raster:
@@ -52,7 +55,7 @@ def _picture(values: Array, header: pydicom.Dataset, as_stored: bool) -> Image.I
     return Image.fromarray(255 - levels if inverted else levels)
 
 
-def _first_frame(file: BinaryIO, header: pydicom.Dataset) -> Array:
+def _pixel_source(file: BinaryIO, header: pydicom.Dataset) -> BinaryIO | pydicom.Dataset:
     syntax = header.file_meta.get("TransferSyntaxUID")
     if syntax and (packages := _missing_decoder(syntax, header)):
         raise UnreadableError(f"{syntax.name} needs a decoder: pip install {packages}", transient=True)
@@ -60,8 +63,8 @@ def _first_frame(file: BinaryIO, header: pydicom.Dataset) -> Array:
     if syntax is None or syntax.is_deflated or not getattr(header, "preamble", None):
         whole = pydicom.dcmread(file, force=True)
         whole.file_meta.TransferSyntaxUID = syntax or ImplicitVRLittleEndian
-        return pixel_array(whole, index=0)
-    return pixel_array(file, index=0)  # reads no other frame
+        return whole
+    return file
 
 
 def _missing_decoder(syntax: UID, header: pydicom.Dataset) -> str | None:
@@ -146,30 +149,6 @@ def _padding(stored: Array, header: pydicom.Dataset) -> Array | None:
         ends = ends.astype(np.int16)
     padding: Array = (stored >= ends.min()) & (stored <= ends.max())
     return padding
-
-
-def _is_misread_by_pydicom(stored: Array, header: pydicom.Dataset) -> bool:
-    """Its lookups wrap and trust the stated depth, and it knows no idle or partial rescale and no range of padding."""
-    deep = stored.dtype.itemsize > 1
-    if stored.ndim == 3 or header.get("PhotometricInterpretation") == "PALETTE COLOR":
-        return deep and 8 in (header.get("RedPaletteColorLookupTableDescriptor") or [])[2:]
-    rescale = _of_first_frame(header, "PixelValueTransformationSequence")
-    view = _of_first_frame(header, "FrameVOILUTSequence")
-    row = stored[:1]
-    rescales = _rescaled(row, header) is not row
-    has_slope, has_intercept = "RescaleSlope" in rescale, "RescaleIntercept" in rescale
-    if (rescales and has_slope != has_intercept) or _first(rescale.get("RescaleSlope")) == 0:
-        return True
-    if view.get("VOILUTSequence"):
-        table = view.VOILUTSequence[0]
-        bits, white = table.LUTDescriptor[2], _looked_up(row, table.LUTDescriptor, table.LUTData, header)[1]
-        return bool(((deep or rescales) and bits == 8) or white != 2**bits - 1)
-    if _first(view.get("WindowCenter")) is not None and (_first(view.get("WindowWidth")) or 0) > 0:
-        return False
-    if stored.dtype == np.uint8 and has_slope and has_intercept and not rescales:
-        return True
-    padding = _padding(stored, header)
-    return padding is not None and bool((stored[padding] != header.PixelPaddingValue).any())
 
 
 def _of_first_frame(header: pydicom.Dataset, name: str) -> Any:

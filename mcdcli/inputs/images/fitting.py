@@ -34,7 +34,7 @@ def scaled_size(size: tuple[int, int], encoder: ImageEncoder) -> tuple[int, int]
 def resized(picture: Image.Image, stored_size: tuple[int, int], encoder: ImageEncoder) -> Image.Image:
     """`stored_size` is the upright picture's size in the file, which a reduced decode has rounded.
 
-    OpenCV's and TensorFlow's filters take one plane at a time.
+    OpenCV's and TensorFlow's filters take one plane at a time, and no filter may be given alpha.
     """
     size = scaled_size(stored_size, encoder)
     if size[0] * size[1] > MAX_PIXELS:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image
 
+from mcdcli.inputs.findings import foremost
 from mcdcli.records import Array, Finding
 
 STRIP = 256  # rows at a time, so that a large picture is never held as doubles
@@ -19,7 +20,7 @@ class Remarks:
     doubt: Finding | None = None  # refers the picture
 
     def refer(self, subject: str, words: str) -> None:
-        self.doubt = self.doubt or Finding("quality", words, (subject,))
+        self.doubt = foremost(self.doubt, Finding("quality", words, (subject,)))
 
 
 def eight_bit(picture: Image.Image) -> Image.Image:

@@ -36,7 +36,6 @@ class Raster:
     alpha: Literal["straight", "premultiplied"] | None = None  # in the last band, after grey or colour alone
     inverted: bool = False  # the lowest value is white
     no_data: float | None = None
-    beyond_pillow: bool = False  # Pillow alone would read its file as another picture
     orientation: int = 1  # by which it was turned
 
     @property

@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image
 
 from mcdcli.arrow import text_array
-from mcdcli.errors import McdcliError, UnreadableError, warn
+from mcdcli.errors import McdcliError, UnreadableError
 from mcdcli.inputs.encoders.pixels import ImageEncoder, make_image_encoder
+from mcdcli.inputs.findings import FRAMES, partly_seen
 from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.beside_columns import picture_input, with_rows
 from mcdcli.inputs.images.decoding import decoded
@@ -27,7 +28,7 @@ from mcdcli.inputs.images.fitting import (
     resized,
     scaled_size,
 )
-from mcdcli.inputs.images.levels import Remarks, is_opaque, opaque
+from mcdcli.inputs.images.levels import Remarks, opaque
 from mcdcli.inputs.images.raster import Raster
 from mcdcli.inputs.source import FileKind, InMemory, Opening, Source
 from mcdcli.records import Array, Fault, InputFile, Items, Tensors
@@ -127,35 +128,20 @@ def _levels(file: InputFile, encoder: ImageEncoder, grey: bool) -> tuple[Array, 
     settings = encoder.settings
     needed_size = partial(scaled_size, encoder=encoder) if settings.fast_decode else None
     with decoded(file.path if file.content is None else file.content, settings, needed_size) as found:
-        picture, size, remarks = found.picture, found.stored_size, Remarks(found.notes)
+        picture, size, remarks = found.picture, found.stored_size, Remarks()
+        if found.frames > 1:
+            remarks.notes.append(f"first of {found.frames} frames")
+            remarks.doubt = partly_seen(FRAMES)
         if isinstance(picture, Raster):
             planes = planes_of(picture, encoder.channels, encoder.takes_fractions, settings, remarks)
-            if encoder.early_policy and (found.once_misread or _has_last_band_as_data(picture, encoder)):
-                _question_policy(remarks)
             levels, look = _by_plane(planes, size, encoder, remarks, grey)
         else:
-            if encoder.early_policy and found.once_misread:
-                _question_policy(remarks)
             picture = _in_models_mode(picture, encoder, remarks)
-            if settings.interpolation in FILTERS:
+            if settings.interpolation in FILTERS or picture.mode[-1] == "A":
                 levels, look = _by_plane(picture.split(), size, encoder, remarks, grey)
             else:
                 levels, look = _at_once(picture, size, encoder, remarks, grey)
         return levels, look._replace(orientation=found.orientation)
-
-
-def _has_last_band_as_data(raster: Raster, encoder: ImageEncoder) -> bool:
-    """Pillow took a second or fourth band for transparency, or filled it with 255."""
-    return encoder.channels in (2, 4) and raster.values.shape[2] > 1
-
-
-def _question_policy(remarks: Remarks) -> None:
-    """In the row too, which says which files are meant, and comes back from a cluster's worker."""
-    remarks.notes.append("such files were misread when the policy was made; calibrate again")
-    warn(
-        "This policy was calibrated while mcdcli misread files like some of these (their rows say which), "
-        "so its guarantee may not hold. Run `mcdcli calibrate` again."
-    )
 
 
 def _at_once(
@@ -163,9 +149,6 @@ def _at_once(
 ) -> tuple[Array, _Look]:
     """The small copies end here, before `picture`: Pillow gives the next photograph the block freed last."""
     smaller = resized(picture, size, encoder)
-    if smaller is not picture and picture.mode[-1] == "A" and not is_opaque(smaller):
-        every = "1,2,3,4" if encoder.channels == 4 else "1,2"
-        remarks.notes.append(f"last channel resized as transparency (if it is data, add --bands {every})")
     fitted = framed(smaller, encoder)
     extremes = far_apart(smaller, picture) or (None if fitted is smaller else extremes_of([smaller], picture))
     small_grey = grey_copy(picture, smaller) if grey else None
@@ -186,7 +169,7 @@ def _in_models_mode(picture: Image.Image, encoder: ImageEncoder, remarks: Remark
 def _by_plane(
     planes: Sequence[Image.Image], size: tuple[int, int], encoder: ImageEncoder, remarks: Remarks, grey: bool
 ) -> tuple[Array, _Look]:
-    """Pillow would weight the others by a second or fourth band, as if it were transparency."""
+    """Resize each channel alone: Pillow would weight the others by a second or fourth, as if it were transparency."""
     smaller = [resized(plane, size, encoder) for plane in planes]
     extremes = extremes_of(smaller, planes[0])
     look = _Look(size, remarks, extremes, grey_copy(shown(planes), shown(smaller)) if grey else None)

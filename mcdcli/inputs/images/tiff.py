@@ -11,6 +11,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC, PLANARCONF
 
 from mcdcli.errors import UnreadableError
 from mcdcli.inputs.images.raster import Admit, Raster, plain_raster
+from mcdcli.inputs.images.tiff_frames import frames_in_tiff
 from mcdcli.records import Array
 
 _PHOTOMETRIC, _ORIENTATION, _NO_DATA = 262, 274, 42113
@@ -25,8 +26,8 @@ _REMEDY = "save it as a grey, RGB or multi-band TIFF"
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-def read_tiff(file: BinaryIO, admit: Admit, exif: bool, last_band: int) -> tuple[Raster, int] | None:
-    """The first frame and the number of frames, or None for an ordinary picture, which Pillow reads.
+def read_tiff(file: BinaryIO, admit: Admit, exif: bool, last_band: int) -> tuple[Raster | None, int]:
+    """Read the first frame, and count the frames. The frame is None for an ordinary picture, which Pillow reads.
 
     Pages that the file does not call channels are frames, unless `last_band` can only mean one of them.
     """
@@ -44,7 +45,8 @@ def read_tiff(file: BinaryIO, admit: Admit, exif: bool, last_band: int) -> tuple
         if any(kind & FILETYPE.MASK for kind in kinds):
             raise UnreadableError("a TIFF with a mask of its own; export it with a no-data value or alpha")
         if len(pages) == 1 and _is_ordinary(first):
-            return None
+            admit((first.imagewidth, first.imagelength))
+            return None, _frames(tiff, series, pages, last_band)
         if _ends_early(tiff):
             raise UnreadableError("truncated: some of its pages lie beyond the end of the file")
         if first.dtype is None or first.dtype.kind not in "buif" or first.imagedepth > 1:
@@ -56,11 +58,16 @@ def read_tiff(file: BinaryIO, admit: Admit, exif: bool, last_band: int) -> tuple
         parts = [_values(page, tiff.filehandle.size) for page in pages]
         values = np.stack(parts)[..., 0] if as_rows else np.dstack(parts)
         raster = _described(values, first, len(pages) == 1)
-        raster.beyond_pillow = len(pages) > 1 or _is_misread_by_pillow(first, raster)
         raster.turn(first.tags.valueof(_ORIENTATION, 1) if exif else 1)
-        return raster, (
-            len(tiff.pages) - sum(bool(kind & FILETYPE.REDUCEDIMAGE) for kind in kinds[1:])
-        ) // len(pages)
+        return raster, _frames(tiff, series, pages, last_band)
+
+
+def _frames(tiff: TiffFile, series: Any, pages: list[Any], last_band: int) -> int:
+    """Where --bands picks among unnamed pages, those that it leaves out are channels too."""
+    first = tiff.pages.first
+    across = series.axes[: -len(first.shape)] if series is not None else ""
+    is_picked = last_band and first.samplesperpixel == 1 and across in ("I", "Q")
+    return frames_in_tiff(tiff, series, len(series) if is_picked else len(pages))
 
 
 def _ends_early(tiff: TiffFile) -> bool:
@@ -143,15 +150,6 @@ def _is_ordinary(page: Any) -> bool:
         page.parent.is_bigtiff and page.parent.byteorder == ">"
     )
     return bool(shallow and plain and by_pillow and not planar)
-
-
-def _is_misread_by_pillow(page: Any, raster: Raster) -> bool:
-    several = page.samplesperpixel > 1
-    planar = several and page.planarconfig == PLANARCONFIG.SEPARATE
-    deep_and_raw = raster.values.dtype.itemsize > 1 and page.compression == COMPRESSION.NONE
-    garbled = planar and (deep_and_raw or not raster.colour)
-    cut = several and not (raster.colour or raster.alpha)
-    return bool(garbled or cut or _no_data(page) or (raster.values.dtype.kind == "i" and raster.white))
 
 
 def _is_readable(page: Any) -> bool:

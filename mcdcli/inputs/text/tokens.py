@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 from mcdcli.errors import UsageError
 from mcdcli.inputs.text import files
 from mcdcli.inputs.text.roles import IDS, LENGTH, MASK, POSITIONS, TYPES
+from mcdcli.inputs.text.words import unknown_words
 from mcdcli.records import ANY_LENGTH, Array, InputSpec, Shape
 from mcdcli.settings import Settings
 
@@ -26,7 +27,7 @@ class Tokens:
     tensors: dict[str, Array] = field(default_factory=dict)  # (N, ...) for each input
     empty: list[int] = field(default_factory=list)
     cut: list[int] = field(default_factory=list)
-    unknown: list[int] = field(default_factory=list)  # the tokenizer knows none of their words
+    unknown: dict[int, str] = field(default_factory=dict)  # those mostly of unknown words, and how many
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class TokenEncoder:
     definition: str  # of the tokenizer, which is built once in each process
     inputs: tuple[tuple[InputSpec, str], ...]  # with their roles
     limit: int
+    limit_is_named: bool  # by the user, who thereby accepts that longer texts are cut
     length: int | None  # where the model takes only one
     pad_id: int
     pads_left: bool
@@ -52,8 +54,8 @@ class TokenEncoder:
             found = tokenizer.encode(text)
             if not text.strip() or all(found.special_tokens_mask):
                 tokens.empty.append(at)
-            elif self._knows_no_word(found, text):
-                tokens.unknown.append(at)
+            elif words := self._unknown_words(found, text):
+                tokens.unknown[at] = words
             if found.overflowing:
                 tokens.cut.append(at)
             positions = range(self.first_position, self.first_position + len(found))
@@ -61,11 +63,16 @@ class TokenEncoder:
         tokens.tensors = {spec.name: self._tensor(rows, spec, role) for spec, role in self.inputs}
         return tokens
 
-    def _knows_no_word(self, found: Any, text: str) -> bool:
-        """As with another script. Punctuation says nothing."""
-        spans = zip(found.ids, found.offsets, strict=True)
-        known = (text[start:end] for token, (start, end) in spans if token != self.unknown_id)
-        return self.unknown_id in found.ids and not any(any(map(str.isalnum, each)) for each in known)
+    def _unknown_words(self, found: Any, text: str) -> str | None:
+        """A tokenizer with no token for the unknown leaves it out, unless it can spell anything in bytes."""
+        if self.unknown_id is not None and self.unknown_id not in found.ids:
+            return None
+        if self.unknown_id is None and not any(map(str.isalnum, text)):
+            return None
+        spans = [(token, *span) for token, span in zip(found.ids, found.offsets, strict=True) if span[1]]
+        first, last = (spans[0][1], spans[-1][2]) if found.overflowing and spans else (0, len(text))
+        known = ((start - first, end - first) for token, start, end in spans if token != self.unknown_id)
+        return unknown_words(text[first:last], known)
 
     def _tensor(self, rows: Sequence[Mapping[str, Sequence[int]]], spec: InputSpec, role: str) -> Array:
         if role == LENGTH:
@@ -106,6 +113,7 @@ def make_token_encoder(inputs: Sequence[tuple[InputSpec, str]], settings: Settin
         definition,
         tuple(inputs),
         _limit(tokenizer, length, configured, settings),
+        bool(settings.max_tokens),
         length,
         next((each for each in pad_ids if isinstance(each, int)), 0),
         (padding.get("direction") or configured.get("padding_side")) == "left",

@@ -107,13 +107,22 @@ def test_a_fourth_band_is_resized_as_data(tiff, extra):
     np.testing.assert_array_equal(found.x[0], np.dstack(bands))
 
 
-def test_a_pngs_fourth_channel_is_transparency_unless_it_is_named_as_a_band(tiff, tmp_path):
-    picture = Image.fromarray(BYTES[..., :4])
-    picture.save(tmp_path / "a.png")
-    plain, named = (levels(tmp_path / "a.png", 4, (7, 9), **flags) for flags in ({}, {"bands": "1,2,3,4"}))
-    np.testing.assert_array_equal(plain.x[0], picture.resize((9, 7), Image.Resampling.BILINEAR))
-    np.testing.assert_array_equal(named.x, levels(tiff(BYTES[..., :4], **RGB), 4, (7, 9)).x)
-    assert "--bands 1,2,3,4" in plain.notes[0] and not named.notes
+@pytest.mark.parametrize("resize", ["stretch", "crop", "pad"])
+@pytest.mark.parametrize("channels", [2, 4])
+@pytest.mark.parametrize("filter", ["bilinear", "lanczos", "nearest", "torchvision-bicubic", "opencv-area"])
+def test_a_last_channel_is_resized_alone_like_the_others(tmp_path, filter, channels, resize):
+    values, flags = BYTES[..., :channels].copy(), {"interpolation": filter, "resize": resize}
+    values[:10, :, -1] = 0
+    alone = []
+    for band in range(channels):
+        Image.fromarray(values[..., band]).save(tmp_path / "grey.png")
+        alone.append(levels(tmp_path / "grey.png", 1, (7, 11), **flags).x[0])
+    paths = [tmp_path / name for name in ("a.png", "a.jp2", "b.tif", "a.webp")[: 2 + channels // 2]]
+    for path in paths:
+        Image.fromarray(values).save(path, lossless=True, exact=True)
+    found = levels(paths, channels, (7, 11), **flags)
+    np.testing.assert_array_equal(found.x, [np.dstack(alone)] * len(paths))
+    assert not found.notes and not any(found.findings)
 
 
 def test_no_band_is_dropped_or_invented_in_silence(tiff, tmp_path):

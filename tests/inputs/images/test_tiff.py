@@ -3,14 +3,11 @@
 import numpy as np
 import pytest
 import tifffile
-import tomli_w
 from PIL import Image
 
 import mcdcli
-from mcdcli.models.files import model_hash
-from mcdcli.settings.seal import seal_of
 from tests.inputs.images.test_bands import BYTES, DEEP, GREY, RGB, first, levels, no_data
-from tests.scenes import DIGITS, rows_of, tiny_model
+from tests.scenes import DIGITS
 
 
 def written(folder, values, **options):
@@ -115,41 +112,3 @@ def test_a_picture_that_pillow_has_misread_is_not_scored(tmp_path, values, optio
         picture.load()
         (row,) = mcdcli.score(DIGITS, [picture]).to_pylist()
     assert row["reason"] == "unreadable" and "path or its bytes" in row["detail"]
-
-
-def test_transparency_at_the_very_top_is_noted(tmp_path):
-    values = np.full((400, 400, 4), 255, np.uint8)
-    values[:20, :, 3] = 0
-    Image.fromarray(values).save(tmp_path / "a.png")
-    assert "resized as transparency" in levels(tmp_path / "a.png", 4, (40, 40)).notes[0]
-
-
-@pytest.mark.parametrize(
-    ("values", "options", "misread"),
-    [
-        (first(DEEP)[:3], RGB | {"planarconfig": "separate"}, True),
-        (first(BYTES)[:3], GREY | {"planarconfig": "separate"}, True),
-        (first(BYTES)[:3], {"imagej": True, "metadata": {"axes": "CYX"}}, True),
-        (BYTES[..., :3], RGB | no_data("256"), True),
-        (first(DEEP)[:3], RGB | {"planarconfig": "separate", "compression": "zlib"}, False),
-        (first(BYTES)[:3], RGB | {"planarconfig": "separate"}, False),
-        (DEEP[..., :3], RGB, False),
-        (BYTES[..., :3], RGB, False),
-    ],
-)
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_policy_from_when_a_file_was_misread_gets_a_warning(
-    cli, tmp_path, version, values, options, misread
-):
-    model = tiny_model(tmp_path / "m.onnx", (3, 20, 24), "Flatten")
-    flags = {"task": "regression", "pixels": "raw", "threshold": ["std=1000"]}
-    policy = {"format": version, "model-hashes": [model_hash(model)], "mask-version": 1}
-    document = flags | {"policy": policy}
-    policy["seal"] = seal_of(document)
-    (tmp_path / "p.toml").write_text(tomli_w.dumps(document))
-    path = written(tmp_path, values, **options)
-    result = cli("score", model, path, "--config", tmp_path / "p.toml", "--format", "csv", "-q")
-    (row,) = rows_of(result.stdout)
-    assert row["mean"] and row["reason"] == ""
-    assert ("calibrate again" in row["detail"]) == (misread and version == 1)
-    assert ("`mcdcli calibrate` again" in result.stderr) == (misread and version == 1)

@@ -259,12 +259,6 @@ def test_a_graph_that_takes_strings_is_handed_the_text(tmp_path):
         mcdcli.score(model, table, dropout=0.1, max_tokens=9, **TEXT)
 
 
-def test_a_text_with_no_known_word_is_referred(attending):
-    table = pd.DataFrame({"text": ["очень плохо", "bad плохо", "good"]})
-    found = scored(attending[1], table, threshold="std=1", **TEXT)
-    assert list(found["reason"]) == ["range", "", ""] and "knows no word" in found["detail"][0]
-
-
 def test_a_tokenizer_with_more_tokens_than_the_embeddings_is_refused(attending, tmp_path):
     tokenizer([*WORDS, "more"]).save(str(tmp_path / "other.json"))
     with pytest.raises(mcdcli.UsageError, match="knows 11 tokens, but the model knows 10"):

@@ -1,0 +1,83 @@
+"""How many of a text's words a model knows."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, pairwise
+
+import pyarrow.compute as pc
+
+from mcdcli.arrow import text_array
+from mcdcli.records import InputSpec, Lexicon
+
+Span = tuple[int, int]  # of characters
+
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # each character is a word
+_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0981-\u0dff"  # accents and vowel signs
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}](?:[^\W\d_{_UNSPACED}]|[{_MARKS}])*")
+_NUMBER = re.compile(r"\d+")
+_FENCE = "\x00"
+# Bags of words are often fitted without these, and their graphs do not say so.
+_STOP_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """a about above after again against all almost already also although always am an and another any are
+        around as at back be became because been before being below between both but by can cannot could d did do
+        does done down during each either else enough even ever every few first for from further get give go had
+        has have he her here hers herself him himself his how however i if in into is it its itself just last less
+        ll m made many may me might more most much must my myself neither never next no none nor not nothing now
+        of off often on once one only onto or other others our ours out over own per please rather re s same see
+        seem seems several she should since so some someone something sometimes still such t take than that the
+        their them themselves then there these they this those though three through to together too two under
+        until up upon us ve very was we well were what when where whether which while who whom whose why will
+        with within without would yet you your yours yourself""",
+    )
+)
+
+
+def unknown_words(text: str, known: Iterable[Span], passed_over: Collection[str] = ()) -> str | None:
+    """Say so if most words are unknown, as is one that mostly lies outside the `known` spans.
+
+    Numbers count only where there is no word, and unknown words that are `passed_over` only where none is known.
+    """
+    covered = bytearray(len(text))
+    for start, end in known:
+        covered[start:end] = b"\x01" * (end - start)
+    words = list(_WORD.finditer(text)) or list(_NUMBER.finditer(text))
+    unknown = [word[0] for word in words if 2 * covered.count(1, *word.span()) < len(word[0])]
+    known_count = len(words) - len(unknown)
+    if not known_count:
+        return "it knows no word of the text"
+    count = sum(word.lower() not in passed_over for word in unknown)
+    return f"it does not know {count:,} of the text's {len(words):,} words" if count > known_count else None
+
+
+def unknown_to_graph(texts: Sequence[str], spec: InputSpec, place: int = 0) -> dict[int, str]:
+    """Find the texts that are mostly unknown to a graph which splits them itself, and say so for each."""
+    lexicons = [each for each in map(Lexicon._make, spec.lexicons) if each.place == place]
+    if not lexicons:
+        return {}
+    spans = zip(*(_known_spans(texts, each) for each in lexicons), strict=True)
+    found = {}
+    for row, (text, known) in enumerate(zip(texts, spans, strict=True)):
+        together = (span for each in known for span in each)
+        if text.strip() and (words := unknown_words(text, together, _STOP_WORDS)):
+            found[row] = words
+    return found
+
+
+def _known_spans(texts: Sequence[str], lexicon: Lexicon) -> Iterator[list[Span]]:
+    """Arrow has the regular expressions of ONNX Runtime, and changes case one character for one."""
+    column, words = text_array(text.replace(_FENCE, " ") for text in texts), _as_set(lexicon.words)
+    if change := {"LOWER": pc.utf8_lower, "UPPER": pc.utf8_upper}.get(lexicon.case):
+        column = change(column)
+    for fenced in pc.replace_substring_regex(column, lexicon.pattern, rf"{_FENCE}\0{_FENCE}").to_pylist():
+        parts = fenced.split(_FENCE)  # what matches, and what lies between, in turns
+        spans = list(pairwise(accumulate(map(len, parts), initial=0)))
+        tokens = slice(0 if lexicon.splits else 1, None, 2)
+        yield [span for span, token in zip(spans[tokens], parts[tokens], strict=True) if token in words]
+
+
+@lru_cache(maxsize=4)
+def _as_set(words: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(words)
