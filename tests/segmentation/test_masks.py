@@ -184,6 +184,8 @@ def test_nothing_found_where_there_is_nothing_is_right(model, masks, tmp_path):
     with pytest.warns(match="nothing here shows whether the model finds anything"):
         found = mcdcli.evaluate(model, "images", saved(masks * 0), html="e.html")
     assert (found["dice"], found["iou"], found["mistakes"], found["foreground_ece"]) == (1, 1, 0, None)
+    with pytest.raises(UsageError, match="nothing here shows whether the model finds anything"):
+        mcdcli.calibrate(model, "images", saved(masks * 0), max_error=0.5, output="p.toml")
 
 
 def test_255_is_ignored_beside_class_numbers_even_in_a_mask_that_has_none(model, masks):
@@ -201,8 +203,9 @@ def test_two_conventions_in_one_folder(model, masks):
     with pytest.raises(UsageError, match=r"other/000.png, so what 255 means is unclear.*--mask-ignore none"):
         figures(model, saved(masks))
     masks[1:3] *= 255
-    with pytest.warns(match="taken as foreground"):
-        assert figures(model, saved(masks)) == expected
+    with pytest.raises(UsageError, match="what 255 means is unclear"):
+        figures(model, saved(masks))
+    assert figures(model, saved(masks), mask_ignore="none") == expected
 
 
 @pytest.mark.parametrize(
@@ -285,8 +288,17 @@ def test_what_has_no_partner_is_counted(model, masks):
     assert left_out == [["masks/stray.png"], ["000.png", "002.png"], ["001.png"]] and found["items"] == 3
 
 
-def test_a_background_that_is_not_the_first_class_is_questioned(model, masks):
-    with pytest.warns(match="seems to be background. Name the classes that count with --positive"):
+def test_a_class_that_fills_the_masks_is_refused_until_the_background_is_named(model, masks):
+    filled = saved((masks == 0).astype(np.uint8))
+    with pytest.raises(UsageError, match="call it background in --classes"):
+        figures(model, filled)
+    assert figures(model, filled, classes="background,organ") == figures(model, filled, positive="lesion")
+
+
+def test_a_background_that_is_not_the_first_class_is_refused(model, masks):
+    with pytest.raises(
+        UsageError, match="seems to be background. Name the classes that count with --positive"
+    ):
         figures(model, "masks", classes="lesion,background")
 
 

@@ -23,8 +23,8 @@ from mcdcli.segmentation.grid import Grid, grids_of
 
 MOST_FAULTS = 3  # are named; a fault that all masks share must not wait for the whole run
 _UPRIGHT, _STORED, _EITHER = 1, 2, 3  # how the mask of a picture that EXIF turns was seen to lie
-_FEW = 3  # masks, which may show a thing by chance
 _MOSTLY = 2 / 3
+_BACKGROUNDS = ("background", "bg")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Compared:
     names: Array  # (N,) objects: of each one's mask, or empty
     is_exact: Array  # (N,) see `Claim`
     faults: Array  # (N,) objects: what is wrong with the mask, or empty
-    holds: Array  # (N, 3) bool: 0, another class number, and FULL where no flag has said what it is
+    holds: Array  # (N, 2) bool: a class number but 0, and FULL where no flag has said what it is
     lies: Array  # (N,)
     agreements: dict[str, Agreement]  # for dropout, dropout_full, and with a plain pass plain and plain_full
 
@@ -88,7 +88,7 @@ class Masks:
         }
         names, faults = np.full(count, "", object), np.full(count, "", object)
         found = Compared(
-            names, np.zeros(count, bool), faults, np.zeros((count, 3), bool), np.zeros(count, int), empty
+            names, np.zeros(count, bool), faults, np.zeros((count, 2), bool), np.zeros(count, int), empty
         )
         rows = np.where(items.read, np.cumsum(items.read) - 1, -1).tolist()
         for at, (id, row) in enumerate(zip(items.ids.to_pylist(), rows, strict=True)):
@@ -110,7 +110,7 @@ class Masks:
                 faults[at] = f"{names[at]} {error}".strip()
                 continue
             numbers = [value for value, truth in zip(values, classes, strict=True) if truth >= 0]
-            found.holds[at] = 0 in numbers, any(numbers), coding.guesses_at_full and FULL in values
+            found.holds[at] = any(numbers), coding.guesses_at_full and FULL in values
             for value, truth in zip(values, classes, strict=True):
                 if truth != IGNORED:
                     _add(found, at, truth, mask == value, grid, sides, row)
@@ -135,7 +135,7 @@ class Masks:
         has_mask = names != ""
         if not has_mask.any():
             raise _nothing_matched(self.store, ambiguous, ids[0])
-        _question_orientation(found.lies * has_mask, names)
+        _check_orientation(found.lies * has_mask, names)
         holds = found.holds & has_mask[:, None]
         is_foreground, notes = _settle_full(holds, names, Coding(self._options, readout))
         agreements = {
@@ -150,7 +150,7 @@ class Masks:
         texts = np.where(has_label, np.array(VERDICTS)[(own.falls_short(self.min_dice) | ~scored) * 1], "")
         claimed = {*found.names, *map(os.path.normpath, paths or ())}
         unmatched = [name for name in self.store.contents if name not in claimed]
-        ignores_full = bool(holds[:, 2].any()) and not is_foreground
+        ignores_full = bool(holds[:, 1].any()) and not is_foreground
         return Judged(texts.tolist(), unmatched, ambiguous, agreements, notes, ignores_full)
 
 
@@ -233,7 +233,7 @@ def _nothing_matched(store: MaskFolders | MasksInMemory, ambiguous: Sequence[str
     )
 
 
-def _question_orientation(lies: Array, names: Array) -> None:
+def _check_orientation(lies: Array, names: Array) -> None:
     if not (unsure := names[lies == _EITHER].tolist()):
         return
     words = f"EXIF turns the pictures of {some_of(unsure, 3)}, whose shape does not tell how the masks lie"
@@ -243,12 +243,12 @@ def _question_orientation(lies: Array, names: Array) -> None:
             "--mask-orientation stored if all do; or else turn those."
         )
     if not (lies == _UPRIGHT).any():
-        warn(f"{words}. They are taken as upright; say which with --mask-orientation upright or stored.")
+        raise UsageError(f"{words}. Say which with --mask-orientation upright or stored.")
 
 
 def _settle_full(holds: Array, names: Array, coding: Coding) -> tuple[bool, list[str]]:
     """Whether FULL is foreground, and a note that says so."""
-    background, foreground, full = holds.T
+    foreground, full = holds.T
     if not full.any():
         return False, []
     if not coding.may_be_foreground:
@@ -257,18 +257,11 @@ def _settle_full(holds: Array, names: Array, coding: Coding) -> tuple[bool, list
         return True, [f"The masks hold 0 and {FULL}, so {FULL} is foreground."]
     if (foreground & full).any():
         return False, [f"The masks hold class numbers beside {FULL}, so {FULL} is ignored."]
-    words = (
-        f"Some masks hold class numbers, such as {names[foreground][0]}, and others 0 and {FULL}, such as "
-        f"{names[full][0]}"
+    raise UsageError(
+        f"Some masks hold class numbers, such as {names[foreground][0]}, and others {FULL}, such as "
+        f"{names[full][0]}, so what {FULL} means is unclear. Give --mask-ignore {FULL} if it marks what does not "
+        "count, or --mask-ignore none if foreground."
     )
-    remedy = (
-        f"Give --mask-ignore {FULL} if it marks what does not count, or --mask-ignore none if foreground."
-    )
-    # What is ignored would hardly lie, time after time, only in images that have nothing else.
-    if (background & full).sum() < _FEW:
-        raise UsageError(f"{words}, so what {FULL} means is unclear. {remedy}")
-    warn(f"{words}. None holds both, so {FULL} is taken as foreground. {remedy}")
-    return True, []
 
 
 def _warn_of_unseen(own: Agreement, has_mask: Array) -> None:
@@ -280,7 +273,7 @@ def _warn_of_unseen(own: Agreement, has_mask: Array) -> None:
         )
 
 
-def question_classes(judged: Judged, used: Array, readout: Readout) -> None:
+def check_classes(judged: Judged, used: Array, readout: Readout, for_promise: bool) -> None:
     """Either mistake would give a Dice near 1, whatever the model does."""
     totals, names = judged.agreements["dropout"].true[used].sum(axis=0), readout.predictions
     if not totals[1:].any():
@@ -290,10 +283,16 @@ def question_classes(judged: Judged, used: Array, readout: Readout) -> None:
                 f"{words} and {FULL}, which would be ignored. If that is meant, give --mask-ignore {FULL}; if it "
                 "stands for some classes together, name them with --positive."
             )
-        warn(f"{words}, so nothing here shows whether the model finds anything. Add images that have some.")
-    named = [name for name in names[1:] if name.casefold() in ("background", "bg")]
-    if not readout.positive and (named or totals[1:].max() > _MOSTLY * totals.sum()):
-        warn(
+        words += ", so nothing here shows whether the model finds anything. Add images that have some."
+        if for_promise:
+            raise UsageError(words)
+        warn(words)
+    if readout.positive or names[0].casefold() in _BACKGROUNDS:
+        return
+    named = [name for name in names[1:] if name.casefold() in _BACKGROUNDS]
+    if named or totals[1:].max() > _MOSTLY * totals.sum():
+        raise UsageError(
             f"Dice takes the first class, {names[0]}, as the background, but that seems to be "
-            f"{(named or [names[1 + totals[1:].argmax()]])[0]}. Name the classes that count with --positive."
+            f"{(named or [names[1 + totals[1:].argmax()]])[0]}. Name the classes that count with --positive"
+            + ("." if named else "; or, if the first is the background, call it background in --classes.")
         )
