@@ -69,21 +69,20 @@ class Learner:
 
     def fit(self, rate: float) -> list[InputCheck]:
         self.rate = rate
-        pool = join([self._own, self._more.sampled]) if self._more.sampled else self._own
-        usable, findings = pool.figures.finite, pool.figures.findings
-        usable = usable if findings is None else usable & ~findings.astype(bool)
+        parts = [self._own, self._more.sampled] if self._more.sampled else [self._own]
+        usable = np.concatenate([_is_ordinary(each) for each in parts])
         if usable.sum() < FEWEST_ITEMS:
             words = (
                 f"The input checks need {FEWEST_ITEMS} items to learn from, and {usable.sum()} can be spared"
             )
             return self.give_up(words, "Add items")
         # In an order that no sorting of the input can bias.
-        order = np.argsort(np.random.PCG64(0).random_raw(len(pool)), kind="stable")
+        order = np.argsort(np.random.PCG64(0).random_raw(len(usable)), kind="stable")
         chosen, checks = order[usable[order]][:MOST_ITEMS], input_checks()
         self.items = len(chosen)
         return [
-            checks[name].fit(clues[chosen], self._more.columns, rate)
-            for name, clues in pool.clues.items()
+            checks[name].fit(join([each.clues[name] for each in parts])[chosen], self._more.columns, rate)
+            for name in self._own.clues
             if name in checks
         ]
 
@@ -92,6 +91,11 @@ class Learner:
             raise McdcliError(f"{why}. {remedy}, or give --input-checks 0. Nothing was written.")
         warn(f"{why}, so this policy has none. {remedy} to get them; --input-checks 0 does without.")
         return []
+
+
+def _is_ordinary(sampled: Sampled) -> Array:
+    finite, findings = sampled.figures.finite, sampled.figures.findings
+    return finite if findings is None else finite & ~findings.astype(bool)
 
 
 def examined(sampled: Sampled, checks: Sequence[InputCheck]) -> Sampled:

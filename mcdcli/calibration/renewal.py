@@ -23,7 +23,9 @@ def target_of(flags: Mapping[str, Any], earlier: Policy | None) -> Target:
     given = {name: value for name, value in given.items() if (name, str(value)) != ("group", "")}
     without = parsed(declared["without"], given.get("without", ()), "--without")
     if without and earlier is None:
-        raise UsageError("--without drops a part of an earlier policy; name that with --config, or remove it.")
+        raise UsageError(
+            "--without drops a part of an earlier policy; name that with --config, or remove it."
+        )
     for name in given.keys() & without:
         raise UsageError(f"--without drops what {flag_of(name)} asks for; remove one of them.")
     kept = {name: value for name, value in _asked_of(earlier).items() if name not in (*given, *without)}
@@ -38,15 +40,15 @@ def target_of(flags: Mapping[str, Any], earlier: Policy | None) -> Target:
         return replace(options_of(Target, kept | given), kept=words)
 
 
-def with_cases_kept(settings: Settings, target: Target) -> Settings:
-    """Settings whose `case` is the earlier policy's, also where that was a column of its labels."""
-    if "cases" in target.without:
-        if any(settings.layers.get("flag", {}).get(name) for name in ("case", "case_pattern")):
-            raise UsageError("--without cases drops what --case and --case-pattern name; remove one of them.")
-        return replace(settings, case=None, case_pattern=None)
-    if settings.has_cases or not settings.superseded:
+def without_dropped(settings: Settings, target: Target) -> Settings:
+    """The earlier policy's settings, less its cases if those are dropped, and a threshold that is found anew."""
+    if settings.superseded and (not target.coverage or "risk" in dict(settings.threshold or ())):
+        settings = replace(settings, threshold=None)
+    if "cases" not in target.without:
         return settings
-    return replace(settings, case=settings.superseded.targets.get("case"))
+    if any(settings.layers.get("flag", {}).get(name) for name in ("case", "case_pattern")):
+        raise UsageError("--without cases drops what --case and --case-pattern name; remove one of them.")
+    return replace(settings, case=None, case_pattern=None)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`calibrate`: finds a rule with a guarantee and writes it as a policy."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -9,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.calibration import search, wording
+from mcdcli.calibration import renewal, search, wording
+from mcdcli.calibration.independence import case_column_of, refuse_near_copies, refuse_unnamed_cases
 from mcdcli.calibration.input_limits import Unlabelled
 from mcdcli.calibration.int8.refusals import members_worth_it, refuse_run
 from mcdcli.calibration.int8.spending import Spent
@@ -17,18 +19,20 @@ from mcdcli.calibration.policy_file import file_beside, write_policy
 from mcdcli.calibration.search import checks_asked
 from mcdcli.calibration.targets import Target
 from mcdcli.cases.strata import Strata
-from mcdcli.checks.registry import all_checks, input_checks
+from mcdcli.checks.registry import input_checks
 from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
+from mcdcli.inputs.tables.columns import folded
 from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.labels.gathering import Gathered, gather, open_labels, refuse_mask_flags, with_areas
-from mcdcli.labels.labelled import attach_labels, cases_named, require_cases, without_copies
+from mcdcli.labels.labelled import attach_labels, require_cases, without_copies
 from mcdcli.labels.matching import Labels, folder_names
-from mcdcli.labels.ranking import Ranking
 from mcdcli.labels.repeats.fingerprints import sketch_of
 from mcdcli.labels.segmentation.options import MaskOptions
+from mcdcli.labels.segmentation.verdicts import verdicts_of
 from mcdcli.labels.values import some_of
-from mcdcli.records import Array, OnProgress
+from mcdcli.records import OnProgress
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Keep
@@ -39,8 +43,6 @@ from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.policy import INT8
 from mcdcli.version import __version__
-
-_SELECTION_Z = 4  # standard errors; a warning that comes by chance teaches people to ignore it
 
 
 def calibrate(
@@ -54,6 +56,22 @@ def calibrate(
     spared: Sequence[Named] = (),
 ) -> dict[str, Any]:
     """`spared` are further files that the policy must not replace."""
+    with renewal.naming_kept(target.kept):
+        settings = renewal.without_dropped(settings, target)
+        found = _calibrate(model, inputs, settings, options, target, output, progress, spared)
+    return found | {"notes": [*found["notes"], renewal.kept_note(target.kept)]} if target.kept else found
+
+
+def _calibrate(
+    model: Path,
+    inputs: Sequence[Input],
+    settings: Settings,
+    options: MaskOptions,
+    target: Target,
+    output: Path,
+    progress: OnProgress | None,
+    spared: Sequence[Named],
+) -> dict[str, Any]:
     if options.labels is None and target.needs_labels:
         raise UsageError(
             "This target needs --labels: a column, folders, a CSV of ids and labels, or a folder of masks."
@@ -64,12 +82,8 @@ def calibrate(
         refuse_run(inputs, settings)
         written.append(("--int8", file_beside(output, INT8)))
     check_destinations(written, [*options.read, *spared, *files_read(model, inputs, settings)])
-    labels = None
-    if options.labels is not None:
-        labels, settings = open_labels(options, inputs, settings, target.group)
-        labels.keep_spot_checks()
-    else:
-        refuse_mask_flags(options)
+    labels, settings, advice = _open_labels(options, inputs, settings, target)
+    target = replace(target, case_column=labels.case if labels else None)
     masks = labels.masks if labels else None
     clues = (*(check.name for check in checks), *(input_checks() if target.input_checks != 0 else ()))
     keep = Keep(passes=target.temperature, noise=True, pixels=bool(masks), clues=clues)
@@ -81,21 +95,26 @@ def calibrate(
     settings, by_verdicts = replace(settings, areas=True), run.readout.task == "segmentation" and not masks
     target = replace(target, min_dice=masks.min_dice if masks else None, by_verdicts=by_verdicts)
     base = Policy(pipeline.model.hashes, MASK_VERSION, tokenizer_hash(settings), readout=asdict(run.readout))
-    base = replace(base, fitted=_chosen_by_auto(settings, run))
+    base = replace(base, fitted=("passes",) if "passes" in run.resolved else ())
+    if not (run.cases or target.case_column):
+        features = run.resolved.get("features", ())
+        refuse_unnamed_cases(inputs, settings, (*features, *(labels.columns if labels else ())))
     if labels:
-        labelled = attach_labels(run, labels, settings, needs_cases=True)
+        labelled = attach_labels(
+            run, labels, settings, for_promise=True, unscored_count=bool(target.refer_rate)
+        )
         sampled, truth, known, strata = labelled.sampled, labelled.truth, labelled.known, labelled.strata
         used, rest = labelled.used, labelled.counts & ~labelled.used
         base = replace(base, reviewed_until=None if math.isnan(until := labelled.reviewed_until) else until)
-        _warn_if_selected(run, used, labelled.counts)
     else:
         every = np.ones(len(run.ids), bool)
         require_cases(run, run.cases, every)
-        used, rest = without_copies(run, every, None, cases_named(run, run.cases)), ~every
+        used, rest = without_copies(run, every, None, run.cases, for_promise=True), ~every
         sampled, truth, known = run.sampled if used.all() else take(run.sampled, used), None, None
         groups = run.kept[group] if group else folder_names(run.paths, "--group") if target.group else None
         strata = Strata.of(used, run.cases, groups)
-    _check_strata(strata, target, labels, settings.superseded)
+    _check_groups(strata, target)
+    refuse_near_copies(run, used, strata)
     int8, spent = None, None
     if target.int8:
         from mcdcli.calibration.int8.run import try_int8
@@ -103,18 +122,17 @@ def calibrate(
         aside = Spent.drawn(run, used, rest, strata, settings.seed)
         int8, spent = try_int8(pipeline, run, aside, gathered), aside.cases[used]
         run, sampled = int8.run, take(int8.run.sampled, used)
-        if labels and masks:  # an image is wrong by its own outlines
-            truth = attach_labels(run, labels, settings, needs_cases=True).truth
+        if run.judged:  # an image is wrong by its own outlines
+            has_mask, verdicts = verdicts_of(run.judged.texts)
+            truth = verdicts[np.cumsum(has_mask) - 1][used]
     more = Unlabelled(take(run.sampled, rest) if rest.any() else None, run.resolved.get("features", ()))
     unscored = int((~sampled.figures.finite).sum())
     if unscored and not labels:
-        warn(
-            f"{unscored:,} items could not be scored, such as {run.ids[run.sampled.figures.finite.argmin()]}."
-        )
+        first = run.ids[(used & ~run.sampled.figures.finite).argmax()]
+        warn(f"{unscored:,} items could not be scored, and count as referred, such as {first}.")
     sketch = sketch_of(run.fingerprints[used & run.sampled.figures.finite])
     base = replace(base, fingerprints=sketch)
     result = search.calibrate(sampled, truth, run.readout, settings, target, base, more, strata, known, spent)
-    _warn_of_dropped(settings.superseded, target)
     words = {"promise": result.target.promise(), "condition": result.target.condition()}
     words |= {"rule": wording.rule(result, truth is not None), "evidence": wording.evidence(result)}
     words |= {"groups": wording.groups(result)} if target.group else {}
@@ -127,16 +145,58 @@ def calibrate(
     counts |= {"cases": len(strata.cases)} if strata.by_case else {}
     rule = {"threshold": dict(complete.threshold or ()), "files": list(map(str, files)), "notes": run.notes}
     rule |= {INT8: int8.facts | {"words": int8.words}} if int8 else {}
-    return words | counts | rule | {"advice": [line for check in result.checks for line in check.remarks()]}
+    advice += [line for check in result.checks for line in check.remarks()]
+    return words | counts | rule | {"advice": advice}
 
 
-def _chosen_by_auto(settings: Settings, run: Gathered) -> tuple[str, ...]:
-    """A --stop-early that was asked for beside -T auto is the user's own."""
-    found = ("passes",) if settings.stop_early else ("passes", "stop_early")
-    return tuple(name for name in found if name in run.resolved)
+def _open_labels(
+    options: MaskOptions, inputs: Sequence[Input], settings: Settings, target: Target
+) -> tuple[Labels | None, Settings, list[str]]:
+    """Also the settings to read the inputs with, and what the user must know of cases and groups."""
+    labels, advice = None, []
+    earlier = None if "cases" in target.without else settings.superseded
+    if options.labels is None:
+        refuse_mask_flags(options)
+    else:
+        labels, settings = open_labels(options, inputs, settings, target.group)
+        labels.keep_spot_checks()
+    if labels and not (settings.has_cases or labels.case):
+        labels.case = case_column_of(labels, earlier)
+        if labels.case:
+            advice.append(f"The labels' column {labels.case} names the cases, so the promise is about those.")
+    if earlier and earlier.items_a_case and not (settings.has_cases or (labels and labels.case)):
+        raise UsageError(
+            "The earlier policy's promise is about cases, and nothing here names them. Give --case or "
+            "--case-pattern; or --without cases, if no two of these items belong together."
+        )
+    if target.group and target.group != FOLDERS:
+        advice += _of_group_column(target.group, labels, input_kind(inputs, settings).has_columns(settings))
+    return labels, settings, advice
 
 
-def _check_strata(strata: Strata, target: Target, labels: Labels | None, earlier: Policy | None) -> None:
+def _of_group_column(group: str, labels: Labels | None, has_columns: bool) -> list[str]:
+    """score refers the items of a group that calibration never saw, so it must be given the column too."""
+    flag = f"--group {shlex.quote(group)}"
+    if labels is None:
+        if not has_columns:
+            raise UsageError(f"{flag} names a column, and these inputs have none; give --group folders.")
+        return []
+    of_files = () if labels.masks else (name for file in labels.files for name in file.label_columns)
+    if folded(group) in map(folded, (*labels.columns, *of_files)):
+        raise UsageError(
+            f"{flag} names the labels, which new items will not have. Name a column such as a site; for a "
+            "promise about the positives, give --max-miss."
+        )
+    needs = f"To refer the items of a new group, score needs the column {group} in its input."
+    if not has_columns:
+        warn(
+            f"{needs} List the pictures in a table that has it, and give --image-column; or keep a folder for "
+            "each group, and calibrate with --group folders."
+        )
+    return [needs] if has_columns and labels.have(group) else []
+
+
+def _check_groups(strata: Strata, target: Target) -> None:
     if "" in strata.groups:
         raise UsageError(
             f"{strata.groups[''].sum():,} of the {strata.noun} have no value for --group {target.group}. Fill those "
@@ -146,11 +206,6 @@ def _check_strata(strata: Strata, target: Target, labels: Labels | None, earlier
         raise McdcliError(
             f"No {strata.noun} are labelled in the group {some_of(empty)}, so nothing can be promised there. Label "
             "some, or leave the group out of the input. Nothing was written."
-        )
-    if not strata.by_case and ((earlier and earlier.items_a_case) or (labels and labels.have("case"))):
-        warn(
-            "The earlier policy or the labels speak of cases, but this run counts each item alone. If items "
-            "belong together, the promise is void without --case or --case-pattern."
         )
 
 
@@ -168,33 +223,3 @@ def _complete(settings: Settings, run: Gathered, label_columns: Sequence[str]) -
     return replace(
         settings, ignore_columns=(), keep=tuple(n for n in settings.keep if n not in label_columns)
     )
-
-
-def _warn_of_dropped(earlier: Policy | None, target: Target) -> None:
-    if earlier and earlier.group and not target.group:
-        warn(f"The earlier policy held for each {earlier.group}; this one does not, without --group.")
-    flags = [check.flag for name, check in all_checks().items() if earlier and name in earlier.checks]
-    flags += [INT8] if earlier and earlier.int8 else []
-    for flag in flags + ["temperature"] * bool(earlier and earlier.temperature != 1):
-        if not getattr(target, flag):
-            warn(
-                f"The earlier policy was made with {flag_of(flag)}, and this one is not. Give it again to refit it."
-            )
-
-
-def _warn_if_selected(run: Gathered, has_label: Array, counts: Array) -> None:
-    """Mann and Whitney's test of whether the labelled items are as uncertain as the rest."""
-    figures = run.sampled.figures
-    which = figures.finite & counts
-    doubt = figures.values["std"].max(axis=1) if figures.dice_spread is None else figures.dice_spread
-    labelled, spread = has_label[which], doubt[which]
-    some, rest = int(labelled.sum()), int((~labelled).sum())
-    if not some or not rest:
-        return
-    auroc = Ranking(spread).auroc(labelled, np.ones((1, len(spread))))[0]
-    if abs(auroc - 0.5) > _SELECTION_Z * np.sqrt((some + rest + 1) / (12 * some * rest)):
-        warn(
-            f"The labelled items are clearly {'more' if auroc > 0.5 else 'less'} uncertain than the {rest:,} "
-            "without a label, so they are no random sample of this input. The promise covers only items like "
-            "the labelled ones."
-        )

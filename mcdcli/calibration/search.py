@@ -103,17 +103,17 @@ def calibrate(
     if len(split.fit) < 4 and (fits_noise or target.temperature or checks_asked(target)):
         raise McdcliError(f"{count} {target.noun} are too few to fit anything on; label at least a hundred.")
 
-    fitted = ("tau",) * (fits_noise or was_fitted) + base.fitted
+    fitted = ("tau", *base.fitted) if fits_noise or was_fitted else base.fitted
     policy = replace(base, promise=target.promise(), fitted=fitted)
     policy = replace(policy, targets=target.figures(), group=target.group, groups=tuple(strata.groups))
     policy = replace(policy, items_a_case=round(len(sampled) / count, 2) if strata.by_case else None)
     if truth is not None and target.temperature:
         temperature = fitting.fit_temperature(take(sampled, fit).passes_first(), truth[fit], readout)
         policy = replace(policy, temperature=temperature)
-        sampled = sampled.refigured(readout, settings, temperature)
+        sampled = sampled.refigured(readout, settings, temperature).with_findings(sampled.figures.findings)
     if truth is not None and fits_noise:
         settings = replace(settings, tau=fitting.fit_tau(take(sampled, fit).passes_first(), truth[fit]))
-        sampled = sampled.refigured(readout, settings)
+        sampled = sampled.refigured(readout, settings).with_findings(sampled.figures.findings)
     checks, sampled, as_if_new = _with_checks(sampled, truth, split, target)
     stored = {check.name: StoredCheck(check.limit) for check in checks}
     settings = replace(settings, policy=replace(policy, checks=stored))

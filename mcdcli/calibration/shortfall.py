@@ -82,7 +82,7 @@ def _of_rate(forced: int, tested: int, target: Target, count: int) -> TargetOutO
     needed = trials_needed(forced / max(tested, 1), target.allowed_rate, 1 - target.confidence)
     if forced and target.coverage:
         return TargetOutOfReach(
-            target, f"{forced:,} spot checks have no answer, and count as missed. Grade them.", None
+            target, f"{forced:,} of those tested have no answer, and count as missed. Grade them.", None
         )
     if needed is not None:
         taken = (

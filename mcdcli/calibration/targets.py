@@ -13,7 +13,17 @@ from mcdcli.settings.options import declare, flag_of
 from mcdcli.settings.promises import TARGETS, claim, percent
 
 _target = partial(declare, "Target")
-_DROPPABLE = "max-error max-miss measure group cases novelty second-opinion temperature int8".split()
+_DROPPABLE = [
+    "max-error",
+    "max-miss",
+    "measure",
+    "group",
+    "cases",
+    "novelty",
+    "second-opinion",
+    "temperature",
+    "int8",
+]
 
 
 def _part(value: Any) -> str:

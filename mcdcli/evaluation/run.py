@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcdcli.calibration.fitting import fit_tau
+from mcdcli.calibration.independence import case_column_of
 from mcdcli.cases.grouping import Cases
 from mcdcli.checks.applying import rule_of
 from mcdcli.checks.check import Check
@@ -49,6 +50,8 @@ def evaluate(
     (labels, settings), ood = open_labels(options, inputs, settings, options.group), options.ood
     for file in (each for each in labels.files if each.holds_referred_only):
         warn(f"{file.path} holds reviewed items only, so these figures describe the hard cases, not all.")
+    if settings.policy and settings.policy.items_a_case and not (settings.has_cases or labels.case):
+        labels.case = case_column_of(labels, settings.policy)
     if "-" in inputs and "-" in ood:
         raise UsageError("Standard input can be read once; give --ood as a file.")
     for missing in (
@@ -90,7 +93,7 @@ def evaluate(
     found |= {"items": len(truth), "passes": run.passes, "seed": settings.seed}
     found |= {"cases": len(cases)} if strata.by_case else {}
     scores, advice, trials = _scores(sampled, verdict.rule), list[str](), list[str]()
-    _warn_if_calibrated_on(run.fingerprints[labelled.used][scored], verdict, settings.policy)
+    caveats = _of_own_items(run.fingerprints[labelled.used][scored], settings.policy)
     if readout.task == "regression":
         found["interval_level"] = settings.interval
         once = outcomes.as_one_pass(sampled, readout)
@@ -149,7 +152,7 @@ def evaluate(
     found |= {name: {"count": len(ids), "ids": ids} for name, ids in labelled.left_out.items()}
     found |= {
         "notes": run.notes,
-        "verdict": " ".join(sentences := conclusions(found) + advice),
+        "verdict": " ".join(sentences := caveats + conclusions(found) + advice),
         "findings": sentences,
     }
     found["warnings"] = list(dict.fromkeys(warned))
@@ -173,19 +176,18 @@ def _sets(inside: Array, truth: Array, cases: Cases) -> dict[str, float]:
     return {"coverage": float(1 - missed.mean()), "size": float(inside.sum(axis=1).mean())}
 
 
-def _warn_if_calibrated_on(fingerprints: Array, verdict: Verdict, policy: Policy | None) -> None:
-    if policy is None:
-        return
-    # An early policy remembers only its counts.
-    same_counts = (len(fingerprints), verdict.referred.sum()) == (
-        policy.calibration_items,
-        policy.calibration_referred,
-    )
-    if overlaps(policy.fingerprints, fingerprints) if policy.fingerprints else same_counts:
-        warn(
-            "These seem to be items that the policy was calibrated on, so the figures flatter it. Evaluate it on "
-            "other items."
+def _of_own_items(fingerprints: Array, policy: Policy | None) -> list[str]:
+    """What must open the verdict where the policy was calibrated on these items."""
+    if policy is None or not overlaps(policy.fingerprints, fingerprints):
+        return []
+    words = "These seem to be items that the policy was calibrated on"
+    if SECOND_OPINION in policy.checks:
+        raise UsageError(
+            f"{words}, and its second opinion has learnt their labels, so the figures would be far too good. "
+            "Evaluate it on other items; or leave out the policy, to try a second opinion on these."
         )
+    warn(caveat := f"{words}, so what its rule does here is no test of it. Evaluate it on other items.")
+    return [caveat]
 
 
 def _scored(sampled: Sampled) -> Array:

@@ -1,6 +1,5 @@
 """Gathered items set beside their labels."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -15,9 +14,10 @@ from mcdcli.labels import row_numbers
 from mcdcli.labels.file import LabelFile
 from mcdcli.labels.gathering import Gathered
 from mcdcli.labels.matching import Labels, Matched
-from mcdcli.labels.repeats.copies import beyond_chance, originals
-from mcdcli.labels.segmentation.masks import question_classes
+from mcdcli.labels.repeats.copies import FEW, beyond_chance, originals
+from mcdcli.labels.segmentation.masks import check_classes
 from mcdcli.labels.segmentation.verdicts import verdicts_of
+from mcdcli.labels.selection import one_of_each_case, selection_in
 from mcdcli.labels.values import question_folder_order, some_of, truth_of
 from mcdcli.records import Array, Readout
 from mcdcli.results.versions import headline
@@ -29,7 +29,7 @@ from mcdcli.settings.declarations import FOLDERS
 
 @dataclass(frozen=True)
 class Labelled:
-    """The items of a run that have a label, and the spot checks that should have one."""
+    """The items of a run that have a label, and those that should have one, such as spot checks."""
 
     sampled: Sampled
     truth: Array  # where it is not known, that of some other item
@@ -41,8 +41,14 @@ class Labelled:
     reviewed_until: float
 
 
-def attach_labels(run: Gathered, labels: Labels, settings: Settings, needs_cases: bool = False) -> Labelled:
-    """Warns of labels and items that found no partner, and of labelled items that could not be scored."""
+def attach_labels(
+    run: Gathered, labels: Labels, settings: Settings, for_promise: bool = False, unscored_count: bool = False
+) -> Labelled:
+    """Warns of labels and items that found no partner, and of labelled items that could not be scored.
+
+    A sample that would void a promise is refused `for_promise`. With `unscored_count`, the promise also rests
+    on how many items cannot be scored.
+    """
     matched, names = _matched(run, labels, settings)
     if labels.given == FOLDERS:
         question_folder_order(matched.texts, run.readout, named=bool(settings.classes))
@@ -53,18 +59,30 @@ def attach_labels(run: Gathered, labels: Labels, settings: Settings, needs_cases
     if not known.any():
         raise _nothing_matched(run, labels, matched)
     has_label = known if matched.picked is None else known | matched.picked
-    if needs_cases:
+    if for_promise:
         require_cases(run, names, has_label)
-    truth, cases = truth[(np.cumsum(known) - 1)[has_label]], cases_named(run, names)
+    truth, cases = truth[np.cumsum(known) - 1], cases_named(run, names)
+    counts = without_copies(run, has_label, truth, names, for_promise)
     # Under spot checks, most items are meant to have no label.
-    unlabelled, counts = ~has_label & (matched.picked is None), without_copies(run, has_label, truth, cases)
+    unlabelled = ~has_label & (matched.picked is None)
     in_part = has_label & cases.highest(~has_label)[cases.of_item]
-    has_label, truth = has_label & counts & ~in_part, truth[(counts & ~in_part)[has_label]]
+    has_label = has_label & counts & ~in_part
     if not (has_label & known).any():
         raise UsageError(
             f"No case has a label for each of its items, such as that of {run.ids[in_part.argmax()]}. Label "
             "whole cases, or check --case."
         )
+    compared = counts & one_of_each_case(cases, names) & (run.sampled.figures.finite | unscored_count)
+    if selection := selection_in(run.sampled.figures, run.readout, has_label, compared, matched.groups):
+        selection = f"The labelled items are no random sample of this input: {selection}."
+        if not for_promise:
+            warn(f"{selection} These figures describe the labelled items alone.")
+        elif (counts & ~has_label).sum() > FEW * counts.sum():
+            raise _no_random_sample(selection, unscored_count)
+        else:  # so few can be taken at their worst
+            require_cases(run, names, counts)
+            has_label, unlabelled, in_part = counts, np.zeros_like(counts), np.zeros_like(counts)
+    truth = truth[has_label]
     unscored = np.flatnonzero(has_label & ~run.sampled.figures.finite).tolist()
     left_out = {
         "unmatched_labels": matched.unmatched,
@@ -78,18 +96,10 @@ def attach_labels(run: Gathered, labels: Labels, settings: Settings, needs_cases
     if not (has_label & known & run.sampled.figures.finite).any():
         raise McdcliError(f"None of the labelled items could be scored: {some_of(causes, 2)}.")
     if run.judged:
-        question_classes(run.judged, has_label, run.readout)
+        check_classes(run.judged, has_label & known, run.readout, for_promise)
     _check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.readout)
-    repeated = [
-        name for name, count in Counter(compress(run.ids, has_label)).items() if count > 1 and not names
-    ]
+    due = "item" if matched.picked is None else "spot check"
     for named, one, several, remedy in (
-        (
-            repeated,
-            "id is repeated",
-            "ids are repeated",
-            " Items from one source are not independent.",
-        ),
         (matched.unmatched, "label matches no item", "labels match no item", ""),
         (
             matched.ambiguous,
@@ -106,8 +116,8 @@ def attach_labels(run: Gathered, labels: Labels, settings: Settings, needs_cases
         ),
         (
             list(compress(run.ids, has_label & ~known)),
-            "spot check has no answer, and counts against the rule",
-            "spot checks have no answer, and count against the rule",
+            f"{due} has no answer, and counts against the rule",
+            f"{due}s have no answer, and count against the rule",
             " Hard items are the ones that get skipped, so grade them.",
         ),
         (causes, "labelled item could not be scored", "labelled items could not be scored", ""),
@@ -132,34 +142,66 @@ def require_cases(run: Gathered, names: list[str] | None, used: Array) -> None:
         )
 
 
-def without_copies(run: Gathered, used: Array, truth: Array | None, cases: Cases) -> Array:
-    """(N,) which items count: one of each picture, but every row, since two patients may be alike.
+def without_copies(
+    run: Gathered, used: Array, truth: Array | None, names: list[str] | None, for_promise: bool
+) -> Array:
+    """(N,) which items count: one of each picture, and every row that may be another patient's.
 
-    `truth` is that of the `used` items. A case counts whole, unless all its pictures are copies.
+    `truth` is (N, L), and holds for the `used` items. A case counts whole, unless all its items are copies.
     """
-    original, places = originals(run.digests, used), np.arange(len(used))
-    copies = original != places
+    original, places, cases = originals(run.digests, used), np.arange(len(used)), cases_named(run, names)
+    is_first = original == places
+    copies = ~cases.highest(is_first)[cases.of_item]
     if run.paths is None:
-        repeats, distinct = copies & used, ~copies & used & (run.digests != 0)
-        times = np.bincount(original[used], minlength=len(used))[distinct]
-        if beyond_chance(times, run.cells[distinct]):
-            at = int(repeats.argmax())
-            warn(
-                f"{repeats.sum():,} of {used.sum():,} rows repeat another's features, such as {run.ids[at]} "
-                f"those of {run.ids[original[at]]}. That is too many to be chance. Each is counted, so if they "
-                "are copies, no promise or interval from them holds; keep one of each."
-            )
-        return np.ones(len(used), bool)
-    copies = ~cases.highest(~copies)[cases.of_item]
+        copies, distinct = copies & used, is_first & used & (run.digests != 0)
+        times = 1 + np.bincount(original[copies], minlength=len(used))[distinct]
+        copies &= beyond_chance(times, run.cells[distinct])
     if copies.any():
-        at, row = int(copies.argmax()), np.cumsum(used) - 1
-        differ = 0 if truth is None else (truth != truth[row[original[used]]]).any(axis=1).sum()
+        at = int(copies.argmax())
+        example = f"such as {run.ids[at]} of {run.ids[original[at]]}"
+        if for_promise and run.paths is None:  # which of them chance made cannot be told
+            raise UsageError(
+                f"{copies.sum():,} of {used.sum():,} rows are repeats, {example}. That is too many to be chance, "
+                "and copies are no further evidence, so a promise from them would be void. Keep one of each."
+            )
+        differ = 0 if truth is None else (truth != truth[original])[copies & used].any(axis=1).sum()
         warn(
-            f"Identical images count once, so {copies.sum():,} of {len(used):,} are left out as copies, such "
-            f"as {run.ids[at]} of {run.ids[original[at]]}."
+            f"Identical {'images' if run.paths else 'rows'} count once, so {copies.sum():,} of {len(used):,} are "
+            f"left out as copies, {example}."
             + (f" {differ:,} of them have another label than the first, which is used." if differ else "")
         )
+    if names is None and run.has_ids:
+        copies |= _with_a_used_id(run.ids, used & ~copies, for_promise)
     return np.asarray(~copies)
+
+
+def _with_a_used_id(ids: list[str], used: Array, for_promise: bool) -> Array:
+    """(N,) the items that a promise must leave out, since an earlier one has their id."""
+    first: dict[str, int] = {}
+    later = np.zeros(len(ids), bool)
+    later[[at for at in np.flatnonzero(used).tolist() if ids[at] and first.setdefault(ids[at], at) != at]] = (
+        True
+    )
+    if not later.any():
+        return later
+    repeated = list(dict.fromkeys(compress(ids, later)))
+    words = (
+        f"{len(repeated):,} {'id is' if len(repeated) == 1 else 'ids are'} repeated: {some_of(repeated, 3)}."
+    )
+    words += " Items from one source are not independent"
+    remedy = "Give --case-pattern '(.+)' to make a case of each id; or, if they are unrelated, distinct ids."
+    if for_promise and later.sum() > FEW * used.sum():
+        raise UsageError(f"{words}, so a promise from them would be void. {remedy}")
+    warn(f"{words}, so the first alone counts. {remedy}" if for_promise else f"{words}. {remedy}")
+    return later & for_promise
+
+
+def _no_random_sample(selection: str, is_budget: bool) -> UsageError:
+    return UsageError(
+        f"{selection} A promise from them would be void for the items to come. Label all the items, or a sample "
+        "drawn at random, such as the picks of score --spot-check."
+        + (" Or leave out --labels: --refer-rate alone needs none." if is_budget else "")
+    )
 
 
 def _matched(run: Gathered, labels: Labels, settings: Settings) -> tuple[Matched, list[str] | None]:

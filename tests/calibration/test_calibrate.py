@@ -167,11 +167,10 @@ def test_a_budget_needs_no_labels(binary, calibrate, score):
 
 def test_a_policy_can_be_calibrated_anew_with_other_flags(binary, calibrate, policy):
     calibrate(binary, "--max-error", 0.1, "--temperature", "--novelty", 0.01)
-    calibrate(binary, "--max-miss", 0.05, "--config", policy, "-T", 10)
+    calibrate(binary, "--max-miss", 0.05, "--config", policy, "-T", 10, "--without", "temperature,novelty")
     found = stored(policy)
-    assert (found["passes"], found["policy"]["temperature"]) == (10, 1) and "novelty-file" not in found[
-        "policy"
-    ]
+    assert (found["passes"], found["policy"]["temperature"]) == (10, 1)
+    assert "novelty" not in found["policy"]["checks"]
 
 
 def test_grades_summed_to_a_positive(tmp_path, calibrate, score):
@@ -269,11 +268,11 @@ def test_labels_of_referred_items_only(binary, calibrate, cli, tmp_path):
         tmp_path / "bare.csv",
         [["id", "label"], *([row["id"], row["truth"]] for row in rows_of(results.read_text()))],
     )
-    assert "clearly more uncertain" in calibrate(binary, *flags, labels=bare)
+    assert "no random sample" in calibrate(binary, *flags, labels=bare, status=2)
     fair = write_csv(
         tmp_path / "fair.csv", [["id", "label"], *([f"p{at}", binary.labels[at]] for at in range(500))]
     )
-    assert "clearly" not in calibrate(binary, *flags, labels=fair)
+    assert "random sample" not in calibrate(binary, *flags, labels=fair)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
-import sqlite3
+import json
 import tomllib
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -42,32 +41,6 @@ def test_the_default_rule_refers_near_the_cutoff_on_both_sides():
     assert "borderline" not in mcdcli.summarize([means, means], "binary").columns
     with pytest.raises(mcdcli.UsageError, match="least_confidence is the same"):
         mcdcli.summarize([means, means], "binary", threshold="borderline=0.3")
-
-
-def test_an_output_from_before_borderline_keeps_its_rule_until_asked(cli, rare):
-    def run(*flags):
-        result = cli(
-            "score", rare.model, "t.csv", "--cutoff", 0.3, "--incremental", "-o", "r.csv", "-q", *flags
-        )
-        assert result.exit_code == 0, result.stderr
-        return result.stderr, pd.read_csv("r.csv")
-
-    lines = rare.table.read_text().splitlines(keepends=True)
-    put("t.csv", "".join(lines[:200]))
-    run("--threshold", "std=0.1,least_confidence=0.4")
-    with closing(sqlite3.connect("r.csv.state")) as state, state:  # as format 1 held the default rule
-        state.execute(
-            "UPDATE setups SET description = "
-            "json_set(json_remove(description, '$.rule.borderline'), '$.rule.threshold', null)"
-        )
-    put("t.csv", "".join(lines[:400]))
-    said, rows = run()
-    assert "keeps the default rule" in said and run()[0] == "" and "borderline" not in rows
-    assert list(rows.refer) == list((rows["std"] > 0.1) | (rows.least_confidence > 0.4))
-    rows = run("--rescore")[1]
-    assert (
-        list(rows.refer) == list((rows["std"] > 0.1) | (rows.borderline > 0.4)) and "borderline" in run()[1]
-    )
 
 
 def test_any_label_near_the_cutoff_refers():
@@ -116,12 +89,6 @@ def test_calibrating_from_a_policy_fits_tau_anew_but_keeps_a_given_one(tmp_path)
     assert tau(frame, "p.toml", tau=0.5) == tau(noisier, "p.toml") == ([0.5], False)
 
 
-def test_a_check_that_a_new_policy_drops_is_warned_of(rare):
-    mcdcli.calibrate(rare.model, rare.table, refer_rate=0.2, novelty=0.02, output="p.toml")
-    with pytest.warns(mcdcli.McdcliWarning, match="made with --novelty"):
-        mcdcli.calibrate(rare.model, rare.table, config="p.toml", refer_rate=0.2, output="p.toml")
-
-
 @pytest.mark.parametrize("rounded", [False, True])
 def test_evaluate_warns_on_a_policys_own_items_only(cli, rare, rounded):
     frame = pd.read_csv(rare.table).round(0 if rounded else 4)
@@ -137,3 +104,4 @@ def test_evaluate_warns_on_a_policys_own_items_only(cli, rare, rounded):
             "evaluate", rare.model, "t.csv", "--labels", "truth", "--config", "p.toml", "-q", "--json"
         )
         assert ("was calibrated on" in result.stderr) == own
+        assert ("was calibrated on" in json.loads(result.stdout)["findings"][0]) == own

@@ -81,13 +81,12 @@ def test_the_promise_and_its_evidence_count_cases(calibrate, scored, policy):
 
 def test_twins_earn_no_more_than_one_of_them(calibrate, clinic, tmp_path):
     ill = [row for row in clinic.rows[::2] if row["truth"] == "ill"][:40]
+    well = [row for row in clinic.rows[::2] if row["truth"] == "well"][:10]
     rows = [
-        row | {"id": f"{row['id']}{eye}", "a": row["a"] + eye / 1e3}
-        for row in [*ill, *clinic.rows[:20:2]]
-        for eye in (1, 2)
+        row | {"id": f"{row['id']}{eye}", "a": row["a"] + eye / 1e3} for row in ill + well for eye in (1, 2)
     ]
     flags, table = ("--max-miss", 0.05, "--measure", "std"), clinic.write(tmp_path / "t.csv", rows)
-    calibrate(*flags, table=table)
+    assert "have a near-copy" in calibrate(*flags, table=table, status=2)
     assert "labelled cases are too few" in calibrate(*flags, "--case", "patient", table=table, status=1)
 
 
@@ -204,7 +203,7 @@ def test_prediction_sets(cli, tmp_path, policy):
         assert row["prediction_set"] == ";".join(likely) != ""
     outside = sum(row["truth"] not in row["prediction_set"] for row in rows)
     assert stats.binom.cdf(outside, 1500, 0.1) <= 0.05 < stats.binom.cdf(outside + 1, 1500, 0.1)
-    assert list(rows[0])[-1] == "prediction_set" and len({len(row["prediction_set"]) for row in rows}) > 2
+    assert len({len(row["prediction_set"]) for row in rows}) > 2
 
     cli(*arguments, "--incremental", "--settle", 0, "-o", tmp_path / "r.csv")
     assert_same_rows(

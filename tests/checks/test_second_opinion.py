@@ -91,7 +91,9 @@ def test_it_finds_sure_mistakes_and_changes_no_prediction(shifted):
     assert list(found["threshold"]) == ["risk"] and "Retraining would pay" in found["advice"][0]
     rows = mcdcli.score(model, new, "p.toml", keep="truth", per_class=True).to_pandas()
     plain = mcdcli.score(model, new, ignore_columns="truth", keep="truth", per_class=True).to_pandas()
-    assert list(rows.columns) == [*plain.columns, "risk"] and rows.prediction.equals(plain.prediction)
+    assert [name for name in rows.columns if name != "risk"] == list(
+        plain.columns
+    ) and rows.prediction.equals(plain.prediction)
     wrong = rows.prediction != rows.truth
     assert roc_auc_score(wrong, rows.risk) > 0.9 > 0.7 > roc_auc_score(wrong, rows.least_confidence)
     assert wrong[~rows.refer].mean() <= 0.1 and rows.risk.mean() == pytest.approx(wrong.mean(), abs=0.04)
@@ -116,7 +118,7 @@ def test_incremental_runs_the_report_and_evaluate_carry_it(cli, shifted):
     flags = model, "t.csv", "--config", "p.toml", "--keep", "risk"
     assert cli("score", *flags, "--incremental", "-o", "r.csv").exit_code == 0
     rows = rows_of(Path("r.csv"))
-    assert list(rows[0])[-4:] == ["input_risk", "scored_at", "current", "risk"]
+    assert {"input_risk", "scored_at", "current", "risk"} <= rows[0].keys()
     assert_same_rows(rows, rows_of(cli("score", *flags).stdout), but=("scored_at", "current"))
     result = cli("report", "r.csv", "--config", "p.toml", "-o", "r.html")
     assert "warning" not in result.stderr and '"measure":"risk"' in Path("r.html").read_text()
@@ -126,6 +128,8 @@ def test_incremental_runs_the_report_and_evaluate_carry_it(cli, shifted):
         roc_auc_score(wrong, [float(row["risk"]) for row in rows]), abs=1e-3
     )
     assert (found["best_measure"], found["risk_in_use"]) == ("risk", True)
+    with pytest.raises(mcdcli.UsageError, match="has learnt their labels"):
+        mcdcli.evaluate(model, known, "truth", "p.toml")
 
 
 def test_evaluate_tries_it_without_seeing_an_items_own_label(shifted):

@@ -6,6 +6,7 @@ from onnx import helper
 from PIL import Image
 
 from mcdcli.labels.repeats.copies import beyond_chance, originals
+from mcdcli.labels.repeats.near_copies import near_copies
 from tests.labelled_study import FEATURES, binary_study, said, save_model, write_csv
 
 
@@ -59,13 +60,13 @@ def test_a_labelled_copy_stands_for_the_rest_and_unread_items_for_themselves():
 
 
 @pytest.mark.parametrize("copies", [1, 2, 12])
-def test_copied_rows_all_count_and_are_warned_of(cli, tmp_path, copies):
+def test_evaluate_counts_copied_rows_once(cli, tmp_path, copies):
     study = binary_study(tmp_path, 10)
     rows = [[*x, label] for x, label in zip(study.x, study.labels, strict=True)]
     table = write_csv(tmp_path / "x.csv", [[*FEATURES, "label"], *rows * copies])
     result = cli("evaluate", study.model, table, "--labels", "label", "--json", "-q")
-    assert json.loads(result.stdout)["items"] == 10 * copies
-    assert ("too many to be chance" in said(result)) == (copies > 1)
+    assert json.loads(result.stdout)["items"] == 10
+    assert ("Identical rows count once" in said(result)) == (copies > 1)
 
 
 @pytest.mark.parametrize("count", [40, 2000])
@@ -87,3 +88,38 @@ def test_uneven_copies_of_coarse_rows_are_beyond_chance():
     random = np.random.default_rng(0)
     rows = np.unique(random.integers(0, 5, (40, 5)).astype(float), axis=0)
     assert beyond_chance(random.integers(8, 16, len(rows)), rows)
+
+
+def test_one_common_row_is_honest_but_not_where_it_is_most_of_the_table():
+    rows = np.random.default_rng(0).normal(size=(200, 5))
+    times = np.ones(200, int)
+    assert not beyond_chance(np.r_[100, times[1:]], rows)
+    assert beyond_chance(np.r_[900, times[1:]], rows)
+    assert not beyond_chance(np.r_[900, times[1:]], np.r_[np.zeros((1, 5)), rows[1:]])
+    assert beyond_chance(np.r_[[6] * 10, times[10:]], rows)  # a rare class, oversampled
+
+
+def test_standardised_coarse_rows_may_repeat():
+    rows = np.random.default_rng(0).integers(0, 30, (2000, 2))
+    distinct, times = np.unique((rows - rows.mean(axis=0)) / rows.std(axis=0), axis=0, return_counts=True)
+    assert not beyond_chance(times, distinct)
+
+
+def test_samples_of_mammography_are_honest(shared_data):
+    rows = np.loadtxt(shared_data / "tables/mammography.csv", delimiter=",", skiprows=1)[:, :-1]
+    for count in (60, 500, len(rows)):
+        sample = np.random.default_rng(count).permutation(rows)[:count]
+        distinct, times = np.unique(sample, axis=0, return_counts=True)
+        assert times.max() > count / 5 and not beyond_chance(times, distinct)
+        assert near_copies(sample, np.arange(count)) is None
+
+
+def test_pictures_that_were_saved_again_earn_no_guarantee(cli, photos, tmp_path):
+    model, folder = photos(30, 1)
+    flags = "--refer-rate", 0.2, "--input-checks", 0, "-o", tmp_path / "p.toml"
+    for path in sorted(folder.glob("*/*.png")):
+        pixels = np.array(Image.open(path))
+        pixels[::4, ::4] += 1
+        Image.fromarray(pixels).save(path.with_name(f"{path.stem}-again.png"))
+    assert "have a near-copy" in said(cli("calibrate", model, folder, *flags))
+    assert cli("calibrate", model, folder, *flags, "--case-pattern", r"(.*/\d+)-0").exit_code == 0

@@ -297,7 +297,7 @@ def test_a_class_that_fills_the_masks_is_refused_until_the_background_is_named(m
 
 def test_a_background_that_is_not_the_first_class_is_refused(model, masks):
     with pytest.raises(
-        UsageError, match="seems to be background. Name the classes that count with --positive"
+        UsageError, match=r"seems to be background. Name the classes that count with --positive"
     ):
         figures(model, "masks", classes="lesion,background")
 

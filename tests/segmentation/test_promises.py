@@ -154,14 +154,9 @@ def test_a_promise_within_groups(clinic, tmp_path):
     sites = write_csv(
         tmp_path / "t.csv", [["id", "site"], *([f"{at:03}.png", "ab"[at % 2]] for at in range(400))]
     )
-    found = mcdcli.calibrate(
-        folder / "model.onnx",
-        folder / "images",
-        [folder / "masks", sites],
-        max_error=0.15,
-        group="site",
-        output="p.toml",
-    )
+    given = folder / "model.onnx", folder / "images", [folder / "masks", sites]
+    with pytest.warns(match="score needs the column site in its input"):
+        found = mcdcli.calibrate(*given, max_error=0.15, group="site", output="p.toml")
     assert (
         "below 0.7, overall and within each value of site" in found["promise"] and "of 200" in found["groups"]
     )

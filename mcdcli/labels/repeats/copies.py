@@ -1,15 +1,19 @@
 """Copies of an item are no further evidence, so they must not tighten a bound or an interval."""
 
 import hashlib
+from functools import lru_cache
 
 import numpy as np
 
 from mcdcli.records import Array, Items
 
 _MOST_COLUMNS = 32  # further ones could only make chance less likely
-_FEW = 0.05  # repeats below this share hardly move a bound
+FEW = 0.05  # items below this share hardly move a bound
 _LEEWAY = 20  # columns depend on each other, so rows agree more often than the columns' product says
 _EVEN_ROWS = 10  # by chance, the counts of so many have a common factor once in a thousand
+_DEFAULT_ROWS = (
+    2  # so many may be common for a reason of their own, as the one that stands for "nothing found"
+)
 
 
 def digests_of(items: Items) -> Array:
@@ -18,10 +22,20 @@ def digests_of(items: Items) -> Array:
 
 
 def some_cells(items: Items) -> Array:
-    """(G, at most 32) features as they were written; no columns for pictures."""
-    if items.cells is None:
-        return np.zeros((len(items.x), 0))
-    return np.nan_to_num(items.cells[:, :: -(-items.cells.shape[1] // _MOST_COLUMNS)])
+    """(G, at most 32): features as they were written, or a random projection of a picture or an array."""
+    if items.cells is not None:
+        return np.nan_to_num(items.cells[:, :: -(-items.cells.shape[1] // _MOST_COLUMNS)], posinf=0, neginf=0)
+    found, values = np.zeros((len(items.x), _MOST_COLUMNS), np.float32), items.x.arrays[0]
+    if values.dtype.kind in "fiub":
+        for at, item in enumerate(values):
+            padded = np.pad(item.ravel().astype(np.float32), (0, -item.size % _MOST_COLUMNS))
+            found[at] = (padded * _signs(len(padded))).reshape(-1, _MOST_COLUMNS).sum(axis=0)
+    return np.nan_to_num(found, posinf=0, neginf=0)
+
+
+@lru_cache(1)
+def _signs(count: int) -> Array:
+    return np.asarray((np.random.PCG64(0).random_raw(count) & 1).astype(np.int8) * 2 - 1)
 
 
 def originals(digests: Array, preferred: Array) -> Array:
@@ -38,20 +52,33 @@ def originals(digests: Array, preferred: Array) -> Array:
 
 def beyond_chance(times: Array, distinct: Array) -> bool:
     """Whether a fair sample would hardly hold the `distinct` rows (D, F) so many `times` (D,) each."""
-    count = int(times.sum())
-    if count - len(distinct) < max(2, _FEW * count):
+    few = max(2, FEW * times.sum())
+    if times.sum() - len(times) < few:
         return False
     if len(times) >= _EVEN_ROWS and np.gcd.reduce(times) > 1:
         return True
+    times = np.where(_are_defaults(times, distinct), 1, times)
+    count = int(times.sum())
     chance = min(1.0, _LEEWAY * float(np.prod([_chance_to_agree(column) for column in distinct.T])))
     # How many rows a fair draw gives that are unlike all before them.
-    return bool(len(distinct) < ((1 - chance) ** np.arange(count)).sum())
+    expected = ((1 - chance) ** np.arange(count)).sum()
+    return bool(len(times) < expected - few)
+
+
+def _are_defaults(times: Array, distinct: Array) -> Array:
+    """(D,): the most common rows, unless they are most of the table; and one that is 0 or at an end of every column."""
+    common = np.zeros(len(times), bool)
+    common[np.argsort(-times, kind="stable")[:_DEFAULT_ROWS]] = True
+    blank = ((distinct == 0) | (distinct == distinct.min(axis=0)) | (distinct == distinct.max(axis=0))).all(
+        axis=1
+    )
+    return np.asarray(common & (blank | (times[common & ~blank].sum() <= times.sum() / 2)))
 
 
 def _chance_to_agree(values: Array) -> float:
-    """As often as distinct rows agree here, and at least as often as the column's digits force them to."""
-    counts = np.unique(values, return_counts=True)[1]
-    seen = (counts * (counts - 1)).sum() / max(len(values) * (len(values) - 1), 1)
-    digits = next((each for each in range(7) if np.allclose(values, values.round(each), 0, 1e-9)), 7)
-    span = np.ptp(values) if len(values) > 1 else abs(values[0])
-    return float(max(seen, 1 / (span * 10**digits + 1)))
+    """As often as distinct rows agree here, and at least as often as the column's finest step forces them to."""
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < 2:
+        return 1.0
+    seen = (counts * (counts - 1)).sum() / (len(values) * (len(values) - 1))
+    return float(max(seen, 1 / (np.ptp(levels) / np.diff(levels).min() + 1)))

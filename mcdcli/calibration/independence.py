@@ -1,0 +1,79 @@
+"""A bound counts each item or case as new evidence, so items that are known to belong together must be cases."""
+
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from mcdcli.cases.naming import case_names
+from mcdcli.cases.strata import Strata
+from mcdcli.errors import UsageError
+from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.source import InMemory, Input
+from mcdcli.inputs.tables.cells import Selection
+from mcdcli.inputs.tables.columns import folded
+from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
+from mcdcli.labels.gathering import Gathered
+from mcdcli.labels.matching import Labels
+from mcdcli.labels.repeats.near_copies import near_copies
+from mcdcli.records import Array
+from mcdcli.settings import Policy, Settings
+
+_CASE_COLUMNS = ("case", "case_id")
+
+
+def case_column_of(labels: Labels, policy: Policy | None) -> str | None:
+    """The column of the labels files that names cases: the policy's, or one that is called so and repeats."""
+    if policy and policy.items_a_case:
+        return next(filter(labels.have, filter(None, (policy.targets.get("case"), *_CASE_COLUMNS))), None)
+    for name in _CASE_COLUMNS:
+        files = [file for file in labels.files if file.has(name)]
+        if any(folded(name) in map(folded, file.label_columns) for file in files) and not labels.masks:
+            continue
+        rows = {row for file in files for row in zip(file.ids, file.column(name, ""), strict=True)}
+        if _repeat(cell for _, cell in rows):
+            return name
+    return None
+
+
+def refuse_unnamed_cases(inputs: Sequence[Input], settings: Settings, other_uses: Sequence[str]) -> None:
+    """Where the input has a column of cases. `other_uses` are its features and labels."""
+    if not input_kind(inputs, settings).has_columns(settings):
+        return
+    names = [name for name in _CASE_COLUMNS if folded(name) not in map(folded, other_uses)]
+    for given in (each for each in inputs if isinstance(each, InMemory) or os.path.isfile(each)):
+        for name in names:
+            if _repeat(_column(given, settings, name)):
+                raise UsageError(
+                    f"The input's column {name} puts several items into one case, and a promise that counts each "
+                    f"alone would be void. Give --case {shlex.quote(name)}; or rename the column, if it means "
+                    "something else."
+                )
+
+
+def refuse_near_copies(run: Gathered, used: Array, strata: Strata) -> None:
+    read = run.digests[used] != 0
+    if found := near_copies(run.cells[used][read], strata.cases.of_item[read]):
+        item, twin = (run.ids[at] for at in np.flatnonzero(used)[read][[found.item, found.twin]])
+        raise UsageError(
+            f"About {found.share:.0%} of the items have a near-copy{' in another case' if strata.by_case else ''}, "
+            f"such as {item} in {twin}. Those are no further evidence, so a promise from them would be void. Keep "
+            "one of each, or name those that belong together with --case or --case-pattern."
+        )
+
+
+def _column(given: Input, settings: Settings, name: str) -> list[str]:
+    """Empty if the table has none."""
+    with closing(open_table(given, settings, (*settings.features, settings.id_column or "id"))) as table:
+        if (place := table.columns.find(name)) is None:
+            return []
+        selection = Selection(text=(place,))
+        parts = (piece.read(selection).texts[0] for piece in table.pieces(ROWS_AT_ONCE, selection))
+        return [cell or "" for part in parts for cell in part.to_pylist()]
+
+
+def _repeat(cells: Iterable[str]) -> bool:
+    names = list(filter(None, case_names(list(cells), Settings())))
+    return len(set(names)) < len(names)
