@@ -20,9 +20,8 @@ from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.inputs.given import as_inputs
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
-from mcdcli.inputs.tables.kept import with_kept_named
 from mcdcli.labels.segmentation.options import MaskOptions
-from mcdcli.models.declared.applying import weigh
+from mcdcli.models.declared.applying import resolve_declared
 from mcdcli.models.folders.export import with_own_tokenizer
 from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.drift import watch_run, watch_runs
@@ -39,12 +38,14 @@ from mcdcli.scoring.destinations import (
     settings_files,
     spared_by_policy,
 )
+from mcdcli.scoring.kept import with_kept_columns
 from mcdcli.scoring.request import Request, RunOptions
 from mcdcli.scoring.tally import Tally
 from mcdcli.settings import DECLARATIONS, Settings, load_settings
 from mcdcli.settings.declarations import NEGATIONS
 from mcdcli.settings.options import Declaration, declarations_of, options_of
 from mcdcli.settings.values import suggestion
+from mcdcli.upgrade.figures import with_old_figures
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -238,7 +239,7 @@ def run_score(
         given = as_inputs(inputs, loaded)
         if not options.incremental:  # there the state file has a say
             loaded = _with_declared(model, given, loaded)
-        request = Request(Path(model), given, with_kept_named(given, loaded), options, debug)
+        request = Request(Path(model), given, with_kept_columns(given, loaded), options, debug)
         read = chain(
             settings_files(request.model, _path(config), flags.get("classes")),
             files_read(request.model, request.inputs, loaded),
@@ -298,7 +299,8 @@ def _settings(
 
 
 def _with_declared(model: File, inputs: Sequence[Input], settings: Settings) -> Settings:
-    return weigh(Path(model), settings, partial(input_kind, inputs, settings)).heeded()
+    resolved = resolve_declared(Path(model), settings, partial(input_kind, inputs, settings))
+    return with_old_figures(Path(model), resolved.warned())
 
 
 def _path(file: File | None) -> Path | None:

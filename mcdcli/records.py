@@ -33,6 +33,7 @@ MEASURES: tuple[str, ...] = ("std", "epistemic", "aleatoric", "total")
 MEASURES += ("entropy", "mutual_information", "variation_ratio", "least_confidence")
 FURTHER_MEASURES = ("borderline", "risk", "dice_spread")  # columns of some runs only
 AREA = "area_"  # begins two columns for each class
+UNSEEN_GROUP = "(group)"  # the subject of a `Finding` that is about no column's range
 ROW_DIGEST = "row_digest"  # the column that tells a row of a table, or of an array, from any other
 LAST_COLUMNS = ("borderline", "risk", "prediction_set", "case", "spot_check", AREA, "dice_spread", "passes")
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,34 +13,37 @@ from numpy.typing import ArrayLike
 
 from mcdcli.api import collected
 from mcdcli.checks.applying import rule_of
-from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.encoders.rows import make_row_encoder
-from mcdcli.inputs.given import as_inputs
+from mcdcli.inputs.given import as_inputs, is_frame
 from mcdcli.inputs.kinds import input_kind
-from mcdcli.inputs.source import Kind
-from mcdcli.inputs.tables.kept import with_kept_named
+from mcdcli.inputs.source import Input, Kind
 from mcdcli.inputs.text.files import tokenizer_hash
-from mcdcli.models.declared.applying import weigh
+from mcdcli.inputs.unscaled import ScalingCheck
+from mcdcli.models.declared.applying import resolve_declared
 from mcdcli.models.folders.export import with_own_tokenizer
 from mcdcli.monitoring.drift import watch_run
 from mcdcli.outputs.permissions import limited_by
 from mcdcli.outputs.writers import OpenWriter
-from mcdcli.records import STRING, Array, InputSpec, Items, OnProgress, Tensors
+from mcdcli.records import STRING, Array, Fault, InputSpec, Items, OnProgress, Shapes, Tensors
 from mcdcli.sampling.figures import Figures, figures_of, positive_probability
-from mcdcli.sampling.parts import join
+from mcdcli.sampling.parts import join, with_gaps
 from mcdcli.sampling.readout import interpret, make_readout
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Sampler
 from mcdcli.scoring import run
 from mcdcli.scoring.destinations import AN_INPUT, check_destinations
+from mcdcli.scoring.kept import with_kept_columns
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.scoring.request import Request, RunOptions
 from mcdcli.scoring.scores import Scores
-from mcdcli.scoring.tally import Tally
+from mcdcli.scoring.shard_sizes import shard_size
+from mcdcli.scoring.tally import Tally, tally_of
 from mcdcli.scoring.threads import map_in_order
-from mcdcli.settings import load_settings
+from mcdcli.settings import Settings, load_settings
 from mcdcli.settings.cores import available_threads
 from mcdcli.settings.values import AUTO
+from mcdcli.upgrade.figures import with_old_figures
 
 __all__ = ["Scorer", "Scores", "model_precision", "summarize"]
 
@@ -51,7 +54,7 @@ Arrays = ArrayLike | Mapping[str, ArrayLike]
 class Scorer:
     """A model with T fixed dropout masks. Several threads may share one.
 
-    Keywords are the long flags, with underscores. They win over `config`, or else over the TOML file beside
+    Keywords are the long flags, with underscores. They win over `config`, and over the TOML file beside
     the model.
     """
 
@@ -61,27 +64,18 @@ class Scorer:
         self._path = Path(model)
         loaded = load_settings(self._path, None if config is None else Path(config), settings)
         self._given = loaded = with_own_tokenizer(self._path, loaded)
-        for_arrays = weigh(self._path, loaded, lambda: None)
-        self._settings, self._pipeline = for_arrays.settings, Pipeline(self._path, for_arrays.settings)
-        self._doubts = iter(for_arrays.warnings)  # taken by the first array
+        self._settings = self._resolved(None)
+        self._pipeline = Pipeline(self._path, self._settings)
         self._by_kind: dict[Kind, Pipeline] = {}
         self._tokenizer_hash = tokenizer_hash(loaded)
         self._threads = available_threads(loaded)
-        unapplied = [
-            name
-            for name in ("input_mean", "input_std", "scaler", "features", "input", "categories")
-            if getattr(loaded, name)
-        ]
-        unapplied += ["pixels"] if loaded.pixels not in (None, "raw") else []
-        self._unapplied = iter([", ".join(unapplied)] if unapplied else [])  # taken by the first call
+        self._scaling = ScalingCheck(self._settings)
 
     def score_inputs(self, inputs: Any, *, progress: OnProgress | None = None) -> pa.Table:
         """The rows of `mcdcli.score`, for the same kinds of inputs. All reading and scaling settings apply."""
-        if tokenizer_hash(self._given) != self._tokenizer_hash:  # each call reads it anew
-            raise McdcliError("The model's tokenizer changed while it was in use; make a new Scorer.")
         given, tally = as_inputs(inputs), Tally()
-        pipeline = self._pipeline_for(input_kind(given, self._given))
-        request = Request(self._path, given, with_kept_named(given, pipeline.settings), RunOptions())
+        pipeline = self._pipeline_for(given)
+        request = Request(self._path, given, with_kept_columns(given, pipeline.settings), RunOptions())
         check_destinations(
             [], [(AN_INPUT, each) for each in request.inputs], [("--maps", self._settings.maps)]
         )
@@ -98,9 +92,16 @@ class Scorer:
     def sample(self, x: Arrays) -> Array:
         """(B, ...) -> (T, B, K) probabilities or values. Binary: K = 1. Segmentation: (T, B, K, H, W).
 
-        `x` goes to the model as it is, as in `score`.
+        `x` is an array or a data frame, as in `score`. A frame's row that cannot be read is NaN.
         """
-        sampler, parts = self._map(Sampler.sample, x)
+        if is_frame(x):
+            pipeline, shapes, shards = self._read(x)
+            sampler = pipeline.model.bind(shapes)
+            parts = [
+                with_gaps(sampler.sample(each.x).swapaxes(0, 1), each.read).swapaxes(0, 1) for each in shards
+            ]
+        else:
+            sampler, parts = self._map(Sampler.sample, x)
         passes, readout = np.concatenate(parts, axis=1), sampler.readout
         if readout.task == "regression":
             return passes[..., : len(readout.names)]
@@ -109,27 +110,52 @@ class Scorer:
         return np.moveaxis(passes, -1, 2)
 
     def score(self, x: Arrays) -> Scores:
-        """(B, ...) -> one array of length B per column. `x` goes to the model as it is, with no scaling."""
+        """(B, ...) -> one array of length B per column.
+
+        An array goes to the model as it is. A data frame is matched by name and scaled, as in `score_inputs`.
+        """
         if self._settings.spot_check and self._settings.origin("spot_check") == "flag":
-            raise UsageError("spot_check picks items by their ids, and an array has none; use score_inputs.")
+            raise UsageError("spot_check picks items by their ids, and Scores have none; use score_inputs.")
+        if is_frame(x):
+            return self._score_frame(x)
 
         def figures(_: Sampler, part: Tensors) -> Figures:
             return self._pipeline.score(
                 Items(pa.nulls(len(part)), part, cells=self._cells(part))
             ).verdict.figures
 
-        sampler, parts = self._map(figures, x)
-        if unapplied := next(self._unapplied, None):
-            warn(
-                f"Scorer.score gives x to the model as it is, and does not apply these settings: {unapplied}. "
-                "Unless x is already scaled and ordered, use score_inputs, which applies them."
-            )
+        sampler, parts = self._map(figures, x, judged=True)
         return Scores(Verdict(rule_of(sampler.readout, self._settings), join(parts)), self._settings)
 
-    def _pipeline_for(self, kind: Kind) -> Pipeline:
-        """Whether the model's declarations apply depends on the kind of input."""
-        if kind not in self._by_kind:
-            settings = weigh(self._path, self._given, lambda: kind).heeded()
+    def _score_frame(self, frame: Any) -> Scores:
+        pipeline, shapes, shards = self._read(frame)
+        pipeline.check_rule(shapes)
+        parts, tally, faults, notes = [], Tally(), dict[int, Fault](), dict[int, str]()
+        for scored in map_in_order(pipeline.score, shards, self._threads):
+            parts.append(scored.verdict.figures)
+            faults |= {tally.items + at: each for at, each in scored.items.faults.items()}
+            notes |= {tally.items + at: each for at, each in scored.items.notes.items()}
+            tally.add(tally_of(scored.items, scored.verdict))
+        tally.give_warnings()
+        verdict = Verdict(rule_of(pipeline.model.bind(shapes).readout, pipeline.settings), join(parts))
+        return Scores(verdict, pipeline.settings, faults, notes)
+
+    def _read(self, frame: Any) -> tuple[Pipeline, Shapes, Iterator[Items]]:
+        given = as_inputs(frame)
+        pipeline = self._pipeline_for(given)
+        source = pipeline.open(given)
+        size = shard_size(source, pipeline.model.bind(source.shapes), self._threads, False)
+        return pipeline, source.shapes, (shard.load() for shard in source.shards(size))
+
+    def _resolved(self, kind: Kind | None) -> Settings:
+        return with_old_figures(self._path, resolve_declared(self._path, self._given, lambda: kind).warned())
+
+    def _pipeline_for(self, inputs: Sequence[Input]) -> Pipeline:
+        """What is declared about pictures applies only to some kinds of input."""
+        if tokenizer_hash(self._given) != self._tokenizer_hash:  # each call reads it anew
+            raise McdcliError("The model's tokenizer changed while it was in use; make a new Scorer.")
+        if (kind := input_kind(inputs, self._given)) not in self._by_kind:
+            settings = self._resolved(kind)
             pipeline = self._pipeline if settings == self._settings else Pipeline(self._path, settings)
             if pipeline.model.hashes != self._pipeline.model.hashes:
                 raise McdcliError(f"{self._path} changed while it was in use; make a new Scorer.")
@@ -151,9 +177,9 @@ class Scorer:
             return None
         return make_row_encoder(x.shapes[0], self._pipeline.model.specs[0], settings, ()).decode(values)
 
-    def _map(self, work: Callable[[Sampler, Tensors], Result], x: Arrays) -> tuple[Sampler, list[Result]]:
-        for words in self._doubts:
-            warn(words)
+    def _map(
+        self, work: Callable[[Sampler, Tensors], Result], x: Arrays, judged: bool = False
+    ) -> tuple[Sampler, list[Result]]:
         specs = self._pipeline.model.specs
         wanted = ", ".join(spec.name for spec in specs)
         if len(specs) > 1 and not isinstance(x, Mapping):
@@ -163,7 +189,10 @@ class Scorer:
         items = Tensors({s.name: self._checked(x[s.name] if isinstance(x, Mapping) else x, s) for s in specs})
         if len(counts := {len(each) for each in items.arrays}) > 1:
             raise UsageError(f"The arrays of x hold {sorted(counts)} items; give each input one row an item.")
+        self._scaling.check(items, specs)
         sampler = self._pipeline.model.bind(items.shapes)
+        if judged:
+            self._pipeline.check_rule(items.shapes)
         rule_of(sampler.readout, self._settings)  # refuses a wrong threshold before any work
         # Several parts a thread, so that all finish together; but no part so small that a thread costs more.
         size = min(
@@ -176,6 +205,10 @@ class Scorer:
 
     def _checked(self, x: ArrayLike, spec: InputSpec) -> Array:
         name = "x" if len(self._pipeline.model.specs) == 1 else f"x[{spec.name!r}]"
+        if is_frame(x):
+            raise UsageError(
+                f"{name} is a data frame; give one frame in place of the dict, to have it scaled."
+            )
         items = np.asarray(x, STRING) if spec.dtype == STRING else _numbers(x, name)
         # A trace's shape is only that of its example.
         wanted = None if self._pipeline.model.networks[0].description.format == "torchscript" else spec.shape

@@ -14,7 +14,7 @@ from mcdcli.inputs.text.roles import looks_like_text, takes_one_text, token_role
 from mcdcli.inspection.trial import Trial
 from mcdcli.models.description import Description
 from mcdcli.records import InputSpec, Readout
-from mcdcli.sampling.spending.budget import auto_outcome, cost
+from mcdcli.sampling.spending.budget import auto_passes, cost
 from mcdcli.sampling.spending.stopping import can_stop
 from mcdcli.settings import DECLARATIONS, Settings
 from mcdcli.settings.options import flag_of
@@ -30,7 +30,8 @@ def takes_text(specs: Sequence[InputSpec], settings: Settings) -> bool:
 
 
 def command_for(model: Path, inputs: str, typed: Mapping[str, Any], missing: Mapping[str, str]) -> str:
-    return shlex.join(["mcdcli", "score", str(model), inputs, *_spelled(typed), *" ".join(missing).split()])
+    path = f"./{model}" if str(model).startswith("-") else str(model)
+    return shlex.join(["mcdcli", "score", path, inputs, *_spelled(typed), *shlex.split(" ".join(missing))])
 
 
 def for_picture(spec: InputSpec, several: bool, trial: Trial | None, settings: Settings) -> dict[str, str]:
@@ -63,12 +64,14 @@ def for_columns(specs: Sequence[InputSpec], several: bool, settings: Settings) -
             continue
         if several and count != 1:
             columns = f"{count:,} columns" if count else "columns"
-            missing[f"--input {spec.name}=A,B"] = (
+            missing[f"--input {shlex.quote(spec.name + '=A,B')}"] = (
                 f"A,B are the {columns} for {spec.name}, in the order of training."
             )
         if spec.shape and spec.shape.count(None) > 1 and not settings.size:
             named = f"{spec.name}=" * several
-            missing[f"--shape {named}AxB"] = f"AxB is the shape of one item for {spec.name}."
+            missing[f"--shape {shlex.quote(named + 'AxB')}"] = (
+                f"AxB is the shape of one item for {spec.name}."
+            )
     return missing
 
 
@@ -104,7 +107,7 @@ def passes_and_cost(trial: Trial | None, settings: Settings) -> dict[str, Any]:
     """T, and its cost in plain passes for an item that does not stop early."""
     if trial is None or not trial.plan.sites:
         return {"passes": None, "cost": None}
-    passes = settings.passes or auto_outcome([trial.plan], can_stop=False)["passes"]
+    passes = settings.passes or auto_passes([trial.plan])
     return {"passes": passes, "cost": cost([trial.plan], passes)}
 
 
@@ -112,13 +115,12 @@ def on_passes(trial: Trial | None, readout: Readout | None, settings: Settings) 
     """The flags that suit this model's cost."""
     if trial is None or not trial.plan.sites or settings.policy:
         return
-    outcome = auto_outcome([trial.plan], can_stop=True)
-    if "stop_early" not in outcome:
-        if outcome["passes"] > settings.passes > AUTO:
-            yield f"Passes are nearly free here: -T auto gives {outcome['passes']:,}, which steadies the flags."
+    if (free := auto_passes([trial.plan])) > Settings.passes:
+        if free > settings.passes > AUTO:
+            yield f"Passes are nearly free here: -T auto gives {free:,}, which steadies the flags."
         return
-    if (readout is None or can_stop(readout)) and not settings.stop_early and settings.passes != AUTO:
-        yield "Passes are dear here: with --stop-early or -T auto, an item whose passes agree stops sooner."
+    if (readout is None or can_stop(readout)) and not settings.stop_early:
+        yield "Passes are costly here: with --stop-early, an item whose passes agree stops sooner."
     if len(trial.plan.sites) > 1 and not settings.only_dropout:
         yield "--only-dropout last is cheaper still, but its spread is another; `mcdcli evaluate` compares them."
 

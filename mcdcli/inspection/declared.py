@@ -8,8 +8,8 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import IMAGES, TABLES
 from mcdcli.inputs.source import Kind
 from mcdcli.inspection.trial import picture_among
-from mcdcli.models.declared.applying import Weighed, weigh
-from mcdcli.models.declared.doubts import differing_in
+from mcdcli.models.declared.applying import Resolved, resolve_declared
+from mcdcli.models.declared.comparing import differing_in
 from mcdcli.models.declared.finding import statements_of
 from mcdcli.models.declared.statement import spelled
 from mcdcli.models.network import Network
@@ -18,7 +18,7 @@ from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of
 
 
-def weighed_for(model: Path, settings: Settings) -> Weighed:
+def resolved_for(model: Path, settings: Settings) -> Resolved:
     """For the inputs that suit the model. What would stop a run is only a warning here."""
 
     def kind() -> Kind:
@@ -30,19 +30,22 @@ def weighed_for(model: Path, settings: Settings) -> Weighed:
         )
 
     try:
-        return weigh(model, settings, kind)
+        return resolve_declared(model, settings, kind)
     except UsageError as error:
-        if settings.declared or not (found := statements_of(model)):
+        if not (found := statements_of(model)):
             raise
-        return Weighed(
-            settings, [replace(each, obstacle=str(error)) for each in found], warnings=[str(error)]
+        return Resolved(
+            settings,
+            [replace(each, obstacle=str(error)) for each in found],
+            warnings=[str(error)],
+            is_refused=True,
         )
 
 
-def declared_rows(weighed: Weighed) -> list[dict[str, Any]]:
-    rows, settings = [], weighed.settings
-    for statement in weighed.statements:
-        differing = differing_in(statement, settings, weighed.facts)
+def declared_rows(resolved: Resolved) -> list[dict[str, Any]]:
+    rows, settings = [], resolved.settings
+    for statement in resolved.statements:
+        differing = differing_in(statement, settings, resolved.facts)
         for name, value in statement.values.items():
             status = (
                 "applied"
@@ -57,23 +60,3 @@ def declared_rows(weighed: Weighed) -> list[dict[str, Any]]:
                 [row | {"source": statement.source, "status": status}] if value or name in differing else []
             )
     return rows
-
-
-def for_declarations(model: Path, weighed: Weighed, lacks_scaling: bool) -> dict[str, str]:
-    """A command that would only compare them needs the flag."""
-    settings = weighed.settings
-    if settings.declared or settings.policy or any(each.obstacle for each in weighed.statements):
-        return {}
-    if weighed.applied:
-        needed = lacks_scaling and not model.is_dir() and any(settings.layers["model"].values())
-    else:
-        needed = any(
-            settings.origin(name) == "default"
-            for each in weighed.statements
-            for name in differing_in(each, settings, weighed.facts)
-        )
-    return (
-        {"--declared use": "--declared use applies what the model declares, where no flag says otherwise."}
-        if needed
-        else {}
-    )

@@ -7,22 +7,25 @@ from typing import Any
 
 from mcdcli.inputs.binding.flags import check_input_names
 from mcdcli.inspection import advice
-from mcdcli.inspection.declared import declared_rows, for_declarations, weighed_for
+from mcdcli.inspection.declared import declared_rows, resolved_for
 from mcdcli.inspection.trial import Trial, picture_among, try_shapes
+from mcdcli.models.declared.statement import IGNORE
 from mcdcli.models.description import Description
 from mcdcli.models.marks import refuse_keeping_all
 from mcdcli.models.network import Network
 from mcdcli.records import InputSpec, Shape, type_name
+from mcdcli.sampling.member import Member
 from mcdcli.sampling.specs import input_specs
 from mcdcli.sampling.task import AmbiguousTaskError, meaning_of
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
+from mcdcli.upgrade.figures import with_old_figures
 
 
 def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> dict[str, Any]:
     """The facts as JSON holds them. `typed` are the user's flags, which the suggested command repeats."""
-    weighed = weighed_for(model, settings)
-    settings = weighed.settings
+    resolved = resolved_for(model, settings)
+    settings = with_old_figures(model, resolved.settings)
     network = Network(model, settings, available_threads(settings))
     if not settings.ensemble:
         refuse_keeping_all([network.description], settings)
@@ -38,15 +41,19 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
     if not several and of_table and specs[0].shape is None and trial and len(trial.plan.shapes[0]) > 1:
         missing["--shape AxB"] = "AxB is one item's shape, such as its steps by its features."
     missing |= advice.for_dropout(description, settings)
-    missing |= for_declarations(model, weighed, "--pixels RANGE" in missing)
+    if resolved.is_refused:
+        missing[IGNORE] = f"{IGNORE} sets aside what is declared, which cannot be followed as it stands."
     meaning, item_shape = None, trial and max(trial.plan.shapes, key=len)
     try:
         meaning = meaning_of(description, trial.plan, item_shape or (), settings) if trial else None
+        if trial and meaning and meaning.assumed:
+            Member(network, 0, trial.plan.shapes, settings)  # tries whether the outputs look like logits
     except AmbiguousTaskError as error:
         missing[error.flag] = str(error)
-    if meaning and meaning.may_be_values:
-        missing["--task TASK"] = (
-            "TASK is multiclass if the unsquashed outputs are class logits, or regression if they are values."
+    is_damped = description.dormant or description.damped
+    if is_damped and settings.threshold is None and not (meaning and meaning.readout.task == "regression"):
+        missing["--threshold std=X"] = (
+            "X is a limit of your own, as the spread is too small for the default; or calibrate."
         )
     return {
         "model": str(model),
@@ -66,7 +73,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         "classes": meaning and meaning.readout.names,
         "dropout_sites": _sites(description, trial),
         "inactive_dropout": description.dormant,
-        "warnings": [*description.warnings, *weighed.warnings],
+        "warnings": [*description.warnings, *description.damped, *resolved.warnings],
         "layers": [
             {"name": each.name, "kind": each.kind} for each in description.layers if each.kind != "recurrent"
         ],
@@ -80,7 +87,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
             *advice.hints(description, of_table, several, settings),
             *advice.on_passes(trial, meaning.readout if meaning else None, settings),
         ],
-        "declared": declared_rows(weighed),
+        "declared": declared_rows(resolved),
     }
 
 

@@ -87,8 +87,6 @@ class LoadedModel:
 
     def _check_dropout(self) -> None:
         for network in self.networks:
-            for words in network.description.dormant:
-                warn(f"Dropout stays off at {words}.")
             for words in network.description.warnings:
                 warn(words)
         sites = [site for network in self.networks for site in network.description.sites]

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from mcdcli.errors import warn
 from mcdcli.inputs.text.roles import IDS, token_roles
 from mcdcli.models.calls import CALL_VALUES, Batch, Steps, cache_sized_batch
 from mcdcli.models.description import UNREACHED
@@ -20,7 +19,7 @@ from mcdcli.records import ANY_LENGTH, Array, Shapes, Tensors
 from mcdcli.sampling.mask_store import MaskStore
 from mcdcli.sampling.masks import MaskKey
 from mcdcli.sampling.spending.stopping import rounds
-from mcdcli.sampling.task import meaning_of
+from mcdcli.sampling.task import meaning_of, refuse_values
 from mcdcli.sampling.token_masks import TokenMasks
 from mcdcli.settings import Settings
 
@@ -35,17 +34,18 @@ class Member:
         self.network, self._shapes, self._number = network, shapes, number
         self.plan, self.program = network.compile(shapes)
         self.meaning = meaning_of(network.description, self.plan, max(shapes, key=len), settings)
-        if self.meaning.may_be_values:
-            warn(
-                f"The model's {self.meaning.shape[-1]} unsquashed outputs are taken as class logits, but may be "
-                "a regressor's values; say which with --task multiclass or --task regression."
-            )
+        if self.meaning.assumed and not settings.policy:
+            refuse_values(self.meaning, self.trial(3).plain(), settings)
         self.masks: list[HostMasks] = []  # of each round
+
+    def lacks(self) -> Iterator[str]:
+        """Say, a sentence each, why this network's passes differ less than they did in training."""
+        description = self.network.description
+        yield from (f"Dropout stays off at {words}." for words in description.dormant)
         for site, place in zip(self.plan.sites, self.plan.places, strict=True):
             if place.shape == UNREACHED:
-                warn(
-                    f"Dropout stays off at {site.name}: it lies in a branch that the trial items did not take."
-                )
+                yield f"Dropout stays off at {site.name}: it lies in a branch that the trial items did not take."
+        yield from description.damped
 
     def draw_masks(self, settings: Settings) -> None:
         """Once T is settled. Each round is stratified by itself, and differs from those of a whole run."""
@@ -153,7 +153,7 @@ class Member:
         description = self.network.description
         if sum(output.real for output in description.outputs) > 1 and not settings.output_name:
             yield f"Of the model's outputs, {description.chosen[0]} was scored; --output-name picks another."
-        if self.meaning.assumed and not self.meaning.may_be_values:
+        if self.meaning.assumed and not settings.policy:
             yield f"The {self.meaning.shape[-1]} unsquashed outputs were taken as class logits; see --task."
         if self.network.int8:
             yield f"The trunk of {self.network.path.name} ran in int8."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -90,9 +90,10 @@ class Sampler:
         self.members, self.readout = members, members[0].meaning.readout
         plans, sites = [each.plan for each in members], [site for each in members for site in each.plan.sites]
         # The settings that -T auto comes to.
-        self.outcome = (
-            budget.auto_outcome(plans, stopping.can_stop(self.readout)) if settings.passes == AUTO else {}
+        self.outcome: dict[str, Any] = (
+            {"passes": budget.auto_passes(plans)} if settings.passes == AUTO else {}
         )
+        self.lacks = [words for member in members for words in member.lacks()]  # why the spread is too small
         self.settings = settings = replace(settings, **self.outcome)
         if self.outcome:
             warn_of_rare_drops(sites, settings.passes)
@@ -114,8 +115,8 @@ class Sampler:
         self.shard_size = max(self.block_size, self.batch_size * 2, 4)
         self.notes = list(dict.fromkeys(note for member in members for note in member.notes(settings)))
         if self.outcome:
-            stops = " at most, stopping early" * settings.stop_early
-            self.notes.append(f"-T auto came to {settings.passes:,} passes{stops}.")
+            self.notes.append(f"-T auto came to {settings.passes:,} passes.")
+        self.notes += [] if settings.policy else self.lacks
         if settings.stop_early and not settings.policy:
             self.notes.append(
                 "An item that stops early can hide a rare dissenting pass, so a threshold may refer fewer items; "

@@ -3,13 +3,17 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.models.choices import detector_refusal
 from mcdcli.models.description import UNCLEAR, Description, Plan, is_window
-from mcdcli.models.naming import class_names
-from mcdcli.records import Shape
+from mcdcli.models.naming import class_names, refuse_untold_labels
+from mcdcli.records import Array, Shape
 from mcdcli.sampling.readout import Meaning, make_readout
 from mcdcli.settings import Settings
+
+_FAR_FROM_ZERO = 5
 
 
 class AmbiguousTaskError(UsageError):
@@ -71,6 +75,8 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
     unnamed = not settings.variance_head and not settings.classes
     if unnamed and (names := class_names(description.namings, width, classes)):
         settings = replace(settings, classes=names)
+    elif unnamed and task not in ("regression", "multilabel"):
+        refuse_untold_labels(description.namings)
     readout = make_readout(
         "binary" if task == "multiclass" and not settings.task and width == 1 else task, width, settings
     )
@@ -83,8 +89,32 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
         )
     runs = _noise_runs(plan.output_shape) if readout.has_variance else 1
     pictures = bool(settings.pixels or settings.size) or (len(item_shape) > 2 and not is_window(item_shape))
-    may_be_values = assumed and len(shape) == 1 and not pictures and not settings.classes
+    may_be_values = (
+        assumed and len(shape) == 1 and not pictures and not (settings.classes or _names_a_class(settings))
+    )
     return Meaning(readout, kind, assumed, shape, classes_first, runs, may_be_values)
+
+
+def refuse_values(meaning: Meaning, trial: Array, settings: Settings) -> None:
+    """Refuse to take outputs for logits where they may be a regression's. `trial` are those of a few items.
+
+    Training leaves a classifier's logits around zero, since only their differences count.
+    """
+    outputs = trial.reshape(-1, math.prod(meaning.shape)).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        is_far_out = np.abs(outputs.mean(axis=1)) > np.maximum(_FAR_FROM_ZERO, 0.4 * np.ptp(outputs, axis=1))
+    if meaning.may_be_values or (
+        len(meaning.shape) == 1 and is_far_out.all() and not _names_a_class(settings)
+    ):
+        raise AmbiguousTaskError(
+            f"The model's {meaning.shape[-1]} outputs could be class logits or a regression's values; add "
+            "--task multiclass or --task regression.",
+            "--task TASK",
+        )
+
+
+def _names_a_class(settings: Settings) -> bool:
+    return bool(settings.positive or settings.refer_class)
 
 
 def _refuse_reordered(order: str | None, width: int) -> None:

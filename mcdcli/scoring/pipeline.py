@@ -12,22 +12,26 @@ from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from mcdcli import process
 from mcdcli.arrow import text_array
 from mcdcli.checks.applying import clues_of, findings_on, load_checks, load_input_checks, rule_of
+from mcdcli.checks.groups import with_unseen_groups
 from mcdcli.checks.quartiles import OF_MODEL, Quartiles
 from mcdcli.checks.registry import all_checks, input_checks
+from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import FileKind, Input, Opening, Source
 from mcdcli.models.declared.applying import taken_note
 from mcdcli.models.int8.stored import Int8Trunk
 from mcdcli.outputs.atomic import clear_partials_under
 from mcdcli.outputs.permissions import note_read
+from mcdcli.process import stop_if_interrupted
 from mcdcli.records import Array, Items, OnProgress, Shapes, Shard, Tensors
 from mcdcli.sampling.loading import LoadedModel
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
+from mcdcli.scoring.kept import group_column
 from mcdcli.scoring.repeats import hashes_of, warn_of_repeats
+from mcdcli.scoring.request import refuse_empty_selection
 from mcdcli.scoring.rows import counts_of, referred_only, result_rows
 from mcdcli.scoring.shard_sizes import shard_size
 from mcdcli.scoring.tally import Tally
@@ -103,16 +107,27 @@ class Pipeline:
 
     def open(self, inputs: Sequence[Input], settings: Settings | None = None, **wanted: Any) -> Source:
         """`settings` stand in for the pipeline's own in reading. For the rest, see `Opening`."""
-        greys = bool(self._input_checks or self._learning)
-        return open_source(
-            Opening(inputs, self.model.specs, settings or self.settings, greys=greys, **wanted)
-        )
+        greys, settings = bool(self._input_checks or self._learning), settings or self.settings
+        if group := group_column(inputs, settings):
+            wanted["extra_columns"] = (*wanted.get("extra_columns", ()), group)
+        return open_source(Opening(inputs, self.model.specs, settings, greys=greys, **wanted))
+
+    def check_rule(self, shapes: Shapes) -> None:
+        """Refuse to score under a rule that would let doubtful items through."""
+        sampler = self.model.bind(shapes)
+        refuse_empty_selection(sampler.readout.task, self.settings)
+        if sampler.lacks and self.settings.threshold is None and sampler.readout.task != "regression":
+            raise UsageError(
+                f"{sampler.lacks[0]} So the default threshold would refer too few items. Run `mcdcli calibrate`, or "
+                "give a --threshold of your own."
+            )
 
     def batches(
         self, source: Source, tally: Tally, progress: OnProgress | None = None, remote: Remote | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
         """The result rows. The first batch is empty, and shows the columns."""
         nothing = self.nothing(source.shapes)
+        self.check_rule(source.shapes)
         tally.note_rule(nothing.verdict.rule, self.settings)
         digests = None if isinstance(source.kind, FileKind) else np.zeros(0, np.uint64)
         yield result_rows(replace(nothing.items, digests=digests), nothing.verdict, self.settings)
@@ -153,7 +168,7 @@ class Pipeline:
             remote.map(job, shards()) if remote else map_in_order(work, shards(), threads)
         ) as results:
             for result in results:
-                process.stop_if_interrupted()
+                stop_if_interrupted()
                 yield result
                 size, share = ahead.popleft()
                 done += size
@@ -172,7 +187,7 @@ class Pipeline:
         return Done(job(scored), write)
 
     def score(self, items: Items) -> Scored:
-        sampler = self.model.bind(items.x.shapes)
+        sampler, items = self.model.bind(items.x.shapes), with_unseen_groups(items, self.settings.policy)
         # A regression's passes are few values, and all that fitting its noise needs.
         passes = self._keep.passes or (self._keep.noise and sampler.readout.task == "regression")
         sampled = sampler.run(items.x, replace(self._keep, passes=passes), items.placements)

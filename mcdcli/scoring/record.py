@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,9 @@ LIMIT = "_limit"  # ends the name of a check's, in a rule
 
 def basis_of(settings: Settings, models: Sequence[str], mask_version: int) -> dict[str, Any]:
     """Whatever alters figures, ids or columns, in JSON's types. Values that are not set are left out."""
+    settings = settings.with_layer("upgrade", {})
+    if settings.output_frame == "whole":  # as with none
+        settings = replace(settings, output_frame=None)
     defaults, policy = plain_values(Settings()), settings.policy
     basis = {
         name: value

@@ -89,3 +89,13 @@ class Request:
         journal = Path(f"{self.options.state}-journal") if self.options.state else None
         paths = (*(path for _, path in self.options.destinations), journal, self.settings.maps)
         return [path for path in paths if path]
+
+
+def refuse_empty_selection(task: str, settings: Settings) -> None:
+    """Refuse --only-referred where no rule refers, since an empty file would read as an all-clear."""
+    has_rule = task != "regression" or settings.threshold is not None or (settings.policy and settings.policy.checks)
+    if settings.only_referred and not has_rule:
+        raise UsageError(
+            "--only-referred would write no scored row, as regression has no default threshold. Give "
+            "--threshold std=X in the target's units, or run `mcdcli calibrate`."
+        )

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from mcdcli.records import Array, Items, Tensors
+from mcdcli.arrow import to_flags, to_floats
+from mcdcli.records import Array, Fault, Items, Tensors
 from mcdcli.sampling.referral import Coded, Verdict
 from mcdcli.scoring.rows import columns_of, result_rows
 from mcdcli.settings import Settings
@@ -18,16 +19,31 @@ class Scores:
     An empty figure is NaN, empty text is "", and an empty `refer` (regression with no threshold) is None.
     """
 
-    def __init__(self, verdict: Verdict, settings: Settings) -> None:
-        self._verdict, self._settings = verdict, settings
+    def __init__(
+        self,
+        verdict: Verdict,
+        settings: Settings,
+        faults: dict[int, Fault] | None = None,
+        notes: dict[int, str] | None = None,
+    ) -> None:
+        """`faults` and `notes` are those of a data frame's rows; `verdict` is on the rows with no fault."""
+        self._verdict, self._settings, self._faults, self._notes = (
+            verdict,
+            settings,
+            faults or {},
+            notes or {},
+        )
 
     @cached_property
     def _columns(self) -> dict[str, Array | Coded]:
-        return columns_of(self._verdict, self._settings)
+        if not (self._faults or self._notes):
+            return columns_of(self._verdict, self._settings)
+        rows = self.to_arrow()
+        return {name: _as_array(rows[name].combine_chunks()) for name in rows.column_names}
 
     def to_arrow(self) -> pa.Table:
         """The same columns, typed as in a Parquet file of results. An empty figure is null."""
-        items = Items(pa.nulls(len(self)), Tensors({}))
+        items = Items(pa.nulls(len(self)), Tensors({}), self._faults, self._notes)
         rows = result_rows(
             items,
             self._verdict,
@@ -41,15 +57,15 @@ class Scores:
         return tuple(self._columns)
 
     def __len__(self) -> int:
-        return len(self._verdict.figures.finite)
+        return len(self._verdict.figures.finite) + len(self._faults)
 
     def __getattr__(self, name: str) -> Array:
         if name.startswith("_") or name not in self._columns:
             raise AttributeError(f"These scores have no column {name!r}.")
         column = self._columns[name]
-        if name == "refer" and not self._verdict.rule.decides:
-            column = np.where(self._verdict.referred, True, np.array(None))
         values = column.decode() if isinstance(column, Coded) else column
+        if name == "refer" and not self._verdict.rule.decides:
+            values = np.where(values, True, np.array(None))
         setattr(self, name, values)
         return values
 
@@ -58,3 +74,9 @@ class Scores:
 
     def __repr__(self) -> str:
         return f"<Scores of {len(self)} items: {', '.join(self.columns)}>"
+
+
+def _as_array(column: pa.Array) -> Array:
+    if pa.types.is_string(column.type):
+        return np.array([cell or "" for cell in column.to_pylist()], dtype=str)
+    return to_flags(column) if pa.types.is_boolean(column.type) else to_floats(column.cast(pa.float64()))

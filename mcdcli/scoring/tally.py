@@ -79,9 +79,9 @@ class Tally:
                 "Add --case or --case-pattern, so that review and spot checks take in whole cases."
             )
         if policy and policy.group not in (None, FOLDERS, *settings.keep) and is_first:
-            self.notes.append(
-                f"The promise is for each {policy.group}. To audit that, add --keep {policy.group}, or put that "
-                "column in the labels."
+            warn(
+                f"The policy's promise is for {', '.join(policy.groups)} alone, and these inputs do not say which "
+                f"{policy.group} they are of. List the pictures in a table with that column, for --image-column."
             )
         if not rule.decides and policy:
             refers = "Only the policy's checks refer here" if policy.checks else "The policy refers nothing"

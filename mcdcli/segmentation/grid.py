@@ -5,11 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from mcdcli.errors import warn
+from mcdcli.errors import UsageError
 from mcdcli.records import Array, Shape
 
 UNSEEN = -1  # of a source pixel that a crop left out
-_LEAST_STRIDE = 1.8  # a stride of 2 gives a little less than 2 where a side is odd
 
 
 @dataclass(frozen=True)
@@ -79,15 +78,20 @@ def _cells(source: int, scaled: int, margin: int, frame: int, cells: int) -> Arr
     return np.where((found >= 0) & (found < cells), found, UNSEEN).astype(np.int32)
 
 
+def _is_no_stride(side: int, cells: int) -> bool:
+    """Tell whether an output is smaller than the input in a way that no stride, rounded either way, explains."""
+    return cells < side and abs(side / round(side / cells) - cells) >= 1
+
+
 def grids_of(shape: Shape, count: int, placements: Array | None, output_frame: str | None) -> list[Grid]:
     """Of items that were no pictures, the output's own cells are the pixels."""
     if placements is None or not count:
         return [Grid.stretched(shape, shape)] * count
     frame = placements[0, :, 3].tolist()
-    if output_frame is None and all(1 < a / b < _LEAST_STRIDE for a, b in zip(frame, shape, strict=True)):
-        warn(
-            f"The model answers for {shape[0]}x{shape[1]} of its {frame[0]}x{frame[1]} pixels, and that is "
-            "stretched over them all. If its convolutions have no padding, give --output-frame centre; if not, "
+    if output_frame is None and all(map(_is_no_stride, frame, shape)):
+        raise UsageError(
+            f"The model answers for {shape[0]}x{shape[1]} of its {frame[0]}x{frame[1]} pixels, and does not say "
+            "which. If its convolutions have no padding, give --output-frame centre; if they have, "
             "--output-frame whole."
         )
     return [Grid.placed(shape, each, output_frame) for each in placements[:count]]

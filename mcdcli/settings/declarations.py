@@ -25,7 +25,14 @@ _OTHERS_FILTERS = (
 )
 
 FOLDERS = "folders"  # in the place of a column: each image's folder
-LAYERS = ("flag", "variable", "file", "model", "default")  # where a value may come from; the first wins
+LAYERS = (
+    "upgrade",
+    "flag",
+    "variable",
+    "file",
+    "model",
+    "default",
+)  # where a value may come from; the first wins
 
 _sampling = partial(declare, "Sampling and referral")
 _output = partial(declare, "The model's output")
@@ -44,8 +51,8 @@ class Settings:
     """None, or an empty tuple, means that the setting was not given."""
 
     passes: int = _sampling(
-        20, v.passes, "T", "Number of passes with dropout active; or auto, for as many as are nearly free.",
-        short="-T")
+        20, v.passes, "T",
+        "Number of passes with dropout active; or auto, for as many as are nearly free, and at least 20.", short="-T")
     stop_early: bool = _sampling(
         False, v.switch, "", "T is the most: an item whose passes agree stops sooner. Adds the column passes.")
     seed: int = _sampling(
@@ -70,10 +77,9 @@ class Settings:
     ensemble: tuple[Path, ...] = _sampling(
         (), v.each(v.path), "MODEL", "A further member, weighted equally. Repeatable.", repeatable=True)
 
-    declared: str | None = declare(
-        "Declared settings", None, v.choice("use", "ignore"), "HOW",
-        "What the model's metadata and the files beside it declare: use it even in a run that works without, or "
-        "ignore it. Default: such a run only compares it, and any other uses it.")
+    declared: str = declare(
+        "Declared settings", "use", v.choice("use", "ignore"), "HOW",
+        "Whether to use or ignore what the model's metadata and the files beside it declare.")
 
     task: str | None = _output(
         None, v.choice(*TASKS), "TASK", f"One of {', '.join(TASKS)}. Default: from the graph.")
@@ -91,7 +97,8 @@ class Settings:
         0.5, v.fraction, "P", "Binary and multilabel: a mean, or a pass's vote, is positive from here up.")
     output_frame: str | None = _output(
         None, v.choice("whole", "centre"), "PART",
-        "Segmentation: a smaller output covers the whole of the model's input (the default), or only its centre.")
+        "Segmentation: a smaller output covers the whole of the model's input, or only its centre. "
+        "Required where no stride explains its size.")
     target_mean: tuple[float, ...] = _output(
         (), v.commas(v.number), "M", "Regression: added to the outputs; one value, or one per output.")
     target_std: tuple[float, ...] = _output(

@@ -23,6 +23,8 @@ def upgraded_values(
     """Give the basis and the rule that `basis_of` and `rule_values` would give today for the same results."""
     defaults = old_defaults(basis, rule, task)
     new_basis = {name: value for name, value in basis.items() if name != "areas"}
+    if new_basis.get("output_frame") == "whole":
+        del new_basis["output_frame"]
     if "areas" in defaults:
         new_basis["areas"] = False
     # State 1 spelled out the limits that were not set.

@@ -2,14 +2,14 @@
 
 import json
 import sqlite3
+from dataclasses import replace
 from typing import Any
 
+from mcdcli.settings import Settings
 from mcdcli.upgrade.setups import old_defaults, upgraded_values
 
 _LAST_OLD_FORMAT = 2
-MODEL_PENDING = (
-    "upgrading"  # a fact: the steps of upgrade/figures.py, which need the model, are still to come
-)
+_PENDING = "upgrading"  # a fact: the steps that need a run's model and settings are still to come
 
 
 def upgrade_state(database: sqlite3.Connection) -> None:
@@ -21,7 +21,7 @@ def upgrade_state(database: sqlite3.Connection) -> None:
         database.execute("ALTER TABLE results ADD COLUMN finding TEXT")
     database.execute("ALTER TABLE results ADD COLUMN row_digest INTEGER")
     if _upgrade_setups(database):
-        _set_fact(database, MODEL_PENDING, True)
+        _set_fact(database, _PENDING, True)
         _set_fact(database, "unpublished", True)  # the output gets today's columns
 
 
@@ -33,6 +33,33 @@ def upgrade_view(database: sqlite3.Connection) -> None:
     for table in ("facts", "setups"):
         database.execute(f"CREATE TEMP TABLE {table} AS SELECT * FROM main.{table}")
     _upgrade_setups(database)
+
+
+def take_pending(database: sqlite3.Connection) -> bool:
+    """Tell whether the file has just been migrated, so that `keep_group` and upgrade/figures.py are due."""
+    if not database.execute("SELECT 1 FROM facts WHERE name = ?", (_PENDING,)).fetchone():
+        return False
+    database.execute("DELETE FROM facts WHERE name = ?", (_PENDING,))
+    return True
+
+
+def keep_group(database: sqlite3.Connection, settings: Settings) -> None:
+    """Add a --group policy's column to the kept ones, where it was not. Rows still in the table are scored again."""
+    number, description = database.execute("SELECT * FROM setups ORDER BY number DESC LIMIT 1").fetchone()
+    setup, group = json.loads(description), settings.policy and settings.policy.group
+    keep = setup["basis"].get("keep", [])
+    if not group or list(settings.keep) != [*keep, group]:
+        return
+    before = replace(settings, keep=tuple(keep)).carried
+    for row, kept in database.execute(
+        "SELECT number, kept FROM results WHERE setup = ?", (number,)
+    ).fetchall():
+        cells = dict(zip(before, json.loads(kept or "[]"), strict=False))
+        widened = json.dumps([cells.get(name, "") for name in settings.carried])
+        database.execute("UPDATE results SET kept = ? WHERE number = ?", (widened, row))
+    setup["basis"]["keep"] = list(settings.keep)
+    database.execute("UPDATE setups SET description = ? WHERE number = ?", (json.dumps(setup), number))
+    _set_fact(database, "tables", None)
 
 
 def _format_of(database: sqlite3.Connection) -> int:

@@ -1,16 +1,67 @@
 """Where a run reads its items, or the model's outputs, otherwise than a statement says."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mcdcli.models.declared.statement import PRESETS, SCALING, alike
+from mcdcli.models.declared.model_facts import ModelFacts
+from mcdcli.models.declared.statement import PRESETS, SCALING, Statement, alike, spelled, without
+from mcdcli.settings import Settings
 
 _SLACK = 2e-3  # people type a mean with three decimals
+_OF_REGRESSION = ("tau", "noise_std", "variance_head", "target_mean", "target_std")
+
+
+def has_scaling(settings: Settings) -> bool:
+    return bool(settings.pixels or settings.input_mean)
+
+
+def is_given(name: str, settings: Settings) -> bool:
+    return settings.origin(name) not in ("model", "default")
+
+
+def mismatch(statement: Statement, settings: Settings, facts: ModelFacts) -> str | None:
+    """Say where the run differs from a statement, other than by the user's own flags and settings."""
+    run = differing_in(statement, settings, facts)
+    if not (differing := [name for name in run if not _is_chosen(name, settings)]):
+        return None
+    theirs, ours = (_words(differing, values) for values in (statement.values, run))
+    return f"{statement.opening} declares {theirs}, but this run has {ours}"
+
+
+def differing_in(statement: Statement, settings: Settings, facts: ModelFacts) -> dict[str, Any]:
+    """Give the run's own values, where they are not those of the statement."""
+    run = vars(settings) | {"classes": settings.classes or facts.names, "task": settings.task or facts.task}
+    if not run["task"] and is_regression(settings):
+        run["task"] = "regression"
+    if not (has_scaling(settings) or facts.takes_levels):  # the run will ask for one
+        run = without(run, *SCALING)
+    elif not settings.pixels:
+        run["pixels"] = "raw" if facts.takes_levels else "unit"
+    return {name: run[name] for name in conflicts(statement.values, run)}
 
 
 def conflicts(declared: Mapping[str, Any], run: Mapping[str, Any]) -> list[str]:
     """The names of declared settings that differ in effect. `run` need not hold all of them."""
     return [name for name in declared if name in run and not _agrees(name, declared, run)]
+
+
+def _is_chosen(name: str, settings: Settings) -> bool:
+    """A policy spells out every setting, so there only a flag is the user's word."""
+    kin = SCALING if name in SCALING else ("resize", name) if name == "resize_to" else (name,)
+    chosen = ("flag",) if settings.policy else ("flag", "file")
+    return any(settings.origin(each) in chosen for each in kin) or (
+        name == "task" and is_regression(settings)
+    )
+
+
+def is_regression(settings: Settings) -> bool:
+    return any(getattr(settings, name) for name in _OF_REGRESSION)
+
+
+def _words(names: Sequence[str], values: Mapping[str, Any]) -> str:
+    numbers = tuple(map(str, range(len(values.get("classes", ())))))
+    shown = {name: () if name == "classes" and values[name] == numbers else values[name] for name in names}
+    return ", ".join(spelled(name, each) for name, each in shown.items() if each or name not in SCALING)
 
 
 def _agrees(name: str, declared: Mapping[str, Any], run: Mapping[str, Any]) -> bool:

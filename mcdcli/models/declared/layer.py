@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from mcdcli.errors import UsageError
-from mcdcli.models.declared.comparing import conflicts
+from mcdcli.models.declared.comparing import conflicts, has_scaling, is_given, is_regression
 from mcdcli.models.declared.model_facts import ModelFacts
 from mcdcli.models.declared.statement import (
     IGNORE,
     PICTURES,
+    PRESETS,
     SCALING,
     Statement,
     about_outputs,
@@ -24,15 +25,7 @@ def layer_of(
 ) -> tuple[dict[str, Any], list[str]]:
     """Also a warning for each list of classes that is passed over."""
     warnings: list[str] = []
-    return _picture_layer(found, settings) | _output_layer(found, settings, facts, warnings), warnings
-
-
-def has_scaling(settings: Settings) -> bool:
-    return bool(settings.pixels or settings.input_mean)
-
-
-def is_given(name: str, settings: Settings) -> bool:
-    return settings.origin(name) not in ("model", "default")
+    return _picture_layer(found, settings, facts) | _output_layer(found, settings, facts, warnings), warnings
 
 
 def is_anothers(statement: Statement, facts: ModelFacts) -> bool:
@@ -43,32 +36,27 @@ def is_anothers(statement: Statement, facts: ModelFacts) -> bool:
     )
 
 
-def _picture_layer(found: Sequence[Statement], settings: Settings) -> dict[str, Any]:
-    """All that is declared of pictures, or nothing."""
+def _picture_layer(found: Sequence[Statement], settings: Settings, facts: ModelFacts) -> dict[str, Any]:
+    """Take all that is declared of pictures. What cannot be followed, the user must replace."""
     layer: dict[str, Any] = {}
     about_pictures = [each for each in found if each.topic == PICTURES]
     for each in about_pictures:
-        obstacle = each.obstacle
-        if differing := conflicts(each.values, layer):
-            obstacle = (
-                f"{spelled(differing[0], each.values[differing[0]])}, unlike {about_pictures[0].source}"
-            )
-        if obstacle and has_scaling(settings) and settings.declared != "use":
-            return {}
-        if obstacle:
+        if each.obstacle and not (
+            (has_scaling(settings) or facts.takes_levels) and is_given("resize", settings)
+        ):
             rest = f" Apart from that it declares: {as_flags(each.values)}." if as_flags(each.values) else ""
             raise UsageError(
-                f"{each.opening} declares {obstacle}, which mcdcli cannot follow exactly.{rest} Say how to "
-                "prepare the pictures with --pixels, --size and --resize"
-                + (", and remove --declared use." if settings.declared else ".")
+                f"{each.opening} declares {each.obstacle}, which mcdcli cannot follow exactly.{rest} Say how to "
+                "prepare the pictures with both --pixels and --resize, and --size if the model needs it."
             )
+        for name in conflicts(each.values, layer):
+            if not (has_scaling(settings) if name in SCALING else is_given(name, settings)):
+                raise UsageError(
+                    f"{each.opening} declares {spelled(name, each.values[name])}, unlike {about_pictures[0].source}. "
+                    f"Give the right setting as a flag, remove the file that is wrong, or add {IGNORE}."
+                )
         layer = {**each.values, **layer}
-    if any(is_given(name, settings) for name in SCALING):  # one scaling, not parts of two
-        if "pixels" in layer and not has_scaling(settings):
-            raise UsageError(
-                "--input-std replaces the declared scaling; add --pixels or --input-mean to complete it."
-            )
-        layer = without(layer, *SCALING)
+    layer = without(layer, *SCALING) | _scaling_under(layer, settings)
     if is_given("resize", settings) and settings.resize != layer.get("resize"):
         layer = without(layer, "resize_to", "crop_rounding")
     if (
@@ -81,6 +69,20 @@ def _picture_layer(found: Sequence[Statement], settings: Settings) -> dict[str, 
             f"--size, say from how many: add --resize {layer['resize']} --resize-to N."
         )
     return layer
+
+
+def _scaling_under(declared: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """Give the part of the declared scaling that still holds beneath the user's own."""
+    if "pixels" not in declared or settings.scaler or (settings.input_mean and settings.input_std):
+        return {}
+    scaling = {name: declared[name] for name in SCALING}
+    if settings.pixels not in (None, declared["pixels"]):
+        return {}  # the declared mean and std are on another scale
+    if declared["pixels"] in PRESETS and (settings.input_mean or settings.input_std):
+        is_reversed = declared["pixels"] == "imagenet" and (settings.bgr or declared.get("bgr"))
+        mean, std = (each[::-1] if is_reversed else each for each in PRESETS[declared["pixels"]])
+        return {"pixels": "unit", "input_mean": mean, "input_std": std}
+    return scaling
 
 
 def _output_layer(
@@ -101,8 +103,18 @@ def _output_layer(
         else:
             layer = {**each.values, **layer}
     has_own = facts.names not in ((), tuple(map(str, range(len(facts.names)))))
-    if has_own and settings.declared != "use":  # the graph's names are surely its own
+    if has_own:  # the graph's names are surely its own
         layer.pop("classes", None)
+    if is_regression(settings):
+        layer.pop("task", None)
+    lists = [each for each in found if each.loose and not each.obstacle and not is_anothers(each, facts)]
+    if lists and not settings.classes and layer.get("classes") == lists[0].values["classes"]:
+        for each in lists[1:]:
+            if conflicts(each.values, layer):
+                raise UsageError(
+                    f"{lists[0].source} and {each.source} list the classes differently. Name the right one with "
+                    "--classes."
+                )
     if "classes" in layer and not settings.classes and not facts.has_room_for(len(layer["classes"])):
         source = next(each for each in found if each.values.get("classes") == layer["classes"])
         raise UsageError(

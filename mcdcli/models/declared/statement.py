@@ -1,6 +1,7 @@
 """What one source declares, as the values of settings."""
 
 import math
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -114,8 +115,8 @@ def spelled(name: str, value: Any) -> str:
     parts = list(map(str, value)) if isinstance(value, tuple) else [str(value)]
     words = ("x" if name == "size" else ",").join(parts)
     if name == "classes" and len(words) > 60:
-        words = f"{words[:40]}... ({len(parts):,} names)"
-    return f"{flag_of(name)} {words}"
+        return f"{flag_of(name)} {shlex.quote(words[:40])}... ({len(parts):,} names)"
+    return f"{flag_of(name)} {shlex.quote(words)}"
 
 
 def as_flags(values: Mapping[str, Any]) -> str:

@@ -1,13 +1,11 @@
 """What T passes cost, by counted multiplications, and what -T auto makes of that."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from mcdcli.models.description import Plan
 from mcdcli.settings import Settings
 
 MOST_PASSES = 1000
-DEAR_PASSES = 32  # where not even the usual number is nearly free
 _SPARE_WORK = 10  # further passes may add less than one part in so many
 
 
@@ -17,13 +15,11 @@ def cost(plans: Sequence[Plan], passes: int) -> float:
     return (once + passes * each) / max(once + each, 1)
 
 
-def auto_outcome(plans: Sequence[Plan], can_stop: bool) -> dict[str, Any]:
-    """The settings that stand in for -T auto. Whole numbers alone decide, so all machines agree."""
+def auto_passes(plans: Sequence[Plan]) -> int:
+    """Give the T that -T auto comes to. Whole numbers alone decide, so all machines agree."""
     once, each = _work(plans)
-    free = min(1 + (once + each - 1) // (_SPARE_WORK * each), MOST_PASSES) if each else Settings.passes
-    if free >= Settings.passes:
-        return {"passes": free}
-    return {"passes": DEAR_PASSES} | ({"stop_early": True} if can_stop else {})
+    free = min(1 + (once + each - 1) // (_SPARE_WORK * each), MOST_PASSES) if each else 0
+    return max(free, Settings.passes)
 
 
 def _work(plans: Sequence[Plan]) -> tuple[int, int]:

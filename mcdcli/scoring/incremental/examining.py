@@ -3,6 +3,7 @@
 from itertools import repeat
 
 from mcdcli.checks.applying import clues_of, findings_on, load_input_checks
+from mcdcli.checks.groups import with_unseen_groups
 from mcdcli.records import Shard
 from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
@@ -17,7 +18,7 @@ def examine_again(known: Backlog, ledger: Ledger, setup: int, settings: Settings
     checks = load_input_checks(settings.policy)
 
     def examined(shard: Shard) -> list[Entry]:
-        items = shard.load()
+        items = with_unseen_groups(shard.load(), settings.policy)
         return entries_with(items, findings_on(items, checks, clues_of(items, checks)), repeat((None, False)))
 
     shards = known.shards(known.kind.shard_size(256, known.shapes, remote=False)) if known.count else ()

@@ -190,37 +190,37 @@ def _explained(error: sqlite3.Error, path: Path) -> McdcliError:
 
 class Ledger:
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+        self.database = database
 
     def commit(self) -> None:
-        self._database.execute("COMMIT")
-        self._database.execute("BEGIN EXCLUSIVE")
+        self.database.execute("COMMIT")
+        self.database.execute("BEGIN EXCLUSIVE")
 
     @reading_state()
     def fact(self, name: str) -> Any:
-        found = self._database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        found = self.database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.loads(found[0]) if found else None
 
     def set_fact(self, name: str, value: Any) -> None:
         if self.fact(name) != value:
-            self._database.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+            self.database.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
 
     @reading_state()
     def setups(self) -> dict[int, dict[str, Any]]:
         """By number, oldest first."""
-        found = self._database.execute("SELECT number, description FROM setups ORDER BY number")
+        found = self.database.execute("SELECT number, description FROM setups ORDER BY number")
         return {number: json.loads(description) for number, description in found}
 
     def save_setup(self, number: int, description: dict[str, Any]) -> None:
-        self._database.execute("REPLACE INTO setups VALUES (?, ?)", (number, json.dumps(description)))
+        self.database.execute("REPLACE INTO setups VALUES (?, ?)", (number, json.dumps(description)))
 
     def forget_seen(self) -> None:
         """Make every item new again. A row stays out of `current` until its item is scored."""
-        self._database.execute("DELETE FROM seen")
-        self._database.execute("UPDATE results SET current = 0 WHERE current")
+        self.database.execute("DELETE FROM seen")
+        self.database.execute("UPDATE results SET current = 0 WHERE current")
 
     def stamps(self) -> dict[str, int | None]:
-        return dict(self._database.execute("SELECT id, stamp FROM seen"))
+        return dict(self.database.execute("SELECT id, stamp FROM seen"))
 
     def seen(self, ids: Sequence[str]) -> dict[str, tuple[bytes, str | None]]:
         """The digest, and the transient fault if there was one, of those that were scored."""
@@ -228,7 +228,7 @@ class Ledger:
         return {name: (digest, retry) for name, digest, retry in found}
 
     def restamp(self, name: str, stamp: int) -> None:
-        self._database.execute("UPDATE seen SET stamp = ? WHERE id = ?", (stamp, name))
+        self.database.execute("UPDATE seen SET stamp = ? WHERE id = ?", (stamp, name))
 
     def add(self, entries: Sequence[Entry], setup: int, now: int, owed: int) -> None:
         """Earlier rows of the same ids stop being current. Only two kinds of row give way to a new one:
@@ -238,7 +238,7 @@ class Ledger:
         earlier = list(map(_Earlier._make, self._where_id(query, [entry.id for entry in entries])))
         places = {row.id: row.place for row in earlier}
         lasting = {row.id: row for row in earlier if row.fault != "unreadable"}
-        (highest,) = self._database.execute("SELECT coalesce(max(number), 0) FROM results").fetchone()
+        (highest,) = self.database.execute("SELECT coalesce(max(number), 0) FROM results").fetchone()
         rows = []
         for number, entry in enumerate(entries, start=highest + 1):
             last, owes = lasting.get(entry.id), owed
@@ -253,10 +253,10 @@ class Ledger:
                 )
             )
         ids = [(name,) for name in places]
-        self._database.executemany("DELETE FROM results WHERE id = ? AND fault = 'unreadable'", ids)
-        self._database.executemany("UPDATE results SET current = 0 WHERE id = ?", ids)
-        self._database.executemany(f"REPLACE INTO results VALUES ({','.join('?' * 15)})", rows)
-        self._database.executemany(
+        self.database.executemany("DELETE FROM results WHERE id = ? AND fault = 'unreadable'", ids)
+        self.database.executemany("UPDATE results SET current = 0 WHERE id = ?", ids)
+        self.database.executemany(f"REPLACE INTO results VALUES ({','.join('?' * 15)})", rows)
+        self.database.executemany(
             "REPLACE INTO seen VALUES (?, ?, ?, ?)",
             (
                 (e.id, None, e.digest, e.detail) if e.transient else (e.id, e.stamp, e.digest, None)
@@ -266,21 +266,21 @@ class Ledger:
 
     def drop_unreadable(self, ids: Sequence[str]) -> None:
         for name in ids:
-            self._database.execute("DELETE FROM results WHERE id = ? AND fault = 'unreadable'", (name,))
-            self._database.execute("DELETE FROM seen WHERE id = ?", (name,))
+            self.database.execute("DELETE FROM results WHERE id = ? AND fault = 'unreadable'", (name,))
+            self.database.execute("DELETE FROM seen WHERE id = ?", (name,))
             self.set_fact("unpublished", True)
 
     def results(self, size: int, owed_only: bool = False) -> Iterator[list[Stored]]:
         """In the order of the output, `size` at a time."""
         where = "WHERE owed > 0" if owed_only else ""
         query = f"SELECT {', '.join(Stored._fields)} FROM results {where} ORDER BY place, number"
-        found = self._database.execute(query)
+        found = self.database.execute(query)
         while rows := found.fetchmany(size):
             yield list(map(Stored._make, rows))
 
     def reflag(self, verdicts: Iterable[tuple[int, bool, bool]], owed: int) -> None:
         """Record rows whose verdict has turned: their number, the verdict, and `Entry.of_class`."""
-        self._database.executemany(
+        self.database.executemany(
             "UPDATE results SET referred = ?1, owed = CASE WHEN ?1 THEN ?2 WHEN ?3 THEN owed ELSE 0 END "
             "WHERE number = ?4",
             ((referred, owed, of_class, number) for number, referred, of_class in verdicts),
@@ -289,15 +289,15 @@ class Ledger:
     def set_findings(self, entries: Iterable[Entry], setup: int) -> None:
         """Of results whose content is still the same."""
         query = "UPDATE results SET finding = ? WHERE id = ? AND digest = ? AND setup = ? AND fault IS NULL"
-        self._database.executemany(query, ((each.finding, each.id, each.digest, setup) for each in entries))
+        self.database.executemany(query, ((each.finding, each.id, each.digest, setup) for each in entries))
 
     def owes(self) -> bool:
-        return self._database.execute("SELECT 1 FROM results WHERE owed > 0 LIMIT 1").fetchone() is not None
+        return self.database.execute("SELECT 1 FROM results WHERE owed > 0 LIMIT 1").fetchone() is not None
 
     def settle(self, up_to: int) -> None:
-        self._database.execute("UPDATE results SET owed = 0 WHERE owed > 0 AND owed <= ?", (up_to,))
+        self.database.execute("UPDATE results SET owed = 0 WHERE owed > 0 AND owed <= ?", (up_to,))
 
     def _where_id(self, query: str, ids: Sequence[str]) -> Iterator[tuple[Any, ...]]:
         for start in range(0, len(ids), _MOST_PARAMETERS):
             some = ids[start : start + _MOST_PARAMETERS]
-            yield from self._database.execute(query.format(",".join("?" * len(some))), some)
+            yield from self.database.execute(query.format(",".join("?" * len(some))), some)

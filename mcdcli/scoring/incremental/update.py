@@ -18,13 +18,13 @@ from mcdcli.outputs.permissions import note_read, restrict, warn_of_fewer_reader
 from mcdcli.records import OnProgress
 from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.carried_counts import CarriedCounts
-from mcdcli.scoring.incremental.declared import with_declared
 from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, open_ledger, reading_state
 from mcdcli.scoring.incremental.new_files import NewFiles
 from mcdcli.scoring.incremental.new_rows import NewRows
 from mcdcli.scoring.incremental.publishing import Announce, announce_referrals, publish
 from mcdcli.scoring.incremental.setup import Setup, differences, refusal, setup_of, stored_setup
-from mcdcli.scoring.request import DEFAULT_SETTLE, Request
+from mcdcli.scoring.incremental.stored_settings import with_stored_settings
+from mcdcli.scoring.request import DEFAULT_SETTLE, Request, refuse_empty_selection
 from mcdcli.scoring.tally import Tally, counted
 from mcdcli.settings.values import AUTO, suggestion
 
@@ -65,7 +65,7 @@ def update(
     with open_ledger(state) as ledger, tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         if output.exists() and not ledger.setups():
             raise _stateless(output)
-        request = _with_its_own_passes(with_declared(request, ledger), ledger)
+        request = _with_its_own_passes(with_stored_settings(request, ledger), ledger)
         # Once someone reads the printed referrals, a run by hand must leave its own for them.
         ledger.set_fact("printing", bool(announce) or ledger.fact("printing"))
         if announce:
@@ -150,6 +150,9 @@ class _Update:
             basis["mask_version"],
         ]:
             _ = self._pipeline  # refuses it
+        groups = list(policy.groups) if policy and policy.groups else None
+        has_other_groups = groups != self._ledger.fact("groups")
+        self._ledger.set_fact("groups", groups)
         if self._setup is None:
             return
         found = differences(self._setup, self._wanted)
@@ -164,8 +167,11 @@ class _Update:
             self._setup = None
             return
         self._check_classes(self._setup)
-        if self._setup.rule != self._wanted.rule:
-            if self._setup.rule.get("input_checks") != self._wanted.rule.get("input_checks"):
+        refuse_empty_selection(self._setup.meaning().task, self._request.settings)
+        if has_other_groups or self._setup.rule != self._wanted.rule:
+            if has_other_groups or self._setup.rule.get("input_checks") != self._wanted.rule.get(
+                "input_checks"
+            ):
                 self._examine_again(self._setup)
             self._reflag(replace(self._setup, rule=self._wanted.rule))
 
@@ -267,6 +273,8 @@ class _Update:
             loaded = replace(loaded, basis=setup_of(settled, loaded.basis["kind"]).basis)
         if list(model.hashes) != loaded.basis["models"]:
             raise UsageError(f"{self._request.model} changed while it was being loaded; run again.")
+        if self._setup is None:  # an output keeps the rule that it began with
+            self._pipeline.check_rule(backlog.shapes)
         self._tally.note_rule(rule, self._request.settings, is_first=self._setup is None)
         self._check_classes(loaded)
         found = differences(self._setup, loaded) if self._setup else []
