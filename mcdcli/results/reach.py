@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from itertools import compress
 
+import numpy as np
+
 from mcdcli.cases.grouping import Cases
 from mcdcli.cases.strata import group_name
+from mcdcli.records import Array
 from mcdcli.results.table import Results
 from mcdcli.settings import Policy
 
@@ -15,9 +18,10 @@ _MOST_NAMED = 5
 
 def beyond_calibration(results: Results, policy: Policy, groups: Sequence[str] | None) -> str | None:
     """Why the promise was not made for all the current rows. `groups` are the cells of the policy's column."""
-    seen = set(map(group_name, set(compress(groups or (), results.current))))
-    if new := sorted(seen - {"", *policy.groups}):
-        return f"calibration saw no item of {', '.join(new[:_MOST_NAMED])}{' and others' * (len(new) > _MOST_NAMED)}"
+    let_through = set(map(group_name, set(compress(groups or (), results.current & ~results.referrals))))
+    if new := sorted(let_through - {"", *policy.groups}):
+        others = " and others" if len(new) > _MOST_NAMED else ""
+        return f"calibration saw no item of {', '.join(new[:_MOST_NAMED])}{others}"
     if not policy.items_a_case or results.cases is None or not results.current.any():
         return None
     sizes = Cases.named(results.cases).among(results.current).sizes
@@ -28,3 +32,12 @@ def beyond_calibration(results: Results, policy: Policy, groups: Sequence[str] |
             "calibration; check --case or --case-pattern"
         )
     return None
+
+
+def referred_for_group(results: Results, policy: Policy) -> Array:
+    """(N,) bool: the rows of those groups that calibration never saw, and that were referred whole."""
+    if not policy.group or (cells := results.cells(policy.group)) is None:
+        return np.zeros(len(results), bool)
+    let_through = set(map(group_name, set(compress(cells, results.current & ~results.referrals))))
+    unseen = {cell for cell in set(cells) if group_name(cell) not in let_through.union(policy.groups)}
+    return np.fromiter((cell in unseen for cell in cells), bool, len(cells))

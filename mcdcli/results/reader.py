@@ -5,8 +5,8 @@ import io
 import json
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable
-from itertools import takewhile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,27 +18,36 @@ from xopen import xopen
 
 from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.outputs.escaping import unescape, unescape_text
-from mcdcli.records import AREA, FURTHER_MEASURES, LAST_COLUMNS
-from mcdcli.segmentation.columns import area_classes
+from mcdcli.records import ROW_DIGEST
+from mcdcli.upgrade.results import kept_among
 
-_FURTHER_FIGURES = re.compile(r"(mean|std|lower|upper)_.+|pass_\d+", re.DOTALL)
+_TEXTS = ("prediction_set", "case", "spot_check", "passes", ROW_DIGEST, "scored_at")  # of ours after `detail`
 _HEAD_BYTES, _BLOCK_BYTES = 4096, 8 << 20
 _REQUIRED = ("id", "prediction", "mean", "std", "refer", "reason", "detail")
 
 
-def read_results(path: Path | str, wanted: Callable[[str], bool] = lambda _: True) -> pa.Table:
-    """Figures are float64, `refer` and `current` booleans, and the rest text as it was before escaping.
+@dataclass(frozen=True)
+class _Reading:
+    wanted: Callable[[str], bool]
+    record: Mapping[str, Any] | None
 
-    Of the columns after `detail`, only the `wanted` are read.
+
+def read_results(
+    path: Path | str, wanted: Callable[[str], bool] = lambda _: True, record: Mapping[str, Any] | None = None
+) -> pa.Table:
+    """Read the rows: figures as float64, `refer` and `current` as booleans, and the rest as unescaped text.
+
+    Of the columns after `detail`, only the `wanted` are read. The stored `record` says which were kept.
     """
+    reading = _Reading(wanted, record)
     try:
         with _rereadable(Path(path)) as stored:
             with _unpacked(stored) as file:
                 start = file.read(_HEAD_BYTES)
             if start.startswith(b"PAR1"):
-                return _from_parquet(stored, wanted)
+                return _from_parquet(stored, reading)
             is_json = start.removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b"")
-            return _from_json(stored, wanted) if is_json else _from_delimited(stored, start, wanted)
+            return _from_json(stored, reading) if is_json else _from_delimited(stored, start, reading)
     except OSError as error:
         raise McdcliError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
     except Exception as error:  # each decompressor and parser has errors of its own
@@ -47,6 +56,11 @@ def read_results(path: Path | str, wanted: Callable[[str], bool] = lambda _: Tru
         raise McdcliError(
             f"{path} is not a results file ({error}). Name a file as `mcdcli score -o` wrote it."
         ) from error
+
+
+def header_of(table: pa.Table) -> list[str]:
+    """Name all the columns of the file that `read_results` gave this table of."""
+    return list(json.loads(table.schema.metadata[b"header"]))
 
 
 def _rereadable(path: Path) -> BinaryIO:
@@ -70,22 +84,22 @@ def _chosen(names: list[str], wanted: Callable[[str], bool]) -> list[str]:
     return [name for at, name in enumerate(names) if at <= names.index("detail") or wanted(name)]
 
 
-def _from_parquet(stored: BinaryIO, wanted: Callable[[str], bool]) -> pa.Table:
+def _from_parquet(stored: BinaryIO, reading: _Reading) -> pa.Table:
     import pyarrow.parquet as pq
 
     file = pq.ParquetFile(stored)
     names = file.schema_arrow.names
-    return _typed(file.read(_chosen(names, wanted)), names)
+    return _typed(file.read(_chosen(names, reading.wanted)), names, reading)
 
 
-def _from_json(stored: BinaryIO, wanted: Callable[[str], bool]) -> pa.Table:
+def _from_json(stored: BinaryIO, reading: _Reading) -> pa.Table:
     """An empty file is a run in which no row was written."""
     with _unpacked(stored) as file:
         first: dict[str, Any] = json.loads(next(filter(bytes.strip, file), b"{}"))
     names = list(first) or [*_REQUIRED[:4], "entropy", *_REQUIRED[4:]]
-    chosen = _chosen(names, wanted)
+    chosen = _chosen(names, reading.wanted)
     if not first:
-        return _typed(pa.schema([(name, pa.string()) for name in names]).empty_table(), names)
+        return _typed(pa.schema([(name, pa.string()) for name in names]).empty_table(), names, reading)
     # Left to guess, Arrow would turn text that looks like a date into one.
     texts = pa.schema([(name, pa.string()) for name, value in first.items() if isinstance(value, str)])
     parts = []
@@ -97,15 +111,15 @@ def _from_json(stored: BinaryIO, wanted: Callable[[str], bool]) -> pa.Table:
                 pyarrow.json.ParseOptions(explicit_schema=texts),
             )
             parts.append(table.select(chosen))
-    return _typed(pa.concat_tables(parts, promote_options="permissive"), names)
+    return _typed(pa.concat_tables(parts, promote_options="permissive"), names, reading)
 
 
-def _from_delimited(stored: BinaryIO, start: bytes, wanted: Callable[[str], bool]) -> pa.Table:
+def _from_delimited(stored: BinaryIO, start: bytes, reading: _Reading) -> pa.Table:
     opening = re.match(rb'"?\w*"?([,\t;])', start.removeprefix(BOM_UTF8))
     delimiter = opening[1].decode() if opening else ","
     with io.TextIOWrapper(_unpacked(stored), "utf-8-sig", newline="") as lines:
         spelled = {unescape_text(name): name for name in next(csv.reader(lines, delimiter=delimiter))}
-    chosen = _chosen(list(spelled), wanted)
+    chosen = _chosen(list(spelled), reading.wanted)
     with _unpacked(stored) as file:
         batches = pyarrow.csv.open_csv(
             file,
@@ -120,7 +134,7 @@ def _from_delimited(stored: BinaryIO, start: bytes, wanted: Callable[[str], bool
         figures = figure_columns(list(spelled))
         schema = pa.schema([(name, pa.float64() if name in figures else pa.string()) for name in chosen])
         table = pa.Table.from_batches((_unescaped(batch, schema) for batch in batches), schema)
-    return _typed(table, list(spelled))
+    return _typed(table, list(spelled), reading)
 
 
 def _unescaped(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -128,42 +142,31 @@ def _unescaped(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     return pa.record_batch([each if kind == each.type else _cast(each, kind) for each, kind in cells], schema)
 
 
-def _typed(table: pa.Table, names: list[str]) -> pa.Table:
+def _typed(table: pa.Table, names: list[str], reading: _Reading) -> pa.Table:
     """`names` are all those of the file."""
-    own, further = names[: names.index("detail")], further_figures(names)
+    first, further = names[: names.index("detail") + 1], names[names.index("detail") + 1 :]
+    figures = {*figure_columns(names), *(() if "entropy" in first else ("prediction",))}
+    further_figures = set(further) - {*_TEXTS, *kept_among(names, reading.record)}
     columns = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if name in ("refer", "current"):
             column = _cast(column, pa.bool_())
-        elif name in figure_columns(names) or (name == "prediction" and "entropy" not in own):
+        elif name in figures:
             column = _cast(column, pa.float64())
-        elif (_FURTHER_FIGURES.fullmatch(name) and _is_ours(name, names)) or name in further:
+        elif name in further_figures:
             try:
                 column = _cast(column, pa.float64())
-            except pa.ArrowInvalid:
+            except pa.ArrowInvalid:  # after a --rescore, earlier rows may have kept a column of this name
                 column = column.cast(pa.string())
         elif not pa.types.is_temporal(column.type):
             column = column.cast(pa.string())
         columns.append(column)
-    return pa.table(columns, names=table.column_names)
+    return pa.table(columns, names=table.column_names, metadata={"header": json.dumps(names)})
 
 
 def figure_columns(names: list[str]) -> list[str]:
     """The measures and whatever checks add."""
     return names[names.index("mean") : names.index("refer")]
-
-
-def further_figures(names: list[str]) -> list[str]:
-    """The further measures and the areas. Ours come last, after any kept column of the same name."""
-    areas = {f"{AREA}{part}{name}" for name in area_classes(names) for part in ("", "std_")}
-    last = set(takewhile(lambda name: name in LAST_COLUMNS or name in areas, reversed(names)))
-    return [name for name in names if name in last and (name in FURTHER_MEASURES or name in areas)]
-
-
-def _is_ours(name: str, names: list[str]) -> bool:
-    """A kept column such as mean_radius has no std_radius beside it."""
-    suffix = name.partition("_")[2]
-    return name.startswith("pass_") or (f"mean_{suffix}" in names and f"std_{suffix}" in names)
 
 
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:

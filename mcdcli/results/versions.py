@@ -149,17 +149,6 @@ def graded_items(
     return found
 
 
-def input_columns(results: Results) -> list[str]:
-    """The kept columns, without those that scoring adds."""
-    added = {
-        "case": results.adds("case", "case", "case_pattern"),
-        "spot_check": results.adds("spot_check", "spot_check"),
-        "prediction_set": True,
-        "passes": results.adds("passes", "stop_early"),
-    }
-    return [name for name in results.kept if not added.get(name)]
-
-
 def special_versions(results: Results, rows: Array) -> dict[int, Version]:
     """Of those among `rows` that their id and figures alone do not tell from other items."""
     ids = results.table["id"]
@@ -184,7 +173,7 @@ def _text_digests(results: Results, rows: Array) -> dict[int, tuple[str, str]]:
     # Of a scored row, `detail` changes with the rule.
     faults = np.where(np.isnan(results.figures("mean")[rows]), results.texts("detail", rows), "").tolist()
     own = zip(results.texts("id", rows), results.texts("prediction", rows), faults, strict=True)
-    names = input_columns(results)
+    names = results.kept
     cells = [results.texts(name, rows) for name in names]
     seen, found = Counter[Sequence[str]](), {}
     for at, (row, text) in enumerate(zip(rows.tolist(), own, strict=True)):

@@ -22,7 +22,7 @@ from mcdcli.scoring.tally import counted
 from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of
 
-_FIRST = ("unreadable", "invalid", "nonfinite", "quality", "range")  # then a fitted check's
+_FIRST = ("unreadable", "invalid", "nonfinite", "quality", "range", "partial")  # then a fitted check's
 _LAST = ("class", "uncertain", SPOT_CHECK, "")
 
 
@@ -37,7 +37,7 @@ def write_cases(file: Path, output: Path, settings: Settings, options: ReportOpt
             f"-o {output} gets one row a case, and {file} names no cases. Add --case or --case-pattern, or "
             "write the page with -o review.html."
         )
-    promise = promise_for(results, settings)
+    promise, _ = promise_for(results, settings)
     latest = _latest_rows(results, file)
     cases, members = Cases.named([results.cases[row] for row in latest]), defaultdict(list)
     # A second eye brings back its whole case.
@@ -76,13 +76,13 @@ def _latest_rows(results: Results, file: Path) -> Array:
 
 def _rows(results: Results, members: list[list[int]]) -> pa.RecordBatch:
     """`members` are each case's rows."""
-    if results.record and results.record.only_referred:
+    if results.record.only_referred and not results.record.inferred:
         raise UsageError(
             "These results hold referred items only, so the cases in them lack their other items. Score "
             "without --only-referred."
         )
     ids, names, details = results.ids, results.cases or [], results.texts("detail")
-    reasons, predictions = results.reasons.tolist(), results.found.tolist()
+    reasons, predictions = results.reasons.tolist(), results.predictions.tolist()
     rank = {reason: at for at, reason in enumerate(_FIRST)} | {
         r: len(_FIRST) + 1 + at for at, r in enumerate(_LAST)
     }
@@ -114,8 +114,8 @@ def _prediction(predictions: Sequence[str], results: Results) -> str:
         return ""
     if results.task == "regression":
         return ";".join(predictions)
-    if results.area_classes:
-        background, *names = results.area_classes
+    if results.task == "segmentation" and results.record.readout.names:
+        background, *names = results.record.readout.predictions
         found = {part for each in predictions for part in each.split(";")}
         return ";".join(name for name in names if name in found) or ("" if "" in found else background)
     parts = (

@@ -7,29 +7,24 @@ import numpy as np
 from mcdcli.records import AREA, Array
 from mcdcli.results.reader import figure_columns
 from mcdcli.results.table import Results
-from mcdcli.results.versions import input_columns
 from mcdcli.review.doubts import explained
 
 MOST_PASSES = 40  # drawn for one item; more are thinned to evenly spaced ranks
-_TEXTS = ("id", "prediction", "top_class", "target", "reason")
+_TEXTS = ("id", "prediction", "top_class", "target", "reason", "scored_at", "prediction_set")
 _NOT_SHOWN = ("epistemic", "aleatoric", "total", "variation_ratio")  # unless they order the queue
 
 
 def page_items(results: Results, rows: Array, measure: str) -> dict[str, Any]:
     """By column, which is far smaller and quicker to load than an object a row."""
-    names = results.table.column_names
     texts = [name for name in _TEXTS if name in results.own]
-    texts += [name for name in ("scored_at", "prediction_set") if name in names]
     items: dict[str, Any] = {name: results.texts(name, rows) for name in texts}
-    if results.task == "segmentation":  # its `prediction` is of the most uncertain pixels alone
-        items["prediction"] = results.found[rows].tolist() if results.area_classes else [""] * len(rows)
     if results.area_classes:
         spreads = np.stack([results.figures(f"{AREA}std_{name}") for name in results.area_classes], axis=1)
         items |= {"areas": _listed(results.areas[rows]), "area_stds": _listed(spreads[rows].round())}
     if results.cases is not None:
         items["case"] = [results.cases[row] for row in rows.tolist()]
     items["doubt"], items["detail"] = explained(results, rows)
-    figures = figure_columns(results.own) + results.own[results.own.index("detail") + 1 :]
+    figures = figure_columns(results.own) + results.further_measures
     digits = 6 if results.task == "regression" else 4
     for name in (name for name in figures if name == measure or name not in _NOT_SHOWN):
         items[name] = _short(results.figures(name)[rows], digits)
@@ -37,7 +32,7 @@ def page_items(results: Results, rows: Array, measure: str) -> dict[str, Any]:
         passes = np.sort(np.stack([results.figures(name)[rows] for name in results.pass_columns], axis=1))
         shown = _listed(_thinned(passes).round(3)) if digits != 6 else _short(_thinned(passes), 6)
         items["passes"] = [[each for each in row if each is not None] for row in shown]
-    return items | {"row": [[name, results.texts(name, rows)] for name in input_columns(results)]}
+    return items | {"row": [[name, results.texts(name, rows)] for name in results.kept]}
 
 
 def _thinned(passes: Array) -> Array:

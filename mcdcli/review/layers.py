@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -69,29 +70,27 @@ def _data_uri(layer: Image.Image) -> str:
     return f"data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
-def accept_maps(results: Results, folder: Path | None) -> None:
-    """Rows with neither a record nor areas look like a classifier's, and only --maps tells otherwise."""
+def check_maps(results: Results, folder: Path | None) -> None:
     if folder is None:
         return
     if not folder.is_dir():
         raise UsageError(f"--maps {folder} is not a folder; name the one that score --maps was given.")
-    if results.task != "segmentation" and (results.record or results.task in ("regression", "multilabel")):
+    if results.task != "segmentation":
         raise UsageError(
             f"--maps is for segmentation, and these results are of a {results.task} task; remove it."
         )
-    results.task = "segmentation"
 
 
 def warn_of_faults(layers: Sequence[dict[str, str]], ids: Sequence[str], folder: Path) -> None:
     if faults := [(name, each["fault"]) for name, each in zip(ids, layers, strict=False) if "fault" in each]:
         warn(
             f"{len(faults):,} of {len(layers):,} items have no outline to judge, such as {faults[0][0]}: "
-            f"{faults[0][1]}. Score again with --maps {folder} (and --rescore, if incremental)."
+            f"{faults[0][1]}. Score again with --maps {shlex.quote(str(folder))} (and --rescore, if incremental)."
         )
 
 
 def legend_of(results: Results) -> dict[str, Any]:
-    names = results.area_classes or (results.record.readout.predictions if results.record else ())
+    names = results.record.readout.predictions
     return {
         "classes": [[name, _css(drawing.class_colour(at))] for at, name in enumerate(names) if at],
         "ramp": ", ".join(map(_css, drawing.RAMP.tolist())),

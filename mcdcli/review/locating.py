@@ -1,6 +1,7 @@
 """Where each result's picture lies."""
 
 import os
+import shlex
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +40,7 @@ def picture_paths(
     else:
         raise UsageError(
             f"{file} has no column {column}. Name the table that score was given with --images, or score "
-            f"with --keep {column}."
+            f"with --keep {shlex.quote(str(column))}."
         )
     folder = str(given) if given else _likeliest_folder(cells, file, settings)
     return [cell and _joined(folder, cell) for cell in cells]

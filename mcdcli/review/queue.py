@@ -13,7 +13,6 @@ from mcdcli.review.doubts import UNSCORED
 from mcdcli.sampling.referral import exceeds
 from mcdcli.settings import Settings
 
-SPOT_CHECK = "spot_check"  # the reason of a pick that nothing else refers
 _TO_RETAKE = ("unreadable", "quality")
 
 
@@ -34,18 +33,13 @@ def check_advice() -> dict[str, tuple[str, str]]:
     return advice | {check.reason: check.advice for check in all_checks().values() if check.reason}
 
 
-def referrals(results: Results) -> Array:
-    """(N,) bool. A spot check alone is none."""
-    return np.asarray(results.referred & (results.reasons != SPOT_CHECK))
-
-
 def sure_positives(
     results: Results, settings: Settings, positive: tuple[str, ...], classes: list[str]
 ) -> Array | None:
     """(N,) bool; None where the task has no positives."""
     if (is_positive := _predicted_positive(results, positive, classes)) is None:
         return None
-    sure = ~referrals(results) | ((results.reasons == "class") & ~_uncertain(results, settings))
+    sure = ~results.referrals | ((results.reasons == "class") & ~_uncertain(results, settings))
     return np.asarray(is_positive & sure)
 
 
@@ -125,14 +119,19 @@ def _predicted_positive(results: Results, positive: tuple[str, ...], classes: li
         return results.predictions == results.positive_class if results.task == "binary" else None
     if results.task == "regression":
         raise UsageError("--positive names classes, and these results are of a regression; remove it.")
-    if results.record:
-        positive = tuple(map(results.record.readout.name_at, positive))
+    positive = tuple(map(results.record.readout.name_at, positive))
     if unknown := [name for name in positive if name not in (*classes, *results.predictions)]:
         raise UsageError(
             f"--positive names {unknown[0]!r}, but these results know only {', '.join(classes[:12])}. "
             "Correct it, or list all the classes with --classes."
         )
-    if results.task == "multilabel" or set(positive) <= set(results.area_classes):
-        return np.array([not set(positive).isdisjoint(each.split(";")) for each in results.found], bool)
+    if (
+        results.task == "segmentation"
+        and np.isfinite(results.figures("mean")).any()
+        and not any(results.predictions)
+    ):
+        raise UsageError("These results do not say what was found, so --positive finds nothing; score again.")
+    if results.task in ("multilabel", "segmentation") and "top_class" not in results.own:
+        return np.array([not set(positive).isdisjoint(each.split(";")) for each in results.predictions], bool)
     top = results.texts("top_class") if "top_class" in results.own else results.predictions
     return np.asarray(np.isin(top, positive) | np.isin(results.predictions, positive))

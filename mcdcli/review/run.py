@@ -20,37 +20,39 @@ from mcdcli.labels.segmentation.verdicts import VERDICTS
 from mcdcli.outputs.pages import write_page
 from mcdcli.records import FURTHER_MEASURES, Array, OnProgress
 from mcdcli.results.origin import open_results, promise_for
+from mcdcli.results.record import Record
 from mcdcli.results.table import Results
-from mcdcli.results.versions import Version, input_columns, special_versions
+from mcdcli.results.versions import Version, special_versions
 from mcdcli.review.choices import Choices, choices_for
 from mcdcli.review.doubts import CLOSE, KINDS
 from mcdcli.review.items import page_items
-from mcdcli.review.layers import Layers, accept_maps, legend_of, warn_of_faults
+from mcdcli.review.layers import Layers, check_maps, legend_of, warn_of_faults
 from mcdcli.review.locating import picture_paths
 from mcdcli.review.options import ReportOptions
 from mcdcli.review.pictures import Picture, embed, original_of
-from mcdcli.review.queue import Queue, check_advice, make_queue, referrals, sure_positives
+from mcdcli.review.queue import Queue, check_advice, make_queue, sure_positives
 from mcdcli.review.replacements import replaced_rows
-from mcdcli.settings import Settings
+from mcdcli.scoring.tally import counted
+from mcdcli.settings import DECLARATIONS, Settings
 
 CANNOT_TELL = "?"  # the page's label for an item that was looked at and could not be judged
+_DECODING = ("no_exif", "levels", "bands", "alpha")
 
 
 def report(
     file: Path, output: Path, settings: Settings, options: ReportOptions, progress: OnProgress | None
 ) -> list[str]:
     """Returns the closing summary."""
-    results = open_results(file, settings)
-    accept_maps(results, options.maps)
-    if options.maps and results.record:  # the picture must lie as it did under the maps
-        settings = replace(settings, no_exif=bool(results.record.values.get("no_exif")))
+    results = open_results(file, settings, has_maps=bool(options.maps))
+    check_maps(results, options.maps)
+    settings = _as_scored(settings, results.record)
     ids, paths = results.texts("id"), picture_paths(results, file, settings, options)
     are_pictures = paths is not None or bool(options.maps) or look_like_pictures(ids)
     recent, current = results.scored_since(options.since), results.current
     done = _reviewed(results, options, paths or (list(map(path_of, ids)) if are_pictures else None))
     choices = choices_for(results, settings)
-    sure = sure_positives(results, settings, options.positive, _model_classes(results, settings, choices))
-    in_scope, referred = recent & current, referrals(results)
+    sure = sure_positives(results, settings, options.positive, _model_classes(results, choices))
+    in_scope, referred = recent & current, results.referrals
     queue = make_queue(results, in_scope & ~done, current & ~done, sure, options.sort)
     rows, tabs = _tabs(queue, are_pictures)
     data = {
@@ -60,7 +62,7 @@ def report(
         **_origin(results),
         "tabs": tabs,
         "are_pictures": are_pictures,
-        **_described(results, rows, queue, choices, sure, settings),
+        **_described(results, rows, queue, choices, sure),
         **_shown(results, file, output, rows, paths, settings, options, progress),
     }
     gone = recent & ~current & ~done
@@ -68,6 +70,7 @@ def report(
     # On a short page, counts that held the spot checks would tell what the model said of them.
     hidden = queue.blind & np.isfinite(results.figures("mean"))
     told = referred & in_scope & ~hidden
+    promise, no_promise = promise_for(results, settings)
     write_page(
         output,
         "review/page/review.html",
@@ -75,7 +78,8 @@ def report(
         source=file.name,
         written=datetime.now().astimezone(),
         since=options.since and options.since.astimezone(),
-        promise=promise_for(results, settings),
+        promise=promise,
+        no_promise=no_promise,
         total=int(in_scope.sum()),
         referred=int(told.sum()),
         reasons=Counter(results.reasons[told].tolist()).most_common(),
@@ -93,17 +97,23 @@ def report(
     ]
 
 
-def _model_classes(results: Results, settings: Settings, choices: Choices) -> list[str]:
-    if results.task != "segmentation":
-        return choices.classes
-    return list(results.record.readout.names if results.record else results.area_classes or settings.classes)
+def _as_scored(settings: Settings, record: Record) -> Settings:
+    """Pictures are shown as the model saw them, and lie as they did under the maps."""
+    stored = {
+        name: DECLARATIONS[name].parse(record.values[name]) for name in _DECODING if name in record.values
+    }
+    return replace(settings, **stored)
+
+
+def _model_classes(results: Results, choices: Choices) -> list[str]:
+    return list(results.record.readout.names) if results.task == "segmentation" else choices.classes
 
 
 def _origin(results: Results) -> dict[str, str]:
     """Digests by which the browser tells these grades from those for other results. Empty where unknown."""
-    model = results.record and [results.record.values.get(name) for name in ("models", "output_name")]
-    # Without a record the task is a guess, and the classes may be only those that were predicted.
-    question: Any = results.record and [results.task == "regression", sorted(results.record.readout.names)]
+    record, is_known = results.record, not results.record.inferred
+    model = is_known and [record.values.get(name) for name in ("models", "output_name")]
+    question: Any = is_known and [results.task == "regression", sorted(record.readout.names)]
     question = VERDICTS if results.task == "segmentation" else question
     return {
         name: hashlib.sha256(ascii(value).encode()).hexdigest()[:6] if value else ""
@@ -135,21 +145,20 @@ def _tabs(queue: Queue, are_pictures: bool) -> tuple[Array, dict[str, list[int]]
 
 
 def _described(
-    results: Results, rows: Array, queue: Queue, choices: Choices, sure: Array | None, settings: Settings
+    results: Results, rows: Array, queue: Queue, choices: Choices, sure: Array | None
 ) -> dict[str, Any]:
-    has_picks = results.adds("spot_check", "spot_check")
     return {
         "task": results.task,
         "positive_class": results.positive_class,
         "legend": legend_of(results) if results.task == "segmentation" else None,
-        "text": _text_place(results, settings),
+        "text": _text_place(results),
         "measure": queue.measure,
         "classes": choices.classes,
         "classes_complete": choices.complete,
         "keys": choices.keys,
         "passes": len(results.pass_columns),
         "items": page_items(results, rows, queue.measure),
-        "picks": np.flatnonzero(results.spot_checks[rows]).tolist() if has_picks else None,
+        "picks": np.flatnonzero(results.spot_checks[rows]).tolist() if results.has_spot_checks else None,
         "blind": np.flatnonzero(queue.blind[rows]).tolist(),
         "sure": [] if sure is None else np.flatnonzero(sure[rows]).tolist(),
         "advice": check_advice(),
@@ -159,10 +168,10 @@ def _described(
     }
 
 
-def _text_place(results: Results, settings: Settings) -> int | None:
+def _text_place(results: Results) -> int | None:
     """Among the kept columns, that of the text which the model read. A name that clashed has a prefix."""
-    name = results.record.values.get("text_column") if results.record else settings.text_column
-    names = input_columns(results)
+    name = results.record.values.get("text_column")
+    names = results.kept
     return next((names.index(each) for each in (name, f"input_{name}") if each in names), None)
 
 
@@ -217,15 +226,15 @@ def _superseded(rows: Array, kind: str, ids: list[str], file: Path) -> int:
 
 
 def _counted(results: Results, queue: Queue, total: int, already: int, output: Path) -> str:
-    referred, picked = referrals(results)[queue.referred], results.spot_checks[queue.referred]
+    referred, picked = results.referrals[queue.referred], results.spot_checks[queue.referred]
     parts = [f"{referred.sum():,} referred"]
     if picks := int((picked & ~referred).sum()):
-        in_all = f" ({picked.sum():,} with those referred anyway)" * bool((picked & referred).any())
-        parts.append(f"{picks:,} spot check{'s' * (picks != 1)}{in_all}")
+        in_all = f" ({picked.sum():,} with those referred anyway)" if (picked & referred).any() else ""
+        parts.append(counted(picks, "spot check") + in_all)
     if others := int((~picked & ~referred).sum()):
         parts.append(f"{others:,} more of the same cases")
     if queue.positives is not None:
-        parts.append(f"{len(queue.positives):,} confident positive{'s' * (len(queue.positives) != 1)}")
+        parts.append(counted(len(queue.positives), "confident positive"))
     listed = " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
     ending = f"; {already:,} more were reviewed already." if already else "."
     return f"Wrote {output}: of {total:,} items, {listed} to review{ending}"
@@ -245,7 +254,7 @@ def _hints(
         hints.append("Add --images DIR to show the pictures.")
     elif not are_pictures and settings.image_column:
         hints.append("To show the pictures, name the table that lists them with --images.")
-    elif not are_pictures and not input_columns(results) and len(results):
+    elif not are_pictures and not results.kept and len(results):
         hints.append("To show each item's row, score with --keep A,B.")
     if choices.classes and not any(choices.keys):
         hints.append(
@@ -263,4 +272,4 @@ def _segmentation_hints(results: Results, options: ReportOptions, are_shown: boo
         warn("The page shows no outline to judge. Score with --maps DIR, and give report the same --maps.")
     elif not are_shown:
         warn("The outlines lie on grey, where nobody can judge them. Add --images DIR.")
-    return [] if results.area_classes else ["To say what was found in each image, score with --areas."]
+    return [] if results.area_classes else ["To say what was found in each image, score without --no-areas."]

@@ -74,27 +74,21 @@ def test_a_record_says_nothing_of_other_rows(cli, tmp_path, policy, shown):
     assert not shown()
 
 
-def test_results_with_no_record_need_the_policys_own_figure(cli, tmp_path, policy, shown):
-    def scored(*flags):
-        return put(tmp_path / "r.csv", cli("score", DIGITS, DIGITS.parent / "images", *flags).stdout)
-
-    assert shown(scored("--config", policy))
-    assert not shown(scored()) and not shown(scored("--threshold", "std=0.9"))
-    mixed = (
-        scored("--config", policy).read_text()
-        + scored("--threshold", "std=0.9").read_text().partition("\n")[2]
-    )
-    assert not shown(put(tmp_path / "r.csv", mixed))
+def test_results_with_no_record_get_no_promise(cli, tmp_path, policy, shown):
+    """Their rows show neither the model nor any drift."""
+    rows = cli("score", DIGITS, DIGITS.parent / "images", "--config", policy).stdout
+    assert "> 0.123" in rows and not shown(put(tmp_path / "r.csv", rows))
 
 
-def test_intervals_with_no_record(cli, tmp_path, shown):
+@pytest.mark.parametrize("target", [("--coverage", 0.9), ("--max-error", 0.3, "--tolerance", 5)])
+def test_an_audit_refuses_an_inferred_record_that_contradicts_the_policy(cli, tmp_path, target):
     study, config = regression_study(tmp_path / "s", "noise-std = 1"), tmp_path / "p.toml"
-    cli("calibrate", study.model, study.table, "--labels", "truth", "--coverage", 0.9, "-o", config)
-    for flags, applies in ((("--config", config), True), (NOT_FEATURES, False)):
-        assert (
-            shown(put(tmp_path / "r.csv", cli("score", study.model, study.table, *flags).stdout), config)
-            == applies
-        )
+    cli("calibrate", study.model, study.table, "--labels", "truth", *target, "-o", config)
+    for flags, status in ((("--config", config), 0), ((*NOT_FEATURES, "--threshold", "std=0.5"), 2)):
+        rows = cli("score", study.model, study.table, "--keep", "truth", *flags).stdout
+        done = cli("audit", put(tmp_path / "r.csv", rows), "--config", config, "--labels", "truth")
+        assert done.exit_code == status
+        assert ("not all scored with this policy" if status else "whichever rule") in said(done)
 
 
 def test_the_task_is_not_guessed(cli, tmp_path):

@@ -11,8 +11,8 @@ import pytest
 from mcdcli.errors import McdcliWarning
 from mcdcli.labels.file import LabelFile
 from mcdcli.labels.graded import label_rows
-from mcdcli.results.reader import read_results
-from mcdcli.results.table import Results
+from mcdcli.results.origin import open_results
+from mcdcli.settings import Settings
 from tests.labelled_study import regression_study, said, write_csv
 from tests.review.clinic import CLOSE, DISAGREE, downloaded, marks, reported, written
 from tests.scenes import DIGITS, IMAGES
@@ -35,7 +35,7 @@ def test_a_superseded_row_keeps_its_grade_and_is_warned_of_only_if_unseen(cli, v
     assert "1 older referral is left out" in data["said"] and "1 older positive is left out" in data["said"]
     assert "1 older referral and 1 older positive." in visit(data["path"]).inner_text("#superseded")
     labels = export(tmp_path / "l.csv", ["a", "ill", "mean=0.5 std=0.1979"])
-    assert label_rows(Results(read_results(results)), LabelFile(labels), None).tolist() == [0, -1, -1, -1]
+    assert label_rows(open_results(results, Settings()), LabelFile(labels), None).tolist() == [0, -1, -1, -1]
     data = reported(cli, results, "--reviewed", labels)
     assert data["referred"] == ["a"] and "older referral" not in data["said"]
 
@@ -64,9 +64,9 @@ def test_kept_cells_tell_apart_rows_whose_figures_cannot(cli, visit, tmp_path):
     page.keyboard.press("1")
     labels = LabelFile(downloaded(page, tmp_path))
     assert marks(visit(reported(cli, results(51), "--classes", "well,ill")["path"])) == [""]
-    assert label_rows(Results(read_results(results(51))), labels, None).tolist() == [-1]
+    assert label_rows(open_results(results(51), Settings()), labels, None).tolist() == [-1]
     for wanted in (lambda _: True, lambda _: False):  # audit reads no kept columns
-        assert label_rows(Results(read_results(results(50), wanted)), labels, None).tolist() == [0]
+        assert label_rows(open_results(results(50), Settings(), wanted), labels, None).tolist() == [0]
 
 
 def test_a_policy_with_no_threshold_on_purpose_is_not_warned_of(cli, tmp_path):

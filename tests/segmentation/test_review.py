@@ -146,7 +146,7 @@ def test_what_the_page_lacks_is_said(cli, score, report, visit):
     assert "shows no outline" in report("--images", "images")["said"]
     Path("r.csv.record").unlink()
     data = report("--maps", "maps")
-    assert "Add --images" in data["said"] and "score with --areas" in data["said"]
+    assert "Add --images" in data["said"] and "without --no-areas" in data["said"]
     page = visit(data["path"])
     assert in_sight(page) == ["heat", "outline"] and "The model says" not in texts(page, "main")[0]
     cli("score", DIGITS, IMAGES, "-o", "d.csv")

@@ -7,30 +7,11 @@ from typing import Any
 import numpy as np
 
 from mcdcli.cases.answers import Answers
-from mcdcli.errors import UsageError
 from mcdcli.labels.numbers import Notation
 from mcdcli.labels.segmentation.verdicts import verdicts_of
 from mcdcli.labels.values import truth_of
 from mcdcli.records import Array, Readout
 from mcdcli.results.table import Results
-from mcdcli.settings import Settings
-
-
-def readout_of(results: Results, settings: Settings) -> Readout:
-    """Only an early policy, over results with no record, leaves it to be read off the rows."""
-    if results.record:
-        return results.record.readout
-    if settings.policy and settings.policy.readout:
-        return Readout.of(settings.policy.readout)
-    names = settings.classes or tuple(results.per_class) or ("value",) * (results.task == "regression")
-    if not names:
-        raise UsageError(
-            "Neither this policy nor these results say which classes the model has. Score again with -o, which "
-            "writes a record of them beside the results."
-        )
-    positive = tuple(at for at, name in enumerate(names) if name in settings.positive)
-    is_binary = bool(positive) or (len(names) == 2 and results.task in ("binary", "multiclass"))
-    return Readout("binary" if is_binary else results.task, names, positive)
 
 
 def answers_of(

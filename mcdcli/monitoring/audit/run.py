@@ -1,6 +1,8 @@
 """`audit`: holds a policy's promise against labelled results."""
 
+import shlex
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -12,13 +14,13 @@ from mcdcli.cases.strata import Strata
 from mcdcli.errors import UsageError, warn
 from mcdcli.monitoring.audit import wording
 from mcdcli.monitoring.audit.grades import Grades
-from mcdcli.monitoring.audit.marking import answers_of, readout_of
+from mcdcli.monitoring.audit.marking import answers_of
 from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.audit.sample import Audited, audited, check_picks, sampled_rows
-from mcdcli.monitoring.audit.verdicts import BROKEN, UNDECIDED, Risks, judged, together
-from mcdcli.records import AREA, LAST_COLUMNS, Array
-from mcdcli.results.origin import NO_RECORD, is_vouched_for, misfit, open_results
-from mcdcli.results.reach import beyond_calibration
+from mcdcli.monitoring.audit.verdicts import BROKEN, HOLDS, UNDECIDED, Risks, judged, together
+from mcdcli.records import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
+from mcdcli.results.origin import NO_RECORD, misfit, open_results
+from mcdcli.results.reach import beyond_calibration, referred_for_group
 from mcdcli.results.table import Results
 from mcdcli.scoring.incremental.ledger import await_run
 from mcdcli.scoring.request import RunOptions
@@ -26,6 +28,7 @@ from mcdcli.settings import Policy, Settings
 from mcdcli.settings.promises import TARGETS
 
 FORMAT_VERSION = 1
+_READ = (*FURTHER_MEASURES, "prediction_set", "case", "spot_check", ROW_DIGEST, "scored_at", "current")
 _PATIENCE = 120  # seconds, for a scoring run to end
 _MOST_RISK = 0.05  # of a wrong verdict, ever; a policy of higher confidence gets a lower one
 
@@ -40,9 +43,11 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     if needs_labels and options.labels is None:
         raise UsageError("audit needs --labels: the reviewers' downloads, or a CSV of ids and labels.")
     results = _verified(file, settings, policy, options)
-    grades, readout = Grades(results, options), readout_of(results, settings)
+    grades, readout = Grades(results, options), results.record.readout
     every = Cases.alone(len(results)) if results.cases is None else Cases.named(results.cases)
     scope, renewed = _scope(results, every, grades, policy, options)
+    unseen = scope & every.highest(referred_for_group(results, policy) & results.current)[every.of_item]
+    scope &= ~unseen
     has_label = grades.answered(readout.names) if needs_labels else scope
     in_sample, are_picks = sampled_rows(results, scope, has_label)
     # Only a referral budget learns from the rows that nobody looked at.
@@ -80,7 +85,23 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
         warn(wording.unpromised(bad, str(group)))
     if found["verdict"] == UNDECIDED and (hidden := _broken_among_answers(found, is_promised)):
         warn(wording.hidden_by_unanswered(hidden[0]))
+    if unseen.any():
+        found["of_unseen_groups"] = int(unseen.sum())
+    if results.record.drift:
+        found |= _under_drift(results, used, found["verdict"])
     return found | {"findings": wording.findings(found, targets, policy)}
+
+
+def _under_drift(results: Results, used: Array, verdict: str) -> dict[str, Any]:
+    """A good past must not vouch for inputs that have changed since."""
+    found: dict[str, Any] = {"drift": True}
+    if "scored_at" in results.own and verdict == HOLDS:
+        began = results.times[results.times <= results.record.drift_since].max(initial=-np.inf)
+        if (results.times[used] < began).any():
+            since = datetime.fromtimestamp(began, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            found |= {"verdict": UNDECIDED, "drift_since": since}
+    warn(wording.drifted(found))
+    return found
 
 
 def _broken_among_answers(found: Mapping[str, Any], is_promised: bool) -> list[dict[str, Any]]:
@@ -89,13 +110,10 @@ def _broken_among_answers(found: Mapping[str, Any], is_promised: bool) -> list[d
 
 
 def _verified(file: Path, settings: Settings, policy: Policy, options: AuditOptions) -> Results:
-    named = {*LAST_COLUMNS, "scored_at", "current", settings.case, options.group, policy.group}
+    named = {*_READ, settings.case, options.group, policy.group}
     named.update(map(str.strip, options.labels.split(",")) if isinstance(options.labels, str) else ())
-    # Of a regression's outputs; or, under an early policy, the only place where the classes may stand.
-    per_output = (
-        ("mean_", "std_", "lower_", "upper_") if policy.readout.get("task") in (None, "regression") else ()
-    )
-    prefixes = (*per_output, AREA) if policy.readout.get("task") == "segmentation" else per_output
+    is_regression = "tolerance" in policy.targets or policy.interval_scale is not None
+    prefixes = ("mean_", "lower_", "upper_") if is_regression else (AREA,)
     if (state := RunOptions(file).state) and state.is_file():  # it says which policy scored them
         await_run(state, _PATIENCE)
     results = open_results(file, settings, lambda name: name in named or name.startswith(prefixes))
@@ -104,8 +122,14 @@ def _verified(file: Path, settings: Settings, policy: Policy, options: AuditOpti
             f"The results in {file} were not all scored with this policy ({cause}), so they cannot test its "
             "promise. Name the policy that score used."
         )
-    if not is_vouched_for(results, policy):
-        warn(f"{NO_RECORD}. The verdict is about the rule that scored them.")
+    record = results.record
+    if not (record.complete or results.task == "segmentation"):
+        raise UsageError(
+            "Neither this policy nor these results say which classes the model has. Score again with -o, which "
+            "writes a record of them beside the results."
+        )
+    if record.inferred:
+        warn(f"The verdict is about whichever rule referred these rows, since {NO_RECORD}.")
     return results
 
 
@@ -127,7 +151,8 @@ def _scope(
 
 def _groups(grades: Grades, group: str | None, is_asked: bool) -> list[str] | None:
     cells = grades.column(group) if group else None
-    remedy = f"Add that column to the labels, or score with --keep {group} (and --rescore, if incremental)."
+    keep = f"--keep {shlex.quote(group or '')}"
+    remedy = f"Add that column to the labels, or score with {keep} (and --rescore, if incremental)."
     if is_asked and cells is None:
         raise UsageError(f"--group {group} is a column of neither the results nor the labels. {remedy}")
     if group and cells is None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from mcdcli.cases.answers import Answers
 from mcdcli.cases.grouping import Cases
-from mcdcli.cases.spot_checks import REASON as SPOT_CHECK
 from mcdcli.errors import UsageError
 from mcdcli.monitoring.audit.verdicts import Counts
 from mcdcli.records import Array
@@ -17,7 +16,7 @@ def sampled_rows(results: Results, scope: Array, has_label: Array) -> tuple[Arra
     """(N,) the rows that referral had no part in choosing; and whether those are the spot checks."""
     if results.is_whole and (has_label | ~scope | np.isnan(results.figures("mean"))).all():
         return scope, False
-    if results.adds("spot_check", "spot_check"):
+    if results.has_spot_checks:
         return scope & results.spot_checks, True
     # All rows are a fair sample too. Those without a label then count against every verdict.
     if results.is_whole and (has_label & scope & ~results.referred).any():
@@ -79,7 +78,7 @@ def audited(
     results: Results, rows: Array, cases: Cases, in_sample: Array, answers: Answers, binary: bool
 ) -> Audited:
     """`rows` (M,) are those of the results that `cases`, `in_sample` and `answers` are about."""
-    referred = results.referred[rows] & (results.reasons[rows] != SPOT_CHECK)
+    referred = results.referrals[rows]
     scored = ~cases.highest(np.isnan(results.figures("mean")[rows]))
     return Audited(
         cases.highest(referred),

@@ -1,10 +1,12 @@
 """An audit's verdicts, in plain words."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mcdcli.labels.values import some_of
 from mcdcli.monitoring.audit.verdicts import BROKEN, HOLDS, UNDECIDED
+from mcdcli.results.origin import DRIFT
 from mcdcli.settings import Policy
 from mcdcli.settings.promises import claim
 
@@ -40,6 +42,12 @@ def findings(found: Found, targets: Mapping[str, Any], policy: Policy) -> list[s
         lines[1] += f" The promise for each {group} is not tested, so it cannot be said to hold."
         if found["verdict"] == UNDECIDED:
             lines[0] = f"Whether the promise holds cannot be told without each item's {group}."
+    if unseen := found.get("of_unseen_groups"):
+        lines[1] += f" {unseen:,} items are left out, which were referred for a {policy.group} that is new."
+    if "drift_since" in found:
+        lines[0] = "The promise held so far, but the inputs have drifted, so it cannot be said to hold now."
+    elif found.get("drift") and found["verdict"] == HOLDS:
+        lines[0] = "The promise holds for these items, although they have drifted from those of calibration."
     if absent := found.get("absent_groups"):
         lines[1] += f" None is from {some_of(absent)}, so it says nothing of there."
     if "min_dice" in targets:
@@ -53,6 +61,14 @@ def findings(found: Found, targets: Mapping[str, Any], policy: Policy) -> list[s
     return lines
 
 
+def drifted(found: Found) -> str:
+    since = found.get("drift_since")
+    remedy = (
+        f"Audit the items that came after it with --since {since}, or calibrate" if since else "Calibrate"
+    )
+    return f"The verdict says nothing of later items, since {DRIFT}. {remedy} again."
+
+
 def hidden_by_unanswered(target: Found) -> str:
     return (
         f"The answers so far break the promise, with {target['failures']:,} failures in {target['items']:,}. Only "
@@ -64,7 +80,7 @@ def hidden_by_unanswered(target: Found) -> str:
 def unpromised(groups: Sequence[str], column: str) -> str:
     return (
         f"The limit is passed in {some_of(groups)}. The policy promises nothing for each {column}, so that alone "
-        f"breaks no promise; calibrate with --group {column} for one that does."
+        f"breaks no promise; calibrate with --group {shlex.quote(column)} for one that does."
     )
 
 

@@ -1,0 +1,171 @@
+"""Results whose record is of format 1, or that have none: old files, and output that was redirected."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from itertools import pairwise, takewhile
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mcdcli.arrow import text_array, to_texts
+from mcdcli.records import AREA, FURTHER_MEASURES, MEASURES, ROW_DIGEST, Array, Readout
+from mcdcli.segmentation.columns import area_classes
+from mcdcli.settings import Settings
+from mcdcli.upgrade.setups import upgraded_values
+
+Stored = Mapping[str, Any]  # a record, in the layout of its file
+_OF_STATES = ("scored_at", "current")
+_OF_SOME_RUNS = (*FURTHER_MEASURES, "prediction_set", "case", "spot_check", "passes")
+_THRESHOLD = re.compile(rf"(?:^|: )({'|'.join(MEASURES + FURTHER_MEASURES)}) \S+ > ([-+.e\d]+)")
+_UNSEEN = ""  # in the place of a class that no row names
+
+
+def kept_among(columns: list[str], stored: Stored | None = None) -> list[str]:
+    """Name the columns that were copied from the input."""
+    if stored and "kept" in stored:
+        return list(stored["kept"])
+    further = [name for name in columns[columns.index("detail") + 1 :] if name not in _OF_STATES]
+    if ROW_DIGEST in further and not stored:
+        return further[further.index(ROW_DIGEST) + 1 :]
+    asked = stored["basis"].get("keep", []) if stored else []
+    kept = {f"input_{name}" if f"input_{name}" in set(further) - set(asked) else name for name in asked}
+    classes = _per_class(columns)
+    ours = {*_OF_SOME_RUNS, *(name for name in further if re.fullmatch(r"pass_\d+", name))}
+    ours |= {f"{figure}_{name}" for name in classes for figure in ("mean", "std", "lower", "upper")}
+    ours |= {AREA + part + name for name in area_classes(columns) for part in ("", "std_")}
+    # Ours stand before the kept ones. Releases put some of them after.
+    ends = {name for order in (further, further[::-1]) for name in takewhile(ours.__contains__, order)}
+    return [name for name in further if name in kept or name not in ends]
+
+
+def upgraded_results(
+    table: pa.Table, columns: list[str], stored: Stored | None, settings: Settings, has_maps: bool
+) -> tuple[pa.Table, Stored]:
+    """Give the rows and their record as `score` would write them today. `columns` are all those of the file."""
+    if stored and "kept" in stored:
+        return table, stored
+    kept = kept_among(columns, stored)
+    if stored is None:
+        texts = (each.name for each in table.schema if each.type == pa.string())
+        kept += [name for name in texts if name in FURTHER_MEASURES and name not in kept]
+        stored = _inferred(table, [name for name in columns if name not in kept], settings, has_maps)
+    elif "format" in stored:  # a state's setups come upgraded
+        basis, rule = upgraded_values(stored["basis"], stored["rule"], stored["readout"]["task"])
+        stored = {**stored, "basis": basis, "rule": rule}
+    if stored["readout"]["task"] == "segmentation":
+        table = _with_classes_found(table, area_classes(columns))
+    return table, {**stored, "kept": kept}
+
+
+def _with_classes_found(table: pa.Table, classes: list[str]) -> pa.Table:
+    """Releases predicted the class of the most uncertain pixels, which says nothing of the image."""
+    areas = [_figures(table, AREA + name).tolist() for name in classes]
+    found = [_found_in(row, classes) for row in zip(*areas, strict=True)] or [""] * len(table)
+    return table.set_column(table.column_names.index("prediction"), "prediction", text_array(found))
+
+
+def _found_in(areas: Sequence[float], classes: Sequence[str]) -> str:
+    found = [name for name, area in zip(classes, areas, strict=True) if area > 0]
+    return ";".join(name for name in found if name != classes[0]) or "".join(found)
+
+
+def _inferred(table: pa.Table, own: list[str], settings: Settings, has_maps: bool) -> Stored:
+    """Read a record off the rows. It holds only the settings that they show."""
+    current = table.filter(table["current"].fill_null(True)) if "current" in own else table
+    basis: dict[str, Any] = {"text_column": settings.text_column, "interval_scale": _interval_scale(current)}
+    rule = {"threshold": _quoted_thresholds(current) or None}
+    return {
+        "inferred": True,
+        "only_referred": bool(table["refer"].fill_null(False).to_numpy().all()),
+        "basis": basis | {name: True for name in ("case", "spot_check") if name in own},
+        "rule": rule,
+        "features": [],
+        **_readout(table, own, settings, has_maps),
+    }
+
+
+def _quoted_thresholds(table: pa.Table) -> list[tuple[str, float]]:
+    is_uncertain = np.array(to_texts(table["reason"]), object) == "uncertain"
+    details = to_texts(table["detail"].filter(is_uncertain))
+    quoted = Counter(found.groups() for found in map(_THRESHOLD.search, details) if found)
+    return [(measure, float(limit)) for (measure, limit), _ in quoted.most_common()]
+
+
+def _interval_scale(table: pa.Table) -> float | None:
+    if "upper" not in table.column_names:
+        return None
+    lower, upper, total = (_figures(table, name) for name in ("lower", "upper", "total"))
+    has_width = (total > 0) & (upper > lower)
+    scales = (upper - lower)[has_width] / 2 / np.sqrt(total[has_width])
+    return float(np.median(scales)) if len(scales) else None
+
+
+def _readout(table: pa.Table, own: list[str], settings: Settings, has_maps: bool) -> dict[str, Any]:
+    """Give the record's `readout`, and whether its classes are `complete` and `ordered`."""
+    stated = Readout.of(settings.policy.readout) if settings.policy and settings.policy.readout else None
+    names, complete, ordered = tuple(_per_class(own)), True, True
+    given = settings.classes or (stated.names if stated else ())
+    if "entropy" not in own:
+        return {"readout": asdict(Readout("regression", names or ("value",)))}
+    if "target" in own:
+        return {"readout": asdict(Readout("multilabel", names))}
+    if (areas := tuple(area_classes(own))) or has_maps or (stated and stated.task == "segmentation"):
+        return {"readout": asdict(Readout("segmentation", areas or given)), "complete": bool(areas or given)}
+    is_summed = "top_class" in own
+    seen = sorted(set(to_texts(table["top_class" if is_summed else "prediction"])) - {""})
+    if not names and given and set(seen) <= set(given):
+        names = tuple(given)
+    if not names:
+        names, complete, ordered = _classes_seen(table, seen, not is_summed and _looks_binary(table, seen))
+    positive = tuple(at for at, name in enumerate(names) if name in settings.positive and is_summed)
+    if is_summed and not positive:  # they are among the classes that the rows do not show
+        positive, complete = (len(names),), complete and not settings.positive
+    is_binary = is_summed or (len(names) == 2 and (complete or _looks_binary(table, seen)))
+    readout = Readout("binary" if is_binary else "multiclass", names, positive)
+    return {"readout": asdict(readout), "complete": complete, "ordered": ordered}
+
+
+def _classes_seen(table: pa.Table, seen: list[str], is_binary: bool) -> tuple[tuple[str, ...], bool, bool]:
+    """Give the predicted classes; whether those are all; and whether each stands at its place in the model."""
+    if seen and all(re.fullmatch(r"0|[1-9][0-9]{0,3}", name) for name in seen):
+        # Classes with no names of their own count from 0.
+        filled = tuple(map(str, range(max(1, *map(int, seen)) + 1)))
+        if not is_binary or (len(filled) == 2 and _predicted_at(table, above=True) != ["0"]):
+            return filled, is_binary, True
+    if not is_binary:
+        return tuple(seen), False, False
+    first, second = (_predicted_at(table, above) for above in (False, True))
+    if not first and not second:
+        return tuple(seen), len(seen) == 2, False
+    rest = [name for name in seen if name not in (*first, *second)] or [_UNSEEN]
+    return ((first or rest)[0], (second or rest)[0]), len(seen) == 2, True
+
+
+def _predicted_at(table: pa.Table, above: bool) -> list[str]:
+    """Name the predictions whose own probability is `mean`, or is its complement. `mean` is the second class's."""
+    mean = _figures(table, "mean")
+    gap = (1 - mean if above else mean) - _figures(table, "least_confidence")
+    rows = (np.abs(gap) < 1e-4) & (np.abs(mean - 0.5) > 1e-3)
+    return sorted(set(to_texts(table["prediction"].filter(rows))))
+
+
+def _looks_binary(table: pa.Table, seen: list[str]) -> bool:
+    scored = np.isfinite(mean := _figures(table, "mean"))
+    if not scored.any() or len(seen) > 2 or len(_predicted_at(table, above=True)) > 1:
+        return False
+    p = np.clip(mean[scored], 1e-300, 1 - 1e-16)
+    two_sided = -p * np.log(p) - (1 - p) * np.log1p(-p)
+    return bool(np.allclose(_figures(table, "entropy")[scored], two_sided, rtol=1e-4, atol=2e-5))
+
+
+def _per_class(columns: list[str]) -> list[str]:
+    """A kept column such as mean_radius has no std_radius beside it."""
+    pairs = pairwise(columns)
+    return [one[5:] for one, other in pairs if one.startswith("mean_") and other == f"std_{one[5:]}"]
+
+
+def _figures(table: pa.Table, name: str) -> Array:
+    return np.asarray(table[name].cast(pa.float64()).to_numpy())
