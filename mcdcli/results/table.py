@@ -75,6 +75,8 @@ class Results:
         limits = self.record.values["threshold"]
         if limits is None:
             limits = () if self.task == "regression" else self.default_thresholds
+        elif self.record.inferred:  # they come in that order
+            return dict(limits)
         return dict(sorted(limits, key=lambda each: -(self.figures(each[0]) > each[1]).sum()))
 
     @property

@@ -33,7 +33,7 @@ def picture_paths(
     if not given and not options.image_column:
         return None
     ids = results.texts("id")
-    if column in results.kept:
+    if column and column in results.kept:
         cells = results.texts(column)
     elif not options.image_column or look_like_pictures(ids):  # a table with no ids gives its paths as ids
         cells = list(map(path_of, ids))

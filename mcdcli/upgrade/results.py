@@ -91,7 +91,11 @@ def _quoted_thresholds(table: pa.Table) -> list[tuple[str, float]]:
     is_uncertain = np.array(to_texts(table["reason"]), object) == "uncertain"
     details = to_texts(table["detail"].filter(is_uncertain))
     quoted = Counter(found.groups() for found in map(_THRESHOLD.search, details) if found)
-    return [(measure, float(limit)) for (measure, limit), _ in quoted.most_common()]
+    return [
+        (measure, float(limit))
+        for (measure, limit), _ in quoted.most_common()
+        if measure in table.column_names
+    ]
 
 
 def _interval_scale(table: pa.Table) -> float | None:
