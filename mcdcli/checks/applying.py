@@ -36,10 +36,15 @@ def clues_of(items: Items, checks: Sequence[InputCheck]) -> dict[str, Array]:
     for check in checks:
         if (clues := check.clues(items)) is not None:
             found[check.name] = clues
-        elif len(items):
+        elif len(items) and check.name == "quality" and items.pictures is not None:
             warn(
+                "These arrays were resized or cut, so the policy's limits for blur, noise and exposure cannot "
+                "judge them, and its promise may not hold. Give the pictures themselves to score_inputs."
+            )
+        elif len(items):
+            raise UsageError(
                 f"The policy also refers when {check.in_words}, which these inputs cannot show, so its promise "
-                "may not hold. Give inputs of the kind that it was calibrated on; in Python, to score_inputs."
+                "would not hold. Give inputs of the kind that it was calibrated on, or calibrate on these."
             )
     return found
 

@@ -73,7 +73,7 @@ class InputCheck(ABC):
 
     @abstractmethod
     def quantities(self) -> list[str]:
-        """What each of the F clues is, in words."""
+        """What each of the F clues is, in words. Any that follow these are not watched for drift."""
 
     @abstractmethod
     def findings(self, clues: Array) -> Array:

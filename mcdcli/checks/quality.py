@@ -40,10 +40,12 @@ class Quality(InputCheck):
     def clues(items: Items) -> Array | None:
         if items.greys is None:
             return None
-        return np.array(list(map(statistics_of, items.greys))).reshape(-1, len(STATISTICS))
+        measured = [(*statistics_of(grey), *grey.shape) for grey in items.greys]
+        return np.array(measured).reshape(-1, len(STATISTICS) + 2)
 
     @classmethod
     def fit(cls, clues: Array, columns: Sequence[str], rate: float) -> Self:
+        clues, sizes = np.hsplit(clues, [len(STATISTICS)])
         units = np.array([each.least_unit for each in STATISTICS])
         values = np.log(clues) * _SIDES
         limits = np.exp(upper_limits(values[ordinary(values, units, _GAP)], units, rate) * _SIDES)
@@ -56,14 +58,19 @@ class Quality(InputCheck):
             }
             for each, usual, limit in zip(STATISTICS, np.median(clues, axis=0), limits, strict=True)
         ]
+        rows[0]["measured-at"] = np.median(sizes, axis=0).astype(int).tolist()
         return cls(StoredCheck(limits=rows))
+
+    def was_measured_at(self, size: Sequence[int]) -> bool:
+        """Tell whether calibration's grey copies had this height and width. Sharpness depends on it."""
+        return self.stored.limits[0].get("measured-at") == list(size)
 
     def quantities(self) -> list[str]:
         return [each.name for each in STATISTICS]
 
     def findings(self, clues: Array) -> Array:
         usual, limits = (np.array([row[key] for row in self.stored.limits]) for key in ("usual", "limit"))
-        excess = np.log(clues / usual) / np.log(limits / usual)
+        excess = np.log(clues[:, : len(STATISTICS)] / usual) / np.log(limits / usual)
         found = np.full(len(clues), None)
         for row in np.flatnonzero((excess > 1).any(axis=1)):
             worst = STATISTICS[at := excess[row].argmax()]

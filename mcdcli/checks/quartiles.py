@@ -16,7 +16,8 @@ _SLACK = 1e-6  # so that float32, and a shorter spelling of one value, stay insi
 
 
 def usual_rows(of: str, names: Sequence[str], values: Array) -> list[dict[str, Any]]:
-    """`values` is (N, F), with NaN for a gap, which lies on neither side."""
+    """`values` is (N, F), with NaN for a gap, which lies on neither side. Columns with no name are not watched."""
+    values = values[:, : len(names)]
     some = np.where(np.isnan(values).all(axis=0), 0, values)
     ends = np.nanquantile(some, [0.25, 0.75], axis=0, method="nearest").T
     rows = [
@@ -38,7 +39,7 @@ class Quartiles:
         counts = np.zeros((len(self._of), 3), np.int64)
         for of, values in measured.items():
             if (rows := self._of == of).any():
-                low, high = self._ends[rows].T
+                values, (low, high) = values[:, : rows.sum()], self._ends[rows].T
                 counts[rows, 0], counts[rows, 1] = (values < low).sum(axis=0), (values > high).sum(axis=0)
                 counts[rows, 2] = len(values)
         return counts

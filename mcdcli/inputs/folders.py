@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+import shlex
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -97,7 +98,9 @@ class FolderListing(ABC):
             path, base = Path(resolve(name)), Path(resolve(root))
             if path.is_relative_to(base):
                 return id_of(path.relative_to(base).as_posix())
-        raise UsageError(f"{name} is not inside --id-root {root}; name a folder that holds every input.")
+        raise UsageError(
+            f"{name} is not inside --id-root {shlex.quote(str(root))}; name a folder that holds every input."
+        )
 
     def _walk(self, top: str, prefix: str) -> Iterator[InputFile]:
         try:

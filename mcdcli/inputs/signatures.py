@@ -11,6 +11,7 @@ DICOM_SUFFIXES = frozenset({"dcm", "dicom"})
 IMAGE_SUFFIXES = (
     frozenset({"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "tif", "tiff", "webp", "bmp", "gif"})
     | {"avif", "heic", "heif", "hif", "jp2", "j2k", "pbm", "pgm", "ppm", "pnm", "jxl", "psd"}
+    | {"jpf", "jpx", "j2c", "jxr", "exr", "tga", "pcx", "pam", "pfm", "czi", "nd2", "lif", "e2e", "fda"}
     | RAW_SUFFIXES
     | DICOM_SUFFIXES
 )
@@ -19,7 +20,8 @@ IMAGE_SUFFIXES = (
 _IMAGE = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)"
     rb"|(?P<PNG>\x89PNG)"
-    rb"|(?P<DICOM>.{128}DICM.\x00)"  # before TIFF: a DICOM file's preamble may be a TIFF header
+    rb"|(?P<DICOM>.{128}DICM.\x00"  # before TIFF: a DICOM file's preamble may be a TIFF header
+    rb"|[\x02\x08]\x00[\x00\x01\x05\x08\x16]\x00(?:UL|OB|CS|UI|[\x02-\x40]\x00\x00\x00))"  # old files have none
     rb"|(?P<TIFF>II[*+]\x00|MM\x00[*+])"
     rb"|(?P<WEBP>RIFF....WEBP)"
     rb"|(?P<GIF>GIF8[79]a)"

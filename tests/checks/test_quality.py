@@ -121,11 +121,32 @@ def test_pictures_of_a_pixel_or_two_do_no_harm():
     assert mcdcli.score(DIGITS, tiny, learn())["mean"].null_count == 0
 
 
-def test_arrays_cannot_be_checked_and_say_so():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        mcdcli.Scorer(DIGITS, config=learn()).score(np.zeros((1, 1, 28, 28)))
-    assert any("quality is unusual, which these inputs cannot show" in str(each.message) for each in caught)
+@pytest.mark.parametrize("pixels", ["unit", "signed"])
+def test_an_array_is_judged_as_the_picture_that_it_was_scaled_from(pixels):
+    small = [scene(seed).convert("L").resize((28, 28)) for seed in range(240)]
+    mcdcli.calibrate(DIGITS, small, refer_rate=0.3, output="p.toml", pixels=pixels)
+    pictures, scorer = (
+        [small[0], *(spoil(small[0]) for _, spoil in FAULTS)],
+        mcdcli.Scorer(DIGITS, config="p.toml"),
+    )
+    x = np.array(pictures)[:, None] / 255
+    expected = scorer.score_inputs(pictures)["reason"].to_pylist()
+    with warnings.catch_warnings(action="error"):
+        found = scorer.score(x if pixels == "unit" else 2 * x - 1)
+    assert list(found.reason) == expected and expected[0] != "quality" and expected.count("quality") >= 6
+
+
+def test_a_resized_array_is_not_called_blurred_and_its_caller_is_told():
+    x = np.array([scene(999).convert("L").resize((28, 28)), np.zeros((28, 28))])[:, None] / 255
+    with pytest.warns(mcdcli.McdcliWarning, match="pictures themselves to score_inputs"):
+        found = mcdcli.Scorer(DIGITS, config=learn()).score(x)
+    assert [each == "quality" for each in found.reason] == [False, True]
+
+
+def test_inputs_that_a_policys_check_cannot_see_are_refused():
+    table = put("t.csv", "\n".join([",".join(f"p{at}" for at in range(784)), ",".join(["9"] * 784)]))
+    with pytest.raises(mcdcli.UsageError, match="quality is unusual, which these inputs cannot show"):
+        mcdcli.score(DIGITS, table, learn())
 
 
 def test_new_limits_reach_the_stored_rows_without_the_model(cli, monkeypatch):

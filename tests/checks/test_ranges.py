@@ -119,8 +119,12 @@ def test_unlabelled_rows_teach_the_limits_too(cli, tmp_path):
     study = binary_study(tmp_path, 1000)
     frame = pd.read_csv(study.table)
     frame.loc[500:, ["a", "truth"]] = [8, None]
+    with study.model.with_suffix(".toml").open(
+        "a"
+    ) as file:  # the labelled rows must look random to the model
+        file.write("input-std = [1e6, 1, 1, 1]")
     with pytest.warns(mcdcli.McdcliWarning):
-        mcdcli.calibrate(study.model, frame, "truth", max_error=0.25, output="p.toml")
+        mcdcli.calibrate(study.model, frame, "truth", max_error=0.45, output="p.toml")
     assert tomllib.loads(Path("p.toml").read_text())["policy"]["checks"]["range"]["limits"][0]["high"] >= 8
 
 

@@ -1,11 +1,12 @@
 """Which of a file's arrays goes to each of the model's inputs, and which are columns."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from mcdcli.errors import UsageError, warn
+from mcdcli.errors import UsageError
 from mcdcli.inputs.arrays.shapes import Fit, demand, fit_of, narrowed, remedy
 from mcdcli.inputs.arrays.stored import Stored
 from mcdcli.inputs.encoders.pixels import spelled
@@ -38,7 +39,9 @@ class Binding:
             if name not in names:
                 raise UsageError(f"--input names {name!r}, but the model's inputs are {listed(names)}.")
             if len(arrays) > 1 and settings.origin("input") == "flag":
-                raise UsageError(f"--input {name} takes one array; join {listed(arrays)} before saving them.")
+                raise UsageError(
+                    f"--input {shlex.quote(name)} takes one array; join {listed(arrays)} before saving them."
+                )
         apart = ("id", "label", settings.id_column or "", *settings.ignore_columns, *opening.not_features)
         specs = opening.specs if len(names) > 1 else [narrowed(spec, settings) for spec in opening.specs]
         lean = replace(
@@ -68,16 +71,18 @@ class Binding:
             return found
         if bound and self.settings.origin("input") == "flag" and arrays[0].name:
             raise MisfitError(f"--input names the array {bound[0]}, but the file holds {described(arrays)}")
-        found = array_called(spec.name, arrays) or self._only_one(spec, arrays, stacked)
-        if len(bound) == 1:
-            warn(f"The settings name the array {bound[0]}, which is absent, so the model gets {found.name}.")
-        return found
+        if len(bound) == 1:  # any other array might be the same data before some processing
+            raise MisfitError(
+                f"the settings name the array {bound[0]}, but the file holds {described(arrays)}; save the "
+                "right one under that name"
+            )
+        return array_called(spec.name, arrays) or self._only_one(spec, arrays, stacked)
 
     def _only_one(self, spec: InputSpec, arrays: Sequence[Stored], stacked: bool) -> Stored:
         if len(self.specs) > 1:
             raise MisfitError(
                 f"no array feeds the model's input {spec.name}, since the file holds {described(arrays)}; "
-                f"save an .npz with one of that name, or add --input {spec.name}=ARRAY"
+                f"save an .npz with one of that name, or add --input {shlex.quote(f'{spec.name}=ARRAY')}"
             )
         free = [each for each in arrays if _key(each.name) not in self.apart]
         fitting = [each for each in free if _suits(each, spec) and self._fit(each, spec, stacked)]
@@ -86,7 +91,7 @@ class Binding:
         if len(meant) != 1:
             raise MisfitError(
                 f"the file holds {described(arrays)}, and the model takes {demand(spec)}; "
-                f"say which array is meant with --input {spec.name}=ARRAY"
+                f"say which array is meant with --input {shlex.quote(f'{spec.name}=ARRAY')}"
             )
         return meant[0]
 

@@ -31,6 +31,7 @@ class ItemMaker:
     features: tuple[str, ...]  # a name for each value, where the range check applies
     resolved: dict[str, Any]
     greys: bool
+    of_pictures: bool  # the policy was calibrated on pictures
 
     def items(
         self, ids: pa.Array, blocks: Sequence[Array], faults: dict[int, Fault], words: "Words"
@@ -61,14 +62,19 @@ class ItemMaker:
 
     def _with_pictures(self, items: Items, encoder: ArrayEncoder, values: Array) -> Items:
         """Other values than levels have no scale to judge by, and grey bytes may well be a mask."""
-        always = encoder.levels or encoder.dtype == "uint8"
+        always = encoder.levels or encoder.dtype == "uint8" or (self.of_pictures and values.dtype == np.uint8)
         if not (always or (values.dtype == np.uint8 and values.shape[-1] == 3)):
             return replace(items, extremes=np.tile([0, 255], (len(values), 1)))
-        levels = values.astype(np.uint8)
-        margin = caption_rows(levels.shape[1], Image.new("1", (1, levels.shape[1])))
-        greys = list(map(_grey, levels)) if self.greys and always else None
-        extremes = extremes_of_each(levels, margin) if len(levels) else np.zeros((0, 2), np.uint8)
-        return replace(items, pictures=levels, extremes=extremes, greys=greys)
+        return with_levels(items, values.astype(np.uint8), self.greys and always)
+
+
+def with_levels(items: Items, levels: Array, greys: bool) -> Items:
+    """Add what the check of quality looks at, from (G, H, W, C) uint8."""
+    margin = caption_rows(levels.shape[1], Image.new("1", (1, levels.shape[1])))
+    extremes = extremes_of_each(levels, margin) if len(levels) else np.zeros((0, 2), np.uint8)
+    return replace(
+        items, pictures=levels, extremes=extremes, greys=list(map(_grey, levels)) if greys else None
+    )
 
 
 @dataclass(frozen=True)
@@ -125,9 +131,9 @@ def make_item_maker(opening: Opening, shapes: Shapes) -> ItemMaker:
         for at, (spec, shape) in enumerate(inputs)
     }
     features = _value_names(encoders, scaler.features if scaler else settings.features)
-    return ItemMaker(
-        encoders, features, scaling | ({"features": features} if features else {}), opening.greys
-    )
+    resolved = scaling | ({"features": features} if features else {})
+    of_pictures = settings.policy is not None and "quality" in settings.policy.checks
+    return ItemMaker(encoders, features, resolved, opening.greys, of_pictures)
 
 
 def _scaled_input(inputs: list[tuple[InputSpec, tuple[int, ...]]], settings: Settings) -> int:

@@ -6,12 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.errors import UsageError, warn
+from mcdcli.errors import UsageError
 from mcdcli.inputs.binding.feeding import Feed, Feeding
-from mcdcli.inputs.binding.flags import FILLS_GAPS, check_flags, check_input_names, fills_gaps
+from mcdcli.inputs.binding.flags import (
+    FILLS_GAPS,
+    check_flags,
+    check_input_names,
+    fills_gaps,
+    refuse_misspelt_categories,
+)
 from mcdcli.inputs.binding.matching import Match, Named, match_columns, text_inputs
 from mcdcli.inputs.encoders.categories import Vocabulary
-from mcdcli.inputs.encoders.rows import make_row_encoder, row_shape
+from mcdcli.inputs.encoders.rows import make_row_encoder, may_hold_picture, row_shape
 from mcdcli.inputs.tables.cells import Selection, Table
 from mcdcli.inputs.tables.columns import Columns, folded, listed
 from mcdcli.inputs.tables.features import refuse_words, spare_columns
@@ -73,6 +79,7 @@ class Binder:
         numeric = tuple(match.places[at] for at in self.feeding.numeric)
         # What a policy or an earlier run read as numbers is only spoilt, and its rows are referred.
         if not (settings.policy or (settings.features and settings.origin("features") == "default")):
+            refuse_misspelt_categories(table, numeric, settings)
             refuse_words(table, numeric, may_be_text=bool(token_roles(self._specs)) and len(numeric) == 1)
         own = [match.places[at] for at in self.feeding.vocabularies]
         own += [columns.require(settings.text_column, "--text-column")] if settings.text_column else []
@@ -90,9 +97,10 @@ class Binder:
     def _feeding(self, match: Match, columns: Columns) -> Feeding:
         settings, names = self._settings, [columns.names[at] for at in match.places]
         scaling = self._scaling(match)
-        feeds = tuple(
-            self._feed(spec, own, scaling) for spec, own in zip(self._specs, match.inputs, strict=True)
-        )
+        inputs = list(zip(self._specs, match.inputs, strict=True))
+        shapes = [row_shape(len(own), spec, settings) or () for spec, own in inputs]
+        has_picture = any(may_hold_picture(shape, settings) for shape in shapes)
+        feeds = tuple(self._feed(spec, own, scaling, has_picture) for spec, own in inputs)
         means = np.full(len(names), np.nan)
         for feed in feeds:
             if feed.encoder and feed.encoder.mean is not None:
@@ -147,7 +155,11 @@ class Binder:
         return {at: each for at, each in zip(places, figures, strict=True) if at is not None}
 
     def _feed(
-        self, spec: InputSpec, features: tuple[int, ...], scaling: dict[int, tuple[float, float]]
+        self,
+        spec: InputSpec,
+        features: tuple[int, ...],
+        scaling: dict[int, tuple[float, float]],
+        has_picture: bool,
     ) -> Feed:
         settings = self._settings
         shape = row_shape(len(features), spec, settings)
@@ -156,6 +168,8 @@ class Binder:
             return Feed(spec, shape, features, None)
         if not self._alone and np.dtype(spec.dtype).kind != "f":
             settings = replace(settings, pixels=None, input_mean=(), input_std=())
+        if has_picture and not may_hold_picture(shape, settings):  # --pixels is for that other input
+            settings = replace(settings, pixels=None)
         scaled = any(at in scaling for at in features)
         figures = list(zip(*(scaling.get(at, (0.0, 1.0)) for at in features), strict=True)) if scaled else []
         return Feed(spec, shape, features, make_row_encoder(shape, spec, settings, figures))
@@ -173,8 +187,6 @@ class Binder:
         for name, values in self._settings.categories:
             places = features.for_input(name)
             coded |= {at: Vocabulary(values, of_graph=False) for at in places if at not in found}
-            if not places and not columns.for_input(name) and not self._settings.policy:
-                warn(f"--categories lists {name}, which is no column of {columns.table}; check its spelling.")
         if self._settings.categories and not coded:
             numeric = [name for at, name in enumerate(match.names) if at not in found]
             raise UsageError(

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from mcdcli.arrow import text_array
 from mcdcli.errors import UsageError
-from mcdcli.inputs.encoders.categories import Vocabulary
+from mcdcli.inputs.encoders.categories import UNKNOWN, Vocabulary
+from mcdcli.inputs.tables.cells import Table
 from mcdcli.inputs.tables.columns import listed
 from mcdcli.records import InputSpec
 from mcdcli.settings import Settings
@@ -45,6 +47,24 @@ def check_flags(
         raise UsageError(
             "The model has several inputs, so say by name which columns are scaled, with --scaler."
         )
+
+
+def refuse_misspelt_categories(table: Table, numeric: Sequence[int], settings: Settings) -> None:
+    """Categories such as 1, 2 and 5 would go to the model as numbers, and not as their codes.
+
+    A list for a column that is absent, such as the label's, is harmless where no feature holds its values.
+    """
+    for name, values in settings.categories:
+        if table.columns.for_input(name) or values == tuple(map(str, range(len(values)))):
+            continue
+        vocabulary = Vocabulary(values, of_graph=False)
+        for at in numeric:
+            codes = vocabulary.codes(text_array(table.first_cells(at)))
+            if (codes >= 0).sum() > 4 * (codes == UNKNOWN).sum():
+                raise UsageError(
+                    f"--categories lists {name}, which is no column of {table.columns.table}, and the column "
+                    f"{table.columns.names[at]} holds those values. Correct the name, or remove that list."
+                )
 
 
 def refuse_idle(names: Sequence[str], cause: str, settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """Columns for each input: those that --input gives it, or the one of its name, or the features that are left."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -127,7 +128,7 @@ def _for_several(
             got = [columns.names[at] for at in fed[spec.name]]
             raise UsageError(
                 f"{row_demand(spec)} in its input {spec.name}, which gets {len(got):,}: {listed(got)}. Name its "
-                f"columns with --input {spec.name}=A,B, in the order of training."
+                f"columns with --input {shlex.quote(f'{spec.name}=A,B')}, in the order of training."
             )
     places = (*taken, *left)
     feature_at = {place: at for at, place in enumerate(places)}
@@ -143,7 +144,7 @@ def _nothing_feeds(unfed: Sequence[InputSpec], specs: Sequence[InputSpec], table
         f"{table.columns.table} are {listed(table.columns.names)}. "
         + (
             _text_hint(specs).lstrip()
-            or f"Name those of each with --input {names[0]}=A,B, in the order of training."
+            or f"Name those of each with --input {shlex.quote(f'{names[0]}=A,B')}, in the order of training."
             + picture * any(len(spec.shape or ()) == 3 for spec in unfed)
         )
     )

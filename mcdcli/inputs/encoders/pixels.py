@@ -54,6 +54,18 @@ class ImageEncoder:
             x /= self.per_value(self.std).astype(x.dtype)
         return x.astype(self.dtype, copy=False).reshape(len(x), *self.item_shape)
 
+    def decode(self, x: Array) -> Array:
+        """The inverse: (G, *item_shape) -> (G, H, W, C) uint8."""
+        shape = (self.channels, *self.size) if self.channels_first else (*self.size, self.channels)
+        levels = (
+            x.reshape(len(x), *shape) * self.per_value(self.std) + self.per_value(self.mean)
+        ) * self.divisor
+        if self.channels_first:
+            levels = levels.transpose(0, 2, 3, 1)
+        if self.settings.bgr:
+            levels = levels[..., [2, 1, 0, *range(3, self.channels)]]
+        return np.asarray(np.rint(np.nan_to_num(levels)).clip(0, 255), np.uint8)
+
     def per_value(self, figures: tuple[float, ...]) -> Array:
         """Per-channel figures, shaped to broadcast over one picture."""
         if self.channels_first:

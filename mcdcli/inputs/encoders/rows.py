@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mcdcli.errors import UsageError, warn
+from mcdcli.errors import UsageError
 from mcdcli.inputs.encoders.pixels import input_dtype, make_image_encoder, one_each, spelled
 from mcdcli.records import Array, InputSpec, Shape
 from mcdcli.settings import Settings
@@ -127,14 +127,25 @@ def _in_rows_order(
     if scaler:
         return RowEncoder(spec.name, item_shape, dtype, np.array(scaler[0]), np.array(scaler[1]))
     if settings.pixels not in (None, "raw"):
-        if len(item_shape) > 1 or count >= 64:
+        if may_hold_picture(item_shape, settings):
             return _for_pictures(replace(spec, shape=item_shape, dtype=dtype), item_shape, settings)
-        warn(f"--pixels is for pictures, so it is not applied to these {count} features.")
+        if not settings.policy:  # which was calibrated on the cells as they are
+            raise UsageError(
+                f"--pixels {settings.pixels} scales pictures, and these {count} features seem to be none. Use "
+                "--pixels raw to take them as they are; or, if a row is a picture, add its --size."
+            )
     mean, scale = (
         _per_feature(figures, item_shape, flag) if figures else None
         for flag, figures in (("--input-mean", settings.input_mean), ("--input-std", settings.input_std))
     )
     return RowEncoder(spec.name, item_shape, dtype, mean, scale)
+
+
+def may_hold_picture(item_shape: Shape, settings: Settings) -> bool:
+    count = math.prod(item_shape)
+    if len(item_shape) > 1 or count >= 64:
+        return True
+    return settings.size is not None and count % math.prod(settings.size) == 0
 
 
 def _for_pictures(spec: InputSpec, item_shape: Shape, settings: Settings) -> RowEncoder:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -76,7 +77,7 @@ class Columns:
         if len(alike) > 1:
             raise UsageError(
                 f"The columns {listed([self.names[at] for at in alike])} of {self.table} could each be the "
-                f"model's input {name}; say which with --input {name}=COLUMN."
+                f"model's input {name}; say which with --input {shlex.quote(f'{name}=COLUMN')}."
             )
         return alike or self.members(name)
 

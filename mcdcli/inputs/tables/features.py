@@ -1,16 +1,21 @@
 """Which of a table's columns are the id and the model's features."""
 
+import math
 import re
+import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.tables.cells import Table
 from mcdcli.inputs.tables.columns import is_unnamed, listed
 from mcdcli.inputs.tables.numbers import is_value, is_word, quoted
 from mcdcli.settings import Settings
+from mcdcli.settings.values import float_or_nan
 
 _FEWEST_WORDS = 3  # fewer may be slips, which cost only their own rows
 _MOST_LOOKED_AT = 300  # columns
+_ROWS_COMPARED, _STEPS_BEYOND_CHANCE = 20, 9
 _DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3,9})\1\d{1,4}([ T]\d.*)?|\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?")
 _WITH_UNIT = re.compile(r"[$€£¥] ?[-+]?\d[\d.,]*|[-+]?\d[\d.,]* ?[^\d\s.,+-]\S{0,9}")
 
@@ -49,6 +54,7 @@ def find_features(
             raise UsageError(count_misfit(f"{named_by} names {len(names):,} features", table, rest))
         return rest
     if not table.has_header and not settings.no_header:
+        _refuse_scale_as_first_row(table, rest)
         warn(
             f"{columns.table} seems to have no header, so its first row is scored too. "
             "--no-header confirms that."
@@ -63,6 +69,24 @@ def find_features(
     if not places:
         raise UsageError(count_misfit("The model needs features", table, places))
     return places
+
+
+def _refuse_scale_as_first_row(table: Table, places: Sequence[int]) -> None:
+    """Columns may be named by years or wavelengths. Scored as an item, such a header shifts every row's number."""
+    columns = (table.first_cells(at)[:_ROWS_COMPARED] for at in places[:_MOST_LOOKED_AT])
+    rows = [[float_or_nan(cell.replace(",", ".")) for cell in row] for row in zip(*columns, strict=False)]
+    if len(rows) > 2 and _is_scale(rows[0]) and not any(map(_is_scale, rows[1:])):
+        raise UsageError(
+            f"The first row of {table.columns.table} runs from {rows[0][0]:g} to {rows[0][-1]:g} as no other does, so "
+            "it may be a header or data. Add --no-header if it is data, or else --no-header --skip-rows 1."
+        )
+
+
+def _is_scale(values: Sequence[float]) -> bool:
+    steps = [later - earlier for earlier, later in pairwise(values)]
+    if len(steps) < 3 or not (all(step > 0 for step in steps) or all(step < 0 for step in steps)):
+        return False
+    return len(steps) >= _STEPS_BEYOND_CHANCE or all(math.isclose(step, steps[0]) for step in steps)
 
 
 def count_misfit(need: str, table: Table, places: Sequence[int]) -> str:
@@ -102,9 +126,10 @@ def _remedy(name: str, words: Sequence[str], may_be_text: bool) -> str:
             f"If {name} holds measurements, save them as bare numbers, in the unit of training; --categories "
             "is only for a column that the model takes as codes."
         )
+    for_text = (
+        f"For a text that it should read, add --text-column {shlex.quote(name)}. " if may_be_text else ""
+    )
     return (
-        f"For a text that it should read, add --text-column {name}. "
-        * may_be_text
-        + f'For categories, add --categories FILE.json with {{"{name}": ["first", "second"]}} in the order of '
-        "their codes."
+        f'{for_text}For categories, add --categories FILE.json with {{"{name}": ["first", "second"]}} in the order '
+        "of their codes."
     )

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from mcdcli.errors import UsageError, warn
+from mcdcli.errors import UsageError
+from mcdcli.inputs.tables.dialect import UsualDialect
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "?", "-", ".")
 
@@ -14,6 +15,8 @@ MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "
 _TRUTHS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), 1.0)
 _TRUTHS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso", "onwaar"), 0.0)
 _NOT_FINITE = frozenset({"inf", "-inf", "+inf", "infinity", "-infinity", "∞", "-∞"})
+_OTHERS_DELIMITER: dict[str | None, str] = {".": ";", ",": ","}
+_NO_POLICY = UsualDialect()
 _GAPS = " \u00a0\u202f\u2009'’"
 _TO_ASCII = str.maketrans("−–－＋．，０１２３４５６７８９", "---+.,0123456789")
 
@@ -83,12 +86,12 @@ def proven_marks(cells: Sequence[str]) -> set[str]:
 
 
 def guess_style(
-    columns: Mapping[str, Sequence[str]], delimiter: str, table: str, usual: str | None = None
+    columns: Mapping[str, Sequence[str]], delimiter: str, table: str, usual: UsualDialect = _NO_POLICY
 ) -> NumberStyle:
     """From the first cells of the numeric columns. 1,5 and 1.234,5 prove a comma; 1,234 proves nothing.
 
     The `usual` mark, a policy's, is taken on a single proof. It also decides where nothing is proven
-    and the other mark is absent.
+    and the other mark is absent, unless the delimiter is the one that goes with the other mark.
     """
     proofs = {mark: Counter[str]() for mark in ".,"}
     examples: dict[str, str] = {}
@@ -117,13 +120,10 @@ def guess_style(
     if not proven and delimiter == "," and not doubts[","]:
         return NumberStyle(".")  # a decimal comma would have needed quotes
     unsettled = doubts[other] if proven else doubts[","] + doubts["."]
-    if usual and not proven and unsettled and unsettled == doubts[usual]:
-        warn(
-            f"In {table}, {unsettled[0]} may hold a decimal mark or a thousands separator. It is read as a "
-            f"decimal mark, as when the policy was calibrated; --decimal {usual} confirms that."
-        )
-        return NumberStyle(usual)
-    if proven and not against and mark == usual:
+    is_foreign = delimiter == _OTHERS_DELIMITER.get(usual.decimal) and delimiter != usual.delimiter
+    if usual.decimal and not (proven or is_foreign) and unsettled and unsettled == doubts[usual.decimal]:
+        return NumberStyle(usual.decimal)
+    if proven and not against and mark == usual.decimal:
         return NumberStyle(mark, grouped=True)
     if proven < min(3, len(unsettled)):
         raise UsageError(

@@ -125,6 +125,7 @@ class TableSource(Source):
         self.number_style = styles.pop() if len(styles) == 1 else None
         self.delimiter = max(reading.delimiter for _, reading in self._tables)
         self.resolved, self._remarks = binder.resolved, list(binder.remarks)
+        self.skips_rows = False  # once read: whether row numbers differ from the rows' places
         self._finished = 0
         self._current: Table | None = None
 
@@ -139,6 +140,7 @@ class TableSource(Source):
                     yield TableShard(piece, count + 1, reading, feeding, inputs)
                     count += len(piece)
             if reading.id_column is None and (line := getattr(table, "skipped_line", None)):
+                self.skips_rows = True
                 warn(
                     f"{table.columns.table} has an empty row on line {line}. Empty rows get no "
                     "number, so the ids below it are lower than the rows' places. Remove them, or add a column "

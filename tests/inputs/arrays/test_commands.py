@@ -38,9 +38,8 @@ def run(cli):
 def test_score_and_report(run):
     np.savez_compressed("x.npz", x=X, id=IDS, label=LABELS)
     run("score", CANCER, "x.npz", "--keep", "label", "-o", "out.csv")
-    assert_same_rows(
-        rows_of(Path("out.csv")), rows_of(run("score", CANCER, PATIENTS, "--keep", "label").stdout)
-    )
+    expected = rows_of(run("score", CANCER, PATIENTS, "--keep", "label").stdout)
+    assert_same_rows(rows_of(Path("out.csv")), expected, but=["row_digest"])  # it covers the columns' names
     run("report", "out.csv", "-o", "page.html")
     referred = [row["id"] for row in rows_of(Path("out.csv")) if row["refer"] == "true"]
     assert referred and all(id in Path("page.html").read_text() for id in referred)
@@ -83,7 +82,7 @@ def test_labels_from_an_array_a_file_or_each_items_own(run, cli):
 
 def test_a_policy_keeps_the_scaling_and_learns_ranges(run):
     random = np.random.default_rng(0)
-    np.save("x.npy", np.tile(X, (8, 1)) * random.normal(1, 0.01, (8 * len(X), 30)))
+    np.save("x.npy", random.uniform(X.min(axis=0), X.max(axis=0), (160, 30)))
     run("calibrate", CANCER, "x.npy", "--refer-rate", "0.3", "-o", "p.toml")
     slipped = X.copy()
     slipped[2, 0] *= 1000
@@ -91,7 +90,8 @@ def test_a_policy_keeps_the_scaling_and_learns_ranges(run):
     found = rows_of(run("score", CANCER, "new.npy", "--config", "p.toml").stdout)
     expected = rows_of(run("score", CANCER, PATIENTS, "--config", "p.toml").stdout)
     assert found[2]["reason"] == "range" and found[2]["detail"].startswith(list(ROWS[0])[1])
-    assert_same_rows(found[3:], [row | {"id": str(at)} for at, row in enumerate(expected, 1)][3:])
+    expected = [row | {"id": str(at)} for at, row in enumerate(expected, 1)]
+    assert_same_rows(found[3:], expected[3:], but=["row_digest"])
     np.save("in/a.npy", slipped[2])
     for _ in range(2):
         run("score", CANCER, "in", "--config", "p.toml", *FOLLOW)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mcdcli.errors import McdcliError, McdcliWarning, UsageError
+from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.arrays import stored
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Opening
@@ -216,8 +216,14 @@ def test_which_array_is_meant():
     opening = Opening(
         [saved("y.npz", fresh=WINDOWS)], [InputSpec((5, 3))], load_settings(None, Path("m.toml"), {})
     )
-    with pytest.warns(McdcliWarning, match="x_val, which is absent, so the model gets fresh"):
-        assert open_source(opening).count == 23
+    with pytest.raises(UsageError, match=r"name the array x_val, but the file holds fresh"):
+        open_source(opening)
+
+
+def test_a_file_of_one_item_keeps_the_doubt_about_it():
+    spec = InputSpec((2,), categories=(("1", "2"), ()))
+    files = [saved(f"{code}.npz", x=np.array([code, 0.5])) for code in (1, 7)]
+    assert [bool(each) for each in read(files, spec).findings] == [False, True]
 
 
 def test_several_inputs_are_bound_by_name():

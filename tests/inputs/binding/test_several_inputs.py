@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import warnings
 
 import numpy as np
 import pytest
@@ -284,6 +285,10 @@ def test_a_picture_with_columns_is_calibrated_and_scored_again_when_its_row_chan
         settings = {"config": "p.toml", "image_column": "file", "incremental": True, "settle": 0}
         return scored(model, "t.csv", output="r.csv", **settings)
 
+    x = {name: each[:2].numpy().copy() for name, each in zip(["meta", "image", "age"], tensors, strict=True)}
+    x["age"][0], x["image"][1] = 1e4, 0
+    assert list(mcdcli.Scorer(model, config="p.toml").score(x).reason) == ["range", "quality"]
+
     table = table[:4].copy()
     expected = scored(model, put("t.csv", table.to_csv(index=False)), **WITH_PICTURE)
     np.testing.assert_allclose(run(table)["mean"], expected["mean"], atol=1e-5)
@@ -299,3 +304,15 @@ def test_an_ensemble_needs_the_same_inputs_in_the_same_order(embedded, tmp_path)
     swapped = saved(network, tensors_of(census(2)), "onnx", tmp_path, ["x_cont", "x_cat"])
     with pytest.raises(mcdcli.UsageError, match=r"has x_cat, x_cont and .* has x_cont, x_cat"):
         mcdcli.score(files["onnx"], census(3), ensemble=[swapped], **BOUND)
+
+
+@pytest.mark.filterwarnings("error::mcdcli.McdcliWarning")
+def test_a_policys_ranges_reach_a_dict_of_arrays(embedded, in_tmp):
+    model, table = embedded[1]["onnx"], census(400)
+    put("scaler.csv", "feature,mean,scale\nage,0,0.01\n")
+    with warnings.catch_warnings(action="ignore"):
+        mcdcli.calibrate(model, table, output="p.toml", refer_rate=0.4, scaler="scaler.csv", **BOUND)
+    x = {"x_cat": np.zeros((3, 2), int), "x_cont": np.array([[50, 0], [5000, 0], [0, 50]])}
+    found = mcdcli.Scorer(model, config="p.toml").score(x)
+    assert [each == "range" for each in found.reason] == [False, True, True]
+    assert found.detail[1].startswith("age is 50,")

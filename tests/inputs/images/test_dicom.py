@@ -148,3 +148,14 @@ def test_a_missing_decoder_is_named_and_tried_again(tmp_path, syntax, package):
     with pytest.raises(UnreadableError, match=package) as raised:
         open_picture(tmp_path / "a")
     assert raised.value.transient
+
+
+def test_a_folder_passes_over_no_old_file_and_no_picture_that_cannot_be_read(tmp_path):
+    old = pydicom.dcmread(saved(tmp_path / "new", STORED, **WINDOW))
+    old.preamble, old.file_meta = None, pydicom.dataset.FileMetaDataset()
+    old.save_as(tmp_path / "1.2.840.7", implicit_vr=True)
+    (tmp_path / "scan.czi").write_bytes(b"ZISRAWFILE")
+    (tmp_path / "notes.txt").write_text("seen")
+    found = read(tmp_path, (2, 3), pixels="raw")
+    assert (found.ids, list(found.faults)) == (["1.2.840.7", "new", "scan.czi"], [2])
+    assert found.x.tolist() == [WINDOWED] * 2

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from mcdcli.errors import McdcliWarning, UsageError
+from mcdcli.inputs.tables.dialect import UsualDialect
+from mcdcli.inputs.tables.numbers import guess_style
 from mcdcli.records import InputSpec
 from tests.inputs.reading import read, read_text
 
@@ -142,6 +144,41 @@ def test_pixels_scales_rows_of_levels_and_never_scales_twice(tmp_path):
     assert "--pixels raw" in found.details[1]
 
 
-def test_pixels_is_not_applied_to_ordinary_features(tmp_path):
-    with pytest.warns(McdcliWarning, match="--pixels"):
-        assert read(numbers(tmp_path, [[4, 8]]), (2,), pixels="unit").x.tolist() == [[4, 8]]
+def test_pixels_is_refused_for_a_few_features_until_they_are_said_to_be_a_picture(tmp_path):
+    path = numbers(tmp_path, [[51, 102, 0, 255]])
+    with pytest.raises(UsageError, match=r"--pixels raw.*--size"):
+        read(path, (4,), pixels="unit")
+    np.testing.assert_allclose(read(path, (4,), pixels="unit", size=2).x, [[0.2, 0.4, 0, 1]])
+    assert read(path, (4,), pixels="raw").x.tolist() == [[51, 102, 0, 255]]
+
+
+@pytest.mark.parametrize(
+    "header", [range(2019, 2023), [400.1, 402, 404.2, 406, 408, 411, 412, 415, 416, 419]]
+)
+def test_a_header_of_years_or_wavelengths_is_not_scored_as_a_row(tmp_path, header):
+    width = len(header)
+    rows = np.random.default_rng(0).normal(size=(5, width)).round(2).tolist()
+    header, *lines = (",".join(map(str, row)) + "\n" for row in (header, *rows))
+    with pytest.raises(UsageError, match="--no-header --skip-rows 1"):
+        read_text(tmp_path, header + "".join(lines), width)
+    assert read_text(tmp_path, header + "".join(lines), width, no_header=True, skip_rows=1).x.tolist() == rows
+    for honest in ("".join(lines), header * 5):
+        with pytest.warns(McdcliWarning, match="no header"):
+            assert len(read_text(tmp_path, honest, width).x) == 5
+
+
+@pytest.mark.filterwarnings("error::mcdcli.McdcliWarning")
+def test_a_misspelt_list_of_categories_is_refused_and_a_spare_one_is_not(tmp_path):
+    text, sexes = "sex,grade\nF,1\nM,5\nF,2\n", {"sex": ["F", "M"]}
+    with pytest.raises(UsageError, match=r"lists grad, .* the column grade holds those values"):
+        read_text(tmp_path, text, 2, categories=sexes | {"grad": ["1", "2", "5"]})
+    found = read_text(tmp_path, text, 2, categories=sexes | {"grade": ["1", "2", "5"], "ill": ["no", "yes"]})
+    assert found.x.tolist() == [[0, 0], [1, 2], [0, 1]]
+
+
+@pytest.mark.parametrize(("mark", "own", "foreign"), [(",", ";", ","), (".", "\t", ";")])
+def test_a_policys_decimal_mark_does_not_settle_a_file_with_the_other_marks_delimiter(mark, own, foreign):
+    cells, usual = {"a": [f"1{mark}234", "12"]}, UsualDialect(decimal=mark)
+    assert guess_style(cells, own, "t.csv", usual).parse(cells["a"][0]) == 1.234
+    with pytest.raises(UsageError, match="--decimal"):
+        guess_style(cells, foreign, "t.csv", usual)

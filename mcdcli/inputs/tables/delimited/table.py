@@ -64,7 +64,7 @@ class CsvTable:
         if self._settings.decimal:
             return NumberStyle(self._settings.decimal, grouped=True)
         columns = {self.columns.names[at]: self.first_cells(at) for at in numeric[:5000]}
-        return guess_style(columns, self.delimiter, self._name, self._usual.decimal)
+        return guess_style(columns, self.delimiter, self._name, self._usual)
 
     def pieces(self, size: int, selection: Selection) -> Iterator[Piece]:
         names = tuple(self.columns.names)

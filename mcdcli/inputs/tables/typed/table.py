@@ -63,7 +63,7 @@ class TypedTable(ABC):
         if self._settings.decimal:
             return NumberStyle(self._settings.decimal, grouped=True)
         columns = {field.name: cells for field in plain if (cells := self._numbers_as_text(field))}
-        return guess_style(columns, ",", self._name, self._usual.decimal)
+        return guess_style(columns, ",", self._name, self._usual)
 
     def pieces(self, size: int, selection: Selection) -> Iterator[Piece]:
         fields = self._fields.behind((*selection.numeric, *selection.text))
