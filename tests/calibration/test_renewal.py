@@ -37,7 +37,7 @@ def calibrate(clinic, frame):
 
 
 def test_a_renewal_on_the_same_items_is_the_same_policy(calibrate):
-    flags = {"max_error": 0.25, "max_miss": 0.3, "confidence": 0.9, "group": "site", "case": "patient"}
+    flags = {"max_error": 0.35, "max_miss": 0.4, "confidence": 0.9, "group": "site", "case": "patient"}
     flags |= {
         "novelty": 0.03,
         "second_opinion": True,

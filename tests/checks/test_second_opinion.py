@@ -121,6 +121,7 @@ def test_incremental_runs_the_report_and_evaluate_carry_it(cli, shifted):
     assert {"input_risk", "scored_at", "current", "risk"} <= rows[0].keys()
     assert_same_rows(rows, rows_of(cli("score", *flags).stdout), but=("scored_at", "current"))
     result = cli("report", "r.csv", "--config", "p.toml", "-o", "r.html")
+    assert result.exit_code == 0, said(result)
     assert "warning" not in result.stderr and '"measure":"risk"' in Path("r.html").read_text()
     found = mcdcli.evaluate(model, new, "truth", "p.toml")
     wrong = [row["prediction"] != row["input_risk"] for row in rows]

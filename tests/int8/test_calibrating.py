@@ -304,8 +304,8 @@ def test_results_remember_the_trunk(study, cli):
     cli(*command, "-o", "plain.csv")
     cli(*command, "--incremental", "--settle", 0, "-o", "r.csv")
     assert "promise is left out" not in said(cli("report", "plain.csv", "--config", "p.toml", "-o", "r.html"))
-    with pytest.warns(McdcliWarning, match="earlier policy was made with --int8"):
-        calibrated(study.model, study.images, int8=False, input_checks=0, config="p.toml")
+    assert mcdcli.calibrate(study.model, study.images, config="p.toml", output="again.toml")["int8"]["used"]
+    calibrated(study.model, study.images, int8=False, input_checks=0, config="p.toml")
     assert "int8 trunk was" in said(cli(*command, "--incremental", "-o", "r.csv"))
     assert "they differ in int8" in said(cli("report", "plain.csv", "--config", "p.toml", "-o", "r.html"))
 
