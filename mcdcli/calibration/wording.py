@@ -14,6 +14,7 @@ _REASON_WORDS = {
     "nonfinite": "not scored",
     "quality": "for their quality",
     "range": "out of range",
+    "partial": "seen only in part",
     "class": "for their class",
 }
 _EVIDENCE_WORDS = {

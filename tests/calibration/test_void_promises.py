@@ -5,11 +5,13 @@ import tomllib
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import mcdcli
 from benchmarks import samples
 from mcdcli.errors import UsageError, noted_warnings
 from tests.labelled_study import FEATURES, binary_study, make_study, regression_study, sampled_class
+from tests.scenes import DIGITS, put_digits
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
 
@@ -177,3 +179,16 @@ def test_a_group_is_not_the_label(frame, calibrate):
 )
 def test_honest_samples_are_not_refused(scenario):
     assert samples.simulate(scenario, 15) == 0
+
+
+def test_what_a_finding_refers_still_counts_under_a_temperature(tmp_path):
+    names = [f"{at % 3}/{at}.png" for at in range(60)]
+    put_digits(tmp_path / "in", names)
+    for level, name in enumerate(names[:6]):
+        Image.new("L", (28, 28), level).save(tmp_path / "in" / name)
+    given, policy = (DIGITS, tmp_path / "in"), tmp_path / "p.toml"
+    found = mcdcli.calibrate(
+        *given, "folders", refer_rate=0.6, temperature=True, input_checks=0, output=policy
+    )
+    assert "6 for their quality" in found["rule"]
+    assert found["referred"] == sum(mcdcli.score(*given, policy)["refer"].to_pylist())
