@@ -35,7 +35,6 @@ FURTHER_MEASURES = ("borderline", "risk", "dice_spread")  # columns of some runs
 AREA = "area_"  # begins two columns for each class
 UNSEEN_GROUP = "(group)"  # the subject of a `Finding` that is about no column's range
 ROW_DIGEST = "row_digest"  # the column that tells a row of a table, or of an array, from any other
-LAST_COLUMNS = ("borderline", "risk", "prediction_set", "case", "spot_check", AREA, "dice_spread", "passes")
 
 
 def type_name(dtype: str) -> str:

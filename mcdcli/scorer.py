@@ -118,6 +118,8 @@ class Scorer:
             raise UsageError("spot_check picks items by their ids, and Scores have none; use score_inputs.")
         if is_frame(x):
             return self._score_frame(x)
+        if (policy := self._settings.policy) and policy.group and policy.needs_group:
+            raise UsageError("The policy's promise is for each group, and an array names none; use score_inputs.")
 
         def figures(_: Sampler, part: Tensors) -> Figures:
             return self._pipeline.score(
@@ -143,7 +145,7 @@ class Scorer:
     def _read(self, frame: Any) -> tuple[Pipeline, Shapes, Iterator[Items]]:
         given = as_inputs(frame)
         pipeline = self._pipeline_for(given)
-        source = pipeline.open(given)
+        source = pipeline.open(given, with_kept_columns(given, pipeline.settings))
         size = shard_size(source, pipeline.model.bind(source.shapes), self._threads, False)
         return pipeline, source.shapes, (shard.load() for shard in source.shards(size))
 

@@ -13,7 +13,7 @@ from mcdcli.outputs.aligned import AlignedLines
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.terminal import print_lines
 from mcdcli.outputs.writers import Writer, open_writer
-from mcdcli.records import AREA, ROW_DIGEST
+from mcdcli.records import AREA
 from mcdcli.segmentation.columns import area_classes
 from mcdcli.settings import Settings
 
@@ -24,7 +24,7 @@ _FIRST_ROWS = 50  # are printed together, so that they line up with the header w
 class TerminalTable:
     def __init__(self, schema: pa.Schema, progress: Progress) -> None:
         # `detail` gives the measure that referred a row, and in regression `prediction` is the mean.
-        hidden = {"least_confidence", "reason", "detail", ROW_DIGEST}
+        hidden = {"least_confidence", "reason", "detail"}
         hidden |= {"mean"} if "lower" in schema.names else set()
         self._areas = [AREA + part + name for name in area_classes(schema.names) for part in ("", "std_")]
         # Beside the areas, the figures of the most uncertain pixels would only mislead.

@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from mcdcli.checks.registry import input_checks
+from mcdcli.checks.registry import input_reasons
 from mcdcli.errors import warn
 from mcdcli.monitoring.shifts import LET_THROUGH, REFERRED, Shift, shifts_of
 from mcdcli.records import UNSEEN_GROUP
@@ -151,7 +151,7 @@ def _common_findings(tally: Tally) -> dict[str, str]:
 def _alarm(reason: str, subject: str) -> str:
     if subject == UNSEEN_GROUP:
         return "are of a group that calibration never saw. Label some of them, and calibrate again."
-    return input_checks()[reason].alarm(subject)
+    return input_reasons()[reason].alarm(subject)
 
 
 def _are_near(hits: int, count: int, other_hits: int, other_count: int) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from mcdcli.outputs.terminal import aligned, printable
+from mcdcli.records import ROW_DIGEST
 
 _BRIEF = ("epistemic", "aleatoric", "total", "entropy", "mutual_information", "variation_ratio")
 _FIGURE_WIDTH = 9
@@ -15,7 +16,7 @@ class AlignedLines:
     """Columns widen as rows stream in. The measures that rarely decide are left to the other formats."""
 
     def __init__(self, schema: pa.Schema) -> None:
-        self._names = [name for name in schema.names if name not in _BRIEF]
+        self._names = [name for name in schema.names if name not in (*_BRIEF, ROW_DIGEST)]
         self._figures = {at for at, n in enumerate(self._names) if pa.types.is_floating(schema.field(n).type)}
         self._widths = [_FIGURE_WIDTH * (at in self._figures) for at in range(len(self._names))]
         self._header = [tuple(map(printable, self._names))]

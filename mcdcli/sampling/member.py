@@ -19,7 +19,7 @@ from mcdcli.records import ANY_LENGTH, Array, Shapes, Tensors
 from mcdcli.sampling.mask_store import MaskStore
 from mcdcli.sampling.masks import MaskKey
 from mcdcli.sampling.spending.stopping import rounds
-from mcdcli.sampling.task import meaning_of, refuse_values
+from mcdcli.sampling.task import check_assumption, meaning_of
 from mcdcli.sampling.token_masks import TokenMasks
 from mcdcli.settings import Settings
 
@@ -35,7 +35,7 @@ class Member:
         self.plan, self.program = network.compile(shapes)
         self.meaning = meaning_of(network.description, self.plan, max(shapes, key=len), settings)
         if self.meaning.assumed and not settings.policy:
-            refuse_values(self.meaning, self.trial(3).plain(), settings)
+            check_assumption(self.meaning, self._trial_outputs, settings)
         self.masks: list[HostMasks] = []  # of each round
 
     def lacks(self) -> Iterator[str]:
@@ -62,6 +62,16 @@ class Member:
     def trial(self, count: int = 1, length: int = TRIAL_LENGTH) -> Batch:
         """Up to three items that the model is known to take."""
         return self.start(trial_of(self.plan, self.network.description, length)[:count], count)
+
+    def _trial_outputs(self) -> Array:
+        """Give the raw outputs of the trial items, the last with zeros for its numbers, where they are no codes."""
+        x, description = trial_of(self.plan, self.network.description), self.network.description
+        if self.plan.style == "varied" and not description.looks_up:
+            x = x.map(np.copy)
+            for values in x.arrays:
+                if values.dtype.kind == "f" or values.dtype == np.uint8:
+                    values[-1] = 0
+        return self.start(x, len(x)).plain()
 
     def start(self, x: Tensors, per_call: int = 1) -> Batch:
         """By position, since the members of an ensemble may name their inputs differently."""

@@ -1,6 +1,7 @@
 """Decide, once per model, what its output means."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -89,28 +90,29 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
         )
     runs = _noise_runs(plan.output_shape) if readout.has_variance else 1
     pictures = bool(settings.pixels or settings.size) or (len(item_shape) > 2 and not is_window(item_shape))
-    may_be_values = (
-        assumed and len(shape) == 1 and not pictures and not (settings.classes or _names_a_class(settings))
-    )
+    is_named = settings.classes or _names_a_class(settings) or "logit" in description.chosen[0].casefold()
+    may_be_values = assumed and len(shape) == 1 and not pictures and not is_named
     return Meaning(readout, kind, assumed, shape, classes_first, runs, may_be_values)
 
 
-def refuse_values(meaning: Meaning, trial: Array, settings: Settings) -> None:
-    """Refuse to take outputs for logits where they may be a regression's. `trial` are those of a few items.
+def check_assumption(meaning: Meaning, trial: Callable[[], Array], settings: Settings) -> None:
+    """Refuse to take outputs for logits where they may be a regression's. `trial` gives those of a few items.
 
     Training leaves a classifier's logits around zero, since only their differences count.
     """
-    outputs = trial.reshape(-1, math.prod(meaning.shape)).astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        is_far_out = np.abs(outputs.mean(axis=1)) > np.maximum(_FAR_FROM_ZERO, 0.4 * np.ptp(outputs, axis=1))
-    if meaning.may_be_values or (
-        len(meaning.shape) == 1 and is_far_out.all() and not _names_a_class(settings)
-    ):
-        raise AmbiguousTaskError(
-            f"The model's {meaning.shape[-1]} outputs could be class logits or a regression's values; add "
-            "--task multiclass or --task regression.",
-            "--task TASK",
-        )
+    if not meaning.may_be_values:
+        if len(meaning.shape) > 1 or _names_a_class(settings):
+            return
+        outputs = trial().reshape(-1, meaning.shape[0]).astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            least = np.maximum(_FAR_FROM_ZERO, 0.4 * np.ptp(outputs, axis=1))
+            if not (np.abs(outputs.mean(axis=1)) > least).all():
+                return
+    raise AmbiguousTaskError(
+        f"The model's {meaning.shape[-1]} outputs could be class logits or a regression's values; add "
+        "--task multiclass or --task regression.",
+        "--task TASK",
+    )
 
 
 def _names_a_class(settings: Settings) -> bool:

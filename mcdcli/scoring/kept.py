@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
 from mcdcli.inputs.tables.kept import with_kept_named
@@ -13,14 +14,14 @@ from mcdcli.settings.declarations import FOLDERS
 def with_kept_columns(inputs: Sequence[Input], settings: Settings) -> Settings:
     """Spell out the globs of --keep, and add the column of the policy's groups, which an audit needs."""
     settings = with_kept_named(inputs, settings)
-    if (group := group_column(inputs, settings)) and group not in settings.keep:
-        return replace(settings, keep=(*settings.keep, group))
+    policy = settings.policy
+    if policy is None or policy.group in (None, FOLDERS, *settings.keep):
+        return settings
+    if input_kind(inputs, settings).has_columns(settings):
+        return replace(settings, keep=(*settings.keep, str(policy.group)))
+    if policy.needs_group:
+        raise UsageError(
+            f"The policy's promise is for each {policy.group}, and these inputs do not say which they are of. List "
+            "the pictures in a table with that column, and give --image-column; or calibrate with --group folders."
+        )
     return settings
-
-
-def group_column(inputs: Sequence[Input], settings: Settings) -> str | None:
-    """Name the column that these inputs must have, for a policy whose promise is about each group."""
-    group = settings.policy.group if settings.policy else None
-    return (
-        group if group not in (None, FOLDERS) and input_kind(inputs, settings).has_columns(settings) else None
-    )

@@ -29,7 +29,6 @@ from mcdcli.records import Array, Items, OnProgress, Shapes, Shard, Tensors
 from mcdcli.sampling.loading import LoadedModel
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
-from mcdcli.scoring.kept import group_column
 from mcdcli.scoring.repeats import hashes_of, warn_of_repeats
 from mcdcli.scoring.request import refuse_empty_selection
 from mcdcli.scoring.rows import counts_of, referred_only, result_rows
@@ -108,8 +107,6 @@ class Pipeline:
     def open(self, inputs: Sequence[Input], settings: Settings | None = None, **wanted: Any) -> Source:
         """`settings` stand in for the pipeline's own in reading. For the rest, see `Opening`."""
         greys, settings = bool(self._input_checks or self._learning), settings or self.settings
-        if group := group_column(inputs, settings):
-            wanted["extra_columns"] = (*wanted.get("extra_columns", ()), group)
         return open_source(Opening(inputs, self.model.specs, settings, greys=greys, **wanted))
 
     def check_rule(self, shapes: Shapes) -> None:

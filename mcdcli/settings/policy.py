@@ -61,6 +61,7 @@ class Policy:
     targets: Mapping[str, Any] = field(default_factory=dict)  # and in figures: see settings/promises.py
     group: str | None = None  # the column within whose values it holds,
     groups: tuple[str, ...] = ()  # and those values
+    needs_group: bool = field(default=True, compare=False)  # inputs with no columns are refused
     usual: Sequence[Mapping[str, Any]] = ()  # for drift: see checks/quartiles.py
     readout: Mapping[str, Any] = field(default_factory=dict)  # the task and the classes, for audit
     reviewed_until: float | None = None  # in seconds: reviews up to then shaped it, and so cannot audit it
@@ -104,6 +105,7 @@ _POLICY: dict[str, v.Parser] = {
     "readout": _table,
     "reviewed_until": v.number,
     "group": v.text,
+    "needs_group": v.switch,
     "groups": v.each(v.text),
     "usual": v.each(dict),
     "fitted": v.each(v.text),
@@ -174,4 +176,4 @@ def policy_table(policy: Policy) -> dict[str, Any]:
             }
         return list(value) if isinstance(value, tuple) else value.name if isinstance(value, Path) else value
 
-    return {"format": FORMAT_VERSION, **plain(asdict(policy) | {"format": None, "remarks": None})}
+    return {"format": FORMAT_VERSION, **plain(asdict(policy) | {"format": None, "remarks": None, "needs_group": None})}

@@ -20,6 +20,7 @@ def upgraded_policy(stored: Mapping[str, Any]) -> dict[str, Any]:
     if table["format"] == 1:
         table = _with_checks(table)
     if table["format"] <= 2:
+        table["needs-group"] = False  # it scored a folder of pictures, whatever column it named
         table.setdefault("targets", _targets_in(str(table.get("promise", ""))))
     return table
 

@@ -70,7 +70,8 @@ class Setup:
         self, specs: Sequence[InputSpec], readout: Readout, layout: list[list[Any]], features: list[str]
     ) -> Self:
         # As the ledger will give them back.
-        spec, meaning = json.loads(json.dumps([list(map(asdict, specs)), asdict(readout)]))
+        light = [asdict(replace(each, lexicons=())) for each in specs]
+        spec, meaning = json.loads(json.dumps([light, asdict(readout)]))
         return replace(self, spec=spec, readout=meaning, layout=layout, features=features)
 
 

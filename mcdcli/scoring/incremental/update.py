@@ -15,7 +15,7 @@ from mcdcli.inputs.kinds import input_kind, settled_kind
 from mcdcli.inputs.source import FileKind, InMemory, Opening
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.permissions import note_read, restrict, warn_of_fewer_readers
-from mcdcli.records import OnProgress
+from mcdcli.records import STRING, InputSpec, OnProgress
 from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.carried_counts import CarriedCounts
 from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, open_ledger, reading_state
@@ -172,7 +172,7 @@ class _Update:
             if has_other_groups or self._setup.rule.get("input_checks") != self._wanted.rule.get(
                 "input_checks"
             ):
-                self._examine_again(self._setup)
+                self._examine_again()
             self._reflag(replace(self._setup, rule=self._wanted.rule))
 
     def find_backlog(self, settle: float, spool: IO[bytes], known_too: bool = False) -> Backlog:
@@ -184,7 +184,7 @@ class _Update:
         if isinstance(kind, FileKind):
             request = self._request
             if settings.image_column:  # its row may feed further inputs, by the columns of earlier runs
-                specs = specs or self._pipeline.model.specs
+                specs = self._specs_to_read_by()
                 features = (
                     tuple(self._setup.features) if self._setup and len(specs) > 1 else settings.features
                 )
@@ -192,7 +192,7 @@ class _Update:
             return NewFiles(kind, request, self._ledger, specs, settle, known_too)
         rows = NewRows(kind, self._request, self._ledger, settle, spool, known_too)
         if rows.may_have_news():
-            rows.read(specs or self._pipeline.model.specs, self._setup.features if self._setup else [])
+            rows.read(self._specs_to_read_by(), self._setup.features if self._setup else [])
         return rows
 
     def score(self, backlog: Backlog, progress: OnProgress | None, carried: CarriedCounts) -> None:
@@ -243,6 +243,11 @@ class _Update:
                 "than --settle."
             )
         self._ledger.commit()
+
+    def _specs_to_read_by(self) -> tuple[InputSpec, ...]:
+        """The stored ones spare loading the model, but lack the words that a graph of strings knows."""
+        specs = self._setup.input_specs() if self._setup else ()
+        return specs if specs and all(each.dtype != STRING for each in specs) else self._pipeline.model.specs
 
     def _restrict_files(self) -> None:
         """Make the state and the output no more readable than the inputs that were read so far."""
@@ -297,7 +302,7 @@ class _Update:
                 raise UsageError(f"--print-class names {name!r}, but the classes are {known}.")
         self._classes = list(map(readout.name_at, self._ledger.fact("print_class") or []))
 
-    def _examine_again(self, setup: Setup) -> None:
+    def _examine_again(self) -> None:
         from mcdcli.scoring.incremental.examining import examine_again
 
         if not all(os.path.isfile(name) or os.path.isdir(name) for name in map(str, self._request.inputs)):
@@ -307,7 +312,7 @@ class _Update:
             return
         with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
             known = self.find_backlog(0, spool, known_too=True)
-            known.bind(setup.input_specs())
+            known.bind(self._specs_to_read_by())
             examine_again(known, self._ledger, self._number, self._request.settings)
 
     def _reflag(self, setup: Setup) -> None:
