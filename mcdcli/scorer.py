@@ -1,6 +1,5 @@
 """A model that is kept open, and scores of arrays."""
 
-import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -13,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from mcdcli.api import collected
 from mcdcli.checks.applying import rule_of
+from mcdcli.checks.prepared import items_of
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.encoders.rows import make_row_encoder
 from mcdcli.inputs.given import as_inputs, is_frame
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input, Kind
@@ -119,12 +118,13 @@ class Scorer:
         if is_frame(x):
             return self._score_frame(x)
         if (policy := self._settings.policy) and policy.group and policy.needs_group:
-            raise UsageError("The policy's promise is for each group, and an array names none; use score_inputs.")
+            raise UsageError(
+                "The policy's promise is for each group, and an array names none; use score_inputs."
+            )
 
         def figures(_: Sampler, part: Tensors) -> Figures:
-            return self._pipeline.score(
-                Items(pa.nulls(len(part)), part, cells=self._cells(part))
-            ).verdict.figures
+            items = items_of(part, self._pipeline.model.specs, self._settings)
+            return self._pipeline.score(items).verdict.figures
 
         sampler, parts = self._map(figures, x, judged=True)
         return Scores(Verdict(rule_of(sampler.readout, self._settings), join(parts)), self._settings)
@@ -163,21 +163,6 @@ class Scorer:
                 raise McdcliError(f"{self._path} changed while it was in use; make a new Scorer.")
             self._by_kind[kind] = pipeline
         return self._by_kind[kind]
-
-    def _cells(self, x: Tensors) -> Array | None:
-        """The rows that x was scaled from, which a policy's ranges are about."""
-        settings, (values, *others) = self._settings, x.arrays
-        if (
-            others
-            or settings.categories
-            or settings.input
-            or values.dtype.kind == STRING
-            or not settings.policy
-            or not settings.policy.checks
-            or len(settings.features) != math.prod(x.shapes[0])
-        ):
-            return None
-        return make_row_encoder(x.shapes[0], self._pipeline.model.specs[0], settings, ()).decode(values)
 
     def _map(
         self, work: Callable[[Sampler, Tensors], Result], x: Arrays, judged: bool = False

@@ -60,7 +60,8 @@ def score(
         facts = {
             "columns": schema.names,
             "kept": kept_columns(schema, request.settings),
-            "has_ids": source.has_ids, "drift": tally.drift,
+            "has_ids": source.has_ids,
+            "drift": tally.drift,
         }
         note_read(output)  # it may have kept a narrower mode of its own
         write_record(output, request.settings, basis, nothing.verdict.rule.readout, facts)

@@ -176,4 +176,7 @@ def policy_table(policy: Policy) -> dict[str, Any]:
             }
         return list(value) if isinstance(value, tuple) else value.name if isinstance(value, Path) else value
 
-    return {"format": FORMAT_VERSION, **plain(asdict(policy) | {"format": None, "remarks": None, "needs_group": None})}
+    return {
+        "format": FORMAT_VERSION,
+        **plain(asdict(policy) | {"format": None, "remarks": None, "needs_group": None}),
+    }
