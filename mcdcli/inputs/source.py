@@ -43,6 +43,15 @@ class Opening:
     def kept_columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.settings.carried, *self.extra_columns)))
 
+    def wanted_by(self, kept: str) -> str:
+        """Say what names one of the `kept_columns`, for the refusal of inputs that lack it."""
+        settings = self.settings
+        if settings.policy and kept == settings.policy.group:
+            return "the policy, whose promise is for each such group,"
+        if kept in settings.keep:
+            return "--keep"
+        return "--case" if kept == settings.case_column else "--labels or --group"
+
     @property
     def left_out(self) -> tuple[str, ...]:
         """The columns that are features only if they are named."""

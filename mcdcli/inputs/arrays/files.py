@@ -75,7 +75,7 @@ class FileShard:
                 array = array_called(name, opened.arrays)
                 if array is None or len(array.shape) > 1 or 0 in array.shape:
                     raise MisfitError(
-                        f"there is no value called {name} for --keep, --case, --labels or --group, since the "
+                        f"there is no value called {name} for --keep, --case, --labels or a group, since the "
                         f"file holds {described(opened.arrays)}"
                     )
                 cells[at] = as_texts(opened.whole(array)[None])[0].as_py()

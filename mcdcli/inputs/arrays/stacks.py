@@ -181,13 +181,9 @@ class StackSource(Source):
         id_name = settings.id_column if settings.origin("id_column") == "flag" else None
         known = (name for name in (settings.id_column, "id") if name and array_called(name, arrays))
         id_name = id_name or next(known, None)
-        flags = {settings.case_column: "--case"} | dict.fromkeys(settings.keep, "--keep")
         return _Reading(
             feeds,
-            {
-                name: column(name, flags.get(name, "--labels or --group"))
-                for name in self._opening.kept_columns
-            },
+            {name: column(name, self._opening.wanted_by(name)) for name in self._opening.kept_columns},
             column(id_name, "--id-column") if id_name else None,
             id_of(path) if len(self._paths) > 1 else "",
         )

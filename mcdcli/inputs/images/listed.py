@@ -19,6 +19,7 @@ class ListedImages:
 
     def __init__(self, opening: Opening) -> None:
         self._inputs, self._settings, self._kept = opening.inputs, opening.settings, opening.kept_columns
+        self._wanted_by = opening.wanted_by
         self._others: list[str] = []
         self.binder: Binder | None = None  # of the model's other inputs
         if len(opening.specs) > 1:
@@ -47,7 +48,7 @@ class ListedImages:
         columns, id_name = table.columns, self._settings.id_column
         path_at = columns.require(column, "--image-column")
         id_at = columns.require(id_name, "--id-column") if id_name else columns.find("id")
-        kept = [columns.require(each, "--keep, --case, --labels or --group") for each in self._kept]
+        kept = [columns.require(each, self._wanted_by(each)) for each in self._kept]
         bound = self.binder.bind(table, id_at) if self.binder else Selection()
         selection = replace(bound, text=(*bound.text, path_at, path_at if id_at is None else id_at, *kept))
         folder = self._folder(name, table.first_cells(path_at)[:100])

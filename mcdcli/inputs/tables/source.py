@@ -96,6 +96,7 @@ class TableSource(Source):
     def __init__(self, kind: Kind, opening: Opening) -> None:
         inputs, settings = opening.inputs, opening.settings
         self.kind, self.kept_columns, self._allow_empty = kind, opening.kept_columns, opening.allow_empty
+        self._wanted_by = opening.wanted_by
         self._inputs, self._specs, self._settings = inputs, opening.specs, settings
         for flag in ("bands", "alpha", "levels"):
             if settings.origin(flag) == "flag":
@@ -167,10 +168,7 @@ class TableSource(Source):
         settings = self._settings
         id_at = find_id_column(table, settings)
         selection = self._binder.bind(table, id_at)
-        flags = {settings.case_column: "--case"} | dict.fromkeys(settings.keep, "--keep")
-        text = [
-            table.columns.require(each, flags.get(each, "--labels or --group")) for each in self.kept_columns
-        ]
+        text = [table.columns.require(each, self._wanted_by(each)) for each in self.kept_columns]
         return _Reading(
             replace(selection, text=(*selection.text, *text, *([] if id_at is None else [id_at]))),
             self.kept_columns,

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcdcli.arrow import text_array
-from mcdcli.records import InputSpec, Lexicon
+from mcdcli.arrow import text_array, to_floats
+from mcdcli.records import Array, InputSpec, Lexicon
 
 Span = tuple[int, int]  # of characters
 
@@ -35,35 +37,64 @@ _STOP_WORDS = frozenset(
 )
 
 
-def unknown_words(text: str, known: Iterable[Span], passed_over: Collection[str] = ()) -> str | None:
-    """Say so if most words are unknown, as is one that mostly lies outside the `known` spans.
-
-    Numbers count only where there is no word, and unknown words that are `passed_over` only where none is known.
-    """
-    covered = bytearray(len(text))
-    for start, end in known:
-        covered[start:end] = b"\x01" * (end - start)
-    words = list(_WORD.finditer(text)) or list(_NUMBER.finditer(text))
-    unknown = [word[0] for word in words if 2 * covered.count(1, *word.span()) < len(word[0])]
-    known_count = len(words) - len(unknown)
-    if not known_count:
-        return "it knows no word of the text"
-    count = sum(word.lower() not in passed_over for word in unknown)
-    return f"it does not know {count:,} of the text's {len(words):,} words" if count > known_count else None
+def unknown_words(text: str, known: Iterable[Span]) -> str | None:
+    """Say so if most of a text's words lie outside the `known` spans."""
+    return _complaint(*_counts(text, known, ()))
 
 
 def unknown_to_graph(texts: Sequence[str], spec: InputSpec, place: int = 0) -> dict[int, str]:
     """Find the texts that are mostly unknown to a graph which splits them itself, and say so for each."""
     lexicons = [each for each in map(Lexicon._make, spec.lexicons) if each.place == place]
-    if not lexicons:
+    if not lexicons or not texts:
         return {}
-    spans = zip(*(_known_spans(texts, each) for each in lexicons), strict=True)
-    found = {}
-    for row, (text, known) in enumerate(zip(texts, spans, strict=True)):
-        together = (span for each in known for span in each)
-        if text.strip() and (words := unknown_words(text, together, _STOP_WORDS)):
-            found[row] = words
-    return found
+    # What stands between two spaces is looked at only once, unless a token may span them.
+    chunks, rows = text_array(texts), np.arange(len(texts))
+    if not any(_has_phrases(each.words) for each in lexicons):
+        lists = pc.ascii_split_whitespace(chunks)
+        chunks, rows = lists.flatten(), _places(pc.list_parent_indices(lists))
+    coded = chunks.dictionary_encode()
+    distinct, codes = coded.dictionary.to_pylist(), _places(coded.indices)
+    spans = zip(*(_known_spans(distinct, each) for each in lexicons), strict=True)
+    counts = [
+        _counts(chunk, chain(*known), _STOP_WORDS) for chunk, known in zip(distinct, spans, strict=True)
+    ]
+    sums = [np.bincount(rows, each[codes], len(texts)).astype(int).tolist() for each in np.transpose(counts)]
+    complaints = enumerate(map(_complaint, *sums))
+    return {row: words for row, words in complaints if words and texts[row].strip()}
+
+
+def _counts(text: str, known: Iterable[Span], passed_over: Collection[str]) -> tuple[int, int, int, int, int]:
+    """Count what `_complaint` takes. A word is unknown if most of it lies outside the `known` spans."""
+    covered = bytearray(len(text))
+    for start, end in known:
+        covered[start:end] = b"\x01" * (end - start)
+    words, numbers = list(_WORD.finditer(text)), list(_NUMBER.finditer(text))
+    lost_words, lost_numbers = (
+        [each[0] for each in found if 2 * covered.count(1, *each.span()) < len(each[0])]
+        for found in (words, numbers)
+    )
+    excused = sum(word.lower() in passed_over for word in lost_words)
+    return len(words), len(lost_words), excused, len(numbers), len(lost_numbers)
+
+
+def _complaint(words: int, unknown: int, excused: int, numbers: int, unknown_numbers: int) -> str | None:
+    """Numbers count only where there is no word, and `excused` words only where none is known."""
+    if not words:
+        words, unknown = numbers, unknown_numbers
+    if unknown == words:
+        return "it knows no word of the text"
+    if unknown - excused > words - unknown:
+        return f"it does not know {unknown:,} of the text's {words:,} words"
+    return None
+
+
+def _places(indices: pa.Array) -> Array:
+    return to_floats(indices.cast(pa.float64())).astype(np.intp)
+
+
+@lru_cache(maxsize=4)
+def _has_phrases(words: tuple[str, ...]) -> bool:
+    return any(len(word.split()) > 1 for word in words)
 
 
 def _known_spans(texts: Sequence[str], lexicon: Lexicon) -> Iterator[list[Span]]:

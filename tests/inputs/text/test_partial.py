@@ -5,12 +5,16 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 import pandas as pd
 import pytest
 from onnx import TensorProto, helper, numpy_helper, save
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import mcdcli
+from mcdcli.inputs.text.words import unknown_to_graph
+from mcdcli.models.onnx.lexicons import lexicons_of
+from mcdcli.records import STRING, InputSpec
 from tests.inputs.binding.census import scored
 from tests.inputs.text.test_text import TEXT, WORDS, reviews, tokenizer
 from tests.scenes import put, rows_of
@@ -170,3 +174,28 @@ def test_later_incremental_runs_still_know_the_words():
         file = put("t.csv", table[:count].to_csv(index=False))
         rows = scored(model, file, dropout=0.2, incremental=True, output="r.csv", **TEXT, **SURE)
     assert list(rows["reason"]) == ["", "partial"]
+
+
+@pytest.mark.parametrize(
+    ("splitter", "joint"),
+    [
+        (helper.make_node("StringSplit", ["text"], ["tokens", "counts"]), " "),
+        (helper.make_node("StringSplit", ["text"], ["tokens", "counts"], delimiter="|"), "|"),
+        (
+            helper.make_node(
+                "Tokenizer", ["text"], ["tokens"], domain="com.microsoft", separators=[";", r"\."]
+            ),
+            ";",
+        ),
+    ],
+)
+def test_other_ways_of_splitting_are_followed(splitter, joint):
+    pain = "pain" if joint == " " else "chest pain"
+    lookup = helper.make_node(
+        "LabelEncoder", ["tokens"], ["y"], domain="ai.onnx.ml", keys_strings=["fine", pain]
+    )
+    text = helper.make_tensor_value_info("text", TensorProto.STRING, ["B"])
+    graph = ir.from_proto(helper.make_graph([splitter, lookup], "words", [text], []))
+    spec = InputSpec((), STRING, lexicons=lexicons_of(graph, graph.inputs[0], lambda _: None))
+    texts = [joint.join(words) for words in (["fine", pain, "x"], ["fine", "x", "y"])]
+    assert list(unknown_to_graph([*texts, f"fine,{pain}"], spec)) == [1, 2]
