@@ -72,7 +72,7 @@ def test_the_most_passes_are_all_written(score, samples):
     header, *rows = (line.split(",") for line in result.stdout.splitlines())
     assert (result.returncode, len(rows), header[-2]) == (0, 20, "pass_100000")
     for row in rows:
-        passes = np.array(row[-100_000:], float)
+        passes = np.array(row[-100_001:-1], float)
         assert passes.mean() == pytest.approx(float(row[header.index("mean")]), abs=1e-6)
 
 
