@@ -91,6 +91,22 @@ def check_noise_fits(chosen: Sequence[str], shapes: Sequence[Shape]) -> None:
         )
 
 
+def lost_attention(sites: Sequence[Site], layers: Sequence[Layer], remedy: str) -> list[str]:
+    """For a file whose attention has no dropout: torch's transformer layers give it the rate of their others."""
+    names = {each.name for each in sites} | {each.name for each in layers}
+    owners = [each.name.removesuffix("dropout1") for each in sites if each.name.endswith("dropout1")]
+    found = [owner for owner in owners if {f"{owner}dropout2", f"{owner}linear1"} <= names]
+    return (
+        [f"{first_of([f'{owner}self_attn' for owner in found])}: the export lost it; {remedy}"]
+        if found
+        else []
+    )
+
+
+def first_of(names: Sequence[str]) -> str:
+    return f"{names[0]} and {len(names) - 1} more" if names[1:] else names[0]
+
+
 def lost_attention_warning(count: int, remedy: str) -> str:
     return (
         f"{count} attention layer{' has' if count == 1 else 's have'} no dropout in this file. If training had "

@@ -1,6 +1,7 @@
 """A graph's dropout sites, as every format marks them."""
 
 import fnmatch
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,6 +21,7 @@ class Mark:
     output: str  # of the idle node that stands in its place
     draw: str  # has the mask's shape, but for a channel site's spatial axes
     doubt: str | None = None  # a warning, should the site reach the output
+    unscaled: bool = False  # training does not make up for what it drops
 
 
 def with_dropout_flags(
@@ -28,15 +30,21 @@ def with_dropout_flags(
     settings: Settings,
     mark_before: Callable[[int, float], str],
 ) -> list[Mark]:
-    """`--dropout` alone overrides the rates of a model's own sites. `mark_before(layer, rate)` adds one."""
+    """`--dropout` alone overrides the rates of a model's own sites. `mark_before(layer, rate)` adds one.
+
+    It passes over revived sites: a rate that suits single values would ruin a network if it dropped whole blocks.
+    """
     if settings.dropout is not None and not 0 < round(settings.dropout, 6) < 1:
         raise UsageError(
             f"--dropout {settings.dropout} would drop {'every' if settings.dropout > 0.5 else 'no'} unit, since "
             "rates are kept to six decimals; give a rate such as 0.1."
         )
     if settings.dropout is not None and not settings.dropout_at:
-        marks = [replace(mark, site=replace(mark.site, rate=settings.dropout)) for mark in marks]
-    sites = insertions(layers, bool(marks), settings)
+        marks = [
+            mark if mark.site.revived else replace(mark, site=replace(mark.site, rate=settings.dropout))
+            for mark in marks
+        ]
+    sites = insertions(layers, any(not mark.site.revived for mark in marks), settings)
     added = {mark_before(at, site.rate): site for at, site in sites.items()}
     return [*marks, *(Mark(site, name, name) for name, site in added.items())]
 
@@ -70,8 +78,21 @@ def refuse_keeping_all(members: Sequence[Description], settings: Settings) -> No
     raise UsageError(f"--only-dropout keeps the {whole}'s {sites}, and so does nothing; remove it.")
 
 
-def mask_shape(draw: Shape, tensor: Shape) -> Shape:
+def still_asked_for(dormant: Iterable[str], settings: Settings) -> tuple[str, ...]:
+    """Without the dropout that --only-dropout would switch off anyway. Each entry starts with its name."""
+    return tuple(
+        words
+        for words in dormant
+        if not settings.only_dropout
+        or any(fnmatch.fnmatch(re.split("[: ]", words)[0], asked) for asked in settings.only_dropout)
+    )
+
+
+def mask_shape(site: Site, draw: Shape, tensor: Shape) -> Shape:
     """At the tensor's rank. A recorded draw may keep its example's batch size, whatever the tensor's is."""
+    if site.kind.startswith("channel") or site.kind == "path":
+        own = 1 if site.kind == "path" else 2
+        return draw[:own] + (1,) * len(draw[own:])
     draw = (1,) * (len(tensor) - len(draw)) + draw
     if len(draw) != len(tensor):
         return draw
@@ -82,5 +103,6 @@ def in_order(marks: Sequence[Mark], values: Iterable[str | None]) -> list[Mark]:
     """In the order of the graph's values, by name, and each site under a name of its own."""
     place = {name: at for at, name in enumerate(values)}
     marks = sorted(marks, key=lambda mark: place[mark.output])
-    names = distinct([mark.site.name for mark in marks])
-    return [replace(m, site=replace(m.site, name=name)) for m, name in zip(marks, names, strict=True)]
+    numbered = sorted(marks, key=lambda mark: mark.site.revived)  # so that reviving a site renames no other
+    names = dict(zip(numbered, distinct([mark.site.name for mark in numbered]), strict=True))
+    return [replace(mark, site=replace(mark.site, name=names[mark])) for mark in marks]

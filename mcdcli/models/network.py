@@ -137,9 +137,9 @@ class Network:
             with export if self.is_folder else nullcontext(self.path) as file:
                 draft: Draft = open_onnx(file, self._settings, self._stages)
         else:
-            from mcdcli.models.torch.draft import TorchDraft
+            from mcdcli.models.torch.draft import open_torch
 
-            draft = TorchDraft(
+            draft = open_torch(
                 self.path, self._format, self._settings, self.device, self._threads, self._stages
             )
         # A long-lived scorer may read the file long after hashing it, and must not cache the wrong network.

@@ -6,9 +6,11 @@ configuration, the tensors and copies of the tokenizer's files.
 
 import io
 import json
+import re
 import shutil
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +23,14 @@ from safetensors.torch import load_file
 
 Feed = dict[str, Any]
 _OPSET = 17
-_DORMANT = "mcdcli.dormant"  # the key that models/onnx/draft.py reads
+_DORMANT, _KIND = "mcdcli.dormant", "mcdcli.kind"  # the keys that models/onnx/ reads
+_RATES = ("drop_prob", "drop_rate", "drop", "p")  # as modules of stochastic depth call theirs
+# With the ranks at which the batch comes first, and then the channels.
+_CHANNEL_DROPOUT = {
+    torch.nn.functional.dropout1d: (3,),
+    torch.nn.functional.dropout2d: (2, 3, 4),
+    torch.nn.functional.dropout3d: (5,),
+}
 _MOST_BYTES = 2**31 - 2**25  # of one protobuf message
 _USUAL_SIZE = (224, 224)
 _WORDS = "The model reads these words only to be traced and then to be checked against its own library"
@@ -43,17 +52,38 @@ class Logits(torch.nn.Module):  # type: ignore[misc]
         return self.model(**dict(zip(self.names, inputs, strict=True)), return_dict=True).logits
 
 
+class Site(torch.autograd.Function):  # type: ignore[misc]
+    """Leaves a note in the trace, where a mask of whole channels, paths or layers belongs."""
+
+    @staticmethod
+    def forward(_: Any, x: Any, rate: float, kind: str) -> Any:
+        return x.clone()
+
+    @staticmethod
+    def symbolic(graph: Any, x: Any, rate: float, kind: str) -> Any:
+        return graph.op("mcdcli::Drop", x, rate_f=rate, kind_s=kind).setType(x.type())
+
+
 class LiveDropout(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Train mode would also skip layers, move BatchNorm, and add heads that only training has."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in _CHANNEL_DROPOUT and args[0].dim() in _CHANNEL_DROPOUT[function]:
+            return Site.apply(args[0], kwargs["p"], "channel") if kwargs["p"] else args[0]
         if function is not torch.nn.functional.dropout:
             return function(*args, **kwargs or {})
         return function(args[0], kwargs["p"], training=True) if kwargs["p"] else args[0]
 
 
+class NoDropout(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Shows what else is random."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if function is torch.nn.functional.dropout else function(*args, **kwargs or {})
+
+
 def main() -> None:
-    sys.addaudithook(_stay_offline)
+    sys.addaudithook(_guard)
     try:
         export(**json.load(sys.stdin))
     except Exception as error:
@@ -65,7 +95,9 @@ def main() -> None:
         raise
 
 
-def _stay_offline(event: str, _: object) -> None:
+def _guard(event: str, _: object) -> None:
+    if event == "pickle.find_class":
+        raise RefusalError(f"loading it needs a pickle, which could run code. {_BY_HAND}")
     if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"):
         raise RefusalError(f"loading it needs the network, which mcdcli never uses. {_BY_HAND}")
 
@@ -91,8 +123,9 @@ def export(
     network = Logits(model, list(feeds[0])).eval()
     with torch.no_grad():
         wanted = [network(*feed.values()).numpy() for feed in feeds]
-        proto = _traced(network, feeds[0], free)
-        onnx.helper.set_model_props(proto, {_DORMANT: "\n".join(_left_off(network, feeds[0]))})
+        with _stochastic_depth(network, feeds[0]) as revived:
+            proto = _traced(network, feeds[0], free)
+        onnx.helper.set_model_props(proto, {_DORMANT: "\n".join(_left_off(network, feeds[0], revived))})
     data = proto.SerializeToString()
     del model, network, proto
     _check(data, feeds, wanted)
@@ -171,7 +204,7 @@ def _from_timm(config: dict[str, Any], tensors: dict[str, Any]) -> Any:
 
 def _refuse_untrained(names: list[str]) -> None:
     if names:
-        more = f" and {len(names) - 1} more" * (len(names) > 1)
+        more = f" and {len(names) - 1} more" if names[1:] else ""
         raise RefusalError(
             f"its weights hold no {min(names)}{more} of the size that config.json describes, so those would be "
             "random. Save the trained classifier whole."
@@ -222,7 +255,7 @@ def _texts(model: Any, files: list[str]) -> list[Feed]:
     for counts in ((7, 3), (len(words), 2, 9), (1,)):
         rows = [tokens(count) for count in counts]
         feeds.append(
-            {name: _padded([row[name] for row in rows], pad * (name == "input_ids")) for name in names}
+            {name: _padded([row[name] for row in rows], pad if name == "input_ids" else 0) for name in names}
         )
     return feeds
 
@@ -260,23 +293,136 @@ def _traced(network: Any, feed: Feed, free: dict[str, dict[int, str]]) -> Any:
             names[:] = [name.removeprefix("model.") for name in names]
         if node.op_type == "Dropout":
             del node.input[2:]  # the rate stays, and a plain run is the library's eval mode
+        elif node.domain == "mcdcli":
+            _as_dropout(node, proto.graph)
+    imported = [each for each in proto.opset_import if each.domain != "mcdcli"]
+    del proto.opset_import[:]
+    proto.opset_import.extend(imported)
     return proto
 
 
-def _left_off(network: Any, feed: Feed) -> list[str]:
-    """Words on each kind of layer that is random in training and not in the trace. It spoils the network."""
+def _as_dropout(note: Any, graph: Any) -> None:
+    given = {each.name: onnx.helper.get_attribute_value(each) for each in note.attribute}
+    rate = onnx.numpy_helper.from_array(np.array(given["rate"], np.float32), f"{note.output[0]}_rate")
+    graph.initializer.append(rate)
+    note.domain, note.op_type = "", "Dropout"
+    note.input.append(rate.name)
+    del note.attribute[:]
+    note.metadata_props.add(key=_KIND, value=given["kind"].decode())
+
+
+@contextmanager
+def _stochastic_depth(network: Any, feed: Feed) -> Iterator[set[str]]:
+    """Put a `Site` wherever training drops a path or a layer, and give the names of the modules that do so."""
+    rated = {module: key for module in network.modules() for key in _RATES if _is_rate(vars(module).get(key))}
+    inputs = _inputs_of(network, feed, rated)
+    revived, verdicts = set(), {}
+    with ExitStack() as hooks:
+        for name, module in network.named_modules():
+            if module in inputs and not isinstance(module, torch.nn.modules.dropout._DropoutNd):
+                # Either the module is the mask, or it adds its one child's masked output to its input.
+                path = next(module.children(), module)
+                alike = (type(module), getattr(module, "scale_by_keep", True))
+                if alike not in verdicts:
+                    verdicts[alike] = _kind_of_path(module, path, rated[module], inputs[module])
+                if kind := verdicts[alike]:
+                    hook = partial(_after_path, getattr(module, rated[module]), kind)
+                    hooks.enter_context(path.register_forward_hook(hook))
+                    revived.add(name)
+            if _is_rate(rate := vars(module).get("layerdrop")) and hasattr(module, "layers"):
+                for layer in module.layers:
+                    hooks.enter_context(layer.register_forward_hook(partial(_after_layer, rate)))
+                revived.add(name)
+        yield revived
+
+
+def _is_rate(value: object) -> bool:
+    return isinstance(value, float) and 0 < value < 1
+
+
+def _after_path(rate: float, kind: str, module: Any, inputs: Any, output: Any) -> Any:
+    return Site.apply(output, rate, kind)
+
+
+def _after_layer(rate: float, module: Any, inputs: Any, output: Any) -> Any:
+    """LayerDrop skips a layer, and does not scale it where it is kept."""
+    changed = output[0] if isinstance(output, tuple) else output
+    changed = inputs[0] + Site.apply(changed - inputs[0], rate, "unscaled path")
+    return (changed, *output[1:]) if isinstance(output, tuple) else changed
+
+
+def _inputs_of(network: Any, feed: Feed, modules: Any) -> dict[Any, Any]:
+    """Of those that run, on one tensor."""
+    found = {}
+
+    def note(module: Any, args: Any, kwargs: Any) -> None:
+        if len(args) == 1 and torch.is_tensor(args[0]) and not kwargs:
+            found[module] = args[0].clone()
+
+    with ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(note, with_kwargs=True))
+        network(*feed.values())
+    return found
+
+
+def _kind_of_path(module: Any, path: Any, rate_name: str, like: Any) -> str | None:
+    """By trial at a rate of a half: in training, each item must come out as with its path dropped, or kept."""
+    x = torch.randn(like.shape)
+
+    def scaled(factor: float) -> Any:
+        with path.register_forward_hook(lambda *call: call[-1] * factor):
+            return module(x.clone())
+
+    rate, seen = getattr(module, rate_name), set()
+    try:
+        outcomes = {factor: scaled(factor) for factor in (0, 1, 2)}
+        setattr(module, rate_name, 0.5)
+        module.training = True
+        for _ in range(12):
+            for at, found in enumerate(module(x.clone())):
+                fits = (
+                    factor for factor, each in outcomes.items() if torch.allclose(found, each[at], 1e-5, 0)
+                )
+                seen.add(next(fits, None))
+            if None in seen:
+                break
+    except Exception:  # it is some other module with such an attribute
+        return None
+    finally:
+        setattr(module, rate_name, rate)
+        module.training = False
+    return "path" if seen == {0, 2} else "unscaled path" if seen == {0, 1} else None
+
+
+def _left_off(network: Any, feed: Feed, revived: set[str]) -> list[str]:
+    """Words on each kind of dropout that training has and the trace has not. It spoils the network."""
     with LiveDropout():
         live = _drawing(network, feed)
+    with NoDropout():
+        fused = _drawing(network, feed)  # torch's own attention hides its call of dropout
+    network.train()
+    for name in revived:
+        network.get_submodule(name).training = False
+    with LiveDropout():
+        in_training = _drawing(network, feed)
+    with NoDropout():
+        otherwise = set(_drawing(network, feed)) - set(fused)
     kinds: dict[str, list[str]] = {}
-    for name in _drawing(network.train(), feed):
-        if name not in live:
-            kinds.setdefault(type(network.get_submodule(name)).__name__, []).append(name)
+    for name in in_training:
+        module = network.get_submodule(name)
+        if _drops(module) if name in otherwise else name not in live:
+            kinds.setdefault(type(module).__name__, []).append(name.removeprefix("model."))
     return [
-        names[0].removeprefix("model.")
-        + f" and {len(names) - 1} more" * (len(names) > 1)
-        + f" ({kind}): a folder's export keeps only the dropout of single values"
+        f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''} ({kind}): mcdcli has no mask of its kind"
         for kind, names in kinds.items()
     ]
+
+
+def _drops(module: Any) -> bool:
+    """Whether a module's randomness is some kind of dropout, and not noise such as a jitter of positions."""
+    rates = (key for key, value in vars(module).items() if "drop" in key and _is_rate(value))
+    return bool(re.search("Drop|Stochastic", type(module).__name__)) or any(rates)
 
 
 def _drawing(network: Any, feed: Feed) -> list[str]:

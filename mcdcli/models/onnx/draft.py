@@ -11,11 +11,17 @@ import onnx_ir as ir
 from mcdcli.errors import McdcliError
 from mcdcli.models import choices
 from mcdcli.models.description import Description, Plan, Probe
-from mcdcli.models.marks import in_order, mask_shape, only_chosen, with_dropout_flags
+from mcdcli.models.marks import in_order, mask_shape, only_chosen, still_asked_for, with_dropout_flags
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.class_names import namings_of
 from mcdcli.models.onnx.cutting import cut_at_masks
-from mcdcli.models.onnx.dropout import adopt_keras_draws, bare_attention, freeze_batch_norm, mark_dropout
+from mcdcli.models.onnx.dropout import (
+    adopt_keras_draws,
+    bare_attention,
+    freeze_batch_norm,
+    mark_dropout,
+    undo_scaling,
+)
 from mcdcli.models.onnx.inputs import describe_inputs, keep_used_inputs, looks_up
 from mcdcli.models.onnx.layers import find_layers, mark_before
 from mcdcli.models.onnx.outputs import describe_outputs
@@ -76,23 +82,33 @@ class OnnxDraft:
         namings = namings_of(graph, by_name[chosen[0]])
         has_zipmap = any(node.op_type == "ZipMap" for node in graph)
         edit.prune(graph, [_joined(graph, [by_name[name] for name in chosen])])
-        marks, dormant = mark_dropout(model)
+        marks, unrevived = mark_dropout(model)
+        reached = {value.name for value in edit.ancestors(graph.outputs, through_shapes=False)}
+        dormant = [words for name, words in unrevived.items() if name in reached]
         dormant += model.metadata_props.get("mcdcli.dormant", "").splitlines()  # of a folder's export
         keep_used_inputs(graph)
         self._refuse_randomness()
         live = edit.ancestors(graph.outputs, through_shapes=False)
         known = edit.values_by_name(graph)
         marks = [mark for mark in marks if known[mark.output] in live]
-        warnings = []
-        if marks and not settings.only_dropout and (bare := bare_attention(graph, marks)):
-            warnings.append(choices.lost_attention_warning(bare, "use torch.export with that dropout on"))
-        layers, nodes = find_layers(graph, live, {known[mark.output] for mark in marks})
+        layers, nodes = find_layers(
+            graph, live, {known[mark.output] for mark in marks if not mark.site.revived}
+        )
+        warnings, damped = [], []
+        if marks and (bare := bare_attention(graph, marks)):
+            remedy = "use torch.export with that dropout on"
+            if lost := choices.lost_attention([mark.site for mark in marks], layers, remedy):
+                dormant += lost
+            elif not settings.only_dropout:
+                warnings.append(choices.lost_attention_warning(bare, remedy))
         marks = with_dropout_flags(
             marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate).name or ""
         )
         graph.sort()
         all_marks = in_order(marks, (node.outputs[0].name for node in graph))
         self._marks = marks = only_chosen(all_marks, settings)
+        undo_scaling(graph, marks)
+        asked_for = still_asked_for(dormant, settings)
         quantised = any("Quantize" in node.op_type or node.op_type.startswith("QLinear") for node in graph)
         if quantised:
             known = edit.values_by_name(graph)
@@ -100,7 +116,7 @@ class OnnxDraft:
             replaced = float_after(graph, marked)
             nodes = [replaced.get(node, node) for node in nodes]
             live |= {node.outputs[0] for node in replaced.values()}
-            warnings += [choices.CLIPPED_WARNING] if still_clips(graph, marked) else []
+            damped += [choices.CLIPPED_WARNING] if still_clips(graph, marked) else []
             warnings += [FLOORED_WARNING] if is_floored(graph.outputs[0]) else []
         make_unsigned(graph, stored_too=False)  # the runtime sees to stored weights, where it needs to
         self._layers = [next(value.name for value in node.outputs if value in live) for node in nodes]
@@ -121,9 +137,10 @@ class OnnxDraft:
             has_zipmap=has_zipmap,
             has_trees=any(node.op_type.startswith("TreeEnsemble") for node in graph),
             warnings=tuple(warnings),
-            dormant=tuple(dormant),
+            dormant=asked_for,
+            damped=tuple(damped),
             quantised=quantised,
-            sites_off=len(all_marks) - len(self._marks),
+            sites_off=len(all_marks) - len(self._marks) + len(dormant) - len(asked_for),
             looks_up=looks_up(graph),
             mixes_items=_mixes_items(graph),
         )
@@ -137,7 +154,8 @@ class OnnxDraft:
         rest = shapes[2 * count :]
         choices.check_noise_fits(self.description.chosen, rest[len(self._once) :])
         layers = list(zip(rest, self._once, strict=False))
-        return Probe(np.asarray(output), list(map(mask_shape, masks, tensors)), tensors, layers)
+        masks = list(map(mask_shape, self.description.sites, masks, tensors))
+        return Probe(np.asarray(output), masks, tensors, layers)
 
     def loosened(self, batch: int) -> "OnnxDraft | None":
         twin = copy.copy(self)

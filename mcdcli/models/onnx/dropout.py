@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -17,6 +18,7 @@ from mcdcli.models.onnx.editing import (
     name_of,
     redirect,
     uniform_constant,
+    values_by_name,
 )
 from mcdcli.models.spelled_masks import SpelledMask, Use, arithmetic, mask_from_bernoulli, mask_from_uniform
 
@@ -48,9 +50,9 @@ def adopt_keras_draws(graph: ir.Graph) -> None:
     graph.sort()
 
 
-def mark_dropout(model: ir.Model) -> tuple[list[Mark], list[str]]:
-    """The sites with a rate above 0, and words on those that cannot be made live."""
-    marks, dormant = [], []
+def mark_dropout(model: ir.Model) -> tuple[list[Mark], dict[str | None, str]]:
+    """The sites with a rate above 0; and words on those that cannot be made live, by their output's name."""
+    marks, dormant = [], {}
     for node in list(model.graph.all_nodes()):
         found = _dropout_node(node, model) if node.op_type == "Dropout" else _spelled_mask(node)
         if found is None or (graph := node.graph) is None:
@@ -63,17 +65,31 @@ def mark_dropout(model: ir.Model) -> tuple[list[Mark], list[str]]:
         redirect(found.result, marked)
         name = _site_name(node)
         if not round(found.rate, 6) < 1:
-            dormant.append(f"{name}: its rate is not a stored number below 1")
+            dormant[marked.name] = f"{name}: its rate is not a stored number below 1"
         elif graph is not model.graph and found.rate > 0:
-            dormant.append(f"{name}: it lies inside an If or Loop node")
+            dormant[marked.name] = f"{name}: it lies inside an If or Loop node"
         elif round(found.rate, 6) > 0:
             draw = marked if node.op_type == "Dropout" else node.outputs[0]
             site = Site(name, found.rate, "alpha" if found.alpha else _kind(found.data))
-            marks.append(Mark(site, marked.name or "", draw.name or ""))
+            noted = node.metadata_props.get("mcdcli.kind", "")  # by a folder's export
+            site = replace(site, kind=noted.removeprefix("unscaled "), revived=True) if noted else site
+            marks.append(
+                Mark(site, marked.name or "", draw.name or "", unscaled=noted.startswith("unscaled"))
+            )
         if node.op_type == "Dropout" and not any(value.uses() for value in node.outputs):
             graph.remove(node, safe=True)
     model.graph.sort()
     return marks, dormant
+
+
+def undo_scaling(graph: ir.Graph, marks: list[Mark]) -> None:
+    """A mask scales up what it keeps, which the training of these sites did not."""
+    known = values_by_name(graph)
+    for mark in marks:
+        if mark.unscaled and (idle := known[mark.output].producer()) is not None:
+            keep = np.array(1 - mark.site.rate, np.float32)
+            idle.replace_input_with(0, add_node(graph, "Mul", [idle.inputs[0], keep]))
+    graph.sort()
 
 
 def bare_attention(graph: ir.Graph, marks: list[Mark]) -> int:

@@ -9,7 +9,7 @@ import torch
 from mcdcli.models import choices
 from mcdcli.models.calls import filled
 from mcdcli.models.description import UNREACHED, Description, Output, Plan, Probe
-from mcdcli.models.marks import Mark, in_order, mask_shape, only_chosen, with_dropout_flags
+from mcdcli.models.marks import in_order, mask_shape, only_chosen, still_asked_for, with_dropout_flags
 from mcdcli.models.stages import stage_layers
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.class_names import namings_of
@@ -42,24 +42,43 @@ def f(values: Tensor, noise: Tensor):
 """
 
 
+def open_torch(
+    path: Path, format: str, settings: Settings, device: str, threads: int, stages: bool
+) -> "TorchDraft":
+    flat = load_exported(path) if format == "pt2" else load_torchscript(path)
+    draft = TorchDraft(flat, format, settings, device, threads, stages)
+    if not draft.has_revived or any(site.revived for site in draft.description.sites):
+        return draft
+    # A training branch whose mask is off gives the mean of training, which need not be what eval mode gives.
+    plain = TorchDraft(load_torchscript(path, revive=False), format, settings, device, threads, stages)
+    plain.description = replace(plain.description, sites_off=draft.description.sites_off)
+    return plain
+
+
 class TorchDraft:
     def __init__(
-        self, path: Path, format: str, settings: Settings, device: str, threads: int, stages: bool
+        self, flat: FlatModel, format: str, settings: Settings, device: str, threads: int, stages: bool
     ) -> None:
         self._device, self._threads = device, threads
-        flat = load_exported(path) if format == "pt2" else load_torchscript(path)
         self._graph = graph = flat.graph
         self._owner = flat.owner
         outputs = describe_outputs(flat)
         chosen = self._keep_chosen(flat, outputs, settings)
         freeze_statistics(graph)
         bare = bare_attention(graph) if flat.recorded else 0
-        dormant = expose_dropout(graph)
+        dormant = [*flat.dormant, *expose_dropout(graph)]
         marks, unrated = mark_dropout(graph, flat.recorded)
         self._refuse_randomness()
         live, known = jit.Flow(graph).ancestors(graph.outputs()), jit.values_by_name(graph)
         marks = [mark for mark in marks if known[mark.output].unique() in live]
-        layers, nodes = find_layers(graph, {known[mark.output].unique() for mark in marks}, flat.module_names)
+        dormant += [words for name, words in unrated.items() if known[name].unique() in live]
+        self.has_revived = any(mark.site.revived for mark in marks)
+        marked = {known[mark.output].unique() for mark in marks if not mark.site.revived}
+        layers, nodes = find_layers(graph, marked, flat.module_names)
+        remedy = "script the model, or export it with dropout on"
+        lost = choices.lost_attention([mark.site for mark in marks], layers, remedy) if bare else []
+        dormant += lost
+        asked_for = still_asked_for(dormant, settings)
         specs = _input_specs(flat, nodes)
         marks = with_dropout_flags(
             marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate)
@@ -70,8 +89,7 @@ class TorchDraft:
         warnings = [mark.doubt for mark in self._marks if mark.doubt]
         known = jit.values_by_name(graph)
         replaced = float_after(graph, [known[mark.output] for mark in marks])
-        if replaced is None:
-            warnings.append(choices.CLIPPED_WARNING)
+        damped = (choices.CLIPPED_WARNING,) if replaced is None else ()
         warnings += overflow_warnings(graph)
         replaced = (replaced or {}) | without_overflow(graph)
         nodes = [WeightNode(replaced.get(each.node.outputsAt(0).unique(), each.node)) for each in nodes]
@@ -80,8 +98,8 @@ class TorchDraft:
         usable = [once and not jit.enclosing(each.node) for each, once in zip(nodes, self._once, strict=True)]
         self._stages = stage_layers(layers, usable) if stages else []
         move_graph(graph, device)
-        if bare and not settings.only_dropout:
-            warnings.append(choices.lost_attention_warning(bare, "script it, or export it with dropout on"))
+        if bare and not lost and not settings.only_dropout:
+            warnings.append(choices.lost_attention_warning(bare, remedy))
         self.description = Description(
             format=format,
             inputs=specs,
@@ -92,9 +110,10 @@ class TorchDraft:
             layers=tuple(layers),
             namings=self._namings,
             warnings=tuple(warnings),
-            dormant=(*flat.dormant, *dormant, *unrated),
+            dormant=asked_for,
+            damped=damped,
             quantised=quantised,
-            sites_off=len(all_marks) - len(self._marks),
+            sites_off=len(all_marks) - len(self._marks) + len(dormant) - len(asked_for),
             looks_up=any(node.kind().startswith("aten::embedding") for node in jit.nodes(graph)),
             mixes_items=_mixes_items(graph),
         )
@@ -108,7 +127,7 @@ class TorchDraft:
 
         choices.check_noise_fits(self.description.chosen, [shape(name) for name in self._parts])
         tensors = [shape(mark.output) for mark in self._marks]
-        masks = [_mask_shape(mark, shape(mark.draw), shape(mark.output)) for mark in self._marks]
+        masks = [mask_shape(mark.site, shape(mark.draw), shape(mark.output)) for mark in self._marks]
         layers = [(shape(name), once) for name, once in zip(self._layers, self._once, strict=True)]
         return Probe(output.cpu().numpy(), masks, tensors, layers)
 
@@ -217,9 +236,3 @@ def _mixes_items(graph: Graph) -> bool:
     return any(each.unique() in data for each in branches) or any(
         node.kind().endswith("_dynamic") for node in jit.nodes(graph)
     )
-
-
-def _mask_shape(mark: Mark, draw: Shape, tensor: Shape) -> Shape:
-    if mark.site.kind.startswith("channel"):
-        return draw[:2] + (1,) * len(draw[2:])
-    return mask_shape(draw, tensor)

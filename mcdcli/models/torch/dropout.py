@@ -10,6 +10,7 @@ from mcdcli.models.torch import jit
 from mcdcli.models.torch.hidden_dropout import name_of
 from mcdcli.models.torch.jit import Graph, Node, Value
 
+REVIVED = "mcdcli_revived"  # the attribute of a draw that a script makes only in training
 _KINDS = {
     "aten::dropout": "element",
     "aten::native_dropout": "element",
@@ -83,21 +84,21 @@ def marker(graph: Graph, data: Value) -> Value:
     return jit.tensor_op(graph, "aten::dropout", data, 0.0, False)
 
 
-def mark_dropout(graph: Graph, recorded: bool) -> tuple[list[Mark], list[str]]:
-    """The sites with a rate above 0, and words on those that cannot be made live."""
-    marks, dormant = [], []
+def mark_dropout(graph: Graph, recorded: bool) -> tuple[list[Mark], dict[str, str]]:
+    """The sites with a rate above 0; and words on those that cannot be made live, by their output's name."""
+    marks, dormant = [], {}
     for node in list(jit.nodes(graph)):
         kind = _KINDS.get(node.kind().rstrip("_"))
-        found = _dropout_node(node) if kind else _spelled_mask(node)
+        found = _dropout_node(node) if kind else spelled_mask(node)
         if found is None:
             continue
         name, doubt = name_of(node), _doubt(node, recorded and kind is not None)
         marked = _mark(graph, found, in_place=kind is not None and jit.mutates(node))
         if not round(found.rate, 6) < 1:
-            dormant.append(f"{name}: its rate is not a stored number below 1")
+            dormant[jit.named(marked)] = f"{name}: its rate is not a stored number below 1"
         elif round(found.rate, 6) > 0:
             draw = marked if kind else node.output()
-            site = Site(name, found.rate, _kind(node, kind, found))
+            site = Site(name, found.rate, _kind(node, kind, found), revived=node.hasAttribute(REVIVED))
             marks.append(Mark(site, jit.named(marked), jit.named(draw), doubt))
         if kind and not any(value.uses() for value in node.outputs()):
             node.destroy()
@@ -144,7 +145,7 @@ def _dropout_node(node: Node) -> SpelledMask:
     return SpelledMask(node.inputsAt(0), node.outputsAt(0), math.nan if rate is None else rate)
 
 
-def _spelled_mask(node: Node) -> SpelledMask | None:
+def spelled_mask(node: Node) -> SpelledMask | None:
     kind = node.kind().rstrip("_")
     if kind in ("aten::rand", "aten::rand_like"):
         return mask_from_uniform(node.output(), 0, 1, _uses)

@@ -13,11 +13,12 @@ from mcdcli.models.choices import input_refusal
 from mcdcli.models.naming import NAMES_CLASSES, table_labels
 from mcdcli.models.survey import last_line
 from mcdcli.models.torch import jit
-from mcdcli.models.torch.dropout import shield_dropout
+from mcdcli.models.torch.dropout import is_random, shield_dropout
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.jit import Graph, Value
 from mcdcli.models.torch.operators import check_operator
 from mcdcli.models.torch.pt2_archive import DTYPES, Stored, read_program
+from mcdcli.models.torch.stochastic_depth import unrecorded_paths
 from mcdcli.records import InputSpec
 
 Json = dict[str, Any]
@@ -95,8 +96,15 @@ def _flat_model(path: Path, module: Json, state: Stored, constants: Stored) -> F
         shapes[0][0],
         {each.data_ptr(): name.rpartition(".")[0] or name for name, each in state.items()},
         recorded=True,
+        dormant=_idle_paths(module, graph),
         lists=_lists(returned),
     )
+
+
+def _idle_paths(module: Json, graph: Graph) -> tuple[str, ...]:
+    """An idle module leaves only its name. timm also calls an nn.Identity `drop_path`, so only torchvision's tells."""
+    names = [each["fqn"] for each in module["module_call_graph"] if each["fqn"].endswith("stochastic_depth")]
+    return () if any(map(is_random, jit.nodes(graph))) else unrecorded_paths(names)
 
 
 def _size(size: Json) -> int | None:

@@ -51,6 +51,10 @@ def frozen_graph(module: Any) -> tuple[Graph, Any]:
     return frozen._get_method("forward").graph.copy(), frozen
 
 
+def has_forward(module: Any) -> bool:
+    return bool(module._c._has_method("forward"))
+
+
 def forward_arguments(module: Any) -> list[Any]:
     return list(module._c._get_method("forward").schema.arguments[1:])
 

@@ -18,6 +18,7 @@ from mcdcli.models.torch.dropout import shield_dropout
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.jit import Graph, Value
 from mcdcli.models.torch.operators import check_source
+from mcdcli.models.torch.stochastic_depth import idle_paths, settle_draws, take_drawing_branches
 from mcdcli.models.torch.training_mode import (
     lost_dropout,
     set_eval_mode,
@@ -34,7 +35,8 @@ _FUSED = {
 }
 
 
-def load_torchscript(path: Path) -> FlatModel:
+def load_torchscript(path: Path, revive: bool = True) -> FlatModel:
+    """Without `revive`, stochastic depth stays as in eval mode."""
     module = _load(path)
     if not hasattr(module, "forward"):
         raise McdcliError(f"{path} has no forward method; export a module that has one.")
@@ -58,13 +60,16 @@ def load_torchscript(path: Path) -> FlatModel:
     for each in (arguments[at] for at in fed[1:]):
         if each.type.kind() != "TensorType":
             raise input_refusal(each.name, f"of the type {each.type}")
-    set_eval_mode(module)
-    source = jit.inlined_forward(module)
-    recorded = not training_reads(source)
-    at_risk = take_dropout_branches(source)
-    shield_dropout(source)
-    graph, frozen = jit.frozen_graph(module)
-    _inline_arguments(graph, arguments, fed)
+    guards = len(training_reads(jit.inlined_forward(module)))
+    dormant = () if guards else idle_paths(module)
+    left_off = set() if revive else set(range(guards))
+    while True:
+        graph, frozen, at_risk, doing_more = _frozen(module, left_off)
+        _inline_arguments(graph, arguments, fed)
+        failed, lost = settle_draws(graph, doing_more)
+        if not failed:
+            break
+        module, left_off, dormant = _load(path), left_off | failed, (*dormant, *lost)
     _inline_attributes(graph, frozen, path)
     _avoid_fused_kernels(graph)
     lists = tuple(_returned_words(next(graph.outputs())))
@@ -87,11 +92,21 @@ def load_torchscript(path: Path) -> FlatModel:
         specs,
         examples[0][0][0] if specs else None,
         {weight.data_ptr(): name.rpartition(".")[0] or name for name, weight in module.named_parameters()},
-        recorded,
-        dormant=lost_dropout(graph, at_risk),
+        recorded=not guards,
+        dormant=(*dormant, *lost_dropout(graph, at_risk)),
         lists=lists,
         owner=(module, frozen),
     )
+
+
+def _frozen(module: Any, left_off: set[int]) -> tuple[Graph, Any, dict[str, str], set[int]]:
+    """In eval mode but for its dropout. The module is spoilt."""
+    set_eval_mode(module)
+    source = jit.inlined_forward(module)
+    doing_more = take_drawing_branches(source, left_off)
+    at_risk = take_dropout_branches(source)
+    shield_dropout(source)
+    return *jit.frozen_graph(module), at_risk, doing_more
 
 
 def _load(path: Path) -> Any:

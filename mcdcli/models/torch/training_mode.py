@@ -37,15 +37,14 @@ def take_dropout_branches(graph: Graph) -> dict[str, str]:
     """
     at_risk: dict[str, str] = {}
     for flag in training_reads(graph):
-        branches = _branches_on(flag)
+        branches = branches_on(flag)
         inner = [node for branch in branches for node in jit.nodes_within(branch)]
         users = [use.user for branch in branches for value in branch.outputs() for use in value.uses()]
         rates = [user for user in users if "dropout" in user.schema()]
         guarded = [node for node in inner if is_dropout(node)]
-        results = {value.type().kind() for branch in branches for value in branch.outputs()} - {"BoolType"}
-        if results == {"OptionalType"}:  # an auxiliary head, which gives None in eval mode
+        if is_auxiliary(branches):
             continue
-        if any(map(_computes, inner)):
+        if any(map(computes, inner)):
             for node in guarded:
                 tag = f"{flag.unique()} {name_of(node)}"
                 at_risk[tag] = name_of(node.s_(_TAG, tag))
@@ -61,22 +60,26 @@ def lost_dropout(frozen: Graph, at_risk: dict[str, str]) -> tuple[str, ...]:
     return tuple(f"{name}: it runs only in training, along with other steps" for name in lost)
 
 
-def _branches_on(flag: Value) -> list[Node]:
+def is_auxiliary(branches: list[Node]) -> bool:
+    """Whether they hold a head that only training has, which gives None in eval mode."""
+    results = {value.type().kind() for branch in branches for value in branch.outputs()}
+    return results - {"BoolType"} == {"OptionalType"}
+
+
+def branches_on(flag: Value) -> list[Node]:
     """The If nodes that a flag decides, also through `not`, `and` and `or`."""
     found = []
     for use in flag.uses():
         node = use.user
         if node.kind() == "prim::Return" and (owner := node.owningBlock().owningNode()) is not None:
-            found += _branches_on(owner.outputsAt(use.offset)) if owner.kind() == "prim::If" else []
+            found += branches_on(owner.outputsAt(use.offset)) if owner.kind() == "prim::If" else []
             continue
         found += [node] if node.kind() == "prim::If" else []
-        found += [
-            each for value in node.outputs() if value.type() == jit.BOOL for each in _branches_on(value)
-        ]
+        found += [each for value in node.outputs() if value.type() == jit.BOOL for each in branches_on(value)]
     return found
 
 
-def _computes(node: Node) -> bool:
+def computes(node: Node) -> bool:
     if node.kind().startswith("prim::") or is_dropout(node) or node.kind() in _REARRANGES:
         return bool(node.kind() == "prim::SetAttr")
     return jit.mutates(node) or any(value.type().kind() == "TensorType" for value in node.outputs())

@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import json
-import re
 import shutil
 import socket
 import subprocess
@@ -233,16 +232,13 @@ def test_without_the_extra(copy, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "arguments", "words"),
     [
-        ("test_resnet", {"drop_path_rate": 0.3}, ["layer2.0.drop_path and 2 more (DropPath)"]),
         ("test_vit", {"img_size": 32, "depth": 1, "patch_drop_rate": 0.3}, ["patch_drop (PatchDropout)"]),
         ("test_vit", {"img_size": 32, "depth": 1, "attn_drop_rate": 0.3}, []),
     ],
 )
-def test_dropout_that_the_export_leaves_off_is_warned_of(tmp_path, pictures, cli, name, arguments, words):
+def test_dropout_that_the_export_leaves_off_is_named(tmp_path, name, arguments, words):
     tiny.timms(tmp_path, name, drop_rate=0.2, **arguments)
-    done = cli("score", tmp_path, pictures)
-    assert done.exit_code == 0
-    assert re.findall("Dropout stays off at (.*?):", " ".join(done.stderr.split())) == words
+    assert [each.partition(":")[0] for each in mcdcli.inspect(tmp_path)["inactive_dropout"]] == words
 
 
 def test_a_decoder_gives_its_librarys_probabilities(tmp_path):
