@@ -240,16 +240,53 @@ def test_inspect_and_report(cli, tmp_path):
     assert (tmp_path / "r.html").read_text().count("data:image/") >= 6
 
 
-def test_score_on_an_array_warns_once_of_the_scaling_that_it_leaves_out():
-    scorer, x = mcdcli.Scorer(CANCER), pd.read_csv(PATIENTS).iloc[:, 1:-1]
-    with pytest.warns(mcdcli.McdcliWarning, match="scaler.*score_inputs"):
-        first = scorer.score(x)
-    put("empty.toml", "")
-    with pytest.warns(mcdcli.McdcliWarning, match="in place of .*scaler"):
-        bare = mcdcli.Scorer(CANCER, config="empty.toml")
+def test_a_scorer_scales_a_frame_and_refuses_its_raw_array():
+    frame, rows = pd.read_csv(PATIENTS), mcdcli.score(CANCER, PATIENTS).to_pydict()
+    scaler = pd.read_csv(CANCER.with_name("scaler.csv"), index_col=0)
+    raw = frame[scaler.index].to_numpy()
     with warnings.catch_warnings(action="error"):
-        assert scorer.score({"features": x}).mean.tolist() == first.mean.tolist()
-        assert bare.score(x).mean.tolist() == first.mean.tolist()
+        scorer = mcdcli.Scorer(CANCER)
+        for x in (frame, frame.iloc[:, ::-1], (raw - scaler["mean"].values) / scaler["scale"].values):
+            scores = scorer.score(x)
+            assert (scores.prediction.tolist(), scores.refer.tolist()) == (rows["prediction"], rows["refer"])
+            np.testing.assert_allclose(scorer.sample(x).mean(axis=0)[:, 0], rows["mean"], atol=1e-5)
+        assert len(scorer.score(np.zeros((2, 30)))) == 2
+    assert set(rows["prediction"]) == {"benign", "malignant"}
+    for call in (scorer.score, scorer.sample):
+        for x in (raw, raw[:1], {"features": raw}):
+            with pytest.raises(mcdcli.UsageError, match="raw figures.*score_inputs"):
+                call(x)
+
+
+def test_a_bad_row_of_a_frame_keeps_its_place_among_the_scores():
+    frame, scorer = pd.read_csv(PATIENTS), mcdcli.Scorer(CANCER)
+    whole = scorer.score(frame)
+    frame.iloc[1, 3] = np.nan
+    with pytest.warns(mcdcli.McdcliWarning, match="1 item could not be scored"):
+        scores = scorer.score(frame)
+    assert (len(scores), scores.refer[1], scores.reason[1]) == (20, True, "invalid") and np.isnan(
+        scores.mean[1]
+    )
+    np.testing.assert_allclose(scores.mean[2:], whole.mean[2:], atol=1e-6)
+    assert scores.to_arrow().num_rows == 20 and scores.columns == whole.columns
+    assert np.isnan(scorer.sample(frame)).all(axis=(0, 2)).tolist() == [at == 1 for at in range(20)]
+
+
+@pytest.mark.parametrize("scaling", [{}, {"pixels": "signed"}, {"input_mean": 0.13, "input_std": 0.31}])
+def test_a_scorer_refuses_levels_that_were_not_scaled(scaling):
+    levels = np.asarray(Image.open(IMAGES / "clear_3.png").convert("L"))[None, None]
+    scorer = mcdcli.Scorer(DIGITS, **scaling)
+    for x in (levels, levels.astype(np.float32) * 0.99, levels // 40):
+        with pytest.raises(mcdcli.UsageError, match="levels up to.*score_inputs"):
+            scorer.score(x)
+    with warnings.catch_warnings(action="error"):
+        for x in (
+            levels / 255,
+            (levels / 255 - 0.13) / 0.31,
+            np.random.default_rng(0).normal(0, 3, levels.shape),
+        ):
+            assert len(scorer.score(x)) == 1
+        assert len(mcdcli.Scorer(DIGITS, pixels="raw").score(levels)) == 1
 
 
 def test_scores_as_arrow_have_the_commands_types(command):

@@ -80,7 +80,7 @@ def test_masks_beyond_the_budget_are_the_same_masks(ready, packed, tmp_path, mon
     monkeypatch.setattr(mask_store, "READY_BYTES", ready)
     monkeypatch.setattr(mask_store, "PACKED_BYTES", packed)
     monkeypatch.setattr(mask_store, "_CHUNK_BYTES", 100)
-    found = mcdcli.Scorer(graphs.write(tmp_path), batch_size=2).sample(X)
+    found = mcdcli.Scorer(graphs.write(tmp_path), batch_size=2, task="multiclass").sample(X)
     np.testing.assert_allclose(found, softmax(graphs.expected()), atol=1e-5)
 
 
@@ -125,7 +125,7 @@ def test_a_rare_site_warns_and_equal_masks_are_refused(tmp_path):
     with pytest.warns(mcdcli.McdcliWarning, match="-T 100 would suffice"):
         mcdcli.Scorer(graphs.write(tmp_path), dropout=0.01)
     with pytest.warns(mcdcli.McdcliWarning), pytest.raises(mcdcli.McdcliError, match="came out alike"):
-        mcdcli.Scorer(graphs.write(tmp_path), dropout=0.0001, passes=2).score(X)
+        mcdcli.Scorer(graphs.write(tmp_path), dropout=0.0001, passes=2, task="multiclass").score(X)
 
 
 def test_ensembles(tmp_path):
@@ -134,16 +134,18 @@ def test_ensembles(tmp_path):
     other = graphs.write(tmp_path, HIDDEN + "n = Neg(h)\n y = MatMul(n, w2)", name="other.onnx")
     logits = np.tanh(X @ W1) @ W2
     np.testing.assert_allclose(
-        mcdcli.Scorer(plain, ensemble=other).sample(X), softmax(np.stack([logits, -logits])), atol=1e-5
+        mcdcli.Scorer(plain, ensemble=other, task="multiclass").sample(X),
+        softmax(np.stack([logits, -logits])),
+        atol=1e-5,
     )
     wanted = [graphs.expected(), np.tile(logits, (20, 1, 1)), graphs.expected(member=2)]
-    found = mcdcli.Scorer(dropping, ensemble=[plain, dropping]).sample(X)
+    found = mcdcli.Scorer(dropping, ensemble=[plain, dropping], task="multiclass").sample(X)
     np.testing.assert_allclose(found, softmax(np.concatenate(wanted)), atol=1e-5)
     with pytest.raises(mcdcli.McdcliError, match="no dropout"):
         mcdcli.Scorer(plain, ensemble=plain)
     wider = graphs.write(tmp_path, HIDDEN + "y = Neg(h)", name="wider.onnx")
     with pytest.raises(mcdcli.UsageError, match="same outputs"):
-        mcdcli.Scorer(plain, ensemble=wider).score(X)
+        mcdcli.Scorer(plain, ensemble=wider, task="multiclass").score(X)
 
 
 def test_segmentation_is_told_from_the_graph(tmp_path):
@@ -167,7 +169,7 @@ def test_the_plain_pass_and_the_trunks_features(route, engine, tmp_path):
 
 def test_with_no_trunk_the_features_are_the_last_layers_input(tmp_path):
     body = DROPOUT.replace("(h", "(x") + HIDDEN.replace("(x", "(d") + "y = MatMul(h, w2)"
-    seen = sampled_by(graphs.write(tmp_path, body), Settings(), X)
+    seen = sampled_by(graphs.write(tmp_path, body), Settings(task="multiclass"), X)
     np.testing.assert_allclose(seen.features, np.tanh(X @ W1), atol=1e-5)
 
 
@@ -181,7 +183,9 @@ def test_a_quota_anywhere_above_the_process_counts(tmp_path):
 
 def test_an_item_that_the_model_chokes_on_is_referred(tmp_path):
     body = "e = Gather(w1, tokens)\n h = ReduceMean<axes=[1], keepdims=0>(e)\n" + DROPOUT + graphs.OUT
-    scorer = mcdcli.Scorer(graphs.write(tmp_path, body, "(int64[N,2] tokens) => (float[N,3] y)"))
+    scorer = mcdcli.Scorer(
+        graphs.write(tmp_path, body, "(int64[N,2] tokens) => (float[N,3] y)"), task="multiclass"
+    )
     with pytest.warns(mcdcli.McdcliWarning, match="failed on an item"):
         scores = scorer.score([[0, 1], [2, 99], [3, 3]])
     assert scores.reason[1] == "nonfinite"
@@ -189,7 +193,7 @@ def test_an_item_that_the_model_chokes_on_is_referred(tmp_path):
 
 
 def test_the_batch_is_halved_when_memory_runs_out(tmp_path, monkeypatch):
-    sampler = LoadedModel(graphs.write(tmp_path), Settings()).bind(((4,),))
+    sampler = LoadedModel(graphs.write(tmp_path), Settings(task="multiclass")).bind(((4,),))
     program = sampler.members[0].program
 
     def trunk(x, real=program.trunk):
@@ -207,8 +211,8 @@ def test_members_must_take_the_same_input_and_really_differ(tmp_path):
     plain = graphs.write(tmp_path, body)
     twin = graphs.write(tmp_path, body, opset=13, name="twin.onnx")
     with pytest.raises(mcdcli.McdcliError, match="one network"):
-        mcdcli.Scorer(plain, ensemble=twin).score(X)
+        mcdcli.Scorer(plain, ensemble=twin, task="multiclass").score(X)
     signature = "(uint8[N,4] b) => (float[N,3] y)"
     whole = graphs.write(tmp_path, "x = Cast<to=1>(b)\n" + body, signature, name="uint8.onnx")
     with pytest.raises(mcdcli.UsageError, match="same inputs"):
-        mcdcli.Scorer(plain, ensemble=whole).score(X)
+        mcdcli.Scorer(plain, ensemble=whole, task="multiclass").score(X)

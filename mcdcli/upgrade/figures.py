@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mcdcli.models.description import Description
 from mcdcli.records import Readout
 from mcdcli.settings import Policy, Settings
 
@@ -14,10 +15,6 @@ _RENEW = (
     "This policy was made before mcdcli corrected how it reads {}. If it was calibrated on such, run "
     "`mcdcli calibrate` again."
 )
-_CORRECTED = {
-    1: "DICOM, TIFF and 16-bit pictures, further channels and quantised models",
-    2: "a fourth channel",
-}
 
 
 def is_old(policy: Policy | None) -> bool:
@@ -28,16 +25,28 @@ def with_old_figures(model: Path, settings: Settings) -> Settings:
     """Give settings under which an old policy's figures are those that it was calibrated on."""
     if (policy := settings.policy) is None or not is_old(policy):
         return settings
-    return with_remarks(settings.with_layer("upgrade", layer_for_policy(model, settings)))
+    remarks = remarks_on(model, settings)
+    return replace(
+        settings.with_layer("upgrade", layer_for_policy(model, settings)),
+        policy=replace(policy, remarks=remarks),
+    )
 
 
-def with_remarks(settings: Settings) -> Settings:
-    """Tell of what was wrong in an old policy's time, and so cannot be kept."""
-    if (policy := settings.policy) is None or not is_old(policy):
-        return settings
-    if policy.format == 1 or settings.channels in (2, 4) or len(settings.bands) in (2, 4):
-        return replace(settings, policy=replace(policy, remarks=(_RENEW.format(_CORRECTED[policy.format]),)))
-    return settings
+def remarks_on(model: Path, settings: Settings) -> tuple[str, ...]:
+    """Tell of what was read wrongly in an old policy's time, and so is not kept."""
+    assert settings.policy is not None
+    if settings.policy.format == 1:
+        return (_RENEW.format("DICOM, TIFF and 16-bit pictures, further channels and quantised models"),)
+    if settings.features and not settings.image_column:
+        is_tiny = settings.pixels not in (None, "raw") and settings.size and len(settings.features) < 64
+        return (_RENEW.format("tables of tiny pictures"),) if is_tiny else ()
+    if settings.bands or settings.levels or settings.text_column or model.is_dir():
+        return ()
+    shapes = [
+        each.shape for each in _description(model, settings).inputs if each.shape and len(each.shape) == 3
+    ]
+    channels = settings.channels or min((side or 5 for each in shapes for side in each[::2]), default=0)
+    return (_RENEW.format("pictures with two or four channels"),) if channels in (2, 4) else ()
 
 
 def layer_for_policy(model: Path, settings: Settings) -> dict[str, Any]:
@@ -53,12 +62,10 @@ def layer_for_policy(model: Path, settings: Settings) -> dict[str, Any]:
             layer["classes"] = classes
     if policy.readout.get("task") == "segmentation" and not settings.output_frame:
         layer["output_frame"] = "whole"
-    if policy.format == 1 and settings.features and settings.layout == "nhwc":
-        from mcdcli.models.network import Network
-
-        # Format 1 read a row as it stood, wherever the model takes its channels.
-        if Network(model, replace(settings, device="cpu"), threads=1).description.inputs[0].channels_first:
-            layer["layout"] = None
+    # Format 1 read a row as it stood, wherever the model takes its channels.
+    may_move = policy.format == 1 and settings.features and settings.layout == "nhwc"
+    if may_move and _description(model, settings).inputs[0].channels_first:
+        layer["layout"] = None
     return layer
 
 
@@ -73,3 +80,9 @@ def _sites(model: Path, settings: Settings) -> dict[str, Any]:
 
     sites = released_sites(model, settings)
     return {"only_dropout": sites} if sites else {}
+
+
+def _description(model: Path, settings: Settings) -> Description:
+    from mcdcli.models.network import Network
+
+    return Network(model, replace(settings, device="cpu"), threads=1).description

@@ -46,9 +46,9 @@ def test_grouping_agrees_with_a_dictionary(names, random):
 
 
 @pytest.mark.parametrize("flags", [("--case", "patient"), ("--case-pattern", "^(p[0-9]+)_")])
-def test_a_case_adds_a_last_column_and_changes_no_other(score, clinic, flags):
+def test_a_case_adds_a_column_and_changes_no_other(score, clinic, flags):
     plain, rows = rows_of(score("--keep", "site").stdout), rows_of(score("--keep", "site", *flags).stdout)
-    assert list(rows[0]) == [*plain[0], "case"]
+    assert list(rows[0]) == [*list(plain[0])[:-2], "case", "row_digest", "site"]
     assert [row.pop("case") for row in rows] == [row["patient"] for row in clinic.rows]
     assert rows == plain
 
@@ -122,7 +122,7 @@ def test_a_second_eye_in_a_later_run_joins_its_case_and_its_spot_check(score, cl
     for rows in (lefts, lefts + rights):
         score(*flags, "--incremental", "--settle", 0, "-o", output, table=clinic.write(table, rows))
     found = rows_of(output)
-    assert list(found[0])[-4:] == ["scored_at", "current", "case", "spot_check"]
+    assert list(found[0])[-5:] == ["case", "spot_check", "row_digest", "scored_at", "current"]
     assert_same_rows(found, rows_of(score(*flags, table=table).stdout), but=("scored_at", "current"))
     assert {tuple(row["spot_check"] for row in case) for case in by_case(found).values()} == {
         ("true", "true"),

@@ -41,7 +41,7 @@ def test_a_model_without_dropout_is_described_and_its_refusal_can_be_pasted(cli,
     found = facts(cli, path)
     assert found["dropout_sites"] == [] and found["command"].endswith("TABLE --dropout 0.2 --task TASK")
     (tmp_path / "rows.csv").write_text("a,b,c,d\n1,2,3,4\n")
-    refusal = shell("score", path, tmp_path / "rows.csv")
+    refusal = shell("score", path, tmp_path / "rows.csv", "--task", "multiclass")
     assert refusal.returncode == 1
     pasted = cli(*shlex.split(refusal.stderr.splitlines()[-1])[1:])
     assert pasted.exit_code == 0 and "inserted" in pasted.stderr

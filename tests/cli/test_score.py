@@ -109,8 +109,12 @@ def test_only_referred_still_counts_everything(cli):
 
 
 def test_regression_without_a_threshold_warns_once(cli, tmp_path):
-    config = put(tmp_path / "bare.toml", re.sub("threshold.*", "", DIABETES.with_suffix(".toml").read_text()))
-    result = cli("score", DIABETES, DIABETICS, "--config", config, "--batch-size", 2)
+    for file in DIABETES.parent.iterdir():
+        put(tmp_path / file.name, re.sub(rb"(?m)^threshold.*", b"", file.read_bytes()))
+    for flags in ((), ("-o", tmp_path / "r.csv", "--incremental")):
+        refused = cli("score", tmp_path / DIABETES.name, DIABETICS, "--only-referred", *flags)
+        assert refused.exit_code == 2 and "--threshold" in refused.stderr and not refused.stdout
+    result = cli("score", tmp_path / DIABETES.name, DIABETICS, "--batch-size", 2)
     assert result.exit_code == 0
     assert set(column(result.stdout, "refer")) == {""}
     assert result.stderr.count("warning:") == result.stderr.count("no default threshold") == 1

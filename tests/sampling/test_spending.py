@@ -149,15 +149,15 @@ def test_calibration_sees_the_figures_that_scoring_will(dear, temperature, tmp_p
 
     rows, seen, fit_checks = labelled(dear, 900), [], search._with_checks
     monkeypatch.setattr(search, "_with_checks", lambda *given: seen.append(given[0]) or fit_checks(*given))
-    options = {"max_error": 0.2, "temperature": temperature, "passes": "auto"}
+    options = {"max_error": 0.2, "temperature": temperature, "passes": "auto", "stop_early": True}
     mcdcli.calibrate(dear, rows, "label", output=tmp_path / "p.toml", **options)
     policy = tomllib.loads((tmp_path / "p.toml").read_text())
-    assert (policy["passes"], policy["stop-early"]) == (32, True)
+    assert (policy["passes"], policy["stop-early"]) == (20, True)
     assert (policy["policy"]["temperature"] != 1) == temperature
     found = scored(dear, rows, config=tmp_path / "p.toml", passes="auto")
     np.testing.assert_allclose(found["std"], seen[0].figures.values["std"][:, 0], atol=1e-5)
     np.testing.assert_array_equal(found["passes"], seen[0].figures.pass_count)
-    assert mcdcli.evaluate(dear, rows, "label", passes="auto")["passes"] == 32
+    assert mcdcli.evaluate(dear, rows, "label", passes="auto")["passes"] == 20
 
 
 def test_a_policy_made_without_them_refuses_these_flags(dear, tmp_path):
@@ -167,23 +167,28 @@ def test_a_policy_made_without_them_refuses_these_flags(dear, tmp_path):
             mcdcli.score(dear, table(2), config=tmp_path / "p.toml", **flag)
 
 
-@pytest.mark.parametrize(("width", "passes"), [(100, 32), (500, 24), (5000, 231), (30_000, 1000)])
+@pytest.mark.parametrize(("width", "passes"), [(100, 20), (500, 24), (5000, 231), (30_000, 1000)])
 def test_auto_adds_under_a_tenth_to_the_work(width, passes, tmp_path):
     """The trunk has 12 multiplications a unit, and a pass 16, with 8 for its mask and 2 for its outputs."""
     once, each = 12 * width, 26
-    assert passes in (32, 1000) or (passes - 1) * each < (once + each) / 10 <= passes * each
+    assert passes in (20, 1000) or (passes - 1) * each < (once + each) / 10 <= passes * each
     model = model_of(shallow, tmp_path, width)
-    expected = scored(model, table(3), passes=passes, stop_early=passes == 32)
+    expected = scored(model, table(3), passes=passes)
     assert scored(model, table(3), passes="auto", output=tmp_path / "r.csv").equals(expected)
     assert json.loads((tmp_path / "r.csv.record").read_text())["basis"]["passes"] == passes
     facts = mcdcli.inspect(model, passes="auto")
     assert (facts["passes"], facts["cost"]) == (passes, pytest.approx((once + passes * each) / (once + each)))
 
 
-def test_a_regression_cannot_stop_early_and_auto_knows_that():
+def test_auto_never_stops_early_where_passes_are_costly(dear):
+    found = scored(dear, table(200), passes="auto")
+    assert "passes" not in found and found.equals(scored(dear, table(200)))
+    assert scored(dear, table(200), passes="auto", stop_early=True)["passes"].min() == 4
+
+
+def test_a_regression_cannot_stop_early():
     with pytest.raises(mcdcli.UsageError, match="no rule for a regression"):
         mcdcli.score(DIABETES, DIABETICS, stop_early=True)
-    assert scored(DIABETES, DIABETICS, passes="auto").equals(scored(DIABETES, DIABETICS, passes=32))
     with pytest.raises(mcdcli.UsageError, match="first looks after 4 passes"):
         mcdcli.score(DIGITS, IMAGES, stop_early=True, passes=4)
 
@@ -196,16 +201,17 @@ def test_a_state_keeps_what_auto_came_to_and_a_new_threshold_needs_no_passes(dea
             dear, put("t.csv", table(count).to_csv(index=False)), incremental=True, output="r.csv", **settings
         )
 
-    run(10, passes="auto", per_pass=True)
-    expected = scored(dear, table(30), passes="auto", threshold="std=0.002")
-    monkeypatch.setattr("mcdcli.sampling.spending.budget.DEAR_PASSES", 40)
-    run(30, passes="auto", per_pass=True)
+    monkeypatch.setattr("mcdcli.sampling.spending.budget.auto_passes", lambda _: 32)
+    run(10, passes="auto", stop_early=True, per_pass=True)
+    expected = scored(dear, table(30), passes="auto", stop_early=True, threshold="std=0.002")
+    monkeypatch.setattr("mcdcli.sampling.spending.budget.auto_passes", lambda _: 40)
+    run(30, passes="auto", stop_early=True, per_pass=True)
     found = run(30, passes=32, stop_early=True, per_pass=True, threshold="std=0.002")
     assert list(found["passes"]) == list(expected["passes"]) and list(found["refer"]) == list(
         expected["refer"]
     )
     mcdcli.report("r.csv", "page.html")
-    assert run(30, passes="auto", rescore=True)["passes"].max() == 40
+    assert run(30, passes="auto", stop_early=True, rescore=True)["passes"].max() == 40
     run(30, rescore=True)
     with pytest.raises(mcdcli.UsageError, match="--passes was 20 and is now auto"):
         run(31, passes="auto")
@@ -248,12 +254,12 @@ def test_calibrating_anew_from_a_policy_lets_auto_choose_anew(dear, tmp_path, mo
         policy = tomllib.loads(Path(output).read_text())
         return policy["passes"], policy["stop-early"]
 
-    assert stored(dear, "old.toml", passes="auto") == stored(dear, config="old.toml") == (32, True)
+    assert stored(dear, "old.toml", passes="auto") == stored(dear, config="old.toml") == (20, False)
     assert len(scored(dear, table(2), config="new.toml", passes="auto")) == 2
     assert stored(cheap, config="old.toml") == stored(cheap, config="old.toml", passes="auto") == (231, False)
     assert stored(dear, config="old.toml", passes=50) == (50, False)
-    put("edited.toml", Path("old.toml").read_text().replace("passes = 32", "passes = 40"))
-    assert stored(cheap, config="edited.toml") == (40, True)
+    put("edited.toml", Path("old.toml").read_text().replace("passes = 20", "passes = 40"))
+    assert stored(cheap, config="edited.toml") == (40, False)
     stored(dear, "asked.toml", passes="auto", stop_early=True)
     assert stored(cheap, config="asked.toml") == (231, True)
 

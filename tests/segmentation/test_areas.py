@@ -1,4 +1,4 @@
-"""`score --areas`."""
+"""The areas of a segmentation."""
 
 import tracemalloc
 from pathlib import Path
@@ -58,31 +58,47 @@ def test_positive_and_cutoff_decide_what_is_foreground():
     assert found == [1, 2]
 
 
-def test_the_new_columns_go_last_and_no_figure_moves(cli, model, tmp_path):
+def test_areas_are_the_default_and_move_no_figure(cli, model, tmp_path):
     write_study(tmp_path, 6)
     flags = "score", model, "images", "--case-pattern", r"(\d)\.", "--per-class", "--spot-check", 0.5
-    plain, with_areas = cli(*flags), cli(*flags, "--areas")
-    assert "Add --areas" in said(plain) and "Add --areas" not in said(with_areas)
-    assert "(dice_spread > 0.1)" in said(with_areas)
+    plain, with_areas = cli(*flags, "--no-areas"), cli(*flags)
+    assert "(dice_spread > 0.1)" in said(with_areas) and cli(*flags, "--areas").stdout == with_areas.stdout
+    added = ["area_skin", "area_std_skin", "area_lesion", "area_std_lesion", "dice_spread"]
     for old, new in zip(rows_of(plain.stdout), rows_of(with_areas.stdout), strict=True):
-        assert list(new) == [
-            *old,
-            "area_skin",
-            "area_std_skin",
-            "area_lesion",
-            "area_std_lesion",
-            "dice_spread",
-        ]
+        assert list(new) == [*list(old)[:-2], *added, "case", "spot_check"]
         assert {name for name in old if old[name] != new[name]} <= {"refer", "reason", "detail"}
-    header = cli("score", model, "images", "--areas", "--format", "table").stdout.split("\n")[0]
-    assert header.split() == ["id", "refer", "area_lesion", "area_std_lesion", "dice_spread", "detail"]
+    header = cli("score", model, "images", "--format", "table").stdout.split("\n")[0]
+    assert header.split() == [
+        "id",
+        "prediction",
+        "refer",
+        "area_lesion",
+        "area_std_lesion",
+        "dice_spread",
+        "detail",
+    ]
+    assert mcdcli.score(model, "images", no_areas=True) == mcdcli.score(model, "images", areas=False)
+
+
+@pytest.mark.parametrize("areas", [True, False])
+@pytest.mark.parametrize(
+    ("positive", "found"),
+    [((), ["skin", "lesion", "lesion;scar"]), ("scar", ["negative"] * 2 + ["positive"])],
+)
+def test_the_prediction_names_the_classes_found(areas, positive, found):
+    classes = np.zeros((3, 20, 20), int)
+    classes[1:, 0, 0], classes[2, 5, 5] = 1, 2
+    passes = np.tile(np.moveaxis(np.eye(3)[classes], -1, 1), (2, 1, 1, 1, 1))
+    passes[0, :, :, 10:] = np.array([0.6, 0.3, 0.1])[:, None, None]  # the doubt lies in the background
+    scores = mcdcli.summarize(passes, "segmentation", classes=NAMES[:3], areas=areas, positive=positive)
+    assert scores.prediction.tolist() == found
 
 
 def test_an_incremental_output_is_reflagged_without_the_model(model, tmp_path, monkeypatch):
     write_study(tmp_path, 8)
     flags = {"areas": True, "output": "r.csv", "incremental": True, "settle": 0}
     first, plain = mcdcli.score(model, "images", **flags), mcdcli.score(model, "images", areas=True)
-    assert first.select(plain.column_names) == plain and first.column_names[-1] == "dice_spread"
+    assert first.select(plain.column_names) == plain and first.column_names[-3] == "dice_spread"
     monkeypatch.setattr("mcdcli.scoring.workers.load_pipeline", None)
     limit = float(np.median(plain["dice_spread"]))
     again = mcdcli.score(model, "images", threshold={"dice_spread": limit}, **flags)
@@ -98,7 +114,7 @@ def test_printed_referrals_say_what_was_found(cli, model, tmp_path):
     save(tmp_path / "images/a.png", picture)
     flags = "--areas", "--threshold", 0, "-o", "r.csv", "--incremental", "--settle", 0, "--print-referrals"
     assert cli("score", model, "images", *flags).stdout.startswith("a.png\tlesion\tuncertain")
-    assert rows_of(Path("r.csv").read_text())[0]["prediction"] == "skin"
+    assert rows_of(Path("r.csv").read_text())[0]["prediction"] == "lesion"
 
 
 @pytest.mark.parametrize("name", ["r.csv", "r.jsonl", "r.parquet"])
@@ -133,9 +149,9 @@ def test_memory_is_flat_in_the_passes(monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ({"threshold": "dice_spread=0.1"}, "with --areas"),
+        ({"threshold": "dice_spread=0.1", "no_areas": True}, "needs their areas"),
         ({"maps_size": "source"}, "add --maps"),
-        ({"output_frame": "centre"}, "add --areas or --maps"),
+        ({"output_frame": "centre", "no_areas": True}, "places the areas"),
         ({"areas": True, "classes": "x,std_x"}, "area_std_x"),
     ],
 )
@@ -152,9 +168,9 @@ def test_a_classifier_has_no_areas():
         mcdcli.calibrate(DIGITS, IMAGES, refer_rate=0.5, areas=True, output="p.toml")
 
 
-def test_a_cutoff_among_three_classes_is_questioned(tmp_path):
+def test_a_cutoff_among_three_classes_is_refused(tmp_path):
     model, _ = brightness_model(tmp_path / "m.onnx", 3), write_study(tmp_path, 2, classes=3)
-    found = mcdcli.evaluate(model, "images", "masks", cutoff=0.2)
-    assert any("--cutoff does nothing with 3 classes" in each for each in found["warnings"])
+    with pytest.raises(UsageError, match="--cutoff does nothing with 3 classes"):
+        mcdcli.evaluate(model, "images", "masks", cutoff=0.2)
     found = mcdcli.evaluate(model, "images", "masks", cutoff=0.2, positive="scar")
     assert not any("--cutoff" in each for each in found["warnings"])

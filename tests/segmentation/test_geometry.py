@@ -68,8 +68,8 @@ def test_what_the_model_finds_in_the_padding_does_not_count(tmp_path):
 def test_an_output_of_the_centre_alone(tmp_path):
     model, picture = brightness_model(tmp_path / "m.onnx", margin=4), blocks((48, 48)) * 255
     save(tmp_path / "a.png", picture)
-    with pytest.warns(McdcliWarning, match="--output-frame centre"):
-        mcdcli.score(model, "a.png", areas=True)
+    with pytest.raises(UsageError, match="--output-frame centre"):
+        mcdcli.score(model, "a.png")
     with warnings.catch_warnings(action="error", category=McdcliWarning):
         mcdcli.score(
             model, "a.png", maps="maps", maps_size="source", output_frame="centre", interpolation="box"
@@ -115,7 +115,8 @@ def test_the_shape_of_a_mask_tells_whether_it_is_upright(model, tmp_path):
 
 def test_where_the_shape_does_not_tell_a_flag_does(model, tmp_path):
     turned_study(tmp_path, [2, 3, 4])
-    assert "--mask-orientation" in mcdcli.evaluate(model, "images", "upright")["warnings"][0]
+    with pytest.raises(UsageError, match="--mask-orientation"):
+        mcdcli.evaluate(model, "images", "upright")
     for how in ("upright", "stored"):
         found = mcdcli.evaluate(model, "images", how, interpolation="box", mask_orientation=how)
         assert (found["dice"], found["warnings"]) == (1, [])

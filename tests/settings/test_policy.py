@@ -40,8 +40,10 @@ def test_a_policy_of_format_2_gives_the_results_that_it_gave(cli):
     rows = rows_of(
         cli("score", V1 / "model.onnx", V1 / "items.csv", "--config", folder / "policy.toml").stdout
     )
-    assert_same_rows(rows, rows_of((folder / "expected.csv").read_text()))
-    assert list(rows[0])[-2:] == ["borderline", "risk"] and "range" in {row["reason"] for row in rows}
+    assert_same_rows(rows, rows_of((folder / "expected.csv").read_text()), but=("row_digest",))
+    assert list(rows[0])[-3:] == ["borderline", "risk", "row_digest"] and "range" in {
+        row["reason"] for row in rows
+    }
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,7 @@ def test_other_flags_and_repeats_are_allowed():
         ("passes = 20", "passes = 20\ndropout = 0.1", "was edited"),
         ("\ntemperature = ", "\ntemperature = 1", "was edited"),
         ("\nseal = ", "\n# ", "was edited"),
-        ("format = 1", "format = 3", "Upgrade mcdcli"),
+        ("format = 1", "format = 4", "Upgrade mcdcli"),
         ("format = 1", "", "not a table that calibrate wrote"),
         ("mask-version", "# ", "lacks mask-version"),
         ("novelty-hash", "# ", "lacks novelty-hash"),

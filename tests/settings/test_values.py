@@ -21,10 +21,10 @@ def test_a_flag_wins_and_a_list_is_replaced_whole(tmp_path):
     assert settings == Settings(passes=9, seed=3, threshold=(("total", 0.1),), noise_std=(3.0,))
 
 
-def test_config_displaces_the_file_beside_the_model(tmp_path):
-    (tmp_path / "model.toml").write_text("seed = 3")
+def test_config_lies_over_the_file_beside_the_model(tmp_path):
+    (tmp_path / "model.toml").write_text("seed = 3\npasses = 9")
     (tmp_path / "other.toml").write_text("passes = 5")
-    assert load_settings(tmp_path / "model.onnx", tmp_path / "other.toml", {}) == Settings(passes=5)
+    assert load_settings(tmp_path / "model.onnx", tmp_path / "other.toml", {}) == Settings(passes=5, seed=3)
 
 
 @pytest.mark.parametrize("spelling", ["0.2", '"0.2"', '["std=0.2"]', "[0.2]", "{std = 0.2}"])

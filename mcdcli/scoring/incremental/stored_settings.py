@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from mcdcli.errors import warn
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.models.declared.applying import resolve_declared
 from mcdcli.models.declared.model_facts import facts_stored
@@ -46,24 +47,24 @@ def _with_declared(request: Request, ledger: Ledger, setup: Setup | None, in_for
 
 
 def _with_upgrade(request: Request, settings: Settings, ledger: Ledger, in_force: Setup | None) -> Settings:
-    stored = ledger.fact("upgrade") if in_force else None
+    """The layer is found once, and then stored, so that a run with nothing new need not open the model."""
+    layer = before = ledger.fact("upgrade") if in_force else None
     if take_pending(ledger.database) and in_force:
         keep_group(ledger.database, settings)
-        old = replace(settings, policy=None)
-        stored = figures.layer_for_results(request.model, old, in_force.meaning())
-        stored |= figures.layer_for_policy(request.model, settings) if figures.is_old(settings.policy) else {}
-    layer = stored
-    if figures.is_old(settings.policy) and stored is None:
-        layer = figures.layer_for_policy(request.model, settings)
-    elif settings.policy and not figures.is_old(settings.policy):
+        before = figures.layer_for_results(request.model, replace(settings, policy=None), in_force.meaning())
+    if not settings.policy:
+        layer = before
+    elif not figures.is_old(settings.policy):
         layer = None
-    if in_force and list((layer or {}).get("only_dropout", ())) != list(
-        (stored or {}).get("only_dropout", ())
-    ):
+    elif layer is None:
+        layer = figures.layer_for_policy(request.model, settings)
+        for words in figures.remarks_on(request.model, settings):
+            warn(words)
+    if in_force and len({tuple((each or {}).get("only_dropout", ())) for each in (layer, before)}) > 1:
         raise refusal(["the policy was calibrated with other dropout live"], request)
     ledger.set_fact("upgrade", layer)
     with reading_state():
-        return figures.with_remarks(settings.with_layer("upgrade", _parsed(layer or {})))
+        return settings.with_layer("upgrade", _parsed(layer or {}))
 
 
 def _parsed(stored: Mapping[str, Any]) -> dict[str, Any]:

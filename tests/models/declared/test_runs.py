@@ -1,4 +1,4 @@
-"""When a declaration is applied, and when it is only compared."""
+"""Declarations are applied, but under a policy or a state, which only compare."""
 
 import json
 import subprocess
@@ -72,30 +72,36 @@ def answers(done):
 
 def test_the_order_of_colours(cli):
     run = ("score", model(BGR), "in", "--classes", "blue,green,red")
-    only_compared = cli(*run, "--pixels", "raw")
-    assert answers(only_compared) == {"blue"} and "declares --bgr, but this run has no --bgr" in said(
-        only_compared
-    )
-    for flags in ((), ("--pixels", "raw", "--bgr"), ("--pixels", "raw", "--declared", "use")):
+    for flags in ((), ("--pixels", "raw"), ("--pixels", "unit"), ("--pixels", "raw", "--declared", "use")):
         assert answers(done := cli(*run, *flags)) == {"red"} and "declares" not in said(done)
     assert answers(done := cli(*run, "--pixels", "raw", "--declared", "ignore")) == {"blue"}
     assert "declare" not in said(done)
     assert "--pixels unit" in said(cli(*run, "--declared", "ignore"))
-    assert "declares --pixels raw, but this run has --pixels unit" in said(
-        cli(*run, "--pixels", "unit", "--bgr")
-    )
 
 
-def test_a_model_of_bytes_works_without_a_scaling_and_so_only_compares(cli):
-    done = cli("score", model(BGR, dtype="uint8"), "in")
-    assert answers(done) == {"0"} and "--bgr" in said(done)
+def test_a_model_of_bytes_gets_its_order_of_colours(cli):
+    assert answers(cli("score", model(BGR, dtype="uint8"), "in")) == {"2"}
 
 
-def test_flags_that_agree_in_effect_bring_no_warning(cli):
-    done = cli("score", model(files={"preprocessor_config.json": PROCESSOR}), "in", *BY_HAND)
-    assert done.exit_code == 0 and "declares" not in said(done)
-    done = cli("score", "model.onnx", "in", *BY_HAND[:2], *BY_HAND[4:])
-    assert "declares --resize-to 10, but this run has no --resize-to" in said(done)
+@pytest.mark.parametrize(
+    ("figures", "flags", "whole"),
+    [
+        ({}, ("--pixels", "unit"), ("--input-mean", "0.1,0.2,0.3", "--input-std", "0.4,0.5,0.6")),
+        ({}, ("--input-mean", 0.5), ("--input-mean", 0.5, "--input-std", "0.4,0.5,0.6")),
+        ({}, ("--input-std", 2), ("--input-mean", "0.1,0.2,0.3", "--input-std", 2)),
+        ({}, ("--pixels", "signed"), ("--pixels", "signed")),
+        (
+            {"image_mean": [0.5] * 3, "image_std": [0.5] * 3},
+            ("--input-std", 2),
+            ("--input-mean", 0.5, "--input-std", 2),
+        ),
+    ],
+)
+def test_a_flag_replaces_only_its_own_part_of_the_scaling(cli, figures, flags, whole):
+    processor = PROCESSOR | {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.4, 0.5, 0.6]} | figures
+    done = cli("score", model(files={"preprocessor_config.json": processor}), "in", *flags)
+    wanted = cli("score", "model.onnx", "in", *BY_HAND[:6], *whole, "--declared", "ignore")
+    assert done.stdout == wanted.stdout != "" and "warning" not in said(done)
 
 
 def test_flags_and_toml_stand_above_declarations(cli):
@@ -105,8 +111,7 @@ def test_flags_and_toml_stand_above_declarations(cli):
         "score", "model.onnx", "in", "--classes", "a,b,c", "--pixels", "unit", "--declared", "ignore"
     )
     assert_same_rows(rows_of(done.stdout), rows_of(wanted.stdout))
-    assert "--resize crop, but this run has --resize pad" in said(done) and "--classes first," in said(done)
-    assert "declares" not in said(cli("score", "model.onnx", "in", "--classes", "a,b,c", "--declared", "use"))
+    assert answers(done) == {"a"} and "warning" not in said(done)
 
 
 def test_ultralytics_in_onnx_and_torchscript(cli):
@@ -132,14 +137,15 @@ def test_ultralytics_in_onnx_and_torchscript(cli):
         ({}, {"preprocessor_config.json": "{"}, "cannot be read"),
     ],
 )
-def test_nothing_is_half_applied(cli, metadata, files, cause):
-    for flags in ((), ("--pixels", "unit", "--declared", "use")):
+def test_what_cannot_be_followed_is_refused_until_the_user_replaces_it(cli, metadata, files, cause):
+    for flags in ((), ("--pixels", "unit"), ("--resize", "stretch")):
         refused = cli("score", model(metadata, files), "in", *flags)
         assert refused.exit_code == 2 and cause in said(refused)
-    warned, plain = (
-        cli("score", "model.onnx", "in", "--pixels", "unit", *f) for f in ((), ("--declared", "ignore"))
+    done = cli("score", "model.onnx", "in", "--pixels", "unit", "--resize", "stretch")
+    assert answers(done) == (
+        {"2"} if "Image.BitmapPixelFormat" in metadata else {"first" if metadata else "0"}
     )
-    assert cause in said(warned) and warned.stdout == plain.stdout != ""
+    assert "warning" not in said(done)
 
 
 def test_two_sources_that_disagree_are_refused(cli):
@@ -152,11 +158,10 @@ def test_another_size_needs_its_own_crop(cli):
     assert done.exit_code == 2 and "--resize-to N" in said(done)
 
 
-def test_use_is_refused_where_nothing_is_declared(cli):
-    done = cli(
-        "score", model(files={"config.json": {"port": 80}}), "in", "--pixels", "raw", "--declared", "use"
-    )
-    assert done.exit_code == 2 and "declares nothing" in said(done)
+def test_two_lists_that_disagree_are_refused(cli):
+    run = ("score", model(BGR, {"classes.txt": "a\nb\nc", "labels.txt": "c\nb\na"}), "in")
+    assert (done := cli(*run)).exit_code == 2 and "list the classes differently" in said(done)
+    assert answers(cli(*run, "--classes", "labels.txt")) == {"a"}
 
 
 @pytest.mark.parametrize(
@@ -168,14 +173,15 @@ def test_use_is_refused_where_nothing_is_declared(cli):
         {"config.json": {"id2label": {"0": "a", "1": "b", "2": "c"}}},
     ],
 )
-def test_a_table_with_one_input_only_compares(cli, tmp_path, files):
+def test_a_table_gets_the_declared_classes(cli, tmp_path, files):
     model(files=files)
     put("x.csv", "p,q,r,s\n1,2,3,4\n-3,0,1,0\n")
     run = ("score", graphs.write(tmp_path), "x.csv", "--task", "multiclass")
-    assert answers(done := cli(*run)) <= {"0", "1", "2"} and "declares --classes a,b,c" in said(done)
-    assert answers(cli(*run, "--declared", "use")) == {"abc"[int(each)] for each in answers(done)}
-    assert "declares" not in said(cli(*run, "--classes", "a,b,c"))
-    assert "but this run has --classes b,a,c" in said(cli(*run, "--classes", "b,a,c"))
+    numbers = answers(cli(*run, "--declared", "ignore"))
+    assert answers(done := cli(*run)) == {"abc"[int(each)] for each in numbers} and "warning" not in said(
+        done
+    )
+    assert answers(cli(*run, "--classes", "b,a,c")) == {"bac"[int(each)] for each in numbers}
 
 
 def test_a_list_that_is_not_the_models(cli):
@@ -183,15 +189,13 @@ def test_a_list_that_is_not_the_models(cli):
     assert answers(done := cli("score", "model.onnx", "in")) == {"2"} and "labels.txt" not in said(done)
     put("labels.txt", "a\nb\nc\nd\n")
     assert answers(done := cli("score", "model.onnx", "in")) == {"2"} and "4 names, though" in said(done)
-    assert "labels.txt" not in said(cli("score", "model.onnx", "in", "--pixels", "raw", "--bgr"))
+    assert "labels.txt" not in said(cli("score", "model.onnx", "in", "--classes", "x,y,z"))
 
 
 def test_the_problem_type_sets_the_task(cli):
     config = {"id2label": {"0": "a", "1": "b", "2": "c"}, "problem_type": "multi_label_classification"}
-    assert "mean_b" in rows_of(cli("score", model(BGR, {"config.json": config}), "in").stdout)[0]
-    assert "declares --classes a,b,c, --task multilabel" in said(
-        cli("score", "model.onnx", "in", "--pixels", "raw")
-    )
+    for flags in ((), ("--pixels", "raw")):
+        assert answers(cli("score", model(BGR, {"config.json": config}), "in", *flags)) == {"a;b;c"}
 
 
 def test_a_policy_records_them_and_keeps_them(cli):
@@ -217,7 +221,7 @@ def test_a_policy_records_them_and_keeps_them(cli):
     assert (
         "declares" not in said(quiet := cli(*run, "--declared", "ignore")) and quiet.stdout == before.stdout
     )
-    assert "void" in said(cli(*run, "--declared", "use"))
+    assert cli(*run, "--declared", "use").stdout == before.stdout
 
 
 def test_a_state_keeps_the_reading_that_it_began_with(cli, tmp_path):
@@ -235,7 +239,7 @@ def test_a_state_keeps_the_reading_that_it_began_with(cli, tmp_path):
     assert "declares --resize-to 12, but this run has --resize-to 10" in said(cli(*run))
     assert_same_rows(shown(output), wanted)
     assert (done := cli(*run, "--declared", "ignore")).exit_code == 0 and "declares" not in said(done)
-    assert "--resize-to was 10 and is now 12" in said(cli(*run, "--declared", "use"))
+    assert "--resize-to was 10 and is now 12" in said(cli(*run, "--resize", "crop", "--resize-to", 12))
     assert cli(*run, "--rescore").exit_code == 0
     assert_same_rows(shown(output), rows_of(cli(*run[:3]).stdout))
     assert column(output, "mean") != [row["mean"] for row in wanted]
@@ -263,7 +267,7 @@ build_app()({run})"""
 
 def test_a_scorer_does_not_take_up_a_new_model_for_a_new_kind_of_input():
     scorer = mcdcli.Scorer(model(YOLO))
-    model(YOLO | {"description": "trained again"})
+    model(YOLO | {"names": "['x', 'y', 'z']"})
     with pytest.raises(mcdcli.McdcliError, match="changed while it was in use"):
         scorer.score_inputs("in")
 
@@ -275,10 +279,10 @@ def test_python_and_evaluate(cli):
         scorer = mcdcli.Scorer("model.onnx")
         assert scorer.score_inputs("in")["prediction"].to_pylist() == wanted == ["first"] * 30
         assert mcdcli.score("model.onnx", [Image.open("in/29.png")])["prediction"].to_pylist() == ["first"]
-    with pytest.warns(
-        mcdcli.McdcliWarning, match="--classes first"
-    ):  # arrays work without, and so only compare
-        assert list(scorer.score(np.eye(3)[1:2, :, None, None] * np.ones((8, 8))).prediction) == ["1"]
+        green = np.eye(3)[1:2, :, None, None] * np.ones((8, 8))
+        assert list(scorer.score(green).prediction) == ["second"]
+    with pytest.raises(mcdcli.UsageError, match="levels up to 255"):
+        scorer.score(green * 255)
     labels = {f"{at:02}.png": "second" if at < 6 else "first" for at in range(30)}
     assert '"accuracy": 0.8' in json.dumps(mcdcli.evaluate("model.onnx", "in", labels)).replace(
         '{"value": ', ""
@@ -294,25 +298,24 @@ def test_inspect_shows_each_with_its_source(cli):
         ("--classes", ["a", "b", "c"], "classes.txt", "applied"),
     ]
     assert facts["command"] == "mcdcli score model.onnx IMAGES" and facts["classes"] == ["a", "b", "c"]
-    shown = cli("inspect", "model.onnx", "--pixels", "raw").stdout
-    assert "--bgr differs the metadata of model.onnx" in " ".join(shown.split())
+    shown = cli("inspect", "model.onnx", "--pixels", "unit").stdout
+    assert "--bgr applied the metadata of model.onnx --pixels raw differs" in " ".join(shown.split())
     command = shown.partition("To score:\n")[2].splitlines()[0].replace("IMAGES", "in").split()
     assert answers(done := cli(*command[1:])) == {"c"} and "declares" not in said(done)
 
 
-def test_an_ensembles_members_are_compared(cli, tmp_path):
+def test_an_ensembles_members_must_declare_the_same(cli, tmp_path):
     (tmp_path / model(YOLO | {"names": "['third', 'second', 'first']"})).rename("other.onnx")
     done = cli("score", model(YOLO), "in", "--ensemble", "other.onnx")
-    assert answers(done) == {"first"} and "other.onnx declares --classes third,second,first" in said(done)
+    assert done.exit_code == 2 and "other.onnx declares --classes third,second,first" in said(done)
 
 
 @pytest.mark.parametrize("figures", [{"image_std": [0, 0, 0]}, {"image_mean": [float("nan")] * 3}])
-def test_a_scaling_that_is_half_readable_stops_no_run(cli, figures):
+def test_a_scaling_that_is_half_readable_is_not_applied(cli, figures):
     wanted = cli("score", model(), "in", "--pixels", "unit").stdout
-    done = cli(
-        "score", model(files={"preprocessor_config.json": PROCESSOR | figures}), "in", "--pixels", "unit"
-    )
-    assert (done.exit_code, done.stdout) == (0, wanted) and "cannot be read" in said(done)
+    run = ("score", model(files={"preprocessor_config.json": PROCESSOR | figures}), "in", "--pixels", "unit")
+    assert (done := cli(*run)).exit_code == 2 and "cannot be read" in said(done)
+    assert cli(*run, "--resize", "stretch", "--interpolation", "bilinear").stdout == wanted
 
 
 def test_features_are_never_scaled_as_colours(cli):
@@ -321,9 +324,9 @@ def test_features_are_never_scaled_as_colours(cli):
     run = ("score", "rows.onnx", put("x.csv", "p,q,r\n1,2,3\n-3,0,1\n"), "--task", "multiclass")
     wanted = cli(*run, "--classes", "a,b,c").stdout
     put("preprocessor_config.json", json.dumps(PROCESSOR))
-    assert (done := cli(*run, "--declared", "use")).exit_code == 2 and "only how to prepare" in said(done)
+    assert cli(*run, "--classes", "a,b,c").stdout == wanted
     put("classes.txt", "a\nb\nc\n")
-    assert cli(*run, "--declared", "use").stdout == wanted != ""
+    assert cli(*run).stdout == wanted != ""
 
 
 def test_a_flag_that_repeats_a_declaration_once_leaves_the_state_as_it_was(cli, tmp_path):
@@ -331,7 +334,7 @@ def test_a_flag_that_repeats_a_declaration_once_leaves_the_state_as_it_was(cli, 
     run = ("score", "model.onnx", "in", "-o", "r.csv", "--incremental", "--settle", 0)
     assert cli(*run).exit_code == cli(*run, "--resize", "crop", "--classes", "classes.json").exit_code == 0
     put("preprocessor_config.json", json.dumps(PROCESSOR | {"size": 12}))
-    assert cli(*run, "--declared", "use").exit_code == 2
+    assert "declares --resize-to 12" in said(cli(*run))
     put("preprocessor_config.json", json.dumps(PROCESSOR))
     put("in/new.png", (tmp_path / "in/00.png").read_bytes())
     assert (done := cli(*run)).exit_code == 0, done.stderr

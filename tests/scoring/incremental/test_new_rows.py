@@ -200,7 +200,7 @@ def test_an_early_state_swallows_no_row_without_an_id(update, monkeypatch):
         patch.setattr("mcdcli.inputs.tables.delimited.piece.CsvPiece.content", lambda *_: b"")
         run(status=3)
     put("t.csv", "id,x,y\n,7,8\na,1,\n")
-    assert referred_ids(run(status=3)) == ["(line 2)"]
+    assert referred_ids(run(status=3)) == ["(line 2)", "a"]  # the other is referred once more
 
 
 @pytest.mark.parametrize(

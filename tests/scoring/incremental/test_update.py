@@ -241,6 +241,10 @@ def test_a_damaged_or_newer_state_is_refused_and_left_alone(update):
     assert column(OUTPUT, "id") == ["a.png"]
 
 
+def without_digests(rows):
+    return [{name: cell for name, cell in row.items() if name != "row_digest"} for row in rows]
+
+
 @pytest.mark.parametrize("kind", ["images", "table"])
 def test_state_of_format_1_still_works(update, scored, kind):
     """Never regenerate these fixtures: they stand for the files that users have."""
@@ -250,11 +254,11 @@ def test_state_of_format_1_still_works(update, scored, kind):
     where = {"model": "model.onnx", "inputs": ["in" if kind == "images" else "t.csv"]}
     update("--settle", 0, **where)
     assert scored.take() == (0, 0)
-    assert rows_of(OUTPUT) == rows_of(Path("expected.csv"))
+    assert without_digests(rows_of(OUTPUT)) == rows_of(Path("expected.csv"))
     put("in/z.png", DOUBTFUL), put("t.csv", "id,a,b,ward\nz,1,2,east\n")
     update("--settle", 0, **where)
     assert scored.take() == (1, 1)
-    assert rows_of(OUTPUT)[:-1] == rows_of(Path("expected.csv"))
+    assert without_digests(rows_of(OUTPUT))[:-1] == rows_of(Path("expected.csv"))
 
 
 def test_state_of_format_2_still_works(update, scored):
@@ -266,4 +270,5 @@ def test_state_of_format_2_still_works(update, scored):
     update("--config", policies / "policy_v2/policy.toml", model="model.onnx", inputs=["t.csv"])
     *old, new = rows_of(OUTPUT)
     assert scored.take() == (1, 1) and new["reason"] == "range"
+    assert new["row_digest"] and not any(row.pop("row_digest") for row in old)
     assert old == rows_of(FIXTURES / "checked/expected.csv") and "range" in {row["reason"] for row in old}

@@ -1,5 +1,7 @@
 """What one settings file must not hide, force or destroy."""
 
+from functools import partial
+
 import pyarrow.parquet as pq
 import pytest
 
@@ -26,24 +28,31 @@ def run(cli, study):
 
 
 @pytest.mark.parametrize("scaling", ["input-mean = 3", "input_std = [2]", 'scaler = "scaler.csv"'])
-def test_a_config_that_displaces_scaling_warns(run, study, tmp_path, scaling):
+def test_a_plain_config_lies_over_the_models_own_file(run, study, tmp_path, scaling):
     write_csv(tmp_path / "scaler.csv", [["feature", "mean", "scale"], *([n, 1, 2] for n in FEATURES)])
-    (tmp_path / "model.toml").write_text(f"{BINARY}{scaling}\n")
-    (tmp_path / "other.toml").write_text(BINARY)
-    (tmp_path / "same.toml").write_text(f"{BINARY}{scaling}\n")
+    (tmp_path / "model.toml").write_text(f"{BINARY}{scaling}\nseed = 1\n")
+    put("elsewhere/seed.toml", "seed = 3")
+    score = partial(run, "score", study.table, "--ignore-columns", "truth")
+    found = score("--config", "elsewhere/seed.toml")
+    assert found.stdout == score("--seed", 3).stdout != score().stdout and not found.stderr
+
+
+def test_a_config_replaces_a_scaling_of_another_kind(run, study, tmp_path):
+    write_csv(tmp_path / "scaler.csv", [["feature", "mean", "scale"], *([n, 1, 2] for n in FEATURES)])
+    (tmp_path / "model.toml").write_text(f'{BINARY}scaler = "scaler.csv"\n')
+    score = partial(run, "score", study.table, "--ignore-columns", "truth")
+    assert score("--config", put("own.toml", "input-mean = 3")).stdout == score("--input-mean", 3).stdout
+
+
+def test_a_policy_is_complete_and_no_plain_config_voids_it(run, study, tmp_path):
     run("calibrate", study.table, "--ignore-columns", "truth", "--refer-rate", 0.3, "-o", "policy.toml")
-    for config in ("other.toml", "same.toml", "model.toml", "policy.toml"):
-        words = said(run("score", study.table, "--ignore-columns", "truth", "--config", config))
-        assert (f"without the scaling there: {scaling.split()[0]}." in words) == (config == "other.toml")
-        assert words.count("in place of") == (config == "other.toml")
-
-
-def test_scaling_that_is_not_lost_gets_no_warning(run, study, tmp_path):
-    for name in ("model", "other"):
-        write_csv(tmp_path / f"{name}.csv", [["feature", "mean", "scale"], *([n, 1, 2] for n in FEATURES)])
-        size = "size = 2\n" * (name == "model")
-        (tmp_path / f"{name}.toml").write_text(f'{BINARY}{size}scaler = "{name}.csv"\n')
-    assert not run("score", study.table, "--config", "other.toml").stderr
+    wanted = run("score", study.table, "--config", "policy.toml").stdout
+    (tmp_path / "model.toml").write_text(f"{BINARY}input-mean = 3\n")
+    assert run("score", study.table, "--config", "policy.toml").stdout == wanted
+    (tmp_path / "policy.toml").replace("model.toml")
+    assert run("score", study.table, "--config", put("quiet.toml", "threads = 1")).stdout == wanted
+    refused = run("score", study.table, "--config", put("seed.toml", "seed = 3"), status=2)
+    assert "seed in seed.toml differs from the policy" in said(refused)
 
 
 def test_saturation_is_told_across_small_runs_and_by_evaluate(cli, tmp_path):
@@ -105,7 +114,7 @@ def test_a_policy_reads_its_own_dialect_and_others(run, study, tmp_path, dialect
     for name in ("own.csv", "plain.csv"):
         result = run("score", name, "--config", "p.toml")
         assert [(row["id"], row["mean"]) for row in rows_of(result.stdout)] == right
-        assert ("confirms that" in result.stderr) == (name == "own.csv" and "--decimal" in flags)
+        assert "warning" not in result.stderr
 
 
 def test_a_policy_settles_what_a_file_in_its_dialect_leaves_open(run, study, tmp_path):
