@@ -254,7 +254,7 @@ def test_a_scorer_scales_a_frame_and_refuses_its_raw_array():
     assert set(rows["prediction"]) == {"benign", "malignant"}
     for call in (scorer.score, scorer.sample):
         for x in (raw, raw[:1], {"features": raw}):
-            with pytest.raises(mcdcli.UsageError, match="raw figures.*score_inputs"):
+            with pytest.raises(mcdcli.UsageError, match=r"raw figures.*score_inputs"):
                 call(x)
 
 
@@ -277,7 +277,7 @@ def test_a_scorer_refuses_levels_that_were_not_scaled(scaling):
     levels = np.asarray(Image.open(IMAGES / "clear_3.png").convert("L"))[None, None]
     scorer = mcdcli.Scorer(DIGITS, **scaling)
     for x in (levels, levels.astype(np.float32) * 0.99, levels // 40):
-        with pytest.raises(mcdcli.UsageError, match="levels up to.*score_inputs"):
+        with pytest.raises(mcdcli.UsageError, match=r"levels up to.*score_inputs"):
             scorer.score(x)
     with warnings.catch_warnings(action="error"):
         for x in (

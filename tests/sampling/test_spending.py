@@ -84,7 +84,7 @@ def test_stopping_matches_a_loop_over_single_items(classes, trunk, settings, tmp
     every = mcdcli.Scorer(model, stop_early=True, **settings).sample(rows_as_array(rows))
     counts = [stopped_by_hand(every[:, at], settings.get("cutoff", 0.5)) for at in range(len(rows))]
     found = scored(model, rows, stop_early=True, per_pass=True, **settings)
-    assert list(found["passes"]) == counts and len(set(counts)) >= 2 and found.columns[-1] == "passes"
+    assert list(found["passes"]) == counts and len(set(counts)) >= 2 and found.columns[-2] == "passes"
     for at, count in enumerate(counts):
         own = every[:count, at, every[:count, at].mean(axis=0).argmax()]
         np.testing.assert_allclose(
@@ -175,7 +175,7 @@ def test_auto_adds_under_a_tenth_to_the_work(width, passes, tmp_path):
     model = model_of(shallow, tmp_path, width)
     expected = scored(model, table(3), passes=passes)
     assert scored(model, table(3), passes="auto", output=tmp_path / "r.csv").equals(expected)
-    assert json.loads((tmp_path / "r.csv.record").read_text())["basis"]["passes"] == passes
+    assert json.loads((tmp_path / "r.csv.record").read_text())["basis"].get("passes", 20) == passes
     facts = mcdcli.inspect(model, passes="auto")
     assert (facts["passes"], facts["cost"]) == (passes, pytest.approx((once + passes * each) / (once + each)))
 

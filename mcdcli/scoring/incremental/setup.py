@@ -114,7 +114,7 @@ def differences(old: Setup, new: Setup) -> list[str]:
             *(each.basis.get(name, defaults.get(name)) for each in (old, new)),
         )
         for name in sorted(old.basis.keys() | new.basis.keys())
-        if old.basis.get(name) != new.basis.get(name)
+        if old.basis.get(name) != new.basis.get(name) and not (name == "task" and _has_task(old, new))
     ]
     asked = Columns(old.features, "").expanded(new.features)
     if asked and not _same_features(asked, old):
@@ -124,6 +124,12 @@ def differences(old: Setup, new: Setup) -> list[str]:
     if new.layout and _reading(old) != _reading(new):
         found.append("this version of mcdcli reads the model differently")
     return found
+
+
+def _has_task(old: Setup, new: Setup) -> bool:
+    """Tell whether a --task that is new only names the task that the output has had all along."""
+    task = old.readout.get("task")
+    return "task" not in old.basis and new.basis["task"] in (task, "multiclass" if task == "binary" else task)
 
 
 def _same_features(asked: Sequence[str], old: Setup) -> bool:

@@ -100,7 +100,8 @@ def test_a_model_of_bytes_gets_its_order_of_colours(cli):
 def test_a_flag_replaces_only_its_own_part_of_the_scaling(cli, figures, flags, whole):
     processor = PROCESSOR | {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.4, 0.5, 0.6]} | figures
     done = cli("score", model(files={"preprocessor_config.json": processor}), "in", *flags)
-    wanted = cli("score", "model.onnx", "in", *BY_HAND[:6], *whole, "--declared", "ignore")
+    filter = "--interpolation", "torchvision-bicubic", "--crop-rounding", "down"
+    wanted = cli("score", "model.onnx", "in", *BY_HAND[:4], *whole, *filter, "--declared", "ignore")
     assert done.stdout == wanted.stdout != "" and "warning" not in said(done)
 
 

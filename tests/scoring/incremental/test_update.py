@@ -252,13 +252,19 @@ def test_state_of_format_1_still_works(update, scored, kind):
     with closing(sqlite3.connect("r.csv.state")) as database:
         database.executescript(Path("state-1.sql").read_text())
     where = {"model": "model.onnx", "inputs": ["in" if kind == "images" else "t.csv"]}
-    update("--settle", 0, **where)
-    assert scored.take() == (0, 0)
-    assert without_digests(rows_of(OUTPUT)) == rows_of(Path("expected.csv"))
+    expected = rows_of(Path("expected.csv"))
+    # State 1 cannot tell whether an invalid row has changed, so that row is referred once more.
+    update("--settle", 0, status=3 if kind == "table" else 0, **where)
+    assert scored.take()[1] == 0
+    if kind == "table":
+        again = without_digests(rows_of(OUTPUT))[3]
+        assert again == expected[2] | {"scored_at": again["scored_at"]}
+        expected[2:3] = expected[2] | {"current": "false"}, again
+    assert without_digests(rows_of(OUTPUT)) == expected
     put("in/z.png", DOUBTFUL), put("t.csv", "id,a,b,ward\nz,1,2,east\n")
     update("--settle", 0, **where)
     assert scored.take() == (1, 1)
-    assert without_digests(rows_of(OUTPUT))[:-1] == rows_of(Path("expected.csv"))
+    assert without_digests(rows_of(OUTPUT))[:-1] == expected
 
 
 def test_state_of_format_2_still_works(update, scored):
