@@ -1,4 +1,4 @@
-"""A bound counts each item or case as new evidence, so items that are known to belong together must be cases."""
+"""Signs in the input that it is no independent sample: unnamed cases, near-copies, or a queue of referrals."""
 
 import os
 import shlex
@@ -15,6 +15,7 @@ from mcdcli.inputs.source import InMemory, Input
 from mcdcli.inputs.tables.cells import Selection
 from mcdcli.inputs.tables.columns import folded
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
+from mcdcli.labels.file import REVIEW_COLUMN
 from mcdcli.labels.gathering import Gathered
 from mcdcli.labels.matching import Labels
 from mcdcli.labels.repeats.near_copies import near_copies
@@ -40,10 +41,8 @@ def case_column_of(labels: Labels, policy: Policy | None) -> str | None:
 
 def refuse_unnamed_cases(inputs: Sequence[Input], settings: Settings, other_uses: Sequence[str]) -> None:
     """Where the input has a column of cases. `other_uses` are its features and labels."""
-    if not input_kind(inputs, settings).has_columns(settings):
-        return
     names = [name for name in _CASE_COLUMNS if folded(name) not in map(folded, other_uses)]
-    for given in (each for each in inputs if isinstance(each, InMemory) or os.path.isfile(each)):
+    for given in _tables(inputs, settings):
         for name in names:
             if _repeat(_column(given, settings, name)):
                 raise UsageError(
@@ -51,6 +50,17 @@ def refuse_unnamed_cases(inputs: Sequence[Input], settings: Settings, other_uses
                     f"alone would be void. Give --case {shlex.quote(name)}; or rename the column, if it means "
                     "something else."
                 )
+
+
+def refuse_queue(inputs: Sequence[Input], settings: Settings) -> None:
+    """Where the input is itself a list of referrals, and so holds nothing to compare them with."""
+    for given in _tables(inputs, settings):
+        referred = {cell.lower() for cell in _column(given, settings, "refer")} == {"true"}
+        if referred or any(_column(given, settings, REVIEW_COLUMN)):
+            raise UsageError(
+                f"{given} lists referred items only, so a promise from it would be void for the items to come. Give "
+                "all the items as the input; a reviewer's download with spot checks can be their --labels."
+            )
 
 
 def refuse_near_copies(run: Gathered, used: Array, strata: Strata) -> None:
@@ -62,6 +72,13 @@ def refuse_near_copies(run: Gathered, used: Array, strata: Strata) -> None:
             f"such as {item} in {twin}. Those are no further evidence, so a promise from them would be void. Keep "
             "one of each, or name those that belong together with --case or --case-pattern."
         )
+
+
+def _tables(inputs: Sequence[Input], settings: Settings) -> list[Input]:
+    """Those that can be read a second time."""
+    if not input_kind(inputs, settings).has_columns(settings):
+        return []
+    return [each for each in inputs if isinstance(each, InMemory) or os.path.isfile(each)]
 
 
 def _column(given: Input, settings: Settings, name: str) -> list[str]:

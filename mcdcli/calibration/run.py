@@ -11,7 +11,12 @@ from typing import Any
 import numpy as np
 
 from mcdcli.calibration import renewal, search, wording
-from mcdcli.calibration.independence import case_column_of, refuse_near_copies, refuse_unnamed_cases
+from mcdcli.calibration.independence import (
+    case_column_of,
+    refuse_near_copies,
+    refuse_queue,
+    refuse_unnamed_cases,
+)
 from mcdcli.calibration.input_limits import Unlabelled
 from mcdcli.calibration.int8.refusals import members_worth_it, refuse_run
 from mcdcli.calibration.int8.spending import Spent
@@ -96,6 +101,7 @@ def _calibrate(
     target = replace(target, min_dice=masks.min_dice if masks else None, by_verdicts=by_verdicts)
     base = Policy(pipeline.model.hashes, MASK_VERSION, tokenizer_hash(settings), readout=asdict(run.readout))
     base = replace(base, fitted=("passes",) if "passes" in run.resolved else ())
+    refuse_queue(inputs, settings)
     if not (run.cases or target.case_column):
         features = run.resolved.get("features", ())
         refuse_unnamed_cases(inputs, settings, (*features, *(labels.columns if labels else ())))

@@ -162,7 +162,8 @@ def without_copies(
         if for_promise and run.paths is None:  # which of them chance made cannot be told
             raise UsageError(
                 f"{copies.sum():,} of {used.sum():,} rows are repeats, {example}. That is too many to be chance, "
-                "and copies are no further evidence, so a promise from them would be void. Keep one of each."
+                "and copies are no further evidence, so a promise from them would be void. Keep one of each, "
+                "or name those that belong together with --case."
             )
         differ = 0 if truth is None else (truth != truth[original])[copies & used].any(axis=1).sum()
         warn(

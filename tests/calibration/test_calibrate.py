@@ -174,7 +174,7 @@ def test_a_policy_can_be_calibrated_anew_with_other_flags(binary, calibrate, pol
 
 
 def test_grades_summed_to_a_positive(tmp_path, calibrate, score):
-    study = make_study(tmp_path, 4, sampled_class, "", 1000)
+    study = make_study(tmp_path, 4, sampled_class, 'task = "multiclass"', 1000)
     assert "--positive" in calibrate(study, "--max-miss", 0.03, status=2)
     calibrate(study, "--max-miss", 0.03, "--positive", "2,3", "--temperature")
     rows = score(study)

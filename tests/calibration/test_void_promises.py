@@ -60,6 +60,10 @@ def test_labels_that_were_selected_are_refused(study, frame, calibrate, tmp_path
     with pytest.raises(UsageError, match="no random sample of this input"):
         calibrate(some)
     assert not (tmp_path / "p.toml").exists()
+
+
+def test_evaluate_says_that_the_labels_were_selected(study, frame):
+    some = with_labels_for(frame, scores_of(study, frame).least_confidence > 0.3)
     assert "no random sample" in " ".join(mcdcli.evaluate(study.model, some, "truth")["warnings"])
 
 
@@ -78,7 +82,10 @@ def test_a_budget_counts_the_unreadable_items_that_nobody_labelled(frame, calibr
 
 
 def test_selection_shows_in_other_tasks(tmp_path, calibrate):
-    grades, values = make_study(tmp_path / "g", 4, sampled_class, ""), regression_study(tmp_path / "v")
+    grades, values = (
+        make_study(tmp_path / "g", 4, sampled_class, 'task = "multiclass"'),
+        regression_study(tmp_path / "v"),
+    )
     for study, left in ((grades, grades.plain.argmax(axis=1) == 1), (values, values.plain[:, 0] > 3)):
         table = pd.read_csv(study.table)
         with pytest.raises(UsageError, match="no random sample"):
@@ -167,6 +174,14 @@ def test_evaluate_finds_the_cases_of_a_policy_in_the_labels(study, frame, calibr
     calibrate(frame, labels, case="person", max_error=0.3)
     assert tomllib.loads((tmp_path / "p.toml").read_text())["policy"]["items-a-case"] == 2
     assert mcdcli.evaluate(study.model, frame, labels, tmp_path / "p.toml")["cases"] == 500
+
+
+def test_a_queue_is_no_input(study, frame, calibrate):
+    frame["refer"] = scores_of(study, frame).refer
+    for queue in (frame[frame.refer], frame.drop(columns="refer").assign(review_queue="referred")):
+        with pytest.raises(UsageError, match="lists referred items only"):
+            calibrate(queue, None, refer_rate=0.2)
+    assert calibrate(frame)["items"] == 1000
 
 
 def test_a_group_is_not_the_label(frame, calibrate):

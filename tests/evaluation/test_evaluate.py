@@ -76,7 +76,7 @@ def test_binary_figures_are_scikit_learns(binary, evaluate):
 
 
 def test_multiclass_and_its_positive_classes(tmp_path, evaluate, cli):
-    study = make_study(tmp_path, 4, sampled_class, "", 200)
+    study = make_study(tmp_path, 4, sampled_class, 'task = "multiclass"', 200)
     mean, truth = mcdcli.Scorer(study.model).sample(study.x).mean(axis=0), np.array(study.labels)
     found = evaluate(study)
     assert found["accuracy"] == pytest.approx(sk.accuracy_score(truth, mean.argmax(axis=1)))

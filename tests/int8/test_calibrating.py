@@ -118,7 +118,7 @@ def test_evaluate_judges_the_int8_figures(study, monkeypatch):
 
 def test_a_score_depends_on_no_other_item(study):
     x = as_input(pictures(30, 5))
-    x[3] *= 40
+    x[3] *= -40
     scorer = mcdcli.Scorer(study.model, config=study.policy, batch_size=7)
     alone = np.concatenate([scorer.sample(each[None]) for each in x], axis=1)
     np.testing.assert_array_equal(scorer.sample(x[::-1])[:, ::-1], alone)

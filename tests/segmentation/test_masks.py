@@ -118,7 +118,7 @@ def test_arrays_are_asked_too_where_a_smaller_output_lies(tmp_path):
     model.with_suffix(".toml").write_text('task = "segmentation"')
     np.save("x.npy", as_input(pictures))
     assert figures(model, masks, "x.npy", output_frame="centre") == pytest.approx(expected)
-    with pytest.warns(match="give --output-frame centre"):
+    with pytest.raises(UsageError, match="give --output-frame centre"):
         figures(model, masks, "x.npy")
 
 
