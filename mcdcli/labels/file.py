@@ -8,18 +8,26 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from mcdcli.arrow import to_texts
+import numpy as np
+
+from mcdcli.arrow import text_array, to_texts
 from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import InMemory
 from mcdcli.inputs.tables.columns import Columns, is_unnamed, listed
+from mcdcli.inputs.tables.numbers import NumberStyle
 from mcdcli.inputs.tables.opening import read_text_table
+from mcdcli.labels import numbered
 from mcdcli.labels.named import NamedItems
 from mcdcli.labels.numbers import SEPARATOR
-from mcdcli.records import Array
+from mcdcli.records import ROW_DIGEST, Array
+from mcdcli.results.private_paths import is_shortened, shortened
+from mcdcli.results.row_marks import RowMarks
 from mcdcli.results.table import seconds_of
 from mcdcli.results.versions import VERSION_COLUMN, Version, are_segmentations, graded_items, read_version
 
 REVIEW_COLUMN = "review_queue"  # marks the file that the review page exports
+_FLAGS = ("spot_check", "refer")
 _MISSING = {"", "na", "n/a", "nan", "null", "?"}
 
 
@@ -49,6 +57,7 @@ class LabelFile:
     ) -> None:
         self.path, self._table = path, read_text_table(path, ("id", "label", *label_columns))
         self.columns: list[str] = self._table.column_names
+        self.is_download = REVIEW_COLUMN in self.columns
         self.label_columns = [self._spelled(name, "--label-column") for name in label_columns or ["label"]]
         self.id_is_given = bool(id_column)
         names = [id_column] if id_column else self._likely_ids(items_id_column)
@@ -75,7 +84,7 @@ class LabelFile:
 
     def _go_by(self, column: str) -> None:
         self.id_column, self.ids = column, self.column(column, "--label-id-column")
-        if REVIEW_COLUMN in self.columns:
+        if self.is_download:
             self.ids = list(map(_unescaped, self.ids))
 
     @property
@@ -95,12 +104,17 @@ class LabelFile:
         return self.columns[place]
 
     def column(self, name: str, flag: str) -> list[str]:
-        return [cell.strip() for cell in to_texts(self._table[self._spelled(name, flag)])]
+        cells = [cell.strip() for cell in to_texts(self._table[self._spelled(name, flag)])]
+        if name not in _FLAGS or name in self.label_columns:
+            return cells
+        # A spreadsheet saves these in its own language.
+        truths = {cell: "true" for cell in set(cells) if NumberStyle().parse(cell) == 1}
+        return [truths.get(cell, cell) for cell in cells]
 
     @property
     def holds_referred_only(self) -> bool:
         """True for the review page's export, and for results of `--only-referred` with labels added."""
-        if REVIEW_COLUMN in self.columns:
+        if self.is_download:
             return True
         if not {"refer", "reason"} <= set(self.columns):
             return False
@@ -108,8 +122,12 @@ class LabelFile:
         return all(flag.lower() == "true" for flag, text in flags if text)
 
     def versions(self) -> Sequence[Version | None]:
-        """For each row, what the review page showed when it was graded."""
-        if REVIEW_COLUMN not in self.columns or VERSION_COLUMN not in self.columns:
+        """For each row, what the review page showed when it was graded, or which row of some results it is."""
+        if not self.is_download and ROW_DIGEST in self.columns:
+            digests, figures = text_array(self.column(ROW_DIGEST, "")), np.zeros((len(self.ids), 2))
+            marks = map(RowMarks(self.ids, digests, figures, is_whole=False).of, range(len(self.ids)))
+            return [Version(mark=mark) if mark.cells else None for mark in marks]
+        if not self.is_download or VERSION_COLUMN not in self.columns:
             return [None] * len(self.ids)
         found = []
         for name, text in zip(self.ids, self.column(VERSION_COLUMN, ""), strict=True):
@@ -118,7 +136,7 @@ class LabelFile:
             except ValueError:
                 raise McdcliError(
                     f"In {self.path}, the {VERSION_COLUMN} of {name} is not as the review page wrote it. "
-                    "Download the labels again, or empty that cell to match the row by its id alone."
+                    "Download the labels again, or delete that line."
                 ) from None
         return found
 
@@ -135,14 +153,20 @@ class LabelFile:
         paths: Sequence[str] | None,
         must_agree: bool = True,
         figures: Array | None = None,
+        marks: RowMarks | None = None,
     ) -> tuple[list[int | None], list[str], list[str]]:
         """Each item's row; the ids of rows that fit no item; and of those that fit several by file name.
 
-        `figures` are the items' `headline`, by which a row that changed after its grade is noticed.
+        By the items' `marks` and `figures`, their `headline`, a row that is not the one graded is noticed.
         """
         named, unmatched, ambiguous = self.items_named(ids, paths)
         versions, rows = self.versions(), list[int | None]([None] * len(ids))
-        graded = graded_items(named, versions, paths, figures)
+        graded = graded_items(named, versions, paths, figures, marks)
+        if marks and not self.id_is_given and (self.is_download or any(versions)):
+            unproven = numbered.unproven_rows(named, versions, marks, paths is not None)
+            if must_agree and unproven and len(unproven) == len(named):
+                raise numbered.refusal(self.path, self.id_column)
+            graded |= {row: [] for row in unproven}
         for row in self.oldest_first(graded):
             for item in graded[row]:
                 if must_agree and (earlier := rows[item]) is not None and versions[earlier] == versions[row]:
@@ -158,8 +182,8 @@ class LabelFile:
         elif others and must_agree:
             warn(
                 f"{len(others):,} of the labels in {self.path} are left out, such as that of {others[0]}: the "
-                "item has changed since it was graded, or cannot be told from others with its id. Grade those "
-                f"again; or, if they are the same items, delete the column {VERSION_COLUMN}."
+                "item has changed since it was graded, or cannot be told from others with its id. Give the inputs "
+                "that were reviewed, or grade those again."
             )
         return rows, unmatched + others, ambiguous
 
@@ -204,6 +228,8 @@ class LabelFile:
         ways: list[tuple[bool, Callable[[], Sequence[str]], Callable[[str], str]]] = [
             (False, lambda: [each.strip() for each in ids], key_of) for key_of in (str, _unescaped)
         ]
+        if has_shortened := any(map(is_shortened, self.ids)):
+            ways.append((False, lambda: list(map(shortened, ids)), str))
         if paths is None:
             return ways
         folder, real = os.path.dirname(str(self.path)), cache(os.path.realpath)
@@ -215,6 +241,10 @@ class LabelFile:
 
         def beside_file(text: str) -> str:
             return located(os.path.join(folder, text.replace("\\", "/").replace("\0", "")))
+
+        if has_shortened:  # these pictures may have been named in another way when they were scored
+            ways.append((False, lambda: [shortened(id_of(os.path.abspath(each))) for each in paths], str))
+            ways.append((False, lambda: [shortened(id_of(located(each))) for each in paths], str))
 
         # An id with a folder in it never matches by name alone: train/001.jpg is not test/001.jpg.
         return [

@@ -8,8 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mcdcli.cases.naming import case_names
 from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.inputs.digests import digest_texts
 from mcdcli.inputs.images.levels import UNKNOWN_SCALE
 from mcdcli.inputs.kinds import TABLES, input_kind
 from mcdcli.inputs.signatures import suffix_of
@@ -38,6 +41,8 @@ from mcdcli.labels.segmentation.masks import (
 )
 from mcdcli.labels.segmentation.options import MaskOptions
 from mcdcli.records import Array, Items, OnProgress, Readout, Tensors
+from mcdcli.results.row_marks import RowMarks
+from mcdcli.results.versions import headline
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.parts import join, with_gaps
 from mcdcli.sampling.sampler import Sampled, Sampler
@@ -211,6 +216,10 @@ def gather(
     _warn_of_scaling(sampled.figures, ids)
     paths = [file.path for items in batches for file in items.files] or None
     judged = masks.judged(join(compared), ids, paths, sampled, readout) if masks else None
+    if labels and isinstance(source, TableSource) and source.skips_rows and not joined_on:
+        row_numbers.check_skipped_rows(labels)
+    if labels:
+        labels.marks, labels.readout = _marks_of(batches, ids, sampled.figures), readout
     return Gathered(
         ids=ids,
         paths=paths,
@@ -233,6 +242,11 @@ def gather(
     )
 
 
+def _marks_of(batches: Sequence[Items], ids: list[str], figures: Figures) -> RowMarks:
+    digests = [items.digests for items in batches if items.digests is not None]
+    return RowMarks(ids, digest_texts(np.concatenate(digests)) if digests else None, headline(figures))
+
+
 def _warn_of_scaling(figures: Figures, ids: list[str]) -> None:
     """With no rows to look at, nobody would see these signs."""
     if words := Tally(
@@ -249,7 +263,9 @@ def _warn_of_scaling(figures: Figures, ids: list[str]) -> None:
 
 def _without_inputs(scored: Scored, masks: Masks | None) -> tuple[Items, list[Any], Compared | None]:
     items, read = scored.items, scored.items.read
-    lean = Items(items.ids, Tensors({}), items.faults, kept=items.kept, files=items.files)
+    lean = Items(
+        items.ids, Tensors({}), items.faults, kept=items.kept, files=items.files, digests=items.digests
+    )
     parts = (without_pixels(scored), fingerprints_of(items), digests_of(items), some_cells(items))
     return lean, [with_gaps(each, read) for each in parts], masks.compare(scored) if masks else None
 
@@ -275,7 +291,8 @@ def _shared_column(inputs: Sequence[Input], settings: Settings, labels: Labels |
 def _notation(inputs: Sequence[Input], source: Source, settings: Settings, labels: Labels | None) -> Notation:
     if labels is None or labels.masks or labels.by_position is not None:
         return Notation()
-    file, mark = next(iter(labels.files), None), without_usual(settings)[0].decimal
+    file = min(labels.files, key=lambda each: each.is_download, default=None)
+    mark = without_usual(settings)[0].decimal
     table = inputs[0] if file is None else file.path if isinstance(file.path, InMemory) else str(file.path)
     names = file.label_columns if file else labels.columns
     is_mapping = isinstance(table, InMemory) and table.name == MAPPING

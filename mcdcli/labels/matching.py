@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,9 @@ from mcdcli.labels.options import TABLE_SUFFIXES, Files
 from mcdcli.labels.picks import PICKED, picks_in
 from mcdcli.labels.segmentation.masks import Masks
 from mcdcli.labels.values import some_of
-from mcdcli.records import Array
+from mcdcli.records import Array, Readout
+from mcdcli.results.row_marks import RowMarks
+from mcdcli.results.versions import are_segmentations
 from mcdcli.settings.declarations import FOLDERS
 
 
@@ -53,6 +56,8 @@ class Labels:
         self.files = label_files(given, label_column, id_column, items_id_column)
         self.columns: tuple[str, ...] = ()  # of the input table
         self.case: str | None = None  # the files' column that names the cases
+        self.marks: RowMarks | None = None  # of the items,
+        self.readout: Readout | None = None  # and of their model, once `gather` has scored them
         self._group, self.exports = group, list[LabelFile]()
         if not self.files and (label_column or id_column):
             raise UsageError(
@@ -75,7 +80,7 @@ class Labels:
                 if self.files
                 else " of a labels file"
             )
-            raise UsageError(f"--group {group} must be a column{known}, or folders.")
+            raise UsageError(f"--group {shlex.quote(str(group))} must be a column{known}, or folders.")
 
     def have(self, column: str) -> bool:
         return any(file.has(column) for file in self.files)
@@ -127,14 +132,19 @@ class Labels:
             return Matched(joined(columns) if columns else folder_names(paths, "--labels"), groups)
         rows, unmatched, ambiguous = [], list[str](), list[str]()
         for file in () if self.masks else self.files:
-            found, strays, unsure = file.rows_of(ids, paths, figures=figures)
+            found, strays, unsure = file.rows_of(ids, paths, figures=figures, marks=self.marks)
             check(file, Matched(["" if at is None else file.texts[at] for at in found], None, strays, unsure))
             rows.append(_as_array(found))
             unmatched, ambiguous = unmatched + strays, ambiguous + unsure
-        texts, times = merged_labels(() if self.masks else self.files, rows, ids)
+        texts, times = merged_labels(() if self.masks else self.files, rows, ids, self.readout)
+        if not any(texts) and not are_segmentations(figures) and not set(unmatched).isdisjoint(ids):
+            raise UsageError(
+                f"The labels in {self.given} were given to other items than these, which only have the same ids. "
+                "Give the inputs that were reviewed."
+            )
 
         def cells(name: str) -> list[str]:
-            return merged_column(self.files, name, lambda file: _any_rows(file, ids, paths))
+            return merged_column(self.files, name, lambda file: self._any_rows(file, ids, paths))
 
         return Matched(
             texts,
@@ -149,17 +159,24 @@ class Labels:
         self, matched: Matched, ids: Sequence[str], paths: Sequence[str] | None, figures: Array, draws: Array
     ) -> Matched:
         """Also gives the picks that no export marks their labels back; see `picks_in`."""
-        marked, lost = picks_in(self.exports, lambda file: _any_rows(file, ids, paths), draws)
+        marked, lost = picks_in(self.exports, lambda file: self._any_rows(file, ids, paths), draws)
         matched = replace(matched, picked=(marked | lost).tolist())
         if not lost.any():
             return matched
-        rows = [_as_array(file.rows_of(ids, paths, figures=figures)[0]) for file in self.exports]
-        texts, times = merged_labels(self.exports, [np.where(lost, each, -1) for each in rows], ids)
+        rows = [
+            _as_array(file.rows_of(ids, paths, figures=figures, marks=self.marks)[0]) for file in self.exports
+        ]
+        texts, times = merged_labels(
+            self.exports, [np.where(lost, each, -1) for each in rows], ids, self.readout
+        )
         return replace(
             matched,
             texts=[own or found for own, found in zip(matched.texts, texts, strict=True)],
             reviewed_until=float(np.fmax.reduce(times, initial=matched.reviewed_until)),
         )
+
+    def _any_rows(self, file: LabelFile, ids: Sequence[str], paths: Sequence[str] | None) -> Array:
+        return _as_array(file.rows_of(ids, paths, must_agree=False, marks=self.marks)[0])
 
 
 def label_files(
@@ -173,10 +190,6 @@ def label_files(
         elif path.suffix.lower() in TABLE_SUFFIXES or isinstance(given, Files):
             raise UsageError(f"--labels {name}: there is no such file.")
     return [LabelFile(each, _split(label_column or ""), id_column, items_id_column) for each in tables]
-
-
-def _any_rows(file: LabelFile, ids: Sequence[str], paths: Sequence[str] | None) -> Array:
-    return _as_array(file.rows_of(ids, paths, must_agree=False)[0])
 
 
 def _as_array(rows: Sequence[int | None]) -> Array:

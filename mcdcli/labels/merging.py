@@ -6,8 +6,9 @@ from copy import copy
 import numpy as np
 
 from mcdcli.errors import McdcliError
+from mcdcli.labels.downloads import respelled
 from mcdcli.labels.file import LabelFile, composed, is_missing
-from mcdcli.records import Array
+from mcdcli.records import Array, Readout
 from mcdcli.results.table import seconds_of
 
 RowsOf = Callable[[LabelFile], Array]  # (N,) each item's row in a file, or -1
@@ -15,11 +16,12 @@ REVIEWED_AT = "reviewed_at"
 
 
 def merged_labels(
-    files: Sequence[LabelFile], rows: Sequence[Array], ids: Sequence[str]
+    files: Sequence[LabelFile], rows: Sequence[Array], ids: Sequence[str], readout: Readout | None = None
 ) -> tuple[list[str], Array]:
     """Each item's label as written, and when it was reviewed: NaN where no file says.
 
     Of two reviews the later counts. Two files that differ and do not say which is later are an error.
+    With a `readout`, the labels from downloads are `respelled`.
     """
     texts, times, sources = [""] * len(ids), np.full(len(ids), np.nan), np.zeros(len(ids), np.intp)
     for number, (file, found) in enumerate(zip(files, rows, strict=True)):
@@ -38,6 +40,11 @@ def merged_labels(
                         f"{text!r}, with no {REVIEWED_AT} to say which came later. Remove one of the two rows."
                     )
             texts[at], times[at], sources[at] = text, when, number
+    for number, file in enumerate(files):
+        if readout and file.is_download and file.label_columns == ["label"]:
+            spellings = {text: respelled(text, readout, file.delimiter) for text in set(file.texts) if text}
+            for at in np.flatnonzero((sources == number) & (rows[number] >= 0)).tolist():
+                texts[at] = spellings.get(texts[at], texts[at])
     return texts, times
 
 

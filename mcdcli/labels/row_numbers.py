@@ -1,14 +1,13 @@
 """Small whole numbers match each other whatever they mean, so a join on them needs more than a match."""
 
+import shlex
 from collections.abc import Sequence
-from itertools import filterfalse
 
-from mcdcli.errors import UsageError, warn
-from mcdcli.inputs.tables.columns import Columns, folded, is_unnamed
-from mcdcli.labels.file import REVIEW_COLUMN, LabelFile, is_counter
-from mcdcli.labels.matching import Matched
-
-_ROW_NAMES = ("id", "row", "row number")
+from mcdcli.errors import UsageError
+from mcdcli.inputs.tables.columns import Columns, is_unnamed
+from mcdcli.labels.file import LabelFile, is_counter
+from mcdcli.labels.matching import Labels, Matched
+from mcdcli.records import ROW_DIGEST
 
 
 def shared_column(file: LabelFile, columns: Columns, has_ids: bool) -> str | None:
@@ -38,10 +37,20 @@ def question_index(file: LabelFile, keys: Sequence[str], own_ids: Sequence[str])
         doubt = "the numbers there could as well be the items' ids"
     else:
         return
-    warn(
-        f"{file.path} is joined to the items on their unnamed indexes, but {doubt}. So labels may have gone "
-        "to the wrong items; give both tables a column called id."
+    raise UsageError(
+        f"{file.path} could only be joined to the items on their unnamed indexes, but {doubt}. So labels could "
+        f"go to the wrong items. Give both tables a column called id; or, if the indexes do name the same "
+        f"items, confirm that with {_confirming(file)}."
     )
+
+
+def _confirming(file: LabelFile) -> str:
+    return f"--label-id-column {shlex.quote(file.id_column)}"
+
+
+def _knows_its_rows(file: LabelFile) -> bool:
+    """`LabelFile.rows_of` holds such a file's versions against the items."""
+    return file.is_download or ROW_DIGEST in file.columns
 
 
 def _may_be_recounted(index: Sequence[str], other: Sequence[str]) -> bool:
@@ -50,33 +59,30 @@ def _may_be_recounted(index: Sequence[str], other: Sequence[str]) -> bool:
 
 def check_counter(file: LabelFile, ids: Sequence[str]) -> None:
     """Ids that merely count the labels' rows are in doubt if another column fits the items as well."""
-    if file.id_is_given or REVIEW_COLUMN in file.columns or not is_counter(file.ids):
+    if file.id_is_given or _knows_its_rows(file) or not is_counter(file.ids):
         return
     items = set(ids)
     fitting = len(items.intersection(file.ids))
     for name in file.columns if fitting > 2 else ():  # two numbers prove nothing
         cells = file.column(name, "")
         is_key = len(set(cells)) == len(cells) and name not in file.label_columns and not is_unnamed(name)
-        if not is_key or cells == file.ids or (rival := len(items.intersection(cells))) < fitting:
+        if not is_key or cells == file.ids or len(items.intersection(cells)) < fitting:
             continue
-        words = (
+        raise UsageError(
             f"In {file.path}, column {file.id_column} counts the rows, and column {name} fits the items' ids "
             "as well. Name the right one with --label-id-column."
         )
-        if rival > fitting or file.id_column != next(filterfalse(is_unnamed, file.columns)):
-            raise UsageError(words)
-        warn(f"{words} Until then, the labels go by {file.id_column}, which comes first.")
 
 
 def check_own_ids(file: LabelFile, has_ids: bool, matched: Matched) -> None:
     """For labels that were joined to the items' own ids, which may be row numbers."""
-    flag = f"--label-id-column {file.id_column!r}"
+    flag = _confirming(file)
     if has_ids and file.counts_rows:
         raise UsageError(
             f"The only ids in {file.path} are unnamed numbers, as in pandas' index, so labels could go to "
             f"the wrong items. Add a column called id; or, if these are the items' ids, give {flag}."
         )
-    if has_ids or REVIEW_COLUMN in file.columns or not any(matched.texts):
+    if has_ids or _knows_its_rows(file) or not any(matched.texts):
         return
     if not any(map(str.isdigit, file.ids)):  # such as a.csv:7, which nothing matches by chance
         return
@@ -87,10 +93,17 @@ def check_own_ids(file: LabelFile, has_ids: bool, matched: Matched) -> None:
             f"The items have no ids, only row numbers from 1, and {file.path} has the id {strays[0]!r}, which "
             f"is none of those. So its other labels could go to the wrong rows. {remedy}."
         )
-    if file.id_is_given:
-        return
-    words = f"The items have no ids, so column {file.id_column} of {file.path}"
-    remedy += f"; or, if it does count the rows from 1, confirm that with {flag}."
-    if folded(file.id_column) not in _ROW_NAMES:
-        raise UsageError(f"{words} could only be joined to their row numbers. {remedy}")
-    warn(f"{words} is joined to their row numbers. {remedy}")
+    if not file.id_is_given:
+        raise UsageError(
+            f"The items have no ids, so column {file.id_column} of {file.path} could only be joined to their row "
+            f"numbers. {remedy}; or, if it does count these very rows from 1, confirm that with {flag}."
+        )
+
+
+def check_skipped_rows(labels: Labels) -> None:
+    """For a table with no ids and with empty rows, which the labels may or may not have counted."""
+    if labels.by_position is not None or not all(map(_knows_its_rows, labels.files)):
+        raise UsageError(
+            f"The items have no ids, and their table has an empty row, so {labels.given} could go to the wrong "
+            "rows. Give both tables a column called id, or remove the empty rows."
+        )

@@ -39,7 +39,7 @@ def _plain(text: str) -> str:
     return re.sub(r"^(\d+)[.,]0+$", r"\1", composed(composed(text).strip().casefold()))
 
 
-def _by_name(text: str, names: Sequence[str]) -> int | None:
+def by_name(text: str, names: Sequence[str]) -> int | None:
     for spelling in (text, text.removeprefix("'")):
         if spelling in names:
             return names.index(spelling)
@@ -61,10 +61,15 @@ def _classes(texts: Sequence[str], readout: Readout) -> list[int]:
     names = readout.names
     # Under --positive, the review page may know only the two answers.
     known = names + (readout.predictions if readout.positive else ())
-    found = [_by_name(text, known) for text in texts]
+    found = [by_name(text, known) for text in texts]
     numbered = any(_plain(name).isdigit() and _plain(name) != str(at) for at, name in enumerate(names))
     if not numbered and all(each is None for each in found):
         found = [_by_number(text, len(names)) for text in texts]
+        if len(names) > 2 and texts and {None, 0}.isdisjoint(found):
+            raise UsageError(
+                f"The labels are the numbers {some_of(sorted(texts))}, which may count the classes from 0 or from "
+                f"1. Write the names instead ({some_of(names, 12)}), or give --classes the numbers in that order."
+            )
         if texts and None not in found:
             read = [f"{text} as {names[at or 0]}" for text, at in sorted(zip(texts, found, strict=True))]
             warn(f"The labels are not class names, so they are read by position: {some_of(read)}.")
@@ -89,9 +94,9 @@ def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
     switches = [_by_number(part, 2) for part in parts]
     if len(parts) == len(names) and None not in switches:
         return [each or 0 for each in switches]
-    if _plain(text) == NO_LABELS and _by_name(text, names) is None:
+    if _plain(text) == NO_LABELS and by_name(text, names) is None:
         return [0] * len(names)
-    present = [_by_name(Readout("multilabel", names).name_at(part), names) for part in parts]
+    present = [by_name(Readout("multilabel", names).name_at(part), names) for part in parts]
     if None in present:
         raise UsageError(
             f"The labels hold {text!r}, but the model's are {some_of(names, 12)}. Write those that apply "
@@ -111,10 +116,9 @@ def question_folder_order(texts: Sequence[str], readout: Readout, named: bool) -
     as_text = sorted(counted if folders <= counted else folders)  # some classes may have no folder here
     if as_text != sorted(as_text, key=int):
         shown = ",".join(as_text if len(as_text) <= 50 else [*as_text[:12], "..."])
-        warn(
-            "The class folders are numbers, and are read as such. But torchvision and Keras order folders as "
-            f"text, with 10 before 2. If the model was trained so, give --classes {shown}; if not, give "
-            "--classes in number order to confirm it."
+        raise UsageError(
+            "The class folders are numbers, and torchvision and Keras order folders as text, with 10 before 2. "
+            f"If the model was trained so, give --classes {shown}; if not, give --classes in number order."
         )
 
 

@@ -26,6 +26,7 @@ class Record:
     features: list[str]
     only_referred: bool
     kept: list[str]  # the columns that were copied from the input
+    has_ids: bool  # the inputs are known to have named their items
     drift: bool  # the inputs are judged to have changed since calibration,
     drift_since: float  # as from the run that ended at this time, in seconds; NaN for all the rows
     inferred: bool  # it was read off the rows, and so has only the values that they show
@@ -40,6 +41,7 @@ class Record:
             features=stored["features"],
             only_referred=stored["only_referred"],
             kept=stored["kept"],
+            has_ids=stored.get("has_ids", False),
             drift=bool(stored.get("drift")),
             drift_since=stored.get("drift_since", math.nan),
             inferred=stored.get("inferred", False),
@@ -76,4 +78,4 @@ def _of_state(results: Path) -> dict[str, Any] | None:
         return None
     began = [climb["since"] for climb in drift.get("climbs", {}).values() if climb["raised"]]
     facts = {"drift": drift.get("warning"), "drift_since": min(began, default=math.nan)}
-    return {**setups[max(setups)], **written, **facts, "only_referred": written["view"][1]}
+    return {**setups[max(setups)], **written, **facts, "has_ids": True, "only_referred": written["view"][1]}

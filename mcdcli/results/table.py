@@ -11,8 +11,9 @@ import pyarrow as pa
 from mcdcli.arrow import to_texts
 from mcdcli.cases.spot_checks import REASON as SPOT_CHECK
 from mcdcli.errors import UsageError
-from mcdcli.records import AREA, FURTHER_MEASURES, Array
+from mcdcli.records import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
 from mcdcli.results.record import Record
+from mcdcli.results.row_marks import RowMarks
 from mcdcli.sampling.referral import default_thresholds
 from mcdcli.settings.declarations import FOLDERS
 
@@ -44,6 +45,15 @@ class Results:
     @cached_property
     def ids(self) -> list[str]:
         return self.texts("id")
+
+    @cached_property
+    def marks(self) -> RowMarks:
+        has_digests = ROW_DIGEST in self.own and any(
+            self.texts(ROW_DIGEST, np.flatnonzero(self.current)[-1:])
+        )
+        digests = self.table[ROW_DIGEST].combine_chunks() if has_digests else None
+        figures = np.stack([self.figures("mean"), self.figures("std")], axis=1)
+        return RowMarks(self.ids, digests, figures, self.current, self.is_whole)
 
     def cells(self, name: str) -> list[str] | None:
         """The cells of a kept column, or each id's folder. None if there is no such column."""

@@ -1,7 +1,8 @@
 """Which version of an item a result describes, and which one a grade was given to.
 
 An id names a place, whose picture or row may change. So the review page writes beside each grade what it
-showed, as in `mean=0.5104 std=0.1982 file=9f2c41d07ab35e68`. Its script `versions.js` follows the same rules.
+showed, as in `mean=0.5104 std=0.1982 file=9f2c41d07ab35e68`; a row has `cells=` in place of `file=`.
+Its script `versions.js` follows the same rules.
 """
 
 import hashlib
@@ -9,11 +10,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pyarrow.compute as pc
 
 from mcdcli.records import Array
+from mcdcli.results.row_marks import RowMark, RowMarks
 from mcdcli.results.table import Results
 from mcdcli.sampling.figures import Figures
 from mcdcli.scoring.incremental.stamps import digest_of
@@ -36,6 +39,7 @@ class Version:
     file: str = ""  # a digest of the picture that was shown
     replaced: bool = False  # that picture was not the one behind the figures
     area: float = math.nan  # of a segmentation's foreground, which another --cutoff moves without the figures
+    mark: RowMark = RowMark()  # noqa: RUF009
 
     @property
     def has_score(self) -> bool:
@@ -49,20 +53,23 @@ class Version:
         """Places can be compared only among equally many rows."""
         return self.of != other.of or self.row == other.row
 
+    def has_kept_cells(self, other: "Version") -> bool:
+        """Cells can be compared only if the same columns were kept, and read."""
+        return self.kept == other.kept or self.kept.partition("-")[0] != other.kept.partition("-")[0]
+
     def is_score(self, result: "Version") -> bool:
         """Whether this is the result that the page had, whatever picture it showed beside it."""
         if not self.has_score:
             return (self.row, self.of) == (result.row, result.of)
-        # Cells can be compared only if the same columns were kept, and read.
-        other_cells = (
-            self.kept != result.kept and self.kept.partition("-")[0] == result.kept.partition("-")[0]
-        )
-        same_text = self.text in ("", result.text) and not other_cells
+        same_text = self.text in ("", result.text) and self.has_kept_cells(result)
         return same_text and self.has_figures(result.mean, result.std, result.area) and self.has_place(result)
 
     def marks(self) -> str:
         """The text of all but the figures, which the page has anyway."""
         parts = {
+            f"cells={self.mark.cells}": self.mark.cells,
+            f"near={self.mark.near}": self.mark.near,
+            "common=1": self.mark.common,
             f"text={self.text}": self.text,
             f"kept={self.kept}": self.kept,
             f"row={self.row}/{self.of}": self.of > 1,
@@ -88,7 +95,8 @@ def read_version(text: str) -> Version | None:
         raise ValueError(text)
     mean, std, area = (float(parts.get(name, "nan")) for name in ("mean", "std", "area"))
     digest, kept, file = (parts.get(name, "") for name in ("text", "kept", "file"))
-    return Version(mean, std, digest, kept, row, of, file, "replaced" in parts, area)
+    mark = RowMark(parts.get("cells", ""), parts.get("near", ""), "common" in parts)
+    return Version(mean, std, digest, kept, row, of, file, "replaced" in parts, area, mark)
 
 
 def file_digest(path: str) -> str:
@@ -118,23 +126,29 @@ def graded_items(
     versions: Sequence[Version | None],
     paths: Sequence[str] | None,
     figures: Array | None,
+    marks: RowMarks | None = None,
 ) -> dict[int, list[int]]:
     """Of the items that each grade names, those that are still what was graded.
 
-    These items may have been scored by any model, so figures count only if most of them are as they were.
+    These items may have been scored by any model, so where no digest tells, figures count only if most of
+    them are as they were.
     """
-    found, alike = dict(named), {}
+    found, alike, known = dict(named), {}, set()
     graded = {row: version for row in named if (version := versions[row])}
     for row, version in graded.items():
         if version.file and paths:
             found[row] = [item for item in named[row] if file_digest(paths[item]) in ("", version.file)]
+            known.add(row)
+        elif marks and None not in (same := [marks.is_row(item, version.mark) for item in named[row]]):
+            found[row] = list(compress(named[row], same))
+            known.add(row)
         elif figures is not None and not version.replaced and version.std > _LEAST_TELLING_STD:
             alike[row] = [item for item in named[row] if version.has_figures(*figures[item])]
     if 2 * sum(map(bool, alike.values())) < len(alike):
         alike = {}
     found |= alike
     for row, version in graded.items():
-        is_known = row in alike or bool(version.file and paths)
+        is_known = row in alike or row in known
         if is_known and len(found[row]) < 2:
             continue
         if len(named[row]) == version.of:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from mcdcli.records import AREA, Array
+from mcdcli.results.private_paths import shortened, without_folders
 from mcdcli.results.reader import figure_columns
 from mcdcli.results.table import Results
 from mcdcli.review.doubts import explained
@@ -18,12 +19,14 @@ def page_items(results: Results, rows: Array, measure: str) -> dict[str, Any]:
     """By column, which is far smaller and quicker to load than an object a row."""
     texts = [name for name in _TEXTS if name in results.own]
     items: dict[str, Any] = {name: results.texts(name, rows) for name in texts}
+    items["id"] = list(map(shortened, items["id"]))
     if results.area_classes:
         spreads = np.stack([results.figures(f"{AREA}std_{name}") for name in results.area_classes], axis=1)
         items |= {"areas": _listed(results.areas[rows]), "area_stds": _listed(spreads[rows].round())}
     if results.cases is not None:
-        items["case"] = [results.cases[row] for row in rows.tolist()]
-    items["doubt"], items["detail"] = explained(results, rows)
+        items["case"] = [shortened(results.cases[row]) for row in rows.tolist()]
+    items["doubt"], details = explained(results, rows)
+    items["detail"] = list(map(without_folders, details))
     figures = figure_columns(results.own) + results.further_measures
     digits = 6 if results.task == "regression" else 4
     for name in (name for name in figures if name == measure or name not in _NOT_SHOWN):
@@ -32,7 +35,7 @@ def page_items(results: Results, rows: Array, measure: str) -> dict[str, Any]:
         passes = np.sort(np.stack([results.figures(name)[rows] for name in results.pass_columns], axis=1))
         shown = _listed(_thinned(passes).round(3)) if digits != 6 else _short(_thinned(passes), 6)
         items["passes"] = [[each for each in row if each is not None] for row in shown]
-    return items | {"row": [[name, results.texts(name, rows)] for name in results.kept]}
+    return items | {"row": [[name, list(map(shortened, results.texts(name, rows)))] for name in results.kept]}
 
 
 def _thinned(passes: Array) -> Array:

@@ -28,6 +28,8 @@ class ReportOptions:
         None, v.moment, "TIME", "Only items scored since a date, a time, or a span such as 24h or 7d.")
     reviewed: tuple[Path, ...] = _page(
         (), v.each(v.path), "FILE", "Leave out the items that this CSV labels. Repeatable.", repeatable=True)
+    label_id_column: str | None = _page(
+        None, v.unless_empty(v.text), "NAME", "That CSV's column of ids. It confirms ids that count the rows.")
     classes: Any = _page(
         None, lambda given: given, "A,B,...", "The labels to offer, or a file of them. Default: from the results.")
     positive: tuple[str, ...] = _page(

@@ -18,7 +18,9 @@ from mcdcli.inputs.images.decoding import open_picture
 from mcdcli.inputs.images.levels import Remarks
 from mcdcli.inputs.images.raster import is_deep
 from mcdcli.inputs.signatures import ARRAY_SUFFIXES, suffix_of
+from mcdcli.outputs.permissions import note_read
 from mcdcli.records import OnProgress
+from mcdcli.results.private_paths import without_folders
 from mcdcli.results.versions import file_digest
 from mcdcli.review.layers import Layers
 from mcdcli.review.options import ReportOptions
@@ -70,6 +72,10 @@ def embed(
             pictures.append(picture)
             if progress:
                 progress(len(pictures), max(len(pictures) / len(ids), spent / budget))
+    for path in (paths or ())[: len(pictures)]:
+        note_read(path)
+    for file in options.maps.rglob("*.npz") if options.maps else ():
+        note_read(file)
     _warn_of(pictures, ids, paths or (), options)
     return pictures
 
@@ -88,7 +94,7 @@ def _picture(
                 path, exif=not settings.no_exif, at_least=side, settings=settings, remarks=remarks
             )
     except UnreadableError as error:
-        return Picture(f"No picture: {error}", digest)
+        return Picture(f"No picture: {without_folders(str(error))}", digest)
     size = None if remarks.doubt else _size_in_browser(path, settings)
     if file_digest(path) != digest:
         return Picture("No picture: the file was being written. Run report again.", digest)
@@ -126,14 +132,15 @@ def _size_in_browser(path: str, settings: Settings) -> tuple[int, int] | None:
 
 
 def original_of(picture: Picture, path: str, page: Path) -> dict[str, Any] | None:
-    """The way from the page holds if both are moved together; the full path, if the page is moved alone."""
+    """Link to the file from the page, unless the way leads through the root and so spells its absolute path."""
     if picture.full_size is None:
         return None
-    links = [Path(os.path.abspath(path)).as_uri()]
+    file, folder = os.path.abspath(path), os.path.dirname(os.path.abspath(page))
     with suppress(ValueError):  # on another drive
-        way = os.path.relpath(path, os.path.dirname(os.path.abspath(page)))
-        links.insert(0, "./" + quote(os.fsencode(way.replace(os.sep, "/"))))
-    return {"links": links, "size": picture.full_size}
+        if Path(os.path.commonpath([file, folder])).name:
+            way = os.path.relpath(file, folder).replace(os.sep, "/")
+            return {"link": "./" + quote(os.fsencode(way)), "size": picture.full_size}
+    return {"link": None, "size": picture.full_size}
 
 
 def _warn_of(
@@ -146,13 +153,13 @@ def _warn_of(
             f"{len(absent):,} of {len(tried):,} pictures are not "
             + (f"where {options.images} says" if listed else f"in {options.images or 'their folder'}")
             + f", such as {absent[0]}."
-            + " --images is the folder that the ids or paths are relative to." * (not listed)
+            + ("" if listed else " --images is the folder that the ids or paths are relative to.")
         )
     if doubts := [(name, doubt) for picture, name, _ in tried if (doubt := picture.remarks.doubt)]:
         warn(
             f"{len(doubts):,} of {len(tried):,} pictures may not be shown as the model saw them, such as "
-            f"{doubts[0][0]}, which is {doubts[0][1].subjects[0]}. If score was given --levels or --bands, put "
-            "them in a settings file and name it with --config."
+            f"{doubts[0][0]}, which is {doubts[0][1].subjects[0]}. Set levels or bands in a settings "
+            "file, and name it with --config."
         )
     if len(pictures) < len(ids):
         warn(

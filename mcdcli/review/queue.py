@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcdcli.checks.registry import all_checks, input_checks
+from mcdcli.checks.registry import all_checks, input_reasons
 from mcdcli.errors import UsageError
 from mcdcli.records import FURTHER_MEASURES, MEASURES, Array
 from mcdcli.results.table import Results
@@ -29,7 +29,7 @@ class Queue:
 
 def check_advice() -> dict[str, tuple[str, str]]:
     """By reason."""
-    advice = {name: check.advice for name, check in input_checks().items()}
+    advice = {name: check.advice for name, check in input_reasons().items()}
     return advice | {check.reason: check.advice for check in all_checks().values() if check.reason}
 
 

@@ -60,6 +60,8 @@ def report(
         "key": hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:12],
         "name": file.stem,
         **_origin(results),
+        "numbered": results.marks.are_numbered,
+        "openings": sorted(results.marks.openings),
         "tabs": tabs,
         "are_pictures": are_pictures,
         **_described(results, rows, queue, choices, sure),
@@ -125,8 +127,11 @@ def _reviewed(results: Results, options: ReportOptions, paths: list[str] | None)
     """Which rows have a label. One that has changed since its review, as a retaken photo has, has none."""
     done = np.zeros(len(results), bool)
     for path in options.reviewed:
-        labels = LabelFile(path)
-        judged = [text == CANNOT_TELL or not is_missing(text) for text in labels.texts]
+        labels = LabelFile(path, id_column=options.label_id_column)
+        judged = [
+            bool(text) if labels.is_download else text == CANNOT_TELL or not is_missing(text)
+            for text in labels.texts
+        ]
         done |= np.array([*judged, False])[label_rows(results, labels, paths)]
     return done
 
@@ -194,6 +199,9 @@ def _shown(
         pictures = dict(zip(places, embed(ids, own, settings, options, progress, layers), strict=False))
     for row in places if results.area_classes else ():
         versions[row] = replace(versions.get(row, Version()), area=results.foreground[row])
+    for row in places:
+        if any(mark := results.marks.of(row)):
+            versions[row] = replace(versions.get(row, Version()), mark=mark)
     files = {row: paths[row] for row, picture in pictures.items() if picture.digest and paths}
     replaced = replaced_rows(results, file, files)
     for row in files:

@@ -62,8 +62,9 @@ def test_numbers_that_only_happen_to_match_are_refused(joined, items, labels):
 
 
 def test_row_numbers_serve_where_they_are_meant(joined):
-    with pytest.warns(McdcliWarning, match="joined to their row numbers"):
-        assert joined(None, ("id", range(1, COUNT + 1))) == (COUNT, 1)
+    with pytest.raises(UsageError, match="confirm that with --label-id-column id"):
+        joined(None, ("id", range(1, COUNT + 1)))
+    assert joined(("id", range(1, COUNT + 1)), ("id", range(1, COUNT + 1))) == (COUNT, 1)
     assert joined(None, ("n", range(1, COUNT + 1)), label_id_column="n") == (COUNT, 1)
 
 
@@ -123,10 +124,10 @@ def test_numbers_that_are_no_text_have_no_thousands(tmp_path):
         assert mcdcli.evaluate(model, items, labels, decimal=",")["rmse"] == right
 
 
-def test_class_folders_whose_text_order_differs_are_questioned():
+def test_class_folders_whose_text_order_differs_are_refused():
     eleven = Readout("multiclass", tuple(map(str, range(11))))
     for folders in (eleven.names, ["2", "3"], ["2", "NA"]):
-        with pytest.warns(McdcliWarning, match="--classes 0,1,10,2,3,4,5,6,7,8,9;"):
+        with pytest.raises(UsageError, match="--classes 0,1,10,2,3,4,5,6,7,8,9;"):
             question_folder_order(folders, eleven, named=False)
     question_folder_order(eleven.names, eleven, named=True)
     question_folder_order([f"{at:02}" for at in range(11)], eleven, named=False)
@@ -137,15 +138,16 @@ SHUFFLED = [at * 7 % COUNT for at in range(COUNT)]
 
 
 @pytest.mark.parametrize(("items", "labels"), [(range(COUNT), SHUFFLED), (SHUFFLED, range(COUNT)[::-1])])
-def test_an_index_that_may_be_a_new_count_is_questioned(joined, items, labels):
-    with pytest.warns(McdcliWarning, match="reset_index"):
+def test_an_index_that_may_be_a_new_count_is_refused(joined, items, labels):
+    with pytest.raises(UsageError, match="reset_index"):
         joined(("", items), ("", labels))
+    assert joined(("", items), ("", labels), label_id_column="Unnamed: 0")[0] == COUNT
 
 
-def test_an_index_that_could_hold_the_ids_is_questioned(study, tmp_path):
+def test_an_index_that_could_hold_the_ids_is_refused(study, tmp_path):
     x = [["", "id", *FEATURES], *([at + 1, SHUFFLED[at] + 1, *row] for at, row in enumerate(study.x))]
     y = [["", "label"], *enumerate(study.labels, 1)]
-    with pytest.warns(McdcliWarning, match="could as well be the items' ids"):
+    with pytest.raises(UsageError, match="could as well be the items' ids"):
         mcdcli.evaluate(study.model, write_csv(tmp_path / "x.csv", x), write_csv(tmp_path / "y.csv", y))
 
 
@@ -161,11 +163,25 @@ def test_a_count_of_the_labels_rows_does_not_displace_their_key(study, tmp_path,
     assert mcdcli.evaluate(study.model, *paths, label_id_column="patient")["one_pass"]["accuracy"] == 1
 
 
-def test_a_count_that_comes_first_is_used_and_questioned(study, tmp_path):
+def test_a_count_that_comes_first_needs_confirming_beside_a_rival(study, tmp_path):
     x = [["id", *FEATURES], *([at, *row] for at, row in enumerate(study.x))]
     y = [["id", "order", "label"], *zip(range(COUNT), SHUFFLED, study.labels, strict=True)]
-    with pytest.warns(McdcliWarning, match="column order fits"):
-        found = mcdcli.evaluate(
-            study.model, write_csv(tmp_path / "x.csv", x), write_csv(tmp_path / "y.csv", y)
-        )
-    assert found["one_pass"]["accuracy"] == 1
+    paths = write_csv(tmp_path / "x.csv", x), write_csv(tmp_path / "y.csv", y)
+    with pytest.raises(UsageError, match="column order fits"):
+        mcdcli.evaluate(study.model, *paths)
+    assert mcdcli.evaluate(study.model, *paths, label_id_column="id")["one_pass"]["accuracy"] == 1
+
+
+def test_numbers_that_may_count_the_classes_from_one_are_refused():
+    with pytest.raises(UsageError, match="from 0 or from 1"):
+        truth_of(["1", "2"], Readout("multiclass", ("mild", "bad", "worse")))
+
+
+def test_row_numbers_are_refused_across_an_empty_row(study, tmp_path):
+    rows = [FEATURES, *study.x[:5].tolist(), [""] * 4, *study.x[5:].tolist()]
+    paths = (
+        write_csv(tmp_path / "x.csv", rows),
+        write_csv(tmp_path / "y.csv", [["id", "label"], *enumerate(study.labels, 1)]),
+    )
+    with pytest.warns(McdcliWarning, match="no number"), pytest.raises(UsageError, match="has an empty row"):
+        mcdcli.evaluate(study.model, *paths, label_id_column="id")

@@ -208,7 +208,15 @@ def test_one_bad_site(work, clinic, promised):
     words = said(work.run(truth, "--group", "site"))
     assert "Broken in south" in words and ("breaks no promise" in words) != promised
     if promised:
-        work.score("--spot-check", 0.6)
+        lines = work.score("--spot-check", 0.6)
+        assert work.audit(right)["verdict"] == "holds"  # the policy keeps its column
+        write_csv(
+            work.results,
+            [
+                [cell for name, cell in row.items() if name != "site"]
+                for row in [dict(zip(lines[0], lines[0], strict=True)), *lines]
+            ],
+        )
         assert work.audit(right)["verdict"] == "undecided" and "--keep site" in said(work.run(right))
 
 
@@ -327,17 +335,22 @@ def test_a_gap_that_is_spelt_out_is_no_label(work, clinic, tmp_path, gap):
     assert (found["sample"], found["verdict"]) == ("spot checks", "broken")
 
 
-def test_a_site_that_calibration_did_not_see(cli, work, clinic, tmp_path):
+def test_a_site_that_calibration_did_not_see_is_left_out_if_it_was_referred(cli, work, clinic, tmp_path):
     work.calibrate("--max-error", 0.15, "--group", "site")
-    moved = [row | {"site": row["site"].replace("south", "east")} for row in clinic.rows]
-    for rows, is_new in ((clinic.rows, False), (moved, True)):
-        table, page = clinic.write(tmp_path / "t.csv", rows), tmp_path / "r.html"
-        cli("score", clinic.model, table, "--config", work.policy, "-o", work.results, "--keep", "site,truth")
-        shown = said(cli("report", work.results, "--config", work.policy, "-o", page))
-        audited = said(work.run("truth"))
-        assert ("saw no item of east" in shown) == ("saw no item of east" in audited) == is_new
-        assert ("With 95% confidence" in page.read_text()) != is_new
-        assert work.audit("truth").get("absent_groups") == (["south"] if is_new else None)
+    new = [row | {"id": f"new {row['id']}", "site": "east"} for row in clinic.rows[:6]]
+    table, page = clinic.write(tmp_path / "t.csv", clinic.rows + new), tmp_path / "r.html"
+    cli("score", clinic.model, table, "--config", work.policy, "-o", work.results, "--keep", "truth")
+    cli("report", work.results, "--config", work.policy, "-o", page)
+    found = work.audit("truth")
+    assert "With 95% confidence" in page.read_text()
+    assert (found["of_unseen_groups"], found["sampled"], list(found["groups"])) == (
+        6,
+        2400,
+        ["north", "south"],
+    )
+    # A release let such rows through.
+    work.results.write_text(work.results.read_text().replace("true,range,", "false,,"))
+    assert "saw no item of east" in said(work.run("truth"))
 
 
 @pytest.mark.parametrize(("pattern", "is_alike"), [("(.*)_", True), ("(.*)", False), (r"(p\d)", False)])
@@ -364,3 +377,40 @@ def test_it_waits_for_a_scoring_run(work, clinic, monkeypatch):
         state.execute("BEGIN EXCLUSIVE")
         assert work.run(clinic.truth).exit_code == 75
     assert work.run(clinic.truth).exit_code == 0
+
+
+@pytest.mark.parametrize("flags", [(), ("--incremental", "--settle", 0)], ids=["plain", "incremental"])
+def test_drift_takes_the_promise_off_the_page(cli, work, clinic, tmp_path, flags):
+    work.calibrate("--max-error", 0.15, "--input-checks", 0.001)
+    moved = [row | {"id": f"new {row['id']}", "a": abs(row["a"]) + 0.8} for row in clinic.rows[:1200]]
+    page = tmp_path / "r.html"
+    for rows, has_drifted in ((clinic.rows, False), (clinic.rows + moved, True)):
+        table = clinic.write(tmp_path / "t.csv", rows)
+        cli(
+            "score",
+            clinic.model,
+            table,
+            "--config",
+            work.policy,
+            "-o",
+            work.results,
+            "--keep",
+            "truth",
+            *flags,
+        )
+        cli("report", work.results, "--config", work.policy, "-o", page)
+        assert ("With 95% confidence" in page.read_text()) != has_drifted
+        assert ("the inputs have drifted" in page.read_text()) == has_drifted
+        right = write_csv(
+            tmp_path / "y.csv",
+            [["id", "label"], *([r["id"], r["prediction"]] for r in rows_of(work.results))],
+        )
+        found = work.audit(right)
+        assert found.get("drift", False) == has_drifted == ("drifted" in found["findings"][0])
+        assert ("drifted" in work.run(right, "-q").stderr) == has_drifted
+        with closing(sqlite3.connect(f"{work.results}.state" if flags else ":memory:")) as state, state:
+            if flags and not has_drifted:  # so that no test waits for the clock
+                state.execute("UPDATE results SET scored_at = scored_at - 86400")
+    assert found["verdict"] == ("undecided" if flags else "holds")
+    if flags:
+        assert work.audit(right, "--since", found["drift_since"])["verdict"] == "holds"

@@ -66,6 +66,8 @@ def test_the_doubt_is_explained_without_figures(cli, visit, tmp_path):
         ),
         "risky": (SURE, referred("uncertain", "risk 0.4 > 0.2"), ["second opinion"]),
         "poor": (DISAGREE, BLURRED, ["poor picture", "blurred: check the focus"]),
+        "cut": (SURE, referred("partial", "first of 4 frames"), ["partly seen", "saw only part"]),
+        "east": (SURE, referred("range", 'site is "C", which calibration never saw'), ["from this group"]),
         "unusual": (SURE, referred("novel", "novelty 31.5 > 9.25"), ["Unlike the items"]),
     }
     rows = [(name, passes, cells) for name, (passes, cells, _) in expected.items()]
@@ -163,10 +165,11 @@ def test_the_original_is_zoomed_and_panned_by_wheel_and_keys(eyes, visit, tmp_pa
     assert box(page)["x"] < near["x"] and box(page)["y"] > near["y"] and marks(page) == [""]
 
 
-def test_either_browser_reaches_an_original_outside_the_pages_folder(eyes, open_page, tmp_path):
+def test_either_browser_reaches_an_original_outside_the_pages_folder(cli, eyes, open_page, tmp_path):
     (inner := tmp_path / "pages").mkdir()
-    path = Path(shutil.move(eyes([("a.jpg", DISAGREE, {})]), inner))
-    page = open_page(path, beside=[tmp_path / "photos/a.jpg", inner / "photos/a.jpg"])
+    eyes([("a.jpg", DISAGREE, {})])
+    data = reported(cli, next(tmp_path.glob("*.csv")), "--images", tmp_path / "photos", page=inner / "r.html")
+    page = open_page(data["path"], beside=[tmp_path / "photos/a.jpg"])
     page.keyboard.press("z")
     page.wait_for_function(f"() => {SHOWN}.naturalWidth == 1800")
 
@@ -207,8 +210,8 @@ def test_the_embedded_copy_stands_in_for_an_original_out_of_reach(eyes, visit, t
     page = visit(path, beside=[original, elsewhere / "photos/a.jpg"])
     page.keyboard.press("z")
     note = page.wait_for_selector("#zoom .note:not(:empty)").inner_text()
-    words = {"deleted": "out of reach", "replaced": "has changed"}.get(fate, "Full size")
-    assert words in note and page.evaluate(f"{SHOWN}.naturalWidth") == (1800 if "moved" in fate else 768)
+    words = {"both moved": "Full size", "replaced": "has changed"}.get(fate, "out of reach")
+    assert words in note and page.evaluate(f"{SHOWN}.naturalWidth") == (1800 if fate == "both moved" else 768)
 
 
 def test_a_turned_photograph_is_upright_at_full_size_too(cli, visit, tmp_path):

@@ -61,9 +61,12 @@ class Grades:
         return self._results.cells(name) or merged_column(self._files, name, self._rows_in) or None
 
     def _from_files(self) -> None:
-        ids, first = self._results.ids, self._files[0]
+        ids, first = self._results.ids, min(self._files, key=lambda each: each.is_download)
         self._paths = list(map(path_of, ids)) if look_like_pictures(ids) else None
-        self.texts, self.times = merged_labels(self._files, list(map(self._rows_in, self._files)), ids)
+        for file in self._files:  # as in evaluate, a table of truths may go by a column of ids that counts
+            file.id_is_given |= self._results.record.has_ids and not (file.is_download or file.counts_rows)
+        rows = list(map(self._rows_in, self._files))
+        self.texts, self.times = merged_labels(self._files, rows, ids, self._results.record.readout)
         if not float_columns(first.path if isinstance(first.path, InMemory) else str(first.path)):
             self.notation = Notation(delimiter=first.delimiter)
         if not any(self.texts) and any(any(file.texts) for file in self._files):

@@ -46,7 +46,8 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     grades, readout = Grades(results, options), results.record.readout
     every = Cases.alone(len(results)) if results.cases is None else Cases.named(results.cases)
     scope, renewed = _scope(results, every, grades, policy, options)
-    unseen = scope & every.highest(referred_for_group(results, policy) & results.current)[every.of_item]
+    of_new_group = referred_for_group(results, policy)
+    unseen = scope & every.highest(of_new_group & results.current)[every.of_item]
     scope &= ~unseen
     has_label = grades.answered(readout.names) if needs_labels else scope
     in_sample, are_picks = sampled_rows(results, scope, has_label)
@@ -55,6 +56,8 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     if by_case := bool(policy.items_a_case):
         check_picks(every.among(scope), in_sample[scope])
     cells = _groups(grades, group, is_asked=bool(options.group))
+    if cells and group == policy.group and of_new_group.any():
+        cells = ["" if is_new else cell for cell, is_new in zip(cells, of_new_group, strict=True)]
     strata, rows = Strata.of(used, results.cases if by_case else None, cells), np.flatnonzero(used)
     texts = list(compress(grades.texts, used)) if needs_labels else [""] * len(rows)
     answers = answers_of(results, rows, texts, readout, targets, grades.notation)

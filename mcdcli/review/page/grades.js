@@ -1,13 +1,27 @@
 // The reviewer's grades, in the browser's storage. One entry a grade, so that two windows do not overwrite each other.
 //
-// An entry is  mcdcli:RESULTS:ID|MEAN|STD|MARKS  ->  [label, time, about].  The first release wrote `scored_at` for
-// MARKS, and no `about`. Grades of all results are read, so that none is out of reach once its file has moved.
+// An entry is  mcdcli:RESULTS:ID|MEAN|STD|MARKS  ->  [label, time, about].  Grades of all results are read, so that
+// none is out of reach once its file has moved.
 
 const ENTRY = /^mcdcli:([0-9a-f]{12}):(.*)\|([^|]*)\|([^|]*)\|([^|]*)$/s;
+
+// One damaged entry must not hide the others, so it gives null.
+function parsedEntry(key, text) {
+  const [, source, id, mean, std, marks] = ENTRY.exec(key) ?? [];
+  try {
+    const [label, time, about] = JSON.parse(text);
+    if (!source || text[0] !== "[" || typeof label !== "string" || typeof time !== "string") return null;
+    const figures = { mean: mean === "null" ? null : Number(mean), std: std === "null" ? null : Number(std) };
+    return { key, source, id, ...figures, marks: readMarks(marks), marksText: marks, label, time, about: about ?? {} };
+  } catch {
+    return null;
+  }
+}
 
 class Grades {
   constructor(onChange) {
     this.byId = new Map();
+    this.idsByKey = new Map();
     this.stored = storageLasts;
     this.moved = new Set();
     try {
@@ -25,27 +39,15 @@ class Grades {
   }
 
   read(key, text) {
-    const [, source, id, mean, std, marks] = ENTRY.exec(key) ?? [];
-    if (!source) return;
-    const kept = (this.byId.get(id) ?? []).filter((grade) => grade.key !== key);
-    const value = Grades.parsed(text);
-    if (value) {
-      const [label, time, about] = value;
-      const figures = { mean: mean === "null" ? null : Number(mean), std: std === "null" ? null : Number(std) };
-      kept.push({ key, source, id, ...figures, marks: readMarks(marks), marksText: marks, label, time, about: about ?? {} });
-    }
+    const stored = parsedEntry(key, text);
+    const grade = stored && upgradeEntry(stored);
+    const id = grade?.id ?? this.idsByKey.get(key);
+    if (id === undefined) return;
+    const kept = (this.byId.get(id) ?? []).filter((each) => each.key !== key);
+    if (grade) kept.push(grade);
     if (kept.length) this.byId.set(id, kept);
     else this.byId.delete(id);
-  }
-
-  // One damaged entry must not hide the others.
-  static parsed(text) {
-    try {
-      const value = JSON.parse(text);
-      return Array.isArray(value) && typeof value[0] === "string" && typeof value[1] === "string" ? value : null;
-    } catch {
-      return null;
-    }
+    this.idsByKey.set(key, id);
   }
 
   all() {

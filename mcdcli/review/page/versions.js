@@ -1,4 +1,4 @@
-// Which version of an item a grade was given to. The rules are those of results/versions.py.
+// Which version of an item a grade was given to. The rules are those of results/versions.py and row_marks.py.
 
 const CANNOT_TELL = "?";
 const regression = data.task === "regression";
@@ -14,6 +14,19 @@ function close(one, other, slack) {
   return Math.abs(one - other) <= Math.max(1e-3 * Math.max(Math.abs(one), Math.abs(other)), slack);
 }
 
+const hasFigures = (grade, item) => close(grade.mean, items.mean[item], 1e-21) && close(grade.std, items.std[item], 1e-7);
+const openings = new Set(data.openings);
+const columnsOf = (digest) => digest?.split("-")[0];
+
+// Whether two sets of marks are of one row. Undefined where the digests cannot say.
+function isRow(was, is) {
+  const isNear = Boolean(is.near) && (was.near === is.near || openings.has(was.near));
+  if (!was.cells || !is.cells) return isNear || undefined;
+  if (columnsOf(was.cells) !== columnsOf(is.cells)) return undefined;
+  const mayBeChance = is.near && was.near && (is.common || was.common);
+  return was.cells === is.cells && (isNear || !mayBeChance);
+}
+
 // Whether a label could answer this page's question. Another model may have written to the same file.
 function fits(label) {
   if (label === CANNOT_TELL) return true;
@@ -22,7 +35,7 @@ function fits(label) {
   return !data.classes_complete || names.every((name) => data.classes.includes(name));
 }
 
-// Pages that kept no model or question, or results with no record, cannot say.
+// An inferred record names neither the model nor the question.
 const differs = (grade, what) => Boolean(grade.about[what] && data[what]) && grade.about[what] !== data[what];
 const answers = (grade) => fits(grade.label) && !differs(grade, "question");
 
@@ -34,16 +47,17 @@ function belongs(grade, item, moved) {
   const [was, is] = [grade.marks, readMarks(marksText(item))];
   const [[place, among], [ownPlace, ownAmong]] = [was, is].map((marks) => (marks.row ?? "1/1").split("/"));
   if (among === ownAmong && place !== ownPlace) return false;
-  const figures = close(grade.mean, items.mean[item], 1e-21) && close(grade.std, items.std[item], 1e-7);
-  // Pages before versions had only the results' path and the time to tell such rows apart.
-  const early = isOwn && grade.marksText === (items.scored_at?.[item] ?? "");
-  const cells = was.kept === is.kept || was.kept?.split("-")[0] !== is.kept?.split("-")[0];
+  const cells = was.kept === is.kept || columnsOf(was.kept) !== columnsOf(is.kept);
   // An unreadable file, an invalid row or a probability of 1 looks the same in any model's results, and in any day's.
   const sameRun = isOwn ? !differs(grade, "model") || answers(grade) : moved.has(grade.source) || Boolean(was.file && is.file && data.model && grade.about.model);
-  const score = figures && (grade.about.name === undefined && is.text ? early : was.text === is.text && cells && (!is.text || sameRun));
+  const score = hasFigures(grade, item) && was.text === is.text && cells && (!is.text || sameRun);
   // A verdict is about the outline that was shown, and so does not follow the picture to another.
   if (segmentation && (!score || !fits(grade.label) || Math.abs(was.area - is.area) > 0.01 * was.area + 1)) return false;
   if (was.file && is.file) return was.file === is.file && (score || (isOwn && answers(grade)));
+  const sameRow = was.file || is.file ? undefined : isRow(was, is);
+  if (sameRow !== undefined) return sameRow && cells && (score || (isOwn && answers(grade)));
+  // Yesterday's other patients had the same row numbers, and may have had the same figures.
+  if (data.numbered && !was.file && !is.file) return false;
   return score && !was.replaced && !is.replaced;
 }
 

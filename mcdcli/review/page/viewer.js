@@ -37,15 +37,11 @@ class Viewer {
     const [embedded, original] = [this.image, data.originals[this.item]];
     if (this.sought || !original || layerFault(this.item)) return;
     this.sought = true;
-    let fault = "the original is out of reach";
-    for (const link of original.links.filter((each) => location.protocol === "file:" || !each.startsWith("file:"))) {
-      const image = Object.assign(element("img", "whole"), { src: link, alt: embedded.alt, draggable: false });
-      const loaded = await image.decode().then(() => true, () => false);
-      if (this.image !== embedded) return;
-      if (loaded && String([image.naturalWidth, image.naturalHeight]) === String(original.size)) return this.adopt(image);
-      if (loaded) fault = "the original has changed";
-    }
-    this.note.textContent = `A reduced copy: ${fault}`;
+    const image = Object.assign(element("img", "whole"), { alt: embedded.alt, draggable: false });
+    const loaded = original.link && (await Object.assign(image, { src: original.link }).decode().then(() => true, () => false));
+    if (this.image !== embedded) return;
+    if (loaded && String([image.naturalWidth, image.naturalHeight]) === String(original.size)) return this.adopt(image);
+    this.note.textContent = `A reduced copy: the original ${loaded ? "has changed" : "is out of reach"}`;
   }
 
   // A page on a disk may show a file, but not read it. So the copy that the grade goes to stays in sight.

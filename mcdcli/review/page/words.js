@@ -1,6 +1,6 @@
 // What the page says of an item, in a clinician's words.
 
-const REASONS = { nonfinite: "no usable output", class: "always referred", spot_check: "spot check" };
+const REASONS = { nonfinite: "no usable output", partial: "partly seen", class: "always referred", spot_check: "spot check" };
 const ADVICE = {
   unreadable: ["The model never saw this file.", "Open it yourself, or have it taken again."],
   invalid: ["The model never saw this row.", "Correct it, or judge it yourself."],
@@ -22,6 +22,7 @@ const REPLACED = [
   "This file has changed since it was scored.",
   "The model may not have seen this picture, so its answer is not shown. Your label goes to the picture that you see.",
 ];
+const NEW_GROUP = ["Calibration saw no item from this group.", "Nothing is known of how often the model is right here, so judge it yourself."];
 const HIDDEN = ["A spot check.", (segmentation ? "How sure the model was is hidden until you have judged its outline" : "The model's answer is hidden until you have given yours") + (items.case ? ", for the whole case." : ".")];
 
 const count = (value) => value.toLocaleString("en-US");
@@ -83,6 +84,7 @@ function explanation(item) {
   const [reason, doubt] = [items.reason[item], doubtOf(item)];
   if (isReplaced(item)) return REPLACED;
   if (isBlind(item)) return HIDDEN;
+  if (reason === "range" && items.detail[item].includes(", which calibration never saw")) return NEW_GROUP;
   if (Object.hasOwn(ADVICE, reason)) return ADVICE[reason];
   if (reason === "uncertain") return doubt ?? LEANING;
   if (reason === "spot_check") return ["A spot check.", "It was drawn at random, and would otherwise have been let through."];

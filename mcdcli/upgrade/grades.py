@@ -1,0 +1,25 @@
+"""Downloads of the first release, which say when each item was graded and what the model said, but no version."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+Answer = tuple[str, str]  # a row's prediction and reason
+_BY_CHANCE = 0.001
+
+
+def scored_before_review(
+    named: Mapping[int, list[int]], reviewed: Sequence[float], scored: Sequence[float]
+) -> dict[int, list[int]]:
+    """Keep, of the items that each grade names, those that the page can have shown. Times are in seconds."""
+    return {row: [item for item in items if scored[item] <= reviewed[row]] for row, items in named.items()}
+
+
+def are_of_these_rows(
+    named: Mapping[int, list[int]], shown: Sequence[Answer], answers: Sequence[Answer], are_timed: bool
+) -> bool:
+    """Tell whether the page showed the answers that these results hold, beyond chance or at the right time."""
+    rows, counts = [row for row, items in named.items() if items], Counter(answers)
+    if not all(any(answers[item] == shown[row] for item in named[row]) for row in rows):
+        return False
+    return are_timed or math.prod(counts[shown[row]] / len(answers) for row in rows) <= _BY_CHANCE
