@@ -8,6 +8,7 @@ Needs about 1 GB of temporary space.
 import argparse
 import csv
 import os
+import random
 import tempfile
 import time
 from pathlib import Path
@@ -18,9 +19,10 @@ MODEL = SAMPLES / "cancer" / "cancer.onnx"
 
 
 def write_table(path: Path, count: int) -> Path:
-    """The sample patients over and over, under names such as pictures have."""
+    """The sample patients over and over with some noise, under names such as pictures have."""
     with (SAMPLES / "cancer" / "patients.csv").open(newline="") as file:
         patients = list(csv.DictReader(file))
+    chance, features = random.Random(0), [name for name in patients[0] if name not in ("id", "label")]
     with path.open("w", newline="") as file:
         writer = csv.DictWriter(file, [*patients[0], "patient", "site"])
         writer.writeheader()
@@ -31,7 +33,9 @@ def write_table(path: Path, count: int) -> Path:
                 "patient": patient,
                 "site": f"site {at // 2 % 10}",
             }
-            writer.writerow(patients[at // 2 % len(patients)] | names)
+            row = patients[at // 2 % len(patients)]
+            varied = {name: f"{float(row[name]) * chance.gauss(1, 0.05):.5g}" for name in features}
+            writer.writerow(row | varied | names)
     return path
 
 

@@ -21,6 +21,7 @@ def page() -> str:
             flag = " ".join(
                 filter(None, [declared.short and f"{declared.short},", flag_of(name), declared.metavar])
             )
+            flag += f", {flag_of('no_' + name)}" if declared.negatable else ""
             words = help_of(name, DECLARATIONS[name], defaults[name]).replace("<", r"\<")
             lines.append("| `" + flag.replace("|", r"\|") + f"` | {words} |")
     return PAGE.read_text().partition(START)[0] + START + "\n".join(lines) + "\n"

@@ -7,7 +7,7 @@ max_error=${2:-0.1}
 step() { printf '\n== %s\n' "$1" >&2; }
 
 step "1. Score the test pictures, with the default threshold"
-mcdcli score unet.pt test/images --areas -o first_scores.csv
+mcdcli score unet.pt test/images -o first_scores.csv
 
 step "2. How good are the outlines, and does dice_spread find the bad ones?"
 mcdcli evaluate unet.pt test/images --labels test/masks --html evaluation.html

@@ -26,7 +26,7 @@ Inputs = Annotated[
 Config = Annotated[
     Path | None,
     typer.Option(
-        "--config", metavar="FILE", help="Settings or a policy. Default: the TOML beside the model."
+        "--config", metavar="FILE", help="A policy; or settings, which lie over the TOML beside the model."
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

@@ -1,4 +1,4 @@
-"""States of format 2 whose defaults have changed. Never regenerate the fixtures: they stand for users' files."""
+"""States whose defaults have changed. Never regenerate the fixtures: they stand for users' files."""
 
 import shutil
 import sqlite3
@@ -18,7 +18,7 @@ def resume(cli, tmp_path, monkeypatch):
     def unpack(name, *arguments):
         monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("released") / name, tmp_path / name))
         with closing(sqlite3.connect("r.csv.state")) as database:
-            database.executescript(Path("state-2.sql").read_text())
+            database.executescript(Path("state.sql").read_text())
 
         def run(*flags, status=0):
             done = cli(
@@ -42,6 +42,15 @@ def test_a_segmentation_keeps_its_rule_and_is_no_longer_called_background(resume
     assert "--areas was off and is now on" in run("--areas", status=2).stderr
     run("--rescore")
     assert rows_of(OUTPUT)[-1]["area_lesion"] == "16"
+
+
+def test_a_state_of_format_1_keeps_its_default_rule_under_a_cutoff(resume):
+    run, old = resume("cutoff", "t.csv", "--cutoff", 0.8)
+    put("t.csv", Path("t.csv").read_text() + "again,-0.25\n")
+    assert not run("-q").stderr and old[0]["detail"].startswith("least_confidence")
+    assert_same_rows(rows_of(OUTPUT), [*old, old[0] | {"id": "again"}], but=(*UNCOMPARED, "borderline"))
+    run("--rescore")
+    assert {row["refer"] for row in rows_of(OUTPUT) if row["current"] == "true"} == {"false"}
 
 
 def test_a_model_that_was_taken_for_a_classifier_goes_on_as_one(resume):
