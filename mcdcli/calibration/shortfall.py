@@ -90,8 +90,9 @@ def _of_rate(forced: int, tested: int, target: Target, count: int) -> TargetOutO
         )
         return _more_labels(target, needed / max(tested, 1), count, taken if forced else "")
     why = (
-        f"{forced / tested:.1%} are referred at any threshold, as unreadable or blank, by a check or by --refer-class, "
-        "so no number of labels would do. Raise --refer-rate above that."
+        f"{forced / tested:.1%} are referred at any threshold, as unreadable, blank or seen only in part, by a "
+        "check or by --refer-class, so no number of labels would do. Raise --refer-rate above that; or, to accept "
+        "cut texts, give --max-tokens."
     )
     return TargetOutOfReach(target, why, None)
 

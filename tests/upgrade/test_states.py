@@ -50,7 +50,11 @@ def test_a_state_of_format_1_keeps_its_default_rule_under_a_cutoff(resume):
     assert not run("-q").stderr and old[0]["detail"].startswith("least_confidence")
     assert_same_rows(rows_of(OUTPUT), [*old, old[0] | {"id": "again"}], but=(*UNCOMPARED, "borderline"))
     run("--rescore")
-    assert {row["refer"] for row in rows_of(OUTPUT) if row["current"] == "true"} == {"false"}
+    assert {row["id"]: row["refer"] for row in rows_of(OUTPUT)} == {
+        "below": "false",
+        "far": "true",
+        "again": "false",
+    }
 
 
 def test_a_model_that_was_taken_for_a_classifier_goes_on_as_one(resume):
