@@ -67,7 +67,6 @@ class Description:
     sites: tuple[Site, ...]
     layers: tuple[Layer, ...]
     namings: tuple[Naming, ...] = ()  # of the classes, the most telling first
-    has_zipmap: bool = False  # the only source of names that policies of format 1 knew
     has_trees: bool = False
     warnings: tuple[str, ...] = ()
     dormant: tuple[str, ...] = ()  # dropout that cannot be made live, each with the reason

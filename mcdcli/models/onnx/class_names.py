@@ -1,11 +1,18 @@
 """The class names that an ONNX graph gives to the columns of one of its outputs."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
+from mcdcli.models.description import Output
+from mcdcli.models.label_trials import Tail, needs_trial, tried_namings
 from mcdcli.models.naming import NAMES_CLASSES, Naming, arithmetic, by_place, table_labels
+from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.editing import constant, input_at
+from mcdcli.models.onnx.layers import find_layers, is_weight_layer
+from mcdcli.models.onnx.runtime import open_session
 
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
 _RELAYS = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
@@ -42,6 +49,42 @@ def namings_of(graph: ir.Graph, scores: ir.Value) -> tuple[Naming, ...]:
         if listed is not None and listed.dtype.kind != "f":
             found.append(Naming("list", table_labels(listed.ravel().tolist())))
     return tuple(filter(None, found))
+
+
+def namings_by_trial(
+    model: ir.Model, outputs: Sequence[Output], values: Sequence[ir.Value], chosen: int
+) -> list[Naming]:
+    """Of the outputs that `namings_of` cannot read, and that part from the scores after the last weight layer."""
+    graph, scores, found = model.graph, values[chosen], []
+    for label, value in zip(outputs, values, strict=True):
+        if value is scores or not needs_trial(label, _naming(value, _origin(scores))):
+            continue
+        data = edit.descendants(graph, graph.inputs, through_shapes=False)
+        own, theirs = (edit.ancestors([each], through_shapes=False) & data for each in (value, scores))
+        shared = [each for node in graph for each in node.outputs if each in own and each in theirs]
+        apart = (each.producer() for each in own ^ theirs)
+        if shared and value not in theirs and not any(node and is_weight_layer(node) for node in apart):
+            tail = _tail(model, _origin(shared[-1]).value, scores, value)
+            found += tried_namings(tail, label, outputs[chosen], find_layers(graph, theirs, ())[0])
+    return found
+
+
+def _tail(model: ir.Model, start: ir.Value, *ends: ir.Value) -> Tail | None:
+    dtype = np.float64 if edit.is_double(start) else np.float32
+    model = model.clone()
+    graph, known = model.graph, edit.values_by_name(model.graph)
+    outputs = [edit.add_node(graph, "Identity", [known[each.name]]) for each in ends]
+    graph.inputs.clear()
+    edit.redirect(known[start.name], edit.add_input(graph, "mcdcli_logits", dtype, None))
+    try:
+        edit.prune(graph, outputs)
+        for node in graph:
+            for value in node.outputs:
+                value.shape = None
+        session = open_session(edit.serialised(model), optimise=False)
+    except Exception:  # it needs more than that value; ORT's errors share no base class
+        return None
+    return lambda logits: session.run(None, {"mcdcli_logits": logits.astype(dtype)})
 
 
 def _origin(value: ir.Value) -> _Origin:

@@ -13,7 +13,7 @@ from mcdcli.models import choices
 from mcdcli.models.description import Description, Plan, Probe
 from mcdcli.models.marks import in_order, mask_shape, only_chosen, still_asked_for, with_dropout_flags
 from mcdcli.models.onnx import editing as edit
-from mcdcli.models.onnx.class_names import namings_of
+from mcdcli.models.onnx.class_names import namings_by_trial, namings_of
 from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.dropout import (
     adopt_keras_draws,
@@ -80,7 +80,7 @@ class OnnxDraft:
         chosen = choices.choose_outputs(outputs, settings)
         by_name = {output.name: value for output, value in zip(outputs, values, strict=True)}
         namings = namings_of(graph, by_name[chosen[0]])
-        has_zipmap = any(node.op_type == "ZipMap" for node in graph)
+        tried = namings_by_trial(model, outputs, values, list(by_name).index(chosen[0]))
         edit.prune(graph, [_joined(graph, [by_name[name] for name in chosen])])
         marks, unrevived = mark_dropout(model)
         reached = {value.name for value in edit.ancestors(graph.outputs, through_shapes=False)}
@@ -133,8 +133,7 @@ class OnnxDraft:
             chosen=chosen,
             sites=tuple(mark.site for mark in self._marks),
             layers=tuple(layers),
-            namings=namings,
-            has_zipmap=has_zipmap,
+            namings=(*namings, *tried),
             has_trees=any(node.op_type.startswith("TreeEnsemble") for node in graph),
             warnings=tuple(warnings),
             dormant=asked_for,

@@ -13,6 +13,7 @@ from mcdcli.models.choices import input_refusal
 from mcdcli.models.naming import table_labels
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.layers import is_weight_layer
+from mcdcli.models.onnx.lexicons import lexicons_of
 from mcdcli.models.onnx.outputs import declared_shape
 from mcdcli.records import STRING, Array, Cut, InputSpec, Part
 
@@ -55,6 +56,7 @@ def describe_inputs(graph: ir.Graph) -> tuple[tuple[InputSpec, ...], int | None]
             "lookups": tuple(lookups[value]),
             "categories": categories if any(categories) else (),
             "refuses_unknown": value in strict,
+            "lexicons": lexicons_of(graph, value, _cells) if dtype == STRING else (),
         }
         if (
             shape is not None

@@ -1,13 +1,18 @@
 """The class names that a flat graph gives to the columns of one of its outputs."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
+from mcdcli.models.description import Output
+from mcdcli.models.label_trials import Tail, needs_trial, tried_namings
 from mcdcli.models.naming import NAMES_CLASSES, Naming
 from mcdcli.models.torch import jit
+from mcdcli.models.torch.engine import inference
 from mcdcli.models.torch.flat import FlatModel
-from mcdcli.models.torch.jit import Value
+from mcdcli.models.torch.jit import Graph, Value
+from mcdcli.models.torch.layers import find_layers, is_weight_layer
 from mcdcli.models.torch.outputs import (
     KEEPS_ALL_VALUES,
     SQUASHES,
@@ -17,6 +22,7 @@ from mcdcli.models.torch.outputs import (
     stored_labels,
     whole_arithmetic,
 )
+from mcdcli.records import Array
 
 _RELAYS_AN_INDEX = {
     *KEEPS_ALL_VALUES,
@@ -49,6 +55,47 @@ def namings_of(flat: FlatModel, scores: Value) -> tuple[Naming, ...]:
     )
     lists = filter(None, (*map(stored_labels, named), *flat.lists))
     return (*filter(None, made), *(Naming("list", each) for each in lists))
+
+
+def namings_by_trial(graph: Graph, outputs: Sequence[Output], chosen: int) -> list[Naming]:
+    """Of the outputs that `namings_of` cannot read, and that part from the scores after the last weight layer."""
+    values, found = list(graph.outputs()), []
+    scores = values[chosen]
+    for at, (label, value) in enumerate(zip(outputs, values, strict=True)):
+        if at == chosen or not needs_trial(label, _naming(value, _origin(scores))):
+            continue
+        flow = jit.Flow(graph)
+        own, theirs = (flow.ancestors([each]) & flow.descendants(graph.inputs()) for each in (value, scores))
+        shared = [each for node in graph.nodes() for each in node.outputs() if each.unique() in own & theirs]
+        weighted = {
+            each.unique() for node in jit.nodes(graph) if is_weight_layer(node) for each in node.outputs()
+        }
+        if shared and value.unique() not in theirs and weighted.isdisjoint(own ^ theirs):
+            tail = _tail(graph, _origin(shared[-1]).value, chosen, at)
+            found += tried_namings(tail, label, outputs[chosen], find_layers(graph, set(), {})[0])
+    return found
+
+
+def _tail(graph: Graph, start: Value, *ends: int) -> Tail | None:
+    name = jit.named(start)
+    graph = graph.copy()
+    outputs, given = list(graph.outputs()), list(graph.inputs())
+    jit.set_outputs(graph, [outputs[at] for at in ends])
+    jit.values_by_name(graph)[name].replaceAllUsesWith(graph.addInput().setType(jit.TENSOR))
+    jit.drop_notes_and_assertions(graph)
+    jit.drop_dead_code(graph)
+    if any(each.uses() for each in given):
+        return None
+    for _ in given:
+        graph.eraseInput(0)
+    graph.makeMultiOutputIntoTuple()
+    function = jit.as_function(graph)
+
+    def run(logits: Array) -> list[Array]:
+        with inference("cpu"):
+            return [each.numpy() for each in function(torch.from_numpy(logits))]
+
+    return run
 
 
 def _naming(label: Value, origin: _Origin) -> Naming | None:

@@ -12,7 +12,7 @@ from mcdcli.models.description import UNREACHED, Description, Output, Plan, Prob
 from mcdcli.models.marks import in_order, mask_shape, only_chosen, still_asked_for, with_dropout_flags
 from mcdcli.models.stages import stage_layers
 from mcdcli.models.torch import jit
-from mcdcli.models.torch.class_names import namings_of
+from mcdcli.models.torch.class_names import namings_by_trial, namings_of
 from mcdcli.models.torch.devices import move_graph
 from mcdcli.models.torch.dropout import bare_attention, freeze_statistics, is_random, mark_dropout
 from mcdcli.models.torch.engine import TorchProgram
@@ -182,7 +182,8 @@ class TorchDraft:
         graph, chosen = self._graph, choices.choose_outputs(outputs, settings)
         by_name = dict(zip(flat.output_names, graph.outputs(), strict=True))
         values = [by_name[name] for name in chosen]
-        self._namings = namings_of(flat, values[0])
+        tried = namings_by_trial(graph, outputs, flat.output_names.index(chosen[0]))
+        self._namings = (*namings_of(flat, values[0]), *tried)
         self._parts: list[str] = []
         if len(values) == 2:
             values = jit.inline(graph, _SIDE_BY_SIDE, values)

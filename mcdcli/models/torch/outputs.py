@@ -29,7 +29,7 @@ SQUASHES = {
 }
 _LOOKUPS = {"aten::index", "aten::index_select", "aten::take", "aten::gather", "aten::__getitem__"}
 _COPIES = ("lift_fresh_copy", "detach", "clone", "alias")
-_WHOLE = {"argmax", "argmin", "argsort", "gt", "ge", "lt", "le", "eq", "ne"}
+_WHOLE = {"argmax", "argmin", "argsort", "gt", "ge", "lt", "le", "eq", "ne", "sign"}
 
 
 def describe_outputs(flat: FlatModel) -> list[Output]:
@@ -117,7 +117,7 @@ def operator_of(value: Value) -> str:
 
 def _is_label(value: Value, rounded: bool = True) -> bool:
     operator = operator_of(value)
-    if operator in _KEEPS_VALUES and operator != "mean":
+    if operator in (*_KEEPS_VALUES, "remainder", "fmod") and operator != "mean":
         return _is_label(value.node().inputsAt(0), rounded)
     if label_table(value.node()) or stored_labels(value):
         return True
