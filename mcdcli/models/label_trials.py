@@ -21,11 +21,16 @@ def needs_trial(output: Output, read: Naming | None) -> bool:
     return not is_squashed and (read is None or (read.is_bare and read.backwards))
 
 
-def tried_namings(tail: Tail | None, label: Output, scores: Output, layers: Sequence[Layer]) -> list[Naming]:
-    """One for each width that the logits may have. An output that is called a label must turn out to be one."""
+def likely_widths(scores: Output, layers: Sequence[Layer]) -> list[int]:
+    """Of the logits, which a file need not declare."""
+    found = {*(scores.shape or ())[1:2], *(layer.fan_out for layer in layers if layer.last), 1}
+    return sorted(filter(None, found))
+
+
+def tried_namings(tail: Tail | None, label: Output, widths: Sequence[int]) -> list[Naming]:
+    """One for each width that works. An output that is called a label must turn out to be one."""
     called_so = bool(_NAMES_A_LABEL.search(label.name))
-    widths = {*(scores.shape or ())[1:2], *(layer.fan_out for layer in layers if layer.last), 1}
-    found = [_labels(tail, width, called_so) for width in sorted(filter(None, widths)) if tail]
+    found = [_labels(tail, width, called_so) for width in widths if tail]
     if called_so and not label.real and all(each is None for each in found):
         return [UNTOLD]
     if not called_so and ("1", "0") in found:  # it could as well be a flag for low scores

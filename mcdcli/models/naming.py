@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, Literal
 
 from mcdcli.errors import UsageError
@@ -60,8 +61,9 @@ UNTOLD = Naming("list", (), tried=True)  # of a label output that could be neith
 
 
 def class_names(namings: Sequence[Naming], columns: int, classes: int) -> tuple[str, ...]:
-    """By the first naming that fits."""
-    return next(filter(None, (each.names(columns, classes) for each in namings if not each.is_bare)), ())
+    """By the first naming that fits. Those after an untold label may not be the model's last word."""
+    telling = (each for each in takewhile(UNTOLD.__ne__, namings) if not each.is_bare)
+    return next(filter(None, (each.names(columns, classes) for each in telling)), ())
 
 
 def refuse_untold_labels(namings: Sequence[Naming]) -> None:

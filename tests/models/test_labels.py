@@ -106,3 +106,13 @@ def test_old_policies_keep_the_names_that_they_knew(tmp_path):
     assert (
         numbered_classes(graph(tmp_path, zipped, "seq(map(string, float))"), Settings(output_name="y")) == ()
     )
+
+
+def test_a_classifier_nodes_label_may_be_changed_afterwards(tmp_path):
+    weights = ", ".join(map(str, graphs.W2.T.ravel()))
+    node = f"""b, y = ai.onnx.ml.LinearClassifier<classlabels_ints=[0, 1, 2], coefficients=[{weights}],
+        intercepts=[0.0, 0.0, 0.0], post_transform="SOFTMAX">(d)\n"""
+    body = graphs.HIDDEN + graphs.DROPOUT + node + TURNED.partition("\n")[2] + "label = Identity(m)"
+    path = graphs.write(tmp_path, body, "(float[N,4] x) => (float[N,3] y, int64[N] label)")
+    assert list(mcdcli.inspect(path)["classes"]) == ["1", "2", "0"]
+    assert numbered_classes(path, Settings(), 2) == ("0", "1", "2")

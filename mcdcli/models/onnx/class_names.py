@@ -1,18 +1,19 @@
 """The class names that an ONNX graph gives to the columns of one of its outputs."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from mcdcli.models.description import Output
-from mcdcli.models.label_trials import Tail, needs_trial, tried_namings
+from mcdcli.models.label_trials import Tail, likely_widths, needs_trial, tried_namings
 from mcdcli.models.naming import NAMES_CLASSES, Naming, arithmetic, by_place, table_labels
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.editing import constant, input_at
 from mcdcli.models.onnx.layers import find_layers, is_weight_layer
 from mcdcli.models.onnx.runtime import open_session
+from mcdcli.records import Array
 
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
 _RELAYS = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
@@ -34,7 +35,7 @@ class _Origin(NamedTuple):
     direction: int  # -1 if what is made of it falls as it rises
 
 
-def namings_of(graph: ir.Graph, scores: ir.Value) -> tuple[Naming, ...]:
+def namings_of(graph: ir.Graph, scores: ir.Value, tried: Sequence[Naming]) -> tuple[Naming, ...]:
     """From a ZipMap, what the best column's number is turned into, a classifier node, or a constant output."""
     origin = _origin(scores)
     found = [_listed(node) for node in graph if node.op_type == "ZipMap" and _direction(node, origin)]
@@ -43,12 +44,12 @@ def namings_of(graph: ir.Graph, scores: ir.Value) -> tuple[Naming, ...]:
     made = [_naming(label, origin) for label in (*graph.outputs, *lookups)]
     # A wrapper may have numbered the classes for the classifier, and name them afterwards.
     own = None if (source := origin.value.producer()) is None else _listed(source)
-    found += [*(each for each in made if each != own), own]
+    found += [*(each for each in made if each != own), *(tried if own else ()), own]
     for output in graph.outputs:
         listed = constant(output) if NAMES_CLASSES.search(output.name or "") else None
         if listed is not None and listed.dtype.kind != "f":
             found.append(Naming("list", table_labels(listed.ravel().tolist())))
-    return tuple(filter(None, found))
+    return (*filter(None, found), *(() if own else tried))
 
 
 def namings_by_trial(
@@ -59,18 +60,37 @@ def namings_by_trial(
     for label, value in zip(outputs, values, strict=True):
         if value is scores or not needs_trial(label, _naming(value, _origin(scores))):
             continue
+        source = _origin(scores).value.producer()
+        if source and _listed(source) and source.outputs[0] in edit.ancestors([value]):
+            found += _relabelled(model, source, value, label)
+            continue
         data = edit.descendants(graph, graph.inputs, through_shapes=False)
         own, theirs = (edit.ancestors([each], through_shapes=False) & data for each in (value, scores))
         shared = [each for node in graph for each in node.outputs if each in own and each in theirs]
         apart = (each.producer() for each in own ^ theirs)
         if shared and value not in theirs and not any(node and is_weight_layer(node) for node in apart):
-            tail = _tail(model, _origin(shared[-1]).value, scores, value)
-            found += tried_namings(tail, label, outputs[chosen], find_layers(graph, theirs, ())[0])
+            start = _origin(shared[-1]).value
+            tail = _tail(model, start, np.float64 if edit.is_double(start) else np.float32, scores, value)
+            found += tried_namings(
+                tail, label, likely_widths(outputs[chosen], find_layers(graph, theirs, ())[0])
+            )
     return found
 
 
-def _tail(model: ir.Model, start: ir.Value, *ends: ir.Value) -> Tail | None:
-    dtype = np.float64 if edit.is_double(start) else np.float32
+def _relabelled(model: ir.Model, classifier: ir.Node, value: ir.Value, label: Output) -> list[Naming]:
+    """What the graph makes of each label that a scikit-learn classifier node gives."""
+    own = _attribute(classifier, *_LISTS)
+    dtype = object if "classlabels_strings" in classifier.attributes else np.int64
+    tail = _tail(model, classifier.outputs[0], dtype, value)
+
+    def run(logits: Array) -> list[Array]:
+        assert tail is not None
+        return [logits, *tail(np.array([own[logits.argmax()]]))]
+
+    return tried_namings(tail and run, label, [len(own)])
+
+
+def _tail(model: ir.Model, start: ir.Value, dtype: Any, *ends: ir.Value) -> Tail | None:
     model = model.clone()
     graph, known = model.graph, edit.values_by_name(model.graph)
     outputs = [edit.add_node(graph, "Identity", [known[each.name]]) for each in ends]

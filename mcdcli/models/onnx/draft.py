@@ -79,8 +79,8 @@ class OnnxDraft:
         outputs, values = describe_outputs(graph)
         chosen = choices.choose_outputs(outputs, settings)
         by_name = {output.name: value for output, value in zip(outputs, values, strict=True)}
-        namings = namings_of(graph, by_name[chosen[0]])
         tried = namings_by_trial(model, outputs, values, list(by_name).index(chosen[0]))
+        namings = namings_of(graph, by_name[chosen[0]], tried)
         edit.prune(graph, [_joined(graph, [by_name[name] for name in chosen])])
         marks, unrevived = mark_dropout(model)
         reached = {value.name for value in edit.ancestors(graph.outputs, through_shapes=False)}
@@ -133,7 +133,7 @@ class OnnxDraft:
             chosen=chosen,
             sites=tuple(mark.site for mark in self._marks),
             layers=tuple(layers),
-            namings=(*namings, *tried),
+            namings=namings,
             has_trees=any(node.op_type.startswith("TreeEnsemble") for node in graph),
             warnings=tuple(warnings),
             dormant=asked_for,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from mcdcli.models.description import Output
-from mcdcli.models.label_trials import Tail, needs_trial, tried_namings
+from mcdcli.models.label_trials import Tail, likely_widths, needs_trial, tried_namings
 from mcdcli.models.naming import NAMES_CLASSES, Naming
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.engine import inference
@@ -72,7 +72,9 @@ def namings_by_trial(graph: Graph, outputs: Sequence[Output], chosen: int) -> li
         }
         if shared and value.unique() not in theirs and weighted.isdisjoint(own ^ theirs):
             tail = _tail(graph, _origin(shared[-1]).value, chosen, at)
-            found += tried_namings(tail, label, outputs[chosen], find_layers(graph, set(), {})[0])
+            found += tried_namings(
+                tail, label, likely_widths(outputs[chosen], find_layers(graph, set(), {})[0])
+            )
     return found
 
 

@@ -37,12 +37,14 @@ def f(before: Tensor, after: Tensor, rate: float):
 
 def take_drawing_branches(source: Graph, left_off: Collection[int]) -> set[int]:
     """Set each guard of a draw, and tag the draw with its number. Gives the guards that do more than mask."""
-    flags, doing_more = training_reads(source), set()
+    doing_more: set[int] = set()
     if not any(map(is_random, jit.nodes(source))):
         return doing_more
     dataless = _dataless(source)
     guards = [
-        (number, flag, branches_on(flag)) for number, flag in enumerate(flags) if number not in left_off
+        (number, flag, branches_on(flag))
+        for number, flag in enumerate(training_reads(source))
+        if number not in left_off
     ]
     for number, flag, branches in guards:
         draws = _draws(branches)
