@@ -57,7 +57,7 @@ class LabelFile:
     ) -> None:
         self.path, self._table = path, read_text_table(path, ("id", "label", *label_columns))
         self.columns: list[str] = self._table.column_names
-        self.is_download = REVIEW_COLUMN in self.columns
+        self.is_download = self.has(REVIEW_COLUMN)
         self.label_columns = [self._spelled(name, "--label-column") for name in label_columns or ["label"]]
         self.id_is_given = bool(id_column)
         names = [id_column] if id_column else self._likely_ids(items_id_column)
@@ -116,18 +116,18 @@ class LabelFile:
         """True for the review page's export, and for results of `--only-referred` with labels added."""
         if self.is_download:
             return True
-        if not {"refer", "reason"} <= set(self.columns):
+        if not (self.has("refer") and self.has("reason")):
             return False
         flags = zip(self.column("refer", ""), self.texts, strict=True)
         return all(flag.lower() == "true" for flag, text in flags if text)
 
     def versions(self) -> Sequence[Version | None]:
         """For each row, what the review page showed when it was graded, or which row of some results it is."""
-        if not self.is_download and ROW_DIGEST in self.columns:
+        if not self.is_download and self.has(ROW_DIGEST):
             digests, figures = text_array(self.column(ROW_DIGEST, "")), np.zeros((len(self.ids), 2))
             marks = map(RowMarks(self.ids, digests, figures, is_whole=False).of, range(len(self.ids)))
             return [Version(mark=mark) if mark.cells else None for mark in marks]
-        if not self.is_download or VERSION_COLUMN not in self.columns:
+        if not self.is_download or not self.has(VERSION_COLUMN):
             return [None] * len(self.ids)
         found = []
         for name, text in zip(self.ids, self.column(VERSION_COLUMN, ""), strict=True):
@@ -142,7 +142,7 @@ class LabelFile:
 
     def oldest_first(self, rows: Iterable[int]) -> list[int]:
         """Where two grades fit one item, the later one counts."""
-        if not {REVIEW_COLUMN, VERSION_COLUMN, "reviewed_at"} <= set(self.columns):
+        if not (self.is_download and self.has(VERSION_COLUMN) and self.has("reviewed_at")):
             return list(rows)
         times = [seconds_of(text, math.inf) for text in self.column("reviewed_at", "")]
         return sorted(rows, key=times.__getitem__)

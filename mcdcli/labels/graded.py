@@ -33,7 +33,7 @@ def label_rows(
     if unmatched and not named:
         warn(f"No id in {labels.path} is among the results, such as {unmatched[0]}; it leaves nothing out.")
     versions = labels.versions()
-    if is_timed := "reviewed_at" in labels.columns and "scored_at" in results.own:
+    if is_timed := labels.has("reviewed_at") and "scored_at" in results.own:
         reviewed = [seconds_of(text, np.inf) for text in labels.column("reviewed_at", "")]
         bare = {row: items for row, items in named.items() if not versions[row]}
         named = {**named, **scored_before_review(bare, reviewed, results.times.tolist())}

@@ -41,7 +41,7 @@ def merged_labels(
                     )
             texts[at], times[at], sources[at] = text, when, number
     for number, file in enumerate(files):
-        if readout and file.is_download and file.label_columns == ["label"]:
+        if readout and file.is_download and len(file.label_columns) == 1:
             spellings = {text: respelled(text, readout, file.delimiter) for text in set(file.texts) if text}
             for at in np.flatnonzero((sources == number) & (rows[number] >= 0)).tolist():
                 texts[at] = spellings.get(texts[at], texts[at])

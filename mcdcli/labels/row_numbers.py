@@ -50,7 +50,7 @@ def _confirming(file: LabelFile) -> str:
 
 def _knows_its_rows(file: LabelFile) -> bool:
     """`LabelFile.rows_of` holds such a file's versions against the items."""
-    return file.is_download or ROW_DIGEST in file.columns
+    return file.is_download or file.has(ROW_DIGEST)
 
 
 def _may_be_recounted(index: Sequence[str], other: Sequence[str]) -> bool:

@@ -57,11 +57,23 @@ class RowMarks:
 
     def of(self, item: int) -> RowMark:
         cells = "" if self._digests is None else self._digests[item].as_py() or ""
+        near = self._near(item)
+        return RowMark(cells, near, bool(near and self.common[item]))
+
+    def texts(self, items: Array) -> list[str]:
+        """Spell the marks of many items, as the column `version` holds them."""
+        cells = [""] * len(items) if self._digests is None else self._digests.take(items).to_pylist()
+        texts = [f"cells={each}" if each else "" for each in cells]
+        for at, item in enumerate(items.tolist() if self.are_numbered else ()):
+            if near := self._near(item):
+                texts[at] += f" near={near} common=1" if self.common[item] else f" near={near}"
+        return texts
+
+    def _near(self, item: int) -> str:
         if self._numbers is None or (place := self._order.places[item]) < 0:
-            return RowMark(cells)
-        first, end = self._order.starts[place], self._order.ends[place]
-        start = max(first, place + 1 - _NEIGHBOURS)
-        return RowMark(cells, self._digest(start, min(start + _NEIGHBOURS, end)), bool(self.common[item]))
+            return ""
+        start = max(self._order.starts[place], place + 1 - _NEIGHBOURS)
+        return self._digest(start, min(start + _NEIGHBOURS, self._order.ends[place]))
 
     def is_row(self, item: int, graded: RowMark) -> bool | None:
         """Tell whether this item is the row that was graded. None where the digests cannot say."""
@@ -90,12 +102,13 @@ class RowMarks:
     @cached_property
     def common(self) -> Array:
         """(N,) bool: the rows that another table may well hold too."""
-        rows = np.flatnonzero(self._current & np.isfinite(self.figures[:, 0]))
+        rows = np.flatnonzero(self._current)
         _, which, counts = np.unique(self._contents[rows], return_inverse=True, return_counts=True)
         found = np.zeros(len(self._ids), bool)
         found[rows] = counts[which] > 1
-        # The figures of sure rows coincide although their cells do not.
-        telling = are_telling(*self.figures[rows, :2].T) | (self._digests is not None)
+        # Invalid rows, and the figures of sure ones, coincide in tables whose rows are otherwise all unlike.
+        mean, std = self.figures[rows, :2].T
+        telling = are_telling(mean, std) if self._digests is None else np.isfinite(mean)
         if len(np.unique(which[found[rows] & telling])) > _FEW_REPEATED * len(counts):
             found[rows] = True
         return found

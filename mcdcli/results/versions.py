@@ -65,11 +65,8 @@ class Version:
         return same_text and self.has_figures(result.mean, result.std, result.area) and self.has_place(result)
 
     def marks(self) -> str:
-        """The text of all but the figures, which the page has anyway."""
+        """Spell all but the figures and the row's mark, which the page has anyway."""
         parts = {
-            f"cells={self.mark.cells}": self.mark.cells,
-            f"near={self.mark.near}": self.mark.near,
-            "common=1": self.mark.common,
             f"text={self.text}": self.text,
             f"kept={self.kept}": self.kept,
             f"row={self.row}/{self.of}": self.of > 1,

@@ -104,7 +104,7 @@ def _as_scored(settings: Settings, record: Record) -> Settings:
     stored = {
         name: DECLARATIONS[name].parse(record.values[name]) for name in _DECODING if name in record.values
     }
-    return replace(settings, **stored)
+    return replace(settings, **(stored if record.inferred else {"no_exif": False} | stored))
 
 
 def _model_classes(results: Results, choices: Choices) -> list[str]:
@@ -199,9 +199,6 @@ def _shown(
         pictures = dict(zip(places, embed(ids, own, settings, options, progress, layers), strict=False))
     for row in places if results.area_classes else ():
         versions[row] = replace(versions.get(row, Version()), area=results.foreground[row])
-    for row in places:
-        if any(mark := results.marks.of(row)):
-            versions[row] = replace(versions.get(row, Version()), mark=mark)
     files = {row: paths[row] for row, picture in pictures.items() if picture.digest and paths}
     replaced = replaced_rows(results, file, files)
     for row in files:
@@ -215,11 +212,15 @@ def _shown(
     drawn = [{} if row in replaced else picture.layers for row, picture in pictures.items()]
     if options.maps:
         warn_of_faults(drawn, ids, options.maps)
+    marks = (
+        f"{text} {versions[row].marks()}" if row in versions else text
+        for row, text in zip(places, results.marks.texts(rows), strict=True)
+    )
     return {
         "pictures": [picture.embedded for picture in pictures.values()] if are_shown else None,
         "layers": drawn if layers else None,
         "originals": [original_of(picture, files.get(row, ""), output) for row, picture in pictures.items()],
-        "marks": {at: versions[row].marks() for at, row in enumerate(places) if row in versions},
+        "marks": {at: text.strip() for at, text in enumerate(marks) if text},
     }
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 import mcdcli
+from mcdcli.labels.matching import Labels
 from tests.labelled_study import make_study, regression_study, write_csv
 from tests.review.clinic import reported
 from tests.scenes import put
@@ -18,6 +19,7 @@ TABLE = "id;a;b;c;d\np;1,5;2;3;4\nq;4;3,5;2;1\nr;0,5;1;1;1\n"
     "lines",
     [
         "id,label,review_queue\np,1.412,referred\nq,-2.500,referred\n",
+        "ID,Label,Review_Queue\np,1.412,referred\nq,-2.500,referred\n",
         "id;label;review_queue\r\np;1,412;referred\r\nq;-2,5;referred\r\n",
         "id;label;review_queue\r\np;1.412;referred\r\nq;-2.500;referred\r\n",
         "id\tlabel\treview_queue\np\t1,412\treferred\nq\t-2,500\treferred\n",
@@ -59,3 +61,12 @@ def test_a_class_that_is_called_na_counts_as_reviewed(cli, binary, tmp_path):
     labels = put(tmp_path / "y.csv", "id,label,review_queue\np0,NA,referred\n")
     waiting = reported(cli, tmp_path / "r.csv", "--reviewed", labels)["referred"]
     assert "p1" in waiting and "p0" not in waiting
+
+
+def test_a_spreadsheets_word_for_true_still_marks_a_spot_check(tmp_path):
+    labels = put(
+        tmp_path / "y.csv", "id;label;review_queue;spot_check\np;ill;referred;WAHR\nq;ill;referred;FALSCH\n"
+    )
+    found = Labels(str(labels))
+    found.keep_spot_checks()
+    assert found.match(["p", "q"], None, {}).texts == ["ill", ""]
