@@ -158,8 +158,8 @@ def _warn_of(
     if doubts := [(name, doubt) for picture, name, _ in tried if (doubt := picture.remarks.doubt)]:
         warn(
             f"{len(doubts):,} of {len(tried):,} pictures may not be shown as the model saw them, such as "
-            f"{doubts[0][0]}, which is {doubts[0][1].subjects[0]}. Set levels or bands in a settings "
-            "file, and name it with --config."
+            f"{doubts[0][0]}, which is {doubts[0][1].subjects[0]}. Give score --levels or --bands, or put "
+            "them in a settings file and name it with --config."
         )
     if len(pictures) < len(ids):
         warn(

@@ -80,7 +80,7 @@ def test_filters_tabs_and_pages(binary, review, visit):
     assert listed(page) == [row["id"] for row in sorted(sure, key=lambda row: -float(row["mean"]))][:50]
 
 
-def test_picks_survive_a_new_page_but_not_a_new_item(binary, review, visit):
+def test_picks_survive_a_new_page_but_not_a_new_item(binary, review, visit, tmp_path):
     arguments = binary.model, binary.table, "--features", "a,b,c,d"
     path, _ = review(*arguments)
     one, other = visit(path), visit(path)
@@ -91,7 +91,10 @@ def test_picks_survive_a_new_page_but_not_a_new_item(binary, review, visit):
     other.keyboard.press("0")
     one.wait_for_selector("#progress:text-matches('^2 ')")
     assert visit(review(*arguments)[0]).inner_text("#progress").startswith("2 ")
-    assert visit(review(*arguments, "--input-std", 2)[0]).inner_text("#progress").startswith("0 ")
+    assert visit(review(*arguments, "--input-std", 2)[0]).inner_text("#progress").startswith("2 ")
+    others = [["id", *FEATURES], *([f"p{at}", *x] for at, x in enumerate(binary.x + 0.01))]
+    path, _ = review(binary.model, write_csv(tmp_path / "others.csv", others))
+    assert visit(path).inner_text("#progress").startswith("0 ")
 
 
 def test_a_browser_that_cannot_store_says_so(binary, review, open_page, tmp_path):

@@ -221,6 +221,19 @@ def test_the_released_pages_grades_carry_over(open_page, cli, tmp_path):
     assert marks(page)[0] == "" and page.inner_text("#undownloaded") == "0"
 
 
+def test_the_second_releases_grades_of_numbered_rows_carry_over(visit, cli, tmp_path):
+    """The files in released/numbered are from commit f673e8d. Every row is graded, one of them invalid."""
+    folder = Path(shutil.copytree(RELEASED / "numbered", tmp_path / "old"))
+    data = reported(cli, folder / "results.csv")
+    page = visit(data["path"])
+    stored = (folder / "storage.json").read_text().replace("RESULTS", data["key"])
+    page.evaluate(f"Object.entries({stored}).forEach(each => localStorage.setItem(...each))")
+    page.reload()
+    assert dict(zip(listed(page), marks(page), strict=True)) == labels_in(folder / "download.csv")
+    for labels in (folder / "download.csv", downloaded(page, tmp_path)):
+        assert reported(cli, folder / "results.csv", "--reviewed", labels)["referred"] == []
+
+
 def test_the_released_pages_elements_and_keys_still_work(clinic, open_page):
     """released/elements.txt has the ids in the page of commit dfd5a9f, but for that of a policy's promise."""
     clinic.score()
