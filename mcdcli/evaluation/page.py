@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mcdcli.evaluation.panels import Found, panels_of, rule_in_words
 from mcdcli.outputs.pages import write_page
+from mcdcli.results.private_paths import shortened, without_folders
 
 _LEFT_OUT = {
     "unmatched_labels": "Labels that match no item",
@@ -17,14 +18,17 @@ _NAMED = 200
 
 
 def write_evaluation_page(path: Path, found: Found, charts: Mapping[str, str]) -> None:
-    left_out = [(words, found[key]["count"], found[key]["ids"][:_NAMED]) for key, words in _LEFT_OUT.items()]
+    left_out = [
+        (words, found[key]["count"], list(map(shortened, found[key]["ids"][:_NAMED])))
+        for key, words in _LEFT_OUT.items()
+    ]
     write_page(
         path,
         "evaluation/evaluation.html",
-        found=found,
+        found={**found, "notes": list(map(without_folders, found["notes"]))},
         regression=found["task"] == "regression",
         unit="cases" if "cases" in found else "items",
-        warnings=found.get("warnings", ()),
+        warnings=list(map(without_folders, found.get("warnings", ()))),
         charts=charts,
         tables=panels_of(found),
         rule=rule_in_words(found),

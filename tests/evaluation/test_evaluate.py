@@ -283,3 +283,13 @@ def test_nothing_is_best_that_random_referral_beats(cli, tmp_path):
     assert found["best_measure"] == "random" and "No measure but the second opinion" in found["verdict"]
     assert "best" not in cli("evaluate", study.model, study.table, "--labels", "truth").stdout
     assert 'class="best"' not in (tmp_path / "page.html").read_text()
+
+
+def test_the_page_holds_no_absolute_path(cli, tmp_path):
+    pictures = sorted(IMAGES.glob("*.png"))
+    rows = "".join(f"{each},{each.stem[-1]}\n" for each in pictures[1:])
+    labels = put(tmp_path / "y.csv", f"id,label\n{rows}{tmp_path}/gone/a.png,1\n")
+    done = cli("evaluate", DIGITS, *pictures, "--labels", labels, "--html", tmp_path / "e.html")
+    page = (tmp_path / "e.html").read_text()
+    assert done.exit_code == 0 and pictures[0].name in page and "gone/a.png" in page
+    assert str(IMAGES.parent) not in page and str(tmp_path) not in page
