@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
@@ -51,7 +52,9 @@ def choose_outputs(outputs: Sequence[Output], settings: Settings) -> tuple[str, 
             "The model gives only labels or whole numbers; export it with its scores as an output."
         )
     if settings.output_name is not None and settings.output_name not in names:
-        raise UsageError(f"--output-name {settings.output_name} is none of the model's: {', '.join(names)}.")
+        raise UsageError(
+            f"--output-name {shlex.quote(settings.output_name)} is none of the model's: {', '.join(names)}."
+        )
     if settings.variance_head and len(real) == 2:
         named_noise = _NOISE_NAME.search(names[0]) and not _NOISE_NAME.search(names[1])
         first = settings.output_name or names[1 if named_noise else 0]
@@ -149,7 +152,7 @@ def insertions(layers: Sequence[Layer], has_sites: bool, settings: Settings) -> 
     chosen = sorted({index for place in places for index in _layers_at(place, layers)})
     if not chosen:
         raise McdcliError(
-            f"The model has no layer to put dropout before (--dropout-at {','.join(places)}); "
+            f"The model has no layer to put dropout before (--dropout-at {shlex.quote(','.join(places))}); "
             "`mcdcli inspect` lists its linear and convolution layers."
         )
     return {

@@ -4,6 +4,7 @@ import hashlib
 import mmap
 import os
 import re
+import shlex
 import zipfile
 from pathlib import Path
 
@@ -38,7 +39,9 @@ def identify(path: Path) -> str:
     if re.match(rb"\x80[\x02-\x05]", start):
         raise _pickled(path)
     if start[8:10] == b'{"' and (path.parent / "config.json").is_file():
-        raise McdcliError(f"{path} holds weights but no network; name its folder, {path.parent}.")
+        raise McdcliError(
+            f"{path} holds weights but no network; name its folder, {shlex.quote(str(path.parent))}."
+        )
     if start[8:10] == b'{"':
         raise McdcliError(f"{path} holds safetensors weights but no network. {_EXPORT_LINES}")
     if start.startswith(b"\x89HDF") or start[4:8] == b"TFL3":

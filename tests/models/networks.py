@@ -11,7 +11,9 @@ from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from mcdcli.models.network import Network
 from mcdcli.sampling.masks import MaskKey, draw_masks
+from mcdcli.settings import Settings
 
 DROPOUT_MODULES = (
     nn.modules.dropout._DropoutNd,
@@ -160,6 +162,10 @@ ROUTES = {
         with_dropout_active(network), x, path, dynamo=True, dynamic_shapes=({0: torch.export.Dim.AUTO},)
     ),
 }
+
+
+def described(path, **settings):
+    return Network(path, Settings(**settings), threads=1).description
 
 
 def export(network, x, folder, route="scripted"):

@@ -83,7 +83,7 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(harm, tmp_path, monkeypat
     if harm == "not a folder":
         folder.touch()
     else:
-        mcdcli.Scorer(path).sample(graphs.X)
+        mcdcli.Scorer(path, task="multiclass").sample(graphs.X)
         assert len(list(folder.iterdir())) == 2
         for entry in folder.iterdir():
             data = entry.read_bytes()
@@ -91,8 +91,17 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(harm, tmp_path, monkeypat
                 data[:-30] if harm == "cut" else data.replace(graphs.W1.tobytes(), bytes(graphs.W1.nbytes))
             )
     np.testing.assert_allclose(
-        mcdcli.Scorer(path).sample(graphs.X), graphs.softmax(graphs.expected()), atol=1e-5
+        mcdcli.Scorer(path, task="multiclass").sample(graphs.X), graphs.softmax(graphs.expected()), atol=1e-5
     )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such modes")
+def test_cached_weights_are_for_their_owner_alone(tmp_path, monkeypatch):
+    folder = tmp_path / "cache"
+    monkeypatch.setenv("MCDCLI_CACHE_DIR", str(folder))
+    mcdcli.Scorer(graphs.write(tmp_path), task="multiclass").sample(graphs.X)
+    assert folder.stat().st_mode & 0o777 == 0o700
+    assert {entry.stat().st_mode & 0o777 for entry in folder.iterdir()} == {0o600}
 
 
 def test_the_cache_keeps_to_its_budget(tmp_path, monkeypatch):

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -106,13 +105,14 @@ class Attends(nn.Module):
 
 @pytest.mark.parametrize(("make", "width"), [(networks.Encoder, 8), (Attends, 6)])
 @pytest.mark.parametrize("route", ["traced", "pt2-fixed", "scripted", "pt2-active", "onnx-legacy"])
-def test_attention_that_lost_its_dropout_gets_a_warning(route, make, width, tmp_path):
+def test_attention_that_lost_its_dropout_is_named(route, make, width, tmp_path):
     path = export(*prepared(make, (5, width)), tmp_path, route)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        mcdcli.Scorer(path, task="regression")
-    warned = any("1 attention layer has no dropout" in str(each.message) for each in caught)
-    assert warned == (route in ("traced", "pt2-fixed"))
+    found, lost = networks.described(path), route in ("traced", "pt2-fixed")
+    # Only a transformer layer shows, by its other sites, that its attention had dropout.
+    assert any("1 attention layer has no dropout" in each for each in found.warnings) == (
+        lost and make is Attends
+    )
+    assert any(each.startswith("layer.self_attn") for each in found.dormant) == (lost and make is not Attends)
 
 
 @pytest.mark.parametrize("route", ["traced", "pt2-fixed"])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torchvision.ops import StochasticDepth
 
 import mcdcli
 from tests.models import networks
@@ -13,7 +14,7 @@ ARCHITECTURES = {
     "mlp": (networks.mlp, (6,), ["element"] * 2),
     "cnn": (networks.Cnn, (3, 8, 8), ["channel", "element", "element"]),
     "mobilenet": (networks.mobilenet, (3, 32, 32), ["element"]),
-    "efficientnet": (networks.efficientnet, (3, 16, 16), ["element"]),
+    "efficientnet": (networks.efficientnet, (3, 16, 16), ["path", "element"]),
     "vit": (networks.vit, (3, 16, 16), ["element", "attention", "element", "element", "element"]),
     "encoder": (networks.Encoder, (5, 8), ["attention", "element", "element", "element"]),
     "lstm": (networks.Recurrent, (5, 8), ["recurrent", "element"]),
@@ -44,6 +45,8 @@ def torch_samples(network, x, lost):
             module.dropout = 0.0
         if isinstance(module, nn.RNNBase) and "recurrent" in lost:
             module.dropout = 0.0
+        if isinstance(module, StochasticDepth):
+            module.training = "path" not in lost
     torch.manual_seed(1)
     with torch.no_grad():
         outputs = active(x.repeat(PASSES, *[1] * (x.dim() - 1)))
@@ -63,7 +66,7 @@ def assert_same_distribution(ours, theirs):
 def test_passes_are_distributed_as_torchs_own(name, route, tmp_path):
     make, shape, kinds = ARCHITECTURES[name]
     network, x = networks.prepared(make, shape)
-    lost = LOST.get(route, set())
+    lost = LOST.get(route, set()) | (set() if route == "scripted" else {"path"})
     scorer = mcdcli.Scorer(networks.export(network, x, tmp_path, route), passes=PASSES, task="regression")
     ours = scorer.sample(x[:3])
     member = scorer._pipeline.model.bind((shape,)).members[0]

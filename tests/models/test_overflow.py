@@ -164,9 +164,13 @@ def test_exact_products_give_what_the_quantised_layers_mean(make, shape, engine,
 
 
 @pytest.mark.skipif("onednn" not in torch.backends.quantized.supported_engines, reason="needs oneDNN")
-def test_a_product_that_cannot_be_made_exact_gets_a_warning(tmp_path, monkeypatch):
+def test_a_product_that_cannot_be_made_exact_is_refused_where_it_overflows(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.backends.quantized, "engine", "onednn")
     layers = quantized.Quantize(0.1, 0, torch.quint8), intrinsic.quantized.LinearTanh(6, 4)
     network = nn.Sequential(*layers, quantized.DeQuantize(), nn.Dropout(0.5)).eval()
-    with pytest.warns(mcdcli.McdcliWarning, match="linear_tanh can overflow.*before quantisation"):
-        mcdcli.Scorer(export(network, torch.ones(2, 6), tmp_path, "traced"), task="regression")
+    path = export(network, torch.ones(2, 6), tmp_path, "traced")
+    monkeypatch.setattr(overflow, "products_overflow", lambda: True)
+    with pytest.raises(mcdcli.McdcliError, match=r"linear_tanh can overflow.*before quantisation"):
+        mcdcli.Scorer(path, task="regression")
+    monkeypatch.setattr(overflow, "products_overflow", lambda: False)
+    assert mcdcli.Scorer(path, task="regression").sample(np.ones((1, 6))).shape == (20, 1, 4)

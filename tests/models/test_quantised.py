@@ -1,6 +1,5 @@
 """Statically quantised models, against their float originals under the same masks."""
 
-import warnings
 from itertools import product
 
 import numpy as np
@@ -12,13 +11,10 @@ from torch import nn
 from torch.ao import quantization as eager
 
 import mcdcli
-from mcdcli.models.files import model_hash
-from mcdcli.sampling.loading import LoadedModel
-from mcdcli.settings import Settings
-from mcdcli.settings.policy import parse_policy
+from mcdcli.models.choices import CLIPPED_WARNING
 from tests.models import graphs
 from tests.models.graphs import DROPOUT, HIDDEN, X
-from tests.models.networks import export, prepared
+from tests.models.networks import described, export, prepared
 
 
 def dense(activation=nn.ReLU):
@@ -87,9 +83,9 @@ def test_a_last_clip_holds_in_every_pass(tmp_path):
     assert_alike(small, original, x)
 
 
-def test_an_output_whose_range_starts_at_zero_gets_a_warning(tmp_path):
-    with pytest.warns(mcdcli.McdcliWarning, match="passes below 0"):
-        mcdcli.Scorer(quantised(lambda: shifted(9), (6,), tmp_path)[0], task="regression")
+def test_an_output_whose_range_starts_at_zero_is_damped(tmp_path):
+    (words,) = described(quantised(lambda: shifted(9), (6,), tmp_path)[0]).damped
+    assert "passes below 0" in words
 
 
 @pytest.mark.filterwarnings("error::mcdcli.McdcliWarning")
@@ -99,8 +95,7 @@ def test_an_output_whose_range_starts_at_zero_gets_a_warning(tmp_path):
 def test_ranges_measured_without_dropout_do_not_clip_the_passes(make, shape, form, per_channel, tmp_path):
     small, original, x = quantised(make, shape, tmp_path, form, per_channel)
     assert_alike(small, original, x)
-    for model, expected in ((small, True), (original, False)):
-        assert warns_of_an_early_policy(model) == expected
+    assert described(small).damped == ()
 
 
 @pytest.mark.parametrize(
@@ -117,14 +112,6 @@ def test_integer_products_do_not_overflow(shape, form, activations, tmp_path):
     x = torch.linspace(0.7, 1, 7 * 16).reshape(7, *shape)
     small, original = quantise(network, x, tmp_path, form, activations=activations)
     assert_alike(small, original, x)
-
-
-def warns_of_an_early_policy(model):
-    table = {"format": 1, "model-hashes": [model_hash(model)], "mask-version": 1}
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        LoadedModel(model, Settings(policy=parse_policy(table, model)))
-    return any("could still clip the passes" in str(each.message) for each in caught)
 
 
 def with_quantised_head(network, x):
@@ -151,11 +138,11 @@ def test_nor_do_torchs(make, shape, route, inserted, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("route", ["scripted", "traced"])
-def test_a_torch_layer_with_no_twin_gets_a_warning_of_clipped_passes(route, tmp_path):
+def test_a_torch_layer_with_no_twin_damps_the_passes(route, tmp_path):
     network, x = prepared(lambda: dense(nn.ELU), (6,))
     path = export(with_quantised_head(network, x), x, tmp_path, route)
-    with pytest.warns(mcdcli.McdcliWarning, match="clip the passes.*before quantisation"):
-        assert mcdcli.Scorer(path, task="regression").sample(x).std(axis=0).min() > 0
+    assert described(path).damped == (CLIPPED_WARNING,)
+    assert mcdcli.Scorer(path, task="regression").sample(x).std(axis=0).min() > 0
 
 
 def test_so_does_an_onnx_operator(tmp_path):
@@ -164,5 +151,5 @@ def test_so_does_an_onnx_operator(tmp_path):
         "q = QuantizeLinear(d, step, zero)\n c = Concat<axis=1>(q, q)\n y = DequantizeLinear(c, step, zero)"
     )
     path = graphs.write(tmp_path, body, "(float[N,4] x) => (float[N,16] y)")
-    with pytest.warns(mcdcli.McdcliWarning, match="clip the passes.*before quantisation"):
-        assert mcdcli.Scorer(path, task="regression").sample(X).max() == pytest.approx(1.27)
+    assert described(path).damped == (CLIPPED_WARNING,)
+    assert mcdcli.Scorer(path, task="regression").sample(X).max() == pytest.approx(1.27)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,7 @@ def contents_of(folder: Path) -> Contents:
 
 def _what_to_name(folder: Path) -> str:
     for snapshot in sorted(folder.glob(f"snapshots/*/{CONFIG}"))[:1]:
-        return f"name one of its snapshots, such as {snapshot.parent}"
+        return f"name one of its snapshots, such as {shlex.quote(str(snapshot.parent))}"
     return "the first argument is the model file, or a Hugging Face or timm folder"
 
 
@@ -117,7 +118,9 @@ def _weights(folder: Path) -> tuple[Path, ...]:
             )
         return tuple(_checked(folder / name) for name in names)
     for export in [*sorted(folder.glob("*.onnx")), *sorted(folder.glob("onnx/*.onnx"))][:1]:
-        raise McdcliError(f"{folder} has no {_WEIGHTS}; name the model file, such as {export}.")
+        raise McdcliError(
+            f"{folder} has no {_WEIGHTS}; name the model file, such as {shlex.quote(str(export))}."
+        )
     for pickled in sorted(each for each in folder.iterdir() if each.suffix in (".bin", ".pt", ".pth"))[:1]:
         raise McdcliError(
             f"{folder} has no {_WEIGHTS}, and mcdcli never unpickles files such as {pickled.name}. Download the "

@@ -117,7 +117,7 @@ class OnnxDraft:
             nodes = [replaced.get(node, node) for node in nodes]
             live |= {node.outputs[0] for node in replaced.values()}
             damped += [choices.CLIPPED_WARNING] if still_clips(graph, marked) else []
-            warnings += [FLOORED_WARNING] if is_floored(graph.outputs[0]) else []
+            damped += [FLOORED_WARNING] if is_floored(graph.outputs[0]) else []
         make_unsigned(graph, stored_too=False)  # the runtime sees to stored weights, where it needs to
         self._layers = [next(value.name for value in node.outputs if value in live) for node in nodes]
         self._add_features(nodes)

@@ -30,7 +30,7 @@ from mcdcli.models.torch.layers import (
 )
 from mcdcli.models.torch.outputs import describe_outputs
 from mcdcli.models.torch.quantised.clipping import float_after
-from mcdcli.models.torch.quantised.overflow import overflow_warnings, without_overflow
+from mcdcli.models.torch.quantised.overflow import refuse_overflow, without_overflow
 from mcdcli.models.torch.torchscript import load_torchscript
 from mcdcli.models.torch.watching import Watcher, settled_branches
 from mcdcli.records import InputSpec, Shape, Tensors
@@ -90,7 +90,7 @@ class TorchDraft:
         known = jit.values_by_name(graph)
         replaced = float_after(graph, [known[mark.output] for mark in marks])
         damped = (choices.CLIPPED_WARNING,) if replaced is None else ()
-        warnings += overflow_warnings(graph)
+        refuse_overflow(graph)
         replaced = (replaced or {}) | without_overflow(graph)
         nodes = [WeightNode(replaced.get(each.node.outputsAt(0).unique(), each.node)) for each in nodes]
         self._layers = [jit.named(each.node.outputsAt(0)) for each in nodes]

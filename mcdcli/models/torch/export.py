@@ -69,7 +69,10 @@ def _exported(graph: jit.Graph, plan: Plan, x: Tensors) -> bytes:
     places = input_places(plan)
     masks = [spread(mask, place, size)[0] for mask, place in zip(identity_inputs(plan), places, strict=True)]
     batch = [] if plan.most else [0]
-    free = {f"mcdcli_input{at}": batch + [1] * (shape == ANY_LENGTH) for at, shape in enumerate(plan.shapes)}
+    free = {
+        f"mcdcli_input{at}": [*batch, 1] if shape == ANY_LENGTH else batch
+        for at, shape in enumerate(plan.shapes)
+    }
     for at, place in enumerate(places):
         free[f"{MASK}{at}"] = place.free_axes if plan.any_length or batch else []
     _spell_out_unflatten(graph)

@@ -14,7 +14,7 @@ def raw(path, x=X, **settings):
 
 
 def plan_of(path, shape=(4,), **settings):
-    return mcdcli.Scorer(path, **settings)._pipeline.model.bind((shape,)).members[0].plan
+    return mcdcli.Scorer(path, task="regression", **settings)._pipeline.model.bind((shape,)).members[0].plan
 
 
 def constants(**values):
@@ -220,8 +220,10 @@ def test_dropout_that_cannot_be_made_live_is_named(tmp_path):
     branch = "t () => (float[N,3] r) { on = Constant<value=bool {1}>()\n r = Dropout(z, p, on) }"
     body = HIDDEN + DROPOUT + "z = MatMul(d, w2)\n yes = Constant<value=bool {1}>()\n"
     body += f"y = If<then_branch={branch}, else_branch=e () => (float[N,3] k) {{ k = Identity(z) }}>(yes)"
-    with pytest.warns(mcdcli.McdcliWarning, match="stays off at .*inside an If"):
-        np.testing.assert_allclose(raw(write(tmp_path, body)), expected(), atol=1e-5)
+    path = write(tmp_path, body)
+    (words,) = mcdcli.inspect(path)["inactive_dropout"]
+    assert "inside an If" in words
+    np.testing.assert_allclose(raw(path), expected(), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -256,7 +258,9 @@ def test_no_site_that_reaches_the_output_is_refused(body, tmp_path):
 def test_nothing_is_squashed_twice_and_the_scores_are_found(ending, outputs, tmp_path):
     signature = f"(float[N,4] x) => ({outputs.replace('float', 'float[N,K]').replace('int64', 'int64[N,1]')})"
     path = write(tmp_path, HIDDEN + DROPOUT + "z = MatMul(d, w2)\n" + ending, signature)
-    np.testing.assert_allclose(mcdcli.Scorer(path).sample(X), softmax(expected()), atol=1e-5)
+    np.testing.assert_allclose(
+        mcdcli.Scorer(path, task="multiclass").sample(X), softmax(expected()), atol=1e-5
+    )
 
 
 def test_two_candidate_outputs_need_a_name(tmp_path):

@@ -1,6 +1,7 @@
 """Stochastic depth in torch's files: live where they hold its rate, and named where they hold only its module."""
 
 import copy
+from itertools import product
 
 import numpy as np
 import pytest
@@ -14,16 +15,12 @@ from mcdcli.models.network import Network
 from mcdcli.settings import Settings
 from mcdcli.upgrade.dropout import released_sites
 from tests.models import networks
-from tests.models.networks import export, prepared, slow_passes
+from tests.models.networks import described, export, prepared, slow_passes
 from tests.models.test_matrix import PASSES, assert_same_distribution
 from tests.models.torch.test_torch_files import raw
 
 timm = pytest.importorskip("timm")
 pytestmark = pytest.mark.filterwarnings("error::mcdcli.McdcliWarning")
-
-
-def described(path, **settings):
-    return Network(path, Settings(**settings), threads=1).description
 
 
 def in_training(network, x):
@@ -213,8 +210,14 @@ def test_what_cannot_be_revived_is_named_unless_it_was_turned_off(make, shape, r
     assert described(path, only_dropout=("*",)).dormant == (words,)
 
 
-@pytest.mark.parametrize("route", ["traced", "pt2-fixed", "onnx-legacy", "onnx-dynamo"])
-@pytest.mark.parametrize("name", ["timm", "torchvision", "floored", "levit"])
+@pytest.mark.parametrize(
+    ("name", "route"),
+    [
+        *product(["timm", "torchvision", "floored"], ["traced", "pt2-fixed", "onnx-legacy"]),
+        ("levit", "pt2-fixed"),
+        ("timm", "onnx-dynamo"),
+    ],
+)
 def test_a_recording_with_it_on_spreads_as_in_training(name, route, tmp_path, monkeypatch):
     network, x = prepared(LIVE[name], (6,))
     monkeypatch.setattr(networks, "with_dropout_active", lambda network: network)

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 import mcdcli
 from tests.models import networks
-from tests.models.networks import export, prepared, slow_passes
+from tests.models.networks import described, export, prepared, slow_passes
 from tests.models.test_matrix import PASSES, assert_same_distribution
 
 ENGINES = ["onnxruntime", "torch"]
@@ -276,8 +276,8 @@ def test_a_fused_transformer_layer_is_named(tmp_path):
     network, x = prepared(networks.Encoder, (5, 8))
     with torch.no_grad():
         path = export(network, x, tmp_path, "traced")
-    with pytest.warns(mcdcli.McdcliWarning, match="stays off at layer: the trace kept a fused kernel"):
-        assert raw(path, x, dropout=0.2).std(axis=0).min() > 0
+    assert described(path).dormant[0].startswith("layer: the trace kept a fused kernel")
+    assert raw(path, x, dropout=0.2).std(axis=0).min() > 0
 
 
 class Variational(Base):
@@ -367,8 +367,8 @@ class GuardedWithMore(Base):
 
 
 def test_dropout_that_is_tied_to_other_training_steps_is_named(tmp_path):
-    with pytest.warns(mcdcli.McdcliWarning, match="stays off at dropout: it runs only in training"):
-        mcdcli.Scorer(export(*prepared(GuardedWithMore, (6,)), tmp_path))
+    (words,) = described(export(*prepared(GuardedWithMore, (6,)), tmp_path)).dormant
+    assert words.startswith("dropout: it runs only in training")
 
 
 class DropsWeights(Base):

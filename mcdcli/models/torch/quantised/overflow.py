@@ -7,6 +7,7 @@ import re
 
 import torch
 
+from mcdcli.errors import McdcliError
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.jit import Graph, Node
 from mcdcli.models.torch.quantised.twins import float_twin
@@ -34,13 +35,13 @@ def without_overflow(graph: Graph) -> dict[int, Node]:
     return replaced
 
 
-def overflow_warnings(graph: Graph) -> list[str]:
-    """On any processor, since a cache or a cluster may take the model to another."""
-    return [
-        f"The model's {kind} can overflow on an x86 processor without VNNI, and give wrong scores; "
-        "quantise it for the x86 backend, or score the model from before quantisation."
-        for kind in sorted({node.kind() for node in _in_use(graph, _WITHOUT_TWIN)})
-    ]
+def refuse_overflow(graph: Graph) -> None:
+    """These have no exact form. They do not export either, so each machine that runs them comes here."""
+    if (found := _in_use(graph, _WITHOUT_TWIN)) and products_overflow():
+        raise McdcliError(
+            f"The model's {found[0].kind()} can overflow on this processor, which lacks VNNI, and give wrong "
+            "scores; quantise it for the x86 backend, or score the model from before quantisation."
+        )
 
 
 def products_overflow() -> bool:
