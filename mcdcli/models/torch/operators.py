@@ -21,7 +21,7 @@ _GETATTR = re.compile(r"""\bgetattr\(([^(),"'#\n]+), "([^"\\\n]*)"\)""")  # as t
 _NAME = r"(?:[.\n\r])[\s\\]*"
 _SUSPECT = re.compile(
     rf"{_NAME}(?P<call>{'|'.join(_REACH_OUT)})\b(?![.]| ?: | = )"
-    rf"|(?<![\w.\"])(?P<other>ops\b(?!\.(?:{'|'.join(_NAMESPACES)})\.| ?: | [a-z])[.\w]*)"
+    rf"|(?<![\w.\"])(?P<other>ops\b(?!\.(?:{'|'.join(_NAMESPACES)})\.| ?: | [a-z]|\. [A-Z]|\.?\")[.\w]*)"
     r"|(?P<hidden>\bgetattr\b)"
 )
 

@@ -268,7 +268,7 @@ class Innocent(Base):
 
     def forward(self, x) -> tuple[Tensor, list[str]]:
         if x.dim() != 2:
-            raise ValueError("these ops cannot save such a tensor")
+            raise ValueError("these ops cannot save it, nor can custom ops. Use other ops")
         print("a line that was left from debugging")
         return self.last(self.drop(self.ops(self.first(x)))), ["save", "ops", "from_file"]
 
