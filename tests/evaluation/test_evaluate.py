@@ -18,6 +18,7 @@ from tests.labelled_study import (
     sampled_class,
     write_csv,
 )
+from tests.scenes import DIGITS, IMAGES, put
 
 
 @pytest.fixture(scope="module")
