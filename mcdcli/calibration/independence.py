@@ -22,7 +22,7 @@ from mcdcli.labels.repeats.near_copies import near_copies
 from mcdcli.records import Array
 from mcdcli.settings import Policy, Settings
 
-_CASE_COLUMNS = ("case", "case_id")
+_CASE_COLUMNS = ("case", "case_id", "case-id", "caseid")
 
 
 def case_column_of(labels: Labels, policy: Policy | None) -> str | None:
@@ -53,10 +53,15 @@ def refuse_unnamed_cases(inputs: Sequence[Input], settings: Settings, other_uses
 
 
 def refuse_queue(inputs: Sequence[Input], settings: Settings) -> None:
-    """Where the input is itself a list of referrals, and so holds nothing to compare them with."""
+    """Where the input is itself one side of a rule's verdict, and so holds nothing to compare that with."""
     for given in _tables(inputs, settings):
-        referred = {cell.lower() for cell in _column(given, settings, "refer")} == {"true"}
-        if referred or any(_column(given, settings, REVIEW_COLUMN)):
+        verdicts = {cell.lower() for cell in _column(given, settings, "refer")}
+        if verdicts == {"false"}:
+            raise UsageError(
+                f"{given} lists only items that were let through, so a promise from it would be void for the items "
+                "to come. Give all the items as the input; or, if these are all, remove the column refer."
+            )
+        if verdicts == {"true"} or any(_column(given, settings, REVIEW_COLUMN)):
             raise UsageError(
                 f"{given} lists referred items only, so a promise from it would be void for the items to come. Give "
                 "all the items as the input; a reviewer's download with spot checks can be their --labels."
