@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from datetime import datetime
 from functools import cached_property
 
@@ -119,6 +120,28 @@ class Results:
         if "current" not in self.table.column_names:
             return np.ones(len(self), bool)
         return np.asarray(self.table["current"].fill_null(True).to_numpy())
+
+    @cached_property
+    def displaced(self) -> Array:
+        """(N,) bool: rows that are no longer current only because another item took their row number."""
+        found = np.zeros(len(self), bool)
+        if self.current.all() or not {ROW_DIGEST, "scored_at"} <= {*self.own} or not self.marks.are_numbered:
+            return found
+        digests = self.texts(ROW_DIGEST)
+        if self.marks.common[self.current].all():  # rows coincide, so a grade might be that of a namesake
+            keys = list(zip(self.ids, digests, strict=True))
+            counts = Counter(keys)
+            found[:] = [counts[key] == 1 for key in keys]
+        else:  # a row that was rescored, or moved in the table, counts once
+            latest = {digests[row]: row for row in np.lexsort((self.times, self.current))}
+            found[list(latest.values())] = True
+        # Only digests of the same columns show that the next row with this number is another.
+        columns: dict[str, str] = {}
+        for row in reversed(range(len(self))):
+            own = digests[row].partition("-")[0]
+            found[row] &= bool(own) and columns.get(self.ids[row]) == own
+            columns[self.ids[row]] = own
+        return np.asarray(found & ~self.current)
 
     @cached_property
     def cases(self) -> list[str] | None:

@@ -41,7 +41,8 @@ def write_cases(file: Path, output: Path, settings: Settings, options: ReportOpt
     latest = _latest_rows(results, file)
     cases, members = Cases.named([results.cases[row] for row in latest]), defaultdict(list)
     # A second eye brings back its whole case.
-    is_wanted = cases.highest((results.current & results.scored_since(options.since))[latest])
+    standing = results.current | results.displaced
+    is_wanted = cases.highest((standing & results.scored_since(options.since))[latest])
     for row, case in zip(latest.tolist(), cases.of_item.tolist(), strict=True):
         if is_wanted[case]:
             members[case].append(row)
@@ -57,7 +58,11 @@ def write_cases(file: Path, output: Path, settings: Settings, options: ReportOpt
 
 def _latest_rows(results: Results, file: Path) -> Array:
     """The current rows; and the last one of an item that --rescore no longer found, or its case would be cleared."""
-    ids, names, current = results.ids, results.cases or [], np.flatnonzero(results.current)
+    ids, names = results.ids, results.cases or []
+    # Within one case, a new row with the same number is a correction.
+    last = {(ids[row], names[row]): row for row in range(len(results))} if results.displaced.any() else {}
+    displaced = np.array([row for row in last.values() if results.displaced[row]], np.intp)
+    current = np.union1d(np.flatnonzero(results.current), displaced)
     still_there, open_cases = {ids[row] for row in current}, {names[row] for row in current} - {""}
     lapsed = {ids[row]: row for row in np.flatnonzero(~results.current) if ids[row] not in still_there}
     kept = [row for row in lapsed.values() if names[row] in open_cases]

@@ -52,8 +52,12 @@ def report(
     done = _reviewed(results, options, paths or (list(map(path_of, ids)) if are_pictures else None))
     choices = choices_for(results, settings)
     sure = sure_positives(results, settings, options.positive, _model_classes(results, choices))
-    in_scope, referred = recent & current, results.referrals
-    queue = make_queue(results, in_scope & ~done, current & ~done, sure, options.sort)
+    standing, referred = current | results.displaced, results.referrals
+    in_scope = recent & standing
+    # An audit counts only current rows, so a displaced spot check is not worth a grade.
+    unseen = standing & ~done
+    is_due = current | referred | (False if sure is None else sure)
+    queue = make_queue(results, recent & unseen & is_due, unseen, sure, options.sort)
     rows, tabs = _tabs(queue, are_pictures)
     data = {
         # With a grade's version, this tells the browser which results it was given for.
@@ -67,7 +71,7 @@ def report(
         **_described(results, rows, queue, choices, sure),
         **_shown(results, file, output, rows, paths, settings, options, progress),
     }
-    gone = recent & ~current & ~done
+    gone = recent & ~standing & ~done
     already = int((referred & in_scope & done).sum())
     # On a short page, counts that held the spot checks would tell what the model said of them.
     hidden = queue.blind & np.isfinite(results.figures("mean"))
