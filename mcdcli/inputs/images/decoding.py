@@ -20,7 +20,7 @@ from mcdcli.inputs.images.completeness import damage
 from mcdcli.inputs.images.deep import read_deep
 from mcdcli.inputs.images.frames import frames_in
 from mcdcli.inputs.images.levels import Remarks, eight_bit, opaque
-from mcdcli.inputs.images.pnm import with_plain_header
+from mcdcli.inputs.images.pnm import frames_in_pnm, with_plain_header
 from mcdcli.inputs.images.raster import Raster, Size, is_deep, raster_of
 from mcdcli.inputs.limits import MAX_PIXELS
 from mcdcli.inputs.signatures import DICOM_SUFFIXES, HEAD_BYTES, RAW_SUFFIXES, image_format, suffix_of
@@ -212,6 +212,7 @@ def _decode(
         file.seek(0)
     if kind == "PPM":
         file = with_plain_header(file)
+        frames = frames_in_pnm(file)
     opener = _opener(kind)
     if words := damage(file, kind):
         raise UnreadableError(words)

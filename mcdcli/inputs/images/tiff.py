@@ -81,14 +81,16 @@ def _first_series(tiff: TiffFile) -> Any:
     first = tiff.pages.first
     if not (tiff.is_ome or tiff.is_imagej or tiff.is_shaped or len(tiff.pages) > 1):
         return None
-    if len(tiff.pages) == 1 and first.photometric == PHOTOMETRIC.RGB:
+    is_lone_colour = len(tiff.pages) == 1 and first.photometric == PHOTOMETRIC.RGB
+    if is_lone_colour and tiff.filehandle.size < 2 * first.nbytes:  # no room for a second frame
         return None
     try:
-        return tiff.series[0]
+        series = tiff.series[0]
     except Exception:  # its parsers raise many kinds
         if len(tiff.pages) > 1:
             raise
         return None
+    return None if is_lone_colour and not series.is_truncated else series
 
 
 def _has_rows_as_pages(tiff: TiffFile, series: Any) -> bool:

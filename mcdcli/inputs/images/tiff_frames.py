@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ def frames_in_tiff(tiff: TiffFile, series: Any, per_frame: int) -> int:
     first: Any = tiff.pages.first
     if _is_marked_reduced(first) and first.subifds:  # a preview, with the picture proper beneath it
         return 1 + len(first.subifds)
+    beneath = islice(first.pages or (), _MOST_LOOKED_AT)
+    if hidden := sum(not _is_overview(page, first) for page in beneath):
+        return 1 + hidden
     if series is not None and series.is_truncated:  # one page describes them all, as in ImageJ's large stacks
         return int(series.size // (first.size * per_frame))
     if len(tiff.pages) <= per_frame:
