@@ -184,4 +184,22 @@ def _use(node: Node, index: int) -> Use:
         return Use("floor", result)
     if kind == "aten::masked_fill" and index == 1 and jit.number(node.inputsAt(2)) == 0:
         return Use("times_not", result, data=node.inputsAt(0))
+    if kind in ("aten::logical_not", "aten::bitwise_not"):
+        return Use("affine", result, 1, -1)
+    if kind == "aten::where" and index == 0 and node.inputsSize() == 3:
+        _, chosen, otherwise = node.inputs()
+        if _is_zero(otherwise) and _is_data(chosen):
+            return Use("times", result, data=chosen)
+        if _is_zero(chosen) and _is_data(otherwise):
+            return Use("times_not", result, data=otherwise)
     return Use("other")
+
+
+def _is_zero(value: Value) -> bool:
+    return (
+        value.node().kind() in ("aten::zeros", "aten::zeros_like", "aten::new_zeros") or jit.level(value) == 0
+    )
+
+
+def _is_data(value: Value) -> bool:
+    return bool(value.type().kind() == "TensorType" and value.node().kind() != "prim::Constant")

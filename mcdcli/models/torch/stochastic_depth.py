@@ -6,7 +6,7 @@ shows whether the draw is a mask. A guard whose draw is none, or that changes an
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from mcdcli.models.choices import first_of
@@ -19,7 +19,7 @@ from mcdcli.models.torch.training_mode import branches_on, computes, is_auxiliar
 
 _DROPS = re.compile("drop|stochastic_?depth", re.IGNORECASE)  # in the name of a module or its class
 _PATH_MODULES = re.compile(r"\w*(DropPath|StochasticDepth|DropBlock)\w*")
-_APPLIES_A_MASK = {"aten::mul", "aten::div", "aten::masked_fill"}
+_APPLIES_A_MASK = {"aten::mul", "aten::div", "aten::masked_fill", "aten::where"}
 _PASSES_ON = {
     "aten::item",
     "aten::Bool",
@@ -47,7 +47,7 @@ def take_drawing_branches(source: Graph, left_off: Collection[int]) -> set[int]:
         if number not in left_off
     ]
     for number, flag, branches in guards:
-        draws = _draws(branches)
+        draws = _draws(branches) or _rated_draws(branches, dataless)
         if not draws or is_auxiliary(branches):
             continue
         for draw in draws:
@@ -71,7 +71,8 @@ def settle_draws(frozen: Graph, doing_more: set[int]) -> tuple[set[int], tuple[s
     jit.drop_dead_code(frozen)
     draws = _tagged(frozen)
     left_off = doing_more.union(*(_guards_of(draw) for draw in draws if spelled_mask(draw) is None))
-    lost = [name_of(draw) for draw in draws if not left_off.isdisjoint(_guards_of(draw)) and _drops(draw)]
+    idle = [draw for draw in draws if not left_off.isdisjoint(_guards_of(draw))]
+    lost = [name_of(draw) for draw in idle if _drops(draw) or _scales_activations(frozen, draw)]
     words = "it runs only in training, and is no plain mask or comes with other steps"
     return left_off, (f"{first_of(list(dict.fromkeys(lost)))}: {words}",) if lost else ()
 
@@ -106,6 +107,25 @@ def _draws(branches: list[Node]) -> list[Node]:
     inner = [node for branch in branches for node in jit.nodes_within(branch)]
     read = (_past_conversions(value).node() for node in inner for value in node.inputs())
     return list({node.outputsAt(0).unique(): node for node in (*inner, *read) if is_random(node)}.values())
+
+
+def _rated_draws(branches: list[Node], dataless: set[int]) -> list[Node]:
+    """Those whose rate a guard picks, as in `rate = self.rate if self.training else 0.0`."""
+    picked = [value for branch in branches for value in branch.outputs()]
+    if [value.type().kind() for value in picked] != ["FloatType"]:
+        return []
+    steps = [node for node, meets_data in _steps_from(picked[0], dataless) if not meets_data]
+    read = (value.node() for node in steps for value in node.inputs())
+    return [node for node in (*steps, *read) if is_random(node)]
+
+
+def _steps_from(value: Value, dataless: set[int]) -> Iterator[tuple[Node, bool]]:
+    """Follow a value until it meets data. Gives each node on the way, and whether it is such an end."""
+    for node in (use.user for use in value.uses() if use.user.outputsSize() == 1):
+        meets_data = not _holds_no_data(node.output(), dataless)
+        yield node, meets_data
+        if not meets_data:
+            yield from _steps_from(node.output(), dataless)
 
 
 def _past_conversions(value: Value) -> Value:
@@ -224,3 +244,17 @@ def _drops(draw: Node) -> bool:
         return 0 < decided[1] < 1 and any(map(is_weight_layer, jit.nodes_within(decided[0])))
     named = _DROPS.search(draw.getModuleHierarchy())
     return bool(named) or draw.kind().startswith("aten::bernoulli") or spelled_mask(draw) is not None
+
+
+def _scales_activations(graph: Graph, draw: Node) -> bool:
+    """Whether a draw multiplies what a weight layer gave, as Gaussian dropout does and augmentation does not."""
+    steps = list(_steps_from(draw.outputsAt(0), _dataless(graph)))
+    is_shifted = any(node.kind().startswith("aten::add") for node, meets_data in steps if not meets_data)
+    if draw.kind().startswith(("aten::randn", "aten::normal")) and not is_shifted:
+        return False  # noise times its scale, as in a variational autoencoder
+    weighted = [node.outputsAt(0) for node in jit.nodes(graph) if is_weight_layer(node)]
+    activations = jit.Flow(graph).descendants(weighted)
+    products = (
+        node for node, meets_data in steps if meets_data and node.kind().rstrip("_") in _APPLIES_A_MASK
+    )
+    return any(value.unique() in activations for node in products for value in node.inputs())
