@@ -71,7 +71,9 @@ class TokenEncoder:
             return None
         spans = [(token, *span) for token, span in zip(found.ids, found.offsets, strict=True) if span[1]]
         first, last = (spans[0][1], spans[-1][2]) if found.overflowing and spans else (0, len(text))
-        known = ((start - first, end - first) for token, start, end in spans if token != self.unknown_id)
+        # SentencePiece's mark of a word's start is known, and lies on the unknown character after it.
+        lost = {start for token, start, _ in spans if token == self.unknown_id}
+        known = ((start - first, end - first) for _, start, end in spans if start not in lost)
         return unknown_words(text[first:last], known)
 
     def _tensor(self, rows: Sequence[Mapping[str, Sequence[int]]], spec: InputSpec, role: str) -> Array:
