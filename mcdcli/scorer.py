@@ -147,7 +147,10 @@ class Scorer:
         pipeline = self._pipeline_for(given)
         source = pipeline.open(given, with_kept_columns(given, pipeline.settings))
         size = shard_size(source, pipeline.model.bind(source.shapes), self._threads, False)
-        return pipeline, source.shapes, (shard.load() for shard in source.shards(size))
+        shards = (
+            self._scaling.check_frame(each.load(), pipeline.model.specs) for each in source.shards(size)
+        )
+        return pipeline, source.shapes, shards
 
     def _resolved(self, kind: Kind | None) -> Settings:
         return with_old_figures(self._path, resolve_declared(self._path, self._given, lambda: kind).warned())

@@ -1,4 +1,4 @@
-"""Refuses an array for `Scorer` that plainly lacks the scaling which the settings hold."""
+"""Refuses an array for `Scorer` that plainly lacks the settings' scaling, and a frame that already has it."""
 
 import math
 from collections.abc import Sequence
@@ -7,10 +7,11 @@ import numpy as np
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.tables.scaler import Scaler, read_scaler
-from mcdcli.records import Array, InputSpec, Tensors
+from mcdcli.records import Array, InputSpec, Items, Tensors
 from mcdcli.settings import Settings
 
-_ROWS, _PICTURES = 64, 4  # are looked at
+_ROWS = 64  # are looked at
+_MOST_LEVELS = 2**16
 _LOG_ODDS = 7  # a thousand to one that the usual row is raw
 _HIGHEST = {"unit": 1.0, "signed": 1.0, "imagenet": 2.64}  # of a scaled level
 _OVERSHOOT = 8  # no noise or sharpening adds this much to a scaled level
@@ -32,6 +33,17 @@ class ScalingCheck:
                 raise _refusal(f"{name} lies near the scaler's raw figures", "a data frame")
             if values.ndim > 2 or len(specs) == 1:
                 self._check_levels(name, values)
+
+    def check_frame(self, items: Items, specs: Sequence[InputSpec]) -> Items:
+        """Return the items that were read from a data frame, unless that had been scaled before."""
+        for spec, values in zip(specs, items.x.arrays, strict=True):
+            figures = self._figures(spec, values, len(specs)) if values.dtype.kind == "f" else None
+            if figures and _were_scaled(values, *figures):
+                raise UsageError(
+                    "The data frame seems to be scaled already, and would be scaled again. Give the raw figures, "
+                    "or pass frame.to_numpy(), which goes to the model as it is."
+                )
+        return items
 
     def _figures(self, spec: InputSpec, values: Array, inputs: int) -> tuple[Array, Array] | None:
         """Give the mean and the scale of each of an item's values, where the settings tell them."""
@@ -58,10 +70,12 @@ class ScalingCheck:
             highest = _HIGHEST[settings.pixels] / min(settings.input_std or (1,))
         else:
             return
-        some = _spread_over(values, _PICTURES)
-        if (top := some.max()) <= highest + 1 or top > 255 or some.min() < 0:
+        tops = np.nan_to_num(values.max(axis=tuple(range(1, values.ndim))), nan=0, posinf=0)
+        top, brightest = tops.max(), values[tops.argmax()]
+        if not highest + 1 < top < _MOST_LEVELS:
             return
-        if top > highest + _OVERSHOOT or np.array_equal(some, some.round()):
+        is_far_above = top > highest + _OVERSHOOT and brightest.min() >= 0
+        if is_far_above or np.array_equal(brightest, brightest.round()):
             raise _refusal(
                 f"{name} holds levels up to {top:g}, and scaled ones end at {highest:.3g}", "pictures"
             )
@@ -69,16 +83,32 @@ class ScalingCheck:
 
 def _are_raw(values: Array, mean: Array, scale: Array) -> bool:
     """Weigh two readings of each row, under Student's t, whose heavy tails let no single value decide."""
-    rows = _spread_over(values, _ROWS).reshape(-1, len(mean)).astype(np.float64)
+    rows = _some_rows(values, len(mean))
     with np.errstate(all="ignore"):
         odds = 2.5 * np.log((4 + rows**2) / (4 + ((rows - mean) / scale) ** 2)) - np.log(scale)
     # A zero is the scaled mean, however well it would suit as a raw value.
-    odds = np.where(np.isfinite(odds) & (rows != 0), odds, 0).sum(axis=1)
-    return bool(2 * (odds > _LOG_ODDS).sum() > len(rows))
+    return _mostly_sure(np.where(rows != 0, odds, 0))
 
 
-def _spread_over(values: Array, count: int) -> Array:
-    return values[:: max(1, len(values) // count)]
+def _were_scaled(values: Array, mean: Array, scale: Array) -> bool:
+    """Weigh the same two readings of the cells that the scaler has made these values from."""
+    rows = _some_rows(values, len(mean))
+    with np.errstate(all="ignore"):
+        cells = rows * scale + mean
+        # A small cell of a wide column, such as a low count, is no evidence by itself.
+        odds = 2.5 * np.log((4 + rows**2) / (4 + cells**2)) + np.minimum(np.log(scale), 0)
+    is_zero = np.abs(cells) <= 1e-6 * np.abs(mean)  # which often stands for a missing value
+    return _mostly_sure(np.where(is_zero, 0, odds))
+
+
+def _some_rows(values: Array, width: int) -> Array:
+    return values[:: max(1, len(values) // _ROWS)].reshape(-1, width).astype(np.float64)
+
+
+def _mostly_sure(odds: Array) -> bool:
+    """Of (rows, values) log odds."""
+    sums = np.where(np.isfinite(odds), odds, 0).sum(axis=1)
+    return bool(2 * (sums > _LOG_ODDS).sum() > len(odds))
 
 
 def _refusal(cause: str, remedy: str) -> UsageError:
