@@ -44,7 +44,7 @@ def take_pending(database: sqlite3.Connection) -> bool:
 
 
 def keep_group(database: sqlite3.Connection, settings: Settings) -> None:
-    """Add a --group policy's column to the kept ones, where it was not. Rows still in the table are scored again."""
+    """Add a --group policy's column to the kept ones, where it was not. The table fills it in when next read."""
     number, description = database.execute("SELECT * FROM setups ORDER BY number DESC LIMIT 1").fetchone()
     setup, group = json.loads(description), settings.policy and settings.policy.group
     keep = setup["basis"].get("keep", [])
@@ -60,6 +60,8 @@ def keep_group(database: sqlite3.Connection, settings: Settings) -> None:
     setup["basis"]["keep"] = list(settings.keep)
     database.execute("UPDATE setups SET description = ? WHERE number = ?", (json.dumps(setup), number))
     _set_fact(database, "tables", None)
+    if group not in before:
+        _set_fact(database, "newly_kept", group)
 
 
 def _format_of(database: sqlite3.Connection) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.kinds import IMAGES
 from mcdcli.inputs.source import Kind
-from mcdcli.models.declared.comparing import mismatch
+from mcdcli.models.declared.comparing import mismatch, swaps_colours
 from mcdcli.models.declared.finding import statements_of
 from mcdcli.models.declared.layer import is_anothers, layer_of
 from mcdcli.models.declared.model_facts import ModelFacts, facts_of, facts_stored
@@ -75,6 +75,11 @@ def resolve_declared(
         remedy = "A more telling source gave those; say which are right with --classes"
     for each in (*own, *members):
         if not is_anothers(each, facts) and (words := mismatch(each, settings, facts)):
+            if begun and not settings.policy and swaps_colours(each, settings):
+                raise UsageError(
+                    f"{words}, so red is read as blue. Add --rescore to score everything again, or {IGNORE} if "
+                    "the declaration is wrong."
+                )
             warnings.append(f"{words}. {remedy}.")
     return Resolved(settings, own, list(dict.fromkeys(warnings)), facts)
 

@@ -28,6 +28,11 @@ def mismatch(statement: Statement, settings: Settings, facts: ModelFacts) -> str
     return f"{statement.opening} declares {theirs}, but this run has {ours}"
 
 
+def swaps_colours(statement: Statement, settings: Settings) -> bool:
+    """Tell whether the run feeds RGB to a model that declares BGR, without the user having asked for that."""
+    return bool(statement.values.get("bgr")) and not settings.bgr and not _is_chosen("bgr", settings)
+
+
 def differing_in(statement: Statement, settings: Settings, facts: ModelFacts) -> dict[str, Any]:
     """Give the run's own values, where they are not those of the statement."""
     run = vars(settings) | {"classes": settings.classes or facts.names, "task": settings.task or facts.task}

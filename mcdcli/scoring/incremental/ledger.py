@@ -230,6 +230,15 @@ class Ledger:
     def restamp(self, name: str, stamp: int) -> None:
         self.database.execute("UPDATE seen SET stamp = ? WHERE id = ?", (stamp, name))
 
+    def fill_kept(
+        self, ids: Sequence[str], old: Sequence[bytes], new: Sequence[bytes], kept: Sequence[tuple[str, ...]]
+    ) -> None:
+        """Give further kept cells, and so new digests, to the rows that still have their old digests."""
+        rows = list(zip(ids, old, new, map(json.dumps, kept), strict=True))
+        where = "WHERE id = ?1 AND digest = ?2"
+        self.database.executemany(f"UPDATE seen SET digest = ?3 {where}", (row[:3] for row in rows))
+        self.database.executemany(f"UPDATE results SET digest = ?3, kept = ?4 {where} AND current", rows)
+
     def add(self, entries: Sequence[Entry], setup: int, now: int, owed: int) -> None:
         """Earlier rows of the same ids stop being current. Only two kinds of row give way to a new one:
         an `unreadable` row, and the id's last result if content and setup are the same, so that it repeats.

@@ -95,6 +95,7 @@ class NewRows(Backlog):
 
     def finish(self) -> None:
         self._ledger.set_fact("tables", self._stamps)
+        self._ledger.set_fact("newly_kept", None)
         self._growth.finish()
         busy = self.waiting > self._growth.waiting
         since = (self._ledger.fact("table_busy_since") or time.time()) if busy else None
@@ -114,7 +115,11 @@ class NewRows(Backlog):
                     "tell the rows apart; give each an id of its own."
                 )
             met.add(name)
-        seen, digests = self._ledger.seen(names), _digests(items)
+        digests = _digests(items)
+        if self._all and (column := self._ledger.fact("newly_kept")):
+            others = {name: cells for name, cells in items.kept.items() if name != column}
+            self._ledger.fill_kept(names, _digests(replace(items, kept=others)), digests, items.kept_by_row())
+        seen = self._ledger.seen(names)
         new = [at for at, name in enumerate(names) if self._all or seen.get(name) != (digests[at], None)]
         if new:
             pickle.dump((_chosen(items, new), [digests[at] for at in new]), self._spool)

@@ -114,7 +114,7 @@ def differences(old: Setup, new: Setup) -> list[str]:
             *(each.basis.get(name, defaults.get(name)) for each in (old, new)),
         )
         for name in sorted(old.basis.keys() | new.basis.keys())
-        if old.basis.get(name) != new.basis.get(name) and not (name == "task" and _has_task(old, new))
+        if old.basis.get(name) != new.basis.get(name) and not _changes_nothing(name, old, new)
     ]
     asked = Columns(old.features, "").expanded(new.features)
     if asked and not _same_features(asked, old):
@@ -126,9 +126,13 @@ def differences(old: Setup, new: Setup) -> list[str]:
     return found
 
 
-def _has_task(old: Setup, new: Setup) -> bool:
-    """Tell whether a --task that is new only names the task that the output has had all along."""
+def _changes_nothing(name: str, old: Setup, new: Setup) -> bool:
+    """Tell a --cutoff that no pixel is judged by, and a new --task that the output has had all along."""
     task = old.readout.get("task")
+    if name == "cutoff":
+        return task == "segmentation" and len(old.meaning().predictions) > 2
+    if name != "task":
+        return False
     return "task" not in old.basis and new.basis["task"] in (task, "multiclass" if task == "binary" else task)
 
 
