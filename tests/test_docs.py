@@ -104,7 +104,7 @@ def test_exporting_from_pytorch(tmp_path, monkeypatch):
     assert [rates(file) for file in files] == [[0.3]] * 3
     for file in files[1:]:
         np.testing.assert_allclose(
-            mcdcli.Scorer(file).sample(x), mcdcli.Scorer(files[0]).sample(x), atol=1e-4
+            *(mcdcli.Scorer(each, task="multiclass").sample(x) for each in (file, files[0])), atol=1e-4
         )
 
 

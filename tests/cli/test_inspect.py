@@ -28,7 +28,9 @@ def test_the_digit_model(name, format, cli, samples):
 def test_a_scripted_model_with_no_settings(cli, tmp_path):
     path = networks.export(*networks.prepared(networks.efficientnet, (3, 16, 16)), tmp_path)
     text = cli("inspect", path).stdout
-    assert "(tried at 3x224x224)" in text and "classifier.0  rate 0.3  element  mask 32" in text
+    assert "(tried at 3x224x224)" in text and "classifier.0 rate 0.3 element mask 32" in " ".join(
+        text.split()
+    )
     assert "IMAGES --pixels RANGE --size HxW\n" in text
 
 

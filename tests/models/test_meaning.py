@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import pytest
+import tomli_w
 import torch
 from skl2onnx import to_onnx
 from sklearn.linear_model import LogisticRegression
@@ -17,9 +18,7 @@ from torch import nn
 
 import mcdcli
 from mcdcli.models.files import model_hash
-from mcdcli.sampling.loading import LoadedModel
-from mcdcli.settings import Settings
-from mcdcli.settings.policy import parse_policy
+from mcdcli.settings.seal import seal_of
 from tests.models import graphs
 from tests.models.graphs import DROPOUT, HIDDEN, OUT, X
 from tests.models.networks import export, mlp, prepared, slow_passes
@@ -297,12 +296,14 @@ def test_class_names_behind_a_cutoff(tmp_path):
 def test_a_policy_of_format_1_keeps_the_class_names_that_it_was_calibrated_with(zipmap, names, tmp_path):
     fitted, path = MLPClassifier(max_iter=5).fit(X, [1, 2, 3, 1, 2]), tmp_path / "m.onnx"
     onnx.save(to_onnx(fitted, X, options={"zipmap": zipmap}, target_opset=17), path)
-    policy = parse_policy({"format": 1, "model-hashes": [model_hash(path)], "mask-version": 1}, path)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        sampler = LoadedModel(path, Settings(policy=policy, dropout=0.2)).bind(((4,),))
-    assert sampler.readout.names == tuple(names)
-    assert any("numbers the classes from 0" in str(each.message) for each in caught) == (not zipmap)
+    document = {
+        "dropout": 0.2,
+        "policy": {"format": 1, "model-hashes": [model_hash(path)], "mask-version": 1},
+    }
+    document["policy"]["seal"] = seal_of(document)
+    (tmp_path / "p.toml").write_text(tomli_w.dumps(document))
+    scores = mcdcli.Scorer(path, config=tmp_path / "p.toml", per_class=True).score(X)
+    assert [name for name in scores.columns if name.startswith("mean_")] == [f"mean_{name}" for name in names]
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -444,7 +445,7 @@ class ScoresEachChannel(nn.Module):
 )
 def test_other_spills(make, right, wrong, tmp_path):
     network, x = prepared(make, right)
-    scorer = mcdcli.Scorer(export(network, x, tmp_path))
+    scorer = mcdcli.Scorer(export(network, x, tmp_path), task="multiclass")
     assert scorer.sample(x).shape == (20, len(x), 4)
     with pytest.raises(mcdcli.McdcliError, match="rows of the batch"):
         scorer.score(torch.zeros(2, *wrong))
@@ -568,7 +569,7 @@ def test_a_row_for_each_step_is_no_spill_and_no_list_of_classes(tmp_path):
 
 def test_a_table_model_that_may_be_a_regressor(cli, tmp_path):
     path = graphs.write(tmp_path)
-    with pytest.warns(mcdcli.McdcliWarning, match="--task regression"):
+    with pytest.raises(mcdcli.UsageError, match="--task regression"):
         mcdcli.Scorer(path).score(X)
     assert json.loads(cli("inspect", path, "--json").stdout)["command"].endswith("TABLE --task TASK")
     with warnings.catch_warnings():
