@@ -367,7 +367,10 @@ def test_the_evaluation_page_is_whole_and_warns(binary, cli, visit, tmp_path):
     labels = write_csv(tmp_path / "labels.csv", [["id", "label", "review_queue", "site"], *rows])
     flags = "--features", "a,b,c,d", "--group", "site", "--html", tmp_path / "e.html", "--json"
     result = cli("evaluate", binary.model, binary.table, "--labels", labels, *flags)
-    page, warnings = visit(tmp_path / "e.html"), re.findall("(?m)^warning: (.{30})", result.stderr)
+    page, warnings = (
+        visit(tmp_path / "e.html"),
+        re.findall("(?m)^warning: (.{30})", result.stderr.replace(f"{tmp_path}/", "")),
+    )
     shown = texts(page, "#warnings li")
     assert [each[:30] for each in shown] == warnings and len(shown) > 1 and "hard cases" in shown[0]
     for sentence in json.loads(result.stdout)["findings"]:

@@ -24,6 +24,7 @@ from safetensors.torch import load_file
 Feed = dict[str, Any]
 _OPSET = 17
 _DORMANT, _KIND = "mcdcli.dormant", "mcdcli.kind"  # the keys that models/onnx/ reads
+_TORCHS_OWN = tuple(getattr(torch.nn, name) for name in dir(torch.nn) if "Dropout" in name)
 _RATES = ("drop_prob", "drop_rate", "drop", "p")  # as modules of stochastic depth call theirs
 # With the ranks at which the batch comes first, and then the channels.
 _CHANNEL_DROPOUT = {
@@ -319,7 +320,7 @@ def _stochastic_depth(network: Any, feed: Feed) -> Iterator[set[str]]:
     revived, verdicts = set(), {}
     with ExitStack() as hooks:
         for name, module in network.named_modules():
-            if module in inputs and not isinstance(module, torch.nn.modules.dropout._DropoutNd):
+            if module in inputs and not isinstance(module, _TORCHS_OWN):
                 # Either the module is the mask, or it adds its one child's masked output to its input.
                 path = next(module.children(), module)
                 alike = (type(module), getattr(module, "scale_by_keep", True))

@@ -21,5 +21,6 @@ def test_a_cluster_gives_the_rows_of_the_csv(cli, cluster, tmp_path, monkeypatch
     frame.assign(unused=list(x)).to_parquet("x.parquet")
     found = cli("score", CANCER, name, "--scheduler", cluster.address)
     assert found.exit_code == 0, found.stderr
+    unlike = ("row_digest",) if name in ("x.npz", "in") else ()  # arrays have no names for their columns
     rows = [row | {"id": id} for row, id in zip(rows_of(found.stdout), ids, strict=True)]
-    assert_same_rows(rows, rows_of(cli("score", CANCER, PATIENTS).stdout))
+    assert_same_rows(rows, rows_of(cli("score", CANCER, PATIENTS).stdout), but=unlike)
