@@ -20,25 +20,25 @@ from mcdcli.calibration.targets import Target
 from mcdcli.checks.applying import rule_of
 from mcdcli.errors import McdcliError
 from mcdcli.labels.outcomes import measures_of
-from mcdcli.records import Readout
 from mcdcli.sampling.figures import figures_of
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Policy, Settings
+from mcdcli.tasks import Binary, Regression, Segmentation, Task
 
 SIZE = 40_000
 COLUMNS = Unlabelled(columns=tuple("abcdef"))
-BINARY = Readout("binary", ("well", "ill"))
-REGRESSION = Readout("regression", ("0",))
-SEGMENTATION, WITH_AREAS = Readout("segmentation", ("skin", "lesion")), Settings(areas=True)
+BINARY = Binary(("well", "ill"))
+REGRESSION = Regression(("0",))
+SEGMENTATION, WITH_AREAS = Segmentation(("skin", "lesion")), Settings(areas=True)
 
 
 @dataclass(frozen=True)
 class Population:
     sampled: Sampled
     truth: np.ndarray
-    readout: Readout
+    readout: Task
 
 
 def _population(passes, truth, readout, random):

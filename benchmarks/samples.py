@@ -15,11 +15,11 @@ from scipy.special import expit
 from mcdcli.labels.repeats.copies import beyond_chance
 from mcdcli.labels.repeats.near_copies import near_copies
 from mcdcli.labels.selection import selection_in
-from mcdcli.records import Readout
 from mcdcli.sampling.figures import figures_of
 from mcdcli.settings import Settings
+from mcdcli.tasks import Binary
 
-READOUT = Readout("binary", ("well", "ill"))
+READOUT = Binary(("well", "ill"))
 
 
 @dataclass(frozen=True)

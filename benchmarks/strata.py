@@ -20,16 +20,16 @@ from mcdcli.calibration.targets import Target
 from mcdcli.cases.strata import Strata
 from mcdcli.checks.applying import rule_of
 from mcdcli.errors import McdcliError
-from mcdcli.records import Readout
 from mcdcli.sampling.figures import figures_of
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Policy, Settings
+from mcdcli.tasks import Multiclass
 
 CASES = 30_000
 IS_HARD = np.arange(CASES) < CASES // 5  # items 2c and 2c + 1 are case c
-GRADES = Readout("multiclass", tuple("abcde"))
+GRADES = Multiclass(tuple("abcde"))
 
 
 def _twins(random, *shape):
@@ -128,7 +128,7 @@ def is_broken(scenario, settings):
     else:
         answer = figures.predicted[:, 0]
         ill, called = _pairs(truth == 1, scenario), _pairs(answer == 1, scenario)
-        wrong = ill != called if population.readout.task == "binary" else _pairs(answer != truth, scenario)
+        wrong = ill != called if population.readout.name == "binary" else _pairs(answer != truth, scenario)
         shares = [(wrong, kept, target.max_error), (wrong & kept, ill, target.max_miss)]
     groups = (IS_HARD, ~IS_HARD) if scenario.by_group else (everyone,)
     return any(

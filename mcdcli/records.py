@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -189,36 +188,3 @@ class Shard(Protocol):
     def __len__(self) -> int: ...
 
     def load(self) -> Items: ...
-
-
-@dataclass(frozen=True)
-class Readout:
-    """What a model's outputs mean, settled once per run."""
-
-    task: str  # binary, multiclass, regression, multilabel or segmentation
-    names: tuple[str, ...]  # the model's own classes (two for a binary model), labels or regression outputs
-    positive: tuple[int, ...] = ()  # the classes that `--positive` sums; the task is then binary
-    has_variance: bool = False  # regression passes carry K variances after the K values
-
-    @classmethod
-    def of(cls, stored: Mapping[str, Any]) -> Readout:
-        """From its fields as JSON and TOML hold them."""
-        values: dict[str, Any] = {
-            n: tuple(each) if isinstance(each, list) else each for n, each in stored.items()
-        }
-        return cls(**values)
-
-    @property
-    def predictions(self) -> tuple[str, ...]:
-        """What the column `prediction` can hold."""
-        return ("negative", "positive") if self.positive else self.names
-
-    def name_at(self, text: str) -> str:
-        """The class at a position from 0. Any other text stays, as does all where a number names another place."""
-        positions = list(map(str, range(len(self.names))))
-        moved = (name for name, at in zip(self.names, positions, strict=True) if name != at)
-        if text not in positions or any(re.fullmatch(r"[-+]?\d+([.,]\d+)?", name) for name in moved):
-            return text
-        bearers = [name for name in self.names if int(text) in map(int, re.findall(r"\d{1,9}", name))]
-        there = self.names[int(text)]
-        return there if there in bearers or not bearers else text  # 1 may mean "grade 1", which stands at 0

@@ -102,7 +102,7 @@ class Scorer:
         else:
             sampler, parts = self._map(Sampler.sample, x)
         passes, readout = np.concatenate(parts, axis=1), sampler.readout
-        if readout.task == "regression":
+        if readout.name == "regression":
             return passes[..., : len(readout.names)]
         if len(readout.predictions) == 2:
             passes = positive_probability(passes, readout)
@@ -243,8 +243,8 @@ def summarize(samples: ArrayLike, task: str | None = None, **settings: Any) -> S
         )
     readout = make_readout(loaded.task or "multiclass", width, loaded)
     values = interpret(passes, loaded.output_kind or "probabilities", readout, loaded)
-    if readout.task != "regression":
-        exclusive = width > 1 and readout.task != "multilabel"
+    if readout.name != "regression":
+        exclusive = width > 1 and readout.name != "multilabel"
         if (np.isnan(values) & np.isfinite(passes).all(axis=-1, keepdims=True)).any() or (
             exclusive and (np.abs(values.sum(axis=-1) - 1) > 0.02).any()
         ):

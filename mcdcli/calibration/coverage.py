@@ -6,14 +6,15 @@ from mcdcli.calibration import risk_control, shortfall
 from mcdcli.calibration.risk_control import RiskItems
 from mcdcli.calibration.sample import Split
 from mcdcli.calibration.targets import Target
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sets import surprises
+from mcdcli.tasks import Task
 
 
 def covering_limit(
-    figures: Figures, truth: Array, readout: Readout, split: Split, target: Target
+    figures: Figures, truth: Array, readout: Task, split: Split, target: Target
 ) -> tuple[float, tuple[int, int]]:
     """The intervals' scale, or the sets' limit; and how many of how many tested cases it leaves uncovered."""
     if target.of_sets:

@@ -7,8 +7,9 @@ from scipy.optimize import minimize_scalar
 
 from mcdcli.labels.outcomes import class_losses, log_likelihood
 from mcdcli.labels.ranking import Ranking
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.sampling.readout import temper
+from mcdcli.tasks import Task
 
 TEMPERATURES = (0.2, 20.0)  # a few items with no mistake among them would drive it to 0
 FEWEST_FAILURES = 5  # with fewer, a choice among measures is luck
@@ -25,7 +26,7 @@ def _least(cost: Callable[[float], float], low: float, high: float) -> float:
     return float(f"{np.exp(found.x):.4g}")
 
 
-def fit_temperature(passes: Array, truth: Array, readout: Readout) -> float:
+def fit_temperature(passes: Array, truth: Array, readout: Task) -> float:
     """The temperature on each pass (T, N, K) that gives their mean the least log loss."""
 
     def cost(temperature: float) -> float:

@@ -14,9 +14,10 @@ from mcdcli.checks.envelope import FEWEST_ITEMS, MOST_ITEMS
 from mcdcli.checks.quartiles import OF_MODEL, usual_rows
 from mcdcli.checks.registry import USUAL_INPUT_RATE, input_checks
 from mcdcli.errors import McdcliError, warn
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.sampling.parts import join, take
 from mcdcli.sampling.sampler import Sampled
+from mcdcli.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def examined(sampled: Sampled, checks: Sequence[InputCheck]) -> Sampled:
 
 
 def usual_of(
-    sampled: Sampled, more: Unlabelled, checks: Sequence[InputCheck], readout: Readout | None
+    sampled: Sampled, more: Unlabelled, checks: Sequence[InputCheck], readout: Task | None
 ) -> list[dict[str, Any]]:
     """What drift is measured against: all that the checks measure and, given a `readout`, the passes' spread."""
     parts = [take(each, each.figures.finite) for each in (sampled, more.sampled) if each is not None]

@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -97,9 +97,9 @@ def _calibrate(
     gathered = partial(gather, inputs=inputs, labels=labels, progress=progress, group=group)
     check_model = partial(members_worth_it, by_verdicts=bool(labels and not masks)) if target.int8 else None
     run = gathered(pipeline, check=target.check_against, check_model=check_model)
-    settings, by_verdicts = replace(settings, areas=True), run.readout.task == "segmentation" and not masks
+    settings, by_verdicts = replace(settings, areas=True), run.readout.name == "segmentation" and not masks
     target = replace(target, min_dice=masks.min_dice if masks else None, by_verdicts=by_verdicts)
-    base = Policy(pipeline.model.hashes, MASK_VERSION, tokenizer_hash(settings), readout=asdict(run.readout))
+    base = Policy(pipeline.model.hashes, MASK_VERSION, tokenizer_hash(settings), readout=run.readout.stored())
     base = replace(base, fitted=("passes",) if "passes" in run.resolved else ())
     refuse_queue(inputs, settings)
     if not (run.cases or target.case_column):
@@ -142,7 +142,7 @@ def _calibrate(
     words = {"promise": result.target.promise(), "condition": result.target.condition()}
     words |= {"rule": wording.rule(result, truth is not None), "evidence": wording.evidence(result)}
     words |= {"groups": wording.groups(result)} if target.group else {}
-    words |= {"misses": wording.misses(result, truth)} if run.readout.task == "binary" else {}
+    words |= {"misses": wording.misses(result, truth)} if run.readout.name == "binary" else {}
     complete = _complete(result.settings, run, labels.columns if labels else ())
     opening = f"A policy for {model.name}, written by mcdcli {__version__}. Use it with score --config."
     comments = [opening, *words.values(), *([int8.words] if int8 else [])]

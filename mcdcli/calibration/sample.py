@@ -9,8 +9,9 @@ import numpy as np
 from mcdcli.cases.answers import Answers
 from mcdcli.cases.strata import Strata
 from mcdcli.labels.outcomes import wrong_answers
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.sampling.figures import Figures
+from mcdcli.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -43,18 +44,16 @@ class Split:
         groups = self.strata.groups
         return {name: int(members.sum()) for name, members in groups.items()} | {None: len(self.strata.cases)}
 
-    def answers(
-        self, figures: Figures, truth: Array, readout: Readout, tolerance: tuple[float, ...]
-    ) -> Answers:
+    def answers(self, figures: Figures, truth: Array, readout: Task, tolerance: tuple[float, ...]) -> Answers:
         """Of the C cases."""
         positive = called = np.zeros(len(truth), bool)
-        if readout.task == "regression":
+        if readout.name == "regression":
             wrong = (np.abs(figures.values["mean"] - truth) > (tolerance or np.inf)).any(axis=1)
-        elif readout.task == "segmentation":
+        elif readout.name == "segmentation":
             wrong = truth[:, 0] == 1
         else:
             wrong = wrong_answers(figures, truth)
-        if binary := readout.task == "binary":
+        if binary := readout.name == "binary":
             assert figures.predicted is not None
             positive, called = truth[:, 0] == 1, figures.predicted[:, 0] == 1
         of_items = Answers(wrong & self.known, ~self.known, positive & self.known, called)

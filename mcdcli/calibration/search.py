@@ -22,13 +22,14 @@ from mcdcli.checks.applying import rule_of
 from mcdcli.checks.check import Check, InputCheck
 from mcdcli.checks.registry import all_checks
 from mcdcli.errors import McdcliError
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.policy import StoredCheck
+from mcdcli.tasks import Task
 
 FEWEST_TO_FIT = 10
 
@@ -68,7 +69,7 @@ def fitting_count(count: int, target: Target, fits_more: bool) -> int:
 def calibrate(
     sampled: Sampled,
     truth: Array | None,
-    readout: Readout,
+    readout: Task,
     settings: Settings,
     target: Target,
     base: Policy,
@@ -83,7 +84,7 @@ def calibrate(
     has shaped the model, and so cannot test the rule.
     """
     strata, more = strata or Strata.plain(len(sampled)), more or Unlabelled()
-    count, regression = len(strata.cases), readout.task == "regression"
+    count, regression = len(strata.cases), readout.name == "regression"
     target = replace(target, by_case=strata.by_case, of_sets=bool(target.coverage) and not regression)
     was_fitted = bool(settings.tau and settings.superseded and "tau" in settings.superseded.fitted)
     was_fitted = was_fitted and settings.origin("tau") == "file"

@@ -6,11 +6,12 @@ from typing import Any
 
 from mcdcli.checks.registry import CheckFlags
 from mcdcli.errors import UsageError
-from mcdcli.records import MEASURES, Readout
+from mcdcli.records import MEASURES
 from mcdcli.settings import values as v
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import declare, flag_of
 from mcdcli.settings.promises import TARGETS, claim, percent
+from mcdcli.tasks import Task
 
 _target = partial(declare, "Target")
 _DROPPABLE = [
@@ -106,22 +107,22 @@ class Target(CheckFlags):
         """Of a referral budget or a coverage: the share that may lie beyond the limit."""
         return self.refer_rate or 1 - (self.coverage or 0)
 
-    def check_against(self, readout: Readout) -> None:
-        regression = readout.task == "regression"
-        if self.max_miss and readout.task != "binary":
-            remedy = "Name them with --positive A,B" if readout.task == "multiclass" else "Use --max-error"
-            raise UsageError(f"--max-miss needs positives, and this is a {readout.task} task. {remedy}.")
+    def check_against(self, readout: Task) -> None:
+        regression = readout.name == "regression"
+        if self.max_miss and readout.name != "binary":
+            remedy = "Name them with --positive A,B" if readout.name == "multiclass" else "Use --max-error"
+            raise UsageError(f"--max-miss needs positives, and this is a {readout.name} task. {remedy}.")
         if self.tolerance and not regression:
-            raise UsageError(f"--tolerance is for regression, and this is a {readout.task} task; remove it.")
-        if readout.task == "segmentation":
+            raise UsageError(f"--tolerance is for regression, and this is a {readout.name} task; remove it.")
+        if readout.name == "segmentation":
             for name in (name for name in ("coverage", "temperature", "second_opinion") if getattr(self, name)):
                 remedy = "use --max-error or --refer-rate" if self.coverage else "remove it"
                 raise UsageError(
                     f"{flag_of(name)} needs one true class an item, and this is a segmentation task; {remedy}."
                 )
         elif self.measure == "dice_spread":
-            raise UsageError(f"A {readout.task} task has no dice_spread; name another --measure.")
-        if self.coverage and readout.task == "multilabel":
+            raise UsageError(f"A {readout.name} task has no dice_spread; name another --measure.")
+        if self.coverage and readout.name == "multilabel":
             raise UsageError("--coverage needs one true class an item, and this is a multilabel task. Use --max-error.")
         for name in readout.predictions if self.coverage and not regression else ():
             if ";" in name:

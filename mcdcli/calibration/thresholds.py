@@ -29,7 +29,7 @@ def risk_items(
 ) -> tuple[str, RiskItems]:
     """The measure, and all the cases as it sees them. A case is as uncertain as its most uncertain item."""
     figures, readout, cases = unthresholded.figures, unthresholded.rule.readout, split.strata.cases
-    regression, has_variance = readout.task == "regression", readout.has_variance
+    regression, has_variance = readout.name == "regression", readout.has_variance
     forced = cases.highest(unthresholded.referred)
     wrong = positive = unknown = np.zeros(len(cases), bool)
     loss = np.zeros(len(cases))

@@ -10,17 +10,18 @@ from mcdcli.checks.check import Check, InputCheck
 from mcdcli.checks.registry import all_checks, input_checks
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.findings import foremost
-from mcdcli.records import Array, Items, Readout
+from mcdcli.records import Array, Items
 from mcdcli.sampling.referral import Gate, Rule, make_rule
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.policy import StoredCheck, StoredFile
+from mcdcli.tasks import Task
 
 
 def load_checks(policy: Policy | None) -> list[Check]:
     return [check.load(_arrays(stored)) for check, stored in _named_by(policy)]
 
 
-def rule_of(readout: Readout, settings: Settings) -> Rule:
+def rule_of(readout: Task, settings: Settings) -> Rule:
     gates = [Gate(check.name, check.reason, stored.limit) for check, stored in _named_by(settings.policy)]
     return make_rule(readout, settings, gates)
 

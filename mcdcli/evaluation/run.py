@@ -25,7 +25,7 @@ from mcdcli.labels import outcomes
 from mcdcli.labels.gathering import Gathered, gather, open_labels, with_areas
 from mcdcli.labels.labelled import attach_labels
 from mcdcli.labels.repeats.fingerprints import overlaps
-from mcdcli.records import Array, OnProgress, Readout
+from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Rule, Verdict
@@ -33,6 +33,7 @@ from mcdcli.sampling.sampler import Keep, Sampled
 from mcdcli.sampling.sets import surprises
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import Policy, Settings
+from mcdcli.tasks import Task
 
 FORMAT_VERSION = 1
 _TRIAL_ITEMS = (20, 5000)  # the fewest that a trial fit is worth, and the most that it needs
@@ -65,8 +66,8 @@ def evaluate(
     settings = with_areas(settings)
     pipeline = Pipeline(model, settings, Keep(plain=True, noise=True, pixels=bool(masks), clues=tried))
 
-    def check(readout: Readout) -> None:
-        if readout.task == "segmentation" and not masks:
+    def check(readout: Task) -> None:
+        if readout.name == "segmentation" and not masks:
             raise UsageError(
                 "This model answers for every pixel, so evaluate needs a mask for each image; name their folder "
                 "with --labels. A reviewer's verdicts are for audit and calibrate."
@@ -89,12 +90,12 @@ def evaluate(
         )
     verdict = Verdict(rule_of(readout, settings), sampled.figures)
 
-    found: dict[str, Any] = {"format": FORMAT_VERSION, "model": model.name, "task": readout.task}
+    found: dict[str, Any] = {"format": FORMAT_VERSION, "model": model.name, "task": readout.name}
     found |= {"items": len(truth), "passes": run.passes, "seed": settings.seed}
     found |= {"cases": len(cases)} if strata.by_case else {}
     scores, advice, trials = _scores(sampled, verdict.rule), list[str](), list[str]()
     caveats = _of_own_items(run.fingerprints[labelled.used][scored], settings.policy)
-    if readout.task == "regression":
+    if readout.name == "regression":
         found["interval_level"] = settings.interval
         once = outcomes.as_one_pass(sampled, readout)
         if not knows_noise(readout, settings):
@@ -122,7 +123,7 @@ def evaluate(
     if strata.by_case:
         dropout, plain = (outcomes.of_cases(each, cases) for each in (dropout, plain))
         scores = {name: cases.highest(each) for name, each in scores.items()}
-    if readout.task != "regression":
+    if readout.name != "regression":
         found |= {"mistakes": int(dropout.loss.sum()), "risk_in_use": SECOND_OPINION in held}
     if settings.policy and settings.policy.set_limit is not None:
         found["sets"] = _sets(surprises(sampled.figures, readout) <= settings.policy.set_limit, truth, cases)
@@ -162,7 +163,7 @@ def evaluate(
         best = assessment.leading(found)
         drawn = {"risk": charts.risk_coverage(dropout, plain, scores, best)}
         drawn["distributions"] = charts.distributions(dropout, scores, foreign, best)
-        if readout.task == "regression":
+        if readout.name == "regression":
             drawn["reliability"] = charts.interval_reliability(sampled.figures, truth)
         else:
             drawn["reliability"] = charts.reliability_diagram(dropout, plain)
@@ -201,7 +202,7 @@ def _scores(sampled: Sampled, rule: Rule) -> dict[str, Array]:
     readout = rule.readout
     if sampled.plain.dice_spread is not None:
         return scores | {ONE_PASS: sampled.plain.dice_spread}
-    if readout.task != "regression":
+    if readout.name != "regression":
         return scores | {ONE_PASS: plain["least_confidence"]}
     if readout.has_variance:
         return scores | {ONE_PASS: plain["aleatoric"]}

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from mcdcli.labels.segmentation.agreement import Agreement
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.segmentation.overlap import dice_of, iou_of
+from mcdcli.tasks import Task
 
 _MOST_NAMED = 10
 
 
-def per_class(agreement: Agreement, readout: Readout) -> dict[str, Any]:
+def per_class(agreement: Agreement, readout: Task) -> dict[str, Any]:
     """Each is the mean over the images in whose mask or prediction the class stands."""
     found = {}
     for at, name in list(enumerate(readout.predictions))[1:]:

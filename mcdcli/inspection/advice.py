@@ -13,12 +13,13 @@ from mcdcli.inputs.text.files import tokenizer_file
 from mcdcli.inputs.text.roles import looks_like_text, takes_one_text, token_roles
 from mcdcli.inspection.trial import Trial
 from mcdcli.models.description import Description
-from mcdcli.records import InputSpec, Readout
+from mcdcli.records import InputSpec
 from mcdcli.sampling.spending.budget import auto_passes, cost
 from mcdcli.sampling.spending.stopping import can_stop
 from mcdcli.settings import DECLARATIONS, Settings
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.values import AUTO
+from mcdcli.tasks import Task
 
 TEXT_COLUMN = "COLUMN"
 
@@ -111,7 +112,7 @@ def passes_and_cost(trial: Trial | None, settings: Settings) -> dict[str, Any]:
     return {"passes": passes, "cost": cost([trial.plan], passes)}
 
 
-def on_passes(trial: Trial | None, readout: Readout | None, settings: Settings) -> Iterator[str]:
+def on_passes(trial: Trial | None, readout: Task | None, settings: Settings) -> Iterator[str]:
     """The flags that suit this model's cost."""
     if trial is None or not trial.plan.sites or settings.policy:
         return

@@ -51,7 +51,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
     except AmbiguousTaskError as error:
         missing[error.flag] = str(error)
     is_damped = description.dormant or description.damped
-    if is_damped and settings.threshold is None and not (meaning and meaning.readout.task == "regression"):
+    if is_damped and settings.threshold is None and not (meaning and meaning.readout.name == "regression"):
         missing["--threshold std=X"] = (
             "X is a limit of your own, as the spread is too small for the default; or calibrate."
         )
@@ -67,7 +67,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         "item_shape": item_shape and tuple(size or None for size in item_shape),
         "item_shape_assumed": bool(trial and trial.assumed),
         "output_shape": trial and trial.plan.output_shape,
-        "task": meaning.readout.task if meaning else settings.task,
+        "task": meaning.readout.name if meaning else settings.task,
         "task_assumed": bool(meaning and meaning.assumed),
         "output_kind": meaning and meaning.kind,
         "classes": meaning and meaning.readout.names,

@@ -40,7 +40,7 @@ from mcdcli.labels.segmentation.masks import (
     without_pixels,
 )
 from mcdcli.labels.segmentation.options import MaskOptions
-from mcdcli.records import Array, Items, OnProgress, Readout, Tensors
+from mcdcli.records import Array, Items, OnProgress, Tensors
 from mcdcli.results.row_marks import RowMarks
 from mcdcli.results.versions import headline
 from mcdcli.sampling.figures import Figures
@@ -51,6 +51,7 @@ from mcdcli.scoring.tally import Tally, count_saturated
 from mcdcli.settings import Settings
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import flag_of
+from mcdcli.tasks import Task
 
 
 def open_labels(
@@ -146,7 +147,7 @@ class Gathered:
     joined_on: str | None  # the kept column that a labels file goes by, in place of the ids
     notation: Notation
     faults: dict[int, str]
-    readout: Readout
+    readout: Task
     passes: int
     resolved: Mapping[str, Any]
     notes: list[str]
@@ -161,7 +162,7 @@ def gather(
     progress: OnProgress | None,
     group: str | None = None,
     reading: Settings | None = None,
-    check: Callable[[Readout], None] = lambda _: None,
+    check: Callable[[Task], None] = lambda _: None,
     check_model: Callable[[Sampler], object] | None = None,
 ) -> Gathered:
     """`reading` stands in for the pipeline's settings in opening. The checks may refuse at once.

@@ -19,12 +19,13 @@ from mcdcli.labels.segmentation.masks import check_classes
 from mcdcli.labels.segmentation.verdicts import verdicts_of
 from mcdcli.labels.selection import one_of_each_case, selection_in
 from mcdcli.labels.values import question_folder_order, some_of, truth_of
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.results.versions import headline
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Settings
 from mcdcli.settings.declarations import FOLDERS
+from mcdcli.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def attach_labels(
     matched, names = _matched(run, labels, settings)
     if labels.given == FOLDERS:
         question_folder_order(matched.texts, run.readout, named=bool(settings.classes))
-    if run.readout.task == "segmentation":
+    if run.readout.name == "segmentation":
         known, truth = verdicts_of(matched.texts)
     else:
         known, truth = truth_of(matched.texts, run.readout, run.notation)
@@ -235,7 +236,7 @@ def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliE
             f"The ids in {labels.given} each name several files, such as {matched.ambiguous[0]}. Use paths "
             "as ids, or give one folder at a time."
         )
-    if run.readout.task == "segmentation" and set(matched.unmatched) & set(run.ids):
+    if run.readout.name == "segmentation" and set(matched.unmatched) & set(run.ids):
         return UsageError(f"No verdict in {labels.given} is on the outlines of this run; review those.")
     if not matched.unmatched:
         return UsageError(f"Every label in {labels.given} is empty; fill them in, or name another column.")
@@ -245,10 +246,10 @@ def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliE
     )
 
 
-def _check_varied(truth: Array, readout: Readout) -> None:
-    if readout.task in ("regression", "segmentation") or (truth != truth[0]).any():
+def _check_varied(truth: Array, readout: Task) -> None:
+    if readout.name in ("regression", "segmentation") or (truth != truth[0]).any():
         return
-    only = "the same" if readout.task == "multilabel" else readout.predictions[truth[0, 0]]
+    only = "the same" if readout.name == "multilabel" else readout.predictions[truth[0, 0]]
     hint = ""
     if readout.positive:
         hint = f" Labels are the model's own classes ({some_of(readout.names)}), also under --positive."

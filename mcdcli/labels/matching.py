@@ -18,10 +18,11 @@ from mcdcli.labels.options import TABLE_SUFFIXES, Files
 from mcdcli.labels.picks import PICKED, picks_in
 from mcdcli.labels.segmentation.masks import Masks
 from mcdcli.labels.values import some_of
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.results.row_marks import RowMarks
 from mcdcli.results.versions import are_segmentations
 from mcdcli.settings.declarations import FOLDERS
+from mcdcli.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Labels:
         self.columns: tuple[str, ...] = ()  # of the input table
         self.case: str | None = None  # the files' column that names the cases
         self.marks: RowMarks | None = None  # of the items,
-        self.readout: Readout | None = None  # and of their model, once `gather` has scored them
+        self.readout: Task | None = None  # and of their model, once `gather` has scored them
         self._group, self.exports = group, list[LabelFile]()
         if not self.files and (label_column or id_column):
             raise UsageError(

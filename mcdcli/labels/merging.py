@@ -8,15 +8,16 @@ import numpy as np
 from mcdcli.errors import McdcliError
 from mcdcli.labels.downloads import respelled
 from mcdcli.labels.file import LabelFile, composed, is_missing
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.results.table import seconds_of
+from mcdcli.tasks import Task
 
 RowsOf = Callable[[LabelFile], Array]  # (N,) each item's row in a file, or -1
 REVIEWED_AT = "reviewed_at"
 
 
 def merged_labels(
-    files: Sequence[LabelFile], rows: Sequence[Array], ids: Sequence[str], readout: Readout | None = None
+    files: Sequence[LabelFile], rows: Sequence[Array], ids: Sequence[str], readout: Task | None = None
 ) -> tuple[list[str], Array]:
     """Each item's label as written, and when it was reviewed: NaN where no file says.
 

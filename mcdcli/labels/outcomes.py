@@ -1,6 +1,6 @@
 """Scored items beside their labels: what was predicted, how surely, and whether it was right.
 
-A truth is (N, L): an index into `Readout.predictions`, 0 or 1 for each label, or a value for each output.
+A truth is (N, L): an index into `Task.predictions`, 0 or 1 for each label, or a value for each output.
 That of a segmentation is 1 where it needs correction.
 """
 
@@ -10,10 +10,11 @@ import numpy as np
 
 from mcdcli.cases.answers import Answers
 from mcdcli.cases.grouping import Cases
-from mcdcli.records import MEASURES, Array, Readout
+from mcdcli.records import MEASURES, Array
 from mcdcli.sampling.figures import Figures, positive_probability
 from mcdcli.sampling.referral import Rule
 from mcdcli.sampling.sampler import Sampled
+from mcdcli.tasks import Task
 
 CONFIDENCE_BINS = 15
 
@@ -68,9 +69,9 @@ def log_likelihood(passes: Array, variance: Array, truth: Array) -> Array:
     return np.asarray(top + np.log(np.exp(each - top).mean(axis=0)))
 
 
-def class_losses(class_mean: Array, truth: Array, readout: Readout) -> dict[str, Array]:
+def class_losses(class_mean: Array, truth: Array, readout: Task) -> dict[str, Array]:
     """Each item's `nll` and `brier`, from mean probabilities (N, K). Multilabel: the mean over the labels."""
-    if readout.task != "multiclass":
+    if readout.name != "multiclass":
         positive = positive_probability(class_mean, readout).reshape(-1, 1)
         class_mean = np.hstack([1 - positive, positive])
     return {
@@ -85,8 +86,8 @@ def wrong_answers(figures: Figures, truth: Array) -> Array:
     return np.asarray((figures.predicted != truth).any(axis=1))
 
 
-def classification_outcomes(figures: Figures, truth: Array, readout: Readout) -> Outcomes:
-    binary = readout.task == "binary"
+def classification_outcomes(figures: Figures, truth: Array, readout: Task) -> Outcomes:
+    binary = readout.name == "binary"
     return Outcomes(
         loss=wrong_answers(figures, truth).astype(np.float64),
         averaged=class_losses(figures.class_mean, truth, readout),
@@ -100,7 +101,7 @@ def squared_error(figures: Figures, truth: Array) -> Array:
     return np.asarray(((figures.values["mean"] - truth) ** 2).mean(axis=1))
 
 
-def as_one_pass(sampled: Sampled, readout: Readout) -> Sampled:
+def as_one_pass(sampled: Sampled, readout: Task) -> Sampled:
     """A regression's plain pass, in the place of the passes with dropout."""
     assert sampled.plain is not None
     parts = ("mean", "aleatoric") if readout.has_variance else ("mean",)

@@ -9,9 +9,10 @@ import numpy as np
 
 from mcdcli.cases.grouping import Cases
 from mcdcli.cases.strata import group_name
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.parts import take
+from mcdcli.tasks import Task
 
 _BY_CHANCE = 0.001  # at most so many random samples fail, whatever the number of traits
 _TAILS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5)
@@ -19,7 +20,7 @@ _MOST_OUTPUTS = 20  # the most common classes, or the first outputs
 
 
 def selection_in(
-    figures: Figures, readout: Readout, labelled: Array, compared: Array, groups: Sequence[str] | None
+    figures: Figures, readout: Task, labelled: Array, compared: Array, groups: Sequence[str] | None
 ) -> str | None:
     """How the `labelled` (N,) differ from the rest of the `compared` (N,), in words; None if chance explains it.
 
@@ -66,7 +67,7 @@ def one_of_each_case(cases: Cases, names: Sequence[str] | None) -> Array:
     return chosen
 
 
-def _traits(figures: Figures, readout: Readout) -> Iterator[tuple[str, Array]]:
+def _traits(figures: Figures, readout: Task) -> Iterator[tuple[str, Array]]:
     """Each continues "of the 40"."""
     yield "items that could not be scored", ~figures.finite
     if figures.findings is not None:
@@ -79,7 +80,7 @@ def _traits(figures: Figures, readout: Readout) -> Iterator[tuple[str, Array]]:
     if figures.area is not None:
         area = figures.area[:, 1:].sum(axis=1)
         yield from _tails(area, "items with the smallest area", "items with the largest area")
-    elif readout.task == "multiclass" and figures.predicted is not None:
+    elif readout.name == "multiclass" and figures.predicted is not None:
         for at in np.argsort(-np.bincount(figures.predicted[:, 0]))[:_MOST_OUTPUTS].tolist():
             yield f"items called {readout.predictions[at]}", figures.predicted[:, 0] == at
     else:

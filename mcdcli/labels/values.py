@@ -8,7 +8,8 @@ import numpy as np
 from mcdcli.errors import UsageError, warn
 from mcdcli.labels.file import composed, is_missing
 from mcdcli.labels.numbers import SEPARATOR, Notation, numbers_of
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
+from mcdcli.tasks import Multilabel, Task
 
 NO_LABELS = "none"  # multilabel: an empty cell is an item that nobody has labelled
 _SWITCHES = {"false": 0, "no": 0, "true": 1, "yes": 1}
@@ -19,13 +20,13 @@ def is_answer(text: str, classes: Sequence[str]) -> bool:
     return text in classes or not is_missing(text)
 
 
-def truth_of(texts: Sequence[str], readout: Readout, notation: Notation | None = None) -> tuple[Array, Array]:
+def truth_of(texts: Sequence[str], readout: Task, notation: Notation | None = None) -> tuple[Array, Array]:
     """Which of N items have a label (N,), and the truth of those that do (M, L)."""
     distinct = [text for text in dict.fromkeys(texts) if is_answer(text, readout.names)]
     values: Sequence[Sequence[float]]
-    if readout.task == "regression":
+    if readout.name == "regression":
         values = numbers_of(distinct, len(readout.names), notation or Notation())
-    elif readout.task == "multilabel":
+    elif readout.name == "multilabel":
         values = [_label_set(text, readout.names) for text in distinct]
     else:
         values = [[each] for each in _classes(distinct, readout)]
@@ -56,7 +57,7 @@ def _by_number(text: str, count: int) -> int | None:
     return _SWITCHES.get(plain) if count == 2 else None
 
 
-def _classes(texts: Sequence[str], readout: Readout) -> list[int]:
+def _classes(texts: Sequence[str], readout: Task) -> list[int]:
     """Indices into `readout.predictions`."""
     names = readout.names
     # Under --positive, the review page may know only the two answers.
@@ -96,7 +97,7 @@ def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
         return [each or 0 for each in switches]
     if _plain(text) == NO_LABELS and by_name(text, names) is None:
         return [0] * len(names)
-    present = [by_name(Readout("multilabel", names).name_at(part), names) for part in parts]
+    present = [by_name(Multilabel(names).name_at(part), names) for part in parts]
     if None in present:
         raise UsageError(
             f"The labels hold {text!r}, but the model's are {some_of(names, 12)}. Write those that apply "
@@ -105,10 +106,10 @@ def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
     return [int(at in present) for at in range(len(names))]
 
 
-def question_folder_order(texts: Sequence[str], readout: Readout, named: bool) -> None:
+def question_folder_order(texts: Sequence[str], readout: Task, named: bool) -> None:
     """Training libraries number class folders in text order, where 10 comes before 2."""
     folders = {text for text in texts if not is_missing(text)}
-    if readout.task == "regression" or not all(each.isascii() and each.isdigit() for each in folders):
+    if readout.name == "regression" or not all(each.isascii() and each.isdigit() for each in folders):
         return
     if named and folders <= set(readout.names):
         return

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from mcdcli.errors import McdcliError
-from mcdcli.records import Readout
 from mcdcli.scoring.incremental.ledger import peek_ledger
 from mcdcli.scoring.incremental.stamps import digest_of
 from mcdcli.scoring.record import FORMAT_VERSION, record_beside
 from mcdcli.scoring.request import RunOptions
+from mcdcli.tasks import Task, stored_task
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Record:
     """What made the current rows."""
 
     values: dict[str, Any]  # those of `basis_of` and `rule_values`
-    readout: Readout
+    readout: Task
     features: list[str]
     only_referred: bool
     kept: list[str]  # the columns that were copied from the input
@@ -37,7 +37,7 @@ class Record:
     def of(cls, stored: Mapping[str, Any]) -> Self:
         return cls(
             values=stored["basis"] | stored["rule"],
-            readout=Readout.of(stored["readout"]),
+            readout=stored_task(stored["readout"]),
             features=stored["features"],
             only_referred=stored["only_referred"],
             kept=stored["kept"],

@@ -23,7 +23,7 @@ class Results:
     """The rows of a results file, and their record."""
 
     def __init__(self, table: pa.Table, record: Record) -> None:
-        self.table, self.record, self.task = table, record, record.readout.task
+        self.table, self.record, self.task = table, record, record.readout.name
         self.kept = [name for name in table.column_names if name in record.kept]
         self.own = [name for name in table.column_names if name not in record.kept]
         self.further_measures = [name for name in FURTHER_MEASURES if name in self.own]

@@ -65,4 +65,4 @@ def _inputs(member: Member) -> str:
 
 def _outputs(member: Member) -> str:
     readout = member.meaning.readout
-    return f"{'x'.join(map(str, member.meaning.shape))} per item ({readout.task})"
+    return f"{'x'.join(map(str, member.meaning.shape))} per item ({readout.name})"

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.records import Array, Readout, Shape
+from mcdcli.records import Array, Shape
 from mcdcli.segmentation.areas import Outlines
 from mcdcli.segmentation.grid import grids_of
 from mcdcli.settings import Settings
+from mcdcli.tasks import Task
 
 ROUNDING = 1e-12  # so that a mean of .6, .5 and .4 reaches a cutoff of .5
 UNCERTAIN_PIXEL_SHARE = 0.01
@@ -25,16 +26,16 @@ class Figures:
 
     values: dict[str, Array]  # `mean`, the measures, `lower` and `upper`, in column order: (B, L) each
     finite: Array  # (B,) whether every pass gave numbers; where not, the values are NaN
-    class_mean: Array  # (B, K) over `Readout.names`
+    class_mean: Array  # (B, K) over `Task.names`
     class_std: Array  # (B, K)
-    predicted: Array | None = None  # (B, L) index into `Readout.predictions`; multilabel: 0 or 1
+    predicted: Array | None = None  # (B, L) index into `Task.predictions`; multilabel: 0 or 1
     claimed: Array | None = None  # (B, N) which of `claimable_names` the item is predicted to be
     passes: Array | None = None  # (B, L, T), with `--per-pass`
     maps: dict[str, Array] | None = None  # `prediction`, `mean` and the measures per pixel: (B, H, W) each
     findings: Array | None = None  # (B,) objects: a `Finding` of an input check, or else nothing true
     checks: dict[str, Array] = field(default_factory=dict)  # what each check measured: (B, ...)
     pass_count: Array | None = None  # (B,) with `--stop-early`: how many passes each item got
-    # Unless `--no-areas`. P is the number of `Readout.predictions`.
+    # Unless `--no-areas`. P is the number of `Task.predictions`.
     area: Array | None = None  # (B, P) in the source's pixels
     area_std: Array | None = None  # (B, P)
     dice_spread: Array | None = None  # (B,)
@@ -42,14 +43,14 @@ class Figures:
     pixel_means: Array | None = None  # and (B, H, W, P) their probabilities
 
 
-def claimable_names(readout: Readout) -> tuple[str, ...]:
+def claimable_names(readout: Task) -> tuple[str, ...]:
     """What `--refer-class` can name."""
     return readout.names + (readout.predictions if readout.positive else ())
 
 
 def figures_of(
     chunks: Iterable[Array],
-    readout: Readout,
+    readout: Task,
     settings: Settings,
     placements: Array | None = None,
     keep_pixels: bool = False,
@@ -59,10 +60,10 @@ def figures_of(
     `placements` begin with those of these items: see `Items.placements`.
     """
     with np.errstate(all="ignore"):
-        if readout.task == "segmentation":
+        if readout.name == "segmentation":
             figures = _of_images(chunks, readout, settings, placements, keep_pixels)
         else:
-            tally = _Regression if readout.task == "regression" else _Classification
+            tally = _Regression if readout.name == "regression" else _Classification
             figures, _ = _accumulated(chunks, tally(readout, settings))
     if not figures.finite.all():
         others = figures.passes, figures.area, figures.area_std, figures.dice_spread
@@ -79,9 +80,9 @@ def _accumulated(chunks: Iterable[Array], tally: "_Classification | _Regression"
     return tally.figures(), chunk.shape[1:-1]
 
 
-def positive_probability(probabilities: Array, readout: Readout) -> Array:
+def positive_probability(probabilities: Array, readout: Task) -> Array:
     """(..., K) -> (..., 1) for a binary task; a multilabel one keeps its K."""
-    if readout.task == "multilabel":
+    if readout.name == "multilabel":
         return probabilities
     if not readout.positive:
         return probabilities[..., -1:]
@@ -133,11 +134,11 @@ def _entropy(probabilities: Array, binary: bool) -> Array:
 
 class _Classification:
     def __init__(
-        self, readout: Readout, settings: Settings, on_answers: Callable[[Array], None] | None = None
+        self, readout: Task, settings: Settings, on_answers: Callable[[Array], None] | None = None
     ) -> None:
         """`on_answers` is given each chunk's classes, (C, B)."""
         self._readout, self._settings, self._on_answers = readout, settings, on_answers
-        self._binary = readout.task == "multilabel" or len(readout.predictions) == 2
+        self._binary = readout.name == "multilabel" or len(readout.predictions) == 2
         self._decided, self._classes = _Moments(), _Moments()
         self._entropy: Any = 0.0
         self._votes: Any = 0
@@ -201,7 +202,7 @@ class _Classification:
         return mean, std
 
     def _claimed(self, predicted: Array, class_mean: Array) -> Array:
-        if self._readout.task == "multilabel":
+        if self._readout.name == "multilabel":
             return predicted.astype(bool)
         claimed = np.asarray(predicted == np.arange(len(self._readout.predictions)))
         if not self._readout.positive:
@@ -211,7 +212,7 @@ class _Classification:
 
 
 class _Regression:
-    def __init__(self, readout: Readout, settings: Settings) -> None:
+    def __init__(self, readout: Task, settings: Settings) -> None:
         self._readout, self._settings = readout, settings
         self._moments = _Moments()
         self._kept: list[Array] = []
@@ -239,7 +240,7 @@ class _Regression:
         return Figures(values, finite, mean, std, passes=passes)
 
 
-def knows_noise(readout: Readout, settings: Settings) -> bool:
+def knows_noise(readout: Task, settings: Settings) -> bool:
     return bool(readout.has_variance or settings.tau or settings.noise_std)
 
 
@@ -251,7 +252,7 @@ def noise_variance(settings: Settings) -> Array:
 
 
 def _of_images(
-    chunks: Iterable[Array], readout: Readout, settings: Settings, placements: Array | None, keep_pixels: bool
+    chunks: Iterable[Array], readout: Task, settings: Settings, placements: Array | None, keep_pixels: bool
 ) -> Figures:
     classes = len(readout.predictions)
     with closing(Outlines(classes)) as outlines:
@@ -274,7 +275,7 @@ def _of_images(
     return figures
 
 
-def _of_most_uncertain_pixels(pixels: Figures, shape: Shape, readout: Readout) -> Figures:
+def _of_most_uncertain_pixels(pixels: Figures, shape: Shape, readout: Task) -> Figures:
     """Figures of B·H·W pixels -> figures of B images, from each one's 1% with the largest std."""
     assert pixels.predicted is not None and pixels.claimed is not None
     items, area = shape[0], shape[1] * shape[2]

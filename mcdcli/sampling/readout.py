@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.records import Array, Readout, Shape
+from mcdcli.records import Array, Shape
 from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.values import suggestion
+from mcdcli.tasks import TASKS, Regression, Task
 
 _REGRESSION_ONLY = ("target_mean", "target_std", "tau", "noise_std", "variance_head")
 _SLACK = 1e-3  # a probability may leave 0..1 by rounding, in half precision or after quantisation
@@ -17,7 +18,7 @@ _SLACK = 1e-3  # a probability may leave 0..1 by rounding, in half precision or 
 
 @dataclass(frozen=True)
 class Meaning:
-    readout: Readout
+    readout: Task
     kind: str  # logits, probabilities, log-probabilities, or for regression values
     assumed: bool  # nothing said that the outputs are class logits
     shape: Shape  # per item: (K,), or (H, W, K)
@@ -35,7 +36,7 @@ class Meaning:
         return interpret(raw.reshape(*raw.shape[:2], *self.shape), self.kind, self.readout, settings)
 
 
-def make_readout(task: str, width: int, settings: Settings) -> Readout:
+def make_readout(task: str, width: int, settings: Settings) -> Task:
     """Check the settings against a task and the number of values per item (or per pixel)."""
     _check_flags_suit(task, settings)
     if task == "regression":
@@ -49,13 +50,13 @@ def make_readout(task: str, width: int, settings: Settings) -> Readout:
             "The model has one output, so it is not multiclass; use --task binary or regression."
         )
     names = _names(width if task == "multilabel" else max(width, 2), settings)
-    named = dict.fromkeys(map(Readout(task, names).name_at, settings.positive))
+    named = dict.fromkeys(map(TASKS[task](names).name_at, settings.positive))
     positive = tuple(class_index(name, names, "--positive") for name in named)
     if len(positive) == len(names):
         raise UsageError("--positive names every class; leave at least one negative.")
     if task in ("binary", "multiclass"):
         task = "binary" if positive or width <= 2 else "multiclass"
-    return Readout(task, names, positive)
+    return TASKS[task](names, positive)
 
 
 def class_index(name: str, names: tuple[str, ...], flag: str) -> int:
@@ -90,7 +91,7 @@ def _names(count: int, settings: Settings) -> tuple[str, ...]:
     return settings.classes or tuple(map(str, range(count)))
 
 
-def _regression_readout(width: int, settings: Settings) -> Readout:
+def _regression_readout(width: int, settings: Settings) -> Task:
     if settings.variance_head and width % 2:
         raise UsageError(
             f"--variance-head needs a noise estimate for each value, but the model gives {width} per item."
@@ -99,16 +100,16 @@ def _regression_readout(width: int, settings: Settings) -> Readout:
     for name in _REGRESSION_ONLY[:4]:
         if len(getattr(settings, name)) not in (0, 1, count):
             raise UsageError(f"{flag_of(name)} takes one value, or one for each of {count} outputs.")
-    return Readout("regression", _names(count, settings), has_variance=bool(settings.variance_head))
+    return Regression(_names(count, settings), has_variance=bool(settings.variance_head))
 
 
-def interpret(raw: Array, kind: str, readout: Readout, settings: Settings) -> Array:
+def interpret(raw: Array, kind: str, readout: Task, settings: Settings) -> Array:
     """Raw outputs (..., K) of a kind -> float64 (..., K). What is no probability becomes NaN."""
     with np.errstate(all="ignore"):
-        if kind == "logits" and readout.task != "regression":
+        if kind == "logits" and readout.name != "regression":
             return _squash(raw if raw.dtype == np.float32 else raw.astype(np.float64), readout)
         values = raw.astype(np.float64)
-        if readout.task == "regression":
+        if readout.name == "regression":
             return _in_original_units(values, readout, settings)
         if kind == "log-probabilities":
             np.exp(values, out=values)
@@ -116,9 +117,9 @@ def interpret(raw: Array, kind: str, readout: Readout, settings: Settings) -> Ar
         return np.clip(values, 0, 1, out=values)
 
 
-def temper(probabilities: Array, readout: Readout, temperature: float) -> Array:
+def temper(probabilities: Array, readout: Task, temperature: float) -> Array:
     """Divide each pass's logits by a temperature. (..., K) -> (..., K)."""
-    if temperature == 1 or readout.task == "regression":
+    if temperature == 1 or readout.name == "regression":
         return probabilities
     logits = np.log(np.maximum(probabilities, 1e-300))
     if _independent(probabilities, readout):
@@ -127,11 +128,11 @@ def temper(probabilities: Array, readout: Readout, temperature: float) -> Array:
         return _squash(logits / temperature, readout)
 
 
-def _independent(values: Array, readout: Readout) -> bool:
-    return readout.task == "multilabel" or values.shape[-1] == 1
+def _independent(values: Array, readout: Task) -> bool:
+    return readout.name == "multilabel" or values.shape[-1] == 1
 
 
-def _squash(logits: Array, readout: Readout) -> Array:
+def _squash(logits: Array, readout: Task) -> Array:
     """Sigmoid or softmax. `exp` is much faster in the logits' own float32; float64 then keeps 1 - p exact."""
     if _independent(logits, readout):
         odds_against = np.exp(-logits).astype(np.float64, copy=False)
@@ -144,7 +145,7 @@ def _squash(logits: Array, readout: Readout) -> Array:
     return np.asarray(weights)
 
 
-def _in_original_units(values: Array, readout: Readout, settings: Settings) -> Array:
+def _in_original_units(values: Array, readout: Task, settings: Settings) -> Array:
     count = len(readout.names)
     scale = np.asarray(settings.target_std or 1.0)
     values[..., :count] = values[..., :count] * scale + np.asarray(settings.target_mean or 0.0)

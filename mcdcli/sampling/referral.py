@@ -8,10 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.records import MEASURES, Array, Readout
+from mcdcli.records import MEASURES, Array
 from mcdcli.sampling.figures import ROUNDING, Figures, claimable_names, knows_noise
 from mcdcli.sampling.readout import class_index
 from mcdcli.settings import Settings
+from mcdcli.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Gate:
 class Rule:
     """The referral settings, checked against the task."""
 
-    readout: Readout
+    readout: Task
     gates: Sequence[Gate]
     classes: tuple[tuple[int, str], ...]  # place among `claimable_names`, and name
     thresholds: tuple[tuple[str, float], ...]
@@ -98,9 +99,9 @@ class Rule:
                 yield Cause("uncertain", applies, words, values[:, at], limit)
 
 
-def make_rule(readout: Readout, settings: Settings, gates: Sequence[Gate]) -> Rule:
-    regression = readout.task == "regression"
-    shifted = settings.cutoff != 0.5 and readout.task in ("binary", "multilabel")
+def make_rule(readout: Task, settings: Settings, gates: Sequence[Gate]) -> Rule:
+    regression = readout.name == "regression"
+    shifted = settings.cutoff != 0.5 and readout.name in ("binary", "multilabel")
     thresholds, has_areas = settings.threshold, _has_areas(readout, settings)
     if thresholds is None:
         thresholds = () if regression else default_thresholds(shifted, has_areas)
@@ -126,15 +127,15 @@ def default_thresholds(shifted: bool, has_areas: bool) -> tuple[tuple[str, float
     return ("std", 0.1), ("borderline" if shifted else "least_confidence", 0.4)
 
 
-def _has_areas(readout: Readout, settings: Settings) -> bool:
+def _has_areas(readout: Task, settings: Settings) -> bool:
     """Tell whether the rows have areas, and refuse those flags of segmentation that would do nothing."""
     if settings.origin("maps_size") == "flag" and not settings.maps:
         raise UsageError("--maps-size says how the maps are drawn; add --maps DIR, or remove it.")
-    if readout.task != "segmentation":
+    if readout.name != "segmentation":
         idle = "--areas" if settings.areas else "--no-areas"
         if settings.origin("areas") == "flag" or settings.output_frame:
             raise UsageError(
-                f"{'--output-frame' if settings.output_frame else idle} does not apply to a {readout.task} task; "
+                f"{'--output-frame' if settings.output_frame else idle} does not apply to a {readout.name} task; "
                 "remove it, or set --task."
             )
         return False

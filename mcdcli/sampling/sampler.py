@@ -12,7 +12,7 @@ from mcdcli.models.calls import ModelFailedError
 from mcdcli.models.network import Network
 from mcdcli.models.survey import last_line
 from mcdcli.models.trials import TRIAL_LENGTH
-from mcdcli.records import ANY_LENGTH, Array, Readout, Shapes, Tensors
+from mcdcli.records import ANY_LENGTH, Array, Shapes, Tensors
 from mcdcli.sampling.ensemble import check_members, warn_of_rare_drops
 from mcdcli.sampling.figures import Figures, figures_of
 from mcdcli.sampling.member import Member
@@ -22,6 +22,7 @@ from mcdcli.sampling.readout import temper
 from mcdcli.sampling.spending import budget, stopping
 from mcdcli.settings import Settings
 from mcdcli.settings.values import AUTO
+from mcdcli.tasks import Task
 
 Result = TypeVar("Result")
 
@@ -60,7 +61,7 @@ class Sampled:
         assert self.passes is not None
         return self.passes.swapaxes(0, 1)
 
-    def refigured(self, readout: Readout, settings: Settings, temperature: float = 1) -> Self:
+    def refigured(self, readout: Task, settings: Settings, temperature: float = 1) -> Self:
         """The figures anew, under another noise, interval or temperature."""
         passes, counts = temper(self.passes_first(), readout, temperature), self.figures.pass_count
         if counts is None:
@@ -99,7 +100,7 @@ class Sampler:
             warn_of_rare_drops(sites, settings.passes)
         if settings.stop_early and not (sites and stopping.can_stop(self.readout)):
             cause = (
-                f"no rule for a {self.readout.task} task" if sites else "no passes to save without dropout"
+                f"no rule for a {self.readout.name} task" if sites else "no passes to save without dropout"
             )
             raise UsageError(f"--stop-early has {cause}; remove it.")
         for member in members:

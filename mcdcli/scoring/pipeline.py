@@ -112,8 +112,8 @@ class Pipeline:
     def check_rule(self, shapes: Shapes) -> None:
         """Refuse to score under a rule that would let doubtful items through."""
         sampler = self.model.bind(shapes)
-        refuse_empty_selection(sampler.readout.task, self.settings)
-        if sampler.lacks and self.settings.threshold is None and sampler.readout.task != "regression":
+        refuse_empty_selection(sampler.readout.name, self.settings)
+        if sampler.lacks and self.settings.threshold is None and sampler.readout.name != "regression":
             raise UsageError(
                 f"{sampler.lacks[0]} So the default threshold would refer too few items. Run `mcdcli calibrate`, or "
                 "give a --threshold of your own."
@@ -186,7 +186,7 @@ class Pipeline:
     def score(self, items: Items) -> Scored:
         sampler, items = self.model.bind(items.x.shapes), with_unseen_groups(items, self.settings.policy)
         # A regression's passes are few values, and all that fitting its noise needs.
-        passes = self._keep.passes or (self._keep.noise and sampler.readout.task == "regression")
+        passes = self._keep.passes or (self._keep.noise and sampler.readout.name == "regression")
         sampled = sampler.run(items.x, replace(self._keep, passes=passes), items.placements)
         clues = {check.name: check.clues(sampled) for check in self._looking}
         clues |= {check.name: each for check in self._learning if (each := check.clues(items)) is not None}

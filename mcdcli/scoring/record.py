@@ -4,15 +4,15 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.outputs.atomic import replacing
-from mcdcli.records import Readout
 from mcdcli.settings import DECLARATIONS, Settings, plain_values
 from mcdcli.settings.policy import INT8
+from mcdcli.tasks import Task
 
 FORMAT_VERSION = 2
 # These choose which files are read or which rows are shown, and leave every row true.
@@ -82,12 +82,12 @@ def record_beside(results: Path) -> Path:
 
 
 def write_record(
-    results: Path, settings: Settings, basis: dict[str, Any], readout: Readout, facts: dict[str, Any]
+    results: Path, settings: Settings, basis: dict[str, Any], readout: Task, facts: dict[str, Any]
 ) -> None:
     """Write a plain run's record, with further `facts`. A digest ties it to these very rows."""
     with results.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     record = {"format": FORMAT_VERSION, "digest": digest, "only_referred": settings.only_referred}
-    record |= {"basis": basis, "rule": rule_values(settings), "readout": asdict(readout)}
+    record |= {"basis": basis, "rule": rule_values(settings), "readout": readout.stored()}
     with replacing(record_beside(results)) as file:
         file.write(json.dumps(record | facts | {"features": settings.features}).encode() + b"\n")

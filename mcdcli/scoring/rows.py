@@ -9,12 +9,13 @@ from mcdcli.arrow import from_numpy, text_array, to_flags
 from mcdcli.cases import spot_checks
 from mcdcli.cases.naming import case_names
 from mcdcli.inputs.digests import digest_texts
-from mcdcli.records import ROW_DIGEST, Array, Items, Readout
+from mcdcli.records import ROW_DIGEST, Array, Items
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.referral import Coded, Verdict
 from mcdcli.sampling.sets import surprises
 from mcdcli.scoring.tally import Tally, tally_of
 from mcdcli.settings import Settings
+from mcdcli.tasks import Task
 
 # Kept columns avoid these names in every run, so that a header means the same with and without a state file.
 _RESERVED = ("scored_at", "current", ROW_DIGEST)
@@ -87,7 +88,7 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
     Where `verdict.rule.decides` is false, a false `refer` stands for an empty cell.
     """
     figures, readout = verdict.figures, verdict.rule.readout
-    several = readout.task == "multilabel" or figures.values["std"].shape[1] > 1
+    several = readout.name == "multilabel" or figures.values["std"].shape[1] > 1
     rows = np.arange(len(figures.finite))
     target = figures.values["std"].argmax(axis=1)
     headline = {name: each[rows, target] if several else each[:, 0] for name, each in figures.values.items()}
@@ -102,7 +103,7 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
     columns |= {"refer": verdict.referred, "reason": verdict.reason, "detail": verdict.detail}
     for at, name in enumerate(readout.names if several or settings.per_class else ()):
         columns |= {f"mean_{name}": figures.class_mean[:, at], f"std_{name}": figures.class_std[:, at]}
-        if several and readout.task == "regression":
+        if several and readout.name == "regression":
             columns |= {f"{end}_{name}": figures.values[end][:, at] for end in ("lower", "upper")}
     if figures.passes is not None:
         columns |= {f"pass_{t}": each for t, each in enumerate(figures.passes[rows, target].T, start=1)}
@@ -117,18 +118,18 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
     return columns | ({} if figures.pass_count is None else {"passes": figures.pass_count})
 
 
-def _prediction(figures: Figures, readout: Readout, mean: Array) -> Array | Coded:
+def _prediction(figures: Figures, readout: Task, mean: Array) -> Array | Coded:
     predicted = figures.predicted
     if predicted is None:
         return mean
-    if readout.task == "segmentation":
+    if readout.name == "segmentation":
         return _joined(figures, _classes_found(figures, readout), readout.predictions)
-    if readout.task != "multilabel":
+    if readout.name != "multilabel":
         return _named(figures, predicted[:, 0], readout.predictions)
     return _joined(figures, predicted.astype(bool), readout.names)
 
 
-def _classes_found(figures: Figures, readout: Readout) -> Array:
+def _classes_found(figures: Figures, readout: Task) -> Array:
     """(B, K) bool: the classes that any pixel has; the background only where there is no other."""
     assert figures.claimed is not None
     claimed = figures.claimed[:, -len(readout.predictions) :]

@@ -11,8 +11,8 @@ from mcdcli.settings import values as v
 from mcdcli.settings.class_lists import class_names
 from mcdcli.settings.options import declarations_of, declare
 from mcdcli.settings.policy import Policy
+from mcdcli.tasks import TASKS
 
-TASKS = ("binary", "multiclass", "regression", "multilabel", "segmentation")
 _FILTERS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
 _OTHERS_FILTERS = (
     "opencv-linear",

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from mcdcli.models.description import Description
-from mcdcli.records import Readout
 from mcdcli.settings import Policy, Settings
+from mcdcli.tasks import Task, stored_task
 
 _RENEW = (
     "This policy was made before mcdcli corrected how it reads {}. If it was calibrated on such, run "
@@ -53,7 +53,7 @@ def layer_for_policy(model: Path, settings: Settings) -> dict[str, Any]:
     policy = settings.policy
     assert policy is not None
     if policy.readout:
-        layer = layer_for_results(model, settings, Readout.of(policy.readout))
+        layer = layer_for_results(model, settings, stored_task(policy.readout))
     else:
         from mcdcli.upgrade.class_names import numbered_classes
 
@@ -69,9 +69,9 @@ def layer_for_policy(model: Path, settings: Settings) -> dict[str, Any]:
     return layer
 
 
-def layer_for_results(model: Path, settings: Settings, readout: Readout) -> dict[str, Any]:
+def layer_for_results(model: Path, settings: Settings, readout: Task) -> dict[str, Any]:
     """Keep the live sites, the task and the class names of results that stand."""
-    layer = _sites(model, settings) | {"task": readout.task}
+    layer = _sites(model, settings) | {"task": readout.name}
     return layer if settings.classes else layer | {"classes": readout.names}
 
 

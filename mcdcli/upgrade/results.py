@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -11,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import text_array, to_texts
-from mcdcli.records import AREA, FURTHER_MEASURES, MEASURES, ROW_DIGEST, Array, Readout
+from mcdcli.records import AREA, FURTHER_MEASURES, MEASURES, ROW_DIGEST, Array
 from mcdcli.segmentation.columns import area_classes
 from mcdcli.settings import Settings
+from mcdcli.tasks import Binary, Multiclass, Multilabel, Regression, Segmentation, stored_task
 from mcdcli.upgrade.setups import upgraded_values
 
 Stored = Mapping[str, Any]  # a record, in the layout of its file
@@ -109,15 +109,15 @@ def _interval_scale(table: pa.Table) -> float | None:
 
 def _readout(table: pa.Table, own: list[str], settings: Settings, has_maps: bool) -> dict[str, Any]:
     """Give the record's `readout`, and whether its classes are `complete` and `ordered`."""
-    stated = Readout.of(settings.policy.readout) if settings.policy and settings.policy.readout else None
+    stated = stored_task(settings.policy.readout) if settings.policy and settings.policy.readout else None
     names, complete, ordered = tuple(_per_class(own)), True, True
     given = settings.classes or (stated.names if stated else ())
     if "entropy" not in own:
-        return {"readout": asdict(Readout("regression", names or ("value",)))}
+        return {"readout": Regression(names or ("value",)).stored()}
     if "target" in own:
-        return {"readout": asdict(Readout("multilabel", names))}
-    if (areas := tuple(area_classes(own))) or has_maps or (stated and stated.task == "segmentation"):
-        return {"readout": asdict(Readout("segmentation", areas or given)), "complete": bool(areas or given)}
+        return {"readout": Multilabel(names).stored()}
+    if (areas := tuple(area_classes(own))) or has_maps or (stated and stated.name == "segmentation"):
+        return {"readout": Segmentation(areas or given).stored(), "complete": bool(areas or given)}
     is_summed = "top_class" in own
     seen = sorted(set(to_texts(table["top_class" if is_summed else "prediction"])) - {""})
     if not names and given and set(seen) <= set(given):
@@ -128,8 +128,8 @@ def _readout(table: pa.Table, own: list[str], settings: Settings, has_maps: bool
     if is_summed and not positive:  # they are among the classes that the rows do not show
         positive, complete = (len(names),), complete and not settings.positive
     is_binary = is_summed or (len(names) == 2 and (complete or _looks_binary(table, seen)))
-    readout = Readout("binary" if is_binary else "multiclass", names, positive)
-    return {"readout": asdict(readout), "complete": complete, "ordered": ordered}
+    readout = (Binary if is_binary else Multiclass)(names, positive)
+    return {"readout": readout.stored(), "complete": complete, "ordered": ordered}
 
 
 def _classes_seen(table: pa.Table, seen: list[str], is_binary: bool) -> tuple[tuple[str, ...], bool, bool]:

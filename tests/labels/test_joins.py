@@ -9,7 +9,7 @@ import mcdcli
 from mcdcli.errors import McdcliWarning, UsageError
 from mcdcli.labels.matching import Labels
 from mcdcli.labels.values import question_folder_order, truth_of
-from mcdcli.records import Readout
+from mcdcli.tasks import Binary, Multiclass
 from tests.labelled_study import FEATURES, make_study, regression_study, write_csv
 
 pytestmark = pytest.mark.filterwarnings("error::mcdcli.errors.McdcliWarning")
@@ -87,7 +87,7 @@ def test_names_match_across_unicode_forms(tmp_path, ours, theirs, spelling):
     id, name = (unicodedata.normalize(ours, each) for each in ("é/zoë.png", "sévère"))
     (tmp_path / "y.csv").write_text(unicodedata.normalize(theirs, f"id,label\n{spelling},Sévère\n"), "utf-8")
     texts = Labels(str(tmp_path / "y.csv")).match([id], [str(tmp_path / "in" / id)], {}).texts
-    assert truth_of(texts, Readout("binary", ("sain", name)))[1].tolist() == [[1]]
+    assert truth_of(texts, Binary(("sain", name)))[1].tolist() == [[1]]
 
 
 @pytest.mark.parametrize(
@@ -125,13 +125,13 @@ def test_numbers_that_are_no_text_have_no_thousands(tmp_path):
 
 
 def test_class_folders_whose_text_order_differs_are_refused():
-    eleven = Readout("multiclass", tuple(map(str, range(11))))
+    eleven = Multiclass(tuple(map(str, range(11))))
     for folders in (eleven.names, ["2", "3"], ["2", "NA"]):
         with pytest.raises(UsageError, match="--classes 0,1,10,2,3,4,5,6,7,8,9;"):
             question_folder_order(folders, eleven, named=False)
     question_folder_order(eleven.names, eleven, named=True)
     question_folder_order([f"{at:02}" for at in range(11)], eleven, named=False)
-    question_folder_order(["0", "9"], Readout("multiclass", eleven.names[:10]), named=False)
+    question_folder_order(["0", "9"], Multiclass(eleven.names[:10]), named=False)
 
 
 SHUFFLED = [at * 7 % COUNT for at in range(COUNT)]
@@ -174,7 +174,7 @@ def test_a_count_that_comes_first_needs_confirming_beside_a_rival(study, tmp_pat
 
 def test_numbers_that_may_count_the_classes_from_one_are_refused():
     with pytest.raises(UsageError, match="from 0 or from 1"):
-        truth_of(["1", "2"], Readout("multiclass", ("mild", "bad", "worse")))
+        truth_of(["1", "2"], Multiclass(("mild", "bad", "worse")))
 
 
 def test_row_numbers_are_refused_across_an_empty_row(study, tmp_path):

@@ -3,10 +3,10 @@ import pytest
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError
 from mcdcli.labels.matching import Labels
 from mcdcli.labels.values import truth_of
-from mcdcli.records import Readout
+from mcdcli.tasks import Binary, Multiclass, Multilabel, Regression
 
-BINARY = Readout("binary", ("well", "ill"))
-GRADES = Readout("binary", ("0", "1", "2", "3"), positive=(2, 3))
+BINARY = Binary(("well", "ill"))
+GRADES = Binary(("0", "1", "2", "3"), positive=(2, 3))
 
 
 @pytest.fixture
@@ -76,11 +76,11 @@ def test_a_missing_column_names_the_flag(match, text, words):
     [
         (["ill", "WELL", "", "NA", "?"], BINARY, [[1], [0]]),
         (["3", "1.0", "2", "negative"], GRADES, [[1], [0], [1], [0]]),
-        (["NA", "EU"], Readout("multiclass", ("EU", "NA", "SA")), [[1], [0]]),
-        (["2", "1"], Readout("multiclass", ("1", "2", "3")), [[1], [0]]),
-        (["True", "false"], Readout("binary", ("0", "1")), [[1], [0]]),
-        (["b;a", "none", "0;1", ""], Readout("multilabel", ("a", "b")), [[1, 1], [0, 0], [0, 1]]),
-        (["1,5", "1,250", "nan"], Readout("regression", ("0",)), [[1.5], [1.25]]),
+        (["NA", "EU"], Multiclass(("EU", "NA", "SA")), [[1], [0]]),
+        (["2", "1"], Multiclass(("1", "2", "3")), [[1], [0]]),
+        (["True", "false"], Binary(("0", "1")), [[1], [0]]),
+        (["b;a", "none", "0;1", ""], Multilabel(("a", "b")), [[1, 1], [0, 0], [0, 1]]),
+        (["1,5", "1,250", "nan"], Regression(("0",)), [[1.5], [1.25]]),
     ],
 )
 @pytest.mark.filterwarnings("ignore:The labels are not class names")
@@ -101,11 +101,11 @@ def test_numbers_for_named_classes_are_read_by_position_and_said_to_be():
         (["ill", "sick"], BINARY),
         (["1", "2"], BINARY),
         (["ill", "0"], BINARY),
-        (["0"], Readout("multiclass", ("1", "2", "3"))),
-        (["a;c"], Readout("multilabel", ("a", "b"))),
-        (["1,250"], Readout("regression", ("0",))),
-        (["inf"], Readout("regression", ("0",))),
-        (["1"], Readout("regression", ("0", "1"))),
+        (["0"], Multiclass(("1", "2", "3"))),
+        (["a;c"], Multilabel(("a", "b"))),
+        (["1,250"], Regression(("0",))),
+        (["inf"], Regression(("0",))),
+        (["1"], Regression(("0", "1"))),
     ],
 )
 def test_a_label_that_could_be_misread_is_refused(texts, readout):

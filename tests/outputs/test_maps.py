@@ -6,9 +6,10 @@ from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliWarning
 from mcdcli.inputs.images.kind import ImageListing
 from mcdcli.outputs.maps import write_maps
-from mcdcli.records import Fault, Items, Readout, Tensors
+from mcdcli.records import Fault, Items, Tensors
 from mcdcli.sampling.figures import figures_of
 from mcdcli.settings import Settings
+from mcdcli.tasks import Segmentation
 
 
 def write(folder, ids, faults):
@@ -16,7 +17,7 @@ def write(folder, ids, faults):
     count = len(ids) - len(faults)
     passes = np.full((2, count, 8, 16, 1), 0.1)
     passes[0, -1, :4, :8] = 0.7
-    readout, settings = Readout("segmentation", ("skin", "lesion")), Settings(maps=folder)
+    readout, settings = Segmentation(("skin", "lesion")), Settings(maps=folder)
     maps = figures_of([passes], readout, settings).maps
     pictures = np.full((count, 32, 64, 3), 200, np.uint8)
     write_maps(

@@ -14,14 +14,15 @@ from mcdcli.outputs.escaping import escape_text, unescape_text
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.numerals import numerals
 from mcdcli.outputs.writers import open_writer
-from mcdcli.records import Fault, Items, Readout
+from mcdcli.records import Fault, Items
 from mcdcli.results.reader import read_results
 from mcdcli.sampling.figures import figures_of
 from mcdcli.sampling.referral import Verdict
 from mcdcli.scoring.rows import result_rows
 from mcdcli.settings import Settings
+from mcdcli.tasks import Binary, Regression
 
-BINARY, REGRESSION = Readout("binary", ("0", "1")), Readout("regression", ("0",))
+BINARY, REGRESSION = Binary(("0", "1")), Regression(("0",))
 PATIENTS = [[0.82, 0.79, 0.85, 0.81, 0.83], [0.35, 0.72, 0.55, 0.20, 0.68]]
 IDS = ["001", "=cmd()", "'=cmd()", "-5", "'-5", "-2+3", "+1", "@x", "\t=x", " =x", "it's", "'", "2024-01-01"]
 IDS += ['a,"b"', "a\nb", "a\rb", "a\tb", "back\\slash", "[red]\x1b[31m", "Zoë\u2028😀", " x ", "NA", "null"]

@@ -9,11 +9,11 @@ from sklearn.metrics import f1_score
 
 import mcdcli
 from mcdcli.errors import UsageError
-from mcdcli.records import Readout
 from mcdcli.results.origin import open_results
 from mcdcli.sampling.figures import figures_of
 from mcdcli.segmentation import areas
 from mcdcli.settings import Settings
+from mcdcli.tasks import Segmentation
 from tests.labelled_study import rows_of, said, write_csv
 from tests.scenes import DIGITS, IMAGES
 from tests.segmentation.study import NAMES, as_input, brightness_model, classes_of, overlap, save, write_study
@@ -137,7 +137,7 @@ def test_memory_is_flat_in_the_passes(monkeypatch):
         random = np.random.default_rng(0)
         chunks = (random.random((1, 1, 96, 96, 1)) for _ in range(passes))
         tracemalloc.start()
-        figures = figures_of(chunks, Readout("segmentation", NAMES[:2]), Settings(areas=True))
+        figures = figures_of(chunks, Segmentation(NAMES[:2]), Settings(areas=True))
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert 0.4 < figures.dice_spread[0] < 0.5

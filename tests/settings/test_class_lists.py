@@ -8,6 +8,7 @@ import pytest
 import mcdcli
 from mcdcli.errors import UsageError
 from mcdcli.settings import load_settings
+from mcdcli.tasks import Multilabel
 from tests.scenes import CANCER, DIGITS, IMAGES, PATIENTS, column, put, rows_of
 
 PETS = ("cat", "dog", "no")
@@ -113,9 +114,8 @@ def test_print_class_takes_a_position(cli, tmp_path):
 
 def test_labels_of_a_multilabel_task_take_positions():
     from mcdcli.labels.values import truth_of
-    from mcdcli.records import Readout
 
-    assert truth_of(["0;2", "dog", "2"], Readout("multilabel", PETS))[1].tolist() == [
+    assert truth_of(["0;2", "dog", "2"], Multilabel(PETS))[1].tolist() == [
         [1, 0, 1],
         [0, 1, 0],
         [0, 0, 1],

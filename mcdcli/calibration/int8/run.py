@@ -55,7 +55,7 @@ def try_int8(
     facts["time"] = ratio = trial.time_ratio(exact, rough, tried)
     moved = f"on {len(tried)} items that the quantiser did not see, {trial.drift_words(drift, readout)} on average"
     if not drift <= trial.drift_limit(readout):
-        limit = f"{trial.drift_limit(readout):{'.0%' if readout.task == 'regression' else 'g'}}"
+        limit = f"{trial.drift_limit(readout):{'.0%' if readout.name == 'regression' else 'g'}}"
         return stay(f"int8 is too inexact for this model; {moved}, and {limit} is allowed")
     if ratio > _SLOWEST:
         return stay(f"int8 is no faster for this model on this processor; it takes {ratio:.2f} times as long")
@@ -74,7 +74,7 @@ def _on_the_rest(exact: Gathered, rough: Gathered, spent: Spent, spread: Array) 
     """They test the rule, so they may be told of, but must not choose the trunk."""
     before, after, readout = exact.sampled.figures, rough.sampled.figures, exact.readout
     rest = ~spent.cases & before.finite & after.finite
-    if readout.task == "segmentation" or not rest.any():  # its pixels are not kept
+    if readout.name == "segmentation" or not rest.any():  # its pixels are not kept
         return ""
     drift = float(trial.drifts(before, after, readout, spread)[rest].mean())
     words = f"On the other {rest.sum():,}, {trial.drift_words(drift, readout)}"

@@ -5,44 +5,45 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mcdcli.records import Array, Readout, Tensors
+from mcdcli.records import Array, Tensors
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.sampler import Keep, Sampler
+from mcdcli.tasks import Task
 
 _ROUNDS, _TIMED_ITEMS, _SHORTEST_SECONDS = 3, 4, 0.05
 
 
-def drift_limit(readout: Readout) -> float:
-    return 0.05 if readout.task == "regression" else 0.025
+def drift_limit(readout: Task) -> float:
+    return 0.05 if readout.name == "regression" else 0.025
 
 
-def drift_words(drift: float, readout: Readout) -> str:
-    if readout.task == "regression":
+def drift_words(drift: float, readout: Task) -> str:
+    if readout.name == "regression":
         return f"mean moves by {drift:.1%} of its spread between items"
-    moved = "the probabilities of outlined pixels move" if readout.task == "segmentation" else "mean moves"
+    moved = "the probabilities of outlined pixels move" if readout.name == "segmentation" else "mean moves"
     return f"{moved} by {drift:.3f}"
 
 
 def drift_on(exact: Sampler, rough: Sampler, items: Sequence[Tensors], spread: Array) -> float:
     """For `spread`, see `drifts`."""
-    keep = Keep(pixels=exact.readout.task == "segmentation")
+    keep = Keep(pixels=exact.readout.name == "segmentation")
     pairs = ([each.run(x, keep).figures for each in (exact, rough)] for x in items)
     return float(np.mean([drifts(one, other, exact.readout, spread) for one, other in pairs]))
 
 
-def drifts(exact: Figures, rough: Figures, readout: Readout, spread: Array) -> Array:
+def drifts(exact: Figures, rough: Figures, readout: Task, spread: Array) -> Array:
     """(B,): the change in the class, label or output that changes most. A regression's is in units of `spread`."""
-    if readout.task == "segmentation":
+    if readout.name == "segmentation":
         assert exact.pixel_means is not None and rough.pixel_means is not None
         gaps = np.abs(exact.pixel_means - rough.pixel_means).max(axis=-1)
         assert exact.pixel_classes is not None and rough.pixel_classes is not None
         # The background would hide it all.
         outlined = np.any([exact.pixel_classes, rough.pixel_classes], axis=0)
         return np.asarray((gaps * outlined).sum(axis=(1, 2)) / np.maximum(outlined.sum(axis=(1, 2)), 1))
-    if readout.task == "multiclass":  # its `mean` is of whichever class wins
+    if readout.name == "multiclass":  # its `mean` is of whichever class wins
         return np.asarray(np.abs(exact.class_mean - rough.class_mean).max(axis=1))
     gaps = np.abs(exact.values["mean"] - rough.values["mean"])
-    return np.asarray((gaps / spread if readout.task == "regression" else gaps).max(axis=1))
+    return np.asarray((gaps / spread if readout.name == "regression" else gaps).max(axis=1))
 
 
 def time_ratio(exact: Sampler, rough: Sampler, items: Sequence[Tensors]) -> float:

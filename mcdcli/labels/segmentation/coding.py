@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 from mcdcli.errors import UnreadableError, UsageError
 from mcdcli.labels.segmentation.options import COLOUR, MaskOptions
 from mcdcli.labels.values import some_of
-from mcdcli.records import Readout
+from mcdcli.tasks import Task
 
 FULL = 255  # the foreground of a mask in black and white, and what an index mask wants ignored
 IGNORED, UNSETTLED = -1, -2
 
 
 class Coding:
-    """Classes are places in `Readout.predictions`. Only all the masks together can settle what FULL means."""
+    """Classes are places in `Task.predictions`. Only all the masks together can settle what FULL means."""
 
-    def __init__(self, options: MaskOptions, readout: Readout) -> None:
+    def __init__(self, options: MaskOptions, readout: Task) -> None:
         given, names = options.mask_values, readout.names
         if given and (len(given) != len(names) or len(set(map(_plain, given))) < len(given)):
             raise UsageError(

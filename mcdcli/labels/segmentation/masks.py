@@ -15,11 +15,12 @@ from mcdcli.labels.segmentation.options import USUAL_MIN_DICE, MaskOptions
 from mcdcli.labels.segmentation.reading import read_mask, turned
 from mcdcli.labels.segmentation.verdicts import VERDICTS
 from mcdcli.labels.values import some_of
-from mcdcli.records import Array, Readout, Shape
+from mcdcli.records import Array, Shape
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.scoring.pipeline import Scored
 from mcdcli.segmentation.grid import Grid, grids_of
+from mcdcli.tasks import Task
 
 MOST_FAULTS = 3  # are named; a fault that all masks share must not wait for the whole run
 _UPRIGHT, _STORED, _EITHER = 1, 2, 3  # how the mask of a picture that EXIF turns was seen to lie
@@ -58,10 +59,10 @@ class Masks:
         self.store, self._options = store, options
         self.min_dice = options.min_dice or min_dice or USUAL_MIN_DICE
 
-    def check(self, readout: Readout, has_ids: bool) -> None:
-        if readout.task != "segmentation":
+    def check(self, readout: Task, has_ids: bool) -> None:
+        if readout.name != "segmentation":
             raise UsageError(
-                f"--labels names masks, which are for segmentation, and this is a {readout.task} task. Name a CSV "
+                f"--labels names masks, which are for segmentation, and this is a {readout.name} task. Name a CSV "
                 "of ids and labels, or write --labels folders to take each image's label from its folder's name."
             )
         if has_ids and self.store.count is not None:
@@ -126,7 +127,7 @@ class Masks:
         return (turned(mask, orientation), _STORED) if mask.shape == source[::-1] else (mask, _UPRIGHT)
 
     def judged(
-        self, found: Compared, ids: Sequence[str], paths: Sequence[str] | None, run: Sampled, readout: Readout
+        self, found: Compared, ids: Sequence[str], paths: Sequence[str] | None, run: Sampled, readout: Task
     ) -> Judged:
         if self.store.count not in (None, len(ids)):
             raise UsageError(f"There are {self.store.count:,} masks for {len(ids):,} items; give one each.")
@@ -273,7 +274,7 @@ def _warn_of_unseen(own: Agreement, has_mask: Array) -> None:
         )
 
 
-def check_classes(judged: Judged, used: Array, readout: Readout, for_promise: bool) -> None:
+def check_classes(judged: Judged, used: Array, readout: Task, for_promise: bool) -> None:
     """Either mistake would give a Dice near 1, whatever the model does."""
     totals, names = judged.agreements["dropout"].true[used].sum(axis=0), readout.predictions
     if not totals[1:].any():

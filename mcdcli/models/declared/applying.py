@@ -20,8 +20,8 @@ from mcdcli.models.declared.statement import (
     spelled,
     without,
 )
-from mcdcli.records import Readout
 from mcdcli.settings import Settings
+from mcdcli.tasks import stored_task
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _check_members(members: Sequence[Statement], settings: Settings, facts: Mode
 
 def _facts(model: Path, settings: Settings, begun: ModelFacts | None) -> ModelFacts:
     if settings.policy and settings.policy.readout:
-        return facts_stored(begun.specs if begun else (), Readout.of(settings.policy.readout))
+        return facts_stored(begun.specs if begun else (), stored_task(settings.policy.readout))
     return begun or facts_of(model, settings)
 
 

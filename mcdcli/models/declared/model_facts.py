@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mcdcli.models.naming import class_names
-from mcdcli.records import InputSpec, Readout
+from mcdcli.records import InputSpec
 from mcdcli.settings import Settings
+from mcdcli.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,8 @@ class ModelFacts:
         )
 
 
-def facts_stored(specs: tuple[InputSpec, ...], readout: Readout) -> ModelFacts:
-    return ModelFacts(specs, readout.task, readout.names, len(readout.names))
+def facts_stored(specs: tuple[InputSpec, ...], readout: Task) -> ModelFacts:
+    return ModelFacts(specs, readout.name, readout.names, len(readout.names))
 
 
 def facts_of(model: Path, settings: Settings) -> ModelFacts:

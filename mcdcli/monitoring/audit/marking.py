@@ -10,45 +10,44 @@ from mcdcli.cases.answers import Answers
 from mcdcli.labels.numbers import Notation
 from mcdcli.labels.segmentation.verdicts import verdicts_of
 from mcdcli.labels.values import truth_of
-from mcdcli.records import Array, Readout
+from mcdcli.records import Array
 from mcdcli.results.table import Results
+from mcdcli.tasks import Task
 
 
 def answers_of(
     results: Results,
     rows: Array,
     texts: Sequence[str],
-    readout: Readout,
+    readout: Task,
     targets: Mapping[str, Any],
     notation: Notation,
 ) -> Answers:
     """Of some rows (M,), with their labels. Under a coverage, wrong means not covered."""
     known, truth = (
-        verdicts_of(texts) if readout.task == "segmentation" else truth_of(texts, readout, notation)
+        verdicts_of(texts) if readout.name == "segmentation" else truth_of(texts, readout, notation)
     )
     wrong, positive, called = (np.zeros(len(rows), bool) for _ in range(3))
-    if readout.task == "binary":
+    if readout.name == "binary":
         called = results.predictions[rows] == readout.predictions[1]
     if known.any():
         wrong[known] = _wrong(results, rows[known], truth, readout, targets)
-        positive[known] = truth[:, 0] == 1 if readout.task == "binary" else False
+        positive[known] = truth[:, 0] == 1 if readout.name == "binary" else False
     return Answers(wrong, ~known, positive, called)
 
 
-def _wrong(
-    results: Results, rows: Array, truth: Array, readout: Readout, targets: Mapping[str, Any]
-) -> Array:
+def _wrong(results: Results, rows: Array, truth: Array, readout: Task, targets: Mapping[str, Any]) -> Array:
     def figures(name: str) -> Array:
         columns = [name] if len(readout.names) == 1 else [f"{name}_{each}" for each in readout.names]
         return np.stack([results.figures(each)[rows] for each in columns], axis=1)
 
-    if readout.task == "regression" and "coverage" in targets:
+    if readout.name == "regression" and "coverage" in targets:
         return np.asarray(((truth < figures("lower")) | (truth > figures("upper"))).any(axis=1))
-    if readout.task == "regression":
+    if readout.name == "regression":
         return np.asarray((np.abs(figures("mean") - truth) > targets["tolerance"]).any(axis=1))
-    if readout.task == "segmentation":
+    if readout.name == "segmentation":
         return np.asarray(truth[:, 0] == 1)
-    if readout.task == "multilabel":
+    if readout.name == "multilabel":
         return np.asarray(
             results.predictions[rows] != [";".join(compress(readout.names, each)) for each in truth]
         )

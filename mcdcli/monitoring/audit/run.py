@@ -61,7 +61,7 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     strata, rows = Strata.of(used, results.cases if by_case else None, cells), np.flatnonzero(used)
     texts = list(compress(grades.texts, used)) if needs_labels else [""] * len(rows)
     answers = answers_of(results, rows, texts, readout, targets, grades.notation)
-    is_binary = readout.task == "binary" and "coverage" not in targets
+    is_binary = readout.name == "binary" and "coverage" not in targets
     sample = audited(results, rows, strata.cases, in_sample[used], answers, is_binary)
 
     is_promised = group == policy.group

@@ -10,18 +10,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from mcdcli.records import FIRST_LOOK, Array, Readout
+from mcdcli.records import FIRST_LOOK, Array
 from mcdcli.sampling.figures import Figures, figures_of
 from mcdcli.sampling.referral import borderline
 from mcdcli.settings import Settings
+from mcdcli.tasks import Task
 
 _LOOKS = (FIRST_LOOK, 8, 16)
 _DOUBT_A_PASS = 0.0025  # so that a later look, which knows more, lets more doubt through
 
 
-def can_stop(readout: Readout) -> bool:
+def can_stop(readout: Task) -> bool:
     """A regression's spread has no scale of its own, and every picture has some doubtful pixels."""
-    return readout.task not in ("regression", "segmentation")
+    return readout.name not in ("regression", "segmentation")
 
 
 def rounds(settings: Settings) -> list[int]:
@@ -30,11 +31,11 @@ def rounds(settings: Settings) -> list[int]:
     return [end - start for start, end in pairwise([0, *looks, settings.passes])]
 
 
-def agree(passes: Array, count: int, readout: Readout, settings: Settings) -> Array:
+def agree(passes: Array, count: int, readout: Task, settings: Settings) -> Array:
     """(C, B, K) probabilities, of `count` passes a member and before any temperature -> (B,) which may stop."""
     values = figures_of([passes], readout, replace(settings, per_pass=False)).values
     doubt = values["least_confidence"]
-    if readout.task != "multiclass" and settings.cutoff != 0.5:
+    if readout.name != "multiclass" and settings.cutoff != 0.5:
         doubt = np.maximum(doubt, borderline(values["mean"], settings.cutoff))
     return np.asarray((np.maximum(values["std"], doubt / 2) < _DOUBT_A_PASS * count).all(axis=1))
 

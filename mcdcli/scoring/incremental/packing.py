@@ -30,7 +30,7 @@ def _fields(scored: Scored) -> dict[str, Array]:
         scored.settings.per_class
         or has_sets
         or readout.positive
-        or readout.task in ("multilabel", "regression")
+        or readout.name in ("multilabel", "regression")
     ):
         fields |= {"class_mean": figures.class_mean, "class_std": figures.class_std}
     return fields

@@ -11,7 +11,7 @@ from typing import Any, Self
 from mcdcli.errors import UsageError
 from mcdcli.inputs.tables.columns import Columns
 from mcdcli.models.files import model_hash
-from mcdcli.records import InputSpec, Readout
+from mcdcli.records import InputSpec
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.scoring.incremental.ledger import reading_state
 from mcdcli.scoring.record import BY_CONTENT, LIMIT, basis_of, rule_values
@@ -19,6 +19,7 @@ from mcdcli.scoring.request import Request
 from mcdcli.settings import DECLARATIONS, Policy, Settings, plain_values
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.policy import INT8, StoredCheck
+from mcdcli.tasks import Task, stored_task
 
 _WORDS = {
     "kind": "the kind of input",
@@ -52,8 +53,8 @@ class Setup:
             InputSpec(**{name: _tupled(value) for name, value in each.items()}) for each in self.spec
         )
 
-    def meaning(self) -> Readout:
-        return Readout.of(self.readout)
+    def meaning(self) -> Task:
+        return stored_task(self.readout)
 
     @cached_property
     def settings(self) -> Settings:
@@ -67,11 +68,11 @@ class Setup:
         return Settings(**values, policy=policy)
 
     def completed(
-        self, specs: Sequence[InputSpec], readout: Readout, layout: list[list[Any]], features: list[str]
+        self, specs: Sequence[InputSpec], readout: Task, layout: list[list[Any]], features: list[str]
     ) -> Self:
         # As the ledger will give them back.
         light = [asdict(replace(each, lexicons=())) for each in specs]
-        spec, meaning = json.loads(json.dumps([light, asdict(readout)]))
+        spec, meaning = json.loads(json.dumps([light, readout.stored()]))
         return replace(self, spec=spec, readout=meaning, layout=layout, features=features)
 
 

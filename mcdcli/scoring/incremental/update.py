@@ -167,7 +167,7 @@ class _Update:
             self._setup = None
             return
         self._check_classes(self._setup)
-        refuse_empty_selection(self._setup.meaning().task, self._request.settings)
+        refuse_empty_selection(self._setup.meaning().name, self._request.settings)
         if has_other_groups or self._setup.rule != self._wanted.rule:
             if has_other_groups or self._setup.rule.get("input_checks") != self._wanted.rule.get(
                 "input_checks"
@@ -295,7 +295,7 @@ class _Update:
         readout = setup.meaning()
         names = readout.names + readout.predictions * bool(readout.positive)
         for name in map(readout.name_at, self._request.options.print_class):
-            if readout.task == "regression":
+            if readout.name == "regression":
                 raise UsageError("--print-class names classes, and regression has none; remove it.")
             if name not in names:
                 known = ", ".join(names) if len(names) <= 12 else f"{suggestion(name, names)} and others"

@@ -1,0 +1,7 @@
+"""One class an item, out of three or more."""
+
+from mcdcli.tasks.task import Task
+
+
+class Multiclass(Task):
+    name = "multiclass"
