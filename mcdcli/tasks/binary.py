@@ -5,3 +5,6 @@ from mcdcli.tasks.task import Task
 
 class Binary(Task):
     name = "binary"
+    one_true_class = True
+    has_positives = True
+    has_cutoff = True

@@ -5,3 +5,4 @@ from mcdcli.tasks.task import Task
 
 class Multiclass(Task):
     name = "multiclass"
+    one_true_class = True

@@ -5,3 +5,6 @@ from mcdcli.tasks.task import Task
 
 class Multilabel(Task):
     name = "multilabel"
+    separate_outputs = True
+    lists_classes = True
+    has_cutoff = True
