@@ -108,10 +108,10 @@ def open_ledger(path: Path) -> Iterator["Ledger"]:
 
 
 @contextmanager
-def peek_ledger(path: Path) -> Iterator["Ledger"]:
-    """Open a state file without changing it, for its facts and setups. It waits a little for a run to end."""
+def peek_ledger(path: Path, wait: float = _PEEK_WAIT) -> Iterator["Ledger"]:
+    """Open a state file without changing it. Each query waits so many seconds for a run to end."""
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", _PEEK_WAIT, uri=True)) as database:
+        with closing(_read_only(path, wait)) as database:
             with reading_state():
                 upgrade_view(database)
             yield Ledger(database)
@@ -122,11 +122,16 @@ def peek_ledger(path: Path) -> Iterator["Ledger"]:
 def await_run(path: Path, seconds: float) -> None:
     """Until no run holds the lock."""
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", seconds, uri=True)) as database:
+        with closing(_read_only(path, seconds)) as database:
             database.execute("PRAGMA user_version")
     except sqlite3.Error as error:
         if isinstance(explained := _explained(error, path), LockedError):
             raise explained from error
+
+
+def _read_only(path: Path, wait: float) -> sqlite3.Connection:
+    """Connect with no transaction, so that no lock outlasts a query and keeps a run out."""
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", wait, isolation_level=None, uri=True)
 
 
 def _prepare(database: sqlite3.Connection, path: Path) -> None:
@@ -226,6 +231,14 @@ class Ledger:
         """The digest, and the transient fault if there was one, of those that were scored."""
         found = self._where_id("SELECT id, digest, retry FROM seen WHERE id IN ({})", ids)
         return {name: (digest, retry) for name, digest, retry in found}
+
+    @reading_state()
+    def content_of(self, id: str, scored_at: float) -> tuple[bytes, tuple[str, ...]] | None:
+        """Return the digest of the file behind a result, and the kept cells that went into it, if known."""
+        query = "SELECT digest, kept FROM results WHERE id = ? AND scored_at = ? ORDER BY number DESC"
+        found = self.database.execute(query, (id, scored_at)).fetchall()
+        digest, kept = found[0] if found else (b"", None)
+        return (digest, tuple(cell or "" for cell in json.loads(kept or "[]"))) if digest else None
 
     def restamp(self, name: str, stamp: int) -> None:
         self.database.execute("UPDATE seen SET stamp = ? WHERE id = ?", (stamp, name))
