@@ -4,7 +4,6 @@ import atexit
 import errno
 import gc
 import glob
-import importlib
 import logging
 import os
 import shlex
@@ -19,10 +18,10 @@ from functools import wraps
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from mcdcli import errors, process
-from mcdcli.api import FLAGS
+from mcdcli.cli.commands import COMMANDS
+from mcdcli.cli.help import Command
 from mcdcli.cli.messages import say
 from mcdcli.errors import EXIT_INTERRUPTED, EXIT_PIPE_CLOSED, McdcliError, McdcliWarning, NoDropoutError
 from mcdcli.version import __version__
@@ -42,27 +41,19 @@ def _top(
     """Monte Carlo dropout: each item's uncertainty, and the items that a human should look at."""
 
 
-class _Command(TyperCommand):
-    def get_params(self, ctx: Any) -> Any:
-        parameters = super().get_params(ctx)
-        for each in parameters:
-            if getattr(each, "is_flag", False):
-                each.metavar = ""  # or the help shows "<bool>", as if a switch took a value
-        return parameters
-
-
 def build_app() -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        rich_markup_mode=None,  # importing Rich would slow --help by a quarter
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+        epilog="`mcdcli COMMAND --help` shows a command's usual options, and --help-all shows every one.",
     )
     app.callback()(_top)
-    for name in FLAGS:
-        app.command(name, cls=_Command)(
-            _guarded(getattr(importlib.import_module(f"mcdcli.cli.{name}"), name))
-        )
+    for command in COMMANDS:
+        summary = str(command.__doc__).partition("\n")[0]
+        app.command(cls=Command, short_help=summary)(_guarded(command))
     return app
 
 
@@ -85,26 +76,29 @@ def main() -> None:
         build_app()(prog_name="mcdcli", windows_expand_args=False)
     except OSError as error:  # --help and --version print before any command is guarded
         _drop_output()
-        say(_sentence(error), label="error")
+        say(_message_of(error), label="error")
         sys.exit(1)
 
 
 def _drop_output() -> None:
-    """Python flushes standard output again at exit, and would complain."""
+    """Discard standard output, which Python would flush again at exit, with a complaint."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def expanded(inputs: list[str]) -> list[str]:
-    return [
-        each
-        for name in inputs
-        for each in ([] if os.path.exists(name) else sorted(glob.glob(name))) or [name]
-    ]
+    """Expand the globs among the inputs, as a shell would. A name that exists, or matches nothing, stays."""
+    found = []
+    for name in inputs:
+        matches = [] if os.path.exists(name) else sorted(glob.glob(name))
+        found += matches or [name]
+    return found
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a command so that its errors and interruptions become messages and exit statuses."""
+
     @wraps(command)
-    def run(**arguments: Any) -> None:
+    def run(help_all: bool, **arguments: Any) -> None:  # the callback of --help-all has dealt with it
         debug = arguments.get("debug", False)
         with warnings.catch_warnings(), _signals_interrupt():
             _route_warnings(debug)
@@ -127,7 +121,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
                     traceback.print_exc()
                 if isinstance(error, OSError) and error.errno == errno.EBADF:
                     _drop_output()
-                say(_sentence(error), label="error")
+                say(_message_of(error), label="error")
                 raise typer.Exit(error.exit_status if isinstance(error, McdcliError) else 1) from None
 
     return run
@@ -135,7 +129,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def _signals_interrupt() -> Iterator[None]:
-    """A shutdown or a closed terminal ends the run as Ctrl-C does, so that no partial file stays behind."""
+    """Treat a shutdown or a closed terminal like Ctrl-C, so that no partial file stays behind."""
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     # Only the main thread may set handlers, and a signal that nohup ignores stays ignored.
     in_main = threading.current_thread() is threading.main_thread()
@@ -153,7 +147,7 @@ def _signals_interrupt() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _sentence(error: Exception) -> str:
+def _message_of(error: Exception) -> str:
     if isinstance(error, NoDropoutError):
         command = shlex.join(["mcdcli", *sys.argv[1:], "--dropout", str(error.RATE)])
         return str(error).removesuffix(error.KEYWORD) + command
@@ -169,7 +163,7 @@ def _sentence(error: Exception) -> str:
 
 
 def _route_warnings(debug: bool) -> None:
-    """Ours are shown once each; libraries' and their logs only with --debug, since cron mails them."""
+    """Show our warnings once each, and libraries' warnings and logs only with --debug, since cron mails them."""
     if process.owned and not debug:
         logging.disable()
     seen: set[str] = set()

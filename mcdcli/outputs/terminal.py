@@ -9,7 +9,7 @@ from mcdcli.errors import McdcliError
 
 
 def printable(text: str) -> str:
-    """Control characters, line breaks among them, spelled out."""
+    """Escape control characters, line breaks among them."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -18,7 +18,7 @@ def printable(text: str) -> str:
 def aligned(
     rows: Sequence[Sequence[str]], widths: list[int] | None = None, right: Collection[int] = ()
 ) -> list[str]:
-    """Cells as lines. `widths` grow in place, so that a later call lines up with this one."""
+    """Pad cells into aligned lines. `widths` grow in place, so that a later call lines up with this one."""
     widths = widths or [0] * len(rows[0] if rows else ())
     for at, cells in enumerate(zip(*rows, strict=True)):
         widths[at] = max(widths[at], *map(_width, cells))
@@ -37,7 +37,7 @@ def _width(text: str) -> int:
 
 
 class StandardOutput:
-    """Bytes, so that results are UTF-8 under any locale, cron's included."""
+    """Writes bytes, so that results are UTF-8 under any locale, cron's included."""
 
     closed = False
 

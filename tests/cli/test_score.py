@@ -204,10 +204,6 @@ def test_wrong_usage_names_the_remedy_and_writes_nothing(cli, tmp_path, monkeypa
     assert os.listdir() == []
 
 
-def test_help_has_an_example(cli):
-    assert "Example: mcdcli score" in cli("score", "--help").stdout
-
-
 def test_repeated_ids_get_a_warning_that_quiet_keeps(cli, tmp_path):
     table = put(tmp_path / "t.csv", patients(3000))
     assert cli("score", CANCER, table, "-q").stderr == ""

@@ -1,0 +1,214 @@
+"""The six commands. Each takes its arguments, calls the API, and prints."""
+
+import json
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mcdcli import api
+from mcdcli.cli import summaries
+from mcdcli.cli.messages import say, uses_colour, wrapped
+from mcdcli.cli.options import AsJson, Config, Debug, Inputs, Model, Quiet, Results, with_flags
+from mcdcli.cli.progress import Progress
+from mcdcli.errors import EXIT_BROKEN_PROMISE, EXIT_SOME_FAILED
+from mcdcli.outputs.formats import output_format
+from mcdcli.outputs.terminal import print_lines, printable
+from mcdcli.settings import Settings
+from mcdcli.settings.loading import settings_beside
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from mcdcli.outputs.writers import Writer
+
+
+@with_flags
+def score(
+    model: Model,
+    inputs: Inputs,
+    config: Config = None,
+    quiet: Quiet = False,
+    debug: Debug = False,
+    **flags: Any,
+) -> None:
+    """Write one row per item: its prediction, its uncertainty, and whether a human should look.
+
+    Example: mcdcli score model.onnx photos/ --pixels imagenet -o results.csv
+
+    Exit status: 0 done; 3 done, but some items could not be scored; 1 failed; 2 wrong usage; 75 locked.
+    """
+    began = time.monotonic()
+    with Progress("Scoring", quiet) as progress:
+        open_rows = (
+            partial(_open_standard_output, progress=progress) if flags["output"] in (None, "-") else None
+        )
+        announce, on_progress = partial(_print_referrals, progress), progress if progress.shown else None
+        tally = api.run_score(model, inputs, config, flags, on_progress, open_rows, announce, debug)
+    if not quiet:
+        say(summaries.of_score(tally, time.monotonic() - began, flags["incremental"]))
+        for note in tally.notes:
+            say(printable(note))
+    if tally.failed:
+        raise typer.Exit(EXIT_SOME_FAILED)
+
+
+@with_flags
+def inspect(
+    model: Model,
+    as_json: AsJson = False,
+    config: Config = None,
+    quiet: Quiet = False,
+    debug: Debug = False,
+    **flags: Any,
+) -> None:
+    """Show what a model is, where its dropout sits, and what to type next.
+
+    Example: mcdcli inspect model.onnx --dropout 0.2 --dropout-at linear
+    """
+    facts = api.inspect(model, config, **flags)
+    print(json.dumps(facts, indent=2) if as_json else summaries.of_inspect(facts))
+
+
+@with_flags
+def evaluate(
+    model: Model,
+    inputs: Inputs,
+    as_json: AsJson = False,
+    config: Config = None,
+    quiet: Quiet = False,
+    debug: Debug = False,
+    **flags: Any,
+) -> None:
+    """Measure, on labelled items, whether the uncertainty finds the model's mistakes.
+
+    Each measure is compared with one plain pass and with referring at random.
+
+    Example: mcdcli evaluate model.onnx photos/ --labels labels.csv --html evaluation.html
+    """
+    with Progress("Evaluating", quiet) as progress:
+        found = api.evaluate(model, inputs, config=config, progress=progress, **flags)
+    print(json.dumps(found, indent=2) if as_json else summaries.of_evaluate(found), flush=True)
+    if not quiet:
+        for note in found["notes"]:
+            say(note)
+        if flags["html"]:
+            say(f"Wrote {flags['html']}.")
+    if found["unscored_items"]["count"]:
+        raise typer.Exit(EXIT_SOME_FAILED)
+
+
+@with_flags
+def calibrate(
+    model: Model,
+    inputs: Inputs,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The policy to write.")],
+    config: Config = None,
+    quiet: Quiet = False,
+    debug: Debug = False,
+    **flags: Any,
+) -> None:
+    """Choose the threshold that refers least while a target holds, and write it as a policy for score.
+
+    Example: mcdcli calibrate model.onnx photos/ --labels labels.csv --max-error 0.05 -o policy.toml
+    """
+    with Progress("Calibrating", quiet) as progress:
+        found = api.calibrate(model, inputs, config=config, output=output, progress=progress, **flags)
+    print(summaries.of_calibrate(found), flush=True)
+    if not quiet:
+        for note in found["notes"]:
+            say(note)
+        named = "" if output == settings_beside(model) else f" --config {shlex.quote(str(output))}"
+        say(f"\nWrote {' and '.join(found['files'])}.")
+        say(f"Next: mcdcli score {shlex.quote(str(model))} INPUT{named}")
+    if found["unscored"]:
+        raise typer.Exit(EXIT_SOME_FAILED)
+
+
+@with_flags
+def report(
+    results: Results,
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="The page to write, or a .csv for one row a case."
+        ),
+    ],
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The settings or policy that score used: for its classes and promise."
+        ),
+    ] = None,
+    quiet: Quiet = False,
+    debug: Debug = False,
+    **flags: Any,
+) -> None:
+    """Write the queue that a human works through, as one self-contained page.
+
+    Example: mcdcli report results.csv --images photos/ -o review.html
+    """
+    with Progress("Making thumbnails", quiet) as progress:
+        summary = api.report(results, output, config, progress=progress, **flags)
+    if not quiet:
+        say("\n".join(summary))
+
+
+@with_flags
+def audit(
+    results: Results,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The policy that score used.")] = None,
+    as_json: AsJson = False,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", "-q", help="Print only a broken promise, warnings and errors.")
+    ] = False,
+    debug: Debug = False,
+    **flags: Any,
+) -> None:
+    """Test on labelled results whether a policy's promise is still true. Runs no model.
+
+    Example: mcdcli audit results.csv --labels 'reviews/*.csv' --config policy.toml
+
+    Exit status: 0 it holds, or it is too early to tell; 4 it is broken; 1 failed; 2 wrong usage.
+    """
+    found = api.audit(results, config=config, **flags)
+    is_broken = found["verdict"] == "broken"
+    if as_json:
+        print(json.dumps(found, indent=2), flush=True)
+    elif is_broken or not quiet:
+        print("\n\n".join(map(wrapped, found["findings"])), flush=True)
+    if is_broken:
+        raise typer.Exit(EXIT_BROKEN_PROMISE)
+
+
+COMMANDS = (score, inspect, evaluate, calibrate, report, audit)
+
+
+@contextmanager
+def _open_standard_output(settings: Settings, schema: "pa.Schema", progress: Progress) -> Iterator["Writer"]:
+    from mcdcli.outputs.aligned import TerminalTable
+    from mcdcli.outputs.writers import open_writer
+
+    if (format := output_format(None, settings)) == "table":
+        table = TerminalTable(schema, partial(_print_beside, progress), uses_colour(sys.stdout))
+        yield table
+        table.flush()
+    else:
+        with open_writer(None, format, schema) as writer:
+            yield writer
+
+
+def _print_referrals(progress: Progress, referrals: list[tuple[str, ...]]) -> None:
+    _print_beside(progress, ["\t".join(map(printable, cells)) for cells in referrals])
+
+
+def _print_beside(progress: Progress, lines: list[str]) -> None:
+    """Print lines to the terminal on which the progress bar may stand."""
+    with progress.paused():
+        print_lines(lines)

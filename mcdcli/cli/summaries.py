@@ -1,0 +1,145 @@
+"""What the commands print for a reader, from the results of the API."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from mcdcli.cli.messages import wrapped
+from mcdcli.cli.progress import per_second
+from mcdcli.outputs.terminal import aligned, printable
+from mcdcli.scoring.tally import Tally, counted
+
+if TYPE_CHECKING:
+    from mcdcli.evaluation.panels import Panel
+
+_FORMATS = {
+    "folder": "folder, exported to ONNX",
+    "onnx": "ONNX",
+    "torchscript": "TorchScript",
+    "pt2": "torch.export (.pt2)",
+}
+
+
+def of_score(tally: Tally, seconds: float, incremental: bool) -> str:
+    if incremental and not tally.items:
+        return "Nothing new to score."
+    counts = [f"{tally.scored:,} scored"]
+    if tally.referred:
+        counts.append(f"{tally.referred:,} referred ({tally.referred / tally.items:.0%})")
+    elif tally.decides:
+        counts.append("0 referred")
+    if tally.spot_checks:
+        counts.append(f"{tally.spot_checks:,} more picked for a spot check")
+    counts.append(f"{tally.failed:,} failed")
+    items = counted(tally.items, "new item" if incremental else "item")
+    return f"{items}: {', '.join(counts)}, in {seconds:.1f} s ({per_second(tally.items / seconds)})."
+
+
+def of_calibrate(found: Mapping[str, Any]) -> str:
+    names = ("promise", "condition", "rule", "evidence", "groups", "misses")
+    paragraphs = [found[name] for name in names if name in found]
+    if found.get("int8", {}).get("used"):
+        paragraphs.append(found["int8"]["words"])
+    return "\n\n".join(map(wrapped, paragraphs + found["advice"]))
+
+
+def of_evaluate(found: Mapping[str, Any]) -> str:
+    from mcdcli.evaluation.panels import panels_of, rule_in_words
+
+    cases = f" in {found['cases']:,} cases, which the figures count" if "cases" in found else ""
+    heading = (
+        f"{found['model']} ({found['task']}) on {found['items']:,} labelled items{cases}. "
+        "In brackets: 95% paired bootstrap intervals."
+    )
+    paragraphs = ["\n".join(["Verdict", *map(wrapped, found["findings"])])]
+    if rule := rule_in_words(found):
+        paragraphs.append(wrapped(rule))
+    return "\n\n".join([*paragraphs, wrapped(heading), *map(_panel_text, panels_of(found))])
+
+
+def _panel_text(panel: "Panel") -> str:
+    rows = [list(panel.headings)]
+    rows += [
+        [printable(c.text) + (f" [{c.interval}]" if c.interval else "") for c in row] for row in panel.rows
+    ]
+    lines = [("* " if at - 1 == panel.marked else "  ") + line for at, line in enumerate(aligned(rows))]
+    if note := panel.note + (" * marks the best." if panel.marked is not None else ""):
+        lines.append(wrapped(note))
+    return "\n".join([panel.title, *lines])
+
+
+def of_inspect(facts: Mapping[str, Any]) -> str:
+    lines = [*_model_lines(facts), *_dropout_lines(facts)]
+    if facts["engine"]:
+        lines.append(f"Engine   {facts['engine']}{'' if facts['batches'] else ', one item at a time'}")
+    lines += [f"Warning  {words}" for words in facts["warnings"]]
+    lines += ["", "To score:", f"  {facts['command']}"]
+    if facts["advice"]:
+        lines += ["", *facts["advice"]]
+    return "\n".join(map(printable, lines))
+
+
+def _model_lines(facts: Mapping[str, Any]) -> Iterator[str]:
+    yield f"Model    {facts['model']} ({_FORMATS[facts['format']]})"
+    for each in facts["inputs"]:
+        yield f"Input    {_input(each, facts['item_shape_assumed'])}"
+    for output in facts["outputs"]:
+        kind = f", {facts['output_kind']}" if facts["output_kind"] else ""
+        words = f"shape per item {_shape(facts['output_shape'])}{kind}" if output["used"] else "not used"
+        yield f"Output   {output['name']}: {words}"
+    yield f"Task     {_task(facts)}"
+    rows = [(each["words"], each["status"], each["source"]) for each in facts["declared"]]
+    for at, line in enumerate(aligned(rows)):
+        yield f"{'' if at else 'Declared':9}{line}"
+    yield f"Layers   {_abridged([layer['name'] for layer in facts['layers']]) or 'none with weights'}"
+
+
+def _dropout_lines(facts: Mapping[str, Any]) -> Iterator[str]:
+    sites = facts["dropout_sites"]
+    yield f"Dropout  {len(sites) or 'no'} site{'' if len(sites) == 1 else 's'}"
+    rows = [
+        (
+            site["name"],
+            f"rate {site['rate']:g}",
+            site["kind"],
+            f"mask {_shape(site['shape'])}",
+            "inserted" if site["inserted"] else "",
+        )
+        for site in sites
+    ]
+    for line in aligned(rows):
+        yield f"         {line}"
+    for words in facts["inactive_dropout"]:
+        yield f"         stays off at {words}"
+    if sites and facts["share_run_once"] is not None:
+        once, passes, cost = min(facts["share_run_once"], 0.999), facts["passes"], facts["cost"]
+        yield f"Work     {once:.1%} runs once, so {passes:,} passes cost about {cost:.2f} plain ones"
+
+
+def _input(spec: Mapping[str, Any], shape_assumed: bool) -> str:
+    words = f"{spec['name']}: {spec['dtype']}, shape per item {_shape(spec['item_shape'])}"
+    if shape_assumed and "tried_at" in spec:
+        words += f" (tried at {_shape(spec['tried_at'])})"
+    if len(categories := spec.get("categories", ())) == 1:
+        words += f", one of {_abridged(list(map(repr, categories[0])))}"
+    return words
+
+
+def _task(facts: Mapping[str, Any]) -> str:
+    if facts["task"] is None:
+        return "the file does not say"
+    words = str(facts["task"])
+    if facts["task_assumed"]:
+        words += " (assumed from several outputs with no final activation)"
+    if facts["classes"]:
+        words += f": {_abridged(facts['classes'])}"
+    return words
+
+
+def _shape(sizes: Sequence[int | None] | None) -> str:
+    return "unknown" if sizes is None else "x".join(str(size or "?") for size in sizes) or "1"
+
+
+def _abridged(names: Sequence[str]) -> str:
+    if len(names) <= 12:
+        return ", ".join(names)
+    return f"{', '.join(names[:3])}, ..., {', '.join(names[-3:])} ({len(names)} in all; --json lists them)"
