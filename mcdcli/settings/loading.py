@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from mcdcli.errors import UsageError
-from mcdcli.records import FIRST_LOOK
 from mcdcli.settings import values
+from mcdcli.settings.applicability import check_needs
 from mcdcli.settings.declarations import DECLARATIONS, NEGATIONS, Settings
 from mcdcli.settings.options import flag_of, parsed
 from mcdcli.settings.policy import check_format, parse_policy
@@ -51,7 +51,8 @@ def load_settings(
     layers = {"file": _without_rivals(stored, typed), "variable": _from_environment(), "flag": typed}
     for layer, found in layers.items():
         settings = settings.with_layer(layer, found)
-    _check_together(settings)
+    _check_rivals(settings)
+    check_needs(settings)
     if settings.text_column and settings.text_column not in settings.keep:  # a reviewer must read the text
         settings = replace(settings, keep=(*settings.keep, settings.text_column))
     return settings
@@ -69,7 +70,8 @@ def _read_settings(file: Path, keep_policy: bool) -> dict[str, Any]:
         policy = parse_policy(upgraded_policy(document["policy"]), file)
         stored["policy" if keep_policy else "superseded"] = policy
         check_seal(document, file)  # an edit may have put a T of the user's own there
-        stored |= {} if keep_policy else _before_auto(policy.fitted)
+        if not keep_policy:
+            stored |= _before_auto(policy.fitted)
     return stored
 
 
@@ -84,8 +86,10 @@ def _without_rivals(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> dict
     """Drop the lower layer's values that the higher one replaces under another name, or leaves with no use."""
     dropped: set[str] = set()
     for one, other in _RIVALS:
-        dropped |= other if one & higher.keys() else set()
-        dropped |= one if other & higher.keys() else set()
+        if one & higher.keys():
+            dropped |= other
+        if other & higher.keys():
+            dropped |= one
     if higher.get("resize") in ("stretch", "pad"):
         dropped |= {"resize_to", "crop_rounding"}
     return {name: value for name, value in lower.items() if name not in dropped}
@@ -96,24 +100,24 @@ def _is_same(one: Path, other: Path) -> bool:
 
 
 def _before_auto(fitted: tuple[str, ...]) -> dict[str, Any]:
-    """What -T auto came to suits the model and the flags of that time, so a new calibration chooses anew."""
+    """Undo what -T auto chose, which suited the model and the flags of that time."""
     asked = {"passes": values.AUTO, "stop_early": False}
     return {name: value for name, value in asked.items() if name in fitted}
 
 
 def is_policy(file: Path) -> bool:
-    return "policy" in _readable(file)
+    return "policy" in _read_or_empty(file)
 
 
 def files_named(file: Path | None) -> list[Path]:
-    """The lists of classes and the scalers that a settings file names."""
-    document = _readable(file) if file and file.is_file() else {}  # a pipe can be read only once
+    """Return the class lists, scalers, categories and tokenizers that a settings file names."""
+    document = _read_or_empty(file) if file and file.is_file() else {}  # a pipe can be read only once
     named = (document.get(key) for key in ("classes", "scaler", "categories", "tokenizer"))
     return [file.parent / each for each in named if file and isinstance(each, str)]
 
 
-def _readable(file: Path) -> dict[str, Any]:
-    """For a file that may not be in use, whose faults must not stop the run."""
+def _read_or_empty(file: Path) -> dict[str, Any]:
+    """Read a file that may not be in use, so that its faults must not stop the run."""
     try:
         return _read_toml(file)
     except UsageError:
@@ -121,6 +125,7 @@ def _readable(file: Path) -> dict[str, Any]:
 
 
 def settings_beside(model: Path | None) -> Path | None:
+    """Return the model's own TOML file, if it has one."""
     if model is None:
         return None
     if model.is_dir():  # a dot in its name begins no suffix
@@ -131,7 +136,7 @@ def settings_beside(model: Path | None) -> Path | None:
 
 
 def plain_values(settings: Settings) -> dict[str, Any]:
-    """Every setting as JSON and TOML can hold it, by field name. `load_settings` takes these back."""
+    """Return every setting as JSON and TOML can hold it, by field name. `load_settings` takes these back."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, tuple):
@@ -148,7 +153,7 @@ def plain_values(settings: Settings) -> dict[str, Any]:
 
 def _read_toml(file: Path) -> dict[str, Any]:
     try:
-        # Not splitlines, which also parts a name at U+2028 and its like.
+        # Not splitlines, which also splits a name at U+2028 and its like.
         lines = re.split(r"\r\n|\r|\n", values.read_text(file).rstrip("\r\n"))
     except ValueError as error:
         raise UsageError(f"--config {error}.") from error
@@ -159,7 +164,7 @@ def _read_toml(file: Path) -> dict[str, Any]:
 
 
 def _remedy(fault: str, lines: list[str]) -> str:
-    """Text pasted from a web page brings no-break spaces and curly quotes, which look right in an editor."""
+    """Say how to mend a TOML error. Pasted text brings no-break spaces and curly quotes, which look right."""
     place = re.search(r"line (\d+), column (\d+)", fault)
     line = lines[int(place[1]) - 1] if place else lines[-1]
     character = line[int(place[2]) - 1 :][:1] if place else ""
@@ -169,6 +174,7 @@ def _remedy(fault: str, lines: list[str]) -> str:
 
 
 def _parse_all(given: Mapping[str, Any], file: Path | None) -> dict[str, Any]:
+    """Parse the keys of a file, or else flags, into values by field name."""
     found = {}
     for key, value in given.items():
         name = key.replace("-", "_")
@@ -187,7 +193,7 @@ def _parse_all(given: Mapping[str, Any], file: Path | None) -> dict[str, Any]:
 
 
 def _parse(name: str, value: Any, where: str, folder: Path) -> Any:
-    """Paths in a settings file are relative to that file."""
+    """Parse one value. Paths are relative to `folder`, where the settings file lies."""
     if name == "classes" and isinstance(value, str | Path) and os.path.isfile(folder / value):
         value = folder / value
     if name == "categories" and isinstance(value, str | os.PathLike):
@@ -207,22 +213,8 @@ def _from_environment() -> dict[str, Any]:
     }
 
 
-def _check_together(settings: Settings) -> None:
+def _check_rivals(settings: Settings) -> None:
     for one, other in _RIVALS:
         first, second = ([name for name in sorted(side) if getattr(settings, name)] for side in (one, other))
         if first and second:
             raise UsageError(f"{flag_of(first[0])} and {flag_of(second[0])} set the same thing; give one.")
-    if settings.dropout_at and settings.dropout is None:
-        raise UsageError("--dropout-at says where to insert dropout; add its rate, such as --dropout 0.2.")
-    for name in ("resize_to", "crop_rounding"):
-        if getattr(settings, name) and settings.resize not in ("crop", "squash"):
-            raise UsageError(f"{flag_of(name)} applies only to cropping; add --resize crop.")
-    for name in ("tokenizer", "max_tokens"):
-        if getattr(settings, name) and not settings.text_column:
-            raise UsageError(f"{flag_of(name)} is for text; name its column with --text-column.")
-    if settings.missing == "mean" and not (settings.scaler or settings.input_mean):
-        raise UsageError("--missing mean takes each column's mean from --scaler or --input-mean; add one.")
-    if settings.stop_early and values.AUTO < settings.passes <= FIRST_LOOK:
-        raise UsageError(
-            f"--stop-early first looks after {FIRST_LOOK} passes; raise -T above that, or remove it."
-        )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
 from mcdcli.errors import UsageError
+from mcdcli.settings.applicability import check_needs
 from mcdcli.settings.values import Parser
 
 # What a change alters: the figures; only `refer`, `reason` and `detail`; which items are read;
@@ -26,6 +27,7 @@ class Declaration:
 
 
 def declare(group: str, default: Any, *details: Any, **options: Any) -> Any:
+    """Make the dataclass field of an option. The further arguments are those of `Declaration`."""
     return field(default=default, metadata={"declaration": Declaration(group, *details, **options)})
 
 
@@ -38,6 +40,7 @@ def flag_of(name: str) -> str:
 
 
 def parsed(declared: Declaration, value: Any, where: str) -> Any:
+    """Parse an option's value. A refusal starts with `where`, which names the flag, variable or key."""
     try:
         return declared.parse(value)
     except ValueError as error:
@@ -45,6 +48,8 @@ def parsed(declared: Declaration, value: Any, where: str) -> Any:
 
 
 def options_of(owner: type[Options], given: Mapping[str, Any]) -> Options:
-    """From those flags' text or Python values that the owner declares. None means not given."""
+    """Build a command's options from those flags' text or Python values that it declares. None means not given."""
     own = {name: each for name, each in declarations_of(owner).items() if given.get(name) is not None}
-    return owner(**{name: parsed(each, given[name], flag_of(name)) for name, each in own.items()})
+    options = owner(**{name: parsed(each, given[name], flag_of(name)) for name, each in own.items()})
+    check_needs(options)
+    return options
