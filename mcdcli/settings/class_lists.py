@@ -1,4 +1,4 @@
-"""Class names from a flag or a file: one a line, or a list or mapping in JSON or YAML. See values.py for the manner."""
+"""Class names from a flag or a file: one a line, or a list or mapping in JSON or YAML."""
 
 import json
 import re
@@ -17,12 +17,12 @@ _FORMS = 'write them in the model\'s order, as in ["cat", "dog"] or {"0": "cat",
 
 
 def class_names(value: Any) -> tuple[str, ...]:
-    """Names, or the path of a file of them."""
+    """Parse names, or the path of a file of them."""
     return distinct(listed_in(value)) if isinstance(value, Path) else v.names(value)
 
 
 def distinct(names: Sequence[str]) -> tuple[str, ...]:
-    """Real lists repeat names (ImageNet has two cranes), and columns need distinct ones."""
+    """Add its position to each name that repeats (ImageNet has two cranes), since columns need distinct ones."""
     counts = Counter(names)
     return tuple(name if counts[name] == 1 else f"{name} ({at})" for at, name in enumerate(names))
 
@@ -30,13 +30,13 @@ def distinct(names: Sequence[str]) -> tuple[str, ...]:
 def listed_in(file: Path) -> list[str]:
     text = v.read_text(file).strip()
     lines = [line.strip() for line in re.split(r"[\r\n]", text) if line.strip()]
-    promised = file.suffix.lower() in _STRUCTURED
-    if not promised and text[:1] + text[-1:] not in ("[]", "{}"):
+    is_structured = file.suffix.lower() in _STRUCTURED
+    if not is_structured and text[:1] + text[-1:] not in ("[]", "{}"):
         return lines
     try:
         document = _parsed(text)
     except ValueError as error:
-        if not promised and re.match(r"\[.*\]|\{.*\}", lines[0]):  # names in brackets, such as [other]
+        if not is_structured and re.match(r"\[.*\]|\{.*\}", lines[0]):  # names in brackets, such as [other]
             return lines
         raise ValueError(f"cannot read {file}, which is neither JSON nor YAML ({error})") from None
     if isinstance(document, str) and file.suffix.lower() == ".json":
@@ -48,7 +48,7 @@ def listed_in(file: Path) -> list[str]:
 
 
 def names_in(document: Any, key: str = "") -> list[str]:
-    """Of a list, of a mapping between positions and names, or of either under a usual key."""
+    """Return the names of a list, of a mapping between positions and names, or of either under a usual key."""
     if isinstance(document, dict):
         for wrapper in _WRAPPERS:
             if isinstance(document.get(wrapper), list | dict):

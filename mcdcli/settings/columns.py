@@ -1,8 +1,7 @@
-"""Parsers of the settings that say how columns become a model's inputs. See values.py for their manner."""
+"""Parsers of the settings that say how columns become a model's inputs. They work as those of values.py."""
 
 import json
 import re
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,7 +15,7 @@ _MOST_VALUES = 1 << 28
 
 
 def bindings(value: Any) -> Lists:
-    """NAME=A,B, a list of such, or a mapping."""
+    """Parse NAME=A,B, a list of such, or a mapping."""
     found = []
     for name, columns in _pairs(value):
         if not name or not columns:
@@ -26,7 +25,7 @@ def bindings(value: Any) -> Lists:
 
 
 def shapes(value: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
-    """AxBxC, or NAME=AxBxC for one of several inputs. The name is empty where none was given."""
+    """Parse AxBxC, or NAME=AxBxC for one of several inputs. The name is empty where none was given."""
     is_one = isinstance(value, int) or (
         isinstance(value, list | tuple) and value and all(isinstance(each, int) for each in value)
     )
@@ -41,7 +40,7 @@ def shapes(value: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
 
 
 def categories(value: Any) -> Lists:
-    """A JSON file or a mapping, from a column to its values in the order of their codes. Null is the gap."""
+    """Parse a JSON file or mapping from a column to its values in the order of their codes. Null is the gap."""
     if isinstance(value, Path):
         try:
             value = json.loads(v.read_text(value), object_pairs_hook=_each_once)
@@ -61,7 +60,7 @@ def categories(value: Any) -> Lists:
 
 
 def scaler(value: Any) -> Path | ScalerRows:
-    """A file; or the rows themselves, as a policy holds them."""
+    """Parse a path, or the rows themselves, as a policy holds them."""
     if not isinstance(value, list | tuple):
         return v.path(value)
     if not value or not all(isinstance(row, list | tuple) and len(row) == 3 for row in value):
@@ -73,7 +72,7 @@ def _category_texts(column: str, listed: list[Any]) -> tuple[str, ...]:
     if any(isinstance(each, list | tuple | Mapping) for each in listed):
         raise ValueError(f"takes a plain list for {column}, in which each value's place is its code")
     texts = tuple("" if each is None or each != each else str(each) for each in listed)
-    if twice := [text for text, count in Counter(texts).items() if count > 1]:
+    if twice := v.repeated(texts):
         raise ValueError(f"lists {twice[0]!r} twice for {column}")
     return texts
 
@@ -94,6 +93,6 @@ def _pairs(value: Any) -> list[tuple[str, Any]]:
 
 
 def _each_once(pairs: list[tuple[str, Any]]) -> tuple[tuple[str, Any], ...]:
-    if twice := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
+    if twice := v.repeated(name for name, _ in pairs):
         raise ValueError(f"names {twice[0]} twice" if twice[0] else "is given twice")
     return tuple(pairs)

@@ -17,7 +17,7 @@ def available_threads(settings: Settings) -> int:
 
 
 def cpu_quotas(membership: Path, root: Path) -> list[float]:
-    """The limits, in cores, of this process's control group and of those above it."""
+    """Return the limits, in cores, of this process's control group and of those above it."""
     groups = [Path(line.rpartition(":")[2].lstrip("/")) for line in _read(membership).splitlines()]
     folders = {root / each for group in [*groups, Path()] for each in (group, *group.parents)}
     limits = [_read(folder / "cpu.max").split() for folder in folders]

@@ -25,14 +25,8 @@ _OTHERS_FILTERS = (
 )
 
 FOLDERS = "folders"  # in the place of a column: each image's folder
-LAYERS = (
-    "upgrade",
-    "flag",
-    "variable",
-    "file",
-    "model",
-    "default",
-)  # where a value may come from; the first wins
+# Where a value may come from. The first wins.
+LAYERS = ("upgrade", "flag", "variable", "file", "model", "default")
 
 _sampling = partial(declare, "Sampling and referral")
 _output = partial(declare, "The model's output")
@@ -54,7 +48,7 @@ class Settings:
         20, v.passes, "T",
         "Number of passes with dropout active; or auto, for as many as are nearly free, and at least 20.", short="-T")
     stop_early: bool = _sampling(
-        False, v.switch, "", "T is the most: an item whose passes agree stops sooner. Adds the column passes.")
+        False, v.switch, "", "Stop before T passes for an item whose passes agree. Adds the column passes.")
     seed: int = _sampling(
         0, v.whole(0), "N", "Picks the T dropout masks.")
     threshold: tuple[tuple[str, float], ...] | None = _sampling(
@@ -173,7 +167,7 @@ class Settings:
         None, v.text, "NAME", "Read image paths from this column of a table.", effect="selection")
 
     id_column: str | None = _tables(
-        None, v.text, "NAME", "Default: a column named id, else the data row's number from 1.",
+        None, v.text, "NAME", "The column of ids. Default: one named id, else the data row's number from 1.",
         effect="selection")
     features: tuple[str, ...] = _tables(
         (), v.names, "A,B,...",
@@ -210,7 +204,7 @@ class Settings:
     text_column: str | None = _inputs(
         None, v.text, "NAME", "The column with the text that the model reads. It is copied to the results.")
     tokenizer: Path | None = _inputs(
-        None, v.path, "FILE", "Default: tokenizer.json beside the model.")
+        None, v.path, "FILE", "The text's tokenizer. Default: tokenizer.json beside the model.")
     max_tokens: int | None = _inputs(
         None, v.whole(1, 1 << 16), "N", "Longer texts are cut. Default: the model's limit.")
 
@@ -219,7 +213,8 @@ class Settings:
         "Items with the same value in this column, or in the same folder (folders), are one case, such as a "
         "patient. Adds the column case.", effect="selection")
     case_pattern: str | None = _cases(
-        None, v.unless_empty(v.pattern), "REGEX", "Or: the case is the first group of this match on the id.",
+        None, v.unless_empty(v.pattern), "REGEX",
+        "In place of --case: the case is the first group of this match on the id.",
         effect="selection")
     spot_check: float | None = _cases(
         None, v.share, "RATE",
@@ -256,7 +251,7 @@ class Settings:
     batch_size: int | None = _speed(
         None, v.whole(1), "N", "Items per call of the model. Default: sized to the processor's cache.")
     threads: int | None = _speed(
-        None, v.whole(1, 1024), "N", "Default: the cores that this process may use.")
+        None, v.whole(1, 1024), "N", "Threads to work with. Default: the cores that this process may use.")
 
     policy: Policy | None = None  # the [policy] table that `calibrate` writes; it has no flag
     superseded: Policy | None = None  # in its place, when calibrating anew from a policy
@@ -279,11 +274,11 @@ class Settings:
         return tuple(dict.fromkeys(filter(None, (*self.keep, self.case_column))))
 
     def origin(self, name: str) -> str:
-        """The layer that a value comes from."""
+        """Return the layer that a value comes from."""
         return next((layer for layer in LAYERS if name in self.layers.get(layer, ())), "default")
 
     def with_layer(self, layer: str, values: Mapping[str, Any]) -> Self:
-        """With these values in place of the layer's own. Higher layers still win."""
+        """Return the settings with these values in place of the layer's own. Higher layers still win."""
         layers = {**self.layers, layer: values}
         ranked = [layers.get(each, {}) for each in LAYERS] + [vars(Settings)]
         touched = self.layers.get(layer, {}).keys() | values.keys()

@@ -4,7 +4,7 @@ import math
 
 
 def encoding_of(data: bytes) -> str:
-    """Only UTF-16 and UTF-32 are full of zeros. Windows-1252 reads any bytes, so it comes last."""
+    """Guess the encoding. Only UTF-16 and UTF-32 are full of zeros. Windows-1252 reads any bytes, so it comes last."""
     if data.isascii() and 0 not in data:  # nearly always, and the import would slow every start
         return "utf_8"
     from charset_normalizer import from_bytes

@@ -1,24 +1,28 @@
-"""What a policy file holds beside ordinary settings: its [policy] table."""
+"""What a policy file holds beside ordinary settings: its [policy] table. msgspec checks it against these types."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.settings import values as v
+from mcdcli.settings.values import AboveZero, Count, Finite, Name, path
 
 FORMAT_VERSION = 3
 INT8 = "int8"  # names the trunk's table, and its file
 
+Table = TypeVar("Table", bound="Policy | StoredCheck | StoredFile")
+
 
 @dataclass(frozen=True)
 class StoredFile:
-    """One that lies beside a policy."""
+    """A file that lies beside a policy."""
 
     file: Path
-    hash: str  # SHA-256
+    hash: Name  # SHA-256
 
     def contents(self) -> bytes:
         remedy = "Put the file that calibrate wrote beside the policy, or run mcdcli calibrate again."
@@ -37,34 +41,32 @@ class StoredFile:
 class StoredCheck:
     """A table [policy.checks.NAME]."""
 
-    limit: float | None = None  # refer above this
+    limit: Finite | None = None  # refer above this
     file: Path | None = None  # of its arrays, beside the policy
-    hash: str | None = None  # SHA-256 of that file
+    hash: Name | None = None  # SHA-256 of that file
     limits: Sequence[Mapping[str, Any]] = ()  # an input check's: a small table for each quantity
 
 
 @dataclass(frozen=True)
 class Policy:
-    model_hashes: tuple[str, ...]  # the model's, then each further member's
-    mask_version: int
-    tokenizer_hash: str | None = None
-    temperature: float = 1.0
-    interval_scale: float | None = None  # conformal: `lower` and `upper` lie this many √total from the mean
-    set_limit: float | None = (
-        None  # conformal: a class is in the set if -log of its probability is at most this
-    )
-    calibration_items: int = 0  # how many items calibration saw,
-    calibration_referred: int = 0  # how many of them this rule refers,
-    calibration_unscored: int = 0  # and how many of those had no figures
-    items_a_case: float | None = None  # on average, if the promise counts cases
+    model_hashes: tuple[Name, ...]  # the model's, then each further member's
+    mask_version: Count
+    tokenizer_hash: Name | None = None
+    temperature: AboveZero = 1.0
+    interval_scale: Finite | None = None  # conformal: `lower` and `upper` lie this many √total from the mean
+    set_limit: Finite | None = None  # conformal: a class is in the set if -log p is at most this
+    calibration_items: Count = 0  # how many items calibration saw,
+    calibration_referred: Count = 0  # how many of them this rule refers,
+    calibration_unscored: Count = 0  # and how many of those had no figures
+    items_a_case: AboveZero | None = None  # on average, if the promise counts cases
     promise: str = ""  # the guarantee, in words
     targets: Mapping[str, Any] = field(default_factory=dict)  # and in figures: see settings/promises.py
-    group: str | None = None  # the column within whose values it holds,
+    group: Name | None = None  # the column within whose values it holds,
     groups: tuple[str, ...] = ()  # and those values
     needs_group: bool = field(default=True, compare=False)  # inputs with no columns are refused
     usual: Sequence[Mapping[str, Any]] = ()  # for drift: see checks/quartiles.py
     readout: Mapping[str, Any] = field(default_factory=dict)  # the task and the classes, for audit
-    reviewed_until: float | None = None  # in seconds: reviews up to then shaped it, and so cannot audit it
+    reviewed_until: Finite | None = None  # in seconds: reviews up to then shaped it, and so cannot audit it
     fitted: tuple[str, ...] = ()  # the ordinary settings that calibration found
     fingerprints: str = ""  # of some of its items
     checks: Mapping[str, StoredCheck] = field(default_factory=dict)
@@ -74,47 +76,14 @@ class Policy:
 
     @property
     def open_ended(self) -> str:
-        """A policy promises either a coverage or referrals, and leaves this setting of the other open."""
+        """The setting that a flag may still change: a policy promises a coverage or referrals, never both."""
         return "interval" if self.interval_scale is None and self.set_limit is None else "threshold"
 
     @property
     def files(self) -> dict[str, Path]:
-        """Those that lie beside it, by the names of their tables."""
+        """The files that lie beside it, by the names of their tables."""
         files = {name: check.file for name, check in self.checks.items() if check.file}
         return files | ({INT8: self.int8.file} if self.int8 else {})
-
-
-def _table(given: Any) -> dict[str, Any]:
-    return {key.replace("-", "_"): each for key, each in dict(given).items()}
-
-
-_POLICY: dict[str, v.Parser] = {
-    "format": v.whole(1),
-    "model_hashes": v.each(v.text),
-    "mask_version": v.whole(0),
-    "tokenizer_hash": v.text,
-    "temperature": v.above_zero,
-    "interval_scale": v.number,
-    "calibration_items": v.whole(0),
-    "calibration_referred": v.whole(0),
-    "calibration_unscored": v.whole(0),
-    "set_limit": v.number,
-    "items_a_case": v.above_zero,
-    "promise": str,
-    "targets": _table,
-    "readout": _table,
-    "reviewed_until": v.number,
-    "group": v.text,
-    "needs_group": v.switch,
-    "groups": v.each(v.text),
-    "usual": v.each(dict),
-    "fitted": v.each(v.text),
-    "fingerprints": v.text,
-    "checks": dict,
-    INT8: dict,
-}
-_FILE: dict[str, v.Parser] = {"file": v.path, "hash": v.text}
-_CHECK: dict[str, v.Parser] = {"limit": v.number, "limits": v.each(dict), **_FILE}
 
 
 def check_format(table: Any, file: Path) -> None:
@@ -129,43 +98,56 @@ def check_format(table: Any, file: Path) -> None:
 
 
 def parse_policy(table: Mapping[str, Any], file: Path) -> Policy:
+    """Validate the [policy] table of a file."""
     table = {key: value for key, value in table.items() if key != "seal"}
+    checks, int8 = table.pop("checks", {}), table.pop(INT8, None)
     try:
-        found = _fields(table, _POLICY, {"model_hashes", "mask_version"})
-        checks = {name: _check(each, name, file.parent) for name, each in found.pop("checks", {}).items()}
-        if INT8 in found:
-            beside = _fields(found[INT8], _FILE, set(_FILE), f"{INT8}-")
-            found[INT8] = StoredFile(file.parent / beside["file"], beside["hash"])
+        policy = _validated(table, Policy, "", file.parent)
+        return replace(
+            policy,
+            usual=tuple(policy.usual),  # states hold a checksum of its repr
+            targets=_with_underscores(policy.targets),
+            readout=_with_underscores(policy.readout),
+            checks={name: _check(each, name, file.parent) for name, each in _table(checks, "checks").items()},
+            int8=None if int8 is None else _validated(int8, StoredFile, f"{INT8}-", file.parent),
+        )
     except ValueError as error:
         raise UsageError(f"{file}: {error}. Run mcdcli calibrate again.") from error
-    return Policy(**found, checks=checks)
 
 
 def _check(table: Any, name: str, folder: Path) -> StoredCheck:
-    table = table if isinstance(table, Mapping) else {}
-    needed = {"limits"} if "limits" in table else {"file", "hash"}
-    found = _fields(table, _CHECK, needed, f"{name}-")
-    return StoredCheck(**found | ({"file": folder / found["file"]} if "file" in found else {}))
+    check = _validated(table, StoredCheck, f"{name}-", folder)
+    if "limits" not in table and not (check.file and check.hash):
+        raise ValueError(f"the policy lacks {name}-{'hash' if check.file else 'file'}")
+    return replace(check, limits=tuple(check.limits))
 
 
-def _fields(
-    table: Mapping[str, Any], parsers: Mapping[str, v.Parser], needed: set[str], prefix: str = ""
-) -> dict[str, Any]:
-    found = {}
-    for key, value in table.items():
-        if (name := key.replace("-", "_")) not in parsers:
-            raise ValueError(f"a policy has no {prefix}{key}")
-        try:
-            found[name] = parsers[name](value)
-        except (ValueError, TypeError) as error:
-            raise ValueError(f"{prefix}{key} {error}") from error
-    if missing := sorted(needed - found.keys()):
-        raise ValueError(f"the policy lacks {prefix}{missing[0].replace('_', '-')}")
-    return found
+def _validated(table: Any, kind: type[Table], prefix: str, folder: Path) -> Table:
+    """Convert a TOML table to its dataclass. Errors name the key, after `prefix`. Paths are relative to `folder`."""
+    values = _with_underscores(_table(table, prefix.rstrip("-")))
+    if unknown := sorted(values.keys() - {each.name for each in fields(kind)}):
+        raise ValueError(f"a policy has no {prefix}{unknown[0].replace('_', '-')}")
+    try:
+        return msgspec.convert(values, kind, dec_hook=lambda _, given: folder / path(given))
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).partition(" - at `$.")
+        if not place:  # "Object missing required field `mask_version`"
+            raise ValueError(f"the policy lacks {prefix}{cause.split('`')[1].replace('_', '-')}") from None
+        raise ValueError(f"{prefix}{place.rstrip('`').replace('_', '-')} is not valid ({cause})") from None
+
+
+def _table(given: Any, key: str) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        raise ValueError(f"{key} is not a table")
+    return given
+
+
+def _with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): each for key, each in table.items()}
 
 
 def policy_table(policy: Policy) -> dict[str, Any]:
-    """The inverse of `parse_policy`."""
+    """Return the [policy] table to write: the inverse of `parse_policy`."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, dict):

@@ -11,18 +11,18 @@ TARGETS = ("max_error", "max_miss", "refer_rate", "coverage")
 
 
 def percent(share: float) -> str:
-    """A share that a user typed, with no digit lost."""
+    """Spell a share that a user typed as a percentage, with no digit lost."""
     return f"{share * 100:.10g}%"
 
 
 def claim(name: str, targets: Mapping[str, Any], by_case: bool, of_sets: bool) -> str:
-    """One of TARGETS, as part of a sentence."""
+    """Put one of TARGETS into words, as part of a sentence."""
     share, units = percent(targets[name]), "cases" if by_case else "items"
     if name == "max_error":
         off = " or ".join(f"{each:g}" for each in targets.get("tolerance", ()))
         wrong = f"are off by more than {off}" if off else "get a wrong answer"
         if "min_dice" in targets:
-            wrong = f"have {'an image with ' * by_case}a Dice below {targets['min_dice']:g}"
+            wrong = f"have {'an image with ' if by_case else ''}a Dice below {targets['min_dice']:g}"
         elif "by_verdicts" in targets:
             wrong = "need correction"
         return f"at most {share} of the {units} that are not referred {wrong}"
@@ -34,4 +34,4 @@ def claim(name: str, targets: Mapping[str, Any], by_case: bool, of_sets: bool) -
     inside = (
         "the true class is in prediction_set" if of_sets else "the true value lies between lower and upper"
     )
-    return f"{inside} for {'every item of ' * by_case}at least {share} of scored {units}"
+    return f"{inside} for {'every item of ' if by_case else ''}at least {share} of scored {units}"

@@ -21,7 +21,7 @@ def bears_on_guarantee(name: str) -> bool:
 
 
 def seal_of(document: Mapping[str, Any]) -> str:
-    """A checksum of the values, as TOML holds them, that the guarantee rests on. It is no signature."""
+    """Return a checksum of the TOML values that the guarantee rests on. It is no signature."""
     rule = {key: value for key, value in document.items() if bears_on_guarantee(key.replace("-", "_"))}
     table = {key: value for key, value in document["policy"].items() if key != "seal"}
     text = json.dumps([rule, _without_paths(table)], sort_keys=True, default=str)
@@ -29,7 +29,7 @@ def seal_of(document: Mapping[str, Any]) -> str:
 
 
 def _without_paths(value: Any) -> Any:
-    """A check's file is known by its hash, so it may be renamed."""
+    """Drop the names of files, which are known by their hashes and so may be renamed."""
     if not isinstance(value, Mapping):
         return value
     return {key: _without_paths(each) for key, each in value.items() if key.split("-")[-1] != "file"}

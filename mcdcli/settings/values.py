@@ -1,6 +1,7 @@
 """Parsers from a flag's text, a TOML value or a Python keyword to a setting's value.
 
-Each raises ValueError with words that continue "--flag ...".
+A parser turns text into the value's type, and msgspec checks its type and range. Each raises ValueError with words
+that continue "--flag ...".
 """
 
 import codecs
@@ -8,11 +9,16 @@ import difflib
 import math
 import os
 import re
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
 
 from mcdcli.records import FURTHER_MEASURES, MEASURES
 from mcdcli.settings.encodings import encoding_of
@@ -20,21 +26,40 @@ from mcdcli.settings.encodings import encoding_of
 Parser = Callable[[Any], Any]
 AUTO = 0  # in the place of T, until the model's work has been counted
 _MOST_TEXT_BYTES = 64 << 20  # above a policy for the widest table
+_LARGEST = 2**63 - 1
+
+Name = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=0)]
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+AboveZero = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+_Fraction = Annotated[float, Meta(gt=0, lt=1)]
+_Share = Annotated[float, Meta(gt=0, le=1)]
+_Device = Annotated[str, Meta(pattern=r"\A(auto|cpu|mps|cuda(:\d+)?)\Z")]
+
+
+def validated(value: Any, kind: Any, expected: str, shown: str) -> Any:
+    """Return the value if it is of this kind. Otherwise say what was `expected`, and what the user gave."""
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeError):  # a shell may hand over bytes that are no text
+        raise ValueError(f"takes {expected}, not {shown}") from None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The known word most like this one."""
+    """Return the known word that is most like this one."""
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
 
 
-def whole(least: int, most: int = 2**63 - 1) -> Parser:
-    def parse(value: Any) -> int:
-        if isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d+\s*", value):
+def whole(least: int, most: int = _LARGEST, otherwise: str = "") -> Parser:
+    """Make a parser of whole numbers in a range. `otherwise` names what else the flag takes."""
+    span = f"from {least} to {most:,}" if most < _LARGEST else f"of {least} or more"
+
+    def parse(value: Any) -> Any:
+        is_digits = isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d+\s*", value)
+        if is_digits or (isinstance(value, Integral) and not isinstance(value, bool)):  # NumPy's too
             value = int(value)
-        if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-            span = f"from {least} to {most:,}" if most < 2**63 - 1 else f"of {least} or more"
-            raise ValueError(f"takes a whole number {span}, not {value!r}")
-        return int(value)
+        kind = Annotated[int, Meta(ge=least, le=most)]
+        return validated(value, kind, f"a whole number {span}{otherwise}", repr(value))
 
     return parse
 
@@ -42,10 +67,7 @@ def whole(least: int, most: int = 2**63 - 1) -> Parser:
 def passes(value: Any) -> int:
     if isinstance(value, str) and value.strip().lower() == "auto":
         return AUTO
-    try:
-        return int(whole(2, 100_000)(value))
-    except ValueError as error:
-        raise ValueError(str(error).replace(", not", ", or auto, not", 1)) from None
+    return int(whole(2, 100_000, ", or auto")(value))
 
 
 def float_or_nan(value: Any) -> float:
@@ -56,27 +78,19 @@ def float_or_nan(value: Any) -> float:
 
 
 def number(value: Any) -> float:
-    if not math.isfinite(parsed := float_or_nan(value)):
-        raise ValueError(f"takes a finite number with a decimal point, not {value!r}")
-    return parsed
+    return float(validated(float_or_nan(value), Finite, "a finite number with a decimal point", repr(value)))
 
 
 def above_zero(value: Any) -> float:
-    if number(value) <= 0:
-        raise ValueError(f"takes a number above 0, not {value}")
-    return number(value)
+    return float(validated(number(value), AboveZero, "a number above 0", str(value)))
 
 
 def fraction(value: Any) -> float:
-    if not 0 < number(value) < 1:
-        raise ValueError(f"takes a number between 0 and 1, both excluded, not {value}")
-    return number(value)
+    return float(validated(number(value), _Fraction, "a number between 0 and 1, both excluded", str(value)))
 
 
 def share(value: Any) -> float:
-    if not 0 < number(value) <= 1:
-        raise ValueError(f"takes a share above 0 and up to 1, such as 0.05, not {value}")
-    return number(value)
+    return float(validated(number(value), _Share, "a share above 0 and up to 1, such as 0.05", str(value)))
 
 
 def pattern(value: Any) -> str:
@@ -92,27 +106,23 @@ def pattern(value: Any) -> str:
 
 
 def switch(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError(f"takes true or false, not {value!r}")
-    return value
+    return bool(validated(value, bool, "true or false", repr(value)))
 
 
 def text(value: Any) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | Integral) or value == "":
-        raise ValueError(f"takes a name, not {value!r}")
-    return str(value)
+    is_text = isinstance(value, str | Integral) and not isinstance(value, bool)  # a class may be called 1
+    return str(validated(str(value) if is_text else value, Name, "a name", repr(value)))
 
 
 def unless_empty(parse: Parser) -> Parser:
-    """Scripts pass an empty variable for a flag that they do not need."""
+    """Take empty text as not given, since scripts pass an empty variable for a flag that they do not need."""
     return lambda value: None if isinstance(value, str) and not value else parse(value)
 
 
 def choice(*options: str) -> Parser:
-    def parse(value: Any) -> str:
-        if not isinstance(value, str) or value.strip().lower() not in options:
-            raise ValueError(f"takes one of {', '.join(options)}, not {value!r}")
-        return value.strip().lower()
+    def parse(value: Any) -> Any:
+        word = value.strip().lower() if isinstance(value, str) else value
+        return validated(word, Literal[options], f"one of {', '.join(options)}", repr(value))
 
     return parse
 
@@ -128,26 +138,30 @@ def _listed(value: Any) -> list[Any]:
 
 
 def each(parse: Parser) -> Parser:
-    """One value or a list of them."""
+    """Make a parser of one value or a list of them."""
     return lambda value: tuple(parse(part) for part in _listed(value))
 
 
 def commas(parse: Parser) -> Parser:
-    """A list, or text with commas between the values."""
+    """Make a parser of a list, or of text with commas between the values."""
     return lambda value: each(parse)(
         [part.strip() for part in value.split(",")] if isinstance(value, str) else value
     )
 
 
+def repeated(texts: Iterable[str]) -> list[str]:
+    return [each for each, count in Counter(texts).items() if count > 1]
+
+
 def names(value: Any) -> tuple[str, ...]:
     parsed: tuple[str, ...] = commas(text)(value)
-    if len(set(parsed)) < len(parsed):
-        raise ValueError(f"names {next(name for name in parsed if parsed.count(name) > 1)!r} twice")
+    if twice := repeated(parsed):
+        raise ValueError(f"names {twice[0]!r} twice")
     return parsed
 
 
 def read_text(file: Path) -> str:
-    """A small text file, in whichever encoding an editor saved it."""
+    """Read a small text file, in whichever encoding an editor saved it."""
     try:
         with file.open("rb") as opened:
             data = opened.read(_MOST_TEXT_BYTES + 1)
@@ -202,7 +216,7 @@ def _threshold_pairs(entry: Any) -> list[tuple[str, Any]]:
         return [(entry[0], entry[1])]
     if not isinstance(entry, str):
         return [("std", entry)]
-    # Only a comma before a name parts two thresholds: "0,1" is a mistyped number.
+    # Only a comma before a name separates two thresholds: "0,1" is a mistyped number.
     return [part.rpartition("=")[::2] for part in re.split(r",(?=\s*[A-Za-z])", entry)]
 
 
@@ -223,16 +237,14 @@ def encoding(value: Any) -> str:
 
 
 def device(value: Any) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value).lower()):
-        raise ValueError(f"takes auto, cpu, cuda, cuda:N or mps, not {value!r}")
-    return str(value).lower()
+    return str(validated(str(value).lower(), _Device, "auto, cpu, cuda, cuda:N or mps", repr(value)))
 
 
 _TIME_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def moment(given: Any) -> datetime:
-    """A date or time, local unless it names a zone; or a span back from now, such as 24h."""
+    """Parse a date or time, local unless it names a zone; or a span back from now, such as 24h."""
     written = str(given)
     try:
         if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", written.strip().lower()):

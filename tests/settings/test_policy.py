@@ -95,6 +95,10 @@ def test_other_flags_and_repeats_are_allowed():
         ("mask-version", "# ", "lacks mask-version"),
         ("novelty-hash", "# ", "lacks novelty-hash"),
         ("mask-version", "masks", "has no masks"),
+        ("mask-version = ", "mask-version = -", "mask-version is not valid .* Run mcdcli calibrate again"),
+        ("\ntemperature = ", "\ntemperature = nan # ", "temperature is not valid"),
+        ("\ntemperature = ", "\nint8 = 3\ntemperature = ", "int8 is not a table"),
+        ("novelty-file = ", "novelty-file = 3 # ", "novelty-file is not valid .*takes a path"),
     ],
 )
 def test_an_edit_that_would_void_the_guarantee_is_refused(edited, old, new, words):
