@@ -59,23 +59,26 @@ _PAGES = {".html", ".htm"}  # a draft such as review.html.new is one too
 _log = logging.getLogger("mcdcli")
 
 
-def _flags(*owners: type, without: tuple[str, ...] = ()) -> dict[str, tuple[Declaration, Any]]:
+def _flags(owner: type, without: Collection[str] = ()) -> dict[str, tuple[Declaration, Any]]:
+    """Return the flags that a class declares, with their defaults, but for those of some names or effects."""
     return {
         name: (declared, getattr(owner, name))
-        for owner in owners
         for name, declared in declarations_of(owner).items()
-        if owner is not Settings or not {name, declared.effect} & set(without)
+        if name not in without and declared.effect not in without
     }
 
 
-_CASE_FLAGS = {name: each for name, each in _flags(Settings).items() if name in ("case", "case_pattern")}
-_AREAS = {"areas": _flags(Settings)["areas"]}
-# Each command's flags, with their defaults. The command line and the keywords both follow this.
+_SETTINGS = _flags(Settings)
+_CASE_FLAGS = {name: _SETTINGS[name] for name in ("case", "case_pattern")}
+_AREAS = {"areas": _SETTINGS["areas"]}
+# Each command's flags. The command line and the keywords both follow this.
 FLAGS = {
-    "score": _flags(RunOptions, Settings),
+    "score": _flags(RunOptions) | _SETTINGS,
     "inspect": _flags(Settings, without=("presentation", "selection", "referral")),
-    "evaluate": _flags(EvaluateOptions, Settings, without=("presentation", "spot_check")) | _AREAS,
-    "calibrate": _flags(MaskOptions, Target, Settings, without=("presentation", "threshold", "spot_check"))
+    "evaluate": _flags(EvaluateOptions) | _flags(Settings, without=("presentation", "spot_check")) | _AREAS,
+    "calibrate": _flags(MaskOptions)
+    | _flags(Target)
+    | _flags(Settings, without=("presentation", "threshold", "spot_check"))
     | _AREAS,
     "report": _flags(ReportOptions) | _CASE_FLAGS,
     "audit": _flags(AuditOptions) | _CASE_FLAGS,
@@ -90,7 +93,7 @@ def score(
     progress: OnProgress | None = None,
     **settings: Any,
 ) -> "pa.Table":
-    """The rows of `mcdcli score`.
+    """Score the inputs, and return the rows of `mcdcli score`.
 
     `inputs` is a path or a list of paths; a list of PIL images or of encoded bytes; or a pandas, Polars or
     Arrow table. Items in memory are numbered from 1, unless a table has a column of ids.
@@ -105,7 +108,7 @@ def score(
 
 
 def inspect(model: File, config: File | None = None, **settings: Any) -> dict[str, Any]:
-    """The object that `mcdcli inspect --json` prints."""
+    """Return the object that `mcdcli inspect --json` prints."""
     from mcdcli.inspection.facts import inspect_model
 
     loaded = _settings("inspect", model, config, settings)
@@ -121,7 +124,7 @@ def evaluate(
     progress: OnProgress | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """The object that `mcdcli evaluate --json` prints.
+    """Return the object that `mcdcli evaluate --json` prints.
 
     `labels` is what `--labels` takes; or a mapping from id to label; or a table of ids and labels; or, for
     inputs in memory, a sequence with one label an item. A segmentation's label is a mask: an array or a PIL image.
@@ -131,7 +134,7 @@ def evaluate(
     with noted_warnings() as warned:
         loaded = _settings("evaluate", model, config, settings)
         given = as_inputs(inputs, loaded)
-        loaded = _with_declared(model, given, loaded)
+        loaded = _with_metadata(model, given, loaded)
         options = options_of(EvaluateOptions, {"labels": labels, **settings})
         if options.labels is None:
             raise UsageError(
@@ -169,7 +172,7 @@ def calibrate(
     target = renewal.target_of(settings, loaded.superseded)
     spared = spared_by_policy(Path(model), _path(config), settings.get("classes"))
     given = as_inputs(inputs, loaded)
-    loaded = _with_declared(model, given, loaded)
+    loaded = _with_metadata(model, given, loaded)
     with limited_by([*given, *(path for _, path in options.read)]):
         return run.calibrate(Path(model), given, loaded, options, target, Path(output), progress, spared)
 
@@ -193,17 +196,17 @@ def report(
         ("the results' record", f"{results}.record"),
         *settings_files(None, _path(config), options.classes),
         *(("the labels", each) for each in options.reviewed),
-        *(("the list of pictures", each) for each in [options.images] if each and each.is_file()),
     ]
+    if options.images and options.images.is_file():
+        read.append(("the list of pictures", options.images))
     check_destinations([("-o", Path(output))], read)
     check_page("-o", Path(output))
     sources = [results, *options.reviewed, options.images]
     if names_format(Path(output)):
         with limited_by(sources):
             return cases.write_cases(Path(results), Path(output), loaded, options)
-    if (suffixes := Path(str(output).lower()).suffixes) and (
-        suffixes[-1] == ".gz" or not _PAGES & {*suffixes}
-    ):
+    suffixes = Path(str(output).lower()).suffixes
+    if suffixes and (suffixes[-1] == ".gz" or not _PAGES & {*suffixes}):
         raise UsageError(
             f"report writes no {suffixes[-1]}. Name a page, such as -o review.html, or a table of cases, such "
             "as -o cases.csv."
@@ -213,7 +216,7 @@ def report(
 
 
 def audit(results: File, labels: Any = None, config: File | None = None, **settings: Any) -> dict[str, Any]:
-    """The object that `mcdcli audit --json` prints. Its `verdict` is holds, broken or undecided."""
+    """Return the object that `mcdcli audit --json` prints. Its `verdict` is holds, broken or undecided."""
     from mcdcli.monitoring.audit import run
 
     loaded = _settings("audit", None, config, settings, only=_CASE_FLAGS)
@@ -232,13 +235,13 @@ def run_score(
     announce: "Announce",
     debug: bool = False,
 ) -> Tally:
-    """`score` without holding the rows, which the command cannot afford."""
+    """Score without holding the rows, which the command cannot afford."""
     tally, files = Tally(), {name: flags.get(name) for name in ("output", "metrics_file")}
     with monitored(options_of(RunOptions, files), tally):  # a wrong flag is recorded too
         options, loaded = options_of(RunOptions, flags), _settings("score", model, config, flags)
         given = as_inputs(inputs, loaded)
         if not options.incremental:  # there the state file has a say
-            loaded = _with_declared(model, given, loaded)
+            loaded = _with_metadata(model, given, loaded)
         request = Request(Path(model), given, with_kept_columns(given, loaded), options, debug)
         read = chain(
             settings_files(request.model, _path(config), flags.get("classes")),
@@ -261,7 +264,7 @@ def run_score(
 
 
 def collected(run: Callable[["OpenWriter"], Tally]) -> "pa.Table":
-    """The rows of a run as one table. What the command would say in closing goes to the logger."""
+    """Collect the rows of a run into one table. What the command would say in closing goes to the logger."""
     import pyarrow as pa
 
     tables: list[pa.Table] = []
@@ -284,12 +287,12 @@ def _settings(
     given: Mapping[str, Any],
     only: Collection[str] = DECLARATIONS,
 ) -> Settings:
-    for name in sorted(name for name in given if NEGATIONS.get(name, name) not in FLAGS[command]):
-        nearest = f"the nearest is {suggestion(name, FLAGS[command])}"
+    """Load a command's settings from those of its keywords that are among `only`."""
+    if unknown := sorted(name for name in given if NEGATIONS.get(name, name) not in FLAGS[command]):
+        if any(unknown[0] in flags for flags in FLAGS.values()):
+            raise UsageError(f"{unknown[0]} does not apply to {command}; remove it.")
         raise UsageError(
-            f"{name} does not apply to {command}; remove it."
-            if any(name in flags for flags in FLAGS.values())
-            else f"{name} is not a setting; {nearest}."
+            f"{unknown[0]} is not a setting; the nearest is {suggestion(unknown[0], FLAGS[command])}."
         )
     own = {name: value for name, value in given.items() if NEGATIONS.get(name, name) in only}
     loaded = load_settings(_path(model), _path(config), own, keep_policy=command != "calibrate")
@@ -298,7 +301,7 @@ def _settings(
     return with_own_tokenizer(_path(model), loaded)
 
 
-def _with_declared(model: File, inputs: Sequence[Input], settings: Settings) -> Settings:
+def _with_metadata(model: File, inputs: Sequence[Input], settings: Settings) -> Settings:
     resolved = resolve_declared(Path(model), settings, partial(input_kind, inputs, settings))
     return with_old_figures(Path(model), resolved.warned())
 
@@ -308,5 +311,5 @@ def _path(file: File | None) -> Path | None:
 
 
 def _as_json(found: dict[str, Any]) -> dict[str, Any]:
-    """With lists for tuples, and no NumPy numbers."""
+    """Convert to what JSON holds: lists for tuples, and no NumPy numbers."""
     return dict(json.loads(json.dumps(found, allow_nan=False)))

@@ -35,7 +35,19 @@ def command_for(model: Path, inputs: str, typed: Mapping[str, Any], missing: Map
     return shlex.join(["mcdcli", "score", path, inputs, *_spelled(typed), *shlex.split(" ".join(missing))])
 
 
-def for_picture(spec: InputSpec, several: bool, trial: Trial | None, settings: Settings) -> dict[str, str]:
+def for_inputs(
+    specs: Sequence[InputSpec], picture: InputSpec | None, trial: Trial | None, settings: Settings
+) -> dict[str, str]:
+    """Return the flags that the model's inputs still need, each with its explanation."""
+    several, of_table = len(specs) > 1, [spec for spec in specs if spec is not picture]
+    missing = _for_picture(picture, several, trial, settings) if picture else {}
+    missing |= _for_columns(of_table, several, settings)
+    if not several and of_table and specs[0].shape is None and trial and len(trial.plan.shapes[0]) > 1:
+        missing["--shape AxB"] = "AxB is one item's shape, such as its steps by its features."
+    return missing
+
+
+def _for_picture(spec: InputSpec, several: bool, trial: Trial | None, settings: Settings) -> dict[str, str]:
     missing = {}
     if several and not settings.image_column:
         missing["--image-column PATHS"] = (
@@ -50,8 +62,8 @@ def for_picture(spec: InputSpec, several: bool, trial: Trial | None, settings: S
     return missing
 
 
-def for_columns(specs: Sequence[InputSpec], several: bool, settings: Settings) -> dict[str, str]:
-    """`specs` are those that a table feeds."""
+def _for_columns(specs: Sequence[InputSpec], several: bool, settings: Settings) -> dict[str, str]:
+    """Return the flags for the inputs that a table feeds."""
     missing, roles = {}, token_roles(specs) if settings.text_column else {}
     if settings.text_column == TEXT_COLUMN:
         missing[f"--text-column {TEXT_COLUMN}"] = f"{TEXT_COLUMN} is the table's column of texts."
@@ -69,7 +81,7 @@ def for_columns(specs: Sequence[InputSpec], several: bool, settings: Settings) -
                 f"A,B are the {columns} for {spec.name}, in the order of training."
             )
         if spec.shape and spec.shape.count(None) > 1 and not settings.size:
-            named = f"{spec.name}=" * several
+            named = f"{spec.name}=" if several else ""
             missing[f"--shape {shlex.quote(named + 'AxB')}"] = (
                 f"AxB is the shape of one item for {spec.name}."
             )
@@ -88,10 +100,18 @@ def for_dropout(description: Description, settings: Settings) -> dict[str, str]:
     return {f"--dropout {NoDropoutError.RATE}": words}
 
 
+def for_threshold(description: Description, task: Task | None, settings: Settings) -> dict[str, str]:
+    has_default = task is None or task.default_thresholds()
+    if (description.dormant or description.damped) and settings.threshold is None and has_default:
+        words = "X is a limit of your own, as the spread is too small for the default; or calibrate."
+        return {"--threshold std=X": words}
+    return {}
+
+
 def hints(
     description: Description, specs: Sequence[InputSpec], several: bool, settings: Settings
 ) -> Iterator[str]:
-    """On the inputs that a table feeds."""
+    """Give hints on the inputs that a table feeds."""
     roles = token_roles(specs) if settings.text_column else {}
     own = [spec for spec in specs if spec.name not in roles]
     if several and any(spec.shape in ((), (1,)) for spec in own):
@@ -105,39 +125,46 @@ def hints(
 
 
 def passes_and_cost(trial: Trial | None, settings: Settings) -> dict[str, Any]:
-    """T, and its cost in plain passes for an item that does not stop early."""
+    """Return T, and its cost in plain passes for an item that does not stop early."""
     if trial is None or not trial.plan.sites:
         return {"passes": None, "cost": None}
     passes = settings.passes or auto_passes([trial.plan])
     return {"passes": passes, "cost": cost([trial.plan], passes)}
 
 
-def on_passes(trial: Trial | None, readout: Task | None, settings: Settings) -> Iterator[str]:
-    """The flags that suit this model's cost."""
+def on_passes(trial: Trial | None, task: Task | None, settings: Settings) -> Iterator[str]:
+    """Suggest the flags that suit this model's cost."""
     if trial is None or not trial.plan.sites or settings.policy:
         return
     if (free := auto_passes([trial.plan])) > Settings.passes:
         if free > settings.passes > AUTO:
             yield f"Passes are nearly free here: -T auto gives {free:,}, which steadies the flags."
         return
-    if (readout is None or can_stop(readout)) and not settings.stop_early:
+    if (task is None or can_stop(task)) and not settings.stop_early:
         yield "Passes are costly here: with --stop-early, an item whose passes agree stops sooner."
     if len(trial.plan.sites) > 1 and not settings.only_dropout:
         yield "--only-dropout last is cheaper still, but its spread is another; `mcdcli evaluate` compares them."
 
 
 def _spelled(typed: Mapping[str, Any]) -> Iterator[str]:
+    """Spell flags' text, or Python's keywords, as a command's words."""
     for name, given in typed.items():
-        if isinstance(given, Mapping):
-            given = (
-                "FILE" if name == "categories" else [f"{key}={_joined(each)}" for key, each in given.items()]
-            )
-        several = isinstance(given, list | tuple)
-        repeats = name in DECLARATIONS and DECLARATIONS[name].repeatable
-        if several and not (repeats and all(isinstance(each, str | Path) for each in given)):
-            given, several = _joined(given), False
-        for value in given if several else [] if given in (None, False, "") else [given]:
-            yield from [flag_of(name)] if value is True else [flag_of(name), str(value)]
+        if given is True:
+            yield flag_of(name)
+            continue
+        for value in _values(name, given):
+            yield from (flag_of(name), value)
+
+
+def _values(name: str, given: Any) -> list[str]:
+    """Return the text for each repeat of a flag."""
+    if isinstance(given, Mapping):
+        return ["FILE"] if name == "categories" else [f"{key}={_joined(each)}" for key, each in given.items()]
+    repeats = name in DECLARATIONS and DECLARATIONS[name].repeatable
+    if repeats and isinstance(given, list | tuple) and all(isinstance(each, str | Path) for each in given):
+        return list(map(str, given))
+    text = _joined(given)
+    return [text] if text and given is not None and given is not False else []
 
 
 def _joined(given: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mcdcli.inputs.binding.flags import check_input_names
 from mcdcli.inspection import advice
-from mcdcli.inspection.declared import declared_rows, resolved_for
+from mcdcli.inspection.metadata import declared_rows, resolve_leniently
 from mcdcli.inspection.trial import Trial, picture_among, try_shapes
 from mcdcli.models.declared.statement import IGNORE
 from mcdcli.models.description import Description
@@ -23,8 +23,8 @@ from mcdcli.upgrade.figures import with_old_figures
 
 
 def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> dict[str, Any]:
-    """The facts as JSON holds them. `typed` are the user's flags, which the suggested command repeats."""
-    resolved = resolved_for(model, settings)
+    """Return the facts as JSON holds them. `typed` are the user's flags, which the suggested command repeats."""
+    resolved = resolve_leniently(model, settings)
     settings = with_old_figures(model, resolved.settings)
     network = Network(model, settings, available_threads(settings))
     if not settings.ensemble:
@@ -36,11 +36,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
     check_input_names(specs, settings)
     trial, picture = try_shapes(network, specs, settings), picture_among(description, specs, settings)
     several, of_table = len(specs) > 1, [spec for spec in specs if spec is not picture]
-    missing = advice.for_picture(picture, several, trial, settings) if picture else {}
-    missing |= advice.for_columns(of_table, several, settings)
-    if not several and of_table and specs[0].shape is None and trial and len(trial.plan.shapes[0]) > 1:
-        missing["--shape AxB"] = "AxB is one item's shape, such as its steps by its features."
-    missing |= advice.for_dropout(description, settings)
+    missing = advice.for_inputs(specs, picture, trial, settings) | advice.for_dropout(description, settings)
     if resolved.is_refused:
         missing[IGNORE] = f"{IGNORE} sets aside what is declared, which cannot be followed as it stands."
     meaning, item_shape = None, trial and max(trial.plan.shapes, key=len)
@@ -50,11 +46,8 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
             Member(network, 0, trial.plan.shapes, settings)  # tries whether the outputs look like logits
     except AmbiguousTaskError as error:
         missing[error.flag] = str(error)
-    is_damped = description.dormant or description.damped
-    if is_damped and settings.threshold is None and not (meaning and meaning.readout.name == "regression"):
-        missing["--threshold std=X"] = (
-            "X is a limit of your own, as the spread is too small for the default; or calibrate."
-        )
+    task = meaning.readout if meaning else None
+    missing |= advice.for_threshold(description, task, settings)
     return {
         "model": str(model),
         "format": "folder" if network.is_folder else description.format,
@@ -67,10 +60,10 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         "item_shape": item_shape and tuple(size or None for size in item_shape),
         "item_shape_assumed": bool(trial and trial.assumed),
         "output_shape": trial and trial.plan.output_shape,
-        "task": meaning.readout.name if meaning else settings.task,
+        "task": task.name if task else settings.task,
         "task_assumed": bool(meaning and meaning.assumed),
         "output_kind": meaning and meaning.kind,
-        "classes": meaning and meaning.readout.names,
+        "classes": task and task.names,
         "dropout_sites": _sites(description, trial),
         "inactive_dropout": description.dormant,
         "warnings": [*description.warnings, *description.damped, *resolved.warnings],
@@ -85,7 +78,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         "advice": [
             *missing.values(),
             *advice.hints(description, of_table, several, settings),
-            *advice.on_passes(trial, meaning.readout if meaning else None, settings),
+            *advice.on_passes(trial, task, settings),
         ],
         "declared": declared_rows(resolved),
     }
@@ -93,8 +86,11 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
 
 def _input(spec: InputSpec, tried: Shape | None) -> dict[str, Any]:
     found: dict[str, Any] = {"name": spec.name, "dtype": type_name(spec.dtype), "item_shape": spec.shape}
-    found |= {"tried_at": tried} if tried and tried != spec.shape and all(tried) else {}
-    return found | ({"categories": spec.categories} if spec.categories else {})
+    if tried and tried != spec.shape and all(tried):
+        found["tried_at"] = tried
+    if spec.categories:
+        found["categories"] = spec.categories
+    return found
 
 
 def _sites(description: Description, trial: Trial | None) -> list[dict[str, Any]]:

@@ -29,6 +29,7 @@ class Trial:
 def picture_among(
     description: Description, specs: Sequence[InputSpec], settings: Settings
 ) -> InputSpec | None:
+    """Return the input that takes a picture, if one seems to."""
     if len(specs) > 1:
         return next((s for s in specs if s.shape and len(s.shape) == 3 and not is_window(s.shape)), None)
     spec = specs[0]
@@ -44,6 +45,7 @@ def picture_among(
 
 
 def try_shapes(network: Network, specs: Sequence[InputSpec], settings: Settings) -> Trial | None:
+    """Compile the model for the likeliest shapes that it accepts. None if it accepts no guess."""
     options = [_shapes_to_try(network.description, spec, specs, settings) for spec in specs]
     assumed = any(guessed for _, guessed in options)
     ranks = itertools.islice(itertools.product(*(range(len(each)) for each, _ in options)), 100_000)
@@ -63,7 +65,7 @@ def try_shapes(network: Network, specs: Sequence[InputSpec], settings: Settings)
 def _shapes_to_try(
     description: Description, spec: InputSpec, specs: Sequence[InputSpec], settings: Settings
 ) -> tuple[list[Shape], bool]:
-    """Shapes of one item, and whether they are guesses."""
+    """Return shapes of one item, and whether they are guesses."""
     if spec.shape is not None and all(spec.shape):
         return [tuple(size or 0 for size in spec.shape)], False
     if settings.text_column and (role := token_roles(specs).get(spec.name)):
@@ -76,8 +78,10 @@ def _shapes_to_try(
     if named and not any(map(is_glob, named)):
         return [(len(named),)], False
     width = spec.width or next((layer.fan_in for layer in description.layers), 1)
-    likeliest: list[Shape] = [(width,), (8, width)] if spec.width or len(specs) == 1 else []
-    return likeliest + ([] if spec.width else [(count + 1,) for count in range(_WIDEST_GUESS)]), True
+    shapes: list[Shape] = [(width,), (8, width)] if spec.width or len(specs) == 1 else []
+    if not spec.width:
+        shapes += [(count + 1,) for count in range(_WIDEST_GUESS)]
+    return shapes, True
 
 
 def _picture_shapes(spec: InputSpec, settings: Settings) -> tuple[list[Shape], bool]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mcdcli.models.declared import statement as s
-from mcdcli.models.declared.statement import UnfollowableError, Values
+from mcdcli.models.declared.statement import UnsupportedError, Values
 from mcdcli.settings.class_lists import names_in
 
 _TASKS = {
@@ -19,7 +19,7 @@ _SYNSETS = {1000: "imagenet", 11821: "imagenet12k", 21841: "imagenet22k", 21843:
 
 
 def is_timms(config: dict[str, Any]) -> bool:
-    """Early files are the bare pretrained_cfg."""
+    """Tell whether timm wrote this. Its early files are the bare pretrained_cfg."""
     return "pretrained_cfg" in config or {"architecture", "input_size", "crop_pct"} <= config.keys()
 
 
@@ -30,7 +30,7 @@ def outputs(config: dict[str, Any]) -> Values:
     yield from s.classes(names)
     if problem := config.get("problem_type"):
         if problem not in _TASKS:
-            raise UnfollowableError(f"the problem type {problem}")
+            raise UnsupportedError(f"the problem type {problem}")
         yield "task", _TASKS[problem]
         return
     head = re.search("For(Image|Sequence)Classification", str(config.get("architectures")))
@@ -41,7 +41,7 @@ def outputs(config: dict[str, Any]) -> Values:
 
 
 def timms_pictures(config: dict[str, Any]) -> Values:
-    """As `timm.data.create_transform` follows it for evaluation, with that function's defaults."""
+    """Read the preprocessing as `timm.data.create_transform` does for evaluation, with that function's defaults."""
     given = {key: each for key, each in (config.get("pretrained_cfg") or config).items() if each is not None}
     yield from s.scaling(
         given.get("mean", s.PRESETS["imagenet"][0]), given.get("std", s.PRESETS["imagenet"][1])
@@ -52,13 +52,13 @@ def timms_pictures(config: dict[str, Any]) -> Values:
         height, width = (built, built) if isinstance(built, int) else built
     mode, share = given.get("crop_mode", "center"), given.get("crop_pct") or 0.875
     if mode not in ("center", "squash"):
-        raise UnfollowableError(f"the crop mode {mode}")
+        raise UnsupportedError(f"the crop mode {mode}")
     if height == width:
         yield from s.sizing((height, width), mode.replace("center", "crop"), math.floor(height / share))
     elif (mode, share) == ("squash", 1):
         yield from s.sizing((height, width), "stretch")
     else:
-        raise UnfollowableError("a crop of an oblong size")
+        raise UnsupportedError("a crop of an oblong size")
     yield "interpolation", given.get("interpolation", "bicubic")
 
 

@@ -1,4 +1,4 @@
-"""Everything that is declared of a model, the most telling source first. It imports nothing heavy."""
+"""Finds the sources of a model's metadata: its own file, and the files beside it. It imports nothing heavy."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mcdcli.models.declared import configs, metadata, processors
+from mcdcli.models.declared import configs, embedded, processors
 from mcdcli.models.declared import statement as s
 from mcdcli.models.declared.statement import Statement, Values
 from mcdcli.settings.class_lists import listed_in
@@ -21,9 +21,10 @@ _RESULTS = re.compile(rb"\W*id\b.*\bprediction\b.*\brefer\b")  # the first line 
 
 
 def statements_of(model: Path) -> list[Statement]:
-    found = [*metadata.statements_in(model), *_of_configs(model)]
+    """Return all that is declared of a model, the most reliable source first."""
+    found = [*embedded.statements_in(model), *_of_configs(model)]
     found += [
-        s.stated(str(file), s.OUTPUTS, partial(_class_list, file), loose=True) for file in _lists(model)
+        s.stated(str(file), s.OUTPUTS, partial(_class_list, file), loose=True) for file in _class_files(model)
     ]
     return [each for each in found if each.values or each.obstacle]
 
@@ -31,8 +32,9 @@ def statements_of(model: Path) -> list[Statement]:
 def _folders(model: Path) -> list[Path]:
     if model.is_dir():
         return [model]
-    in_subfolder = model.parent.absolute().name == "onnx"  # as on model hubs
-    return [model.parent, *([model.parent.absolute().parent] if in_subfolder else [])]
+    if model.parent.absolute().name == "onnx":  # as on model hubs
+        return [model.parent, model.parent.absolute().parent]
+    return [model.parent]
 
 
 def _beside(model: Path, name: str) -> Path | None:
@@ -64,8 +66,8 @@ def _processor(file: Path, config: dict[str, Any]) -> Values:
     return processors.preprocessing(json.loads(read_text(file)), config.get("model_type"))
 
 
-def _lists(model: Path) -> list[Path]:
-    """Those that bear the model's name, or else those with a usual one."""
+def _class_files(model: Path) -> list[Path]:
+    """Return the class lists that bear the model's name, or else those with a usual name."""
     own = [f"{model.stem}{mark}{word}{end}" for mark in "._-" for word in _LISTS[:2] for end in _SUFFIXES]
     usual = [word + end for word in _LISTS for end in _SUFFIXES]
     for names in ([f"{model.stem}.names", *own], usual):

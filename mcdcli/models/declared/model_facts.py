@@ -1,4 +1,4 @@
-"""What must be known of a model to weigh its declarations. A state file or a policy spares loading it."""
+"""What must be known of a model to check its metadata. A state file or a policy spares loading it."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +19,7 @@ class ModelFacts:
 
     @property
     def takes_levels(self) -> bool:
-        """Whole numbers can only be unscaled pixels."""
+        """Whether the one input takes whole numbers, which can only be unscaled pixels."""
         return len(self.specs) == 1 and "int" in self.specs[0].dtype
 
     def has_room_for(self, count: int) -> bool:
@@ -33,8 +33,8 @@ class ModelFacts:
         )
 
 
-def facts_stored(specs: tuple[InputSpec, ...], readout: Task) -> ModelFacts:
-    return ModelFacts(specs, readout.name, readout.names, len(readout.names))
+def facts_stored(specs: tuple[InputSpec, ...], task: Task) -> ModelFacts:
+    return ModelFacts(specs, task.name, task.names, len(task.names))
 
 
 def facts_of(model: Path, settings: Settings) -> ModelFacts:

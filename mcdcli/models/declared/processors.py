@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from mcdcli.models.declared import statement as s
-from mcdcli.models.declared.statement import UnfollowableError, Values
+from mcdcli.models.declared.statement import UnsupportedError, Values
 
 _IMAGENET = dict(zip(("image_mean", "image_std"), s.PRESETS["imagenet"], strict=True))
 _CLIP = {"image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.26862954, 0.26130258, 0.27577711)}
@@ -57,35 +57,35 @@ def preprocessing(written: dict[str, Any], model_type: str | None) -> Values:
     yield "bgr", family == "MobileViT" and bool(given["do_flip_channel_order"])
     for key in sorted(given.keys() - _STEPS - _HARMLESS):
         if key.startswith("do_") and given[key]:
-            raise UnfollowableError(f"the step {key}")
+            raise UnsupportedError(f"the step {key}")
     if not given["do_resize"]:
-        raise UnfollowableError("that pictures keep their size")
+        raise UnsupportedError("that pictures keep their size")
     sized = dict(_sizing(family, given))
     yield from sized.items()
     yield "crop_rounding", None if sized["resize"] == "stretch" else "down"
     if given["resample"] not in range(len(_FILTERS)):
-        raise UnfollowableError(f"the filter {given['resample']!r}")
+        raise UnsupportedError(f"the filter {given['resample']!r}")
     yield "interpolation", _FILTERS[given["resample"]]
 
 
 def _family(written: dict[str, Any], model_type: str | None) -> str:
     if written.get("auto_map"):
-        raise UnfollowableError("a processor with code of its own")
+        raise UnsupportedError("a processor with code of its own")
     named = written.get("image_processor_type") or written.get("feature_extractor_type")
     if not named and not model_type:
         if "crop_pct" in written or (written.get("do_center_crop") and not isinstance(written["size"], dict)):
-            raise UnfollowableError("a crop, but no image_processor_type to say how it is made")
+            raise UnsupportedError("a crop, but no image_processor_type to say how it is made")
         if missing := [
             key for key in ("size", "image_mean") if key not in written and written.get("do_normalize", 1)
         ]:
-            raise UnfollowableError(f"neither {missing[0]} nor an image_processor_type that implies it")
+            raise UnsupportedError(f"neither {missing[0]} nor an image_processor_type that implies it")
         return "ViT"
     name = named or _BORROWED.get(str(model_type), str(model_type))
     stem = re.sub(r"(ImageProcessor|FeatureExtractor)(Fast|Pil)?$|_", "", name).lower()
     for family in _DEFAULTS:
         if family.lower() == stem:
             return family
-    raise UnfollowableError(f"the processor {named or f'of {model_type}'}")
+    raise UnsupportedError(f"the processor {named or f'of {model_type}'}")
 
 
 def _scaling(family: str, given: dict[str, Any]) -> Values:
@@ -109,29 +109,29 @@ def _sizing(family: str, given: dict[str, Any]) -> Values:
     crop = _size(given["crop_size"], True)[1] if given.get("do_center_crop") else None
     if family == "ConvNext":
         if short is None or crop not in (None, (short, short)):
-            raise UnfollowableError("a size that ConvNeXt's processor does not take")
+            raise UnsupportedError("a size that ConvNeXt's processor does not take")
         if short >= 384:
             return s.sizing((short, short), "stretch")
         short, crop = int(short / given["crop_pct"]), (short, short)
     if family == "PoolFormer" and sides and sides[0] != sides[1]:
-        raise UnfollowableError("a crop from a picture that is stretched to an oblong")
+        raise UnsupportedError("a crop from a picture that is stretched to an oblong")
     if family == "PoolFormer":
         short = int((short or sides[0]) / given["crop_pct"])
     if family == "Levit" and short:
         short = int(256 / 224 * short)
     if short and not crop:
-        raise UnfollowableError("pictures that keep their proportions, and so differ in size")
+        raise UnsupportedError("pictures that keep their proportions, and so differ in size")
     if short and crop:
         return s.sizing(crop, "crop", short)
     if crop in (None, sides):
         return s.sizing(sides, "stretch")
     if not crop or sides[0] != sides[1]:
-        raise UnfollowableError("a crop from a picture that is stretched to an oblong")
+        raise UnsupportedError("a crop from a picture that is stretched to an oblong")
     return s.sizing(crop, "squash", sides[0])
 
 
 def _size(given: Any, square: bool) -> tuple[int | None, tuple[int, ...]]:
-    """The short side, or else the height and width."""
+    """Return the short side, or else the height and width."""
     if isinstance(given, int):
         return (None, (given, given)) if square else (given, ())
     if isinstance(given, list):
@@ -140,5 +140,5 @@ def _size(given: Any, square: bool) -> tuple[int | None, tuple[int, ...]]:
     if keys == {"shortest_edge"}:
         return given["shortest_edge"], ()
     if keys != {"height", "width"}:
-        raise UnfollowableError(f"a size by {' and '.join(sorted(keys))}")
+        raise UnsupportedError(f"a size by {' and '.join(sorted(keys))}")
     return None, (given["height"], given["width"])

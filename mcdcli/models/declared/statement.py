@@ -18,8 +18,8 @@ PRESETS = {"imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), "signed":
 Values = Iterator[tuple[str, Any]]
 
 
-class UnfollowableError(ValueError):
-    """Its words continue "SOURCE declares ..."."""
+class UnsupportedError(ValueError):
+    """mcdcli cannot follow what is declared. The message continues "SOURCE declares ..."."""
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,13 @@ class Statement:
 
 
 def stated(source: str, topic: str, read: Callable[[], Values], loose: bool = False) -> Statement:
-    """Runs a reader as far as it gets. These files come from anywhere, so any key may hold any type."""
+    """Make a statement from a reader, as far as that gets. In these files any key may hold any type."""
     values: dict[str, Any] = {}
     obstacle = None
     try:
         for name, value in read():
             values[name] = value if name == "classes" or value in (None, ()) else _parsed(name, value)
-    except UnfollowableError as error:
+    except UnsupportedError as error:
         obstacle = str(error)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         obstacle = (
@@ -70,21 +70,21 @@ def _parsed(name: str, value: Any) -> Any:
 
 
 def classes(names: Sequence[str]) -> Values:
-    """Libraries fill in numbers, or LABEL_0 and so on, where they were told no names."""
+    """Yield the class names, unless they are only what libraries fill in: numbers, or LABEL_0 and so on."""
     if any(name.removeprefix("LABEL_") != str(at) for at, name in enumerate(names)):
         yield "classes", distinct(names)
 
 
 def sizing(size: Sequence[int], resize: str, resize_to: int | None = None) -> Values:
     if resize_to is not None and resize_to < max(size):
-        raise UnfollowableError(f"a crop of {max(size)} pixels from a picture of {resize_to}")
+        raise UnsupportedError(f"a crop of {max(size)} pixels from a picture of {resize_to}")
     if tuple(size) == (resize_to, resize_to):
         resize, resize_to = resize.replace("squash", "stretch"), None
     yield from {"size": list(size), "resize": resize, "resize_to": resize_to}.items()
 
 
 def scaling(mean: Any = 0, std: Any = 1, factor: float = 1 / 255) -> Values:
-    """The plainest settings that give (level * factor - mean) / std."""
+    """Yield the plainest settings that give (level * factor - mean) / std."""
     figures = [
         [float(x) / factor for x in (each if isinstance(each, list | tuple) else [each])]
         for each in (mean, std)
@@ -101,7 +101,7 @@ def scaling(mean: Any = 0, std: Any = 1, factor: float = 1 / 255) -> Values:
 
 
 def alike(ours: Sequence[float], theirs: Sequence[float], slack: float = 1e-6) -> bool:
-    """One figure stands for every channel."""
+    """Tell whether two lists of figures are close. A single figure stands for every channel."""
     if len(ours) == 1 or len(theirs) == 1:
         ours, theirs = tuple(ours) * len(theirs), tuple(theirs) * len(ours)
     pairs = zip(ours, theirs, strict=False)
@@ -109,7 +109,7 @@ def alike(ours: Sequence[float], theirs: Sequence[float], slack: float = 1e-6) -
 
 
 def spelled(name: str, value: Any) -> str:
-    """As a flag; a long list of names is cut short."""
+    """Spell a value as a flag. A long list of names is cut short."""
     if isinstance(value, bool) or value in (None, ()):
         return flag_of(name) if value else f"no {flag_of(name)}"
     parts = list(map(str, value)) if isinstance(value, tuple) else [str(value)]

@@ -46,15 +46,15 @@ def differing_in(statement: Statement, settings: Settings, facts: ModelFacts) ->
 
 
 def conflicts(declared: Mapping[str, Any], run: Mapping[str, Any]) -> list[str]:
-    """The names of declared settings that differ in effect. `run` need not hold all of them."""
+    """Return the names of declared settings that differ in effect. `run` need not hold all of them."""
     return [name for name in declared if name in run and not _agrees(name, declared, run)]
 
 
 def _is_chosen(name: str, settings: Settings) -> bool:
-    """A policy spells out every setting, so there only a flag is the user's word."""
-    kin = SCALING if name in SCALING else ("resize", name) if name == "resize_to" else (name,)
+    """Tell whether the user chose this setting. A policy spells out every one, so there only a flag counts."""
+    related = SCALING if name in SCALING else ("resize", name) if name == "resize_to" else (name,)
     chosen = ("flag",) if settings.policy else ("flag", "file")
-    return any(settings.origin(each) in chosen for each in kin) or (
+    return any(settings.origin(each) in chosen for each in related) or (
         name == "task" and is_regression(settings)
     )
 
@@ -92,7 +92,7 @@ def _agrees(name: str, declared: Mapping[str, Any], run: Mapping[str, Any]) -> b
 
 
 def _in_levels(values: Mapping[str, Any]) -> list[list[float]]:
-    """The mean and the std on the scale 0..255, in the model's order of channels."""
+    """Return the mean and the std on the scale 0..255, in the model's order of channels."""
     mean, std = PRESETS.get(values["pixels"], (values["input_mean"] or (0,), values["input_std"] or (1,)))
     step = -1 if values["pixels"] == "imagenet" and values.get("bgr") else 1
     return [[x * (1 if values["pixels"] == "raw" else 255) for x in each[::step]] for each in (mean, std)]

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from mcdcli.errors import McdcliError
 from mcdcli.models.declared import statement as s
-from mcdcli.models.declared.statement import Statement, UnfollowableError, Values
+from mcdcli.models.declared.statement import Statement, UnsupportedError, Values
 from mcdcli.models.files import identify
 from mcdcli.settings.class_lists import names_in
 
@@ -27,9 +27,8 @@ _CUSTOM_VISION = "customvision.preprocess."
 
 def statements_in(model: Path) -> Iterator[Statement]:
     source, entries = f"the metadata of {model.name}", {}
-    with suppress(
-        McdcliError, OSError, ValueError, zipfile.BadZipFile
-    ):  # loading the model says what is wrong
+    # Loading the model says what is wrong with it.
+    with suppress(McdcliError, OSError, ValueError, zipfile.BadZipFile):
         if (format := identify(model)) != "folder":
             entries = _of_onnx(model) if format == "onnx" else _of_archive(model)
     entries = {key.lower(): value for key, value in entries.items()}
@@ -40,7 +39,7 @@ def statements_in(model: Path) -> Iterator[Statement]:
 
 
 def _of_onnx(model: Path) -> dict[str, Any]:
-    """Steps over the graph, since the package onnx would read all the weights and slow every start."""
+    """Read `metadata_props`, and step over the graph. Importing onnx would slow every run with nothing new."""
     entries = {}
     with model.open("rb") as file:
         for number, length in _fields(file, model.stat().st_size):
@@ -54,7 +53,7 @@ def _of_onnx(model: Path) -> dict[str, Any]:
 
 
 def _fields(file: IO[bytes], end: int) -> Iterator[tuple[int, int]]:
-    """The number and length of each protobuf field that has a length, with the file at its start."""
+    """Yield the number and length of each protobuf field that has a length, with the file at its start."""
     while file.tell() < end:
         (number, kind), value = divmod(_varint(file), 8), _varint(file)
         if kind not in (0, 2) or not number or (kind == 2 and file.tell() + value > end):
@@ -85,7 +84,7 @@ def _of_archive(model: Path) -> dict[str, Any]:
 
 
 def _literal(value: Any) -> Any:
-    """ONNX holds only text, and Ultralytics writes Python's."""
+    """Parse a Python literal, as Ultralytics writes them into ONNX's text fields."""
     try:
         return ast.literal_eval(value.strip()) if isinstance(value, str) else value
     except (SyntaxError, ValueError, MemoryError):
@@ -98,26 +97,26 @@ def _windows_ml(entries: dict[str, Any]) -> Values:
         for key in ("bitmappixelformat", "nominalpixelrange", "colorspacegamma")
     )
     if order.lower() not in ("", "gray8", "rgb8", "rgba8", "bgr8", "bgra8"):
-        raise UnfollowableError(f"the pixel format {order}")
+        raise UnsupportedError(f"the pixel format {order}")
     if order:
         yield "bgr", order.lower().startswith("bgr")
     if span and span.lower() not in _RANGES:
-        raise UnfollowableError(f"the pixel range {span}")
+        raise UnsupportedError(f"the pixel range {span}")
     if span:
         yield from s.scaling(*_RANGES[span.lower()])
     if gamma.lower() not in ("", "srgb"):
-        raise UnfollowableError(f"the gamma {gamma}")
+        raise UnsupportedError(f"the gamma {gamma}")
     for key, plain in (("resizemethod", "Stretch"), ("cropmethod", "NoCrop")):
         if (method := entries.get(_CUSTOM_VISION + key, plain)) != plain:
-            raise UnfollowableError(f"Custom Vision's {method}")
+            raise UnsupportedError(f"Custom Vision's {method}")
     for key, plain_figure in (("normalizemean", 0), ("normalizestd", 1)):
         if set(_literal(entries.get(_CUSTOM_VISION + key, "[]"))) - {plain_figure}:
-            raise UnfollowableError("a mean or std on top of its pixel range")
+            raise UnsupportedError("a mean or std on top of its pixel range")
 
 
 def _ultralytics(entries: dict[str, Any]) -> Values:
     if entries["task"] != "classify":
-        raise UnfollowableError(f"the Ultralytics task {entries['task']}, where mcdcli scores only classify")
+        raise UnsupportedError(f"the Ultralytics task {entries['task']}, where mcdcli scores only classify")
     size = _literal(entries["imgsz"])
     height, width = (size, size) if isinstance(size, int) else size
     yield from s.scaling()

@@ -9,17 +9,17 @@ from mcdcli.inputs.kinds import IMAGES, TABLES
 from mcdcli.inputs.source import Kind
 from mcdcli.inspection.trial import picture_among
 from mcdcli.models.declared.applying import Resolved, resolve_declared
-from mcdcli.models.declared.comparing import differing_in
 from mcdcli.models.declared.finding import statements_of
-from mcdcli.models.declared.statement import spelled
+from mcdcli.models.declared.mismatches import differing_in
+from mcdcli.models.declared.statement import Statement, spelled
 from mcdcli.models.network import Network
 from mcdcli.sampling.specs import input_specs
 from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of
 
 
-def resolved_for(model: Path, settings: Settings) -> Resolved:
-    """For the inputs that suit the model. What would stop a run is only a warning here."""
+def resolve_leniently(model: Path, settings: Settings) -> Resolved:
+    """Apply the metadata, for the inputs that suit the model. What would stop a run is only a warning here."""
 
     def kind() -> Kind:
         if model.is_dir():
@@ -43,20 +43,20 @@ def resolved_for(model: Path, settings: Settings) -> Resolved:
 
 
 def declared_rows(resolved: Resolved) -> list[dict[str, Any]]:
-    rows, settings = [], resolved.settings
+    rows = []
     for statement in resolved.statements:
-        differing = differing_in(statement, settings, resolved.facts)
+        differing = differing_in(statement, resolved.settings, resolved.facts)
         for name, value in statement.values.items():
-            status = (
-                "applied"
-                if settings.origin(name) == "model"
-                else "not applied"
-                if statement.obstacle
-                else "agrees"
-            )
-            status = "differs" if name in differing and not statement.obstacle else status
-            row = {"flag": flag_of(name), "value": value, "words": spelled(name, value)}
-            rows += (
-                [row | {"source": statement.source, "status": status}] if value or name in differing else []
-            )
+            if value or name in differing:
+                status = _status(name, statement, name in differing, resolved.settings)
+                row = {"flag": flag_of(name), "value": value, "words": spelled(name, value)}
+                rows.append(row | {"source": statement.source, "status": status})
     return rows
+
+
+def _status(name: str, statement: Statement, differs: bool, settings: Settings) -> str:
+    if differs and not statement.obstacle:
+        return "differs"
+    if settings.origin(name) == "model":
+        return "applied"
+    return "not applied" if statement.obstacle else "agrees"
