@@ -74,7 +74,7 @@ def exported(heading, libraries, folder, monkeypatch):
 
 
 def rates(path):
-    return [site.rate for site in mcdcli.Scorer(path)._pipeline.model.networks[0].description.sites]
+    return [site["rate"] for site in mcdcli.inspect(path)["dropout_sites"]]
 
 
 def test_the_reference_is_current():
