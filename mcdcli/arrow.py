@@ -27,14 +27,14 @@ def text_scalar(text: str) -> pa.Scalar:
 
 
 def from_numpy(values: Array, present: Array | None = None) -> pa.Array:
-    """(B,) numbers or booleans, null where `present` (B,) is false."""
+    """Convert (B,) numbers or booleans, with null where `present` (B,) is false."""
     data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
     validity = None if present is None or present.all() else _bits(present)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
 def to_floats(column: pa.Array) -> Array:
-    """float64 -> (B,), NaN for null."""
+    """Convert a float64 column, with NaN for null."""
     if not len(column):
         return np.empty(0)
     values = np.frombuffer(column.buffers()[1], np.float64, len(column), column.offset * 8)
@@ -42,14 +42,14 @@ def to_floats(column: pa.Array) -> Array:
 
 
 def to_flags(column: pa.Array) -> Array:
-    """Booleans -> (B,), false for null."""
+    """Convert a boolean column, with false for null."""
     if not len(column):
         return np.zeros(0, bool)
     return _flags(column, 1) & _flags(column, 0) if column.null_count else _flags(column, 1)
 
 
 def to_texts(column: pa.ChunkedArray) -> list[str]:
-    """Strings, "" for null. Those that repeat share one object: a million labels are then a list and no more."""
+    """Convert a string column, with "" for null. Strings that repeat share one object, which saves memory."""
     texts: list[str] = []
     for start in range(0, len(column), _TEXTS_AT_ONCE):
         part = column.slice(start, _TEXTS_AT_ONCE).to_pylist()
@@ -59,7 +59,7 @@ def to_texts(column: pa.ChunkedArray) -> list[str]:
 
 
 def text_bytes(column: pa.Array) -> memoryview:
-    """The strings of a column end to end, with no copy."""
+    """Return the strings of a column end to end, with no copy."""
     if not len(column) or column.buffers()[2] is None:
         return memoryview(b"")
     offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, column.offset * 4)

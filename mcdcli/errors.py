@@ -58,7 +58,7 @@ def unexpected(error: BaseException) -> str:
 
 
 def is_our_bug(error: BaseException) -> bool:
-    """For code that must catch whatever a library raises: tells a slip in our own lines from that."""
+    """Tell a slip in our own code from a library's error, for code that must catch whatever that raises."""
     slips = (AssertionError, AttributeError, LookupError, NameError, TypeError, ZeroDivisionError)
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     return isinstance(error, slips) and frames[-1].f_globals.get("__name__", "").startswith("mcdcli.")
@@ -69,7 +69,7 @@ _NOTING: list[list[str]] = []
 
 @contextmanager
 def noted_warnings() -> Iterator[list[str]]:
-    """Those of the block, which are still shown as they come."""
+    """Collect the warnings of the block, which are still shown as they come."""
     _NOTING.append(noted := list[str]())
     try:
         yield noted
@@ -78,7 +78,7 @@ def noted_warnings() -> Iterator[list[str]]:
 
 
 def warn(message: str) -> None:
-    """From the caller's own line."""
+    """Give a warning that points at the first line outside mcdcli."""
     for noted in _NOTING:
         noted.append(message)
     ours = (

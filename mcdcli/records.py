@@ -95,7 +95,7 @@ class Tensors:
         return tuple(ANY_LENGTH if each.dtype == object else each.shape[1:] for each in self.arrays)
 
     def contents(self) -> Iterator[bytes]:
-        """Of each item: equal only where the model is given the same."""
+        """Yield each item's bytes, which are equal only where the model is given the same."""
         columns = (
             (ascii(each).encode() for each in values.tolist())
             if values.dtype.kind == STRING
@@ -164,7 +164,7 @@ class Items:
 
     @property
     def read(self) -> Array:
-        """(B,) bool."""
+        """(B,) bool: the items that could be read."""
         import numpy as np
 
         return np.isin(np.arange(len(self)), list(self.faults), invert=True)
@@ -173,9 +173,44 @@ class Items:
         columns = [column.to_pylist() for column in self.kept.values()]
         return list(zip(*columns, strict=True)) if columns else [()] * len(self)
 
+    def take(self, places: Sequence[int]) -> Items:
+        """Return the items at these positions among the B."""
+        import numpy as np
+        import pyarrow as pa
+
+        chosen, read = np.array(places, np.int64), self.read
+        among_read = (np.cumsum(read) - 1)[chosen[read[chosen]]]
+        indices = pa.Array.from_buffers(pa.int64(), len(chosen), [None, pa.py_buffer(chosen)])  # see arrow.py
+        arrays = {name: getattr(self, name) for name in _ARRAYS_OF_READ}
+        return Items(
+            self.ids.take(indices),
+            self.x[among_read],
+            faults=_renumbered(self.faults, places),
+            notes=_renumbered(self.notes, places),
+            kept={name: column.take(indices) for name, column in self.kept.items()},
+            files=[self.files[at] for at in places] if self.files else (),
+            greys=None if self.greys is None else [self.greys[at] for at in among_read],
+            doubts=_renumbered(self.doubts, among_read.tolist()),
+            digests=None if self.digests is None else self.digests[chosen],
+            **{name: each[among_read] for name, each in arrays.items() if each is not None},
+        )
+
     def load(self) -> Items:
-        """Items that are already read serve as their own shard."""
+        """Return the items themselves: once read, they serve as their own shard."""
         return self
+
+
+_ARRAYS_OF_READ = (
+    "pictures",
+    "extremes",
+    "cells",
+    "placements",
+    "orientations",
+)  # the (G, ...) fields of Items
+
+
+def _renumbered(by_place: dict[int, Any], places: Sequence[int]) -> dict[int, Any]:
+    return {to: by_place[at] for to, at in enumerate(places) if at in by_place} if by_place else {}
 
 
 class Shard(Protocol):

@@ -20,12 +20,12 @@ class Cusum:
     alarm: float
 
     def step(self, total: float, hits: float, items: float) -> float:
-        """The cap lets an alarm end soon after its cause."""
+        """Return the sum after a run. The cap lets an alarm end soon after its cause."""
         return min(max(total + hits * self.hit + (items - hits) * self.miss, 0), 2 * self.alarm)
 
 
 def cusum_for(hits: float, items: float, factor: float, watched: int = 1) -> Cusum:
-    """`hits` of `items` is the usual share. `watched` shares are tested together, and share the risk."""
+    """Return the test for a usual share of `hits` in `items`. `watched` shares are tested together."""
     far = math.sqrt(2 * math.log(watched / _CHANCE)) - 0.5  # about the normal quantile
     edge, beyond = _log_odds_above(hits, items, _EDGE), _log_odds_above(hits, items, far)
     # The sum grows where the true share is past the middle between the two, so that must lie beyond doubt.
@@ -35,7 +35,7 @@ def cusum_for(hits: float, items: float, factor: float, watched: int = 1) -> Cus
 
 
 def _log_odds_above(hits: float, items: float, z: float) -> float:
-    """Of Wilson's upper bound."""
-    reach = z * math.sqrt(hits * (items - hits) / items + z * z / 4)
-    share = min((hits + z * z / 2 + reach) / (items + z * z), 1 - 1e-9)
+    """Return the log odds of Wilson's upper bound."""
+    margin = z * math.sqrt(hits * (items - hits) / items + z * z / 4)
+    share = min((hits + z * z / 2 + margin) / (items + z * z), 1 - 1e-9)
     return math.log(share / (1 - share))

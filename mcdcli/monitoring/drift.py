@@ -20,7 +20,7 @@ _REMEDY = "The inputs may have changed, so the guarantee may no longer hold: loo
 
 
 def watch_run(settings: Settings, tally: Tally) -> None:
-    """A plain run, which has no memory."""
+    """Test a plain run for drift, by itself."""
     for words in _common_findings(tally).values():
         warn(words)
     weight, moved = _items_a_case(settings), []
@@ -41,7 +41,7 @@ def watch_run(settings: Settings, tally: Tally) -> None:
 
 
 @dataclass
-class _Climb:
+class _Excursion:
     """A cumulative sum since it last left zero."""
 
     since: float
@@ -52,9 +52,9 @@ class _Climb:
 
 
 @dataclass
-class _Memory:
+class _DriftState:
     policy: str = ""
-    climbs: dict[str, dict[str, Any]] = field(default_factory=dict)  # those above zero
+    climbs: dict[str, dict[str, Any]] = field(default_factory=dict)  # the excursions; stored under this name
     warning: str = ""  # of the drift that stands
     is_told: bool = False
     subjects: list[str] = field(default_factory=list)  # those that have reached their alarm while it stood
@@ -62,37 +62,39 @@ class _Memory:
     findings: list[str] = field(default_factory=list)  # those that were common in the last run, and warned of
 
 
-def watch_runs(settings: Settings, tally: Tally, stored: Any, is_heard: bool) -> dict[str, Any]:
-    """An incremental run. Returns what the next one is to be given as `stored`.
+def watch_runs(settings: Settings, tally: Tally, stored: Any, is_delivered: bool) -> dict[str, Any]:
+    """Test an incremental run for drift. Return what the next one is to be given as `stored`.
 
-    A warning comes once, or until a run `is_heard`: one by hand must not use up cron's mail.
+    A warning comes once, or until it `is_delivered`: a run by hand must not use up cron's mail.
     """
-    memory, policy = _Memory(**stored or {}), settings.policy
+    memory, policy = _DriftState(**stored or {}), settings.policy
     usual = policy and (policy.calibration_items, policy.calibration_referred, policy.usual)
     if policy and (name := hashlib.sha256(repr(usual).encode()).hexdigest()[:16]) != memory.policy:
-        memory = _Memory(name, findings=memory.findings)
+        memory = _DriftState(name, findings=memory.findings)
     if tally.scored >= _FEWEST_ALIKE:
         common = _common_findings(tally)
         for subject, words in common.items():
             if subject not in memory.findings:
                 warn(words)
-        memory.findings = [subject for subject in common if is_heard or subject in memory.findings]
-    if policy and tally.scored and tally.is_news:
-        _take_in(memory, _climb(memory, shifts_of(settings, tally), _items_a_case(settings)), tally.scored)
+        memory.findings = [subject for subject in common if is_delivered or subject in memory.findings]
+    if policy and tally.scored and tally.is_new:
+        _update_warning(
+            memory, _step_sums(memory, shifts_of(settings, tally), _items_a_case(settings)), tally.scored
+        )
     tally.drift = bool(policy and memory.warning)
     if tally.drift and memory.is_told:
         tally.notes.append(f"Still judged to have drifted: {memory.warning}")
     elif tally.drift:
         warn(memory.warning)
-        memory.is_told = is_heard
+        memory.is_told = is_delivered
     return asdict(memory)
 
 
-def _take_in(memory: _Memory, moved: list[tuple[Shift, _Climb]], items: int) -> None:
-    """One change moves many quantities, each in its own time, and gets one warning. A later change gets its own."""
+def _update_warning(memory: _DriftState, moved: list[tuple[Shift, _Excursion]], items: int) -> None:
+    """Set the warning. One change moves many quantities, each in its own time; only a later change warns anew."""
     memory.items_since = memory.items_since + items if memory.is_told else 0
-    raised = {shift.subject: climb for shift, climb in moved if climb.raised}
-    later = {name for name, climb in raised.items() if climb.items + _APART <= memory.items_since}
+    raised = {shift.subject: excursion for shift, excursion in moved if excursion.raised}
+    later = {name for name, excursion in raised.items() if excursion.items + _APART <= memory.items_since}
     if not moved:
         memory.warning, memory.is_told, memory.subjects = "", False, []
     elif later - set(memory.subjects) or not memory.is_told:
@@ -102,37 +104,41 @@ def _take_in(memory: _Memory, moved: list[tuple[Shift, _Climb]], items: int) -> 
     memory.subjects = sorted({*memory.subjects, *raised})
 
 
-def _climb(memory: _Memory, shifts: list[Shift], weight: float) -> list[tuple[Shift, _Climb]]:
-    """Takes the sums one run further. If any has reached its alarm: what moved, the clearest first."""
+def _step_sums(memory: _DriftState, shifts: list[Shift], weight: float) -> list[tuple[Shift, _Excursion]]:
+    """Take the sums one run further. If any has reached its alarm, return what moved, the clearest first."""
     climbs, moved, now = {}, [], time.time()
     for shift in shifts:
-        (hits, items), highest = shift.seen, (0.0, _Climb(now))
+        (hits, items), highest = shift.seen, (0.0, _Excursion(now))
         for at, cusum in enumerate(shift.cusums(weight)):
             key = f"{at} {shift.subject}"
-            climb = _Climb(**memory.climbs.get(key, {"since": now}))
-            climb.total = cusum.step(climb.total, hits / weight, items / weight)
-            climb.hits, climb.items = climb.hits + hits, climb.items + items
-            climb.raised |= climb.total >= cusum.alarm
-            if climb.total:
-                climbs[key] = vars(climb)
-                highest = max(highest, (climb.raised + climb.total / cusum.alarm, climb), key=lambda e: e[0])
+            excursion = _Excursion(**memory.climbs.get(key, {"since": now}))
+            excursion.total = cusum.step(excursion.total, hits / weight, items / weight)
+            excursion.hits, excursion.items = excursion.hits + hits, excursion.items + items
+            excursion.raised |= excursion.total >= cusum.alarm
+            if excursion.total:
+                climbs[key] = vars(excursion)
+                highest = max(
+                    highest, (excursion.raised + excursion.total / cusum.alarm, excursion), key=lambda e: e[0]
+                )
         if highest[0] >= 0.5:
             moved.append((*highest, shift))
     memory.climbs = climbs
-    if not any(climb["raised"] for climb in climbs.values()):
+    if not any(excursion["raised"] for excursion in climbs.values()):
         return []
     moved.sort(key=lambda each: (each[2].subject not in (REFERRED, LET_THROUGH), -each[0]))
-    return [(shift, climb) for _, climb, shift in moved]
+    return [(shift, excursion) for _, excursion, shift in moved]
 
 
-def _since(shift: Shift, climb: _Climb) -> str:
-    which = time.strftime("the {:,} items since %Y-%m-%d %H:%M", time.localtime(climb.since))
-    return shift.in_words(climb.hits, climb.items, which)
+def _since(shift: Shift, excursion: _Excursion) -> str:
+    which = time.strftime("the {:,} items since %Y-%m-%d %H:%M", time.localtime(excursion.since))
+    return shift.in_words(excursion.hits, excursion.items, which)
 
 
 def _warning(moved: list[str]) -> str:
-    more = len(moved) - _MOST_NAMED
-    return "; ".join(moved[:_MOST_NAMED] + [f"{more} more quantities moved"] * (more > 0)) + f". {_REMEDY}"
+    named = moved[:_MOST_NAMED]
+    if len(moved) > _MOST_NAMED:
+        named.append(f"{len(moved) - _MOST_NAMED} more quantities moved")
+    return "; ".join(named) + f". {_REMEDY}"
 
 
 def _items_a_case(settings: Settings) -> float:
@@ -140,7 +146,7 @@ def _items_a_case(settings: Settings) -> float:
 
 
 def _common_findings(tally: Tally) -> dict[str, str]:
-    """A warning for each fault that most of the run's items share."""
+    """Return a warning for each fault that most of the run's items share."""
     return {
         subject: f"{count:,} of this run's {tally.scored:,} items {_alarm(reason, subject)}"
         for (reason, subject), count in tally.findings.most_common(_MOST_NAMED)
@@ -155,14 +161,14 @@ def _alarm(reason: str, subject: str) -> str:
 
 
 def _are_near(hits: int, count: int, other_hits: int, other_count: int) -> bool:
-    """Within two standard deviations nothing is significant, and a usual run need not wait for SciPy."""
+    """Tell whether two shares are within two standard deviations, so that a usual run need not import SciPy."""
     both, total = hits + other_hits, count + other_count
     variance = count * other_count * both * (total - both) / (total**2 * (total - 1))
     return (hits - count * both / total) ** 2 <= 4 * variance
 
 
 def fisher_p(hits: int, count: int, other_hits: int, other_count: int) -> float:
-    """Fisher's exact test of two shares: twice the smaller tail."""
+    """Return the p-value of Fisher's exact test of two shares: twice the smaller tail."""
     from scipy.stats import fisher_exact
 
     table = [[hits, count - hits], [other_hits, other_count - other_hits]]

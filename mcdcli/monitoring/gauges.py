@@ -1,10 +1,25 @@
-"""A run's gauges in Prometheus's text format, for node_exporter's textfile collector."""
+"""`--metrics-file`: a run's gauges in Prometheus's text format, for node_exporter's textfile collector."""
 
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
+from mcdcli.errors import (
+    EXIT_INTERRUPTED,
+    EXIT_PIPE_CLOSED,
+    EXIT_SOME_FAILED,
+    LockedError,
+    McdcliError,
+    UsageError,
+)
 from mcdcli.outputs.atomic import replacing
+from mcdcli.process import errors_as_interruption
+from mcdcli.scoring.destinations import check_distinct
+from mcdcli.scoring.request import RunOptions
+from mcdcli.scoring.tally import Tally
 
 GAUGES = {
     "last_run_timestamp_seconds": "When the last run ended, well or badly.",
@@ -20,8 +35,68 @@ GAUGES = {
 }
 
 
-def write_metrics(path: Path, values: Mapping[str, float]) -> None:
-    """`values` has every gauge. The label keeps apart the files of several jobs in one collector."""
+@contextmanager
+def monitored(options: RunOptions, tally: Tally) -> Iterator[None]:
+    """Write the gauges when the block ends, however it ends."""
+    if (path := options.metrics_file) is None:
+        yield
+        return
+    check_distinct(options.destinations)
+    _check_is_ours(path)
+    began = time.monotonic()
+    try:
+        with errors_as_interruption():
+            yield
+    except LockedError:
+        raise  # the run that holds the lock will write the file
+    except BaseException as error:
+        with suppress(OSError, McdcliError):  # the first error is the one to tell
+            _write_outcome(path, tally, began, _status_of(error))
+        raise
+    _write_outcome(path, tally, began, EXIT_SOME_FAILED if tally.failed else 0)
+
+
+def _check_is_ours(path: Path) -> None:
+    """Refuse to overwrite other content. A failed run writes the file before it knows what it must spare."""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(64)
+        if start.strip() and not start.lstrip().startswith(
+            (b"# HELP mcdcli_", b"# TYPE mcdcli_", b"mcdcli_")
+        ):
+            raise UsageError(
+                f"--metrics-file would overwrite {path}, which holds something else; choose another name."
+            )
+
+
+def _status_of(error: BaseException) -> int:
+    if isinstance(error, McdcliError):
+        return error.exit_status
+    if isinstance(error, BrokenPipeError):
+        return EXIT_PIPE_CLOSED
+    return EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+
+
+def _write_outcome(path: Path, tally: Tally, began: float, status: int) -> None:
+    now, earlier = time.time(), partial(_earlier_value, path)
+    success = now if status in (0, EXIT_SOME_FAILED) else earlier("last_success_timestamp_seconds")
+    values = {
+        "last_run_timestamp_seconds": now,
+        "last_success_timestamp_seconds": success,
+        "duration_seconds": time.monotonic() - began,
+        "exit_status": status,
+        "items_scored": tally.scored,
+        "items_referred": tally.referred,
+        "items_failed": tally.failed,
+        "files_waiting": tally.waiting,
+        "places_missing": tally.missing,
+        "drift": earlier("drift") if tally.drift is None else int(tally.drift),
+    }
+    _write_gauges(path, values)
+
+
+def _write_gauges(path: Path, values: Mapping[str, float]) -> None:
+    """Write every gauge. The label keeps apart the files of several jobs in one collector."""
     name = path.stem.encode(errors="replace").decode()
     label = name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     with replacing(path, public=True) as file:
@@ -30,8 +105,8 @@ def write_metrics(path: Path, values: Mapping[str, float]) -> None:
             file.write(f'{lines}mcdcli_{gauge}{{name="{label}"}} {round(values[gauge], 3)}\n'.encode())
 
 
-def earlier_value(path: Path, gauge: str) -> float:
-    """What an earlier run wrote, which a failed run carries over."""
+def _earlier_value(path: Path, gauge: str) -> float:
+    """Return what an earlier run wrote, which a failed run carries over."""
     try:
         text = path.read_text("utf-8", "replace") if path.is_file() else ""
     except OSError:

@@ -18,7 +18,7 @@ class Shift:
     watched: int  # how many of its kind there are
 
     def cusums(self, items_a_case: float) -> list[Cusum]:
-        """The items of a case may be all alike, so together they weigh as one."""
+        """Return a test for each size of change. A case's items may be all alike, so together they weigh as one."""
         hits, items = (count / items_a_case for count in self.usual)
         factors = _OF_REFERRALS if self.subject in (REFERRED, LET_THROUGH) else _OF_INPUTS
         return [cusum_for(hits, items, factor, self.watched) for factor in factors]
@@ -35,7 +35,7 @@ class Shift:
 
 
 def shifts_of(settings: Settings, tally: Tally) -> list[Shift]:
-    """Items that could not be scored count for nothing, and neither do spot checks."""
+    """Return the shares to watch. Items that could not be scored do not count, and neither do spot checks."""
     policy, found = settings.policy, []
     if policy is None or not tally.scored:
         return []

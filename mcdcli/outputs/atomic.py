@@ -90,7 +90,7 @@ def _usual_status(free_name: Path, shown: Path) -> os.stat_result:
 
 
 class _File(io.FileIO):
-    """Only a failed write is this file's fault: the block may raise other errors of its own."""
+    """Explains its own failed writes, and no other error that the block may raise."""
 
     shown: Path
 
@@ -138,7 +138,7 @@ def _sync(path: Path) -> None:
 
 
 def _lock(descriptor: int) -> None:
-    """Marks a partial file as in use until its process ends. Windows refuses to delete an open file anyway."""
+    """Mark a partial file as in use until its process ends. Windows refuses to delete an open file anyway."""
     if sys.platform != "win32":
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 

@@ -18,7 +18,7 @@ _NEGATIVE_NUMBER = r"-([0-9][0-9.,]*|[.,][0-9]+)([eE][-+]?[0-9]+)?"
 
 
 def escape_text(text: str) -> str:
-    """An apostrophe before whatever a spreadsheet would run as a formula."""
+    """Put an apostrophe before whatever a spreadsheet would run as a formula."""
     return "'" + text if re.match(_FORMULA, text) and not re.fullmatch(_NEGATIVE_NUMBER, text) else text
 
 
@@ -36,14 +36,14 @@ def delimited_cell(text: str, delimiter: str) -> str:
 
 
 def delimited_cells(column: pa.Array, delimiter: str) -> pa.Array:
-    """Strings as CSV or TSV cells: escaped, and quoted only where that is needed."""
+    """Escape strings as CSV or TSV cells, and quote them only where that is needed."""
     if not _holds_any(column, _FORMULA_BYTES + f'{delimiter}"'.encode()):
         return column
     return _changed_where(column, f'{_FORMULA}|[{delimiter}"\r\n]', lambda t: delimited_cell(t, delimiter))
 
 
 def json_contents(column: pa.Array) -> pa.Array:
-    """Strings as they stand between JSON's quotes. Some readers split lines at U+0085 and U+2028."""
+    """Escape strings to stand between JSON's quotes. Some readers split lines at U+0085 and U+2028."""
     special = r'["\\\x00-\x1f\x7f-\x9f\x{2028}\x{2029}]'
     return _changed_where(column, special, lambda text: json.dumps(text)[1:-1])
 
@@ -53,7 +53,7 @@ def printable_cells(column: pa.Array) -> pa.Array:
 
 
 def _holds_any(column: pa.Array, wanted: bytes) -> bool:
-    """Far quicker than a pattern, and enough to clear most columns."""
+    """Tell whether any of these bytes occurs. That is far quicker than a pattern, and clears most columns."""
     data = bytes(text_bytes(column))
     return any(byte in data for byte in wanted)
 

@@ -11,7 +11,7 @@ _BY_SUFFIX |= {".tab": "tsv", ".ndjson": "jsonl", ".pq": "parquet"}
 
 
 def output_format(path: Path | None, settings: Settings) -> str:
-    """csv, tsv, jsonl, parquet or table. None stands for standard output."""
+    """Return csv, tsv, jsonl, parquet or table. None stands for standard output."""
     if path is None or str(path) == "-":
         terminal = sys.stdout.isatty()
         if settings.format == "parquet" and terminal:

@@ -35,7 +35,7 @@ def write_maps(
     grids: Sequence[Grid] = (),
     source_of: Callable[[int], Image.Image | None] | None = None,
 ) -> None:
-    """`<id>.npz` and `<id>.uncertainty.png` for each of the G items that were read; maps are (G, H, W).
+    """Write `<id>.npz` and `<id>.uncertainty.png` for each of the G items that were read; maps are (G, H, W).
 
     With `source_of`, which gives the picture at a place among the B items, they are drawn at its size.
     """
@@ -49,7 +49,8 @@ def write_maps(
                 f"Cannot create {stem.parent}: {error.strerror}. Choose another --maps."
             ) from error
         arrays = {name: values[at] for name, values in maps.items()}
-        arrays |= {"rows": grids[at].rows, "columns": grids[at].columns} if grids else {}
+        if grids:
+            arrays |= {"rows": grids[at].rows, "columns": grids[at].columns}
         with _CLAIMING:
             stem = _unshared(stem, id)
             with replacing(f"{stem}.npz", durable=False) as file:
@@ -59,14 +60,16 @@ def write_maps(
             drawn = {HEAT_MAP_ENDING: _over_source(std, prediction, grids[at], source_of(place))}
             drawn[MASK_ENDING] = drawing.mask_of(prediction, grids[at], len(classes))
         else:
-            drawn = {HEAT_MAP_ENDING: heat_map(std, prediction, None if pictures is None else pictures[at])}
+            drawn = {
+                HEAT_MAP_ENDING: _over_input(std, prediction, None if pictures is None else pictures[at])
+            }
         for ending, picture in drawn.items():
             with replacing(f"{stem}{ending}", durable=False) as file:
                 picture.save(file, "PNG", compress_level=1)
 
 
 def _make_folder(folder: Path) -> None:
-    """The names in it are the items' ids, so it is no more readable than they are."""
+    """Create a folder that is no more readable than the inputs, since the names in it are their ids."""
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
@@ -74,7 +77,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def read_maps(folder: Path, id: str, names: Sequence[str]) -> dict[str, Array] | None:
-    """Those of these arrays that an item's file holds. None if it has no file that can be read."""
+    """Return those of these arrays that an item's file holds, or None if it has no file that can be read."""
     stem = _stem(folder, id)
     for each in (stem, _second_choice(stem, id)):
         with suppress(*_DAMAGED), np.load(f"{each}.npz") as arrays:
@@ -92,8 +95,8 @@ def _over_source(std: Array, prediction: Array, grid: Grid, source: Image.Image 
     return drawn.convert("RGB")
 
 
-def heat_map(std: Array, prediction: Array, picture: Array | None) -> Image.Image:
-    """(H, W) maps over a dimmed grey (H', W', C) picture, with the predicted regions outlined."""
+def _over_input(std: Array, prediction: Array, picture: Array | None) -> Image.Image:
+    """Draw (H, W) maps over a dimmed grey (H', W', C) picture, with the predicted regions outlined."""
     if picture is None:
         picture = np.full((*std.shape, 1), 128, np.uint8)
     height, width = picture.shape[:2]
@@ -114,7 +117,7 @@ def _resized(values: Array, size: tuple[int, int], how: Image.Resampling) -> Arr
 
 
 def _unshared(stem: Path, id: str) -> Path:
-    """Two ids can come to one name: /a and a, or A and a on some disks. So the file there is asked whose it is."""
+    """Return another stem if this one's file is another item's: /a and a share a name, as do A and a on some disks."""
     try:
         with np.load(f"{stem}.npz") as arrays:
             owner = str(arrays["id"]) if "std" in arrays else "another program"
@@ -136,7 +139,7 @@ def _second_choice(stem: Path, id: str) -> Path:
 
 
 def _file_name(part: str) -> str:
-    """An id may come from a table, so it must neither leave the folder nor outgrow a file name."""
+    """Turn part of an id into a name that neither leaves the folder nor is too long."""
     if part in ("", ".", ".."):
         return "_" + part.replace(".", "_")
     name = part.encode().replace(b"\0", b"_")

@@ -12,7 +12,7 @@ from mcdcli.version import __version__
 
 
 def embedded(value: Any) -> Markup:
-    """JSON for a script element. With no `<` in it, no id can close the element or open a comment."""
+    """Return JSON for a script element. With no `<` in it, no id can close the element or open a comment."""
     return Markup(json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"))
 
 

@@ -12,13 +12,14 @@ from mcdcli.checks.registry import all_checks
 from mcdcli.errors import UsageError, warn
 from mcdcli.results.reach import beyond_calibration
 from mcdcli.results.reader import header_of, read_results
-from mcdcli.results.record import Record, stored_record
+from mcdcli.results.record import find_record
 from mcdcli.results.table import Results
-from mcdcli.scoring.record import basis_of, rule_values
+from mcdcli.scoring.record import RunRecord, basis_of, rule_values
 from mcdcli.settings import DECLARATIONS, Policy, Settings
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.seal import bears_on_guarantee
+from mcdcli.tasks import stored_task
 from mcdcli.upgrade.results import upgraded_results
 
 NO_RECORD = (
@@ -32,11 +33,10 @@ def open_results(
     file: Path, settings: Settings, wanted: Callable[[str], bool] = lambda _: True, has_maps: bool = False
 ) -> Results:
     """Read results with their record. A --case that was typed now takes the place of the run's own."""
-    stored = stored_record(file)
-    table = read_results(file, wanted, stored)
+    record = find_record(file)
+    table = read_results(file, wanted, record)
     pa.default_memory_pool().release_unused()  # what parsing needed
-    table, record = upgraded_results(table, header_of(table), stored, settings, has_maps)
-    results = Results(table, Record.of(record))
+    results = Results(*upgraded_results(table, header_of(table), record, settings, has_maps))
     if "flag" not in (settings.origin("case"), settings.origin("case_pattern")) or not settings.has_cases:
         return results
     column = "id" if settings.case in (None, FOLDERS) else str(settings.case)
@@ -51,7 +51,7 @@ def open_results(
 
 
 def promise_for(results: Results, settings: Settings) -> tuple[str, str]:
-    """Give the policy's promise, if it is shown to apply; or else the words for why none is made."""
+    """Return the policy's promise, if it is shown to apply; or else the words for why none is made."""
     policy, cause = settings.policy, None
     groups = results.cells(policy.group) if policy and policy.group else None
     if policy and (differs := misfit(results, settings)):
@@ -84,21 +84,19 @@ def misfit(results: Results, settings: Settings) -> str | None:
     return _differs(results.record, settings, policy)
 
 
-def _differs(record: Record, settings: Settings, policy: Policy) -> str | None:
+def _differs(record: RunRecord, settings: Settings, policy: Policy) -> str | None:
     wanted = basis_of(settings, policy.model_hashes, policy.mask_version) | rule_values(settings)
     if wanted["models"] != record.values["models"]:
         return "another model scored them"
-    if settings.features and record.features and list(settings.features) != record.features:
+    if settings.features and record.features and list(settings.features) != list(record.features):
         return "--features differs"
     for name in sorted((wanted.keys() | record.values.keys()) - {"kind", "maps", policy.open_ended}):
-        if (bears_on_guarantee(name) or name not in DECLARATIONS) and wanted.get(name) != record.values.get(
-            name
-        ):
-            return (
-                f"{flag_of(name)} differs"
-                if name in DECLARATIONS
-                else f"they differ in {name.replace('_', ' ')}"
-            )
+        if wanted.get(name) == record.values.get(name):
+            continue
+        if name not in DECLARATIONS:
+            return f"they differ in {name.replace('_', ' ')}"
+        if bears_on_guarantee(name):
+            return f"{flag_of(name)} differs"
     return None
 
 
@@ -108,7 +106,10 @@ def _contradiction(results: Results, settings: Settings, policy: Policy) -> str 
     held, shown = (all_checks().keys() & set(each) for each in (policy.checks, results.own))
     if held != shown or ("prediction_set" in results.own) != (policy.set_limit is not None):
         return "it would have written other columns"
-    if policy.readout and (policy.readout["task"] == "regression") != (results.task == "regression"):
+    if (
+        policy.readout
+        and stored_task(policy.readout).predicts_classes != results.record.readout.predicts_classes
+    ):
         return "it is for another task"
     if (scale := policy.interval_scale) and not math.isclose(
         scale, values["interval_scale"] or 0, rel_tol=1e-3

@@ -10,7 +10,7 @@ _SHORTENED = re.compile(r"\[[0-9a-f]{8}\]/")
 
 
 def shortened(name: str) -> str:
-    """Give /home/ann/p7/left.png as [1c291ca3]/p7/left.png, with a checksum of it all. Other names stay."""
+    """Shorten /home/ann/p7/left.png to [1c291ca3]/p7/left.png, with a checksum of it all. Other names stay."""
     if not _ABSOLUTE.fullmatch(name):
         return name
     parts = [part for part in re.split(r"[/\\]", name) if part]

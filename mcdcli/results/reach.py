@@ -1,4 +1,4 @@
-"""Where results reach beyond what a policy's calibration saw, although its rule scored them."""
+"""Results that a policy's rule scored, but of groups or case sizes that its calibration never saw."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -17,7 +17,7 @@ _MOST_NAMED = 5
 
 
 def beyond_calibration(results: Results, policy: Policy, groups: Sequence[str] | None) -> str | None:
-    """Why the promise was not made for all the current rows. `groups` are the cells of the policy's column."""
+    """Say why the promise was not made for all the current rows. `groups` are the cells of the policy's column."""
     let_through = set(map(group_name, set(compress(groups or (), results.current & ~results.referrals))))
     if new := sorted(let_through - {"", *policy.groups}):
         others = " and others" if len(new) > _MOST_NAMED else ""

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,10 +18,10 @@ from xopen import xopen
 
 from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.outputs.escaping import unescape, unescape_text
-from mcdcli.records import ROW_DIGEST
-from mcdcli.upgrade.results import kept_among
+from mcdcli.outputs.parquet import MAGIC
+from mcdcli.scoring.record import RunRecord
+from mcdcli.upgrade.results import figures_among
 
-_TEXTS = ("prediction_set", "case", "spot_check", "passes", ROW_DIGEST, "scored_at")  # of ours after `detail`
 _HEAD_BYTES, _BLOCK_BYTES = 4096, 8 << 20
 _REQUIRED = ("id", "prediction", "mean", "std", "refer", "reason", "detail")
 
@@ -29,22 +29,22 @@ _REQUIRED = ("id", "prediction", "mean", "std", "refer", "reason", "detail")
 @dataclass(frozen=True)
 class _Reading:
     wanted: Callable[[str], bool]
-    record: Mapping[str, Any] | None
+    record: RunRecord | None
 
 
 def read_results(
-    path: Path | str, wanted: Callable[[str], bool] = lambda _: True, record: Mapping[str, Any] | None = None
+    path: Path | str, wanted: Callable[[str], bool] = lambda _: True, record: RunRecord | None = None
 ) -> pa.Table:
     """Read the rows: figures as float64, `refer` and `current` as booleans, and the rest as unescaped text.
 
-    Of the columns after `detail`, only the `wanted` are read. The stored `record` says which were kept.
+    Of the columns after `detail`, only the `wanted` are read. The `record` says which are figures.
     """
     reading = _Reading(wanted, record)
     try:
         with _rereadable(Path(path)) as stored:
             with _unpacked(stored) as file:
                 start = file.read(_HEAD_BYTES)
-            if start.startswith(b"PAR1"):
+            if start.startswith(MAGIC):
                 return _from_parquet(stored, reading)
             is_json = start.removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b"")
             return _from_json(stored, reading) if is_json else _from_delimited(stored, start, reading)
@@ -68,7 +68,7 @@ def _rereadable(path: Path) -> BinaryIO:
 
 
 def _unpacked(stored: BinaryIO) -> BinaryIO:
-    """From the start. Closing it leaves `stored` open."""
+    """Decompress from the start. Closing the result leaves `stored` open."""
     stored.seek(0)
     return xopen(io.BufferedReader(_Borrowed(stored)), "rb", threads=0)
 
@@ -93,7 +93,7 @@ def _from_parquet(stored: BinaryIO, reading: _Reading) -> pa.Table:
 
 
 def _from_json(stored: BinaryIO, reading: _Reading) -> pa.Table:
-    """An empty file is a run in which no row was written."""
+    """Read JSON Lines. An empty file is a run in which no row was written."""
     with _unpacked(stored) as file:
         first: dict[str, Any] = json.loads(next(filter(bytes.strip, file), b"{}"))
     names = list(first) or [*_REQUIRED[:4], "entropy", *_REQUIRED[4:]]
@@ -143,20 +143,19 @@ def _unescaped(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def _typed(table: pa.Table, names: list[str], reading: _Reading) -> pa.Table:
-    """`names` are all those of the file."""
-    first, further = names[: names.index("detail") + 1], names[names.index("detail") + 1 :]
-    figures = {*figure_columns(names), *(() if "entropy" in first else ("prediction",))}
-    further_figures = set(further) - {*_TEXTS, *kept_among(names, reading.record)}
+    """Give each column its type. `names` are all those of the file."""
+    record, measures = reading.record, figure_columns(names)
+    figures = set(record.figures if record and record.columns else figures_among(names, record))
     columns = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if name in ("refer", "current"):
             column = _cast(column, pa.bool_())
-        elif name in figures:
+        elif name in measures:
             column = _cast(column, pa.float64())
-        elif name in further_figures:
+        elif name in figures:
             try:
                 column = _cast(column, pa.float64())
-            except pa.ArrowInvalid:  # after a --rescore, earlier rows may have kept a column of this name
+            except pa.ArrowInvalid:  # rows from before a --rescore may have text in a column of this name
                 column = column.cast(pa.string())
         elif not pa.types.is_temporal(column.type):
             column = column.cast(pa.string())
@@ -165,7 +164,7 @@ def _typed(table: pa.Table, names: list[str], reading: _Reading) -> pa.Table:
 
 
 def figure_columns(names: list[str]) -> list[str]:
-    """The measures and whatever checks add."""
+    """Name the columns of the measures, and those that checks add."""
     return names[names.index("mean") : names.index("refer")]
 
 

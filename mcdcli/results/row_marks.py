@@ -162,7 +162,7 @@ class _Order(NamedTuple):
 
 
 def _is_count(numbers: Array, is_whole: bool) -> bool:
-    """Rescored rows repeat their numbers, and results that are not whole skip some."""
+    """Tell whether numbers count rows. Rescored rows repeat theirs, and results that are not whole skip some."""
     distinct, first_places = np.unique(numbers, return_index=True)
     if is_whole:
         return bool(

@@ -1,10 +1,10 @@
 """A results table, with what it says of the run behind it."""
 
 import posixpath
-import re
 from collections import Counter
 from datetime import datetime
 from functools import cached_property
+from itertools import count, takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -13,21 +13,20 @@ from mcdcli.arrow import to_texts
 from mcdcli.cases.spot_checks import REASON as SPOT_CHECK
 from mcdcli.errors import UsageError
 from mcdcli.records import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
-from mcdcli.results.record import Record
 from mcdcli.results.row_marks import RowMarks
-from mcdcli.sampling.referral import default_thresholds
+from mcdcli.scoring.record import RunRecord
 from mcdcli.settings.declarations import FOLDERS
 
 
 class Results:
     """The rows of a results file, and their record."""
 
-    def __init__(self, table: pa.Table, record: Record) -> None:
+    def __init__(self, table: pa.Table, record: RunRecord) -> None:
         self.table, self.record, self.task = table, record, record.readout.name
         self.kept = [name for name in table.column_names if name in record.kept]
         self.own = [name for name in table.column_names if name not in record.kept]
         self.further_measures = [name for name in FURTHER_MEASURES if name in self.own]
-        self.pass_columns = [name for name in self.own if re.fullmatch(r"pass_\d+", name)]
+        self.pass_columns = list(takewhile(set(self.own).__contains__, (f"pass_{t}" for t in count(1))))
         self.reasons = np.array(self.texts("reason"), dtype=str)
         self.referred: Array = table["refer"].fill_null(False).to_numpy()
 
@@ -57,7 +56,7 @@ class Results:
         return RowMarks(self.ids, digests, figures, self.current, self.is_whole)
 
     def cells(self, name: str) -> list[str] | None:
-        """The cells of a kept column, or each id's folder. None if there is no such column."""
+        """Return the cells of a kept column, or each id's folder. None if there is no such column."""
         if name in self.kept:
             return self.texts(name)
         return [posixpath.basename(posixpath.dirname(each)) for each in self.ids] if name == FOLDERS else None
@@ -77,30 +76,33 @@ class Results:
     @property
     def positive_class(self) -> str | None:
         readout = self.record.readout
-        is_known = self.task == "binary" and (self.record.ordered or readout.positive)
+        is_known = readout.has_positives and (self.record.ordered or readout.positive)
         return (readout.predictions[1] or None) if is_known else None
+
+    @property
+    def rule_thresholds(self) -> list[tuple[str, float]]:
+        """Each measure and its limit, in the order in which the rule tries them."""
+        limits = self.record.rule["threshold"]
+        return list(self.default_thresholds if limits is None else limits)
 
     @cached_property
     def thresholds(self) -> dict[str, float]:
-        """The one that referred most first."""
-        limits = self.record.values["threshold"]
-        if limits is None:
-            limits = () if self.task == "regression" else self.default_thresholds
-        elif self.record.inferred:  # they come in that order
-            return dict(limits)
-        return dict(sorted(limits, key=lambda each: -(self.figures(each[0]) > each[1]).sum()))
+        """The limits by measure, with the one that referred most first."""
+        if self.record.inferred and self.record.rule["threshold"]:  # they come in that order
+            return dict(self.rule_thresholds)
+        return dict(sorted(self.rule_thresholds, key=lambda each: -(self.figures(each[0]) > each[1]).sum()))
 
     @property
     def default_thresholds(self) -> tuple[tuple[str, float], ...]:
-        return default_thresholds(self._has("borderline"), bool(self.area_classes))
+        return self.record.readout.default_thresholds(self._has("borderline"), bool(self.area_classes))
 
     @cached_property
     def area_classes(self) -> list[str]:
-        names = self.record.readout.predictions if self.task == "segmentation" else ()
+        names = self.record.readout.predictions if self.record.readout.per_pixel else ()
         return [name for name in names if self._has(AREA + name)]
 
     def _has(self, name: str) -> bool:
-        """A `--rescore` may have left columns that the current rows do not fill."""
+        """Tell whether the current rows fill a column, which a `--rescore` may have left behind."""
         scored = self.current & np.isfinite(self.figures("mean"))
         return name in self.own and bool(np.isfinite(self.figures(name)[scored]).all())
 

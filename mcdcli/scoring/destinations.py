@@ -22,7 +22,7 @@ _MODEL_SUFFIXES = (".onnx", ".pt", ".pt2", ".pth")
 def check_destinations(
     written: Sequence[Named], read: Iterable[Named] = (), folders: Sequence[Named] = ()
 ) -> None:
-    """`written` are files, and `folders` are written into."""
+    """Refuse to write over anything that is `read`. `written` are files, and `folders` are written into."""
     files = [(flag, path) for flag, path in written if path]
     check_distinct(files)
     for flag, path in files:
@@ -33,7 +33,9 @@ def check_destinations(
         if path.is_file() and os.access(path, os.R_OK) and image_format(read_head(str(path))):
             raise UsageError(f"{flag} would overwrite {path}, which is an image; choose another name.")
     present = [(flag, at) for flag, at in (*files, *folders) if at and (at.is_file() or at.is_dir())]
-    for role, source in read if present else ():
+    if not present:  # listing what is read may open the model
+        return
+    for role, source in read:
         for flag, path in present:
             if _same_file(path, source):
                 raise UsageError(f"{flag} would overwrite {path}, which is {role}; choose another name.")
@@ -45,7 +47,7 @@ def check_destinations(
 
 
 def check_page(flag: str, path: Path | None) -> None:
-    """A later run would take it for a model's settings."""
+    """Refuse a page that a later run would take for a model's settings."""
     if path and path.suffix.lower() == ".toml":
         raise UsageError(
             f"{flag} would overwrite {path}, where settings belong; give the page the suffix .html."
@@ -59,11 +61,11 @@ def check_distinct(written: Sequence[Named]) -> None:
 
 
 def files_read(model: Path, inputs: Iterable[Any], settings: Settings) -> Iterator[Named]:
-    """Those of any run of a model, but for its settings files."""
+    """Yield the files that any run of a model reads, but for its settings files."""
     yield from ((AN_INPUT, each) for each in inputs)
     yield "the scaler", settings.scaler
-    for file in settings.policy.files.values() if settings.policy else ():
-        yield "part of the policy", file
+    if settings.policy:
+        yield from (("part of the policy", file) for file in settings.policy.files.values())
     for member in (model, *settings.ensemble):
         yield "the model", member
         yield from (("part of the model", file) for file in model_files(member))
@@ -71,14 +73,14 @@ def files_read(model: Path, inputs: Iterable[Any], settings: Settings) -> Iterat
 
 
 def settings_files(model: Path | None, config: Path | None, classes: Any) -> Iterator[Named]:
-    """`classes` is what the flag was given, which may be a file."""
+    """Yield the settings files, and the files that they name. `classes` is what that flag was given."""
     yield "the settings file", config
     yield "the model's settings file", settings_beside(model)
     yield from _lists(model, config, classes)
 
 
 def spared_by_policy(model: Path, config: Path | None, classes: Any) -> list[Named]:
-    """A policy may replace the settings file that it takes over, or an earlier policy, but no other."""
+    """Return the settings files that a new policy may not replace: all but its own source, or an earlier policy."""
     beside = settings_beside(model)
     is_shared = beside and config and not _same_file(beside, config) and not is_policy(beside)
     own = [("the model's settings file, which runs without --config rely on", beside)] if is_shared else []
@@ -92,7 +94,7 @@ def _lists(model: Path | None, config: Path | None, classes: Any) -> Iterator[Na
 
 
 def _same_file(path: Path, other: Any) -> bool:
-    """Compares files, not names, so links and a redirected standard input count too."""
+    """Compare files, not names, so links and a redirected standard input count too."""
     try:
         is_stdin = isinstance(other, str) and other == "-"
         source = sys.stdin.fileno() if is_stdin else os.path.expanduser(other)

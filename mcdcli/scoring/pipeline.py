@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from mcdcli.checks.applying import clues_of, findings_on, load_checks, load_inpu
 from mcdcli.checks.groups import with_unseen_groups
 from mcdcli.checks.quartiles import OF_MODEL, Quartiles
 from mcdcli.checks.registry import all_checks, input_checks
-from mcdcli.errors import UsageError
+from mcdcli.errors import UnreadableError, UsageError, warn
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import FileKind, Input, Opening, Source
 from mcdcli.models.declared.applying import taken_note
@@ -25,18 +25,20 @@ from mcdcli.models.int8.stored import Int8Trunk
 from mcdcli.outputs.atomic import clear_partials_under
 from mcdcli.outputs.permissions import note_read
 from mcdcli.process import stop_if_interrupted
-from mcdcli.records import Array, Items, OnProgress, Shapes, Shard, Tensors
+from mcdcli.records import Array, InputFile, Items, OnProgress, Shapes, Shard, Tensors
 from mcdcli.sampling.loading import LoadedModel
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
-from mcdcli.scoring.repeats import hashes_of, warn_of_repeats
+from mcdcli.scoring.repeated_ids import hashes_of, warn_of_repeats
 from mcdcli.scoring.request import refuse_empty_selection
 from mcdcli.scoring.rows import counts_of, referred_only, result_rows
-from mcdcli.scoring.shard_sizes import shard_size
+from mcdcli.scoring.shards import map_in_order, shard_size
 from mcdcli.scoring.tally import Tally
-from mcdcli.scoring.threads import map_in_order
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 Result = TypeVar("Result")
 FIGURES_ONLY = Keep()
@@ -74,46 +76,46 @@ class Remote(Protocol):
     def threads(self) -> int: ...
 
     def map(self, job: Job[Result], shards: Iterable[Shard]) -> Generator[Result, None, None]:
-        """In input order. Only a bounded window of shards is under way."""
+        """Yield the job's results in input order. Only a bounded window of shards is under way."""
 
 
 class Pipeline:
     """A model with its settings and its policy's checks. Thread-safe."""
 
     def __init__(self, model: Path, settings: Settings, keep: Keep = FIGURES_ONLY) -> None:
-        """`keep` is what its jobs want beside the figures."""
+        """Open the model. `keep` is what the jobs want beside the figures."""
         self.settings = settings
         self._checks, self._input_checks = load_checks(settings.policy), load_input_checks(settings.policy)
         self._quartiles = Quartiles(settings.policy.usual if settings.policy else ())
         names = {*keep.clues, *(check.name for check in self._checks)}
-        self._looking = [check for name, check in all_checks().items() if name in names]
-        self._learning = [check for name, check in input_checks().items() if name in names]
-        needs: dict[str, Any] = {check.needs: True for check in self._looking}
+        self._feature_checks = [check for name, check in all_checks().items() if name in names]
+        self._learning_checks = [check for name, check in input_checks().items() if name in names]
+        needs: dict[str, Any] = {check.needs: True for check in self._feature_checks}
         self._keep = replace(keep, **needs)
         self.model = LoadedModel(model, settings, self._keep.stages)
 
     def keeping(self, columns: tuple[str, ...]) -> Self:
-        """With the same open model."""
-        twin = copy.copy(self)
-        twin.settings = replace(self.settings, keep=columns)
-        return twin
+        """Return a pipeline with the same open model that keeps these columns."""
+        other = copy.copy(self)
+        other.settings = replace(self.settings, keep=columns)
+        return other
 
     def with_int8(self, trunks: Mapping[int, Int8Trunk]) -> Self:
-        """Before any policy holds them. They go by the members' numbers."""
-        twin = copy.copy(self)
-        twin.model = self.model.with_int8(trunks)
-        return twin
+        """Return a pipeline that runs these int8 trunks, by member, before any policy holds them."""
+        other = copy.copy(self)
+        other.model = self.model.with_int8(trunks)
+        return other
 
     def open(self, inputs: Sequence[Input], settings: Settings | None = None, **wanted: Any) -> Source:
-        """`settings` stand in for the pipeline's own in reading. For the rest, see `Opening`."""
-        greys, settings = bool(self._input_checks or self._learning), settings or self.settings
+        """Open the inputs, with `settings` in place of the pipeline's own. For the rest, see `Opening`."""
+        greys, settings = bool(self._input_checks or self._learning_checks), settings or self.settings
         return open_source(Opening(inputs, self.model.specs, settings, greys=greys, **wanted))
 
     def check_rule(self, shapes: Shapes) -> None:
         """Refuse to score under a rule that would let doubtful items through."""
         sampler = self.model.bind(shapes)
-        refuse_empty_selection(sampler.readout.name, self.settings)
-        if sampler.lacks and self.settings.threshold is None and sampler.readout.name != "regression":
+        refuse_empty_selection(sampler.readout, self.settings)
+        if sampler.lacks and self.settings.threshold is None and sampler.readout.default_thresholds():
             raise UsageError(
                 f"{sampler.lacks[0]} So the default threshold would refer too few items. Run `mcdcli calibrate`, or "
                 "give a --threshold of your own."
@@ -122,7 +124,7 @@ class Pipeline:
     def batches(
         self, source: Source, tally: Tally, progress: OnProgress | None = None, remote: Remote | None = None
     ) -> Generator[pa.RecordBatch, None, None]:
-        """The result rows. The first batch is empty, and shows the columns."""
+        """Yield the result rows. The first batch is empty, and shows the columns."""
         nothing = self.nothing(source.shapes)
         self.check_rule(source.shapes)
         tally.note_rule(nothing.verdict.rule, self.settings)
@@ -144,7 +146,7 @@ class Pipeline:
         progress: OnProgress | None = None,
         remote: Remote | None = None,
     ) -> Generator[Result, None, None]:
-        """What the job makes of each scored shard, in input order."""
+        """Yield what the job makes of each scored shard, in input order."""
         threads, done = remote.threads if remote else available_threads(self.settings), 0
         ahead: deque[tuple[int, float | None]] = deque()  # reading runs ahead of the results
         if self.settings.maps:
@@ -173,23 +175,25 @@ class Pipeline:
                     progress(done, done / source.count if source.count else share)
 
     def work(self, job: Job[Result], shard: Shard) -> Done[Result]:
+        """Read and score one shard, and run the job on it."""
         scored = self.score(shard.load())
         folder, maps = self.settings.maps, scored.sampled.figures.maps
         if folder is None or maps is None:
             return Done(job(scored), None)
-        from mcdcli.scoring.mapping import write_shard_maps
-
         classes = scored.verdict.rule.readout.predictions
-        write = partial(write_shard_maps, folder, scored.items, shard.files, maps, classes, self.settings)
+        write = partial(_write_shard_maps, folder, scored.items, shard.files, maps, classes, self.settings)
         return Done(job(scored), write)
 
     def score(self, items: Items) -> Scored:
+        """Run the passes, the checks and the rule on items that have been read."""
         sampler, items = self.model.bind(items.x.shapes), with_unseen_groups(items, self.settings.policy)
         # A regression's passes are few values, and all that fitting its noise needs.
-        passes = self._keep.passes or (self._keep.noise and sampler.readout.name == "regression")
+        passes = self._keep.passes or (self._keep.noise and not sampler.readout.predicts_classes)
         sampled = sampler.run(items.x, replace(self._keep, passes=passes), items.placements)
-        clues = {check.name: check.clues(sampled) for check in self._looking}
-        clues |= {check.name: each for check in self._learning if (each := check.clues(items)) is not None}
+        clues = {check.name: check.clues(sampled) for check in self._feature_checks}
+        clues |= {
+            check.name: each for check in self._learning_checks if (each := check.clues(items)) is not None
+        }
         sampled = replace(sampled, features=None, stages=None, clues=clues)
         sampled = sampled.checked({check.name: check.measure(sampled) for check in self._checks})
         sampled = replace(
@@ -202,14 +206,14 @@ class Pipeline:
         return Scored(items, sampled, verdict, self.settings, outside)
 
     def nothing(self, shapes: Shapes) -> Scored:
-        """No items, with every column. Refuses a rule that does not suit the model."""
+        """Score no items, which shows every column. Refuse a rule that does not suit the model."""
         inputs = zip(self.model.specs, shapes, strict=True)
         x = Tensors({spec.name: np.zeros((0, *shape), np.float32) for spec, shape in inputs})
         none = text_array([])
         return self.score(Items(none, x, kept=dict.fromkeys(self.settings.carried, none)))
 
     def notes(self, source: Source) -> list[str]:
-        """For the closing summary: how the model was run, and how the inputs were read."""
+        """Return lines for the closing summary: how the model was run, and how the inputs were read."""
         return [*self.model.bind(source.shapes).notes, *taken_note(self.settings), *source.remarks()]
 
 
@@ -218,3 +222,32 @@ def _rows(scored: Scored) -> tuple[pa.RecordBatch, Tally, Array]:
     tally = counts_of(scored.items, scored.verdict, scored.settings, scored.outside)
     rows = referred_only(rows) if scored.settings.only_referred else rows
     return rows, tally, hashes_of(scored.items.ids)
+
+
+def _write_shard_maps(
+    folder: Path,
+    items: Items,
+    files: Sequence[InputFile],
+    maps: dict[str, Array],
+    classes: tuple[str, ...],
+    settings: Settings,
+) -> None:
+    """Write the files of --maps. The sources are read again one by one, as a shard of them may not fit in memory."""
+    from mcdcli.inputs.images.decoding import open_picture
+    from mcdcli.outputs.maps import write_maps
+    from mcdcli.segmentation.grid import grids_of
+
+    def source_of(place: int) -> "Image | None":
+        if items.placements is None:
+            return None
+        file = files[place]
+        try:
+            given = file.path if file.content is None else file.content
+            return open_picture(given, exif=not settings.no_exif, settings=settings)
+        except UnreadableError as error:
+            warn(f"The heat map of {file.id} is drawn on grey, as it could not be read again ({error}).")
+            return None
+
+    count, *shape = maps["std"].shape
+    grids = grids_of(tuple(shape), count, items.placements, settings.output_frame)
+    write_maps(folder, items, maps, classes, grids, source_of if settings.maps_size == "source" else None)

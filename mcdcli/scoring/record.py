@@ -1,29 +1,129 @@
-"""What a results file was made with. A plain run writes it beside the file; a state file holds its own."""
+"""The run record: what a set of results was made with.
+
+A plain run writes it beside its output, as `<output>.record`. A state file holds one for each model and settings
+that it has results of. A Parquet file also carries its own.
+"""
 
 import hashlib
 import json
+import math
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.outputs.atomic import replacing
-from mcdcli.settings import DECLARATIONS, Settings, plain_values
-from mcdcli.settings.policy import INT8
-from mcdcli.tasks import Task
+from mcdcli.records import InputSpec
+from mcdcli.settings import DECLARATIONS, Policy, Settings, plain_values
+from mcdcli.settings.policy import INT8, StoredCheck
+from mcdcli.tasks import Task, stored_task
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 FORMAT_VERSION = 2
+# What a basis holds beside the settings and the hashes of the policy's checks, and how messages name it.
+BASIS_TERMS = {
+    "kind": "the kind of input",
+    "models": "the model's hash",
+    "mask_version": "the mask algorithm's version",
+    "scaler": "the hash of --scaler",
+    "tokenizer": "the hash of the tokenizer",
+    INT8: "the hash of the policy's int8 trunk",
+    "temperature": "the policy's temperature",
+    "interval_scale": "the policy's interval scale",
+    "set_limit": "the policy's limit for prediction sets",
+}
 # These choose which files are read or which rows are shown, and leave every row true.
 # --declared acts only through other settings.
 _FREE = {"declared", "include", "exclude", "format", "only_referred"}
-BY_CONTENT = {"ensemble", "scaler", "tokenizer", "id_root", "maps", "features"}  # not compared as typed
-LIMIT = "_limit"  # ends the name of a check's, in a rule
+_BY_CONTENT = {"ensemble", "scaler", "tokenizer", "id_root", "maps", "features"}  # not compared as typed
+_LIMIT = "_limit"  # a rule holds a check's limit under the check's name and this
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """The model, settings, task, rule and columns of some results. All but the task are in JSON's types.
+
+    Values that are not set are left out, here and in storage, so that a later version may add some.
+    """
+
+    basis: dict[str, Any]  # whatever alters figures, ids or columns: see `basis_of`
+    rule: dict[str, Any]  # whatever alters only the referral: see `rule_values`
+    readout: Task
+    features: Sequence[str] = ()  # a table's feature names
+    promise: str = ""  # the policy's, in words
+
+    # The results file:
+    columns: Sequence[str] = ()  # empty in a record of a release, until upgrade/results.py has seen the file
+    figures: Sequence[str] = ()  # the columns of floats
+    kept: Sequence[str] = ()  # the columns that were copied from the input
+    only_referred: bool = False
+    has_ids: bool = False  # the inputs are known to have named their items
+    drift: bool = False  # the inputs are judged to have changed since calibration,
+    drift_since: float = math.nan  # as from the run that ended at this time, in seconds; NaN for all the rows
+
+    # With these a state file renders its rows, and applies another rule, without the model:
+    id_root: Sequence[str] = ()  # the spellings of --id-root
+    spec: Sequence[dict[str, Any]] = ()  # an `InputSpec` for each input
+    layout: Sequence[list[Any]] = ()  # of an item's packed figures
+    of_rows: bool = False  # the items are rows, and not files
+
+    # For results that came with no record:
+    inferred: bool = False  # it was read off the rows, and so has only the values that they show
+    complete: bool = True  # the task names every class; an empty name stands for one that no row shows
+    ordered: bool = True  # each class stands at its place in the model
+
+    def stored(self) -> dict[str, Any]:
+        """Return the record as JSON holds it."""
+        optional = {
+            each.name: getattr(self, each.name)
+            for each in fields(self)
+            if each.default is not MISSING and getattr(self, each.name) is not each.default
+        }
+        return {"basis": self.basis, "rule": self.rule, "readout": self.readout.stored(), **optional}
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild a record. Damage raises here, and not when some part is first used."""
+        rest = dict(stored)
+        record = cls(rest.pop("basis"), rest.pop("rule"), stored_task(rest.pop("readout")), **rest)
+        _ = record.input_specs, record.values["models"]
+        return record
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        return self.basis | self.rule
+
+    @cached_property
+    def input_specs(self) -> tuple[InputSpec, ...]:
+        return tuple(InputSpec(**{name: _tupled(each) for name, each in spec.items()}) for spec in self.spec)
+
+    @cached_property
+    def settings(self) -> Settings:
+        """Return settings that suffice to render the rows, and to apply the rule."""
+        given = {name: value for name, value in self.values.items() if value is not None}
+        declared = {name: given[name] for name in given.keys() & DECLARATIONS.keys() - _BY_CONTENT}
+        check_names = self.basis.keys() - DECLARATIONS.keys() - BASIS_TERMS.keys()
+        checks = {name: StoredCheck(given.get(name + _LIMIT)) for name in check_names}
+        policy = Policy((), 0, set_limit=given.get("set_limit"), checks=checks)
+        return Settings(**parsed_settings(declared), policy=policy)
+
+
+def parsed_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn settings from JSON's types into their own."""
+    return {name: None if each is None else DECLARATIONS[name].parse(each) for name, each in stored.items()}
+
+
+def _tupled(value: Any) -> Any:
+    return tuple(map(_tupled, value)) if isinstance(value, list) else value
 
 
 def basis_of(settings: Settings, models: Sequence[str], mask_version: int) -> dict[str, Any]:
-    """Whatever alters figures, ids or columns, in JSON's types. Values that are not set are left out."""
+    """Return whatever alters figures, ids or columns, in JSON's types."""
     settings = settings.with_layer("upgrade", {})
     if settings.output_frame == "whole":  # as with none
         settings = replace(settings, output_frame=None)
@@ -32,7 +132,7 @@ def basis_of(settings: Settings, models: Sequence[str], mask_version: int) -> di
         name: value
         for name, value in plain_values(settings).items()
         if value != defaults[name]
-        and name not in {*_FREE, *BY_CONTENT, *_read_off_ids(settings)}
+        and name not in {*_FREE, *_BY_CONTENT, *_decided_by_ids(settings)}
         and DECLARATIONS[name].effect not in ("referral", "speed")
     }
     basis |= {
@@ -59,35 +159,55 @@ def _scaler_hash(settings: Settings) -> str | None:
 
 
 def rule_values(settings: Settings) -> dict[str, Any]:
-    """Whatever can change without the model: the referral, and what the ids alone decide."""
+    """Return whatever can change without the model: the referral, and what the ids alone decide."""
     rule: dict[str, Any] = {
         "threshold": None if settings.threshold is None else list(map(list, settings.threshold)),
         "refer_class": list(settings.refer_class),
     }
     checks = settings.policy.checks if settings.policy else {}
-    rule |= {name + LIMIT: check.limit for name, check in checks.items() if check.limit is not None}
+    rule |= {name + _LIMIT: check.limit for name, check in checks.items() if check.limit is not None}
     if limits := [check.limits for check in checks.values() if check.limits]:
         rule["input_checks"] = hashlib.sha256(json.dumps(limits).encode()).hexdigest()[:16]
     return rule | {
-        name: getattr(settings, name) for name in _read_off_ids(settings) if getattr(settings, name)
+        name: getattr(settings, name) for name in _decided_by_ids(settings) if getattr(settings, name)
     }
 
 
-def _read_off_ids(settings: Settings) -> tuple[str, ...]:
+def _decided_by_ids(settings: Settings) -> tuple[str, ...]:
     return ("spot_check",) if settings.case_column else ("spot_check", "case", "case_pattern")
+
+
+def output_fields(schema: "pa.Schema", kept: list[str], settings: Settings) -> dict[str, Any]:
+    """Return those fields of a record that are known when a run begins to write its output."""
+    return {
+        "promise": settings.policy.promise if settings.policy else "",
+        "columns": schema.names,
+        "figures": float_columns(schema),
+        "kept": kept,
+        "only_referred": settings.only_referred,
+    }
+
+
+def float_columns(schema: "pa.Schema") -> list[str]:
+    return [column.name for column in schema if column.type == "float64"]
 
 
 def record_beside(results: Path) -> Path:
     return Path(f"{os.path.realpath(results)}.record")
 
 
-def write_record(
-    results: Path, settings: Settings, basis: dict[str, Any], readout: Task, facts: dict[str, Any]
-) -> None:
-    """Write a plain run's record, with further `facts`. A digest ties it to these very rows."""
-    with results.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    record = {"format": FORMAT_VERSION, "digest": digest, "only_referred": settings.only_referred}
-    record |= {"basis": basis, "rule": rule_values(settings), "readout": readout.stored()}
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def record_document(record: RunRecord) -> dict[str, Any]:
+    """Return the record as it goes with a results file."""
+    return {"format": FORMAT_VERSION, **record.stored()}
+
+
+def write_record(results: Path, record: RunRecord) -> None:
+    """Write a record beside its results. A digest ties it to these very rows."""
+    document = record_document(record) | {"digest": file_sha256(results)}
     with replacing(record_beside(results)) as file:
-        file.write(json.dumps(record | facts | {"features": settings.features}).encode() + b"\n")
+        file.write(json.dumps(document).encode() + b"\n")

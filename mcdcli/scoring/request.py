@@ -2,17 +2,22 @@
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mcdcli.errors import UsageError
+from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
+from mcdcli.inputs.tables.kept import with_kept_named
 from mcdcli.scoring.record import record_beside
 from mcdcli.settings import Settings
 from mcdcli.settings import values as v
+from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import declare, flag_of
+from mcdcli.tasks import Task
 
 DEFAULT_SETTLE = 5.0
 
@@ -85,16 +90,32 @@ class Request:
 
     @property
     def written(self) -> list[Path]:
-        """What must not be read back, if it lies in an input folder."""
+        """The paths that must not be read back, if they lie in an input folder."""
         journal = Path(f"{self.options.state}-journal") if self.options.state else None
         paths = (*(path for _, path in self.options.destinations), journal, self.settings.maps)
         return [path for path in paths if path]
 
 
-def refuse_empty_selection(task: str, settings: Settings) -> None:
+def with_kept_columns(inputs: Sequence[Input], settings: Settings) -> Settings:
+    """Spell out the globs of --keep, and add the column of the policy's groups, which an audit needs."""
+    settings = with_kept_named(inputs, settings)
+    policy = settings.policy
+    if policy is None or policy.group in (None, FOLDERS, *settings.keep):
+        return settings
+    if input_kind(inputs, settings).has_columns(settings):
+        return replace(settings, keep=(*settings.keep, str(policy.group)))
+    if policy.needs_group:
+        raise UsageError(
+            f"The policy's promise is for each {policy.group}, and these inputs do not say which they are of. List "
+            "the pictures in a table with that column, and give --image-column; or calibrate with --group folders."
+        )
+    return settings
+
+
+def refuse_empty_selection(readout: Task, settings: Settings) -> None:
     """Refuse --only-referred where no rule refers, since an empty file would read as an all-clear."""
-    has_rule = task != "regression" or settings.threshold is not None or (settings.policy and settings.policy.checks)
-    if settings.only_referred and not has_rule:
+    has_threshold = settings.threshold is not None or readout.default_thresholds()
+    if settings.only_referred and not has_threshold and not (settings.policy and settings.policy.checks):
         raise UsageError(
             "--only-referred would write no scored row, as regression has no default threshold. Give "
             "--threshold std=X in the target's units, or run `mcdcli calibrate`."

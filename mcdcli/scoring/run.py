@@ -1,7 +1,8 @@
 """`score`: stream the inputs through the model into the outputs."""
 
+import importlib.util
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 
 from mcdcli.errors import UsageError, warn
@@ -9,14 +10,20 @@ from mcdcli.inputs.kinds import input_kind
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.permissions import note_read
 from mcdcli.outputs.writers import OpenWriter, open_writer
-from mcdcli.records import OnProgress
+from mcdcli.records import OnProgress, Shapes
 from mcdcli.sampling.masks import MASK_VERSION
-from mcdcli.scoring.pipeline import Pipeline
-from mcdcli.scoring.record import basis_of, write_record
+from mcdcli.scoring.pipeline import Pipeline, Remote
+from mcdcli.scoring.record import (
+    RunRecord,
+    basis_of,
+    output_fields,
+    record_document,
+    rule_values,
+    write_record,
+)
 from mcdcli.scoring.request import Request, RunOptions
 from mcdcli.scoring.rows import kept_columns
 from mcdcli.scoring.tally import Tally
-from mcdcli.scoring.workers import load_pipeline, open_remote
 from mcdcli.settings import Settings
 
 
@@ -34,7 +41,7 @@ def score(
     """
     output = request.options.output
     format = output_format(output, request.settings) if output else ""
-    _spare_incremental_output(request.options)
+    _refuse_incremental_output(request.options)
     input_kind(request.inputs, request.settings)  # a mistyped path should not wait for the model
     pipeline = pipeline or load_pipeline(request)
     source = pipeline.open(request.inputs, skip_paths=request.written)
@@ -43,38 +50,60 @@ def score(
             "These items have no ids, so --spot-check picks by their numbers: the same places in every run, which "
             "over many small runs is no random sample. Give the items a column of ids."
         )
-    nothing = pipeline.nothing(source.shapes)  # nor a wrong rule for the cluster
-    with ExitStack() as stack:
-        remote = stack.enter_context(open_remote(request, source.shapes))
+    readout = pipeline.nothing(source.shapes).verdict.rule.readout  # nor a wrong rule for the cluster
+    settings, model = request.settings, pipeline.model
+
+    def record() -> RunRecord:
+        """Return the run's record, once the rows are written and judged for drift."""
+        basis = basis_of(replace(settings, **model.bind(source.shapes).outcome), model.hashes, MASK_VERSION)
+        fields = output_fields(schema, kept_columns(schema, settings), settings)
+        fields |= {"has_ids": source.has_ids, "drift": bool(tally.drift)}
+        return RunRecord(basis, rule_values(settings), readout, settings.features, **fields)
+
+    with open_remote(request, source.shapes) as remote, ExitStack() as to_file:
         batches = pipeline.batches(source, tally, progress, remote)
-        schema = next(batches).schema
-        writers = [stack.enter_context(open_writer(output, format, schema))] if output else []
-        writers += [stack.enter_context(open_rows(request.settings, schema))] if open_rows else []
-        for rows in stack.enter_context(closing(batches)):
-            for writer in writers:
-                writer.write(rows)
-    watch(request.settings, tally)
+        schema, writers = next(batches).schema, []
+        if output:
+            writers.append(
+                to_file.enter_context(open_writer(output, format, schema, lambda: record_document(record())))
+            )
+        with ExitStack() as to_caller:
+            if open_rows:
+                writers.append(to_caller.enter_context(open_rows(settings, schema)))
+            for rows in to_caller.enter_context(closing(batches)):
+                for writer in writers:
+                    writer.write(rows)
+        watch(settings, tally)  # before the file is closed, since Parquet holds the record
     if output and request.options.record:
-        settled = replace(request.settings, **pipeline.model.bind(source.shapes).outcome)
-        basis = basis_of(settled, pipeline.model.hashes, MASK_VERSION)
-        facts = {
-            "columns": schema.names,
-            "kept": kept_columns(schema, request.settings),
-            "has_ids": source.has_ids,
-            "drift": tally.drift,
-        }
         note_read(output)  # it may have kept a narrower mode of its own
-        write_record(output, request.settings, basis, nothing.verdict.rule.readout, facts)
+        write_record(output, record())
     tally.give_warnings()
 
 
-def _spare_incremental_output(options: RunOptions) -> None:
+def load_pipeline(request: Request) -> Pipeline:
+    """Open the request's model. A cluster's driver only checks it and learns its shapes, and so needs no GPU."""
+    settings = request.settings
+    return Pipeline(request.model, replace(settings, device="cpu") if request.options.scheduler else settings)
+
+
+def open_remote(request: Request, shapes: Shapes) -> AbstractContextManager[Remote | None]:
+    """Connect to the cluster that --scheduler names, if any."""
+    if request.options.scheduler is None:
+        return nullcontext()
+    if importlib.util.find_spec("distributed") is None:
+        raise UsageError("--scheduler needs Dask; install it with: pip install 'mcdcli[cluster]'")
+    from mcdcli.scoring.cluster.driver import open_cluster
+
+    return open_cluster(request, shapes)
+
+
+def _refuse_incremental_output(options: RunOptions) -> None:
     if options.state is None or not options.state.is_file():
         return
     from mcdcli.scoring.incremental.ledger import open_ledger
 
     with open_ledger(options.state) as ledger:
-        if ledger.setups():
+        if ledger.records():
             raise UsageError(
                 f"{options.output} belongs to an incremental run, whose state is {options.state.name}. "
                 "Add --incremental, or choose another -o."

@@ -38,7 +38,7 @@ class Tally:
     caseless: int = 0  # items that --case gave none
     outside: Any = 0  # (Q, 3) counts for the drift test: see `Quartiles.outside`
     drift: bool | None = None  # whether the inputs are judged to have changed; None until they are judged
-    is_news: bool = True  # false where old items are scored again
+    is_new: bool = True  # false where old items are scored again
 
     @property
     def items(self) -> int:
@@ -52,10 +52,10 @@ class Tally:
         self.failures += other.failures[: _FAILURES_NAMED - len(self.failures)]
 
     def counts(self) -> dict[str, Any] | None:
-        """Give what `add` takes in, in JSON's types. None if there is no item."""
+        """Return what `add` takes in, in JSON's types, or None if there is no item."""
         if not self.items:
             return None
-        plain = {name: getattr(self, name) for name in (*_COUNTS, "failures")}
+        plain = {name: getattr(self, name) for name in _COUNTS} | {"failures": list(self.failures)}
         findings = [[*key, count] for key, count in self.findings.items()]
         return plain | {
             "findings": findings,
@@ -71,7 +71,7 @@ class Tally:
         return replace(cls(**counts), findings=findings, outside=outside)
 
     def note_rule(self, rule: Rule, settings: Settings, is_first: bool = True) -> None:
-        """`is_first` is false where an earlier run has given this output's warnings."""
+        """Warn of what the rule leaves open. `is_first` is false if an earlier run has done so for this output."""
         self.decides, policy = rule.decides, settings.policy
         if policy and policy.items_a_case and not settings.has_cases and is_first:
             warn(
@@ -114,7 +114,7 @@ class Tally:
         return "\n  ".join([f"{lead}:", *(line.replace("\n", "\\n") for line in lines)])
 
     def note_caseless(self) -> None:
-        """A few are usual. If no item has a case, the flag is wrong."""
+        """Report the items with no case. A few are usual, but if no item has one, the flag is wrong."""
         words = f"{counted(self.caseless, 'item')} had no case, and each counts as a case of its own."
         if self.caseless == self.items > 0:
             warn(f"{words} Check --case or --case-pattern.")
@@ -132,7 +132,7 @@ class Tally:
 
 
 def tally_of(items: Items, verdict: Verdict) -> Tally:
-    """`verdict` is on the items that could be read."""
+    """Count a shard's items. `verdict` is on those that could be read."""
     finite = verdict.figures.finite
     scored = int(finite.sum())
     tally = Tally(scored, len(items) - scored, len(items.faults) + int(verdict.referred.sum()))

@@ -9,7 +9,7 @@ from typing import Any
 
 from mcdcli.models.description import Description
 from mcdcli.settings import Policy, Settings
-from mcdcli.tasks import Task, stored_task
+from mcdcli.tasks import Segmentation, Task, stored_task
 
 _RENEW = (
     "This policy was made before mcdcli corrected how it reads {}. If it was calibrated on such, run "
@@ -22,7 +22,7 @@ def is_old(policy: Policy | None) -> bool:
 
 
 def with_old_figures(model: Path, settings: Settings) -> Settings:
-    """Give settings under which an old policy's figures are those that it was calibrated on."""
+    """Return settings under which an old policy's figures are those that it was calibrated on."""
     if (policy := settings.policy) is None or not is_old(policy):
         return settings
     remarks = remarks_on(model, settings)
@@ -60,7 +60,7 @@ def layer_for_policy(model: Path, settings: Settings) -> dict[str, Any]:
         layer = _sites(model, settings)
         if classes := numbered_classes(model, settings, policy.format):
             layer["classes"] = classes
-    if policy.readout.get("task") == "segmentation" and not settings.output_frame:
+    if policy.readout.get("task") == Segmentation.name and not settings.output_frame:
         layer["output_frame"] = "whole"
     # Format 1 read a row as it stood, wherever the model takes its channels.
     may_move = policy.format == 1 and settings.features and settings.layout == "nhwc"

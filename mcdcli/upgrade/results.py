@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -11,26 +12,61 @@ import pyarrow as pa
 
 from mcdcli.arrow import text_array, to_texts
 from mcdcli.records import AREA, FURTHER_MEASURES, MEASURES, ROW_DIGEST, Array
+from mcdcli.scoring.record import RunRecord
 from mcdcli.segmentation.columns import area_classes
 from mcdcli.settings import Settings
-from mcdcli.tasks import Binary, Multiclass, Multilabel, Regression, Segmentation, stored_task
-from mcdcli.upgrade.setups import upgraded_values
+from mcdcli.tasks import Binary, Multiclass, Multilabel, Regression, Segmentation, Task, stored_task
 
-Stored = Mapping[str, Any]  # a record, in the layout of its file
+_TEXTS = ("prediction_set", "case", "spot_check", "passes", ROW_DIGEST, "scored_at")  # of ours after `detail`
 _OF_STATES = ("scored_at", "current")
 _OF_SOME_RUNS = (*FURTHER_MEASURES, "prediction_set", "case", "spot_check", "passes")
-_THRESHOLD = re.compile(rf"(?:^|: )({'|'.join(MEASURES + FURTHER_MEASURES)}) \S+ > ([-+.e\d]+)")
+_THRESHOLD = re.compile(
+    rf"(?:^|: )({'|'.join(MEASURES + FURTHER_MEASURES)}) ([-+.e\d]+|nan|inf) > ([-+.e\d]+)"
+)
 _UNSEEN = ""  # in the place of a class that no row names
 
 
-def kept_among(columns: list[str], stored: Stored | None = None) -> list[str]:
+def upgraded_results(
+    table: pa.Table, columns: list[str], record: RunRecord | None, settings: Settings, has_maps: bool
+) -> tuple[pa.Table, RunRecord]:
+    """Return the rows and their record as `score` would write them today. `columns` are all those of the file."""
+    if record and record.columns:
+        return table, record
+    kept = _kept_among(columns, record)
+    if record is None:
+        texts = (each.name for each in table.schema if each.type == pa.string())
+        kept += [name for name in texts if name in FURTHER_MEASURES and name not in kept]
+        record = _inferred(table, [name for name in columns if name not in kept], settings, has_maps)
+    if record.readout.per_pixel:
+        table = _with_classes_found(table, area_classes(columns))
+    figures = [
+        name for name in figures_among(columns, None if record.inferred else record) if name not in kept
+    ]
+    return table, replace(record, columns=columns, figures=figures, kept=kept)
+
+
+def figures_among(columns: list[str], record: RunRecord | None) -> list[str]:
+    """Name the columns that seem to hold floats."""
+    measures = columns[columns.index("mean") : columns.index("refer")]
+    others = {*_TEXTS, *_OF_STATES, *_kept_among(columns, record)}
+    further = [name for name in columns[columns.index("detail") + 1 :] if name not in others]
+    return measures + further if "entropy" in measures else ["prediction", *measures, *further]
+
+
+def quoted_causes(details: Sequence[str]) -> tuple[list[str], Array]:
+    """Return the measure that each `detail` says is above its threshold, or "", and the value that it quotes."""
+    found = list(map(_THRESHOLD.search, details))
+    return [each[1] if each else "" for each in found], np.array(
+        [float(each[2]) if each else 0 for each in found]
+    )
+
+
+def _kept_among(columns: list[str], record: RunRecord | None) -> list[str]:
     """Name the columns that were copied from the input."""
-    if stored and "kept" in stored:
-        return list(stored["kept"])
     further = [name for name in columns[columns.index("detail") + 1 :] if name not in _OF_STATES]
-    if ROW_DIGEST in further and not stored:
+    if ROW_DIGEST in further and not record:
         return further[further.index(ROW_DIGEST) + 1 :]
-    asked = stored["basis"].get("keep", []) if stored else []
+    asked = record.basis.get("keep", []) if record else []
     kept = {f"input_{name}" if f"input_{name}" in set(further) - set(asked) else name for name in asked}
     classes = _per_class(columns)
     ours = {*_OF_SOME_RUNS, *(name for name in further if re.fullmatch(r"pass_\d+", name))}
@@ -41,27 +77,8 @@ def kept_among(columns: list[str], stored: Stored | None = None) -> list[str]:
     return [name for name in further if name in kept or name not in ends]
 
 
-def upgraded_results(
-    table: pa.Table, columns: list[str], stored: Stored | None, settings: Settings, has_maps: bool
-) -> tuple[pa.Table, Stored]:
-    """Give the rows and their record as `score` would write them today. `columns` are all those of the file."""
-    if stored and "kept" in stored:
-        return table, stored
-    kept = kept_among(columns, stored)
-    if stored is None:
-        texts = (each.name for each in table.schema if each.type == pa.string())
-        kept += [name for name in texts if name in FURTHER_MEASURES and name not in kept]
-        stored = _inferred(table, [name for name in columns if name not in kept], settings, has_maps)
-    elif "format" in stored:  # a state's setups come upgraded
-        basis, rule = upgraded_values(stored["basis"], stored["rule"], stored["readout"]["task"])
-        stored = {**stored, "basis": basis, "rule": rule}
-    if stored["readout"]["task"] == "segmentation":
-        table = _with_classes_found(table, area_classes(columns))
-    return table, {**stored, "kept": kept}
-
-
 def _with_classes_found(table: pa.Table, classes: list[str]) -> pa.Table:
-    """Releases predicted the class of the most uncertain pixels, which says nothing of the image."""
+    """Predict the classes that have an area. Releases gave the class of the most uncertain pixels."""
     areas = [_figures(table, AREA + name).tolist() for name in classes]
     found = [_found_in(row, classes) for row in zip(*areas, strict=True)] or [""] * len(table)
     return table.set_column(table.column_names.index("prediction"), "prediction", text_array(found))
@@ -72,25 +89,23 @@ def _found_in(areas: Sequence[float], classes: Sequence[str]) -> str:
     return ";".join(name for name in found if name != classes[0]) or "".join(found)
 
 
-def _inferred(table: pa.Table, own: list[str], settings: Settings, has_maps: bool) -> Stored:
+def _inferred(table: pa.Table, own: list[str], settings: Settings, has_maps: bool) -> RunRecord:
     """Read a record off the rows. It holds only the settings that they show."""
     current = table.filter(table["current"].fill_null(True)) if "current" in own else table
     basis: dict[str, Any] = {"text_column": settings.text_column, "interval_scale": _interval_scale(current)}
+    basis |= {name: True for name in ("case", "spot_check") if name in own}
     rule = {"threshold": _quoted_thresholds(current) or None}
-    return {
-        "inferred": True,
-        "only_referred": bool(table["refer"].fill_null(False).to_numpy().all()),
-        "basis": basis | {name: True for name in ("case", "spot_check") if name in own},
-        "rule": rule,
-        "features": [],
-        **_readout(table, own, settings, has_maps),
-    }
+    only_referred = bool(table["refer"].fill_null(False).to_numpy().all())
+    readout, complete, ordered = _inferred_task(table, own, settings, has_maps)
+    return RunRecord(
+        basis, rule, readout, only_referred=only_referred, inferred=True, complete=complete, ordered=ordered
+    )
 
 
 def _quoted_thresholds(table: pa.Table) -> list[tuple[str, float]]:
     is_uncertain = np.array(to_texts(table["reason"]), object) == "uncertain"
     details = to_texts(table["detail"].filter(is_uncertain))
-    quoted = Counter(found.groups() for found in map(_THRESHOLD.search, details) if found)
+    quoted = Counter((found[1], found[3]) for found in map(_THRESHOLD.search, details) if found)
     return [
         (measure, float(limit))
         for (measure, limit), _ in quoted.most_common()
@@ -107,17 +122,19 @@ def _interval_scale(table: pa.Table) -> float | None:
     return float(np.median(scales)) if len(scales) else None
 
 
-def _readout(table: pa.Table, own: list[str], settings: Settings, has_maps: bool) -> dict[str, Any]:
-    """Give the record's `readout`, and whether its classes are `complete` and `ordered`."""
+def _inferred_task(
+    table: pa.Table, own: list[str], settings: Settings, has_maps: bool
+) -> tuple[Task, bool, bool]:
+    """Return the task, and whether its classes are `complete` and `ordered`."""
     stated = stored_task(settings.policy.readout) if settings.policy and settings.policy.readout else None
     names, complete, ordered = tuple(_per_class(own)), True, True
     given = settings.classes or (stated.names if stated else ())
     if "entropy" not in own:
-        return {"readout": Regression(names or ("value",)).stored()}
+        return Regression(names or ("value",)), True, True
     if "target" in own:
-        return {"readout": Multilabel(names).stored()}
-    if (areas := tuple(area_classes(own))) or has_maps or (stated and stated.name == "segmentation"):
-        return {"readout": Segmentation(areas or given).stored(), "complete": bool(areas or given)}
+        return Multilabel(names), True, True
+    if (areas := tuple(area_classes(own))) or has_maps or (stated and stated.per_pixel):
+        return Segmentation(areas or tuple(given)), bool(areas or given), True
     is_summed = "top_class" in own
     seen = sorted(set(to_texts(table["top_class" if is_summed else "prediction"])) - {""})
     if not names and given and set(seen) <= set(given):
@@ -128,12 +145,11 @@ def _readout(table: pa.Table, own: list[str], settings: Settings, has_maps: bool
     if is_summed and not positive:  # they are among the classes that the rows do not show
         positive, complete = (len(names),), complete and not settings.positive
     is_binary = is_summed or (len(names) == 2 and (complete or _looks_binary(table, seen)))
-    readout = (Binary if is_binary else Multiclass)(names, positive)
-    return {"readout": readout.stored(), "complete": complete, "ordered": ordered}
+    return (Binary if is_binary else Multiclass)(names, positive), complete, ordered
 
 
 def _classes_seen(table: pa.Table, seen: list[str], is_binary: bool) -> tuple[tuple[str, ...], bool, bool]:
-    """Give the predicted classes; whether those are all; and whether each stands at its place in the model."""
+    """Return the predicted classes; whether those are all; and whether each stands at its place in the model."""
     if seen and all(re.fullmatch(r"0|[1-9][0-9]{0,3}", name) for name in seen):
         # Classes with no names of their own count from 0.
         filled = tuple(map(str, range(max(1, *map(int, seen)) + 1)))
@@ -166,7 +182,7 @@ def _looks_binary(table: pa.Table, seen: list[str]) -> bool:
 
 
 def _per_class(columns: list[str]) -> list[str]:
-    """A kept column such as mean_radius has no std_radius beside it."""
+    """Name the classes that have columns of their own. A kept mean_radius has no std_radius beside it."""
     pairs = pairwise(columns)
     return [one[5:] for one, other in pairs if one.startswith("mean_") and other == f"std_{one[5:]}"]
 

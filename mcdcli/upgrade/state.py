@@ -2,26 +2,26 @@
 
 import json
 import sqlite3
-from dataclasses import replace
 from typing import Any
 
-from mcdcli.settings import Settings
-from mcdcli.upgrade.setups import old_defaults, upgraded_values
+from mcdcli.upgrade.run_record import old_defaults, upgraded_values
 
 _LAST_OLD_FORMAT = 2
-_PENDING = "upgrading"  # a fact: the steps that need a run's model and settings are still to come
 
 
 def upgrade_state(database: sqlite3.Connection) -> None:
     """Migrate the file within the caller's transaction.
 
+    The steps that need a run's model and settings follow in upgrade/incremental.py.
     State 1 digested an invalid row without its cells, so such a row counts as changed, and is referred once more.
     """
     if _format_of(database) == 1:
         database.execute("ALTER TABLE results ADD COLUMN finding TEXT")
     database.execute("ALTER TABLE results ADD COLUMN row_digest INTEGER")
+    database.execute("DROP INDEX results_owed")
+    database.execute("ALTER TABLE results RENAME COLUMN owed TO pending")
+    database.execute("CREATE INDEX results_pending ON results (place) WHERE pending > 0")
     if _upgrade_setups(database):
-        _set_fact(database, _PENDING, True)
         _set_fact(database, "unpublished", True)  # the output gets today's columns
 
 
@@ -35,41 +35,12 @@ def upgrade_view(database: sqlite3.Connection) -> None:
     _upgrade_setups(database)
 
 
-def take_pending(database: sqlite3.Connection) -> bool:
-    """Tell whether the file has just been migrated, so that `keep_group` and upgrade/figures.py are due."""
-    if not database.execute("SELECT 1 FROM facts WHERE name = ?", (_PENDING,)).fetchone():
-        return False
-    database.execute("DELETE FROM facts WHERE name = ?", (_PENDING,))
-    return True
-
-
-def keep_group(database: sqlite3.Connection, settings: Settings) -> None:
-    """Add a --group policy's column to the kept ones, where it was not. The table fills it in when next read."""
-    number, description = database.execute("SELECT * FROM setups ORDER BY number DESC LIMIT 1").fetchone()
-    setup, group = json.loads(description), settings.policy and settings.policy.group
-    keep = setup["basis"].get("keep", [])
-    if not group or list(settings.keep) != [*keep, group]:
-        return
-    before = replace(settings, keep=tuple(keep)).carried
-    for row, kept in database.execute(
-        "SELECT number, kept FROM results WHERE setup = ?", (number,)
-    ).fetchall():
-        cells = dict(zip(before, json.loads(kept or "[]"), strict=False))
-        widened = json.dumps([cells.get(name, "") for name in settings.carried])
-        database.execute("UPDATE results SET kept = ? WHERE number = ?", (widened, row))
-    setup["basis"]["keep"] = list(settings.keep)
-    database.execute("UPDATE setups SET description = ? WHERE number = ?", (json.dumps(setup), number))
-    _set_fact(database, "tables", None)
-    if group not in before:
-        _set_fact(database, "newly_kept", group)
-
-
 def _format_of(database: sqlite3.Connection) -> int:
     return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _upgrade_setups(database: sqlite3.Connection) -> bool:
-    """Returns whether there were any."""
+    """Turn the setups into run records, and bring the facts up to date. Return whether there were any setups."""
     facts = {name: json.loads(value) for name, value in database.execute("SELECT name, value FROM facts")}
     setups = database.execute("SELECT number, description FROM setups ORDER BY number").fetchall()
     kept = {}
@@ -83,6 +54,8 @@ def _upgrade_setups(database: sqlite3.Connection) -> bool:
         database.execute("UPDATE setups SET description = ? WHERE number = ?", (json.dumps(setup), number))
     database.execute("DELETE FROM facts WHERE name IN ('declared', 'told_of_borderline')")
     _set_fact(database, "settings", (facts.get("declared") or {}) | kept)
+    if output := facts.get("output"):
+        _set_fact(database, "output", output | {"record": {"only_referred": output["view"][1]}})
     return bool(setups)
 
 

@@ -12,7 +12,7 @@ from mcdcli.checks.applying import rule_of
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.outputs.escaping import escape_text, unescape_text
 from mcdcli.outputs.formats import output_format
-from mcdcli.outputs.numerals import numerals
+from mcdcli.outputs.lines import numerals
 from mcdcli.outputs.writers import open_writer
 from mcdcli.records import Fault, Items
 from mcdcli.results.reader import read_results

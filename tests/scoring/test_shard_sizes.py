@@ -2,7 +2,7 @@ import pytest
 from torch import nn
 
 from mcdcli.scoring.pipeline import Pipeline
-from mcdcli.scoring.shard_sizes import shard_size
+from mcdcli.scoring.shards import shard_size
 from mcdcli.settings import load_settings
 from tests.models.networks import export, prepared
 from tests.scenes import DIGITS, put_digits

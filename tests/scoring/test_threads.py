@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from mcdcli.scoring.threads import map_in_order
+from mcdcli.scoring.shards import map_in_order
 
 
 def test_results_keep_input_order_whichever_ends_first():

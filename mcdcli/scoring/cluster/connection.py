@@ -42,7 +42,7 @@ class Connection:
             return _within(ANSWER_SECONDS + extra_seconds, lambda: call(*arguments, **options))
 
     def remove_plugin(self, plugin: str) -> None:
-        """Dask would wait for every worker. If the plugin stays behind, the next driver clears it away."""
+        """Remove a plugin without waiting for every worker. If it stays behind, the next driver clears it away."""
         with suppress(Exception):
             if self.client.status == "running":
                 _within(_FAREWELL_SECONDS, lambda: self.client.unregister_worker_plugin(plugin))
@@ -78,7 +78,7 @@ class Connection:
 
 
 def _check_address(address: str) -> None:
-    """Given no address, Dask would start a cluster of its own."""
+    """Refuse a malformed address. Given none, Dask would start a cluster of its own."""
     try:
         scheme, place = parse_address(address)
         host, port = parse_host_port(place)
@@ -93,7 +93,7 @@ def _within(seconds: float, call: Callable[[], Any]) -> Any:
 
 
 def started(call: Callable[[], Any]) -> Future[Any]:
-    """On a daemon thread, which may be left hanging without keeping the process alive."""
+    """Start a call on a daemon thread, which may be left hanging without keeping the process alive."""
     outcome: Future[Any] = Future()
 
     def run() -> None:

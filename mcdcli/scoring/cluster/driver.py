@@ -15,10 +15,9 @@ from typing import Any
 from mcdcli.errors import McdcliError
 from mcdcli.records import Shapes, Shard
 from mcdcli.scoring.cluster.connection import Connection, started
-from mcdcli.scoring.cluster.handout import PLUGIN, hand_out
 from mcdcli.scoring.cluster.parcel import Parcel
-from mcdcli.scoring.cluster.roster import Roster
-from mcdcli.scoring.cluster.worker import Reply, readable_size, run_task
+from mcdcli.scoring.cluster.worker import PLUGIN, Reply, readable_size, run_task, send_model
+from mcdcli.scoring.cluster.worker_health import WorkerHealth
 from mcdcli.scoring.pipeline import Job, Result
 from mcdcli.scoring.request import Request
 
@@ -28,14 +27,14 @@ _WAIT_SECONDS = 0.5
 
 @contextmanager
 def open_cluster(request: Request, shapes: Shapes) -> Iterator["Cluster"]:
-    parcel = pickle.dumps(Parcel.pack(request.model, request.settings, shapes))
+    bundle = pickle.dumps(Parcel.pack(request.model, request.settings, shapes))
     connection = Connection(str(request.options.scheduler))
     plugin = PLUGIN + connection.client.id
     try:
-        roster = Roster(connection, len(parcel))
-        cluster = Cluster(connection, plugin, roster)
-        hand_out(parcel, plugin, connection, roster)
-        del parcel
+        health = WorkerHealth(connection, len(bundle))
+        cluster = Cluster(connection, plugin, health)
+        send_model(bundle, plugin, connection, health)
+        del bundle
         yield cluster
     finally:
         connection.close(plugin)
@@ -52,17 +51,17 @@ class _Task:
 
 
 class Cluster:
-    def __init__(self, connection: Connection, plugin: str, roster: Roster) -> None:
-        self._connection, self._plugin, self._roster = connection, plugin, roster
+    def __init__(self, connection: Connection, plugin: str, health: WorkerHealth) -> None:
+        self._connection, self._plugin, self._health = connection, plugin, health
         self._began = time.time()
         self._window: deque[_Task] = deque()
         # Attempts that lost, but still run. Dask would forget them, and a hanging worker would look idle.
-        self._outrun: list[Any] = []
+        self._superseded: list[Any] = []
 
     @property
     def threads(self) -> int:
-        """Workers come and go; the window follows them."""
-        return self._roster.threads
+        """The usable workers' threads. Workers come and go, and the window follows them."""
+        return self._health.threads
 
     def map(self, job: Job[Result], shards: Iterable[Shard]) -> Generator[Result, None, None]:
         window = self._window = deque()
@@ -78,7 +77,7 @@ class Cluster:
             yield self._collect()
 
     def _send(self, task: _Task) -> None:
-        workers = self._roster.restriction
+        workers = self._health.restriction
         with self._connection.explained():
             # Earlier shards go first, also when a lost worker's are run again.
             future = self._connection.client.submit(
@@ -87,15 +86,15 @@ class Cluster:
         task.attempts.append((future, workers))
 
     def _collect(self) -> Any:
-        """The result of the window's first shard."""
+        """Return the result of the window's first shard."""
         task = self._window[0]
         reply = self._first_reply(task)
         self._window.popleft()
         if len(task.attempts) > 1:
-            running = self._roster.running()
-            self._outrun += [future for future, _ in task.attempts if future.key in running]
-        self._roster.heard(reply.worker, reply.seconds)
-        self._check_view(task.shard, reply)
+            running = self._health.running()
+            self._superseded += [future for future, _ in task.attempts if future.key in running]
+        self._health.note_reply(reply.worker, reply.seconds)
+        self._check_files(task.shard, reply)
         return reply.done.delivered()
 
     def _first_reply(self, task: _Task) -> Reply:
@@ -103,8 +102,8 @@ class Cluster:
         over = threading.Event()
         try:
             while True:
-                if self._roster.due:
-                    self._look()
+                if self._health.due:
+                    self._resend_stuck()
                 fetches += [started(partial(_fetch, each, over)) for each, _ in task.attempts[len(fetches) :]]
                 if done := wait(fetches, _WAIT_SECONDS, FIRST_COMPLETED).done:
                     with self._connection.explained():
@@ -112,25 +111,28 @@ class Cluster:
         finally:
             over.set()
 
-    def _look(self) -> None:
+    def _resend_stuck(self) -> None:
         """Send again each shard that no usable worker has, or can get."""
-        self._outrun = [future for future in self._outrun if not future.done()]
-        futures = [*self._outrun, *(future for task in self._window for future, _ in task.attempts)]
-        self._roster.call([future.key for future in futures])
-        usable, held_up = set(self._roster.usable), self._roster.held_up()
-        for task in self._window if usable else ():
+        self._superseded = [future for future in self._superseded if not future.done()]
+        futures = [*self._superseded, *(future for task in self._window for future, _ in task.attempts)]
+        self._health.poll([future.key for future in futures])
+        usable, held_up = set(self._health.usable), self._health.held_up()
+        if not usable:
+            return
+        for task in self._window:
             if all(
                 future.key in held_up or (workers and usable.isdisjoint(workers))
                 for future, workers in task.attempts
             ):
                 self._send(task)
 
-    def _check_view(self, shard: Shard, reply: Reply) -> None:
-        """A good file must not become an `unreadable` row because a worker lacks a mount."""
+    def _check_files(self, shard: Shard, reply: Reply) -> None:
+        """Stop if the worker sees other files: a missing mount must not make a good file `unreadable`."""
         for at, (file, theirs) in enumerate(zip(shard.files, reply.sizes, strict=True)):
+            # Of the files that the worker could read, only the first is compared.
             if (
-                (at and theirs is not None)
-                or file.fault
+                file.fault
+                or (at > 0 and theirs is not None)
                 or (ours := readable_size(file.path)) in (None, theirs)
             ):
                 continue
@@ -146,7 +148,7 @@ class Cluster:
 
 
 def _fetch(future: Any, over: threading.Event) -> Any:
-    """In bounded waits: a client has few lines for fetching, and a stopped worker would keep one for good."""
+    """Fetch a result in bounded waits: a client has few connections, and a stopped worker would keep one."""
     patience = 2.0
     while not over.is_set():
         with suppress(TimeoutError):
@@ -157,7 +159,7 @@ def _fetch(future: Any, over: threading.Event) -> Any:
 
 
 def _with_absolute_paths(shard: Any) -> Any:
-    """Workers have working folders of their own."""
+    """Make a shard's paths absolute, since workers have working folders of their own."""
     if not shard.files:
         return shard
     here = os.getcwd()

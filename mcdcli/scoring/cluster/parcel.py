@@ -36,12 +36,12 @@ class Parcel:
                 if file.is_absolute() and not folder.is_absolute():
                     folder = member.resolve().parent
                 files[f"{number}/{file.relative_to(folder).as_posix()}"] = file.read_bytes()
-        for name, file in settings.policy.files.items() if settings.policy else ():
-            files[name] = file.read_bytes()
+        if settings.policy:
+            files |= {name: file.read_bytes() for name, file in settings.policy.files.items()}
         return cls(files, tuple(members), settings, shapes)
 
     def unpack(self, folder: Path) -> tuple[Path, Settings]:
-        """Write the files into a folder; give the model's path, and settings that name the copies."""
+        """Write the files into a folder; return the model's path, and settings that name the copies."""
         for name, data in self.files.items():
             os.makedirs((folder / name).parent, exist_ok=True)
             (folder / name).write_bytes(data)
@@ -57,7 +57,7 @@ class Parcel:
 
 
 def _known_as(settings: Settings, hash: str, export: bytes) -> Settings:
-    """A policy that was made for a folder holds for its export."""
+    """Make a policy that was calibrated for a folder hold for the folder's export."""
     if (policy := settings.policy) is None:
         return settings
     own = hashlib.sha256(export).hexdigest()

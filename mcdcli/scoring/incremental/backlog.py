@@ -16,10 +16,10 @@ class Backlog(Source):
 
     @abstractmethod
     def placed(self, entries: list[Entry]) -> list[Entry]:
-        """Each shard's results in turn, as the ledger should hold them. Files that changed are left out."""
+        """Return the next shard's results as the ledger should hold them. Files that changed are left out."""
 
     def bind(self, specs: Sequence[InputSpec]) -> None:
-        """Settles `shapes`, if that had to wait for the model."""
+        """Settle `shapes`, if that had to wait for the model."""
 
     def finish(self) -> None:
         """Note in the ledger what spares the next run work."""

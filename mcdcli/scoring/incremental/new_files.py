@@ -11,11 +11,11 @@ from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import FileKind, Opening, Source
 from mcdcli.records import InputFile, InputSpec, Shard
 from mcdcli.scoring.incremental.backlog import Backlog
-from mcdcli.scoring.incremental.growing import Growth
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
+from mcdcli.scoring.incremental.missing_mounts import missing_places
+from mcdcli.scoring.incremental.partial_last_line import TableEnds
 from mcdcli.scoring.incremental.roots import Roots
 from mcdcli.scoring.incremental.stamps import cells_of, digest_of_item, is_young, stamp_of
-from mcdcli.scoring.incremental.vanishing import missing_places
 from mcdcli.scoring.request import Request
 
 _SHARD_BYTES = 8 << 20  # about a second of decoding, which is what a kill may cost each thread
@@ -33,7 +33,7 @@ class NewFiles(Backlog):
         settle: float,
         known_too: bool,
     ) -> None:
-        """There are no `specs` only while the ledger is empty."""
+        """List the files. `specs` are empty only while the ledger is. `known_too` lists unchanged files as well."""
         self.kind = self._reader = kind
         self._request, self._ledger, self._settle = request, ledger, settle
         greys = bool(request.settings.policy and request.settings.policy.checks)
@@ -47,7 +47,7 @@ class NewFiles(Backlog):
         self._found: dict[str, tuple[int, int]] = {}  # stamp and size, by id
         self._under_way: deque[list[InputFile]] = deque()
         self._filled, self._dangling = dict[str, str](), list[str]()
-        self._growth: Growth | None = None
+        self._ends: TableEnds | None = None
         self._scan()
         self.count = len(self._files)
 
@@ -79,8 +79,8 @@ class NewFiles(Backlog):
 
     def finish(self) -> None:
         self.missing = missing_places(self._ledger, self._filled, self._dangling)
-        if self._growth:
-            self._growth.finish()
+        if self._ends:
+            self._ends.finish()
 
     def _scan(self) -> None:
         stamps = {} if self._all else self._ledger.stamps()
@@ -104,7 +104,7 @@ class NewFiles(Backlog):
         self._ledger.drop_unreadable(sorted(unlisted))
 
     def _has_left(self, file: InputFile, stamps: dict[str, int | None]) -> bool:
-        """Moved away, so any row stays. But a broken link, or a listed file that never came, is a fault."""
+        """Tell whether a file was moved away. A broken link, or a listed file that never came, is a fault instead."""
         if file.fault or _exists(file.path):
             return False
         return file.id in stamps or not self._request.settings.image_column
@@ -128,7 +128,7 @@ class NewFiles(Backlog):
         return _each_once(files, "add --id-root and --rescore") if len(inputs) > 1 else files
 
     def _in_tables(self, tables: list[str]) -> list[InputFile]:
-        growth = self._growth = Growth(self._ledger, tables, self._settle)
+        ends = self._ends = TableEnds(self._ledger, tables, self._settle)
         if young := sum(name != "-" and is_young(os.stat(name), self._settle) for name in tables):
             self.waiting += young
             return []
@@ -136,10 +136,10 @@ class NewFiles(Backlog):
         for name in tables:
             rows = self._in_table(replace(self._opening, inputs=[name], allow_empty=True))
             if len(tables) > 1:
-                rows = [_told_apart(row, name) for row in rows]
-            files += rows[:-1] if rows and growth.holds_back(name, rows[-1].id) else rows
-        growth.was_read(tables, {file.id for file in files})
-        self.waiting += growth.waiting
+                rows = [_with_table_name(row, name) for row in rows]
+            files += rows[:-1] if rows and ends.holds_back(name, rows[-1].id) else rows
+        ends.was_read(tables, {file.id for file in files})
+        self.waiting += ends.waiting
         return files
 
     def _in_table(self, opening: Opening) -> list[InputFile]:
@@ -149,16 +149,16 @@ class NewFiles(Backlog):
         return [file for shard in source.shards(_ROWS_AT_A_TIME) for file in shard.files]
 
     def _note_binding(self, source: Source) -> None:
-        """Where a picture's row feeds further inputs, later tables are read by the same columns."""
+        """Keep the columns that feed a picture model's further inputs, so that later tables are read alike."""
         self.shapes, self.features = source.shapes, source.resolved["features"]
         settings = replace(self._opening.settings, features=tuple(self.features))
         self._opening = replace(self._opening, settings=settings)
 
     def _rooted(self, inputs: list[str]) -> Iterator[InputFile]:
-        roots = Roots(self._ledger.fact("roots") or [], self._request)
+        roots = Roots(self._ledger.facts.roots, self._request)
         for name in inputs:
             yield from roots.rename(name, self._walk([name])) if os.path.isdir(name) else [roots.file(name)]
-        self._ledger.set_fact("roots", roots.known)
+        self._ledger.facts.roots = roots.known
 
     def _walk(self, inputs: list[str]) -> Iterator[InputFile]:
         listing = self._reader.listing(replace(self._opening, inputs=inputs), quiet=True)
@@ -167,8 +167,8 @@ class NewFiles(Backlog):
         self._remarks = [*self._remarks, *listing.remarks()]
 
 
-def _told_apart(row: InputFile, table: str) -> InputFile:
-    """A row with no id goes by its place, which opens its fault, and every table has that place."""
+def _with_table_name(row: InputFile, table: str) -> InputFile:
+    """Add the table's name to the id of a row that goes by its place, since every table has that place."""
     has_none = row.fault and row.fault.detail.startswith(f"{row.id}: ")
     return row._replace(id=f"{id_of(table)}, {row.id}") if has_none else row
 
@@ -181,7 +181,7 @@ def _status(file: InputFile) -> os.stat_result | None:
 
 
 def _exists(path: str) -> bool:
-    """True where that cannot be told, as in a folder that may be listed but not entered."""
+    """Tell whether a path may exist, as it may in a folder that can be listed but not entered."""
     try:
         os.lstat(path)
     except (OSError, ValueError) as error:
@@ -197,7 +197,7 @@ def _stamp(file: InputFile, status: os.stat_result | None) -> int:
 
 
 def _each_once(files: Iterable[InputFile], remedy: str) -> Iterator[InputFile]:
-    """Inputs may overlap, but two files under one id would supersede each other in every run."""
+    """Drop the repeats of overlapping inputs. Refuse two files with one id, which would supersede each other."""
     paths: dict[str, str] = {}
     for file in files:
         if file.id not in paths:

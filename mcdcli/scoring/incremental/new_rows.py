@@ -17,8 +17,8 @@ from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import Kind, Opening
 from mcdcli.records import InputSpec, Items
 from mcdcli.scoring.incremental.backlog import Backlog
-from mcdcli.scoring.incremental.growing import Growth
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
+from mcdcli.scoring.incremental.partial_last_line import TableEnds
 from mcdcli.scoring.incremental.stamps import is_young, stamp_of
 from mcdcli.scoring.request import Request
 
@@ -33,7 +33,7 @@ class NewRows(Backlog):
     def __init__(
         self, kind: Kind, request: Request, ledger: Ledger, settle: float, spool: IO[bytes], known_too: bool
     ) -> None:
-        self._all, self._growth = known_too, Growth(ledger, map(str, request.inputs), settle)
+        self._all, self._ends = known_too, TableEnds(ledger, map(str, request.inputs), settle)
         self.kind, self._request, self._ledger, self._spool = kind, request, ledger, spool
         self._digests: deque[list[bytes]] = deque()  # of the shards under way
         statuses = {name: _status(name) for name in map(str, request.inputs)}
@@ -45,12 +45,12 @@ class NewRows(Backlog):
         self.waiting = len(statuses) - len(self._inputs)
         self._settle, self._stamps = settle, _stamps(self._inputs)
 
-    def may_have_news(self) -> bool:
-        changed = self._stamps is None or self._stamps != self._ledger.fact("tables")
-        return bool(self._inputs and (self._all or changed or self._growth.holds_rows))
+    def may_have_changed(self) -> bool:
+        changed = self._stamps is None or self._stamps != self._ledger.facts.tables
+        return bool(self._inputs and (self._all or changed or self._ends.holds_rows))
 
-    def read(self, specs: Sequence[InputSpec], features: list[str]) -> None:
-        """`features` are the names that earlier rows were read by, so columns may be added or moved."""
+    def read(self, specs: Sequence[InputSpec], features: Sequence[str]) -> None:
+        """Find the new rows. They are read by the `features` of earlier rows, so columns may be added or moved."""
         settings = self._request.settings
         if features and not (settings.scaler and len(specs) == 1 and not settings.categories):
             settings = replace(settings, features=tuple(features))
@@ -68,16 +68,16 @@ class NewRows(Backlog):
         for shard, following in pairwise(shards):
             items = _named(shard.load())
             is_last = following is None or following.first_number == 1
-            if is_last and self._growth.holds_back(tables[shard.reading.file], items.ids[-1].as_py()):
-                items = _chosen(items, list(range(len(items) - 1)))
-            self.count += self._spool_news(items, met)
+            if is_last and self._ends.holds_back(tables[shard.reading.file], items.ids[-1].as_py()):
+                items = items.take(range(len(items) - 1))
+            self.count += self._spool_new_rows(items, met)
         self._remarks = source.remarks()
         if self._settle and _stamps(self._inputs) != self._stamps:  # its last line may have been half written
-            self.count, self._stamps, self._growth.waiting = 0, None, 0
+            self.count, self._stamps, self._ends.waiting = 0, None, 0
             self.waiting += len(self._inputs)
         else:
-            self._growth.was_read(self._inputs, met)
-        self.waiting += self._growth.waiting
+            self._ends.was_read(self._inputs, met)
+        self.waiting += self._ends.waiting
 
     def shards(self, size: int) -> Iterator[Items]:
         end = self._spool.tell()
@@ -86,7 +86,7 @@ class NewRows(Backlog):
             items, digests = pickle.load(self._spool)
             for start in range(0, len(items), size):
                 self._digests.append(digests[start : start + size])
-                yield _chosen(items, list(range(start, min(start + size, len(items)))))
+                yield items.take(range(start, min(start + size, len(items))))
 
     def placed(self, entries: list[Entry]) -> list[Entry]:
         return [
@@ -94,19 +94,18 @@ class NewRows(Backlog):
         ]
 
     def finish(self) -> None:
-        self._ledger.set_fact("tables", self._stamps)
-        self._ledger.set_fact("newly_kept", None)
-        self._growth.finish()
-        busy = self.waiting > self._growth.waiting
-        since = (self._ledger.fact("table_busy_since") or time.time()) if busy else None
-        self._ledger.set_fact("table_busy_since", since)
+        facts = self._ledger.facts
+        facts.tables, facts.newly_kept = self._stamps, None
+        self._ends.finish()
+        is_busy = self.waiting > self._ends.waiting
+        since = facts.table_busy_since = (facts.table_busy_since or time.time()) if is_busy else None
         if since and time.time() - since > _PATIENCE:
             warn(
                 f"Every run for {(time.time() - since) / 60:.0f} minutes has found a table still being written, "
                 "so its new rows are not scored. If it grows all the time, add --settle 0."
             )
 
-    def _spool_news(self, items: Items, met: set[str]) -> int:
+    def _spool_new_rows(self, items: Items, met: set[str]) -> int:
         names = items.ids.to_pylist()
         for name in names:
             if name in met:
@@ -116,18 +115,18 @@ class NewRows(Backlog):
                 )
             met.add(name)
         digests = _digests(items)
-        if self._all and (column := self._ledger.fact("newly_kept")):
+        if self._all and (column := self._ledger.facts.newly_kept):
             others = {name: cells for name, cells in items.kept.items() if name != column}
             self._ledger.fill_kept(names, _digests(replace(items, kept=others)), digests, items.kept_by_row())
         seen = self._ledger.seen(names)
         new = [at for at, name in enumerate(names) if self._all or seen.get(name) != (digests[at], None)]
         if new:
-            pickle.dump((_chosen(items, new), [digests[at] for at in new]), self._spool)
+            pickle.dump((items.take(new), [digests[at] for at in new]), self._spool)
         return len(new)
 
 
 def _named(items: Items) -> Items:
-    """A row with no id is invalid, and goes by its place."""
+    """Name each row that has no id, and so is invalid, by its place."""
     from mcdcli.arrow import text_array
 
     if not items.faults:
@@ -142,7 +141,7 @@ def _place(items: Items, at: int) -> str:
 
 
 def _status(name: str) -> os.stat_result | None:
-    """None for standard input and pipes, which are read in every run."""
+    """Return a file's status; None for standard input and pipes, which are read in every run."""
     status = None if name == "-" else os.stat(name)
     return status if status and stat.S_ISREG(status.st_mode) else None
 
@@ -153,7 +152,7 @@ def _stamps(inputs: list[str]) -> list[int] | None:
 
 
 def _digests(items: Items) -> list[bytes]:
-    """Of what the model is given and what is copied through: a change in any other column is no news."""
+    """Digest what the model is given and what is kept. A change in any other column does not count."""
     contents = list(items.x.contents())
     for at in sorted(items.faults):
         cause = _WHERE.sub("", items.faults[at].detail).encode(errors="backslashreplace")
@@ -162,23 +161,3 @@ def _digests(items: Items) -> list[bytes]:
         hashlib.sha256(content + repr(kept).encode()).digest()[:16]
         for content, kept in zip(contents, items.kept_by_row(), strict=True)
     ]
-
-
-def _chosen(items: Items, places: list[int]) -> Items:
-    import numpy as np
-
-    from mcdcli.arrow import from_numpy
-
-    chosen, read = np.array(places, np.intp), items.read
-    among_read = (np.cumsum(read) - 1)[chosen[read[chosen]]]
-    doubts = {to: items.doubts[at] for to, at in enumerate(among_read.tolist()) if at in items.doubts}
-    return Items(
-        items.ids.take(from_numpy(chosen)),
-        items.x[among_read],
-        {to: items.faults[at] for to, at in enumerate(places) if at in items.faults},
-        {to: items.notes[at] for to, at in enumerate(places) if at in items.notes},
-        {name: column.take(from_numpy(chosen)) for name, column in items.kept.items()},
-        digests=None if items.digests is None else items.digests[chosen],
-        cells=None if items.cells is None else items.cells[among_read],
-        doubts=doubts,
-    )

@@ -3,84 +3,96 @@
 Each step is noted in the ledger only after it is done, so a crash repeats a step and never skips one.
 """
 
+import math
 import os
 import shutil
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from mcdcli.errors import warn
 from mcdcli.outputs.atomic import replacing
 from mcdcli.outputs.permissions import limited_by
-from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, reading_state
+from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, WrittenOutput, reading_state
 from mcdcli.scoring.incremental.stamps import digest_of, stamp_of
+from mcdcli.scoring.record import RunRecord, output_fields, record_document
+from mcdcli.settings import Settings
 
 Announce: TypeAlias = Callable[[list[tuple[str, ...]]], None]  # takes each referral's ANNOUNCED cells
 ANNOUNCED = ("id", "prediction", "reason", "detail")
-_OF_THE_INPUT = (
-    "unreadable",
-    "invalid",
-    "quality",
-    "range",
-    "partial",
-)  # reasons that the model has no part in
+_INPUT_REASONS = ("unreadable", "invalid", "quality", "range", "partial")  # the model has no part in these
 
 
-def publish(ledger: Ledger, output: Path, format: str, only_referred: bool) -> None:
-    """Leaves the output untouched if it is as the ledger would write it."""
-    written = ledger.fact("output")
-    view = [format, only_referred]
-    if written and output.exists():
-        if not _is_as_written(ledger, output):
+def publish(ledger: Ledger, output: Path, format: str, settings: Settings) -> None:
+    """Write the output from the ledger, unless it already is as it would be written."""
+    facts, view = ledger.facts, [format, settings.only_referred]
+    if facts.output and output.exists():
+        if not _is_as_written(output, facts.output):
             _set_aside(output)
-        elif written.get("view") == view and not ledger.fact("unpublished"):
+        elif facts.output.get("view") == view and not facts.unpublished:
             return
     from mcdcli.outputs.writers import open_writer
-    from mcdcli.scoring.incremental.rendering import Rendering
+    from mcdcli.scoring.incremental.stored_rows import StoredRows
 
-    ledger.set_fact("output", None)  # until it is noted again, either version may be there
+    facts.output = None  # until it is noted again, either version may be there
     ledger.commit()
-    rendering = Rendering(ledger)
-    with open_writer(output, format, rendering.schema) as writer:
-        rendering.write(writer, only_referred)
+    rows = StoredRows(ledger)
+    fields = output_fields(rows.schema, rows.kept, settings) | {"figures": rows.figures}
+    with open_writer(
+        output, format, rows.schema, lambda: record_document(output_record(ledger, fields))
+    ) as writer:
+        rows.write(writer, settings.only_referred)
     stamp, digest = stamp_of(output.stat()), digest_of(str(output), ()).hex()
-    columns = {"columns": rendering.schema.names, "kept": rendering.kept}
-    ledger.set_fact("output", {"view": view, "stamp": stamp, "digest": digest} | columns)
-    ledger.set_fact("unpublished", None)
+    facts.output, facts.unpublished = (
+        WrittenOutput(view=view, stamp=stamp, digest=digest, record=fields),
+        False,
+    )
     ledger.commit()
+
+
+@reading_state()
+def output_record(ledger: Ledger, fields: dict[str, Any]) -> RunRecord:
+    """Return the record of an output's current rows. `fields` are those of `output_fields`."""
+    record, drift = ledger.record_in_force(), ledger.facts.drift
+    if record is None:
+        raise ValueError("an output with no record")
+    began = [each["since"] for each in drift.get("climbs", {}).values() if each["raised"]]
+    # What only the state needs is left out, since it names local folders.
+    record = RunRecord(record.basis, record.rule, record.readout, record.features, has_ids=True, **fields)
+    return replace(record, drift=bool(drift.get("warning")), drift_since=min(began, default=math.nan))
 
 
 def announce_referrals(ledger: Ledger, announce: Announce | None) -> None:
-    if not ledger.owes():
+    """Hand the pending rows to `announce`, and then mark them as settled."""
+    if not ledger.has_pending():
         return
     if announce:
-        from mcdcli.scoring.incremental.rendering import Rendering
+        from mcdcli.scoring.incremental.stored_rows import StoredRows
 
-        rendering = Rendering(ledger)
-        has_picks = "spot_check" in rendering.schema.names and "spot_check" not in rendering.kept
-        for rows in rendering.batches(owed_only=True):
+        stored = StoredRows(ledger)
+        has_spot_checks = "spot_check" in stored.schema.names and "spot_check" not in stored.kept
+        for rows in stored.batches(pending_only=True):
             lines = list(zip(*(map(_spelled, rows[name].to_pylist()) for name in ANNOUNCED), strict=True))
-            if has_picks:
+            if has_spot_checks:
                 lines = list(map(_blinded, lines, rows["spot_check"].to_pylist()))
             announce(lines)
-    # What a crashed run was to print stays owed until a run prints it.
+    # What a crashed run was to print stays pending until a run prints it.
     ledger.settle(TO_PRINT if announce else NEW)
     ledger.commit()
 
 
 def _blinded(line: tuple[str, ...], is_picked: bool | str | None) -> tuple[str, ...]:
-    """A spot check is graded blind, so its line neither gives the model's answer nor hints at it."""
+    """Leave the model's answer, and any hint of it, out of a spot check's line, since that is graded blind."""
     from mcdcli.cases import spot_checks
 
     if is_picked not in (True, "true"):
         return line
     id, _, reason, detail = line
-    return (
-        (id, "", reason, detail)
-        if reason in _OF_THE_INPUT
-        else (id, "", spot_checks.REASON, spot_checks.DETAIL)
-    )
+    if reason in _INPUT_REASONS:
+        return id, "", reason, detail
+    return id, "", spot_checks.REASON, spot_checks.DETAIL
 
 
 def _spelled(cell: str | float | None) -> str:
@@ -88,16 +100,17 @@ def _spelled(cell: str | float | None) -> str:
 
 
 @reading_state()
-def _is_as_written(ledger: Ledger, output: Path) -> bool:
-    written, stamp = ledger.fact("output"), stamp_of(output.stat())
+def _is_as_written(output: Path, written: WrittenOutput) -> bool:
+    """Tell whether the file still has its content, and if so note its present stamp."""
+    stamp = stamp_of(output.stat())
     if stamp != written["stamp"] and digest_of(str(output), ()).hex() != written["digest"]:
         return False
-    ledger.set_fact("output", written | {"stamp": stamp})
+    written["stamp"] = stamp
     return True
 
 
 def _set_aside(output: Path) -> None:
-    """Someone may have typed notes into it."""
+    """Keep a copy of an edited output, since someone may have typed notes into it."""
     real = Path(os.path.realpath(output))
     when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     aside = real.with_name(f"{real.stem}.edited-{when}{real.suffix}")

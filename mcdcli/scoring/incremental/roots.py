@@ -10,27 +10,27 @@ from typing import Any
 
 from mcdcli.inputs.ids import id_of
 from mcdcli.records import InputFile
+from mcdcli.scoring.incremental.compatibility import spellings
 from mcdcli.scoring.incremental.ledger import reading_state
-from mcdcli.scoring.incremental.setup import spellings
 from mcdcli.scoring.request import Request
 
 
 class Roots:
+    """The input folders that runs have seen, oldest first, each with the prefix of its ids."""
+
     @reading_state()
     def __init__(self, known: list[dict[str, Any]], request: Request) -> None:
-        self.known = [
-            {name: root[name] for name in ("spellings", "prefix")} for root in known
-        ]  # oldest first
+        self.known = [{name: root[name] for name in ("spellings", "prefix")} for root in known]
         self._request = request
         self._prefixes: dict[str, str] = {}
 
     def file(self, name: str) -> InputFile:
-        """A file that was named directly."""
+        """Give an id to a file that was named directly."""
         folder, base = os.path.split(name)
         return InputFile(self._prefix(folder or ".", alone=False) + id_of(base), name)
 
     def rename(self, folder: str, files: Iterable[InputFile]) -> Iterator[InputFile]:
-        """`files` come with ids relative to `folder`."""
+        """Give lasting ids to files whose ids are relative to `folder`."""
         prefix = self._prefix(folder, alone=len(set(self._request.inputs)) == 1)
         real = os.path.realpath(folder)
         inner = [
@@ -63,13 +63,11 @@ class Roots:
 
 
 def _below(outer: str, inner: str) -> str:
-    """The way from a folder to one inside it, ending in a slash; empty if it is not inside."""
+    """Return the path from a folder to one inside it, ending in a slash; empty if it is not inside."""
     start = os.path.join(outer, "")
-    return (
-        id_of(inner[len(start) :].replace(os.sep, "/")) + "/"
-        if inner.startswith(start) and inner != start
-        else ""
-    )
+    if inner == start or not inner.startswith(start):
+        return ""
+    return id_of(inner[len(start) :].replace(os.sep, "/")) + "/"
 
 
 def _renamed(name: str, prefix: str, inner: list[tuple[str, str]]) -> str:

@@ -11,19 +11,19 @@ _ODD = 0x9E3779B97F4A7C15
 
 
 def stamp_of(status: os.stat_result) -> int:
-    """63 bits that change with the file. The change time catches copies that keep size and date."""
+    """Return 63 bits that change with the file. The change time catches copies that keep size and date."""
     return ((status.st_size * _ODD + status.st_mtime_ns) * _ODD + status.st_ctime_ns) % (2**63 - 25)
 
 
 def is_young(status: os.stat_result, settle: float) -> bool:
-    """A date in the future, from a camera's wrong clock, must not make a file wait for ever."""
+    """Tell whether a file was just written. A future date, from a wrong clock, must not make it wait for ever."""
     now = time.time()
     written = status.st_mtime if status.st_mtime < now + settle else status.st_ctime
     return abs(now - written) < settle
 
 
 def digest_of(path: str, kept: tuple[str, ...]) -> bytes:
-    """Of the file and the cells that go with it; empty if it cannot be read."""
+    """Digest a file and the cells that go with it; empty if it cannot be read."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return b""
@@ -42,6 +42,6 @@ def digest_of_item(file: InputFile) -> bytes:
 
 
 def cells_of(file: InputFile) -> tuple[str, ...]:
-    """What its row adds to a file: the cells that are kept, and what the model's other inputs get."""
+    """Return what its row adds to a file: the kept cells, and digests of what the model's other inputs get."""
     fed = () if file.row is None else (hashlib.sha256(each).hexdigest() for each in file.row.x.contents())
     return (*file.kept, *fed)

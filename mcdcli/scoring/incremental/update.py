@@ -1,5 +1,6 @@
 """`mcdcli score --incremental`. With nothing new it imports no model runtime."""
 
+import json
 import os
 import tempfile
 import time
@@ -18,15 +19,17 @@ from mcdcli.outputs.permissions import note_read, restrict, warn_of_fewer_reader
 from mcdcli.records import STRING, InputSpec, OnProgress
 from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.carried_counts import CarriedCounts
+from mcdcli.scoring.incremental.compatibility import differences, refusal, requested_basis, requested_record
 from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, open_ledger, reading_state
 from mcdcli.scoring.incremental.new_files import NewFiles
 from mcdcli.scoring.incremental.new_rows import NewRows
 from mcdcli.scoring.incremental.publishing import Announce, announce_referrals, publish
-from mcdcli.scoring.incremental.setup import Setup, differences, refusal, setup_of, stored_setup
 from mcdcli.scoring.incremental.stored_settings import with_stored_settings
+from mcdcli.scoring.record import RunRecord
 from mcdcli.scoring.request import DEFAULT_SETTLE, Request, refuse_empty_selection
 from mcdcli.scoring.tally import Tally, counted
-from mcdcli.settings.values import AUTO, suggestion
+from mcdcli.settings.values import suggestion
+from mcdcli.tasks import Task
 
 if TYPE_CHECKING:
     from mcdcli.outputs.writers import OpenWriter
@@ -35,7 +38,8 @@ if TYPE_CHECKING:
 _COMMIT_SECONDS = 1.0
 _SPOOL_BYTES = 16 << 20  # new rows beyond this wait in a temporary file
 
-# Takes what it gave in the last run, and whether this run's warnings reach those who read the referrals.
+# The drift test. It takes what it returned in the last run, and whether this run's warnings reach
+# those who read the referrals.
 Watch: TypeAlias = Callable[[Any, bool], Any]
 
 
@@ -47,8 +51,8 @@ def update(
     open_rows: "OpenWriter | None" = None,
     announce: Announce | None = None,
 ) -> None:
-    """`open_rows` gets all the rows of the output, old and new."""
-    options, only_referred = request.options, request.settings.only_referred
+    """Score what is new, and bring the output up to date. `open_rows` gets all its rows, old and new."""
+    options = request.options
     output, state = options.output, options.state
     assert output is not None and state is not None
     if isinstance(request.inputs[0], InMemory):
@@ -63,62 +67,37 @@ def update(
     if output.exists() and not state.exists():
         raise _stateless(output)
     with open_ledger(state) as ledger, tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-        if output.exists() and not ledger.setups():
+        if output.exists() and not ledger.records():
             raise _stateless(output)
-        request = _with_its_own_passes(with_stored_settings(request, ledger), ledger)
-        # Once someone reads the printed referrals, a run by hand must leave its own for them.
-        ledger.set_fact("printing", bool(announce) or ledger.fact("printing"))
-        if announce:
-            ledger.set_fact("print_class", list(options.print_class) or None)
-        run = _Update(request, ledger, tally, TO_PRINT if ledger.fact("printing") else NEW)
+        request, facts = with_stored_settings(request, ledger), ledger.facts
+        if announce:  # once someone reads the printed referrals, a run by hand must leave its own for them
+            facts.printing, facts.print_class = True, list(options.print_class)
+        run = _Update(request, ledger, tally)
         run.reconcile(options.rescore)
         carried = CarriedCounts(ledger, tally, request.settings)
         backlog = run.find_backlog(DEFAULT_SETTLE if options.settle is None else options.settle, spool)
         if backlog.count:
             run.score(backlog, progress, carried)
-        tally.is_news = not ledger.fact("rescoring")
+        tally.is_new = not facts.rescoring
         with reading_state():
-            ledger.set_fact(
-                "drift", watch(ledger.fact("drift"), bool(announce) or not ledger.fact("printing"))
-            )
+            facts.drift = watch(facts.drift, bool(announce) or not facts.printing)
         carried.mark_watched()
         run.finish(backlog)
-        if ledger.setups():
+        if ledger.records():
             if not output.exists():
                 note_read(state)  # its mode remembers the inputs of earlier runs
-            publish(ledger, output, format, only_referred)
+            publish(ledger, output, format, request.settings)
             announce_referrals(ledger, announce)
-            ledger.set_fact("rescoring", None)
+            facts.rescoring = False
         tally.give_warnings()
         carried.mark_told()
         ledger.commit()
         if open_rows:
-            from mcdcli.scoring.incremental.rendering import Rendering
+            from mcdcli.scoring.incremental.stored_rows import StoredRows
 
-            rendering = Rendering(ledger)
-            with open_rows(request.settings, rendering.schema) as writer:
-                rendering.write(writer, only_referred)
-
-
-@reading_state()
-def _kind_so_far(ledger: Ledger) -> str | None:
-    setups = ledger.setups()
-    return setups[max(setups)]["basis"].get("kind") if setups else None
-
-
-@reading_state()
-def _with_its_own_passes(request: Request, ledger: Ledger) -> Request:
-    """What -T auto came to stays until --rescore, whatever a later version would choose."""
-    if request.settings.passes != AUTO or not (outcome := ledger.fact("auto")):
-        return request
-    settled = replace(request, settings=replace(request.settings, **outcome))
-    if not request.options.rescore:
-        return settled
-    # Only the same command goes on with a rescoring that was cut short.
-    setups = ledger.setups()
-    setup = stored_setup(setups[max(setups)])
-    goes_on = ledger.fact("rescoring") and not differences(setup, setup_of(settled, setup.basis["kind"]))
-    return settled if goes_on else request
+            rows = StoredRows(ledger)
+            with open_rows(request.settings, rows.schema) as writer:
+                rows.write(writer, request.settings.only_referred)
 
 
 def _stateless(output: Path) -> UsageError:
@@ -129,54 +108,49 @@ def _stateless(output: Path) -> UsageError:
 
 
 class _Update:
-    """Nothing is committed until the model and the inputs have been accepted."""
+    """The steps of one run. Nothing is committed until the model and the inputs have been accepted."""
 
-    def __init__(self, request: Request, ledger: Ledger, tally: Tally, owed: int) -> None:
-        self._request, self._ledger, self._tally, self._owed = request, ledger, tally, owed
-        self._kind = input_kind(
-            request.inputs, request.settings, _kind_so_far(ledger), request.options.rescore
-        )
-        self._wanted = setup_of(request, self._kind.name)
-        setups = ledger.setups()
-        self._number = max(setups, default=0)
-        self._setup = stored_setup(setups[self._number]) if setups else None  # None: a new one is to begin
-        self._classes: list[str] = ledger.fact("print_class") or []
+    def __init__(self, request: Request, ledger: Ledger, tally: Tally) -> None:
+        self._request, self._ledger, self._facts, self._tally = request, ledger, ledger.facts, tally
+        self._pending = TO_PRINT if self._facts.printing else NEW
+        records = ledger.records()
+        self._number = max(records, default=0)
+        self._record = records.get(self._number)  # None: a new one is to begin
+        kind_so_far = self._record.basis.get("kind") if self._record else None
+        self._kind = input_kind(request.inputs, request.settings, kind_so_far, request.options.rescore)
+        self._basis = requested_basis(request, self._kind.name)
+        self._classes = self._facts.print_class
 
     def reconcile(self, rescore: bool) -> None:
-        """Hold this run against the setup in force."""
-        policy, basis = self._request.settings.policy, self._wanted.basis
-        if policy and [list(policy.model_hashes), policy.mask_version] != [
-            basis["models"],
-            basis["mask_version"],
-        ]:
+        """Compare this run with the record in force: refuse it, begin a rescoring, or apply its rule."""
+        policy, facts, record = self._request.settings.policy, self._facts, self._record
+        made_for = (self._basis["models"], self._basis["mask_version"])
+        if policy and (list(policy.model_hashes), policy.mask_version) != made_for:
             _ = self._pipeline  # refuses it
-        groups = list(policy.groups) if policy and policy.groups else None
-        has_other_groups = groups != self._ledger.fact("groups")
-        self._ledger.set_fact("groups", groups)
-        if self._setup is None:
+        groups = list(policy.groups) if policy else []
+        has_other_groups, facts.groups = groups != facts.groups, groups
+        if record is None:
             return
-        found = differences(self._setup, self._wanted)
+        wanted = requested_record(self._request, self._basis, record.readout)
+        found = differences(record, wanted)
         if found and not rescore:
             raise refusal(found, self._request)
-        # The same command after a crash goes on where it was.
-        if found or (rescore and not self._ledger.fact("rescoring")):
+        if found or (rescore and not facts.rescoring):  # the same command after a crash goes on where it was
             self._ledger.forget_seen()
-            for name, value in (("tables", None), ("rescoring", True), ("unpublished", True)):
-                self._ledger.set_fact(name, value)
+            facts.tables, facts.rescoring, facts.unpublished = None, True, True
         if found:
-            self._setup = None
+            self._record = None
             return
-        self._check_classes(self._setup)
-        refuse_empty_selection(self._setup.meaning().name, self._request.settings)
-        if has_other_groups or self._setup.rule != self._wanted.rule:
-            if has_other_groups or self._setup.rule.get("input_checks") != self._wanted.rule.get(
-                "input_checks"
-            ):
-                self._examine_again()
-            self._reflag(replace(self._setup, rule=self._wanted.rule))
+        self._check_classes(record.readout)
+        refuse_empty_selection(record.readout, self._request.settings)
+        if has_other_groups or record.rule.get("input_checks") != wanted.rule.get("input_checks"):
+            self._check_inputs_again()
+        if has_other_groups or record.rule != wanted.rule:
+            self._apply_rule(replace(record, rule=wanted.rule))
 
     def find_backlog(self, settle: float, spool: IO[bytes], known_too: bool = False) -> Backlog:
-        specs = self._setup.input_specs() if self._setup else ()
+        """Return the items that are new or changed, or with `known_too` all of them."""
+        specs = self._record.input_specs if self._record else ()
         inputs, settings = self._request.inputs, self._request.settings
         kind = settled_kind(
             self._kind, lambda: Opening(inputs, specs or self._pipeline.model.specs, settings)
@@ -185,23 +159,24 @@ class _Update:
             request = self._request
             if settings.image_column:  # its row may feed further inputs, by the columns of earlier runs
                 specs = self._specs_to_read_by()
-                features = (
-                    tuple(self._setup.features) if self._setup and len(specs) > 1 else settings.features
-                )
-                request = replace(request, settings=replace(settings, features=features))
+                if self._record and len(specs) > 1:
+                    request = replace(
+                        request, settings=replace(settings, features=tuple(self._record.features))
+                    )
             return NewFiles(kind, request, self._ledger, specs, settle, known_too)
         rows = NewRows(kind, self._request, self._ledger, settle, spool, known_too)
-        if rows.may_have_news():
-            rows.read(self._specs_to_read_by(), self._setup.features if self._setup else [])
+        if rows.may_have_changed():
+            rows.read(self._specs_to_read_by(), self._record.features if self._record else [])
         return rows
 
     def score(self, backlog: Backlog, progress: OnProgress | None, carried: CarriedCounts) -> None:
-        from mcdcli.scoring.incremental.packing import entries_of
-        from mcdcli.scoring.incremental.rendering import restored, standing_of
+        """Score the backlog into the ledger, and commit about once a second."""
+        from mcdcli.scoring.incremental.entries import entries_of
+        from mcdcli.scoring.incremental.stored_rows import referred_and_of_class, restored
         from mcdcli.scoring.rows import counts_of
-        from mcdcli.scoring.workers import open_remote
+        from mcdcli.scoring.run import open_remote
 
-        ledger, tally, setup, committed = self._ledger, self._tally, self._begin(backlog), time.monotonic()
+        ledger, tally, record, committed = self._ledger, self._tally, self._begin(backlog), time.monotonic()
         with (
             open_remote(self._request, backlog.shapes) as remote,
             closing(self._pipeline.run(backlog, entries_of, progress, remote)) as results,
@@ -209,27 +184,27 @@ class _Update:
             for unplaced, outside in results:
                 if not (entries := backlog.placed(unplaced)):
                     continue
-                items, verdict = restored(entries, setup)
-                standing = standing_of(items, verdict, setup.settings, self._classes)
+                items, verdict = restored(entries, record)
+                verdicts = referred_and_of_class(items, verdict, record.settings, self._classes)
                 entries = [
                     entry._replace(referred=referred, of_class=of_class)
-                    for entry, (referred, of_class) in zip(entries, standing, strict=True)
+                    for entry, (referred, of_class) in zip(entries, verdicts, strict=True)
                 ]
                 self._restrict_files()
-                ledger.add(entries, self._number, int(time.time()), self._owed)
-                ledger.set_fact("unpublished", True)
-                tally.add(counts_of(items, verdict, setup.settings, outside))
+                ledger.add(entries, self._number, int(time.time()), self._pending)
+                self._facts.unpublished = True
+                tally.add(counts_of(items, verdict, record.settings, outside))
                 if time.monotonic() - committed >= _COMMIT_SECONDS:
                     carried.save()
                     ledger.commit()
                     committed = time.monotonic()
         tally.notes += self._pipeline.model.bind(backlog.shapes).notes
-        tally.saturated_before = ledger.fact("saturated") or 0
+        tally.saturated_before = self._facts.saturated
         goes_on = tally.saturated == tally.scored and not tally.saturation_warning()
-        ledger.set_fact("saturated", (goes_on and tally.saturated_before + tally.saturated) or None)
+        self._facts.saturated = tally.saturated_before + tally.saturated if goes_on else 0
 
     def finish(self, backlog: Backlog) -> None:
-        if self._setup is None and self._number:  # --rescore found nothing to score
+        if self._record is None and self._number:  # --rescore found nothing to score
             if isinstance(backlog, NewRows) and backlog.waiting:
                 raise UsageError("The table is still being written; run --rescore later, or add --settle 0.")
             self._begin(backlog)
@@ -245,8 +220,8 @@ class _Update:
         self._ledger.commit()
 
     def _specs_to_read_by(self) -> tuple[InputSpec, ...]:
-        """The stored ones spare loading the model, but lack the words that a graph of strings knows."""
-        specs = self._setup.input_specs() if self._setup else ()
+        """Return the stored specs, which spare loading the model, unless they lack a text graph's vocabulary."""
+        specs = self._record.input_specs if self._record else ()
         return specs if specs and all(each.dtype != STRING for each in specs) else self._pipeline.model.specs
 
     def _restrict_files(self) -> None:
@@ -259,51 +234,60 @@ class _Update:
 
     @cached_property
     def _pipeline(self) -> "Pipeline":
-        from mcdcli.scoring.workers import load_pipeline
+        from mcdcli.scoring.run import load_pipeline
 
         return load_pipeline(self._request)
 
-    def _begin(self, backlog: Backlog) -> Setup:
-        """Load the model, and record the setup or hold the recorded one against it."""
-        from mcdcli.scoring.incremental.packing import layout_of
+    def _begin(self, backlog: Backlog) -> RunRecord:
+        """Load the model, and return the record for new results: the one in force if it still fits."""
+        from mcdcli.scoring.incremental.entries import layout_of
 
-        model = self._pipeline.model
+        request, model, basis = self._request, self._pipeline.model, self._basis
         backlog.bind(model.specs)
         nothing = self._pipeline.nothing(backlog.shapes)
         rule = nothing.verdict.rule
-        loaded = self._wanted.completed(model.specs, rule.readout, layout_of(nothing), list(backlog.features))
-        loaded = replace(loaded, of_rows=isinstance(backlog, NewRows))
         if outcome := model.bind(backlog.shapes).outcome:
-            settled = replace(self._request, settings=replace(self._request.settings, **outcome))
-            loaded = replace(loaded, basis=setup_of(settled, loaded.basis["kind"]).basis)
-        if list(model.hashes) != loaded.basis["models"]:
-            raise UsageError(f"{self._request.model} changed while it was being loaded; run again.")
-        if self._setup is None:  # an output keeps the rule that it began with
+            basis = requested_basis(
+                replace(request, settings=replace(request.settings, **outcome)), basis["kind"]
+            )
+        if list(model.hashes) != basis["models"]:
+            raise UsageError(f"{request.model} changed while it was being loaded; run again.")
+        loaded = replace(
+            requested_record(request, basis, rule.readout),
+            features=list(backlog.features),
+            spec=[asdict(replace(each, lexicons=())) for each in model.specs],
+            layout=layout_of(nothing),
+            of_rows=isinstance(backlog, NewRows),
+        )
+        loaded = RunRecord.from_stored(
+            json.loads(json.dumps(loaded.stored()))
+        )  # as the ledger will give it back
+        if self._record is None:  # an output keeps the rule that it began with
             self._pipeline.check_rule(backlog.shapes)
-        self._tally.note_rule(rule, self._request.settings, is_first=self._setup is None)
-        self._check_classes(loaded)
-        found = differences(self._setup, loaded) if self._setup else []
-        if found and not self._ledger.fact("rescoring"):
-            raise refusal(found, self._request)
-        if found or self._setup is None:
-            self._number, self._setup = self._number + 1, loaded
-            self._ledger.save_setup(self._number, asdict(loaded))
-            self._ledger.set_fact("auto", outcome or None)
-        return self._setup
+        self._tally.note_rule(rule, request.settings, is_first=self._record is None)
+        self._check_classes(loaded.readout)
+        found = differences(self._record, loaded) if self._record else []
+        if found and not self._facts.rescoring:
+            raise refusal(found, request)
+        if found or self._record is None:
+            self._number, self._record = self._number + 1, loaded
+            self._ledger.save_record(self._number, loaded)
+            self._facts.auto = dict(outcome)
+        return self._record
 
-    def _check_classes(self, setup: Setup) -> None:
-        readout = setup.meaning()
-        names = readout.names + readout.predictions * bool(readout.positive)
+    def _check_classes(self, readout: Task) -> None:
+        """Refuse a --print-class that names no class, and turn positions into names."""
+        names = readout.names + readout.predictions if readout.positive else readout.names
         for name in map(readout.name_at, self._request.options.print_class):
-            if readout.name == "regression":
+            if not readout.predicts_classes:
                 raise UsageError("--print-class names classes, and regression has none; remove it.")
             if name not in names:
                 known = ", ".join(names) if len(names) <= 12 else f"{suggestion(name, names)} and others"
                 raise UsageError(f"--print-class names {name!r}, but the classes are {known}.")
-        self._classes = list(map(readout.name_at, self._ledger.fact("print_class") or []))
+        self._classes = list(map(readout.name_at, self._facts.print_class))
 
-    def _examine_again(self) -> None:
-        from mcdcli.scoring.incremental.examining import examine_again
+    def _check_inputs_again(self) -> None:
+        from mcdcli.scoring.incremental.rule_changes import check_inputs_again
 
         if not all(os.path.isfile(name) or os.path.isdir(name) for name in map(str, self._request.inputs)):
             warn(
@@ -313,16 +297,16 @@ class _Update:
         with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
             known = self.find_backlog(0, spool, known_too=True)
             known.bind(self._specs_to_read_by())
-            examine_again(known, self._ledger, self._number, self._request.settings)
+            check_inputs_again(known, self._ledger, self._number, self._request.settings)
 
-    def _reflag(self, setup: Setup) -> None:
-        from mcdcli.scoring.incremental.rendering import turned_verdicts
+    def _apply_rule(self, record: RunRecord) -> None:
+        from mcdcli.scoring.incremental.rule_changes import changed_verdicts
 
-        turned = turned_verdicts(self._ledger, self._number, setup, self._classes)
-        self._ledger.reflag(turned, self._owed)
-        self._ledger.save_setup(self._number, asdict(setup))
-        self._ledger.set_fact("unpublished", True)
-        self._setup, more = setup, sum(referred for _, referred, _ in turned)
+        changed = changed_verdicts(self._ledger, self._number, record, self._classes)
+        self._ledger.set_verdicts(changed, self._pending)
+        self._ledger.save_record(self._number, record)
+        self._record, self._facts.unpublished = record, True
+        more = sum(referred for _, referred, _ in changed)
         self._tally.notes.append(
-            f"The rule changed: {counted(more, 'more row')} referred, {len(turned) - more:,} no longer."
+            f"The rule changed: {counted(more, 'more row')} referred, {len(changed) - more:,} no longer."
         )

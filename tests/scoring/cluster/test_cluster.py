@@ -12,7 +12,7 @@ from PIL import Image
 import mcdcli
 from mcdcli.inputs.images import kind
 from mcdcli.inputs.images.source import ImageSource
-from mcdcli.scoring.cluster import connection, driver, roster
+from mcdcli.scoring.cluster import connection, driver, worker_health
 from tests.scenes import (
     CANCER,
     DIGITS,
@@ -189,7 +189,7 @@ def test_losing_a_worker_then_all_then_the_scheduler(cli, machines, monkeypatch)
     cluster.add_workers("one", "two")
     put_digits("in", [f"{number:03}.png" for number in range(400)])
     arguments = [DIGITS, "in"]
-    monkeypatch.setattr(roster, "LOOK_SECONDS", 0.2)
+    monkeypatch.setattr(worker_health, "POLL_SECONDS", 0.2)
 
     def kill_a_worker_that_holds_shards():
         def held(dask_scheduler):  # one question, since a shard may finish between two
@@ -206,7 +206,7 @@ def test_losing_a_worker_then_all_then_the_scheduler(cli, machines, monkeypatch)
 
     arguments += ["--scheduler", cluster.address, "-o", "r.csv"]
     with monkeypatch.context() as patch:
-        patch.setattr(roster, "WORKER_SECONDS", 0.5)
+        patch.setattr(worker_health, "WORKER_SECONDS", 0.5)
         after_first_result(patch, lambda: cluster.kill("two"))
         for _ in ("they go in mid-run", "there are none from the start"):
             result = cli("score", *arguments)

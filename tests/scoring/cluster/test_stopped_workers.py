@@ -9,7 +9,7 @@ import cloudpickle
 import pytest
 
 from mcdcli.inputs.images import kind
-from mcdcli.scoring.cluster import connection, roster
+from mcdcli.scoring.cluster import connection, worker_health
 from tests.scenes import DIGITS, assert_same_rows, put_digits, rows_of, wait_for
 from tests.scoring.cluster.test_cluster import after_first_result
 
@@ -29,8 +29,8 @@ def impatient(tmp_path, monkeypatch, cluster):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(kind, "_MOST_IMAGES", 4)
     monkeypatch.setattr(connection, "_FAREWELL_SECONDS", 0.3)
-    for name, seconds in {"LOOK": 0.2, "SILENT": SILENCE, "WORKER": 0.5}.items():
-        monkeypatch.setattr(roster, f"{name}_SECONDS", seconds)
+    for name, seconds in {"POLL": 0.2, "SILENT": SILENCE, "WORKER": 0.5}.items():
+        monkeypatch.setattr(worker_health, f"{name}_SECONDS", seconds)
     put_digits("in", [f"{number:03}.png" for number in range(120)])
     yield
     for name in ("one", "two"):
@@ -82,7 +82,7 @@ def stop_when_loaded(cluster, monkeypatch, names, holding=lambda address: True):
         for name in names:
             cluster.signal(name, signal.SIGSTOP)
 
-    monkeypatch.setattr(roster, "LOADING_SECONDS", 2)
+    monkeypatch.setattr(worker_health, "LOADING_SECONDS", 2)
     after_first_result(monkeypatch, stop)
 
 
@@ -93,14 +93,19 @@ def test_a_stopped_workers_shards_go_elsewhere_even_those_it_finished(cli, clust
 
 
 def test_a_worker_that_was_stopped_before_the_run(cli, cluster, monkeypatch):
-    monkeypatch.setattr(roster, "LOADING_SECONDS", 2)
+    monkeypatch.setattr(worker_health, "LOADING_SECONDS", 2)
     cluster.signal("two", signal.SIGSTOP)
     (warning,) = warnings_of_a_whole_run(cli, cluster)
     assert warning.startswith(f"warning: The worker two ({cluster.workers()['two']}) has been silent for")
 
 
 def test_a_worker_that_resumes_is_used_again_and_repeats_no_row(cli, cluster, monkeypatch):
-    address, heard, call, delivering = cluster.workers()["one"], roster.Roster.heard, roster.Roster.call, []
+    address, heard, call, delivering = (
+        cluster.workers()["one"],
+        worker_health.WorkerHealth.note_reply,
+        worker_health.WorkerHealth.poll,
+        [],
+    )
 
     def calling(self, *given):
         call(self, *given)
@@ -116,8 +121,8 @@ def test_a_worker_that_resumes_is_used_again_and_repeats_no_row(cli, cluster, mo
             delivering.append(worker)
         heard(self, worker, seconds)
 
-    monkeypatch.setattr(roster.Roster, "call", calling)
-    monkeypatch.setattr(roster.Roster, "heard", hearing)
+    monkeypatch.setattr(worker_health.WorkerHealth, "poll", calling)
+    monkeypatch.setattr(worker_health.WorkerHealth, "note_reply", hearing)
     stop_when_loaded(cluster, monkeypatch, ["one"])
     assert len(warnings_of_a_whole_run(cli, cluster)) == 1
     assert address in delivering[-12:]
@@ -136,23 +141,23 @@ def test_with_no_other_worker_the_run_ends_and_names_them(cli, cluster, monkeypa
 
 
 def test_a_shard_that_hangs_on_a_live_worker_goes_elsewhere(cli, cluster, monkeypatch):
-    monkeypatch.setattr(roster, "SHARD_SECONDS", 1)
-    monkeypatch.setattr(roster, "LOADING_SECONDS", 0.2)
-    monkeypatch.setattr(roster, "_SLOWDOWN", 2)
-    monkeypatch.setattr(roster, "SILENT_SECONDS", 30)
+    monkeypatch.setattr(worker_health, "SHARD_SECONDS", 1)
+    monkeypatch.setattr(worker_health, "LOADING_SECONDS", 0.2)
+    monkeypatch.setattr(worker_health, "_SLOWDOWN", 2)
+    monkeypatch.setattr(worker_health, "SILENT_SECONDS", 30)
     cluster.client.run(hamper, "work", 60, workers=[cluster.workers()["one"]])
     (warning,) = warnings_of_a_whole_run(cli, cluster)
     assert "The worker one" in warning and "on one shard" in warning
 
 
 def test_a_shard_that_outlasts_the_silence_is_no_stopped_worker(cli, cluster, monkeypatch):
-    monkeypatch.setattr(roster, "LOADING_SECONDS", 0.5)
-    monkeypatch.setattr(roster, "SHARD_SECONDS", 1)  # and where all shards are heavy, none is late
+    monkeypatch.setattr(worker_health, "LOADING_SECONDS", 0.5)
+    monkeypatch.setattr(worker_health, "SHARD_SECONDS", 1)  # and where all shards are heavy, none is late
     cluster.client.run(hamper, "work", SILENCE + 3)
     assert warnings_of_a_whole_run(cli, cluster) == []
 
 
 def test_a_load_that_stalls_the_heartbeat_is_no_stopped_worker(cli, cluster, monkeypatch):
-    monkeypatch.setattr(roster, "SHARD_SECONDS", 1)
+    monkeypatch.setattr(worker_health, "SHARD_SECONDS", 1)
     cluster.client.run(hamper, "nothing", SILENCE + 3, True, workers=[cluster.workers()["one"]])
     assert warnings_of_a_whole_run(cli, cluster) == []

@@ -12,8 +12,8 @@ from itertools import count
 import onnxruntime  # noqa: F401
 
 import mcdcli.inputs.images.source
-import mcdcli.scoring.incremental.packing
-import mcdcli.scoring.incremental.rendering
+import mcdcli.scoring.incremental.entries
+import mcdcli.scoring.incremental.stored_rows
 import mcdcli.scoring.run  # noqa: F401
 from mcdcli.cli import app, score
 from mcdcli.scoring.incremental import ledger, update

@@ -1,4 +1,4 @@
-"""Stored results as rows of the output, by the same code that a plain run uses."""
+"""Stored results as rows of the output, made by the same code that a plain run uses."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -13,9 +13,9 @@ from mcdcli.outputs.writers import Writer
 from mcdcli.records import Fault, Finding, Items, Tensors
 from mcdcli.sampling.figures import claimable_names
 from mcdcli.sampling.referral import Verdict
-from mcdcli.scoring.incremental.ledger import Entry, Ledger, Stored, reading_state
-from mcdcli.scoring.incremental.packing import unpack
-from mcdcli.scoring.incremental.setup import Setup, stored_setup
+from mcdcli.scoring.incremental.entries import unpack
+from mcdcli.scoring.incremental.ledger import Entry, Ledger, StoredResult, reading_state
+from mcdcli.scoring.record import RunRecord, float_columns
 from mcdcli.scoring.rows import cases_of, kept_columns, referred_only, result_rows, spot_checked
 from mcdcli.settings import Settings
 
@@ -23,9 +23,9 @@ _ROWS_AT_A_TIME = 4096
 
 
 @reading_state()
-def restored(results: Sequence[Stored | Entry], setup: Setup) -> tuple[Items, Verdict]:
-    """Results of one setup, judged by its rule. The items have no `x`."""
-    settings = setup.settings
+def restored(results: Sequence[StoredResult | Entry], record: RunRecord) -> tuple[Items, Verdict]:
+    """Return stored results as items with no `x`, and the verdict of their record's rule on them."""
+    settings = record.settings
     faults, notes = {}, {}
     for at, result in enumerate(results):
         if result.fault:
@@ -35,19 +35,19 @@ def restored(results: Sequence[Stored | Entry], setup: Setup) -> tuple[Items, Ve
     cells = [json.loads(result.kept) for result in results if result.kept]
     kept = {name: text_array(row[at] or "" for row in cells) for at, name in enumerate(settings.carried)}
     items = Items(text_array(result.id for result in results), Tensors({}), faults, notes, kept)
-    if setup.of_rows:
+    if record.of_rows:
         digests = np.array([result.row_digest or 0 for result in results], np.int64)
         items = replace(items, digests=digests.view(np.uint64))
-    figures = unpack([result.figures for result in results if result.figures], setup.layout)
+    figures = unpack([result.figures for result in results if result.figures], record.layout)
     findings = [r.finding and Finding(*json.loads(r.finding)) for r in results if r.figures]
     figures = replace(figures, findings=np.fromiter(findings, object, len(findings)))
-    return items, Verdict(rule_of(setup.meaning(), settings), figures)
+    return items, Verdict(rule_of(record.readout, settings), figures)
 
 
-def standing_of(
+def referred_and_of_class(
     items: Items, verdict: Verdict, settings: Settings, classes: Sequence[str]
 ) -> list[tuple[bool, bool]]:
-    """For each item: whether its row is referred, and whether it is predicted as one of `classes`."""
+    """Tell for each item whether its row is referred, and whether it is predicted as one of `classes`."""
     referred, of_class = ~items.read, np.zeros(len(items), bool)
     referred[items.read] = verdict.referred
     if (picked := spot_checked(items, cases_of(items, settings), settings)) is not None:
@@ -58,30 +58,21 @@ def standing_of(
     return list(zip(referred.tolist(), of_class.tolist(), strict=True))
 
 
-def turned_verdicts(
-    ledger: Ledger, number: int, setup: Setup, classes: Sequence[str]
-) -> list[tuple[int, bool, bool]]:
-    """The rows of a setup that its rule now judges otherwise than the ledger says, with their standing."""
-    restored([], setup)  # a rule that does not suit the task is refused even with no rows
-    turned = []
-    for results in ledger.results(_ROWS_AT_A_TIME):
-        judged = [result for result in results if result.setup == number and not result.fault]
-        standing = standing_of(*restored(judged, setup), setup.settings, classes)
-        turned += [(r.number, *now) for r, now in zip(judged, standing, strict=True) if now[0] != r.referred]
-    return turned
-
-
-class Rendering:
-    """Rows from before a `--rescore` may have other columns: the output has them all."""
+class StoredRows:
+    """The ledger's results as rows. Those from before a `--rescore` may have other columns, and all are shown."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._setups = {number: stored_setup(described) for number, described in ledger.setups().items()}
+        self._records = ledger.records()
         types: dict[str, pa.DataType] = {}
         self.kept: list[str] = []
-        for setup in reversed(self._setups.values()):
-            schema = result_rows(*restored([], setup), setup.settings).schema
-            self.kept += [name for name in kept_columns(schema, setup.settings) if name not in types]
+        self.figures: list[
+            str
+        ] = []  # floats in the newest rows that have them; older rows may make them text
+        for record in reversed(self._records.values()):
+            schema = result_rows(*restored([], record), record.settings).schema
+            self.kept += [name for name in kept_columns(schema, record.settings) if name not in types]
+            self.figures += [name for name in float_columns(schema) if name not in types]
             for field in schema:
                 agreed = types.get(field.name, field.type) == field.type
                 types[field.name] = field.type if agreed else pa.string()
@@ -92,8 +83,8 @@ class Rendering:
         for rows in self.batches():
             writer.write(referred_only(rows) if only_referred else rows)
 
-    def batches(self, owed_only: bool = False) -> Iterator[pa.RecordBatch]:
-        for results in self._ledger.results(_ROWS_AT_A_TIME, owed_only):
+    def batches(self, pending_only: bool = False) -> Iterator[pa.RecordBatch]:
+        for results in self._ledger.results(_ROWS_AT_A_TIME, pending_only):
             numbers = np.array([result.setup for result in results])
             parts = [
                 self._widened(self._rows_of([result for result in results if result.setup == number], number))
@@ -106,9 +97,9 @@ class Rendering:
             yield from pa.Table.from_batches(parts).take(from_numpy(order)).to_batches()
 
     @reading_state()
-    def _rows_of(self, results: list[Stored], number: int) -> pa.RecordBatch:
-        setup = self._setups[number]
-        rows = result_rows(*restored(results, setup), setup.settings)
+    def _rows_of(self, results: list[StoredResult], number: int) -> pa.RecordBatch:
+        record = self._records[number]
+        rows = result_rows(*restored(results, record), record.settings)
         seconds, which = np.unique(np.array([r.scored_at for r in results], "M8[s]"), return_inverse=True)
         times = text_array(np.datetime_as_string(seconds, timezone="UTC").tolist()).take(from_numpy(which))
         current = from_numpy(np.array([result.current for result in results], bool))

@@ -15,7 +15,7 @@ _MOST_BYTES = 1 << 20  # at a time, since each takes some thirty more while it i
 
 
 def hashes_of(ids: pa.Array) -> Array:
-    """Of the ids that are not empty: (N,) uint64."""
+    """Hash the ids that are not empty: (N,) uint64."""
     if not len(data := np.frombuffer(text_bytes(ids), np.uint8)):
         return np.empty(0, np.uint64)
     if len(data) > _MOST_BYTES and len(ids) > 1:

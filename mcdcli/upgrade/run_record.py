@@ -1,9 +1,17 @@
-"""The settings behind old results, as state files before format 3 and records of format 1 hold them."""
+"""Run records of format 1, and those in state files before format 3."""
 
 from collections.abc import Mapping
 from typing import Any
 
 _RULE_BEFORE_BORDERLINE = [["std", 0.1], ["least_confidence", 0.4]]
+
+
+def upgraded_record(stored: Mapping[str, Any], format: int) -> dict[str, Any]:
+    """Return a stored record in today's format. An old one's columns are left to upgrade/results.py."""
+    if format > 1:
+        return dict(stored)
+    basis, rule = upgraded_values(stored["basis"], stored["rule"], stored["readout"]["task"])
+    return {**stored, "basis": basis, "rule": rule}
 
 
 def old_defaults(basis: Mapping[str, Any], rule: Mapping[str, Any], task: str) -> dict[str, Any]:
@@ -20,7 +28,7 @@ def old_defaults(basis: Mapping[str, Any], rule: Mapping[str, Any], task: str) -
 def upgraded_values(
     basis: Mapping[str, Any], rule: Mapping[str, Any], task: str
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Give the basis and the rule that `basis_of` and `rule_values` would give today for the same results."""
+    """Return the basis and the rule that `basis_of` and `rule_values` would give today for the same results."""
     defaults = old_defaults(basis, rule, task)
     new_basis = {name: value for name, value in basis.items() if name != "areas"}
     if new_basis.get("output_frame") == "whole":

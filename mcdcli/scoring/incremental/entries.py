@@ -1,4 +1,4 @@
-"""An item's figures as the bytes that the ledger stores: enough to render and re-flag it with no model."""
+"""Scored items as the ledger's entries. The packed figures suffice to render a row under any rule."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -14,42 +14,38 @@ from mcdcli.scoring.incremental.ledger import Entry
 from mcdcli.scoring.incremental.stamps import digest_of_item
 from mcdcli.scoring.pipeline import Scored
 
-RecordFields: TypeAlias = list[list[Any]]  # name, NumPy type and shape of each field, as JSON holds them
+Layout: TypeAlias = Sequence[list[Any]]  # name, NumPy type and shape of each field, as JSON holds them
 
 _TYPES = {"f": "<f8", "i": "<i4", "b": "|b1"}
-_OWN = ("finite", "predicted", "claimed", "passes", "area", "area_std", "dice_spread", "pass_count")
+_ATTRIBUTES = ("finite", "predicted", "claimed", "passes", "area", "area_std", "dice_spread", "pass_count")
 
 
 def _fields(scored: Scored) -> dict[str, Array]:
     figures, readout = scored.verdict.figures, scored.verdict.rule.readout
     fields = {f"values.{name}": values for name, values in figures.values.items()}
-    fields |= {name: each for name in _OWN if (each := getattr(figures, name)) is not None} | figures.checks
+    fields |= {name: each for name in _ATTRIBUTES if (each := getattr(figures, name)) is not None}
+    fields |= figures.checks
     # A thousand classes would take 16 kB an item, for figures that no column shows.
     has_sets = scored.settings.policy and scored.settings.policy.set_limit is not None
-    if (
-        scored.settings.per_class
-        or has_sets
-        or readout.positive
-        or readout.name in ("multilabel", "regression")
-    ):
+    if scored.settings.per_class or has_sets or readout.positive or readout.separate_outputs:
         fields |= {"class_mean": figures.class_mean, "class_std": figures.class_std}
     return fields
 
 
-def layout_of(scored: Scored) -> RecordFields:
+def layout_of(scored: Scored) -> Layout:
     return [[name, _TYPES[each.dtype.kind], list(each.shape[1:])] for name, each in _fields(scored).items()]
 
 
-def _record_type(layout: RecordFields) -> np.dtype[Any]:
+def _packed_type(layout: Layout) -> np.dtype[Any]:
     return np.dtype([(name, kind, tuple(shape)) for name, kind, shape in layout])
 
 
 def entries_of(scored: Scored) -> tuple[list[Entry], Array]:
-    """One for each of B items, with neither a place nor a stamp; and their `Scored.outside`."""
-    records = np.empty(len(scored.sampled), _record_type(layout_of(scored)))
+    """Return an entry for each of B items, with neither a place nor a stamp; and their `Scored.outside`."""
+    table = np.empty(len(scored.sampled), _packed_type(layout_of(scored)))
     for name, values in _fields(scored).items():
-        records[name] = values
-    packed = records.view(f"V{records.itemsize}").tolist()
+        table[name] = values
+    packed = table.view(f"V{table.itemsize}").tolist()
     read = zip(packed, scored.verdict.referred.tolist(), strict=True)
     return entries_with(scored.items, scored.sampled.figures.findings, read), scored.outside
 
@@ -57,7 +53,7 @@ def entries_of(scored: Scored) -> tuple[list[Entry], Array]:
 def entries_with(
     items: Items, findings: Array | None, read: Iterator[tuple[bytes | None, bool]]
 ) -> list[Entry]:
-    """`read` gives the figures and the verdict of each of the G items that `findings` are on."""
+    """Return an entry for each item. `read` gives the figures and verdicts of the G that `findings` are on."""
     entries, found = [], repeat(None) if findings is None else iter(findings)
     row_digests = [None] * len(items) if items.digests is None else items.digests.view(np.int64).tolist()
     for at, (name, kept) in enumerate(zip(items.ids.to_pylist(), items.kept_by_row(), strict=True)):
@@ -68,30 +64,17 @@ def entries_with(
         cells, transient = json.dumps(kept) if kept else None, bool(fault and fault.transient)
         text = json.dumps(astuple(finding)) if finding else None
         entries.append(
-            Entry(
-                name,
-                None,
-                0,
-                digest,
-                figures,
-                reason,
-                detail,
-                cells,
-                referred,
-                transient,
-                text,
-                row_digests[at],
-            )
+            Entry(name, digest, figures, reason, detail, cells, referred, transient, text, row_digests[at])
         )
     return entries
 
 
-def unpack(packed: Sequence[bytes], layout: RecordFields) -> Figures:
-    records = np.frombuffer(b"".join(packed), _record_type(layout))
-    if any(len(each) != records.itemsize for each in packed):
-        raise ValueError("a record of another length")
-    fields = {name: records[name].copy() for name, _, _ in layout}
+def unpack(packed: Sequence[bytes], layout: Layout) -> Figures:
+    table = np.frombuffer(b"".join(packed), _packed_type(layout))
+    if any(len(each) != table.itemsize for each in packed):
+        raise ValueError("packed figures of another length")
+    fields = {name: table[name].copy() for name, _, _ in layout}
     values = {name.removeprefix("values."): fields.pop(name) for name in list(fields) if "." in name}
-    own: dict[str, Any] = {name: fields.pop(name, None) for name in _OWN}
-    own |= {name: fields.pop(name, np.empty((len(records), 0))) for name in ("class_mean", "class_std")}
+    own: dict[str, Any] = {name: fields.pop(name, None) for name in _ATTRIBUTES}
+    own |= {name: fields.pop(name, np.empty((len(table), 0))) for name in ("class_mean", "class_std")}
     return Figures(values, **own, checks=fields)

@@ -27,13 +27,13 @@ class _End:
     held: str | None = None  # the id of a row that was left out, and has not been read since
 
 
-class Growth:
-    """Holds each table against how it ended in the last run. At first sight, it counts as finished."""
+class TableEnds:
+    """Compares how each table ends with how it ended in the last run. A new table counts as finished."""
 
     def __init__(self, ledger: Ledger, names: Iterable[str], settle: float) -> None:
         self._ledger, self._quiet = ledger, max(settle, _QUIET_SECONDS)
         with reading_state():
-            earlier = {path: _End(**end) for path, end in (ledger.fact("table_ends") or {}).items()}
+            earlier = {path: _End(**end) for path, end in ledger.facts.table_ends.items()}
         paths = {os.path.realpath(name) for name in names if name != "-" and os.path.isfile(name)}
         self._ends = {path: self._look_at(path, earlier.get(path)) for path in sorted(paths)}
         self._others = {path: end for path, end in earlier.items() if path not in paths}
@@ -46,7 +46,7 @@ class Growth:
         return bool(self._held_before)
 
     def holds_back(self, name: str, last_id: str) -> bool:
-        """Whether a table's last row is left for a later run. Ask once the table has been read."""
+        """Tell whether a table's last row is left for a later run. Ask once the table has been read."""
         path = os.path.realpath(name)
         end = self._ends.get(path)
         if end is None or not (end.waits or end.stamp != stamp_of(os.stat(path))):
@@ -56,7 +56,7 @@ class Growth:
         return True
 
     def was_read(self, names: Iterable[str], ids: Collection[str]) -> None:
-        """`ids` are of all the rows that were not held back."""
+        """Note that these tables were read. `ids` are of all the rows that were not held back."""
         self._ids_read = ids
         for path in self._ends.keys() & map(os.path.realpath, names):
             if not self._ends[path].waits:
@@ -68,8 +68,7 @@ class Growth:
         for path, end in self._others.items():
             self._warn_if_lost(path, end.held, "left the inputs")
         others = {path: replace(end, held=None) for path, end in self._others.items() if os.path.isfile(path)}
-        ends = {path: asdict(end) for path, end in (others | self._ends).items()}
-        self._ledger.set_fact("table_ends", ends or None)
+        self._ledger.facts.table_ends = {path: asdict(end) for path, end in (others | self._ends).items()}
 
     def _warn_if_lost(self, path: str, id: str | None, event: str) -> None:
         if id and id not in self._ids_read:

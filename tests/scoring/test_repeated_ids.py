@@ -1,6 +1,6 @@
 import pyarrow as pa
 
-from mcdcli.scoring.repeats import hashes_of
+from mcdcli.scoring.repeated_ids import hashes_of
 
 
 def test_an_id_has_one_hash_whatever_stands_beside_it():

@@ -1,0 +1,46 @@
+"""Another rule, applied to the results that the ledger holds. The model is not run."""
+
+from collections.abc import Sequence
+from itertools import repeat
+
+from mcdcli.checks.applying import clues_of, findings_on, load_input_checks
+from mcdcli.checks.groups import with_unseen_groups
+from mcdcli.records import Shard
+from mcdcli.scoring.incremental.backlog import Backlog
+from mcdcli.scoring.incremental.entries import entries_with
+from mcdcli.scoring.incremental.ledger import Entry, Ledger
+from mcdcli.scoring.incremental.stored_rows import referred_and_of_class, restored
+from mcdcli.scoring.record import RunRecord
+from mcdcli.scoring.shards import map_in_order
+from mcdcli.settings import Settings
+from mcdcli.settings.cores import available_threads
+
+_ROWS_AT_A_TIME = 4096
+
+
+def check_inputs_again(known: Backlog, ledger: Ledger, number: int, settings: Settings) -> None:
+    """Read the known items again, and store what the input checks find. An item that is gone keeps its finding."""
+    checks = load_input_checks(settings.policy)
+
+    def checked(shard: Shard) -> list[Entry]:
+        items = with_unseen_groups(shard.load(), settings.policy)
+        return entries_with(items, findings_on(items, checks, clues_of(items, checks)), repeat((None, False)))
+
+    shards = known.shards(known.kind.shard_size(256, known.shapes, remote=False)) if known.count else ()
+    for entries in map_in_order(checked, shards, available_threads(settings)):
+        ledger.set_findings((each for each in known.placed(entries) if not each.fault), number)
+
+
+def changed_verdicts(
+    ledger: Ledger, number: int, record: RunRecord, classes: Sequence[str]
+) -> list[tuple[int, bool, bool]]:
+    """Return, for `Ledger.set_verdicts`, the results on which the record's rule differs from the stored verdict."""
+    restored([], record)  # a rule that does not suit the task is refused even with no rows
+    changed = []
+    for results in ledger.results(_ROWS_AT_A_TIME):
+        scored = [result for result in results if result.setup == number and not result.fault]
+        verdicts = referred_and_of_class(*restored(scored, record), record.settings, classes)
+        for result, (referred, of_class) in zip(scored, verdicts, strict=True):
+            if referred != result.referred:
+                changed.append((result.number, referred, of_class))
+    return changed

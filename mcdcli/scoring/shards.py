@@ -1,0 +1,78 @@
+"""How many items go to a shard, and how shards are worked on in parallel."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+from mcdcli.inputs.source import Source
+from mcdcli.sampling.sampler import Sampler
+from mcdcli.settings import Settings
+
+Given = TypeVar("Given")
+Result = TypeVar("Result")
+
+# Work is counted in multiplications, of which a core does some 30 billion a second.
+_PROMPT_WORK = 3 * 10**9
+_REMOTE_FACTOR, _GPU_FACTOR = 4, 100
+_OUTPUT_WORK = 1000  # the statistics of one output value of one pass
+_TEXT_FACTOR = 10  # work is counted on very short texts
+_PASS_CELLS = 1 << 22  # to a shard, with --per-pass
+_MOST_SHORTENING = 100  # with --per-pass, where each shard pays for T columns however few rows it has
+
+
+def shard_size(source: Source, sampler: Sampler, threads: int, remote: bool) -> int:
+    """Return how many items go to a shard.
+
+    Short shards keep progress, Ctrl-C and commits prompt, but each has a fixed cost, which on a cluster is
+    milliseconds. A kind of input says what suits the usual number of passes. More passes shorten that only as far
+    as they make it slow.
+    """
+    settings = sampler.settings
+    usual = source.kind.shard_size(sampler.shard_size, source.shapes, remote)
+    on_gpu = any(member.network.device != "cpu" for member in sampler.members)
+    prompt = _PROMPT_WORK * (_REMOTE_FACTOR if remote else 1) * (_GPU_FACTOR if on_gpu else 1)
+    # A heavy model's usual shard is short already, and may take twice as long.
+    allowed = max(prompt, 2 * usual * _work(sampler, Settings.passes) // len(sampler.members))
+    fitting = allowed // _work(sampler, settings.passes)
+    if fitting > sampler.batch_size:
+        fitting -= fitting % sampler.batch_size
+    least = max(settings.batch_size or 1, usual // _MOST_SHORTENING if settings.per_pass else 1)
+    size = max(min(usual, fitting), least)
+    if settings.per_pass:
+        size = max(min(size, _PASS_CELLS // (sampler.passes * len(sampler.readout.names))), 1)
+    return min(size, math.ceil(source.count / threads)) if source.count else size
+
+
+def _work(sampler: Sampler, passes: int) -> int:
+    """Count the multiplications of one item."""
+    plans = [member.plan for member in sampler.members]
+    repeats = passes if any(plan.sites for plan in plans) else 1
+    return sum(
+        (plan.work_once + plan.work_per_pass * (passes if plan.sites else 1))
+        * (_TEXT_FACTOR if plan.any_length else 1)
+        + repeats * _OUTPUT_WORK * max(math.prod(plan.output_shape), 1)
+        for plan in plans
+    )
+
+
+def map_in_order(
+    work: Callable[[Given], Result], shards: Iterable[Given], threads: int
+) -> Generator[Result, None, None]:
+    """Run `map(work, shards)` on worker threads. The caller's thread reads up to two shards a thread ahead.
+
+    A failure is raised in its turn. Closing the iterator drops the shards that have not started.
+    """
+    window: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="mcdcli")
+    try:
+        for shard in shards:
+            window.append(pool.submit(copy_context().run, work, shard))
+            while window and (len(window) > 2 * threads or window[0].done()):
+                yield window.popleft().result()
+        while window:
+            yield window.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
