@@ -1,11 +1,9 @@
 """Scored items gathered in memory, for evaluate and calibrate."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +12,7 @@ from mcdcli.cases.naming import case_names
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.digests import digest_texts
 from mcdcli.inputs.images.levels import UNKNOWN_SCALE
-from mcdcli.inputs.kinds import TABLES, input_kind
-from mcdcli.inputs.signatures import suffix_of
+from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import InMemory, Input, Source
 from mcdcli.inputs.tables.columns import folded, is_unnamed
 from mcdcli.inputs.tables.dialect import without_usual
@@ -24,13 +21,12 @@ from mcdcli.inputs.tables.numbers import NumberStyle
 from mcdcli.inputs.tables.opening import float_columns, open_table
 from mcdcli.inputs.tables.source import TableSource
 from mcdcli.labels import row_numbers
-from mcdcli.labels.given import MAPPING, labels_by_position, labels_in_memory
-from mcdcli.labels.matching import Labels, label_files
+from mcdcli.labels.copies import digests_of, fingerprints_of, some_cells
+from mcdcli.labels.matching import Labels
 from mcdcli.labels.numbers import Notation
-from mcdcli.labels.options import Files
-from mcdcli.labels.repeats.copies import digests_of, some_cells
-from mcdcli.labels.repeats.fingerprints import fingerprints_of
-from mcdcli.labels.segmentation.finding import MaskFolders, MasksInMemory, masks_held
+from mcdcli.labels.resolve import MAPPING, can_reread
+from mcdcli.labels.resolve import open_labels as open_labels
+from mcdcli.labels.resolve import refuse_mask_flags as refuse_mask_flags
 from mcdcli.labels.segmentation.masks import (
     MOST_FAULTS,
     Compared,
@@ -39,7 +35,6 @@ from mcdcli.labels.segmentation.masks import (
     refuse_faults,
     without_pixels,
 )
-from mcdcli.labels.segmentation.options import MaskOptions
 from mcdcli.records import Array, Items, OnProgress, Tensors
 from mcdcli.results.row_marks import RowMarks
 from mcdcli.results.versions import headline
@@ -49,81 +44,7 @@ from mcdcli.sampling.sampler import Sampled, Sampler
 from mcdcli.scoring.pipeline import Pipeline, Scored
 from mcdcli.scoring.tally import Tally, count_saturated
 from mcdcli.settings import Settings
-from mcdcli.settings.declarations import FOLDERS
-from mcdcli.settings.options import flag_of
 from mcdcli.tasks import Task
-
-
-def open_labels(
-    options: MaskOptions, inputs: Sequence[Input], settings: Settings, group: str | None = None
-) -> tuple[Labels, Settings]:
-    """Also the settings to read the inputs with: without --case, if that is a column of the labels alone."""
-    has_columns, column = input_kind(inputs, settings).has_columns(settings), options.label_column
-    masks, given = _masks(options, inputs, settings)
-    if masks is None:
-        given = given if isinstance(given, str | Files) else labels_in_memory(given, inputs)
-        if isinstance(given, str) and suffix_of(given) == "npy" and os.path.isfile(given):
-            given = labels_by_position(given, inputs)
-    elif column or (given and not (column := _column_beside_masks(given, group, settings))):
-        raise UsageError(
-            "The masks are the labels, so beside them --labels takes only a table with the column of --case or "
-            "--group, and there is no --label-column."
-        )
-    labels = Labels(given, column, options.label_id_column, group, has_columns, settings.id_column, masks)
-    if settings.case in (None, FOLDERS) or not labels.have(case := str(settings.case)):
-        return labels, settings
-    if has_columns and _can_reread(inputs[0]):
-        with closing(open_table(inputs[0], settings, (case,))) as table:
-            if table.columns.find(case) is not None:
-                return labels, settings
-    labels.case = case
-    return labels, replace(settings, case=None)
-
-
-def _masks(options: MaskOptions, inputs: Sequence[Input], settings: Settings) -> tuple[Masks | None, Any]:
-    """Also the rest of --labels."""
-    policy = settings.policy or settings.superseded
-    given, min_dice = options.labels, policy.targets.get("min_dice") if policy else None
-    if options.mask_orientation and settings.no_exif:
-        raise UsageError("With --no-exif no picture is turned, so there is no --mask-orientation; remove it.")
-    if (held := masks_held(given)) is not None:
-        return Masks(MasksInMemory(held), options, min_dice), Files()
-    names = [given] if isinstance(given, str) else given if isinstance(given, list | tuple) else []
-    is_by_position = isinstance(inputs[0], InMemory) and not isinstance(given, str | Files)
-    folders = [name for name in ([] if is_by_position else names) if _is_folder(name, inputs, settings)]
-    if not folders:
-        refuse_mask_flags(options)
-        return None, given
-    store = MaskFolders([Path(name).expanduser() for name in folders])
-    return Masks(store, options, min_dice), Files(name for name in names if name not in folders)
-
-
-def refuse_mask_flags(options: MaskOptions) -> None:
-    for name in options.about_masks:
-        raise UsageError(
-            f"{flag_of(name)} is for segmentation masks; name their folder with --labels, or remove it."
-        )
-
-
-def _is_folder(name: Any, inputs: Sequence[Input], settings: Settings) -> bool:
-    """A column of the same name comes first."""
-    if not isinstance(name, str) or name == FOLDERS or not os.path.isdir(os.path.expanduser(name)):
-        return False
-    if not settings.image_column:
-        return input_kind(inputs, settings) is not TABLES
-    if not _can_reread(inputs[0]):
-        return False
-    with closing(open_table(inputs[0], settings, (name,))) as table:
-        return table.columns.find(name) is None
-
-
-def _column_beside_masks(given: Files, group: str | None, settings: Settings) -> str | None:
-    wanted = [name for name in (settings.case, group) if name and name != FOLDERS]
-    for name in wanted[:-1]:
-        with suppress(UsageError):
-            label_files(given, name, None)
-            return name
-    return wanted[-1] if wanted else None
 
 
 def with_areas(settings: Settings) -> Settings:
@@ -271,14 +192,10 @@ def _without_inputs(scored: Scored, masks: Masks | None) -> tuple[Items, list[An
     return lean, [with_gaps(each, read) for each in parts], masks.compare(scored) if masks else None
 
 
-def _can_reread(given: Input) -> bool:
-    return isinstance(given, InMemory) or os.path.isfile(given)
-
-
 def _shared_column(inputs: Sequence[Input], settings: Settings, labels: Labels | None) -> str | None:
     if not (labels and labels.files and input_kind(inputs, settings).has_columns(settings)):
         return None
-    if not _can_reread(inputs[0]):
+    if not can_reread(inputs[0]):
         return None
     known = (settings.id_column or "id", *settings.features, labels.files[0].id_column)
     with closing(open_table(inputs[0], settings, known)) as table:
@@ -318,7 +235,7 @@ def _open(
     own, apart = (labels.columns, labels.not_features) if labels else ((), ())
     group = (group_column,) if group_column else ()
     extra = tuple(dict.fromkeys(own + group + ((key,) if key else ())))
-    if extra and _can_reread(inputs[0]) and input_kind(inputs, settings).has_columns(settings):
+    if extra and can_reread(inputs[0]) and input_kind(inputs, settings).has_columns(settings):
         # Or else a mistyped name would be reported as one feature too many.
         with closing(open_table(inputs[0], settings, extra)) as table:
             for name in extra:

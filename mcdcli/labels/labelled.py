@@ -11,10 +11,10 @@ from mcdcli.cases.spot_checks import draws_of
 from mcdcli.cases.strata import Strata
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.labels import row_numbers
+from mcdcli.labels.copies import FEW, beyond_chance, originals
 from mcdcli.labels.file import LabelFile
 from mcdcli.labels.gathering import Gathered
 from mcdcli.labels.matching import Labels, Matched
-from mcdcli.labels.repeats.copies import FEW, beyond_chance, originals
 from mcdcli.labels.segmentation.masks import check_classes
 from mcdcli.labels.segmentation.verdicts import verdicts_of
 from mcdcli.labels.selection import one_of_each_case, selection_in
@@ -215,7 +215,7 @@ def _matched(run: Gathered, labels: Labels, settings: Settings) -> tuple[Matched
 
     def check_keys(file: LabelFile, matched: Matched) -> None:
         row_numbers.check_shared(file, str(run.joined_on), keys, matched)
-        row_numbers.question_index(file, keys, run.ids if run.has_ids else [])
+        row_numbers.check_index(file, keys, run.ids if run.has_ids else [])
 
     keys, paths = (run.kept[run.joined_on], None) if run.joined_on else (run.ids, run.paths)
     figures = headline(run.sampled.figures)

@@ -10,16 +10,21 @@ from pathlib import Path
 
 import numpy as np
 
-from mcdcli.errors import UsageError
+from mcdcli.errors import UsageError, warn
+from mcdcli.inputs.ids import look_like_pictures, path_of
 from mcdcli.inputs.source import InMemory
+from mcdcli.inputs.tables.opening import float_columns
 from mcdcli.labels.file import LabelFile, joined
-from mcdcli.labels.merging import merged_column, merged_labels
+from mcdcli.labels.matcher import ResultsMatcher, RunMatcher
+from mcdcli.labels.merge import merged_column, merged_labels
+from mcdcli.labels.numbers import Notation
 from mcdcli.labels.options import TABLE_SUFFIXES, Files
-from mcdcli.labels.picks import PICKED, picks_in
 from mcdcli.labels.segmentation.masks import Masks
-from mcdcli.labels.values import some_of
+from mcdcli.labels.spot_checks import PICKED, picks_in
+from mcdcli.labels.values import is_answer, some_of
 from mcdcli.records import Array
 from mcdcli.results.row_marks import RowMarks
+from mcdcli.results.table import Results
 from mcdcli.results.versions import are_segmentations
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.tasks import Task
@@ -34,6 +39,20 @@ class Matched:
     cases: list[str] | None = None  # as written, if the files name them
     picked: list[bool] | None = None  # for a spot check, if only those count
     reviewed_until: float = math.nan  # the time of the latest review, in seconds
+
+
+@dataclass(frozen=True)
+class Grades:
+    """What the labels say of each row of a results file."""
+
+    texts: list[str]  # as written; empty where a row has none
+    times: Array  # (N,) when each was reviewed, in seconds, or NaN
+    notation: Notation = field(default_factory=Notation)
+
+    def answered(self, classes: Sequence[str]) -> Array:
+        """Return which rows (N,) have a label."""
+        answers = {text for text in set(self.texts) if is_answer(text, classes)}
+        return np.fromiter((text in answers for text in self.texts), bool, len(self.texts))
 
 
 class Labels:
@@ -61,9 +80,8 @@ class Labels:
         self.readout: Task | None = None  # and of their model, once `gather` has scored them
         self._group, self.exports = group, list[LabelFile]()
         if not self.files and (label_column or id_column):
-            raise UsageError(
-                f"--label-column and --label-id-column describe a labels file, and {self.given} is none."
-            )
+            fault = f", and {self.given} is none" if self.given else "; name one with --labels"
+            raise UsageError(f"--label-column and --label-id-column describe a labels file{fault}.")
         if not self.files and isinstance(given, str) and given != FOLDERS:
             if not has_columns:
                 raise UsageError(
@@ -88,13 +106,11 @@ class Labels:
 
     def keep_spot_checks(self) -> None:
         """Of a reviewer's export, only the rows picked at random are a fair sample."""
-        exports, has_picks = (
-            [file for file in self.files if file.holds_referred_only and not self.masks],
-            False,
-        )
+        exports = [file for file in self.files if file.holds_referred_only and not self.masks]
+        has_picks = False
         self.exports = list(map(copy, exports))  # with all their labels
         for file in exports:
-            cells = file.column(PICKED, "") if file.has(PICKED) else [""] * len(file.texts)
+            cells = file.column(PICKED) if file.has(PICKED) else [""] * len(file.texts)
             picked = [cell.lower() == "true" for cell in cells]
             file.texts = [text if is_pick else "" for text, is_pick in zip(file.texts, picked, strict=True)]
             has_picks |= any(picked)
@@ -113,71 +129,111 @@ class Labels:
         check: Callable[[LabelFile, Matched], None] = lambda *_: None,
         figures: Array | None = None,
     ) -> Matched:
-        """`kept` holds the input's `columns` and `group_column`. `check` may refuse what one file gives.
+        """Give each item of a run its label, its group and its case.
 
-        For `figures`, see `LabelFile.rows_of`.
+        `kept` holds the input's `columns` and `group_column`. `check` may refuse what one file gives. For `figures`,
+        see `RunMatcher`.
         """
         groups = kept[self.group_column] if self.group_column else None
         if self._group == FOLDERS and not self._group_in_file:
             groups = folder_names(paths, "--group")
-        if self.masks and not self.files:
-            return Matched([], groups)
-        if self.by_position is not None:
-            if len(self.by_position) != len(ids):
-                raise UsageError(
-                    f"There are {len(self.by_position):,} labels for {len(ids):,} items; give one each."
-                )
-            return Matched(self.by_position, groups)
         if not self.files:
-            columns = [kept[name] for name in self.columns]
-            return Matched(joined(columns) if columns else folder_names(paths, "--labels"), groups)
-        rows, unmatched, ambiguous = [], list[str](), list[str]()
-        for file in () if self.masks else self.files:
-            found, strays, unsure = file.rows_of(ids, paths, figures=figures, marks=self.marks)
-            check(file, Matched(["" if at is None else file.texts[at] for at in found], None, strays, unsure))
-            rows.append(_as_array(found))
-            unmatched, ambiguous = unmatched + strays, ambiguous + unsure
-        texts, times = merged_labels(() if self.masks else self.files, rows, ids, self.readout)
-        if not any(texts) and not are_segmentations(figures) and not set(unmatched).isdisjoint(ids):
+            return Matched(self._without_files(len(ids), paths, kept), groups)
+        matched = self._from_files(RunMatcher(ids, paths, self.marks, figures), check)
+        if not (any(matched.texts) or are_segmentations(figures) or set(matched.unmatched).isdisjoint(ids)):
             raise UsageError(
                 f"The labels in {self.given} were given to other items than these, which only have the same ids. "
                 "Give the inputs that were reviewed."
             )
+        lenient = RunMatcher(ids, paths, self.marks, strict=False)
+        if self._group and self._group_in_file:
+            groups = merged_column(self.files, self._group, lenient)
+        cases = merged_column(self.files, self.case, lenient) if self.case else None
+        return replace(matched, groups=groups, cases=cases)
 
-        def cells(name: str) -> list[str]:
-            return merged_column(self.files, name, lambda file: self._any_rows(file, ids, paths))
-
-        return Matched(
-            texts,
-            cells(self._group) if self._group and self._group_in_file else groups,
-            unmatched,
-            ambiguous,
-            cells(self.case) if self.case else None,
-            reviewed_until=float(np.fmax.reduce(times)),
+    def _without_files(
+        self, count: int, paths: Sequence[str] | None, kept: Mapping[str, list[str]]
+    ) -> list[str]:
+        if self.masks:
+            return []
+        if self.by_position is not None:
+            if len(self.by_position) != count:
+                raise UsageError(
+                    f"There are {len(self.by_position):,} labels for {count:,} items; give one each."
+                )
+            return self.by_position
+        return (
+            joined([kept[name] for name in self.columns]) if self.columns else folder_names(paths, "--labels")
         )
+
+    def _from_files(self, matcher: RunMatcher, check: Callable[[LabelFile, Matched], None]) -> Matched:
+        files = [] if self.masks else self.files
+        rows, unmatched, ambiguous = [], list[str](), list[str]()
+        for file in files:
+            found = matcher.match(file)
+            own = ["" if row < 0 else file.texts[row] for row in found.rows.tolist()]
+            check(file, Matched(own, None, found.unmatched + found.outdated, found.ambiguous))
+            rows.append(found.rows)
+            unmatched += found.unmatched + found.outdated
+            ambiguous += found.ambiguous
+        texts, times = merged_labels(files, rows, matcher.ids, self.readout)
+        return Matched(texts, None, unmatched, ambiguous, reviewed_until=float(np.fmax.reduce(times)))
 
     def with_picks(
         self, matched: Matched, ids: Sequence[str], paths: Sequence[str] | None, figures: Array, draws: Array
     ) -> Matched:
-        """Also gives the picks that no export marks their labels back; see `picks_in`."""
-        marked, lost = picks_in(self.exports, lambda file: self._any_rows(file, ids, paths), draws)
+        """Mark the spot checks, and give back their labels to those that no export marks (see `picks_in`)."""
+        marked, lost = picks_in(self.exports, RunMatcher(ids, paths, self.marks, strict=False), draws)
         matched = replace(matched, picked=(marked | lost).tolist())
         if not lost.any():
             return matched
-        rows = [
-            _as_array(file.rows_of(ids, paths, figures=figures, marks=self.marks)[0]) for file in self.exports
-        ]
-        texts, times = merged_labels(
-            self.exports, [np.where(lost, each, -1) for each in rows], ids, self.readout
-        )
+        matcher = RunMatcher(ids, paths, self.marks, figures)
+        rows = [np.where(lost, matcher.match(file).rows, -1) for file in self.exports]
+        texts, times = merged_labels(self.exports, rows, ids, self.readout)
         return replace(
             matched,
             texts=[own or found for own, found in zip(matched.texts, texts, strict=True)],
             reviewed_until=float(np.fmax.reduce(times, initial=matched.reviewed_until)),
         )
 
-    def _any_rows(self, file: LabelFile, ids: Sequence[str], paths: Sequence[str] | None) -> Array:
-        return _as_array(file.rows_of(ids, paths, must_agree=False, marks=self.marks)[0])
+    def match_results(self, results: Results) -> Grades:
+        """Give each row of a results file its label."""
+        if not self.files:
+            return Grades(self._from_kept_columns(results), np.full(len(results), np.nan))
+        for file in self.files:  # as in evaluate, a table of truths may go by a column of ids that counts
+            file.id_is_given |= results.record.has_ids and not (file.is_download or file.counts_rows)
+        matcher = _matcher_for(results)
+        rows = [matcher.match(file).rows for file in self.files]
+        texts, times = merged_labels(self.files, rows, results.ids, results.record.readout)
+        if not any(texts) and any(any(file.texts) for file in self.files):
+            warn("No label belongs to a row of these results. Check the files, and --label-id-column.")
+        first = min(self.files, key=lambda each: each.is_download)
+        is_typed = float_columns(first.path if isinstance(first.path, InMemory) else str(first.path))
+        return Grades(texts, times, Notation() if is_typed else Notation(delimiter=first.delimiter))
+
+    def column_for(self, results: Results, name: str) -> list[str] | None:
+        """Return a column of the results, or else of the labels files. None if neither has it."""
+        return results.cells(name) or merged_column(self.files, name, _matcher_for(results)) or None
+
+    def _from_kept_columns(self, results: Results) -> list[str]:
+        if not self.given:
+            return [""] * len(results)
+        columns = [results.cells(name.strip()) for name in self.given.split(",")]
+        if None not in columns:
+            return joined([each or [] for each in columns])
+        if results.record.readout.per_pixel and os.path.isdir(self.given):
+            raise UsageError(
+                f"--labels {self.given} is a folder, and audit takes a reviewer's verdicts: the review page's "
+                "download. To hold the policy against masks, use evaluate."
+            )
+        raise UsageError(
+            f"--labels {self.given} is no file, and no column of the results. Name a CSV of labels."
+        )
+
+
+def _matcher_for(results: Results) -> ResultsMatcher:
+    paths = list(map(path_of, results.ids)) if look_like_pictures(results.ids) else None
+    return ResultsMatcher(results, paths, must_agree=True)
 
 
 def label_files(
@@ -185,16 +241,13 @@ def label_files(
 ) -> list[LabelFile]:
     """None where `given` names columns or folders, or holds the labels themselves."""
     tables: list[Path | InMemory] = [given] if isinstance(given, InMemory) else []
-    for name in given if isinstance(given, Files) else [given] if isinstance(given, str) else ():
+    names = [given] if isinstance(given, str) else list(given) if isinstance(given, Files) else []
+    for name in names:
         if (path := Path(name).expanduser()).exists() and not path.is_dir() and given != FOLDERS:
             tables.append(path)
         elif path.suffix.lower() in TABLE_SUFFIXES or isinstance(given, Files):
             raise UsageError(f"--labels {name}: there is no such file.")
     return [LabelFile(each, _split(label_column or ""), id_column, items_id_column) for each in tables]
-
-
-def _as_array(rows: Sequence[int | None]) -> Array:
-    return np.array([-1 if row is None else row for row in rows], np.intp)
 
 
 def _split(names: str) -> tuple[str, ...]:

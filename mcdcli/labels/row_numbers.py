@@ -27,18 +27,18 @@ def check_shared(file: LabelFile, column: str, keys: Sequence[str], matched: Mat
         )
 
 
-def question_index(file: LabelFile, keys: Sequence[str], own_ids: Sequence[str]) -> None:
+def check_index(file: LabelFile, keys: Sequence[str], own_ids: Sequence[str]) -> None:
     """Two indexes may pair off although one of them is a new count. `own_ids` are the items', if any."""
     if not file.counts_rows:
         return
     if _may_be_recounted(keys, file.ids) or _may_be_recounted(file.ids, keys):
-        doubt = "they differ, and one is a plain count of its rows, as after reset_index"
+        cause = "they differ, and one is a plain count of its rows, as after reset_index"
     elif own_ids != keys and set(file.ids) <= set(own_ids):
-        doubt = "the numbers there could as well be the items' ids"
+        cause = "the numbers there could as well be the items' ids"
     else:
         return
     raise UsageError(
-        f"{file.path} could only be joined to the items on their unnamed indexes, but {doubt}. So labels could "
+        f"{file.path} could only be joined to the items on their unnamed indexes, but {cause}. So labels could "
         f"go to the wrong items. Give both tables a column called id; or, if the indexes do name the same "
         f"items, confirm that with {_confirming(file)}."
     )
@@ -49,7 +49,7 @@ def _confirming(file: LabelFile) -> str:
 
 
 def _knows_its_rows(file: LabelFile) -> bool:
-    """`LabelFile.rows_of` holds such a file's versions against the items."""
+    """Tell whether the file has versions, which the matcher compares with the items."""
     return file.is_download or file.has(ROW_DIGEST)
 
 
@@ -63,8 +63,10 @@ def check_counter(file: LabelFile, ids: Sequence[str]) -> None:
         return
     items = set(ids)
     fitting = len(items.intersection(file.ids))
-    for name in file.columns if fitting > 2 else ():  # two numbers prove nothing
-        cells = file.column(name, "")
+    if fitting <= 2:  # two numbers prove nothing
+        return
+    for name in file.columns:
+        cells = file.column(name)
         is_key = len(set(cells)) == len(cells) and name not in file.label_columns and not is_unnamed(name)
         if not is_key or cells == file.ids or len(items.intersection(cells)) < fitting:
             continue

@@ -2,21 +2,20 @@
 
 An id names a place, whose picture or row may change. So the review page writes beside each grade what it
 showed, as in `mean=0.5104 std=0.1982 file=9f2c41d07ab35e68`; a row has `cells=` in place of `file=`.
-Its script `versions.js` follows the same rules.
+`labels/matcher.py` compares versions, and so does the page's script `versions.js`.
 """
 
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 import pyarrow.compute as pc
 
 from mcdcli.records import Array
-from mcdcli.results.row_marks import RowMark, RowMarks
+from mcdcli.results.row_marks import RowMark
 from mcdcli.results.table import Results
 from mcdcli.sampling.figures import Figures
 from mcdcli.scoring.incremental.stamps import digest_of
@@ -25,7 +24,7 @@ VERSION_COLUMN = "version"
 _TOLERANCE = 1e-3  # the page has four digits
 _AREA_TOLERANCE = 0.01  # another machine may tip a few pixels
 _FLOAT_NOISE = 1e-7
-_LEAST_TELLING_STD = 1e-6  # below this, unlike items have the same figures
+LEAST_TELLING_STD = 1e-6  # below this, unlike items have the same figures
 
 
 @dataclass(frozen=True)
@@ -118,48 +117,6 @@ def are_segmentations(figures: Array | None) -> bool:
     return figures is not None and figures.shape[1] > 2
 
 
-def graded_items(
-    named: Mapping[int, list[int]],
-    versions: Sequence[Version | None],
-    paths: Sequence[str] | None,
-    figures: Array | None,
-    marks: RowMarks | None = None,
-) -> dict[int, list[int]]:
-    """Of the items that each grade names, those that are still what was graded.
-
-    These items may have been scored by any model, so where no digest tells, figures count only if most of
-    them are as they were.
-    """
-    found, alike, known = dict(named), {}, set()
-    graded = {row: version for row in named if (version := versions[row])}
-    for row, version in graded.items():
-        if version.file and paths:
-            found[row] = [item for item in named[row] if file_digest(paths[item]) in ("", version.file)]
-            known.add(row)
-        elif marks and None not in (same := [marks.is_row(item, version.mark) for item in named[row]]):
-            found[row] = list(compress(named[row], same))
-            known.add(row)
-        elif figures is not None and not version.replaced and version.std > _LEAST_TELLING_STD:
-            alike[row] = [item for item in named[row] if version.has_figures(*figures[item])]
-    if 2 * sum(map(bool, alike.values())) < len(alike):
-        alike = {}
-    found |= alike
-    for row, version in graded.items():
-        is_known = row in alike or row in known
-        if is_known and len(found[row]) < 2:
-            continue
-        if len(named[row]) == version.of:
-            found[row] = [item for item in found[row] if item == named[row][version.row - 1]]
-        elif not is_known:
-            found[row] = []
-    for row, version in graded.items():
-        if figures is not None and are_segmentations(figures):
-            found[row] = [
-                at for at in found[row] if not version.replaced and version.has_figures(*figures[at])
-            ]
-    return found
-
-
 def special_versions(results: Results, rows: Array) -> dict[int, Version]:
     """Of those among `rows` that their id and figures alone do not tell from other items."""
     ids = results.table["id"]
@@ -168,7 +125,7 @@ def special_versions(results: Results, rows: Array) -> dict[int, Version]:
     by_id = defaultdict(list)
     for row, name in zip(kin.tolist(), results.texts("id", kin), strict=True):
         by_id[name].append(row)
-    texts = _text_digests(results, kin[~(std[kin] > _LEAST_TELLING_STD)])
+    texts = _text_digests(results, kin[~(std[kin] > LEAST_TELLING_STD)])
     found = {}
     for group in by_id.values():
         places = {row: at for at, row in enumerate((r for r in group if current[r]), 1)} if group[1:] else {}

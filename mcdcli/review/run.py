@@ -15,7 +15,7 @@ from mcdcli.checks.registry import all_checks
 from mcdcli.errors import warn
 from mcdcli.inputs.ids import look_like_pictures, path_of
 from mcdcli.labels.file import LabelFile, is_missing
-from mcdcli.labels.graded import label_rows
+from mcdcli.labels.matcher import ResultsMatcher
 from mcdcli.labels.segmentation.verdicts import VERDICTS
 from mcdcli.outputs.pages import write_page
 from mcdcli.records import FURTHER_MEASURES, Array, OnProgress
@@ -136,7 +136,7 @@ def _reviewed(results: Results, options: ReportOptions, paths: list[str] | None)
             bool(text) if labels.is_download else text == CANNOT_TELL or not is_missing(text)
             for text in labels.texts
         ]
-        done |= np.array([*judged, False])[label_rows(results, labels, paths)]
+        done |= np.array([*judged, False])[ResultsMatcher(results, paths).match(labels).rows]
     return done
 
 

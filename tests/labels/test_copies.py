@@ -5,8 +5,7 @@ import pytest
 from onnx import helper
 from PIL import Image
 
-from mcdcli.labels.repeats.copies import beyond_chance, originals
-from mcdcli.labels.repeats.near_copies import near_copies
+from mcdcli.labels.copies import beyond_chance, near_copies, originals
 from tests.labelled_study import FEATURES, binary_study, said, save_model, write_csv
 
 

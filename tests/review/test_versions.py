@@ -10,7 +10,7 @@ import pytest
 
 from mcdcli.errors import McdcliWarning
 from mcdcli.labels.file import LabelFile
-from mcdcli.labels.graded import label_rows
+from mcdcli.labels.matcher import ResultsMatcher, RunMatcher
 from mcdcli.results.origin import open_results
 from mcdcli.settings import Settings
 from tests.labelled_study import regression_study, said, write_csv
@@ -27,6 +27,10 @@ def export(path, *rows):
     )
 
 
+def label_rows(results, labels):
+    return ResultsMatcher(results, None).match(labels).rows.tolist()
+
+
 def test_a_superseded_row_keeps_its_grade_and_is_warned_of_only_if_unseen(cli, visit, tmp_path):
     old, new = {"scored_at": THEN, "current": False}, {"scored_at": NOW, "current": True}
     rows = [("a", DISAGREE, old), ("a", CLOSE, new), ("b", [0.99] * 5, old), ("b", [0.01] * 5, new)]
@@ -35,7 +39,7 @@ def test_a_superseded_row_keeps_its_grade_and_is_warned_of_only_if_unseen(cli, v
     assert "1 older referral is left out" in data["said"] and "1 older positive is left out" in data["said"]
     assert "1 older referral and 1 older positive." in visit(data["path"]).inner_text("#superseded")
     labels = export(tmp_path / "l.csv", ["a", "ill", "mean=0.5 std=0.1979"])
-    assert label_rows(open_results(results, Settings()), LabelFile(labels), None).tolist() == [0, -1, -1, -1]
+    assert label_rows(open_results(results, Settings()), LabelFile(labels)) == [0, -1, -1, -1]
     data = reported(cli, results, "--reviewed", labels)
     assert data["referred"] == ["a"] and "older referral" not in data["said"]
 
@@ -64,9 +68,9 @@ def test_kept_cells_tell_apart_rows_whose_figures_cannot(cli, visit, tmp_path):
     page.keyboard.press("1")
     labels = LabelFile(downloaded(page, tmp_path))
     assert marks(visit(reported(cli, results(51), "--classes", "well,ill")["path"])) == [""]
-    assert label_rows(open_results(results(51), Settings()), labels, None).tolist() == [-1]
+    assert label_rows(open_results(results(51), Settings()), labels) == [-1]
     for wanted in (lambda _: True, lambda _: False):  # audit reads no kept columns
-        assert label_rows(open_results(results(50), Settings(), wanted), labels, None).tolist() == [0]
+        assert label_rows(open_results(results(50), Settings(), wanted), labels) == [0]
 
 
 def test_a_policy_with_no_threshold_on_purpose_is_not_warned_of(cli, tmp_path):
@@ -98,15 +102,20 @@ def test_a_changed_row_is_noticed_only_among_unchanged_ones(tmp_path):
         np.array([[0.1, 0.1], [0.2, 0.1], [0.7, 0.1]]),
     )
     with pytest.warns(McdcliWarning, match="such as that of c: the item has changed"):
-        assert labels.rows_of("abc", None, figures=figures) == ([0, 1, None], ["c"], [])
-    assert labels.rows_of("abc", None, figures=figures / 2)[0] == [0, 1, 2]  # another model
+        rows, *left_out = RunMatcher("abc", None, figures=figures).match(labels)
+    assert rows.tolist() == [0, 1, -1] and left_out == [[], [], ["c"]]
+    assert RunMatcher("abc", None, figures=figures / 2).match(labels).rows.tolist() == [
+        0,
+        1,
+        2,
+    ]  # another model
 
 
 def test_a_shared_id_is_not_guessed_at(tmp_path):
     labels = LabelFile(export(tmp_path / "l.csv", ["a", "ill", "mean=0.1 std=0.1 row=2/2"]))
-    assert labels.rows_of("aba", None)[0] == [None, None, 0]
+    assert RunMatcher("aba", None).match(labels).rows.tolist() == [-1, -1, 0]
     with pytest.warns(McdcliWarning, match="cannot be told from others"):
-        assert labels.rows_of("aaa", None)[0] == [None] * 3
+        assert RunMatcher("aaa", None).match(labels).rows.tolist() == [-1] * 3
 
 
 @pytest.mark.parametrize("version", ["seen", "mean=high", "row=3/2"])

@@ -11,9 +11,9 @@ import numpy as np
 
 from mcdcli.cases.strata import Strata
 from mcdcli.errors import McdcliError
+from mcdcli.labels.copies import digests_of
 from mcdcli.labels.gathering import Gathered
 from mcdcli.labels.labelled import cases_named
-from mcdcli.labels.repeats.copies import digests_of
 from mcdcli.records import Array, Tensors
 
 FEWEST, _USUAL, _MOST = 16, 32, 96

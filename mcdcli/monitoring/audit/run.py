@@ -12,8 +12,9 @@ import numpy as np
 from mcdcli.cases.grouping import Cases
 from mcdcli.cases.strata import Strata
 from mcdcli.errors import UsageError, warn
+from mcdcli.labels.matching import Grades, Labels
+from mcdcli.labels.resolve import open_audit_labels
 from mcdcli.monitoring.audit import wording
-from mcdcli.monitoring.audit.grades import Grades
 from mcdcli.monitoring.audit.marking import answers_of
 from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.audit.sample import Audited, audited, check_picks, sampled_rows
@@ -43,7 +44,8 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     if needs_labels and options.labels is None:
         raise UsageError("audit needs --labels: the reviewers' downloads, or a CSV of ids and labels.")
     results = _verified(file, settings, policy, options)
-    grades, readout = Grades(results, options), results.record.readout
+    labels = open_audit_labels(options)
+    grades, readout = labels.match_results(results), results.record.readout
     every = Cases.alone(len(results)) if results.cases is None else Cases.named(results.cases)
     scope, renewed = _scope(results, every, grades, policy, options)
     of_new_group = referred_for_group(results, policy)
@@ -55,7 +57,7 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     used = scope if results.is_whole and not needs_labels else in_sample
     if by_case := bool(policy.items_a_case):
         check_picks(every.among(scope), in_sample[scope])
-    cells = _groups(grades, group, is_asked=bool(options.group))
+    cells = _groups(results, labels, group, is_asked=bool(options.group))
     if cells and group == policy.group and of_new_group.any():
         cells = ["" if is_new else cell for cell, is_new in zip(cells, of_new_group, strict=True)]
     strata, rows = Strata.of(used, results.cases if by_case else None, cells), np.flatnonzero(used)
@@ -152,8 +154,8 @@ def _scope(
     return scope & ~is_old, int((scope & is_old).sum())
 
 
-def _groups(grades: Grades, group: str | None, is_asked: bool) -> list[str] | None:
-    cells = grades.column(group) if group else None
+def _groups(results: Results, labels: Labels, group: str | None, is_asked: bool) -> list[str] | None:
+    cells = labels.column_for(results, group) if group else None
     keep = f"--keep {shlex.quote(group or '')}"
     remedy = f"Add that column to the labels, or score with {keep} (and --rescore, if incremental)."
     if is_asked and cells is None:

@@ -6,24 +6,24 @@ import numpy as np
 
 from mcdcli.errors import UsageError
 from mcdcli.labels.file import LabelFile
-from mcdcli.labels.merging import REVIEWED_AT, RowsOf, merged_column
+from mcdcli.labels.matcher import Matcher
+from mcdcli.labels.merge import merged_column
 from mcdcli.records import Array
-from mcdcli.results.table import seconds_of
 
 PICKED = "spot_check"
 _BY_CHANCE = 0.001
 
 
-def picks_in(exports: Sequence[LabelFile], rows_of: RowsOf, draws: Array) -> tuple[Array, Array]:
+def picks_in(exports: Sequence[LabelFile], matcher: Matcher, draws: Array) -> tuple[Array, Array]:
     """(N,) each: the picks that some export marks, and those that none does.
 
     Starting spot checks, or raising their rate, also picks earlier items. Those that were referred had been
     graded by then, so the marked picks alone would be the easy ones. `draws` (N,) are what picked them.
     """
-    exports = sorted(exports, key=_last_review)
-    listed = np.array([_cells(file, file.id_column, rows_of) != "" for file in exports])
+    exports = sorted(exports, key=lambda file: max(file.review_times(0), default=0))
+    listed = np.array([_cells(file, file.id_column, matcher) != "" for file in exports])
     marked = np.array(
-        [each & (_cells(file, PICKED, rows_of) == "true") for file, each in zip(exports, listed, strict=True)]
+        [each & (_cells(file, PICKED, matcher) == "true") for file, each in zip(exports, listed, strict=True)]
     )
     picks = np.asarray(marked.any(axis=0))
     unmarked = np.logical_or.accumulate(listed) & ~picks  # by the time of each export
@@ -37,13 +37,8 @@ def picks_in(exports: Sequence[LabelFile], rows_of: RowsOf, draws: Array) -> tup
     return picks, (draws <= max(raised, default=-1)) & ~picks
 
 
-def _cells(file: LabelFile, name: str, rows_of: RowsOf) -> Array:
-    return np.char.lower(merged_column([file], name, rows_of) or [""])
-
-
-def _last_review(file: LabelFile) -> float:
-    times = file.column(REVIEWED_AT, "") if file.has(REVIEWED_AT) else []
-    return max((seconds_of(text, 0) for text in set(times)), default=0)
+def _cells(file: LabelFile, name: str, matcher: Matcher) -> Array:
+    return np.char.lower(merged_column([file], name, matcher) or [""])
 
 
 def _check_all_have_marks(exports: Sequence[LabelFile], unmarked: Array) -> None:

@@ -1,0 +1,159 @@
+"""Recognise the same item again: copies and near copies in one sample, and the items that a policy was made from.
+
+Copies are no further evidence, so they must not tighten a bound or an interval.
+"""
+
+import hashlib
+import zlib
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from mcdcli.records import Array, Items
+
+_MOST_COLUMNS = 32  # further ones could only make chance less likely
+FEW = 0.05  # items below this share hardly move a bound
+_LEEWAY = 20  # columns depend on each other, so rows agree more often than the columns' product says
+_EVEN_ROWS = 10  # by chance, the counts of so many have a common factor once in a thousand
+_DEFAULT_ROWS = 2  # so many may be common for a reason, as the row for "nothing found" is
+
+# Near copies.
+_MOST_TRIED, _MOST_NEIGHBOURS, _MOST_PAIRS = 400, 500, 40_000_000
+_CLOSE = 0.05  # of the usual distance between two items
+# Along a line, one item in ten has a tenfold gap by chance, and one in a hundred a hundredfold one.
+_GAP, _GAP_IN_ONE_COLUMN = 10, 100
+_BY_CHANCE = 0.15
+
+_SKETCH_SIZE = 128  # fingerprints in a policy
+
+
+def digests_of(items: Items) -> Array:
+    """(G,) of what the model is given. A fingerprint's 32 bits would collide among 100,000 items."""
+    return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in items.x.contents()), np.int64)
+
+
+def some_cells(items: Items) -> Array:
+    """(G, at most 32): features as they were written, or a random projection of a picture or an array."""
+    if items.cells is not None:
+        return np.nan_to_num(items.cells[:, :: -(-items.cells.shape[1] // _MOST_COLUMNS)], posinf=0, neginf=0)
+    found, values = np.zeros((len(items.x), _MOST_COLUMNS), np.float32), items.x.arrays[0]
+    if values.dtype.kind in "fiub":
+        for at, item in enumerate(values):
+            padded = np.pad(item.ravel().astype(np.float32), (0, -item.size % _MOST_COLUMNS))
+            found[at] = (padded * _signs(len(padded))).reshape(-1, _MOST_COLUMNS).sum(axis=0)
+    return np.nan_to_num(found, posinf=0, neginf=0)
+
+
+@lru_cache(1)
+def _signs(count: int) -> Array:
+    return np.asarray((np.random.PCG64(0).random_raw(count) & 1).astype(np.int8) * 2 - 1)
+
+
+def originals(digests: Array, preferred: Array) -> Array:
+    """For each item, the place of the one that stands for all like it: the first, or the first preferred.
+
+    Items that could not be read have the digest 0, and stand for themselves.
+    """
+    order = np.argsort(~preferred, kind="stable")
+    _, first, which = np.unique(digests[order], return_index=True, return_inverse=True)
+    found = np.empty(len(digests), np.intp)
+    found[order] = order[first[which]]
+    return np.where(digests == 0, np.arange(len(digests)), found)
+
+
+def beyond_chance(times: Array, distinct: Array) -> bool:
+    """Whether a fair sample would hardly hold the `distinct` rows (D, F) so many `times` (D,) each."""
+    few = max(2, FEW * times.sum())
+    if times.sum() - len(times) < few:
+        return False
+    if len(times) >= _EVEN_ROWS and np.gcd.reduce(times) > 1:
+        return True
+    times = np.where(_are_defaults(times, distinct), 1, times)
+    count = int(times.sum())
+    chance = min(1.0, _LEEWAY * float(np.prod([_chance_to_agree(column) for column in distinct.T])))
+    # How many rows a fair draw gives that are unlike all before them.
+    expected = ((1 - chance) ** np.arange(count)).sum()
+    return bool(len(times) < expected - few)
+
+
+def _are_defaults(times: Array, distinct: Array) -> Array:
+    """(D,): the most common rows, unless they are most of the table; and one that is 0 or at an end of every column."""
+    common = np.zeros(len(times), bool)
+    common[np.argsort(-times, kind="stable")[:_DEFAULT_ROWS]] = True
+    blank = ((distinct == 0) | (distinct == distinct.min(axis=0)) | (distinct == distinct.max(axis=0))).all(
+        axis=1
+    )
+    return np.asarray(common & (blank | (times[common & ~blank].sum() <= times.sum() / 2)))
+
+
+def _chance_to_agree(values: Array) -> float:
+    """As often as distinct rows agree here, and at least as often as the column's finest step forces them to."""
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < 2:
+        return 1.0
+    seen = (counts * (counts - 1)).sum() / (len(values) * (len(values) - 1))
+    return float(max(seen, 1 / (np.ptp(levels) / np.diff(levels).min() + 1)))
+
+
+class NearCopies(NamedTuple):
+    share: float  # of the items that have one
+    item: int  # an example,
+    twin: int  # and its nearest
+
+
+def near_copies(cells: Array, cases: Array) -> NearCopies | None:
+    """Among N items with these cells (N, F) and cases (N,). None where chance would give as many."""
+    places = np.unique(cells, axis=0, return_index=True)[1] if cells.size else np.zeros(0, np.intp)
+    if len(places) < 20:
+        return None
+    points, cases = _standardised(cells[places].astype(np.float64)), cases[places]
+    order = np.argsort(np.random.PCG64(0).random_raw(len(points)), kind="stable")
+    tried = order[: min(_MOST_TRIED, max(_MOST_PAIRS // len(points), 50))]
+    usual = np.median(np.linalg.norm(points[tried] - points[np.roll(tried, 1)], axis=1))
+    # A bunch that holds over a tenth of the items is a kind of item, and no copy.
+    count, squares = min(len(points) // 10, _MOST_NEIGHBOURS), np.einsum("nf,nf->n", points, points)
+    found = []
+    for at in tried.tolist():
+        apart = np.where(cases == cases[at], np.inf, squares - 2 * (points @ points[at]) + squares[at])
+        nearest, other = (
+            np.sqrt(np.sort(np.partition(apart, count)[: count + 1]).clip(0)),
+            int(apart.argmin()),
+        )
+        gap = _GAP if np.count_nonzero(points[at] != points[other]) > 1 else _GAP_IN_ONE_COLUMN
+        is_last = (nearest[:-1] < _CLOSE * usual) & (nearest[1:] > gap * nearest[:-1])
+        if (is_last & np.isfinite(nearest[1:])).any():
+            found.append((int(places[at]), int(places[other])))
+    share = len(found) / len(tried)
+    return NearCopies(share, *min(found)) if share > _BY_CHANCE + 1.5 / len(tried) ** 0.5 else None
+
+
+def _standardised(cells: Array) -> Array:
+    """By quartiles, or a long tail would make the ordinary values of its column look alike."""
+    low, middle, high = np.quantile(cells, [0.25, 0.5, 0.75], axis=0)
+    scale = np.where(high > low, high - low, cells.std(axis=0))
+    return np.asarray((cells - middle) / np.where(scale > 0, scale, 1))
+
+
+def fingerprints_of(items: Items) -> Array:
+    """(G, 2): a checksum of what the model is given, and one of that with the id."""
+    ids = (name for name, read in zip(items.ids.to_pylist(), items.read, strict=True) if read)
+    rows = map(zlib.crc32, items.x.contents())
+    pairs = [(crc, zlib.crc32(name.encode(), crc)) for name, crc in zip(ids, rows, strict=True)]
+    return np.array(pairs, np.int64).reshape(-1, 2)
+
+
+def sketch_of(fingerprints: Array) -> str:
+    """The lowest few. Where rows repeat anyway, new items would match by chance, so the ids count too."""
+    repeats = len(np.unique(fingerprints[:, 0])) < 0.95 * len(fingerprints)
+    return "".join(f"{each:08x}" for each in np.unique(fingerprints[:, int(repeats)])[:_SKETCH_SIZE])
+
+
+def overlaps(sketch: str, fingerprints: Array) -> bool:
+    """Whether a good part of either set lies in the other."""
+    kept = np.frombuffer(bytes.fromhex(sketch), ">u4")
+    for column in fingerprints.T:
+        comparable = np.unique(column[column <= kept.max()] if len(kept) == _SKETCH_SIZE else column)
+        if (found := np.isin(comparable, kept).sum()) >= 2 and found >= min(len(kept), len(comparable)) / 4:
+            return True
+    return False

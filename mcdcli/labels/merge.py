@@ -1,0 +1,88 @@
+"""Merge several labels files into one label for each item."""
+
+import re
+from collections.abc import Sequence
+from copy import copy
+from decimal import Decimal
+
+import numpy as np
+
+from mcdcli.errors import McdcliError
+from mcdcli.labels.file import REVIEWED_AT, LabelFile, composed, is_missing
+from mcdcli.labels.matcher import Matcher
+from mcdcli.labels.numbers import SEPARATOR
+from mcdcli.labels.values import by_name
+from mcdcli.records import Array
+from mcdcli.tasks import Multilabel, Task
+
+_FRACTION = re.compile(r"[-+]?\d+\.\d+(e[-+]?\d+)?", re.IGNORECASE)
+
+
+def merged_labels(
+    files: Sequence[LabelFile], rows: Sequence[Array], ids: Sequence[str], readout: Task | None = None
+) -> tuple[list[str], Array]:
+    """Each item's label as written, and when it was reviewed: NaN where no file says.
+
+    Of two reviews the later counts. Two files that differ and do not say which is later are an error.
+    With a `readout`, the labels from downloads are `_respelled`.
+    """
+    texts, times, sources = [""] * len(ids), np.full(len(ids), np.nan), np.zeros(len(ids), np.intp)
+    for number, (file, found) in enumerate(zip(files, rows, strict=True)):
+        reviewed = file.review_times(np.nan)
+        for at in np.flatnonzero(found >= 0).tolist():
+            text, earlier = file.texts[found[at]], texts[at]
+            when = reviewed[found[at]]
+            if not text or when < times[at]:
+                continue
+            if earlier and not when > times[at]:
+                if is_missing(text) or composed(text).casefold() == composed(earlier).casefold():
+                    continue
+                if not is_missing(earlier):
+                    raise McdcliError(
+                        f"{files[sources[at]].path} labels {ids[at]} {earlier!r}, and {file.path} labels it "
+                        f"{text!r}, with no {REVIEWED_AT} to say which came later. Remove one of the two rows."
+                    )
+            texts[at], times[at], sources[at] = text, when, number
+    for number, file in enumerate(files):
+        if readout and file.is_download and len(file.label_columns) == 1:
+            spellings = {text: _respelled(text, readout, file.delimiter) for text in set(file.texts) if text}
+            for at in np.flatnonzero((sources == number) & (rows[number] >= 0)).tolist():
+                texts[at] = spellings.get(texts[at], texts[at])
+    return texts, times
+
+
+def merged_column(files: Sequence[LabelFile], name: str, matcher: Matcher) -> list[str]:
+    """Each item's cell, whether or not its row has a label. Some file must have the column."""
+    found: list[str] = []
+    for file in files:
+        if not file.has(name):
+            continue
+        view = copy(file)
+        view.texts = file.column(name)
+        cells = ["" if row < 0 else view.texts[row] for row in matcher.match(view).rows.tolist()]
+        found = [cell or earlier for cell, earlier in zip(cells, found, strict=True)] if found else cells
+    return found
+
+
+def _respelled(text: str, readout: Task, delimiter: str) -> str:
+    """Spell a label so that no dialect reads it otherwise, since files of other dialects may stand beside it.
+
+    1.412 becomes 1412e-3. The labels called 0 and 1, which the page writes 0;1, become the switches 1;1.
+    """
+    parts = [part.strip() for part in text.split(SEPARATOR)]
+    if not readout.predicts_classes:
+        return SEPARATOR.join(_without_mark(part, delimiter) for part in parts)
+    if not isinstance(readout, Multilabel) or None in (
+        present := [by_name(part, readout.names) for part in parts]
+    ):
+        return text
+    return SEPARATOR.join(str(int(at in present)) for at in range(len(readout.names)))
+
+
+def _without_mark(cell: str, delimiter: str) -> str:
+    """The page parts no thousands. A spreadsheet that saves with semicolons or tabs may use a decimal comma."""
+    plain = cell if delimiter == "," else cell.replace(",", ".")
+    if not _FRACTION.fullmatch(plain):
+        return cell
+    sign, digits, exponent = Decimal(plain).as_tuple()
+    return f"{'-' if sign else ''}{''.join(map(str, digits))}e{exponent}"
