@@ -22,8 +22,20 @@ from mcdcli.scoring.tally import counted
 from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of
 
-_FIRST = ("unreadable", "invalid", "nonfinite", "quality", "range", "partial")  # then a fitted check's
-_LAST = ("class", "uncertain", SPOT_CHECK, "")
+# A case takes the first of these that any of its items has. None stands for a fitted check's reason.
+_REASONS = (
+    "unreadable",
+    "invalid",
+    "nonfinite",
+    "quality",
+    "range",
+    "partial",
+    None,
+    "class",
+    "uncertain",
+    SPOT_CHECK,
+    "",
+)
 
 
 def write_cases(file: Path, output: Path, settings: Settings, options: ReportOptions) -> list[str]:
@@ -88,9 +100,7 @@ def _rows(results: Results, members: list[list[int]]) -> pa.RecordBatch:
         )
     ids, names, details = results.ids, results.cases or [], results.texts("detail")
     reasons, predictions = results.reasons.tolist(), results.predictions.tolist()
-    rank = {reason: at for at, reason in enumerate(_FIRST)} | {
-        r: len(_FIRST) + 1 + at for at, r in enumerate(_LAST)
-    }
+    rank = {reason: at for at, reason in enumerate(_REASONS)}
     referred = np.array([results.referred[rows].any() for rows in members], bool)
     undecided = results.table["refer"].null_count > 0
     columns = {
@@ -101,7 +111,7 @@ def _rows(results: Results, members: list[list[int]]) -> pa.RecordBatch:
         ),
         "refer": from_numpy(referred, referred if undecided else None),
         "reason": text_array(
-            min((reasons[row] for row in rows), key=lambda each: rank.get(each, len(_FIRST)))
+            min((reasons[row] for row in rows), key=lambda each: rank.get(each, rank[None]))
             for rows in members
         ),
         "detail": text_array(
@@ -112,18 +122,19 @@ def _rows(results: Results, members: list[list[int]]) -> pa.RecordBatch:
 
 
 def _prediction(predictions: Sequence[str], results: Results) -> str:
-    """Binary: positive if any item is, and negative only if all are. Otherwise, all that the items have."""
-    if results.task == "binary" and results.positive_class in predictions:
+    """Combine the predictions of a case's items.
+
+    A binary case is positive if any item is, and negative only if all are. Any other has all that its items have.
+    """
+    readout = results.record.readout
+    if readout.has_positives and results.positive_class in predictions:
         return str(results.positive_class)
-    if results.task == "binary" and "" in predictions:
+    if readout.has_positives and "" in predictions:
         return ""
-    if results.task == "regression":
+    if not readout.predicts_classes:
         return ";".join(predictions)
-    if results.task == "segmentation" and results.record.readout.names:
-        background, *names = results.record.readout.predictions
+    if readout.per_pixel and readout.names:
+        background, *names = readout.predictions
         found = {part for each in predictions for part in each.split(";")}
         return ";".join(name for name in names if name in found) or ("" if "" in found else background)
-    parts = (
-        part for each in predictions for part in (each.split(";") if results.task == "multilabel" else [each])
-    )
-    return ";".join(filter(None, dict.fromkeys(parts)))
+    return ";".join(dict.fromkeys(name for each in predictions for name in readout.classes_in(each)))

@@ -22,8 +22,8 @@ from mcdcli.outputs.permissions import note_read
 from mcdcli.records import OnProgress
 from mcdcli.results.private_paths import without_folders
 from mcdcli.results.versions import file_digest
-from mcdcli.review.layers import Layers
 from mcdcli.review.options import ReportOptions
+from mcdcli.review.overlays import Overlays
 from mcdcli.scoring.threads import map_in_order
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
@@ -40,7 +40,7 @@ class Picture:
     digest: str = ""
     full_size: tuple[int, int] | None = None  # where a browser can show more of it from the file
     remarks: Remarks = field(default_factory=Remarks)
-    layers: dict[str, str] = field(default_factory=dict)  # see `Layers`
+    overlays: dict[str, str] = field(default_factory=dict)  # see `Overlays`
 
 
 def embed(
@@ -49,39 +49,40 @@ def embed(
     settings: Settings,
     options: ReportOptions,
     progress: OnProgress | None,
-    layers: Layers | None = None,
+    overlays: Overlays | None = None,
 ) -> list[Picture]:
-    """For as many items as the budget allows. Without `paths`, the layers lie on grey."""
+    """For as many items as the budget allows. Without `paths`, the overlays lie on grey."""
 
     def picture_of(at: int) -> Picture:
         def over(size: tuple[int, int]) -> dict[str, str]:
-            return layers.over(at, size) if layers else {}
+            return overlays.over(at, size) if overlays else {}
 
         if paths is not None:
             return _picture(paths[at], settings, options.picture_size, over)
-        grey = Image.new("L", (layers and layers.source_size(at)) or (1, 1), _GREY)
-        return Picture(_data_uri(grey, options.picture_size), layers=over(grey.size))
+        grey = Image.new("L", (overlays and overlays.source_size(at)) or (1, 1), _GREY)
+        return Picture(_data_uri(grey, options.picture_size), overlays=over(grey.size))
 
     pictures: list[Picture] = []
     spent, budget = 0, options.picture_budget * 1e6
     made = map_in_order(picture_of, range(len(ids)), available_threads(settings))
     with closing(made):
         for picture in made:
-            if (spent := spent + len(picture.embedded) + sum(map(len, picture.layers.values()))) > budget:
+            if (spent := spent + len(picture.embedded) + sum(map(len, picture.overlays.values()))) > budget:
                 break
             pictures.append(picture)
             if progress:
                 progress(len(pictures), max(len(pictures) / len(ids), spent / budget))
     for path in (paths or ())[: len(pictures)]:
         note_read(path)
-    for file in options.maps.rglob("*.npz") if options.maps else ():
-        note_read(file)
+    if options.maps:
+        for file in options.maps.rglob("*.npz"):
+            note_read(file)
     _warn_of(pictures, ids, paths or (), options)
     return pictures
 
 
 def _picture(
-    path: str, settings: Settings, side: int, layers_over: Callable[[tuple[int, int]], dict[str, str]]
+    path: str, settings: Settings, side: int, overlays_for: Callable[[tuple[int, int]], dict[str, str]]
 ) -> Picture:
     if not path:
         return Picture("No picture: the table names no file for this item, or several.")
@@ -99,7 +100,7 @@ def _picture(
     if file_digest(path) != digest:
         return Picture("No picture: the file was being written. Run report again.", digest)
     embedded, full_size = _data_uri(picture, side), size if size and max(size) > side else None
-    return Picture(embedded, digest, full_size, remarks, layers_over(picture.size))
+    return Picture(embedded, digest, full_size, remarks, overlays_for(picture.size))
 
 
 def _data_uri(picture: Image.Image, side: int) -> str:
@@ -155,10 +156,10 @@ def _warn_of(
             + f", such as {absent[0]}."
             + ("" if listed else " --images is the folder that the ids or paths are relative to.")
         )
-    if doubts := [(name, doubt) for picture, name, _ in tried if (doubt := picture.remarks.doubt)]:
+    if unsure := [(name, finding) for picture, name, _ in tried if (finding := picture.remarks.doubt)]:
         warn(
-            f"{len(doubts):,} of {len(tried):,} pictures may not be shown as the model saw them, such as "
-            f"{doubts[0][0]}, which is {doubts[0][1].subjects[0]}. Give score --levels or --bands, or put "
+            f"{len(unsure):,} of {len(tried):,} pictures may not be shown as the model saw them, such as "
+            f"{unsure[0][0]}, which is {unsure[0][1].subjects[0]}. Give score --levels or --bands, or put "
             "them in a settings file and name it with --config."
         )
     if len(pictures) < len(ids):

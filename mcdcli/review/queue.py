@@ -51,11 +51,11 @@ def make_queue(
     if measure not in results.own:
         known = ", ".join(name for name in MEASURES + FURTHER_MEASURES if name in results.own)
         raise UsageError(f"These results have no column {measure}; --sort takes {known}.")
-    doubt = np.nan_to_num(results.figures(measure), nan=np.inf)
+    uncertainty = np.nan_to_num(results.figures(measure), nan=np.inf)
     # Of an item that was not scored, or that a check caught, the figures say nothing.
     checked = list(check_advice())
     rank = np.where(np.isin(results.reasons, UNSCORED), 0, np.where(np.isin(results.reasons, checked), 1, 2))
-    order, picked = np.lexsort((-doubt, rank)), _blind(results, waiting, unseen)
+    order, picked = np.lexsort((-uncertainty, rank)), _blind(results, waiting, unseen)
     referred = order[(results.referred & waiting & ~picked)[order]]
     referred = _by_case(results, _with_picks(results, referred, np.flatnonzero(picked)), unseen)
     # A pick among the positives would give the model's answer away.
@@ -115,23 +115,20 @@ def _uncertain(results: Results, settings: Settings) -> Array:
 
 
 def _predicted_positive(results: Results, positive: tuple[str, ...], classes: list[str]) -> Array | None:
+    readout = results.record.readout
     if not positive:
-        return results.predictions == results.positive_class if results.task == "binary" else None
-    if results.task == "regression":
+        return results.predictions == results.positive_class if readout.has_positives else None
+    if not readout.predicts_classes:
         raise UsageError("--positive names classes, and these results are of a regression; remove it.")
-    positive = tuple(map(results.record.readout.name_at, positive))
+    positive = tuple(map(readout.name_at, positive))
     if unknown := [name for name in positive if name not in (*classes, *results.predictions)]:
         raise UsageError(
             f"--positive names {unknown[0]!r}, but these results know only {', '.join(classes[:12])}. "
             "Correct it, or list all the classes with --classes."
         )
-    if (
-        results.task == "segmentation"
-        and np.isfinite(results.figures("mean")).any()
-        and not any(results.predictions)
-    ):
+    if readout.per_pixel and np.isfinite(results.figures("mean")).any() and not any(results.predictions):
         raise UsageError("These results do not say what was found, so --positive finds nothing; score again.")
-    if results.task in ("multilabel", "segmentation") and "top_class" not in results.own:
+    if readout.lists_classes and "top_class" not in results.own:
         return np.array([not set(positive).isdisjoint(each.split(";")) for each in results.predictions], bool)
     top = results.texts("top_class") if "top_class" in results.own else results.predictions
     return np.asarray(np.isin(top, positive) | np.isin(results.predictions, positive))

@@ -26,7 +26,7 @@ function itemsCalled(id) {
 
 const itemWithFigures = (id, grade) => itemsCalled(id).find((item) => hasFigures(grade, item));
 
-// The rules are those of labels/numbered.py, with one day's grades in the place of one download.
+// The rules are those of `_unproven_rows` in labels/matcher.py, with one day's grades in the place of one download.
 const MANY = 5;
 const areTelling = ({ mean, std }) => std > 1e-4 && Math.abs(std ** 2 - mean * (1 - mean)) > 0.01 * Math.abs(mean * (1 - mean));
 const isTelling = (grade, item) => areTelling(grade) && !readMarks(marksText(item)).common;

@@ -1,4 +1,4 @@
-// Which version of an item a grade was given to. The rules are those of results/versions.py and row_marks.py.
+// Which version of an item a grade was given to. The rules are those of `ResultsMatcher` in labels/matcher.py.
 
 const CANNOT_TELL = "?";
 const regression = data.task === "regression";

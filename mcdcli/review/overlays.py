@@ -21,11 +21,13 @@ from mcdcli.segmentation import drawing
 from mcdcli.segmentation.grid import UNSEEN, Grid
 
 _ARRAYS = ("prediction", "std", "rows", "columns")
-_LEAST_SIDE = 640  # a small picture's layers are finer than it is, or the outline would hide what it is about
+_LEAST_SIDE = (
+    640  # a small picture's overlays are finer than it is, or the outline would hide what it is about
+)
 _SHAPE_SLACK = 1.5  # pixels, which reducing a picture may round its sides by
 
 
-class Layers:
+class Overlays:
     """An item has two data URIs, and words if a part was `cut`; or a `fault`; or nothing, if it was not scored."""
 
     def __init__(self, folder: Path, results: Results, rows: Array) -> None:
@@ -75,16 +77,18 @@ def check_maps(results: Results, folder: Path | None) -> None:
         return
     if not folder.is_dir():
         raise UsageError(f"--maps {folder} is not a folder; name the one that score --maps was given.")
-    if results.task != "segmentation":
+    if not results.record.readout.per_pixel:
         raise UsageError(
             f"--maps is for segmentation, and these results are of a {results.task} task; remove it."
         )
 
 
-def warn_of_faults(layers: Sequence[dict[str, str]], ids: Sequence[str], folder: Path) -> None:
-    if faults := [(name, each["fault"]) for name, each in zip(ids, layers, strict=False) if "fault" in each]:
+def warn_of_faults(overlays: Sequence[dict[str, str]], ids: Sequence[str], folder: Path) -> None:
+    if faults := [
+        (name, each["fault"]) for name, each in zip(ids, overlays, strict=False) if "fault" in each
+    ]:
         warn(
-            f"{len(faults):,} of {len(layers):,} items have no outline to judge, such as {faults[0][0]}: "
+            f"{len(faults):,} of {len(overlays):,} items have no outline to judge, such as {faults[0][0]}: "
             f"{faults[0][1]}. Score again with --maps {shlex.quote(str(folder))} (and --rescore, if incremental)."
         )
 

@@ -1,18 +1,25 @@
-"""Where each result's picture lies."""
+"""Find each result's picture, and tell which pictures have changed since they were scored."""
 
 import os
 import shlex
+import time
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from mcdcli.errors import UsageError
+from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.ids import look_like_pictures, path_of
 from mcdcli.inputs.images.listed import ListedImages
 from mcdcli.inputs.source import Opening
 from mcdcli.results.table import Results
 from mcdcli.review.options import ReportOptions
+from mcdcli.scoring.incremental.ledger import peek_ledger
+from mcdcli.scoring.incremental.stamps import digest_of
 from mcdcli.settings import Settings
+
+_LOCK_WAIT = 0.5  # seconds
+_FEW = 3
 
 
 def picture_paths(
@@ -83,3 +90,44 @@ def _listed(results: Results, table: Path, settings: Settings) -> list[str]:
         else:
             paths.append(files[0] if len(set(files)) == 1 else "")
     return paths
+
+
+def replaced_rows(results: Results, file: Path, paths: Mapping[int, str]) -> set[int]:
+    """Among the rows of `paths`. A state file knows the content; without one, the files' times must do."""
+    recorded = _recorded(results, Path(f"{file}.state"), list(paths))
+    changed = {
+        row for row, (digest, kept) in recorded.items() if digest_of(paths[row], kept) not in (digest, b"")
+    }
+    return changed | _modified_later(
+        results, file, {row: paths[row] for row in paths.keys() - recorded.keys()}
+    )
+
+
+def _recorded(results: Results, state: Path, rows: list[int]) -> dict[int, tuple[bytes, tuple[str, ...]]]:
+    """Return the digest that the state file holds for each row, and the cells that went into it."""
+    if "scored_at" not in results.table.column_names or not state.is_file():
+        return {}
+    try:
+        with peek_ledger(state, _LOCK_WAIT) as ledger:
+            found = {row: ledger.content_of(results.ids[row], results.times[row]) for row in rows}
+    except McdcliError:  # a run holds it, or it is damaged, which `score` will say
+        return {}
+    return {row: content for row, content in found.items() if content}
+
+
+def _modified_later(results: Results, file: Path, paths: Mapping[int, str]) -> set[int]:
+    own, now = file.stat(), time.time()
+    timed = "scored_at" in results.table.column_names
+    written, moved = set(), set()
+    for row, path in paths.items():
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError):
+            continue
+        scored = results.times[row] + 1 if timed else own.st_mtime  # `scored_at` is in whole seconds
+        if scored < status.st_mtime <= now:  # a later date comes from a camera's wrong clock
+            written.add(row)
+        elif status.st_ctime > (scored if timed else max(scored, own.st_ctime)):
+            moved.add(row)
+    # A copy that keeps its date shows only in the change time. So does a move of the whole folder.
+    return written | moved if len(moved) <= max(_FEW, len(paths) / 2) else written
