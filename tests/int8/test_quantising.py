@@ -7,12 +7,11 @@ import torch
 from onnx import helper, numpy_helper
 from torch import nn
 
-from mcdcli.models.int8.balancing import balance
-from mcdcli.models.int8.products import product_of
-from mcdcli.models.int8.quantising import quantised
-from mcdcli.models.int8.rounding import rounded_weights
-from mcdcli.models.int8.scheme import scheme_of
-from mcdcli.models.int8.sessions import plain_session, simplified
+from mcdcli.models.int8.equalisation import equalise
+from mcdcli.models.int8.gptq import rounded_weights
+from mcdcli.models.int8.program import plain_session, simplified
+from mcdcli.models.int8.quantiser import quantised
+from mcdcli.models.int8.scheme import product_of, scheme_of
 from mcdcli.models.network import Network
 from mcdcli.models.onnx.editing import serialised
 from mcdcli.models.onnx.reading import tidied
@@ -61,7 +60,7 @@ def test_rows_times_the_matrix_give_the_layers_outputs(op, item, weights, bias, 
 
 @pytest.mark.parametrize("widest", [4608, 100])
 def test_compensated_rounding_beats_the_nearest_integers_on_new_inputs(monkeypatch, widest):
-    monkeypatch.setattr("mcdcli.models.int8.rounding._WIDEST", widest)
+    monkeypatch.setattr("mcdcli.models.int8.gptq._WIDEST", widest)
     random = np.random.default_rng(0)
     mixing, matrix = random.normal(size=(2, 20, 300)), np.float32(random.normal(size=(2, 8, 300)))
     seen, new = np.float32(random.normal(size=(2, 2, 900, 20)) @ mixing + 3)
@@ -114,7 +113,7 @@ def test_balancing_changes_no_output(tmp_path, make):
     _, graph, items = opened(tmp_path, make)
     model = tidied(onnx.load_model_from_string(simplified(graph)))
     before = [each.matrix for each in scheme_of(model.graph).products.values()]
-    balance(model, scheme_of(model.graph), items[:8])
+    equalise(model, scheme_of(model.graph), items[:8])
     after = [each.matrix for each in scheme_of(model.graph).products.values()]
     assert not all(map(np.allclose, before, after))
     for found, wanted in zip(outputs(serialised(model), items), outputs(graph, items), strict=True):

@@ -27,7 +27,7 @@ def refuse_run(inputs: Sequence[Input], settings: Settings) -> None:
 
 def members_worth_it(sampler: Sampler, by_verdicts: bool = False) -> list[int]:
     """Their numbers; the others of an ensemble stay as they are. `by_verdicts`: there are labels, but no masks."""
-    if by_verdicts and sampler.readout.name == "segmentation":
+    if by_verdicts and sampler.readout.per_pixel:
         raise UsageError(
             "A reviewer's verdicts are on outlines that --int8 would change; remove it, or give masks as --labels."
         )

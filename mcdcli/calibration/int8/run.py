@@ -10,7 +10,7 @@ from mcdcli.calibration.int8.refusals import members_worth_it
 from mcdcli.calibration.int8.spending import Spent, inputs_changed, read_again
 from mcdcli.errors import warn
 from mcdcli.labels.gathering import Gathered
-from mcdcli.models.int8.quantising import NotQuantisedError, quantised
+from mcdcli.models.int8.quantiser import NotQuantisedError, quantised
 from mcdcli.models.int8.stored import packed
 from mcdcli.records import Array
 from mcdcli.scoring.pipeline import Pipeline
@@ -27,11 +27,11 @@ class Quantised:
 
 
 def try_int8(
-    pipeline: Pipeline, run: Gathered, spent: Spent, gather: Callable[[Pipeline], Gathered]
+    pipeline: Pipeline, run: Gathered, held_out: Spent, gather: Callable[[Pipeline], Gathered]
 ) -> Quantised:
-    """`run` is what the pipeline gathered in float32. Only the spent items decide."""
-    items = read_again(run, np.concatenate([spent.learnt, spent.tried]))
-    learnt, tried = ([items[at] for at in places] for places in (spent.learnt, spent.tried))
+    """`run` is what the pipeline gathered in float32. Only the held-out items decide."""
+    items = read_again(run, np.concatenate([held_out.learnt, held_out.tried]))
+    learnt, tried = ([items[at] for at in places] for places in (held_out.learnt, held_out.tried))
     shapes, readout = learnt[0].shapes, run.readout
     facts: dict[str, bool | int | float] = {"used": False, "set_aside": len(items), "tried": len(tried)}
 
@@ -55,7 +55,7 @@ def try_int8(
     facts["time"] = ratio = trial.time_ratio(exact, rough, tried)
     moved = f"on {len(tried)} items that the quantiser did not see, {trial.drift_words(drift, readout)} on average"
     if not drift <= trial.drift_limit(readout):
-        limit = f"{trial.drift_limit(readout):{'.0%' if readout.name == 'regression' else 'g'}}"
+        limit = f"{trial.drift_limit(readout):{'g' if readout.predicts_classes else '.0%'}}"
         return stay(f"int8 is too inexact for this model; {moved}, and {limit} is allowed")
     if ratio > _SLOWEST:
         return stay(f"int8 is no faster for this model on this processor; it takes {ratio:.2f} times as long")
@@ -64,17 +64,17 @@ def try_int8(
         raise inputs_changed()
     words = (
         f"The trunk runs in int8, and the model takes {ratio:.2f} of its float32 time on this processor. "
-        f"{moved.capitalize()}. {_on_the_rest(run, again, spent, spread)}All that is said above is of the int8 "
+        f"{moved.capitalize()}. {_on_the_rest(run, again, held_out, spread)}All that is said above is of the int8 "
         f"figures, and the {len(items)} items that were set aside for this did not test the rule."
     )
     return Quantised(again, packed(trunks), facts | {"used": True}, words)
 
 
-def _on_the_rest(exact: Gathered, rough: Gathered, spent: Spent, spread: Array) -> str:
+def _on_the_rest(exact: Gathered, rough: Gathered, held_out: Spent, spread: Array) -> str:
     """They test the rule, so they may be told of, but must not choose the trunk."""
     before, after, readout = exact.sampled.figures, rough.sampled.figures, exact.readout
-    rest = ~spent.cases & before.finite & after.finite
-    if readout.name == "segmentation" or not rest.any():  # its pixels are not kept
+    rest = ~held_out.cases & before.finite & after.finite
+    if readout.per_pixel or not rest.any():  # its pixels are not kept
         return ""
     drift = float(trial.drifts(before, after, readout, spread)[rest].mean())
     words = f"On the other {rest.sum():,}, {trial.drift_words(drift, readout)}"

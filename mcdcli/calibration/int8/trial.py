@@ -8,42 +8,42 @@ import numpy as np
 from mcdcli.records import Array, Tensors
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.sampler import Keep, Sampler
-from mcdcli.tasks import Task
+from mcdcli.tasks import Multiclass, Task
 
 _ROUNDS, _TIMED_ITEMS, _SHORTEST_SECONDS = 3, 4, 0.05
 
 
 def drift_limit(readout: Task) -> float:
-    return 0.05 if readout.name == "regression" else 0.025
+    return 0.025 if readout.predicts_classes else 0.05
 
 
 def drift_words(drift: float, readout: Task) -> str:
-    if readout.name == "regression":
+    if not readout.predicts_classes:
         return f"mean moves by {drift:.1%} of its spread between items"
-    moved = "the probabilities of outlined pixels move" if readout.name == "segmentation" else "mean moves"
+    moved = "the probabilities of outlined pixels move" if readout.per_pixel else "mean moves"
     return f"{moved} by {drift:.3f}"
 
 
 def drift_on(exact: Sampler, rough: Sampler, items: Sequence[Tensors], spread: Array) -> float:
     """For `spread`, see `drifts`."""
-    keep = Keep(pixels=exact.readout.name == "segmentation")
+    keep = Keep(pixels=exact.readout.per_pixel)
     pairs = ([each.run(x, keep).figures for each in (exact, rough)] for x in items)
     return float(np.mean([drifts(one, other, exact.readout, spread) for one, other in pairs]))
 
 
 def drifts(exact: Figures, rough: Figures, readout: Task, spread: Array) -> Array:
     """(B,): the change in the class, label or output that changes most. A regression's is in units of `spread`."""
-    if readout.name == "segmentation":
+    if readout.per_pixel:
         assert exact.pixel_means is not None and rough.pixel_means is not None
         gaps = np.abs(exact.pixel_means - rough.pixel_means).max(axis=-1)
         assert exact.pixel_classes is not None and rough.pixel_classes is not None
         # The background would hide it all.
         outlined = np.any([exact.pixel_classes, rough.pixel_classes], axis=0)
         return np.asarray((gaps * outlined).sum(axis=(1, 2)) / np.maximum(outlined.sum(axis=(1, 2)), 1))
-    if readout.name == "multiclass":  # its `mean` is of whichever class wins
+    if isinstance(readout, Multiclass):  # its `mean` is of whichever class wins
         return np.asarray(np.abs(exact.class_mean - rough.class_mean).max(axis=1))
     gaps = np.abs(exact.values["mean"] - rough.values["mean"])
-    return np.asarray((gaps / spread if readout.name == "regression" else gaps).max(axis=1))
+    return np.asarray((gaps if readout.predicts_classes else gaps / spread).max(axis=1))
 
 
 def time_ratio(exact: Sampler, rough: Sampler, items: Sequence[Tensors]) -> float:

@@ -1,7 +1,9 @@
-"""A program whose trunk runs in int8, once it is shown to fit today's head and today's runtime."""
+"""Run a trunk in int8, once it is shown to fit today's head and today's runtime."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,16 @@ import numpy as np
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.models.calls import filled, raise_if_out_of_memory
 from mcdcli.models.description import Description, Plan, Program
-from mcdcli.models.int8.sessions import plain_session
 from mcdcli.models.int8.stored import Int8Trunk, extracts
-from mcdcli.models.onnx.runtime import RUNTIME_VERSION, feeds
+from mcdcli.models.onnx.runtime import RUNTIME_VERSION, feeds, onnxruntime
 from mcdcli.models.survey import last_line
 from mcdcli.records import Array, Tensors
 
 _AGAIN = "Run mcdcli calibrate again, or go back to the versions that made the policy."
 _SAME_OUTPUT = 1e-3  # of its largest value, in float32
 _SAME_ROUNDING = 1e-5
+
+_FATAL_ONLY = 4
 
 
 class Int8Program:
@@ -61,7 +64,7 @@ def with_int8(
             f"The policy's int8 trunk takes items of the shapes {trunk.shapes}, and these are {plan.shapes}. "
             "Give such items, or run mcdcli calibrate on these."
         )
-    given = zip(description.inputs, trunk.witnesses, strict=True)
+    given = zip(description.inputs, trunk.reference_inputs, strict=True)
     x = Tensors({spec.name: values.astype(spec.dtype) for spec, values in given})
     calls = [filled(x[at : at + 1], plan.least) for at in range(len(x))]
     try:
@@ -107,3 +110,30 @@ def _check_rounding(rough: Array, trunk: Int8Trunk) -> None:
 def _near(values: Array, stored: Array, tolerance: float) -> bool:
     largest = np.abs(stored[np.isfinite(stored)]).max(initial=0)
     return bool(np.allclose(values, stored, 0, tolerance * largest, equal_nan=True))
+
+
+def plain_session(model: bytes, pooled_memory: bool = True) -> Any:
+    options = _options()
+    options.enable_cpu_mem_arena = pooled_memory
+    return _started(model, options)
+
+
+def simplified(model: bytes) -> bytes:
+    """With constants folded and batch norms merged into their convolutions, in standard operators."""
+    with tempfile.TemporaryDirectory(prefix="mcdcli-") as folder:
+        options, file = _options(), Path(folder, "trunk.onnx")
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(file)
+        _started(model, options)
+        return file.read_bytes()
+
+
+def _options() -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = _FATAL_ONLY
+    return options
+
+
+def _started(model: bytes, options: Any) -> Any:
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)

@@ -29,7 +29,10 @@ class Int8Trunk:
     names: Array  # (K,)
     exact: Array  # (K, N, S): see `extracts`
     rough: Array  # likewise, in int8
-    witnesses: tuple[Array, ...]  # (N, ...) for each input
+    reference_inputs: tuple[Array, ...]  # (N, ...) for each input
+
+
+_PLAIN = [each.name for each in fields(Int8Trunk) if each.name != "reference_inputs"]
 
 
 def extracts(calls: Sequence[Sequence[Any]]) -> Array:
@@ -48,7 +51,7 @@ def packed(trunks: Mapping[int, Int8Trunk]) -> bytes:
     arrays: dict[str, Any] = {"format": FORMAT_VERSION, "members": list(trunks)}
     for member, trunk in trunks.items():
         arrays |= {f"{member}.{name}": getattr(trunk, name) for name in _PLAIN}
-        arrays |= {f"{member}.witness.{at}": each for at, each in enumerate(trunk.witnesses)}
+        arrays |= {f"{member}.witness.{at}": each for at, each in enumerate(trunk.reference_inputs)}
     np.savez(file := io.BytesIO(), **arrays)
     return file.getvalue()
 
@@ -63,10 +66,9 @@ def unpacked(stored: StoredFile) -> dict[int, Int8Trunk]:
         return {
             member: Int8Trunk(
                 **{name: arrays[f"{member}.{name}"] for name in _PLAIN},
-                witnesses=tuple(arrays[name] for name in arrays if name.startswith(f"{member}.witness.")),
+                reference_inputs=tuple(
+                    arrays[name] for name in arrays if name.startswith(f"{member}.witness.")
+                ),
             )
             for member in arrays["members"].tolist()
         }
-
-
-_PLAIN = [each.name for each in fields(Int8Trunk) if each.name != "witnesses"]

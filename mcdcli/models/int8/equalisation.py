@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from mcdcli.models.int8.program import plain_session
 from mcdcli.models.int8.scheme import Scheme
-from mcdcli.models.int8.sessions import plain_session
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.runtime import feeds
 from mcdcli.records import Array, Tensors
@@ -20,7 +20,7 @@ _WEAKEST = 0.01  # of the strongest channel; one that the items left silent may 
 _POWER = 0.5  # half of the way: the rest is room for items that these did not foretell
 
 
-def balance(model: ir.Model, scheme: Scheme, items: Sequence[Tensors]) -> None:
+def equalise(model: ir.Model, scheme: Scheme, items: Sequence[Tensors]) -> None:
     """The scheme is stale afterwards."""
     if not scheme.held:
         return

@@ -10,10 +10,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
-from mcdcli.models.int8.products import Product
-from mcdcli.models.int8.rounding import Grid, Weights, rounded_weights
-from mcdcli.models.int8.scheme import Scheme
-from mcdcli.models.int8.sessions import plain_session
+from mcdcli.models.int8.gptq import ActivationGrid, Weights, rounded_weights
+from mcdcli.models.int8.program import plain_session
+from mcdcli.models.int8.scheme import Product, Scheme
 from mcdcli.models.onnx.editing import constant, inputs_of
 from mcdcli.records import STRING, Array, Tensors
 
@@ -25,14 +24,16 @@ _MOST_ROW_VALUES = 1 << 25
 
 
 @dataclass(frozen=True)
-class Fit:
-    grids: dict[ir.Value, Grid] = field(default_factory=dict)  # of held tensors, and of all that layers read
+class Parameters:
+    grids: dict[ir.Value, ActivationGrid] = field(
+        default_factory=dict
+    )  # of held tensors, and of all that layers read
     weights: dict[ir.Node, Weights] = field(default_factory=dict)
 
 
-def fit(model: ir.Model, scheme: Scheme, items: Sequence[Tensors]) -> Fit:
+def fit(model: ir.Model, scheme: Scheme, items: Sequence[Tensors]) -> Parameters:
     """Each of `items` is one call's inputs."""
-    graph, found = model.graph, Fit()
+    graph, found = model.graph, Parameters()
     exact: Stream = {value: [x.arrays[at] for x in items] for at, value in enumerate(graph.inputs)}
     rough = dict(exact)
     readers = Counter(value for node in graph for value in set(inputs_of(node)))
@@ -51,18 +52,20 @@ def fit(model: ir.Model, scheme: Scheme, items: Sequence[Tensors]) -> Fit:
             del exact[value], rough[value]
         if (maker := scheme.held.get(result)) is not None:
             pooled = maker.inputs[0] if maker.op_type == "MaxPool" else None
-            grid = found.grids[result] = found.grids[pooled] if pooled else Grid.spanning(exact[result])
+            grid = found.grids[result] = (
+                found.grids[pooled] if pooled else ActivationGrid.spanning(exact[result])
+            )
             rough[result] = list(map(grid.rounded, rough[result]))
     return found
 
 
 def _rounded_layer(
-    model: ir.Model, product: Product, rough: Stream, wanted: list[Array], found: Fit
+    model: ir.Model, product: Product, rough: Stream, wanted: list[Array], found: Parameters
 ) -> list[Array]:
     """Its outputs. The grid of its input and its weights go into `found`."""
     node, source = product.node, product.node.inputs[0]
     assert source is not None
-    grid = found.grids.setdefault(source, Grid.spanning(rough[source]))
+    grid = found.grids.setdefault(source, ActivationGrid.spanning(rough[source]))
     inputs = list(map(grid.rounded, rough[source]))
     groups, _, width = product.matrix.shape
     most = min(max(_ROWS_AN_INPUT * width, _FEWEST_ROWS), _MOST_ROW_VALUES // (groups * width))

@@ -21,7 +21,7 @@ _BLOCK = 128
 
 
 @dataclass(frozen=True)
-class Grid:
+class ActivationGrid:
     """The 256 levels of one tensor."""
 
     step: float
@@ -85,10 +85,10 @@ def _compensated(levels: Array, rows: Array, missing: Array) -> Array:
     whole, errors = np.empty_like(ideal), np.empty_like(ideal)
     for end in range(ideal.shape[1], 0, -_BLOCK):
         start = max(end - _BLOCK, 0)
-        owed = ideal[:, start:end] + factors[:, end:, start:end].swapaxes(1, 2) @ errors[:, end:]
+        adjusted = ideal[:, start:end] + factors[:, end:, start:end].swapaxes(1, 2) @ errors[:, end:]
         for at in reversed(range(start, end)):
             near = factors[:, None, at + 1 : end, at] @ errors[:, at + 1 : end]
-            whole[:, at] = np.rint(owed[:, at - start] + near[:, 0]).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
+            whole[:, at] = np.rint(adjusted[:, at - start] + near[:, 0]).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
             errors[:, at] = ideal[:, at] - whole[:, at]
     return np.take_along_axis(whole.swapaxes(1, 2), np.argsort(order), axis=2)
 
