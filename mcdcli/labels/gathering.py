@@ -98,31 +98,15 @@ def gather(
     source = reopen()
     if joined_on in source.resolved.get("features", ()):
         joined_on = None
-    files = labels.files if labels else []
-    for file in files if settings.id_column and is_unnamed(settings.id_column) else ():
-        file.id_is_given |= is_unnamed(file.id_column)
-    # A frame's index and Python's counting start at 0, and the numbers that stand in for ids at 1.
-    keyed = files and isinstance(files[0].path, InMemory)
-    if keyed and isinstance(inputs[0], InMemory) and not source.has_ids and not joined_on:
-        raise UsageError(
-            f"The items of {inputs[0]} have no ids, only numbers from 1, so these labels could go to the "
-            "wrong ones. Name a column of ids with id_column, or give a sequence with one label an item."
-        )
+    if labels and labels.files:
+        _check_ids(labels, inputs[0], settings, source.has_ids or bool(joined_on))
     readout = pipeline.nothing(source.shapes).verdict.rule.readout
     if masks:
         masks.check(readout, source.has_ids)
     check(readout)
     if check_model:
         check_model(pipeline.model.bind(source.shapes))
-    done, compared, bad_masks = [], [], list[str]()
-    with closing(pipeline.run(source, partial(_without_inputs, masks=masks), progress)) as results:
-        for lean, parts, against_masks in results:
-            done.append((lean, parts))
-            if against_masks:
-                compared.append(against_masks)
-                bad_masks += filter(None, against_masks.faults)
-            if len(bad_masks) >= MOST_FAULTS:
-                refuse_faults(bad_masks)
+    done, compared = _score(pipeline, source, masks, progress)
     batches, faults = [items for items, _ in done], dict[int, str]()
     ids: list[str] = []
     for items in batches:
@@ -162,6 +146,35 @@ def gather(
         reopen=reopen,
         judged=judged,
     )
+
+
+def _check_ids(labels: Labels, first: Input, settings: Settings, has_ids: bool) -> None:
+    """Let an unnamed --id-column confirm the labels' unnamed one. Refuse keys from Python for items without ids."""
+    if settings.id_column and is_unnamed(settings.id_column):
+        for file in labels.files:
+            file.id_is_given |= is_unnamed(file.id_column)
+    # A frame's index and Python's counting start at 0, and the numbers that stand in for ids at 1.
+    if isinstance(labels.files[0].path, InMemory) and isinstance(first, InMemory) and not has_ids:
+        raise UsageError(
+            f"The items of {first} have no ids, only numbers from 1, so these labels could go to the "
+            "wrong ones. Name a column of ids with id_column, or give a sequence with one label an item."
+        )
+
+
+def _score(
+    pipeline: Pipeline, source: Source, masks: Masks | None, progress: OnProgress | None
+) -> tuple[list[tuple[Items, list[Any]]], list[Compared]]:
+    """Score every shard. Return what is kept of each, and how each compares with its masks."""
+    done, compared, bad_masks = [], [], list[str]()
+    with closing(pipeline.run(source, partial(_without_inputs, masks=masks), progress)) as results:
+        for lean, parts, against_masks in results:
+            done.append((lean, parts))
+            if against_masks:
+                compared.append(against_masks)
+                bad_masks += filter(None, against_masks.faults)
+            if len(bad_masks) >= MOST_FAULTS:
+                refuse_faults(bad_masks)
+    return done, compared
 
 
 def _marks_of(batches: Sequence[Items], ids: list[str], figures: Figures) -> RowMarks:

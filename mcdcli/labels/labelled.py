@@ -53,7 +53,7 @@ def attach_labels(
     matched, names = _matched(run, labels, settings)
     if labels.given == FOLDERS:
         question_folder_order(matched.texts, run.readout, named=bool(settings.classes))
-    if run.readout.name == "segmentation":
+    if run.readout.per_pixel:
         known, truth = verdicts_of(matched.texts)
     else:
         known, truth = truth_of(matched.texts, run.readout, run.notation)
@@ -99,6 +99,20 @@ def attach_labels(
     if run.judged:
         check_classes(run.judged, has_label & known, run.readout, for_promise)
     _check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.readout)
+    _warn_of_left_out(run, matched, left_out, list(compress(run.ids, has_label & ~known)), causes)
+    strata, sampled = Strata.of(has_label, names, matched.groups), take(run.sampled, has_label)
+    return Labelled(
+        sampled, truth, known[has_label], strata, has_label, counts, left_out, matched.reviewed_until
+    )
+
+
+def _warn_of_left_out(
+    run: Gathered,
+    matched: Matched,
+    left_out: dict[str, list[str]],
+    unanswered: list[str],
+    unscored: list[str],
+) -> None:
     due = "item" if matched.picked is None else "spot check"
     for named, one, several, remedy in (
         (matched.unmatched, "label matches no item", "labels match no item", ""),
@@ -116,19 +130,15 @@ def attach_labels(
             "",
         ),
         (
-            list(compress(run.ids, has_label & ~known)),
+            unanswered,
             f"{due} has no answer, and counts against the rule",
             f"{due}s have no answer, and count against the rule",
             " Hard items are the ones that get skipped, so grade them.",
         ),
-        (causes, "labelled item could not be scored", "labelled items could not be scored", ""),
+        (unscored, "labelled item could not be scored", "labelled items could not be scored", ""),
     ):
         if named:
             warn(f"{len(named):,} {one if len(named) == 1 else several}: {some_of(named, 3)}.{remedy}")
-    strata, sampled = Strata.of(has_label, names, matched.groups), take(run.sampled, has_label)
-    return Labelled(
-        sampled, truth, known[has_label], strata, has_label, counts, left_out, matched.reviewed_until
-    )
 
 
 def cases_named(run: Gathered, names: list[str] | None) -> Cases:
@@ -181,9 +191,9 @@ def _with_a_used_id(ids: list[str], used: Array, for_promise: bool) -> Array:
     """(N,) the items that a promise must leave out, since an earlier one has their id."""
     first: dict[str, int] = {}
     later = np.zeros(len(ids), bool)
-    later[[at for at in np.flatnonzero(used).tolist() if ids[at] and first.setdefault(ids[at], at) != at]] = (
-        True
-    )
+    for at in np.flatnonzero(used).tolist():
+        if ids[at] and first.setdefault(ids[at], at) != at:
+            later[at] = True
     if not later.any():
         return later
     repeated = list(dict.fromkeys(compress(ids, later)))
@@ -236,7 +246,7 @@ def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliE
             f"The ids in {labels.given} each name several files, such as {matched.ambiguous[0]}. Use paths "
             "as ids, or give one folder at a time."
         )
-    if run.readout.name == "segmentation" and set(matched.unmatched) & set(run.ids):
+    if run.readout.per_pixel and set(matched.unmatched) & set(run.ids):
         return UsageError(f"No verdict in {labels.given} is on the outlines of this run; review those.")
     if not matched.unmatched:
         return UsageError(f"Every label in {labels.given} is empty; fill them in, or name another column.")
@@ -247,9 +257,9 @@ def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliE
 
 
 def _check_varied(truth: Array, readout: Task) -> None:
-    if readout.name in ("regression", "segmentation") or (truth != truth[0]).any():
+    if not readout.predicts_classes or readout.per_pixel or (truth != truth[0]).any():
         return
-    only = "the same" if readout.name == "multilabel" else readout.predictions[truth[0, 0]]
+    only = readout.predictions[truth[0, 0]] if readout.one_true_class else "the same"
     hint = ""
     if readout.positive:
         hint = f" Labels are the model's own classes ({some_of(readout.names)}), also under --positive."

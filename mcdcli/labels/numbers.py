@@ -25,9 +25,9 @@ def numbers_of(texts: Sequence[str], count: int, notation: Notation) -> list[lis
     found = []
     for text, cells in zip(texts, parts, strict=True):
         values = list(map(style.parse, cells))
-        for cell in (cell for cell, value in zip(cells, values, strict=True) if not math.isfinite(value)):
+        if bad := [cell for cell, value in zip(cells, values, strict=True) if not math.isfinite(value)]:
             raise UsageError(
-                f"Regression needs numbers as labels, not {style.complaint(cell, 'of labels')}. Correct it, "
+                f"Regression needs numbers as labels, not {style.complaint(bad[0], 'of labels')}. Correct it, "
                 "or empty the cell."
             )
         if len(values) != count:

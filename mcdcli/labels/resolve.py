@@ -21,7 +21,7 @@ from mcdcli.inputs.tables.opening import open_table
 from mcdcli.labels.matching import Labels, label_files
 from mcdcli.labels.numbers import SEPARATOR
 from mcdcli.labels.options import Files, LabelOptions
-from mcdcli.labels.segmentation.finding import MaskFolders, MasksInMemory, masks_held
+from mcdcli.labels.segmentation.mask_store import MaskFolders, MasksInMemory, masks_held
 from mcdcli.labels.segmentation.masks import (
     Masks,
 )

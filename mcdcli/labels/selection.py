@@ -12,7 +12,7 @@ from mcdcli.cases.strata import group_name
 from mcdcli.records import Array
 from mcdcli.sampling.figures import Figures
 from mcdcli.sampling.parts import take
-from mcdcli.tasks import Task
+from mcdcli.tasks import Multiclass, Task
 
 _BY_CHANCE = 0.001  # at most so many random samples fail, whatever the number of traits
 _TAILS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5)
@@ -72,15 +72,15 @@ def _traits(figures: Figures, readout: Task) -> Iterator[tuple[str, Array]]:
     yield "items that could not be scored", ~figures.finite
     if figures.findings is not None:
         yield "items that a check refers", figures.findings.astype(bool)
-    doubts = [
+    measures = [
         figures.values[name].max(axis=1) for name in ("least_confidence", "std") if name in figures.values
     ]
-    for doubt in doubts if figures.dice_spread is None else [figures.dice_spread]:
-        yield from _tails(doubt, "least uncertain items", "most uncertain items")
+    for measure in measures if figures.dice_spread is None else [figures.dice_spread]:
+        yield from _tails(measure, "least uncertain items", "most uncertain items")
     if figures.area is not None:
         area = figures.area[:, 1:].sum(axis=1)
         yield from _tails(area, "items with the smallest area", "items with the largest area")
-    elif readout.name == "multiclass" and figures.predicted is not None:
+    elif isinstance(readout, Multiclass) and figures.predicted is not None:
         for at in np.argsort(-np.bincount(figures.predicted[:, 0]))[:_MOST_OUTPUTS].tolist():
             yield f"items called {readout.predictions[at]}", figures.predicted[:, 0] == at
     else:
@@ -91,5 +91,7 @@ def _traits(figures: Figures, readout: Task) -> Iterator[tuple[str, Array]]:
 def _tails(values: Array, low: str, high: str) -> Iterator[tuple[str, Array]]:
     for words, side in ((high, values), (low, -values)):
         ordered = np.sort(side[~np.isnan(side)])
-        for share in _TAILS if len(ordered) else ():
+        if not len(ordered):
+            continue
+        for share in _TAILS:
             yield words, side >= ordered[int(len(ordered) * (1 - share))]

@@ -8,7 +8,7 @@ import numpy as np
 from mcdcli.labels.outcomes import CONFIDENCE_BINS, Outcomes, bin_of, brier_loss, log_loss
 from mcdcli.records import Array
 from mcdcli.sampling.figures import ROUNDING
-from mcdcli.segmentation.overlap import dice_of, iou_of
+from mcdcli.segmentation.areas import dice_of, iou_of
 
 
 @dataclass(frozen=True)

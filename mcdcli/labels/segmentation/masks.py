@@ -9,10 +9,10 @@ import numpy as np
 
 from mcdcli.errors import UnreadableError, UsageError, warn
 from mcdcli.labels.segmentation.agreement import Agreement, expected_shortfall
-from mcdcli.labels.segmentation.coding import FULL, IGNORED, UNSETTLED, Coding
-from mcdcli.labels.segmentation.finding import MaskFolders, MasksInMemory
+from mcdcli.labels.segmentation.mask_reader import read_mask, turned
+from mcdcli.labels.segmentation.mask_store import MaskFolders, MasksInMemory
+from mcdcli.labels.segmentation.mask_values import FULL, IGNORED, UNSETTLED, MaskValues
 from mcdcli.labels.segmentation.options import USUAL_MIN_DICE, MaskOptions
-from mcdcli.labels.segmentation.reading import read_mask, turned
 from mcdcli.labels.segmentation.verdicts import VERDICTS
 from mcdcli.labels.values import some_of
 from mcdcli.records import Array, Shape
@@ -33,10 +33,10 @@ class Compared:
     """N items. The agreements leave out the pixels that hold FULL, and `..._full` have those as foreground."""
 
     names: Array  # (N,) objects: of each one's mask, or empty
-    is_exact: Array  # (N,) see `Claim`
+    is_exact: Array  # (N,) see `MaskMatch`
     faults: Array  # (N,) objects: what is wrong with the mask, or empty
     holds: Array  # (N, 2) bool: a class number but 0, and FULL where no flag has said what it is
-    lies: Array  # (N,)
+    orientations: Array  # (N,) _UPRIGHT, _STORED or _EITHER; 0 where it does not matter
     agreements: dict[str, Agreement]  # for dropout, dropout_full, and with a plain pass plain and plain_full
 
 
@@ -60,7 +60,7 @@ class Masks:
         self.min_dice = options.min_dice or min_dice or USUAL_MIN_DICE
 
     def check(self, readout: Task, has_ids: bool) -> None:
-        if readout.name != "segmentation":
+        if not readout.per_pixel:
             raise UsageError(
                 f"--labels names masks, which are for segmentation, and this is a {readout.name} task. Name a CSV "
                 "of ids and labels, or write --labels folders to take each image's label from its folder's name."
@@ -75,12 +75,12 @@ class Masks:
                 "These items have no names to find a mask by. Give one mask for each, in order: stacked in a .npy "
                 "file, or in Python as a sequence."
             )
-        Coding(self._options, readout)
+        MaskValues(self._options, readout)
 
     def compare(self, scored: Scored) -> Compared:
         """Of all B items of a shard. Thread-safe."""
         items, sampled, readout = scored.items, scored.sampled, scored.verdict.rule.readout
-        count, coding, grids = len(items), Coding(self._options, readout), _grids(scored)
+        count, meanings, grids = len(items), MaskValues(self._options, readout), _grids(scored)
         sides = {"dropout": sampled.figures} | ({"plain": sampled.plain} if sampled.plain else {})
         empty = {
             n + part: Agreement.empty(count, len(readout.predictions))
@@ -95,23 +95,25 @@ class Masks:
         for at, (id, row) in enumerate(zip(items.ids.to_pylist(), rows, strict=True)):
             path = items.files[at].path if items.files else ""
             try:
-                if (claim := self.store.claim(id, path)) is None:
+                if (match := self.store.find(id, path)) is None:
                     continue
-                names[at], found.is_exact[at] = claim
+                names[at], found.is_exact[at] = match
                 if row < 0 or not sampled.figures.finite[row]:
                     continue
-                mask, orientation = read_mask(self.store.contents[claim.name], coding)
+                mask, orientation = read_mask(self.store.contents[match.name], meanings)
                 if not scored.settings.no_exif:
                     of_picture = 1 if items.orientations is None else int(items.orientations[row])
-                    mask, found.lies[at] = self._upright(mask, orientation, of_picture, grids[row].source)
+                    mask, found.orientations[at] = self._upright(
+                        mask, orientation, of_picture, grids[row].source
+                    )
                 grid = _fitting(grids[row], mask.shape, scored, id)
                 values = np.unique(mask).tolist()
-                classes = coding.classes_of(list(map(int, values)))
+                classes = meanings.classes_of(list(map(int, values)))
             except UnreadableError as error:
                 faults[at] = f"{names[at]} {error}".strip()
                 continue
             numbers = [value for value, truth in zip(values, classes, strict=True) if truth >= 0]
-            found.holds[at] = any(numbers), coding.guesses_at_full and FULL in values
+            found.holds[at] = any(numbers), meanings.guesses_at_full and FULL in values
             for value, truth in zip(values, classes, strict=True):
                 if truth != IGNORED:
                     _add(found, at, truth, mask == value, grid, sides, row)
@@ -136,9 +138,9 @@ class Masks:
         has_mask = names != ""
         if not has_mask.any():
             raise _nothing_matched(self.store, ambiguous, ids[0])
-        _check_orientation(found.lies * has_mask, names)
+        _check_orientation(found.orientations * has_mask, names)
         holds = found.holds & has_mask[:, None]
-        is_foreground, notes = _settle_full(holds, names, Coding(self._options, readout))
+        is_foreground, notes = _settle_full(holds, names, MaskValues(self._options, readout))
         agreements = {
             name: each.plus(found.agreements[f"{name}_full"]) if is_foreground else each
             for name, each in found.agreements.items()
@@ -148,7 +150,9 @@ class Masks:
         _warn_of_unseen(own, has_mask)
         # A mask that is ignored from edge to edge says nothing.
         has_label = has_mask & (own.true.any(axis=1) | ~scored)
-        texts = np.where(has_label, np.array(VERDICTS)[(own.falls_short(self.min_dice) | ~scored) * 1], "")
+        texts = np.where(
+            has_label, np.array(VERDICTS)[(own.falls_short(self.min_dice) | ~scored).astype(int)], ""
+        )
         claimed = {*found.names, *map(os.path.normpath, paths or ())}
         unmatched = [name for name in self.store.contents if name not in claimed]
         ignores_full = bool(holds[:, 1].any()) and not is_foreground
@@ -162,7 +166,7 @@ def _add(
     for name, figures in sides.items():
         assert figures.pixel_classes is not None and figures.pixel_means is not None
         if figures.finite[row]:
-            agreement = found.agreements[name + "_full" * (truth == UNSETTLED)]
+            agreement = found.agreements[f"{name}_full" if truth == UNSETTLED else name]
             answers, means = figures.pixel_classes[row], figures.pixel_means[row]
             agreement.add(at, 1 if truth == UNSETTLED else truth, int(total), under, answers, means)
 
@@ -193,10 +197,10 @@ def without_pixels(scored: Scored) -> Sampled:
     figures, plain = scored.sampled.figures, scored.sampled.plain
     if plain and plain.pixel_classes is not None and plain.pixel_means is not None:
         pixels = zip(plain.pixel_classes, plain.pixel_means, _grids(scored), strict=True)
-        doubt = np.array(
+        shortfall = np.array(
             [expected_shortfall(answers, means, grid.weights()) for answers, means, grid in pixels]
         )
-        plain = replace(plain, dice_spread=doubt, pixel_classes=None, pixel_means=None)
+        plain = replace(plain, dice_spread=shortfall, pixel_classes=None, pixel_means=None)
     return replace(
         scored.sampled, figures=replace(figures, pixel_classes=None, pixel_means=None), plain=plain
     )
@@ -205,7 +209,9 @@ def without_pixels(scored: Scored) -> Sampled:
 def refuse_faults(faults: Sequence[str]) -> None:
     """Leaving them out could leave out the hard images."""
     if faults:
-        lead = "These masks cannot be used" + ", and there may be more" * (len(faults) >= MOST_FAULTS)
+        lead = "These masks cannot be used"
+        if len(faults) >= MOST_FAULTS:
+            lead += ", and there may be more"
         raise UsageError("\n  ".join([f"{lead}:", *(f"{each}." for each in faults[:MOST_FAULTS])]))
 
 
@@ -234,25 +240,25 @@ def _nothing_matched(store: MaskFolders | MasksInMemory, ambiguous: Sequence[str
     )
 
 
-def _check_orientation(lies: Array, names: Array) -> None:
-    if not (unsure := names[lies == _EITHER].tolist()):
+def _check_orientation(orientations: Array, names: Array) -> None:
+    if not (unsure := names[orientations == _EITHER].tolist()):
         return
     words = f"EXIF turns the pictures of {some_of(unsure, 3)}, whose shape does not tell how the masks lie"
-    if (lies == _STORED).any():
+    if (orientations == _STORED).any():
         raise UsageError(
-            f"{words}, and others such as {names[lies == _STORED][0]} lie as their picture is stored. Give "
+            f"{words}, and others such as {names[orientations == _STORED][0]} lie as their picture is stored. Give "
             "--mask-orientation stored if all do; or else turn those."
         )
-    if not (lies == _UPRIGHT).any():
+    if not (orientations == _UPRIGHT).any():
         raise UsageError(f"{words}. Say which with --mask-orientation upright or stored.")
 
 
-def _settle_full(holds: Array, names: Array, coding: Coding) -> tuple[bool, list[str]]:
+def _settle_full(holds: Array, names: Array, meanings: MaskValues) -> tuple[bool, list[str]]:
     """Whether FULL is foreground, and a note that says so."""
     foreground, full = holds.T
     if not full.any():
         return False, []
-    if not coding.may_be_foreground:
+    if not meanings.may_be_foreground:
         return False, [f"Pixels that hold {FULL} are ignored."]
     if not foreground.any():
         return True, [f"The masks hold 0 and {FULL}, so {FULL} is foreground."]

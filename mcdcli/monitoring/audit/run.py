@@ -14,7 +14,7 @@ from mcdcli.cases.strata import Strata
 from mcdcli.errors import UsageError, warn
 from mcdcli.labels.matching import Grades, Labels
 from mcdcli.labels.resolve import open_audit_labels
-from mcdcli.monitoring.audit import wording
+from mcdcli.monitoring.audit import messages
 from mcdcli.monitoring.audit.marking import answers_of
 from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.audit.sample import Audited, audited, check_picks, sampled_rows
@@ -43,7 +43,7 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     needs_labels, group = "refer_rate" not in targets, options.group or policy.group
     if needs_labels and options.labels is None:
         raise UsageError("audit needs --labels: the reviewers' downloads, or a CSV of ids and labels.")
-    results = _verified(file, settings, policy, options)
+    results = _results_of_policy(file, settings, policy, options)
     labels = open_audit_labels(options)
     grades, readout = labels.match_results(results), results.record.readout
     every = Cases.alone(len(results)) if results.cases is None else Cases.named(results.cases)
@@ -63,7 +63,7 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     strata, rows = Strata.of(used, results.cases if by_case else None, cells), np.flatnonzero(used)
     texts = list(compress(grades.texts, used)) if needs_labels else [""] * len(rows)
     answers = answers_of(results, rows, texts, readout, targets, grades.notation)
-    is_binary = readout.name == "binary" and "coverage" not in targets
+    is_binary = readout.has_positives and "coverage" not in targets
     sample = audited(results, rows, strata.cases, in_sample[used], answers, is_binary)
 
     is_promised = group == policy.group
@@ -73,28 +73,20 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
         )
     cluster = 1 if by_case else int(every.among(used).sizes.max(initial=1))
     found: dict[str, Any] = {"format": FORMAT_VERSION, "verdict": UNDECIDED, "promise": policy.promise}
-    found |= {
-        "unit": strata.noun,
-        "sample": "spot checks" if are_picks else "all",
-        "sampled": len(strata.cases),
-    }
-    found |= {"left_to_calibration": renewed} | _verdicts(sample, strata, targets, is_promised, cluster)
+    found |= {"unit": strata.noun, "sample": "spot checks" if are_picks else "all"}
+    found |= {"sampled": len(strata.cases), "left_to_calibration": renewed}
+    found |= _verdicts(sample, strata, targets, is_promised, cluster)
     if policy.group and not (is_promised and cells):  # part of the promise went untested
         found["verdict"] = together([found["verdict"], UNDECIDED])
         found["untested_group"] = policy.group
     elif absent := [name for name in policy.groups if name not in strata.groups]:
         found["absent_groups"] = absent
-    if not is_promised and (
-        bad := [n for n, each in found.get("groups", {}).items() if each["verdict"] == BROKEN]
-    ):
-        warn(wording.unpromised(bad, str(group)))
-    if found["verdict"] == UNDECIDED and (hidden := _broken_among_answers(found, is_promised)):
-        warn(wording.hidden_by_unanswered(hidden[0]))
+    _warn_of_failures(found, str(group), is_promised)
     if unseen.any():
         found["of_unseen_groups"] = int(unseen.sum())
     if results.record.drift:
         found |= _under_drift(results, used, found["verdict"])
-    return found | {"findings": wording.findings(found, targets, policy)}
+    return found | {"findings": messages.findings(found, targets, policy)}
 
 
 def _under_drift(results: Results, used: Array, verdict: str) -> dict[str, Any]:
@@ -105,16 +97,22 @@ def _under_drift(results: Results, used: Array, verdict: str) -> dict[str, Any]:
         if (results.times[used] < began).any():
             since = datetime.fromtimestamp(began, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             found |= {"verdict": UNDECIDED, "drift_since": since}
-    warn(wording.drifted(found))
+    warn(messages.drifted(found))
     return found
 
 
-def _broken_among_answers(found: Mapping[str, Any], is_promised: bool) -> list[dict[str, Any]]:
-    parts = found, *(found.get("groups", {}).values() if is_promised else ())
-    return [each for part in parts for each in part["targets"].values() if each.get("broken_among_answers")]
+def _warn_of_failures(found: Mapping[str, Any], group: str, is_promised: bool) -> None:
+    """Warn of failures that the verdict does not show: in groups without a promise, or behind unanswered items."""
+    groups = found.get("groups", {})
+    if not is_promised and (broken := [name for name, each in groups.items() if each["verdict"] == BROKEN]):
+        warn(messages.unpromised(broken, group))
+    parts = [found, *groups.values()] if is_promised else [found]
+    hidden = [each for part in parts for each in part["targets"].values() if each.get("broken_among_answers")]
+    if hidden and found["verdict"] == UNDECIDED:
+        warn(messages.hidden_by_unanswered(hidden[0]))
 
 
-def _verified(file: Path, settings: Settings, policy: Policy, options: AuditOptions) -> Results:
+def _results_of_policy(file: Path, settings: Settings, policy: Policy, options: AuditOptions) -> Results:
     named = {*_READ, settings.case, options.group, policy.group}
     named.update(map(str.strip, options.labels.split(",")) if isinstance(options.labels, str) else ())
     is_regression = "tolerance" in policy.targets or policy.interval_scale is not None
@@ -128,7 +126,7 @@ def _verified(file: Path, settings: Settings, policy: Policy, options: AuditOpti
             "promise. Name the policy that score used."
         )
     record = results.record
-    if not (record.complete or results.task == "segmentation"):
+    if not (record.complete or record.readout.per_pixel):
         raise UsageError(
             "Neither this policy nor these results say which classes the model has. Score again with -o, which "
             "writes a record of them beside the results."
@@ -171,18 +169,19 @@ def _verdicts(
     """Any one test can call the promise broken, so they share that risk. It holds only if all say so."""
     names, risk = [name for name in TARGETS if name in targets], min(_MOST_RISK, 1 - targets["confidence"])
     everyone = np.ones(len(strata.cases), bool)
-    strays = strata.groups.get("", ~everyone) & sample.answers.unknown
-    groups = {name: members if name else members & ~strays for name, members in strata.groups.items()}
+    ungrouped = strata.groups.get("", ~everyone) & sample.answers.unknown
+    groups = {name: members if name else members & ~ungrouped for name, members in strata.groups.items()}
     groups = {name: members for name, members in groups.items() if name or members.any()}
 
     def of(members: Array, parts: int) -> dict[str, Any]:
         risks = Risks(risk, risk / len(names) / parts, cluster)
         found = {
-            name: judged(name, targets[name], sample.counts(name, members, strays), risks) for name in names
+            name: judged(name, targets[name], sample.counts(name, members, ungrouped), risks)
+            for name in names
         }
         return {"verdict": together(each["verdict"] for each in found.values()), "targets": found}
 
-    found = of(everyone, 1 + len(groups) * is_promised)
+    found = of(everyone, 1 + len(groups) if is_promised else 1)
     if strata.groups:
         found["groups"] = {
             name or "(empty)": of(members, 1 + len(groups)) for name, members in groups.items()

@@ -45,10 +45,10 @@ class Audited:
     in_sample: Array
     answers: Answers  # unknown outside the sample
 
-    def counts(self, name: str, members: Array, strays: Array) -> Counts:
-        """For one target. `strays` are of no known group, and so may belong to `members`."""
+    def counts(self, name: str, members: Array, ungrouped: Array) -> Counts:
+        """For one target. The `ungrouped` may belong to `members`."""
         if name == "refer_rate":
-            unsure = strays & ~members
+            unsure = ungrouped & ~members
             parts = (
                 self.referred & members,
                 members,
@@ -61,7 +61,7 @@ class Audited:
         answers, kept = self.answers, ~self.referred
         known, unknown = (
             members & self.in_sample & ~answers.unknown,
-            (members | strays) & self.in_sample & answers.unknown,
+            (members | ungrouped) & self.in_sample & answers.unknown,
         )
         if name == "max_miss":
             trials, at_risk = known & answers.positive, kept & ~answers.called_positive

@@ -21,7 +21,7 @@ _SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".gif", ".bmp", ".pgm", ".webp", "
 _ENDING = re.compile(r"[-_. ](mask|seg|segmentation|gt|label|prediction)s?$", re.IGNORECASE)
 
 
-class Claim(NamedTuple):
+class MaskMatch(NamedTuple):
     name: str  # of the mask
     is_exact: bool  # the image's whole id names it, and not only the end of its path
 
@@ -54,7 +54,7 @@ class MaskFolders:
         for key in {stem, _ENDING.sub("", stem)}:
             self._by_name[key].append((key == stem, parts, name))
 
-    def claim(self, id: str, path: str) -> Claim | None:
+    def find(self, id: str, path: str) -> MaskMatch | None:
         """The mask's subfolders must be the image's: train/001.png is not the mask of test/001.jpg."""
         own = Path(composed(path_of(id)))
         found: dict[tuple[int, ...], set[str]] = defaultdict(set)
@@ -69,7 +69,7 @@ class MaskFolders:
         names = sorted(found[best := max(found)])
         if len(names) > 1:
             raise UnreadableError(f"{id} has two masks, {names[0]} and {names[1]}; keep one")
-        return Claim(names[0], best[0] == len(own.parts) - 1)
+        return MaskMatch(names[0], best[0] == len(own.parts) - 1)
 
 
 def _refuse(error: OSError) -> None:
@@ -84,8 +84,8 @@ class MasksInMemory:
         pairs = masks.items() if isinstance(masks, Mapping) else enumerate(masks, start=1)
         self.contents = {f"the mask of {id}": mask for id, mask in pairs if mask is not None}
 
-    def claim(self, id: str, path: str) -> Claim | None:
-        return Claim(name, True) if (name := f"the mask of {id}") in self.contents else None
+    def find(self, id: str, path: str) -> MaskMatch | None:
+        return MaskMatch(name, True) if (name := f"the mask of {id}") in self.contents else None
 
 
 def masks_held(labels: Any) -> Any:

@@ -9,9 +9,8 @@ from PIL import Image
 from mcdcli.errors import UnreadableError, is_our_bug
 from mcdcli.inputs.images.raster import Raster
 from mcdcli.inputs.limits import MAX_PIXELS
-from mcdcli.labels.segmentation.coding import Coding
+from mcdcli.labels.segmentation.mask_values import MaskValues, through_palette
 from mcdcli.labels.segmentation.options import COLOUR
-from mcdcli.labels.segmentation.palettes import through_palette
 from mcdcli.records import Array
 
 _FORMATS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "JPEG")
@@ -19,20 +18,20 @@ _ORIENTATION = 0x0112
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 
 
-def read_mask(given: Any, coding: Coding) -> tuple[Array, int]:
+def read_mask(given: Any, meanings: MaskValues) -> tuple[Array, int]:
     """(H, W) as it is stored, and its own EXIF orientation. A colour is COLOUR + 0xRRGGBB, and a grey its level."""
     try:
         if isinstance(given, Image.Image):
-            values, orientation = _of_picture(given, coding)
+            values, orientation = _of_picture(given, meanings)
         elif not isinstance(given, Path):
             values, orientation = np.asarray(given), 1
         elif given.suffix.lower() == ".npy":
             values, orientation = np.load(given, mmap_mode="r", allow_pickle=False), 1
         elif given.suffix.lower() in (".tif", ".tiff"):
-            values, orientation = _of_tiff(given, coding)
+            values, orientation = _of_tiff(given, meanings)
         else:
             with Image.open(given, formats=_FORMATS) as picture:
-                values, orientation = _of_picture(picture, coding)
+                values, orientation = _of_picture(picture, meanings)
     except (UnreadableError, MemoryError):
         raise
     except Exception as error:  # decoders raise many kinds
@@ -60,18 +59,18 @@ def _admit(pixels: int, frames: int = 1) -> None:
         raise UnreadableError(f"has {frames} pages; save one, with each pixel's class")
 
 
-def _of_picture(picture: Image.Image, coding: Coding) -> tuple[Array, int]:
+def _of_picture(picture: Image.Image, meanings: MaskValues) -> tuple[Array, int]:
     _admit(picture.width * picture.height, getattr(picture, "n_frames", 1))
     if picture.format == "JPEG":
         raise UnreadableError("is a JPEG, which smears the values at every edge; save the original as PNG")
     values = np.asarray(picture)
     if picture.mode == "P":
         palette = np.array(picture.getpalette() or (), np.uint8).reshape(-1, 3)
-        values = through_palette(values, palette, coding, is_stored=picture.format is not None)
+        values = through_palette(values, palette, meanings, is_stored=picture.format is not None)
     return values, _orientation(picture.getexif().get(_ORIENTATION))
 
 
-def _of_tiff(path: Path, coding: Coding) -> tuple[Array, int]:
+def _of_tiff(path: Path, meanings: MaskValues) -> tuple[Array, int]:
     """Pillow would invert the bilevel files that tifffile writes, and knows no 64-bit ones."""
     import tifffile
 
@@ -81,7 +80,7 @@ def _of_tiff(path: Path, coding: Coding) -> tuple[Array, int]:
         values = page.asarray()
         if page.colormap is not None and values.ndim == 2:
             palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
-            values = through_palette(values.astype(np.uint16), palette.astype(np.uint8), coding, True)
+            values = through_palette(values.astype(np.uint16), palette.astype(np.uint8), meanings, True)
         elif values.dtype == bool and page.tags.valueof(_PHOTOMETRIC) == _WHITE_IS_ZERO:
             # tifffile stores true as 1, and calls that black. Other programs mean what they show.
             values = values if file.is_shaped or page.software.startswith("tifffile") else ~values
