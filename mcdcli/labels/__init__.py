@@ -1,1 +1,4 @@
-"""Reading labels, and setting them beside scored items."""
+"""Read labels, and match them to scored items.
+
+`resolve.py` works out what --labels names, `file.py` reads one file, and `matcher.py` gives its rows to items.
+"""

@@ -29,12 +29,12 @@ _SKETCH_SIZE = 128  # fingerprints in a policy
 
 
 def digests_of(items: Items) -> Array:
-    """(G,) of what the model is given. A fingerprint's 32 bits would collide among 100,000 items."""
+    """Return a digest (G,) of each item's input. A fingerprint's 32 bits would collide among 100,000 items."""
     return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in items.x.contents()), np.int64)
 
 
 def some_cells(items: Items) -> Array:
-    """(G, at most 32): features as they were written, or a random projection of a picture or an array."""
+    """Return (G, at most 32): features as they were written, or a random projection of a picture or an array."""
     if items.cells is not None:
         return np.nan_to_num(items.cells[:, :: -(-items.cells.shape[1] // _MOST_COLUMNS)], posinf=0, neginf=0)
     found, values = np.zeros((len(items.x), _MOST_COLUMNS), np.float32), items.x.arrays[0]
@@ -51,7 +51,7 @@ def _signs(count: int) -> Array:
 
 
 def originals(digests: Array, preferred: Array) -> Array:
-    """For each item, the place of the one that stands for all like it: the first, or the first preferred.
+    """Return, for each item, the place of the one that stands for its copies: the first, or first preferred.
 
     Items that could not be read have the digest 0, and stand for themselves.
     """
@@ -63,7 +63,7 @@ def originals(digests: Array, preferred: Array) -> Array:
 
 
 def beyond_chance(times: Array, distinct: Array) -> bool:
-    """Whether a fair sample would hardly hold the `distinct` rows (D, F) so many `times` (D,) each."""
+    """Tell whether a fair sample would hardly hold the `distinct` rows (D, F) so many `times` (D,) each."""
     few = max(2, FEW * times.sum())
     if times.sum() - len(times) < few:
         return False
@@ -78,7 +78,10 @@ def beyond_chance(times: Array, distinct: Array) -> bool:
 
 
 def _are_defaults(times: Array, distinct: Array) -> Array:
-    """(D,): the most common rows, unless they are most of the table; and one that is 0 or at an end of every column."""
+    """Mark (D,) the rows that may be common for a reason.
+
+    Those are the most common ones, unless they are most of the table and not 0 or at an end of every column.
+    """
     common = np.zeros(len(times), bool)
     common[np.argsort(-times, kind="stable")[:_DEFAULT_ROWS]] = True
     blank = ((distinct == 0) | (distinct == distinct.min(axis=0)) | (distinct == distinct.max(axis=0))).all(
@@ -88,7 +91,7 @@ def _are_defaults(times: Array, distinct: Array) -> Array:
 
 
 def _chance_to_agree(values: Array) -> float:
-    """As often as distinct rows agree here, and at least as often as the column's finest step forces them to."""
+    """Estimate how often two rows agree in a column: as seen, or as its finest step forces them to."""
     levels, counts = np.unique(values, return_counts=True)
     if len(levels) < 2:
         return 1.0
@@ -103,7 +106,11 @@ class NearCopies(NamedTuple):
 
 
 def near_copies(cells: Array, cases: Array) -> NearCopies | None:
-    """Among N items with these cells (N, F) and cases (N,). None where chance would give as many."""
+    """Find items that are all but the same, such as a picture saved twice. None if chance explains them.
+
+    The N items have `cells` (N, F) and `cases` (N,). A near copy's nearest neighbours are close, and then comes
+    a wide gap. Independent items thin out evenly.
+    """
     places = np.unique(cells, axis=0, return_index=True)[1] if cells.size else np.zeros(0, np.intp)
     if len(places) < 20:
         return None
@@ -129,14 +136,14 @@ def near_copies(cells: Array, cases: Array) -> NearCopies | None:
 
 
 def _standardised(cells: Array) -> Array:
-    """By quartiles, or a long tail would make the ordinary values of its column look alike."""
+    """Scale columns by their quartiles, or a long tail would make the ordinary values look alike."""
     low, middle, high = np.quantile(cells, [0.25, 0.5, 0.75], axis=0)
     scale = np.where(high > low, high - low, cells.std(axis=0))
     return np.asarray((cells - middle) / np.where(scale > 0, scale, 1))
 
 
 def fingerprints_of(items: Items) -> Array:
-    """(G, 2): a checksum of what the model is given, and one of that with the id."""
+    """Return (G, 2): a checksum of what the model is given, and one of that with the id."""
     ids = (name for name, read in zip(items.ids.to_pylist(), items.read, strict=True) if read)
     rows = map(zlib.crc32, items.x.contents())
     pairs = [(crc, zlib.crc32(name.encode(), crc)) for name, crc in zip(ids, rows, strict=True)]
@@ -144,13 +151,16 @@ def fingerprints_of(items: Items) -> Array:
 
 
 def sketch_of(fingerprints: Array) -> str:
-    """The lowest few. Where rows repeat anyway, new items would match by chance, so the ids count too."""
+    """Spell the lowest few fingerprints, which a policy keeps so that `evaluate` can recognise its items.
+
+    Where rows repeat anyway, new items would match by chance, so the ids count too.
+    """
     repeats = len(np.unique(fingerprints[:, 0])) < 0.95 * len(fingerprints)
     return "".join(f"{each:08x}" for each in np.unique(fingerprints[:, int(repeats)])[:_SKETCH_SIZE])
 
 
 def overlaps(sketch: str, fingerprints: Array) -> bool:
-    """Whether a good part of either set lies in the other."""
+    """Tell whether a good part of either set of items lies in the other."""
     kept = np.frombuffer(bytes.fromhex(sketch), ">u4")
     for column in fingerprints.T:
         comparable = np.unique(column[column <= kept.max()] if len(kept) == _SKETCH_SIZE else column)

@@ -1,4 +1,4 @@
-"""A file of ids and labels, and which item each of its rows belongs to."""
+"""Read a file of ids and labels."""
 
 import math
 import unicodedata
@@ -27,11 +27,15 @@ _MISSING = {"", "na", "n/a", "nan", "null", "?"}
 
 
 def is_missing(text: str) -> bool:
+    """Tell whether a label is a gap, also one that is spelt out, such as NA."""
     return text.lower() in _MISSING
 
 
 def composed(text: str) -> str:
-    """macOS stores é in a file's name as e and an accent; a keyboard types one character."""
+    """Return a text in Unicode's composed form.
+
+    macOS stores é in a file's name as e and an accent; a keyboard types one character.
+    """
     return unicodedata.normalize("NFC", text)
 
 
@@ -44,7 +48,7 @@ def unescaped(text: str) -> str:
 
 
 def is_counter(cells: Sequence[str]) -> bool:
-    """The numbers from 0 or 1 up, in order."""
+    """Tell whether the cells are the numbers from 0 or 1 up, in order."""
     return any(all(cell == str(at) for at, cell in enumerate(cells, start)) for start in (0, 1))
 
 
@@ -75,7 +79,7 @@ class LabelFile:
         self.delimiter: str = self._table.schema.metadata[b"delimiter"].decode()
 
     def _likely_ids(self, items_id_column: str | None) -> list[str]:
-        """The columns to try, in order."""
+        """Return the columns that may hold the ids, the likeliest first."""
         # The first column of a file that pandas wrote may be its row numbers.
         named = [name for name in self.columns if not is_unnamed(name)]
         first = named[0] if len(named) > len(self.label_columns) else self.columns[0]
@@ -92,7 +96,7 @@ class LabelFile:
 
     @property
     def counts_rows(self) -> bool:
-        """Whether its only ids are the row numbers of some table, which nobody has said are the items' ids."""
+        """Tell whether its only ids are some table's row numbers, which nobody has confirmed as ids."""
         return not self.id_is_given and is_unnamed(self.id_column) and all(map(str.isdigit, self.ids))
 
     def has(self, name: str) -> bool:
@@ -107,6 +111,7 @@ class LabelFile:
         return self.columns[place]
 
     def column(self, name: str, flag: str = "") -> list[str]:
+        """Return a column's cells. `flag` is what to suggest if there is no such column."""
         cells = [cell.strip() for cell in to_texts(self._table[self._spelled(name, flag)])]
         if name not in _FLAGS or name in self.label_columns:
             return cells
@@ -116,7 +121,7 @@ class LabelFile:
 
     @property
     def holds_referred_only(self) -> bool:
-        """True for the review page's export, and for results of `--only-referred` with labels added."""
+        """Tell whether this is the review page's download, or results of --only-referred with labels."""
         if self.is_download:
             return True
         if not (self.has("refer") and self.has("reason")):
@@ -125,7 +130,7 @@ class LabelFile:
         return all(flag.lower() == "true" for flag, text in flags if text)
 
     def versions(self) -> Sequence[Version | None]:
-        """For each row, what the review page showed when it was graded, or which row of some results it is."""
+        """Return, for each row, what the review page showed, or which row of some results it is."""
         if not self.is_download and self.has(ROW_DIGEST):
             digests, figures = text_array(self.column(ROW_DIGEST)), np.zeros((len(self.ids), 2))
             marks = map(RowMarks(self.ids, digests, figures, is_whole=False).of, range(len(self.ids)))
@@ -156,6 +161,7 @@ class LabelFile:
         return sorted(rows, key=self.review_times(math.inf).__getitem__)
 
     def check_agree(self, earlier: int, row: int, item: str) -> None:
+        """Refuse two rows that give one item different labels."""
         if composed(self.texts[earlier]) != composed(self.texts[row]):
             raise McdcliError(
                 f"{self.path} labels {item} both {self.texts[earlier]!r} and {self.texts[row]!r}; keep one "
@@ -164,7 +170,7 @@ class LabelFile:
 
 
 def joined(columns: Sequence[Sequence[str]]) -> list[str]:
-    """Several columns as one text an item. A gap in any of them leaves the item without a label."""
+    """Join several columns into one text an item. A gap in any of them leaves the item without a label."""
     if len(columns) == 1:
         return [cell.strip() for cell in columns[0]]
     return [

@@ -1,4 +1,4 @@
-"""Scored items gathered in memory, for evaluate and calibrate."""
+"""Score all items into memory, for evaluate and calibrate."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -29,9 +29,9 @@ from mcdcli.labels.resolve import open_labels as open_labels
 from mcdcli.labels.resolve import refuse_mask_flags as refuse_mask_flags
 from mcdcli.labels.segmentation.masks import (
     MOST_FAULTS,
-    Compared,
-    Judged,
+    MaskComparison,
     Masks,
+    MaskVerdicts,
     refuse_faults,
     without_pixels,
 )
@@ -48,7 +48,7 @@ from mcdcli.tasks import Task
 
 
 def with_areas(settings: Settings) -> Settings:
-    """For the pipeline of evaluate and calibrate. Other tasks than segmentation pass over this."""
+    """Return the settings for evaluate and calibrate, which need a segmentation's areas and no maps."""
     return replace(settings, areas=True, maps=None)
 
 
@@ -73,7 +73,7 @@ class Gathered:
     resolved: Mapping[str, Any]
     notes: list[str]
     reopen: Callable[[], Source]
-    judged: Judged | None = None  # by masks
+    judged: MaskVerdicts | None = None  # by masks
 
 
 def gather(
@@ -86,9 +86,10 @@ def gather(
     check: Callable[[Task], None] = lambda _: None,
     check_model: Callable[[Sampler], object] | None = None,
 ) -> Gathered:
-    """`reading` stands in for the pipeline's settings in opening. The checks may refuse at once.
+    """Score the inputs, and keep what evaluate and calibrate need of each item.
 
-    `group` is a column to keep, where no labels ask for it.
+    `reading` stands in for the pipeline's settings in opening the inputs. `check` and `check_model` may refuse
+    before anything is scored. `group` is a column to keep, where no labels ask for it.
     """
     settings = replace(reading or pipeline.settings, keep=())
     joined_on, masks = _shared_column(inputs, settings, labels), labels.masks if labels else None
@@ -163,7 +164,7 @@ def _check_ids(labels: Labels, first: Input, settings: Settings, has_ids: bool) 
 
 def _score(
     pipeline: Pipeline, source: Source, masks: Masks | None, progress: OnProgress | None
-) -> tuple[list[tuple[Items, list[Any]]], list[Compared]]:
+) -> tuple[list[tuple[Items, list[Any]]], list[MaskComparison]]:
     """Score every shard. Return what is kept of each, and how each compares with its masks."""
     done, compared, bad_masks = [], [], list[str]()
     with closing(pipeline.run(source, partial(_without_inputs, masks=masks), progress)) as results:
@@ -183,7 +184,7 @@ def _marks_of(batches: Sequence[Items], ids: list[str], figures: Figures) -> Row
 
 
 def _warn_of_scaling(figures: Figures, ids: list[str]) -> None:
-    """With no rows to look at, nobody would see these signs."""
+    """Warn of signs of wrongly scaled input, which nobody would see with no rows to look at."""
     if words := Tally(
         scored=int(figures.finite.sum()), saturated=count_saturated(figures)
     ).saturation_warning():
@@ -196,7 +197,8 @@ def _warn_of_scaling(figures: Figures, ids: list[str]) -> None:
         )
 
 
-def _without_inputs(scored: Scored, masks: Masks | None) -> tuple[Items, list[Any], Compared | None]:
+def _without_inputs(scored: Scored, masks: Masks | None) -> tuple[Items, list[Any], MaskComparison | None]:
+    """Reduce a scored shard to what must be kept, and compare it with its masks."""
     items, read = scored.items, scored.items.read
     lean = Items(
         items.ids, Tensors({}), items.faults, kept=items.kept, files=items.files, digests=items.digests
@@ -206,6 +208,7 @@ def _without_inputs(scored: Scored, masks: Masks | None) -> tuple[Items, list[An
 
 
 def _shared_column(inputs: Sequence[Input], settings: Settings, labels: Labels | None) -> str | None:
+    """Return the input table's column that the labels go by in place of ids, if any."""
     if not (labels and labels.files and input_kind(inputs, settings).has_columns(settings)):
         return None
     if not can_reread(inputs[0]):
@@ -220,6 +223,7 @@ def _shared_column(inputs: Sequence[Input], settings: Settings, labels: Labels |
 
 
 def _notation(inputs: Sequence[Input], source: Source, settings: Settings, labels: Labels | None) -> Notation:
+    """Return what is known of how the labels spell numbers."""
     if labels is None or labels.masks or labels.by_position is not None:
         return Notation()
     file = min(labels.files, key=lambda each: each.is_download, default=None)

@@ -14,7 +14,7 @@ _NONE = -1
 
 
 class NamedItems(Mapping[int, list[int]]):
-    """Nearly every row names one item, and a list for each of a million rows would take 200 MB."""
+    """The items that each row names. Nearly always that is one, and a million lists would take 200 MB."""
 
     def __init__(self, rows: int) -> None:
         self._rows, self._first = array("q"), array("q", [_NONE]) * rows
@@ -115,7 +115,10 @@ def _keys(file: LabelFile, ids: Sequence[str], paths: Sequence[str] | None) -> l
 
 
 def _index(wanted: Iterable[str], keys: Iterable[str]) -> Callable[[str], list[int]]:
-    """The places of a key among `keys`. Only the `wanted` are kept: a few labels may stand beside a million items."""
+    """Return a function that gives a key's places among `keys`.
+
+    Only the `wanted` are indexed, since a few labels may stand beside a million items.
+    """
     first = dict.fromkeys(wanted, -1)
     several: dict[str, list[int]] = {}
     for place, key in enumerate(keys):

@@ -1,4 +1,4 @@
-"""Gathered items set beside their labels."""
+"""Choose the labelled sample of a run, and say what was left out of it and why."""
 
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -45,7 +45,7 @@ class Labelled:
 def attach_labels(
     run: Gathered, labels: Labels, settings: Settings, for_promise: bool = False, unscored_count: bool = False
 ) -> Labelled:
-    """Warns of labels and items that found no partner, and of labelled items that could not be scored.
+    """Return the items that have a label. Warn of labels and items without a partner, and of unscored items.
 
     A sample that would void a promise is refused `for_promise`. With `unscored_count`, the promise also rests
     on how many items cannot be scored.
@@ -146,6 +146,7 @@ def cases_named(run: Gathered, names: list[str] | None) -> Cases:
 
 
 def require_cases(run: Gathered, names: list[str] | None, used: Array) -> None:
+    """Refuse `used` items that name no case, where others do."""
     if lacking := [run.ids[at] for at in np.flatnonzero(used) if names and not names[at]]:
         raise UsageError(
             f"No case is named for {some_of(lacking, 3)}. An item without one might belong to any other case, "
@@ -156,7 +157,7 @@ def require_cases(run: Gathered, names: list[str] | None, used: Array) -> None:
 def without_copies(
     run: Gathered, used: Array, truth: Array | None, names: list[str] | None, for_promise: bool
 ) -> Array:
-    """(N,) which items count: one of each picture, and every row that may be another patient's.
+    """Return which items (N,) count: one of each picture, and every row that may be another patient's.
 
     `truth` is (N, L), and holds for the `used` items. A case counts whole, unless all its items are copies.
     """
@@ -188,7 +189,7 @@ def without_copies(
 
 
 def _with_a_used_id(ids: list[str], used: Array, for_promise: bool) -> Array:
-    """(N,) the items that a promise must leave out, since an earlier one has their id."""
+    """Mark (N,) the items that a promise must leave out, since an earlier one has their id."""
     first: dict[str, int] = {}
     later = np.zeros(len(ids), bool)
     for at in np.flatnonzero(used).tolist():
@@ -217,7 +218,7 @@ def _no_random_sample(selection: str, is_budget: bool) -> UsageError:
 
 
 def _matched(run: Gathered, labels: Labels, settings: Settings) -> tuple[Matched, list[str] | None]:
-    """Also the items' cases, if any are named."""
+    """Match the labels to the run. Also return the items' cases, if any are named."""
 
     def check_ids(file: LabelFile, matched: Matched) -> None:
         row_numbers.check_own_ids(file, run.has_ids, matched)
@@ -257,6 +258,7 @@ def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliE
 
 
 def _check_varied(truth: Array, readout: Task) -> None:
+    """Refuse labels that are all of one class."""
     if not readout.predicts_classes or readout.per_pixel or (truth != truth[0]).any():
         return
     only = readout.predictions[truth[0, 0]] if readout.one_true_class else "the same"

@@ -1,4 +1,4 @@
-"""Where labels come from: a column, folders or files."""
+"""`Labels`: the columns, folders or files that labels come from, and what they say of each item."""
 
 import math
 import os
@@ -32,6 +32,8 @@ from mcdcli.tasks import Task
 
 @dataclass(frozen=True)
 class Matched:
+    """What the labels say of each item of a run."""
+
     texts: list[str]  # for each item, its label as written; empty where it has none
     groups: list[str] | None = None
     unmatched: list[str] = field(default_factory=list)  # ids of labels that fit no item
@@ -68,7 +70,7 @@ class Labels:
         items_id_column: str | None = None,
         masks: Masks | None = None,
     ) -> None:
-        """Beside `masks`, any files only name cases and groups."""
+        """Open any files that `given` names. Beside `masks`, they only name cases and groups."""
         self.masks = masks
         self.by_position = given if isinstance(given, list) else None
         self.given = "labels" if isinstance(given, list) else str(given)
@@ -105,7 +107,7 @@ class Labels:
         return any(file.has(column) for file in self.files)
 
     def keep_spot_checks(self) -> None:
-        """Of a reviewer's export, only the rows picked at random are a fair sample."""
+        """Drop the other labels of a reviewer's export, since only its spot checks are a fair sample."""
         exports = [file for file in self.files if file.holds_referred_only and not self.masks]
         has_picks = False
         self.exports = list(map(copy, exports))  # with all their labels
@@ -239,7 +241,7 @@ def _matcher_for(results: Results) -> ResultsMatcher:
 def label_files(
     given: object, label_column: str | None, id_column: str | None, items_id_column: str | None = None
 ) -> list[LabelFile]:
-    """None where `given` names columns or folders, or holds the labels themselves."""
+    """Open the files that `given` names. There are none if it names columns or folders, or holds the labels."""
     tables: list[Path | InMemory] = [given] if isinstance(given, InMemory) else []
     names = [given] if isinstance(given, str) else list(given) if isinstance(given, Files) else []
     for name in names:
@@ -255,6 +257,7 @@ def _split(names: str) -> tuple[str, ...]:
 
 
 def folder_names(paths: Sequence[str] | None, flag: str) -> list[str]:
+    """Return the name of each picture's folder."""
     if paths is None:
         raise UsageError(f"{flag} folders is for images; for a table, name a column.")
     return [os.path.basename(os.path.dirname(os.path.abspath(each))) for each in paths]

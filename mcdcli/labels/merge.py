@@ -21,10 +21,10 @@ _FRACTION = re.compile(r"[-+]?\d+\.\d+(e[-+]?\d+)?", re.IGNORECASE)
 def merged_labels(
     files: Sequence[LabelFile], rows: Sequence[Array], ids: Sequence[str], readout: Task | None = None
 ) -> tuple[list[str], Array]:
-    """Each item's label as written, and when it was reviewed: NaN where no file says.
+    """Return each item's label as written, and when it was reviewed: NaN where no file says.
 
     Of two reviews the later counts. Two files that differ and do not say which is later are an error.
-    With a `readout`, the labels from downloads are `_respelled`.
+    With a `readout`, the labels from downloads are respelled so that they read the same in any dialect.
     """
     texts, times, sources = [""] * len(ids), np.full(len(ids), np.nan), np.zeros(len(ids), np.intp)
     for number, (file, found) in enumerate(zip(files, rows, strict=True)):
@@ -52,7 +52,7 @@ def merged_labels(
 
 
 def merged_column(files: Sequence[LabelFile], name: str, matcher: Matcher) -> list[str]:
-    """Each item's cell, whether or not its row has a label. Some file must have the column."""
+    """Return each item's cell in a column, whether or not its row has a label. Empty if no file has it."""
     found: list[str] = []
     for file in files:
         if not file.has(name):
@@ -80,7 +80,10 @@ def _respelled(text: str, readout: Task, delimiter: str) -> str:
 
 
 def _without_mark(cell: str, delimiter: str) -> str:
-    """The page parts no thousands. A spreadsheet that saves with semicolons or tabs may use a decimal comma."""
+    """Spell a fraction without a decimal mark.
+
+    The page writes no thousands separators. A spreadsheet that saves with semicolons or tabs may use a decimal comma.
+    """
     plain = cell if delimiter == "," else cell.replace(",", ".")
     if not _FRACTION.fullmatch(plain):
         return cell

@@ -19,7 +19,7 @@ class Notation:
 
 
 def numbers_of(texts: Sequence[str], count: int, notation: Notation) -> list[list[float]]:
-    """`count` values for each text."""
+    """Parse each text into `count` values."""
     parts = [text.split(SEPARATOR) for text in texts]
     style = _style([cell for cells in parts for cell in cells], notation)
     found = []

@@ -30,7 +30,10 @@ def _is_table(name: str) -> bool:
 
 
 def _expanded(name: str) -> list[str]:
-    """A crontab line must take in next week's downloads too, and a shell would give the flag only the first."""
+    """Expand a pattern into the files that it names.
+
+    A crontab line must take in next week's downloads too, and a shell would give the flag only the first.
+    """
     if os.path.exists(name) or not _is_table(name):
         return [name]
     return sorted(glob.glob(os.path.expanduser(name))) or [name]
@@ -54,5 +57,5 @@ class LabelOptions:
 
     @property
     def read(self) -> list[tuple[str, Any]]:
-        """What no output may replace."""
+        """List the labels files, which no output may replace."""
         return [("the labels", each) for each in (self.labels if isinstance(self.labels, Files) else [self.labels])]

@@ -37,7 +37,10 @@ MAPPING = "the mapping of labels"
 def open_labels(
     options: MaskOptions, inputs: Sequence[Input], settings: Settings, group: str | None = None
 ) -> tuple[Labels, Settings]:
-    """Also the settings to read the inputs with: without --case, if that is a column of the labels alone."""
+    """Open the labels for some inputs, and return the settings to read the inputs with.
+
+    Those lack --case if it is a column of the labels alone.
+    """
     has_columns, column = input_kind(inputs, settings).has_columns(settings), options.label_column
     masks, given = _masks(options, inputs, settings)
     if masks is None:
@@ -69,7 +72,7 @@ def open_audit_labels(options: LabelOptions) -> Labels:
 
 
 def _masks(options: MaskOptions, inputs: Sequence[Input], settings: Settings) -> tuple[Masks | None, Any]:
-    """Also the rest of --labels."""
+    """Return the masks that --labels names, if any, and the rest of what it names."""
     policy = settings.policy or settings.superseded
     given, min_dice = options.labels, policy.targets.get("min_dice") if policy else None
     if options.mask_orientation and settings.no_exif:
@@ -94,7 +97,7 @@ def refuse_mask_flags(options: MaskOptions) -> None:
 
 
 def _is_folder(name: Any, inputs: Sequence[Input], settings: Settings) -> bool:
-    """A column of the same name comes first."""
+    """Tell whether a name is a folder of masks. A column of the same name comes first."""
     if not isinstance(name, str) or name == FOLDERS or not os.path.isdir(os.path.expanduser(name)):
         return False
     if not settings.image_column:
@@ -106,6 +109,7 @@ def _is_folder(name: Any, inputs: Sequence[Input], settings: Settings) -> bool:
 
 
 def _column_beside_masks(given: Files, group: str | None, settings: Settings) -> str | None:
+    """Return the column of --case or --group that stands in for the labels' in a table beside masks."""
     wanted = [name for name in (settings.case, group) if name and name != FOLDERS]
     for name in wanted[:-1]:
         with suppress(UsageError):
@@ -119,7 +123,7 @@ def can_reread(given: Input) -> bool:
 
 
 def _labels_in_memory(labels: Any, inputs: Sequence[Input]) -> InMemory | list[str]:
-    """A table of ids and labels; or, from a sequence, each item's label by position."""
+    """Turn labels from Python into a table of ids and labels; or, from a sequence, into a list."""
     if is_frame(labels):
         return as_frame(labels, "the table of labels")
     if isinstance(labels, Mapping):
@@ -146,7 +150,7 @@ def _labels_in_memory(labels: Any, inputs: Sequence[Input]) -> InMemory | list[s
 
 
 def _labels_by_position(path: str, inputs: Sequence[Input]) -> list[str]:
-    """Of a .npy file, which has no ids."""
+    """Read the labels in a .npy file, which has no ids."""
     if len(inputs) > 1 or os.path.isdir(str(inputs[0])):
         raise UsageError(
             f"--labels {path} goes by position, which suits only one file of items. Give a table of ids and labels."

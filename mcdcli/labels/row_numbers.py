@@ -1,4 +1,7 @@
-"""Small whole numbers match each other whatever they mean, so a join on them needs more than a match."""
+"""Refuse labels that could go to the wrong rows of a table.
+
+Small whole numbers match each other whatever they mean, so a join on them needs more than a match.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ from mcdcli.records import ROW_DIGEST
 
 
 def shared_column(file: LabelFile, columns: Columns, has_ids: bool) -> str | None:
-    """The input table's column to join on in place of the items' ids: the one that the labels go by too."""
+    """Return the input table's column to join on in place of the items' ids, if the labels go by it too."""
     if is_unnamed(file.id_column) and (file.counts_rows or not has_ids):
         return next(filter(is_unnamed, columns.names), None)
     at = None if has_ids or file.id_column.isdigit() else columns.find(file.id_column)
@@ -19,7 +22,7 @@ def shared_column(file: LabelFile, columns: Columns, has_ids: bool) -> str | Non
 
 
 def check_shared(file: LabelFile, column: str, keys: Sequence[str], matched: Matched) -> None:
-    """An index means the same in two files only if neither was renumbered."""
+    """Refuse an unnamed index that does not pair off, since one of the two files was then renumbered."""
     if is_unnamed(column) and (len(set(keys)) < len(keys) or (matched.unmatched and not all(matched.texts))):
         raise UsageError(
             f"The unnamed index of {file.path} does not pair off with that of the items, so labels could go "
@@ -28,7 +31,7 @@ def check_shared(file: LabelFile, column: str, keys: Sequence[str], matched: Mat
 
 
 def check_index(file: LabelFile, keys: Sequence[str], own_ids: Sequence[str]) -> None:
-    """Two indexes may pair off although one of them is a new count. `own_ids` are the items', if any."""
+    """Refuse two indexes that pair off although one may be a new count. `own_ids` are the items', if any."""
     if not file.counts_rows:
         return
     if _may_be_recounted(keys, file.ids) or _may_be_recounted(file.ids, keys):
@@ -58,7 +61,7 @@ def _may_be_recounted(index: Sequence[str], other: Sequence[str]) -> bool:
 
 
 def check_counter(file: LabelFile, ids: Sequence[str]) -> None:
-    """Ids that merely count the labels' rows are in doubt if another column fits the items as well."""
+    """Refuse ids that merely count the labels' rows, if another column fits the items as well."""
     if file.id_is_given or _knows_its_rows(file) or not is_counter(file.ids):
         return
     items = set(ids)
@@ -77,7 +80,7 @@ def check_counter(file: LabelFile, ids: Sequence[str]) -> None:
 
 
 def check_own_ids(file: LabelFile, has_ids: bool, matched: Matched) -> None:
-    """For labels that were joined to the items' own ids, which may be row numbers."""
+    """Refuse a join to the items' own ids that rests on unconfirmed row numbers."""
     flag = _confirming(file)
     if has_ids and file.counts_rows:
         raise UsageError(
@@ -103,7 +106,7 @@ def check_own_ids(file: LabelFile, has_ids: bool, matched: Matched) -> None:
 
 
 def check_skipped_rows(labels: Labels) -> None:
-    """For a table with no ids and with empty rows, which the labels may or may not have counted."""
+    """Refuse labels for a table with no ids and with empty rows, which they may or may not have counted."""
     if labels.by_position is not None or not all(map(_knows_its_rows, labels.files)):
         raise UsageError(
             f"The items have no ids, and their table has an empty row, so {labels.given} could go to the wrong "

@@ -1,4 +1,4 @@
-"""Whether the labelled items could be a random sample of the input.
+"""Test whether the labelled items could be a random sample of the input.
 
 Each trait, such as being among the most uncertain tenth, gets Fisher's exact test against having a label.
 """
@@ -22,7 +22,7 @@ _MOST_OUTPUTS = 20  # the most common classes, or the first outputs
 def selection_in(
     figures: Figures, readout: Task, labelled: Array, compared: Array, groups: Sequence[str] | None
 ) -> str | None:
-    """How the `labelled` (N,) differ from the rest of the `compared` (N,), in words; None if chance explains it.
+    """Say how the `labelled` (N,) differ from the rest of the `compared` (N,). None if chance explains it.
 
     A promise within each group holds in any mix of them, so where all have a group, each is tested alone.
     """
@@ -54,7 +54,7 @@ def selection_in(
 
 
 def one_of_each_case(cases: Cases, names: Sequence[str] | None) -> Array:
-    """(N,) items that are independent of each other.
+    """Choose (N,) items that are independent of each other.
 
     Items that name no case, as where only the labels name them, are thinned by the usual size of a case.
     """
@@ -68,7 +68,7 @@ def one_of_each_case(cases: Cases, names: Sequence[str] | None) -> Array:
 
 
 def _traits(figures: Figures, readout: Task) -> Iterator[tuple[str, Array]]:
-    """Each continues "of the 40"."""
+    """Yield the traits to test, each with words that continue "of the 40", and the items that have it."""
     yield "items that could not be scored", ~figures.finite
     if figures.findings is not None:
         yield "items that a check refers", figures.findings.astype(bool)

@@ -15,7 +15,7 @@ _BY_CHANCE = 0.001
 
 
 def picks_in(exports: Sequence[LabelFile], matcher: Matcher, draws: Array) -> tuple[Array, Array]:
-    """(N,) each: the picks that some export marks, and those that none does.
+    """Return (N,) each: the picks that some export marks, and those that none does.
 
     Starting spot checks, or raising their rate, also picks earlier items. Those that were referred had been
     graded by then, so the marked picks alone would be the easy ones. `draws` (N,) are what picked them.

@@ -29,6 +29,8 @@ LEAST_TELLING_STD = 1e-6  # below this, unlike items have the same figures
 
 @dataclass(frozen=True)
 class Version:
+    """What identifies one version of an item."""
+
     mean: float = math.nan
     std: float = math.nan
     text: str = ""  # a digest of its prediction or fault, where it has no figures that tell it from others;
@@ -49,15 +51,15 @@ class Version:
         return _close(self.mean, mean) and _close(self.std, std, _FLOAT_NOISE) and not is_elsewhere
 
     def has_place(self, other: "Version") -> bool:
-        """Places can be compared only among equally many rows."""
+        """Tell whether both have the same place, which can be compared only among equally many rows."""
         return self.of != other.of or self.row == other.row
 
     def has_kept_cells(self, other: "Version") -> bool:
-        """Cells can be compared only if the same columns were kept, and read."""
+        """Tell whether the kept cells agree. They can be compared only if the same columns were read."""
         return self.kept == other.kept or self.kept.partition("-")[0] != other.kept.partition("-")[0]
 
     def is_score(self, result: "Version") -> bool:
-        """Whether this is the result that the page had, whatever picture it showed beside it."""
+        """Tell whether this is the result that the page had, whatever picture it showed beside it."""
         if not self.has_score:
             return (self.row, self.of) == (result.row, result.of)
         same_text = self.text in ("", result.text) and self.has_kept_cells(result)
@@ -82,7 +84,7 @@ def _close(one: float, other: float, slack: float = 1e-21) -> bool:
 
 
 def read_version(text: str) -> Version | None:
-    """None for a cell that says nothing. One that cannot be read raises ValueError."""
+    """Parse a cell of the column `version`. An empty one gives None, and a damaged one raises ValueError."""
     if not text:
         return None
     parts = dict(part.split("=", 1) for part in text.split())
@@ -96,12 +98,12 @@ def read_version(text: str) -> Version | None:
 
 
 def file_digest(path: str) -> str:
-    """Empty if it cannot be read."""
+    """Return a short digest of a file, or nothing if it cannot be read."""
     return digest_of(path, ()).hex()[:16]
 
 
 def headline(figures: Figures) -> Array:
-    """(N, 2): the columns `mean` and `std` that these items would have in a results file.
+    """Return (N, 2): the columns `mean` and `std` that these items would have in a results file.
 
     A segmentation has its foreground's area as a third.
     """
@@ -113,12 +115,12 @@ def headline(figures: Figures) -> Array:
 
 
 def are_segmentations(figures: Array | None) -> bool:
-    """Of a `headline`. A verdict on one is about the model's answer, and so cannot follow the picture."""
+    """Tell whether a `headline` is of segmentations, whose verdicts cannot follow the picture."""
     return figures is not None and figures.shape[1] > 2
 
 
 def special_versions(results: Results, rows: Array) -> dict[int, Version]:
-    """Of those among `rows` that their id and figures alone do not tell from other items."""
+    """Return the versions of those `rows` that their id and figures alone do not tell from other items."""
     ids = results.table["id"]
     kin = np.flatnonzero(pc.is_in(ids, ids.take(rows).combine_chunks()).to_numpy())
     mean, std, current = results.figures("mean"), results.figures("std"), results.current
@@ -137,7 +139,7 @@ def special_versions(results: Results, rows: Array) -> dict[int, Version]:
 
 
 def _text_digests(results: Results, rows: Array) -> dict[int, tuple[str, str]]:
-    """For each row, `text` and `kept`. Rows that read the same are counted off, so none inherits a grade."""
+    """Return each row's `text` and `kept`. Rows that read the same are numbered, so none inherits a grade."""
     # Of a scored row, `detail` changes with the rule.
     faults = np.where(np.isnan(results.figures("mean")[rows]), results.texts("detail", rows), "").tolist()
     own = zip(results.texts("id", rows), results.texts("prediction", rows), faults, strict=True)

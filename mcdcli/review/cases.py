@@ -39,7 +39,7 @@ _REASONS = (
 
 
 def write_cases(file: Path, output: Path, settings: Settings, options: ReportOptions) -> list[str]:
-    """Returns the closing summary."""
+    """Write one row for each case, and return the closing summary."""
     for each in fields(options):
         if each.name != "since" and getattr(options, each.name) != each.default:
             raise UsageError(f"{flag_of(each.name)} is for the page, and -o {output} is a table; remove it.")
@@ -69,7 +69,11 @@ def write_cases(file: Path, output: Path, settings: Settings, options: ReportOpt
 
 
 def _latest_rows(results: Results, file: Path) -> Array:
-    """The current rows; and the last one of an item that --rescore no longer found, or its case would be cleared."""
+    """Return the rows that count for their cases.
+
+    Those are the current ones, and the last one of an item that --rescore no longer found, or its case would be
+    cleared.
+    """
     ids, names = results.ids, results.cases or []
     # Within one case, a new row with the same number is a correction.
     last = {(ids[row], names[row]): row for row in range(len(results))} if results.displaced.any() else {}
@@ -92,7 +96,7 @@ def _latest_rows(results: Results, file: Path) -> Array:
 
 
 def _rows(results: Results, members: list[list[int]]) -> pa.RecordBatch:
-    """`members` are each case's rows."""
+    """Build the table. `members` are each case's rows of the results."""
     if results.record.only_referred and not results.record.inferred:
         raise UsageError(
             "These results hold referred items only, so the cases in them lack their other items. Score "

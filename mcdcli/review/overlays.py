@@ -28,7 +28,10 @@ _SHAPE_SLACK = 1.5  # pixels, which reducing a picture may round its sides by
 
 
 class Overlays:
-    """An item has two data URIs, and words if a part was `cut`; or a `fault`; or nothing, if it was not scored."""
+    """Draws the overlays of some rows from the folder of --maps.
+
+    An item gets two data URIs, and words if a part was `cut`; or a `fault`; or nothing, if it was not scored.
+    """
 
     def __init__(self, folder: Path, results: Results, rows: Array) -> None:
         self._folder, self._ids = folder, results.texts("id", rows)
@@ -39,7 +42,7 @@ class Overlays:
         return (len(maps["columns"]), len(maps["rows"])) if maps else None
 
     def over(self, at: int, size: tuple[int, int]) -> dict[str, str]:
-        """For the item at this place among the rows, whose picture is shown at this width and height."""
+        """Draw the overlays of the item at this place, whose picture is shown at this width and height."""
         if math.isnan(self._std[at]):
             return {}
         if (maps := read_maps(self._folder, self._ids[at], _ARRAYS)) is None:
@@ -59,7 +62,7 @@ class Overlays:
         return {"outline": _data_uri(outline), "heat": _data_uri(heat), **cut}
 
     def _are_of_row(self, at: int, maps: dict[str, Array], grid: Grid) -> bool:
-        """Any later run with the same --maps writes over them."""
+        """Tell whether the maps are this row's, since any later run with the same --maps replaces them."""
         spread = np.sort(maps["std"], axis=None).astype(np.float64)
         std = np.sqrt((spread[-max(1, round(len(spread) * UNCERTAIN_PIXEL_SHARE)) :] ** 2).mean())
         area = grid.weights()[maps["prediction"] > 0].sum()

@@ -33,13 +33,15 @@ _NOT_SHOWN = ("epistemic", "aleatoric", "total", "variation_ratio")  # unless th
 
 @dataclass(frozen=True)
 class Choices:
+    """The labels that a reviewer is offered, and their keys."""
+
     classes: list[str]
     complete: bool  # false where they are only those that the model happened to predict
     keys: list[str]  # for each class a digit, or nothing
 
 
 def choices_for(results: Results, settings: Settings) -> Choices:
-    """A class gets a key only if it would have the same one on any other day's page."""
+    """Choose the labels to offer. A class gets a key only if it would have the same one on any other day."""
     if results.record.readout.per_pixel:
         return _in_order(list(VERDICTS))
     record, names = results.record, list(results.record.readout.names)
@@ -56,14 +58,14 @@ def choices_for(results: Results, settings: Settings) -> Choices:
 
 
 def _in_order(names: list[str], complete: bool = True, ordered: bool = True) -> Choices:
-    """Digits answer to their own key, and other classes to their place from 0, as grades are counted."""
+    """Assign keys: a class that is a digit gets that digit, and any other its place from 0."""
     keys = {name: str(at) if ordered and at < 10 else "" for at, name in enumerate(names) if name}
     are_digits = all(re.fullmatch(r"[0-9]", name) for name in keys)
     return Choices(list(keys), complete, list(keys if are_digits else keys.values()))
 
 
 def _columns(results: Results, rows: Array, measure: str) -> dict[str, Any]:
-    """By column, which is far smaller and quicker to load than an object a row."""
+    """Return the page's rows by column, which is far smaller and quicker to load than an object a row."""
     texts = [name for name in _TEXTS if name in results.own]
     items: dict[str, Any] = {name: results.texts(name, rows) for name in texts}
     items["id"] = list(map(shortened, items["id"]))
@@ -87,7 +89,7 @@ def _columns(results: Results, rows: Array, measure: str) -> dict[str, Any]:
 
 
 def _thinned(passes: Array) -> Array:
-    """(N, T) sorted, with NaN after an item's last pass -> at most MOST_PASSES each, at evenly spaced ranks."""
+    """Thin sorted passes (N, T), with NaN after an item's last, to MOST_PASSES at evenly spaced ranks."""
     last = np.maximum(np.isfinite(passes).sum(axis=1, keepdims=True), MOST_PASSES) - 1
     ranks = (last * np.linspace(0, 1, MOST_PASSES)).round().astype(int)
     return passes if passes.shape[1] <= MOST_PASSES else np.take_along_axis(passes, ranks, axis=1)
@@ -122,7 +124,7 @@ def source_digests(results: Results, file: Path) -> dict[str, str]:
 
 
 def page_tabs(queue: Queue, are_pictures: bool) -> tuple[Array, dict[str, list[int]]]:
-    """The page's rows of the results; and each tab's places among them."""
+    """Return the page's rows of the results, and each tab's places among them."""
     tabs: dict[str, list[int]] = {
         "referred": queue.referred.tolist(),
         "positives": [] if queue.positives is None else queue.positives.tolist(),
@@ -137,6 +139,7 @@ def page_tabs(queue: Queue, are_pictures: bool) -> tuple[Array, dict[str, list[i
 def queue_data(
     results: Results, rows: Array, queue: Queue, choices: Choices, sure: Array | None
 ) -> dict[str, Any]:
+    """Return the task, the labels to offer, and the figures of these rows."""
     return {
         "task": results.task,
         "positive_class": results.positive_class,
@@ -159,7 +162,7 @@ def queue_data(
 
 
 def _text_place(results: Results) -> int | None:
-    """Among the kept columns, that of the text which the model read. A name that clashed has a prefix."""
+    """Return the place of the model's text among the kept columns. A name that clashed has a prefix."""
     name = results.record.values.get("text_column")
     names = results.kept
     return next((names.index(each) for each in (name, f"input_{name}") if each in names), None)

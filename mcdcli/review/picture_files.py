@@ -25,7 +25,7 @@ _FEW = 3
 def picture_paths(
     results: Results, file: Path, settings: Settings, options: ReportOptions
 ) -> list[str] | None:
-    """For each row its file, or nothing where no table lists it. None unless pictures were asked for."""
+    """Return each row's file, empty where no table lists it. None unless pictures were asked for."""
     given, column = options.images, options.image_column or settings.image_column
     if given and given.is_file() and column:
         listing = replace(settings, image_column=column, id_column=options.id_column or settings.id_column)
@@ -61,7 +61,7 @@ def _joined(folder: str, cell: str) -> str:
 
 
 def _likeliest_folder(cells: list[str], file: Path, settings: Settings) -> str:
-    """One for all, so that a missing file is never taken from another."""
+    """Choose one folder for all pictures, so that a missing file is never taken from another."""
     if settings.id_root:
         return str(settings.id_root)
     beside = os.path.dirname(file)
@@ -70,7 +70,7 @@ def _likeliest_folder(cells: list[str], file: Path, settings: Settings) -> str:
 
 
 def _listed(results: Results, table: Path, settings: Settings) -> list[str]:
-    """Rows that share an id go by their order, if the results have them all."""
+    """Look each row's file up in a table. Rows that share an id go by their order, if the results have them all."""
     listed = defaultdict(list)
     for each in ListedImages(Opening([str(table)], (), settings)):
         listed[each.id].append("" if each.fault else each.path)
@@ -93,7 +93,10 @@ def _listed(results: Results, table: Path, settings: Settings) -> list[str]:
 
 
 def replaced_rows(results: Results, file: Path, paths: Mapping[int, str]) -> set[int]:
-    """Among the rows of `paths`. A state file knows the content; without one, the files' times must do."""
+    """Return the rows of `paths` whose picture has changed since it was scored.
+
+    A state file knows the content. Without one, the files' times must do.
+    """
     recorded = _recorded(results, Path(f"{file}.state"), list(paths))
     changed = {
         row for row, (digest, kept) in recorded.items() if digest_of(paths[row], kept) not in (digest, b"")

@@ -51,7 +51,7 @@ def embed(
     progress: OnProgress | None,
     overlays: Overlays | None = None,
 ) -> list[Picture]:
-    """For as many items as the budget allows. Without `paths`, the overlays lie on grey."""
+    """Make the pictures of as many items as the budget allows. Without `paths`, the overlays lie on grey."""
 
     def picture_of(at: int) -> Picture:
         def over(size: tuple[int, int]) -> dict[str, str]:
@@ -104,7 +104,7 @@ def _picture(
 
 
 def _data_uri(picture: Image.Image, side: int) -> str:
-    """Leaves the picture at the size that it is embedded at."""
+    """Shrink a picture in place to the size that it is embedded at, and encode it."""
     picture.thumbnail((side, side), Image.Resampling.LANCZOS)
     picture.info.clear()  # a camera's comments may name the patient
     data, kind = io.BytesIO(), "png" if max(picture.size) <= _LOSSLESS_UP_TO else "jpeg"
@@ -113,7 +113,7 @@ def _data_uri(picture: Image.Image, side: int) -> str:
 
 
 def _size_in_browser(path: str, settings: Settings) -> tuple[int, int] | None:
-    """Upright. None where a browser would not show the file as it was read for the model."""
+    """Return a file's upright size. None where a browser would not show it as it was read for the model."""
     if settings.bands or settings.levels:
         return None
     with (

@@ -18,7 +18,7 @@ _TO_RETAKE = ("unreadable", "quality")
 
 @dataclass(frozen=True)
 class Queue:
-    """Rows of the results."""
+    """The rows of the results that each tab lists."""
 
     referred: Array  # most uncertain first, with the spot checks and the rest of each case
     positives: Array | None  # the surest first; None where the task has no positives
@@ -28,7 +28,7 @@ class Queue:
 
 
 def check_advice() -> dict[str, tuple[str, str]]:
-    """By reason."""
+    """Return each check's advice to the reviewer, by its reason."""
     advice = {name: check.advice for name, check in input_reasons().items()}
     return advice | {check.reason: check.advice for check in all_checks().values() if check.reason}
 
@@ -36,7 +36,7 @@ def check_advice() -> dict[str, tuple[str, str]]:
 def sure_positives(
     results: Results, settings: Settings, positive: tuple[str, ...], classes: list[str]
 ) -> Array | None:
-    """(N,) bool; None where the task has no positives."""
+    """Mark (N,) the confident positives. None where the task has no positives."""
     if (is_positive := _predicted_positive(results, positive, classes)) is None:
         return None
     sure = ~results.referrals | ((results.reasons == "class") & ~_uncertain(results, settings))
@@ -46,7 +46,7 @@ def sure_positives(
 def make_queue(
     results: Results, waiting: Array, unseen: Array, sure: Array | None, sort: str | None
 ) -> Queue:
-    """Of the `waiting` rows (N,). Those that are `unseen` (N,) may come along with their case."""
+    """Order the `waiting` rows (N,). Those that are `unseen` (N,) may come along with their case."""
     measure = sort or next(iter(results.thresholds), "std")
     if measure not in results.own:
         known = ", ".join(name for name in MEASURES + FURTHER_MEASURES if name in results.own)
@@ -71,7 +71,7 @@ def make_queue(
 
 
 def _blind(results: Results, waiting: Array, unseen: Array) -> Array:
-    """What the model said of one eye would hint at what it said of the other."""
+    """Mark the spot checks and the rest of their cases: the answer for one eye would hint at the other's."""
     picked: Array = results.spot_checks & waiting
     if results.cases is None or not picked.any():
         return picked
@@ -80,7 +80,7 @@ def _blind(results: Results, waiting: Array, unseen: Array) -> Array:
 
 
 def _with_picks(results: Results, rows: Array, picks: Array) -> Array:
-    """Each at a place that depends on its id alone. The hash is not the one that picked it."""
+    """Insert each pick at a place that depends on its id alone. The hash is not the one that picked it."""
     digests = (hashlib.sha256(f"place {name!a}".encode()).digest() for name in results.texts("id", picks))
     shares = np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])
     order = np.argsort(shares, kind="stable")
@@ -88,7 +88,7 @@ def _with_picks(results: Results, rows: Array, picks: Array) -> Array:
 
 
 def _by_case(results: Results, rows: Array, unseen: Array | None) -> Array:
-    """A case stands where its first row did, followed by any `unseen` others."""
+    """Group rows so that a case stands where its first row did, followed by any `unseen` others."""
     if (cases := results.cases) is None:
         return rows
     groups: dict[str | int, list[int]] = {}
@@ -102,7 +102,7 @@ def _by_case(results: Results, rows: Array, unseen: Array | None) -> Array:
 
 
 def _uncertain(results: Results, settings: Settings) -> Array:
-    """`reason` gives only the first cause, so an item referred for its class may be uncertain as well."""
+    """Mark the rows above a threshold. `reason` gives only the first cause, which may be the class."""
     limits = (
         settings.threshold
         if settings.threshold is not None

@@ -31,7 +31,7 @@ _DECODING = ("no_exif", "levels", "bands", "alpha")
 def report(
     file: Path, output: Path, settings: Settings, options: ReportOptions, progress: OnProgress | None
 ) -> list[str]:
-    """Returns the closing summary."""
+    """Write the page, and return the closing summary."""
     results = open_results(file, settings, has_maps=bool(options.maps))
     check_maps(results, options.maps)
     settings = _as_scored(settings, results.record)
@@ -91,7 +91,7 @@ def report(
 
 
 def _as_scored(settings: Settings, record: Record) -> Settings:
-    """Pictures are shown as the model saw them, and lie as they did under the maps."""
+    """Return settings that decode pictures as the model saw them, and as they lay under the maps."""
     stored = {
         name: DECLARATIONS[name].parse(record.values[name]) for name in _DECODING if name in record.values
     }
@@ -103,7 +103,7 @@ def _model_classes(results: Results, choices: Choices) -> list[str]:
 
 
 def _reviewed(results: Results, options: ReportOptions, paths: list[str] | None) -> Array:
-    """Which rows have a label. One that has changed since its review, as a retaken photo has, has none."""
+    """Mark the rows that have a label. One that has changed since its review, as a retaken photo has, has none."""
     done = np.zeros(len(results), bool)
     for path in options.reviewed:
         labels = LabelFile(path, id_column=options.label_id_column)
@@ -116,7 +116,7 @@ def _reviewed(results: Results, options: ReportOptions, paths: list[str] | None)
 
 
 def _superseded(rows: Array, kind: str, ids: list[str], file: Path) -> int:
-    """Warns of rows (N,) that leave the page although nobody has seen them."""
+    """Warn of rows (N,) that leave the page although nobody has seen them, and return their number."""
     if count := int(rows.sum()):
         warn(
             f"{count:,} older {kind}{'s are' if count > 1 else ' is'} left out, such as {ids[rows.argmax()]}, "

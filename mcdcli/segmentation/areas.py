@@ -1,4 +1,7 @@
-"""How large each class is, and how far the passes' outlines stray from that of their mean."""
+"""Measure each class's area, the Dice and IoU of two outlines, and how far the passes stray from their mean.
+
+Pixel counts are (..., K), one for each class. The first class is the background.
+"""
 
 import tempfile
 import zlib
@@ -27,7 +30,7 @@ class Outlines:
         self._file.close()
 
     def add(self, answers: Array) -> None:
-        """(C, B·h·w)."""
+        """Store the classes (C, B·h·w) of C more passes."""
         packed = zlib.compress(answers.astype(self._type).tobytes(), 1)
         self._chunks.append((len(answers), self._file.write(packed)))
 
@@ -38,7 +41,10 @@ class Outlines:
             yield from answers.reshape(count, len(answers) // count)
 
     def against(self, predicted: Array, grids: Sequence[Grid]) -> tuple[Array, Array, Array]:
-        """From the mean's classes (B·h·w,): their areas (B, K), the passes' std of those, and `dice_spread` (B,)."""
+        """Compare the passes with the mean.
+
+        Return the areas (B, K) of the mean's classes (B·h·w,), the passes' std of those, and `dice_spread` (B,).
+        """
         count, classes = len(grids), self._classes
         weights = np.concatenate([np.zeros(0), *(grid.weights().ravel() for grid in grids)])
         offsets = np.repeat(np.arange(count) * classes, len(weights) // max(count, 1))
@@ -56,7 +62,7 @@ class Outlines:
 
 
 def dice_of(shared: Array, one: Array, other: Array) -> Array:
-    """(..., K) -> (...): the mean over the classes that either has, and 1 where neither has any."""
+    """Return the mean Dice over the classes that either has, and 1 where neither has any."""
     return _over_classes(2 * shared, one + other)
 
 
@@ -65,7 +71,7 @@ def iou_of(shared: Array, one: Array, other: Array) -> Array:
 
 
 def _over_classes(above: Array, below: Array) -> Array:
-    """A class that is absent from both is left out: among many classes, its 1 would hide every mistake."""
+    """Average a ratio over the classes. One that is absent from both is left out, or it would hide mistakes."""
     above, below = above[..., 1:], below[..., 1:]
     present = (below > 0).sum(axis=-1)
     total = (above / np.maximum(below, 1)).sum(axis=-1)

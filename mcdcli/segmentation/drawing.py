@@ -27,12 +27,12 @@ def class_colour(at: int) -> tuple[int, int, int]:
 
 
 def heat_of(std: Array) -> Array:
-    """From 0 to 1. A pixel with no figure is as doubtful as can be."""
+    """Scale a std to between 0 and 1. A pixel with no figure gets 1."""
     return np.asarray(np.nan_to_num(std / LARGEST_STD, nan=1).clip(0, 1).astype(np.float32))
 
 
 def heat_colours(heat: Array) -> tuple[Array, Array]:
-    """(...) -> colours (..., 3), and how much of the picture they cover (..., 1)."""
+    """Return the colours (..., 3) of a heat, and how much of the picture they cover (..., 1)."""
     colours = np.stack([np.interp(heat, np.linspace(0, 1, len(RAMP)), part) for part in RAMP.T], axis=-1)
     return colours, np.minimum(heat * 2, 0.7)[..., None]
 
@@ -44,7 +44,7 @@ def heat_layer(std: Array, grid: Grid) -> Image.Image:
 
 
 def outline_layer(prediction: Array, grid: Grid) -> Image.Image:
-    """A line inside the edge of each region, so that it also says which side is the region's."""
+    """Draw a line inside the edge of each region, so that it also says which side is the region's."""
     regions = grid.laid(prediction.astype(np.int16), -1)
     width = max(1, round(max(regions.shape) / _PIXELS_A_LINE))
     around, (height, length) = np.pad(regions, width), regions.shape
@@ -57,7 +57,7 @@ def outline_layer(prediction: Array, grid: Grid) -> Image.Image:
 
 
 def mask_of(prediction: Array, grid: Grid, classes: int) -> Image.Image:
-    """Each pixel's class, which `--labels` can read once it is corrected. What was not seen is background."""
+    """Draw each pixel's class, as `--labels` reads it. What the model did not see is background."""
     if classes > 255:
         return Image.fromarray(grid.laid(prediction.astype(np.uint16), 0))
     picture = Image.fromarray(grid.laid(prediction.astype(np.uint8), 0))

@@ -21,7 +21,7 @@ class Grid:
 
     @classmethod
     def stretched(cls, shape: Shape, source: Shape) -> Self:
-        """All of the one over all of the other."""
+        """Lay the whole output over the whole source."""
         rows, columns = (
             _cells(size, size, 0, size, cells) for size, cells in zip(source, shape, strict=True)
         )
@@ -29,7 +29,7 @@ class Grid:
 
     @classmethod
     def placed(cls, shape: Shape, placement: Array, output_frame: str | None) -> Self:
-        """For `placement` (2, 4), see `Items.placements`."""
+        """Lay the output where the source was resized and cropped to. For `placement`, see `Items.placements`."""
         axes = []
         for (source, scaled, margin, frame), cells in zip(placement.tolist(), shape, strict=True):
             if output_frame == "centre" and cells < frame:
@@ -42,7 +42,7 @@ class Grid:
         return len(self.rows), len(self.columns)
 
     def weights(self) -> Array:
-        """(h, w): how many of the source's pixels each cell stands for. Padding stands for none."""
+        """Count (h, w) the source's pixels that each cell stands for. Padding stands for none."""
         down, across = (
             np.bincount(cells[cells != UNSEEN], minlength=size)
             for cells, size in zip((self.rows, self.columns), self.shape, strict=True)
@@ -50,12 +50,12 @@ class Grid:
         return np.outer(down, across).astype(np.float64)
 
     def laid(self, values: Array, unseen: float) -> Array:
-        """(h, w) -> (H, W)."""
+        """Spread the cells' values (h, w) over the source's pixels (H, W)."""
         bordered = np.pad(values, (0, 1), constant_values=unseen)  # where UNSEEN points
         return np.asarray(bordered.take(self.columns, axis=1).take(self.rows, axis=0))
 
     def counted(self, marked: Array) -> Array:
-        """(H, W) booleans -> (h, w): how many of them lie under each cell."""
+        """Count the marked pixels (H, W) under each cell (h, w)."""
         for cells, size in zip((self.rows, self.columns), self.shape, strict=True):
             seen = np.flatnonzero(cells != UNSEEN)
             sums = np.zeros((size, marked.shape[1]), np.int32)
@@ -66,13 +66,13 @@ class Grid:
         return marked
 
     def resampled(self, size: Shape) -> Self:
-        """Over a copy of the source that has this height and width."""
+        """Return the grid over a copy of the source that has this height and width."""
         to_source = Grid.stretched(self.source, size)
         return type(self)(self.shape, self.rows[to_source.rows], self.columns[to_source.columns])
 
 
 def _cells(source: int, scaled: int, margin: int, frame: int, cells: int) -> Array:
-    """In whole numbers, so that no rounding moves a pixel that lies on an edge."""
+    """Return the cell over each pixel of one side, in whole numbers, so that no rounding moves one on an edge."""
     middles = (2 * np.arange(source, dtype=np.int64) + 1) * scaled - 2 * source * margin
     found = middles * cells // (2 * source * frame)
     return np.where((found >= 0) & (found < cells), found, UNSEEN).astype(np.int32)
@@ -84,7 +84,7 @@ def _is_no_stride(side: int, cells: int) -> bool:
 
 
 def grids_of(shape: Shape, count: int, placements: Array | None, output_frame: str | None) -> list[Grid]:
-    """Of items that were no pictures, the output's own cells are the pixels."""
+    """Return each item's grid. For items that are no pictures, the output's own cells are the pixels."""
     if placements is None or not count:
         return [Grid.stretched(shape, shape)] * count
     frame = placements[0, :, 3].tolist()

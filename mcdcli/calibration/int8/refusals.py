@@ -1,4 +1,4 @@
-"""Where --int8 would do nothing, or could not keep the promise."""
+"""Refuse --int8 where it would do nothing, or could not keep the promise."""
 
 import os
 from collections.abc import Sequence
@@ -26,7 +26,10 @@ def refuse_run(inputs: Sequence[Input], settings: Settings) -> None:
 
 
 def members_worth_it(sampler: Sampler, by_verdicts: bool = False) -> list[int]:
-    """Their numbers; the others of an ensemble stay as they are. `by_verdicts`: there are labels, but no masks."""
+    """Return the numbers of the members that int8 would speed up. The others stay as they are.
+
+    `by_verdicts` says that there are labels, but no masks.
+    """
     if by_verdicts and sampler.readout.per_pixel:
         raise UsageError(
             "A reviewer's verdicts are on outlines that --int8 would change; remove it, or give masks as --labels."

@@ -29,7 +29,10 @@ class Quantised:
 def try_int8(
     pipeline: Pipeline, run: Gathered, held_out: Spent, gather: Callable[[Pipeline], Gathered]
 ) -> Quantised:
-    """`run` is what the pipeline gathered in float32. Only the held-out items decide."""
+    """Quantise the trunks, and score again with them if the held-out items show that it pays.
+
+    `run` is what the pipeline gathered in float32.
+    """
     items = read_again(run, np.concatenate([held_out.learnt, held_out.tried]))
     learnt, tried = ([items[at] for at in places] for places in (held_out.learnt, held_out.tried))
     shapes, readout = learnt[0].shapes, run.readout
@@ -71,7 +74,7 @@ def try_int8(
 
 
 def _on_the_rest(exact: Gathered, rough: Gathered, held_out: Spent, spread: Array) -> str:
-    """They test the rule, so they may be told of, but must not choose the trunk."""
+    """Describe the drift on the other items. They test the rule, so they must not choose the trunk."""
     before, after, readout = exact.sampled.figures, rough.sampled.figures, exact.readout
     rest = ~held_out.cases & before.finite & after.finite
     if readout.per_pixel or not rest.any():  # its pixels are not kept

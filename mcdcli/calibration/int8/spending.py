@@ -1,4 +1,4 @@
-"""Which items the quantiser may see.
+"""Choose the items that are held out for the quantiser.
 
 A trunk is fitted to its items, and chosen by how it does on others. Neither lot is like the items to come any
 more, so neither may test the rule. Items without a label cost nothing, and go first.
@@ -31,7 +31,7 @@ class Spent:
 
     @classmethod
     def drawn(cls, run: Gathered, used: Array, spare: Array, strata: Strata, seed: int) -> Self:
-        """`used` (N,) are the calibration sample, with these strata; `spare` (N,) have no label."""
+        """Draw the items. `used` (N,) are the calibration sample, with these strata; `spare` (N,) have no label."""
         free, count = _free(run, used, spare, strata), len(strata.cases)
         total = min(max(count // 4 + len(free), _USUAL), _MOST, count // 2 + len(free))
         random = np.random.PCG64([seed, 8])  # not the draws that split the sample
@@ -51,7 +51,7 @@ class Spent:
 
 
 def _free(run: Gathered, used: Array, spare: Array, strata: Strata) -> Array:
-    """One item of each case that is known to have none in the sample."""
+    """Return one item of each case that is known to have none in the sample."""
     if strata.by_case:
         spare = spare & np.array(list(map(bool, run.cases or [""] * len(used))))
     cases = cases_named(run, run.cases)
@@ -60,7 +60,7 @@ def _free(run: Gathered, used: Array, spare: Array, strata: Strata) -> Array:
 
 
 def read_again(run: Gathered, places: Array) -> dict[int, Tensors]:
-    """Each of these items alone, as the model takes it."""
+    """Read each of these items again, alone, as the model takes it."""
     found, start = {}, 0
     for shard in run.reopen().shards(_SHARD):
         if shard.files and not ((start <= places) & (places < start + len(shard))).any():

@@ -25,14 +25,17 @@ def drift_words(drift: float, readout: Task) -> str:
 
 
 def drift_on(exact: Sampler, rough: Sampler, items: Sequence[Tensors], spread: Array) -> float:
-    """For `spread`, see `drifts`."""
+    """Return the mean drift over some items. For `spread`, see `drifts`."""
     keep = Keep(pixels=exact.readout.per_pixel)
     pairs = ([each.run(x, keep).figures for each in (exact, rough)] for x in items)
     return float(np.mean([drifts(one, other, exact.readout, spread) for one, other in pairs]))
 
 
 def drifts(exact: Figures, rough: Figures, readout: Task, spread: Array) -> Array:
-    """(B,): the change in the class, label or output that changes most. A regression's is in units of `spread`."""
+    """Return (B,) the change in the class, label or output that changes most.
+
+    A regression's is in units of `spread`.
+    """
     if readout.per_pixel:
         assert exact.pixel_means is not None and rough.pixel_means is not None
         gaps = np.abs(exact.pixel_means - rough.pixel_means).max(axis=-1)
@@ -47,7 +50,10 @@ def drifts(exact: Figures, rough: Figures, readout: Task, spread: Array) -> Arra
 
 
 def time_ratio(exact: Sampler, rough: Sampler, items: Sequence[Tensors]) -> float:
-    """Of this thread's CPU time, so that other work on the machine counts for little. They take turns."""
+    """Return int8's time as a share of float32's.
+
+    They take turns, and this thread's CPU time is measured, so that other work counts for little.
+    """
     chosen = [items[at % len(items)] for at in range(max(exact.block_size, _TIMED_ITEMS))]
     x = Tensors({name: np.concatenate([each.named[name] for each in chosen]) for name in items[0].named})
     slow, fast = np.min([[_seconds(each, x) for each in (exact, rough)] for _ in range(_ROUNDS)], axis=0)

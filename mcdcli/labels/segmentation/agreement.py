@@ -13,7 +13,7 @@ from mcdcli.segmentation.areas import dice_of, iou_of
 
 @dataclass(frozen=True)
 class Agreement:
-    """Of N images and P classes, in the source's pixels. Each is a sum, so the parts of a mask add up."""
+    """Sums over the pixels of N images with P classes. The parts of a mask add up."""
 
     true: Array  # (N, P), also where the model did not look
     predicted: Array  # (N, P)
@@ -30,7 +30,7 @@ class Agreement:
         return cls(*by_class, np.zeros((count, 2)), np.zeros((count, 2, CONFIDENCE_BINS, 3)))  # type: ignore[call-arg]
 
     def add(self, at: int, truth: int, total: int, under: Array, answers: Array, means: Array) -> None:
-        """An image has `total` pixels of one class, of which `under` (h, w) lie under the model's cells.
+        """Add an image's `total` pixels of one class, of which `under` (h, w) lie under the model's cells.
 
         Those have the classes `answers` (h, w) and the probabilities `means` (h, w, P).
         """
@@ -60,7 +60,7 @@ class Agreement:
         return np.asarray(self.dice < min_dice - ROUNDING)
 
     def outcomes(self, min_dice: float) -> Outcomes:
-        """Each image weighs the same, whatever its size."""
+        """Return each image's outcome. All weigh the same, whatever their size."""
         seen = np.maximum(self.bins[:, 0, :, 0].sum(axis=1), 1)
         averaged = {"dice": self.dice, "iou": iou_of(self.shared, self.true, self.predicted)}
         averaged |= {"nll": self.losses[:, 0] / seen, "brier": self.losses[:, 1] / seen}
@@ -70,9 +70,9 @@ class Agreement:
 
 
 def expected_shortfall(answers: Array, means: Array, weights: Array) -> float:
-    """One pass's own doubt: 1 less the Dice that its probabilities (h, w, P) expect of its classes (h, w).
+    """Return 1 less the Dice that one pass's probabilities (h, w, P) expect of its classes (h, w).
 
-    Where it finds nothing, the highest probability of anything.
+    Where it finds nothing, return the highest probability of anything.
     """
     answers, weights, means = answers.ravel(), weights.ravel(), means.reshape(-1, means.shape[-1])
     called = np.bincount(answers, weights, means.shape[-1])

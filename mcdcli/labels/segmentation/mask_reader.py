@@ -1,4 +1,4 @@
-"""A mask as the whole numbers that it stores. Each failure is an UnreadableError that continues its name."""
+"""Read a mask as the whole numbers that it stores. Each failure is an UnreadableError that continues its name."""
 
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,10 @@ _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 
 
 def read_mask(given: Any, meanings: MaskValues) -> tuple[Array, int]:
-    """(H, W) as it is stored, and its own EXIF orientation. A colour is COLOUR + 0xRRGGBB, and a grey its level."""
+    """Return a mask (H, W) as it is stored, and its own EXIF orientation.
+
+    A colour is COLOUR + 0xRRGGBB, and a grey is its level.
+    """
     try:
         if isinstance(given, Image.Image):
             values, orientation = _of_picture(given, meanings)
@@ -71,7 +74,7 @@ def _of_picture(picture: Image.Image, meanings: MaskValues) -> tuple[Array, int]
 
 
 def _of_tiff(path: Path, meanings: MaskValues) -> tuple[Array, int]:
-    """Pillow would invert the bilevel files that tifffile writes, and knows no 64-bit ones."""
+    """Read a TIFF with tifffile. Pillow would invert its bilevel files, and knows no 64-bit ones."""
     import tifffile
 
     with tifffile.TiffFile(path) as file:

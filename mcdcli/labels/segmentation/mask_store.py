@@ -1,4 +1,4 @@
-"""Which mask is an image's."""
+"""Find each image's mask, in folders or in memory."""
 
 import os
 import re
@@ -55,7 +55,7 @@ class MaskFolders:
             self._by_name[key].append((key == stem, parts, name))
 
     def find(self, id: str, path: str) -> MaskMatch | None:
-        """The mask's subfolders must be the image's: train/001.png is not the mask of test/001.jpg."""
+        """Find an image's mask. Their subfolders must agree: train/001.png is no mask for test/001.jpg."""
         own = Path(composed(path_of(id)))
         found: dict[tuple[int, ...], set[str]] = defaultdict(set)
         for file in (own, Path(composed(os.path.abspath(path)))) if path else (own,):
@@ -89,7 +89,7 @@ class MasksInMemory:
 
 
 def masks_held(labels: Any) -> Any:
-    """The masks that Python hands over, or that one .npy file stacks. None for other labels."""
+    """Return the masks that Python hands over, or that one .npy file stacks. None for other labels."""
     if isinstance(labels, str) and suffix_of(labels) == "npy":
         with suppress(OSError, ValueError, EOFError):  # the reader of other labels says what is wrong
             labels = np.load(labels, mmap_mode="r", allow_pickle=False)

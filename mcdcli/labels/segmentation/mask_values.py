@@ -15,7 +15,7 @@ IGNORED, UNSETTLED = -1, -2
 
 
 class MaskValues:
-    """Classes are places in `Task.predictions`. Only all the masks together can settle what FULL means."""
+    """Maps a mask's values to places in `Task.predictions`. Only all masks together settle what FULL means."""
 
     def __init__(self, options: MaskOptions, readout: Task) -> None:
         given, names = options.mask_values, readout.names
@@ -58,7 +58,7 @@ class MaskValues:
 
 
 def _plain(value: int) -> int:
-    """A grey is its level, as a mask is read."""
+    """Turn a grey colour into its level, as a mask is read."""
     level = value & 0xFF
     return level if value == COLOUR + level * 0x010101 else value
 
@@ -68,7 +68,10 @@ def _spelled(value: int) -> str:
 
 
 def through_palette(indices: Array, palette: Array, meanings: MaskValues, is_stored: bool) -> Array:
-    """Indices (H, W) and a palette (N, 3) -> the indices, or greys (H, W), or colours (H, W, 3)."""
+    """Return what a mask with a palette (N, 3) means: its indices, greys (H, W), or colours (H, W, 3).
+
+    Optimisers and GIF writers renumber the indices, and keep only the colours.
+    """
     whole = np.pad(palette, ((0, max(int(indices.max()) + 1 - len(palette), 0)), (0, 0)))
     if meanings.by_colour:
         return np.asarray(whole[indices])
@@ -93,7 +96,7 @@ def through_palette(indices: Array, palette: Array, meanings: MaskValues, is_sto
 
 
 def _refuse_unclear_palette(palette: Array) -> None:
-    """One colour before black: the background by its index, and the foreground by its look."""
+    """Refuse one colour before black: it is background by its index, and foreground by its look."""
     is_white = bool((palette[0] == FULL).all())
     if palette[0].any() and not (palette[1:2] if is_white else palette[1:]).any():
         first = "#" + palette[0].tobytes().hex()

@@ -1,4 +1,4 @@
-"""Each image held against its mask while its pixels are at hand, and what all the masks then say together."""
+"""Compare each image with its mask while its pixels are at hand, and judge them all once the run ends."""
 
 import os
 from collections import defaultdict
@@ -29,8 +29,11 @@ _BACKGROUNDS = ("background", "bg")
 
 
 @dataclass(frozen=True)
-class Compared:
-    """N items. The agreements leave out the pixels that hold FULL, and `..._full` have those as foreground."""
+class MaskComparison:
+    """N items, each compared with its mask.
+
+    The agreements leave out the pixels that hold FULL, and `..._full` have those as foreground.
+    """
 
     names: Array  # (N,) objects: of each one's mask, or empty
     is_exact: Array  # (N,) see `MaskMatch`
@@ -41,8 +44,8 @@ class Compared:
 
 
 @dataclass(frozen=True)
-class Judged:
-    """N items."""
+class MaskVerdicts:
+    """The verdicts on N items."""
 
     texts: list[str]  # a verdict, or empty for want of a mask
     unmatched: list[str]
@@ -60,6 +63,7 @@ class Masks:
         self.min_dice = options.min_dice or min_dice or USUAL_MIN_DICE
 
     def check(self, readout: Task, has_ids: bool) -> None:
+        """Refuse masks that cannot suit this task or these items."""
         if not readout.per_pixel:
             raise UsageError(
                 f"--labels names masks, which are for segmentation, and this is a {readout.name} task. Name a CSV "
@@ -77,8 +81,8 @@ class Masks:
             )
         MaskValues(self._options, readout)
 
-    def compare(self, scored: Scored) -> Compared:
-        """Of all B items of a shard. Thread-safe."""
+    def compare(self, scored: Scored) -> MaskComparison:
+        """Compare all the items of a shard with their masks. Thread-safe."""
         items, sampled, readout = scored.items, scored.sampled, scored.verdict.rule.readout
         count, meanings, grids = len(items), MaskValues(self._options, readout), _grids(scored)
         sides = {"dropout": sampled.figures} | ({"plain": sampled.plain} if sampled.plain else {})
@@ -88,7 +92,7 @@ class Masks:
             for part in ("", "_full")
         }
         names, faults = np.full(count, "", object), np.full(count, "", object)
-        found = Compared(
+        found = MaskComparison(
             names, np.zeros(count, bool), faults, np.zeros((count, 2), bool), np.zeros(count, int), empty
         )
         rows = np.where(items.read, np.cumsum(items.read) - 1, -1).tolist()
@@ -120,7 +124,7 @@ class Masks:
         return found
 
     def _upright(self, mask: Array, own: int, of_picture: int, source: Shape) -> tuple[Array, int]:
-        """A tool that ignores EXIF draws on the picture as it is stored."""
+        """Turn a mask as its picture was turned. A tool that ignores EXIF draws on the picture as stored."""
         orientation, said = own if own > 1 else of_picture, self._options.mask_orientation
         if own > 1 or orientation == 1 or said:
             return (turned(mask, orientation) if own > 1 or said == "stored" else mask), 0
@@ -129,8 +133,14 @@ class Masks:
         return (turned(mask, orientation), _STORED) if mask.shape == source[::-1] else (mask, _UPRIGHT)
 
     def judged(
-        self, found: Compared, ids: Sequence[str], paths: Sequence[str] | None, run: Sampled, readout: Task
-    ) -> Judged:
+        self,
+        found: MaskComparison,
+        ids: Sequence[str],
+        paths: Sequence[str] | None,
+        run: Sampled,
+        readout: Task,
+    ) -> MaskVerdicts:
+        """Settle what only all the masks together can tell, and give each image its verdict."""
         if self.store.count not in (None, len(ids)):
             raise UsageError(f"There are {self.store.count:,} masks for {len(ids):,} items; give one each.")
         refuse_faults(found.faults[found.faults != ""].tolist())
@@ -156,11 +166,11 @@ class Masks:
         claimed = {*found.names, *map(os.path.normpath, paths or ())}
         unmatched = [name for name in self.store.contents if name not in claimed]
         ignores_full = bool(holds[:, 1].any()) and not is_foreground
-        return Judged(texts.tolist(), unmatched, ambiguous, agreements, notes, ignores_full)
+        return MaskVerdicts(texts.tolist(), unmatched, ambiguous, agreements, notes, ignores_full)
 
 
 def _add(
-    found: Compared, at: int, truth: int, marked: Array, grid: Grid, sides: dict[str, Figures], row: int
+    found: MaskComparison, at: int, truth: int, marked: Array, grid: Grid, sides: dict[str, Figures], row: int
 ) -> None:
     total, under = np.count_nonzero(marked), grid.counted(marked)
     for name, figures in sides.items():
@@ -178,7 +188,7 @@ def _grids(scored: Scored) -> list[Grid]:
 
 
 def _fitting(grid: Grid, shape: Shape, scored: Scored, id: str) -> Grid:
-    """An array goes to the model as it is, so its mask has two of its sides."""
+    """Return a grid over a mask of this shape. An array goes to the model as it is, so a mask has two of its sides."""
     if shape == grid.source:
         return grid
     sides = scored.items.x.shapes[0]
@@ -193,7 +203,7 @@ def _fitting(grid: Grid, shape: Shape, scored: Scored, id: str) -> Grid:
 
 
 def without_pixels(scored: Scored) -> Sampled:
-    """A plain pass has no spread, so what its probabilities expect stands in for `dice_spread`."""
+    """Drop the pixels. A plain pass has no spread, so its `expected_shortfall` stands in for that."""
     figures, plain = scored.sampled.figures, scored.sampled.plain
     if plain and plain.pixel_classes is not None and plain.pixel_means is not None:
         pixels = zip(plain.pixel_classes, plain.pixel_means, _grids(scored), strict=True)
@@ -207,7 +217,7 @@ def without_pixels(scored: Scored) -> Sampled:
 
 
 def refuse_faults(faults: Sequence[str]) -> None:
-    """Leaving them out could leave out the hard images."""
+    """Refuse masks that cannot be used, since leaving them out could leave out the hard images."""
     if faults:
         lead = "These masks cannot be used"
         if len(faults) >= MOST_FAULTS:
@@ -215,8 +225,8 @@ def refuse_faults(faults: Sequence[str]) -> None:
         raise UsageError("\n  ".join([f"{lead}:", *(f"{each}." for each in faults[:MOST_FAULTS])]))
 
 
-def _one_image_each(found: Compared, paths: Sequence[str] | None) -> tuple[Array, list[str]]:
-    """Each item's mask; and the masks that several images fit equally well, which go to none."""
+def _one_image_each(found: MaskComparison, paths: Sequence[str] | None) -> tuple[Array, list[str]]:
+    """Return each item's mask, and the masks that several images fit equally well, which go to none."""
     names, claims, ambiguous = found.names.copy(), defaultdict(list), []
     for at in np.flatnonzero(names != "").tolist():
         claims[names[at]].append(at)
@@ -254,7 +264,7 @@ def _check_orientation(orientations: Array, names: Array) -> None:
 
 
 def _settle_full(holds: Array, names: Array, meanings: MaskValues) -> tuple[bool, list[str]]:
-    """Whether FULL is foreground, and a note that says so."""
+    """Decide whether FULL is foreground, and return a note that says so."""
     foreground, full = holds.T
     if not full.any():
         return False, []
@@ -280,8 +290,8 @@ def _warn_of_unseen(own: Agreement, has_mask: Array) -> None:
         )
 
 
-def check_classes(judged: Judged, used: Array, readout: Task, for_promise: bool) -> None:
-    """Either mistake would give a Dice near 1, whatever the model does."""
+def check_classes(judged: MaskVerdicts, used: Array, readout: Task, for_promise: bool) -> None:
+    """Refuse masks with no foreground, or with another background. Either gives any model a Dice near 1."""
     totals, names = judged.agreements["dropout"].true[used].sum(axis=0), readout.predictions
     if not totals[1:].any():
         words = f"No mask holds anything but {names[0]}"

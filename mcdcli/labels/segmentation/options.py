@@ -47,6 +47,6 @@ class MaskOptions(LabelOptions):
 
     @property
     def about_masks(self) -> list[str]:
-        """The flags of this class that were given."""
+        """List the flags of this class that were given."""
         own = declarations_of(MaskOptions).keys() - declarations_of(LabelOptions).keys()
         return sorted(name for name in own if getattr(self, name) != getattr(MaskOptions, name))

@@ -14,7 +14,10 @@ VERDICTS = ACCEPTABLE, NEEDS_CORRECTION = "acceptable", "needs correction"
 
 
 def verdicts_of(texts: Sequence[str]) -> tuple[Array, Array]:
-    """Which of N images have a verdict (N,), and those (M, 1). Neither 0 and 1 nor yes and no say which is which."""
+    """Return which of N images have a verdict (N,), and those verdicts (M, 1).
+
+    Only the words are taken, since neither 0 and 1 nor yes and no say which is which.
+    """
     plain = {text: re.sub(r"[\s_-]+", " ", text.casefold()) for text in set(texts) if not is_missing(text)}
     if strange := sorted(repr(text) for text, each in plain.items() if each not in VERDICTS):
         raise UsageError(

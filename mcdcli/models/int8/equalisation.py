@@ -16,12 +16,12 @@ from mcdcli.models.onnx.runtime import feeds
 from mcdcli.records import Array, Tensors
 
 _KEEP_FACTORS = {"Add", "MaxPool", "AveragePool", "GlobalAveragePool", "LeakyRelu"}
-_WEAKEST = 0.01  # of the strongest channel; one that the items left silent may yet speak
-_POWER = 0.5  # half of the way: the rest is room for items that these did not foretell
+_WEAKEST = 0.01  # of the strongest channel; other items may activate one that these did not
+_POWER = 0.5  # half of the way: the rest is room for items unlike these
 
 
 def equalise(model: ir.Model, scheme: Scheme, items: Sequence[Tensors]) -> None:
-    """The scheme is stale afterwards."""
+    """Rescale the model's channels in place. The scheme is stale afterwards."""
     if not scheme.held:
         return
     peaks, factors = _peaks(model, list(scheme.held), items), dict[ir.Value, Array]()
@@ -42,7 +42,7 @@ def equalise(model: ir.Model, scheme: Scheme, items: Sequence[Tensors]) -> None:
 
 
 def _peaks(model: ir.Model, values: list[ir.Value], items: Sequence[Tensors]) -> dict[ir.Value, Array]:
-    """(C, 1, ...) for each value: the largest size in each channel."""
+    """Return, for each value, the largest magnitude in each channel (C, 1, ...)."""
     probe = model.clone()
     known = edit.values_by_name(probe.graph)
     edit.prune(probe.graph, [edit.add_node(probe.graph, "Abs", [known[value.name]]) for value in values])
@@ -55,7 +55,7 @@ def _peaks(model: ir.Model, values: list[ir.Value], items: Sequence[Tensors]) ->
 
 
 def _tied(scheme: Scheme) -> list[list[ir.Value]]:
-    """Groups that must share their factors, such as all that skip connections add up."""
+    """Group the values that must share their factors, such as all that skip connections add up."""
     groups = {value: [value] for value in scheme.held}
     for value, maker in scheme.held.items():
         if maker not in scheme.products:
@@ -66,7 +66,7 @@ def _tied(scheme: Scheme) -> list[list[ir.Value]]:
 
 
 def _is_free(value: ir.Value, scheme: Scheme) -> bool:
-    """Whether a factor passes through whatever makes it."""
+    """Tell whether a factor passes through whatever makes this value."""
     maker, last = scheme.held[value], value.producer()
     is_capped = last is not None and last.op_type == "Clip"
     return (maker in scheme.products or maker.op_type in _KEEP_FACTORS) and not (

@@ -54,7 +54,7 @@ class Weights:
 
 
 def rounded_weights(matrix: Array, rows: Array, wanted: Array, input_step: float) -> Weights:
-    """A matrix (G, O, D) in integers, which takes `rows` (G, R, D) as near as it can to `wanted` (G, R, O).
+    """Round a matrix (G, O, D) so that it takes `rows` (G, R, D) as near as it can to `wanted` (G, R, O).
 
     The rows carry the errors of earlier layers, and `wanted` does not, so this layer corrects those too.
     """
@@ -74,7 +74,7 @@ def rounded_weights(matrix: Array, rows: Array, wanted: Array, input_step: float
 
 
 def _compensated(levels: Array, rows: Array, missing: Array) -> Array:
-    """(G, O, D) whole numbers. The inputs that vary most go first, since the most weights are then left."""
+    """Round (G, O, D) to whole numbers. The inputs that vary most go first, while most weights are left."""
     order = np.argsort(np.einsum("grd,grd->gd", rows, rows), axis=1, kind="stable")[:, None]
     rows = np.take_along_axis(rows, order, axis=2)
     ideal = np.ascontiguousarray(np.take_along_axis(levels, order, axis=2).swapaxes(1, 2))
@@ -94,7 +94,7 @@ def _compensated(levels: Array, rows: Array, missing: Array) -> Array:
 
 
 def _factor(rows: Array) -> Array:
-    """(R, D) -> the lower Cholesky factor (D, D) of their damped covariance."""
+    """Return the lower Cholesky factor (D, D) of the damped covariance of rows (R, D)."""
     covariance = rows.T @ rows
     covariance[np.diag_indices_from(covariance)] += _DAMPING * covariance.diagonal().mean() + 1e-20
     return np.asarray(linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False))

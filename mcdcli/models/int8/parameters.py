@@ -1,4 +1,4 @@
-"""Walks a trunk node by node with a few items, in float32 and as integers would, and rounds it on the way."""
+"""Choose the integer weights and the activations' grids, by running a few items in float32 and in int8 side by side."""
 
 import math
 from collections import Counter
@@ -32,7 +32,7 @@ class Parameters:
 
 
 def fit(model: ir.Model, scheme: Scheme, items: Sequence[Tensors]) -> Parameters:
-    """Each of `items` is one call's inputs."""
+    """Walk the trunk node by node, and round each layer. Each of `items` is one call's inputs."""
     graph, found = model.graph, Parameters()
     exact: Stream = {value: [x.arrays[at] for x in items] for at, value in enumerate(graph.inputs)}
     rough = dict(exact)
@@ -62,7 +62,7 @@ def fit(model: ir.Model, scheme: Scheme, items: Sequence[Tensors]) -> Parameters
 def _rounded_layer(
     model: ir.Model, product: Product, rough: Stream, wanted: list[Array], found: Parameters
 ) -> list[Array]:
-    """Its outputs. The grid of its input and its weights go into `found`."""
+    """Round a layer and return its outputs. The grid of its input and its weights go into `found`."""
     node, source = product.node, product.node.inputs[0]
     assert source is not None
     grid = found.grids.setdefault(source, ActivationGrid.spanning(rough[source]))
@@ -95,7 +95,7 @@ def _run(model: ir.Model, node: ir.Node, stream: Stream, count: int) -> Stream:
 def _evaluated(
     model: ir.Model, node: Any, stored: Mapping[str, Array], given: Mapping[str, list[Any]], count: int
 ) -> list[list[Any]]:
-    """Each of the node's outputs, for each of `count` items."""
+    """Run one node, and return each of its outputs for each of `count` items."""
     graph = helper.make_graph(
         [node],
         "step",

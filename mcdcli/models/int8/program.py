@@ -24,7 +24,7 @@ _FATAL_ONLY = 4
 
 
 class Int8Program:
-    """See `Program`. A call holds one item, or copies of it."""
+    """A `Program` with an int8 trunk. A call holds one item, or copies of it."""
 
     def __init__(self, exact: Program, session: Any, places: dict[str, int], bounds: Array) -> None:
         self.engine, self._exact = exact.engine, exact
@@ -34,7 +34,7 @@ class Int8Program:
         self._exact.tune()
 
     def trunk(self, x: Tensors) -> Any:
-        """An item that the grids cannot hold takes the float32 trunk."""
+        """Run the int8 trunk, or the float32 one for an item that the grids cannot hold."""
         outputs = self._session.run(None, feeds(self._session, x))
         watched = zip(outputs[-len(self._bounds) :], self._bounds, strict=True)
         if not all(low < each.min(initial=0) and each.max(initial=0) < high for each, (low, high) in watched):
@@ -54,7 +54,10 @@ class Int8Program:
 def with_int8(
     plan: Plan, program: Program, description: Description, trunk: Int8Trunk
 ) -> tuple[Plan, Program]:
-    """Items run one at a time. Float32 rounds differently in a batch, and a grid would magnify that."""
+    """Check a stored trunk against this model and runtime, and return a plan and a program that use it.
+
+    Items run one at a time. Float32 rounds differently in a batch, and a grid would magnify that.
+    """
     if program.engine != "onnxruntime":
         raise McdcliError(
             f"The policy's int8 trunk needs ONNX Runtime, which cannot take the model here. {_AGAIN}"
@@ -83,7 +86,7 @@ def with_int8(
 
 
 def _place(name: str, values: Array, trunk: Int8Trunk) -> int:
-    """Which stored output is this one of today's trunk. Names only settle a tie."""
+    """Find the stored output that is this one of today's trunk. Names only settle a tie."""
     alike = [at for at, stored in enumerate(trunk.exact) if _near(values, stored, _SAME_OUTPUT)]
     alike = [at for at in alike if trunk.names[at] == name] or alike
     if not alike or not all(_near(trunk.rough[at], trunk.rough[alike[0]], 0) for at in alike):
@@ -113,13 +116,14 @@ def _near(values: Array, stored: Array, tolerance: float) -> bool:
 
 
 def plain_session(model: bytes, pooled_memory: bool = True) -> Any:
+    """Start a session without the usual guards against overflow, which seven-bit weights do not need."""
     options = _options()
     options.enable_cpu_mem_arena = pooled_memory
     return _started(model, options)
 
 
 def simplified(model: bytes) -> bytes:
-    """With constants folded and batch norms merged into their convolutions, in standard operators."""
+    """Fold a model's constants, and merge batch norms into their convolutions, in standard operators."""
     with tempfile.TemporaryDirectory(prefix="mcdcli-") as folder:
         options, file = _options(), Path(folder, "trunk.onnx")
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC

@@ -34,11 +34,11 @@ _MARGIN = 0.1  # of a grid's span: how far beyond it the first layers' inputs ma
 
 
 class NotQuantisedError(Exception):
-    """The message continues "the trunk"."""
+    """A trunk cannot be quantised. The message continues "the trunk"."""
 
 
 def quantised(trunk: bytes, plan: Plan, description: Description, items: Sequence[Tensors]) -> Int8Trunk:
-    """Each of `items` holds one. A large model learns from only the first of them."""
+    """Quantise a trunk. Each of `items` holds one item, and a large model learns from only the first few."""
     count = max(min(_MOST_VALUES // plan.widest, _MOST_WORK // max(plan.work_once, 1)), _FEWEST_ITEMS)
     reference_inputs = trial_of(plan, description)[1:]
     calls = [filled(reference_inputs[at : at + 1], plan.least) for at in range(len(reference_inputs))]
@@ -76,7 +76,7 @@ def _opened(trunk: bytes) -> ir.Model:
 
 
 def _typed(x: Tensors, description: Description) -> Tensors:
-    """A text of its own length comes as an object."""
+    """Cast an item to the types of the model's inputs. A text of its own length comes as an object."""
     arrays = (np.stack(list(each)) if each.dtype == object else each for each in x.arrays)
     inputs = zip(description.inputs, arrays, strict=True)
     return Tensors({spec.name: np.ascontiguousarray(values, spec.dtype) for spec, values in inputs})
@@ -89,7 +89,7 @@ def _answers(graph: bytes, calls: Sequence[Tensors]) -> tuple[list[str], Array]:
 
 
 def _rewrite(graph: ir.Graph, scheme: Scheme, fit: Parameters) -> Array:
-    """Adds W outputs that are to be watched, and returns their bounds (W, 2).
+    """Rewrite the graph in integer operators, add W outputs to watch, and return their bounds (W, 2).
 
     Rounding would clip an extreme input, and turn a NaN into a number, and the item would look ordinary.
     """
@@ -137,7 +137,7 @@ def _rewrite(graph: ir.Graph, scheme: Scheme, fit: Parameters) -> Array:
 
 
 def _watch(floats: ir.Value, is_later: bool) -> tuple[str, list[ir.Value]]:
-    """Further in, a sum is enough to show what is no number."""
+    """Return the operator that exposes a tensor. After the first layers, a sum is enough to show a NaN."""
     return "ReduceSum" if is_later else "Identity", [floats]
 
 

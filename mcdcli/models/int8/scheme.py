@@ -26,17 +26,17 @@ class Product:
     shape: Shape  # of a convolution's weights; empty for a linear layer
 
     def places(self, output: Array) -> int:
-        """At how many it was applied to give this."""
+        """Count the places at which the layer was applied to give this output."""
         return output.size // self.bias.size
 
     def outputs_at(self, output: Array, places: Array) -> Array:
-        """(G, R, O), for R places."""
+        """Return the outputs (G, R, O) at R places."""
         rows = np.moveaxis(output, 1, -1) if self.shape else output.reshape(-1, self.bias.size)
         picked = rows[np.unravel_index(places, rows.shape[:-1])]
         return np.asarray(picked.reshape(len(places), *self.bias.shape).swapaxes(0, 1))
 
     def inputs_at(self, x: Array, output: Array, places: Array) -> Array:
-        """(G, R, D): what the weights meet there."""
+        """Return the inputs (G, R, D) that the weights meet at R places."""
         groups, _, width = self.matrix.shape
         if not self.shape:
             return np.asarray(x.reshape(1, -1, width)[:, places])
@@ -62,7 +62,7 @@ class Product:
 
 
 def product_of(node: ir.Node) -> Product | None:
-    """None for any other node, and for a layer whose weights are computed or are not float32."""
+    """Describe a layer. None for any other node, and for weights that are computed or are not float32."""
     if node.domain or node.op_type not in ("Conv", "Gemm", "MatMul"):
         return None
     attributes, weights = node.attributes, constant(node.inputs[1])
@@ -91,7 +91,10 @@ class Scheme:
 
 
 def scheme_of(graph: ir.Graph) -> Scheme:
-    """A linear layer gives floats: what follows one, such as attention, seldom has an integer kernel."""
+    """Choose the layers to quantise, and the tensors to hold in integers.
+
+    A linear layer gives floats: what follows one, such as attention, seldom has an integer kernel.
+    """
     products = {node: product for node in graph if (product := product_of(node))}
     before_a_layer = ancestors(filter(None, (node.inputs[0] for node in products)), through_shapes=False)
     held: dict[ir.Value, ir.Node] = {}
@@ -106,7 +109,7 @@ def scheme_of(graph: ir.Graph) -> Scheme:
 
 
 def _clipped(value: ir.Value) -> ir.Value:
-    """What a ReLU or a ReLU6 makes of a value, if nothing else reads it."""
+    """Return what a ReLU or a ReLU6 makes of a value, if nothing else reads it; otherwise the value."""
     if len(readers := value.consumers()) != 1 or value.is_graph_output():
         return value
     node = readers[0]

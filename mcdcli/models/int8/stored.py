@@ -17,7 +17,7 @@ _SAMPLE = 512
 
 @dataclass(frozen=True)
 class Int8Trunk:
-    """Its graph gives K outputs like the float32 trunk's, and then W that are watched.
+    """A quantised trunk. Its graph gives K outputs like the float32 trunk's, and then W that are watched.
 
     It carries N made-up items, and what both trunks made of them. By those, a later mcdcli finds out which
     output is which, and whether its runtime still computes the same.
@@ -36,7 +36,7 @@ _PLAIN = [each.name for each in fields(Int8Trunk) if each.name != "reference_inp
 
 
 def extracts(calls: Sequence[Sequence[Any]]) -> Array:
-    """N calls' K outputs -> (K, N, S): evenly spaced values of each."""
+    """Sample S evenly spaced values from each of N calls' K outputs, as (K, N, S)."""
 
     def extract(output: Any) -> Array:
         parts = output if isinstance(output, list) else [output]
@@ -47,7 +47,7 @@ def extracts(calls: Sequence[Sequence[Any]]) -> Array:
 
 
 def packed(trunks: Mapping[int, Int8Trunk]) -> bytes:
-    """`trunks` go by the members' numbers."""
+    """Serialise the trunks, which go by the members' numbers."""
     arrays: dict[str, Any] = {"format": FORMAT_VERSION, "members": list(trunks)}
     for member, trunk in trunks.items():
         arrays |= {f"{member}.{name}": getattr(trunk, name) for name in _PLAIN}

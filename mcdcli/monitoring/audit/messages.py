@@ -26,7 +26,7 @@ _SEEN = {
 
 
 def findings(found: Found, targets: Mapping[str, Any], policy: Policy) -> list[str]:
-    """Each stands alone, and the first is the verdict."""
+    """Return the verdicts as sentences that each stand alone, the overall one first."""
     unit, count = found["unit"], found["sampled"]
     sample = (
         f"the {count:,} {unit} picked for a spot check"

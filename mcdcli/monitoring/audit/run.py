@@ -35,7 +35,7 @@ _MOST_RISK = 0.05  # of a wrong verdict, ever; a policy of higher confidence get
 
 
 def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, Any]:
-    """The object that `--json` prints."""
+    """Test the policy's promise, and return the object that `--json` prints."""
     policy = settings.policy
     targets = policy.targets if policy else {}
     if policy is None or not targets.keys() & TARGETS:
@@ -90,7 +90,7 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
 
 
 def _under_drift(results: Results, used: Array, verdict: str) -> dict[str, Any]:
-    """A good past must not vouch for inputs that have changed since."""
+    """Withhold a verdict of "holds" that rests on items from before the inputs drifted."""
     found: dict[str, Any] = {"drift": True}
     if "scored_at" in results.own and verdict == HOLDS:
         began = results.times[results.times <= results.record.drift_since].max(initial=-np.inf)
@@ -113,6 +113,7 @@ def _warn_of_failures(found: Mapping[str, Any], group: str, is_promised: bool) -
 
 
 def _results_of_policy(file: Path, settings: Settings, policy: Policy, options: AuditOptions) -> Results:
+    """Open the results, and refuse them unless this policy scored them all."""
     named = {*_READ, settings.case, options.group, policy.group}
     named.update(map(str.strip, options.labels.split(",")) if isinstance(options.labels, str) else ())
     is_regression = "tolerance" in policy.targets or policy.interval_scale is not None
@@ -139,7 +140,7 @@ def _results_of_policy(file: Path, settings: Settings, policy: Policy, options: 
 def _scope(
     results: Results, cases: Cases, grades: Grades, policy: Policy, options: AuditOptions
 ) -> tuple[Array, int]:
-    """(N,) the rows to audit, in whole cases; and how many more there are, which the policy was renewed on."""
+    """Mark (N,) the rows to audit, in whole cases, and count the others that the policy was renewed on."""
     scope = (
         results.current & cases.highest(results.current & results.scored_since(options.since))[cases.of_item]
     )
@@ -166,7 +167,10 @@ def _groups(results: Results, labels: Labels, group: str | None, is_asked: bool)
 def _verdicts(
     sample: Audited, strata: Strata, targets: Mapping[str, Any], is_promised: bool, cluster: int
 ) -> dict[str, Any]:
-    """Any one test can call the promise broken, so they share that risk. It holds only if all say so."""
+    """Judge each target, overall and in each group.
+
+    Any one test can call the promise broken, so they share that risk. It holds only if all say so.
+    """
     names, risk = [name for name in TARGETS if name in targets], min(_MOST_RISK, 1 - targets["confidence"])
     everyone = np.ones(len(strata.cases), bool)
     ungrouped = strata.groups.get("", ~everyone) & sample.answers.unknown

@@ -13,7 +13,7 @@ from mcdcli.results.table import Results
 
 
 def sampled_rows(results: Results, scope: Array, has_label: Array) -> tuple[Array, bool]:
-    """(N,) the rows that referral had no part in choosing; and whether those are the spot checks."""
+    """Mark (N,) the rows that referral had no part in choosing, and tell whether those are the spot checks."""
     if results.is_whole and (has_label | ~scope | np.isnan(results.figures("mean"))).all():
         return scope, False
     if results.has_spot_checks:
@@ -28,6 +28,7 @@ def sampled_rows(results: Results, scope: Array, has_label: Array) -> tuple[Arra
 
 
 def check_picks(cases: Cases, picked: Array) -> None:
+    """Refuse spot checks that took only a part of a case."""
     if (cases.highest(picked) & cases.highest(~picked)).any():
         raise UsageError(
             "The spot checks took single items out of their cases, and the promise is about whole cases. Score "
@@ -46,7 +47,7 @@ class Audited:
     answers: Answers  # unknown outside the sample
 
     def counts(self, name: str, members: Array, ungrouped: Array) -> Counts:
-        """For one target. The `ungrouped` may belong to `members`."""
+        """Count trials and failures for one target. The `ungrouped` may belong to `members`."""
         if name == "refer_rate":
             unsure = ungrouped & ~members
             parts = (
@@ -77,7 +78,7 @@ class Audited:
 def audited(
     results: Results, rows: Array, cases: Cases, in_sample: Array, answers: Answers, binary: bool
 ) -> Audited:
-    """`rows` (M,) are those of the results that `cases`, `in_sample` and `answers` are about."""
+    """Sum the rows up by case. `rows` (M,) are those that `cases`, `in_sample` and `answers` are about."""
     referred = results.referrals[rows]
     scored = ~cases.highest(np.isnan(results.figures("mean")[rows]))
     return Audited(

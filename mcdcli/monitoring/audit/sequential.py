@@ -20,7 +20,7 @@ _MOST_TRIALS = 1e6
 
 
 def log_evidence(failures: Array | float, trials: Array | float, rate: float, side: int) -> Array:
-    """That the true rate is on this side of `rate`. Any shape of counts -> the same shape."""
+    """Return the log evidence that the true rate is on this side of `rate`, in the shape of the counts."""
     per_trial = np.log1p(rate * np.expm1(side * _FACTORS))
     ratios = np.multiply.outer(failures, side * _FACTORS) - np.multiply.outer(trials, per_trial)
     return np.asarray(logsumexp(ratios, axis=-1, b=_WEIGHTS))
@@ -31,7 +31,7 @@ def is_shown(failures: Array | float, trials: Array | float, rate: float, side: 
 
 
 def bound(failures: float, trials: float, side: int, risk: float) -> float:
-    """The last rate that the true one is shown to lie on this side of: 0 or 1 if there is none."""
+    """Return the last rate that the true one is shown to lie on this side of: 0 or 1 if there is none."""
 
     def excess(log_odds: float) -> float:
         return float(log_evidence(failures, trials, expit(log_odds), side)) + math.log(risk)
@@ -43,7 +43,7 @@ def bound(failures: float, trials: float, side: int, risk: float) -> float:
 
 
 def trials_to_show(observed: float, rate: float, side: int, risk: float) -> float | None:
-    """In all, if the observed rate stays. None where it is too near the limit."""
+    """Return how many trials in all would decide, if the observed rate stays. None if it is too near."""
     trials = np.geomspace(1, _MOST_TRIALS, 400)
     shown = is_shown(observed * trials, trials, rate, side, risk)
     return float(trials[shown.argmax()]) if shown.any() else None

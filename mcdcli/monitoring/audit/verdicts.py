@@ -14,7 +14,10 @@ _MARGIN = 1.2  # failures come whole and by chance, so the bare estimate would f
 
 @dataclass(frozen=True)
 class Counts:
-    """Of a random sample. Those with no answer are not missing at random, so they count against each verdict."""
+    """The trials in a random sample.
+
+    Those with no answer are not missing at random, so they count against each verdict.
+    """
 
     failures: int
     trials: int  # that have an answer
@@ -40,14 +43,14 @@ class Risks:
 
 
 def verdict_on(counts: Counts, rate: float, risks: Risks) -> str:
-    """On the promise that failures are at most this share of the trials."""
+    """Judge the promise that failures are at most this share of the trials."""
     if is_shown(*counts.at_best(risks.cluster), rate, ABOVE, risks.of_broken):
         return BROKEN
     return HOLDS if is_shown(*counts.at_worst(risks.cluster), rate, BELOW, risks.of_holds) else UNDECIDED
 
 
 def judged(name: str, limit: float, counts: Counts, risks: Risks) -> dict[str, Any]:
-    """A coverage is a share of successes, and every other target one of failures."""
+    """Return one target's verdict and figures. A coverage counts successes, and any other target failures."""
     rate = 1 - limit if name == "coverage" else limit
     estimate = counts.failures / counts.trials if counts.trials else None
     low = bound(*counts.at_best(risks.cluster), ABOVE, risks.of_broken)
@@ -66,12 +69,16 @@ def judged(name: str, limit: float, counts: Counts, risks: Risks) -> dict[str, A
 
 
 def together(verdicts: Iterable[str]) -> str:
+    """Combine verdicts: broken if any is, and holding only if all do."""
     found = set(verdicts)
     return BROKEN if BROKEN in found else HOLDS if found == {HOLDS} else UNDECIDED
 
 
 def _more_labels(counts: Counts, rate: float, risks: Risks) -> int | None:
-    """If all picks were answered, and the rate stayed. A few clean trials do not foretell only clean ones."""
+    """Estimate how many more labels would decide.
+
+    That is if all picks were answered and the rate stayed. A few clean trials do not foretell only clean ones.
+    """
     observed = max(counts.failures / max(counts.trials, 1), rate / 5)
     side, risk = (ABOVE, risks.of_broken) if observed > rate else (BELOW, risks.of_holds)
     if (trials := trials_to_show(observed, rate, side, risk)) is None:
