@@ -126,7 +126,7 @@ def test_a_score_depends_on_no_other_item(study):
 
 def test_what_the_grids_cannot_hold_takes_the_float32_trunk(study):
     x = as_input(pictures(4, 5))
-    x[1] *= 40
+    x[1] *= 8  # far beyond the grid, but not so far that it is refused as raw levels
     x[2, 0, 0, 0], x[3, 1, 2, 3] = np.nan, np.inf
     rough = mcdcli.Scorer(study.model, config=study.policy).sample(x)
     exact = mcdcli.Scorer(study.model, **SETTINGS).sample(x)
