@@ -236,7 +236,7 @@ def test_losing_a_worker_then_all_then_the_scheduler(cli, machines, monkeypatch)
 def test_tls_as_the_manual_sets_it_up(cli, machines, shell):
     from distributed import Security
 
-    manual = (SAMPLES.parent / "docs" / "cluster.md").read_text()
+    manual = (SAMPLES.parent / "docs" / "unattended.md").read_text()
     subprocess.run(re.search("openssl .*", manual)[0].split(), check=True, capture_output=True)
     pem, key = os.path.abspath("dask.pem"), os.path.abspath("dask.key")
     security = Security(tls_ca_file=pem, tls_client_cert=pem, tls_client_key=key, require_encryption=True)
