@@ -207,6 +207,12 @@ def raise_if_out_of_memory(error: Exception) -> None:
         raise MemoryError from error
 
 
+def last_line(error: Exception | str) -> str:
+    """Return the cause in a runtime's long message."""
+    line = str(error).strip().rpartition("\n")[2] or type(error).__name__
+    return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (.*Status Message: )?", "", line)[:300].strip(" .")
+
+
 def called(step: Callable[..., Any], *arguments: Any) -> Any:
     """Only what is raised here may be blamed on the model."""
     try:

@@ -38,7 +38,7 @@ class Layer:
     name: str
     kind: str  # linear, convolution or recurrent
     fan_in: int  # multiplications per output value
-    last: bool  # no other such layer lies between it and the output
+    last: bool = False  # no other such layer lies between it and the output
     after_dropout: bool = False  # it reads a site's output directly
     alias: str = ""  # another name that `--dropout-at` accepts
     fan_out: int = 0  # its outputs or channels, where the file shows them
@@ -161,20 +161,6 @@ class Program(Protocol):
 
     def stages(self, state: Any, ones: Sequence[Array]) -> list[Array]:
         """The inputs of the trunk's `stage_layers`, if the draft was asked for them."""
-
-
-class Draft(Protocol):
-    """A graph whose sites are marked, but not yet masked."""
-
-    description: Description
-
-    def probe(self, x: Tensors) -> Probe: ...
-
-    def loosened(self, batch: int) -> "Draft | None":
-        """A copy with a hard-coded batch size freed, if there is one to free."""
-
-    def program(self, plan: Plan, x: Tensors) -> Program:
-        """`x` holds trial items."""
 
 
 def is_window(item: Sequence[int | None]) -> bool:

@@ -2,11 +2,11 @@
 
 import fnmatch
 import re
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from mcdcli.errors import UsageError
-from mcdcli.models.choices import distinct, insertions
+from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models.description import Description, Layer, Site
 from mcdcli.records import Shape
 from mcdcli.settings import Settings
@@ -20,7 +20,7 @@ class Mark:
     site: Site
     output: str  # of the idle node that stands in its place
     draw: str  # has the mask's shape, but for a channel site's spatial axes
-    doubt: str | None = None  # a warning, should the site reach the output
+    warning: str | None = None  # given should the site reach the output
     unscaled: bool = False  # training does not make up for what it drops
 
 
@@ -44,9 +44,54 @@ def with_dropout_flags(
             mark if mark.site.revived else replace(mark, site=replace(mark.site, rate=settings.dropout))
             for mark in marks
         ]
-    sites = insertions(layers, any(not mark.site.revived for mark in marks), settings)
+    sites = _insertions(layers, any(not mark.site.revived for mark in marks), settings)
     added = {mark_before(at, site.rate): site for at, site in sites.items()}
     return [*marks, *(Mark(site, name, name) for name, site in added.items())]
+
+
+def _insertions(layers: Sequence[Layer], has_sites: bool, settings: Settings) -> dict[int, Site]:
+    """Return the new sites, by the index of the layer that each precedes."""
+    if settings.dropout is None or (has_sites and not settings.dropout_at):
+        return {}
+    places = settings.dropout_at or ("last",)
+    chosen = sorted({index for place in places for index in _layers_at(place, layers)})
+    if not chosen:
+        raise McdcliError(
+            f"The model has no layer to put dropout before (--dropout-at {shlex.quote(','.join(places))}); "
+            "`mcdcli inspect` lists its linear and convolution layers."
+        )
+    return {
+        index: Site(f"before {layers[index].name}", settings.dropout, "element", inserted=True)
+        for index in chosen
+        if not layers[index].after_dropout
+    }
+
+
+def _layers_at(place: str, layers: Sequence[Layer]) -> list[int]:
+    usable = {index: layer for index, layer in enumerate(layers) if layer.kind != "recurrent"}
+    if place == "last":
+        return [index for index, layer in usable.items() if layer.last] or list(usable)[-1:]
+    if place == "linear":
+        return [index for index, layer in usable.items() if layer.kind == "linear"]
+    if place == "all":
+        return [index for index in usable if index > 0]
+    named = [index for index, layer in usable.items() if place in (layer.name, layer.alias)]
+    if not named:
+        nearest = suggestion(place, ["last", "linear", "all", *(layer.name for layer in usable.values())])
+        raise UsageError(
+            f"--dropout-at knows no layer {place!r}; the nearest is {nearest}. See `mcdcli inspect`."
+        )
+    return named
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Number the repeats, as when one module is called twice."""
+    counts: dict[str, int] = {}
+    numbered = []
+    for name in names:
+        counts[name] = counts.get(name, 0) + 1
+        numbered.append(name if counts[name] == 1 else f"{name}#{counts[name]}")
+    return numbered
 
 
 def only_chosen(marks: Sequence[Mark], settings: Settings) -> list[Mark]:

@@ -85,13 +85,3 @@ def table_labels(entries: Sequence[Any]) -> tuple[str, ...]:
 def by_place(labels: Sequence[str]) -> dict[str, str]:
     """As a tensor or a list is indexed: from its end too."""
     return {str(at): labels[at] for at in range(-len(labels), len(labels))}
-
-
-def arithmetic(operator: str, number: float | None, number_first: bool) -> tuple[int, int] | None:
-    """The factor and the addend that add, sub or mul with a stored whole number comes to."""
-    if number is None or not number.is_integer():
-        return None
-    whole = int(number)
-    return {"add": (1, whole), "mul": (whole, 0), "sub": (-1, whole) if number_first else (1, -whole)}.get(
-        operator
-    )

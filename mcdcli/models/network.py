@@ -9,13 +9,15 @@ from typing import TypeVar
 
 from mcdcli.errors import McdcliError, UsageError, is_our_bug
 from mcdcli.models import cache
-from mcdcli.models.description import Description, Draft, Plan, Program, description_from_json, plan_from_json
+from mcdcli.models.calls import last_line
+from mcdcli.models.description import Description, Plan, Program, description_from_json, plan_from_json
 from mcdcli.models.files import identify, model_hash
 from mcdcli.models.folders.export import as_onnx_file
 from mcdcli.models.gpu.choosing import onnx_device, torch_device
 from mcdcli.models.gpu.faults import QUANTISED, DeviceError, as_device_error
+from mcdcli.models.graph.marked_graph import MarkedGraph
 from mcdcli.models.int8.stored import Int8Trunk
-from mcdcli.models.survey import ShapeRefusedError, last_line, survey
+from mcdcli.models.probing import ShapeRefusedError, find_plan
 from mcdcli.records import Shapes
 from mcdcli.settings import Settings
 
@@ -79,8 +81,8 @@ class Network:
 
     def _use(self, device: str) -> None:
         self.device = device
-        if self._format != "onnx":  # torch's draft holds the weights on its device
-            vars(self).pop("_draft", None)
+        if self._format != "onnx":  # torch's graph holds the weights on its device
+            vars(self).pop("_graph", None)
 
     def _on_device(self, shapes: Shapes) -> tuple[Plan, Program]:
         if self.device == "cpu":
@@ -96,14 +98,14 @@ class Network:
         """As ONNX, for a network that runs on ONNX Runtime."""
         from mcdcli.models.onnx.runtime import OrtProgram
 
-        twin = Network(self.path, replace(self._settings, device="cpu"), self._threads, stages)
-        _, program = twin._compile(shapes)
+        on_cpu = Network(self.path, replace(self._settings, device="cpu"), self._threads, stages)
+        _, program = on_cpu._compile(shapes)
         assert isinstance(program, OrtProgram)
         return program.files["trunk"]
 
     def _compile(self, shapes: Shapes) -> tuple[Plan, Program]:
         if self._format != "onnx" and (self._settings.engine == "torch" or self.device != "cpu"):
-            return survey(self._draft, shapes)
+            return find_plan(self._graph, shapes)
         from mcdcli.models.onnx.runtime import RUNTIME_VERSION, OrtProgram
 
         key = cache.cache_key(self._key, shapes, self._stages, RUNTIME_VERSION)
@@ -111,41 +113,41 @@ class Network:
         if files:
             plan = plan_from_json(facts["plan"])
             return plan, OrtProgram(files, plan.widest_in_head)
-        plan, program = survey(self._draft, shapes)
+        plan, program = find_plan(self._graph, shapes)
         if self._format != "onnx":
             program = self._exported(plan, program, key)
         if isinstance(program, OrtProgram):
             cache.store(key, {"plan": asdict(plan)}, program.files)
-            del self._draft  # its copy of the weights is no longer needed
+            del self._graph  # its copy of the weights is no longer needed
         return plan, program
 
     def _describe(self) -> Description:
         if stored := cache.fetch(self._key):
             return description_from_json(stored[0])
-        description = self._draft.description
+        description = self._graph.description
         if self.is_folder:  # its export loses nothing, so attention without dropout had none
             description = replace(description, warnings=())
         cache.store(self._key, asdict(description), {})
         return description
 
     @cached_property
-    def _draft(self) -> Draft:
+    def _graph(self) -> MarkedGraph:
         if self._format == "onnx":
-            from mcdcli.models.onnx.draft import open_onnx
+            from mcdcli.models.onnx.marked_graph import open_onnx
 
             export = as_onnx_file(self.path, self.hash, self._settings.size)
             with export if self.is_folder else nullcontext(self.path) as file:
-                draft: Draft = open_onnx(file, self._settings, self._stages)
+                graph: MarkedGraph = open_onnx(file, self._settings, self._stages)
         else:
-            from mcdcli.models.torch.draft import open_torch
+            from mcdcli.models.torch.marked_graph import open_torch
 
-            draft = open_torch(
+            graph = open_torch(
                 self.path, self._format, self._settings, self.device, self._threads, self._stages
             )
         # A long-lived scorer may read the file long after hashing it, and must not cache the wrong network.
         if model_hash(self.path) != self.hash:
             raise McdcliError(f"{self.path} changed while it was in use; run again.")
-        return draft
+        return graph
 
     def _exported(self, plan: Plan, program: Program, key: str) -> Program:
         import torch

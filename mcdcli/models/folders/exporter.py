@@ -23,7 +23,7 @@ from safetensors.torch import load_file
 
 Feed = dict[str, Any]
 _OPSET = 17
-_DORMANT, _KIND = "mcdcli.dormant", "mcdcli.kind"  # the keys that models/onnx/ reads
+_INACTIVE, _KIND = "mcdcli.inactive", "mcdcli.kind"  # the keys that models/onnx/ reads
 _TORCHS_OWN = tuple(getattr(torch.nn, name) for name in dir(torch.nn) if "Dropout" in name)
 _RATES = ("drop_prob", "drop_rate", "drop", "p")  # as modules of stochastic depth call theirs
 # With the ranks at which the batch comes first, and then the channels.
@@ -126,7 +126,7 @@ def export(
         wanted = [network(*feed.values()).numpy() for feed in feeds]
         with _stochastic_depth(network, feeds[0]) as revived:
             proto = _traced(network, feeds[0], free)
-        onnx.helper.set_model_props(proto, {_DORMANT: "\n".join(_left_off(network, feeds[0], revived))})
+        onnx.helper.set_model_props(proto, {_INACTIVE: "\n".join(_left_off(network, feeds[0], revived))})
     data = proto.SerializeToString()
     del model, network, proto
     _check(data, feeds, wanted)

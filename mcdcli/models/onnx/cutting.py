@@ -8,12 +8,10 @@ import onnx_ir as ir
 
 from mcdcli.models.calls import Batch, filled, input_places
 from mcdcli.models.description import Description, Plan
-from mcdcli.models.lengths import OTHER_LENGTHS
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.runtime import CUT, OrtProgram, feeds, open_session
 from mcdcli.models.onnx.stacking import can_stack, stack_passes
-from mcdcli.models.survey import agree, trial_masks
-from mcdcli.models.trials import trial_of
+from mcdcli.models.probing import OTHER_LENGTHS, agree, trial_masks, trial_of
 from mcdcli.records import ANY_LENGTH, Tensors
 
 

@@ -8,6 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from mcdcli.models.description import Site
+from mcdcli.models.graph.dropout_patterns import (
+    SpelledMask,
+    Use,
+    arithmetic,
+    mask_from_bernoulli,
+    mask_from_uniform,
+)
 from mcdcli.models.marks import Mark
 from mcdcli.models.onnx.editing import (
     SHAPE_ONLY,
@@ -20,7 +27,6 @@ from mcdcli.models.onnx.editing import (
     uniform_constant,
     values_by_name,
 )
-from mcdcli.models.spelled_masks import SpelledMask, Use, arithmetic, mask_from_bernoulli, mask_from_uniform
 
 _ARITHMETIC = {
     **{op: op.lower() for op in ("Add", "Sub", "Mul", "Div", "Less", "Greater")},
@@ -50,9 +56,9 @@ def adopt_keras_draws(graph: ir.Graph) -> None:
     graph.sort()
 
 
-def mark_dropout(model: ir.Model) -> tuple[list[Mark], dict[str | None, str]]:
-    """The sites with a rate above 0; and words on those that cannot be made live, by their output's name."""
-    marks, dormant = [], {}
+def mark_dropout(model: ir.Model) -> tuple[list[Mark], dict[str, str]]:
+    """Return the sites with a rate above 0; and why others can take no mask, by their output's name."""
+    marks, unusable = [], {}
     for node in list(model.graph.all_nodes()):
         found = _dropout_node(node, model) if node.op_type == "Dropout" else _spelled_mask(node)
         if found is None or (graph := node.graph) is None:
@@ -65,9 +71,9 @@ def mark_dropout(model: ir.Model) -> tuple[list[Mark], dict[str | None, str]]:
         redirect(found.result, marked)
         name = _site_name(node)
         if not round(found.rate, 6) < 1:
-            dormant[marked.name] = f"{name}: its rate is not a stored number below 1"
+            unusable[marked.name or ""] = f"{name}: its rate is not a stored number below 1"
         elif graph is not model.graph and found.rate > 0:
-            dormant[marked.name] = f"{name}: it lies inside an If or Loop node"
+            unusable[marked.name or ""] = f"{name}: it lies inside an If or Loop node"
         elif round(found.rate, 6) > 0:
             draw = marked if node.op_type == "Dropout" else node.outputs[0]
             site = Site(name, found.rate, "alpha" if found.alpha else _kind(found.data))
@@ -79,7 +85,7 @@ def mark_dropout(model: ir.Model) -> tuple[list[Mark], dict[str | None, str]]:
         if node.op_type == "Dropout" and not any(value.uses() for value in node.outputs):
             graph.remove(node, safe=True)
     model.graph.sort()
-    return marks, dormant
+    return marks, unusable
 
 
 def undo_scaling(graph: ir.Graph, marks: list[Mark]) -> None:

@@ -89,6 +89,13 @@ def uniform_constant(value: ir.Value | None) -> float | None:
     return float(array.flat[0])
 
 
+def declared_shape(value: ir.Value) -> tuple[int | None, ...] | None:
+    """Return a value's shape with None for each free size, which exporters write as a name, 0 or -1."""
+    if value.shape is None:
+        return None
+    return tuple(size if isinstance(size, int) and size > 0 else None for size in value.shape)
+
+
 def is_double(value: ir.Value | None) -> bool:
     """Whether a floating-point tensor is float64. A graph may change type on the way, and need not declare it."""
     while value is not None and value.dtype is None and (node := value.producer()) is not None:

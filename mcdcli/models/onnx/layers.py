@@ -1,17 +1,16 @@
 """An ONNX graph's weight layers, and dropout inserted before them."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from mcdcli.models.choices import distinct
 from mcdcli.models.description import Layer
-from mcdcli.models.onnx.editing import add_node, ancestors, constant, descendants, input_at, name_of
+from mcdcli.models.onnx.editing import add_node, constant, input_at, name_of
 
 # Each operator's kind, and which of its inputs holds the weights.
-_OPERATORS = {
+OPERATORS = {
     **dict.fromkeys(("Gemm", "FusedGemm", "MatMul", "FusedMatMul", "MatMulInteger"), ("linear", 1)),
     **dict.fromkeys(("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits"), ("linear", 1)),
     **dict.fromkeys(("QLinearMatMul", "QGemm"), ("linear", 3)),
@@ -22,37 +21,9 @@ _OPERATORS = {
 _QUANTISED_BIAS = {"QGemm": 6, "QLinearConv": 8}  # counted in steps of the input's grid
 
 
-def find_layers(
-    graph: ir.Graph, needed: Collection[ir.Value], marked: Collection[ir.Value]
-) -> tuple[list[Layer], list[ir.Node]]:
-    """Those that the `needed` values include, in order."""
-    dynamic = descendants(graph, graph.inputs, through_shapes=False)
-    nodes = [
-        node
-        for node in graph
-        if node.op_type in _OPERATORS
-        and any(value in needed for value in node.outputs)
-        and node.inputs[0] in dynamic
-        and _weights(node) not in dynamic
-    ]
-    earlier = ancestors((value for node in nodes for value in node.inputs[:1] if value), through_shapes=False)
-    layers = [
-        Layer(
-            name=name,
-            kind=_OPERATORS[node.op_type][0],
-            fan_in=_fan_in(node),
-            last=earlier.isdisjoint(node.outputs),
-            after_dropout=node.inputs[0] in marked,
-            alias=name_of(node),
-            fan_out=_fan_out(node),
-        )
-        for node, name in zip(nodes, distinct([_layer_name(node) for node in nodes]), strict=True)
-    ]
-    return layers, nodes
-
-
-def is_weight_layer(node: ir.Node) -> bool:
-    return node.op_type in _OPERATORS
+def describe_layer(node: ir.Node) -> Layer:
+    kind = OPERATORS[node.op_type][0]
+    return Layer(_layer_name(node), kind, _fan_in(node), alias=name_of(node), fan_out=_fan_out(node))
 
 
 def mark_before(graph: ir.Graph, layer: ir.Node, rate: float) -> ir.Value:
@@ -79,8 +50,8 @@ def mark_before(graph: ir.Graph, layer: ir.Node, rate: float) -> ir.Value:
     return marked
 
 
-def _weights(node: ir.Node) -> ir.Value | None:
-    return input_at(node, _OPERATORS[node.op_type][1])
+def weights_of(node: ir.Node) -> ir.Value | None:
+    return input_at(node, OPERATORS[node.op_type][1])
 
 
 def _layer_name(node: ir.Node) -> str:
@@ -99,17 +70,17 @@ def _layer_name(node: ir.Node) -> str:
 
 
 def _fan_in(node: ir.Node) -> int:
-    shape = _stored_shape(_weights(node))
+    shape = _stored_shape(weights_of(node))
     if len(shape) < 2:
         return 1
-    kind = _OPERATORS[node.op_type][0]
+    kind = OPERATORS[node.op_type][0]
     if kind == "linear":
         return shape[-1] if node.attributes.get_int("transB") else shape[-2]
     return 2 * shape[1] if kind == "recurrent" else math.prod(shape[1:])
 
 
 def _fan_out(node: ir.Node) -> int:
-    shape, kind = _stored_shape(_weights(node)), _OPERATORS[node.op_type][0]
+    shape, kind = _stored_shape(weights_of(node)), OPERATORS[node.op_type][0]
     if kind == "recurrent" or not shape:
         return 0
     if kind == "convolution":

@@ -16,9 +16,9 @@ _ON_ANY_TYPE = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
     *("MaxPool", "Gather", "Slice", "Resize"),
 }
-# Each integer operator's twin, where its operands start (a tensor, its scale, its zero point), where the
+# Each integer operator's equivalent, where its operands start (a tensor, its scale, its zero point), where the
 # output's scale is, and where the bias is.
-_TWINS: dict[str, tuple[str, tuple[int, ...], int, int | None]] = {
+_EQUIVALENTS: dict[str, tuple[str, tuple[int, ...], int, int | None]] = {
     "QLinearMatMul": ("MatMul", (0, 3), 6, None),
     "QLinearConv": ("Conv", (0, 3), 6, 8),
     "QGemm": ("Gemm", (0, 3), 7, 6),
@@ -49,13 +49,15 @@ def float_after(graph: ir.Graph, marked: Sequence[ir.Value]) -> dict[ir.Node, ir
             result.replace_all_uses_with(real[source])
         elif node.op_type in _ON_ANY_TYPE and source in real:
             real[result] = _like(graph, node, node.op_type, [real[source], *node.inputs[1:]])
-        elif node.op_type in _TWINS and (twin := _twin(graph, node, real)) is not None:
-            replaced[node] = twin.producer() or node
-            at = _TWINS[node.op_type][2]
+        elif (
+            node.op_type in _EQUIVALENTS and (equivalent := _float_equivalent(graph, node, real)) is not None
+        ):
+            replaced[node] = equivalent.producer() or node
+            at = _EQUIVALENTS[node.op_type][2]
             if input_at(node, at) is None:  # a QGemm may give floats itself
-                result.replace_all_uses_with(twin)
+                result.replace_all_uses_with(equivalent)
             else:
-                real[result] = _activated(graph, twin, *node.inputs[at : at + 2])
+                real[result] = _activated(graph, equivalent, *node.inputs[at : at + 2])
         elif node.op_type in _ABSORBS_CLIPS:
             _store_weights_as_floats(graph, node)
     graph.sort()
@@ -97,8 +99,10 @@ def is_floored(output: ir.Value) -> bool:
     return bool(output.meta.get("guessed"))
 
 
-def _twin(graph: ir.Graph, node: ir.Node, real: dict[ir.Value | None, ir.Value]) -> ir.Value | None:
-    op, starts, _, bias_at = _TWINS[node.op_type]
+def _float_equivalent(
+    graph: ir.Graph, node: ir.Node, real: dict[ir.Value | None, ir.Value]
+) -> ir.Value | None:
+    op, starts, _, bias_at = _EQUIVALENTS[node.op_type]
     if node.attributes.get_int("channels_last"):
         return None
     axis = 0 if op == "Conv" or node.attributes.get_int("transB") else -1

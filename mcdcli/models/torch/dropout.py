@@ -4,8 +4,14 @@ import math
 import re
 
 from mcdcli.models.description import Site
+from mcdcli.models.graph.dropout_patterns import (
+    SpelledMask,
+    Use,
+    arithmetic,
+    mask_from_bernoulli,
+    mask_from_uniform,
+)
 from mcdcli.models.marks import Mark
-from mcdcli.models.spelled_masks import SpelledMask, Use, arithmetic, mask_from_bernoulli, mask_from_uniform
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.hidden_dropout import name_of
 from mcdcli.models.torch.jit import Graph, Node, Value
@@ -85,24 +91,24 @@ def marker(graph: Graph, data: Value) -> Value:
 
 
 def mark_dropout(graph: Graph, recorded: bool) -> tuple[list[Mark], dict[str, str]]:
-    """The sites with a rate above 0; and words on those that cannot be made live, by their output's name."""
-    marks, dormant = [], {}
+    """Return the sites with a rate above 0; and why others can take no mask, by their output's name."""
+    marks, unusable = [], {}
     for node in list(jit.nodes(graph)):
         kind = _KINDS.get(node.kind().rstrip("_"))
         found = _dropout_node(node) if kind else spelled_mask(node)
         if found is None:
             continue
-        name, doubt = name_of(node), _doubt(node, recorded and kind is not None)
+        name, warning = name_of(node), _warning(node, recorded and kind is not None)
         marked = _mark(graph, found, in_place=kind is not None and jit.mutates(node))
         if not round(found.rate, 6) < 1:
-            dormant[jit.named(marked)] = f"{name}: its rate is not a stored number below 1"
+            unusable[jit.named(marked)] = f"{name}: its rate is not a stored number below 1"
         elif round(found.rate, 6) > 0:
             draw = marked if kind else node.output()
             site = Site(name, found.rate, _kind(node, kind, found), revived=node.hasAttribute(REVIVED))
-            marks.append(Mark(site, jit.named(marked), jit.named(draw), doubt))
+            marks.append(Mark(site, jit.named(marked), jit.named(draw), warning))
         if kind and not any(value.uses() for value in node.outputs()):
             node.destroy()
-    return marks, dormant
+    return marks, unusable
 
 
 def _kind(node: Node, kind: str | None, found: SpelledMask) -> str:
@@ -126,7 +132,7 @@ def _mark(graph: Graph, found: SpelledMask, in_place: bool) -> Value:
     return marked
 
 
-def _doubt(node: Node, recorded: bool) -> str | None:
+def _warning(node: Node, recorded: bool) -> str | None:
     if any(outer.kind() == "prim::Loop" for outer in jit.enclosing(node)):
         return f"{name_of(node)} runs in a loop, and each pass uses one mask for all of its steps."
     if not recorded or not node.hasAttribute("mcdcli_mode") or jit.mutates(node):

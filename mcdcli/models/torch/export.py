@@ -13,14 +13,12 @@ import torch.onnx
 
 from mcdcli.models.calls import Batch, filled, identity_inputs, input_places, raise_if_out_of_memory, spread
 from mcdcli.models.description import Description, Plan, Program
-from mcdcli.models.lengths import OTHER_LENGTHS, at_length
 from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.reading import tidied
 from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE
-from mcdcli.models.survey import agree, trial_masks
+from mcdcli.models.probing import OTHER_LENGTHS, agree, at_length, trial_masks, trial_of
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.engine import TorchProgram
-from mcdcli.models.trials import trial_of
 from mcdcli.records import ANY_LENGTH, Tensors
 
 _OPSET = 17

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from mcdcli.errors import McdcliError
+from mcdcli.models.calls import last_line
 from mcdcli.models.choices import input_refusal
 from mcdcli.models.naming import NAMES_CLASSES, table_labels
-from mcdcli.models.survey import last_line
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import is_random, shield_dropout
 from mcdcli.models.torch.flat import FlatModel

@@ -3,8 +3,7 @@
 import io
 import itertools
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -28,7 +27,7 @@ SHAPE_ONLY = {
 _EDITS = re.compile(
     r"\w+::(append|extend|insert|pop|_set_item|reverse|clear|update|Delete|__i(and|x?or)__|.*[^_]_)"
 )
-_VIEWS = {"aten::slice", "aten::select", "aten::view", "aten::narrow", "aten::squeeze", "aten::unsqueeze"}
+
 
 _numbers = itertools.count()
 
@@ -211,44 +210,6 @@ def values_by_name(graph: Graph) -> dict[str, Value]:
     return {value.debugName(): value for node in nodes(graph) for value in node.outputs()} | {
         value.debugName(): value for value in graph.inputs()
     }
-
-
-class Flow:
-    """Which values each value's numbers are computed from; a use of its shape alone does not count."""
-
-    def __init__(self, graph: Graph, stops_at: Callable[[Node], bool] = lambda _: False) -> None:
-        self._sources: dict[int, set[int]] = defaultdict(set)
-        for node in nodes(graph):
-            if node.kind() in SHAPE_ONLY or node.kind().endswith("_like") or stops_at(node):
-                continue
-            blocks = list(node.blocks())
-            read = {value.unique() for value in (*node.inputs(), *(v for b in blocks for v in b.outputs()))}
-            written = [*node.outputs(), *(value for block in blocks for value in block.inputs())]
-            if mutates(node) and not any(value.uses() for value in node.outputs()):
-                written.append(node.inputsAt(0))
-                while written[-1].node().kind() in _VIEWS:
-                    written.append(written[-1].node().inputsAt(0))
-            for value in written:
-                self._sources[value.unique()] |= read
-
-    def ancestors(self, values: Iterable[Value]) -> set[int]:
-        """The `unique()` numbers of these values and of all that they come from."""
-        found, waiting = set(), [value.unique() for value in values]
-        while waiting:
-            if (each := waiting.pop()) not in found:
-                found.add(each)
-                waiting += self._sources[each]
-        return found
-
-    def descendants(self, values: Iterable[Value]) -> set[int]:
-        """The `unique()` numbers of these values and of all that comes from them."""
-        found, count = {value.unique() for value in values}, 0
-        while len(found) != count:  # a loop's values come from later ones
-            count = len(found)
-            for value, sources in self._sources.items():
-                if not found.isdisjoint(sources):
-                    found.add(value)
-        return found
 
 
 def following(node: Node) -> Node:

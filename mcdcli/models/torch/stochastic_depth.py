@@ -16,6 +16,7 @@ from mcdcli.models.torch.hidden_dropout import name_of
 from mcdcli.models.torch.jit import Graph, Node, Value
 from mcdcli.models.torch.layers import is_weight_layer
 from mcdcli.models.torch.training_mode import branches_on, computes, is_auxiliary, training_reads
+from mcdcli.models.torch.view import TorchView
 
 _DROPS = re.compile("drop|stochastic_?depth", re.IGNORECASE)  # in the name of a module or its class
 _PATH_MODULES = re.compile(r"\w*(DropPath|StochasticDepth|DropBlock)\w*")
@@ -252,9 +253,9 @@ def _scales_activations(graph: Graph, draw: Node) -> bool:
     is_shifted = any(node.kind().startswith("aten::add") for node, meets_data in steps if not meets_data)
     if draw.kind().startswith(("aten::randn", "aten::normal")) and not is_shifted:
         return False  # noise times its scale, as in a variational autoencoder
-    weighted = [node.outputsAt(0) for node in jit.nodes(graph) if is_weight_layer(node)]
-    activations = jit.Flow(graph).descendants(weighted)
+    view = TorchView(graph)
+    activations = view.descendants(layer.results[0] for layer in view.weight_layers())
     products = (
         node for node, meets_data in steps if meets_data and node.kind().rstrip("_") in _APPLIES_A_MASK
     )
-    return any(value.unique() in activations for node in products for value in node.inputs())
+    return any(view[value] in activations for node in products for value in node.inputs())

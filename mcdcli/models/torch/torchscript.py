@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from mcdcli.errors import McdcliError
+from mcdcli.models.calls import last_line
 from mcdcli.models.choices import input_refusal
-from mcdcli.models.example_input import example_inputs
 from mcdcli.models.naming import NAMES_CLASSES
-from mcdcli.models.survey import last_line
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import shield_dropout
+from mcdcli.models.torch.example_input import example_inputs
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.jit import Graph, Value
 from mcdcli.models.torch.operators import check_source

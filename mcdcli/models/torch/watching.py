@@ -10,6 +10,7 @@ from mcdcli.models.torch import jit
 from mcdcli.models.torch.engine import inference
 from mcdcli.models.torch.hidden_dropout import guard_recurrent_layers
 from mcdcli.models.torch.jit import Graph
+from mcdcli.models.torch.view import TorchView
 from mcdcli.records import Shape, Tensors
 
 
@@ -65,12 +66,13 @@ def settled_branches(
         for node in jit.nodes(graph)
         if any_length and node.kind() in ("aten::size", "aten::numel", "aten::len")
     ]
-    varying = jit.Flow(graph).descendants([*graph.inputs(), *sizes])
+    view = TorchView(graph)
+    varying = view.descendants([*view.inputs, *(view[each] for each in sizes)])
     conditions = [node.inputsAt(0) for node in jit.nodes(graph) if node.kind() == "prim::If"]
     names = [
         jit.named(each)
         for each in conditions
-        if each.node().kind() != "prim::Param" and each.unique() not in varying
+        if each.node().kind() != "prim::Param" and view[each] not in varying
     ]
     if not names:
         return {}

@@ -5,32 +5,40 @@ from collections.abc import Collection
 
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.jit import Graph, Node, Value
-from mcdcli.models.torch.quantised.twins import float_twin
+from mcdcli.models.torch.quantised.float_equivalents import float_equivalent
+from mcdcli.models.torch.view import TorchView
 
-_HAS_TWIN = re.compile(r"quantized::(linear|conv[123]d|add|mul|hardswish)(_relu)?")
+_HAS_EQUIVALENT = re.compile(r"quantized::(linear|conv[123]d|add|mul|hardswish)(_relu)?")
 _CONVERTS = ("aten::quantize_per_tensor", "aten::dequantize")
 
 
 def float_after(graph: Graph, marked: Collection[Value]) -> dict[int, Node] | None:
-    """The new node for each replaced output's `unique()`; or None, with no edit, if some step has no twin."""
-    head = jit.Flow(graph).descendants(marked)
+    """Return the new node for each replaced output's `unique()`; or None, with no edit, if a step has no float form."""
+    view = TorchView(graph)
+    head = {value.native.unique() for value in view.descendants(view[each] for each in marked)}
     nodes = [node for node in jit.nodes(graph) if any(value.unique() in head for value in node.outputs())]
     whole = [node for node in nodes if node.kind().startswith("quantized") and "_dynamic" not in node.kind()]
     if not whole and not any(node.kind() == _CONVERTS[0] for node in nodes):
         return {}
-    if not all(_HAS_TWIN.fullmatch(node.kind()) for node in whole) or any(_joins(n, head) for n in nodes):
+    if not all(_HAS_EQUIVALENT.fullmatch(node.kind()) for node in whole) or any(
+        _joins(n, head) for n in nodes
+    ):
         return None
     replaced = {}
     for node in nodes:
         if node.kind() in _CONVERTS:
             node.output().replaceAllUsesWith(node.inputsAt(0))
-        elif _HAS_TWIN.fullmatch(node.kind()):
+        elif _HAS_EQUIVALENT.fullmatch(node.kind()):
             with graph.insert_point_guard(node):
-                twin = float_twin(graph, node, head)
-                result = jit.tensor_op(graph, "aten::relu", twin) if node.kind().endswith("_relu") else twin
+                equivalent = float_equivalent(graph, node, head)
+                result = (
+                    jit.tensor_op(graph, "aten::relu", equivalent)
+                    if node.kind().endswith("_relu")
+                    else equivalent
+                )
             head.add(result.unique())
             node.output().replaceAllUsesWith(result)
-            replaced[node.output().unique()] = twin.node()
+            replaced[node.output().unique()] = equivalent.node()
     return replaced
 
 

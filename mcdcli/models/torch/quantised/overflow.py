@@ -10,10 +10,10 @@ import torch
 from mcdcli.errors import McdcliError
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.jit import Graph, Node
-from mcdcli.models.torch.quantised.twins import float_twin
+from mcdcli.models.torch.quantised.float_equivalents import float_equivalent
 
 _PRODUCT = re.compile(r"quantized::(linear|conv(_transpose)?[123]d)(_relu)?(_dynamic)?")
-_WITHOUT_TWIN = re.compile(r"quantized::(linear_(leaky_relu|tanh)|conv2d_add(_relu)?)")
+_NO_EQUIVALENT = re.compile(r"quantized::(linear_(leaky_relu|tanh)|conv2d_add(_relu)?)")
 
 
 def without_overflow(graph: Graph) -> dict[int, Node]:
@@ -25,19 +25,19 @@ def without_overflow(graph: Graph) -> dict[int, Node]:
     for node in products:
         dynamic = node.kind().endswith("_dynamic")
         with graph.insert_point_guard(node):
-            twin = float_twin(graph, node, [node.inputsAt(0).unique()] if dynamic else [])
-            result = jit.tensor_op(graph, "aten::relu", twin) if "_relu" in node.kind() else twin
+            equivalent = float_equivalent(graph, node, [node.inputsAt(0).unique()] if dynamic else [])
+            result = jit.tensor_op(graph, "aten::relu", equivalent) if "_relu" in node.kind() else equivalent
             if not dynamic:
                 grid = node.inputsAt(2), node.inputsAt(3), graph.insert("prim::dtype", [node.inputsAt(0)])
                 result = jit.tensor_op(graph, "aten::quantize_per_tensor", result, *grid)
         node.output().replaceAllUsesWith(result)
-        replaced[node.output().unique()] = twin.node()
+        replaced[node.output().unique()] = equivalent.node()
     return replaced
 
 
 def refuse_overflow(graph: Graph) -> None:
     """These have no exact form. They do not export either, so each machine that runs them comes here."""
-    if (found := _in_use(graph, _WITHOUT_TWIN)) and products_overflow():
+    if (found := _in_use(graph, _NO_EQUIVALENT)) and products_overflow():
         raise McdcliError(
             f"The model's {found[0].kind()} can overflow on this processor, which lacks VNNI, and give wrong "
             "scores; quantise it for the x86 backend, or score the model from before quantisation."

@@ -1,19 +1,19 @@
-"""An ONNX file with its dropout marked: the `Draft` of this format."""
+"""An ONNX file with its dropout marked."""
 
 import copy
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from mcdcli.errors import McdcliError
-from mcdcli.models import choices
-from mcdcli.models.description import Description, Plan, Probe
-from mcdcli.models.marks import in_order, mask_shape, only_chosen, still_asked_for, with_dropout_flags
+from mcdcli.models.calls import last_line
+from mcdcli.models.choices import CLIPPED_WARNING, check_noise_fits, detector_refusal, randomness_refusal
+from mcdcli.models.description import Plan, Probe
+from mcdcli.models.graph.marked_graph import GraphFacts, MarkedGraph, OwnDropout
+from mcdcli.models.marks import mask_shape
 from mcdcli.models.onnx import editing as edit
-from mcdcli.models.onnx.class_names import namings_by_trial, namings_of
 from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.dropout import (
     adopt_keras_draws,
@@ -23,15 +23,14 @@ from mcdcli.models.onnx.dropout import (
     undo_scaling,
 )
 from mcdcli.models.onnx.inputs import describe_inputs, keep_used_inputs, looks_up
-from mcdcli.models.onnx.layers import find_layers, mark_before
-from mcdcli.models.onnx.outputs import describe_outputs
+from mcdcli.models.onnx.layers import mark_before
 from mcdcli.models.onnx.quantised import FLOORED_WARNING, float_after, is_floored, still_clips
 from mcdcli.models.onnx.reading import read_model
 from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE, OrtProgram, feeds, open_session
 from mcdcli.models.onnx.unsigned import PRODUCTS, make_unsigned
+from mcdcli.models.onnx.view import OnnxView
 from mcdcli.models.stages import stage_layers
-from mcdcli.models.survey import last_line
-from mcdcli.records import Tensors
+from mcdcli.records import InputSpec, Tensors
 from mcdcli.settings import Settings
 
 _PARTS = ("mcdcli_values", "mcdcli_noise")
@@ -43,16 +42,16 @@ class _RuntimeRefusedError(McdcliError):
     pass
 
 
-def open_onnx(path: Path, settings: Settings, stages: bool) -> "OnnxDraft":
+def open_onnx(path: Path, settings: Settings, stages: bool) -> "MarkedOnnxGraph":
     model = read_model(path)
     _refuse_unknown_operators(model)
     try:
-        return OnnxDraft(model, settings, stages)
+        return MarkedOnnxGraph(model, settings, stages)
     except _RuntimeRefusedError as error:
         # ORT lacks many float64 kernels, and may be older than the file's opset.
         newest = re.search(r"till opset (\d+)", str(error.__cause__))
         model = read_model(path, narrow=not newest, opset=int(newest[1]) if newest else None)
-        return OnnxDraft(model, settings, stages)
+        return MarkedOnnxGraph(model, settings, stages)
 
 
 def _refuse_unknown_operators(model: ir.Model) -> None:
@@ -67,83 +66,15 @@ def _refuse_unknown_operators(model: ir.Model) -> None:
                 "The model is an SVM, whose margins are no probabilities; fit it with probability=True."
             )
         if node.op_type == "NonMaxSuppression":
-            raise choices.detector_refusal("it has a NonMaxSuppression node")
+            raise detector_refusal("it has a NonMaxSuppression node")
 
 
-class OnnxDraft:
+class MarkedOnnxGraph(MarkedGraph):
+    _attention_remedy = "use torch.export with that dropout on"
+
     def __init__(self, model: ir.Model, settings: Settings, stages: bool) -> None:
         self._model = model
-        graph = model.graph
-        freeze_batch_norm(graph)
-        adopt_keras_draws(graph)
-        outputs, values = describe_outputs(graph)
-        chosen = choices.choose_outputs(outputs, settings)
-        by_name = {output.name: value for output, value in zip(outputs, values, strict=True)}
-        tried = namings_by_trial(model, outputs, values, list(by_name).index(chosen[0]))
-        namings = namings_of(graph, by_name[chosen[0]], tried)
-        edit.prune(graph, [_joined(graph, [by_name[name] for name in chosen])])
-        marks, unrevived = mark_dropout(model)
-        reached = {value.name for value in edit.ancestors(graph.outputs, through_shapes=False)}
-        dormant = [words for name, words in unrevived.items() if name in reached]
-        dormant += model.metadata_props.get("mcdcli.dormant", "").splitlines()  # of a folder's export
-        keep_used_inputs(graph)
-        self._refuse_randomness()
-        live = edit.ancestors(graph.outputs, through_shapes=False)
-        known = edit.values_by_name(graph)
-        marks = [mark for mark in marks if known[mark.output] in live]
-        layers, nodes = find_layers(
-            graph, live, {known[mark.output] for mark in marks if not mark.site.revived}
-        )
-        warnings, damped = [], []
-        if marks and (bare := bare_attention(graph, marks)):
-            remedy = "use torch.export with that dropout on"
-            if lost := choices.lost_attention([mark.site for mark in marks], layers, remedy):
-                dormant += lost
-            elif not settings.only_dropout:
-                warnings.append(choices.lost_attention_warning(bare, remedy))
-        marks = with_dropout_flags(
-            marks, layers, settings, lambda at, rate: mark_before(graph, nodes[at], rate).name or ""
-        )
-        graph.sort()
-        all_marks = in_order(marks, (node.outputs[0].name for node in graph))
-        self._marks = marks = only_chosen(all_marks, settings)
-        undo_scaling(graph, marks)
-        asked_for = still_asked_for(dormant, settings)
-        quantised = any("Quantize" in node.op_type or node.op_type.startswith("QLinear") for node in graph)
-        if quantised:
-            known = edit.values_by_name(graph)
-            marked = [known[mark.output] for mark in marks]
-            replaced = float_after(graph, marked)
-            nodes = [replaced.get(node, node) for node in nodes]
-            live |= {node.outputs[0] for node in replaced.values()}
-            damped += [choices.CLIPPED_WARNING] if still_clips(graph, marked) else []
-            damped += [FLOORED_WARNING] if is_floored(graph.outputs[0]) else []
-        make_unsigned(graph, stored_too=False)  # the runtime sees to stored weights, where it needs to
-        self._layers = [next(value.name for value in node.outputs if value in live) for node in nodes]
-        self._add_features(nodes)
-        for number, at in enumerate(stage_layers(layers, self._once) if stages else ()):
-            graph.outputs.append(edit.add_node(graph, "Identity", nodes[at].inputs[:1], f"{STAGE}{number}"))
-        specs, batch = describe_inputs(graph)
-        baked = [shape[0] for _, shape in _fixed_reshapes(graph) if 0 < shape[0] <= 1024]
-        self.description = Description(
-            format="onnx",
-            inputs=specs,
-            batch_sizes=(batch,) if batch else tuple(dict.fromkeys([1, 2, *baked[:1]])),
-            outputs=tuple(outputs),
-            chosen=chosen,
-            sites=tuple(mark.site for mark in self._marks),
-            layers=tuple(layers),
-            namings=namings,
-            has_trees=any(node.op_type.startswith("TreeEnsemble") for node in graph),
-            warnings=tuple(warnings),
-            dormant=asked_for,
-            damped=tuple(damped),
-            quantised=quantised,
-            sites_off=len(all_marks) - len(self._marks) + len(dormant) - len(asked_for),
-            looks_up=looks_up(graph),
-            mixes_items=_mixes_items(graph),
-        )
-        self._session = self._open_probe()
+        super().__init__(settings, stages)
 
     def probe(self, x: Tensors) -> Probe:
         output, *found = self._session.run(None, feeds(self._session, x))
@@ -151,15 +82,15 @@ class OnnxDraft:
         count = len(self._marks)
         masks, tensors = shapes[:count], shapes[count : 2 * count]
         rest = shapes[2 * count :]
-        choices.check_noise_fits(self.description.chosen, rest[len(self._once) :])
+        check_noise_fits(self.description.chosen, rest[len(self._once) :])
         layers = list(zip(rest, self._once, strict=False))
         masks = list(map(mask_shape, self.description.sites, masks, tensors))
         return Probe(np.asarray(output), masks, tensors, layers)
 
-    def loosened(self, batch: int) -> "OnnxDraft | None":
-        twin = copy.copy(self)
-        twin._model = self._model.clone()
-        graph = twin._model.graph
+    def with_free_batch(self, batch: int) -> "MarkedOnnxGraph | None":
+        freed = copy.copy(self)
+        freed._model = self._model.clone()
+        graph = freed._model.graph
         for source in graph.inputs:
             if source.shape is not None:
                 source.shape = ir.Shape(["batch", *source.shape.dims[1:]])
@@ -170,10 +101,10 @@ class OnnxDraft:
                 node.replace_input_with(1, edit.add_node(graph, "Identity", [free]))
         graph.sort()
         try:
-            twin._session = twin._open_probe()
+            freed._prepare_probe()
         except McdcliError:
             return None
-        return twin
+        return freed
 
     def program(self, plan: Plan, x: Tensors) -> OrtProgram:
         model = self._model.clone()
@@ -187,32 +118,111 @@ class OnnxDraft:
         edit.prune(graph, list(graph.outputs))
         return cut_at_masks(model, plan, self.description, x)
 
+    @property
+    def _graph(self) -> ir.Graph:
+        return self._model.graph
+
+    def _view(self) -> OnnxView:
+        return OnnxView(self._model)
+
+    def _restore_inference_mode(self) -> None:
+        freeze_batch_norm(self._graph)
+        adopt_keras_draws(self._graph)
+
+    def _keep_outputs(self, values: list[ir.Value]) -> None:
+        edit.prune(self._graph, [_joined(self._graph, values)])
+
+    def _replace_dropout(self) -> OwnDropout:
+        lost = self._model.metadata_props.get(
+            "mcdcli.inactive", ""
+        ).splitlines()  # noted by a folder's export
+        return OwnDropout(*mark_dropout(self._model), lost)
+
     def _refuse_randomness(self) -> None:
-        for value in edit.ancestors(self._model.graph.outputs, through_shapes=False):
+        for value in edit.ancestors(self._graph.outputs, through_shapes=False):
             node = value.producer()
             if node is not None and node.op_type in (*edit.RANDOM, "Dropout"):
-                raise choices.randomness_refusal(f"{edit.name_of(node)} ({node.op_type})")
+                raise randomness_refusal(f"{edit.name_of(node)} ({node.op_type})")
 
-    def _add_features(self, layers: list[ir.Node]) -> None:
-        graph = self._model.graph
-        known = edit.values_by_name(graph)
-        marked = [known[mark.output] for mark in self._marks]
-        masked = edit.descendants(graph, marked)
-        self._once = [known[name] not in masked for name in self._layers]
-        if marked and not edit.ancestors(marked[:1]).isdisjoint(known[name] for name in self._layers):
+    def _describe_inputs(self) -> tuple[InputSpec, ...]:
+        keep_used_inputs(self._graph)
+        specs, self._fixed_batch = describe_inputs(self._model)
+        return specs
+
+    def _count_bare_attention(self) -> int:
+        return bare_attention(self._graph, self._marks) if self._marks else 0
+
+    def _mark_before(self, layer: int, rate: float) -> str:
+        return mark_before(self._graph, self._layer_nodes[layer], rate).name or ""
+
+    def _names_in_order(self) -> list[str]:
+        self._graph.sort()
+        return [node.outputs[0].name or "" for node in self._graph]
+
+    def _finish_sites(self) -> None:
+        undo_scaling(self._graph, self._marks)
+
+    def _dequantise_head(self) -> list[str]:
+        graph, warnings = self._graph, []
+        live = edit.ancestors(graph.outputs, through_shapes=False)
+        self._quantised = any(
+            "Quantize" in node.op_type or node.op_type.startswith("QLinear") for node in graph
+        )
+        if self._quantised:
+            marked = self._marked_values()
+            replaced = float_after(graph, marked)
+            self._layer_nodes = [replaced.get(node, node) for node in self._layer_nodes]
+            live |= {node.outputs[0] for node in replaced.values()}
+            if still_clips(graph, marked):
+                warnings.append(CLIPPED_WARNING)
+            if is_floored(graph.outputs[0]):
+                warnings.append(FLOORED_WARNING)
+        make_unsigned(graph, stored_too=False)  # the runtime sees to stored weights, where it needs to
+        self._layer_outputs = [
+            next(value.name for value in node.outputs if value in live) for node in self._layer_nodes
+        ]
+        return warnings
+
+    def _expose_features(self, stages: bool) -> None:
+        graph, nodes, marked = self._graph, self._layer_nodes, self._marked_values()
+        known, masked = edit.values_by_name(graph), edit.descendants(graph, marked)
+        results = [known[name] for name in self._layer_outputs]
+        self._once = [value not in masked for value in results]
+        if marked and not edit.ancestors(marked[:1]).isdisjoint(results):
             features = _source_of(marked[0])
         else:
-            features = (layers[-1].inputs[0] if layers else None) or _estimators_input(graph)
+            features = (nodes[-1].inputs[0] if nodes else None) or _estimators_input(graph)
             features = _source_of(features) if features in marked else features
         graph.outputs.append(edit.add_node(graph, "Identity", [features], FEATURES))
+        if stages:
+            for number, at in enumerate(stage_layers(self._layers, self._once)):
+                graph.outputs.append(
+                    edit.add_node(graph, "Identity", nodes[at].inputs[:1], f"{STAGE}{number}")
+                )
 
-    def _open_probe(self) -> Any:
+    def _marked_values(self) -> list[ir.Value]:
+        known = edit.values_by_name(self._graph)
+        return [known[mark.output] for mark in self._marks]
+
+    def _facts(self) -> GraphFacts:
+        graph, batch = self._graph, self._fixed_batch
+        hard_coded = [shape[0] for _, shape in _fixed_reshapes(graph) if 0 < shape[0] <= 1024]
+        return GraphFacts(
+            format="onnx",
+            batch_sizes=(batch,) if batch else tuple(dict.fromkeys([1, 2, *hard_coded[:1]])),
+            quantised=self._quantised,
+            looks_up=looks_up(graph),
+            mixes_items=_mixes_items(graph),
+            has_trees=any(node.op_type.startswith("TreeEnsemble") for node in graph),
+        )
+
+    def _prepare_probe(self) -> None:
         model = self._model.clone()
         graph, known = model.graph, edit.values_by_name(model.graph)
         watched = [
             *(mark.draw for mark in self._marks),
             *(mark.output for mark in self._marks),
-            *self._layers,
+            *self._layer_outputs,
             *(_PARTS if len(self.description.chosen) == 2 else ()),
         ]
         edit.prune(
@@ -221,7 +231,7 @@ class OnnxDraft:
         # Only an optimised session keeps these from overflowing.
         optimise = any(node.op_type in _INTEGER_PRODUCTS for node in graph.all_nodes())
         try:
-            return open_session(edit.serialised(model), optimise=optimise)
+            self._session = open_session(edit.serialised(model), optimise=optimise)
         except Exception as error:  # ORT's errors share no base class
             unknown = re.search(r"No Op registered for (\w+)", str(error))
             cause = f"it has no operator {unknown[1]}" if unknown else last_line(error)

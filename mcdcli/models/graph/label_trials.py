@@ -1,15 +1,14 @@
 """Find which label a graph gives to each class, by running its last steps on made-up logits."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from mcdcli.models.description import UNCLEAR, Layer, Output
+from mcdcli.models.graph.view import Tail
 from mcdcli.models.naming import UNTOLD, Naming, table_labels
 from mcdcli.records import Array
-
-Tail = Callable[[Array], Sequence[Array]]  # from the value at which they part, to the scores and the label
 
 _NAMES_A_LABEL = re.compile("class|label|pred", re.IGNORECASE)
 _SURE = (30, 60)  # beyond any bias or cutoff, and within what a spelled-out softmax can take

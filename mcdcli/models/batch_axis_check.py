@@ -6,54 +6,55 @@ import numpy as np
 
 from mcdcli.errors import is_our_bug
 from mcdcli.models.calls import filled, raise_if_out_of_memory
-from mcdcli.models.description import Draft, Probe
+from mcdcli.models.description import Probe
+from mcdcli.models.graph.marked_graph import MarkedGraph
 from mcdcli.records import Shape, Tensors
 
 
-def spilled_rows(draft: Draft, x: Tensors, batch: int, probe: Probe) -> float | None:
+def rows_per_item(graph: MarkedGraph, x: Tensors, batch: int, probe: Probe) -> float | None:
     """How many rows of scores an item became, if that is neither one, nor one for each of its positions."""
-    rows = _rows_of_output(draft, x, batch, probe)
+    rows = _rows_of_output(graph, x, batch, probe)
     if rows == batch:
-        rows = _hidden_rows(draft, x, batch, probe)
-    elif _rows_of_last_layer(draft, probe) == batch:  # only the finished values were put in a column
+        rows = _hidden_rows(graph, x, batch, probe)
+    elif _rows_of_last_layer(graph, probe) == batch:  # only the finished values were put in a column
         return None
-    positions = (each for shape in x.shapes for each in _positions(draft, shape))
+    positions = (each for shape in x.shapes for each in _positions(graph, shape))
     return None if rows / batch in (1, *positions) else rows / batch
 
 
-def _rows_of_output(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
+def _rows_of_output(graph: MarkedGraph, x: Tensors, batch: int, probe: Probe) -> int:
     shape = probe.output.shape
     if len(shape) == 2 and batch > 1:
         return int(shape[0])
     if len(shape) >= 2 and batch == 1 and shape[0] > 1:
         # Unless it grows with the batch, the model only squeezes the batch axis of a single item away.
-        grows = _output_shape(draft, filled(x[:1], 2)) == (2 * shape[0], *shape[1:])
+        grows = _output_shape(graph, filled(x[:1], 2)) == (2 * shape[0], *shape[1:])
         return int(shape[0]) if grows else batch
     return batch
 
 
-def _hidden_rows(draft: Draft, x: Tensors, batch: int, probe: Probe) -> int:
+def _hidden_rows(graph: MarkedGraph, x: Tensors, batch: int, probe: Probe) -> int:
     """A last reshape may hide a spill. Models also fold channels or queries into the batch on purpose."""
     item = x.shapes[0]
-    if len(x.shapes) > 1 or probe.output.ndim > 2 or item == draft.description.inputs[0].shape:
+    if len(x.shapes) > 1 or probe.output.ndim > 2 or item == graph.description.inputs[0].shape:
         return batch
-    rows = _rows_of_last_layer(draft, probe)
+    rows = _rows_of_last_layer(graph, probe)
     x, shape = filled(x[:1], batch), probe.output.shape
     whole = rows is not None
     if rows is None:  # the output is a part of the last layer's, such as one class's column
         last = (
             each
-            for layer, (each, _) in zip(draft.description.layers, probe.layers, strict=True)
+            for layer, (each, _) in zip(graph.description.layers, probe.layers, strict=True)
             if layer.last
         )
         rows = next((each[0] for each in last if len(each) in (1, 2)), batch)
-        whole = shape == (rows,) and _output_shape(draft, filled(x[:1], 2 * batch)) == (2 * rows,)
+        whole = shape == (rows,) and _output_shape(graph, filled(x[:1], 2 * batch)) == (2 * rows,)
     if rows == batch:
         return batch
-    if whole and (len(item) == 3 or (len(item) == 2 and _starts_with_convolution(draft))):
-        return batch if _output_shape(draft, _doubled(x, 2)) == shape else rows
+    if whole and (len(item) == 3 or (len(item) == 2 and _starts_with_convolution(graph))):
+        return batch if _output_shape(graph, _doubled(x, 2)) == shape else rows
     # A model that parts a row on purpose knows how many parts there are, and does not just give more scores.
-    longer = (_output_shape(draft, _doubled(x, axis + 1)) for axis in range(len(item)))
+    longer = (_output_shape(graph, _doubled(x, axis + 1)) for axis in range(len(item)))
     return rows if shape and (*shape[:-1], 2 * shape[-1]) in longer else batch
 
 
@@ -61,10 +62,10 @@ def _doubled(x: Tensors, axis: int) -> Tensors:
     return x.map(lambda values: np.concatenate([values, values], axis))
 
 
-def _rows_of_last_layer(draft: Draft, probe: Probe) -> int | None:
+def _rows_of_last_layer(graph: MarkedGraph, probe: Probe) -> int | None:
     """How many times the output holds the units of its last layer, if it is made of them."""
     size = probe.output.size
-    for layer, (shape, _) in zip(draft.description.layers, probe.layers, strict=True):
+    for layer, (shape, _) in zip(graph.description.layers, probe.layers, strict=True):
         if layer.last and len(shape) == 2 and math.prod(shape) == size:
             return shape[0]
         if layer.last and layer.kind == "convolution" and len(shape) == 4 and size % shape[1] == 0:
@@ -72,9 +73,9 @@ def _rows_of_last_layer(draft: Draft, probe: Probe) -> int | None:
     return None
 
 
-def _output_shape(draft: Draft, x: Tensors) -> Shape | None:
+def _output_shape(graph: MarkedGraph, x: Tensors) -> Shape | None:
     try:
-        return tuple(draft.probe(x).output.shape)
+        return tuple(graph.probe(x).output.shape)
     except Exception as error:  # each runtime has errors of its own for a fixed size
         raise_if_out_of_memory(error)
         if is_our_bug(error):
@@ -82,12 +83,12 @@ def _output_shape(draft: Draft, x: Tensors) -> Shape | None:
         return None
 
 
-def _positions(draft: Draft, item: Shape) -> Shape:
+def _positions(graph: MarkedGraph, item: Shape) -> Shape:
     """The steps of a sequence, or the pixels of a picture."""
     if len(item) >= 3:
         return math.prod(item[1:]), math.prod(item[:-1])
-    return (max(item),) if item and _starts_with_convolution(draft) else item
+    return (max(item),) if item and _starts_with_convolution(graph) else item
 
 
-def _starts_with_convolution(draft: Draft) -> bool:
-    return [layer.kind for layer in draft.description.layers[:1]] == ["convolution"]
+def _starts_with_convolution(graph: MarkedGraph) -> bool:
+    return [layer.kind for layer in graph.description.layers[:1]] == ["convolution"]

@@ -1,4 +1,4 @@
-"""The floating-point twin of a quantised operator."""
+"""The floating-point equivalent of a quantised operator."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,7 @@ from mcdcli.models.torch import jit
 from mcdcli.models.torch.jit import Graph, Node, Value
 
 
-def float_twin(graph: Graph, node: Node, head: Collection[int]) -> Value:
+def float_equivalent(graph: Graph, node: Node, head: Collection[int]) -> Value:
     """A quantised operator's result before any ReLU and rounding. The values in `head` are floats already."""
 
     def real(at: int) -> Value:
