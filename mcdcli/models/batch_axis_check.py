@@ -1,4 +1,4 @@
-"""Notice items that spill into the batch axis, as they do when `view(-1, n)` meets a size it was not made for."""
+"""Notice an item that becomes several rows of the batch, as when `view(-1, n)` meets a size it was not made for."""
 
 import math
 
@@ -12,7 +12,7 @@ from mcdcli.records import Shape, Tensors
 
 
 def rows_per_item(graph: MarkedGraph, x: Tensors, batch: int, probe: Probe) -> float | None:
-    """How many rows of scores an item became, if that is neither one, nor one for each of its positions."""
+    """Return how many rows of scores an item became, if that is neither one, nor one for each of its positions."""
     rows = _rows_of_output(graph, x, batch, probe)
     if rows == batch:
         rows = _hidden_rows(graph, x, batch, probe)
@@ -34,7 +34,10 @@ def _rows_of_output(graph: MarkedGraph, x: Tensors, batch: int, probe: Probe) ->
 
 
 def _hidden_rows(graph: MarkedGraph, x: Tensors, batch: int, probe: Probe) -> int:
-    """A last reshape may hide a spill. Models also fold channels or queries into the batch on purpose."""
+    """Return the rows that a batch became before a last reshape hid them.
+
+    Models also fold channels or queries into the batch on purpose.
+    """
     item = x.shapes[0]
     if len(x.shapes) > 1 or probe.output.ndim > 2 or item == graph.description.inputs[0].shape:
         return batch
@@ -63,7 +66,7 @@ def _doubled(x: Tensors, axis: int) -> Tensors:
 
 
 def _rows_of_last_layer(graph: MarkedGraph, probe: Probe) -> int | None:
-    """How many times the output holds the units of its last layer, if it is made of them."""
+    """Return how many times the output holds the units of its last layer, if it is made of them."""
     size = probe.output.size
     for layer, (shape, _) in zip(graph.description.layers, probe.layers, strict=True):
         if layer.last and len(shape) == 2 and math.prod(shape) == size:
@@ -84,7 +87,7 @@ def _output_shape(graph: MarkedGraph, x: Tensors) -> Shape | None:
 
 
 def _positions(graph: MarkedGraph, item: Shape) -> Shape:
-    """The steps of a sequence, or the pixels of a picture."""
+    """Return the steps of a sequence, or the pixels of a picture."""
     if len(item) >= 3:
         return math.prod(item[1:]), math.prod(item[:-1])
     return (max(item),) if item and _starts_with_convolution(graph) else item

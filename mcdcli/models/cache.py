@@ -19,7 +19,7 @@ def cache_key(*parts: object) -> str:
 
 
 def fetch(key: str) -> tuple[dict[str, Any], dict[str, bytes]] | None:
-    """The facts and files stored under a key, if they are whole: zip checks each part's CRC."""
+    """Return the facts and files stored under a key, if they are whole: zip checks each part's CRC."""
     try:
         entry = _folder() / (key + _SUFFIX)
         with zipfile.ZipFile(entry) as archive:
@@ -69,6 +69,9 @@ def _folder() -> Path:
 
 @cache
 def _code_fingerprint() -> str:
-    """An entry is valid only for the code that made it, whatever the version number says."""
+    """Return a hash of this package's code.
+
+    An entry is valid only for the code that made it, whatever the version number says.
+    """
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

@@ -17,7 +17,7 @@ from mcdcli.records import Array, Shape, Tensors
 Steps: TypeAlias = tuple[tuple[int, bool], ...]
 
 # Values in the largest tensor of one call. A head's stay in a core's own cache, for pass after pass; a trunk's
-# may spill into the shared one, since more items also spread the cost of reading its weights.
+# may reach into the shared one, since more items also spread the cost of reading its weights.
 CALL_VALUES = 1 << 18
 _TRUNK_VALUES = 1 << 20
 _SELU_LIMIT = -1.7580993408473766  # where alpha dropout sends a dropped unit
@@ -43,7 +43,7 @@ class DeviceMask(Protocol):
     def __getitem__(self, passes: slice) -> Self: ...
 
     def repeated(self, rows: int, times: int, shape: Shape) -> Self:
-        """Seen as so many rows, each is repeated; the result has `shape`."""
+        """View the mask as so many rows, and repeat each; the result has `shape`."""
 
 
 def cache_sized_batch(plan: Plan) -> int:
@@ -51,7 +51,7 @@ def cache_sized_batch(plan: Plan) -> int:
 
 
 def mask_inputs(plan: Plan, kept: Sequence[Array]) -> list[Array]:
-    """Per site (C, units) booleans -> the program's inputs, (C, *place.shape) float32."""
+    """Turn each site's (C, units) booleans into the program's inputs, (C, *place.shape) float32."""
     inputs = []
     for site, place, flat in zip(plan.sites, plan.places, kept, strict=True):
         shaped = flat.reshape(len(flat), *place.shape)
@@ -64,21 +64,24 @@ def mask_inputs(plan: Plan, kept: Sequence[Array]) -> list[Array]:
 
 
 def alpha_terms(rate: float) -> tuple[float, float, float]:
-    """Alpha dropout gives a kept unit `scale * x + kept_shift`, and a dropped one `dropped_shift`."""
+    """Return the scale and the two shifts of alpha dropout.
+
+    Alpha dropout gives a kept unit `scale * x + kept_shift`, and a dropped one `dropped_shift`.
+    """
     scale = 1 / math.sqrt((1 - rate) * (1 + rate * _SELU_LIMIT**2))
     kept_shift = -scale * _SELU_LIMIT * rate
     return scale, kept_shift, scale * _SELU_LIMIT + kept_shift
 
 
 def input_places(plan: Plan) -> list[MaskPlace]:
-    """The place of each mask input."""
+    """Return the place of each mask input."""
     return [
         place for site, place in zip(plan.sites, plan.places, strict=True) for _ in range(1 + site.shifts)
     ]
 
 
 def identity_inputs(plan: Plan) -> list[Array]:
-    """Mask inputs for one pass that changes nothing."""
+    """Return mask inputs for one pass that changes nothing."""
     inputs = []
     for site, place in zip(plan.sites, plan.places, strict=True):
         ones = np.ones((1, *place.shape), np.float32)
@@ -87,17 +90,17 @@ def identity_inputs(plan: Plan) -> list[Array]:
 
 
 def filled(x: Tensors, least: int) -> Tensors:
-    """Copies of the last item bring a batch up to the least that the model takes."""
+    """Fill a batch with copies of its last item, up to the least that the model takes."""
     return x if len(x) >= least else x[np.minimum(np.arange(least), len(x) - 1)]
 
 
 def merges_batch(place: MaskPlace) -> bool:
-    """Whether the batch's axis is merged with another."""
+    """Return whether the batch's axis is merged with another."""
     return place.axis is not None and place.shape[place.axis] > 1
 
 
 def spread(mask: Any, place: MaskPlace, items: int) -> Any:
-    """An array or a `DeviceMask`, (C, *place.shape) -> one that broadcasts over a batch; see `merges_batch`."""
+    """Make an array or a `DeviceMask` of shape (C, *place.shape) broadcast over a batch; see `merges_batch`."""
     if place.axis is None or place.shape[place.axis] == 1 or items == 1:
         return mask
     if not isinstance(mask, np.ndarray):
@@ -123,7 +126,7 @@ class Batch:
         ]
 
     def run(self, masks: Sequence[Array | DeviceMask], passes: int) -> Array:
-        """Mask inputs of C passes -> (C, B, values per item)."""
+        """Run C passes with these mask inputs, and return (C, B, values per item)."""
         outputs = [
             called(self._program.head, state, self._spread(masks, size), size, passes)[:, :real]
             for state, size, real in self._calls
@@ -131,11 +134,11 @@ class Batch:
         return outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=1)
 
     def plain(self) -> Array:
-        """(1, B, values per item), with dropout off."""
+        """Return (1, B, values per item), with dropout off."""
         return self.run(identity_inputs(self.plan), 1)
 
     def features(self, steps: Steps = ()) -> Array:
-        """(B, D), averaged over space or time."""
+        """Return (B, D), averaged over space or time."""
         return np.concatenate(
             [
                 self._pooled(_averaged(self._features(state, size), steps, size), size)[:real]
@@ -144,7 +147,7 @@ class Batch:
         )
 
     def stages(self, steps: Sequence[Steps] = ()) -> list[Array]:
-        """(B, D) each. One whose first axis is not the batch has no columns."""
+        """Return (B, D) for each stage. One whose first axis is not the batch has no columns."""
         calls = []
         for state, size, real in self._calls:
             pairs = zip_longest(self._stages(state, size), steps, fillvalue=())
@@ -153,7 +156,7 @@ class Batch:
         return [np.concatenate(parts) for parts in zip(*calls, strict=True)]
 
     def inner_shapes(self) -> list[Shape]:
-        """Of the first call's features, and then of its stages."""
+        """Return the shapes of the first call's features, and then of its stages."""
         state, size, _ = self._calls[0]
         return [each.shape for each in (self._features(state, size), *self._stages(state, size))]
 
@@ -189,13 +192,16 @@ class Batch:
 
 def _averaged(tensor: Array, steps: Steps, items: int) -> Array:
     for axis, merged in steps:
-        parted = (*tensor.shape[:axis], items if merged else 1, -1, *tensor.shape[axis + 1 :])
-        tensor = tensor.reshape(parted).mean(axis=axis + 1)
+        split = (*tensor.shape[:axis], items if merged else 1, -1, *tensor.shape[axis + 1 :])
+        tensor = tensor.reshape(split).mean(axis=axis + 1)
     return tensor
 
 
 def raise_if_out_of_memory(error: Exception) -> None:
-    """Only a message's last line is read, since torch quotes the model's source above it."""
+    """Raise MemoryError if a runtime's error means that.
+
+    Only a message's last line is read, since torch quotes the model's source above it.
+    """
     if isinstance(error, MemoryError):
         raise error
     cause = str(error).strip().rpartition("\n")[2]
@@ -214,7 +220,10 @@ def last_line(error: Exception | str) -> str:
 
 
 def called(step: Callable[..., Any], *arguments: Any) -> Any:
-    """Only what is raised here may be blamed on the model."""
+    """Call a step of the model, and raise its errors as ModelFailedError.
+
+    Only what is raised here may be blamed on the model.
+    """
     try:
         return step(*arguments)
     except Exception as error:  # each runtime has errors of its own
@@ -225,6 +234,6 @@ def called(step: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _holds(place: MaskPlace, tensor: Array, items: int) -> bool:
-    """Whether this is the site's own tensor."""
+    """Return whether this is the site's own tensor."""
     expected = [size * (items if axis == place.axis else 1) for axis, size in enumerate(place.tensor)]
     return list(tensor.shape) == expected

@@ -9,7 +9,7 @@ from mcdcli.records import Shape
 
 
 def check_noise_fits(chosen: Sequence[str], shapes: Sequence[Shape]) -> None:
-    """A variance head's two outputs are laid side by side, and later parted in the middle."""
+    """Refuse a variance head whose two outputs differ in size. They are joined, and later split in the middle."""
     if len({math.prod(shape) for shape in shapes}) > 1:
         raise UsageError(
             f"--variance-head needs a noise estimate for each value, but the outputs {' and '.join(chosen)} "
@@ -18,15 +18,16 @@ def check_noise_fits(chosen: Sequence[str], shapes: Sequence[Shape]) -> None:
 
 
 def lost_attention(sites: Sequence[Site], layers: Sequence[Layer], remedy: str) -> list[str]:
-    """For a file whose attention has no dropout: torch's transformer layers give it the rate of their others."""
+    """Return a note on attention whose dropout the export lost.
+
+    torch's transformer layers give it the rate of their other sites.
+    """
     names = {each.name for each in sites} | {each.name for each in layers}
     owners = [each.name.removesuffix("dropout1") for each in sites if each.name.endswith("dropout1")]
     found = [owner for owner in owners if {f"{owner}dropout2", f"{owner}linear1"} <= names]
-    return (
-        [f"{first_of([f'{owner}self_attn' for owner in found])}: the export lost it; {remedy}"]
-        if found
-        else []
-    )
+    if not found:
+        return []
+    return [f"{first_of([f'{owner}self_attn' for owner in found])}: the export lost it; {remedy}"]
 
 
 def first_of(names: Sequence[str]) -> str:

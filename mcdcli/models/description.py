@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from mcdcli.models.naming import Naming
 from mcdcli.records import ANY_LENGTH, Array, InputSpec, Shape, Shapes, Tensors
 
-UNCLEAR = "unclear"  # a squash follows the last weight layer, and then arithmetic that may or may not undo it
+UNCLEAR = "unclear"  # an activation follows the last weight layer, and then arithmetic that may undo it
 UNREACHED: Shape = (0,)  # the shape of a site or layer in a branch that a probe did not take
 
 
@@ -27,7 +27,7 @@ class Site:
 
     @property
     def shifts(self) -> bool:
-        """Alpha dropout takes a second mask input, which is added."""
+        """Return whether this is alpha dropout, which takes a second mask input that is added."""
         return "alpha" in self.kind
 
 
@@ -78,7 +78,7 @@ class Description:
 
     @property
     def takes_dropout(self) -> bool:
-        """Trees and the like have no layer to insert it before."""
+        """Return whether there is a layer to insert dropout before. Trees and the like have none."""
         return not self.has_trees and any(layer.kind != "recurrent" for layer in self.layers)
 
     @property
@@ -104,7 +104,7 @@ class MaskPlace:
 
     @property
     def free_axes(self) -> list[int]:
-        """Those of the mask whose size differs from call to call."""
+        """Return the mask's axes whose size differs from call to call."""
         merged = [self.axis] if self.axis is not None and self.shape[self.axis] > 1 else []
         return sorted({*merged, *(axis for axis, more in enumerate(self.shape_growth) if more)})
 
@@ -125,7 +125,7 @@ class Plan:
     work_once: int = 0  # an item's multiplications in the trunk,
     work_per_pass: int = 0  # and in each pass, with those of its masks and outputs
     shapes: Shapes = ()  # of the items
-    style: str = ""  # of the trial items that the model takes: see trials.py
+    style: str = ""  # of the trial items that the model takes: see probing.py
 
     @property
     def any_length(self) -> bool:
@@ -151,20 +151,23 @@ class Program(Protocol):
         """Get ready to score many items, once the trials are over."""
 
     def trunk(self, x: Tensors) -> Any:
-        """B items -> whatever crosses the cut."""
+        """Run B items up to the cut, and return whatever crosses it."""
 
     def head(self, state: Any, masks: Sequence[Array], items: int, passes: int) -> Array:
-        """Masks (C, *place.shape), two for a site that shifts -> (C, B, values per item)."""
+        """Run C passes, and return (C, B, values per item). Masks are (C, *place.shape), two for a site that shifts."""
 
     def features(self, state: Any, ones: Sequence[Array], items: int) -> Array:
-        """The first site's tensor, or with no trunk the last layer's input: (B, ...)."""
+        """Return the first site's tensor, or with no trunk the last layer's input: (B, ...)."""
 
     def stages(self, state: Any, ones: Sequence[Array]) -> list[Array]:
-        """The inputs of the trunk's `stage_layers`, if the draft was asked for them."""
+        """Return the inputs of the trunk's `stage_layers`, if the graph was marked with them."""
 
 
 def is_window(item: Sequence[int | None]) -> bool:
-    """A few sensors by many steps, with a third axis for a 2-D convolution's sake: no picture's shape."""
+    """Return whether a shape is a few sensors by many steps, and no picture.
+
+    Its third axis is for a 2-D convolution.
+    """
     if not all(item):
         return item[1] == 1
     least, short, long = sorted(size or 0 for size in item)[-3:]

@@ -21,7 +21,7 @@ _LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 
 
 def identify(path: Path) -> str:
-    """onnx, torchscript, pt2 or folder. Anything else is refused, and nothing is ever unpickled."""
+    """Return onnx, torchscript, pt2 or folder. Anything else is refused, and nothing is ever unpickled."""
     if path.is_dir():
         contents_of(path)
         return "folder"
@@ -85,7 +85,7 @@ def _keras(path: Path) -> McdcliError:
 
 
 def external_file(model: Path, location: str) -> Path:
-    """Where a tensor's data lies. Symlinks are followed, since model hubs' caches are made of them."""
+    """Return where a tensor's data lies. Symlinks are followed, since model hubs' caches are made of them."""
     if os.path.isabs(location) or ".." in Path(location).parts:
         raise McdcliError(
             f"{model} names weights outside its folder ({location}); export it again in one folder."
@@ -97,7 +97,7 @@ def external_file(model: Path, location: str) -> Path:
 
 
 def model_files(path: Path) -> list[Path]:
-    """The file, then its external weights; or those files of a folder that make the model."""
+    """Return the file, then its external weights; or those files of a folder that make the model."""
     if path.is_dir():
         return contents_of(path).files
     if identify(path) != "onnx":
@@ -113,7 +113,7 @@ def model_files(path: Path) -> list[Path]:
 
 
 def model_hash(path: Path) -> str:
-    """SHA-256 of the file followed by its external weights: for a single file, what sha256sum prints."""
+    """Return the SHA-256 of the file followed by its external weights. For a single file, sha256sum prints the same."""
     if path.is_dir():
         return contents_of(path).hash()
     digest = hashlib.sha256()

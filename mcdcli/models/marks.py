@@ -30,9 +30,10 @@ def with_dropout_flags(
     settings: Settings,
     mark_before: Callable[[int, float], str],
 ) -> list[Mark]:
-    """`--dropout` alone overrides the rates of a model's own sites. `mark_before(layer, rate)` adds one.
+    """Return the marks after --dropout and --dropout-at. `mark_before(layer, rate)` adds a site.
 
-    It passes over revived sites: a rate that suits single values would ruin a network if it dropped whole blocks.
+    --dropout alone sets the rate of the model's own sites. It passes over revived sites: a rate that suits single
+    values would ruin a network if it dropped whole blocks.
     """
     if settings.dropout is not None and not 0 < round(settings.dropout, 6) < 1:
         raise UsageError(
@@ -95,14 +96,17 @@ def distinct(names: Sequence[str]) -> list[str]:
 
 
 def only_chosen(marks: Sequence[Mark], settings: Settings) -> list[Mark]:
-    """Those that --only-dropout keeps live. The `marks` are in order."""
+    """Return the marks that --only-dropout keeps live. The `marks` are in order."""
     chosen = set(chosen_names([mark.site.name for mark in marks], settings))
     return [mark for mark in marks if mark.site.name in chosen]
 
 
 def chosen_names(names: list[str], settings: Settings) -> list[str]:
+    """Return the names that --only-dropout keeps, in order."""
+    if not names or not settings.only_dropout:
+        return names
     chosen = set()
-    for asked in settings.only_dropout if names else ():
+    for asked in settings.only_dropout:
         found = [asked] if asked in names else names[-1:] if asked == "last" else fnmatch.filter(names, asked)
         if not found:
             raise UsageError(
@@ -110,7 +114,7 @@ def chosen_names(names: list[str], settings: Settings) -> list[str]:
                 "See `mcdcli inspect`."
             )
         chosen.update(found)
-    return [name for name in names if name in chosen or not chosen]
+    return [name for name in names if name in chosen]
 
 
 def refuse_keeping_all(members: Sequence[Description], settings: Settings) -> None:
@@ -123,18 +127,24 @@ def refuse_keeping_all(members: Sequence[Description], settings: Settings) -> No
     raise UsageError(f"--only-dropout keeps the {whole}'s {sites}, and so does nothing; remove it.")
 
 
-def still_asked_for(dormant: Iterable[str], settings: Settings) -> tuple[str, ...]:
-    """Without the dropout that --only-dropout would switch off anyway. Each entry starts with its name."""
+def still_asked_for(inactive: Iterable[str], settings: Settings) -> tuple[str, ...]:
+    """Return the notes on inactive dropout, but for what --only-dropout switches off anyway.
+
+    Each starts with its name.
+    """
     return tuple(
         words
-        for words in dormant
+        for words in inactive
         if not settings.only_dropout
         or any(fnmatch.fnmatch(re.split("[: ]", words)[0], asked) for asked in settings.only_dropout)
     )
 
 
 def mask_shape(site: Site, draw: Shape, tensor: Shape) -> Shape:
-    """At the tensor's rank. A recorded draw may keep its example's batch size, whatever the tensor's is."""
+    """Return a mask's shape at the tensor's rank.
+
+    A recorded draw may keep its example's batch size, whatever the tensor's is.
+    """
     if site.kind.startswith("channel") or site.kind == "path":
         own = 1 if site.kind == "path" else 2
         return draw[:own] + (1,) * len(draw[own:])
@@ -145,7 +155,7 @@ def mask_shape(site: Site, draw: Shape, tensor: Shape) -> Shape:
 
 
 def in_order(marks: Sequence[Mark], values: Iterable[str | None]) -> list[Mark]:
-    """In the order of the graph's values, by name, and each site under a name of its own."""
+    """Sort the marks by the names of the graph's values, and give each site a name of its own."""
     place = {name: at for at, name in enumerate(values)}
     marks = sorted(marks, key=lambda mark: place[mark.output])
     numbered = sorted(marks, key=lambda mark: mark.site.revived)  # so that reviving a site renames no other

@@ -25,7 +25,7 @@ class Naming:
 
     @property
     def is_bare(self) -> bool:
-        """The mere number of a column is no name."""
+        """Return whether these are only the columns' numbers, which are no names."""
         return self == Naming(self.source, backwards=self.backwards)
 
     def scaled(self, times: int, plus: int) -> "Naming":
@@ -40,7 +40,7 @@ class Naming:
         return replace(self, listed=tuple(table.get(name, "") for name in names))
 
     def names(self, columns: int, classes: int) -> tuple[str, ...]:
-        """Empty unless they fit. One column can stand for two classes."""
+        """Return the names if they fit, or else nothing. One column can stand for two classes."""
         fits = {
             "list": len(self.listed or ()) == classes,
             "best": columns > 1,
@@ -61,7 +61,7 @@ UNTOLD = Naming("list", (), tried=True)  # of a label output that could be neith
 
 
 def class_names(namings: Sequence[Naming], columns: int, classes: int) -> tuple[str, ...]:
-    """By the first naming that fits. Those after an untold label may not be the model's last word."""
+    """Return the names by the first naming that fits. Those after an untold label may not be the model's last word."""
     telling = (each for each in takewhile(UNTOLD.__ne__, namings) if not each.is_bare)
     return next(filter(None, (each.names(columns, classes) for each in telling)), ())
 
@@ -75,7 +75,10 @@ def refuse_untold_labels(namings: Sequence[Naming]) -> None:
 
 
 def table_labels(entries: Sequence[Any]) -> tuple[str, ...]:
-    """Empty for a table of fractions, which holds something else for each class, such as its threshold."""
+    """Return a table's entries as labels.
+
+    A table of fractions holds something else, such as thresholds, and gives none.
+    """
     if not all(each.is_integer() for each in entries if isinstance(each, float)):
         return ()
     whole = (int(each) if isinstance(each, float) else each for each in entries)
@@ -83,5 +86,5 @@ def table_labels(entries: Sequence[Any]) -> tuple[str, ...]:
 
 
 def by_place(labels: Sequence[str]) -> dict[str, str]:
-    """As a tensor or a list is indexed: from its end too."""
+    """Return the labels by index, counted from the start and from the end, as a tensor or a list is."""
     return {str(at): labels[at] for at in range(-len(labels), len(labels))}

@@ -54,7 +54,10 @@ class Network:
         return plan, program
 
     def _wherever_it_runs(self, work: Callable[[], Result]) -> Result:
-        """What fails on a GPU is tried on the CPU, which shows whether the device or the model is at fault."""
+        """Do some work on the device, and on the CPU if it fails there.
+
+        That shows whether the device or the model is at fault.
+        """
         if (device := self.device) == "cpu":
             return work()
         try:
@@ -95,7 +98,7 @@ class Network:
         return plan, moved(program, plan, self.description, self.device)
 
     def trunk_graph(self, shapes: Shapes, stages: bool) -> bytes:
-        """As ONNX, for a network that runs on ONNX Runtime."""
+        """Return the trunk as ONNX, for a network that runs on ONNX Runtime."""
         from mcdcli.models.onnx.runtime import OrtProgram
 
         on_cpu = Network(self.path, replace(self._settings, device="cpu"), self._threads, stages)

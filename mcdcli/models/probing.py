@@ -1,4 +1,4 @@
-"""Find by trial how masks meet a batch, and check the surgery before any item is scored.
+"""Find by trial how masks meet a batch, and check the edited graph before any item is scored.
 
 A plan is accepted only if masks of ones give the unedited graph's outputs, and if under real masks each
 item scores the same alone as in a batch. Otherwise the next, slower plan is tried.
@@ -37,6 +37,7 @@ class _PerTokenError(McdcliError):
 
 
 def find_plan(graph: MarkedGraph, shapes: Shapes) -> tuple[Plan, Program]:
+    """Return the fastest plan that passes the checks for items of these shapes, and its program."""
     style, x, native, probes = _suiting_items(graph, shapes)
     expected = _outputs(probes, native)
     failure: Exception | None = None
@@ -82,7 +83,9 @@ def _outputs(probes: list[Probe], batch: int) -> Array:
 
 
 def _suits_other_lengths(program: Program, plan: Plan, graph: MarkedGraph, native: int) -> bool:
-    for length in OTHER_LENGTHS if plan.any_length else ():
+    if not plan.any_length:
+        return True
+    for length in OTHER_LENGTHS:
         x = trial_of(plan, graph.description, length)
         expected = _outputs([graph.probe(filled(x[at : at + 1], native)) for at in range(len(x))], native)
         if not _passes_checks(program, at_length(plan, length), graph.description, x, expected):
@@ -91,13 +94,13 @@ def _suits_other_lengths(program: Program, plan: Plan, graph: MarkedGraph, nativ
 
 
 def trial_masks(plan: Plan) -> list[Array]:
-    """Mask inputs for two passes."""
+    """Return mask inputs for two passes."""
     generator = np.random.default_rng(0)
     return mask_inputs(plan, [generator.random((2, math.prod(each.shape))) > 0.25 for each in plan.places])
 
 
 def agree(one: Array, other: Array, description: Description, tolerance: float) -> bool:
-    """Whether outputs (..., values) are equal up to rounding, relative to each item's largest."""
+    """Return whether outputs (..., values) are equal up to rounding, relative to each item's largest."""
     if one.shape != other.shape:
         return False
     with np.errstate(all="ignore"):
@@ -111,7 +114,7 @@ def agree(one: Array, other: Array, description: Description, tolerance: float) 
 
 
 def _run_unedited(graph: MarkedGraph, x: Tensors, shapes: Shapes) -> tuple[int, list[Probe]]:
-    """The smallest batch that the graph takes, and each item's run in a batch of its own copies."""
+    """Return the smallest batch that the graph takes, and each item's run in a batch of its own copies."""
     errors = []
     for size in graph.description.batch_sizes:
         try:
@@ -167,7 +170,7 @@ def _passes_checks(
 def _candidates(
     graph: MarkedGraph, x: Tensors, native: int, probe: Probe
 ) -> Iterator[tuple[MarkedGraph, Plan]]:
-    """Plans from the fastest to the safest."""
+    """Yield plans from the fastest to the safest."""
     if not graph.description.mixes_items:
         for freed in (False, True):
             candidate = graph.with_free_batch(native) if freed else graph
@@ -202,7 +205,7 @@ def _free_plans(graph: MarkedGraph, x: Tensors, least: int) -> list[Plan]:
 
 
 def _guessed_axes(shapes: list[Shape], batch: int) -> Iterator[list[int | None]]:
-    """Where a fixed batch may lie at each site, likeliest first. Sites of one shape are taken to agree."""
+    """Yield where a fixed batch may lie at each site, likeliest first. Sites of one shape are taken to agree."""
     options: dict[Shape, list[int | None]] = {}
     for shape in shapes:
         fitting = sorted((size != batch, axis) for axis, size in enumerate(shape) if size % batch == 0)
@@ -231,14 +234,13 @@ def _plans(
     )
     sizes = [(math.prod(shape) // batch, once) for shape, once in probe.layers]
     work = [size * layer.fan_in for (size, _), layer in zip(sizes, graph.description.layers, strict=True)]
-    in_head = [size for size, once in sizes if not once] + [math.prod(each.tensor) for each in places]
+    at_sites = [math.prod(each.tensor) for each in places]
+    in_head = [size for size, once in sizes if not once] + at_sites
     output, in_trunk = probe.output, sum(each for each, (_, once) in zip(work, sizes, strict=True) if once)
     plan = Plan(
         sites=tuple(map(_with_kind, graph.description.sites, places)),
         places=places,
-        output_shape=output.shape[1:]
-        if output.shape[:1] == (batch,)
-        else _without_batch(output.shape, batch),
+        output_shape=_without_batch(output.shape, batch),
         measured_squash=None,
         least=least,
         most=most,
@@ -246,10 +248,7 @@ def _plans(
         widest_in_head=max([output.size // batch, *in_head]),
         share_once=in_trunk / max(sum(work), 1),
         work_once=in_trunk,
-        work_per_pass=sum(work)
-        - in_trunk
-        + sum(math.prod(each.tensor) for each in places)
-        + output.size // batch,
+        work_per_pass=sum(work) - in_trunk + sum(at_sites) + output.size // batch,
     )
     if all(each.axis is None or each.shape[each.axis] == 1 for each in places):
         return [plan]
@@ -257,6 +256,8 @@ def _plans(
 
 
 def _without_batch(shape: Shape, batch: int) -> Shape:
+    if shape[:1] == (batch,):
+        return shape[1:]
     if batch == 1:
         return shape
     if len(shape) > 1 and shape[0] % batch == 0:  # a row for each step or pixel
@@ -265,7 +266,7 @@ def _without_batch(shape: Shape, batch: int) -> Shape:
 
 
 def _with_kind(site: Site, place: MaskPlace) -> Site:
-    """A spelled-out mask shows its kind only by its shape."""
+    """Return a site with its true kind, which a hand-written mask shows only by its shape."""
     units = math.prod(place.shape)
     if site.kind not in ("element", "alpha") or units == math.prod(place.tensor):
         return site
@@ -273,7 +274,10 @@ def _with_kind(site: Site, place: MaskPlace) -> Site:
 
 
 def _normalisation_of(outputs: Array) -> str | None:
-    """Catches a softmax that was spelled out or averaged. Outputs are (3, *output_shape); None if all are NaN."""
+    """Return softmax, log-softmax or neither for outputs (3, *output_shape), or None if all are NaN.
+
+    This catches a softmax that was written out or averaged.
+    """
     finite = np.array([np.isfinite(each).all() for each in outputs])
     if not finite.any():
         return None
@@ -290,7 +294,7 @@ def _normalisation_of(outputs: Array) -> str | None:
 
 
 def _with_growth(graph: MarkedGraph, plan: Plan) -> Plan:
-    """Raises whatever the runtime does at another length."""
+    """Add to a plan how its masks grow with the length. This raises whatever the runtime does at another length."""
     batch = plan.least if plan.most else max(plan.least, 2)
     first, second, *later = (
         graph.probe(filled(trial_of(plan, graph.description, length)[:1], batch))
@@ -320,7 +324,7 @@ def _with_growth(graph: MarkedGraph, plan: Plan) -> Plan:
 
 
 def at_length(plan: Plan, length: int) -> Plan:
-    """The plan for sequences of this many steps."""
+    """Return the plan for sequences of this many steps."""
 
     def grown(shape: Shape, growth: Shape) -> Shape:
         sizes = zip(shape, growth, strict=True)
@@ -342,7 +346,7 @@ def at_length(plan: Plan, length: int) -> Plan:
 
 
 def _trial_items(shapes: Shapes, description: Description, style: str, length: int = TRIAL_LENGTH) -> Tensors:
-    """Three fixed items. Varied ones are at the scales that different models expect."""
+    """Return three fixed items. Varied ones are at the scales that different models expect."""
     roles = token_roles(description.inputs) if len(shapes) > 1 else {}
     sized = [(length,) if shape == ANY_LENGTH else shape for shape in shapes]
     named = {}
@@ -363,7 +367,7 @@ def _trial_items(shapes: Shapes, description: Description, style: str, length: i
 
 
 def trial_of(plan: Plan, description: Description, length: int = TRIAL_LENGTH) -> Tensors:
-    """Items that the model is known to take."""
+    """Return items that the model is known to take."""
     return _trial_items(plan.shapes, description, plan.style, length)
 
 

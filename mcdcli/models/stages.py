@@ -13,14 +13,14 @@ STAGE_WIDTH = 256
 
 
 def stage_layers(layers: Sequence[Layer], usable: Sequence[bool]) -> list[int]:
-    """Evenly spaced ones, from the first. The trunk's own output follows them as the last stage."""
+    """Return the indices of evenly spaced layers, from the first. The trunk's own output follows as the last stage."""
     places = [at for at, layer in enumerate(layers) if usable[at] and layer.kind != "recurrent"]
     count = min(len(places), MOST_STAGES)
     return [places[step * len(places) // count] for step in range(count)]
 
 
 def pooled_stage(tensor: Array) -> Array:
-    """(B, ...) -> (B, D) float32. Maps with few channels keep a coarse grid, since their layout tells most."""
+    """Pool (B, ...) to (B, D) float32. Maps with few channels keep a coarse grid, since their layout tells most."""
     shape = tuple(size for size in tensor.shape[1:] if size > 1) or (1,)
     values = tensor.reshape(len(tensor), *shape).astype(np.float32, copy=False)
     # Channels come first, unless the first two sizes form the square, or this is a sequence.
@@ -39,7 +39,7 @@ def pooled_stage(tensor: Array) -> Array:
 
 
 def in_runs(values: Array, width: int) -> Array:
-    """(B, D) -> (B, at most `width`), by averaging runs of neighbours."""
+    """Narrow (B, D) to (B, at most `width`), by averaging runs of neighbours."""
     if (count := values.shape[1]) <= width:
         return values
     starts = np.arange(width) * count // width

@@ -15,7 +15,7 @@ _ZIPMAP = b"\x22\x06ZipMap"  # as protobuf writes a node's operator
 
 
 def numbered_classes(model: Path, settings: Settings, format: int = 1) -> tuple[str, ...]:
-    """Give the `classes` that keep the old numbers, or nothing if the model's names are the old ones.
+    """Return the `classes` that keep the old numbers, or nothing if the model's names are the old ones.
 
     Policies of format 1 knew only a ZipMap's names. Format 2 knew all but those that take a trial of the graph.
     """
@@ -43,7 +43,7 @@ def _has_zipmap(model: Path) -> bool:
 
 
 def _columns(description: Description) -> int:
-    """How many scores an item gets, by what the file says without being run."""
+    """Return how many scores an item gets, by what the file says without being run."""
     shape = description.scores.shape
     if shape and len(shape) <= 2 and all(shape[1:]):
         return math.prod(size or 1 for size in shape[1:])

@@ -12,7 +12,7 @@ from mcdcli.settings import Settings
 
 
 def released_sites(model: Path, settings: Settings) -> tuple[str, ...]:
-    """Give the --only-dropout that keeps the old masks, or nothing if the settings keep them as they are."""
+    """Return the --only-dropout that keeps the old masks, or nothing if the settings keep them as they are."""
     members = (model, *settings.ensemble)
     if not any(map(_may_have_revived_sites, members)):
         return ()
@@ -31,7 +31,10 @@ def released_sites(model: Path, settings: Settings) -> tuple[str, ...]:
 
 
 def _may_have_revived_sites(model: Path) -> bool:
-    """Only a folder does, or a script that draws random numbers and asks whether it is training."""
+    """Return whether a model may have stochastic depth that old runs left off.
+
+    Only a folder does, or a script that draws random numbers and asks whether it is training.
+    """
     if (format := identify(model)) != "torchscript":
         return format == "folder"
     with zipfile.ZipFile(model) as archive:

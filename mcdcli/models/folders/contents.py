@@ -34,7 +34,7 @@ class Contents:
         return [self.folder / CONFIG, *self.weights, *self.tokenizer]
 
     def hash(self) -> str:
-        """Of what makes the network and its tokens: a model card or the configuration's layout is no part of it."""
+        """Hash what makes the network and its tokens. A model card or the configuration's layout is no part of it."""
         digest = hashlib.sha256(json.dumps(self.config, sort_keys=True).encode())
         for path in (*self.weights, *self.tokenizer):
             with path.open("rb") as file:
@@ -69,7 +69,7 @@ def contents_of(folder: Path) -> Contents:
 
 
 def _what_to_name(folder: Path) -> str:
-    for snapshot in sorted(folder.glob(f"snapshots/*/{CONFIG}"))[:1]:
+    if snapshot := min(folder.glob(f"snapshots/*/{CONFIG}"), default=None):
         return f"name one of its snapshots, such as {shlex.quote(str(snapshot.parent))}"
     return "the first argument is the model file, or a Hugging Face or timm folder"
 
@@ -117,13 +117,13 @@ def _weights(folder: Path) -> tuple[Path, ...]:
                 f"{folder / _INDEX} must list safetensors files in its own folder; save it again."
             )
         return tuple(_checked(folder / name) for name in names)
-    for export in [*sorted(folder.glob("*.onnx")), *sorted(folder.glob("onnx/*.onnx"))][:1]:
+    if exports := [*sorted(folder.glob("*.onnx")), *sorted(folder.glob("onnx/*.onnx"))]:
         raise McdcliError(
-            f"{folder} has no {_WEIGHTS}; name the model file, such as {shlex.quote(str(export))}."
+            f"{folder} has no {_WEIGHTS}; name the model file, such as {shlex.quote(str(exports[0]))}."
         )
-    for pickled in sorted(each for each in folder.iterdir() if each.suffix in (".bin", ".pt", ".pth"))[:1]:
+    if pickles := sorted(each for each in folder.iterdir() if each.suffix in (".bin", ".pt", ".pth")):
         raise McdcliError(
-            f"{folder} has no {_WEIGHTS}, and mcdcli never unpickles files such as {pickled.name}. Download the "
+            f"{folder} has no {_WEIGHTS}, and mcdcli never unpickles files such as {pickles[0].name}. Download the "
             "safetensors weights; or, if you trust the model, load it in Python and save it again."
         )
     raise McdcliError(f"{folder} has no {_WEIGHTS}; copy or download the weights into it.")

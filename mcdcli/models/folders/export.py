@@ -24,7 +24,7 @@ _OFFLINE = ("HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "ORT_DISABLE_TELEMETRY
 
 
 def export_of(folder: Path, hash: str, size: tuple[int, int] | None, part: str = NETWORK) -> bytes:
-    """The network, or its tokenizer. A trace holds for one `size` of picture only."""
+    """Return the network, or its tokenizer. A trace holds for one `size` of picture only."""
     contents = contents_of(folder)
     size = None if contents.kind == "text" else size
     if stored := cache.fetch(_key(hash, size, part)):
@@ -46,7 +46,10 @@ def as_onnx_file(folder: Path, hash: str, size: tuple[int, int] | None) -> Itera
 
 
 def with_own_tokenizer(model: Path | None, settings: Settings) -> Settings:
-    """A folder's is the one that transformers builds, from a tokenizer.json or from older files."""
+    """Return the settings with a folder's own tokenizer.
+
+    A folder's is the one that transformers builds, from a tokenizer.json or from older files.
+    """
     if model and not settings.tokenizer and model.is_dir() and contents_of(model).tokenizer:
         # Hashed now, so that a long-lived scorer keeps the tokenizer that goes with its network.
         return replace(settings, own_tokenizer=partial(_tokenizer, model, contents_of(model).hash()))
@@ -58,7 +61,7 @@ def _tokenizer(folder: Path, hash: str) -> str:
 
 
 def _key(hash: str, size: tuple[int, int] | None, part: str) -> str:
-    """An export is dear, so it outlives changes to the rest of mcdcli."""
+    """Return an export's key in the cache. An export is slow, so it outlives changes to the rest of mcdcli."""
     return hashlib.sha256(_EXPORTER.read_bytes() + repr((hash, size, part)).encode()).hexdigest()[:40]
 
 

@@ -213,7 +213,7 @@ def _refuse_untrained(names: list[str]) -> None:
 
 
 def _picture(model: Any, config: dict[str, Any]) -> tuple[int, list[int] | None]:
-    """Channels, and the size that the configuration gives."""
+    """Return the channels, and the size that the configuration gives."""
     if not hasattr(model, "config"):
         channels, *sides = model.pretrained_cfg["input_size"]
         return (config.get("model_args") or {}).get("in_chans", channels), sides
@@ -223,7 +223,7 @@ def _picture(model: Any, config: dict[str, Any]) -> tuple[int, list[int] | None]
 
 
 def _texts(model: Any, files: list[str]) -> list[Feed]:
-    """Batches of several sizes and lengths: a trace may have fixed either, or dropped a mask of ones."""
+    """Return batches of several sizes and lengths: a trace may have fixed either, or dropped a mask of ones."""
     import transformers
 
     words, names = _WORDS.split(), ["input_ids", "attention_mask"]
@@ -346,14 +346,17 @@ def _after_path(rate: float, kind: str, module: Any, inputs: Any, output: Any) -
 
 
 def _after_layer(rate: float, module: Any, inputs: Any, output: Any) -> Any:
-    """LayerDrop skips a layer, and does not scale it where it is kept."""
+    """Put a `Site` on what a layer adds to its input.
+
+    LayerDrop skips a layer, and does not scale it where it is kept.
+    """
     changed = output[0] if isinstance(output, tuple) else output
     changed = inputs[0] + Site.apply(changed - inputs[0], rate, "unscaled path")
     return (changed, *output[1:]) if isinstance(output, tuple) else changed
 
 
 def _inputs_of(network: Any, feed: Feed, modules: Any) -> dict[Any, Any]:
-    """Of those that run, on one tensor."""
+    """Return the input of each module that runs on one tensor."""
     found = {}
 
     def note(module: Any, args: Any, kwargs: Any) -> None:
@@ -368,7 +371,10 @@ def _inputs_of(network: Any, feed: Feed, modules: Any) -> dict[Any, Any]:
 
 
 def _kind_of_path(module: Any, path: Any, rate_name: str, like: Any) -> str | None:
-    """By trial at a rate of a half: in training, each item must come out as with its path dropped, or kept."""
+    """Return the kind of site that a module is, if it drops paths.
+
+    By trial at a rate of a half: in training, each item must come out as with its path dropped, or kept.
+    """
     x = torch.randn(like.shape)
 
     def scaled(factor: float) -> Any:
@@ -397,7 +403,7 @@ def _kind_of_path(module: Any, path: Any, rate_name: str, like: Any) -> str | No
 
 
 def _left_off(network: Any, feed: Feed, revived: set[str]) -> list[str]:
-    """Words on each kind of dropout that training has and the trace has not. It spoils the network."""
+    """Return a note on each kind of dropout that training has and the trace has not. This spoils the network."""
     with LiveDropout():
         live = _drawing(network, feed)
     with NoDropout():
@@ -421,13 +427,13 @@ def _left_off(network: Any, feed: Feed, revived: set[str]) -> list[str]:
 
 
 def _drops(module: Any) -> bool:
-    """Whether a module's randomness is some kind of dropout, and not noise such as a jitter of positions."""
+    """Return whether a module's randomness is some kind of dropout, and not noise such as a jitter of positions."""
     rates = (key for key, value in vars(module).items() if "drop" in key and _is_rate(value))
     return bool(re.search("Drop|Stochastic", type(module).__name__)) or any(rates)
 
 
 def _drawing(network: Any, feed: Feed) -> list[str]:
-    """The modules whose own code draws random numbers."""
+    """Return the modules whose own code draws random numbers."""
     found: list[str] = []
     running, state = [""], torch.get_rng_state()
 

@@ -1,4 +1,4 @@
-"""Recognise dropout that an exporter or an author spelled out with random operators.
+"""Recognise dropout that an exporter or an author wrote out with random operators.
 
 The walk follows a random draw through arithmetic with constants until it meets data. It is dropout if a
 0-or-constant mask multiplies the data; or if that is followed by the shift of alpha dropout.
@@ -28,7 +28,7 @@ class Use:
 
 
 @dataclass(frozen=True)
-class SpelledMask:
+class DropoutPattern:
     """`result` equals `factor` times dropout of `data`."""
 
     data: Any
@@ -42,7 +42,7 @@ Uses = Callable[[Any], list[Use]]
 
 
 def arithmetic(operation: str, result: Any, first: bool, constant: float | None, data: Any) -> Use:
-    """The use for a binary operator: add, sub, mul, div, less or greater. `first`: v is its left operand."""
+    """Return the use for a binary operator: add, sub, mul, div, less or greater. `first`: v is its left operand."""
     if constant is None:
         return Use({"mul": "times", "add": "plus"}.get(operation, "other"), result, data=data)
     if operation in ("less", "greater"):
@@ -56,7 +56,7 @@ def arithmetic(operation: str, result: Any, first: bool, constant: float | None,
     return Use("affine", result, scale=1 / constant) if first and constant else Use("other")
 
 
-def mask_from_uniform(value: Any, low: float, high: float, uses: Uses) -> SpelledMask | None:
+def mask_from_uniform(value: Any, low: float, high: float, uses: Uses) -> DropoutPattern | None:
     if len(found := uses(value)) != 1 or high <= low:
         return None
     use = found[0]
@@ -71,8 +71,8 @@ def mask_from_uniform(value: Any, low: float, high: float, uses: Uses) -> Spelle
     return None
 
 
-def mask_from_bernoulli(value: Any, chance: float, uses: Uses) -> SpelledMask | None:
-    """`value` is 1 with this chance, and otherwise 0."""
+def mask_from_bernoulli(value: Any, chance: float, uses: Uses) -> DropoutPattern | None:
+    """Return the dropout that a draw amounts to, if any. `value` is 1 with this chance, and otherwise 0."""
     ends = sorted(_meetings(value, 0.0, 1.0, uses), key=lambda end: end[0].operation == "plus")
     if not ends or ends[0][0].operation not in ("times", "times_not"):
         return None
@@ -83,20 +83,20 @@ def mask_from_bernoulli(value: Any, chance: float, uses: Uses) -> SpelledMask | 
         return None
     rate, height = (1 - chance, at_one) if at_zero == 0 else (chance, at_zero)
     if len(ends) == 1:
-        return SpelledMask(use.data, use.result, rate, height * (1 - rate))
+        return DropoutPattern(use.data, use.result, rate, height * (1 - rate))
     shift, *shifts = ends[1]
     if len(ends) > 2 or shift.operation != "plus" or shift.data is not use.result or rate >= 1:
         return None
     if shifts == [0, 0]:  # tf2onnx writes where(kept, x, 0) as kept * x + (not kept) * 0
-        return SpelledMask(use.data, shift.result, rate, height * (1 - rate))
+        return DropoutPattern(use.data, shift.result, rate, height * (1 - rate))
     found = (height, *(shifts[::-1] if at_zero == 0 else shifts))
     if all(math.isclose(a, b, abs_tol=2e-3) for a, b in zip(found, alpha_terms(rate), strict=True)):
-        return SpelledMask(use.data, shift.result, rate, alpha=True)
+        return DropoutPattern(use.data, shift.result, rate, alpha=True)
     return None
 
 
 def _meetings(value: Any, at_zero: float, at_one: float, uses: Uses) -> list[tuple[Use, Any, Any]]:
-    """Where the draw meets data, with what it has become by then for a draw of 0 and of 1."""
+    """Return where the draw meets data, with what it has become by then for a draw of 0 and of 1."""
     found = []
     for use in uses(value):
         if use.operation == "affine":

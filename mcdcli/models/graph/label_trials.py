@@ -15,19 +15,19 @@ _SURE = (30, 60)  # beyond any bias or cutoff, and within what a spelled-out sof
 
 
 def needs_trial(output: Output, read: Naming | None) -> bool:
-    """Whether an output may be a label that differs from the column's number, though reading the graph gave none."""
-    is_squashed = output.real and output.squash not in (None, UNCLEAR)
-    return not is_squashed and (read is None or (read.is_bare and read.backwards))
+    """Return whether an output may be a label other than the column's number, which reading did not reveal."""
+    is_probability = output.real and output.squash not in (None, UNCLEAR)
+    return not is_probability and (read is None or (read.is_bare and read.backwards))
 
 
 def likely_widths(scores: Output, layers: Sequence[Layer]) -> list[int]:
-    """Of the logits, which a file need not declare."""
+    """Return the likely widths of the logits, which a file need not declare."""
     found = {*(scores.shape or ())[1:2], *(layer.fan_out for layer in layers if layer.last), 1}
     return sorted(filter(None, found))
 
 
 def tried_namings(tail: Tail | None, label: Output, widths: Sequence[int]) -> list[Naming]:
-    """One for each width that works. An output that is called a label must turn out to be one."""
+    """Return a naming for each width that works. An output that is called a label must turn out to be one."""
     called_so = bool(_NAMES_A_LABEL.search(label.name))
     found = [_labels(tail, width, called_so) for width in widths if tail]
     if called_so and not label.real and all(each is None for each in found):
@@ -38,9 +38,9 @@ def tried_namings(tail: Tail | None, label: Output, widths: Sequence[int]) -> li
 
 
 def _labels(tail: Tail, width: int, called_so: bool) -> tuple[str, ...] | None:
-    """Empty where the output follows the class but does not name it, and None where it does neither."""
+    """Return each class's label: () if the output follows the class without naming it, and None if it does neither."""
     verdict: tuple[str, ...] | None = None
-    for signed in (False, True):  # they may part at probabilities, which are never negative
+    for signed in (False, True):  # they may branch at probabilities, which are never negative
         if (runs := _runs(tail, width, _logits(width, signed))) is None:
             continue
         scores, labels = zip(*runs, strict=True)
@@ -61,7 +61,7 @@ def _labels(tail: Tail, width: int, called_so: bool) -> tuple[str, ...] | None:
 
 
 def _logits(width: int, signed: bool) -> Iterator[Array]:
-    """Each class wins twice, over others that come in another order each time."""
+    """Yield logits in which each class wins twice, over others that come in another order each time."""
     generator = np.random.default_rng(0)
     if width == 1:
         yield from np.array([*_SURE, *np.negative(_SURE)] if signed else [0.99, 0.999, 0.01, 0.001])[:, None]
@@ -74,7 +74,7 @@ def _logits(width: int, signed: bool) -> Iterator[Array]:
 
 
 def _runs(tail: Tail, width: int, rows: Iterable[Array]) -> list[tuple[Array, Array]] | None:
-    """Each row's scores and label, in the first shape that the graph takes."""
+    """Return each row's scores and label, in the first shape that the graph takes."""
     rows = list(rows)
     for shape in ((1, width), (2, width), (1, width, 1, 1), (width,)):
         try:
@@ -92,7 +92,7 @@ def _of_one_item(scores: Array, fed: tuple[int, ...]) -> Array:
 
 
 def _is_whole(tail: Tail, width: int, label: Array) -> bool:
-    """A probability is whole too when it is saturated."""
+    """Return whether an output is still whole for moderate logits, as a saturated probability is not."""
     if label.dtype.kind != "f":
         return True
     runs = _runs(tail, width, [np.linspace(0.3, 0.8, width)]) or []

@@ -16,7 +16,10 @@ from mcdcli.records import ANY_LENGTH, Tensors
 
 
 def cut_at_masks(model: ir.Model, plan: Plan, description: Description, x: Tensors) -> OrtProgram:
-    """The model's inputs are the items and then the masks; its outputs are SCORES, FEATURES and any stages."""
+    """Cut a masked graph into a program's trunk and head.
+
+    The model's inputs are the items and then the masks; its outputs are SCORES, FEATURES and any stages.
+    """
     fixed = plan.most is not None
     for source, shape in zip(model.graph.inputs, plan.shapes, strict=False):
         source.shape = ir.Shape(
@@ -47,7 +50,7 @@ def cut_at_masks(model: ir.Model, plan: Plan, description: Description, x: Tenso
 
 
 def _crossing(graph: ir.Graph, sources: int) -> tuple[list[str | None], bool]:
-    """The names of the values that the head reads from the trunk, the features first if they are among them."""
+    """Return the names of the values that the head reads from the trunk, the features first if they are among them."""
     masked = edit.descendants(graph, graph.inputs[sources:])
     # What depends on no input at all is a weight, and stays with its user.
     in_trunk = edit.descendants(graph, graph.inputs[:sources]) - masked
@@ -87,7 +90,10 @@ def _head(
 
 
 def _input_like(graph: ir.Graph, name: str, seen: tuple[Any, ...]) -> ir.Value:
-    """Known sizes let ORT choose its blocked layouts. `seen` holds the value at several sizes of call."""
+    """Add an input for a value that crosses the cut.
+
+    Known sizes let ORT choose its blocked layouts. `seen` holds the value at several sizes of call.
+    """
     if isinstance(seen[0], list):
         value = edit.add_input(graph, name, seen[0][0].dtype if seen[0] else np.float32, None)
         value.type = ir.SequenceType(ir.TensorType(value.dtype or ir.DataType.FLOAT))

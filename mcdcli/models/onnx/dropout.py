@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from mcdcli.models.description import Site
 from mcdcli.models.graph.dropout_patterns import (
-    SpelledMask,
+    DropoutPattern,
     Use,
     arithmetic,
     mask_from_bernoulli,
@@ -45,7 +45,10 @@ def freeze_batch_norm(graph: ir.Graph) -> None:
 
 
 def adopt_keras_draws(graph: ir.Graph) -> None:
-    """Keras exports active dropout with a TensorFlow operator that no runtime has. It is a uniform draw."""
+    """Put a uniform draw in place of the TensorFlow operator that Keras exports for active dropout.
+
+    No runtime has it.
+    """
     for node in [node for node in graph if node.op_type == "StatelessRandomUniformV2"]:
         shape = add_node(graph, "Cast", node.inputs[:1], to=ir.DataType.INT64)
         draw = add_node(
@@ -60,7 +63,7 @@ def mark_dropout(model: ir.Model) -> tuple[list[Mark], dict[str, str]]:
     """Return the sites with a rate above 0; and why others can take no mask, by their output's name."""
     marks, unusable = [], {}
     for node in list(model.graph.all_nodes()):
-        found = _dropout_node(node, model) if node.op_type == "Dropout" else _spelled_mask(node)
+        found = _dropout_node(node, model) if node.op_type == "Dropout" else _dropout_pattern(node)
         if found is None or (graph := node.graph) is None:
             continue
         data = found.data
@@ -89,7 +92,7 @@ def mark_dropout(model: ir.Model) -> tuple[list[Mark], dict[str, str]]:
 
 
 def undo_scaling(graph: ir.Graph, marks: list[Mark]) -> None:
-    """A mask scales up what it keeps, which the training of these sites did not."""
+    """Cancel a mask's scaling of what it keeps, at the sites whose training had none."""
     known = values_by_name(graph)
     for mark in marks:
         if mark.unscaled and (idle := known[mark.output].producer()) is not None:
@@ -99,7 +102,7 @@ def undo_scaling(graph: ir.Graph, marks: list[Mark]) -> None:
 
 
 def bare_attention(graph: ir.Graph, marks: list[Mark]) -> int:
-    """How many attention layers have no site on their weights."""
+    """Return how many attention layers have no site on their weights."""
     data, sites = descendants(graph, graph.inputs, through_shapes=False), {mark.output for mark in marks}
 
     def weighs_data(value: ir.Value) -> bool:
@@ -117,7 +120,7 @@ def bare_attention(graph: ir.Graph, marks: list[Mark]) -> int:
 
 
 def _site_name(node: ir.Node) -> str:
-    """The torch module's or Keras layer's name where the exporter recorded it."""
+    """Return the torch module's or Keras layer's name where the exporter recorded it."""
     scopes = node.metadata_props.get("pkg.torch.onnx.name_scopes", "").strip("[]").split(", ")
     return (scopes[-2].strip("'") if len(scopes) > 1 else "") or re.sub(
         r"/(stateless_)?dropout/(stateless_)?random_uniform/.*", "", name_of(node)
@@ -137,16 +140,16 @@ def _kind(data: ir.Value) -> str:
     return "attention" if source is not None and source.op_type == "Softmax" else "element"
 
 
-def _dropout_node(node: ir.Node, model: ir.Model) -> SpelledMask:
+def _dropout_node(node: ir.Node, model: ir.Model) -> DropoutPattern:
     rate: float | None = 0.5
     if model.opset_imports[""] < 12:
         rate = node.attributes.get_float("ratio", 0.5)
     elif input_at(node, 1) is not None:
         rate = uniform_constant(node.inputs[1])
-    return SpelledMask(node.inputs[0], node.outputs[0], math.nan if rate is None else rate)
+    return DropoutPattern(node.inputs[0], node.outputs[0], math.nan if rate is None else rate)
 
 
-def _spelled_mask(node: ir.Node) -> SpelledMask | None:
+def _dropout_pattern(node: ir.Node) -> DropoutPattern | None:
     if node.op_type in ("RandomUniform", "RandomUniformLike"):
         low, high = node.attributes.get_float("low", 0.0), node.attributes.get_float("high", 1.0)
         return mask_from_uniform(node.outputs[0], low, high, _uses)

@@ -28,7 +28,7 @@ _numbers = itertools.count()
 
 
 def inputs_of(node: ir.Node) -> Iterator[ir.Value]:
-    """A node's inputs, with the values that its subgraphs read."""
+    """Yield a node's inputs, with the values that its subgraphs read."""
     yield from (value for value in node.inputs if value is not None)
     for attribute in node.attributes.values():
         if attribute.type == ir.AttributeType.GRAPH:
@@ -42,7 +42,7 @@ def input_at(node: ir.Node, index: int) -> ir.Value | None:
 
 
 def ancestors(values: Iterable[ir.Value], through_shapes: bool = True) -> set[ir.Value]:
-    """These values, and all that they are computed from."""
+    """Return these values, and all that they are computed from."""
     found, waiting = set(), list(values)
     while waiting:
         value = waiting.pop()
@@ -55,7 +55,7 @@ def ancestors(values: Iterable[ir.Value], through_shapes: bool = True) -> set[ir
 
 
 def descendants(graph: ir.Graph, values: Iterable[ir.Value], through_shapes: bool = True) -> set[ir.Value]:
-    """These values, and all that is computed from them. The graph is sorted."""
+    """Return these values, and all that is computed from them. The graph is sorted."""
     found = set(values)
     for node in graph:
         if (through_shapes or node.op_type not in SHAPE_ONLY) and not found.isdisjoint(inputs_of(node)):
@@ -64,7 +64,7 @@ def descendants(graph: ir.Graph, values: Iterable[ir.Value], through_shapes: boo
 
 
 def constant(value: ir.Value | None) -> Array | None:
-    """A value that is stored in the file, perhaps behind a cast."""
+    """Return a value that is stored in the file, perhaps behind a cast."""
     if value is None:
         return None
     if (tensor := ir.convenience.get_const_tensor(value)) is not None:
@@ -76,7 +76,7 @@ def constant(value: ir.Value | None) -> Array | None:
 
 
 def uniform_constant(value: ir.Value | None) -> float | None:
-    """The one number that fills a value."""
+    """Return the one number that fills a value."""
     node = value.producer() if value is not None else None
     if node is not None and node.op_type in ("Expand", "Identity", "Cast", "CastLike"):
         return uniform_constant(node.inputs[0])
@@ -97,7 +97,10 @@ def declared_shape(value: ir.Value) -> tuple[int | None, ...] | None:
 
 
 def is_double(value: ir.Value | None) -> bool:
-    """Whether a floating-point tensor is float64. A graph may change type on the way, and need not declare it."""
+    """Return whether a floating-point tensor is float64.
+
+    A graph may change type on the way, and need not declare it.
+    """
     while value is not None and value.dtype is None and (node := value.producer()) is not None:
         if node.op_type in _GIVES_FLOAT32:
             return False
@@ -149,7 +152,7 @@ def add_input(graph: ir.Graph, name: str, dtype: Any, shape: Sequence[int | str 
 
 
 def redirect(old: ir.Value, new: ir.Value) -> None:
-    """Whatever read `old`, as an input or as a graph's output, now reads `new`."""
+    """Make whatever read `old`, as an input or as a graph's output, read `new`."""
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 

@@ -65,7 +65,7 @@ def describe_inputs(model: ir.Model) -> tuple[tuple[InputSpec, ...], int | None]
 
 
 def _with_batch_axis(graph: ir.Graph, value: ir.Value, dtype: str) -> tuple[int | None, ...] | None:
-    """Give a batch axis to a graph that takes one row of numbers, and return the input's shape."""
+    """Return a batch axis to a graph that takes one row of numbers, and return the input's shape."""
     if (shape := declared_shape(value)) is None:
         return None
     if len(graph.inputs) == len(shape) == 1 and (shape[0] or 0) > 1 and dtype != STRING:
@@ -95,7 +95,7 @@ def _meets_convolution(value: ir.Value) -> bool:
 
 
 def _categories(graph: ir.Graph) -> tuple[dict[Cell, tuple[str, ...]], set[ir.Value]]:
-    """Those that encoders look up; and the inputs with one that fails on any other."""
+    """Return the categories that encoders look up, and the inputs with an encoder that fails on any other."""
     listed: dict[Cell, list[str]] = defaultdict(list)
     stand_ins: dict[Cell, list[str]] = defaultdict(list)
     strict = set()
@@ -105,7 +105,9 @@ def _categories(graph: ir.Graph) -> tuple[dict[Cell, tuple[str, ...]], set[ir.Va
         is_imputer = node.op_type == "Imputer" or (node.op_type == "LabelEncoder" and len(keys) == 1)
         if node.op_type == "Imputer":
             keys = [each.value for name, each in node.attributes.items() if name.startswith("replaced_value")]
-        for cell in (_cells(node.inputs[0]) or ()) if keys else ():
+        if not keys:
+            continue
+        for cell in _cells(node.inputs[0]) or ():
             (stand_ins if is_imputer else listed)[cell] += table_labels(keys)
             if node.op_type == "OneHotEncoder" and not node.attributes.get_int("zeros", 1):
                 strict.add(cell[0])
@@ -113,7 +115,7 @@ def _categories(graph: ir.Graph) -> tuple[dict[Cell, tuple[str, ...]], set[ir.Va
 
 
 def _cells(value: ir.Value | None) -> list[Cell] | None:
-    """Where each of one item's values comes from, while the graph only moves them about."""
+    """Return where each of one item's values comes from, while the graph only moves them about."""
     if value is None:
         return None
     if (node := value.producer()) is None:

@@ -55,7 +55,7 @@ def weights_of(node: ir.Node) -> ir.Value | None:
 
 
 def _layer_name(node: ir.Node) -> str:
-    """The torch module's name where the file lets one tell, so that every export names layers alike."""
+    """Return the torch module's name where the file lets one tell, so that every export names layers alike."""
     for value in node.inputs[1:]:
         module, _, part = ((value.name if value else None) or "").rpartition(".")
         if module and part in ("weight", "bias", "weight_quantized"):

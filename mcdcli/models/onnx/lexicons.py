@@ -47,14 +47,13 @@ def _traced(value: ir.Value | None) -> tuple[list[ir.Node], ir.Value | None]:
 
 
 def _pattern(splitter: ir.Node) -> tuple[str, bool]:
-    """Give `Lexicon.pattern` and `Lexicon.splits`."""
+    """Return `Lexicon.pattern` and `Lexicon.splits`."""
     if splitter.op_type == "StringSplit":
         return re.escape(splitter.attributes.get_string("delimiter", "")) or r"\s+", True
     if separators := list(filter(None, _strings(splitter, "separators"))):
         return "|".join(f"(?:{each})" for each in separators), True
-    return splitter.attributes.get_string(
-        "tokenexp", ""
-    ) or ".", False  # an empty separator parts all characters
+    # With an empty separator, each character is a token.
+    return splitter.attributes.get_string("tokenexp", "") or ".", False
 
 
 def _strings(node: ir.Node, name: str) -> Iterator[str]:

@@ -246,7 +246,7 @@ def _mask_input(graph: ir.Graph, marked: ir.Value) -> ir.Value:
 
 
 def _estimators_input(graph: ir.Graph) -> ir.Value:
-    """For a graph with no weight layer, such as a forest's."""
+    """Return the features of a graph with no weight layer, such as a forest's."""
     first, *others = graph.inputs
     if not others and first.dtype != ir.DataType.STRING:
         return first
@@ -261,7 +261,10 @@ def _source_of(marked: ir.Value) -> ir.Value:
 
 
 def _mixes_items(graph: ir.Graph) -> bool:
-    """Dynamic quantisation scales by a whole batch's range, and a branch on the data is taken for all of it."""
+    """Return whether the items of a batch affect each other.
+
+    Dynamic quantisation scales by a whole batch's range, and a branch on the data is taken for all of it.
+    """
     data = edit.descendants(graph, graph.inputs, through_shapes=False)
     return any(
         node.op_type in _DYNAMIC_QUANTISERS or (node.op_type == "If" and node.inputs[0] in data)
@@ -270,7 +273,7 @@ def _mixes_items(graph: ir.Graph) -> bool:
 
 
 def _joined(graph: ir.Graph, outputs: list[ir.Value]) -> ir.Value:
-    """The scores as one tensor, with a variance head's columns after them."""
+    """Return the scores as one tensor, with a variance head's columns after them."""
     for value in outputs:
         value.shape = None
     if len(outputs) == 1:

@@ -37,7 +37,10 @@ FLOORED_WARNING = (
 
 
 def float_after(graph: ir.Graph, marked: Sequence[ir.Value]) -> dict[ir.Node, ir.Node]:
-    """Returns the new node for each that was replaced. The old ones stay behind, unused."""
+    """Run what follows the sites in floating point, and return the new node for each old one.
+
+    The old ones stay behind, unused.
+    """
     head = descendants(graph, marked, through_shapes=False)
     real: dict[ir.Value | None, ir.Value] = {}  # for an integer tensor, the values that it stands for
     replaced = {}
@@ -72,7 +75,10 @@ def still_clips(graph: ir.Graph, marked: Sequence[ir.Value]) -> bool:
 def _activated(
     graph: ir.Graph, value: ir.Value, scale: ir.Value | None, zero_point: ir.Value | None = None
 ) -> ir.Value:
-    """Quantisers delete a ReLU or a clip, and leave its work to the ends of the range."""
+    """Apply the ReLU or clip that a quantised range stands for.
+
+    Quantisers delete a ReLU or a clip, and leave its work to the ends of the range.
+    """
     step, zero = constant(scale), np.zeros((), np.uint8) if zero_point is None else constant(zero_point)
     if zero is None or zero.dtype.kind not in "iu":
         return value
@@ -83,8 +89,8 @@ def _activated(
         if math.isclose(span, float(f"{span:.3g}"), rel_tol=1e-6):  # a measured range is never so round
             floored = add_node(graph, "Max", [value, np.array(low, np.float32)])
             return add_node(graph, "Min", [floored, np.array(low + span, np.float32)])
-    squashed = node is not None and node.op_type in ("Softmax", "Sigmoid", "Relu", "Clip")
-    if squashed or not (zero == limits.min).all():
+    is_bounded = node is not None and node.op_type in ("Softmax", "Sigmoid", "Relu", "Clip")
+    if is_bounded or not (zero == limits.min).all():
         return value
     floored = add_node(graph, "Relu", [value])
     floored.meta["guessed"] = True
@@ -92,7 +98,10 @@ def _activated(
 
 
 def is_floored(output: ir.Value) -> bool:
-    """An output that was always positive has the same range as one whose ReLU was deleted."""
+    """Return whether an output ends in a ReLU that was only guessed.
+
+    An output that was always positive has the same range as one whose ReLU was deleted.
+    """
     node = output.producer()
     if node is not None and node.op_type in _ON_ANY_TYPE and node.inputs[0] is not None:
         return is_floored(node.inputs[0])
@@ -133,7 +142,7 @@ def _dequantised(graph: ir.Graph, operand: Sequence[ir.Value | None], axis: int)
 
 
 def _store_weights_as_floats(graph: ir.Graph, layer: ir.Node) -> None:
-    """Or the runtime might fuse them into a kernel that quantises its input again."""
+    """Dequantise a layer's weights, or the runtime might fuse them into a kernel that quantises its input again."""
     for at, value in enumerate(layer.inputs):
         node = value.producer() if value is not None else None
         if node is None or node.op_type != "DequantizeLinear" or node.attributes.get_int("block_size"):

@@ -25,7 +25,10 @@ _PROTOBUF_LIMIT = 2**31 - 2**24
 
 
 def read_model(path: Path, narrow: bool = False, opset: int | None = None) -> ir.Model:
-    """`narrow` turns float64 into float32, and `opset` converts down to one that the runtime knows."""
+    """Load an ONNX file in the form that the editors expect.
+
+    `narrow` turns float64 into float32, and `opset` converts down to one that the runtime knows.
+    """
     if sum(part.stat().st_size for part in model_files(path)) > _PROTOBUF_LIMIT:
         raise McdcliError(f"{path} is over 2 GB, the most that mcdcli edits as ONNX; use a .pt2 export.")
     try:
@@ -49,9 +52,8 @@ def tidied(proto: onnx.ModelProto) -> ir.Model:
         if isinstance(message, onnx.GraphProto):
             del message.value_info[:]
             for output in message.output:
-                if output.type.sequence_type.elem_type.HasField(
-                    "map_type"
-                ):  # a ZipMap's; onnx_ir has no maps
+                # A ZipMap's output; onnx_ir has no maps.
+                if output.type.sequence_type.elem_type.HasField("map_type"):
                     output.ClearField("type")
         elif isinstance(message, onnx.NodeProto | onnx.OperatorSetIdProto) and message.domain == "ai.onnx":
             message.domain = ""
@@ -76,7 +78,7 @@ def _damaged(path: Path) -> McdcliError:
 
 
 def _messages(message: Any) -> Iterator[Any]:
-    """A protobuf message and all within it."""
+    """Yield a protobuf message and all within it."""
     yield message
     if not isinstance(message, TensorProto):
         for field, value in message.ListFields():
@@ -101,7 +103,10 @@ def _load_external(tensor: TensorProto, model: Path) -> None:
 
 
 def _to_float32(proto: onnx.ModelProto, types: tuple[int, ...]) -> None:
-    """Half precision rounds differently from batch to batch, and CPUs compute in float32 anyway."""
+    """Convert these types to float32.
+
+    Half precision rounds differently from batch to batch, and CPUs compute in float32 anyway.
+    """
     for message in _messages(proto):
         if isinstance(message, TensorProto) and message.data_type in types:
             message.CopyFrom(

@@ -35,7 +35,7 @@ def has_cuda() -> bool:
 
 
 def open_session(model: bytes, gpu: tuple[str, dict[str, str]] | None = None, optimise: bool = True) -> Any:
-    """A session with no threads of its own: callers run one batch per core, which is faster."""
+    """Open a session with no threads of its own: callers run one batch per core, which is faster."""
     providers = [gpu, "CPUExecutionProvider"] if gpu else ["CPUExecutionProvider"]
     # ORT's fallback retries on the CPU, and prints to standard output.
     start = partial(onnxruntime.InferenceSession, providers=providers, enable_fallback=0)
@@ -63,7 +63,7 @@ def _options(optimise: bool, switched_on: str) -> Any:
 
 
 def feeds(session: Any, x: Tensors) -> dict[str, Array]:
-    """By position, since editing and exporting rename a graph's inputs."""
+    """Match tensors to a session's inputs by position, since editing and exporting rename those."""
     arrays = (each.astype(object) if each.dtype.kind == STRING else each for each in x.arrays)
     return dict(zip((each.name for each in session.get_inputs()), arrays, strict=True))
 

@@ -24,7 +24,10 @@ def with_unsigned_weights(data: bytes) -> bytes:
 
 
 def make_unsigned(graph: ir.Graph, stored_too: bool) -> None:
-    """Signed activations keep their signed weights, with which they do not overflow."""
+    """Make the weights unsigned that meet unsigned activations.
+
+    Signed activations keep their signed weights, with which they do not overflow.
+    """
     for node in list(graph.all_nodes()):
         for weights, zero in _met_by_unsigned(node):
             wanted = stored_too or constant(node.inputs[weights]) is None
@@ -43,7 +46,10 @@ def _met_by_unsigned(node: ir.Node) -> list[tuple[int, int]]:
 
 
 def _is_signed(value: ir.Value | None, zero_point: ir.Value | None) -> bool:
-    """A zero point has its tensor's type. A graph need not declare the type of either."""
+    """Return whether a tensor is int8.
+
+    A zero point has its tensor's type. A graph need not declare the type of either.
+    """
     value = zero_point or value
     while value is not None and value.dtype is None and (node := value.producer()) is not None:
         if (named := node.attributes.get_int("to") or node.attributes.get_int("output_dtype")) is not None:
@@ -55,7 +61,7 @@ def _is_signed(value: ir.Value | None, zero_point: ir.Value | None) -> bool:
 
 
 def _shift(node: ir.Node, at: int) -> None:
-    """By operators, since the input may be computed. The runtime folds them where it is not."""
+    """Add 128 to an input by operators, since it may be computed. The runtime folds them where it is not."""
     graph, signed = node.graph, node.inputs[at] or np.zeros((), np.int8)
     assert graph is not None
     wide = add_node(graph, "Cast", [signed], to=ir.DataType.INT32)

@@ -33,7 +33,7 @@ def available_device(asked: str) -> str:
 
 @contextmanager
 def restrained(threads: int) -> Iterator[None]:
-    """No more threads than were given. That is a setting of the whole process, so it is put back."""
+    """Limit torch to so many threads. That is a setting of the whole process, so it is put back."""
     with ExitStack() as undo:
         if torch.get_num_threads() > threads:
             undo.callback(torch.set_num_threads, torch.get_num_threads())
@@ -43,7 +43,7 @@ def restrained(threads: int) -> Iterator[None]:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """It moves probabilities by more than rounding. The process gets its own settings back.
+    """Switch off TF32, which moves probabilities by more than rounding. The process gets its own settings back.
 
     torch has old switches and new ones, and raises when it reads an old one that disagrees with the new.
     """

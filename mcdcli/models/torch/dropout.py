@@ -5,7 +5,7 @@ import re
 
 from mcdcli.models.description import Site
 from mcdcli.models.graph.dropout_patterns import (
-    SpelledMask,
+    DropoutPattern,
     Use,
     arithmetic,
     mask_from_bernoulli,
@@ -68,7 +68,7 @@ def shield_dropout(graph: Graph) -> None:
 
 
 def bare_attention(graph: Graph) -> int:
-    """How many attention layers of a recording have no dropout. Of those in eval mode, torch leaves it out."""
+    """Return how many attention layers of a recording have no dropout. Of those in eval mode, torch leaves it out."""
     every = list(jit.nodes(graph))
     fused = [node for node in every if node.kind() == "aten::scaled_dot_product_attention"]
     rated = [node for node in fused if jit.number(jit.argument(node, "dropout_p")) != 0]
@@ -95,7 +95,7 @@ def mark_dropout(graph: Graph, recorded: bool) -> tuple[list[Mark], dict[str, st
     marks, unusable = [], {}
     for node in list(jit.nodes(graph)):
         kind = _KINDS.get(node.kind().rstrip("_"))
-        found = _dropout_node(node) if kind else spelled_mask(node)
+        found = _dropout_node(node) if kind else dropout_pattern(node)
         if found is None:
             continue
         name, warning = name_of(node), _warning(node, recorded and kind is not None)
@@ -111,7 +111,7 @@ def mark_dropout(graph: Graph, recorded: bool) -> tuple[list[Mark], dict[str, st
     return marks, unusable
 
 
-def _kind(node: Node, kind: str | None, found: SpelledMask) -> str:
+def _kind(node: Node, kind: str | None, found: DropoutPattern) -> str:
     if node.hasAttribute("mcdcli_kind"):
         return str(node.s("mcdcli_kind"))
     if kind == "element" and found.data.node().kind() == "aten::softmax":
@@ -119,7 +119,7 @@ def _kind(node: Node, kind: str | None, found: SpelledMask) -> str:
     return kind or ("alpha" if found.alpha else "element")
 
 
-def _mark(graph: Graph, found: SpelledMask, in_place: bool) -> Value:
+def _mark(graph: Graph, found: DropoutPattern, in_place: bool) -> Value:
     end = found.result.node()
     with graph.insert_point_guard(end):
         same = math.isclose(found.factor, 1, rel_tol=1e-6)
@@ -146,12 +146,12 @@ def _warning(node: Node, recorded: bool) -> str | None:
     )
 
 
-def _dropout_node(node: Node) -> SpelledMask:
+def _dropout_node(node: Node) -> DropoutPattern:
     rate = jit.number(node.inputsAt(1))
-    return SpelledMask(node.inputsAt(0), node.outputsAt(0), math.nan if rate is None else rate)
+    return DropoutPattern(node.inputsAt(0), node.outputsAt(0), math.nan if rate is None else rate)
 
 
-def spelled_mask(node: Node) -> SpelledMask | None:
+def dropout_pattern(node: Node) -> DropoutPattern | None:
     kind = node.kind().rstrip("_")
     if kind in ("aten::rand", "aten::rand_like"):
         return mask_from_uniform(node.output(), 0, 1, _uses)
@@ -161,7 +161,7 @@ def spelled_mask(node: Node) -> SpelledMask | None:
 
 
 def _chance(bernoulli: Node) -> float | None:
-    """An argument, or what the tensor of chances is filled with."""
+    """Return a draw's chance of 1: an argument, or what the tensor of chances is filled with."""
     if (given := jit.argument(bernoulli, "p")) is not None:
         return jit.number(given)
     source = bernoulli.inputsAt(0).node()

@@ -155,7 +155,7 @@ def _cut(graph: Graph, sources: int) -> tuple[Graph, Graph]:
 
 
 def _written_inputs(head: Graph, masks: int) -> set[int]:
-    """The parts of the trunk's output that a pass might edit in place, and so must get a copy of."""
+    """Return the parts of the trunk's output that a pass might edit in place, and so must get a copy of."""
     inputs, written = list(head.inputs())[masks:], set()
     waiting = [node.inputsAt(0) for node in jit.nodes(head) if jit.mutates(node)]
     while waiting:

@@ -31,7 +31,7 @@ class ExportMishapError(RuntimeError):
 
 
 def would_fail_again(error: Exception) -> bool:
-    """Not if the machine was to blame: memory, a disk, a missing package, a killed process."""
+    """Return whether the model is to blame, and not memory, a disk, a missing package or a killed process."""
     try:
         raise_if_out_of_memory(error)
     except MemoryError:
@@ -43,7 +43,7 @@ def would_fail_again(error: Exception) -> bool:
 
 
 def through_onnx(program: Program, plan: Plan, description: Description) -> Program:
-    """The same program on ONNX Runtime. Raises if it does not export, or then gives other outputs."""
+    """Return the same program on ONNX Runtime. Raises if it does not export, or then gives other outputs."""
     assert isinstance(program, TorchProgram)
     x = trial_of(plan, description)
     # On some graphs torch's exporter crashes, and on others it prints pages from C++.
@@ -93,7 +93,10 @@ def _exported(graph: jit.Graph, plan: Plan, x: Tensors) -> bytes:
 
 
 def _spell_out_unflatten(graph: jit.Graph) -> None:
-    """The exporter loses a tensor's rank at the `unflatten(-1, (3, E))` of torch's attention, and then fails."""
+    """Replace `unflatten` by slices.
+
+    The exporter loses a tensor's rank at the `unflatten(-1, (3, E))` of torch's attention, and then fails.
+    """
     for node in [node for node in jit.nodes(graph) if node.kind() == "aten::unflatten"]:
         x, axis, sizes = node.inputs()
         listed = jit.constant(sizes) or [jit.constant(each) for each in sizes.node().inputs()]

@@ -96,19 +96,22 @@ def _flat_model(path: Path, module: Json, state: Stored, constants: Stored) -> F
         shapes[0][0],
         {each.data_ptr(): name.rpartition(".")[0] or name for name, each in state.items()},
         recorded=True,
-        dormant=_idle_paths(module, graph),
+        inactive=_idle_paths(module, graph),
         lists=_lists(returned),
     )
 
 
 def _idle_paths(module: Json, graph: Graph) -> tuple[str, ...]:
-    """An idle module leaves only its name. timm also calls an nn.Identity `drop_path`, so only torchvision's tells."""
+    """Return a note on stochastic depth that was off in the export.
+
+    An idle module leaves only its name. timm also calls an nn.Identity `drop_path`, so only torchvision's tells.
+    """
     names = [each["fqn"] for each in module["module_call_graph"] if each["fqn"].endswith("stochastic_depth")]
     return () if any(map(is_random, jit.nodes(graph))) else unrecorded_paths(names)
 
 
 def _size(size: Json) -> int | None:
-    """None where it is free."""
+    """Return a size, or None where it is free."""
     if "as_int" in size:
         return int(size["as_int"])
     fixed = re.fullmatch(r"(?:Integer\()?(\d+)\)?", size["as_expr"]["expr_str"])
@@ -116,7 +119,7 @@ def _size(size: Json) -> int | None:
 
 
 def _paths(tree: Json, tuples: Json) -> Iterator[tuple[str, ...]]:
-    """Where each of the flat outputs stood in what the model returned."""
+    """Yield where each of the flat outputs stood in what the model returned."""
     if tree["type"] is None:
         yield ()
         return
@@ -125,10 +128,8 @@ def _paths(tree: Json, tuples: Json) -> Iterator[tuple[str, ...]]:
         keys = tuples.get(keys, {}).get("field_names")
     else:
         keys = keys["dict_context"] if isinstance(keys, dict) else json.loads(keys)
-    if (
-        isinstance(keys, list) and keys and isinstance(keys[0], list)
-    ):  # a dataclass: its fields, then the empty ones
-        keys = keys[0]
+    if isinstance(keys, list) and keys and isinstance(keys[0], list):
+        keys = keys[0]  # a dataclass: its fields, then the empty ones
     if not isinstance(keys, list) or len(keys) != len(children):
         keys = range(len(children))
     for key, child in zip(keys, children, strict=True):
@@ -136,7 +137,7 @@ def _paths(tree: Json, tuples: Json) -> Iterator[tuple[str, ...]]:
 
 
 def _lists(returned: dict[str, Any]) -> tuple[tuple[str, ...], ...]:
-    """The stored outputs that name the classes."""
+    """Return the stored outputs that name the classes."""
     named = (
         value for name, value in returned.items() if NAMES_CLASSES.search(name) and torch.is_tensor(value)
     )
@@ -168,7 +169,7 @@ def _translate(path: Path, graph: Graph, source: Json, inputs: list[Any]) -> lis
 
 
 def _names(argument: Any) -> Iterator[str]:
-    """Of the values that an argument refers to."""
+    """Yield the names of the values that an argument refers to."""
     if isinstance(argument, list):
         for each in argument:
             yield from _names(each)
@@ -178,7 +179,7 @@ def _names(argument: Any) -> Iterator[str]:
 
 
 def _argument(argument: Any, known: Json) -> Any:
-    """A graph's value or a Python one, from a union such as {"as_ints": [1, 2]}."""
+    """Return a graph's value or a Python one, from a union such as {"as_ints": [1, 2]}."""
     if isinstance(argument, list):
         return [_argument(each, known) for each in argument]
     if not isinstance(argument, dict):
@@ -236,7 +237,7 @@ def _call(path: Path, graph: Graph, node: Json, args: list[Any]) -> list[Any]:
 
 
 def _schema(path: Path, target: str) -> Any:
-    """Of one of torch's operators; None for anything else that a graph calls."""
+    """Return the schema of one of torch's operators, or None for anything else that a graph calls."""
     if not (named := re.fullmatch(r"torch\.ops\.(\w+)\.(\w+)\.(\w+)", target)):
         return None
     namespace, name, overload = named.groups()
@@ -247,7 +248,7 @@ def _schema(path: Path, target: str) -> Any:
 
 
 def _module_of(node: Json) -> str:
-    """The path of the innermost module, from entries of the form `key,path,type`."""
+    """Return the path of the innermost module, from entries of the form `key,path,type`."""
     innermost = node["metadata"].get("nn_module_stack", "").rpartition(";")[2]
     parts = re.split(r",(?![^\[(]*[\])])", innermost)  # a comma in brackets belongs to a name
     return str(parts[1]) if len(parts) > 2 else ""

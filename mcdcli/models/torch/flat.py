@@ -17,6 +17,6 @@ class FlatModel:
     batch: int | None  # their batch size
     module_names: dict[int, str]  # by the address of a weight's data
     recorded: bool  # a recording of one run, and not the source code
-    dormant: tuple[str, ...] = ()  # dropout that loading lost, each with the reason
+    inactive: tuple[str, ...] = ()  # dropout that loading lost, each with the reason
     lists: tuple[tuple[str, ...], ...] = ()  # stored lists that it returns, which may name the classes
     owner: object = None  # must outlive the graph, whose nodes point into it when they report an error

@@ -37,12 +37,15 @@ _FUSED = {"aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_atte
 
 
 def expose_dropout(graph: Graph) -> list[str]:
-    """Returns words on the dropout that stays hidden. New dropout nodes carry their name and kind."""
-    dormant = []
+    """Bring out the dropout in attention and recurrent layers, and return notes on what stays hidden.
+
+    New dropout nodes carry their name and kind.
+    """
+    inactive = []
     for node in list(jit.nodes(graph)):
         kind = node.kind()
         if kind in _FUSED:
-            dormant.append(
+            inactive.append(
                 f"{name_of(node)}: the trace kept a fused kernel and lost its rates; script the model, "
                 "or trace it outside torch.no_grad()"
             )
@@ -52,17 +55,20 @@ def expose_dropout(graph: Graph) -> list[str]:
             _replace(graph, node, _ATTENTION, list(node.inputs()), "attention")
         elif kind in RECURRENT and jit.number(jit.argument(node, "dropout")) != 0:
             if jit.argument(node, "batch_sizes") is not None:
-                dormant.append(f"{name_of(node)}: its sequences are packed")
+                inactive.append(f"{name_of(node)}: its sequences are packed")
                 with graph.insert_point_guard(node):
                     node.replaceInput(7, graph.insertConstant(False))
             elif jit.number(jit.argument(node, "num_layers")) != 1:
                 _replace(graph, node, _one_layer_at_a_time(node), list(node.inputs())[:3], "recurrent")
     jit.fold_constants(graph)
-    return dormant
+    return inactive
 
 
 def guard_recurrent_layers(graph: Graph) -> None:
-    """These kernels trust nn.LSTM to check sizes, and a recording has lost that check: they corrupt memory."""
+    """Add a check of sizes before each recurrent kernel.
+
+    These kernels trust nn.LSTM to check sizes, and a recording has lost that check: they corrupt memory.
+    """
     for node in [node for node in jit.nodes(graph) if node.kind() in RECURRENT]:
         if (batch_first := jit.argument(node, "batch_first")) is not None:
             x, state, weights = list(node.inputs())[:3]
@@ -76,7 +82,7 @@ def guard_recurrent_layers(graph: Graph) -> None:
 
 
 def name_of(node: Node) -> str:
-    """The path of the module that a node came from, where the file kept it."""
+    """Return the path of the module that a node came from, where the file kept it."""
     if node.hasAttribute("mcdcli_name"):
         return str(node.s("mcdcli_name"))
     parts = [part.partition("(")[0] for part in node.getModuleHierarchy().split(".")]

@@ -45,7 +45,7 @@ def list_of(element: Any) -> Any:
 
 
 def frozen_graph(module: Any) -> tuple[Graph, Any]:
-    """`forward` with calls and weights inlined, and its `self`. Unlike torch.jit.freeze, this keeps dropout."""
+    """Return `forward` with calls and weights inlined, and its `self`. Unlike torch.jit.freeze, this keeps dropout."""
     frozen = torch._C._freeze_module(module._c)
     return frozen._get_method("forward").graph.copy(), frozen
 
@@ -59,7 +59,7 @@ def forward_arguments(module: Any) -> list[Any]:
 
 
 def inlined_forward(module: Any) -> Graph:
-    """The module's own `forward`, with its calls inlined. Edits to it reach `frozen_graph`."""
+    """Return the module's own `forward`, with its calls inlined. Edits to it reach `frozen_graph`."""
     graph = module._c._get_method("forward").graph
     torch._C._jit_pass_inline(graph)
     return graph
@@ -70,7 +70,7 @@ def class_name(module: Any) -> str:
 
 
 def schema_of(name: str, overload: str) -> Any:
-    """Of a registered operator such as aten::add, or None."""
+    """Return the schema of a registered operator such as aten::add, or None."""
     wanted = "" if overload == "default" else overload
     return next(
         (each for each in torch._C._jit_get_schemas_for_operator(name) if each.overload_name == wanted), None
@@ -78,7 +78,7 @@ def schema_of(name: str, overload: str) -> Any:
 
 
 def sources(archive: bytes) -> list[str]:
-    """The code in a TorchScript file. torch's own reader finds it, since another might pick other members."""
+    """Return the code in a TorchScript file. torch's own reader finds it, since another might pick other members."""
     reader = torch._C.PyTorchFileReader(io.BytesIO(archive))
     if reader.has_record("model.json"):  # its code may lie in any member
         raise ValueError("it is in the format of torch 1.2")
@@ -98,7 +98,10 @@ def drop_dead_code(graph: Graph) -> None:
 
 
 def drop_notes_and_assertions(graph: Graph) -> None:
-    """The ONNX exporter trips over both. Assertions on shapes have passed in the probes."""
+    """Remove our attributes and the assertions, which the ONNX exporter trips over.
+
+    Assertions on shapes have passed in the probes.
+    """
     for node in reversed(list(nodes(graph))):
         for name in [name for name in node.attributeNames() if name.startswith("mcdcli_")]:
             node.removeAttribute(name)
@@ -111,13 +114,13 @@ def fold_batch_norm(graph: Graph) -> None:
 
 
 def as_function(graph: Graph) -> Any:
-    """A graph with one output, as a callable."""
+    """Return a graph with one output, as a callable."""
     torch._C._jit_pass_lint(graph)
     return torch._C._create_function_from_graph("network", graph)
 
 
 def nodes(block: Any) -> Iterator[Node]:
-    """Every node, in order, with those in branches and loops."""
+    """Yield every node, in order, with those in branches and loops."""
     for node in block.nodes():
         yield node
         yield from nodes_within(node)
@@ -129,13 +132,13 @@ def nodes_within(node: Node) -> Iterator[Node]:
 
 
 def enclosing(node: Node) -> list[Node]:
-    """The If and Loop nodes round a node, outermost first."""
+    """Return the If and Loop nodes round a node, outermost first."""
     owner = node.owningBlock().owningNode()
     return [] if owner is None else [*enclosing(owner), owner]
 
 
 def position(node: Node, name: str) -> int | None:
-    """Where an operator takes the argument that its schema calls `name`."""
+    """Return where an operator takes the argument that its schema calls `name`."""
     names = [each.name for each in torch._C.parse_schema(node.schema()).arguments]
     return names.index(name) if name in names else None
 
@@ -154,7 +157,7 @@ def constant(value: Value | None) -> Any:
 
 
 def number(value: Value | None) -> float | None:
-    """A constant that is one number; traces keep those as tensors."""
+    """Return a constant that is one number; traces keep those as tensors."""
     found = constant(value)
     if isinstance(found, torch.Tensor):
         return float(found) if found.numel() == 1 else None
@@ -162,7 +165,7 @@ def number(value: Value | None) -> float | None:
 
 
 def level(value: Value | None) -> float | None:
-    """A constant that is one number, or a tensor filled with one."""
+    """Return a constant that is one number, or a tensor filled with one."""
     found = constant(value)
     if isinstance(found, torch.Tensor) and found.numel() and bool((found == found.flatten()[0]).all()):
         return float(found.flatten()[0])
@@ -200,7 +203,7 @@ def mutates(node: Node) -> bool:
 
 
 def named(value: Value) -> str:
-    """Give a value a name that no pass will change."""
+    """Return a value a name that no pass will change."""
     if not value.debugName().startswith("mcdcli_"):
         value.setDebugName(f"mcdcli_{next(_numbers)}")
     return str(value.debugName())
@@ -213,7 +216,7 @@ def values_by_name(graph: Graph) -> dict[str, Value]:
 
 
 def following(node: Node) -> Node:
-    """The next node in the same block, or the block's return."""
+    """Return the next node in the same block, or the block's return."""
     block = node.owningBlock()
     return next((each for each in block.nodes() if each.isAfter(node)), block.returnNode())
 
@@ -225,7 +228,7 @@ def tuple_of(graph: Graph, values: Sequence[Value]) -> Value:
 
 
 def is_fresh(value: Value) -> bool:
-    """Whether an operator's schema says that this result shares memory with none of its inputs."""
+    """Return whether an operator's schema says that this result shares memory with none of its inputs."""
     node = value.node()
     if not node.kind().startswith("aten::") or node.schema() == "(no schema)":
         return False

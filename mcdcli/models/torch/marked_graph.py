@@ -72,7 +72,10 @@ class MarkedTorchGraph(MarkedGraph):
         return Probe(output.cpu().numpy(), masks, tensors, layers)
 
     def with_free_batch(self, batch: int) -> "MarkedTorchGraph | None":
-        """A recording holds `x.view(x.size(0), -1)` with its example's batch size."""
+        """Return a copy with a recorded batch size freed.
+
+        A recording holds `x.view(x.size(0), -1)` with its example's batch size.
+        """
         freed = copy.copy(self)
         freed._graph = graph = self._graph.copy()
         changed = False
@@ -137,7 +140,7 @@ class MarkedTorchGraph(MarkedGraph):
     def _replace_dropout(self) -> OwnDropout:
         graph, recorded = self._graph, self._flat.recorded
         self._bare_attention = bare_attention(graph) if recorded else 0  # while it is still one operator
-        lost = [*self._flat.dormant, *expose_dropout(graph)]
+        lost = [*self._flat.inactive, *expose_dropout(graph)]
         return OwnDropout(*mark_dropout(graph, recorded), lost)
 
     def _refuse_randomness(self) -> None:
@@ -206,7 +209,10 @@ class MarkedTorchGraph(MarkedGraph):
 
 
 def _mixes_items(graph: Graph) -> bool:
-    """Dynamic quantisation scales by a whole batch's range, and a branch on the data is taken for all of it."""
+    """Return whether the items of a batch affect each other.
+
+    Dynamic quantisation scales by a whole batch's range, and a branch on the data is taken for all of it.
+    """
     view, nodes = TorchView(graph), list(jit.nodes(graph))
     data = view.descendants(view.inputs)
     conditions = [node.inputsAt(0) for node in nodes if node.kind() == "prim::If" and node.outputsSize()]

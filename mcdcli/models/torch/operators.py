@@ -32,7 +32,10 @@ def check_operator(path: Path, namespace: str, name: str) -> None:
 
 
 def check_source(path: Path, source: str) -> None:
-    """Whatever names such an operator is refused, since a name can be kept in a variable and called later."""
+    """Refuse source code that names an operator which could do more than compute.
+
+    Whatever names such an operator is refused, since a name can be kept in a variable and called later.
+    """
     count = 1
     while count:
         source, count = _GETATTR.subn(r"\1.\2", source)

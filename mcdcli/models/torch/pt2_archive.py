@@ -35,7 +35,7 @@ class NotPlainError(Exception):
 
 
 def read_program(path: Path) -> tuple[dict[str, Any], Stored, Stored]:
-    """The graph module as torch serialises it, its state, and its constants."""
+    """Return the graph module as torch serialises it, its state, and its constants."""
     try:
         with zipfile.ZipFile(path) as archive:
             if _FLAT_PROGRAM in archive.namelist():
@@ -85,7 +85,7 @@ def _stored(root: zipfile.Path, kind: str) -> Stored:
 
 
 def _flat(data: bytes, dtype: torch.dtype) -> torch.Tensor:
-    """A copy in torch's own memory, which is aligned as its kernels like it."""
+    """Return a copy in torch's own memory, which is aligned as its kernels like it."""
     return torch.frombuffer(bytearray(data), dtype=dtype).clone() if data else torch.empty(0, dtype=dtype)
 
 

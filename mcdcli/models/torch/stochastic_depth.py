@@ -11,7 +11,7 @@ from typing import Any
 
 from mcdcli.models.choices import first_of
 from mcdcli.models.torch import jit
-from mcdcli.models.torch.dropout import REVIVED, is_dropout, is_random, spelled_mask
+from mcdcli.models.torch.dropout import REVIVED, dropout_pattern, is_dropout, is_random
 from mcdcli.models.torch.hidden_dropout import name_of
 from mcdcli.models.torch.jit import Graph, Node, Value
 from mcdcli.models.torch.layers import is_weight_layer
@@ -71,7 +71,7 @@ def settle_draws(frozen: Graph, doing_more: set[int]) -> tuple[set[int], tuple[s
         _blend_skipped_layers(frozen, draw)
     jit.drop_dead_code(frozen)
     draws = _tagged(frozen)
-    left_off = doing_more.union(*(_guards_of(draw) for draw in draws if spelled_mask(draw) is None))
+    left_off = doing_more.union(*(_guards_of(draw) for draw in draws if dropout_pattern(draw) is None))
     idle = [draw for draw in draws if not left_off.isdisjoint(_guards_of(draw))]
     lost = [name_of(draw) for draw in idle if _drops(draw) or _scales_activations(frozen, draw)]
     words = "it runs only in training, and is no plain mask or comes with other steps"
@@ -79,7 +79,7 @@ def settle_draws(frozen: Graph, doing_more: set[int]) -> tuple[set[int], tuple[s
 
 
 def idle_paths(trace: Any) -> tuple[str, ...]:
-    """Words on the stochastic depth of a trace that was made with it off. Only its modules' names are left."""
+    """Return a note on the stochastic depth of a trace that was made with it off. Only its modules' names are left."""
     found = {
         name: each
         for name, each in trace.named_modules()
@@ -104,14 +104,14 @@ def _guards_of(draw: Node) -> list[int]:
 
 
 def _draws(branches: list[Node]) -> list[Node]:
-    """Those in the branches, and those made just before for the branches to read."""
+    """Return the draws in the branches, and those made just before for the branches to read."""
     inner = [node for branch in branches for node in jit.nodes_within(branch)]
     read = (_past_conversions(value).node() for node in inner for value in node.inputs())
     return list({node.outputsAt(0).unique(): node for node in (*inner, *read) if is_random(node)}.values())
 
 
 def _rated_draws(branches: list[Node], dataless: set[int]) -> list[Node]:
-    """Those whose rate a guard picks, as in `rate = self.rate if self.training else 0.0`."""
+    """Return the draws whose rate a guard picks, as in `rate = self.rate if self.training else 0.0`."""
     picked = [value for branch in branches for value in branch.outputs()]
     if [value.type().kind() for value in picked] != ["FloatType"]:
         return []
@@ -144,7 +144,7 @@ def _is_drawn(condition: Value) -> bool:
 
 
 def _dataless(graph: Graph) -> set[int]:
-    """The tensors that are made of draws and numbers alone."""
+    """Return the tensors that are made of draws and numbers alone."""
     found: set[int] = set()
     for node in jit.nodes(graph):
         kind = node.kind()
@@ -160,7 +160,7 @@ def _holds_no_data(value: Value, dataless: set[int]) -> bool:
 
 
 def _alike(branch: Node, dataless: set[int]) -> bool:
-    """Whether its two sides take the same steps, but for making and applying masks."""
+    """Return whether its two sides take the same steps, but for making and applying masks."""
 
     def is_masking(node: Node) -> bool:
         data = [each for each in node.inputs() if not _holds_no_data(each, dataless)]
@@ -179,7 +179,7 @@ def _alike(branch: Node, dataless: set[int]) -> bool:
 
 
 def _follow_edits(value: Value) -> None:
-    """After the statement `noise.div_(keep)`, read that node's result in place of `noise`."""
+    """Make the steps after a statement such as `noise.div_(keep)` read its result in place of `noise`."""
     for use in list(value.uses()):
         node = use.user
         always = len(jit.enclosing(node)) == len(jit.enclosing(value.node()))
@@ -195,7 +195,7 @@ def _meets_data(node: Node) -> bool:
 
 
 def _decided_by(draw: Node) -> tuple[Node, float] | None:
-    """The If that a uniform draw decides, and the chance of its first side."""
+    """Return the If that a uniform draw decides, and the chance of its first side."""
     value, chance = draw.outputsAt(0), None
     while draw.kind() == "aten::rand" and len(uses := value.uses()) == 1:
         node, kind = uses[0].user, uses[0].user.kind()
@@ -213,7 +213,7 @@ def _decided_by(draw: Node) -> tuple[Node, float] | None:
 
 
 def _blend_skipped_layers(graph: Graph, draw: Node) -> None:
-    """LayerDrop skips a layer by chance. Here the layer always runs, and a mask decides whether it counts."""
+    """Make a layer that LayerDrop skips by chance always run, and let a mask decide whether it counts."""
     branch, chance = _decided_by(draw) or (None, 0)
     if branch is None or branch.outputsSize() != 1 or branch.output().type().kind() != "TensorType":
         return
@@ -240,15 +240,15 @@ def _blend_skipped_layers(graph: Graph, draw: Node) -> None:
 
 
 def _drops(draw: Node) -> bool:
-    """Whether a draw is some kind of dropout, and not noise or a random flip of the input."""
+    """Return whether a draw is some kind of dropout, and not noise or a random flip of the input."""
     if decided := _decided_by(draw):
         return 0 < decided[1] < 1 and any(map(is_weight_layer, jit.nodes_within(decided[0])))
     named = _DROPS.search(draw.getModuleHierarchy())
-    return bool(named) or draw.kind().startswith("aten::bernoulli") or spelled_mask(draw) is not None
+    return bool(named) or draw.kind().startswith("aten::bernoulli") or dropout_pattern(draw) is not None
 
 
 def _scales_activations(graph: Graph, draw: Node) -> bool:
-    """Whether a draw multiplies what a weight layer gave, as Gaussian dropout does and augmentation does not."""
+    """Return whether a draw multiplies what a weight layer gave, as Gaussian dropout does and augmentation does not."""
     steps = list(_steps_from(draw.outputsAt(0), _dataless(graph)))
     is_shifted = any(node.kind().startswith("aten::add") for node, meets_data in steps if not meets_data)
     if draw.kind().startswith(("aten::randn", "aten::normal")) and not is_shifted:

@@ -36,32 +36,11 @@ _FUSED = {
 
 
 def load_torchscript(path: Path, revive: bool = True) -> FlatModel:
-    """Without `revive`, stochastic depth stays as in eval mode."""
+    """Load a TorchScript file with its dropout on. Without `revive`, stochastic depth stays as in eval mode."""
     module = _load(path)
-    if not hasattr(module, "forward"):
-        raise McdcliError(f"{path} has no forward method; export a module that has one.")
-    arguments = jit.forward_arguments(module)
-    if (
-        not arguments
-        or "Tensor" not in str(arguments[0].type)
-        or arguments[0].type.kind() in ("ListType", "DictType")
-    ):
-        raise McdcliError(
-            f"{path} does not take one batch as a tensor, as a detector does not; export a wrapper that does."
-        )
-    fed = [
-        0,
-        *(
-            at
-            for at, each in enumerate(arguments)
-            if at and not (each.has_default_value() or _optional(each))
-        ),
-    ]
-    for each in (arguments[at] for at in fed[1:]):
-        if each.type.kind() != "TensorType":
-            raise input_refusal(each.name, f"of the type {each.type}")
+    arguments, fed = _forward_arguments(module, path)
     guards = len(training_reads(jit.inlined_forward(module)))
-    dormant = () if guards else idle_paths(module)
+    inactive = () if guards else idle_paths(module)
     left_off = set() if revive else set(range(guards))
     while True:
         graph, frozen, at_risk, doing_more = _frozen(module, left_off)
@@ -69,7 +48,7 @@ def load_torchscript(path: Path, revive: bool = True) -> FlatModel:
         failed, lost = settle_draws(graph, doing_more)
         if not failed:
             break
-        module, left_off, dormant = _load(path), left_off | failed, (*dormant, *lost)
+        module, left_off, inactive = _load(path), left_off | failed, (*inactive, *lost)
     _inline_attributes(graph, frozen, path)
     _avoid_fused_kernels(graph)
     lists = tuple(_returned_words(next(graph.outputs())))
@@ -79,28 +58,54 @@ def load_torchscript(path: Path, revive: bool = True) -> FlatModel:
         if len(fed) > 1 and not list(graph.inputs())[place].uses():
             graph.eraseInput(place)
             del fed[place]
-    examples = example_inputs(path)
-    examples = [examples[at] for at in fed] if len(examples) > fed[-1] else []
-    specs = [
-        InputSpec(shape[1:], dtype) for shape, dtype in examples if dtype and len(shape) > (len(fed) == 1)
-    ]
-    specs = specs if len(specs) == len(fed) else []
+    specs, batch = _recorded_inputs(path, fed)
     return FlatModel(
         graph,
         [arguments[at].name for at in fed],
         [name or "output" for name in names],
         specs,
-        examples[0][0][0] if specs else None,
+        batch,
         {weight.data_ptr(): name.rpartition(".")[0] or name for name, weight in module.named_parameters()},
         recorded=not guards,
-        dormant=(*dormant, *lost_dropout(graph, at_risk)),
+        inactive=(*inactive, *lost_dropout(graph, at_risk)),
         lists=lists,
         owner=(module, frozen),
     )
 
 
+def _forward_arguments(module: Any, path: Path) -> tuple[list[Any], list[int]]:
+    """Return the arguments of `forward`, and the places of those that need a tensor."""
+    if not hasattr(module, "forward"):
+        raise McdcliError(f"{path} has no forward method; export a module that has one.")
+    arguments = jit.forward_arguments(module)
+    first = arguments[0].type if arguments else None
+    if first is None or "Tensor" not in str(first) or first.kind() in ("ListType", "DictType"):
+        raise McdcliError(
+            f"{path} does not take one batch as a tensor, as a detector does not; export a wrapper that does."
+        )
+    fed = [0]
+    for at, each in enumerate(arguments[1:], 1):
+        if each.has_default_value() or each.type.kind() == "OptionalType":
+            continue
+        if each.type.kind() != "TensorType":
+            raise input_refusal(each.name, f"of the type {each.type}")
+        fed.append(at)
+    return arguments, fed
+
+
+def _recorded_inputs(path: Path, fed: list[int]) -> tuple[list[InputSpec], int | None]:
+    """Return the specs and the batch size that a trace was made with, if it shows them for every input."""
+    examples = example_inputs(path)
+    if len(examples) <= fed[-1]:
+        return [], None
+    examples = [examples[at] for at in fed]
+    least_rank = 2 if len(fed) == 1 else 1
+    specs = [InputSpec(shape[1:], dtype) for shape, dtype in examples if dtype and len(shape) >= least_rank]
+    return (specs, examples[0][0][0]) if len(specs) == len(fed) else ([], None)
+
+
 def _frozen(module: Any, left_off: set[int]) -> tuple[Graph, Any, dict[str, str], set[int]]:
-    """In eval mode but for its dropout. The module is spoilt."""
+    """Freeze a module in eval mode but for its dropout. The module is spoilt."""
     set_eval_mode(module)
     source = jit.inlined_forward(module)
     doing_more = take_drawing_branches(source, left_off)
@@ -134,12 +139,8 @@ def _load(path: Path) -> Any:
         ) from error
 
 
-def _optional(argument: Any) -> bool:
-    return bool(argument.type.kind() == "OptionalType")
-
-
 def _inline_arguments(graph: Graph, arguments: list[Any], fed: list[int]) -> None:
-    """Those that are not `fed` take their defaults."""
+    """Replace the arguments that are not `fed` by their defaults."""
     inputs = list(graph.inputs())[1:]
     inputs[0].setType(jit.TENSOR)
     with graph.insert_point_guard(next(graph.nodes())):
@@ -149,7 +150,10 @@ def _inline_arguments(graph: Graph, arguments: list[Any], fed: list[int]) -> Non
 
 
 def _inline_attributes(graph: Graph, frozen: Any, path: Path) -> None:
-    """Freezing leaves the attributes that a call writes, such as BatchNorm's count of batches."""
+    """Replace the module's remaining attributes by constants.
+
+    Freezing leaves the attributes that a call writes, such as BatchNorm's count of batches.
+    """
     owners = {next(graph.inputs()).unique(): frozen}
     reads = [node for node in jit.nodes(graph) if node.kind() == "prim::GetAttr"]
     written: dict[str, Value] = {}
@@ -194,7 +198,10 @@ def _inline_attributes(graph: Graph, frozen: Any, path: Path) -> None:
 
 
 def _avoid_fused_kernels(graph: Graph) -> None:
-    """torch's transformer layers take a fused path, without dropout, `if not why_not_fast_path`."""
+    """Keep transformer layers on their slow path.
+
+    torch's transformer layers take a fused path, without dropout, `if not why_not_fast_path`.
+    """
     for node in [node for node in jit.nodes(graph) if node.kind() in _FUSED]:
         chain = [*jit.enclosing(node), node]
         for branch, inner in pairwise(chain):
@@ -216,7 +223,7 @@ def _tests_text(condition: Value) -> bool:
 
 
 def _returned_words(value: Value) -> list[tuple[str, ...]]:
-    """The stored lists of text in an output, unless their field calls them something other than classes."""
+    """Return the stored lists of text in an output, unless their field calls them something other than classes."""
     node, stored = value.node(), jit.constant(value)
     if isinstance(stored, list | tuple) and all(isinstance(each, str) for each in stored):
         return [tuple(stored)]
@@ -229,7 +236,7 @@ def _returned_words(value: Value) -> list[tuple[str, ...]]:
 
 
 def _leaves(graph: Graph, value: Value, name: str) -> list[tuple[str, Value]]:
-    """The tensors in an output, which may be a tuple, list or dict, each with a name."""
+    """Return the tensors in an output, which may be a tuple, list or dict, each with a name."""
     kind, node = value.type().kind(), value.node()
     parts: list[tuple[Any, Value]] = []
     if kind == "TensorType":

@@ -61,20 +61,22 @@ def lost_dropout(frozen: Graph, at_risk: dict[str, str]) -> tuple[str, ...]:
 
 
 def is_auxiliary(branches: list[Node]) -> bool:
-    """Whether they hold a head that only training has, which gives None in eval mode."""
+    """Return whether they hold a head that only training has, which gives None in eval mode."""
     results = {value.type().kind() for branch in branches for value in branch.outputs()}
     return results - {"BoolType"} == {"OptionalType"}
 
 
 def branches_on(flag: Value) -> list[Node]:
-    """The If nodes that a flag decides, also through `not`, `and` and `or`."""
+    """Return the If nodes that a flag decides, also through `not`, `and` and `or`."""
     found = []
     for use in flag.uses():
         node = use.user
         if node.kind() == "prim::Return" and (owner := node.owningBlock().owningNode()) is not None:
-            found += branches_on(owner.outputsAt(use.offset)) if owner.kind() == "prim::If" else []
+            if owner.kind() == "prim::If":
+                found += branches_on(owner.outputsAt(use.offset))
             continue
-        found += [node] if node.kind() == "prim::If" else []
+        if node.kind() == "prim::If":
+            found.append(node)
         found += [each for value in node.outputs() if value.type() == jit.BOOL for each in branches_on(value)]
     return found
 

@@ -43,7 +43,7 @@ class Watcher:
         self._function = jit.as_function(graph)
 
     def run(self, x: Tensors) -> tuple[Any, dict[str, list[Shape]]]:
-        """The graph's output, and the records by name."""
+        """Return the graph's output, and the records by name."""
         with inference(self._device):
             inputs = [torch.from_numpy(each.copy()).to(self._device) for each in x.arrays]
             output, log = self._function(*inputs)
@@ -56,7 +56,7 @@ class Watcher:
 def settled_branches(
     graph: Graph, batches: Sequence[Tensors], device: str, any_length: bool
 ) -> dict[str, bool]:
-    """The conditions, by name, that depend on shapes alone and come out the same for all these batches.
+    """Return the conditions, by name, that depend on shapes alone and come out the same for all these batches.
 
     Scripted layers are full of them, and they keep dropout in branches that neither cut nor export well.
     """

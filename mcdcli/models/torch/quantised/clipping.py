@@ -43,7 +43,7 @@ def float_after(graph: Graph, marked: Collection[Value]) -> dict[int, Node] | No
 
 
 def _joins(node: Node, head: Collection[int]) -> bool:
-    """A concatenation with a tensor from before the dropout, which may still be quantised."""
+    """Return whether a node concatenates a tensor from before the dropout, which may still be quantised."""
     return node.kind() == "aten::cat" and any(
         part.unique() not in head for part in node.inputsAt(0).node().inputs()
     )

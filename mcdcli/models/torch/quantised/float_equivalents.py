@@ -9,7 +9,7 @@ from mcdcli.models.torch.jit import Graph, Node, Value
 
 
 def float_equivalent(graph: Graph, node: Node, head: Collection[int]) -> Value:
-    """A quantised operator's result before any ReLU and rounding. The values in `head` are floats already."""
+    """Return a quantised operator's result before any ReLU and rounding. The values in `head` are floats already."""
 
     def real(at: int) -> Value:
         value = node.inputsAt(at)

@@ -17,7 +17,7 @@ _NO_EQUIVALENT = re.compile(r"quantized::(linear_(leaky_relu|tanh)|conv2d_add(_r
 
 
 def without_overflow(graph: Graph) -> dict[int, Node]:
-    """Where they would overflow, multiply in floating point. The new node for each replaced `unique()`."""
+    """Multiply in floating point where products would overflow. Return the new node for each replaced `unique()`."""
     products = [node for node in _in_use(graph, _PRODUCT) if not _keeps_to_seven_bits(node)]
     if not products or not products_overflow():
         return {}
@@ -36,7 +36,10 @@ def without_overflow(graph: Graph) -> dict[int, Node]:
 
 
 def refuse_overflow(graph: Graph) -> None:
-    """These have no exact form. They do not export either, so each machine that runs them comes here."""
+    """Refuse the fused operators that would overflow.
+
+    These have no exact form. They do not export either, so each machine that runs them comes here.
+    """
     if (found := _in_use(graph, _NO_EQUIVALENT)) and products_overflow():
         raise McdcliError(
             f"The model's {found[0].kind()} can overflow on this processor, which lacks VNNI, and give wrong "
@@ -45,7 +48,7 @@ def refuse_overflow(graph: Graph) -> None:
 
 
 def products_overflow() -> bool:
-    """By trial, since it depends on torch's backend as well as on the processor."""
+    """Try whether 8-bit products overflow here, which depends on torch's backend as well as on the processor."""
     ops, step = torch.ops.quantized, 16 / 255
     x = torch.quantize_per_tensor(torch.ones(2, 16, 1, 1), 1 / 255, 0, torch.quint8)
     weights = torch.quantize_per_tensor(torch.ones(8, 16, 1, 1), 1 / 127, 0, torch.qint8)
