@@ -191,7 +191,3 @@ def description_from_json(stored: dict[str, Any]) -> Description:
     return Description(
         **_rebuilt(stored, inputs=InputSpec, outputs=Output, sites=Site, layers=Layer, namings=Naming)
     )
-
-
-def plan_from_json(stored: dict[str, Any]) -> Plan:
-    return Plan(**_rebuilt(stored, sites=Site, places=MaskPlace))

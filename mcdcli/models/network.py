@@ -7,10 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
+
 from mcdcli.errors import McdcliError, UsageError, is_our_bug
 from mcdcli.models import cache
 from mcdcli.models.calls import last_line
-from mcdcli.models.description import Description, Plan, Program, description_from_json, plan_from_json
+from mcdcli.models.description import Description, Plan, Program, description_from_json
 from mcdcli.models.files import identify, model_hash
 from mcdcli.models.folders.export import as_onnx_file
 from mcdcli.models.gpu.choosing import onnx_device, torch_device
@@ -114,7 +116,7 @@ class Network:
         key = cache.cache_key(self._key, shapes, self._stages, RUNTIME_VERSION)
         facts, files = cache.fetch(key) or ({}, {})
         if files:
-            plan = plan_from_json(facts["plan"])
+            plan = msgspec.convert(facts["plan"], Plan)
             return plan, OrtProgram(files, plan.widest_in_head)
         plan, program = find_plan(self._graph, shapes)
         if self._format != "onnx":

@@ -10,6 +10,7 @@ from mcdcli.models.description import Description
 from mcdcli.models.files import identify
 from mcdcli.models.naming import UNTOLD, Naming, class_names
 from mcdcli.settings import Settings
+from mcdcli.tasks import TASKS
 
 _ZIPMAP = b"\x22\x06ZipMap"  # as protobuf writes a node's operator
 
@@ -30,7 +31,8 @@ def numbered_classes(model: Path, settings: Settings, format: int = 1) -> tuple[
     if all(each in known or each.is_bare for each in description.namings):
         return ()
     columns = _columns(description)
-    classes = columns if settings.task in ("regression", "multilabel") else max(columns, 2)
+    separate = settings.task is not None and TASKS[settings.task].separate_outputs
+    classes = columns if separate else max(columns, 2)
     then = class_names(known, columns, classes) or tuple(map(str, range(classes)))
     if UNTOLD not in description.namings and class_names(description.namings, columns, classes) in ((), then):
         return ()
