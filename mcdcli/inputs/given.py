@@ -17,11 +17,14 @@ _ONLY_FOR_FILES = ("delimiter", "encoding", "skip_rows", "no_header", "include",
 
 
 def as_inputs(given: Any, settings: Settings | None = None) -> tuple[Input, ...]:
-    """Flags among the `settings` that would do nothing for these inputs are refused."""
+    """Turn what Python hands over into inputs. Refuse the flags that would do nothing for them."""
     inputs = (as_frame(given, "the data frame"),) if is_frame(given) else _listed(given)
-    for name in _ONLY_FOR_FILES if settings and inputs and isinstance(inputs[0], InMemory) else ():
-        if settings and settings.origin(name) == "flag":
-            raise UsageError(f"{name} is about reading files, and does nothing for {inputs[0]}; remove it.")
+    if settings and inputs and isinstance(inputs[0], InMemory):
+        for name in _ONLY_FOR_FILES:
+            if settings.origin(name) == "flag":
+                raise UsageError(
+                    f"{name} is about reading files, and does nothing for {inputs[0]}; remove it."
+                )
     return inputs
 
 
@@ -49,6 +52,7 @@ def is_frame(given: Any) -> bool:
 
 
 def as_frame(frame: Any, name: str) -> InMemory:
+    """Convert a pandas, Polars or Arrow table to an input."""
     import pyarrow as pa
 
     if hasattr(frame, "iloc"):  # pandas: a named index, as ids often are, is a column too
@@ -65,7 +69,7 @@ def as_frame(frame: Any, name: str) -> InMemory:
 
 
 def as_column(values: Any) -> Any:
-    """An Arrow array. Where no one type fits, numbers stay numbers beside the other cells' text."""
+    """Convert a series to an Arrow array. Where no one type fits, numbers stay beside the other cells' text."""
     import pyarrow as pa
 
     from mcdcli.arrow import text_array

@@ -24,7 +24,7 @@ def folded(name: str) -> str:
 
 
 def unnamed(position: int) -> str:
-    """As pandas calls it."""
+    """Name a column that has no name, as pandas does."""
     return f"Unnamed: {position}"
 
 
@@ -46,7 +46,7 @@ class Columns:
             self._places[folded(name)].append(at)
 
     def all_called(self, name: str) -> list[int]:
-        """An exact match wins, so that columns x and X stay apart."""
+        """Find the columns of this name. An exact match wins, so that columns x and X stay apart."""
         places = self._places.get(folded(name), [])
         return [at for at in places if self.names[at] == name] or places
 
@@ -66,11 +66,11 @@ class Columns:
         return place
 
     def members(self, name: str) -> list[int]:
-        """The columns that a column of lists is spread over."""
+        """Find the columns that a column of lists is spread over."""
         return self._lists.get(folded(name), [])
 
     def for_input(self, name: str) -> list[int]:
-        """Exporters turn whatever an identifier cannot hold into an underscore."""
+        """Find the columns of a model's input, in whose name an exporter may have put underscores for symbols."""
         if (place := self.find(name)) is not None:
             return [place]
         alike = [at for at, each in enumerate(self._identifiers) if each == _identifier(name)]
@@ -82,7 +82,7 @@ class Columns:
         return alike or self.members(name)
 
     def matching(self, pattern: str, among: Iterable[int] | None = None) -> list[int]:
-        """A column that has this very name wins over a glob, which looks only `among` those places."""
+        """Find the columns of this name, or else those `among` some places that it matches as a glob."""
         if found := self.all_called(pattern) or self.members(pattern):
             return found
         places = list(range(len(self.names)) if among is None else among) if is_glob(pattern) else []
@@ -90,7 +90,7 @@ class Columns:
         return exact or [at for at in places if fnmatchcase(folded(self.names[at]), folded(pattern))]
 
     def expanded(self, patterns: Sequence[str], among: Sequence[int] | None = None) -> tuple[str, ...]:
-        """Globs and lists as the names of their columns. Any other name stays, for `require` to judge."""
+        """Replace globs and lists by the names of their columns. Any other name stays, for `require` to judge."""
         names: list[str] = []
         for pattern in patterns:
             places = [] if self.all_called(pattern) else self.matching(pattern, among)
@@ -111,7 +111,7 @@ class Columns:
 
 
 def list_shape(names: Sequence[str]) -> tuple[int, ...] | None:
-    """If these are all the members of one column of lists: its shape."""
+    """Return the shape of a column of lists, if these are all its members."""
     first, last = (_MEMBER.fullmatch(name) for name in (names[0], names[-1]))
     if not first or not last or first[1] != last[1]:
         return None

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from mcdcli.errors import UsageError, warn
-from mcdcli.inputs.tables.cells import Table
 from mcdcli.inputs.tables.columns import is_unnamed, listed
 from mcdcli.inputs.tables.numbers import is_value, is_word, quoted
+from mcdcli.inputs.tables.table import Table
 from mcdcli.settings import Settings
 from mcdcli.settings.values import float_or_nan
 
@@ -21,6 +21,7 @@ _WITH_UNIT = re.compile(r"[$€£¥] ?[-+]?\d[\d.,]*|[-+]?\d[\d.,]* ?[^\d\s.,+-]
 
 
 def find_id_column(table: Table, settings: Settings) -> int | None:
+    """Find the id's column. With no header, it is the first if that holds words."""
     name = settings.id_column
     if table.has_header:
         return table.columns.require(name, "--id-column") if name else table.columns.find("id")
@@ -33,7 +34,7 @@ def find_id_column(table: Table, settings: Settings) -> int | None:
 
 
 def spare_columns(table: Table, left_out: Sequence[str], id_at: int | None) -> tuple[int, ...]:
-    """Every column but the id and those `left_out`: the features, unless some are named."""
+    """Return every column but the id and those `left_out`: the features, unless some are named."""
     columns = table.columns
     skipped = {id_at, *(at for name in (*left_out, "label") for at in columns.matching(name))}
     return tuple(at for at, name in enumerate(columns.names) if at not in skipped and not is_unnamed(name))
@@ -42,7 +43,7 @@ def spare_columns(table: Table, left_out: Sequence[str], id_at: int | None) -> t
 def find_features(
     table: Table, names: Sequence[str], named_by: str, rest: tuple[int, ...], settings: Settings
 ) -> tuple[int, ...]:
-    """Positions in the model's order. With no `names`, the `rest`."""
+    """Return the features' positions in the model's order; with no `names`, the `rest`."""
     columns = table.columns
     if not table.has_header and names and not all(columns.all_called(name) for name in names):
         if not settings.no_header:
@@ -64,15 +65,16 @@ def find_features(
         raise UsageError(
             f"{named_by} names one column of {columns.table} twice, in different spellings; keep one."
         )
-    for at in () if names else places:
-        columns.find(columns.names[at])  # a policy records features by name, so each must be unique
+    if not names:
+        for at in places:
+            columns.find(columns.names[at])  # a policy records features by name, so each must be unique
     if not places:
         raise UsageError(count_misfit("The model needs features", table, places))
     return places
 
 
 def _refuse_scale_as_first_row(table: Table, places: Sequence[int]) -> None:
-    """Columns may be named by years or wavelengths. Scored as an item, such a header shifts every row's number."""
+    """Refuse a first row that may be a header of years or wavelengths, which would shift every row's number."""
     columns = (table.first_cells(at)[:_ROWS_COMPARED] for at in places[:_MOST_LOOKED_AT])
     rows = [[float_or_nan(cell.replace(",", ".")) for cell in row] for row in zip(*columns, strict=False)]
     if len(rows) > 2 and _is_scale(rows[0]) and not any(map(_is_scale, rows[1:])):
@@ -100,7 +102,7 @@ def count_misfit(need: str, table: Table, places: Sequence[int]) -> str:
 
 
 def refuse_words(table: Table, numeric: Sequence[int], may_be_text: bool) -> None:
-    """A column with no number at all would make every row invalid."""
+    """Refuse a feature column with no number at all, which would make every row invalid."""
     found = {}
     for at in numeric[:_MOST_LOOKED_AT]:
         cells = table.first_cells(at)
@@ -109,16 +111,18 @@ def refuse_words(table: Table, numeric: Sequence[int], may_be_text: bool) -> Non
     if not found:
         return
     name, words = next(iter(found.items()))
-    which = f"The columns {listed(list(found), 10)}" if len(found) > 1 else f"The column {name}"
+    which, hold = (
+        (f"columns {listed(list(found), 10)}", "hold") if len(found) > 1 else (f"column {name}", "holds")
+    )
     raise UsageError(
-        f"{which} of {table.columns.table} hold{'s' * (len(found) == 1)} text, such as {quoted(words[0])}, where "
+        f"The {which} of {table.columns.table} {hold} text, such as {quoted(words[0])}, where "
         f"the model takes numbers. {_remedy(name, words, may_be_text)} Leave out what is no feature with "
         "--ignore-columns."
     )
 
 
 def _remedy(name: str, words: Sequence[str], may_be_text: bool) -> str:
-    """Dates and measurements that were listed as categories would be scored by their places in the list."""
+    """Say what to do with a column of words. Dates and measurements must not be listed as categories."""
     if all(_DATE.fullmatch(word.strip()) for word in words):
         return f"Turn the dates or times in {name} into the numbers that the model was trained on."
     if all(_WITH_UNIT.fullmatch(word.strip()) for word in words):

@@ -13,7 +13,7 @@ from mcdcli.settings import Settings
 
 
 def with_kept_named(inputs: Sequence[Input], settings: Settings) -> Settings:
-    """By the first table's header. The id is a column of the results already."""
+    """Expand the globs by the first table's header, less the id, which the results have already."""
     if not any(map(is_glob, settings.keep)) or not input_kind(inputs, settings).has_columns(settings):
         return settings
     if not isinstance(first := inputs[0], InMemory) and not os.path.isfile(first):

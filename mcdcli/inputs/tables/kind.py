@@ -10,7 +10,7 @@ class Tables(Kind):
     name = "table"
 
     def claims(self, path: str) -> bool:
-        """Whatever no other kind does; its reader then says what is amiss."""
+        """Claim whatever no other kind does; its reader then says what is wrong."""
         return True
 
     def open(self, opening: Opening) -> Source:

@@ -1,103 +1,85 @@
-"""Open a table of any kind."""
+"""Open a table of any format. A new format is a file in formats/, and a line in `FORMATS`."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pyarrow as pa
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.signatures import read_head, suffix_of, table_format
+from mcdcli.inputs.signatures import is_npy, is_npz, is_parquet, is_zip
 from mcdcli.inputs.source import InMemory, Input
-from mcdcli.inputs.tables.cells import Selection, Table
-from mcdcli.inputs.tables.delimited.table import CsvTable
-from mcdcli.inputs.tables.delimited.text_stream import TextStream, shown_name
 from mcdcli.inputs.tables.dialect import without_usual
-from mcdcli.inputs.tables.typed.table import FrameTable, SampledTable
+from mcdcli.inputs.tables.file import TableFile
+from mcdcli.inputs.tables.formats.frame import FrameReader
+from mcdcli.inputs.tables.piece import Selection
+from mcdcli.inputs.tables.reader import Reader
+from mcdcli.inputs.tables.table import Table
 from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of
 
 ROWS_AT_ONCE = 4096
+_WORKBOOK_PART = re.compile(rb"\[Content_Types\]\.xml|_rels/|docProps/|xl/")
+
+
+def _is_numpy(file: TableFile) -> bool:
+    return is_npy(file.head) or is_npz(file.head) or (is_zip(file.head) and file.suffix == "npz")
+
+
+def _is_workbook(file: TableFile) -> bool:
+    return is_zip(file.head) and bool(file.suffix in ("xlsx", "xlsm") or _WORKBOOK_PART.match(file.head, 30))
+
+
+# The first that claims a file reads it, and only that reader is imported. Text formats come last.
+FORMATS: dict[str, Callable[[TableFile], bool]] = {
+    "npz:NpzReader": _is_numpy,
+    "workbook:SheetReader": _is_workbook,
+    "parquet:ParquetReader": lambda file: is_parquet(file.head),
+    "json_lines:JsonReader": lambda file: file.text.holds_json_lines,
+    "delimited.reader:CsvReader": lambda file: True,
+}
 
 
 def open_table(
     name: Input, settings: Settings, known: Sequence[str] = (), one_column: bool = False, spreads: bool = True
 ) -> Table:
-    """`known` names, which the caller expects among the columns, help to tell the header from titles.
-
-    If it `spreads` them, a list of numbers called emb is the columns emb[0], emb[1], ...
-    """
-    plain, usual = without_usual(settings)
-    format = _format_of(name)
-    if format == "xlsx":
-        from mcdcli.inputs.tables.typed.workbook import SheetTable
-
-        _refuse_flags(settings, ("delimiter", "encoding"), f"{name}, which is a workbook")
-        return SheetTable(str(name), plain, known)
-    _refuse_flags(settings, ("sheet",), f"{shown_name(str(name))}, which is no workbook")
+    """Open a file, standard input or a data frame. `TableFile` explains the options."""
     if isinstance(name, InMemory):
-        return FrameTable(name.content, name.name, plain, spreads)
-    if format == "parquet":
-        from mcdcli.inputs.tables.typed.parquet import ParquetTable
-
-        return ParquetTable(name, plain, spreads)
-    if format == "arrays":
-        from mcdcli.inputs.arrays.columns import ArchiveTable
-
-        return ArchiveTable(name, plain)
-    stream = TextStream(name, plain.encoding, usual.encoding)
-    if not stream.holds_json_lines:
-        return CsvTable(stream, name, settings, known, one_column)
-    from mcdcli.inputs.tables.typed.json_lines import JsonTable
-
+        _refuse_flags(settings, ("sheet",), f"{name}, which is no workbook")
+        return frame_table(name.content, name.name, settings, spreads)
+    file = TableFile(name, settings, known, one_column, spreads)
     try:
-        _refuse_flags(settings, ("delimiter", "no_header"), f"{shown_name(name)}, which is JSON Lines")
-        return JsonTable(stream, shown_name(name), plain, spreads)
+        format = next(format for format, claims in FORMATS.items() if claims(file))
+        _refuse_idle_flags(format, file.name, settings)
+        reader: Reader = resolve_name(f"mcdcli.inputs.tables.formats.{format}")(file)
+        file.opened.callback(reader.close)
+        return Table(reader, file.settings, spreads)
     except BaseException:
-        stream.close()
+        file.opened.close()
         raise
 
 
-def _format_of(name: Input) -> str | None:
-    """None for text. Its reader also explains a file that cannot be opened."""
-    with suppress(OSError):
-        if isinstance(name, str) and name != "-" and os.path.isfile(name):
-            return table_format(read_head(name), suffix_of(name))
-    return None
-
-
-def _refuse_flags(settings: Settings, names: Sequence[str], table: str) -> None:
-    for name in names:
-        if settings.origin(name) == "flag":
-            raise UsageError(f"{flag_of(name)} does nothing for {table}; remove it.")
+def frame_table(frame: pa.Table, name: str, settings: Settings, spreads: bool = True) -> Table:
+    """Open a table that is in memory."""
+    return Table(FrameReader(frame, name), without_usual(settings)[0], spreads)
 
 
 def float_columns(name: Input, sheet: str | None = None) -> list[str]:
-    """The columns that hold fractions as numbers, whose text therefore has a decimal point."""
+    """Name the columns that hold fractions as numbers, whose text therefore has a decimal point."""
     if isinstance(name, InMemory):
-        schema = getattr(name.content, "schema", ())
-    elif (format := _format_of(name)) == "parquet":
-        from pyarrow.parquet import read_schema
-
-        schema = read_schema(name)
-    elif format or (name != "-" and os.path.isfile(name) and _holds_json_lines(name)):
+        is_table = isinstance(name.content, pa.Table)
+        return FrameReader(name.content, name.name).float_columns() if is_table else []
+    if name != "-" and os.path.isfile(name):  # a pipe is read only once
         with suppress(McdcliError), closing(open_table(name, Settings(sheet=sheet))) as table:
-            return table.float_columns() if isinstance(table, SampledTable) else table.columns.names
-        return []
-    else:
-        return []
-    return [each.name for each in schema if pa.types.is_floating(each.type) or pa.types.is_decimal(each.type)]
-
-
-def _holds_json_lines(name: str) -> bool:
-    with suppress(McdcliError), closing(TextStream(name, None)) as stream:
-        return stream.holds_json_lines
-    return False
+            return table.reader.float_columns()
+    return []
 
 
 def read_text_table(path: Path | Input, known: Sequence[str] = ("id", "label")) -> pa.Table:
-    """A whole small table as strings, in any dialect. With no header, the columns are called 1, 2, ...
+    """Read a whole small table as strings. With no header, the columns are called 1, 2, ...
 
     The schema's metadata holds the delimiter.
     """
@@ -108,9 +90,24 @@ def read_text_table(path: Path | Input, known: Sequence[str] = ("id", "label")) 
         parts = []
         for piece in table.pieces(ROWS_AT_ONCE, selection):
             cells = piece.read(selection)
-            for row, problem in cells.problems.items():
-                raise McdcliError(f"{path}, {piece.place(row)}: {problem}. Correct that row.")
+            if cells.problems:
+                row = min(cells.problems)
+                raise McdcliError(f"{path}, {piece.place(row)}: {cells.problems[row]}. Correct that row.")
             parts.append(cells.texts)
     columns = [pa.chunked_array([part[at] for part in parts], pa.string()) for at in range(len(names))]
-    delimiter = table.delimiter if isinstance(table, CsvTable) else ","
-    return pa.Table.from_arrays(columns, names=names, metadata={"delimiter": delimiter})
+    return pa.Table.from_arrays(columns, names=names, metadata={"delimiter": table.reader.delimiter})
+
+
+def _refuse_idle_flags(format: str, name: str, settings: Settings) -> None:
+    if format.startswith("workbook"):
+        _refuse_flags(settings, ("delimiter", "encoding"), f"{name}, which is a workbook")
+    else:
+        _refuse_flags(settings, ("sheet",), f"{name}, which is no workbook")
+    if format.startswith("json_lines"):
+        _refuse_flags(settings, ("delimiter", "no_header"), f"{name}, which is JSON Lines")
+
+
+def _refuse_flags(settings: Settings, names: Sequence[str], table: str) -> None:
+    for name in names:
+        if settings.origin(name) == "flag":
+            raise UsageError(f"{flag_of(name)} does nothing for {table}; remove it.")

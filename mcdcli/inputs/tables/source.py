@@ -16,10 +16,10 @@ from mcdcli.inputs.binding.feeding import Feeding
 from mcdcli.inputs.digests import row_digests
 from mcdcli.inputs.ids import id_of
 from mcdcli.inputs.source import Input, Kind, Opening, Source
-from mcdcli.inputs.tables.cells import Piece, Selection, Table
-from mcdcli.inputs.tables.delimited.table import CsvTable
 from mcdcli.inputs.tables.features import find_id_column
 from mcdcli.inputs.tables.opening import open_table
+from mcdcli.inputs.tables.piece import Piece, Selection
+from mcdcli.inputs.tables.table import Table
 from mcdcli.records import Fault, InputFile, Items
 from mcdcli.settings.declarations import FOLDERS
 
@@ -69,10 +69,8 @@ class TableShard:
                     else f"empty cell in column {reading.id_column}"
                 )
         problems |= cells.problems
-        where, features = (
-            reading.file and reading.file + ", ",
-            (*reading.selection.numeric, *reading.selection.text[:own]),
-        )
+        where = f"{reading.file}, " if reading.file else ""
+        features = (*reading.selection.numeric, *reading.selection.text[:own])
         faults = {
             row: Fault(
                 "invalid",
@@ -140,7 +138,7 @@ class TableSource(Source):
                 for piece in table.pieces(size, reading.selection):
                     yield TableShard(piece, count + 1, reading, feeding, inputs)
                     count += len(piece)
-            if reading.id_column is None and (line := getattr(table, "skipped_line", None)):
+            if reading.id_column is None and (line := table.reader.skipped_line):
                 self.skips_rows = True
                 warn(
                     f"{table.columns.table} has an empty row on line {line}. Empty rows get no "
@@ -174,5 +172,5 @@ class TableSource(Source):
             self.kept_columns,
             None if id_at is None else table.columns.names[id_at],
             id_of(str(name)) if len(self._inputs) > 1 else "",
-            table.delimiter if isinstance(table, CsvTable) else ",",
+            table.reader.delimiter,
         )

@@ -5,17 +5,21 @@ import io
 import math
 import random
 import warnings
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from mcdcli.arrow import text_array
 from mcdcli.errors import UsageError
-from mcdcli.inputs.tables.cells import Selection, parse_column
-from mcdcli.inputs.tables.delimited import text_stream
-from mcdcli.inputs.tables.delimited.piece import CsvPiece
-from mcdcli.inputs.tables.delimited.rows import find_rows, stream_rows
+from mcdcli.inputs.tables import text_stream
+from mcdcli.inputs.tables.formats.delimited import parser
+from mcdcli.inputs.tables.formats.delimited.rows import split_cells, stream_rows
 from mcdcli.inputs.tables.numbers import NumberStyle
+from mcdcli.inputs.tables.opening import open_table
+from mcdcli.inputs.tables.piece import Selection
+from mcdcli.inputs.tables.values import parse_column
+from mcdcli.settings import Settings
 from tests.inputs.reading import read_text
 
 NOTES = ["ok", "", "a, b", "x;y", 'say "hi"', "two\nlines", "a|b", "tab\there", "é", "1,5 mg"]
@@ -91,11 +95,11 @@ def test_rows_are_those_of_the_csv_module_wherever_chunks_end():
         lines = text.getvalue().encode().splitlines(keepends=True)
         cut = rng.randint(1, len(lines) - 1)
         runs = list(stream_rows([b"".join(lines[:cut]), b"".join(lines[cut:])], ",", 1))
-        assert [run.cells(at, ",") for run in runs for at in range(len(run))] == rows
+        assert [split_cells(text, ",") for run in runs for text in run["text"].to_pylist()] == rows
 
 
 @pytest.mark.parametrize("mark", [".", ",", None])
-def test_arrow_reads_what_the_plain_reader_reads(mark):
+def test_arrow_reads_what_the_plain_reader_reads(tmp_path, monkeypatch, mark):
     rng, style = random.Random(1), NumberStyle(mark, grouped=bool(mark))
     cells = ["1", "-2", "30"] * 8 + [
         "1.5",
@@ -113,10 +117,15 @@ def test_arrow_reads_what_the_plain_reader_reads(mark):
     cells += ['"a;b"', '"x\ny"', '6"', '"', '"a"b', '" 8"', "é", "\t9", ".", "1.", "\0"]
     for _ in range(400):
         lines = [";".join(rng.choices(cells, k=rng.choice([3] * 12 + [2, 4]))) for _ in range(3)]
-        rows = find_rows(("\n".join(lines) + "\n").encode(), ";", 1, final=True)[0]
-        piece, selection = CsvPiece(rows, ";", ("id", "a", "b"), "t"), Selection((2, 1), (0,), style)
-        fast, slow = piece.read(selection), piece.read_one_by_one(selection)
-        assert fast.texts == slow.texts and slow.problems.items() <= fast.problems.items(), lines
+        (path := tmp_path / "t.csv").write_text("\n".join(["id;a;b", *["p;1;2"] * 4, *lines]), "utf-8")
+        selection = Selection((2, 1), (0,), style)
+        with closing(open_table(str(path), Settings(delimiter=";", skip_rows=0, encoding="utf-8"))) as table:
+            (piece,) = table.pieces(64, selection)
+        fast = piece.read(selection)
+        with monkeypatch.context() as patch:
+            patch.setattr(parser, "_ARROW_COLUMNS", 0)
+            slow = piece.read(selection)
+        assert fast.texts == slow.texts and fast.problems == slow.problems, lines
         np.testing.assert_array_equal(fast.values, slow.values, err_msg=repr(lines))
         assert set(fast.problems) == {*slow.problems, *np.flatnonzero(np.isnan(slow.values).any(axis=1))}
 

@@ -2,13 +2,16 @@ import gzip
 import json
 import random
 from contextlib import closing
+from unittest.mock import patch
 
 import numpy as np
+import pyarrow.json
 import pytest
 
 from mcdcli.errors import McdcliError
-from mcdcli.inputs.tables.cells import Selection
+from mcdcli.inputs.tables.formats import json_lines
 from mcdcli.inputs.tables.opening import open_table
+from mcdcli.inputs.tables.piece import Selection
 from mcdcli.settings import Settings
 from tests.inputs.reading import read
 from tests.scenes import CANCER, PATIENTS, assert_same_rows, put, rows_of
@@ -109,12 +112,14 @@ def test_arrow_reads_as_python_does(tmp_path, gaps):
     selection, quick = Selection((1, 2, 3, 4, 5, 6), (0, 3, 4), gaps=gaps), 0
     with closing(open_table(str(put(tmp_path / "rows.jsonl", "".join(lines))), Settings())) as table:
         for piece in list(table.pieces(1, selection))[999:]:
-            found, expected = piece.read(selection), piece.read_one_by_one(selection)
-            quick += piece._read_regular(selection) is not None
-            assert (found.problems, found.texts) == (expected.problems, expected.texts), piece.lines
-            assert found.problems or np.array_equal(found.values, expected.values, equal_nan=True), (
-                piece.lines
-            )
+            with patch.object(json_lines, "parse_values", wraps=json_lines.parse_values) as by_python:
+                found = piece.read(selection)
+            quick += not by_python.called
+            with patch.object(pyarrow.json, "read_json", side_effect=pyarrow.ArrowInvalid):
+                expected = piece.read(selection)
+            lines = piece.batch.rows
+            assert (found.problems, found.texts) == (expected.problems, expected.texts), lines
+            assert found.problems or np.array_equal(found.values, expected.values, equal_nan=True), lines
     assert quick > 101  # the regular lines, and some odd ones
 
 

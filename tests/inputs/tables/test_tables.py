@@ -16,7 +16,7 @@ import pytest
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Opening
-from mcdcli.inputs.tables.delimited import text_stream
+from mcdcli.inputs.tables import text_stream
 from mcdcli.inputs.tables.opening import read_text_table
 from mcdcli.records import InputSpec
 from mcdcli.settings import Settings
@@ -149,6 +149,34 @@ def test_a_late_accent_is_decoded_and_the_summary_says_how(tmp_path, monkeypatch
     found = read_text(tmp_path, ("id,a\n" + "p,1.5\n" * 5000 + "Müller,2\n").encode("cp1252"), 1, shard=4096)
     assert found.ids[-1] == "Müller"
     assert "Windows-1252" in found.source.remarks()[0]
+
+
+@pytest.mark.parametrize(
+    "form", ["id,a\n{},1\n{},2\n{},3\n", '{{"id": "{}", "a": 1}}\n' * 3], ids=["csv", "json"]
+)
+def test_a_damaged_line_in_utf8_spoils_only_its_row(tmp_path, form):
+    found = read_text(tmp_path, form.format("Zoë", "M#ller", "José").encode().replace(b"#", b"\xfc"), 1)
+    assert found.ids[::2] == ["Zoë", "José"] and list(found.faults) == [1]
+    assert "not UTF-8" in found.details[1]
+
+
+def test_utf8_below_a_legacy_encoding_is_refused(tmp_path):
+    with pytest.raises(McdcliError, match="mixes encodings"):
+        read_text(tmp_path, "id,a\nZoë,1\n".encode("cp1252") + "José,2\n".encode(), 1)
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ",", ";", ", "])
+def test_two_stray_quotes_swallow_no_rows_of_words(tmp_path, delimiter):
+    notes = ["fine", '"the plot is bad', "the cast is good", 'the end was bad"', "fine"]
+    rows = [("id", "a", "ward", "note"), *((f"t{at}", "1", "north", note) for at, note in enumerate(notes))]
+    found = read_text(tmp_path, "".join(delimiter.join(row) + "\n" for row in rows), 1, features="a")
+    assert found.ids == ["t0", "t1", "t2", "t3", "t4"] and list(found.faults) == [1, 2, 3]
+    assert all("a quote on line 3" in detail for detail in found.details.values())
+
+
+def test_a_quoted_paragraph_is_one_cell(tmp_path):
+    (tmp_path / "t.csv").write_text('id,text\na,"Dear Ann\nthanks, and yes\nBo"\nb,fine\n')
+    assert read_text_table(tmp_path / "t.csv")["id"].to_pylist() == ["a", "b"]
 
 
 @pytest.mark.parametrize("text", ["a;b\n1.234;5\n2.500;6\n", "a\tb\n1,234\t5\n", 'a,b\n"1,234",5\n'])

@@ -7,7 +7,7 @@ import pytest
 import xlsxwriter
 
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError
-from mcdcli.inputs.tables.typed import workbook
+from mcdcli.inputs.tables.formats import workbook
 from tests.inputs.reading import read
 from tests.scenes import CANCER, PATIENTS, assert_same_rows, put, rows_of
 

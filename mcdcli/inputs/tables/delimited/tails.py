@@ -36,7 +36,7 @@ def _tail(file: IO[bytes], end: int) -> bytes:
 
 
 def _unpacked(file: IO[bytes], earlier_size: int) -> tuple[int, bytes, bytes]:
-    """A sound archive may hold a cut line: a copy of a growing table does, or one written a buffer at a time."""
+    """Return the size and the tails of an archive's text, which may end in a cut line though the archive is sound."""
     from xopen import xopen
 
     size, last, earlier = 0, b"", b""

@@ -1,11 +1,10 @@
-"""Which character parts a table's cells."""
+"""Which character separates a table's cells."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
 
-from mcdcli.errors import UsageError
-from mcdcli.inputs.tables.delimited.rows import find_rows
+from mcdcli.inputs.tables.dialect import DialectError
+from mcdcli.inputs.tables.formats.delimited.rows import find_rows, split_cells
+from mcdcli.inputs.tables.headers import usual_width
 from mcdcli.inputs.tables.numbers import is_number
 
 _NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
@@ -15,7 +14,7 @@ _FOREIGN = re.compile(r"[;\t|]|,(?! )")  # a comma before a space is prose
 
 
 def guess_delimiter(sample: bytes, table: str, usual: str | None = None) -> str:
-    """The one that parts the rows most evenly, and leaves the fewest other delimiters inside cells.
+    """Pick the delimiter that splits the rows most evenly, and leaves the fewest other delimiters inside cells.
 
     The `usual` one, a policy's, may be any character, and wins a tie.
     """
@@ -23,28 +22,18 @@ def guess_delimiter(sample: bytes, table: str, usual: str | None = None) -> str:
     merits = {each: _merit(_rows(sample, each)) for each in tried if each.encode() in sample}
     ranked = sorted((each for each in merits if merits[each] > 0), key=lambda each: -merits[each])
     if len(ranked) > 1 and ranked[0] != usual and merits[ranked[0]] == merits[ranked[1]]:
-        raise UsageError(
-            f"The cells of {table} could be parted by {_NAMES[ranked[0]]}s or by {_NAMES[ranked[1]]}s; "
-            f"say which, such as --delimiter {_NAMES[ranked[1]]}."
+        raise DialectError(
+            f"The cells of {table} could be separated by {_NAMES[ranked[0]]}s or by {_NAMES[ranked[1]]}s",
+            f"Say which, such as --delimiter {_NAMES[ranked[1]]}.",
         )
     if ranked:
         return ranked[0]
     return " " if b" " in sample and _is_aligned_by_spaces(_rows(sample, " ")) else ","
 
 
-def usual_width(rows: Iterable[list[str]]) -> int:
-    """The number of cells that accounts for the most delimiters, so that many title lines do not win."""
-    counts = Counter(map(len, rows))
-    # One very long row must not win either.
-    cap = 2 * max((width for width, count in counts.items() if count > 1 and width > 1), default=1 << 30)
-    return max(
-        counts, key=lambda width: (counts[width] * (width - 1 if width <= cap else 1), width), default=1
-    )
-
-
 def _rows(sample: bytes, delimiter: str) -> list[list[str]]:
     rows = find_rows(sample, delimiter, 1, final=True)[0]
-    split = (rows.cells(at, delimiter) for at in range(min(len(rows), _SAMPLE_ROWS)))
+    split = (split_cells(text, delimiter) for text in rows["text"][:_SAMPLE_ROWS].to_pylist())
     return [cells for cells in split if any(cell.strip() for cell in cells)]
 
 
@@ -66,7 +55,7 @@ def _merit(rows: list[list[str]]) -> float:
 
 
 def _is_aligned_by_spaces(rows: list[list[str]]) -> bool:
-    """As numpy.savetxt writes, and many older data sets."""
+    """Tell whether spaces separate numbers, as in the output of numpy.savetxt and in many older data sets."""
     rows = [cells for cells in rows if not cells[0].startswith("#")]
     width = usual_width(rows)
     even = [cells for cells in rows if len(cells) == width]

@@ -9,14 +9,14 @@ import pyarrow.parquet as pq
 
 from mcdcli.arrow import from_numpy
 from mcdcli.errors import McdcliError
-from mcdcli.inputs.tables.typed.table import TypedTable
-from mcdcli.settings import Settings
+from mcdcli.inputs.tables.file import TableFile
+from mcdcli.inputs.tables.reader import ArrowReader
 
 
-class ParquetTable(TypedTable):
-    def __init__(self, name: str, settings: Settings, spreads: bool = True) -> None:
-        self._name = name
-        self._source = open(name, "rb")  # noqa: SIM115
+class ParquetReader(ArrowReader):
+    def __init__(self, file: TableFile) -> None:
+        self.name = file.name
+        self._source = open(file.path, "rb")  # noqa: SIM115
         with self._explained():
             # Buffered, or Arrow would hold a whole row group, which can be the whole file.
             self._file = pq.ParquetFile(self._source, buffer_size=1 << 16, pre_buffer=False)
@@ -31,12 +31,12 @@ class ParquetTable(TypedTable):
         for index, numbers in self._ranges.items():
             if len(numbers) == rows:
                 schema = schema.append(pa.field(index, pa.int64()))
-        super().__init__(schema, rows, name, settings, spreads)
+        super().__init__(file.name, schema, rows)
 
     def close(self) -> None:
         self._source.close()
 
-    def _read(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+    def record_batches(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
         stored, done = [name for name in names if name not in self._ranges], 0
         with self._explained():
             for group in range(self._file.num_row_groups):
@@ -57,8 +57,8 @@ class ParquetTable(TypedTable):
             self.close()
             if isinstance(error, MemoryError):
                 raise McdcliError(
-                    f"{self._name} needs more memory than there is. Look for a huge cell, or write it again "
+                    f"{self.name} needs more memory than there is. Look for a huge cell, or write it again "
                     "with smaller row groups."
                 ) from error
             cause = str(error).partition("\n")[0].rstrip(". ")
-            raise McdcliError(f"{self._name} is truncated or damaged ({cause}); write it again.") from error
+            raise McdcliError(f"{self.name} is truncated or damaged ({cause}); write it again.") from error

@@ -1,5 +1,6 @@
 """A column of lists as one column for each of their values."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -8,33 +9,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdcli.arrow import from_numpy, to_floats
-from mcdcli.inputs.tables.typed.values import MIXED, is_number
+from mcdcli.inputs.tables.values import MIXED, holds_numbers
 from mcdcli.records import Array, Shape
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 @dataclass(frozen=True)
-class Spread:
+class Flattened:
     """B lists, of which G have the column's shape."""
 
     values: pa.Array  # (G * size,) row-major
     rows: Array  # (G,) their places among the B
+    size: int
     problems: dict[int, str]  # of those that are neither such nor absent
+
+    def column(self, offset: int, count: int, rows: slice = slice(None)) -> pa.Array:
+        """Take the value at one row-major place of each of the `count` lists; null where there is no such list."""
+        places = np.full(count, -1)
+        places[self.rows] = np.arange(len(self.rows)) * self.size + offset
+        return self.values.take(from_numpy(places[rows], places[rows] >= 0))
 
 
 def depth_of(kind: pa.DataType) -> int:
-    """How deep lists of numbers are nested; 0 for any other type."""
+    """Return how deep lists of numbers are nested, or 0 for any other type."""
     if isinstance(kind, pa.FixedShapeTensorType):
         return int(kind.permutation is None or kind.permutation == sorted(kind.permutation))
     depth = 0
     while isinstance(kind, _LISTS):
         kind, depth = kind.value_type, depth + 1
-    return depth if is_number(kind) or kind == MIXED else 0
+    return depth if holds_numbers(kind) or kind == MIXED else 0
 
 
 def usual_shape(kind: pa.DataType, first: pa.Array | None) -> Shape:
-    """What the type says, or else most of the `first` lists. Empty where neither tells."""
+    """Return the shape that the type states, or else that of most of the `first` lists; empty if neither tells."""
     if isinstance(kind, pa.FixedShapeTensorType):
         return tuple(kind.shape)
     shape = []
@@ -45,27 +53,29 @@ def usual_shape(kind: pa.DataType, first: pa.Array | None) -> Shape:
     return () if 0 in shape else tuple(shape)
 
 
-def spread(column: pa.Array, shape: Shape, name: str) -> Spread:
+def flatten(column: pa.Array, shape: Shape, name: str) -> Flattened:
+    """Lay the lists that have this shape end to end, and say what is wrong with the others."""
     if isinstance(column.type, pa.FixedShapeTensorType):
         column, shape = column.storage, (column.type.storage_type.list_size,)
     rows, problems = np.arange(len(column)), dict[int, str]()
     for depth, side in enumerate(shape):
         if not len(rows):
-            return Spread(from_numpy(np.empty(0)), rows, problems)
+            return Flattened(from_numpy(np.empty(0)), rows, math.prod(shape), problems)
         lengths = to_floats(pc.list_value_length(column).cast(pa.float64())).reshape(len(rows), -1)
         fits = (lengths == side).all(axis=1)
         for at in np.flatnonzero(~fits):
             first = int((lengths[at] != side).argmax())
             if depth or not np.isnan(found := lengths[at, first]):
                 found = int(np.nan_to_num(lengths[at, first]))
-                words = f"{found:,} value{'s' * (found != 1)} in column {name}{indices(first, shape[:depth])}"
-                problems[int(rows[at])] = f"{words}, where the table's lists have {side:,}"
+                words = "1 value" if found == 1 else f"{found:,} values"
+                where = name + indices(first, shape[:depth])
+                problems[int(rows[at])] = f"{words} in column {where}, where the table's lists have {side:,}"
         if not fits.all():
             column, rows = column.filter(from_numpy(np.repeat(fits, lengths.shape[1]))), rows[fits]
         column = pc.list_flatten(column)
-    return Spread(column, rows, problems)
+    return Flattened(column, rows, math.prod(shape), problems)
 
 
 def indices(place: int, shape: Shape) -> str:
-    """Such as [0][1], for a row-major place."""
+    """Spell a row-major place, such as [0][1]."""
     return "".join(f"[{at}]" for at in np.unravel_index(place, shape)) if shape else ""

@@ -16,6 +16,7 @@ from mcdcli.inputs.signatures import image_format, is_parquet
 from mcdcli.settings.encodings import encoding_of
 
 CHUNK_BYTES = 1 << 19
+NOT_UTF8 = "this line is not UTF-8, as earlier ones are; type it again, or save the file in one encoding"
 
 _HEAD_BYTES = 4096
 _HALF_A_PAIR = re.compile(rb"[\xd8-\xdb].?\Z", re.DOTALL)  # of UTF-16 surrogates, where the head was cut
@@ -37,10 +38,10 @@ def shown_name(name: str) -> str:
 
 class TextStream:
     def __init__(self, name: str, encoding: str | None, usual: str | None = None) -> None:
-        """The `usual` encoding, a policy's, is for text that is not Unicode."""
+        """Open the file. The `usual` encoding, a policy's, is for text that is not Unicode."""
         self._legacy = None if usual and usual.startswith("utf") else usual
         self._name = shown_name(name)
-        self.read_as_cp1252 = False
+        self.remarks: list[str] = []
         self._open = ExitStack()
         if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
             raise UsageError("- reads a table from standard input, but nothing is piped in; name a file.")
@@ -52,17 +53,15 @@ class TextStream:
                 if not self._head.isascii():  # compressed bytes never are
                     from xopen import xopen
 
-                    whole = io.BufferedReader(
-                        _Rewound(self._head, self._raw)
-                    )  # nameless, so the bytes decide
+                    # It has no name, so its bytes decide the compression.
+                    whole = io.BufferedReader(_Rewound(self._head, self._raw))
                     self._file = self._open.enter_context(xopen(whole, "rb", threads=0))
                     self._head = _read(self._file, _HEAD_BYTES)
             found = encoding_of(self._head[:-2] if _HALF_A_PAIR.search(self._head) else self._head)
-            # A byte order mark outranks the flag. UTF-8 and Windows-1252 are told apart in `_valid`.
+            # A byte order mark outranks the flag. Narrow text may be ASCII for a million rows; see `_as_utf8`.
             marked, narrow = found in ("utf_16", "utf_32"), found in ("utf_8", "cp1252")
-            if self._legacy and found == "cp1252" and not _is_utf8(self._head.rpartition(b"\n")[0]):
-                encoding = self._legacy
             self._encoding = found if marked else encoding or (None if narrow else found)
+            self._narrow: str | None = None
             self._refuse_what_is_no_table()
             text = self._head.decode(self._encoding or "utf-8", "replace")
             # By its name too, where the first line is damaged.
@@ -76,13 +75,13 @@ class TextStream:
         self._open.close()
 
     def share(self) -> float | None:
-        """How much of the file has been read."""
+        """Return the share of the file that has been read."""
         if not self._size:
             return None
         return 1.0 if self._raw.closed else min(1.0, self._raw.tell() / self._size)
 
     def chunks(self) -> Iterator[bytes]:
-        """Each ends with a line ending, the last one too."""
+        """Yield whole lines, the last too with an ending. A damaged line stays so, to be a bad row."""
         rest, first = b"", True
         for data in self._transcoded():
             if first:
@@ -90,7 +89,7 @@ class TextStream:
             # A last CR may be half of a CRLF.
             end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
             if end:
-                yield self._valid(b"".join((rest, memoryview(data)[:end])))
+                yield self._as_utf8(b"".join((rest, memoryview(data)[:end])))
                 rest = data[end:]
             elif len(rest := rest + data) > MAX_ROW_BYTES:
                 raise McdcliError(
@@ -98,7 +97,7 @@ class TextStream:
                     "Check that it is a table with one item a line."
                 )
         if rest := rest.rstrip(b"\x1a"):  # DOS's end-of-file mark
-            yield self._valid(rest + b"\n")
+            yield self._as_utf8(rest + b"\n")
 
     def _refuse_what_is_no_table(self) -> None:
         what = next((words for mark, words in _NOT_TABLES.items() if re.match(mark, self._head)), None)
@@ -119,15 +118,25 @@ class TextStream:
             if decoder:
                 yield decoder.decode(b"", final=True).encode()
 
-    def _valid(self, chunk: bytes) -> bytes:
-        """Decided line by line, since the first accent may come after a million rows."""
-        if self._encoding or chunk.isascii() or _is_utf8(chunk):
+    def _as_utf8(self, chunk: bytes) -> bytes:
+        """Decode text of no named encoding in that of its first line which is not ASCII."""
+        if self._encoding or self._narrow == "utf_8" or chunk.isascii():
             return chunk
-        self.read_as_cp1252 = not self._legacy
-        return b"".join(
-            line if _is_utf8(line) else line.decode(self._legacy or "cp1252", "backslashreplace").encode()
-            for line in chunk.splitlines(keepends=True)
-        )
+        lines = [line for line in chunk.splitlines() if not line.isascii()]
+        if self._narrow is None:
+            self._narrow = "utf_8" if encoding_of(lines[0]) == "utf_8" else self._legacy or "cp1252"
+            if self._narrow == "utf_8":
+                return chunk
+            if not self._legacy:
+                self.remarks.append(
+                    f"{self._name} is not UTF-8 and was read as Windows-1252; --encoding names another."
+                )
+        if self._narrow == "cp1252" and any(map(is_utf8, lines)):
+            raise McdcliError(
+                f"{self._name} mixes encodings: some of its lines are UTF-8, and an earlier one is not. "
+                "Save it in one encoding, or name that of the whole file with --encoding."
+            )
+        return chunk.decode(self._narrow, "backslashreplace").encode()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -161,7 +170,7 @@ class _Rewound(io.RawIOBase):
 
 
 def _read(file: Any, size: int) -> bytes:
-    """`read` would loop in C, deaf to Ctrl-C for as long as a pipe stalls."""
+    """Read `size` bytes in steps, since `read` would ignore Ctrl-C for as long as a pipe stalls."""
     parts = []
     while size and (part := file.read1(size)):
         parts.append(part)
@@ -177,9 +186,8 @@ def _size_of(file: IO[bytes]) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
-def _is_utf8(data: bytes) -> bool:
+def is_utf8(data: bytes) -> bool:
     try:
-        data.decode()
+        return data.isascii() or bool(data.decode())
     except UnicodeDecodeError:
         return False
-    return True

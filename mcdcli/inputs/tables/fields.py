@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcdcli.inputs.tables.typed.lists import indices
+from mcdcli.inputs.tables.lists import indices
 from mcdcli.records import Array, Shape
 
 
@@ -39,6 +39,7 @@ class Fields:
         ]
 
     def locate(self, column: int) -> tuple[Field, int]:
+        """Return a column's field, and its row-major place in that field's lists."""
         at = bisect_right(self._starts, column) - 1
         return self._fields[at], column - self._starts[at]
 
@@ -55,5 +56,7 @@ class Fields:
             yield Run(self._fields[owner], slice(start, end), chosen[start:end] - self._starts[owner])
 
     def behind(self, columns: Sequence[int]) -> list[Field]:
-        """In the order of the columns, each once."""
+        """Return the fields that give these columns, in their order, each once."""
+        if self._starts[-1] == len(self._fields):
+            return [self._fields[column] for column in dict.fromkeys(columns)]
         return list(dict.fromkeys(run.field for run in self.runs(columns)))

@@ -1,13 +1,13 @@
 """Which of a table's first rows is its header, and what its columns are called."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median_high
 
-from mcdcli.errors import UsageError
 from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
 from mcdcli.inputs.tables.columns import folded, unnamed
-from mcdcli.inputs.tables.delimited.delimiters import usual_width
+from mcdcli.inputs.tables.dialect import DialectError
 from mcdcli.inputs.tables.numbers import is_value, is_word, quoted
 
 _MOST_TITLE_ROWS = 100
@@ -16,10 +16,14 @@ _PROBED_CELLS = 3000
 
 @dataclass(frozen=True)
 class Top:
-    """Places among the first rows that are not blank."""
+    """Where a table starts, among the first rows that are not blank."""
 
-    header: int | None
-    data: int
+    start: int
+    has_header: bool
+
+    @property
+    def data(self) -> int:
+        return self.start + self.has_header
 
 
 class _Body:
@@ -38,7 +42,7 @@ class _Body:
         ]
 
     def words_and_values(self, cells: list[str]) -> tuple[int, int]:
-        """What a row holds above the numeric columns."""
+        """Count the words and the values that a row holds above the numeric columns."""
         above = [cells[at] for at in self.numeric if at < len(cells)]
         return sum(map(is_word, above)), sum(map(is_value, above))
 
@@ -48,7 +52,10 @@ class _Body:
 
 
 def find_top(rows: Sequence[list[str]], known: set[str], titles: bool, no_header: bool, table: str) -> Top:
-    """`known` holds folded names that the run expects. Unless `titles`, the first row is header or data."""
+    """Find the header, or the first data row.
+
+    `known` holds folded names that the run expects. Unless `titles`, the first row is header or data.
+    """
     body = _Body(rows)
     candidates = []
     for at, cells in enumerate(rows[: _MOST_TITLE_ROWS if titles else 1]):
@@ -73,21 +80,20 @@ def find_top(rows: Sequence[list[str]], known: set[str], titles: bool, no_header
         start = _first_data_row(rows, candidates, body) if titles else 0
         words = body.words_and_values(rows[start])[0]
         if no_header or not words or _names_an_image(rows[start]):
-            return Top(None, start)
+            return Top(start, has_header=False)
         if titles:
             word = next(
                 rows[start][at] for at in body.numeric if at < len(rows[start]) and is_word(rows[start][at])
             )
-            raise UsageError(
-                f"The first row of {table} holds both numbers and text ({quoted(word)}), so it may be "
-                "a header or data. Add --no-header if it is data, or else --skip-rows with "
-                "the number of lines above it."
+            raise DialectError(
+                f"The first row of {table} holds both numbers and text ({quoted(word)}), so it may be a header or data",
+                "Add --no-header if it is data, or else --skip-rows with the number of lines above it.",
             )
-    return Top(best, best + 1)
+    return Top(best, has_header=True)
 
 
 def column_names(header: list[str] | None, data: Sequence[list[str]]) -> list[str]:
-    """Trailing columns with neither a name nor data are left out. With no header, names are 1, 2, ..."""
+    """Name the columns, but for trailing ones with neither a name nor data. With no header, they are 1, 2, ..."""
     used = median_high([_used(cells) for cells in data] or [0])
     if header is None:
         width = usual_width(data)
@@ -98,8 +104,18 @@ def column_names(header: list[str] | None, data: Sequence[list[str]]) -> list[st
     return [name or unnamed(at) for at, name in enumerate(names[:width])]
 
 
+def usual_width(rows: Iterable[list[str]]) -> int:
+    """Return the number of cells that accounts for the most delimiters, so that many title lines do not win."""
+    counts = Counter(map(len, rows))
+    # One very long row must not win either.
+    cap = 2 * max((width for width, count in counts.items() if count > 1 and width > 1), default=1 << 30)
+    return max(
+        counts, key=lambda width: (counts[width] * (width - 1 if width <= cap else 1), width), default=1
+    )
+
+
 def _first_data_row(rows: Sequence[list[str]], candidates: list[int], body: _Body) -> int:
-    """With no header to mark the start, a damaged first row must not pass for a title."""
+    """Find the start of a table with no header, where a damaged first row must not pass for a title."""
     start = candidates[0] if candidates else 0
     while start and (len(rows[start - 1]) > 1 or is_value(rows[start - 1][0])):
         words, values = body.words_and_values(rows[start - 1])
@@ -110,7 +126,7 @@ def _first_data_row(rows: Sequence[list[str]], candidates: list[int], body: _Bod
 
 
 def _counts_columns(cells: list[str]) -> bool:
-    """pandas names a plain array's columns 0, 1, 2, ..."""
+    """Tell whether a row is 0, 1, 2, ..., as pandas names a plain array's columns."""
     numbers = cells[not cells[0] : _used(cells)]
     return len(numbers) + (not cells[0]) >= 3 and numbers == list(map(str, range(len(numbers))))
 
@@ -120,7 +136,7 @@ def _names_an_image(cells: list[str]) -> bool:
 
 
 def _filled(cells: list[str]) -> int:
-    """An index column's empty name counts, since a title starts in the first cell."""
+    """Count the filled cells. The first always counts, since an index column has an empty name."""
     return sum(map(bool, cells[1:])) + 1
 
 

@@ -6,29 +6,35 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeAlias
 
 import openpyxl
-import pyarrow as pa
 
 from mcdcli.errors import McdcliError, UsageError, is_our_bug
 from mcdcli.inputs.limits import MAX_WORKBOOK_BYTES
-from mcdcli.inputs.tables.cells import Cells, Piece, Selection, rows_per_piece
 from mcdcli.inputs.tables.columns import folded, listed
-from mcdcli.inputs.tables.delimited.headers import column_names, find_top
-from mcdcli.inputs.tables.delimited.table import EmptyTableError
+from mcdcli.inputs.tables.fields import Field
+from mcdcli.inputs.tables.file import TableFile
+from mcdcli.inputs.tables.headers import column_names, find_top
 from mcdcli.inputs.tables.numbers import is_word, quoted
-from mcdcli.inputs.tables.typed.fields import Fields
-from mcdcli.inputs.tables.typed.piece import read_values
-from mcdcli.inputs.tables.typed.table import SampledTable
-from mcdcli.inputs.tables.typed.values import Flaw, column_of, text_of
+from mcdcli.inputs.tables.reader import (
+    BATCH_BYTES,
+    Batch,
+    EmptyTableError,
+    Parsed,
+    Request,
+    UntypedReader,
+    parse_values,
+)
+from mcdcli.inputs.tables.values import Flaw, column_of, text_of
 from mcdcli.settings import Settings
 
 Row: TypeAlias = tuple[int, list[Any]]  # its number in the sheet, and its values
 
 _SAMPLE_ROWS = 200
+_VALUE_BYTES = 32  # of a number in Python
 _SHEET_ROWS = 1 << 20  # the most that the format allows
 _UNCALCULATED = Flaw(
     "a formula with no stored result", "; recalculate the workbook in a spreadsheet, and save it"
@@ -36,50 +42,28 @@ _UNCALCULATED = Flaw(
 _STALE = re.compile(rb'fullCalcOnLoad="(1|true)"')
 
 
-@dataclass(frozen=True)
-class SheetPiece:
-    rows: list[Row]
-    fields: Fields
+class SheetReader(UntypedReader):
+    """Finds titles and the header as in delimited text."""
 
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def place(self, row: int) -> str:
-        return f"row {self.rows[row][0]}"
-
-    def content(self, row: int, columns: Sequence[int] | None) -> bytes:
-        values = self.rows[row][1]
-        return ascii(values if columns is None else [values[at] for at in columns]).encode()
-
-    def read(self, selection: Selection) -> Cells:
-        return read_values(
-            lambda field: [row[field.place] for _, row in self.rows], self.fields, len(self), selection
+    def __init__(self, file: TableFile) -> None:
+        self._book, self._done = _Workbook(file.path), 0
+        file.opened.callback(self.close)
+        self._sheet, self._remarks = self._book.sheet(file.settings.sheet)
+        self._rest = self._book.rows(self._sheet, file.settings.skip_rows or 0)
+        names = self._find_columns(file.name, file.settings, file.known)
+        first = [values for _, values in self._data(iter(self._head), len(names))]
+        super().__init__(
+            file.name, names, [column_of([row[at] for row in first]) for at in range(len(names))]
         )
 
-
-class SheetTable(SampledTable):
-    """Titles and the header are found as in delimited text."""
-
-    def __init__(self, name: str, settings: Settings, known: Sequence[str]) -> None:
-        self._book = _Workbook(name)
-        self.skipped_line: int | None = None  # of the first empty row that has data below it
-        try:
-            self._sheet, self._remarks = self._book.sheet(settings.sheet)
-            self._rest = self._book.rows(self._sheet, settings.skip_rows or 0)
-            names = self._find_columns(name, settings, set(map(folded, known)))
-        except BaseException:
-            self.close()
-            raise
-        first = [values for _, values in self._data(iter(self._head), len(names))]
-        columns = [column_of([values[at] for values in first]) for at in range(len(names))]
-        super().__init__(pa.table(columns, names), name, settings)
-
-    def pieces(self, size: int, selection: Selection) -> Iterator[Piece]:
-        width = len(self.columns.names)
+    def batches(self, size: int, request: Request) -> Iterator[Batch]:
+        width = len(self.names)
+        size = max(1, min(size, BATCH_BYTES // _VALUE_BYTES // width))
         rows = self._data(chain(self._head, self._rest), width)
-        while some := list(islice(rows, rows_per_piece(size, 4 * width))):  # Python's values are large
-            self._done = some[-1][0]
-            yield SheetPiece(some, self._fields)
+        while some := list(islice(rows, size)):
+            numbers, values = zip(*some, strict=True)
+            self._done = numbers[-1]
+            yield Batch(values, numbers, partial(_parse, request), _spell)
 
     def share(self) -> float | None:
         stated = self._book.stated_rows[self._sheet.title]
@@ -100,7 +84,7 @@ class SheetTable(SampledTable):
         width = max(len(row) for _, row in head) - self._margin
         texts = [[_shown(each) for each in self._fitted(row, width)] for _, row in head]
         top = find_top(texts, known, settings.skip_rows is None, settings.no_header, name)
-        self.has_header, start = top.header is not None, top.data if top.header is None else top.header
+        self.has_header, start = top.has_header, top.start
         if start:
             self._remarks.append(
                 f"{name}: the table starts in row {head[start][0]}, below {quoted(max(texts[0], key=bool))}; "
@@ -112,7 +96,7 @@ class SheetTable(SampledTable):
         return column_names(texts[start] if self.has_header else None, texts[top.data :])
 
     def _data(self, rows: Iterator[Row], width: int) -> Iterator[Row]:
-        """Cells cannot shift as in text, so a note beside the table harms no row."""
+        """Yield the data rows. Cells cannot shift as in text, so a note beside the table harms no row."""
         last = None
         for number, row in rows:
             values = self._fitted(row, width)
@@ -127,8 +111,16 @@ class SheetTable(SampledTable):
         return values + [None] * (width - len(values))
 
 
+def _parse(request: Request, rows: Sequence[list[Any]]) -> Parsed:
+    return parse_values(request, lambda place: [row[place] for row in rows])
+
+
+def _spell(rows: Sequence[list[Any]], row: int, fields: Sequence[Field] | None) -> bytes:
+    return ascii(rows[row] if fields is None else [rows[row][field.place] for field in fields]).encode()
+
+
 def _shown(value: Any) -> str:
-    """A formula is taken for a number, in telling a header from data."""
+    """Spell a cell for the search for the header, where a formula counts as a number."""
     return "0" if isinstance(value, Flaw) else text_of(value)
 
 
@@ -154,7 +146,7 @@ class _Workbook:
         self._open.close()
 
     def sheet(self, title: str | None) -> tuple[Any, list[str]]:
-        """Also a line for the summary, where there was a choice."""
+        """Pick the sheet to read. Also return a line for the summary, where there was a choice."""
         titles = [each.title for each in self._sheets]
         if title is not None:
             found = [each for each in self._sheets if folded(each.title) == folded(title)]
@@ -179,17 +171,17 @@ class _Workbook:
             if each not in tables and (each in filled or each not in shown)
         ]
         remark = f"{self._name}: the sheet {tables[0].title} was read, and not {listed(unread)}; see --sheet."
-        return tables[0], [remark] * bool(unread)
+        return tables[0], [remark] if unread else []
 
     def _holds_notes(self, sheet: Any) -> bool:
-        """Lines of text, as a cover sheet has."""
+        """Tell whether a sheet holds only lines of text, as a cover sheet does."""
         rows = (
             [each for each in row if each is not None] for _, row in islice(self.rows(sheet), _SAMPLE_ROWS)
         )
         return all(len(row) == 1 and isinstance(row[0], str) and is_word(row[0]) for row in rows)
 
     def rows(self, sheet: Any, skipped: int = 0) -> Iterator[Row]:
-        """Those that hold something, without the empty cells at their end."""
+        """Yield the rows that hold something, without the empty cells at their end."""
         results: Iterator[Any] | None = None
         with self._explained():
             sheet.reset_dimensions()  # some programs state too few rows, and the rest would be lost
@@ -198,9 +190,9 @@ class _Workbook:
                     raise ValueError(f"it has a row {number:,}")
                 if results is None and any(cell.data_type == "f" for cell in cells):
                     # openpyxl gives formulas or their results, and only both show which results are missing.
-                    (twin,) = (each for each in self._load(results=True) if each.title == sheet.title)
-                    twin.reset_dimensions()
-                    results = twin.iter_rows(min_row=number)
+                    (computed,) = (each for each in self._load(results=True) if each.title == sheet.title)
+                    computed.reset_dimensions()
+                    results = computed.iter_rows(min_row=number)
                 stored = cells if results is None else next(results)
                 values = [self._value(*both) for both in zip(cells, stored, strict=True)]
                 while values and values[-1] is None:
@@ -223,7 +215,7 @@ class _Workbook:
         return value
 
     def _load(self, results: bool) -> list[Any]:
-        """From an open file, or openpyxl would go by the suffix."""
+        """Load the sheets from an open file, since openpyxl would judge a path by its suffix."""
         file = self._open.enter_context(open(self._name, "rb"))  # noqa: SIM115
         return list(
             openpyxl.load_workbook(file, read_only=True, data_only=results, keep_links=False).worksheets

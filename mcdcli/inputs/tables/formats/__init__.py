@@ -1,0 +1,1 @@
+"""One reader a format. Each has a line in `opening.FORMATS`."""

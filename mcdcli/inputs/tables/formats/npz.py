@@ -1,0 +1,34 @@
+"""An .npz file where a table is wanted, as for labels. Its columns are the arrays of up to two axes."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from mcdcli.errors import McdcliError
+from mcdcli.inputs.arrays.columns import as_texts, naming
+from mcdcli.inputs.arrays.stored import ArrayFile
+from mcdcli.inputs.tables.file import TableFile
+from mcdcli.inputs.tables.reader import ArrowReader
+
+
+class NpzReader(ArrowReader):
+    def __init__(self, file: TableFile) -> None:
+        with naming(file.name):
+            self._file = ArrayFile(file.path)
+        self._arrays = {each.name: each for each in self._file.arrays if each.name and len(each.shape) <= 2}
+        super().__init__(file.name, pa.schema([(each, pa.string()) for each in self._arrays]), 0)
+
+    def record_batches(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+        arrays = [self._arrays[name] for name in names]
+        lengths = {each.shape[:1] for each in arrays}
+        if len(lengths) > 1 or not all(each.shape and each.shape[-1] for each in arrays):
+            raise McdcliError(f"The arrays of {self.name} differ in length; save those of one table alone.")
+        with naming(self.name):
+            for blocks in zip(*(self._file.blocks(each, size) for each in arrays), strict=True):
+                yield pa.record_batch(list(map(as_texts, blocks)), names)
+
+    def float_columns(self) -> list[str]:
+        return [name.strip() for name in self.names]
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,190 @@
+"""What a table format provides: a `Reader`, which yields its rows in batches.
+
+A format whose library gives Arrow record batches subclasses `ArrowReader`; see formats/parquet.py.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from mcdcli.arrow import from_numpy, to_floats
+from mcdcli.errors import McdcliError, UsageError
+from mcdcli.inputs.limits import MAX_COLUMNS
+from mcdcli.inputs.tables.dialect import UsualDialect
+from mcdcli.inputs.tables.fields import Field
+from mcdcli.inputs.tables.numbers import NumberStyle
+from mcdcli.inputs.tables.values import MIXED, Flaw, column_of, is_text, texts_of
+
+SAMPLE_ROWS = 1000
+BATCH_BYTES = 4 << 20  # as text and as numbers, so that a batch of very wide rows stays small
+
+
+@dataclass(frozen=True)
+class Request:
+    """The fields to read, each once."""
+
+    fields: tuple[Field, ...]
+    as_text: frozenset[Field]  # the others are wanted only as numbers
+    style: NumberStyle
+
+
+class Parsed(NamedTuple):
+    """The columns of a batch, one for each requested field, and its bad rows."""
+
+    columns: Sequence[pa.Array]
+    faults: Mapping[int, str] = {}  # by a row's place in the batch
+    written: Callable[[int], Sequence[str]] | None = (
+        None  # a row's cells, where the columns lose their spelling
+    )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows. It is picklable, and is parsed by the worker that scores it."""
+
+    rows: Any
+    numbers: Sequence[int]  # of each row's line or row in the file
+    parse: Callable[[Any], Parsed]
+    # Spells some fields of a row, or with None all. State files hold hashes of this, so it must never change.
+    spell: Callable[[Any, int, Sequence[Field] | None], bytes]
+
+
+class EmptyTableError(McdcliError):
+    """The file has not even a header."""
+
+
+class Reader(ABC):
+    """An open table file."""
+
+    name: str  # as messages call the file
+    names: Sequence[str]  # of the stored fields
+    types: Sequence[pa.DataType]
+    has_header = True
+    unit = "row"  # what `Batch.numbers` count
+    delimiter = ","  # a hint to the decimal mark
+    usual = UsualDialect()
+    skipped_line: int | None = None  # once read: the first empty row that has data below it
+
+    @abstractmethod
+    def batches(self, size: int, request: Request) -> Iterator[Batch]:
+        """Yield every data row once, at most `size` to a batch."""
+
+    @abstractmethod
+    def samples(self, place: int, size: int) -> Iterator[pa.Array]:
+        """Yield the first cells of a field, at most `size` at a time, without using them up."""
+
+    @abstractmethod
+    def share(self) -> float | None:
+        """Return the share of the file that has been read, if that can be known."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def remarks(self) -> list[str]:
+        """Return lines for the closing summary."""
+        return []
+
+    def first_texts(self, place: int) -> list[str]:
+        """Return the first cells of a field, as text."""
+        first = next(self.samples(place, SAMPLE_ROWS), None)
+        return [] if first is None else list(texts_of(first).to_pylist())
+
+    def numbers_as_text(self, place: int) -> list[str]:
+        """Return the first cells of a field that show how numbers are written."""
+        return self.first_texts(place) if is_text(self.types[place]) else []
+
+    def float_columns(self) -> list[str]:
+        """Name the fields that store fractions as numbers, whose text therefore has a decimal point."""
+        fields = zip(self.names, self.types, strict=True)
+        return [name for name, kind in fields if pa.types.is_floating(kind) or pa.types.is_decimal(kind)]
+
+
+class ArrowReader(Reader):
+    """A reader of a format that states its types."""
+
+    def __init__(self, name: str, schema: pa.Schema, count: int) -> None:
+        self.name, self.names, self.types = name, schema.names, schema.types
+        self._schema, self._count, self._done = schema, count, 0
+
+    @abstractmethod
+    def record_batches(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+        """Yield these columns from the first row on, at most `size` rows to a batch."""
+
+    def batches(self, size: int, request: Request) -> Iterator[Batch]:
+        places = sorted({field.place for field in request.fields})
+        names, order = self._unique_names(places), {place: at for at, place in enumerate(places)}
+        parse, spell = partial(_pick, [order[each.place] for each in request.fields]), partial(_spell, order)
+        for rows in self.record_batches(size, names):
+            first, self._done = self._done + 1, self._done + len(rows)
+            yield Batch(rows.select(names), range(first, self._done + 1), parse, spell)
+
+    def samples(self, place: int, size: int) -> Iterator[pa.Array]:
+        return (rows.column(0) for rows in self.record_batches(size, self._unique_names([place])))
+
+    def share(self) -> float | None:
+        return self._done / self._count if self._count else 1.0
+
+    def _unique_names(self, places: Sequence[int]) -> list[str]:
+        names = [self.names[at] for at in places]
+        if twice := [name for name in names if len(self._schema.get_all_field_indices(name)) > 1]:
+            raise UsageError(f"{self.name} has several columns called {twice[0]}; rename all but one.")
+        return names
+
+
+class UntypedReader(Reader):
+    """A reader of Python values, whose types may differ from row to row. Its first rows stand for the rest."""
+
+    def __init__(self, name: str, names: Sequence[str], first: Sequence[pa.Array]) -> None:
+        self.name, self.names, self.types = name, names, [each.type for each in first]
+        self._first = first
+
+    def samples(self, place: int, size: int) -> Iterator[pa.Array]:
+        column = self._first[place]
+        return (column[start : start + size] for start in range(0, len(column), size))
+
+    def numbers_as_text(self, place: int) -> list[str]:
+        if self.types[place] != MIXED:
+            return []
+        numbers, texts = self._first[place].flatten()
+        return list(texts.filter(from_numpy(np.isnan(to_floats(numbers)))).to_pylist())
+
+    def float_columns(self) -> list[str]:
+        return [
+            name.strip()
+            for name, column in zip(self.names, self._first, strict=True)
+            if column.type == MIXED and (np.nan_to_num(to_floats(column.flatten()[0])) % 1).any()
+        ]
+
+
+def parse_values(request: Request, values_of: Callable[[int], list[Any]]) -> Parsed:
+    """Turn Python's values into columns. `values_of` takes a field's place."""
+    columns, faults = [], dict[int, str]()
+    for field in request.fields:
+        values = values_of(field.place)
+        for row, value in enumerate(values):
+            if isinstance(value, Flaw):
+                faults.setdefault(row, f"{value.what} in column {field.name}{value.remedy}")
+        columns.append(column_of(values, len(field.shape), field in request.as_text))
+    return Parsed(columns, faults)
+
+
+def refuse_too_wide(name: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise McdcliError(
+            f"{name} has more than the limit of {MAX_COLUMNS:,} columns. "
+            "Check that it has one item a row and drop some, or use mcdcli.Scorer in Python."
+        )
+
+
+def _pick(order: list[int], rows: pa.RecordBatch) -> Parsed:
+    return Parsed([rows.column(at) for at in order])
+
+
+def _spell(order: dict[int, int], rows: pa.RecordBatch, row: int, fields: Sequence[Field] | None) -> bytes:
+    places = [field.place for field in dict.fromkeys(fields)] if fields else order
+    return ascii([str(rows.column(order[place])[row]) for place in places]).encode()
