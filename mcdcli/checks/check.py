@@ -1,12 +1,26 @@
-"""What every check provides. A new one is a file with one of these two, and its lines in registry.py."""
+"""What a check provides. A new one is a file with a `Check` or an `InputCheck`, and its entry in registry.py."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
+from mcdcli.errors import UsageError
+from mcdcli.inputs.findings import CUT, FRAMES, UNKNOWN_WORDS, Findings
 from mcdcli.records import Array, Items
 from mcdcli.sampling.sampler import Sampled
-from mcdcli.settings.policy import StoredCheck
+from mcdcli.settings.policy import StoredCheck, StoredFile
+
+_PARTIAL_ALARMS = {
+    CUT: "are texts that were cut, and so are referred. Split them; or, if the part that the model reads is "
+    "enough, name its length with --max-tokens.",
+    UNKNOWN_WORDS: "are texts mostly of words that the model does not know. Check their language, --encoding, "
+    "and that the model is the right one.",
+    FRAMES: "have further frames or pages, which the model does not see. Save each as a file of its own; or, "
+    "if the pages are channels, name them with --bands.",
+}
 
 
 class Check(ABC):
@@ -24,39 +38,73 @@ class Check(ABC):
     @classmethod
     @abstractmethod
     def items_wanted(cls, count: int, flags: Any) -> int:
-        """How many of the items to fit it on."""
+        """Return how many of the items to fit it on."""
 
     @staticmethod
     @abstractmethod
     def clues(sampled: Sampled) -> Array:
-        """(N, ...): all that it needs beside the figures. `Sampled.clues` then holds these."""
+        """Return the (N, ...) values that it needs beside the figures. `Sampled.clues` then holds these."""
 
     @classmethod
     @abstractmethod
     def fit(cls, sampled: Sampled, truth: Array | None, flags: Any) -> tuple["Check | None", Array]:
-        """None if it had to give up. Also what the items measure under a fit that did not see them."""
+        """Return the fitted check, or None if it gave up; and the items' measures under fits that left them out."""
 
     @abstractmethod
-    def save(self) -> dict[str, Array]: ...
+    def save(self) -> dict[str, Array]:
+        """Return the arrays of its file."""
 
     @classmethod
     @abstractmethod
-    def load(cls, arrays: Mapping[str, Array]) -> Self: ...
+    def load(cls, arrays: Mapping[str, Array]) -> Self:
+        """Rebuild the check from what `save` gave."""
+
+    @classmethod
+    def read(cls, stored: StoredCheck) -> Self:
+        """Load the check from the file that a policy names."""
+        assert stored.file and stored.hash
+        data = StoredFile(stored.file, stored.hash).contents()
+        with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+            return cls.load(dict(arrays))
 
     @abstractmethod
     def measure(self, sampled: Sampled) -> Array:
-        """(N,)."""
+        """Return one figure for each item."""
 
     def remarks(self) -> list[str]:
-        """What fitting showed, for `calibrate` to say."""
+        """Return what fitting showed, for `calibrate` to say."""
         return []
 
 
-class InputCheck(ABC):
+class Reason(ABC):
+    """A reason that a `Finding` can have, with the words that the review page and the alarms use for it."""
+
+    name: ClassVar[str]
+    advice: ClassVar[tuple[str, str]]  # for a reviewer: what it means, and what to do
+
+    @staticmethod
+    @abstractmethod
+    def alarm(subject: str) -> str:
+        """Return the words that follow "Most items", for a finding's subject."""
+
+
+class Partial(Reason):
+    """The model saw only part of an item. Reading finds that, so no policy holds limits for it."""
+
+    name = "partial"
+    advice = (
+        "The model saw only part of this item, and the rest may change the answer.",
+        "Open the whole text or file, and judge it yourself.",
+    )
+
+    @staticmethod
+    def alarm(subject: str) -> str:
+        return _PARTIAL_ALARMS[subject]
+
+
+class InputCheck(Reason):
     """Looks at the items alone, so it needs neither model nor labels. Its limits stand in the policy."""
 
-    name: ClassVar[str]  # also its reason
-    advice: ClassVar[tuple[str, str]]
     in_words: ClassVar[str]  # continues "refer when"
 
     def __init__(self, stored: StoredCheck) -> None:
@@ -65,26 +113,35 @@ class InputCheck(ABC):
     @staticmethod
     @abstractmethod
     def clues(items: Items) -> Array | None:
-        """(G, F), or None for items of another kind."""
+        """Return the (G, F) values that it looks at, or None for items of another kind."""
 
     @classmethod
     @abstractmethod
-    def fit(cls, clues: Array, columns: Sequence[str], rate: float) -> Self: ...
+    def fit(cls, values: Array, columns: Sequence[str], rate: float) -> Self:
+        """Learn limits that ordinary items leave at no more than this rate."""
 
     @abstractmethod
     def quantities(self) -> list[str]:
-        """What each of the F clues is, in words. Any that follow these are not watched for drift."""
+        """Name the F values. Any that follow the named ones are not watched for drift."""
 
     @abstractmethod
-    def findings(self, clues: Array) -> Array:
-        """(G,) objects: a `Finding`, or None."""
+    def find(self, values: Array) -> Findings:
+        """Return the findings against the items that lie outside the limits."""
+
+    def findings(self, values: Array) -> Array:
+        found = np.full(len(values), None)
+        for at, finding in self.find(values).items():
+            found[at] = finding
+        return found
 
     @staticmethod
-    def plain_findings(items: Items) -> Array | None:
-        """Those that need no limits, and so are looked for in every run."""
+    def find_without_limits(items: Items) -> Findings | None:
+        """Return the findings that are looked for in every run, or None for items of another kind."""
         return None
 
-    @staticmethod
-    @abstractmethod
-    def alarm(subject: str) -> str:
-        """Continues "Most items", for a finding's subject."""
+    def cannot_judge(self, items: Items) -> None:
+        """Refuse items that lack the values which the policy has limits for."""
+        raise UsageError(
+            f"The policy also refers when {self.in_words}, which these inputs cannot show, so its promise "
+            "would not hold. Give inputs of the kind that it was calibrated on, or calibrate on these."
+        )

@@ -16,33 +16,33 @@ FEWEST_ITEMS = 8
 MOST_ITEMS = 5000
 _FOLDS = 10
 _TAIL, _FEWEST_IN_TAIL = 0.1, 15
-_LEAST_REACH = 1.25  # above 1, so that the rarer value of a binary column is never out
+_LEAST_EXCESS = 1.25  # above 1, so that the rarer value of a binary column is never out
 _GROSS = 6  # about five standard deviations
-_SURENESS = 0.7  # the share of samples for which the rate holds
+_CONFIDENCE = 0.7  # the share of samples for which the rate holds
 
 
 @dataclass(frozen=True)
 class _Tails:
-    """Of F quantities that are only ever too high: (F,) each."""
+    """The upper tails of F quantities; (F,) each."""
 
     start: Array
     unit: Array  # 0 for a quantity that never varied
     known_from: Array  # how many values the unit rests on
 
     def excess(self, values: Array) -> Array:
-        """-log of the chance of going so far into an exponential tail, whose unit is itself uncertain."""
+        """Return -log of the chance of going so far into an exponential tail, whose unit is itself uncertain."""
         with np.errstate(all="ignore"):
             steps = np.where(values > self.start, (values - self.start) / self.unit, 0)
         return np.asarray(self.known_from * np.log1p(steps / self.known_from))
 
     def limits(self, excess: float) -> Array:
-        """The inverse."""
+        """Return the values at which the tails reach this `excess`."""
         steps = self.known_from * np.expm1(np.minimum(excess / self.known_from, 50))
         return np.asarray(self.start + steps * self.unit)
 
 
 def ordinary(values: Array, least_units: Array | float, gap: float) -> Array:
-    """(N, F) -> (N,): all but those few that lie `gap` times as far out as the rest.
+    """Flag the rows of (N, F), all but those few that lie `gap` times as far out as the rest.
 
     A sample of real items holds some bad ones, and the worst would otherwise set every limit.
     """
@@ -60,7 +60,7 @@ def ordinary(values: Array, least_units: Array | float, gap: float) -> Array:
 
 
 def upper_limits(values: Array, least_units: Array | float, rate: float) -> Array:
-    """(N, F) of ordinary items -> (F,). A quantity's unit is at least its `least_units`."""
+    """Return (F,) limits from (N, F) ordinary items. A quantity's unit is at least its `least_units`."""
     values = values[:MOST_ITEMS].astype(np.float64)
     inside = min(max(round(len(values) * _TAIL), _FEWEST_IN_TAIL), len(values) * 2 // 5)
     fold, held_out = np.arange(len(values)) % _FOLDS, np.empty_like(values)
@@ -74,12 +74,12 @@ def upper_limits(values: Array, least_units: Array | float, rate: float) -> Arra
     largest = np.where(np.isinf(held_out), 0, held_out).max(axis=1)
     rest = rate - surprised.mean() * trusts_constants
     tails = _tails(values, least_units, inside)
-    limits = tails.limits(max(_exceeded_at(largest, rest), _LEAST_REACH))
+    limits = tails.limits(max(_exceeded_at(largest, rest), _LEAST_EXCESS))
     return np.asarray(limits if trusts_constants else np.where(tails.unit > 0, limits, np.inf))
 
 
 def _tails(values: Array, least_units: Array | float, inside: int) -> _Tails:
-    """Each tail is the highest `inside` values."""
+    """Fit each quantity's tail to its highest `inside` values."""
     ordered = np.sort(values, axis=0)
     start = ordered[-inside - 1]
     beyond = ordered[-inside:] - start
@@ -96,13 +96,13 @@ def _tails(values: Array, least_units: Array | float, inside: int) -> _Tails:
 
 
 def _exceeded_at(scores: Array, rate: float) -> float:
-    """What new scores exceed at most at this rate. Past what so few can show, the tail is taken as exponential."""
+    """Return what new scores exceed at most at this rate. Beyond the sample, the tail is taken as exponential."""
     from scipy.special import bdtr
 
     ordered, count = np.sort(scores)[::-1], len(scores)
-    allowed = int((bdtr(np.arange(count), count, rate) <= 1 - _SURENESS).sum()) - 1
+    allowed = int((bdtr(np.arange(count), count, rate) <= 1 - _CONFIDENCE).sum()) - 1
     if allowed >= 0:
         return float(ordered[allowed])
     top = ordered[: max(count // 5, 3) + 1]
-    needed = math.log(1 - _SURENESS) / math.log1p(-rate)
+    needed = math.log(1 - _CONFIDENCE) / math.log1p(-rate)
     return float(ordered[0] + max((top[:-1] - top[-1]).mean(), 1) * math.log(needed / count))

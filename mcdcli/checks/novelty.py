@@ -19,7 +19,7 @@ _LEAST_SHRINKAGE = 1e-3  # units that never fired must not make the covariance s
 
 
 def narrowed(features: Array, width: int = MAX_WIDTH) -> Array:
-    """(B, D) -> (B, min(D, width)), by averaging runs of neighbouring features."""
+    """Reduce (B, D) to (B, min(D, width)), by averaging runs of neighbouring features."""
     return in_runs(features, width)
 
 
@@ -74,21 +74,21 @@ class Novelty(Check):
         return self.distance(sampled.clues[self.name])
 
     def distance(self, features: Array) -> Array:
-        """(B, D) -> (B,). NaN where a feature is no number."""
+        """Return the (B,) distances of (B, D) features; NaN where a feature is no number."""
         with np.errstate(all="ignore"):
             white = (narrowed(features.astype(np.float64), len(self.mean)) - self.mean) @ self._whiten
             return np.asarray(np.sqrt(np.einsum("bd,bd->b", white, white)))
 
 
 def fit_novelty(features: Array) -> Novelty:
-    """From (N, D) ordinary items. N may be far below D."""
+    """Fit to (N, D) ordinary items. N may be far below D."""
     features = narrowed(features.astype(np.float64))
     mean = features.mean(axis=0)
     return Novelty(mean, shrunk_covariance(features - mean))
 
 
 def shrunk_covariance(centred: Array) -> Array:
-    """Ledoit and Wolf's blend of the sample covariance and a multiple of the identity: (N, D) -> (D, D)."""
+    """Return Ledoit and Wolf's blend of the sample covariance of (N, D) and a multiple of the identity."""
     count, width = centred.shape
     sample = centred.T @ centred / count
     target = np.eye(width) * max(np.trace(sample) / width, 1e-20)
@@ -99,7 +99,7 @@ def shrunk_covariance(centred: Array) -> Array:
 
 
 def held_out_distances(features: Array) -> Array:
-    """(N, D) -> (N,): each item's distance under a fit that did not see it.
+    """Return each item's distance under a fit that did not see it.
 
     An item that a covariance saw lies much nearer than a new one does, above all where N is below D.
     """
@@ -111,6 +111,6 @@ def held_out_distances(features: Array) -> Array:
 
 
 def novelty_limit(held_out: Array, rate: float) -> float:
-    """What a new ordinary item exceeds at most at this rate; with too few items, their largest distance."""
+    """Return what a new ordinary item exceeds at most at this rate; with too few, their largest distance."""
     rank = math.ceil(round((len(held_out) + 1) * (1 - rate), 9))
     return float(np.sort(held_out)[min(rank, len(held_out)) - 1])

@@ -12,9 +12,7 @@ class Statistic:
     name: str
     fault: str  # opens `detail`
     too_high: bool  # the side on which it is a fault
-    least_unit: (
-        float  # a change in its logarithm that no one would notice, where ordinary pictures are all alike
-    )
+    least_unit: float  # a change in its logarithm that no one would notice
 
 
 STATISTICS = (
@@ -33,7 +31,7 @@ _LEVELS = np.arange(256)
 
 
 def statistics_of(grey: Array) -> list[float]:
-    """(H, W) uint8 -> a positive figure for each of STATISTICS."""
+    """Measure an (H, W) uint8 picture: a positive figure for each of STATISTICS."""
     counts = np.bincount(grey.ravel(), minlength=256)
     low, high = np.searchsorted(counts.cumsum(), [0.002 * grey.size, 0.998 * grey.size]).tolist()
     brightness = float(counts @ _LEVELS) / grey.size
@@ -53,7 +51,8 @@ def statistics_of(grey: Array) -> list[float]:
     ]
     return [
         high + 1,
-        *[brightness + 1] * 2,
+        brightness + 1,
+        brightness + 1,
         (high - low + 1) / (high + 1),
         *_grain(np.diff(bends[0], 2, axis=0)),
         *sharpness,
@@ -65,7 +64,7 @@ def _size(differences: Array) -> float:
 
 
 def _grain(ripples: Array) -> list[float]:
-    """The mean of their smaller two thirds, and of the smallest fifth: edges are rare, noise is everywhere."""
+    """Return the mean of the smaller two thirds, and of the smallest fifth: edges are rare, noise is everywhere."""
     below = np.bincount(np.abs(ripples).ravel(), minlength=1).cumsum()
     calm = [np.diff(np.minimum(below, ripples.size * share), prepend=0) for share in (2 / 3, 1 / 5)]
     return [float(counts @ np.arange(len(below))) / max(counts.sum(), 1) + 1 for counts in calm]

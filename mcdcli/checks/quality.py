@@ -1,4 +1,4 @@
-"""Pictures that are blank or read in doubt; and those more blurred, dark, bright, flat or noisy than ordinary ones."""
+"""Pictures that are blank; and those more blurred, dark, bright, flat or noisy than ordinary ones."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -8,6 +8,8 @@ import numpy as np
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import ordinary, upper_limits
 from mcdcli.checks.picture_statistics import STATISTICS, statistics_of
+from mcdcli.errors import warn
+from mcdcli.inputs.findings import Findings
 from mcdcli.records import BLANK_SPAN, Array, Finding, Items
 from mcdcli.sampling.referral import shown_apart
 from mcdcli.settings.policy import StoredCheck
@@ -44,11 +46,11 @@ class Quality(InputCheck):
         return np.array(measured).reshape(-1, len(STATISTICS) + 2)
 
     @classmethod
-    def fit(cls, clues: Array, columns: Sequence[str], rate: float) -> Self:
-        clues, sizes = np.hsplit(clues, [len(STATISTICS)])
+    def fit(cls, values: Array, columns: Sequence[str], rate: float) -> Self:
+        values, sizes = np.hsplit(values, [len(STATISTICS)])
         units = np.array([each.least_unit for each in STATISTICS])
-        values = np.log(clues) * _SIDES
-        limits = np.exp(upper_limits(values[ordinary(values, units, _GAP)], units, rate) * _SIDES)
+        logs = np.log(values) * _SIDES
+        limits = np.exp(upper_limits(logs[ordinary(logs, units, _GAP)], units, rate) * _SIDES)
         rows = [
             {
                 "fault": each.fault,
@@ -56,7 +58,7 @@ class Quality(InputCheck):
                 "usual": float(f"{usual:.4g}"),
                 "limit": float(f"{limit:.5g}"),
             }
-            for each, usual, limit in zip(STATISTICS, np.median(clues, axis=0), limits, strict=True)
+            for each, usual, limit in zip(STATISTICS, np.median(values, axis=0), limits, strict=True)
         ]
         rows[0]["measured-at"] = np.median(sizes, axis=0).astype(int).tolist()
         return cls(StoredCheck(limits=rows))
@@ -68,26 +70,34 @@ class Quality(InputCheck):
     def quantities(self) -> list[str]:
         return [each.name for each in STATISTICS]
 
-    def findings(self, clues: Array) -> Array:
+    def find(self, values: Array) -> Findings:
         usual, limits = (np.array([row[key] for row in self.stored.limits]) for key in ("usual", "limit"))
-        excess = np.log(clues[:, : len(STATISTICS)] / usual) / np.log(limits / usual)
-        found = np.full(len(clues), None)
-        for row in np.flatnonzero((excess > 1).any(axis=1)):
+        excess = np.log(values[:, : len(STATISTICS)] / usual) / np.log(limits / usual)
+        found = {}
+        for row in np.flatnonzero((excess > 1).any(axis=1)).tolist():
             worst = STATISTICS[at := excess[row].argmax()]
-            value, limit = shown_apart(clues[row, at], limits[at])
+            value, limit = shown_apart(values[row, at], limits[at])
             words = f"{worst.name} {value} {'>' if worst.too_high else '<'} {limit}; {_REMEDIES[worst.fault]}"
             found[row] = Finding(self.name, f"{worst.fault}: {words}", (worst.fault,))
         return found
 
     @staticmethod
-    def plain_findings(items: Items) -> Array | None:
+    def find_without_limits(items: Items) -> Findings | None:
         if items.extremes is None:
             return None
-        found = np.full(len(items.extremes), None)
-        for row in np.flatnonzero(items.extremes[:, 1] - items.extremes[:, 0] <= BLANK_SPAN):
+        found = {}
+        for row in np.flatnonzero(items.extremes[:, 1] - items.extremes[:, 0] <= BLANK_SPAN).tolist():
             words = "levels only from {} to {}".format(*items.extremes[row])
             found[row] = Finding(Quality.name, f"blank: {words}; {_REMEDIES['blank']}", ("blank",))
         return found
+
+    def cannot_judge(self, items: Items) -> None:
+        if items.pictures is None:
+            super().cannot_judge(items)
+        warn(
+            "These arrays were resized or cut, so the policy's limits for blur, noise and exposure cannot "
+            "judge them, and its promise may not hold. Give the pictures themselves to score_inputs."
+        )
 
     @staticmethod
     def alarm(subject: str) -> str:

@@ -16,7 +16,7 @@ _SLACK = 1e-6  # so that float32, and a shorter spelling of one value, stay insi
 
 
 def usual_rows(of: str, names: Sequence[str], values: Array) -> list[dict[str, Any]]:
-    """`values` is (N, F), with NaN for a gap, which lies on neither side. Columns with no name are not watched."""
+    """Return a policy's `usual` rows for (N, F) values. NaN lies on neither side; unnamed columns are left out."""
     values = values[:, : len(names)]
     some = np.where(np.isnan(values).all(axis=0), 0, values)
     ends = np.nanquantile(some, [0.25, 0.75], axis=0, method="nearest").T
@@ -35,7 +35,7 @@ class Quartiles:
         self._ends = ends + _SLACK * np.abs(ends).max(axis=1, keepdims=True) * [-1, 1]
 
     def outside(self, measured: Mapping[str, Array]) -> Array:
-        """(G, F) values by what they are of -> (Q, 3): for each quantity, the items below, above, and in all."""
+        """Count, for each quantity, the items below, above, and in all. `measured` holds (G, F) values by `of`."""
         counts = np.zeros((len(self._of), 3), np.int64)
         for of, values in measured.items():
             if (rows := self._of == of).any():

@@ -8,7 +8,8 @@ import numpy as np
 
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import ordinary, upper_limits
-from mcdcli.records import Array, Finding, Items
+from mcdcli.inputs.findings import Findings
+from mcdcli.records import UNSEEN_GROUP, Array, Finding, Items
 from mcdcli.settings.policy import StoredCheck
 
 _SLACK = 1e-6  # of a column's size, so that float32 and a shorter spelling of one value stay inside
@@ -38,76 +39,80 @@ class Ranges(InputCheck):
         return items.cells
 
     @classmethod
-    def fit(cls, clues: Array, columns: Sequence[str], rate: float) -> Self:
-        unseen, clues = np.isnan(clues).all(axis=0), np.column_stack(list(map(_without_gaps, clues.T)))
-        codes, stand_ins = _codes(clues, rate), list(map(_stand_ins, clues.T))
-        clues = np.column_stack(
-            [
-                np.where(np.isin(each, also), np.median(each), each)
-                for each, also in zip(clues.T, stand_ins, strict=True)
-            ]
-        )
-        clues = clues[ordinary(np.hstack([clues, -clues]), 0, _GAP)]
-        high, low = np.split(upper_limits(np.hstack([clues, -clues]), 0, rate), 2)
-        low = -low
-        # Few rows leave the limits wide. But what keeps well clear of 0 does not fall to a tenth of its least.
-        least = clues.min(axis=0)
-        low = np.where((least > 0) & (least * 4 > np.median(clues, axis=0)), np.maximum(low, least / 10), low)
-        # A flag that was never set, or always, may yet be either.
-        is_flag = np.isin(clues, (0, 1)).all(axis=0)
-        low, high = np.where(is_flag, np.minimum(low, 0), low), np.where(is_flag, np.maximum(high, 1), high)
-        inside = np.where((low <= clues) & (clues <= high), clues, np.median(clues, axis=0))
-        slack = _SLACK * np.abs(inside).max(axis=0) + 1e-12
-        figures = np.stack([low - slack, high + slack, inside.min(axis=0), inside.max(axis=0)], axis=1)
+    def fit(cls, values: Array, columns: Sequence[str], rate: float) -> Self:
+        empty = np.flatnonzero(np.isnan(values).all(axis=0))  # columns of text, or of gaps alone
+        values = np.column_stack(list(map(_without_gaps, values.T)))
+        codes, placeholders = _codes(values, rate), list(map(_placeholders, values.T))
+        for column, also in zip(values.T, placeholders, strict=True):
+            column[np.isin(column, also)] = np.median(column)
         rows = []
-        for at, (name, row) in enumerate(zip(columns, figures.tolist(), strict=True)):
-            lowest, highest, *usual = (float(f"{each:.8g}") for each in row)
-            rows.append({"name": name, "low": lowest, "high": highest, "usual": usual})
-            rows[-1] |= ({"also": stand_ins[at]} if stand_ins[at] else {}) | (
-                {"only": codes[at]} if at in codes else {}
-            )
-        for at in np.flatnonzero(unseen).tolist():  # a column of text, or of gaps alone
-            rows[at] |= {"low": -math.inf, "high": math.inf}
+        for at, (name, figures) in enumerate(zip(columns, _limits(values, rate).tolist(), strict=True)):
+            low, high, *usual = (float(f"{each:.8g}") for each in figures)
+            if at in empty:
+                low, high = -math.inf, math.inf
+            row = {"name": name, "low": low, "high": high, "usual": usual}
+            if placeholders[at]:
+                row["also"] = placeholders[at]
+            if at in codes:
+                row["only"] = codes[at]
+            rows.append(row)
         return cls(StoredCheck(limits=rows))
 
     def quantities(self) -> list[str]:
         return [f"column {row['name']}" for row in self.stored.limits]
 
-    def findings(self, clues: Array) -> Array:
-        outside = (clues < self._low) | (clues > self._high)
+    def find(self, values: Array) -> Findings:
+        outside = (values < self._low) | (values > self._high)
         for at, column in enumerate(self.stored.limits):
             if "only" in column:
-                outside[:, at] = ~_among(clues[:, at], column["only"]) & ~np.isnan(clues[:, at])
+                outside[:, at] = ~_among(values[:, at], column["only"]) & ~np.isnan(values[:, at])
             elif "also" in column:
-                outside[:, at] &= ~_among(clues[:, at], column["also"])
-        rows, found = np.flatnonzero(outside.any(axis=1)), np.full(len(clues), None)
-        values, counts = clues[rows], outside[rows].sum(axis=1)
+                outside[:, at] &= ~_among(values[:, at], column["also"])
+        rows = np.flatnonzero(outside.any(axis=1))
+        values, outside = values[rows], outside[rows]
         with np.errstate(all="ignore"):
             excess = np.maximum(self._low - values, values - self._high) / (self._high - self._low)
-        worst = np.argsort(np.where(outside[rows], -np.nan_to_num(excess), np.inf), axis=1)[
-            :, :_COLUMNS_NAMED
+        worst = np.argsort(np.where(outside, -np.nan_to_num(excess), np.inf), axis=1)[:, :_COLUMNS_NAMED]
+        cells = np.take_along_axis(values, worst, axis=1).tolist()
+        findings = map(self._finding, worst.tolist(), cells, outside.sum(axis=1).tolist())
+        return dict(zip(rows.tolist(), findings, strict=True))
+
+    def _finding(self, worst: list[int], cells: list[float], count: int) -> Finding:
+        """Describe a row with `count` columns out of range, by the places and the cells of its worst."""
+        names = [self.stored.limits[at]["name"] for at in worst[:count]]
+        parts = [
+            f"{name} is {cell:.7g}, {self._usual[at]}"
+            for name, at, cell in zip(names, worst, cells, strict=False)
         ]
-        shown = np.take_along_axis(values, worst, axis=1).tolist()
-        for row, places, cells, count in zip(
-            rows.tolist(), worst.tolist(), shown, counts.tolist(), strict=True
-        ):
-            names = [self.stored.limits[at]["name"] for at in places[:count]]
-            parts = [
-                f"{name} is {cell:.7g}, {self._usual[at]}"
-                for name, at, cell in zip(names, places, cells, strict=False)
-            ]
-            if count > _COLUMNS_NAMED:
-                parts.append(f"and {count - _COLUMNS_NAMED:,} more")
-            found[row] = Finding(self.name, "; ".join(parts), names)
-        return found
+        if count > _COLUMNS_NAMED:
+            parts.append(f"and {count - _COLUMNS_NAMED:,} more")
+        return Finding(self.name, "; ".join(parts), names)
 
     @staticmethod
     def alarm(subject: str) -> str:
+        if subject == UNSEEN_GROUP:
+            return "are of a group that calibration never saw. Label some of them, and calibrate again."
         return f"are out of range in the column {subject}. Its unit may have changed; if it has not, calibrate again."
 
 
+def _limits(values: Array, rate: float) -> Array:
+    """Return (F, 4): each column's low and high limit, and the least and the greatest value between them."""
+    values = values[ordinary(np.hstack([values, -values]), 0, _GAP)]
+    high, low = np.split(upper_limits(np.hstack([values, -values]), 0, rate), 2)
+    low = -low
+    # Few rows leave the limits wide. But what keeps well clear of 0 does not fall to a tenth of its least.
+    least = values.min(axis=0)
+    low = np.where((least > 0) & (least * 4 > np.median(values, axis=0)), np.maximum(low, least / 10), low)
+    # A flag that was never set, or always, may yet be either.
+    is_flag = np.isin(values, (0, 1)).all(axis=0)
+    low, high = np.where(is_flag, np.minimum(low, 0), low), np.where(is_flag, np.maximum(high, 1), high)
+    inside = np.where((low <= values) & (values <= high), values, np.median(values, axis=0))
+    slack = _SLACK * np.abs(inside).max(axis=0) + 1e-12
+    return np.stack([low - slack, high + slack, inside.min(axis=0), inside.max(axis=0)], axis=1)
+
+
 def _without_gaps(column: Array) -> Array:
-    """Its own values stand in, since one value for all would narrow it. Zeros, if it has none."""
+    """Fill a column's gaps with its own values, since one value for all would narrow it. Zeros if it has none."""
     filled, gaps = column.copy(), np.isnan(column)
     filled[gaps] = np.resize(column[~gaps], gaps.sum())
     return filled
@@ -121,8 +126,8 @@ def _among(values: Array, known: Sequence[float]) -> Array:
     )
 
 
-def _stand_ins(column: Array) -> list[float]:
-    """Codes such as -999 for a missing value: repeated, and far from all else. They are allowed, and widen nothing."""
+def _placeholders(column: Array) -> list[float]:
+    """Find codes such as -999 for a missing value: repeated, and far from all else. They widen no limit."""
     distinct, counts = np.unique(column, return_counts=True)
     if len(distinct) <= _MOST_CODES:
         return []
@@ -131,12 +136,12 @@ def _stand_ins(column: Array) -> list[float]:
     return [float(distinct[at]) for at, gap in ends if 1 < counts[at] < len(column) / 2 and gap > span]
 
 
-def _codes(clues: Array, rate: float) -> dict[int, list[int]]:
-    """By column, the few whole numbers that it holds, where so many rows make it unlikely that there are more."""
-    found, surprising = dict[int, list[int]](), np.zeros(len(clues), bool)
-    for at in np.flatnonzero((clues == np.rint(clues)).all(axis=0)):
-        distinct, which, counts = np.unique(clues[:, at], return_inverse=True, return_counts=True)
+def _codes(values: Array, rate: float) -> dict[int, list[int]]:
+    """Return by column the few whole numbers that it holds, where so many rows make others unlikely."""
+    found, surprising = dict[int, list[int]](), np.zeros(len(values), bool)
+    for at in np.flatnonzero((values == np.rint(values)).all(axis=0)):
+        distinct, which, counts = np.unique(values[:, at], return_inverse=True, return_counts=True)
         if 1 < len(distinct) <= _MOST_CODES:
             surprising |= counts[which] <= 2  # Good and Turing: rare values tell how much is still unseen
             found |= {int(at): list(map(int, distinct))} if counts.min() > 2 else {}
-    return found if surprising.sum() + 1 <= len(clues) * rate / 4 else {}
+    return found if surprising.sum() + 1 <= len(values) * rate / 4 else {}

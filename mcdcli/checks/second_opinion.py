@@ -1,7 +1,7 @@
 """`risk`: the chance that an answer is wrong, learnt from labels.
 
-A probe answers anew from the trunk's features. A logistic regression then weighs the model's own confidence
-against what the probe gives to the model's answer, and to the best other one.
+A probe, which is a kernel ridge regression, answers anew from the trunk's features. A logistic regression
+then weighs the model's own confidence against the probe's scores for its answer, and for the best other one.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ import numpy as np
 
 from mcdcli.cases.grouping import Cases
 from mcdcli.checks.check import Check
-from mcdcli.checks.probe import MOST_STORED, Probe, fit_probe
+from mcdcli.checks.kernel_ridge import MOST_STORED, KernelRidge, fit_kernel_ridge
 from mcdcli.errors import warn
 from mcdcli.records import Array
 from mcdcli.sampling.figures import Figures
@@ -29,7 +29,7 @@ _PRIOR_SPREAD = np.array([5.0, 0.5, 3.0, 3.0])
 class SecondOpinion(Check):
     name, flag, needs = "risk", "second_opinion", "stages"
 
-    def __init__(self, probe: Probe, classes: Array, coefficients: Array) -> None:
+    def __init__(self, probe: KernelRidge, classes: Array, coefficients: Array) -> None:
         """`classes` (C,) are those that the labels held; empty for a multilabel task."""
         self._probe, self._classes, self._coefficients = probe, classes, coefficients
         self._remarks: list[str] = []
@@ -56,7 +56,7 @@ class SecondOpinion(Check):
                 )
             return None, np.empty(0)
         classes = np.unique(truth) if truth.shape[1] == 1 else np.empty(0, np.intp)
-        probe, unseen = fit_probe(sampled.clues[cls.name], truth == classes if len(classes) else truth)
+        probe, unseen = fit_kernel_ridge(sampled.clues[cls.name], truth == classes if len(classes) else truth)
         evidence = _evidence(sampled.figures, unseen, classes)
         fold, held_out = np.arange(len(wrong)) % _FOLDS, np.empty(len(wrong))
         for each in range(_FOLDS):
@@ -68,13 +68,15 @@ class SecondOpinion(Check):
         return fitted, held_out
 
     def save(self) -> dict[str, Array]:
-        arrays = {each.name: getattr(self._probe, each.name) for each in fields(Probe)}
+        arrays = {each.name: getattr(self._probe, each.name) for each in fields(KernelRidge)}
         return arrays | {"classes": self._classes, "coefficients": self._coefficients}
 
     @classmethod
     def load(cls, arrays: Mapping[str, Array]) -> Self:
         return cls(
-            Probe(*(arrays[each.name] for each in fields(Probe))), arrays["classes"], arrays["coefficients"]
+            KernelRidge(*(arrays[each.name] for each in fields(KernelRidge))),
+            arrays["classes"],
+            arrays["coefficients"],
         )
 
     def measure(self, sampled: Sampled) -> Array:
@@ -85,12 +87,12 @@ class SecondOpinion(Check):
         return self._remarks
 
     def is_wrong(self, sampled: Sampled, truth: Array) -> Array:
-        """(N,): whether the probe's own answer is."""
+        """Flag the items for which the probe's own answer is wrong."""
         return _probe_is_wrong(self._probe.scores(sampled.clues[self.name]), self._classes, truth)
 
 
 def cross_fitted(sampled: Sampled, truth: Array, cases: Cases, seed: int) -> tuple[Array, list[str]] | None:
-    """Each item's risk under a fit that saw nothing of its case; and any advice. None with too few."""
+    """Return each item's risk under a fit that saw nothing of its case, and any advice; None with too few."""
     order = np.argsort(np.random.PCG64(seed).random_raw(len(cases)), kind="stable")
     folds, chosen = 2 if len(cases) > 4 * MOST_STORED else _FOLDS, cases.one_of_each()
     risk, probe_wrong = np.empty(len(truth)), np.empty(len(truth), bool)
@@ -105,7 +107,10 @@ def cross_fitted(sampled: Sampled, truth: Array, cases: Cases, seed: int) -> tup
 
 
 def retraining_advice(probe_wrong: Array, figures: Figures, truth: Array) -> list[str]:
-    """By McNemar's test. A cutoff gives up accuracy on purpose, so the model's likeliest answer counts."""
+    """Advise retraining if the probe beats the model, by McNemar's test.
+
+    A cutoff gives up accuracy on purpose, so the model's likeliest answer counts.
+    """
     assert figures.predicted is not None
     likeliest = np.where(figures.values["least_confidence"] > 0.5, 1 - figures.predicted, figures.predicted)
     two_sided = truth.shape[1] > 1 or max(truth.max(), figures.predicted.max()) <= 1
@@ -121,7 +126,7 @@ def retraining_advice(probe_wrong: Array, figures: Figures, truth: Array) -> lis
 
 
 def _differ(answers: Array | None, truth: Array) -> Array:
-    """(N, L) -> (N,)."""
+    """Flag the items whose (N, L) answers differ from the truth anywhere."""
     return np.asarray(np.any(answers != truth, axis=1))
 
 
@@ -131,16 +136,24 @@ def _probe_is_wrong(scores: Array, classes: Array, truth: Array) -> Array:
 
 
 def _evidence(figures: Figures, scores: Array, classes: Array) -> Array:
-    """(N, 4): 1, the logit of the model's doubt, and the probe's scores for its answer and for another."""
+    """Return (N, 4): 1, the logit of `least_confidence`, and the probe's scores for the answer and another."""
     assert figures.predicted is not None
-    doubt = figures.values["least_confidence"].max(axis=1).clip(1e-7, 1 - 1e-7)
+    least_confidence = figures.values["least_confidence"].max(axis=1).clip(1e-7, 1 - 1e-7)
     if len(classes):
         is_answer = figures.predicted == classes
         own, other = (scores * is_answer).sum(axis=1), np.where(is_answer, 0, scores).max(axis=1)
     else:
         agreement = np.where(figures.predicted, scores, 1 - scores)
         own, other = agreement.min(axis=1), 1 - agreement.mean(axis=1)
-    return np.stack([np.ones(len(doubt)), np.log(doubt / (1 - doubt)), own - 0.5, other - 0.5], axis=1)
+    return np.stack(
+        [
+            np.ones(len(least_confidence)),
+            np.log(least_confidence / (1 - least_confidence)),
+            own - 0.5,
+            other - 0.5,
+        ],
+        axis=1,
+    )
 
 
 def _chance(evidence: Array, coefficients: Array) -> Array:
@@ -149,7 +162,7 @@ def _chance(evidence: Array, coefficients: Array) -> Array:
 
 
 def _logistic(evidence: Array, wrong: Array) -> Array:
-    """The likeliest coefficients under the prior."""
+    """Return the likeliest coefficients under the prior."""
     from scipy.optimize import minimize
 
     def cost(coefficients: Array) -> tuple[float, Array]:

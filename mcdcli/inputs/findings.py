@@ -1,27 +1,36 @@
-"""The reasons that reading an item can give for referring it, and which of them comes first."""
+"""Findings: the reasons that an item itself gives for its referral, and which of several it keeps."""
 
 from collections.abc import Iterable, Mapping
 
 from mcdcli.records import Finding
 
-REASONS = ("quality", "range", "partial")  # in order of rank
+Findings = dict[int, Finding]  # by an item's position
+
 CUT, UNKNOWN_WORDS, FRAMES = "cut", "unknown words", "frames"  # the subjects of `partial`
+_RANKS = {"quality": -1, "partial": 1}  # every other reason lies between these
 
 
 def partly_seen(subject: str) -> Finding:
-    """The item's note says which part, so that its row still does when another reason comes first."""
+    """Return the finding `partial`. The item's note says which part, and shows whatever reason comes first."""
     return Finding("partial", "the model saw only part of it", (subject,))
 
 
-def foremost(*findings: Finding | None) -> Finding | None:
-    """Pick the finding whose reason ranks highest; among equals, the first."""
-    return min(filter(None, findings), key=lambda each: REASONS.index(each.reason), default=None)
+def foremost(earlier: Finding | None, later: Finding) -> Finding:
+    """Pick the finding whose reason ranks higher; of two equals, the earlier."""
+    if earlier and _RANKS.get(earlier.reason, 0) <= _RANKS.get(later.reason, 0):
+        return earlier
+    return later
 
 
-def merged_doubts(parts: Iterable[Mapping[int, Finding]]) -> dict[int, Finding]:
+def add_finding(findings: Findings, at: int, finding: Finding) -> None:
+    """Give an item a finding, unless it has one that ranks as high."""
+    findings[at] = foremost(findings.get(at), finding)
+
+
+def merged_findings(parts: Iterable[Mapping[int, Finding]]) -> Findings:
     """Merge findings by item, so that each keeps its foremost."""
-    merged: dict[int, Finding] = {}
+    merged: Findings = {}
     for part in parts:
         for at, finding in part.items():
-            merged[at] = foremost(merged.get(at), finding) or finding
+            add_finding(merged, at, finding)
     return merged

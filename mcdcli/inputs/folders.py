@@ -1,4 +1,4 @@
-"""The files that a run's inputs name, in output order."""
+"""The files that a run's inputs name, in output order; and their ids."""
 
 import fnmatch
 import os
@@ -12,19 +12,39 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from mcdcli.errors import McdcliError, UsageError, warn
-from mcdcli.inputs.ids import id_of
-from mcdcli.inputs.signatures import suffix_of
+from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
 from mcdcli.inputs.source import InMemory, Input
 from mcdcli.records import HEAT_MAP_ENDING, Fault, InputFile
 from mcdcli.settings import Settings
 
-_GLANCE = 100  # entries
+_FIRST_ENTRIES = 100  # entries
 UNFINISHED = frozenset({"part", "partial", "filepart", "crdownload"})
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"})
 
 
+def id_of(path: str) -> str:
+    """Return a path as an id. Bytes that are not UTF-8 are spelled \\xNN, whatever the locale."""
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
+
+
+def path_of(id: str) -> str:
+    """Return the path that `id_of` made an id from."""
+    if id.isascii() and "\\x" not in id:
+        return id
+    spelled = re.sub(rb"\\x([89a-f][0-9a-f])", lambda byte: bytes.fromhex(byte[1].decode()), id.encode())
+    return os.fsdecode(spelled)
+
+
+def look_like_pictures(ids: Sequence[str]) -> bool:
+    """Tell whether any of the first ids has an image's suffix."""
+    return any(suffix_of(each) in IMAGE_SUFFIXES for each in ids[:20])
+
+
 class FolderListing(ABC):
-    """Holds one folder's names at a time."""
+    """Walks folders, and holds one folder's names at a time.
+
+    A subfolder that cannot be read is listed too, as an item with a fault.
+    """
 
     others: str  # what the summary calls a file of another kind
 
@@ -35,7 +55,6 @@ class FolderListing(ABC):
         skip_paths: Iterable[Path] = (),
         quiet: bool = False,
     ) -> None:
-        """A subfolder that cannot be read is listed too, as an item with a fault."""
         self._inputs, self._settings, self._quiet = list(map(str, inputs)), settings, quiet
         self._in_memory = [each.content for each in inputs if isinstance(each, InMemory)]
         self._outputs = {os.path.realpath(path) for path in skip_paths}
@@ -49,8 +68,10 @@ class FolderListing(ABC):
         self._skipped.clear()
         self._other_suffixes.clear()
         self.unreadable_folders.clear()
-        for pictures in self._in_memory:
-            return (InputFile(str(at), "", content=each) for at, each in enumerate(pictures, start=1))
+        if self._in_memory:
+            return (
+                InputFile(str(at), "", content=each) for at, each in enumerate(self._in_memory[0], start=1)
+            )
         return _each_once(self._files()) if self._inputs_overlap() else self._files()
 
     def remarks(self) -> list[str]:
@@ -59,15 +80,17 @@ class FolderListing(ABC):
             kinds = [f"{count:,} {self._spelled(kind)}" for kind, count in self._skipped.most_common()]
             lines.append(f"Skipped {total:,} {'entry' if total == 1 else 'entries'}: {', '.join(kinds)}.")
         if self.unreadable_folders:
-            shown = ", ".join(self.unreadable_folders[:3]) + ", ..." * (len(self.unreadable_folders) > 3)
+            shown = ", ".join(self.unreadable_folders[:3])
+            if len(self.unreadable_folders) > 3:
+                shown += ", ..."
             lines.append(f"Folders that could not be read: {len(self.unreadable_folders):,} ({shown}).")
         return lines
 
     def finds_any(self) -> bool:
-        """In folders. Far quicker than the first of a long listing, where that lies at the top."""
+        """Tell whether the folders hold any item. One near the top is found without sorting a long listing."""
         for folder in self._inputs:
             with suppress(OSError), os.scandir(folder) as entries:
-                for entry in islice(entries, _GLANCE):
+                for entry in islice(entries, _FIRST_ENTRIES):
                     if self._listed_as(entry, "") == entry.name:
                         return True
         return any(not file.fault for file in self)
@@ -139,7 +162,7 @@ class FolderListing(ABC):
         return folder._replace(fault=Fault("unreadable", f"cannot list the folder: {error.strerror}", True))
 
     def _entries(self, folder: str, below: str, real: str) -> list[str]:
-        """A subfolder's name ends in a slash, which also makes the walk's order that of whole paths."""
+        """Return a folder's sorted names. A subfolder's ends in a slash, so the walk has the order of whole paths."""
         ours = [path.removeprefix(real) for path in self._outputs if path.startswith(real)]
         with os.scandir(folder) as entries:
             names = [self._listed_as(entry, below) for entry in entries if entry.name not in ours]
@@ -172,7 +195,7 @@ class FolderListing(ABC):
 
     @abstractmethod
     def _is_item(self, entry: os.DirEntry[str], is_file: bool) -> bool:
-        """Counts what is none."""
+        """Tell whether an entry is an item, and count it as skipped if not."""
 
     def _pass_over(self, entry: os.DirEntry[str], is_file: bool) -> None:
         suffix = suffix_of(entry.name)
@@ -188,7 +211,7 @@ class FolderListing(ABC):
 
 
 def _matcher(globs: Sequence[str]) -> Callable[[str], object] | None:
-    """A glob matches the end of a path from any folder on, in any letter case."""
+    """Compile globs that match the end of a path from any folder on, in any letter case."""
     if not globs:
         return None
     spellings = {each for glob in globs for each in (glob.removeprefix("./"), glob.replace("**/", ""))}

@@ -16,11 +16,12 @@ KINDS: tuple[Kind, ...] = (NAMED_ARRAYS, IMAGES, TABLES)  # the first that claim
 
 
 def open_source(opening: Opening) -> Source:
+    """Open a run's inputs, and check them against the model."""
     return settled_kind(input_kind(opening.inputs, opening.settings), lambda: opening).open(opening)
 
 
 def settled_kind(kind: Kind, opening: Callable[[], Opening]) -> Kind:
-    """Only the model tells whether a named array is one item or many. No other kind asks for the `opening`."""
+    """Settle whether named arrays are one item each or many. Only they ask for the `opening`, and so the model."""
     if kind is not NAMED_ARRAYS:
         return kind
     from mcdcli.inputs.arrays.stacks import are_stacks
@@ -31,18 +32,20 @@ def settled_kind(kind: Kind, opening: Callable[[], Opening]) -> Kind:
 def input_kind(
     inputs: Sequence[Input], settings: Settings, earlier: str | None = None, anew: bool = False
 ) -> Kind:
-    """`earlier` names the kind in former runs. Folders keep it whatever comes and goes, unless read `anew`."""
+    """Return the one kind of all inputs, or refuse a mix.
+
+    `earlier` names the kind in former runs. Folders keep it whatever comes and goes, unless read `anew`.
+    """
     kinds = {each: _kind_of(each) for each in inputs}
     folders = [
         each for each in inputs if isinstance(each, str) and kinds[each] is IMAGES and os.path.isdir(each)
     ]
     named = {kinds[each] for each in kinds.keys() - folders}
     if folders and named <= {NAMED_ARRAYS}:
-        were_arrays, stays = (
-            earlier == ARRAY_FILES.name,
-            earlier in (IMAGES.name, ARRAY_FILES.name) and not anew,
-        )
-        if were_arrays if stays else _hold_arrays(folders, were_arrays or bool(named), settings):
+        are_arrays = earlier == ARRAY_FILES.name
+        if anew or earlier not in (IMAGES.name, ARRAY_FILES.name):
+            are_arrays = _hold_arrays(folders, are_arrays or bool(named), settings)
+        if are_arrays:
             kinds = dict.fromkeys(inputs, ARRAY_FILES)
     examples = {kind: each for each, kind in kinds.items()}
     if not examples:
@@ -72,7 +75,7 @@ def _kind_of(given: Input) -> Kind:
 
 
 def _hold_arrays(folders: list[str], if_empty: bool, settings: Settings) -> bool:
-    """Only where they hold no picture: arrays among pictures are maps and masks."""
+    """Tell whether the folders hold arrays and no picture. Arrays among pictures are maps and masks."""
     settings = replace(settings, id_root=None)
     if ImageListing(folders, settings, quiet=True).finds_any():
         return False

@@ -1,7 +1,4 @@
-"""Bounds that lie above real use, and keep one absurd file from exhausting memory."""
-
-MAX_PIXELS = 150_000_000
-MAX_ROW_BYTES = 8 << 20
-MAX_COLUMNS = 200_000
-MAX_ITEM_VALUES = 150_000_000  # of an array
-MAX_WORKBOOK_BYTES = 256 << 20  # unpacked
+from mcdcli.inputs.signatures import MAX_COLUMNS as MAX_COLUMNS
+from mcdcli.inputs.signatures import MAX_PIXELS as MAX_PIXELS
+from mcdcli.inputs.signatures import MAX_ROW_BYTES as MAX_ROW_BYTES
+from mcdcli.inputs.signatures import MAX_WORKBOOK_BYTES as MAX_WORKBOOK_BYTES

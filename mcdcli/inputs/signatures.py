@@ -1,8 +1,15 @@
-"""What a file is, from its first bytes."""
+"""What a file is, from its name and its first bytes; and how large it may be."""
 
 import re
 
 HEAD_BYTES = 256
+
+# Bounds that lie above real use, and keep one absurd file from exhausting memory.
+MAX_PIXELS = 150_000_000
+MAX_ROW_BYTES = 8 << 20
+MAX_COLUMNS = 200_000
+MAX_ITEM_VALUES = 150_000_000  # of an array
+MAX_WORKBOOK_BYTES = 256 << 20  # unpacked
 
 ARRAY_SUFFIXES = frozenset({"npy", "npz"})
 RAW_SUFFIXES = frozenset({"arw", "cr2", "cr3", "dng", "nef", "orf", "pef", "raf", "rw2", "srw"})
@@ -41,7 +48,7 @@ _WORKBOOK_PART = re.compile(rb"\[Content_Types\]\.xml|_rels/|docProps/|xl/")
 
 
 def image_format(head: bytes, suffix: str | None = None) -> str | None:
-    """Given the file's suffix, also the formats that only it can tell from a table."""
+    """Return an image's format. With the file's suffix, also a format that only it can tell from a table."""
     if found := _IMAGE.match(head):
         return found.lastgroup
     return "PPM" if suffix is not None and suffix not in _TABLE_SUFFIXES and _LOOSE_PNM.match(head) else None
@@ -60,12 +67,12 @@ def is_zip(head: bytes) -> bool:
 
 
 def is_npz(head: bytes) -> bool:
-    """By the name of its first member."""
+    """Tell an .npz file by the name of its first member."""
     return is_zip(head) and head[30 : 30 + int.from_bytes(head[26:28], "little")].endswith(b".npy")
 
 
 def table_format(head: bytes, suffix: str) -> str | None:
-    """Of those that are not text."""
+    """Return a table's format, unless it is text."""
     if is_npy(head) or is_npz(head) or (is_zip(head) and suffix == "npz"):
         return "arrays"
     if is_zip(head) and (suffix in ("xlsx", "xlsm") or _WORKBOOK_PART.match(head, 30)):
@@ -74,7 +81,7 @@ def table_format(head: bytes, suffix: str) -> str | None:
 
 
 def suffix_of(name: str) -> str:
-    """In lower case, without the dot."""
+    """Return a name's suffix in lower case, without the dot."""
     _, dot, suffix = name.rpartition(".")
     return suffix.lower() if dot and "/" not in suffix else ""
 

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -54,13 +56,16 @@ class Opening:
 
     @property
     def left_out(self) -> tuple[str, ...]:
-        """The columns that are features only if they are named."""
+        """List the columns that are features only if they are named."""
         settings = self.settings
         return (*settings.ignore_columns, *self.not_features, *filter(None, [settings.case_column]))
 
 
 class Kind(ABC):
-    """Light at import, since a run with nothing new asks only this. Its items are rows, unless a `FileKind`."""
+    """A kind of input, whose items are rows unless it is a `FileKind`.
+
+    Its module is light at import, since a run with nothing new asks only this.
+    """
 
     name: str  # state files hold it
 
@@ -72,14 +77,14 @@ class Kind(ABC):
 
     @abstractmethod
     def shard_size(self, by_model: int, shapes: Shapes, remote: bool) -> int:
-        """Items to a shard, given how many would suit the model."""
+        """Return the number of items to a shard, given how many would suit the model."""
 
     def has_columns(self, settings: Settings) -> bool:
         return True
 
 
 class FileKind(Kind):
-    """One whose items are files of their own, which --incremental tells apart without reading them."""
+    """A kind whose items are files of their own, which --incremental tells apart without reading them."""
 
     @abstractmethod
     def listing(self, opening: Opening, quiet: bool = False) -> "Listing": ...
@@ -103,12 +108,46 @@ class Source(ABC):
 
     @abstractmethod
     def shards(self, size: int) -> Iterator[Shard]:
-        """Every item once, in order, at most `size` to a shard."""
+        """Yield every item once, in order, at most `size` to a shard."""
 
     @abstractmethod
     def remarks(self) -> list[str]:
-        """Lines for the closing summary, such as the count of skipped files."""
+        """Return lines for the closing summary, such as the count of skipped files."""
 
     def progress(self) -> float | None:
-        """The share of the input that `shards` has handed out, if that can be known."""
+        """Return the share of the input that `shards` has handed out, if that can be known."""
         return None
+
+
+class FileSource(Source):
+    """The source of a `FileKind`. It lists the files as it goes, and keeps no list of them."""
+
+    def __init__(self, kind: FileKind, opening: Opening) -> None:
+        self.kind, self.opening, self.listing = kind, opening, kind.listing(opening)
+        self._list_again = partial(kind.listing, opening, quiet=True)
+        self._files, self._handed_out = iter(self.listing), 0
+
+    @abstractmethod
+    def shard(self, files: Sequence[InputFile]) -> Shard: ...
+
+    def peek(self, count: int) -> list[InputFile]:
+        """Return the first files, which `shards` will still hand out."""
+        first = list(islice(self._files, count))
+        self._files = chain(first, self._files)
+        return first
+
+    def shards(self, size: int) -> Iterator[Shard]:
+        while files := list(islice(self._files, size)):
+            self._handed_out += len(files)
+            yield self.shard(files)
+
+    def remarks(self) -> list[str]:
+        return self.listing.remarks()
+
+    def progress(self) -> float | None:
+        return min(1.0, self._handed_out / self._total) if self._total else None
+
+    @cached_property
+    def _total(self) -> int:
+        """Count the files by a second walk, which is made only if someone watches the progress."""
+        return sum(1 for _ in self._list_again())

@@ -18,6 +18,8 @@ _OVERSHOOT = 8  # no noise or sharpening adds this much to a scaled level
 
 
 class ScalingCheck:
+    """Compares what Python hands over with the scaling in the settings."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._scaler = Scaler(settings.features, settings.input_mean, settings.input_std)
@@ -25,6 +27,7 @@ class ScalingCheck:
             self._scaler = read_scaler(settings.scaler)
 
     def check(self, x: Tensors, specs: Sequence[InputSpec]) -> None:
+        """Refuse tensors that plainly lack the scaling."""
         for spec, values in zip(specs, x.arrays, strict=True):
             if not len(values) or values.dtype.kind not in "iuf" or "float" not in spec.dtype:
                 continue
@@ -106,7 +109,7 @@ def _some_rows(values: Array, width: int) -> Array:
 
 
 def _mostly_sure(odds: Array) -> bool:
-    """Of (rows, values) log odds."""
+    """Tell whether the (rows, values) log odds are decisive for most rows."""
     sums = np.where(np.isfinite(odds), odds, 0).sum(axis=1)
     return bool(2 * (sums > _LOG_ODDS).sum() > len(odds))
 

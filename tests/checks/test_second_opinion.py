@@ -9,7 +9,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 
 import mcdcli
-from mcdcli.checks import probe
+from mcdcli.checks import kernel_ridge
 from mcdcli.records import Tensors
 from mcdcli.sampling.loading import LoadedModel
 from mcdcli.sampling.sampler import Keep
@@ -39,7 +39,7 @@ def test_leaving_one_out_equals_fitting_again():
     random = np.random.default_rng(0)
     features = np.float32(random.normal(size=(40, 5)) * [1, 10, 100, 1, 0])
     targets = np.eye(3)[(features[:, 0] > 0) + 1 * (features[:, 1] > 5)]
-    fitted, unseen = probe.fit_probe(features, targets)
+    fitted, unseen = kernel_ridge.fit_kernel_ridge(features, targets)
     x, y = fitted.stored.astype(float), targets - targets.mean(axis=0)
 
     def slow(penalty):
@@ -49,7 +49,7 @@ def test_leaving_one_out_equals_fitting_again():
         ]
         return np.array(left_out), ridge.fit(x, y).predict(x)
 
-    left_out, seen = min(map(slow, probe._PENALTIES), key=lambda each: ((each[0] - y) ** 2).sum())
+    left_out, seen = min(map(slow, kernel_ridge._PENALTIES), key=lambda each: ((each[0] - y) ** 2).sum())
     np.testing.assert_allclose(unseen - targets.mean(axis=0), left_out, atol=1e-4)
     np.testing.assert_allclose(fitted.scores(features) - targets.mean(axis=0), seen, atol=1e-3)
 
@@ -102,7 +102,7 @@ def test_it_finds_sure_mistakes_and_changes_no_prediction(shifted):
 
 def test_its_file_is_hashed_capped_and_holds_no_pickle(cli, shifted, monkeypatch):
     model, known, _ = shifted
-    monkeypatch.setattr(probe, "MOST_STORED", 150)
+    monkeypatch.setattr(kernel_ridge, "MOST_STORED", 150)
     mcdcli.calibrate(model, known, "truth", refer_rate=0.4, second_opinion=True, output="p.toml")
     with np.load("p.risk.npz", allow_pickle=False) as arrays:
         assert max(len(each) for each in map(np.atleast_1d, arrays.values())) == 150

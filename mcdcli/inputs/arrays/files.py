@@ -1,42 +1,45 @@
-"""Files that hold one item each."""
+"""Array files that hold one item each."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import chain, islice
 
 import numpy as np
 
 from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliError, UnreadableError, UsageError
-from mcdcli.inputs.arrays.binding import Binding, MisfitError, array_called, described
-from mcdcli.inputs.arrays.columns import as_texts, decoded
-from mcdcli.inputs.arrays.items import ItemMaker, Words, make_item_maker, order_remarks, refuse_idle_flags
+from mcdcli.inputs.arrays.columns import as_texts
 from mcdcli.inputs.arrays.stored import ArrayFile
-from mcdcli.inputs.encoders.arrays import NO_LEVEL, UNSCALED
-from mcdcli.inputs.encoders.pixels import spelled
-from mcdcli.inputs.source import FileKind, Opening, Source
+from mcdcli.inputs.encoding.array_binding import ArrayBinder, MisfitError, array_called, described
+from mcdcli.inputs.encoding.arrays import (
+    UNSCALED,
+    ArrayEncoder,
+    make_array_encoder,
+    order_remarks,
+    refuse_idle_flags,
+)
+from mcdcli.inputs.encoding.numbers import NO_LEVEL
+from mcdcli.inputs.encoding.pixels import spelled
+from mcdcli.inputs.source import FileKind, FileSource, Opening
 from mcdcli.records import Array, Fault, InputFile, Items, Shapes, Tensors
 
 _FIRST_FILES = 20  # tell the run's shape; and if none of them suits the model, the run is refused
 
 
 @dataclass(frozen=True)
-class FileShard:
+class ArrayFileShard:
     files: Sequence[InputFile]
-    binding: Binding
-    maker: ItemMaker
+    binder: ArrayBinder
+    encoder: ArrayEncoder
     kept_columns: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.files)
 
     def load(self) -> Items:
-        """One by one, since what an item's values mean may depend on their type."""
-        nothing = [np.zeros((0, *each.item_shape), each.dtype) for each in self.maker.encoders.values()]
-        parts = [self.maker.items(text_array([]), nothing, {}, Words(()))]
+        """Encode the files one by one, since what an item's values mean may depend on their type."""
+        parts = [self.encoder.no_items()]
         faults, notes, cells = dict[int, Fault](), dict[int, str](), list[list[str]]()
         for at, file in enumerate(self.files):
             cells.append([""] * len(self.kept_columns))
@@ -69,7 +72,7 @@ class FileShard:
         )
 
     def item(self, file: InputFile, cells: list[str]) -> Items:
-        """Also fills in its `cells`, one for each of the kept columns."""
+        """Read one file, and fill in its `cells`, one for each of the kept columns."""
         with closing(ArrayFile(file.path)) as opened:
             for at, name in enumerate(self.kept_columns):
                 array = array_called(name, opened.arrays)
@@ -79,9 +82,10 @@ class FileShard:
                         f"file holds {described(opened.arrays)}"
                     )
                 cells[at] = as_texts(opened.whole(array)[None])[0].as_py()
-            feeds = self.binding.feeds(opened.arrays, stacked=False)
-            blocks = [feed.fit.applied(decoded(opened.whole(feed.array)[None])) for feed in feeds]
-        return self.maker.items(text_array([""]), blocks, {}, Words(tuple(str(feed.array) for feed in feeds)))
+            inputs = self.binder.bind(opened.arrays, stacked=False)
+            blocks = [each.shaped(opened.whole(each.array)[None]) for each in inputs]
+        batch = self.encoder.encode(blocks, [str(each.array) for each in inputs])
+        return self.encoder.items(text_array([""]), batch, blocks)
 
 
 def _joined(parts: list[Array | None]) -> Array | None:
@@ -89,70 +93,62 @@ def _joined(parts: list[Array | None]) -> Array | None:
     return np.concatenate(present) if len(present) == len(parts) else None
 
 
-def empty_shard(opening: Opening, first: Sequence[InputFile] = ()) -> FileShard:
-    """Where the model leaves sizes open, the `first` files give them."""
+def empty_shard(opening: Opening, first: Sequence[InputFile] = ()) -> ArrayFileShard:
+    """Make a shard with no files. Where the model leaves sizes open, the `first` files give them."""
     refuse_idle_flags(opening.settings)
     if opening.settings.origin("id_column") == "flag":
         raise UsageError("A file of one item goes by its path, so --id-column does nothing; remove it.")
-    binding = Binding.of(opening)
-    shapes = _declared_shapes(binding) or _commonest_shapes(binding, first)
-    return FileShard((), binding.shaped(shapes), make_item_maker(opening, shapes), opening.kept_columns)
+    binder = ArrayBinder.of(opening)
+    shapes = _declared_shapes(binder) or _commonest_shapes(binder, first)
+    return ArrayFileShard(
+        (), binder.with_shapes(shapes), make_array_encoder(opening, shapes), opening.kept_columns
+    )
 
 
-def _declared_shapes(binding: Binding) -> Shapes | None:
-    if any(spec.shape is None or None in spec.shape for spec in binding.specs):
+def _declared_shapes(binder: ArrayBinder) -> Shapes | None:
+    if any(spec.shape is None or None in spec.shape for spec in binder.specs):
         return None
-    return tuple(tuple(filter(None, spec.shape or ())) for spec in binding.specs)
+    return tuple(tuple(filter(None, spec.shape or ())) for spec in binder.specs)
 
 
-def _commonest_shapes(binding: Binding, files: Sequence[InputFile]) -> Shapes:
+def _commonest_shapes(binder: ArrayBinder, files: Sequence[InputFile]) -> Shapes:
     found, misfits = Counter[Shapes](), []
     for file in files:
         try:
             with suppress(UnreadableError), closing(ArrayFile(file.path)) as opened:
-                found[tuple(feed.fit.shape for feed in binding.feeds(opened.arrays, stacked=False))] += 1
+                found[tuple(each.reshape.shape for each in binder.bind(opened.arrays, stacked=False))] += 1
         except MisfitError as error:
             misfits.append(f"{file.path}: {error}.")
     if found:
         return found.most_common(1)[0][0]
-    raise UsageError(
-        misfits[0]
-        if misfits
-        else "The model leaves an item's shape open, and "
-        + ("none of the first files can be read" if files else "--incremental keeps one from run to run")
-        + "; give it with --shape."
-    )
+    if misfits:
+        raise UsageError(misfits[0])
+    cause = "none of the first files can be read" if files else "--incremental keeps one from run to run"
+    raise UsageError(f"The model leaves an item's shape open, and {cause}; give it with --shape.")
 
 
-class FileSource(Source):
+class ArrayFileSource(FileSource):
     def __init__(self, kind: FileKind, opening: Opening) -> None:
-        self.kind, self._reader, self._opening, self._listing = kind, kind, opening, kind.listing(opening)
-        files = iter(self._listing)
-        first = list(islice(files, _FIRST_FILES))
+        super().__init__(kind, opening)
+        first = self.peek(_FIRST_FILES)
         self._shard = empty_shard(opening, first)
         if not first and not opening.allow_empty:
             raise McdcliError(f"Found no arrays in {', '.join(map(str, opening.inputs))}. Check the path.")
         self._refuse_if_none_suits(first)
-        self.shapes = tuple(each.item_shape for each in self._shard.maker.encoders.values())
-        self.resolved, self._files, self._handed_out = self._shard.maker.resolved, chain(first, files), 0
+        self.shapes, self.resolved = self._shard.encoder.shapes, self._shard.encoder.resolved
 
-    def shards(self, size: int) -> Iterator[FileShard]:
-        while files := list(islice(self._files, size)):
-            self._handed_out += len(files)
-            yield replace(self._shard, files=files)
-
-    def progress(self) -> float | None:
-        return min(1.0, self._handed_out / self._total) if self._total else None
+    def shard(self, files: Sequence[InputFile]) -> ArrayFileShard:
+        return replace(self._shard, files=files)
 
     def remarks(self) -> list[str]:
-        is_open = _declared_shapes(Binding.of(self._opening)) is None
-        shaped = (
-            f"Items are shaped {spelled(self.shapes[0])}, as most of the first files are; --shape sets that."
-        )
-        return [*self._listing.remarks(), *[shaped] * is_open, *order_remarks(self._opening.settings)]
+        lines = [*super().remarks()]
+        if _declared_shapes(ArrayBinder.of(self.opening)) is None:
+            shape = spelled(self.shapes[0])
+            lines.append(f"Items are shaped {shape}, as most of the first files are; --shape sets that.")
+        return lines + order_remarks(self.opening.settings)
 
     def _refuse_if_none_suits(self, files: Sequence[InputFile]) -> None:
-        """One error with the remedy is worth more than a row of it for every file."""
+        """Refuse the run if no file suits the model: one error with the remedy beats a row of it for each."""
         misfits = []
         for file in files:
             try:
@@ -164,9 +160,5 @@ class FileSource(Source):
             except MisfitError as error:
                 misfits.append(f"{file.path}: {error}.")
         if misfits:
-            raise UsageError(misfits[0] + " --exclude leaves such files out." * (len(files) == _FIRST_FILES))
-
-    @cached_property
-    def _total(self) -> int:
-        """A second walk, made only if someone watches, since the first keeps no list."""
-        return sum(1 for _ in self._reader.listing(self._opening, quiet=True))
+            remedy = " --exclude leaves such files out." if len(files) == _FIRST_FILES else ""
+            raise UsageError(misfits[0] + remedy)

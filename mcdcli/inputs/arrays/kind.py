@@ -32,13 +32,13 @@ class ArrayFiles(FileKind):
     name = "arrays"
 
     def claims(self, path: str) -> bool:
-        """Folders are told from those of pictures in kinds.py."""
+        """Claim nothing: kinds.py tells folders of arrays from folders of pictures."""
         return False
 
     def open(self, opening: Opening) -> Source:
-        from mcdcli.inputs.arrays.files import FileSource
+        from mcdcli.inputs.arrays.files import ArrayFileSource
 
-        return FileSource(self, opening)
+        return ArrayFileSource(self, opening)
 
     def shard_size(self, by_model: int, shapes: Shapes, remote: bool) -> int:
         return _bounded(min(_FILES, 4 * by_model), shapes)

@@ -6,13 +6,13 @@ import numpy as np
 from PIL import Image
 
 from mcdcli.errors import UnreadableError
-from mcdcli.inputs.arrays.binding import array_called, described
-from mcdcli.inputs.arrays.stored import ArrayFile, Stored
+from mcdcli.inputs.arrays.stored import ArrayFile, ArrayHeader
+from mcdcli.inputs.encoding.array_binding import array_called, described
 from mcdcli.settings import Settings
 
 
 def picture_in(path: str, settings: Settings) -> Image.Image:
-    """Values that are no levels are stretched from black to white."""
+    """Return the one picture in a file. Values that are no levels are stretched from black to white."""
     with closing(ArrayFile(path)) as file:
         named = (array_called(name, file.arrays) for _, names in settings.input for name in names)
         found = list(filter(_is_picture, list(filter(None, named)) or file.arrays))
@@ -28,7 +28,7 @@ def picture_in(path: str, settings: Settings) -> Image.Image:
     return Image.fromarray(values.astype(np.uint8))
 
 
-def _is_picture(array: Stored) -> bool:
+def _is_picture(array: ArrayHeader) -> bool:
     sides = [side for side in array.shape if side != 1]
     is_colour = len(sides) == 3 and bool({sides[0], sides[2]} & {3, 4})
     return array.holds_numbers and 0 not in sides and (len(sides) == 2 or is_colour)

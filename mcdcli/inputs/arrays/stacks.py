@@ -1,25 +1,31 @@
-"""Files that hold many items, along the first axis."""
+"""Array files that hold many items, along the first axis."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliError, UnreadableError, UsageError
-from mcdcli.inputs.arrays.binding import Binding, Feed, MisfitError, array_called, described
-from mcdcli.inputs.arrays.columns import as_texts, decoded, naming
-from mcdcli.inputs.arrays.items import ItemMaker, Words, make_item_maker, order_remarks, refuse_idle_flags
-from mcdcli.inputs.arrays.stored import ArrayFile, Stored
+from mcdcli.inputs.arrays.columns import as_texts, faults_as_errors
+from mcdcli.inputs.arrays.stored import ArrayFile, ArrayHeader
 from mcdcli.inputs.digests import array_digests
-from mcdcli.inputs.encoders.arrays import NO_LEVEL, UNSCALED
-from mcdcli.inputs.encoders.pixels import spelled
-from mcdcli.inputs.ids import id_of
+from mcdcli.inputs.encoding.array_binding import ArrayBinder, ArrayInput, MisfitError, array_called, described
+from mcdcli.inputs.encoding.arrays import (
+    UNSCALED,
+    ArrayEncoder,
+    encode_numbers,
+    make_array_encoder,
+    order_remarks,
+    refuse_idle_flags,
+)
+from mcdcli.inputs.encoding.numbers import NO_LEVEL
+from mcdcli.inputs.encoding.pixels import spelled
+from mcdcli.inputs.folders import id_of
 from mcdcli.inputs.source import Kind, Opening, Source
-from mcdcli.records import Array, Fault, InputFile, InputSpec, Items
+from mcdcli.records import Array, InputFile, InputSpec, Items
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import flag_of
 
@@ -28,11 +34,11 @@ _FIRST_VALUES = 1 << 18  # are looked at before anything is scored
 
 
 def are_stacks(opening: Opening) -> bool:
-    """Whether named files hold many items each, or one. The first file that leaves no doubt tells."""
-    binding, some_fit = Binding.of(opening), False
+    """Tell whether named files hold many items each, or one. The first unambiguous file decides."""
+    binder, some_fit = ArrayBinder.of(opening), False
     for path in map(str, opening.inputs):
         with suppress(UnreadableError), closing(ArrayFile(path)) as file:
-            one, many = (_feeds_or_none(binding, file.arrays, stacked) for stacked in (False, True))
+            one, many = (_bound_or_none(binder, file.arrays, stacked) for stacked in (False, True))
             if bool(one) != bool(many):
                 return bool(many)
             if one and many:
@@ -41,13 +47,13 @@ def are_stacks(opening: Opening) -> bool:
                 if array != one[0].array or (ids and ids.shape):
                     return True
                 if array.shape[0] != 1:
-                    return _has_axis_of_items(path, array, binding.specs[0], len(opening.inputs))
+                    return _has_axis_of_items(path, array, binder.specs[0], len(opening.inputs))
     # Several batches of one are better known by their paths. What fits neither way is refused as a stack.
     return len(opening.inputs) == 1 or not some_fit
 
 
-def _has_axis_of_items(path: str, array: Stored, spec: InputSpec, files: int) -> bool:
-    """For an array that the model's open sizes would admit either way."""
+def _has_axis_of_items(path: str, array: ArrayHeader, spec: InputSpec, files: int) -> bool:
+    """Decide for an array that the model's open sizes would admit either way."""
     if spec.shape is not None:
         return len(array.shape) != len(spec.shape)
     if files > 1 and len(array.shape) > 1 and (spec.width is None or len(array.shape) == 2):
@@ -58,9 +64,11 @@ def _has_axis_of_items(path: str, array: Stored, spec: InputSpec, files: int) ->
     return len(array.shape) > 1
 
 
-def _feeds_or_none(binding: Binding, arrays: Sequence[Stored], stacked: bool) -> list[Feed] | None:
+def _bound_or_none(
+    binder: ArrayBinder, arrays: Sequence[ArrayHeader], stacked: bool
+) -> list[ArrayInput] | None:
     try:
-        return binding.feeds(arrays, stacked)
+        return binder.bind(arrays, stacked)
     except MisfitError:
         return None
 
@@ -69,18 +77,18 @@ def _feeds_or_none(binding: Binding, arrays: Sequence[Stored], stacked: bool) ->
 class _Reading:
     """What to take from one file."""
 
-    feeds: list[Feed]
-    kept: dict[str, Stored]
-    ids: Stored | None
+    inputs: list[ArrayInput]
+    kept: dict[str, ArrayHeader]
+    ids: ArrayHeader | None
     file: str  # empty where the run has one
 
     @property
-    def arrays(self) -> list[Stored]:
-        return [*(feed.array for feed in self.feeds), *self.kept.values(), *filter(None, [self.ids])]
+    def arrays(self) -> list[ArrayHeader]:
+        return [*(each.array for each in self.inputs), *self.kept.values(), *filter(None, [self.ids])]
 
     @property
     def count(self) -> int:
-        return self.feeds[0].array.shape[0]
+        return self.inputs[0].array.shape[0]
 
 
 @dataclass(frozen=True)
@@ -88,7 +96,7 @@ class StackShard:
     blocks: Sequence[Array]  # (B, ...) for each of `reading.arrays`
     first_number: int
     reading: _Reading
-    maker: ItemMaker
+    encoder: ArrayEncoder
     files: Sequence[InputFile] = ()
 
     def __len__(self) -> int:
@@ -96,20 +104,19 @@ class StackShard:
 
     def load(self) -> Items:
         reading = self.reading
-        inputs = [
-            feed.fit.applied(decoded(each)) for feed, each in zip(reading.feeds, self.blocks, strict=False)
-        ]
-        columns = list(map(as_texts, self.blocks[len(inputs) :]))
-        place = (reading.file and reading.file + ", ") + "item "
-        digests = array_digests(inputs)
-        ids, faults = columns[-1] if reading.ids else self._numbers(), {}
-        for row in (at for at, id in enumerate(ids.to_pylist()) if not id.strip()):
-            detail = f"{place}{self.first_number + row}: {reading.ids} has no id for it"
-            faults[row] = Fault("invalid", detail, content=b"".join(each[row].tobytes() for each in inputs))
-        inputs = [np.delete(each, list(faults), axis=0) if faults else each for each in inputs]
-        words = Words(tuple(str(feed.array) for feed in reading.feeds), place, self.first_number)
-        items = self.maker.items(ids, inputs, faults, words)
-        return replace(items, kept=dict(zip(reading.kept, columns, strict=False)), digests=digests)
+        blocks = [each.shaped(block) for each, block in zip(reading.inputs, self.blocks, strict=False)]
+        columns = list(map(as_texts, self.blocks[len(blocks) :]))
+        ids = columns[-1] if reading.ids else self._numbers()
+        batch = self.encoder.encode(blocks, [str(each.array) for each in reading.inputs])
+        for row, id in enumerate(ids.to_pylist()):
+            if not id.strip():
+                batch.problems[row] = f"{reading.ids} has no id for it"
+        place = f"{reading.file}, item" if reading.file else "item"
+        batch.problems = {
+            row: f"{place} {self.first_number + row}: {each}" for row, each in batch.problems.items()
+        }
+        kept = dict(zip(reading.kept, columns, strict=False))
+        return replace(self.encoder.items(ids, batch, blocks), kept=kept, digests=array_digests(blocks))
 
     def _numbers(self) -> pa.Array:
         before = self.reading.file and self.reading.file + ":"
@@ -127,16 +134,19 @@ class StackSource(Source):
                 )
         if settings.case == FOLDERS:
             raise UsageError("--case folders is for files of one item each; name an array of the .npz file.")
-        self._paths, binding = list(map(str, opening.inputs)), Binding.of(opening)
+        self._paths, binder = list(map(str, opening.inputs)), ArrayBinder.of(opening)
         self._readings: list[_Reading] = []
         for path in self._paths:  # every file is checked before any is scored
-            with naming(path), closing(ArrayFile(path)) as file:
-                self._readings.append(reading := self._reading_of(path, file.arrays, binding))
+            with faults_as_errors(path), closing(ArrayFile(path)) as file:
+                self._readings.append(reading := self._reading_of(path, file.arrays, binder))
                 if not self.shapes:
-                    self.shapes = tuple(feed.fit.shape for feed in reading.feeds)
-                    binding, self._maker = binding.shaped(self.shapes), make_item_maker(opening, self.shapes)
+                    self.shapes = tuple(each.reshape.shape for each in reading.inputs)
+                    binder, self._encoder = (
+                        binder.with_shapes(self.shapes),
+                        make_array_encoder(opening, self.shapes),
+                    )
                 self._refuse_wrong_scale(path, file, reading)
-        self.count, self.resolved = sum(each.count for each in self._readings), self._maker.resolved
+        self.count, self.resolved = sum(each.count for each in self._readings), self._encoder.resolved
         self.has_ids = all(each.ids for each in self._readings)
         if not self.count and not opening.allow_empty:
             raise McdcliError(f"{self._paths[0]} holds no items; check how it was saved.")
@@ -144,31 +154,33 @@ class StackSource(Source):
     def shards(self, size: int) -> Iterator[StackShard]:
         size = max(1, min(size, _BLOCK_VALUES // sum(map(math.prod, self.shapes))))
         for path, reading in zip(self._paths, self._readings, strict=True):
-            with naming(path), closing(ArrayFile(path)) as file:
+            with faults_as_errors(path), closing(ArrayFile(path)) as file:
                 if not set(reading.arrays) <= set(file.arrays):
                     raise McdcliError(f"{path} changed while the run read other files; run again.")
                 streams = [file.blocks(each, size) for each in reading.arrays]
                 for at, blocks in enumerate(zip(*streams, strict=True)):
-                    yield StackShard(blocks, at * size + 1, reading, self._maker)
+                    yield StackShard(blocks, at * size + 1, reading, self._encoder)
 
     def remarks(self) -> list[str]:
-        """Says what was chosen, wherever no name or shape left it beyond doubt."""
-        feed, spec = self._readings[0].feeds[0], self._opening.specs[0]
-        is_named = feed.array.name in ("", spec.name) or self._opening.settings.input or len(self.shapes) > 1
-        read = f"{self._paths[0]}: {feed.array} was read as items shaped {spelled(feed.fit.shape)}."
-        return [read] * (not is_named or spec.shape is None) + order_remarks(self._opening.settings)
+        """Say which array was chosen, wherever no name or shape settled that."""
+        first, spec, settings = self._readings[0].inputs[0], self._opening.specs[0], self._opening.settings
+        is_named = first.array.name in ("", spec.name) or settings.input or len(self.shapes) > 1
+        if is_named and spec.shape is not None:
+            return order_remarks(settings)
+        read = f"{self._paths[0]}: {first.array} was read as items shaped {spelled(first.reshape.shape)}."
+        return [read, *order_remarks(settings)]
 
-    def _reading_of(self, path: str, arrays: list[Stored], binding: Binding) -> _Reading:
+    def _reading_of(self, path: str, arrays: list[ArrayHeader], binder: ArrayBinder) -> _Reading:
         settings = self._opening.settings
         try:
-            feeds = binding.feeds(arrays, stacked=True)
+            inputs = binder.bind(arrays, stacked=True)
         except MisfitError as error:
             raise UsageError(f"{path}: {error}.") from error
         if settings.origin("input") == "flag" and not arrays[0].name:
             raise UsageError(f"--input names an array of an .npz file, and {path} is none; remove it.")
 
-        def column(name: str, flag: str) -> Stored:
-            found, count = array_called(name, arrays), feeds[0].array.shape[0]
+        def column(name: str, flag: str) -> ArrayHeader:
+            found, count = array_called(name, arrays), inputs[0].array.shape[0]
             if found is None or found.shape[:1] != (count,) or len(found.shape) > 2 or 0 in found.shape[1:]:
                 raise UsageError(
                     f"{flag} needs an array called {name}, with a value for each of the {count:,} items, but "
@@ -182,22 +194,22 @@ class StackSource(Source):
         known = (name for name in (settings.id_column, "id") if name and array_called(name, arrays))
         id_name = id_name or next(known, None)
         return _Reading(
-            feeds,
+            inputs,
             {name: column(name, self._opening.wanted_by(name)) for name in self._opening.kept_columns},
             column(id_name, "--id-column") if id_name else None,
             id_of(path) if len(self._paths) > 1 else "",
         )
 
     def _refuse_wrong_scale(self, path: str, file: ArrayFile, reading: _Reading) -> None:
-        """One error with the remedy is worth more than a row of it for every item."""
-        for feed, encoder in zip(reading.feeds, self._maker.encoders.values(), strict=True):
-            if not reading.count or not (encoder.wary or encoder.levels):
+        """Refuse a file whose first items are on the wrong scale: one error beats a row of it for each."""
+        for each, spec in zip(reading.inputs, self._opening.specs, strict=True):
+            numbers = self._encoder.encoders.get(spec.name)
+            if not (reading.count and numbers and (numbers.lacks_pixel_scale or numbers.levels)):
                 continue
-            with closing(
-                file.blocks(feed.array, max(2, _FIRST_VALUES // math.prod(feed.fit.shape)))
-            ) as blocks:
-                x, problems, _ = encoder.encode(feed.fit.applied(next(blocks)))
+            size = max(2, _FIRST_VALUES // math.prod(numbers.item_shape))
+            with closing(file.blocks(each.array, size)) as blocks:
+                x, problems, _ = encode_numbers(numbers, each.shaped(next(blocks)))
             if UNSCALED in problems.values():
-                raise UsageError(f"{path}: {feed.array} {UNSCALED}.")
-            if sum(each.endswith(NO_LEVEL) for each in problems.values()) == len(x):
-                raise UsageError(f"{path}: the first item of {feed.array} {problems[0]}.")
+                raise UsageError(f"{path}: {each.array} {UNSCALED}.")
+            if sum(problem.endswith(NO_LEVEL) for problem in problems.values()) == len(x):
+                raise UsageError(f"{path}: the first item of {each.array} {problems[0]}.")

@@ -14,8 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from mcdcli.errors import UnreadableError, is_our_bug
-from mcdcli.inputs.limits import MAX_ITEM_VALUES
-from mcdcli.inputs.signatures import is_npy, is_zip
+from mcdcli.inputs.signatures import MAX_ITEM_VALUES, is_npy, is_zip
 from mcdcli.records import Array, Shape
 
 _GATHERED_BYTES = 8 << 20  # in Fortran order, where each block costs one read for every value of an item
@@ -23,8 +22,8 @@ _MOST_ITEM_BYTES = 8 * MAX_ITEM_VALUES  # a text is one value, however long
 
 
 @dataclass(frozen=True)
-class Stored:
-    """What an array's header says."""
+class ArrayHeader:
+    """What an array's header says, and where its values lie."""
 
     name: str  # empty in a .npy file
     shape: Shape
@@ -45,7 +44,7 @@ class Stored:
         return self.dtype.kind in "US"
 
     def check(self) -> None:
-        """Only an array that is used need be sound."""
+        """Raise UnreadableError if the values cannot be read. Only an array that is used need be sound."""
         if self.dtype.hasobject:
             raise UnreadableError(
                 f"{self} holds pickled objects, which could run code; save it with astype(float) or astype(str)"
@@ -64,12 +63,16 @@ class Stored:
 
 
 class ArrayFile:
-    """Every fault of the file is an `UnreadableError`."""
+    """An open .npy or .npz file. Every fault of the file is an `UnreadableError`.
+
+    It is read and not memory-mapped: mapped pages count as the run's memory, and a file that shrinks would
+    end the process with SIGBUS.
+    """
 
     def __init__(self, path: str) -> None:
         self._open, self._archive = ExitStack(), None
         try:
-            with _explained():
+            with _as_unreadable():
                 self._file = self._open.enter_context(open(path, "rb"))  # noqa: SIM115
                 head = self._file.peek(8)
                 if is_npy(head):
@@ -88,28 +91,29 @@ class ArrayFile:
     def close(self) -> None:
         self._open.close()
 
-    def whole(self, array: Stored) -> Array:
+    def whole(self, array: ArrayHeader) -> Array:
+        """Read all of an array."""
         array.check()
         _refuse_too_large(array, array.shape)
-        with _explained(), self._values_of(array) as stream:
+        with _as_unreadable(), self._values_of(array) as stream:
             values = _read(stream, array, math.prod(array.shape))
         return values.reshape(array.shape, order="F" if array.fortran else "C")
 
-    def blocks(self, array: Stored, size: int) -> Generator[Array, None, None]:
-        """(size, ...) along the first axis; the last may be shorter."""
+    def blocks(self, array: ArrayHeader, size: int) -> Generator[Array, None, None]:
+        """Yield (size, ...) blocks along the first axis; the last may be shorter."""
         array.check()
         total, shape = array.shape[0], array.shape[1:]
         _refuse_too_large(array, shape)
-        with _explained(), self._values_of(array) as stream:
+        with _as_unreadable(), self._values_of(array) as stream:
             if array.fortran and math.prod(shape) > 1:
-                yield from self._gathered(stream, array, size)
+                yield from self._fortran_blocks(stream, array, size)
                 return
             for done in range(0, total, size):
                 count = min(size, total - done)
                 yield _read(stream, array, count * math.prod(shape)).reshape(count, *shape)
 
-    def _gathered(self, stream: IO[bytes], array: Stored, size: int) -> Iterator[Array]:
-        """In Fortran order an item's values lie all over the file."""
+    def _fortran_blocks(self, stream: IO[bytes], array: ArrayHeader, size: int) -> Iterator[Array]:
+        """Yield the blocks of an array in Fortran order, where an item's values lie all over the file."""
         total, shape, width = array.shape[0], array.shape[1:], array.dtype.itemsize
         step = size * max(1, _GATHERED_BYTES // (size * width * math.prod(shape)))
         with ExitStack() as stack:
@@ -127,7 +131,7 @@ class ArrayFile:
                 yield from (items[at : at + size].copy() for at in range(0, len(items), size))
 
     @contextmanager
-    def _values_of(self, array: Stored) -> Iterator[IO[bytes]]:
+    def _values_of(self, array: ArrayHeader) -> Iterator[IO[bytes]]:
         if self._archive is None:
             self._file.seek(array.start)
             yield self._file
@@ -137,34 +141,39 @@ class ArrayFile:
             yield member
 
 
-def _members(archive: zipfile.ZipFile) -> Iterator[Stored]:
+def decoded(values: Array) -> Array:
+    """Turn bytes into text, and leave other values as they are."""
+    return np.strings.decode(values, "utf-8", "backslashreplace") if values.dtype.kind == "S" else values
+
+
+def _members(archive: zipfile.ZipFile) -> Iterator[ArrayHeader]:
     for info in archive.infolist():
         if info.filename.endswith(".npy"):
             with archive.open(info) as member:
                 yield _header(info.filename.removesuffix(".npy"), member, info.file_size)
 
 
-def _header(name: str, stream: IO[bytes], size: int) -> Stored:
+def _header(name: str, stream: IO[bytes], size: int) -> ArrayHeader:
     # Version 3 differs from 2 only in the encoding of field names.
     read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, fortran, dtype = read(stream)
     if min(shape, default=0) < 0:
         raise ValueError("a negative size")
-    return Stored(name, shape, dtype, fortran, stream.tell(), size)
+    return ArrayHeader(name, shape, dtype, fortran, stream.tell(), size)
 
 
-def _read(stream: IO[bytes], array: Stored, count: int) -> Array:
+def _read(stream: IO[bytes], array: ArrayHeader, count: int) -> Array:
     return np.frombuffer(stream.read(count * array.dtype.itemsize), array.dtype, count)
 
 
-def _refuse_too_large(array: Stored, shape: Shape) -> None:
+def _refuse_too_large(array: ArrayHeader, shape: Shape) -> None:
     count = math.prod(shape)
     if count > MAX_ITEM_VALUES or count * array.dtype.itemsize > _MOST_ITEM_BYTES:
         raise UnreadableError(f"an item of {array} is past the limit of {MAX_ITEM_VALUES:,} values; split it")
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_unreadable() -> Iterator[None]:
     try:
         yield
     except (UnreadableError, MemoryError):

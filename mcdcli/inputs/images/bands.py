@@ -19,8 +19,9 @@ _MOST_BLACK = 0.5  # a round picture's corners are a fifth
 def planes_of(
     raster: Raster, channels: int | None, deep: bool, settings: Settings, remarks: Remarks
 ) -> list[Image.Image]:
-    """One a channel, or one alone for grey. With `deep`, mode F where 8 bits would lose something; else L.
+    """Return a plane for each channel, or one alone for grey.
 
+    With `deep` they have mode F where 8 bits would lose something, and else L.
     `channels` is None for a person's eyes, which take whatever there is.
     """
     bands, has_alpha = _chosen(raster, channels, settings.bands, remarks)
@@ -35,7 +36,7 @@ def planes_of(
     # Zero is the black border that models know. Any other mark would be a bright or a dark spot.
     filling = values.mean((0, 1), np.float64, where=~gaps) if gaps is not None and raster.no_data else None
     keeps_alpha = has_alpha and channels in (2, 4)
-    solid = _solid(raster, settings.alpha, keeps_alpha, remarks) if has_alpha else None
+    full = _opaque_value(raster, settings.alpha, keeps_alpha, remarks) if has_alpha else None
 
     planes: list[Image.Image] = []
     for top in range(0, len(values), STRIP):
@@ -44,7 +45,7 @@ def planes_of(
             values[rows] if gaps is None or filling is None else np.where(gaps[rows], filling, values[rows])
         )
         levels = np.floor(stored / 256) if high_byte else on_scale(stored, black, white)
-        alpha = on_scale(raster.values[rows, :, -1:], 0, solid) if solid else None
+        alpha = on_scale(raster.values[rows, :, -1:], 0, full) if full else None
         if alpha is not None and not keeps_alpha:
             levels = _laid_on(settings.alpha, levels, alpha, raster.alpha == "premultiplied")
         if len(bands) == 3 and channels in (1, 2):
@@ -59,7 +60,7 @@ def planes_of(
 
 
 def shown(planes: Sequence[Image.Image]) -> Image.Image:
-    """The first three as RGB, or else the first as grey."""
+    """Merge the first three planes as RGB, or else return the first as grey."""
     used = planes[: 3 if len(planes) >= 3 else 1]
     bands = [
         each if each.mode == "L" else each.point(lambda level: level + 0.5).convert("L") for each in used
@@ -80,7 +81,7 @@ def _rounded(levels: Array) -> Array:
 def _chosen(
     raster: Raster, channels: int | None, asked: Sequence[int], remarks: Remarks
 ) -> tuple[list[int], bool]:
-    """The bands that hold data, and whether the last band serves as transparency."""
+    """Return the bands that hold data, and whether the last band serves as transparency."""
     count = raster.values.shape[2]
     if asked:
         if max(asked) > count:
@@ -100,7 +101,7 @@ def _chosen(
 
 
 def _gaps(values: Array, mark: float | None, remarks: Remarks) -> Array | None:
-    """Where the file says that there is no data."""
+    """Flag the values that the file marks as no data."""
     if mark is None:
         return None
     if np.isnan(mark):
@@ -122,17 +123,17 @@ def _gaps(values: Array, mark: float | None, remarks: Remarks) -> Array | None:
     return gaps
 
 
-def _solid(raster: Raster, choice: str | None, kept: bool, remarks: Remarks) -> float | None:
-    """The value of alpha that means opaque, or None if alpha plays no part."""
+def _opaque_value(raster: Raster, choice: str | None, kept: bool, remarks: Remarks) -> float | None:
+    """Return the value of alpha that means opaque, or None if alpha plays no part."""
     if choice == "drop":
         return None
     low, high = extremes(raster.values[..., -1])
-    solid = raster.white or next((top for top in (1, 255, 65535) if high <= top), high)
+    full = raster.white or next((top for top in (1, 255, 65535) if high <= top), high)
     if kept:
-        return solid
-    if low >= solid:
+        return full
+    if low >= full:
         return None
     others = "1,2,3" if raster.colour else "1"
     remedy = "" if choice else f" (if the last band is data, add --alpha drop or --bands {others})"
     remarks.notes.append(f"transparency laid on {choice or 'white'}{remedy}")
-    return solid
+    return full

@@ -9,7 +9,7 @@ _STEP = 1 << 20
 
 
 def damage(file: BinaryIO, kind: str) -> str | None:
-    """Words for what is wrong with a file of this format, if anything shows."""
+    """Say what is wrong with a file of this format, if anything shows."""
     check = {"JPEG": _jpeg, "PNG": _png, "HEIF": _boxes, "AVIF": _boxes}.get(kind)
     found = check(file) if check else None
     file.seek(0)
@@ -17,7 +17,7 @@ def damage(file: BinaryIO, kind: str) -> str | None:
 
 
 def _jpeg(file: BinaryIO) -> str | None:
-    """Some programs reserve a file's space before they copy, and libjpeg decodes the zeros as pixels."""
+    """Find a file that ends in zeros, as when its space was reserved before a copy. libjpeg decodes them."""
     file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
     if any(file.read()):
         return None
@@ -34,7 +34,10 @@ def _jpeg(file: BinaryIO) -> str | None:
 
 
 def _png(file: BinaryIO) -> str | None:
-    """Pillow does not look at the checksums of the pixel data."""
+    """Check the pixel data's checksums, which Pillow's decoder does not.
+
+    `Image.verify` would need a second open, and refuses whole pictures whose last chunk is missing.
+    """
     file.seek(8)
     while len(header := file.read(8)) == 8 and header[4:].isalpha() and header[4:] != b"IEND":
         left = int.from_bytes(header[:4])
@@ -50,7 +53,7 @@ def _png(file: BinaryIO) -> str | None:
 
 
 def _boxes(file: BinaryIO) -> str | None:
-    """libheif leaves the missing tiles of a truncated picture blank."""
+    """Find a truncated HEIF or AVIF file, whose missing tiles libheif leaves blank."""
     end, at = file.seek(0, os.SEEK_END), 0
     while at + 16 <= end:
         file.seek(at)

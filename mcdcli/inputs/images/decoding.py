@@ -17,13 +17,19 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 from mcdcli.errors import UnreadableError, is_our_bug
 from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.completeness import damage
-from mcdcli.inputs.images.deep import read_deep
+from mcdcli.inputs.images.deep_formats import read_deep
 from mcdcli.inputs.images.frames import frames_in
 from mcdcli.inputs.images.levels import Remarks, eight_bit, opaque
 from mcdcli.inputs.images.pnm import frames_in_pnm, with_plain_header
-from mcdcli.inputs.images.raster import Raster, Size, is_deep, raster_of
-from mcdcli.inputs.limits import MAX_PIXELS
-from mcdcli.inputs.signatures import DICOM_SUFFIXES, HEAD_BYTES, RAW_SUFFIXES, image_format, suffix_of
+from mcdcli.inputs.images.raster import Admit, Raster, Size, is_deep, raster_of
+from mcdcli.inputs.signatures import (
+    DICOM_SUFFIXES,
+    HEAD_BYTES,
+    MAX_PIXELS,
+    RAW_SUFFIXES,
+    image_format,
+    suffix_of,
+)
 from mcdcli.settings import Settings
 
 # Only these are ever tried: some of Pillow's other plugins start programs.
@@ -63,7 +69,7 @@ def open_picture(
     settings: Settings | None = None,
     remarks: Remarks | None = None,
 ) -> Image.Image:
-    """Mode L or RGB, for a person, with the bands, alpha and levels of `settings`.
+    """Open a picture for a person, in mode L or RGB, with the bands, alpha and levels of `settings`.
 
     With `at_least`, a large JPEG may come reduced, down to that many pixels a side.
     """
@@ -79,7 +85,7 @@ def open_picture(
 def decoded(
     given: str | bytes | Image.Image, settings: Settings, needed_size: Callable[[Size], Size] | None = None
 ) -> Iterator[Decoded]:
-    """The first frame of a path, of encoded bytes or of a picture.
+    """Decode the first frame of a path, of encoded bytes or of a picture.
 
     Any failure, within the block too, is raised as UnreadableError.
     """
@@ -113,7 +119,7 @@ def decoded(
 
 
 def _unread_bytes(picture: Image.Image) -> bytes | None:
-    """Of a file that was only opened. Loading would leave all its pixels in the caller's object."""
+    """Return the file's bytes if a picture was only opened. Loading would leave its pixels with the caller."""
     with _callers_pictures:
         if not isinstance(picture, ImageFile.ImageFile) or picture.format not in _PLUGINS:
             return None
@@ -163,7 +169,7 @@ def _upright(picture: Image.Image | Raster, orientation: int) -> Image.Image | R
 
 
 def _opened(path: str) -> BinaryIO:
-    """A small file is read at one go, since system calls would take longer than its pixels."""
+    """Open a file. A small one is read at one go, since system calls would take longer than its pixels."""
     if 0 < (size := os.stat(path).st_size) <= _SMALL_BYTES:
         handle = _without_waiting(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         try:
@@ -175,7 +181,7 @@ def _opened(path: str) -> BinaryIO:
 
 
 def _without_waiting(path: str, flags: int) -> int:
-    """Opening a named pipe would wait for ever."""
+    """Open without blocking, since a named pipe would wait for ever."""
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
@@ -210,6 +216,18 @@ def _decode(
         if tiff:
             return Decoded(tiff, tiff.size, frames, tiff.orientation)
         file.seek(0)
+    return _decode_by_pillow(file, kind, frames, exif, needed_size, admit)
+
+
+def _decode_by_pillow(
+    file: BinaryIO,
+    kind: str,
+    frames: int,
+    exif: bool,
+    needed_size: Callable[[Size], Size] | None,
+    admit: Admit,
+) -> Decoded:
+    """Decode an ordinary picture. `frames` counts those of a TIFF, and is otherwise 1."""
     if kind == "PPM":
         file = with_plain_header(file)
         frames = frames_in_pnm(file)
@@ -284,7 +302,7 @@ def _opener(kind: str) -> Callable[[BinaryIO], Image.Image]:
 
 
 def _open_as(kind: str, file: BinaryIO) -> Image.Image:
-    """Image.open without its search for a plugin, which shows in the time of a small picture."""
+    """Do what Image.open does, without its search for a plugin, which shows in the time of a small picture."""
     try:
         return Image.OPEN[kind][0](file, "")
     except (SyntaxError, IndexError, TypeError, struct.error) as error:

@@ -68,7 +68,7 @@ def _pixel_source(file: BinaryIO, header: pydicom.Dataset) -> BinaryIO | pydicom
 
 
 def _missing_decoder(syntax: UID, header: pydicom.Dataset) -> str | None:
-    """What to install. pydicom counts Pillow and GDCM as decoders even for the depths that they refuse."""
+    """Name the packages to install, if any. pydicom counts Pillow and GDCM even for depths that they refuse."""
     decoder, deep = get_decoder(syntax), int(header.get("BitsStored") or 8) > 8
     plugins = set(decoder.available_plugins)
     if syntax in JPEG2000TransferSyntaxes:
@@ -81,7 +81,7 @@ def _missing_decoder(syntax: UID, header: pydicom.Dataset) -> str | None:
 
 
 def _grey(stored: Array, header: pydicom.Dataset) -> Array:
-    """Rescale, then the file's first window or lookup table; with neither, the picture's own range."""
+    """Apply the rescale, and then the file's first window or lookup table, or else the picture's own range."""
     values = _rescaled(stored, header)
     view = _of_first_frame(header, "FrameVOILUTSequence")
     centre, width = _first(view.get("WindowCenter")), _first(view.get("WindowWidth"))
@@ -104,7 +104,7 @@ def _grey(stored: Array, header: pydicom.Dataset) -> Array:
 
 
 def _rescaled(stored: Array, header: pydicom.Dataset) -> Array:
-    """`stored` itself if the rescale is absent, empty or changes nothing."""
+    """Apply the rescale. Return `stored` itself if that is absent, empty or changes nothing."""
     rescale = _of_first_frame(header, "PixelValueTransformationSequence")
     if rescale.get("ModalityLUTSequence"):
         table = rescale.ModalityLUTSequence[0]
@@ -122,7 +122,7 @@ def _palette_colours(values: Array, header: pydicom.Dataset) -> Array:
 
 
 def _looked_up(values: Array, descriptor: Any, data: Any, header: pydicom.Dataset) -> tuple[Array, int]:
-    """The entries for these values, and the most that one can be. pydicom's own lookups wrap at 256."""
+    """Return the entries for these values, and the most that one can be. pydicom's own lookups wrap at 256."""
     count, first, bits = descriptor
     count = count % 65536 or 65536
     if isinstance(data, bytes):  # 8-bit entries take a byte each, or a word
@@ -140,7 +140,7 @@ def _looked_up(values: Array, descriptor: Any, data: Any, header: pydicom.Datase
 
 
 def _padding(stored: Array, header: pydicom.Dataset) -> Array | None:
-    """The pixels outside the picture proper: those of one value, or of a range."""
+    """Flag the pixels outside the picture proper: those of one value, or of a range."""
     given = (header.get("PixelPaddingValue"), header.get("PixelPaddingRangeLimit"))
     if not isinstance(given[0], int):
         return None
@@ -152,7 +152,7 @@ def _padding(stored: Array, header: pydicom.Dataset) -> Array | None:
 
 
 def _of_first_frame(header: pydicom.Dataset, name: str) -> Any:
-    """Enhanced files keep rescale and window in functional groups."""
+    """Return what holds the first frame's rescale or window. Enhanced files keep them in functional groups."""
     for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
         if header.get(groups) and header[groups][0].get(name):
             return header[groups][0][name][0]

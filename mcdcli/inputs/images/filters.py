@@ -12,7 +12,7 @@ _BAND = 16  # new rows to a product of matrices; longer bands are mostly zeros
 
 
 def filtered(plane: Array, size: tuple[int, int], name: str) -> Array:
-    """(H, W) at this width and height, as float32."""
+    """Resize an (H, W) plane to this width and height, as float32."""
     taps = FILTERS[name]
     if taps is _area and (size[0] > plane.shape[1] or size[1] > plane.shape[0]):
         taps = _area_enlarging  # for both axes, if either grows
@@ -27,7 +27,7 @@ def filtered(plane: Array, size: tuple[int, int], name: str) -> Array:
 
 
 def _centres(old: int, new: int) -> tuple[Array, Array]:
-    """The old pixel before each new one's centre, and how far past it that lies."""
+    """Return the old pixel before each new one's centre, and how far past it that lies."""
     before, past = np.divmod((np.arange(new)[:, None] + 0.5) * (old / new) - 0.5, 1)
     return before, past
 
@@ -38,7 +38,7 @@ def _linear(old: int, new: int) -> Taps:
 
 
 def _cubic(old: int, new: int) -> Taps:
-    """Keys's kernel with a = -0.75; Pillow's has -0.5."""
+    """Return the taps of Keys's kernel with a = -0.75; Pillow's has -0.5."""
     before, past = _centres(old, new)
     gap = np.abs(np.arange(-1, 3) - past)
     near, far = (1.25 * gap - 2.25) * gap**2 + 1, -0.75 * (((gap - 5) * gap + 8) * gap - 4)
@@ -60,7 +60,7 @@ def _area_enlarging(old: int, new: int) -> Taps:
 
 
 def _nearest(old: int, new: int) -> Taps:
-    """In float32, which decides TensorFlow's ties."""
+    """Pick the nearest pixels in float32, which decides TensorFlow's ties."""
     centres = (np.arange(new, dtype=np.float32)[:, None] + 0.5) * (np.float32(old) / np.float32(new))
     return np.floor(centres), np.ones((new, 1))
 
@@ -83,14 +83,14 @@ def _pillows_cubic(gap: Array) -> Array:
     return np.where(gap < 1, near, np.where(gap < 2, far, 0))
 
 
-KERNELS: dict[str, tuple[Callable[[Array], Array], int]] = {  # each with its reach
+KERNELS: dict[str, tuple[Callable[[Array], Array], int]] = {  # each with its radius
     "torchvision-bilinear": (_triangle, 1),
     "torchvision-bicubic": (_pillows_cubic, 2),
 }
 
 
 def resampled(levels: Array, size: tuple[int, int], name: str) -> Array:
-    """(H, W) bytes at this width and height. The width goes first, and is rounded.
+    """Resize (H, W) bytes as torchvision does. The width goes first, and is rounded.
 
     torchvision has Pillow's method with coarser weights. The level that this moves here and there shifts a
     ResNet's probabilities by up to 0.007.
@@ -116,9 +116,9 @@ def _down_the_rows(levels: Array, new: int, name: str) -> Array:
 
 
 def _whole_taps(old: int, new: int, name: str) -> tuple[Array, Array, int]:
-    """(new, K) old rows, with weights of 0 past the edge; and the bits of fraction that 16 bits leave them."""
-    (kernel, reach), scale = KERNELS[name], old / new
-    centres, support = scale * (np.arange(new)[:, None] + 0.5), reach * max(scale, 1)
+    """Return the (new, K) old rows, their 16-bit weights (0 past the edge), and the weights' bits of fraction."""
+    (kernel, radius), scale = KERNELS[name], old / new
+    centres, support = scale * (np.arange(new)[:, None] + 0.5), radius * max(scale, 1)
     first, end = ((centres + side + 0.5).astype(np.intp).clip(0, old) for side in (-support, support))
     places = first + np.arange(2 * math.ceil(support) + 1)
     weights = kernel(np.abs(places - centres + 0.5) / max(scale, 1)) * (places < end)

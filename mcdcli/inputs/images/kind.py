@@ -26,7 +26,7 @@ _TABLE_START = re.compile(rb"(?!\s*[<{])[^\x00-\x08\n\r]*[,;\t|][^\x00-\x08]*\Z"
 
 
 class ImageListing(FolderListing):
-    """A file with an image's suffix is listed without being opened."""
+    """Lists image files. One with an image's suffix is listed without being opened."""
 
     others = "non-image"
 
@@ -74,7 +74,8 @@ class Images(FileKind):
         return ImageSource(self, opening)
 
     def shard_size(self, by_model: int, shapes: Shapes, remote: bool) -> int:
-        return min(max(by_model, remote * _REMOTE_VALUES // max(map(math.prod, shapes))), _MOST_IMAGES)
+        least = _REMOTE_VALUES // max(map(math.prod, shapes)) if remote else 0
+        return min(max(by_model, least), _MOST_IMAGES)
 
     def listing(self, opening: Opening, quiet: bool = False) -> Listing:
         if opening.settings.image_column:
@@ -82,12 +83,13 @@ class Images(FileKind):
 
             return ListedImages(opening)
         if opening.kept_columns:
-            raise UsageError(
+            message = (
                 f"Image files have no column {opening.kept_columns[0]}; list them in a table that has it, "
                 "and name the column of paths with --image-column."
-                + " For cases, --case folders and --case-pattern need no table."
-                * opening.settings.has_cases
             )
+            if opening.settings.has_cases:
+                message += " For cases, --case folders and --case-pattern need no table."
+            raise UsageError(message)
         return ImageListing(opening.inputs, opening.settings, opening.skip_paths, quiet)
 
     def shard(self, files: Sequence[InputFile], opening: Opening) -> Shard:

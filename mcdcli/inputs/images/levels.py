@@ -11,20 +11,26 @@ from mcdcli.records import Array, Finding
 STRIP = 256  # rows at a time, so that a large picture is never held as doubles
 UNKNOWN_SCALE = "of unknown scale"
 _HOT_SHARE = 0.001
-_SAY = "give the stored values that mean black and white with --levels"
+_REMEDY = "give the stored values that mean black and white with --levels"
 
 
 @dataclass
 class Remarks:
+    """What reading one picture has to say about it."""
+
     notes: list[str] = field(default_factory=list)
-    doubt: Finding | None = None  # refers the picture
+    finding: Finding | None = None  # refers the picture
+
+    @property
+    def doubt(self) -> Finding | None:
+        return self.finding
 
     def refer(self, subject: str, words: str) -> None:
-        self.doubt = foremost(self.doubt, Finding("quality", words, (subject,)))
+        self.finding = foremost(self.finding, Finding("quality", words, (subject,)))
 
 
 def eight_bit(picture: Image.Image) -> Image.Image:
-    """Mode L, LA, RGB or RGBA, where `convert` alone would drop something."""
+    """Convert to mode L, LA, RGB or RGBA, and keep any transparency."""
     mode = picture.mode
     wanted = "L" if mode in ("1", "L", "LA", "La") else "RGB"
     if mode != "LAB" and picture.has_transparency_data:
@@ -33,7 +39,7 @@ def eight_bit(picture: Image.Image) -> Image.Image:
 
 
 def opaque(picture: Image.Image, notes: list[str], choice: str | None = None) -> Image.Image:
-    """As a viewer shows it. The colours under transparent pixels are arbitrary, and often black."""
+    """Lay a picture on a page, as a viewer does. The colours under transparent pixels are arbitrary."""
     if picture.mode[-1] != "A":
         return picture
     if choice == "drop" or is_opaque(picture):
@@ -49,7 +55,7 @@ def is_opaque(picture: Image.Image) -> bool:
 
 
 def stretched(values: Array, low: float, high: float) -> Array:
-    """low..high -> 0..255 uint8."""
+    """Map low..high to 0..255, as uint8."""
     levels = np.empty(values.shape, np.uint8)
     for top in range(0, len(values), STRIP):
         levels[top : top + STRIP] = np.rint(on_scale(values[top : top + STRIP], low, high))
@@ -57,7 +63,7 @@ def stretched(values: Array, low: float, high: float) -> Array:
 
 
 def on_scale(values: Array, black: float, white: float) -> Array:
-    """black..white -> 0..255, not rounded."""
+    """Map black..white to 0..255, without rounding."""
     levels = np.subtract(values, black, dtype=np.float64)
     levels *= 255 / (white - black) if white != black else 0
     clipped: Array = levels.clip(0, 255, out=levels)
@@ -67,7 +73,7 @@ def on_scale(values: Array, black: float, white: float) -> Array:
 def scale_of(
     present: Array, white: int | None, given: tuple[float, ...], remarks: Remarks
 ) -> tuple[float, float]:
-    """Black and white, for these values of a file whose depth holds up to `white`."""
+    """Return black and white, for these values of a file whose depth holds up to `white`."""
     low, high = extremes(present)
     if given and white == 255 and given[1] > 2 * white:  # an 8-bit export among the deep originals
         remarks.notes.append("8-bit, so read from 0 to 255 and not by --levels")
@@ -81,10 +87,10 @@ def scale_of(
             f"pixels with no fixed scale, read from {black:.4g} (black) to {top:.4g} (white)"
         )
         if (black, top) != (0, 1) and (black or top not in (255, 65535) or high < top / 2):
-            remarks.refer(UNKNOWN_SCALE, f"unknown scale: {_SAY}")
+            remarks.refer(UNKNOWN_SCALE, f"unknown scale: {_REMEDY}")
         return black, top
     if white in (32767, 65535):
-        _doubt_fewer_bits(present, high, white, remarks)
+        _refer_if_fewer_bits(present, high, white, remarks)
     return 0, white
 
 
@@ -95,8 +101,8 @@ def extremes(values: Array) -> tuple[float, float]:
     return low, high
 
 
-def _doubt_fewer_bits(values: Array, high: float, white: int, remarks: Remarks) -> None:
-    """Cameras put 10, 12 or 14 bits in 16, and nothing tells that from a dark picture."""
+def _refer_if_fewer_bits(values: Array, high: float, white: int, remarks: Remarks) -> None:
+    """Refer a picture that may hold 10, 12 or 14 bits in its 16, since nothing tells that from a dark one."""
     but = ""
     if high >= 2**14:
         # Hot pixels, and a scale bar in pure white, say nothing of the depth.
@@ -108,11 +114,11 @@ def _doubt_fewer_bits(values: Array, high: float, white: int, remarks: Remarks) 
         bits = next(bits for bits in (8, 10, 12, 14) if high < 2**bits)
         look = "nearly black: " if bits < 14 else ""
         remarks.notes.append(f"{look}its 16-bit levels reach only {high:.0f}{but}")
-        remarks.refer(UNKNOWN_SCALE, f"dark: it may hold {bits} bits; {_SAY}, such as 0,{2**bits - 1}")
+        remarks.refer(UNKNOWN_SCALE, f"dark: it may hold {bits} bits; {_REMEDY}, such as 0,{2**bits - 1}")
 
 
 def _open_scale(low: float, high: float) -> tuple[float, float]:
-    """A customary scale that the values fill well, with room for a resampler's overshoot; else their own."""
+    """Return a customary scale that the values fill well, with room for overshoot; or else their own range."""
     for white in (1, 255, 65535):
         if low >= -0.05 * white and (white / 16 if white > 1 else 0) <= high <= 1.05 * white:
             return 0, white

@@ -6,8 +6,8 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import count
 
-from mcdcli.inputs.binding.binder import Binder
-from mcdcli.inputs.images.beside_columns import picture_input, row_of
+from mcdcli.inputs.encoding.binder import Binder
+from mcdcli.inputs.images.with_columns import picture_input, row_of
 from mcdcli.inputs.source import Opening
 from mcdcli.inputs.tables.cells import Cells, Selection, Table
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
@@ -15,7 +15,7 @@ from mcdcli.records import Fault, InputFile, Items
 
 
 class ListedImages:
-    """An item's id is its cell in the id column, or else its path as the table has it."""
+    """Lists the files that a table names. An item's id is its cell in the id column, or else its path there."""
 
     def __init__(self, opening: Opening) -> None:
         self._inputs, self._settings, self._kept = opening.inputs, opening.settings, opening.kept_columns
@@ -74,17 +74,17 @@ class ListedImages:
                 )
 
     def _rows(self, cells: Cells) -> list[Items]:
-        """What each gives to the model's other inputs. Their problems join those of the cells."""
+        """Encode what each row gives to the model's other inputs. Their problems join those of the cells."""
         if self.binder is None or (feeding := self.binder.feeding) is None:
             return []
-        fed = feeding.encode(cells.values, cells.texts[: feeding.text_count])
-        cells.problems.update(fed.problems | cells.problems)
+        batch = feeding.encode(cells.values, cells.texts[: feeding.text_count])
+        cells.problems.update(batch.problems | cells.problems)
         faults = {row: Fault("invalid", words) for row, words in cells.problems.items()}
-        rows, places = fed.items(cells.texts[-1], self._others, faults), count()
+        rows, places = batch.items(cells.texts[-1], self._others, faults), count()
         return [row_of(rows, at, None if at in faults else next(places)) for at in range(len(rows))]
 
     def _folder(self, name: str, first: list[str]) -> str:
-        """One folder for the whole table, so that a missing file is never taken from the other."""
+        """Choose one folder for the whole table, so that a missing file is never taken from the other."""
         if self._settings.id_root:
             return str(self._settings.id_root)
         beside = os.path.dirname(name)

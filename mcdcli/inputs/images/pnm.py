@@ -16,7 +16,7 @@ _LONGEST_HEADER = 1 << 16
 
 
 def with_plain_header(file: BinaryIO) -> BinaryIO:
-    """The file itself, or a copy with one byte of white space before the pixels, as the format demands."""
+    """Return the file, or a copy with one byte of white space before the pixels, as the format demands."""
     head = file.read(_LONGEST_HEADER)
     file.seek(0)
     if head[2:3] == b"#":

@@ -43,13 +43,13 @@ class Raster:
         return self.values.shape[1], self.values.shape[0]
 
     def turn(self, orientation: int) -> None:
-        """Upright, from an EXIF orientation."""
+        """Make the values upright, from an EXIF orientation."""
         if orientation in _TURNS:
             self.values, self.orientation = _TURNS[orientation](self.values), int(orientation)
 
 
 def plain_raster(values: Array, white: int | None) -> Raster:
-    """Grey or RGB, either of which may have alpha."""
+    """Make a raster of grey or RGB values, either of which may have alpha."""
     values = np.atleast_3d(values)
     bands = values.shape[2]
     return Raster(values, white, bands >= 3, "straight" if bands in (2, 4) else None)
@@ -60,7 +60,7 @@ def is_deep(picture: Image.Image) -> bool:
 
 
 def raster_of(picture: Image.Image) -> Raster:
-    """Of a deep grey picture, or one in mode L, LA, RGB or RGBA."""
+    """Make a raster of a deep grey picture, or of one in mode L, LA, RGB or RGBA."""
     values = np.asarray(picture)
     if not is_deep(picture):
         return plain_raster(values, 255)

@@ -63,7 +63,7 @@ def read_tiff(file: BinaryIO, admit: Admit, exif: bool, last_band: int) -> tuple
 
 
 def _frames(tiff: TiffFile, series: Any, pages: list[Any], last_band: int) -> int:
-    """Where --bands picks among unnamed pages, those that it leaves out are channels too."""
+    """Count the frames. Where --bands picks among unnamed pages, those that it leaves out are channels too."""
     first = tiff.pages.first
     across = series.axes[: -len(first.shape)] if series is not None else ""
     is_picked = last_band and first.samplesperpixel == 1 and across in ("I", "Q")
@@ -71,13 +71,13 @@ def _frames(tiff: TiffFile, series: Any, pages: list[Any], last_band: int) -> in
 
 
 def _ends_early(tiff: TiffFile) -> bool:
-    """tifffile stops quietly at a broken link between pages, and the lost ones may have been channels."""
+    """Tell whether a link between pages is broken. tifffile stops there quietly, and may lose channels."""
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     return any(tiff.filehandle.read(tiff.tiff.offsetsize))
 
 
 def _first_series(tiff: TiffFile) -> Any:
-    """How the metadata arranges the pages. Editors copy it unchanged into a picture that it no longer fits."""
+    """Return how the metadata arranges the pages, unless an editor copied it into a picture that it misfits."""
     first = tiff.pages.first
     if not (tiff.is_ome or tiff.is_imagej or tiff.is_shaped or len(tiff.pages) > 1):
         return None
@@ -94,7 +94,7 @@ def _first_series(tiff: TiffFile) -> Any:
 
 
 def _has_rows_as_pages(tiff: TiffFile, series: Any) -> bool:
-    """So tifffile stores an (H, W, bands) array, unless it is told that the bands are samples."""
+    """Tell whether each page is a row, as tifffile stores (H, W, bands) unless told that bands are samples."""
     page = tiff.pages.first.shape
     if not tiff.is_shaped or len(series.shape) != 3 or len(page) != 2:
         return False
@@ -155,7 +155,7 @@ def _is_ordinary(page: Any) -> bool:
 
 
 def _is_readable(page: Any) -> bool:
-    """Here, without Pillow's conversion of colours."""
+    """Tell whether a page's values can be used without Pillow's conversion of colours."""
     return _is_colour(page) or page.photometric in _ONE_BAND
 
 
@@ -173,7 +173,7 @@ def _no_data(page: Any) -> float | None:
 
 
 def _values(page: Any, file_size: int) -> Array:
-    """(H, W, samples). tifffile would fill whatever is missing with zeros."""
+    """Read a page as (H, W, samples), or refuse an incomplete one, which tifffile would fill with zeros."""
     if page is None:
         raise UnreadableError("some of its channels are missing, or in other files; export it as one file")
     tags, ends = page.keyframe, np.add(page.dataoffsets, page.databytecounts)
@@ -203,7 +203,7 @@ def _described(values: Array, page: Any, one_page: bool) -> Raster:
 
 
 def _from_palette(values: Array, page: Any) -> Raster:
-    """A second sample is alpha. No colour can mark no data, so -1 does."""
+    """Look up a palette's colours. A second sample is alpha. No colour can mark no data, so -1 does."""
     numbers, table = values[..., 0].astype(np.uint16), page.colormap.T
     colours = (table >> 8 if table.max() > 255 else table).astype(np.int16)[numbers]
     colours[numbers == _no_data(page)] = -1
@@ -213,7 +213,7 @@ def _from_palette(values: Array, page: Any) -> Raster:
 
 
 def refuse_if_misread(picture: Any) -> None:
-    """For a picture that Pillow has already loaded from a TIFF, by the tags that it still holds."""
+    """Refuse a picture that Pillow has loaded from a TIFF, if its tags show that something was lost."""
     tags = picture.tag_v2
     samples, bits = tags.get(_SAMPLES, 1), np.max(tags.get(_BITS, 1))
     garbled = samples > 1 and bits > 8 and tags.get(_PLANAR) == PLANARCONFIG.SEPARATE

@@ -64,6 +64,6 @@ def _pages(tiff: TiffFile, numbers: Sequence[int]) -> Iterator[Array]:
 
 
 def _values(page: Any) -> Array:
-    """(H, W, samples)."""
+    """Read a page as (H, W, samples)."""
     values: Array = page.asarray(maxworkers=1).reshape(page.shaped)  # planes, depth, H, W, samples
     return np.moveaxis(values[:, 0], 0, 2).reshape(page.imagelength, page.imagewidth, -1)

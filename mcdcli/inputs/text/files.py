@@ -31,7 +31,7 @@ def tokenizer_file(settings: Settings) -> Path | None:
 
 
 def tokenizer_hash(settings: Settings) -> str | None:
-    """Another vocabulary gives other scores, as another model would."""
+    """Return the tokenizer's hash. Another vocabulary gives other scores, as another model would."""
     if settings.own_tokenizer:
         return "the folder's own"  # whose files are part of the model's hash
     file = tokenizer_file(settings)
@@ -46,7 +46,7 @@ def text_of(file: Path) -> str:
 
 
 def configuration(settings: Settings) -> dict[str, Any]:
-    """config.json and tokenizer_config.json as one, from beside the model or else the tokenizer."""
+    """Merge config.json and tokenizer_config.json, from beside the model or else the tokenizer."""
     folders = [*_model_folders(settings), *([settings.tokenizer.parent] if settings.tokenizer else [])]
     found: dict[str, Any] = {}
     for name in ("tokenizer_config.json", "config.json"):
@@ -65,7 +65,7 @@ def first_position(configured: dict[str, Any]) -> int:
 
 
 def declared_limit(configured: dict[str, Any]) -> int | None:
-    """The most tokens that the model takes."""
+    """Return the most tokens that the model takes."""
     positions = configured.get("max_position_embeddings") or configured.get("n_positions")
     if isinstance(positions, int):
         positions -= first_position(configured)

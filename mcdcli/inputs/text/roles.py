@@ -26,7 +26,7 @@ def role_by_name(spec: InputSpec) -> str | None:
 
 
 def token_roles(specs: Sequence[InputSpec]) -> dict[str, str]:
-    """By input; empty if none can be the ids. Where no name tells them, they are the first whole numbers."""
+    """Return each input's role; none if no input can be the ids. Unnamed ids are the first whole numbers."""
     roles = {spec.name: role for spec in specs if (role := role_by_name(spec))}
     named = [name for name, role in roles.items() if role == IDS]
     whole = [

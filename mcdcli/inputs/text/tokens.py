@@ -22,7 +22,7 @@ USUAL_LIMIT = 512  # where nothing says
 
 @dataclass
 class Tokens:
-    """Of N texts. The lists hold rows."""
+    """The tokens of N texts. The lists hold rows."""
 
     tensors: dict[str, Array] = field(default_factory=dict)  # (N, ...) for each input
     empty: list[int] = field(default_factory=list)
@@ -64,7 +64,7 @@ class TokenEncoder:
         return tokens
 
     def _unknown_words(self, found: Any, text: str) -> str | None:
-        """A tokenizer with no token for the unknown leaves it out, unless it can spell anything in bytes."""
+        """Say so if most words are unknown. A tokenizer with no token for them leaves them out, or spells bytes."""
         if self.unknown_id is not None and self.unknown_id not in found.ids:
             return None
         if self.unknown_id is None and not any(map(str.isalnum, text)):
@@ -134,8 +134,10 @@ def _parsed(definition: str, file: Path) -> Any:
 
 
 def _check_members(tokenizer: Any, file: Path, settings: Settings) -> None:
-    """All members of an ensemble get the same tokens. --tokenizer vouches for them."""
-    for member in () if settings.tokenizer else settings.ensemble:
+    """Refuse members of an ensemble that have another vocabulary, unless --tokenizer names one for all."""
+    if settings.tokenizer:
+        return
+    for member in settings.ensemble:
         own = files.tokenizer_file(
             replace(settings, model_folder=member if member.is_dir() else member.parent)
         )

@@ -78,7 +78,7 @@ def _counts(text: str, known: Iterable[Span], passed_over: Collection[str]) -> t
 
 
 def _complaint(words: int, unknown: int, excused: int, numbers: int, unknown_numbers: int) -> str | None:
-    """Numbers count only where there is no word, and `excused` words only where none is known."""
+    """Say so if most words are unknown. Numbers count only without words, `excused` ones only if none is known."""
     if not words:
         words, unknown = numbers, unknown_numbers
     if unknown == words:
@@ -98,7 +98,10 @@ def _has_phrases(words: tuple[str, ...]) -> bool:
 
 
 def _known_spans(texts: Sequence[str], lexicon: Lexicon) -> Iterator[list[Span]]:
-    """Arrow has the regular expressions of ONNX Runtime, and changes case one character for one."""
+    """Yield each text's known tokens.
+
+    Arrow has the regular expressions of ONNX Runtime, and changes case one character for one.
+    """
     column, words = text_array(text.replace(_FENCE, " ") for text in texts), _as_set(lexicon.words)
     if change := {"LOWER": pc.utf8_lower, "UPPER": pc.utf8_upper}.get(lexicon.case):
         column = change(column)

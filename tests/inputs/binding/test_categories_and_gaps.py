@@ -9,7 +9,7 @@ import pytest
 from sklearn.preprocessing import OneHotEncoder
 
 import mcdcli
-from mcdcli.inputs.encoders.categories import GAP, UNKNOWN, Vocabulary
+from mcdcli.inputs.encoding.categories import GAP, UNKNOWN, Vocabulary
 from tests.inputs.binding.census import (
     BOUND,
     JOBS,

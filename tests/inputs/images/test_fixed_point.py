@@ -7,8 +7,8 @@ from PIL import Image
 from torchvision import transforms
 from torchvision.transforms import InterpolationMode
 
-from mcdcli.inputs.encoders.pixels import make_image_encoder
-from mcdcli.inputs.images.fitting import framed, resized
+from mcdcli.inputs.encoding.pixels import make_image_encoder
+from mcdcli.inputs.images.resize import framed, resized
 from mcdcli.records import InputSpec
 from mcdcli.settings import load_settings
 

@@ -5,7 +5,7 @@ from PIL import Image
 
 import mcdcli
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError
-from mcdcli.inputs.ids import path_of
+from mcdcli.inputs.folders import path_of
 from mcdcli.inputs.kinds import IMAGES, input_kind
 from mcdcli.inputs.source import Opening
 from mcdcli.settings import Settings, load_settings

@@ -6,7 +6,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.encoders.pixels import make_image_encoder
+from mcdcli.inputs.encoding.pixels import make_image_encoder
 from mcdcli.records import InputSpec
 from mcdcli.settings import load_settings
 from tests.inputs.reading import read

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.binding.flags import refuse_idle
-from mcdcli.inputs.findings import merged_doubts
+from mcdcli.inputs.encoding.flags import refuse_idle
+from mcdcli.inputs.findings import merged_findings
 from mcdcli.records import STRING, InputFile, InputSpec, Items, Tensors
 from mcdcli.settings import Settings
 
@@ -15,7 +15,7 @@ _OF_ROWS = ("input", "categories", "missing", "text_column")
 
 
 def picture_input(specs: Sequence[InputSpec], settings: Settings) -> InputSpec:
-    """The one that is shaped like a picture."""
+    """Return the model's input that takes the picture."""
     if len(specs) == 1:
         refuse_idle(_OF_ROWS, "The model takes only the picture", settings)
         if specs[0].dtype == STRING:
@@ -40,7 +40,7 @@ def picture_input(specs: Sequence[InputSpec], settings: Settings) -> InputSpec:
 
 
 def row_of(rows: Items, at: int, among_read: int | None) -> Items:
-    """One row alone. An invalid one has no place `among_read`, and shows only the tensors' shapes."""
+    """Return one row alone. An invalid one has no place `among_read`, and shows only the tensors' shapes."""
     span = slice(0, 0) if among_read is None else slice(among_read, among_read + 1)
     return Items(
         rows.ids.slice(at, 1),
@@ -52,7 +52,7 @@ def row_of(rows: Items, at: int, among_read: int | None) -> Items:
 
 
 def with_rows(pictures: Items, files: Sequence[InputFile], inputs: Sequence[str]) -> Items:
-    """`inputs` are the model's, in its order."""
+    """Join to the pictures what their rows give to the other inputs. `inputs` are the model's, in its order."""
     rows = [file.row for file in files if file.row is not None]
     if not rows:
         return pictures
@@ -63,7 +63,7 @@ def with_rows(pictures: Items, files: Sequence[InputFile], inputs: Sequence[str]
     notes = {
         at: "; ".join(filter(None, (pictures.notes.get(at), row.notes.get(0)))) for at, row in read.items()
     }
-    doubts = {at: row.doubts[0] for at, row in enumerate(read.values()) if row.doubts}
+    findings = {at: row.doubts[0] for at, row in enumerate(read.values()) if row.doubts}
     cells = rows[0].cells
     return replace(
         pictures,
@@ -72,5 +72,5 @@ def with_rows(pictures: Items, files: Sequence[InputFile], inputs: Sequence[str]
         cells=None
         if cells is None
         else np.concatenate([cells[:0], *(np.asarray(row.cells) for row in read.values())]),
-        doubts=merged_doubts([pictures.doubts, doubts]),
+        doubts=merged_findings([pictures.doubts, findings]),
     )

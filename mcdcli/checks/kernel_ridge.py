@@ -1,4 +1,4 @@
-"""A second reader of the trunk's features: kernel ridge regression from them to the true labels."""
+"""Kernel ridge regression from the trunk's features to the true labels, for the second opinion."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +14,8 @@ _BLOCK = 128  # items at a time, whose kernel stays in the processor's cache
 
 
 @dataclass(frozen=True)
-class Probe:
-    """M stored items of D features, and C targets. All float32."""
+class KernelRidge:
+    """A fitted regression, with M stored items of D features, and C targets. All float32."""
 
     centre: Array  # (D,)
     scale: Array  # (D,) 1 / standard deviation
@@ -25,18 +25,18 @@ class Probe:
     prior: Array  # (C,)
 
     @cached_property
-    def _spelled_out(self) -> Array:
-        """(D + 2, M), so that one product gives every -|x - y|² / width."""
+    def _augmented(self) -> Array:
+        """Extend the stored items to (D + 2, M), so that one product gives every -|x - y|² / width."""
         parts = [self.stored * 2, -_squares(self.stored)[:, None], -np.ones_like(self.stored[:, :1])]
         return np.asarray(np.hstack(parts).T / self.width)
 
     def scores(self, features: Array) -> Array:
-        """(B, D) -> (B, C), each near 1 where that target is true."""
+        """Return (B, C) scores for (B, D) features, each near 1 where that target is true."""
         points = _standardised(features, self.centre, self.scale)
         points = np.hstack([points, np.ones_like(points[:, :1]), _squares(points)[:, None]])
         found = np.empty((len(points), len(self.prior)))
         for start in range(0, len(points), _BLOCK):
-            exponents = points[start : start + _BLOCK] @ self._spelled_out
+            exponents = points[start : start + _BLOCK] @ self._augmented
             # Far items would otherwise give subnormal numbers, which are many times slower.
             found[start : start + _BLOCK] = (
                 np.exp(np.maximum(exponents, -60, out=exponents), out=exponents) @ self.weights
@@ -44,8 +44,8 @@ class Probe:
         return np.asarray(found + self.prior)
 
 
-def fit_probe(features: Array, targets: Array) -> tuple[Probe, Array]:
-    """From (N, D) and (N, C) of 0 and 1. Also each item's scores (N, C) under a fit that did not see it."""
+def fit_kernel_ridge(features: Array, targets: Array) -> tuple[KernelRidge, Array]:
+    """Fit (N, D) features to (N, C) targets of 0 and 1. Also return each item's leave-one-out scores."""
     known, wanted = features[:MOST_STORED], targets[:MOST_STORED].astype(np.float64)
     centre, spread = known.mean(axis=0, dtype=np.float64), known.std(axis=0, dtype=np.float64)
     varies = spread > 1e-5 * np.abs(centre) + 1e-12
@@ -65,7 +65,7 @@ def fit_probe(features: Array, targets: Array) -> tuple[Probe, Array]:
         return weights, weights / (vectors**2 @ inverse)[:, None]  # the errors of leaving one out
 
     weights, errors = min(map(fitted, _PENALTIES), key=lambda each: float((each[1] ** 2).sum()))
-    probe = Probe(
+    ridge = KernelRidge(
         centre,
         scale,
         np.array(width, np.float32),
@@ -73,7 +73,7 @@ def fit_probe(features: Array, targets: Array) -> tuple[Probe, Array]:
         weights.astype(np.float32),
         prior.astype(np.float32),
     )
-    return probe, np.vstack([wanted - errors, probe.scores(features[MOST_STORED:])])
+    return ridge, np.vstack([wanted - errors, ridge.scores(features[MOST_STORED:])])
 
 
 def _standardised(features: Array, centre: Array, scale: Array) -> Array:

@@ -14,7 +14,7 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 def read_deep(file: BinaryIO, opened: Any, admit: Admit) -> Raster | None:
-    """`opened` is Pillow's picture, not yet loaded. None where Pillow reads all that there is."""
+    """Read the stored values of a picture that Pillow has `opened`; None where Pillow reads all there is."""
     reader = {"PNG": _png, "PPM": _pnm, "JPEG2000": _jpeg2000}.get(opened.format)
     return reader(file, opened, admit) if reader and opened.tile else None
 

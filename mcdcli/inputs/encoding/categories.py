@@ -19,28 +19,29 @@ _GAPS = ("", "nan")  # as an exporter spells the category of a missing value
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The categories of one column, in the order of their codes."""
+
     known: tuple[str, ...]
     of_graph: bool = True  # and not a user's list
 
     def codes(self, column: pa.Array) -> Array:
-        """Strings -> (N,) each one's place among the known, or else UNKNOWN or GAP."""
+        """Return each string's place among the known, or else UNKNOWN or GAP."""
         coded = column.dictionary_encode()
         distinct = np.array([self._code(cell) for cell in coded.dictionary.to_pylist()], np.float64)
         return to_floats(from_numpy(distinct).take(coded.indices)).astype(np.intp)
 
     @property
     def gap(self) -> int | None:
-        """The code that stands for a missing value, if one does."""
+        """Return the code that stands for a missing value, if one does."""
         # An encoder sorts its words, and puts Python's None after them. Elsewhere "None" is an answer.
         is_last = self.of_graph and self.known[-1:] == ("None",) and max(self.known) != "None"
-        return next(
-            (self.known.index(each) for each in (*_GAPS, *["None"] * is_last) if each in self.known), None
-        )
+        spellings = (*_GAPS, "None") if is_last else _GAPS
+        return next((self.known.index(each) for each in spellings if each in self.known), None)
 
     def _code(self, cell: str) -> int:
         if not cell.strip():
             return GAP
-        code = self._exact.get(cell, self._alike.get(_likeness(cell), UNKNOWN))
+        code = self._exact.get(cell, self._by_normalised.get(_normalised(cell), UNKNOWN))
         return GAP if code == UNKNOWN and self.known and cell.strip() in MISSING else code
 
     @cached_property
@@ -48,15 +49,15 @@ class Vocabulary:
         return {text: code for code, text in enumerate(self.known)}
 
     @cached_property
-    def _alike(self) -> dict[Hashable, int]:
+    def _by_normalised(self) -> dict[Hashable, int]:
         found: dict[Hashable, int] = {}
         for code, text in enumerate(self.known):
-            found[_likeness(text)] = UNKNOWN if _likeness(text) in found else code
+            found[_normalised(text)] = UNKNOWN if _normalised(text) in found else code
         return found
 
 
-def _likeness(text: str) -> Hashable:
-    """What stays of a value when a table is saved again: not its spaces, nor the spelling of a whole number.
+def _normalised(text: str) -> Hashable:
+    """Drop what saving a table again may change: spaces, and the spelling of a whole number.
 
     Fractions keep theirs, since 250.1 and 250.10 are two diagnoses.
     """
