@@ -253,11 +253,13 @@ class Settings:
     threads: int | None = _speed(
         None, v.whole(1, 1024), "N", "Threads to work with. Default: the cores that this process may use.")
 
-    policy: Policy | None = None  # the [policy] table that `calibrate` writes; it has no flag
-    superseded: Policy | None = None  # in its place, when calibrating anew from a policy
-    model_folder: Path | None = field(default=None, compare=False)  # where its other files lie
-    own_tokenizer: Callable[[], str] | None = field(default=None, compare=False)  # gives a model folder's
+    # The rest has no flags. It says where the values came from, and is set once, as they load.
+    policy: Policy | None = None  # the [policy] table of their file
+    superseded: Policy | None = None  # in its place, when `calibrate` renews that policy
     layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False, repr=False)
+    # The default of --tokenizer: a file beside the model, or the one that a model folder exports.
+    model_folder: Path | None = field(default=None, compare=False)
+    own_tokenizer: Callable[[], str] | None = field(default=None, compare=False)
 
     @property
     def has_cases(self) -> bool:

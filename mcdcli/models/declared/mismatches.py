@@ -6,6 +6,7 @@ from typing import Any
 from mcdcli.models.declared.model_facts import ModelFacts
 from mcdcli.models.declared.statement import PRESETS, SCALING, Statement, alike, spelled, without
 from mcdcli.settings import Settings
+from mcdcli.tasks import TASKS, Multiclass, Regression
 
 _SLACK = 2e-3  # people type a mean with three decimals
 _OF_REGRESSION = ("tau", "noise_std", "variance_head", "target_mean", "target_std")
@@ -37,7 +38,7 @@ def differing_in(statement: Statement, settings: Settings, facts: ModelFacts) ->
     """Give the run's own values, where they are not those of the statement."""
     run = vars(settings) | {"classes": settings.classes or facts.names, "task": settings.task or facts.task}
     if not run["task"] and is_regression(settings):
-        run["task"] = "regression"
+        run["task"] = Regression.name
     if not (has_scaling(settings) or facts.takes_levels):  # the run will ask for one
         run = without(run, *SCALING)
     elif not settings.pixels:
@@ -84,8 +85,8 @@ def _agrees(name: str, declared: Mapping[str, Any], run: Mapping[str, Any]) -> b
         return bool(theirs.removeprefix("torchvision-") == ours.removeprefix("torchvision-"))
     if name == "crop_rounding":
         return True
-    if name == "task" and theirs == "multiclass":
-        return ours in (None, "binary", "multiclass")
+    if name == "task" and theirs == Multiclass.name:  # of two classes too
+        return ours is None or TASKS[ours].one_true_class
     if name == "classes":
         return [each.casefold() for each in theirs] == [each.casefold() for each in ours]
     return bool(theirs == ours)

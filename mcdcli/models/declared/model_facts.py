@@ -6,7 +6,7 @@ from pathlib import Path
 from mcdcli.models.naming import class_names
 from mcdcli.records import InputSpec
 from mcdcli.settings import Settings
-from mcdcli.tasks import Task
+from mcdcli.tasks import Multilabel, Task
 
 
 @dataclass(frozen=True)
@@ -46,5 +46,5 @@ def facts_of(model: Path, settings: Settings) -> ModelFacts:
     shape = description.scores.shape
     columns = shape[1] if shape and len(shape) == 2 and not settings.variance_head else None
     names = class_names(description.namings, columns, max(columns, 2)) if columns else ()
-    task = "multilabel" if description.squash == "sigmoid" and columns != 1 else None
+    task = Multilabel.name if description.squash == "sigmoid" and columns != 1 else None
     return ModelFacts(description.inputs, task, names, columns, description.format != "torchscript")
