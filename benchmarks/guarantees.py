@@ -14,12 +14,13 @@ from functools import cache
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
-from mcdcli.calibration.input_limits import Unlabelled, examined
+from mcdcli.calibration.input_limits import Unlabelled, with_input_checks
+from mcdcli.calibration.sample import Sample
 from mcdcli.calibration.search import calibrate
 from mcdcli.calibration.targets import Target
 from mcdcli.checks.applying import rule_of
 from mcdcli.errors import McdcliError
-from mcdcli.labels.outcomes import measures_of
+from mcdcli.metrics.outcomes import measures_of
 from mcdcli.sampling.figures import figures_of
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Verdict
@@ -189,8 +190,8 @@ def true_figures(population, calibration, target):
     """Whether the rule breaks its promise on the population, and the share that it refers."""
     sampled, truth, settings = population.sampled, population.truth[:, 0], calibration.settings
     if settings.policy.temperature != 1 or settings.tau:
-        sampled = sampled.refigured(population.readout, settings, settings.policy.temperature)
-    sampled = examined(sampled, calibration.input_checks)
+        sampled = sampled.recomputed(population.readout, settings, settings.policy.temperature)
+    sampled = with_input_checks(sampled, calibration.input_checks)
     figures = sampled.checked({check.name: check.measure(sampled) for check in calibration.checks}).figures
     referred = Verdict(rule_of(population.readout, settings), figures).referred
     if target.coverage:
@@ -239,12 +240,12 @@ def simulate(scenario, trials):
     found = []
     for _ in range(trials):
         drawn = random.integers(len(population.truth), size=scenario.labels)
-        sample = take(population.sampled, drawn), population.truth[drawn], population.readout
+        sample = Sample.of(
+            take(population.sampled, drawn), population.truth[drawn], population.readout, unlabelled=COLUMNS
+        )
         try:
             with warnings.catch_warnings(action="ignore"):
-                calibration = calibrate(
-                    *sample, scenario.settings, scenario.target, Policy(("",), 1), COLUMNS
-                )
+                calibration = calibrate(sample, scenario.settings, scenario.target, Policy(("",), 1))
         except McdcliError:
             found.append((0, 0, 1))
         else:

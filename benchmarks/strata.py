@@ -15,9 +15,10 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from benchmarks.guarantees import BINARY, REGRESSION, Population
+from mcdcli.calibration.sample import Sample
 from mcdcli.calibration.search import calibrate
 from mcdcli.calibration.targets import Target
-from mcdcli.cases.strata import Strata
+from mcdcli.cases.grouping import Strata
 from mcdcli.checks.applying import rule_of
 from mcdcli.errors import McdcliError
 from mcdcli.sampling.figures import figures_of
@@ -118,7 +119,7 @@ def is_broken(scenario, settings):
     """Worked out here from the definitions, on the whole population."""
     population, target = scenario.population(), scenario.target
     sampled, truth = population.sampled, population.truth[:, 0]
-    figures = (sampled.refigured(population.readout, settings) if settings.tau else sampled).figures
+    figures = (sampled.recomputed(population.readout, settings) if settings.tau else sampled).figures
     kept = ~_pairs(Verdict(rule_of(population.readout, settings), figures).referred, scenario)
     everyone = np.ones(CASES, bool)
     if target.coverage:
@@ -156,10 +157,12 @@ def simulate(scenario, trials):
         names = [str(at // size) for at in range(len(items))] if scenario.by_case else None
         sites = np.where(IS_HARD[items // 2], "hard", "easy").tolist() if scenario.by_group else None
         strata = None if scenario.ignored else Strata.of(np.ones(len(items), bool), names, sites)
-        sample = take(population.sampled, items), population.truth[items], population.readout
+        sample = Sample.of(
+            take(population.sampled, items), population.truth[items], population.readout, strata=strata
+        )
         try:
             with warnings.catch_warnings(action="ignore"):
-                result = calibrate(*sample, Settings(), scenario.target, Policy(("",), 1), strata=strata)
+                result = calibrate(sample, Settings(), scenario.target, Policy(("",), 1))
         except McdcliError:
             continue
         found.append(is_broken(scenario, result.settings))

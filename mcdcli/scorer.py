@@ -24,12 +24,13 @@ from mcdcli.models.folders.export import with_own_tokenizer
 from mcdcli.monitoring.drift import watch_run
 from mcdcli.outputs.permissions import limited_by
 from mcdcli.outputs.writers import OpenWriter
-from mcdcli.records import STRING, Array, Fault, InputSpec, Items, OnProgress, Shapes, Tensors
+from mcdcli.records import STRING, Array, Fault, InputSpec, Items, OnProgress, Shape, Shapes, Tensors
+from mcdcli.sampling.decoder import interpret
 from mcdcli.sampling.figures import Figures, figures_of, positive_probability
 from mcdcli.sampling.parts import join, with_gaps
-from mcdcli.sampling.readout import interpret, make_readout
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Sampler
+from mcdcli.sampling.task import make_task
 from mcdcli.scoring import run
 from mcdcli.scoring.destinations import AN_INPUT, check_destinations
 from mcdcli.scoring.kept import with_kept_columns
@@ -42,6 +43,7 @@ from mcdcli.scoring.threads import map_in_order
 from mcdcli.settings import Settings, load_settings
 from mcdcli.settings.cores import available_threads
 from mcdcli.settings.values import AUTO
+from mcdcli.tasks import TASKS, Multiclass, Task
 from mcdcli.upgrade.figures import with_old_figures
 
 __all__ = ["Scorer", "Scores", "model_precision", "summarize"]
@@ -71,7 +73,7 @@ class Scorer:
         self._scaling = ScalingCheck(self._settings)
 
     def score_inputs(self, inputs: Any, *, progress: OnProgress | None = None) -> pa.Table:
-        """The rows of `mcdcli.score`, for the same kinds of inputs. All reading and scaling settings apply."""
+        """Return the rows of `mcdcli.score`, for the same kinds of inputs. All reading and scaling settings apply."""
         given, tally = as_inputs(inputs), Tally()
         pipeline = self._pipeline_for(given)
         request = Request(self._path, given, with_kept_columns(given, pipeline.settings), RunOptions())
@@ -89,7 +91,7 @@ class Scorer:
         return collected(scored)
 
     def sample(self, x: Arrays) -> Array:
-        """(B, ...) -> (T, B, K) probabilities or values. Binary: K = 1. Segmentation: (T, B, K, H, W).
+        """Return every pass: (T, B, K) probabilities or values. Binary: K = 1. Segmentation: (T, B, K, H, W).
 
         `x` is an array or a data frame, as in `score`. A frame's row that cannot be read is NaN.
         """
@@ -102,14 +104,14 @@ class Scorer:
         else:
             sampler, parts = self._map(Sampler.sample, x)
         passes, readout = np.concatenate(parts, axis=1), sampler.readout
-        if readout.name == "regression":
+        if not readout.predicts_classes:
             return passes[..., : len(readout.names)]
         if len(readout.predictions) == 2:
             passes = positive_probability(passes, readout)
         return np.moveaxis(passes, -1, 2)
 
     def score(self, x: Arrays) -> Scores:
-        """(B, ...) -> one array of length B per column.
+        """Score B items, and return one array of length B per column.
 
         An array goes to the model as it is. A data frame is matched by name and scaled, as in `score_inputs`.
         """
@@ -156,7 +158,7 @@ class Scorer:
         return with_old_figures(self._path, resolve_declared(self._path, self._given, lambda: kind).warned())
 
     def _pipeline_for(self, inputs: Sequence[Input]) -> Pipeline:
-        """What is declared about pictures applies only to some kinds of input."""
+        """Return the pipeline for this kind of input, since what is declared about pictures applies only to some."""
         if tokenizer_hash(self._given) != self._tokenizer_hash:  # each call reads it anew
             raise McdcliError("The model's tokenizer changed while it was in use; make a new Scorer.")
         if (kind := input_kind(inputs, self._given)) not in self._by_kind:
@@ -202,18 +204,14 @@ class Scorer:
         items = np.asarray(x, STRING) if spec.dtype == STRING else _numbers(x, name)
         # A trace's shape is only that of its example.
         wanted = None if self._pipeline.model.networks[0].description.format == "torchscript" else spec.shape
-        if wanted is not None:
-            fits = items.ndim == len(wanted) + 1
-            fits = fits and all(a in (None, b) for a, b in zip(wanted, items.shape[1:], strict=True))
-        if items.ndim < 1 or 0 in items.shape[1:] or (wanted is not None and not fits):
+        if not _is_batch(items.shape, wanted):
             words = ", ".join("any" if size is None else str(size) for size in wanted) if wanted else "..."
             raise UsageError(
                 f"{name} has shape {items.shape}, but the model takes a batch of shape (B, {words})."
             )
+        takes_integers = np.dtype(spec.dtype).kind not in ("f", STRING)
         with np.errstate(invalid="ignore"):
-            if np.dtype(spec.dtype).kind not in ("f", STRING) and not np.array_equal(
-                items.astype(spec.dtype), items
-            ):
+            if takes_integers and not np.array_equal(items.astype(spec.dtype), items):
                 raise UsageError(
                     f"The model takes {spec.dtype}, which cannot hold x's values; do not rescale them."
                 )
@@ -221,7 +219,7 @@ class Scorer:
 
 
 def summarize(samples: ArrayLike, task: str | None = None, **settings: Any) -> Scores:
-    """Scores of passes from anywhere: (T, B, K) probabilities or values, or (T, B) for K = 1.
+    """Score passes from anywhere: (T, B, K) probabilities or values, or (T, B) for K = 1.
 
     Segmentation takes (T, B, K, H, W). Keywords are the long flags; `output_kind="logits"` takes logits.
     """
@@ -232,7 +230,8 @@ def summarize(samples: ArrayLike, task: str | None = None, **settings: Any) -> S
             raise UsageError(f"{name} is for running a model, and these passes have been run; remove it.")
     passes = _numbers(samples, "samples")
     passes = passes[..., None] if passes.ndim == 2 else passes
-    rank, shape = (5, "(T, B, K, H, W)") if loaded.task == "segmentation" else (3, "(T, B, K)")
+    task_type = TASKS[loaded.task] if loaded.task else Multiclass
+    rank, shape = (5, "(T, B, K, H, W)") if task_type.per_pixel else (3, "(T, B, K)")
     if passes.ndim != rank or len(passes) < 2 or 0 in passes.shape[2:]:
         raise UsageError(f"samples has shape {passes.shape}; give {shape} with T of 2 or more.")
     passes = np.moveaxis(passes, 2, -1)
@@ -241,22 +240,26 @@ def summarize(samples: ArrayLike, task: str | None = None, **settings: Any) -> S
         raise UsageError(
             'One column could be a probability or a value; pass task="binary" or task="regression".'
         )
-    readout = make_readout(loaded.task or "multiclass", width, loaded)
+    readout = make_task(task_type, width, loaded)
     values = interpret(passes, loaded.output_kind or "probabilities", readout, loaded)
-    if readout.name != "regression":
-        exclusive = width > 1 and readout.name != "multilabel"
-        if (np.isnan(values) & np.isfinite(passes).all(axis=-1, keepdims=True)).any() or (
-            exclusive and (np.abs(values.sum(axis=-1) - 1) > 0.02).any()
-        ):
-            raise UsageError('samples are not probabilities; pass output_kind="logits", or another task.')
+    if readout.predicts_classes:
+        _check_probabilities(passes, values, readout)
     return Scores(Verdict(rule_of(readout, loaded), figures_of([values], readout, loaded)), loaded)
 
 
 def model_precision(rate: float, length_scale: float, train_size: int, l2: float) -> float:
-    """τ = (1 - rate) l² / (2 N λ), for the loss term λ·ΣW². torch's `weight_decay` is 2λ."""
+    """Return τ = (1 - rate) l² / (2 N λ), for the loss term λ·ΣW². torch's `weight_decay` is 2λ."""
     if not (0 <= rate < 1 and length_scale > 0 and train_size > 0 and l2 > 0):
         raise UsageError("model_precision takes a rate from 0 to below 1, and the other three above 0.")
     return (1 - rate) * length_scale**2 / (2 * train_size * l2)
+
+
+def _check_probabilities(passes: Array, values: Array, readout: Task) -> None:
+    """Refuse passes that gave no probabilities, or classes that do not add up to 1."""
+    out_of_range = np.isnan(values) & np.isfinite(passes).all(axis=-1, keepdims=True)
+    must_add_up = values.shape[-1] > 1 and not readout.separate_outputs
+    if out_of_range.any() or (must_add_up and (np.abs(values.sum(axis=-1) - 1) > 0.02).any()):
+        raise UsageError('samples are not probabilities; pass output_kind="logits", or another task.')
 
 
 def _numbers(values: ArrayLike, name: str) -> Array:
@@ -265,3 +268,14 @@ def _numbers(values: ArrayLike, name: str) -> Array:
         return array if array.dtype.kind in "biuf" else array.astype(np.float64)
     except (TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"{name} must be an array of numbers: {error}") from error
+
+
+def _is_batch(shape: Shape, wanted: Sequence[int | None] | None) -> bool:
+    """Tell whether an array holds items of the wanted shape, in which None stands for anything."""
+    if not shape or 0 in shape[1:]:
+        return False
+    if wanted is None:
+        return True
+    return len(shape) == len(wanted) + 1 and all(
+        a in (None, b) for a, b in zip(wanted, shape[1:], strict=True)
+    )

@@ -99,7 +99,7 @@ def test_wrong_arguments(samples):
         mcdcli.Scorer(samples / "cancer/cancer.onnx", output_kind="logits").score(np.zeros((1, 30)))
 
 
-def test_one_unsquashed_output_is_ambiguous(tmp_path):
+def test_one_raw_output_is_ambiguous(tmp_path):
     path = graphs.write(
         tmp_path, HIDDEN + DROPOUT + "z = MatMul(d, w2)\n y = ReduceMean<axes=[1], keepdims=0>(z)"
     )

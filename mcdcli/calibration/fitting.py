@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from mcdcli.labels.outcomes import class_losses, log_likelihood
-from mcdcli.labels.ranking import Ranking
+from mcdcli.metrics.outcomes import class_losses, log_likelihood
+from mcdcli.metrics.ranking import Ranking
 from mcdcli.records import Array
-from mcdcli.sampling.readout import temper
+from mcdcli.sampling.decoder import temper
 from mcdcli.tasks import Task
 
 TEMPERATURES = (0.2, 20.0)  # a few items with no mistake among them would drive it to 0
@@ -18,7 +18,7 @@ _CLEAR_LEAD = 3  # standard errors
 
 
 def _least(cost: Callable[[float], float], low: float, high: float) -> float:
-    """A coarse search on a log scale, since neither cost is convex, and then a fine one."""
+    """Minimise a cost: coarsely on a log scale, since neither cost is convex, and then finely."""
     grid = np.linspace(np.log(low), np.log(high), 20)
     at = int(np.argmin([cost(float(np.exp(each))) for each in grid]))
     bounds = grid[max(at - 1, 0)], grid[min(at + 1, len(grid) - 1)]
@@ -27,7 +27,7 @@ def _least(cost: Callable[[float], float], low: float, high: float) -> float:
 
 
 def fit_temperature(passes: Array, truth: Array, readout: Task) -> float:
-    """The temperature on each pass (T, N, K) that gives their mean the least log loss."""
+    """Return the temperature on each pass (T, N, K) that gives their mean the least log loss."""
 
     def cost(temperature: float) -> float:
         mean = temper(passes, readout, temperature).mean(axis=0)
@@ -37,7 +37,7 @@ def fit_temperature(passes: Array, truth: Array, readout: Task) -> float:
 
 
 def fit_tau(passes: Array, truth: Array) -> tuple[float, ...]:
-    """For each output, the noise's precision that makes the truth (N, L) likeliest under passes (T, N, L)."""
+    """Return each output's noise precision that makes the truth (N, L) likeliest under passes (T, N, L)."""
     return tuple(_tau_of_one(passes[..., [at]], truth[:, [at]]) for at in range(truth.shape[1]))
 
 
@@ -50,7 +50,7 @@ def _tau_of_one(passes: Array, truth: Array) -> float:
 
 
 def best_measure(measures: Mapping[str, Array], loss: Array, usual: str) -> str:
-    """The measure with the least AUGRC, or the usual one where the items cannot tell them apart."""
+    """Return the measure with the least AUGRC, or the usual one where the items cannot tell them apart."""
     if np.count_nonzero(loss) < FEWEST_FAILURES:
         return usual
     weights = np.ones((1, len(loss)))
@@ -59,7 +59,7 @@ def best_measure(measures: Mapping[str, Array], loss: Array, usual: str) -> str:
 
 
 def measure_beside_risk(measures: Mapping[str, Array], loss: Array, usual: str) -> str:
-    """Under --second-opinion: `risk` unless the usual measure does better, and a third only if it clearly does.
+    """Choose `risk` unless the usual measure does better, and a third only if it clearly does.
 
     The lowest of nine noisy areas would mostly be a lucky one. Among few mistakes even `risk` needs a margin.
     A segmentation has no `risk`, and so keeps its usual measure unless another clearly does better.

@@ -7,8 +7,7 @@ from contextlib import closing
 
 import numpy as np
 
-from mcdcli.cases.naming import case_names
-from mcdcli.cases.strata import Strata
+from mcdcli.cases.grouping import Strata, case_names
 from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import InMemory, Input
@@ -26,7 +25,7 @@ _CASE_COLUMNS = ("case", "case_id", "case-id", "caseid")
 
 
 def case_column_of(labels: Labels, policy: Policy | None) -> str | None:
-    """The column of the labels files that names cases: the policy's, or one that is called so and repeats."""
+    """Find the column of the labels that names cases: the policy's, or one that is called so and repeats."""
     if policy and policy.items_a_case:
         return next(filter(labels.have, filter(None, (policy.targets.get("case"), *_CASE_COLUMNS))), None)
     for name in _CASE_COLUMNS:
@@ -40,7 +39,7 @@ def case_column_of(labels: Labels, policy: Policy | None) -> str | None:
 
 
 def refuse_unnamed_cases(inputs: Sequence[Input], settings: Settings, other_uses: Sequence[str]) -> None:
-    """Where the input has a column of cases. `other_uses` are its features and labels."""
+    """Refuse an input with a column of cases that no flag names. `other_uses` are its features and labels."""
     names = [name for name in _CASE_COLUMNS if folded(name) not in map(folded, other_uses)]
     for given in _tables(inputs, settings):
         for name in names:
@@ -53,7 +52,7 @@ def refuse_unnamed_cases(inputs: Sequence[Input], settings: Settings, other_uses
 
 
 def refuse_queue(inputs: Sequence[Input], settings: Settings) -> None:
-    """Where the input is itself one side of a rule's verdict, and so holds nothing to compare that with."""
+    """Refuse an input that holds only what a rule referred, or only what it let through."""
     for given in _tables(inputs, settings):
         verdicts = {cell.lower() for cell in _column(given, settings, "refer")}
         if verdicts == {"false"}:
@@ -71,23 +70,23 @@ def refuse_queue(inputs: Sequence[Input], settings: Settings) -> None:
 def refuse_near_copies(run: Gathered, used: Array, strata: Strata) -> None:
     read = run.digests[used] != 0
     if found := near_copies(run.cells[used][read], strata.cases.of_item[read]):
-        item, twin = (run.ids[at] for at in np.flatnonzero(used)[read][[found.item, found.twin]])
+        item, copy = (run.ids[at] for at in np.flatnonzero(used)[read][[found.item, found.twin]])
         raise UsageError(
             f"About {found.share:.0%} of the items have a near-copy{' in another case' if strata.by_case else ''}, "
-            f"such as {item} in {twin}. Those are no further evidence, so a promise from them would be void. Keep "
+            f"such as {item} in {copy}. Those are no further evidence, so a promise from them would be void. Keep "
             "one of each, or name those that belong together with --case or --case-pattern."
         )
 
 
 def _tables(inputs: Sequence[Input], settings: Settings) -> list[Input]:
-    """Those that can be read a second time."""
+    """Return the inputs that are tables, and can be read a second time."""
     if not input_kind(inputs, settings).has_columns(settings):
         return []
     return [each for each in inputs if isinstance(each, InMemory) or os.path.isfile(each)]
 
 
 def _column(given: Input, settings: Settings, name: str) -> list[str]:
-    """Empty if the table has none."""
+    """Return a column's cells, or none if the table lacks it."""
     with closing(open_table(given, settings, (*settings.features, settings.id_column or "id"))) as table:
         if (place := table.columns.find(name)) is None:
             return []

@@ -29,7 +29,7 @@ class Unlabelled:
 
 
 def can_break(target: Target) -> bool:
-    """Referring more can raise the error among the rest, or pass a budget. It adds no miss, and moves no interval."""
+    """Tell whether referring more can break the promise. It can raise the error or pass a budget, but adds no miss."""
     return bool(target.max_error or target.refer_rate)
 
 
@@ -38,7 +38,7 @@ def wants_limits(sampled: Sampled, target: Target) -> bool:
 
 
 def items_for_limits(count: int, target: Target) -> int:
-    """To set aside for a referral budget, which has no other use for them. The test keeps twice its least."""
+    """Return how many cases a referral budget sets aside for the checks. The test keeps twice the least it needs."""
     assert target.refer_rate is not None
     spare = min(
         count // 4,
@@ -49,7 +49,7 @@ def items_for_limits(count: int, target: Target) -> int:
 
 
 def input_rate(target: Target, tested: int, items_a_case: float) -> float:
-    """Of items. `tested` counts the cases of the smallest group."""
+    """Return the share of ordinary items that the checks may refer. `tested` counts the smallest group's cases."""
     rate = target.input_checks or USUAL_INPUT_RATE
     if not target.refer_rate:
         return rate
@@ -61,7 +61,7 @@ def input_rate(target: Target, tested: int, items_a_case: float) -> float:
     return min(rate, room / items_a_case)
 
 
-class Learner:
+class InputCheckFitter:
     """Fits the input checks to ordinary items: those that were scored, and are not blank."""
 
     def __init__(self, own: Sampled, more: Unlabelled, target: Target) -> None:
@@ -99,7 +99,7 @@ def _is_ordinary(sampled: Sampled) -> Array:
     return finite if findings is None else finite & ~findings.astype(bool)
 
 
-def examined(sampled: Sampled, checks: Sequence[InputCheck]) -> Sampled:
+def with_input_checks(sampled: Sampled, checks: Sequence[InputCheck]) -> Sampled:
     found: list[Array | None] = [check.findings(sampled.clues[check.name]) for check in checks]
     return sampled.with_findings(first_of([sampled.figures.findings, *found]))
 
@@ -107,7 +107,7 @@ def examined(sampled: Sampled, checks: Sequence[InputCheck]) -> Sampled:
 def usual_of(
     sampled: Sampled, more: Unlabelled, checks: Sequence[InputCheck], readout: Task | None
 ) -> list[dict[str, Any]]:
-    """What drift is measured against: all that the checks measure and, given a `readout`, the passes' spread."""
+    """Return what drift is measured against: all that the checks measure and, given a task, the passes' spread."""
     parts = [take(each, each.figures.finite) for each in (sampled, more.sampled) if each is not None]
     rows = []
     for check in checks:

@@ -28,7 +28,7 @@ def write_policy(
     comments: Sequence[str],
     int8: bytes | None = None,
 ) -> list[Path]:
-    """Returns the files written. All are written out before any replaces an earlier one."""
+    """Write the policy and its files, and return their paths. All are written before any replaces an earlier one."""
     assert settings.policy is not None
     stored, files = dict(settings.policy.checks), {}
     for check in checks:
@@ -62,7 +62,7 @@ def file_beside(policy: Path, table: str) -> Path:
 
 
 def _stored_settings(settings: Settings, folder: Path) -> dict[str, Any]:
-    """Defaults that the guarantee rests on are spelled out, in case a later version changes them."""
+    """Return the settings to store. Defaults that the guarantee rests on are spelled out, as they may change."""
     defaults, stored = Settings(), {}
     for name, value in plain_values(settings).items():
         given = getattr(settings, name)
@@ -77,5 +77,5 @@ def _stored_settings(settings: Settings, folder: Path) -> dict[str, Any]:
 
 
 def _from(folder: Path, path: Path) -> str:
-    """Paths in a settings file are relative to that file."""
+    """Return a path relative to a settings file's folder."""
     return Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()

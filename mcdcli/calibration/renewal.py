@@ -16,7 +16,7 @@ _RISKS = {"max_error", "max_miss"}  # the only targets that go together
 
 
 def target_of(flags: Mapping[str, Any], earlier: Policy | None) -> Target:
-    """What the flags ask for, with all of the earlier policy's that they neither replace nor drop."""
+    """Return what the flags ask for, with all of the earlier policy's that they neither replace nor drop."""
     declared = declarations_of(Target)
     # Scripts pass an empty variable for a flag that they do not need.
     given = {name: flags[name] for name in declared if flags.get(name) is not None}
@@ -26,8 +26,8 @@ def target_of(flags: Mapping[str, Any], earlier: Policy | None) -> Target:
         raise UsageError(
             "--without drops a part of an earlier policy; name that with --config, or remove it."
         )
-    for name in given.keys() & without:
-        raise UsageError(f"--without drops what {flag_of(name)} asks for; remove one of them.")
+    if both := given.keys() & without:
+        raise UsageError(f"--without drops what {flag_of(min(both))} asks for; remove one of them.")
     kept = {name: value for name, value in _asked_of(earlier).items() if name not in (*given, *without)}
     kept = {name: value for name, value in kept.items() if name not in _displaced(given, kept, earlier)}
     if earlier and "novelty" in earlier.checks and "novelty" not in (*given, *kept, *without):
@@ -41,7 +41,7 @@ def target_of(flags: Mapping[str, Any], earlier: Policy | None) -> Target:
 
 
 def without_dropped(settings: Settings, target: Target) -> Settings:
-    """The earlier policy's settings, less its cases if those are dropped, and a threshold that is found anew."""
+    """Remove from the earlier policy's settings a threshold that is found anew, and cases that are dropped."""
     if settings.superseded and (not target.coverage or "risk" in dict(settings.threshold or ())):
         settings = replace(settings, threshold=None)
     if "cases" not in target.without:
@@ -53,7 +53,7 @@ def without_dropped(settings: Settings, target: Target) -> Settings:
 
 @contextmanager
 def naming_kept(kept: tuple[str, ...]) -> Iterator[None]:
-    """A refusal may be about a flag that the user never typed."""
+    """Add the kept flags to any refusal, since it may be about one that the user never typed."""
     try:
         yield
     except McdcliError as error:
@@ -80,7 +80,7 @@ def _asked_of(policy: Policy | None) -> dict[str, Any]:
 
 
 def _displaced(given: Mapping[str, Any], kept: Mapping[str, Any], earlier: Policy | None) -> set[str]:
-    """What goes with a target or a check that is replaced. Of two targets that held together, one may be changed."""
+    """Name what goes with a target or a check that is replaced. Of two joint targets, one may be changed."""
     named = given.keys() & TARGETS
     changes_one = earlier is not None and named <= _RISKS <= earlier.targets.keys()
     gone = set(TARGETS) if named and not changes_one else set()

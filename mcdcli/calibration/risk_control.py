@@ -35,23 +35,23 @@ class RiskItems:
         return len(self.measure)
 
     def parts(self) -> dict[str | None, "RiskItems"]:
-        """Those that the promise must hold in: each group, and under None the whole."""
+        """Return the sets that the promise must hold in: each group, and under None the whole."""
         whole = replace(self, groups={})
         return {name: take(whole, members) for name, members in self.groups.items()} | {None: whole}
 
     def accepted(self, limits: Array, among: Array | bool = True) -> Array:
-        """For each limit, how many of these items are not referred: the complement of `referral.exceeds`."""
+        """Count the items that each limit does not refer: the complement of `referral.exceeds`."""
         values = np.sort(self.measure[~self.forced & among])
         return np.searchsorted(values, limits * (1 + ROUNDING), side="right")
 
     def errors(self, limits: Array) -> tuple[Array, Array]:
-        """Wrong answers, and the items not referred that they are among."""
+        """Count, for each limit, the wrong answers and the items not referred that they are among."""
         return self.accepted(limits, self.wrong), self.accepted(limits)
 
     def misses(self, limits: Array) -> tuple[Array, Array]:
-        """Positives that are called negative and not referred, and all positives."""
-        doubtful = self.positive & (False if self.unknown is None else self.unknown)
-        positives = (self.positive & ~doubtful).sum() + self.accepted(limits, doubtful)
+        """Count, for each limit, the positives that are called negative and not referred, and all positives."""
+        unanswered = self.positive & (False if self.unknown is None else self.unknown)
+        positives = (self.positive & ~unanswered).sum() + self.accepted(limits, unanswered)
         return self.accepted(limits, self.wrong & self.positive), positives
 
 
@@ -62,12 +62,12 @@ class Grid:
 
 
 def p_value(failures: Array, trials: Array, rate: float) -> Array:
-    """The chance of so few failures, were the true rate this high."""
+    """Return the chance of so few failures, were the true rate this high."""
     return np.asarray(np.where(trials > 0, bdtr(failures, np.maximum(trials, 1), rate), 1.0))
 
 
 def faultless_trials(rate: float, budget: float) -> int:
-    """The fewest trials that can show a rate to be below this one: all of them must succeed."""
+    """Return the fewest trials that can show a rate to be below this one: all of them must succeed."""
     return math.ceil(math.log(budget) / math.log1p(-rate))
 
 
@@ -78,7 +78,7 @@ def fallback_grid(
     budget: float,
     groups: Sequence[tuple[Array, float]] = (),
 ) -> Grid:
-    """Limits at each percentile of `measure`, which comes from items that the tests will not see.
+    """Return limits at each percentile of `measure`, which comes from items that the tests will not see.
 
     `expected` items will be tested at full coverage. A share of the budget whose start leaves too few of
     them to pass even without a mistake would be wasted, so it starts later. The same goes for
@@ -106,7 +106,7 @@ def _percentiles(measure: Array, coverages: Array) -> Array:
 
 
 def every_gap(measure: Array) -> Grid:
-    """A limit in each gap between the values, tested in one sequence.
+    """Return a limit in each gap between the values, tested in one sequence.
 
     Only for a risk that is monotone in the limit: then the limits may come from the tested items themselves.
     """
@@ -121,7 +121,7 @@ def last_certified(p_values: Array, shares: Array, budget: float) -> int | None:
 
 
 def certified(p_values: Array, shares: Array, budget: float) -> list[int]:
-    """Wiens's fallback procedure: a test that passes hands its budget on, and one that fails loses it."""
+    """Apply Wiens's fallback procedure: a test that passes hands its budget on, and one that fails loses it."""
     passed, carried = [], 0.0
     for at, (p, share) in enumerate(zip(p_values.tolist(), shares.tolist(), strict=True)):
         carried += share * budget
@@ -135,7 +135,7 @@ def certified(p_values: Array, shares: Array, budget: float) -> list[int]:
 def certify(
     items: RiskItems, grid: Grid, max_error: float | None, max_miss: float | None, confidence: float
 ) -> float | None:
-    """The highest limit at which the targets hold together, or None."""
+    """Return the highest limit at which the targets hold together, or None."""
     at = last_certified(p_values_at(items, grid, max_error, max_miss), grid.shares, 1 - confidence)
     return None if at is None else float(grid.limits[at])
 
@@ -148,9 +148,9 @@ def certify_with_checks(
     max_miss: float | None,
     confidence: float,
 ) -> tuple[float | None, bool]:
-    """One sequence tests each limit without the input checks, and then with them: `checked` has more forced.
+    """Test each limit without the input checks and then with them, in one sequence: `checked` has more forced.
 
-    So the checks never cost a policy that could be had without them. Also whether the limit holds with them.
+    So the checks never cost a policy that could be had without them. Also return whether it holds with them.
     """
     p_values = np.stack([p_values_at(each, grid, max_error, max_miss) for each in (items, checked)], axis=1)
     shares = np.stack([grid.shares, np.zeros(len(grid.shares))], axis=1)
@@ -160,7 +160,7 @@ def certify_with_checks(
 
 
 def p_values_at(items: RiskItems, grid: Grid, max_error: float | None, max_miss: float | None) -> Array:
-    """A limit is bad if any target fails in any group, so the largest p-value tests all at no further cost."""
+    """Return each limit's largest p-value over the targets and groups, which tests all at no further cost."""
     p_values = np.zeros(len(grid.limits))
     for part in items.parts().values():
         if max_error is not None:
@@ -171,14 +171,14 @@ def p_values_at(items: RiskItems, grid: Grid, max_error: float | None, max_miss:
 
 
 def most_failures(trials: int, rate: float, confidence: float) -> int:
-    """With which a rate below this one is still shown; -1 if the trials are too few."""
+    """Return the most failures that still show a rate below this one; -1 if the trials are too few."""
     return (
         int((p_value(np.arange(trials + 1), np.full(trials + 1, trials), rate) <= 1 - confidence).sum()) - 1
     )
 
 
 def limit_for_rate(measure: Array, forced: Array, rate: float, confidence: float) -> float | None:
-    """The lowest limit that at most this share of new items exceeds or is forced past, or None.
+    """Return the lowest limit that at most this share of new items exceeds or is forced past, or None.
 
     This is an order statistic, moved a little towards the next value so that no item lies right on it.
     """
@@ -192,13 +192,13 @@ def limit_for_rate(measure: Array, forced: Array, rate: float, confidence: float
 
 
 def limit_for_parts(items: RiskItems, rate: float, confidence: float) -> float | None:
-    """For every group. It fails only if the hardest group's own limit does, so it needs no correction."""
+    """Return a limit for every group. It fails only if the hardest group's does, so it needs no correction."""
     limits = [limit_for_rate(part.measure, part.forced, rate, confidence) for part in items.parts().values()]
     return None if None in limits else max(each or 0.0 for each in limits)
 
 
 def trials_needed(observed: float, rate: float, budget: float) -> int | None:
-    """How many trials show a rate below `rate` four times in five, if the observed rate is the true one."""
+    """Return how many trials show a rate below `rate` four times in five, if the observed rate is the true one."""
     if observed >= rate:
         return None
     trials = np.unique(np.geomspace(faultless_trials(rate, budget), 2e9, 600).astype(np.int64))

@@ -3,14 +3,14 @@
 import math
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mcdcli.calibration import renewal, search, wording
+from mcdcli.calibration import renewal, search
 from mcdcli.calibration.independence import (
     case_column_of,
     refuse_near_copies,
@@ -21,9 +21,11 @@ from mcdcli.calibration.input_limits import Unlabelled
 from mcdcli.calibration.int8.refusals import members_worth_it, refuse_run
 from mcdcli.calibration.int8.spending import Spent
 from mcdcli.calibration.policy_file import file_beside, write_policy
-from mcdcli.calibration.search import checks_asked
+from mcdcli.calibration.sample import Sample
+from mcdcli.calibration.search import Calibration, checks_asked
+from mcdcli.calibration.summary import summary_of
 from mcdcli.calibration.targets import Target
-from mcdcli.cases.strata import Strata
+from mcdcli.cases.grouping import Strata
 from mcdcli.checks.registry import input_checks
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.kinds import input_kind
@@ -37,14 +39,13 @@ from mcdcli.labels.repeats.fingerprints import sketch_of
 from mcdcli.labels.segmentation.options import MaskOptions
 from mcdcli.labels.segmentation.verdicts import verdicts_of
 from mcdcli.labels.values import some_of
-from mcdcli.records import OnProgress
+from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Keep
 from mcdcli.scoring.destinations import Named, check_destinations, files_read
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import Policy, Settings
-from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.policy import INT8
 from mcdcli.version import __version__
@@ -60,7 +61,7 @@ def calibrate(
     progress: OnProgress | None,
     spared: Sequence[Named] = (),
 ) -> dict[str, Any]:
-    """`spared` are further files that the policy must not replace."""
+    """Write a policy, and return what `--json` prints. `spared` are further files that it must not replace."""
     with renewal.naming_kept(target.kept):
         settings = renewal.without_dropped(settings, target)
         found = _calibrate(model, inputs, settings, options, target, output, progress, spared)
@@ -81,84 +82,148 @@ def _calibrate(
         raise UsageError(
             "This target needs --labels: a column, folders, a CSV of ids and labels, or a folder of masks."
         )
-    checks = checks_asked(target)
-    written = [("-o", output), *((flag_of(check.flag), file_beside(output, check.name)) for check in checks)]
     if target.int8:
         refuse_run(inputs, settings)
-        written.append(("--int8", file_beside(output, INT8)))
-    check_destinations(written, [*options.read, *spared, *files_read(model, inputs, settings)])
+    check_destinations(
+        _files_written(output, target), [*options.read, *spared, *files_read(model, inputs, settings)]
+    )
     labels, settings, advice = _open_labels(options, inputs, settings, target)
     target = replace(target, case_column=labels.case if labels else None)
     masks = labels.masks if labels else None
-    clues = (*(check.name for check in checks), *(input_checks() if target.input_checks != 0 else ()))
-    keep = Keep(passes=target.temperature, noise=True, pixels=bool(masks), clues=clues)
-    pipeline = Pipeline(model, with_areas(settings), keep)
-    group = None if target.group == FOLDERS else target.group
-    gathered = partial(gather, inputs=inputs, labels=labels, progress=progress, group=group)
+
+    pipeline = Pipeline(model, with_areas(settings), _to_keep(target, has_masks=bool(masks)))
+    gather_with = partial(gather, inputs=inputs, labels=labels, progress=progress, group=target.group_column)
     check_model = partial(members_worth_it, by_verdicts=bool(labels and not masks)) if target.int8 else None
-    run = gathered(pipeline, check=target.check_against, check_model=check_model)
-    settings, by_verdicts = replace(settings, areas=True), run.readout.name == "segmentation" and not masks
+    run = gather_with(pipeline, check=target.check_against, check_model=check_model)
+    settings, label_columns = replace(settings, areas=True), labels.columns if labels else ()
+    by_verdicts = run.readout.per_pixel and not masks
     target = replace(target, min_dice=masks.min_dice if masks else None, by_verdicts=by_verdicts)
-    base = Policy(pipeline.model.hashes, MASK_VERSION, tokenizer_hash(settings), readout=run.readout.stored())
-    base = replace(base, fitted=("passes",) if "passes" in run.resolved else ())
+
     refuse_queue(inputs, settings)
     if not (run.cases or target.case_column):
-        features = run.resolved.get("features", ())
-        refuse_unnamed_cases(inputs, settings, (*features, *(labels.columns if labels else ())))
-    if labels:
-        labelled = attach_labels(
-            run, labels, settings, for_promise=True, unscored_count=bool(target.refer_rate)
-        )
-        sampled, truth, known, strata = labelled.sampled, labelled.truth, labelled.known, labelled.strata
-        used, rest = labelled.used, labelled.counts & ~labelled.used
-        base = replace(base, reviewed_until=None if math.isnan(until := labelled.reviewed_until) else until)
-    else:
-        every = np.ones(len(run.ids), bool)
-        require_cases(run, run.cases, every)
-        used, rest = without_copies(run, every, None, run.cases, for_promise=True), ~every
-        sampled, truth, known = run.sampled if used.all() else take(run.sampled, used), None, None
-        groups = run.kept[group] if group else folder_names(run.paths, "--group") if target.group else None
-        strata = Strata.of(used, run.cases, groups)
-    _check_groups(strata, target)
-    refuse_near_copies(run, used, strata)
-    int8, spent = None, None
+        refuse_unnamed_cases(inputs, settings, (*run.resolved.get("features", ()), *label_columns))
+    chosen = _choose_labelled(run, labels, settings, target) if labels else _choose_all(run, target)
+    _check_groups(chosen.strata, target)
+    refuse_near_copies(run, chosen.used, chosen.strata)
+
+    base, int8 = _base_policy(pipeline, run, settings, chosen), None
     if target.int8:
         from mcdcli.calibration.int8.run import try_int8
 
-        aside = Spent.drawn(run, used, rest, strata, settings.seed)
-        int8, spent = try_int8(pipeline, run, aside, gathered), aside.cases[used]
-        run, sampled = int8.run, take(int8.run.sampled, used)
-        if run.judged:  # an image is wrong by its own outlines
-            has_mask, verdicts = verdicts_of(run.judged.texts)
-            truth = verdicts[np.cumsum(has_mask) - 1][used]
-    more = Unlabelled(take(run.sampled, rest) if rest.any() else None, run.resolved.get("features", ()))
-    unscored = int((~sampled.figures.finite).sum())
-    if unscored and not labels:
-        first = run.ids[(used & ~run.sampled.figures.finite).argmax()]
-        warn(f"{unscored:,} items could not be scored, and count as referred, such as {first}.")
-    sketch = sketch_of(run.fingerprints[used & run.sampled.figures.finite])
-    base = replace(base, fingerprints=sketch)
-    result = search.calibrate(sampled, truth, run.readout, settings, target, base, more, strata, known, spent)
-    words = {"promise": result.target.promise(), "condition": result.target.condition()}
-    words |= {"rule": wording.rule(result, truth is not None), "evidence": wording.evidence(result)}
-    words |= {"groups": wording.groups(result)} if target.group else {}
-    words |= {"misses": wording.misses(result, truth)} if run.readout.name == "binary" else {}
-    complete = _complete(result.settings, run, labels.columns if labels else ())
+        aside = Spent.drawn(run, chosen.used, chosen.spare, chosen.strata, settings.seed)
+        int8 = try_int8(pipeline, run, aside, gather_with)
+        run = int8.run
+        sample = _int8_sample(run, chosen, aside)
+    else:
+        sample = chosen.sample_of(run)
+    scored = run.sampled.figures.finite
+    if not labels and (unscored := chosen.used & ~scored).any():
+        first = run.ids[unscored.argmax()]
+        warn(f"{unscored.sum():,} items could not be scored, and count as referred, such as {first}.")
+    base = replace(base, fingerprints=sketch_of(run.fingerprints[chosen.used & scored]))
+    result = search.calibrate(sample, settings, target, base)
+
+    words = summary_of(result)
     opening = f"A policy for {model.name}, written by mcdcli {__version__}. Use it with score --config."
     comments = [opening, *words.values(), *([int8.words] if int8 else [])]
+    complete = _complete(result.settings, run, label_columns)
     files = write_policy(output, complete, result.checks, comments, int8.file if int8 else None)
-    counts = {"items": len(sampled), "referred": int(result.verdict.referred.sum()), "unscored": unscored}
-    counts |= {"cases": len(strata.cases)} if strata.by_case else {}
-    rule = {"threshold": dict(complete.threshold or ()), "files": list(map(str, files)), "notes": run.notes}
-    rule |= {INT8: int8.facts | {"words": int8.words}} if int8 else {}
-    advice += [line for check in result.checks for line in check.remarks()]
-    return words | counts | rule | {"advice": advice}
+    found = words | _counts(result)
+    found |= {"threshold": dict(complete.threshold or ()), "files": list(map(str, files)), "notes": run.notes}
+    if int8:
+        found[INT8] = int8.facts | {"words": int8.words}
+    return found | {"advice": advice + [line for check in result.checks for line in check.remarks()]}
+
+
+def _files_written(output: Path, target: Target) -> list[Named]:
+    written: list[Named] = [("-o", output)]
+    written += [(flag_of(check.flag), file_beside(output, check.name)) for check in checks_asked(target)]
+    if target.int8:
+        written.append(("--int8", file_beside(output, INT8)))
+    return written
+
+
+def _to_keep(target: Target, has_masks: bool) -> Keep:
+    """Return what the fits need of each item, beside its figures."""
+    checks = [check.name for check in checks_asked(target)]
+    if target.input_checks != 0:
+        checks += input_checks()
+    return Keep(passes=target.temperature, noise=True, pixels=has_masks, clues=tuple(checks))
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    """The M of a run's N items that are calibrated on."""
+
+    used: Array  # (N,) bool
+    spare: Array  # (N,) bool: the others that the input checks may learn from
+    strata: Strata
+    truth: Array | None = None  # (M, L)
+    known: Array | None = None  # (M,) bool
+    reviewed_until: float | None = None
+
+    def sample_of(self, run: Gathered) -> Sample:
+        sampled = run.sampled if self.used.all() else take(run.sampled, self.used)
+        spare = take(run.sampled, self.spare) if self.spare.any() else None
+        unlabelled = Unlabelled(spare, run.resolved.get("features", ()))
+        return Sample.of(
+            sampled, self.truth, run.readout, strata=self.strata, known=self.known, unlabelled=unlabelled
+        )
+
+
+def _choose_labelled(run: Gathered, labels: Labels, settings: Settings, target: Target) -> _Chosen:
+    found = attach_labels(run, labels, settings, for_promise=True, unscored_count=bool(target.refer_rate))
+    until = None if math.isnan(found.reviewed_until) else found.reviewed_until
+    return _Chosen(found.used, found.counts & ~found.used, found.strata, found.truth, found.known, until)
+
+
+def _choose_all(run: Gathered, target: Target) -> _Chosen:
+    """Choose every item but the copies, for a referral budget with no labels."""
+    every = np.ones(len(run.ids), bool)
+    require_cases(run, run.cases, every)
+    used = without_copies(run, every, None, run.cases, for_promise=True)
+    groups = None
+    if target.group_column:
+        groups = run.kept[target.group_column]
+    elif target.group:
+        groups = folder_names(run.paths, "--group")
+    return _Chosen(used, ~every, Strata.of(used, run.cases, groups))
+
+
+def _int8_sample(run: Gathered, chosen: _Chosen, aside: Spent) -> Sample:
+    """Return the sample as the int8 trial scored it. The cases that shaped the trunk cannot test the rule."""
+    sample = replace(chosen.sample_of(run), spent=aside.cases[chosen.used])
+    if not run.judged:
+        return sample
+    has_mask, verdicts = verdicts_of(run.judged.texts)  # an image is wrong by its own outlines
+    return replace(sample, truth=verdicts[np.cumsum(has_mask) - 1][chosen.used])
+
+
+def _base_policy(pipeline: Pipeline, run: Gathered, settings: Settings, chosen: _Chosen) -> Policy:
+    """Return what a policy says of the model and the run, before anything is fitted."""
+    return Policy(
+        pipeline.model.hashes,
+        MASK_VERSION,
+        tokenizer_hash(settings),
+        readout=run.readout.stored(),
+        fitted=("passes",) if "passes" in run.resolved else (),
+        reviewed_until=chosen.reviewed_until,
+    )
+
+
+def _counts(result: Calibration) -> dict[str, Any]:
+    sample = result.sample
+    counts = {"items": len(sample.sampled), "referred": int(result.verdict.referred.sum())}
+    counts["unscored"] = int((~sample.sampled.figures.finite).sum())
+    if sample.strata.by_case:
+        counts["cases"] = len(sample.strata.cases)
+    return counts
 
 
 def _open_labels(
     options: MaskOptions, inputs: Sequence[Input], settings: Settings, target: Target
 ) -> tuple[Labels | None, Settings, list[str]]:
-    """Also the settings to read the inputs with, and what the user must know of cases and groups."""
+    """Return the labels, the settings to read the inputs with, and advice on cases and groups."""
     labels, advice = None, []
     earlier = None if "cases" in target.without else settings.superseded
     if options.labels is None:
@@ -175,13 +240,15 @@ def _open_labels(
             "The earlier policy's promise is about cases, and nothing here names them. Give --case or "
             "--case-pattern; or --without cases, if no two of these items belong together."
         )
-    if target.group and target.group != FOLDERS:
-        advice += _of_group_column(target.group, labels, input_kind(inputs, settings).has_columns(settings))
+    if target.group_column:
+        advice += _of_group_column(
+            target.group_column, labels, input_kind(inputs, settings).has_columns(settings)
+        )
     return labels, settings, advice
 
 
 def _of_group_column(group: str, labels: Labels | None, has_columns: bool) -> list[str]:
-    """score refers the items of a group that calibration never saw, so it must be given the column too."""
+    """Check the column of --group, and advise on it. `score` needs it too, to refer the items of a new group."""
     flag = f"--group {shlex.quote(group)}"
     if labels is None:
         if not has_columns:
@@ -216,7 +283,7 @@ def _check_groups(strata: Strata, target: Target) -> None:
 
 
 def _complete(settings: Settings, run: Gathered, label_columns: Sequence[str]) -> Settings:
-    """Settings that need no other file, without the flags that only picked this run's files or its speed.
+    """Return settings that need no other file, without the flags that only picked this run's files or its speed.
 
     An --include that chose the labelled images would otherwise make `score` skip new ones in silence.
     """

@@ -1,4 +1,4 @@
-"""The labelled items, and how they are parted into those that shape the rule and those that test it."""
+"""The items that a rule is calibrated on, and their split into those that shape it and those that test it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,12 +6,57 @@ from typing import Self
 
 import numpy as np
 
-from mcdcli.cases.answers import Answers
-from mcdcli.cases.strata import Strata
-from mcdcli.labels.outcomes import wrong_answers
+from mcdcli.calibration.input_limits import Unlabelled
+from mcdcli.cases.grouping import Answers, Strata
 from mcdcli.records import Array
 from mcdcli.sampling.figures import Figures
+from mcdcli.sampling.sampler import Sampled
 from mcdcli.tasks import Task
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The N items that a rule is calibrated on."""
+
+    sampled: Sampled
+    truth: Array | None  # (N, L); None only for a referral budget
+    readout: Task
+    strata: Strata
+    known: Array  # (N,) bool: false where an item belongs to the sample but has no answer
+    spent: Array  # (N,) bool: true where it has shaped the model, and so cannot test the rule
+    unlabelled: Unlabelled
+
+    @classmethod
+    def of(
+        cls,
+        sampled: Sampled,
+        truth: Array | None,
+        readout: Task,
+        *,
+        strata: Strata | None = None,
+        known: Array | None = None,
+        unlabelled: Unlabelled | None = None,
+    ) -> Self:
+        """Build a sample in which, by default, each item is a case and has an answer."""
+        count = len(sampled)
+        known = np.ones(count, bool) if known is None else known
+        strata = strata or Strata.plain(count)
+        return cls(sampled, truth, readout, strata, known, np.zeros(count, bool), unlabelled or Unlabelled())
+
+    @property
+    def items_a_case(self) -> float:
+        return len(self.sampled) / len(self.strata.cases)
+
+    def answers(self, figures: Figures, tolerance: tuple[float, ...] = ()) -> Answers:
+        """Mark each case right or wrong by these figures of its items."""
+        truth, known, readout = self.truth, self.known, self.readout
+        assert truth is not None
+        wrong = readout.is_wrong(figures.answers, truth, tolerance)
+        positive = called = np.zeros(len(truth), bool)
+        if readout.has_positives:
+            positive, called = truth[:, 0] == 1, figures.answers[:, 0] == 1
+        of_items = Answers(wrong & known, ~known, positive & known, called)
+        return of_items.of_cases(self.strata.cases, readout.has_positives)
 
 
 @dataclass(frozen=True)
@@ -19,20 +64,20 @@ class Split:
     """N items in C cases. No case has items on both sides."""
 
     strata: Strata
-    known: Array  # (N,) bool: false for a spot check with no answer
     fit: Array  # the numbers of those cases that can be learnt from
     tested: Array
 
     @classmethod
-    def drawn(
-        cls, strata: Strata, known: Array, scored: Array, fitted_on: int, seed: int, spent: Array
-    ) -> Self:
-        """`spent` (C,) marks cases, drawn at random, that have shaped the model. They come first."""
+    def drawn(cls, strata: Strata, usable: Array, fitted_on: int, seed: int, spent: Array) -> Self:
+        """Draw `fitted_on` cases to fit on, and keep those whose items are all `usable` (N,).
+
+        `spent` (C,) marks cases, drawn at random, that have shaped the model. They come first.
+        """
         # A bit generator's raw output, unlike a shuffle, is the same in every NumPy.
         order = np.argsort(np.random.PCG64(seed).random_raw(len(strata.cases)), kind="stable")
         order = order[np.argsort(~spent[order], kind="stable")]
         fit, tested = order[:fitted_on], order[fitted_on:]
-        return cls(strata, known, fit[~strata.cases.highest(~(scored & known))[fit]], tested)
+        return cls(strata, fit[~strata.cases.highest(~usable)[fit]], tested)
 
     @cached_property
     def fit_items(self) -> Array:
@@ -43,18 +88,3 @@ class Split:
         """Of the cases in each group, and under None in all."""
         groups = self.strata.groups
         return {name: int(members.sum()) for name, members in groups.items()} | {None: len(self.strata.cases)}
-
-    def answers(self, figures: Figures, truth: Array, readout: Task, tolerance: tuple[float, ...]) -> Answers:
-        """Of the C cases."""
-        positive = called = np.zeros(len(truth), bool)
-        if readout.name == "regression":
-            wrong = (np.abs(figures.values["mean"] - truth) > (tolerance or np.inf)).any(axis=1)
-        elif readout.name == "segmentation":
-            wrong = truth[:, 0] == 1
-        else:
-            wrong = wrong_answers(figures, truth)
-        if binary := readout.name == "binary":
-            assert figures.predicted is not None
-            positive, called = truth[:, 0] == 1, figures.predicted[:, 0] == 1
-        of_items = Answers(wrong & self.known, ~self.known, positive & self.known, called)
-        return of_items.of_cases(self.strata.cases, binary)

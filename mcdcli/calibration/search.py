@@ -12,12 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcdcli.calibration import fitting, input_limits
-from mcdcli.calibration.coverage import covering_limit
-from mcdcli.calibration.input_limits import Unlabelled, examined
-from mcdcli.calibration.sample import Split
+from mcdcli.calibration.input_limits import InputCheckFitter, with_input_checks
+from mcdcli.calibration.sample import Sample, Split
 from mcdcli.calibration.targets import Target
-from mcdcli.calibration.thresholds import Test, risk_items
-from mcdcli.cases.strata import Strata
+from mcdcli.calibration.thresholds import Evidence, ThresholdTest, covering_limit, risk_items
 from mcdcli.checks.applying import rule_of
 from mcdcli.checks.check import Check, InputCheck
 from mcdcli.checks.registry import all_checks
@@ -26,10 +24,8 @@ from mcdcli.records import Array
 from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Verdict
-from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.policy import StoredCheck
-from mcdcli.tasks import Task
 
 FEWEST_TO_FIT = 10
 
@@ -37,151 +33,199 @@ FEWEST_TO_FIT = 10
 @dataclass(frozen=True)
 class Calibration:
     target: Target  # worded for this sample
+    sample: Sample
     split: Split
     settings: Settings  # the rule; its policy lacks only the checks' files
     checks: list[Check]
     input_checks: list[InputCheck]
-    learner: input_limits.Learner
+    fitter: InputCheckFitter
     verdict: Verdict  # on every item, as `score` gives it
     unseen: Verdict  # and as if nothing had been fitted on them
     measure: str | None
     fitted_on: int
-    evidence: dict[str, tuple[int, int]]  # for each target, the failures and trials among the tested items
+    evidence: Evidence
+
+    @property
+    def policy(self) -> Policy:
+        assert self.settings.policy is not None
+        return self.settings.policy
 
 
 def checks_asked(target: Target) -> list[type[Check]]:
     return [check for check in all_checks().values() if getattr(target, check.flag)]
 
 
-def fitting_count(count: int, target: Target, fits_more: bool) -> int:
-    """How many items to spend on fitting. Each is lost to the bound, so no more than the job needs."""
-    if checks := checks_asked(target):
-        wanted = max(check.items_wanted(count, target) for check in checks)
-    elif fits_more:
-        wanted = min(count // 5, 10_000)
-    elif target.max_error:
-        wanted = min(count // 10, 2_000)
-    else:
-        return 0
-    return min(max(wanted, FEWEST_TO_FIT), count // 2)
-
-
-def calibrate(
-    sampled: Sampled,
-    truth: Array | None,
-    readout: Task,
-    settings: Settings,
-    target: Target,
-    base: Policy,
-    more: Unlabelled | None = None,
-    strata: Strata | None = None,
-    known: Array | None = None,
-    spent: Array | None = None,
-) -> Calibration:
-    """`truth` is None only for a referral budget. `base` names the model and the masks.
-
-    `known` (N,) is false where an item belongs to the sample but has no answer. `spent` (N,) is true where it
-    has shaped the model, and so cannot test the rule.
-    """
-    strata, more = strata or Strata.plain(len(sampled)), more or Unlabelled()
-    count, regression = len(strata.cases), readout.name == "regression"
-    target = replace(target, by_case=strata.by_case, of_sets=bool(target.coverage) and not regression)
-    was_fitted = bool(settings.tau and settings.superseded and "tau" in settings.superseded.fitted)
-    was_fitted = was_fitted and settings.origin("tau") == "file"
-    if was_fitted and truth is not None:  # these may be the very items that it was fitted on
+def calibrate(sample: Sample, settings: Settings, target: Target, base: Policy) -> Calibration:
+    """Fit and test a rule that keeps the target's promise. `base` names the model and the masks."""
+    readout, labelled = sample.readout, sample.truth is not None
+    of_sets = bool(target.coverage) and readout.predicts_classes
+    target = replace(target, by_case=sample.strata.by_case, of_sets=of_sets)
+    had_fitted_tau = _has_fitted_tau(settings)
+    if had_fitted_tau and labelled:  # these may be the very items that it was fitted on
         settings = replace(settings, tau=())
-    fits_noise = regression and truth is not None and not knows_noise(readout, settings)
-    picks_measure = truth is not None and not target.measure and not target.coverage
-    fitted_on = fitting_count(count, target, fits_noise or picks_measure or target.temperature)
-    has_limits = input_limits.wants_limits(sampled, target)
-    if has_limits and target.refer_rate:
-        fitted_on = max(fitted_on, input_limits.items_for_limits(count, target))
-    known = np.ones(len(sampled), bool) if known is None else known
-    spent = np.zeros(count, bool) if spent is None else strata.cases.highest(spent)
-    fitted_on = max(fitted_on, int(spent.sum()))
-    split = Split.drawn(strata, known, sampled.figures.finite, fitted_on, settings.seed, spent)
-    fit, (tested, tested_strata) = split.fit_items, strata.among(split.tested)
-    if len(split.fit) < 4 and (fits_noise or target.temperature or checks_asked(target)):
-        raise McdcliError(f"{count} {target.noun} are too few to fit anything on; label at least a hundred.")
+    fits_noise = labelled and not readout.predicts_classes and not knows_noise(readout, settings)
+    split, fitted_on = _draw_split(sample, target, fits_noise, settings.seed)
+    policy = _with_promise(base, sample, target, has_fitted_tau=fits_noise or had_fitted_tau)
 
-    fitted = ("tau", *base.fitted) if fits_noise or was_fitted else base.fitted
-    policy = replace(base, promise=target.promise(), fitted=fitted)
-    policy = replace(policy, targets=target.figures(), group=target.group, groups=tuple(strata.groups))
-    policy = replace(policy, items_a_case=round(len(sampled) / count, 2) if strata.by_case else None)
-    if truth is not None and target.temperature:
-        temperature = fitting.fit_temperature(take(sampled, fit).passes_first(), truth[fit], readout)
-        policy = replace(policy, temperature=temperature)
-        sampled = sampled.refigured(readout, settings, temperature).with_findings(sampled.figures.findings)
-    if truth is not None and fits_noise:
-        settings = replace(settings, tau=fitting.fit_tau(take(sampled, fit).passes_first(), truth[fit]))
-        sampled = sampled.refigured(readout, settings).with_findings(sampled.figures.findings)
-    checks, sampled, as_if_new = _with_checks(sampled, truth, split, target)
-    stored = {check.name: StoredCheck(check.limit) for check in checks}
-    settings = replace(settings, policy=replace(policy, checks=stored))
-
-    learner = input_limits.Learner(
-        take(sampled, fit) if input_limits.can_break(target) else sampled, more, target
-    )
-    fewest = min(int(members.sum()) for members in (*tested_strata.groups.values(), split.tested >= 0))
-    limits = learner.fit(input_limits.input_rate(target, fewest, len(sampled) / count)) if has_limits else []
+    if target.temperature:
+        temperature = fitting.fit_temperature(*_to_fit_on(sample, split), readout)
+        policy, sample = replace(policy, temperature=temperature), _recomputed(sample, settings, temperature)
+    if fits_noise:
+        settings = replace(settings, tau=fitting.fit_tau(*_to_fit_on(sample, split)))
+        sample = _recomputed(sample, settings)
+    checks, sample, held_out = _with_checks(sample, split, target)
+    policy = replace(policy, checks={check.name: StoredCheck(check.limit) for check in checks})
+    fitter, input_checks = _fit_input_checks(sample, split, target)
 
     measure = None
     if target.coverage:
-        assert truth is not None
-        limit, uncovered = covering_limit(sampled.figures, truth, readout, split, target)
-        policy = replace(policy, interval_scale=limit) if regression else replace(policy, set_limit=limit)
-        settings = replace(settings, interval=target.coverage) if regression else settings
-        evidence = {"coverage": uncovered}
+        limit, evidence = covering_limit(sample, split, target)
+        if of_sets:
+            policy = replace(policy, set_limit=limit)
+        else:
+            policy, settings = (
+                replace(policy, interval_scale=limit),
+                replace(settings, interval=target.coverage),
+            )
     else:
-        rule = rule_of(readout, replace(settings, threshold=()))
-        measure, items = risk_items(Verdict(rule, as_if_new.figures), truth, target, split)
-        sides = take(items, split.fit), take(items, split.tested)
-        test = Test(*sides, take(as_if_new, tested), tested_strata.cases, target, split.counts)
-        limit, limits, evidence = test.threshold(limits, learner)
+        rule = rule_of(readout, replace(settings, policy=policy, threshold=()))
+        measure, items = risk_items(held_out, rule, target, split)
+        test = ThresholdTest.of(items, held_out, split, target)
+        limit, input_checks, evidence = test.threshold(input_checks, fitter)
         settings = replace(settings, threshold=((measure, limit),) if math.isfinite(limit) else ())
 
-    policy = replace(policy, checks={check.name: check.stored for check in limits} | stored)
-    rule = rule_of(readout, replace(settings, policy=policy))
-    verdict, unseen = (Verdict(rule, examined(each, limits).figures) for each in (sampled, as_if_new))
-    # A measure that has learnt the labels of some items treats those unlike any to come.
-    ordinary = tested if measure in stored else np.arange(len(sampled))
-    referred = verdict.referred[ordinary]
-    policy = replace(policy, calibration_unscored=int((~sampled.figures.finite[ordinary]).sum()))
-    policy = replace(policy, calibration_items=len(referred), calibration_referred=int(referred.sum()))
-    # Where no threshold was calibrated, the share referred may say nothing of the model's doubt.
-    usual = input_limits.usual_of(sampled, more, limits, None if measure and settings.threshold else readout)
-    settings = replace(settings, policy=replace(policy, usual=usual))
-    return Calibration(
-        target,
-        split,
-        settings,
-        checks,
-        limits,
-        learner,
-        verdict,
-        unseen,
-        measure,
-        fitted_on,
-        evidence,
+    policy = replace(
+        policy, checks={check.name: check.stored for check in input_checks} | dict(policy.checks)
+    )
+    settings = replace(settings, policy=policy)
+    rule = rule_of(readout, settings)
+    verdict, unseen = (
+        Verdict(rule, with_input_checks(each.sampled, input_checks).figures) for each in (sample, held_out)
+    )
+    return _with_baselines(
+        Calibration(
+            target,
+            sample,
+            split,
+            settings,
+            checks,
+            input_checks,
+            fitter,
+            verdict,
+            unseen,
+            measure,
+            fitted_on,
+            evidence,
+        )
     )
 
 
-def _with_checks(
-    sampled: Sampled, truth: Array | None, split: Split, target: Target
-) -> tuple[list[Check], Sampled, Sampled]:
-    """The fits, the items as `score` will see them, and the items as if the fits had seen none.
+def _has_fitted_tau(settings: Settings) -> bool:
+    """Tell whether the noise is one that an earlier policy fitted, and no flag has replaced."""
+    earlier = settings.superseded
+    return bool(settings.tau and earlier and "tau" in earlier.fitted and settings.origin("tau") == "file")
 
-    They learn from one item of each case, or their own held-out folds would hold its twin.
+
+def _draw_split(sample: Sample, target: Target, fits_noise: bool, seed: int) -> tuple[Split, int]:
+    """Return the split, and how many cases it takes from the test."""
+    strata = sample.strata
+    spent = strata.cases.highest(sample.spent)
+    fitted_on = max(_fitting_count(sample, target, fits_noise), int(spent.sum()))
+    split = Split.drawn(strata, sample.known & sample.sampled.figures.finite, fitted_on, seed, spent)
+    if len(split.fit) < 4 and (fits_noise or target.temperature or checks_asked(target)):
+        raise McdcliError(
+            f"{len(strata.cases)} {target.noun} are too few to fit anything on; label at least a hundred."
+        )
+    return split, fitted_on
+
+
+def _fitting_count(sample: Sample, target: Target, fits_noise: bool) -> int:
+    """Return how many cases to spend on fitting. Each is lost to the bound, so no more than the job needs."""
+    count = len(sample.strata.cases)
+    picks_measure = sample.truth is not None and not target.measure and not target.coverage
+    wanted = None
+    if checks := checks_asked(target):
+        wanted = max(check.items_wanted(count, target) for check in checks)
+    elif fits_noise or picks_measure or target.temperature:
+        wanted = min(count // 5, 10_000)
+    elif target.max_error:
+        wanted = min(count // 10, 2_000)
+    fitted_on = 0 if wanted is None else min(max(wanted, FEWEST_TO_FIT), count // 2)
+    if target.refer_rate and input_limits.wants_limits(sample.sampled, target):
+        return max(fitted_on, input_limits.items_for_limits(count, target))
+    return fitted_on
+
+
+def _with_promise(base: Policy, sample: Sample, target: Target, has_fitted_tau: bool) -> Policy:
+    return replace(
+        base,
+        promise=target.promise(),
+        fitted=("tau", *base.fitted) if has_fitted_tau else base.fitted,
+        targets=target.stored(),
+        group=target.group,
+        groups=tuple(sample.strata.groups),
+        items_a_case=round(sample.items_a_case, 2) if sample.strata.by_case else None,
+    )
+
+
+def _to_fit_on(sample: Sample, split: Split) -> tuple[Array, Array]:
+    """Return the passes (T, M, K) and the truth (M, L) of the items that may be fitted on."""
+    assert sample.truth is not None
+    return take(sample.sampled, split.fit_items).passes_first(), sample.truth[split.fit_items]
+
+
+def _recomputed(sample: Sample, settings: Settings, temperature: float = 1) -> Sample:
+    sampled = sample.sampled.recomputed(sample.readout, settings, temperature)
+    return replace(sample, sampled=sampled.with_findings(sample.sampled.figures.findings))
+
+
+def _with_checks(sample: Sample, split: Split, target: Target) -> tuple[list[Check], Sample, Sample]:
+    """Fit the checks. Also return the items as `score` will see them, and as if the fits had seen none.
+
+    The checks learn from one item of each case, or their own held-out folds would hold another of that case.
     """
-    checks, as_if_new, cases = [], sampled, split.strata.cases
+    checks, cases = [], sample.strata.cases
+    sampled = held_out = sample.sampled
     fit = cases.one_of_each()[split.fit]
     for asked in checks_asked(target):
-        check, held_out = asked.fit(take(sampled, fit), take(truth, fit), target)
+        check, out_of_fold = asked.fit(take(sampled, fit), take(sample.truth, fit), target)
         if check is None:
             continue
         measured = check.measure(sampled)
         unseen = measured.copy()
-        unseen[split.fit_items] = np.repeat(held_out, cases.sizes[split.fit])
-        sampled, as_if_new = sampled.checked({check.name: measured}), as_if_new.checked({check.name: unseen})
+        unseen[split.fit_items] = np.repeat(out_of_fold, cases.sizes[split.fit])
+        sampled, held_out = sampled.checked({check.name: measured}), held_out.checked({check.name: unseen})
         checks.append(check)
-    return checks, sampled, as_if_new
+    return checks, replace(sample, sampled=sampled), replace(sample, sampled=held_out)
+
+
+def _fit_input_checks(
+    sample: Sample, split: Split, target: Target
+) -> tuple[InputCheckFitter, list[InputCheck]]:
+    sampled = sample.sampled
+    own = take(sampled, split.fit_items) if input_limits.can_break(target) else sampled
+    fitter = InputCheckFitter(own, sample.unlabelled, target)
+    if not input_limits.wants_limits(sampled, target):
+        return fitter, []
+    in_groups = (int(members[split.tested].sum()) for members in sample.strata.groups.values())
+    fewest = min(in_groups, default=len(split.tested))
+    return fitter, fitter.fit(input_limits.input_rate(target, fewest, sample.items_a_case))
+
+
+def _with_baselines(result: Calibration) -> Calibration:
+    """Add to the policy what drift is measured against: the share referred, and the usual measurements."""
+    sample, settings = result.sample, result.settings
+    ordinary = np.arange(len(sample.sampled))
+    if any(check.name == result.measure for check in result.checks):
+        # A measure that has learnt the labels of some items treats those unlike any to come.
+        ordinary = sample.strata.cases.items_of(result.split.tested)
+    # Where no threshold was calibrated, the share referred may say nothing of the model's uncertainty.
+    spread_of = None if result.measure and settings.threshold else sample.readout
+    policy = replace(
+        result.policy,
+        calibration_items=len(ordinary),
+        calibration_referred=int(result.verdict.referred[ordinary].sum()),
+        calibration_unscored=int((~sample.sampled.figures.finite[ordinary]).sum()),
+        usual=input_limits.usual_of(sample.sampled, sample.unlabelled, result.input_checks, spread_of),
+    )
+    return replace(result, settings=replace(settings, policy=policy))

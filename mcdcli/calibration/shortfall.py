@@ -34,7 +34,7 @@ class TargetOutOfReach(McdcliError):
 
 
 def explained(tested: RiskItems, target: Target, counts: Mapping[str | None, int]) -> TargetOutOfReach:
-    """Names the groups at fault. `counts` are of all that were labelled, for each of `tested.parts()`."""
+    """Return the error to raise, naming any groups at fault. `counts` are of all the labelled cases, by group."""
     parts = tested.parts()
     short = [name for name, part in parts.items() if name is not None and not _passes_alone(part, target)]
     if tested.groups and not short:  # each has a threshold that would do, but they have none in common
@@ -43,15 +43,15 @@ def explained(tested: RiskItems, target: Target, counts: Mapping[str | None, int
     if not found:
         return _of_part(tested, target, counts[None])
     why = [f"In the group {name!r}: {each.why}" for name, each in found.items()]
-    why += [f"These fall short too: {some_of(short[_MOST_NAMED:])}."] if short[_MOST_NAMED:] else []
+    if others := short[_MOST_NAMED:]:
+        why.append(f"These fall short too: {some_of(others)}.")
     return TargetOutOfReach(target, " ".join(why), found[short[0]].needed)
 
 
 def _passes_alone(part: RiskItems, target: Target) -> bool:
     if target.max_error or target.max_miss:
-        return _least_p_value(part, target) <= (1 - target.confidence) / (
-            len(STARTS) if target.max_error else 1
-        )
+        starts = len(STARTS) if target.max_error else 1
+        return _least_p_value(part, target) <= (1 - target.confidence) / starts
     return limit_for_rate(part.measure, part.forced, target.allowed_rate, target.confidence) is not None
 
 
@@ -63,8 +63,10 @@ def _least_p_value(part: RiskItems, target: Target) -> float:
 def _of_part(part: RiskItems, target: Target, count: int) -> TargetOutOfReach:
     if not len(part):
         return TargetOutOfReach(target, f"No labelled {target.noun} are left to test on. Label more.", None)
-    if target.max_error or target.max_miss:
-        return _of_risk(part, target, count)
+    if target.max_error:
+        return _of_errors(part, target, count)
+    if target.max_miss:
+        return _of_misses(part, target, count)
     return _of_rate(int(part.forced.sum()), len(part), target, count)
 
 
@@ -78,7 +80,7 @@ def _more_labels(target: Target, growth: float, count: int, at: str) -> TargetOu
 
 
 def _of_rate(forced: int, tested: int, target: Target, count: int) -> TargetOutOfReach:
-    """For a referral budget, of which `forced` items are taken already; or for a coverage."""
+    """Explain a referral budget, of which `forced` items are taken already; or a coverage."""
     needed = trials_needed(forced / max(tested, 1), target.allowed_rate, 1 - target.confidence)
     if forced and target.coverage:
         return TargetOutOfReach(
@@ -97,23 +99,27 @@ def _of_rate(forced: int, tested: int, target: Target, count: int) -> TargetOutO
     return TargetOutOfReach(target, why, None)
 
 
-def _of_risk(tested: RiskItems, target: Target, count: int) -> TargetOutOfReach:
+def _of_misses(tested: RiskItems, target: Target, count: int) -> TargetOutOfReach:
+    """Explain --max-miss alone. Referring everything misses no one, so only too few positives can be the cause."""
+    assert target.max_miss is not None
+    positives = max(int(tested.positive.sum()), 1)
+    least_missed = tested.misses(np.zeros(1))[0][0] / positives
+    needed = trials_needed(least_missed, target.max_miss, 1 - target.confidence)
+    if needed is None:
+        why = (
+            "Too many positives are called negative with no uncertainty at all, so no number of labels "
+            "would do. Try another --measure, or a lower --cutoff."
+        )
+        return TargetOutOfReach(target, why, None)
+    # A margin, as both counts vary by chance.
+    growth = (needed + 2 * math.sqrt(needed)) / positives * (1 + positives**-0.5)
+    return _more_labels(target, growth, count, f"the test needs {needed:,} positives, so ")
+
+
+def _of_errors(tested: RiskItems, target: Target, count: int) -> TargetOutOfReach:
+    """Explain --max-error, with or without --max-miss."""
+    assert target.max_error is not None
     budget = 1 - target.confidence
-    if not target.max_error:
-        # Referring everything misses no one, so only a want of positives can stand in the way.
-        assert target.max_miss is not None
-        positives = max(int(tested.positive.sum()), 1)
-        needed = trials_needed(tested.misses(np.zeros(1))[0][0] / positives, target.max_miss, budget)
-        if needed is None:
-            why = (
-                "Too many positives are called negative with no uncertainty at all, so no number of labels "
-                "would do. Try another --measure, or a lower --cutoff."
-            )
-            return TargetOutOfReach(target, why, None)
-        growth = (
-            (needed + 2 * math.sqrt(needed)) / positives * (1 + positives**-0.5)
-        )  # both counts are chancy
-        return _more_labels(target, growth, count, f"the test needs {needed:,} positives, so ")
     free = tested.measure[~tested.forced]
     if not len(free):
         why = (
@@ -132,19 +138,17 @@ def _of_risk(tested: RiskItems, target: Target, count: int) -> TargetOutOfReach:
     else:
         seen = "The most certain items leave no margin under the target"
     least = faultless_trials(target.max_error, budget)
-    doubt = (
+    caveat = (
         f" (a guess: it takes {least:,} {target.noun} to test this target at all)"
         if len(tested) < least
         else ""
     )
-    why = (
-        f"{seen}, so at that rate no number of labels would do{doubt}. Ease the target, or improve the model."
-    )
+    why = f"{seen}, so at that rate no number of labels would do{caveat}. Ease the target, or improve the model."
     return TargetOutOfReach(target, why, None)
 
 
 def _growth(tested: RiskItems, limit: float, target: Target, budget: float) -> float:
-    """By what factor the tested items must grow for this limit to pass, if their rates stay."""
+    """Return by what factor the tested items must grow for this limit to pass, if their rates stay."""
     factors = []
     for rate, count in ((target.max_error, tested.errors), (target.max_miss, tested.misses)):
         if rate:

@@ -6,10 +6,10 @@ from typing import Any
 
 from mcdcli.checks.registry import CheckFlags
 from mcdcli.errors import UsageError
-from mcdcli.records import MEASURES
 from mcdcli.settings import values as v
+from mcdcli.settings.applicability import check_task
 from mcdcli.settings.declarations import FOLDERS
-from mcdcli.settings.options import declare, flag_of
+from mcdcli.settings.options import declare
 from mcdcli.settings.promises import TARGETS, claim, percent
 from mcdcli.tasks import Task
 
@@ -103,55 +103,31 @@ class Target(CheckFlags):
         return "cases" if self.by_case else "items"
 
     @property
+    def group_column(self) -> str | None:
+        return None if self.group == FOLDERS else self.group
+
+    @property
     def allowed_rate(self) -> float:
         """Of a referral budget or a coverage: the share that may lie beyond the limit."""
         return self.refer_rate or 1 - (self.coverage or 0)
 
     def check_against(self, readout: Task) -> None:
-        regression = readout.name == "regression"
-        if self.max_miss and readout.name != "binary":
-            remedy = "Name them with --positive A,B" if readout.name == "multiclass" else "Use --max-error"
-            raise UsageError(f"--max-miss needs positives, and this is a {readout.name} task. {remedy}.")
-        if self.tolerance and not regression:
-            raise UsageError(f"--tolerance is for regression, and this is a {readout.name} task; remove it.")
-        if readout.name == "segmentation":
-            for name in (name for name in ("coverage", "temperature", "second_opinion") if getattr(self, name)):
-                remedy = "use --max-error or --refer-rate" if self.coverage else "remove it"
-                raise UsageError(
-                    f"{flag_of(name)} needs one true class an item, and this is a segmentation task; {remedy}."
-                )
-        elif self.measure == "dice_spread":
-            raise UsageError(f"A {readout.name} task has no dice_spread; name another --measure.")
-        if self.coverage and readout.name == "multilabel":
-            raise UsageError("--coverage needs one true class an item, and this is a multilabel task. Use --max-error.")
-        for name in readout.predictions if self.coverage and not regression else ():
-            if ";" in name:
-                raise UsageError(f"A ; parts the names in a set, and {name!r} holds one. Rename it with --classes.")
-        if not regression:
-            return
-        if self.temperature:
-            raise UsageError("--temperature rescales probabilities, and regression has none; remove it.")
-        if self.second_opinion:
-            raise UsageError("--second-opinion learns which classes are mistaken, and regression has none; remove it.")
-        if self.max_error and not self.tolerance:
-            raise UsageError(
-                "For regression, --max-error needs --tolerance X: how far off an answer may be and still "
-                "count as right, in original units."
-            )
-        if len(self.tolerance) not in (0, 1, len(readout.names)):
-            raise UsageError(f"--tolerance takes one value, or one for each of {len(readout.names)} outputs.")
-        if self.measure and self.measure not in MEASURES[:4]:
-            raise UsageError(f"Regression has no {self.measure}; --measure takes {', '.join(MEASURES[:4])}.")
+        """Refuse the flags, and the values, that do not suit the task."""
+        check_task(self, readout)
+        readout.check_target(vars(self))
 
-    def figures(self) -> dict[str, Any]:
-        """As a policy holds them, with the flags that a renewal could not tell from the rule."""
-        names = "confidence", *TARGETS, "tolerance", *(("min_dice", "by_verdicts") if self.max_error else ())
-        asked = {name: getattr(self, name) for name in ("measure", "novelty", "input_checks")}
-        asked = {name: value for name, value in (asked | {"case": self.case_column}).items() if value is not None}
-        return {name: getattr(self, name) for name in names if getattr(self, name)} | asked
+    def stored(self) -> dict[str, Any]:
+        """Return the targets as a policy holds them, with the flags that a renewal could not tell from the rule."""
+        names = ["confidence", *TARGETS, "tolerance"]
+        if self.max_error:
+            names += ["min_dice", "by_verdicts"]
+        targets = {name: getattr(self, name) for name in names if getattr(self, name)}
+        flags = {name: getattr(self, name) for name in ("measure", "novelty", "input_checks")}
+        flags["case"] = self.case_column
+        return targets | {name: value for name, value in flags.items() if value is not None}
 
     def claims(self) -> str:
-        asked = self.figures()
+        asked = self.stored()
         words = ", and ".join(claim(name, asked, self.by_case, self.of_sets) for name in TARGETS if name in asked)
         within = "folder" if self.group == FOLDERS else f"value of {self.group}"
         return words + (f", overall and within each {within}" if self.group else "")
@@ -162,6 +138,6 @@ class Target(CheckFlags):
     def condition(self) -> str:
         unrelated = "." if self.by_case else " (two eyes of one patient are not independent; --case is for those)."
         return (
-            f"This holds if the labelled {'cases' if self.by_case else 'items'} are an independent sample of those to "
+            f"This holds if the labelled {self.noun} are an independent sample of those to "
             f"come: not used in training, from the same sites and devices, and unrelated to each other{unrelated}"
         )

@@ -1,68 +1,105 @@
-"""The measure that a threshold goes on, and the threshold that the tested items can vouch for."""
+"""The limit that the tested items can vouch for: a threshold on a measure, or the size of intervals or sets."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from mcdcli.calibration import fitting, risk_control, shortfall
-from mcdcli.calibration.input_limits import Learner, examined
+from mcdcli.calibration.input_limits import InputCheckFitter, with_input_checks
 from mcdcli.calibration.risk_control import RiskItems
-from mcdcli.calibration.sample import Split
+from mcdcli.calibration.sample import Sample, Split
 from mcdcli.calibration.targets import Target
 from mcdcli.cases.grouping import Cases
 from mcdcli.checks.check import InputCheck
 from mcdcli.errors import McdcliError, UsageError, warn
-from mcdcli.labels.outcomes import measures_of, squared_error
+from mcdcli.metrics.outcomes import measures_of, squared_error
 from mcdcli.records import Array
-from mcdcli.sampling.referral import Verdict
+from mcdcli.sampling.figures import Figures, nonconformity
+from mcdcli.sampling.parts import take
+from mcdcli.sampling.referral import Rule, Verdict
 from mcdcli.sampling.sampler import Sampled
+from mcdcli.tasks import Task
 
-# The threshold; the input checks that go with it; and for each target, the failures and the trials.
-Certified: TypeAlias = tuple[float, list[InputCheck], dict[str, tuple[int, int]]]
+Evidence: TypeAlias = dict[str, tuple[int, int]]  # for each target, the failures and the trials of its test
+Certified: TypeAlias = tuple[float, list[InputCheck], Evidence]  # a threshold, and the checks that go with it
 
 
-def risk_items(
-    unthresholded: Verdict, truth: Array | None, target: Target, split: Split
-) -> tuple[str, RiskItems]:
-    """The measure, and all the cases as it sees them. A case is as uncertain as its most uncertain item."""
-    figures, readout, cases = unthresholded.figures, unthresholded.rule.readout, split.strata.cases
-    regression, has_variance = readout.name == "regression", readout.has_variance
-    forced = cases.highest(unthresholded.referred)
+def covering_limit(sample: Sample, split: Split, target: Target) -> tuple[float, Evidence]:
+    """Return the intervals' scale, or the sets' limit, that gives the coverage.
+
+    This is split conformal prediction, with the rank raised until the coverage holds at the stated confidence.
+    """
+    figures, truth, cases = sample.sampled.figures, sample.truth, sample.strata.cases
+    assert truth is not None
+    scores = cases.highest(covering_scores(figures, truth, sample.readout))
+    unused = np.zeros(len(cases), bool)
+    every = RiskItems(scores, cases.highest(~sample.known), unused, unused, groups=sample.strata.groups)
+    tested = take(every, split.tested[~cases.highest(~figures.finite)[split.tested]])
+    limit = risk_control.limit_for_parts(tested, target.allowed_rate, target.confidence)
+    if limit is None:
+        raise shortfall.explained(tested, target, split.counts)
+    return limit, {"coverage": (int((tested.forced | (tested.measure > limit)).sum()), len(tested))}
+
+
+def covering_scores(figures: Figures, truth: Array, readout: Task) -> Array:
+    """Return for each item (N,) the least scale or limit at which `Task.is_uncovered` is false."""
+    if readout.predicts_classes:
+        return np.take_along_axis(nonconformity(figures, readout), truth, axis=1)[:, 0]
+    spread = np.sqrt(np.maximum(figures.values["total"], 1e-100))
+    return np.asarray((np.abs(truth - figures.values["mean"]) / spread).max(axis=1))
+
+
+def risk_items(sample: Sample, rule: Rule, target: Target, split: Split) -> tuple[str, RiskItems]:
+    """Choose the measure, and return it with all the cases as it sees them. `rule` has no threshold yet.
+
+    A case is as uncertain as its most uncertain item.
+    """
+    figures, truth, cases = sample.sampled.figures, sample.truth, sample.strata.cases
+    forced = cases.highest(Verdict(rule, figures).referred)
     wrong = positive = unknown = np.zeros(len(cases), bool)
     loss = np.zeros(len(cases))
     if truth is not None:
-        answers = split.answers(figures, truth, readout, target.tolerance)
+        answers = sample.answers(figures, target.tolerance)
         unknown = answers.unknown
         wrong, positive = answers.wrong | unknown, answers.positive | (unknown & ~answers.called_positive)
         loss = wrong * (float(bool(target.max_error or target.refer_rate)) + positive * bool(target.max_miss))
-        if regression and not target.tolerance:
+        if not sample.readout.predicts_classes and not target.tolerance:
             loss = cases.highest(squared_error(figures, truth))
-    measures = {name: cases.highest(each) for name, each in measures_of(figures, unthresholded.rule).items()}
+    measures = {name: cases.highest(each) for name, each in measures_of(figures, rule).items()}
     free = split.fit[~forced[split.fit]]
-    usual = "least_confidence" if not regression else "total" if has_variance else "std"
-    usual = next((name for name in ("borderline", "dice_spread") if name in measures), usual)
-    # But for a variance head, `aleatoric` is a constant, or 0 where the passes flatly contradict each other.
-    candidates = {name: each[free] for name, each in measures.items() if has_variance or name != "aleatoric"}
-    # A second opinion that had to give up has said that a plain measure takes its place.
-    asked = None if target.measure == "risk" and "risk" not in measures else target.measure
-    has_favourite = target.second_opinion or usual == "dice_spread"
-    choose = fitting.measure_beside_risk if has_favourite else fitting.best_measure
-    name = asked or choose(candidates, loss[free], usual)
-    if name == "borderline" and name not in measures:
+    name = _choose_measure(take(measures, free), loss[free], sample.readout, target)
+    return name, RiskItems(measures[name], forced, wrong, positive, unknown, sample.strata.groups)
+
+
+def _choose_measure(measures: Mapping[str, Array], loss: Array, readout: Task, target: Target) -> str:
+    """Return the measure that was asked for, or else the one that does best on the cases to fit on."""
+    if target.measure and target.measure in measures:
+        return target.measure
+    if target.measure == "borderline":
         raise UsageError(
             "--measure borderline needs a --cutoff other than 0.5; otherwise use least_confidence."
         )
-    if name not in measures:
-        raise McdcliError(f"--measure {name} needs the noise: add --tau, --noise-std or --labels.")
-    return name, RiskItems(measures[name], forced, wrong, positive, unknown, split.strata.groups)
+    # A second opinion that had to give up has said that a plain measure takes its place.
+    if target.measure and target.measure != "risk":
+        raise McdcliError(f"--measure {target.measure} needs the noise: add --tau, --noise-std or --labels.")
+    usual = next(
+        (name for name in ("borderline", "dice_spread") if name in measures), readout.default_measure
+    )
+    # But for a variance head, `aleatoric` is a constant, or 0 where the passes flatly contradict each other.
+    candidates = {
+        name: each for name, each in measures.items() if readout.has_variance or name != "aleatoric"
+    }
+    if target.second_opinion or usual == "dice_spread":
+        return fitting.measure_beside_risk(candidates, loss, usual)
+    return fitting.best_measure(candidates, loss, usual)
 
 
 @dataclass(frozen=True)
-class Test:
-    """The items are as a rule without input checks sees them."""
+class ThresholdTest:
+    """The cases on both sides of the split, as a rule without input checks sees them."""
 
     fit: RiskItems
     tested: RiskItems
@@ -71,40 +108,49 @@ class Test:
     target: Target
     counts: Mapping[str | None, int]  # of all that were labelled, by group
 
-    def threshold(self, checks: list[InputCheck], learner: Learner) -> Certified:
-        if self.target.refer_rate:
-            return self._within_budget(self.target.refer_rate, checks, learner)
-        target, tested = self.target, self.tested
+    @classmethod
+    def of(cls, items: RiskItems, sample: Sample, split: Split, target: Target) -> Self:
+        tested, strata = sample.strata.among(split.tested)
+        sides = take(items, split.fit), take(items, split.tested)
+        return cls(*sides, take(sample.sampled, tested), strata.cases, target, split.counts)
+
+    def threshold(self, checks: list[InputCheck], fitter: InputCheckFitter) -> Certified:
+        """Find the threshold that keeps the promise. `fitter` loosens or drops the checks if they stand in its way."""
+        target = self.target
+        if target.refer_rate:
+            return self._within_budget(target.refer_rate, checks, fitter)
         if target.max_error:
-            seen = [
-                _expected(*each)
-                for each in zip(self.fit.parts().values(), tested.parts().values(), strict=True)
-            ]
-            grid = risk_control.fallback_grid(*seen[-1], target.max_error, 1 - target.confidence, seen[:-1])
-            limit, with_checks = risk_control.certify_with_checks(
-                tested, self._checked(checks), grid, target.max_error, target.max_miss, target.confidence
-            )
-            if checks and limit is not None and not with_checks:
-                checks = learner.give_up(
-                    "The target can be shown only without the input checks", "Label more items"
-                )
+            limit, checks = self._within_error(target.max_error, checks, fitter)
             tested = self._checked(checks)
         else:
+            tested = self.tested
             grid = risk_control.every_gap(tested.measure[~tested.forced])
             limit = risk_control.certify(tested, grid, None, target.max_miss, target.confidence)
         if limit is None:
             raise shortfall.explained(self.tested, target, self.counts)
-        counted = {
-            "max_error": tested.errors(np.array([limit])),
-            "max_miss": tested.misses(np.array([limit])),
-        }
-        return (
-            limit,
-            checks,
-            {name: (int(k[0]), int(n[0])) for name, (k, n) in counted.items() if getattr(target, name)},
-        )
+        evidence = {}
+        for name, count in (("max_error", tested.errors), ("max_miss", tested.misses)):
+            if getattr(target, name):
+                failures, trials = count(np.array([limit]))
+                evidence[name] = int(failures[0]), int(trials[0])
+        return limit, checks, evidence
 
-    def _within_budget(self, rate: float, checks: list[InputCheck], learner: Learner) -> Certified:
+    def _within_error(
+        self, max_error: float, checks: list[InputCheck], fitter: InputCheckFitter
+    ) -> tuple[float | None, list[InputCheck]]:
+        target = self.target
+        *groups, whole = map(_expected, self.fit.parts().values(), self.tested.parts().values())
+        grid = risk_control.fallback_grid(*whole, max_error, 1 - target.confidence, groups)
+        limit, with_checks = risk_control.certify_with_checks(
+            self.tested, self._checked(checks), grid, max_error, target.max_miss, target.confidence
+        )
+        if checks and limit is not None and not with_checks:
+            checks = fitter.give_up(
+                "The target can be shown only without the input checks", "Label more items"
+            )
+        return limit, checks
+
+    def _within_budget(self, rate: float, checks: list[InputCheck], fitter: InputCheckFitter) -> Certified:
         def has_room(items: RiskItems) -> bool:
             return risk_control.limit_for_parts(items, rate, self.target.confidence) is not None
 
@@ -120,18 +166,18 @@ class Test:
             limit = math.inf
         # Each step back refers a part of what the last did, so these tests are one sequence, with no correction.
         while not has_room(tested):
-            checks = learner.fit(learner.rate / 4) if learner.rate > 1e-9 else []
+            checks = fitter.fit(fitter.rate / 4) if fitter.rate > 1e-9 else []
             tested = self._checked(checks)
         return limit, checks, {"refer_rate": (trials - int(tested.accepted(np.array([limit]))[0]), trials)}
 
     def _checked(self, checks: list[InputCheck]) -> RiskItems:
-        findings = examined(self.sampled, checks).figures.findings
+        findings = with_input_checks(self.sampled, checks).figures.findings
         if findings is None:
             return self.tested
         return replace(self.tested, forced=self.tested.forced | self.cases.highest(findings.astype(bool)))
 
 
 def _expected(fit: RiskItems, tested: RiskItems) -> tuple[Array, float]:
-    """The measure of the fitted cases that nothing else refers, and how many such the test should have."""
+    """Return the measure of the fitted cases that nothing else refers, and how many such the test should have."""
     free = fit.measure[~fit.forced]
     return free, len(tested) * (len(free) / len(fit) if len(fit) else 1)

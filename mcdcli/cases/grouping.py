@@ -1,18 +1,43 @@
-"""From figures of N items to figures of their C cases."""
+"""How items belong together: in cases, such as patients, and in groups, such as sites."""
 
+import posixpath
+import re
+import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from mcdcli.errors import UsageError
 from mcdcli.records import Array
+from mcdcli.settings import Settings
+from mcdcli.settings.declarations import FOLDERS
+
+MOST_GROUPS = 200
+# What exports write for a gap. Taken as a name, it would join strangers into one patient.
+_GAPS = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-"}
+
+
+def case_names(texts: Sequence[str], settings: Settings) -> list[str]:
+    """Return each item's case, or an empty name for none. `texts` are the column's cells, or else the ids."""
+    if settings.case_pattern:
+        matches = map(re.compile(settings.case_pattern).search, texts)
+        texts = [(found and found[1]) or "" for found in matches]
+    elif settings.case == FOLDERS:
+        texts = [posixpath.dirname(posixpath.normpath(each.replace("\\", "/"))) for each in texts]
+    names = (unicodedata.normalize("NFC", each.strip()) for each in texts)
+    return ["" if name.lower() in _GAPS else name for name in names]
+
+
+def group_name(cell: str | None) -> str:
+    return unicodedata.normalize("NFC", (cell or "").strip())
 
 
 @dataclass(frozen=True)
 class Cases:
-    """Where no cases were named, each item is one, and every method gives back what it was given."""
+    """Which of C cases each of N items belongs to. Where no cases were named, each item is one."""
 
     of_item: Array  # (N,) from 0 to C - 1, in order of first appearance
 
@@ -22,7 +47,7 @@ class Cases:
 
     @classmethod
     def named(cls, names: Sequence[str]) -> Self:
-        """An item with an empty name is a case of its own."""
+        """Group items by name. An item with an empty name is a case of its own."""
         numbers: dict[str | int, int] = {}
         found = (numbers.setdefault(name or at, len(numbers)) for at, name in enumerate(names))
         return cls(np.fromiter(found, np.intp, len(names)))
@@ -40,23 +65,23 @@ class Cases:
         return np.unique(self.of_item, return_index=True)[1]
 
     def among(self, which: Array) -> Self:
-        """Of some of the items, numbered anew."""
+        """Return the cases of some of the items, numbered anew."""
         _, firsts, numbers = np.unique(self.of_item[which], return_index=True, return_inverse=True)
         return type(self)(np.argsort(np.argsort(firsts))[numbers])
 
     def items_of(self, cases: Array) -> Array:
-        """The items of these cases, in the order of the cases."""
+        """Return the items of these cases, in the order of the cases."""
         rank = np.full(len(self), len(cases))
         rank[cases] = np.arange(len(cases))
         return np.argsort(rank[self.of_item], kind="stable")[: self.sizes[cases].sum()]
 
     def one_of_each(self, seed: int = 0) -> Array:
-        """(C,) items, drawn at random: the first would always be a left eye."""
+        """Draw one item of each case, (C,). The first would always be a left eye."""
         draws = np.random.PCG64(seed).random_raw(len(self.of_item))
         return np.asarray(np.lexsort((draws, self.of_item))[np.cumsum(self.sizes) - self.sizes])
 
     def highest(self, values: Array) -> Array:
-        """(N, ...) -> (C, ...). NaN is the highest of all; of booleans, this says whether any is true."""
+        """Return each case's maximum, (N, ...) -> (C, ...). NaN is the highest; of booleans, this is `any`."""
         if len(self) == len(values):
             return values
         order = np.argsort(self.of_item, kind="stable")
@@ -64,3 +89,64 @@ class Cases:
 
     def mean(self, values: Array) -> Array:
         return values if len(self) == len(values) else np.bincount(self.of_item, values) / self.sizes
+
+
+@dataclass(frozen=True)
+class Strata:
+    """The C cases of a labelled sample of N items, and the groups that they are in."""
+
+    cases: Cases
+    by_case: bool = False  # or else each item is a case
+    groups: dict[str, Array] = field(default_factory=dict)  # (C,) bool: the cases that have an item in it
+
+    @classmethod
+    def plain(cls, count: int) -> Self:
+        return cls(Cases.alone(count))
+
+    @classmethod
+    def of(cls, used: Array, cases: Sequence[str] | None, groups: Sequence[str] | None) -> Self:
+        """Build the strata of the `used` items. A group that has none of them is there, and empty."""
+        every = Cases.alone(len(used)) if cases is None else Cases.named(cases)
+        own = every.among(used)
+        if groups is None:
+            return cls(own, cases is not None)
+        cells = np.array(list(map(group_name, groups)), object)
+        names = sorted(set(cells[used]) | set(cells) - {""})
+        if len(names) > MOST_GROUPS:
+            raise UsageError(
+                f"--group has {len(names):,} distinct values; name a column such as a site or a camera."
+            )
+        return cls(own, cases is not None, {name: own.highest(cells[used] == name) for name in names})
+
+    @property
+    def noun(self) -> str:
+        return "cases" if self.by_case else "items"
+
+    def among(self, cases: Array) -> tuple[Array, Self]:
+        """Return the items of some cases, given by number, and the strata of those items."""
+        items = self.cases.items_of(cases)
+        groups = {name: members[cases] for name, members in self.groups.items()}
+        return items, type(self)(self.cases.among(items), self.by_case, groups)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Whether N items or cases were answered rightly: (N,) booleans each."""
+
+    wrong: Array  # known to be
+    unknown: Array  # may be either, for want of a label
+    positive: Array  # binary: known to be, by a label
+    called_positive: Array  # binary: by the model
+
+    def of_cases(self, cases: Cases, binary: bool) -> "Answers":
+        """Combine the items' answers. `calibrate` promises, and `audit` checks, by this one definition.
+
+        A binary case is positive, or called so, if any item is. Any other case is wrong if any item is.
+        """
+        wrong, unknown, positive, called = map(
+            cases.highest, (self.wrong, self.unknown, self.positive, self.called_positive)
+        )
+        if not binary:
+            return Answers(wrong, unknown & ~wrong, positive, called)
+        unknown = unknown & ~positive  # one ill eye settles it
+        return Answers((positive != called) & ~unknown, unknown, positive, called)

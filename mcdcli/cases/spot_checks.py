@@ -12,7 +12,7 @@ DETAIL = "picked at random, to check the answers that are let through"
 
 
 def draws_of(ids: Sequence[str], cases: Sequence[str] | None, seed: int) -> Array:
-    """(B,) from 0 to 1, alike for the items of a case. Those under the rate are picked."""
+    """Return a draw from 0 to 1 for each item, alike within a case. Those under the rate are picked."""
     names = ids if cases is None else [case or name for name, case in zip(ids, cases, strict=True)]
     digests = (hashlib.blake2b(f"{seed}:{name}".encode(), digest_size=4).digest() for name in names)
     return np.asarray(np.frombuffer(b"".join(digests), ">u4") / 2**32)

@@ -10,16 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.evaluation import metrics
 from mcdcli.evaluation.bootstrap import LEVEL, Bootstrap, Estimate
-from mcdcli.labels.outcomes import Outcomes
-from mcdcli.labels.ranking import Ranking, ratio
+from mcdcli.metrics import weighted
+from mcdcli.metrics.outcomes import Outcomes
+from mcdcli.metrics.ranking import Ranking, ratio
 from mcdcli.records import Array
 from mcdcli.sampling.parts import take
+from mcdcli.tasks import TASKS, Task
 
 SHARES = (0.0, 0.1, 0.2, 0.3, 0.5)
 ONE_PASS, RANDOM, SECOND_OPINION = "one_pass", "random", "risk"
 Key = tuple[str, ...]
+Found = Mapping[str, Any]  # an evaluation, or a part of one
+
+
+def task_of(found: Found) -> type[Task]:
+    return TASKS[found["task"]]
+
+
+def noun_of(found: Found) -> str:
+    """Return what the figures count."""
+    return "cases" if "cases" in found else "items"
 
 
 def number(value: float) -> float | None:
@@ -41,10 +52,10 @@ class _Quality:
     def of_kept(self, weights: Array) -> dict[str, Array]:
         loss, positive = self.outcomes.loss, self.outcomes.positive
         if self.outcomes.are_values:
-            return {"rmse": np.sqrt(metrics.mean(loss, weights))}
-        found = {"accuracy": 1 - metrics.mean(loss, weights)}
+            return {"rmse": np.sqrt(weighted.mean(loss, weights))}
+        found = {"accuracy": 1 - weighted.mean(loss, weights)}
         if "dice" in self.outcomes.averaged:
-            found["dice"] = metrics.mean(self.outcomes.averaged["dice"], weights)
+            found["dice"] = weighted.mean(self.outcomes.averaged["dice"], weights)
         if positive is not None and self._by_probability is not None:
             for name, among in (("sensitivity", positive), ("specificity", ~positive)):
                 found[name] = 1 - ratio(weights @ (loss * among), weights @ (among * 1.0))
@@ -53,32 +64,35 @@ class _Quality:
 
     def overall(self, weights: Array) -> dict[str, Array]:
         outcomes = self.outcomes
-        found = self.of_kept(weights) | {n: metrics.mean(v, weights) for n, v in outcomes.averaged.items()}
+        found = self.of_kept(weights) | {n: weighted.mean(v, weights) for n, v in outcomes.averaged.items()}
         if outcomes.positive is not None and self._by_probability is not None:
             hits, called = outcomes.positive & (outcomes.loss == 0), outcomes.positive == (outcomes.loss == 0)
             found["precision"] = ratio(weights @ (hits * 1.0), weights @ (called * 1.0))
             found["pr_auc"] = self._by_probability.average_precision(outcomes.positive, weights)
         if outcomes.confidence is not None:
-            found["ece"] = metrics.expected_calibration_error(outcomes.confidence, 1 - outcomes.loss, weights)
+            found["ece"] = weighted.expected_calibration_error(
+                outcomes.confidence, 1 - outcomes.loss, weights
+            )
         if outcomes.pixel_bins is not None:
             for at, name in enumerate(("ece", "foreground_ece")):
-                found[name] = metrics.binned_calibration_error(outcomes.pixel_bins[:, at], weights)
+                found[name] = weighted.binned_calibration_error(outcomes.pixel_bins[:, at], weights)
         return found
 
     def of_ranking(self, ranking: Ranking, weights: Array) -> dict[str, Array]:
         found = dict(zip(("aurc", "augrc"), ranking.areas(self.outcomes.loss, weights), strict=True))
         if not self.outcomes.are_values:
             # AUGRC = (1 − AUROC) · error · (1 − error) + error² / 2, which spares a second sweep.
-            error = metrics.mean(self.outcomes.loss, weights)
+            error = weighted.mean(self.outcomes.loss, weights)
             found["error_auroc"] = (1 - ratio(found["augrc"] - error**2 / 2, error * (1 - error))).clip(0, 1)
         return found
 
     def with_floors(self, found: dict[str, Any], weights: Array) -> dict[str, Any]:
-        """Resampling items with no failure shows no doubt, so a share of 100% gets the exact interval."""
+        """Give a share of 100% its exact interval, since resampling items with no failure shows no spread."""
         positive = self.outcomes.positive
         among: dict[str, Any] = {"accuracy": True, "coverage": True}
-        among |= {} if positive is None else {"sensitivity": positive, "specificity": ~positive}
-        among |= {} if positive is None else {"precision": positive == (self.outcomes.loss == 0)}
+        if positive is not None:
+            called = positive == (self.outcomes.loss == 0)
+            among |= {"sensitivity": positive, "specificity": ~positive, "precision": called}
         for name, which in among.items():
             if found.get(name) == 1 and f"{name}_interval" in found:
                 found[f"{name}_interval"] = [((1 - LEVEL) / 2) ** (1 / float((weights * which).sum())), 1.0]
@@ -88,7 +102,7 @@ class _Quality:
 def _statistics(
     dropout: Outcomes, plain: Outcomes, scores: Mapping[str, Array], tabled: Collection[str]
 ) -> Callable[[Array], dict[Key, Array]]:
-    """Referral tables cost the most, so only the measures in `tabled` get one."""
+    """Return the function to resample. Referral tables are slow, so only the measures in `tabled` get one."""
     with_dropout, without = _Quality(dropout), _Quality(plain)
     rankings = {name: Ranking(values) for name, values in scores.items()}
 
@@ -99,7 +113,9 @@ def _statistics(
         for name, ranking in rankings.items():
             quality = without if name == ONE_PASS else with_dropout
             found |= {(name, metric): each for metric, each in quality.of_ranking(ranking, weights).items()}
-            for share in SHARES if name in tabled else ():
+            if name not in tabled:
+                continue
+            for share in SHARES:
                 if share == 0 or name != RANDOM:  # referring at random changes no rate
                     kept = quality.of_kept(ranking.kept(weights, share))
                 found |= {(name, str(share), metric): each for metric, each in kept.items()}
@@ -116,9 +132,10 @@ def assess(
     seed: int,
     trials: Collection[str] = (),
 ) -> dict[str, Any]:
-    """`one_pass` is the plain pass's own uncertainty, where it has any.
+    """Return every metric with its interval, for each measure and baseline.
 
-    `trials` are measures that `score` would not have without more work, and so are never the best.
+    `one_pass` is the plain pass's own uncertainty, where it has any. `trials` are measures that `score` would not
+    have without more work, and so are never the best.
     """
     count, with_dropout, without = len(dropout.loss), _Quality(dropout), _Quality(plain)
     ones = np.ones((1, count))
@@ -171,14 +188,14 @@ def assess(
 
 
 def _alike(measures: Mapping[str, Array]) -> dict[str, str]:
-    """For each measure that puts the items in the same order as an earlier one, that one."""
+    """Map each measure that puts the items in the same order as an earlier one to that one."""
     ranks = {name: Ranking(each).ranks() for name, each in measures.items()}
     first = {name: next(n for n in ranks if np.abs(ranks[n] - ranks[name]).mean() < 1e-4) for name in ranks}
     return {name: earlier for name, earlier in first.items() if earlier != name}
 
 
-def leading(found: Mapping[str, Any]) -> str:
-    """The best measure; or, where random referral beats them all, the one that comes nearest."""
+def leading(found: Found) -> str:
+    """Return the best measure; or, where random referral beats them all, the one that comes nearest."""
     names = [name for name in found["measures"] if name not in (ONE_PASS, RANDOM, SECOND_OPINION)]
     nearest = min(names, key=lambda name: round(found["measures"][name]["augrc"], 12))
     return str(nearest if found["best_measure"] == RANDOM else found["best_measure"])
@@ -189,7 +206,7 @@ def _plain(found: Mapping[str, Array]) -> dict[str, float | None]:
 
 
 def effect_of(referred: Array, outcomes: Outcomes) -> dict[str, Any]:
-    """What a rule that refers these items (N,) catches, and what it lets through."""
+    """Return what a rule that refers these items (N,) catches, and what it lets through."""
     found = {
         "referred": int(referred.sum()),
         "not_referred": _plain(_Quality(outcomes).of_kept(1.0 * ~referred[None])),
@@ -204,7 +221,7 @@ def effect_of(referred: Array, outcomes: Outcomes) -> dict[str, Any]:
 
 
 def summary_of(outcomes: Outcomes, measures: Mapping[str, Array], seed: int) -> dict[str, Any]:
-    """A group in brief: its metrics with their intervals, and how the measures rank it."""
+    """Return a group's metrics with their intervals, and how the measures rank it."""
     count, quality = len(outcomes.loss), _Quality(outcomes)
     resampled: Bootstrap[str] = Bootstrap(lambda which: _Quality(take(outcomes, which)).overall, count, seed)
     found: dict[str, Any] = {"items": count}
@@ -217,7 +234,7 @@ def summary_of(outcomes: Outcomes, measures: Mapping[str, Array], seed: int) -> 
 
 
 def separation(ordinary: Mapping[str, Array], foreign: Mapping[str, Array], seed: int) -> dict[str, Any]:
-    """For each measure, the AUROC with which it ranks foreign items above ordinary ones."""
+    """Return for each measure the AUROC with which it ranks foreign items above ordinary ones."""
     scores = {name: np.concatenate([ordinary[name], foreign[name]]) for name in ordinary}
     first = next(iter(ordinary))
     count = len(scores[first])

@@ -57,8 +57,8 @@ class Bootstrap(Generic[Key]):
         if not deviations.size:
             return [Estimate(float(gap), np.nan, np.nan) for gap in gaps]
         spread = np.maximum(deviations.std(axis=1), 1e-12)
-        reach = np.quantile((np.abs(deviations) / spread[:, None]).max(axis=0), LEVEL) * spread
-        return [Estimate(*map(float, (g, g - r, g + r))) for g, r in zip(gaps, reach, strict=True)]
+        margins = np.quantile((np.abs(deviations) / spread[:, None]).max(axis=0), LEVEL) * spread
+        return [Estimate(*map(float, (g, g - r, g + r))) for g, r in zip(gaps, margins, strict=True)]
 
 
 def _counts(random: np.random.Generator, rows: int, size: int) -> Array:

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from mcdcli.evaluation.assessment import ONE_PASS
-from mcdcli.evaluation.metrics import binned_reliability, reliability
-from mcdcli.labels.outcomes import Outcomes
-from mcdcli.labels.ranking import Ranking
+from mcdcli.metrics.outcomes import Outcomes
+from mcdcli.metrics.ranking import Ranking
+from mcdcli.metrics.weighted import binned_reliability, reliability
 from mcdcli.records import Array
 from mcdcli.sampling.figures import Figures
 
@@ -63,7 +63,7 @@ def _svg(figure: Figure) -> str:
 
 
 def _start(curves: list[Array]) -> int:
-    """A little before the first of these rises. With few mistakes, all of that happens near the right end."""
+    """Return a place just before the first curve rises. With few mistakes, that is near the right end."""
     highest, count = np.max(curves, axis=0), len(curves[0])
     rise = int(np.argmax(highest > _SETTLED * highest[-1]))
     return max(rise - max((count - rise) // 4, 5), 0)
@@ -71,14 +71,12 @@ def _start(curves: list[Array]) -> int:
 
 def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: str) -> str:
     regression, count = dropout.are_values, len(dropout.loss)
-    lines: list[Any] = [
-        (best, dropout, scores[best], {"color": BLUE, "zorder": 3}),
-        *(
-            [("risk", dropout, scores["risk"], {"color": GREEN})]
-            if "risk" in scores and best != "risk"
-            else []
-        ),
-        *([("one plain pass", plain, scores[ONE_PASS], {"color": ORANGE})] if ONE_PASS in scores else []),
+    lines: list[Any] = [(best, dropout, scores[best], {"color": BLUE, "zorder": 3})]
+    if "risk" in scores and best != "risk":
+        lines.append(("risk", dropout, scores["risk"], {"color": GREEN}))
+    if ONE_PASS in scores:
+        lines.append(("one plain pass", plain, scores[ONE_PASS], {"color": ORANGE}))
+    lines += [
         ("at random", dropout, np.zeros(count), {"color": GREY, "linestyle": "--", "linewidth": 1.3}),
         ("best possible", dropout, dropout.loss, {"color": GREY, "linestyle": ":", "linewidth": 1.3}),
     ]
@@ -106,7 +104,7 @@ def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: st
 
 
 def _diagonal(axes: Any, left: float, bottom: float, xlabel: str, ylabel: str) -> None:
-    """From these least values up to 100%."""
+    """Draw the line of perfect calibration, on axes from these least values up to 100%."""
     axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1.3, label="perfect")
     across, up = (0.04 * max(1 - least, 0.01) for least in (left, bottom))
     axes.set(xlim=(left - across, 1 + across), ylim=(bottom - up, 1 + up), xlabel=xlabel, ylabel=ylabel)
@@ -144,17 +142,19 @@ def interval_reliability(figures: Figures, truth: Array) -> str:
         (np.abs(truth - figures.values["mean"]) / np.sqrt(figures.values["total"] + 1e-100)).ravel()
     )
     levels = np.linspace(0.01, 0.99, 99)
-    reach = [NormalDist().inv_cdf(0.5 + level / 2) for level in levels]
+    half_widths = [NormalDist().inv_cdf(0.5 + level / 2) for level in levels]
     with _figure() as figure:
         axes = figure.subplots()
-        axes.plot(levels, np.searchsorted(misfit, reach) / len(misfit), color=BLUE, label="normal intervals")
+        axes.plot(
+            levels, np.searchsorted(misfit, half_widths) / len(misfit), color=BLUE, label="normal intervals"
+        )
         _diagonal(axes, 0, 0, "Level of the interval", "True values inside it")
         figure.legend(loc="outside upper center", ncols=2, fontsize=9)
         return _svg(figure)
 
 
 def _bars(values: Array) -> tuple[Array, bool]:
-    """The edges of a histogram, and whether they are logarithmic: most items of a good model lie near 0."""
+    """Return a histogram's edges, and whether they are logarithmic: most items of a good model lie near 0."""
     counts, edges = np.histogram(values, 20)
     if counts[0] < _CROWDED * len(values) or edges[0] < 0 or not (values > 0).any():
         return edges, False
@@ -164,10 +164,8 @@ def _bars(values: Array) -> tuple[Array, bool]:
 
 def distributions(dropout: Outcomes, scores: Measures, foreign: Measures | None, best: str) -> str:
     if dropout.are_values:
-        bad, words = (
-            dropout.loss > np.quantile(dropout.loss, 0.8),
-            ("the rest", "the fifth with the largest errors"),
-        )
+        bad = dropout.loss > np.quantile(dropout.loss, 0.8)
+        words = "the rest", "the fifth with the largest errors"
     else:
         bad, words = dropout.loss > 0, ("right", "wrong")
     names = [n for n in dict.fromkeys((best, "std", "mutual_information", "entropy")) if n in scores][:3]
@@ -188,7 +186,7 @@ def distributions(dropout: Outcomes, scores: Measures, foreign: Measures | None,
                 axes.xaxis.set_major_locator(LogLocator(numticks=5))
                 axes.xaxis.set_major_formatter("{x:g}")
                 axes.minorticks_off()
-            axes.set_xlabel(name + " (logarithmic)" * is_logarithmic)
+            axes.set_xlabel(f"{name} (logarithmic)" if is_logarithmic else name)
             axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         figure.axes[0].set_ylabel("Share of each group")

@@ -3,53 +3,61 @@
 Each finding is one sentence that names what it compares, so that it can be quoted alone.
 """
 
-from collections.abc import Mapping
-from typing import Any
-
 from mcdcli.checks.registry import all_checks
-from mcdcli.evaluation.assessment import ONE_PASS, RANDOM, SECOND_OPINION, SHARES, leading
+from mcdcli.evaluation.assessment import (
+    ONE_PASS,
+    RANDOM,
+    SECOND_OPINION,
+    SHARES,
+    Found,
+    leading,
+    noun_of,
+    task_of,
+)
 
 FEW_MISTAKES = 10
 _QUOTED = SHARES.index(0.2)
 
 
 def share_text(share: float) -> str:
-    """As a percentage, with as many decimals as keep "nearly all" from reading as "all"."""
+    """Format a percentage, with as many decimals as keep "nearly all" from reading as "all"."""
     texts = (f"{share:z.{decimals}%}" for decimals in range(1, 7))
     return next((text for text in texts if not text.startswith("100.")), "100%")
 
 
-def _unit(found: Mapping[str, Any]) -> str:
-    return "cases" if "cases" in found else "items"
-
-
-def _sign(differences: Mapping[str, Any], metric: str) -> int:
-    """-1 or 1 where a difference is surely below or above 0, else 0."""
+def _sign(differences: Found, metric: str) -> int:
+    """Return -1 or 1 where a difference is surely below or above 0, else 0."""
     low, high = differences.get(f"{metric}_interval") or (0, 0)
     return int(low > 1e-9) - int(high < -1e-9)
 
 
-def _beats(found: Mapping[str, Any], measure: str, baseline: str) -> bool:
+def _beats(found: Found, measure: str, baseline: str) -> bool:
     return _sign(found["measures"].get(measure, {}).get(f"minus_{baseline}", {}), "augrc") < 0
 
 
-def conclusions(found: Mapping[str, Any]) -> list[str]:
-    sentences = _of_regression(found) if found["task"] == "regression" else _of_classification(found)
-    sentences = [_of_overlap(found), *sentences] if "dice" in found else sentences
-    sentences += [_of_positives(found)] if "missed" in found.get("rule", {}) else []
-    return sentences + (_of_foreign_items(found["ood"]) if "ood" in found else [])
+def conclusions(found: Found) -> list[str]:
+    """Return the findings of an evaluation, a sentence each."""
+    task = task_of(found)
+    sentences = [_of_overlap(found)] if task.per_pixel else []
+    sentences += _of_classification(found) if task.predicts_classes else _of_regression(found)
+    if "missed" in found.get("rule", {}):
+        sentences.append(_of_positives(found))
+    if "ood" in found:
+        sentences += _of_foreign_items(found["ood"])
+    return sentences
 
 
-def _of_overlap(found: Mapping[str, Any]) -> str:
-    unit = _unit(found)
+def _of_overlap(found: Found) -> str:
+    unit = noun_of(found)
+    subject = "an image with " if unit == "cases" else ""
     return (
         f"The mean Dice is {found['dice']:.3f} and the mean IoU {found['iou']:.3f}; {found['mistakes']:,} of the "
-        f"{found[unit]:,} {unit} have {'an image with ' * (unit == 'cases')}a Dice below {found['min_dice']:g}, "
+        f"{found[unit]:,} {unit} have {subject}a Dice below {found['min_dice']:g}, "
         "and count as mistakes."
     )
 
 
-def _of_positives(found: Mapping[str, Any]) -> str:
+def _of_positives(found: Found) -> str:
     missed, positives = found["rule"]["missed"], found["rule"]["positives"]
     kind = "positive cases" if "cases" in found else "positives"
     return (
@@ -58,7 +66,7 @@ def _of_positives(found: Mapping[str, Any]) -> str:
     )
 
 
-def _of_second_opinion(found: Mapping[str, Any]) -> list[str]:
+def _of_second_opinion(found: Found) -> list[str]:
     risk, plain = found["measures"][SECOND_OPINION], found["measures"][ONE_PASS]
     scores = (
         f"it ranks a mistake above a right answer {share_text(risk['error_auroc'])} of the time, against "
@@ -68,14 +76,12 @@ def _of_second_opinion(found: Mapping[str, Any]) -> list[str]:
         return [
             f"The second opinion, risk, is not shown to find mistakes better than one plain pass ({scores})."
         ]
-    remedy = "; calibrate --second-opinion puts it to use" * (not found["risk_in_use"])
+    remedy = "" if found["risk_in_use"] else "; calibrate --second-opinion puts it to use"
     return [f"The second opinion, risk, finds mistakes better than one plain pass ({scores}){remedy}."]
 
 
-def _of_classification(found: Mapping[str, Any]) -> list[str]:
-    name, mistakes = leading(found), found["mistakes"]
-    best, plain = found["measures"][name], found["measures"][ONE_PASS]
-    unit = _unit(found)
+def _of_classification(found: Found) -> list[str]:
+    mistakes, unit = found["mistakes"], noun_of(found)
     if mistakes == found[unit]:
         return ["Every answer of the model is wrong: check the labels, --classes and the input's scaling."]
     if not mistakes:
@@ -83,37 +89,9 @@ def _of_classification(found: Mapping[str, Any]) -> list[str]:
             f"No answer of the model is wrong, so the {found[unit]:,} labelled {unit} cannot show whether its "
             f"uncertainty finds mistakes; label more {unit}."
         ]
-    before, after = share_text(found["accuracy"]), share_text(best["referred"][_QUOTED]["accuracy"])
-    metric = "accuracy"
-    if "dice" in found:
-        before, after = (f"{each['dice']:.3f}" for each in (found, best["referred"][_QUOTED]))
-        metric = "the mean Dice"
-    if _sign(best[f"minus_{RANDOM}"], "error_auroc") > 0:
-        sentences = [
-            f"The uncertainty finds this model's mistakes: with the 20% of {unit} referred that are most "
-            f"uncertain by {name}, the best measure, {metric} goes from {before} to {after} on the rest."
-        ]
-    else:
-        but = " but the second opinion" * _beats(found, SECOND_OPINION, RANDOM)
-        sentences = [
-            f"No measure{but} is shown to find this model's mistakes better than referring at random."
-        ]
-    if name == SECOND_OPINION:  # what dropout adds is a matter of its own measures
-        best = found["measures"][leading({**found, "best_measure": RANDOM})]
-    # The AUGRC, in words.
-    scores = (
-        f"averaged over all shares referred, {best['augrc'] * 1000:.2f} mistakes in 1,000 {unit} slip through "
-        f"with dropout and {plain['augrc'] * 1000:.2f} without"
-    )
-    sentences.append(
-        {
-            -1: f"Dropout helps here: it finds mistakes better than one plain pass of the model ({scores}).",
-            0: f"For finding mistakes, dropout adds nothing here: these {unit} show no difference from the "
-            f"confidence of one plain pass ({scores}).",
-            1: f"For finding mistakes, dropout adds nothing here: one plain pass does better ({scores}).",
-        }[_sign(best[f"minus_{ONE_PASS}"], "augrc")]
-    )
-    sentences += _of_second_opinion(found) if SECOND_OPINION in found["measures"] else []
+    sentences = [_against_random(found), _against_one_pass(found)]
+    if SECOND_OPINION in found["measures"]:
+        sentences += _of_second_opinion(found)
     if sign := _sign(found["minus_one_pass"], "nll"):
         sentences.append(
             f"The mean of the dropout passes gives {'worse' if sign > 0 else 'better'} probabilities than one "
@@ -122,18 +100,53 @@ def _of_classification(found: Mapping[str, Any]) -> list[str]:
         )
     if mistakes < FEW_MISTAKES:
         sentences.append(
-            f"The model made only {mistakes} mistake{'s' * (mistakes > 1)}, too few to trust this evaluation "
+            f"The model made only {mistakes} mistake{'s' if mistakes > 1 else ''}, too few to trust this evaluation "
             f"or its intervals; label more {unit}."
         )
     return sentences
 
 
-def _of_regression(found: Mapping[str, Any]) -> list[str]:
+def _against_random(found: Found) -> str:
+    name = leading(found)
+    best = found["measures"][name]
+    if _sign(best[f"minus_{RANDOM}"], "error_auroc") <= 0:
+        but = " but the second opinion" if _beats(found, SECOND_OPINION, RANDOM) else ""
+        return f"No measure{but} is shown to find this model's mistakes better than referring at random."
+    sides = found, best["referred"][_QUOTED]
+    if task_of(found).per_pixel:
+        metric, (before, after) = "the mean Dice", [f"{each['dice']:.3f}" for each in sides]
+    else:
+        metric, (before, after) = "accuracy", [share_text(each["accuracy"]) for each in sides]
+    return (
+        f"The uncertainty finds this model's mistakes: with the 20% of {noun_of(found)} referred that are most "
+        f"uncertain by {name}, the best measure, {metric} goes from {before} to {after} on the rest."
+    )
+
+
+def _against_one_pass(found: Found) -> str:
+    name, unit = leading(found), noun_of(found)
+    if name == SECOND_OPINION:  # what dropout adds is a matter of its own measures
+        name = leading({**found, "best_measure": RANDOM})
+    best, plain = found["measures"][name], found["measures"][ONE_PASS]
+    # The AUGRC, in words.
+    scores = (
+        f"averaged over all shares referred, {best['augrc'] * 1000:.2f} mistakes in 1,000 {unit} slip through "
+        f"with dropout and {plain['augrc'] * 1000:.2f} without"
+    )
+    return {
+        -1: f"Dropout helps here: it finds mistakes better than one plain pass of the model ({scores}).",
+        0: f"For finding mistakes, dropout adds nothing here: these {unit} show no difference from the "
+        f"confidence of one plain pass ({scores}).",
+        1: f"For finding mistakes, dropout adds nothing here: one plain pass does better ({scores}).",
+    }[_sign(best[f"minus_{ONE_PASS}"], "augrc")]
+
+
+def _of_regression(found: Found) -> list[str]:
     name = leading(found)
     best = found["measures"][name]
     if _sign(best[f"minus_{RANDOM}"], "augrc") < 0:
         sentences = [
-            f"The uncertainty finds this model's larger errors: with the 20% of {_unit(found)} of highest "
+            f"The uncertainty finds this model's larger errors: with the 20% of {noun_of(found)} of highest "
             f"{name} referred, the root mean squared error goes from {found['rmse']:.4g} to "
             f"{best['referred'][_QUOTED]['rmse']:.4g} on the rest."
         ]
@@ -158,12 +171,12 @@ def _of_regression(found: Mapping[str, Any]) -> list[str]:
     return [*sentences, f"{held}, so they are {fault}; calibrate --coverage {level:g} corrects them."]
 
 
-def _ranks(measure: Mapping[str, Any]) -> str:
-    """The AUROC, in words."""
+def _ranks(measure: Found) -> str:
+    """Put the AUROC into words."""
     return f"the foreign one of a pair scores higher {share_text(measure['auroc'])} of the time"
 
 
-def _of_foreign_items(ood: Mapping[str, Any]) -> list[str]:
+def _of_foreign_items(ood: Found) -> list[str]:
     measures = ood["measures"]
     checks = {name: check for name, check in all_checks().items() if name in measures and check.tells_foreign}
     name = max(

@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from mcdcli.evaluation.panels import Found, panels_of, rule_in_words
+from mcdcli.evaluation import charts
+from mcdcli.evaluation.assessment import Found, leading, noun_of, task_of
+from mcdcli.evaluation.comparison import Comparison
+from mcdcli.evaluation.panels import panels_of, rule_in_words
 from mcdcli.outputs.pages import write_page
+from mcdcli.records import Array
 from mcdcli.results.private_paths import shortened, without_folders
 
 _LEFT_OUT = {
@@ -17,7 +21,10 @@ _LEFT_OUT = {
 _NAMED = 200
 
 
-def write_evaluation_page(path: Path, found: Found, charts: Mapping[str, str]) -> None:
+def write_evaluation_page(
+    path: Path, found: Found, compared: Comparison, truth: Array, foreign: Mapping[str, Array] | None
+) -> None:
+    """Draw the charts and write the page. `foreign` holds the scores of the --ood items."""
     left_out = [
         (words, found[key]["count"], list(map(shortened, found[key]["ids"][:_NAMED])))
         for key, words in _LEFT_OUT.items()
@@ -26,11 +33,24 @@ def write_evaluation_page(path: Path, found: Found, charts: Mapping[str, str]) -
         path,
         "evaluation/evaluation.html",
         found={**found, "notes": list(map(without_folders, found["notes"]))},
-        regression=found["task"] == "regression",
-        unit="cases" if "cases" in found else "items",
+        regression=not task_of(found).predicts_classes,
+        unit=noun_of(found),
         warnings=list(map(without_folders, found.get("warnings", ()))),
-        charts=charts,
+        charts=_charts(found, compared, truth, foreign),
         tables=panels_of(found),
         rule=rule_in_words(found),
         left_out=[each for each in left_out if each[1]],
     )
+
+
+def _charts(
+    found: Found, compared: Comparison, truth: Array, foreign: Mapping[str, Array] | None
+) -> dict[str, str]:
+    dropout, plain, best = compared.dropout, compared.plain, leading(found)
+    drawn = {
+        "risk": charts.risk_coverage(dropout, plain, compared.scores, best),
+        "distributions": charts.distributions(dropout, compared.scores, foreign, best),
+    }
+    if task_of(found).predicts_classes:
+        return drawn | {"reliability": charts.reliability_diagram(dropout, plain)}
+    return drawn | {"reliability": charts.interval_reliability(compared.sampled.figures, truth)}

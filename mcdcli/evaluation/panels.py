@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from mcdcli.evaluation.assessment import ONE_PASS, RANDOM, SECOND_OPINION, SHARES, leading
+from mcdcli.evaluation.assessment import (
+    ONE_PASS,
+    RANDOM,
+    SECOND_OPINION,
+    SHARES,
+    Found,
+    leading,
+    noun_of,
+    task_of,
+)
 from mcdcli.evaluation.conclusions import share_text
-
-Found = Mapping[str, Any]
 
 _PER_MILLE = "per mille"
 # For each metric: its heading, and how its values are written.
@@ -63,20 +69,17 @@ class Panel:
     marked: int | None = None  # the row of the best measure
 
 
-def noun_of(found: Found) -> str:
-    """What the figures count."""
-    return "cases" if "cases" in found else "items"
-
-
 def display_name(measure: str) -> str:
     return {ONE_PASS: "one plain pass", RANDOM: "at random"}.get(measure, measure)
 
 
 def _heading(found: Found, metric: str) -> str:
-    """A segmentation's accuracy is the share of its images that are no mistake."""
+    """Return a metric's heading. A segmentation's accuracy is the share of its images that are no mistake."""
     if "min_dice" in found and metric == "accuracy":
         return f"Share with Dice {found['min_dice']:g} or more"
-    return "Pixel " * ("min_dice" in found and metric in ("nll", "brier", "ece")) + _METRICS[metric][0]
+    if "min_dice" in found and metric in ("nll", "brier", "ece"):
+        return f"Pixel {_METRICS[metric][0]}"
+    return _METRICS[metric][0]
 
 
 def _cell(figures: Found, metric: str, signed: bool = False, form: str | None = None) -> Cell:
@@ -96,10 +99,14 @@ def _cell(figures: Found, metric: str, signed: bool = False, form: str | None = 
 def panels_of(found: Found) -> list[Panel]:
     panels = [_overall(found), _measures(found)]
     panels += [_referral(found, metric) for metric in _OF_KEPT if metric in found]
-    panels += [_classes(found)] if len(found.get("classes", ())) > 1 else []
-    panels += [_lowest(found)] if "lowest_dice" in found else []
-    panels += [_foreign(found["ood"], found["alike_measures"])] if "ood" in found else []
-    panels += [_groups(found)] if "groups" in found else []
+    if len(found.get("classes", ())) > 1:
+        panels.append(_classes(found))
+    if "lowest_dice" in found:
+        panels.append(_lowest(found))
+    if "ood" in found:
+        panels.append(_foreign(found["ood"], found["alike_measures"]))
+    if "groups" in found:
+        panels.append(_groups(found))
     left = dict(_SPELLED_OUT)
     for at, panel in enumerate(panels):  # each abbreviation, under the first table that has it
         words = " ".join([*panel.headings, *(row[0].text for row in panel.rows)]).split()
@@ -119,12 +126,12 @@ def _overall(found: Found) -> Panel:
         for key in _METRICS
         if key in found
     ]
-    if found["task"] == "segmentation":
+    if task_of(found).per_pixel:
         note = (
             "NLL, Brier score and ECE judge the pixels' probabilities: lower is better. Foreground ECE is of the "
             "pixels that were called foreground, which the background would otherwise drown."
         )
-    elif found["task"] != "regression":
+    elif task_of(found).predicts_classes:
         note = "NLL, Brier score and ECE judge the probabilities: lower is better."
     elif noise := found.get("fitted_noise_std"):
         note = (
@@ -138,7 +145,7 @@ def _overall(found: Found) -> Panel:
 
 
 def _measures(found: Found) -> Panel:
-    alike, regression = found["alike_measures"], found["task"] == "regression"
+    alike, regression = found["alike_measures"], not task_of(found).predicts_classes
     measures = {name: each for name, each in found["measures"].items() if name not in alike}
     metrics = [each for each in ("aurc", "augrc", "error_auroc") if each in measures[RANDOM]]
     baseline = ONE_PASS if ONE_PASS in measures else RANDOM
@@ -211,22 +218,19 @@ def _lowest(found: Found) -> Panel:
 
 def _foreign(ood: Found, alike: Mapping[str, str]) -> Panel:
     measures = {name: each for name, each in ood["measures"].items() if not _repeats(name, ood, alike)}
-    compared = ONE_PASS in measures
-    rows = [
-        [
-            Cell(display_name(name)),
-            _cell(each, "auroc"),
-            *[_cell(each.get("minus_one_pass", {}), "auroc", True)] * compared,
-        ]
-        for name, each in measures.items()
-    ]
+    headings = ["", "AUROC"]
+    rows = [[Cell(display_name(name)), _cell(each, "auroc")] for name, each in measures.items()]
+    if ONE_PASS in measures:
+        headings.append("less one pass")
+        for row, each in zip(rows, measures.values(), strict=True):
+            row.append(_cell(each.get("minus_one_pass", {}), "auroc", signed=True))
     note = "The chance that a foreign item looks more uncertain than an ordinary one."
     for name in (name for name in measures if ood.get(f"{name}_in_use") is False):
         note += f" {name.title()} is a trial of calibrate --{name}, fitted on half of the labelled items."
     best = max(measures, key=lambda name: measures[name]["auroc"])
     title = f"How well each measure tells the {ood['items']:,} foreign items apart"
     marked = list(measures).index(best) if measures[best]["auroc"] > 0.5 else None
-    return Panel("foreign", title, note, ["", "AUROC", *["less one pass"] * compared], rows, marked)
+    return Panel("foreign", title, note, headings, rows, marked)
 
 
 def _repeats(name: str, ood: Found, alike: Mapping[str, str]) -> bool:
@@ -235,11 +239,17 @@ def _repeats(name: str, ood: Found, alike: Mapping[str, str]) -> bool:
     )
 
 
+def _headline_metrics(found: Found) -> list[str]:
+    """Name the metrics that sum an evaluation up, the main one first."""
+    if task_of(found).per_pixel:
+        return ["dice", "accuracy"]
+    wanted = ("rmse", "coverage", "accuracy", "sensitivity", "specificity", "ece")
+    return [each for each in wanted if each in found]
+
+
 def _groups(found: Found) -> Panel:
-    regression, best = found["task"] == "regression", leading(found)
-    wanted = ("rmse", "coverage") if regression else ("accuracy", "sensitivity", "specificity", "ece")
-    wanted = ("dice", "accuracy") if "dice" in found else wanted
-    metrics = [each for each in wanted if each in found]
+    regression, best = not task_of(found).predicts_classes, leading(found)
+    metrics = _headline_metrics(found)
     ranked = "augrc" if regression else "error_auroc"
     rows = []
     for name, group in found["groups"].items():
@@ -256,18 +266,18 @@ def _groups(found: Found) -> Panel:
             cells.append(Cell(f"{group['missed']:,} of {group['positives']:,}{share}"))
         rows.append(cells)
     headings = ["", noun_of(found).title(), *(_heading(found, each) for each in (*metrics, ranked))]
-    headings += ["Referred", f"{_METRICS[metrics[0]][0]} of the rest"] if "rule" in found else []
-    note = f"{_METRICS[ranked][0]} is that of {best}." + " Referral is by the rule in force." * (
-        "rule" in found
-    )
-    if found["task"] == "binary":
+    note = f"{_METRICS[ranked][0]} is that of {best}."
+    if "rule" in found:
+        headings += ["Referred", f"{_METRICS[metrics[0]][0]} of the rest"]
+        note += " Referral is by the rule in force."
+    if task_of(found).has_positives:
         headings.append("Missed")
         note += " Missed positives are called negative and not referred."
     return Panel("groups", "By group", note, headings, rows)
 
 
 def rule_in_words(found: Found) -> str | None:
-    """What the thresholds that `score` would use do to these items."""
+    """Say what the thresholds that `score` would use do to these items."""
     if "rule" not in found:
         return None
     rule, items = found["rule"], found.get("cases", found["items"])
@@ -277,7 +287,7 @@ def rule_in_words(found: Found) -> str | None:
     if found.get("mistakes"):
         words += f", with {rule['mistakes_referred']:,} of the {found['mistakes']:,} mistakes"
     words += "."
-    metric = "rmse" if found["task"] == "regression" else "dice" if "dice" in found else "accuracy"
+    metric = _headline_metrics(found)[0]
     if rule["referred"] < items:
         words += f" {_METRICS[metric][0]} on the rest: {_cell(rule['not_referred'], metric).text}."
     if sets := found.get("sets"):

@@ -16,17 +16,17 @@ _SWITCHES = {"false": 0, "no": 0, "true": 1, "yes": 1}
 
 
 def is_answer(text: str, classes: Sequence[str]) -> bool:
-    """False for a gap, also one that is spelt out, such as NA, unless a class is called so."""
+    """Tell whether a cell holds a label. A gap that is spelt out, such as NA, is none unless a class is called so."""
     return text in classes or not is_missing(text)
 
 
 def truth_of(texts: Sequence[str], readout: Task, notation: Notation | None = None) -> tuple[Array, Array]:
-    """Which of N items have a label (N,), and the truth of those that do (M, L)."""
+    """Return which of N items have a label (N,), and the truth of those that do (M, L)."""
     distinct = [text for text in dict.fromkeys(texts) if is_answer(text, readout.names)]
     values: Sequence[Sequence[float]]
-    if readout.name == "regression":
+    if not readout.predicts_classes:
         values = numbers_of(distinct, len(readout.names), notation or Notation())
-    elif readout.name == "multilabel":
+    elif readout.separate_outputs:
         values = [_label_set(text, readout.names) for text in distinct]
     else:
         values = [[each] for each in _classes(distinct, readout)]
@@ -36,11 +36,12 @@ def truth_of(texts: Sequence[str], readout: Task, notation: Notation | None = No
 
 
 def _plain(text: str) -> str:
-    """So that `Ill` is `ill`, and a spreadsheet's `2.0` is `2`."""
+    """Normalise a label, so that `Ill` is `ill`, and a spreadsheet's `2.0` is `2`."""
     return re.sub(r"^(\d+)[.,]0+$", r"\1", composed(composed(text).strip().casefold()))
 
 
 def by_name(text: str, names: Sequence[str]) -> int | None:
+    """Return the place of the name that a text spells, exactly or else loosely."""
     for spelling in (text, text.removeprefix("'")):
         if spelling in names:
             return names.index(spelling)
@@ -58,11 +59,10 @@ def _by_number(text: str, count: int) -> int | None:
 
 
 def _classes(texts: Sequence[str], readout: Task) -> list[int]:
-    """Indices into `readout.predictions`."""
+    """Return each text's index into `Task.predictions`."""
     names = readout.names
     # Under --positive, the review page may know only the two answers.
-    known = names + (readout.predictions if readout.positive else ())
-    found = [by_name(text, known) for text in texts]
+    found = [by_name(text, readout.all_names) for text in texts]
     numbered = any(_plain(name).isdigit() and _plain(name) != str(at) for at, name in enumerate(names))
     if not numbered and all(each is None for each in found):
         found = [_by_number(text, len(names)) for text in texts]
@@ -90,7 +90,7 @@ def _classes(texts: Sequence[str], readout: Task) -> list[int]:
 
 
 def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
-    """`a;c`, or a 0 or 1 for each label."""
+    """Read a multilabel cell: `a;c`, or a 0 or 1 for each label."""
     parts = [part.strip() for part in text.split(SEPARATOR)]
     switches = [_by_number(part, 2) for part in parts]
     if len(parts) == len(names) and None not in switches:
@@ -107,9 +107,9 @@ def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
 
 
 def question_folder_order(texts: Sequence[str], readout: Task, named: bool) -> None:
-    """Training libraries number class folders in text order, where 10 comes before 2."""
+    """Refuse numbered class folders whose order is unclear. Training libraries sort them as text, 10 before 2."""
     folders = {text for text in texts if not is_missing(text)}
-    if readout.name == "regression" or not all(each.isascii() and each.isdigit() for each in folders):
+    if not readout.predicts_classes or not all(each.isascii() and each.isdigit() for each in folders):
         return
     if named and folders <= set(readout.names):
         return

@@ -29,7 +29,7 @@ class Figures:
     class_mean: Array  # (B, K) over `Task.names`
     class_std: Array  # (B, K)
     predicted: Array | None = None  # (B, L) index into `Task.predictions`; multilabel: 0 or 1
-    claimed: Array | None = None  # (B, N) which of `claimable_names` the item is predicted to be
+    claimed: Array | None = None  # (B, N) which of `Task.all_names` the item is predicted to be
     passes: Array | None = None  # (B, L, T), with `--per-pass`
     maps: dict[str, Array] | None = None  # `prediction`, `mean` and the measures per pixel: (B, H, W) each
     findings: Array | None = None  # (B,) objects: a `Finding` of an input check, or else nothing true
@@ -42,10 +42,19 @@ class Figures:
     pixel_classes: Array | None = None  # (B, H, W), where they are to be held against masks,
     pixel_means: Array | None = None  # and (B, H, W, P) their probabilities
 
+    @property
+    def answers(self) -> Array:
+        """(B, L): the predictions, coded as `Task.is_wrong` takes them."""
+        return self.values["mean"] if self.predicted is None else self.predicted
+
+    @property
+    def intervals(self) -> Array:
+        """(B, L, 2): a regression's `lower` and `upper`."""
+        return np.stack([self.values["lower"], self.values["upper"]], axis=-1)
+
 
 def claimable_names(readout: Task) -> tuple[str, ...]:
-    """What `--refer-class` can name."""
-    return readout.names + (readout.predictions if readout.positive else ())
+    return readout.all_names
 
 
 def figures_of(
@@ -55,16 +64,16 @@ def figures_of(
     placements: Array | None = None,
     keep_pixels: bool = False,
 ) -> Figures:
-    """Chunks of passes are (C, B, K) probabilities or values; for segmentation (C, B, H, W, K).
+    """Compute the figures from chunks of passes: (C, B, K) probabilities or values, or (C, B, H, W, K).
 
     `placements` begin with those of these items: see `Items.placements`.
     """
     with np.errstate(all="ignore"):
-        if readout.name == "segmentation":
+        if readout.per_pixel:
             figures = _of_images(chunks, readout, settings, placements, keep_pixels)
         else:
-            tally = _Regression if readout.name == "regression" else _Classification
-            figures, _ = _accumulated(chunks, tally(readout, settings))
+            accumulator = _Classification if readout.predicts_classes else _Regression
+            figures, _ = _accumulated(chunks, accumulator(readout, settings))
     if not figures.finite.all():
         others = figures.passes, figures.area, figures.area_std, figures.dice_spread
         for values in (*figures.values.values(), figures.class_mean, figures.class_std, *others):
@@ -73,22 +82,39 @@ def figures_of(
     return figures
 
 
-def _accumulated(chunks: Iterable[Array], tally: "_Classification | _Regression") -> tuple[Figures, Shape]:
-    """Each pixel counts as an item. Also their shape: (B,), or (B, H, W)."""
+def _accumulated(
+    chunks: Iterable[Array], accumulator: "_Classification | _Regression"
+) -> tuple[Figures, Shape]:
+    """Return the figures, with each pixel as an item, and their shape: (B,) or (B, H, W)."""
     for chunk in chunks:
-        tally.add(chunk.reshape(len(chunk), math.prod(chunk.shape[1:-1]), chunk.shape[-1]))
-    return tally.figures(), chunk.shape[1:-1]
+        accumulator.add(chunk.reshape(len(chunk), math.prod(chunk.shape[1:-1]), chunk.shape[-1]))
+    return accumulator.figures(), chunk.shape[1:-1]
 
 
 def positive_probability(probabilities: Array, readout: Task) -> Array:
-    """(..., K) -> (..., 1) for a binary task; a multilabel one keeps its K."""
-    if readout.name == "multilabel":
+    """Return the probability of a positive: (..., K) -> (..., 1). A multilabel task keeps its K."""
+    if readout.separate_outputs:
         return probabilities
     if not readout.positive:
         return probabilities[..., -1:]
     if probabilities.shape[-1] == 1:
         return probabilities if readout.positive == (1,) else 1 - probabilities
     return np.asarray(np.minimum(probabilities[..., readout.positive].sum(axis=-1, keepdims=True), 1))
+
+
+def nonconformity(figures: Figures, readout: Task) -> Array:
+    """Return -log of the probability of each of `Task.predictions`, (B, P), but 0 for the prediction itself."""
+    assert figures.predicted is not None
+    positive = figures.values["mean"]
+    probabilities = np.hstack([1 - positive, positive]) if readout.has_positives else figures.class_mean
+    found = 0 - np.log(np.clip(probabilities, 1e-300, 1))
+    np.put_along_axis(found, figures.predicted, 0, axis=1)
+    return np.asarray(found)
+
+
+def prediction_sets(figures: Figures, readout: Task, limit: float) -> Array:
+    """Return which classes each set holds, (B, P) bool: the prediction, and any other that is likely enough."""
+    return nonconformity(figures, readout) <= limit
 
 
 class _Moments:
@@ -125,7 +151,7 @@ def _log(probabilities: Array) -> Array:
 
 
 def _entropy(probabilities: Array, binary: bool) -> Array:
-    """(..., L) -> (..., L) for binary decisions, else (..., K) -> (..., 1)."""
+    """Return the entropy of each binary decision, (..., L), or else of the classes, (..., 1)."""
     if binary:
         rest = 1 - probabilities
         return np.asarray(0 - probabilities * _log(probabilities) - rest * _log(rest))
@@ -138,7 +164,7 @@ class _Classification:
     ) -> None:
         """`on_answers` is given each chunk's classes, (C, B)."""
         self._readout, self._settings, self._on_answers = readout, settings, on_answers
-        self._binary = readout.name == "multilabel" or len(readout.predictions) == 2
+        self._binary = readout.separate_outputs or len(readout.predictions) == 2
         self._decided, self._classes = _Moments(), _Moments()
         self._entropy: Any = 0.0
         self._votes: Any = 0
@@ -202,7 +228,7 @@ class _Classification:
         return mean, std
 
     def _claimed(self, predicted: Array, class_mean: Array) -> Array:
-        if self._readout.name == "multilabel":
+        if self._readout.separate_outputs:
             return predicted.astype(bool)
         claimed = np.asarray(predicted == np.arange(len(self._readout.predictions)))
         if not self._readout.positive:
@@ -232,9 +258,9 @@ class _Regression:
         total, std = epistemic + aleatoric, np.sqrt(epistemic)
         scale = settings.policy.interval_scale if settings.policy else None
         scale = NormalDist().inv_cdf(0.5 + settings.interval / 2) if scale is None else scale
-        reach = scale * np.sqrt(total)
+        half_width = scale * np.sqrt(total)
         values = {"mean": mean, "std": std, "epistemic": epistemic, "aleatoric": aleatoric, "total": total}
-        values |= {"lower": mean - reach, "upper": mean + reach}
+        values |= {"lower": mean - half_width, "upper": mean + half_width}
         finite = _all_finite(self._moments.variance)
         passes = np.concatenate(self._kept).transpose(1, 2, 0) if self._kept else None
         return Figures(values, finite, mean, std, passes=passes)
@@ -245,7 +271,7 @@ def knows_noise(readout: Task, settings: Settings) -> bool:
 
 
 def noise_variance(settings: Settings) -> Array:
-    """The noise that `--tau` or `--noise-std` gives: one value or (K,), and NaN with neither."""
+    """Return the noise that `--tau` or `--noise-std` gives: one value or (K,), and NaN with neither."""
     if settings.tau:
         return np.asarray(np.reciprocal(settings.tau))
     return np.asarray(np.square(settings.noise_std or np.nan))
@@ -256,8 +282,8 @@ def _of_images(
 ) -> Figures:
     classes = len(readout.predictions)
     with closing(Outlines(classes)) as outlines:
-        tally = _Classification(readout, settings, outlines.add if settings.areas else None)
-        pixels, shape = _accumulated(chunks, tally)
+        accumulator = _Classification(readout, settings, outlines.add if settings.areas else None)
+        pixels, shape = _accumulated(chunks, accumulator)
         assert pixels.predicted is not None
         figures = _of_most_uncertain_pixels(pixels, shape, readout)
         if settings.areas:
@@ -276,7 +302,7 @@ def _of_images(
 
 
 def _of_most_uncertain_pixels(pixels: Figures, shape: Shape, readout: Task) -> Figures:
-    """Figures of B·H·W pixels -> figures of B images, from each one's 1% with the largest std."""
+    """Reduce the figures of B·H·W pixels to those of B images, by each one's 1% with the largest std."""
     assert pixels.predicted is not None and pixels.claimed is not None
     items, area = shape[0], shape[1] * shape[2]
     count = max(1, round(area * UNCERTAIN_PIXEL_SHARE))

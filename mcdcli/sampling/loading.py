@@ -3,21 +3,24 @@
 import copy
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from mcdcli.errors import McdcliError, NoDropoutError, UsageError, warn
+from mcdcli.inputs.encoders.pixels import spelled
 from mcdcli.inputs.text.files import tokenizer_hash
+from mcdcli.inputs.text.roles import LENGTH, token_roles
 from mcdcli.models.int8.stored import Int8Trunk, unpacked
 from mcdcli.models.marks import refuse_keeping_all
 from mcdcli.models.network import Network
-from mcdcli.records import Shapes
-from mcdcli.sampling.ensemble import warn_of_rare_drops
+from mcdcli.models.survey import ShapeRefusedError
+from mcdcli.records import ANY_LENGTH, InputSpec, Shape, Shapes
 from mcdcli.sampling.masks import MASK_VERSION
+from mcdcli.sampling.member import warn_of_rare_drops
 from mcdcli.sampling.sampler import Sampler
-from mcdcli.sampling.specs import input_specs, with_members_gaps
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
 from mcdcli.settings.values import AUTO
@@ -40,43 +43,47 @@ class LoadedModel:
         self._check_policy()
         self._check_inputs()
         self._check_dropout()
-        self.specs = with_members_gaps(self.specs, self.networks[1:])
-        for at, trunk in unpacked(int8).items() if int8 else ():
-            self.networks[at].int8 = trunk
+        self.specs = _with_shared_imputation(self.specs, self.networks[1:])
+        if int8:
+            for at, trunk in unpacked(int8).items():
+                self.networks[at].int8 = trunk
 
     def with_int8(self, trunks: Mapping[int, Int8Trunk]) -> Self:
-        twin = copy.copy(self)
-        twin.networks, twin._samplers = list(map(copy.copy, self.networks)), {}
+        """Return a copy in which these members, by number, run their trunk in int8."""
+        quantised = copy.copy(self)
+        quantised.networks, quantised._samplers = list(map(copy.copy, self.networks)), {}
         for at, trunk in trunks.items():
-            twin.networks[at].int8 = trunk
-        return twin
+            quantised.networks[at].int8 = trunk
+        return quantised
 
     def bind(self, shapes: Shapes) -> Sampler:
+        """Return the sampler for items of these shapes, building it once."""
         with self._lock:
             if shapes not in self._samplers:
                 self._samplers[shapes] = Sampler(self.networks, shapes, self.settings)
             return self._samplers[shapes]
 
     def _check_policy(self) -> None:
-        policy = self.settings.policy
-        if policy is not None and tuple(policy.model_hashes) != self.hashes:
+        if (policy := self.settings.policy) is None:
+            return
+        if tuple(policy.model_hashes) != self.hashes:
             raise UsageError(
                 f"The policy was calibrated for another model than {self.networks[0].path}, so its guarantee "
                 "does not hold; use that model, or run `mcdcli calibrate` again."
             )
-        if policy is not None and policy.tokenizer_hash not in (None, tokenizer_hash(self.settings)):
+        if policy.tokenizer_hash not in (None, tokenizer_hash(self.settings)):
             raise UsageError(
                 "The policy was calibrated with another tokenizer, so its guarantee does not hold; name that one "
                 "with --tokenizer, or run `mcdcli calibrate` again."
             )
-        if policy is not None and policy.mask_version != MASK_VERSION:
+        if policy.mask_version != MASK_VERSION:
             raise UsageError(
                 f"The policy needs masks of version {policy.mask_version}, and this mcdcli draws version "
                 f"{MASK_VERSION}; upgrade mcdcli, or run `mcdcli calibrate` again."
             )
 
     def _check_inputs(self) -> None:
-        """Members are fed by position, so several inputs must be the same ones in the same order."""
+        """Refuse members whose inputs differ in order, since they are fed by position."""
         first, *others = ([spec.name for spec in each.description.inputs] for each in self.networks)
         for network, names in zip(self.networks[1:], others, strict=True):
             if len(names) != len(first) or (names != first and len(first) > 1):
@@ -118,3 +125,83 @@ def _on_the_cpu(settings: Settings) -> Settings:
             "`mcdcli calibrate` again without --int8."
         )
     return replace(settings, device="cpu")
+
+
+def input_specs(network: Network, settings: Settings) -> tuple[InputSpec, ...]:
+    """Return a model's inputs, with what the settings add to what its file says.
+
+    A trace's example input gives the default sizes, but does not rule out others.
+    """
+    specs, traced = network.description.inputs, network.description.format == "torchscript"
+    roles = token_roles(specs) if settings.text_column else {}
+    sequences = [name for name, role in roles.items() if role != LENGTH]
+    if traced and settings.size:
+        specs = tuple(_of_any_size(spec, settings) for spec in specs)
+    if traced and sequences and not settings.shape and _takes_any_length(network, sequences):
+        specs = tuple(replace(spec, shape=(None,)) if spec.name in sequences else spec for spec in specs)
+    shapes: dict[str, Shape] = {}
+    for name, shape in settings.shape:
+        names = [name] if name and name not in sequences else sequences or [_only_open(specs)]
+        shapes |= dict.fromkeys(names, shape)
+    if unknown := shapes.keys() - {spec.name for spec in specs}:
+        raise UsageError(f"--shape names {min(unknown)}, but the model's inputs are {_names(specs)}.")
+    if sequences and len(shapes.get(sequences[0], (1,))) != 1:
+        raise UsageError("For a text, --shape is one number: the tokens that the model takes, such as 128.")
+    return tuple(_shaped(spec, shapes[spec.name], traced) if spec.name in shapes else spec for spec in specs)
+
+
+def _with_shared_imputation(specs: Sequence[InputSpec], others: Sequence[Network]) -> tuple[InputSpec, ...]:
+    """Let a missing value through only where every member of an ensemble imputes it."""
+
+    def all_fill(at: int, spec: InputSpec) -> bool:
+        theirs = (each.description.inputs[at] for each in others)
+        return all(each.imputes and each.imputed in ((), spec.imputed) for each in theirs)
+
+    return tuple(
+        spec if all_fill(at, spec) else replace(spec, imputes=False, imputed=())
+        for at, spec in enumerate(specs)
+    )
+
+
+def _of_any_size(spec: InputSpec, settings: Settings) -> InputSpec:
+    if (shape := spec.shape) is None or len(shape) != 3:
+        return spec
+    looks_last = (shape[2] or 5) <= 4 < (shape[0] or 0)
+    channels_last = looks_last or (settings.layout == "nhwc" and not spec.channels_first)
+    return replace(spec, shape=(None, None, shape[2]) if channels_last else (shape[0], None, None))
+
+
+def _takes_any_length(network: Network, sequences: Sequence[str]) -> bool:
+    specs = network.description.inputs
+    if not all(spec.shape is not None and all(spec.shape) for spec in specs):
+        return False  # scripted, and so free already
+    with suppress(ShapeRefusedError):
+        network.compile(
+            tuple(ANY_LENGTH if s.name in sequences else tuple(n or 0 for n in s.shape or ()) for s in specs)
+        )
+        return True
+    return False
+
+
+def _only_open(specs: Sequence[InputSpec]) -> str:
+    open_ones = [spec for spec in specs if len(specs) == 1 or spec.shape is None or None in spec.shape]
+    if len(open_ones) != 1:
+        raise UsageError(f"The model's inputs are {_names(specs)}; say which is meant with --shape NAME=AxB.")
+    return open_ones[0].name
+
+
+def _shaped(spec: InputSpec, shape: Shape, traced: bool) -> InputSpec:
+    own = spec.shape
+    if (
+        own is not None
+        and not traced
+        and (len(own) != len(shape) or any(a not in (None, b) for a, b in zip(own, shape, strict=True)))
+    ):
+        raise UsageError(
+            f"--shape is {spelled(shape)}, but the model's input {spec.name} takes {spelled(own)}; make them agree."
+        )
+    return replace(spec, shape=shape, width=None)
+
+
+def _names(specs: Sequence[InputSpec]) -> str:
+    return ", ".join(spec.name for spec in specs)

@@ -1,24 +1,26 @@
-"""One network of a run: its masks, its batch sizes, and what a user should hear of it."""
+"""One network of a run, with its masks and batch sizes, and the checks that an ensemble's members fit together."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
+from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.text.roles import IDS, token_roles
 from mcdcli.models.calls import CALL_VALUES, Batch, Steps, cache_sized_batch
-from mcdcli.models.description import UNREACHED
+from mcdcli.models.description import UNREACHED, Site
 from mcdcli.models.gpu.masks import GpuProgram, HostMasks, KeptMasks
 from mcdcli.models.gpu.sizes import gpu_sized_batch
 from mcdcli.models.lengths import at_length
+from mcdcli.models.naming import class_names
 from mcdcli.models.network import Network
 from mcdcli.models.stages import STAGE_WIDTH, in_runs
 from mcdcli.models.trials import TRIAL_LENGTH, trial_of
-from mcdcli.records import ANY_LENGTH, Array, Shapes, Tensors
+from mcdcli.records import ANY_LENGTH, Array, Shapes, Tensors, type_name
 from mcdcli.sampling.mask_store import MaskStore
 from mcdcli.sampling.masks import MaskKey
-from mcdcli.sampling.spending.stopping import rounds
+from mcdcli.sampling.stopping import rounds
 from mcdcli.sampling.task import check_assumption, meaning_of
 from mcdcli.sampling.token_masks import TokenMasks
 from mcdcli.settings import Settings
@@ -33,9 +35,9 @@ class Member:
     def __init__(self, network: Network, number: int, shapes: Shapes, settings: Settings) -> None:
         self.network, self._shapes, self._number = network, shapes, number
         self.plan, self.program = network.compile(shapes)
-        self.meaning = meaning_of(network.description, self.plan, max(shapes, key=len), settings)
-        if self.meaning.assumed and not settings.policy:
-            check_assumption(self.meaning, self._trial_outputs, settings)
+        self.decoder = meaning_of(network.description, self.plan, max(shapes, key=len), settings)
+        if self.decoder.assumed and not settings.policy:
+            check_assumption(self.decoder, self._trial_outputs, settings)
         self.masks: list[HostMasks] = []  # of each round
 
     def lacks(self) -> Iterator[str]:
@@ -48,7 +50,7 @@ class Member:
         yield from description.damped
 
     def draw_masks(self, settings: Settings) -> None:
-        """Once T is settled. Each round is stratified by itself, and differs from those of a whole run."""
+        """Draw the masks, once T is settled. Each round is stratified by itself, unlike those of a whole run."""
         axes = self._token_axes() if settings.text_column else []
         for at, passes in enumerate(rounds(settings)):
             key = MaskKey(
@@ -60,7 +62,7 @@ class Member:
             self.masks.append(masks)
 
     def trial(self, count: int = 1, length: int = TRIAL_LENGTH) -> Batch:
-        """Up to three items that the model is known to take."""
+        """Start a batch of up to three items that the model is known to take."""
         return self.start(trial_of(self.plan, self.network.description, length)[:count], count)
 
     def _trial_outputs(self) -> Array:
@@ -74,7 +76,7 @@ class Member:
         return self.start(x, len(x)).plain()
 
     def start(self, x: Tensors, per_call: int = 1) -> Batch:
-        """By position, since the members of an ensemble may name their inputs differently."""
+        """Run the trunk on a batch. Inputs go by position, since members may name theirs differently."""
         inputs = zip(self.network.description.inputs, x.arrays, strict=True)
         typed = Tensors({spec.name: np.ascontiguousarray(values, spec.dtype) for spec, values in inputs})
         if not self.plan.any_length:
@@ -83,7 +85,7 @@ class Member:
         return Batch(self.program, at_length(self.plan, length), typed, per_call)
 
     def _token_axes(self) -> list[list[int]]:
-        """Of each site's mask. Where texts are padded to one length, they are the axes of that size."""
+        """Return the axes of tokens of each site's mask. For padded texts, those are the axes of that size."""
         if self.plan.any_length:
             return [[at for at, more in enumerate(place.shape_growth) if more] for place in self.plan.places]
         specs = self.network.description.inputs
@@ -95,7 +97,7 @@ class Member:
 
     @cached_property
     def _steps(self) -> list[Steps]:
-        """Of the features, and then of each stage."""
+        """The axes that grow with a text's length: of the features, and then of each stage."""
         if not self.plan.any_length:
             return [()]
         short, long, alone = (
@@ -107,12 +109,12 @@ class Member:
         ]
 
     def features_of(self, batch: Batch) -> Array:
-        """(B, D): the trunk's output."""
+        """Return the trunk's output, (B, D)."""
         return batch.features(self._steps[0])
 
     @cached_property
     def usable_stages(self) -> list[int]:
-        """Those that give each item a row of its own, the same alone as in a batch."""
+        """The stages that give each item a row of its own, the same alone as in a batch."""
         x, steps = trial_of(self.plan, self.network.description), self._steps[1:]
         alone = [self.start(x[at : at + 1]).stages(steps) for at in range(len(x))]
         usable = []
@@ -128,7 +130,7 @@ class Member:
         return usable
 
     def stages_of(self, batch: Batch) -> Array:
-        """(B, D): the pooled stages, and then the trunk's output."""
+        """Return the pooled stages and then the trunk's output, (B, D)."""
         stages, last = batch.stages(self._steps[1:]), in_runs(self.features_of(batch), 2 * STAGE_WIDTH)
         with np.errstate(over="ignore"):
             return np.hstack([*(stages[at] for at in self.usable_stages), last], dtype=np.float32)
@@ -142,13 +144,13 @@ class Member:
         return size if self.program.engine == "onnxruntime" else min(size * _TORCH_BATCH_FACTOR, 2048)
 
     def calls_per_block(self, batch_size: int) -> int:
-        """Statistics have a fixed cost, so they are taken over several calls' items, while those stay small."""
-        outputs = math.prod(self.meaning.shape) * Settings.passes
+        """Return how many calls' items to take statistics of at once, since those have a fixed cost."""
+        outputs = math.prod(self.decoder.shape) * Settings.passes
         fitting = min(CALL_VALUES // self.plan.widest_in_head, CHUNK_VALUES // outputs) // batch_size
         return min(max(fitting, 1), 8)
 
     def notes(self, settings: Settings) -> Iterator[str]:
-        """What the closing summary should say about how the model was run."""
+        """Yield what the closing summary should say about how the model was run."""
         inserted = [site for site in self.plan.sites if site.inserted]
         if inserted:
             where = inserted[0].name if len(inserted) == 1 else f"before {len(inserted)} layers"
@@ -163,8 +165,8 @@ class Member:
         description = self.network.description
         if sum(output.real for output in description.outputs) > 1 and not settings.output_name:
             yield f"Of the model's outputs, {description.chosen[0]} was scored; --output-name picks another."
-        if self.meaning.assumed and not settings.policy:
-            yield f"The {self.meaning.shape[-1]} unsquashed outputs were taken as class logits; see --task."
+        if self.decoder.assumed and not settings.policy:
+            yield f"The {self.decoder.shape[-1]} raw outputs were taken as class logits; see --task."
         if self.network.int8:
             yield f"The trunk of {self.network.path.name} ran in int8."
         elif self.plan.most == 1:
@@ -178,3 +180,59 @@ class Member:
             yield f"The model ran on ONNX Runtime ({self.network.device})."
         if self.network.stranded:
             yield self.network.stranded.note
+
+
+def check_members(members: Sequence[Member], settings: Settings) -> None:
+    """Refuse members that do not fit together, and passes that could not differ."""
+    first = members[0]
+    for member in members[1:]:
+        for what, describe in (("inputs", _inputs), ("outputs", _outputs)):
+            if describe(member) != describe(first):
+                raise UsageError(
+                    f"The members of an ensemble must have the same {what}, but {first.network.path} has "
+                    f"{describe(first)} and {member.network.path} has {describe(member)}."
+                )
+    width = first.decoder.shape[-1]
+    named = {class_names(each.network.description.namings, width, max(width, 2)) for each in members} - {()}
+    if len(named) > 1:
+        raise UsageError(f"The members of an ensemble name their classes differently: {sorted(named)}.")
+    if any(each.differ for member in members for each in member.masks) or _networks_differ(members, settings):
+        return
+    if any(member.plan.sites for member in members):
+        raise McdcliError(
+            f"All {settings.passes} dropout masks came out alike, so the passes could not differ; "
+            "raise -T or the rate (--dropout)."
+        )
+    raise McdcliError(
+        "The members of the ensemble are one network without dropout, so every pass would agree and look "
+        "certain; train them apart, or add --dropout."
+    )
+
+
+def warn_of_rare_drops(sites: Sequence[Site], passes: int) -> None:
+    rarest = min(sites, key=lambda site: site.rate, default=None)
+    if rarest is not None and round(rarest.rate * passes, 6) < 1:
+        warn(
+            f"At rate {rarest.rate:g} some units of {rarest.name} are never dropped in "
+            f"{passes} passes; -T {math.ceil(round(1 / rarest.rate, 6))} would suffice."
+        )
+
+
+def _networks_differ(members: Sequence[Member], settings: Settings) -> bool:
+    first, *others = (member.decoder.decode(member.trial(3).plain(), settings) for member in members)
+    if len({member.network.hash for member in members}) > 1 and np.ptp(first, axis=1).max() == 0:
+        return True  # trial items that all score alike, as in a tree's outermost leaf, show nothing
+    return not all(np.allclose(each, first, rtol=1e-4, atol=1e-12, equal_nan=True) for each in others)
+
+
+def _inputs(member: Member) -> str:
+    dtypes = (spec.dtype for spec in member.network.description.inputs)
+    return (
+        " and ".join("floating-point" if each.startswith("float") else type_name(each) for each in dtypes)
+        + " input"
+    )
+
+
+def _outputs(member: Member) -> str:
+    readout = member.decoder.readout
+    return f"{'x'.join(map(str, member.decoder.shape))} per item ({readout.name})"

@@ -20,7 +20,7 @@ def join(parts: Sequence[Part]) -> Part:
 
 
 def with_gaps(part: Part, present: Array) -> Part:
-    """A row for each of the items that `present` (B,) marks -> B rows, with NaN or zero for the others."""
+    """Expand rows for the items that `present` (B,) marks to B rows, with NaN or zero for the others."""
 
     def spread(arrays: Sequence[Array]) -> Array:
         (values,) = arrays

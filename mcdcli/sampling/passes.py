@@ -7,28 +7,28 @@ from itertools import chain
 import numpy as np
 
 from mcdcli.records import Array, Tensors
+from mcdcli.sampling import stopping
 from mcdcli.sampling.member import CHUNK_VALUES, Member
-from mcdcli.sampling.spending import stopping
 from mcdcli.settings import Settings
 
 
 class Passes:
-    """The trunks have run on B items. Beside members with dropout, one without repeats its answer."""
+    """B items on which the trunks have run. Beside members with dropout, one without repeats its answer."""
 
     def __init__(self, members: Sequence[Member], settings: Settings, x: Tensors, per_call: int) -> None:
         self._members, self._settings, self._x, self._per_call = members, settings, x, per_call
         self._batches = [member.start(x, per_call) for member in members]
-        self._most = max(CHUNK_VALUES // (len(x) * math.prod(members[0].meaning.shape)), 1)
+        self._most = max(CHUNK_VALUES // (len(x) * math.prod(members[0].decoder.shape)), 1)
         self._rounds = stopping.rounds(settings) if any(member.plan.sites for member in members) else [1]
 
     def chunks(self) -> Iterator[Array]:
-        """(C, B, ...) probabilities or values at a time, until every member's passes are done."""
+        """Yield probabilities or values, (C, B, ...) at a time, until every member's passes are done."""
         for number in range(len(self._rounds)):
             yield from self._round(number)
 
     def groups(self) -> Iterator[tuple[Array, Iterator[Array], int]]:
-        """The items that stop together: their rows, their chunks, and how many passes those hold."""
-        readout, members = self._members[0].meaning.readout, len(self._members)
+        """Yield the items that stop together: their rows, their chunks, and how many passes those hold."""
+        readout, members = self._members[0].decoder.readout, len(self._members)
         rows, running, columns = np.arange(len(self._x)), self, np.arange(len(self._x))
         seen: list[Array] = []
         for number in range(len(self._rounds) - 1):
@@ -46,11 +46,11 @@ class Passes:
         yield rows, chain(seen, rest), sum(self._rounds) * members
 
     def plain(self) -> Array:
-        """(1, B, ...): the first member with dropout off."""
-        return self._members[0].meaning.read(self._batches[0].plain(), self._settings)
+        """Return the first member's answer with dropout off, (1, B, ...)."""
+        return self._members[0].decoder.decode(self._batches[0].plain(), self._settings)
 
     def features(self) -> Array:
-        """(B, D)"""
+        """Return the first member's trunk output, (B, D)."""
         return self._members[0].features_of(self._batches[0])
 
     def stages(self) -> Array:
@@ -61,14 +61,14 @@ class Passes:
         for member, batch in zip(self._members, self._batches, strict=True):
             if member.plan.sites:
                 for masks, count in member.masks[number].chunks(batch.plan, self._most):
-                    yield member.meaning.read(batch.run(masks, count), self._settings)
+                    yield member.decoder.decode(batch.run(masks, count), self._settings)
             else:
-                only = member.meaning.read(batch.plain(), self._settings)
+                only = member.decoder.decode(batch.plain(), self._settings)
                 for start in range(0, repeats, self._most):
                     yield np.repeat(only, min(self._most, repeats - start), axis=0)
 
     def _pays_to_narrow(self, left: int, passes: int) -> bool:
-        """Leaving the stopped items out means running the trunks again on the others."""
+        """Tell whether leaving the stopped items out saves more than running the trunks again costs."""
         plans = [member.plan for member in self._members]
         saved = (len(self._x) - left) * passes * sum(plan.work_per_pass for plan in plans)
         return saved > left * sum(plan.work_once for plan in plans)
@@ -78,7 +78,7 @@ class Blank(Passes):
     """NaN in the shapes of real passes, for `count` items that have none."""
 
     def __init__(self, first: Member, passes: int, count: int) -> None:
-        self._first, self._shape = first, (passes, count, *first.meaning.shape)
+        self._first, self._shape = first, (passes, count, *first.decoder.shape)
 
     def chunks(self) -> Iterator[Array]:
         yield np.broadcast_to(np.nan, self._shape)

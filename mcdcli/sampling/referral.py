@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.records import MEASURES, Array
-from mcdcli.sampling.figures import ROUNDING, Figures, claimable_names, knows_noise
-from mcdcli.sampling.readout import class_index
+from mcdcli.records import Array
+from mcdcli.sampling.figures import ROUNDING, Figures, knows_noise
+from mcdcli.sampling.task import class_index
 from mcdcli.settings import Settings
 from mcdcli.tasks import Task
 
@@ -53,18 +53,22 @@ class Rule:
 
     readout: Task
     gates: Sequence[Gate]
-    classes: tuple[tuple[int, str], ...]  # place among `claimable_names`, and name
+    classes: tuple[tuple[int, str], ...]  # place among `Task.all_names`, and name
     thresholds: tuple[tuple[str, float], ...]
     decides: bool  # false for regression with no threshold: `refer` then stays empty
     cutoff: float | None  # where it makes `borderline` a column
 
     def further_measures(self, figures: Figures) -> dict[str, Array]:
-        """Those of FURTHER_MEASURES that are columns: (B, L) each."""
-        found = {} if self.cutoff is None else {"borderline": borderline(figures.values["mean"], self.cutoff)}
-        found |= {} if figures.dice_spread is None else {"dice_spread": figures.dice_spread[:, None]}
-        return found | {
-            gate.name: figures.checks[gate.name][:, None] for gate in self.gates if gate.limit is None
-        }
+        """Return those of FURTHER_MEASURES that are columns, (B, L) each."""
+        found = {}
+        if self.cutoff is not None:
+            found["borderline"] = borderline(figures.values["mean"], self.cutoff)
+        if figures.dice_spread is not None:
+            found["dice_spread"] = figures.dice_spread[:, None]
+        for gate in self.gates:
+            if gate.limit is None:
+                found[gate.name] = figures.checks[gate.name][:, None]
+        return found
 
     def in_words(self) -> list[str]:
         words = [f"{measure} > {limit:g}" for measure, limit in self.thresholds]
@@ -72,7 +76,7 @@ class Rule:
         return words + [f"{gate.name} > {gate.limit:g}" for gate in self.gates if gate.limit is not None]
 
     def causes(self, figures: Figures) -> Iterator[Cause]:
-        """In order of rank."""
+        """Yield the grounds for referral, in order of rank."""
         yield Cause("nonfinite", ~figures.finite, "the model's output is NaN, infinite or out of range")
         if figures.findings is not None:
             reasons = np.full(len(figures.finite), "", object)
@@ -100,38 +104,25 @@ class Rule:
 
 
 def make_rule(readout: Task, settings: Settings, gates: Sequence[Gate]) -> Rule:
-    regression = readout.name == "regression"
-    shifted = settings.cutoff != 0.5 and readout.name in ("binary", "multilabel")
+    """Build the rule that the settings ask for, or the task's default, and refuse what the task lacks."""
+    shifted = readout.has_cutoff and settings.cutoff != 0.5
     thresholds, has_areas = settings.threshold, _has_areas(readout, settings)
     if thresholds is None:
-        thresholds = () if regression else default_thresholds(shifted, has_areas)
-    elif not regression:
+        thresholds = readout.default_thresholds(shifted, has_areas)
+    else:
+        _check_measures(dict(thresholds), readout, settings)
         _check_further(dict(thresholds), shifted, has_areas, gates)
-    for measure, _ in thresholds if regression else ():
-        if measure not in MEASURES[:4]:
-            raise UsageError(f"Regression has no {measure}; --threshold takes {', '.join(MEASURES[:4])}.")
-        if measure in ("aleatoric", "total") and not knows_noise(readout, settings):
-            raise UsageError(
-                f"--threshold {measure} needs the noise: add --tau, --noise-std or --variance-head."
-            )
-    names = claimable_names(readout)
     named = dict.fromkeys(map(readout.name_at, settings.refer_class))
-    classes = tuple((class_index(name, names, "--refer-class"), name) for name in named)
-    decides = not regression or settings.threshold is not None
+    classes = tuple((class_index(name, readout.all_names, "--refer-class"), name) for name in named)
+    decides = bool(thresholds) or settings.threshold is not None
     return Rule(readout, gates, classes, thresholds, decides, settings.cutoff if shifted else None)
-
-
-def default_thresholds(shifted: bool, has_areas: bool) -> tuple[tuple[str, float], ...]:
-    if has_areas:
-        return (("dice_spread", 0.1),)
-    return ("std", 0.1), ("borderline" if shifted else "least_confidence", 0.4)
 
 
 def _has_areas(readout: Task, settings: Settings) -> bool:
     """Tell whether the rows have areas, and refuse those flags of segmentation that would do nothing."""
     if settings.origin("maps_size") == "flag" and not settings.maps:
         raise UsageError("--maps-size says how the maps are drawn; add --maps DIR, or remove it.")
-    if readout.name != "segmentation":
+    if not readout.per_pixel:
         idle = "--areas" if settings.areas else "--no-areas"
         if settings.origin("areas") == "flag" or settings.output_frame:
             raise UsageError(
@@ -146,13 +137,24 @@ def _has_areas(readout: Task, settings: Settings) -> bool:
             f"--cutoff does nothing with {len(readout.predictions)} classes, as each pixel gets the likeliest. "
             "Name the foreground with --positive, or remove it."
         )
-    for name in readout.predictions if settings.areas else ():
-        if f"std_{name}" in readout.predictions:
+    for name in readout.predictions:
+        if settings.areas and f"std_{name}" in readout.predictions:
             raise UsageError(
                 f"The classes {name} and std_{name} would share the column area_std_{name}; rename one with "
                 "--classes."
             )
     return settings.areas
+
+
+def _check_measures(measures: Collection[str], readout: Task, settings: Settings) -> None:
+    """Refuse a threshold on a measure that the task lacks, or that needs a noise that is not given."""
+    lacks_noise = not (readout.predicts_classes or knows_noise(readout, settings))
+    for measure in measures:
+        readout.check_measure(measure, "--threshold")
+        if lacks_noise and measure in ("aleatoric", "total"):
+            raise UsageError(
+                f"--threshold {measure} needs the noise: add --tau, --noise-std or --variance-head."
+            )
 
 
 def _check_further(measures: Collection[str], shifted: bool, has_areas: bool, gates: Sequence[Gate]) -> None:
@@ -170,13 +172,13 @@ def _check_further(measures: Collection[str], shifted: bool, has_areas: bool, ga
 
 
 def borderline(mean: Array, cutoff: float) -> Array:
-    """`least_confidence` once the odds are shifted so that the cutoff stands at one half."""
+    """Return `least_confidence` with the odds shifted so that the cutoff stands at one half."""
     above, below = mean * (1 - cutoff), (1 - mean) * cutoff
     return np.asarray(np.minimum(above, below) / (above + below))
 
 
 def exceeds(values: Array, limit: float) -> Array:
-    """Whether each value is above the limit by more than float rounding."""
+    """Tell whether each value is above the limit by more than float rounding."""
     return np.asarray(values > limit * (1 + ROUNDING))
 
 
@@ -223,12 +225,12 @@ class Verdict:
 
 
 def rounded_up(value: float, digits: int = 6) -> float:
-    """Six digits read well in a policy file."""
+    """Round up to so many significant digits. Six read well in a policy file."""
     return float(Context(prec=digits, rounding=ROUND_CEILING).plus(Decimal(f"{value:.13g}")))
 
 
 def shown_apart(value: float, *limits: float) -> list[str]:
-    """Each with three significant digits, or as many more as tell the value from the limits."""
+    """Format each with three significant digits, or as many more as tell the value from the limits."""
     for digits in (3, 4, 6, 9):
         shown = [f"{float(f'{each:.{digits}g}'):.10g}" for each in (value, *limits)]
         if shown[0] not in shown[1:]:
@@ -237,7 +239,7 @@ def shown_apart(value: float, *limits: float) -> list[str]:
 
 
 def _rounded_above(values: Array, limit: float) -> Array:
-    """Three significant digits, or as many more as show that the value is above the limit."""
+    """Round to three significant digits, or as many more as show that the value is above the limit."""
     shown = values.copy()
     with np.errstate(all="ignore"):
         magnitude = np.floor(np.log10(values))

@@ -13,13 +13,12 @@ from mcdcli.models.network import Network
 from mcdcli.models.survey import last_line
 from mcdcli.models.trials import TRIAL_LENGTH
 from mcdcli.records import ANY_LENGTH, Array, Shapes, Tensors
-from mcdcli.sampling.ensemble import check_members, warn_of_rare_drops
+from mcdcli.sampling import budget, stopping
+from mcdcli.sampling.decoder import temper
 from mcdcli.sampling.figures import Figures, figures_of
-from mcdcli.sampling.member import Member
+from mcdcli.sampling.member import Member, check_members, warn_of_rare_drops
 from mcdcli.sampling.parts import join, take
 from mcdcli.sampling.passes import Blank, Passes
-from mcdcli.sampling.readout import temper
-from mcdcli.sampling.spending import budget, stopping
 from mcdcli.settings import Settings
 from mcdcli.settings.values import AUTO
 from mcdcli.tasks import Task
@@ -46,9 +45,8 @@ class Sampled:
 
     figures: Figures
     plain: Figures | None = None  # of one pass of the first member, with dropout off
-    passes: Array | None = (
-        None  # (N, T, K) over the model's own outputs, before any temperature; see `stopping.repeated`
-    )
+    # (N, T, K) over the model's own outputs, before any temperature; see `stopping.repeated`
+    passes: Array | None = None
     features: Array | None = None  # (N, D), the trunk's output
     stages: Array | None = None  # (N, D), several stages of the trunk
     clues: dict[str, Array] = field(default_factory=dict)  # what each check looks at: (N, ...)
@@ -57,12 +55,12 @@ class Sampled:
         return len(self.figures.finite)
 
     def passes_first(self) -> Array:
-        """(T, N, K)."""
+        """Return the passes as (T, N, K)."""
         assert self.passes is not None
         return self.passes.swapaxes(0, 1)
 
-    def refigured(self, readout: Task, settings: Settings, temperature: float = 1) -> Self:
-        """The figures anew, under another noise, interval or temperature."""
+    def recomputed(self, readout: Task, settings: Settings, temperature: float = 1) -> Self:
+        """Compute the figures anew from the passes, under another noise, interval or temperature."""
         passes, counts = temper(self.passes_first(), readout, temperature), self.figures.pass_count
         if counts is None:
             figures = figures_of([passes], readout, settings)
@@ -84,79 +82,55 @@ class Sampled:
 
 
 class Sampler:
-    """Methods run on the calling thread, are thread-safe, and take any number of items."""
+    """Runs the passes. Methods run on the calling thread, are thread-safe, and take any number of items."""
 
     def __init__(self, networks: Sequence[Network], shapes: Shapes, settings: Settings) -> None:
         members = [Member(network, at, shapes, settings) for at, network in enumerate(networks)]
-        self.members, self.readout = members, members[0].meaning.readout
+        self.members, self.readout = members, members[0].decoder.readout
         plans, sites = [each.plan for each in members], [site for each in members for site in each.plan.sites]
-        # The settings that -T auto comes to.
-        self.outcome: dict[str, Any] = (
-            {"passes": budget.auto_passes(plans)} if settings.passes == AUTO else {}
-        )
-        self.lacks = [words for member in members for words in member.lacks()]  # why the spread is too small
+        self.outcome: dict[str, Any] = {}  # the settings that -T auto comes to
+        if settings.passes == AUTO:
+            self.outcome["passes"] = budget.auto_passes(plans)
+            warn_of_rare_drops(sites, self.outcome["passes"])
         self.settings = settings = replace(settings, **self.outcome)
-        if self.outcome:
-            warn_of_rare_drops(sites, settings.passes)
-        if settings.stop_early and not (sites and stopping.can_stop(self.readout)):
-            cause = (
-                f"no rule for a {self.readout.name} task" if sites else "no passes to save without dropout"
-            )
-            raise UsageError(f"--stop-early has {cause}; remove it.")
+        if settings.stop_early and not sites:
+            raise UsageError("--stop-early has no passes to save without dropout; remove it.")
+        if settings.stop_early and not stopping.can_stop(self.readout):
+            raise UsageError(f"--stop-early has no rule for a {self.readout.name} task; remove it.")
         for member in members:
             member.draw_masks(settings)
         check_members(members, settings)
         # Members without dropout are repeated beside those that have it, so that all weigh the same.
         self.passes = (settings.passes if sites else 1) * len(members)
-        self.cost = budget.cost(
-            plans, settings.passes
-        )  # of an item that does not stop early, in plain passes
         self.batch_size = settings.batch_size or min(member.batch_size() for member in members)
         self.block_size = self.batch_size * min(member.calls_per_block(self.batch_size) for member in members)
         self.shard_size = max(self.block_size, self.batch_size * 2, 4)
-        self.notes = list(dict.fromkeys(note for member in members for note in member.notes(settings)))
+        self.lacks = [words for member in members for words in member.lacks()]  # why the spread is too small
+        self.notes = self._notes()
+
+    def _notes(self) -> list[str]:
+        """Return what the closing summary should say about how the passes were run."""
+        settings = self.settings
+        notes = list(dict.fromkeys(note for member in self.members for note in member.notes(settings)))
         if self.outcome:
-            self.notes.append(f"-T auto came to {settings.passes:,} passes.")
-        self.notes += [] if settings.policy else self.lacks
-        if settings.stop_early and not settings.policy:
-            self.notes.append(
+            notes.append(f"-T auto came to {settings.passes:,} passes.")
+        if settings.policy:
+            return notes
+        notes += self.lacks
+        if settings.stop_early:
+            notes.append(
                 "An item that stops early can hide a rare dissenting pass, so a threshold may refer fewer items; "
                 "calibrate with the same flags."
             )
+        return notes
 
     def run(self, x: Tensors, keep: Keep, placements: Array | None = None) -> Sampled:
-        """For `placements`, see `Items`."""
+        """Run the passes on these items, and return their figures. For `placements`, see `Items`."""
         done = 0  # pictures all have one shape, so their batches come in order
-
-        def figures(chunks: Iterable[Array]) -> Figures:
-            ahead = None if placements is None else placements[done:]
-            return figures_of(map(self._tempered, chunks), self.readout, self.settings, ahead, keep.pixels)
-
-        def whole(passes: Passes) -> Sampled:
-            chunks = list(passes.chunks()) if keep.passes else passes.chunks()
-            return Sampled(
-                figures(chunks), passes=np.concatenate(list(chunks)).swapaxes(0, 1) if keep.passes else None
-            )
-
-        def stopped(passes: Passes) -> Sampled:
-            parts, places = [], []
-            for rows, own, count in passes.groups():
-                chunks = list(own) if keep.passes else own
-                found = stopping.counted(figures(chunks), count, self.passes)
-                parts.append(
-                    Sampled(found, passes=stopping.repeated(chunks, self.passes) if keep.passes else None)
-                )
-                places.append(rows)
-            return take(join(parts), stopping.in_order(places))
 
         def sampled(passes: Passes) -> Sampled:
             nonlocal done
-            found = replace(
-                stopped(passes) if self.settings.stop_early else whole(passes),
-                plain=figures([passes.plain()]) if keep.plain else None,
-                features=passes.features() if keep.features else None,
-                stages=passes.stages() if keep.stages else None,
-            )
+            found = self._sampled(passes, keep, None if placements is None else placements[done:])
             done += len(found)
             return found
 
@@ -164,17 +138,45 @@ class Sampler:
         return join(parts) if order is None else take(join(parts), order)
 
     def sample(self, x: Tensors) -> Array:
-        """(T, B, K), or (T, B, H, W, K), after any temperature. No item stops early."""
+        """Return every pass, (T, B, K) or (T, B, H, W, K), after any temperature. No item stops early."""
         parts, order = self._each_batch(
             lambda passes: self._tempered(np.concatenate(list(passes.chunks()))), x
         )
         return np.concatenate(parts, axis=1)[:, slice(None) if order is None else order]
 
+    def _sampled(self, passes: Passes, keep: Keep, placements: Array | None) -> Sampled:
+        """Return the figures of one batch, with whatever else `keep` asks for."""
+
+        def figures(chunks: Iterable[Array]) -> Figures:
+            tempered = map(self._tempered, chunks)
+            return figures_of(tempered, self.readout, self.settings, placements, keep.pixels)
+
+        if self.settings.stop_early:
+            parts, places = [], []
+            for rows, own, count in passes.groups():
+                chunks = list(own) if keep.passes else own
+                counted = stopping.counted(figures(chunks), count, self.passes)
+                kept = stopping.repeated(chunks, self.passes) if keep.passes else None
+                parts.append(Sampled(counted, passes=kept))
+                places.append(rows)
+            found = take(join(parts), stopping.in_order(places))
+        elif keep.passes:
+            chunks = list(passes.chunks())
+            found = Sampled(figures(chunks), passes=np.concatenate(chunks).swapaxes(0, 1))
+        else:
+            found = Sampled(figures(passes.chunks()))
+        return replace(
+            found,
+            plain=figures([passes.plain()]) if keep.plain else None,
+            features=passes.features() if keep.features else None,
+            stages=passes.stages() if keep.stages else None,
+        )
+
     def _tempered(self, chunk: Array) -> Array:
         return temper(chunk, self.readout, self.settings.policy.temperature if self.settings.policy else 1)
 
     def _each_batch(self, work: Callable[[Passes], Result], x: Tensors) -> tuple[list[Result], Array | None]:
-        """The results; and each item's place in them, if that is not its place in x."""
+        """Apply `work` to each batch. Also return each item's place in the results, if the order changed."""
         if not len(x):
             return [work(Blank(self.members[0], self.passes, 0))], None
         if ANY_LENGTH not in x.shapes:
@@ -196,7 +198,7 @@ class Sampler:
         ]
 
     def _guarded(self, work: Callable[[Passes], Result], x: Tensors) -> list[Result]:
-        """A batch that fails is halved: memory may have run out, or the model may choke on one item."""
+        """Apply `work`, and halve a batch that fails: memory may have run out, or one item may be at fault."""
         try:
             self._check_codes(x)
             return [work(Passes(self.members, self.settings, x, self.batch_size))]
@@ -213,8 +215,9 @@ class Sampler:
         return [*self._guarded(work, x[: len(x) // 2]), *self._guarded(work, x[len(x) // 2 :])]
 
     def _check_codes(self, x: Tensors) -> None:
-        """Every engine then fails where torch would. Readers have checked their items for the first member."""
+        """Fail on a code outside an embedding table, as torch would. Readers check only the first member's."""
         for member in self.members:
             for spec, values in zip(member.network.description.inputs, x.arrays, strict=True):
-                for row, (at, words) in stray_codes(spec, values).items() if spec.lookups else ():
+                if spec.lookups and (strays := stray_codes(spec, values)):
+                    row, (at, words) = next(iter(strays.items()))
                     raise ModelFailedError(f"{values[row].flat[at]:g} in {spec.name} {words}")

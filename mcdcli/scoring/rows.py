@@ -7,12 +7,11 @@ import pyarrow as pa
 
 from mcdcli.arrow import from_numpy, text_array, to_flags
 from mcdcli.cases import spot_checks
-from mcdcli.cases.naming import case_names
+from mcdcli.cases.grouping import case_names
 from mcdcli.inputs.digests import digest_texts
 from mcdcli.records import ROW_DIGEST, Array, Items
-from mcdcli.sampling.figures import Figures
+from mcdcli.sampling.figures import Figures, prediction_sets
 from mcdcli.sampling.referral import Coded, Verdict
-from mcdcli.sampling.sets import surprises
 from mcdcli.scoring.tally import Tally, tally_of
 from mcdcli.settings import Settings
 from mcdcli.tasks import Task
@@ -23,10 +22,10 @@ _OF_SPOT_CHECK = {"reason": spot_checks.REASON, "detail": spot_checks.DETAIL}
 
 
 def result_rows(items: Items, verdict: Verdict, settings: Settings) -> pa.RecordBatch:
-    """One row for each of B items. `verdict` is on the G that could be read; the others are referred."""
+    """Return one row for each of B items. `verdict` is on the G that could be read; the others are referred."""
     read, cases = items.read, cases_of(items, settings)
     picked, for_check = spot_checked(items, cases, settings), np.zeros(0, np.intp)
-    referred = _spread(verdict.referred, read, True)
+    referred = _expanded(verdict.referred, read, True)
     if picked is not None:
         for_check, referred = np.flatnonzero(picked & ~referred), referred | picked
     columns = {"id": items.ids}
@@ -36,13 +35,16 @@ def result_rows(items: Items, verdict: Verdict, settings: Settings) -> pa.Record
         elif name == "refer":
             columns[name] = from_numpy(referred, None if verdict.rule.decides else referred)
         else:
-            values = _spread(column.astype(np.float64, copy=False), read, np.nan)
+            values = _expanded(column.astype(np.float64, copy=False), read, np.nan)
             columns[name] = from_numpy(values, np.isfinite(values))
     if "passes" in columns:
         columns["passes"] = columns["passes"].cast(pa.int64())
-    columns |= {} if cases is None else {"case": text_array(cases)}
-    columns |= {} if picked is None else {"spot_check": from_numpy(picked)}
-    columns |= {} if items.digests is None else {ROW_DIGEST: digest_texts(items.digests)}
+    if cases is not None:
+        columns["case"] = text_array(cases)
+    if picked is not None:
+        columns["spot_check"] = from_numpy(picked)
+    if items.digests is not None:
+        columns[ROW_DIGEST] = digest_texts(items.digests)
     for name in settings.keep:
         label = name
         while label in columns or label in _RESERVED or (label != name and label in settings.keep):
@@ -64,7 +66,7 @@ def cases_of(items: Items, settings: Settings) -> list[str] | None:
 
 
 def spot_checked(items: Items, cases: list[str] | None, settings: Settings) -> Array | None:
-    """(B,) bool."""
+    """Return which items the spot check picks, (B,) bool, or None if there is none."""
     if not settings.spot_check:
         return None
     return spot_checks.draws_of(items.ids.to_pylist(), cases, settings.seed) < settings.spot_check
@@ -83,14 +85,14 @@ def referred_only(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]:
-    """Every column but `id`, in order: (B,) floats with NaN for empty, text, and the boolean `refer`.
+    """Return every column but `id`, in order: (B,) floats with NaN for empty, text, and the boolean `refer`.
 
     Where `verdict.rule.decides` is false, a false `refer` stands for an empty cell.
     """
-    figures, readout = verdict.figures, verdict.rule.readout
-    several = readout.name == "multilabel" or figures.values["std"].shape[1] > 1
+    figures, rule, readout = verdict.figures, verdict.rule, verdict.rule.readout
+    several = readout.has_several_outputs
     rows = np.arange(len(figures.finite))
-    target = figures.values["std"].argmax(axis=1)
+    target = figures.values["std"].argmax(axis=1)  # the most uncertain output gives the row its figures
     headline = {name: each[rows, target] if several else each[:, 0] for name, each in figures.values.items()}
     columns: dict[str, Array | Coded] = {"prediction": _prediction(figures, readout, headline["mean"])}
     if readout.positive:
@@ -98,39 +100,44 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
     if several:
         columns["target"] = _named(figures, target, readout.names)
     columns |= headline
-    for gate in verdict.rule.gates:
-        columns |= {} if gate.limit is None else {gate.name: figures.checks[gate.name]}
+    columns |= {gate.name: figures.checks[gate.name] for gate in rule.gates if gate.limit is not None}
     columns |= {"refer": verdict.referred, "reason": verdict.reason, "detail": verdict.detail}
-    for at, name in enumerate(readout.names if several or settings.per_class else ()):
-        columns |= {f"mean_{name}": figures.class_mean[:, at], f"std_{name}": figures.class_std[:, at]}
-        if several and readout.name == "regression":
-            columns |= {f"{end}_{name}": figures.values[end][:, at] for end in ("lower", "upper")}
+    if several or settings.per_class:
+        columns |= _output_columns(figures, readout)
     if figures.passes is not None:
         columns |= {f"pass_{t}": each for t, each in enumerate(figures.passes[rows, target].T, start=1)}
     if figures.area is not None and figures.area_std is not None:
         for at, name in enumerate(readout.predictions):
             columns |= {f"area_{name}": figures.area[:, at], f"area_std_{name}": figures.area_std[:, at]}
-    columns |= {name: each.max(axis=1) for name, each in verdict.rule.further_measures(figures).items()}
+    columns |= {name: each.max(axis=1) for name, each in rule.further_measures(figures).items()}
     if settings.policy and (limit := settings.policy.set_limit) is not None:
-        columns["prediction_set"] = _joined(
-            figures, surprises(figures, readout) <= limit, readout.predictions
-        )
-    return columns | ({} if figures.pass_count is None else {"passes": figures.pass_count})
+        sets = prediction_sets(figures, readout, limit)
+        columns["prediction_set"] = _joined(figures, sets, readout.predictions)
+    if figures.pass_count is not None:
+        columns["passes"] = figures.pass_count
+    return columns
+
+
+def _output_columns(figures: Figures, readout: Task) -> dict[str, Array]:
+    """Return `mean_NAME`, `std_NAME` and any others, for each class, label or output."""
+    values = figures.values | {"mean": figures.class_mean, "std": figures.class_std}
+    kinds = readout.output_columns if readout.has_several_outputs else ("mean", "std")
+    return {f"{kind}_{name}": values[kind][:, at] for at, name in enumerate(readout.names) for kind in kinds}
 
 
 def _prediction(figures: Figures, readout: Task, mean: Array) -> Array | Coded:
     predicted = figures.predicted
     if predicted is None:
         return mean
-    if readout.name == "segmentation":
+    if readout.per_pixel:
         return _joined(figures, _classes_found(figures, readout), readout.predictions)
-    if readout.name != "multilabel":
-        return _named(figures, predicted[:, 0], readout.predictions)
-    return _joined(figures, predicted.astype(bool), readout.names)
+    if readout.lists_classes:
+        return _joined(figures, predicted.astype(bool), readout.names)
+    return _named(figures, predicted[:, 0], readout.predictions)
 
 
 def _classes_found(figures: Figures, readout: Task) -> Array:
-    """(B, K) bool: the classes that any pixel has; the background only where there is no other."""
+    """Return the classes that any pixel has, (B, K) bool; the background only where there is no other."""
     assert figures.claimed is not None
     claimed = figures.claimed[:, -len(readout.predictions) :]
     found = claimed.copy() if figures.area is None else figures.area > 0  # padding has no area
@@ -139,7 +146,7 @@ def _classes_found(figures: Figures, readout: Task) -> Array:
 
 
 def _joined(figures: Figures, chosen: Array, names: tuple[str, ...]) -> Coded:
-    """(B, K) bool -> the names that each item has."""
+    """Join the names that each item has, by `chosen` (B, K) bool."""
     sets, codes = np.unique(np.packbits(chosen, axis=1), axis=0, return_inverse=True)
     texts = tuple(";".join(compress(names, each)) for each in np.unpackbits(sets, axis=1).tolist())
     return _named(figures, codes.ravel(), texts)
@@ -149,19 +156,19 @@ def _named(figures: Figures, codes: Array, names: tuple[str, ...]) -> Coded:
     return Coded(np.where(figures.finite, codes, len(names)), (*names, ""))
 
 
-def _spread(values: Array, read: Array, filler: float) -> Array:
-    """(G,) -> (B,)."""
+def _expanded(values: Array, read: Array, filler: float) -> Array:
+    """Expand the values of the G items that were read to all B."""
     if len(values) == len(read):
         return values
-    spread = np.full(len(read), filler, values.dtype)
-    spread[read] = values
-    return spread
+    expanded = np.full(len(read), filler, values.dtype)
+    expanded[read] = values
+    return expanded
 
 
 def _text(name: str, column: Coded, items: Items, read: Array, for_check: Array) -> pa.Array:
-    """`for_check` are the places of the items that only a spot check refers."""
+    """Build a text column of all B items. `for_check` are the places of those that only a spot check refers."""
     texts = [*column.texts, ""]
-    codes = _spread(column.codes.astype(np.int32), read, len(column.texts))
+    codes = _expanded(column.codes.astype(np.int32), read, len(column.texts))
     if name in _OF_SPOT_CHECK:
         codes[for_check] = len(texts)
         texts.append(_OF_SPOT_CHECK[name])

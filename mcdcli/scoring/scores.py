@@ -27,12 +27,8 @@ class Scores:
         notes: dict[int, str] | None = None,
     ) -> None:
         """`faults` and `notes` are those of a data frame's rows; `verdict` is on the rows with no fault."""
-        self._verdict, self._settings, self._faults, self._notes = (
-            verdict,
-            settings,
-            faults or {},
-            notes or {},
-        )
+        self._verdict, self._settings = verdict, settings
+        self._faults, self._notes = faults or {}, notes or {}
 
     @cached_property
     def _columns(self) -> dict[str, Array | Coded]:

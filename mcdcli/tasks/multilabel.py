@@ -1,6 +1,8 @@
 """Several labels, each a decision of its own."""
 
-from mcdcli.tasks.task import Task
+from itertools import compress
+
+from mcdcli.tasks.task import REGRESSION_SETTINGS, Task
 
 
 class Multilabel(Task):
@@ -8,3 +10,12 @@ class Multilabel(Task):
     separate_outputs = True
     lists_classes = True
     has_cutoff = True
+    refused_settings = (*REGRESSION_SETTINGS, "positive", "maps")
+
+    @property
+    def has_several_outputs(self) -> bool:
+        return True
+
+    def parse_prediction(self, prediction: str) -> list[int]:
+        present = [int(f";{name};" in f";{prediction};") for name in self.names]
+        return present if ";".join(compress(self.names, present)) == prediction else [-1] * len(self.names)

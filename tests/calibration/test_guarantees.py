@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import guarantees
 from benchmarks.guarantees import BINARY, SCENARIOS, classifier, least_possible, logistic, simulate
 from mcdcli.calibration import fitting, risk_control
+from mcdcli.calibration.sample import Sample
 from mcdcli.calibration.search import calibrate
 from mcdcli.calibration.shortfall import TargetOutOfReach
 from mcdcli.calibration.targets import Target
@@ -25,16 +26,10 @@ MOST_BROKEN = stats.binom.ppf(0.99, TRIALS, 0.05) / TRIALS  # what a true 5% sta
 
 def run(population, which, target, settings=None, truth=None):
     truth = population.truth[which] if truth is None else truth
-    sample = take(population.sampled, which)
-    return calibrate(
-        sample,
-        truth,
-        population.readout,
-        settings or Settings(),
-        target,
-        Policy(("",), 1),
-        guarantees.COLUMNS,
+    sample = Sample.of(
+        take(population.sampled, which), truth, population.readout, unlabelled=guarantees.COLUMNS
     )
+    return calibrate(sample, settings or Settings(), target, Policy(("",), 1))
 
 
 def drawn(count, seed=0):

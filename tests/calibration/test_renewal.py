@@ -102,7 +102,7 @@ def test_cases_that_the_labels_named_are_looked_for_again(calibrate, frame):
 )
 def test_a_target_replaces_the_earlier_one_unless_two_held_together(earlier, flags, expected):
     policy = Policy(("",), 1, targets=earlier | {"confidence": 0.99})
-    assert target_of(flags, policy).figures() == expected | {"confidence": 0.99}
+    assert target_of(flags, policy).stored() == expected | {"confidence": 0.99}
 
 
 def test_int8_is_kept_and_an_unknown_rate_of_novelty_is_asked_for():

@@ -10,7 +10,7 @@ from scipy import stats
 
 from benchmarks import strata as simulated
 from mcdcli.calibration.sample import Split
-from mcdcli.cases.strata import Strata
+from mcdcli.cases.grouping import Strata
 from tests.clinic import NOT_FEATURES, any_of, by_case, export
 from tests.labelled_study import make_study, regression_study, said, sampled_class, write_csv
 from tests.scenes import DIGITS, assert_same_rows, put, put_digits, rows_of
@@ -62,7 +62,7 @@ def test_no_case_lies_on_both_sides_of_the_split():
     )
     strata = Strata.of(every, names, None)
     spent = np.arange(len(strata.cases)) % 10 == 0
-    split = Split.drawn(strata, every, every, 100, seed=0, spent=spent)
+    split = Split.drawn(strata, every, 100, seed=0, spent=spent)
     fit, tested = ({names[at] for at in items} for items in (split.fit_items, strata.among(split.tested)[0]))
     assert len(fit) == 100 and not fit & tested and fit | tested == set(names)
     assert not spent[split.tested].any()

@@ -3,7 +3,7 @@ import pytest
 
 from mcdcli.evaluation.assessment import assess
 from mcdcli.evaluation.conclusions import conclusions, share_text
-from mcdcli.labels.outcomes import Outcomes
+from mcdcli.metrics.outcomes import Outcomes
 
 
 def verdict(dropout_skill, plain_skill, count=1200, error=0.15):

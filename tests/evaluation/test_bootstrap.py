@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
-from mcdcli.evaluation import bootstrap, metrics
+from mcdcli.evaluation import bootstrap
 from mcdcli.evaluation.bootstrap import Bootstrap
+from mcdcli.metrics import weighted
 
 
 def means(columns):
     return lambda which: (
-        lambda weights: {at: metrics.mean(each[which], weights) for at, each in enumerate(columns)}
+        lambda weights: {at: weighted.mean(each[which], weights) for at, each in enumerate(columns)}
     )
 
 

@@ -8,9 +8,8 @@ from scipy import stats
 from scipy.special import logsumexp
 from sklearn import metrics as sk
 
-from mcdcli.evaluation import metrics
-from mcdcli.labels import outcomes
-from mcdcli.labels.ranking import Ranking
+from mcdcli.metrics import outcomes, weighted
+from mcdcli.metrics.ranking import Ranking
 
 
 @pytest.fixture(params=["distinct", "ties", "all tied"])
@@ -56,11 +55,11 @@ def test_areas_average_over_every_order_of_ties():
 
 def test_counts_stand_for_repeated_items(case):
     scores, wrong, counts = case
-    weighted, repeated = Ranking(scores), Ranking(scores.repeat(counts))
+    counted, repeated = Ranking(scores), Ranking(scores.repeat(counts))
     loss, weights, ones = wrong.repeat(counts), 1.0 * counts[None], np.ones((1, 200))
-    assert np.ravel(weighted.areas(wrong, weights)) == pytest.approx(np.ravel(repeated.areas(loss, ones)))
-    assert metrics.mean(wrong, weighted.kept(weights, 0.3)) == pytest.approx(
-        metrics.mean(loss, repeated.kept(ones, 0.3))
+    assert np.ravel(counted.areas(wrong, weights)) == pytest.approx(np.ravel(repeated.areas(loss, ones)))
+    assert weighted.mean(wrong, counted.kept(weights, 0.3)) == pytest.approx(
+        weighted.mean(loss, repeated.kept(ones, 0.3))
     )
 
 
@@ -78,10 +77,10 @@ def test_calibration_error():
         inside = ((confidence > at / 15) | (at == 0)) & (confidence <= (at + 1) / 15)
         if inside.any():
             expected += inside.mean() * abs(right[inside].mean() - confidence[inside].mean())
-    assert metrics.expected_calibration_error(confidence, right, np.ones((1, 500)))[0] == pytest.approx(
+    assert weighted.expected_calibration_error(confidence, right, np.ones((1, 500)))[0] == pytest.approx(
         expected
     )
-    bins = metrics.reliability(confidence, right)
+    bins = weighted.reliability(confidence, right)
     assert np.average(np.abs(bins.accuracy - bins.confidence), weights=bins.items) == pytest.approx(expected)
 
 

@@ -6,8 +6,9 @@ from scipy import special, stats
 
 import mcdcli
 from mcdcli.sampling.figures import figures_of
-from mcdcli.sampling.readout import make_readout
+from mcdcli.sampling.task import make_task
 from mcdcli.settings import Settings
+from mcdcli.tasks import TASKS
 
 generator = np.random.default_rng(0)
 PASSES = generator.dirichlet([1, 2, 1, 0.5], size=(15, 30))
@@ -90,7 +91,7 @@ def test_certain_passes_have_no_entropy():
 @pytest.mark.parametrize("task", ["multiclass", "multilabel", "regression"])
 def test_chunks_of_passes_add_up_to_the_whole(task):
     settings = Settings(per_pass=True)
-    readout, passes = make_readout(task, 4, settings), PASSES + (1e6 if task == "regression" else 0)
+    readout, passes = make_task(TASKS[task], 4, settings), PASSES + (1e6 if task == "regression" else 0)
     whole, chunked = (figures_of(parts, readout, settings) for parts in ([passes], np.split(passes, [1, 7])))
     for name, values in whole.values.items():
         np.testing.assert_allclose(chunked.values[name], values, rtol=1e-7)

@@ -147,16 +147,16 @@ def labelled(model, count):
 def test_calibration_sees_the_figures_that_scoring_will(dear, temperature, tmp_path, monkeypatch):
     from mcdcli.calibration import search
 
-    rows, seen, fit_checks = labelled(dear, 900), [], search._with_checks
-    monkeypatch.setattr(search, "_with_checks", lambda *given: seen.append(given[0]) or fit_checks(*given))
+    rows, seen, real = labelled(dear, 900), [], search.calibrate
+    monkeypatch.setattr(search, "calibrate", lambda *given: seen.append(real(*given)) or seen[0])
     options = {"max_error": 0.2, "temperature": temperature, "passes": "auto", "stop_early": True}
     mcdcli.calibrate(dear, rows, "label", output=tmp_path / "p.toml", **options)
     policy = tomllib.loads((tmp_path / "p.toml").read_text())
     assert (policy["passes"], policy["stop-early"]) == (20, True)
     assert (policy["policy"]["temperature"] != 1) == temperature
     found = scored(dear, rows, config=tmp_path / "p.toml", passes="auto")
-    np.testing.assert_allclose(found["std"], seen[0].figures.values["std"][:, 0], atol=1e-5)
-    np.testing.assert_array_equal(found["passes"], seen[0].figures.pass_count)
+    np.testing.assert_allclose(found["std"], seen[0].verdict.figures.values["std"][:, 0], atol=1e-5)
+    np.testing.assert_array_equal(found["passes"], seen[0].verdict.figures.pass_count)
     assert mcdcli.evaluate(dear, rows, "label", passes="auto")["passes"] == 20
 
 
@@ -201,10 +201,10 @@ def test_a_state_keeps_what_auto_came_to_and_a_new_threshold_needs_no_passes(dea
             dear, put("t.csv", table(count).to_csv(index=False)), incremental=True, output="r.csv", **settings
         )
 
-    monkeypatch.setattr("mcdcli.sampling.spending.budget.auto_passes", lambda _: 32)
+    monkeypatch.setattr("mcdcli.sampling.budget.auto_passes", lambda _: 32)
     run(10, passes="auto", stop_early=True, per_pass=True)
     expected = scored(dear, table(30), passes="auto", stop_early=True, threshold="std=0.002")
-    monkeypatch.setattr("mcdcli.sampling.spending.budget.auto_passes", lambda _: 40)
+    monkeypatch.setattr("mcdcli.sampling.budget.auto_passes", lambda _: 40)
     run(30, passes="auto", stop_early=True, per_pass=True)
     found = run(30, passes=32, stop_early=True, per_pass=True, threshold="std=0.002")
     assert list(found["passes"]) == list(expected["passes"]) and list(found["refer"]) == list(
@@ -236,7 +236,7 @@ def test_a_rescoring_that_was_cut_short_binds_no_other_command_to_its_passes(tmp
     expected = run(model)["std"]
     cut_short()
     with monkeypatch.context() as patch:  # the same command goes on, though auto would now come to 20
-        patch.setattr("mcdcli.sampling.spending.budget.MOST_PASSES", 20)
+        patch.setattr("mcdcli.sampling.budget.MOST_PASSES", 20)
         assert list(run(model, rescore=True)["std"]) == list(expected)
     cut_short()
     wider = model_of(shallow, tmp_path / "wider", 5000)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcdcli.labels.outcomes import bin_of
-from mcdcli.labels.ranking import Ranking, ratio
+from mcdcli.metrics.outcomes import bin_of
+from mcdcli.metrics.ranking import Ranking, ratio
 from mcdcli.records import Array
 
 

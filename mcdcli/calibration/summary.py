@@ -1,0 +1,147 @@
+"""What `calibrate` found, in words."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from mcdcli.calibration.search import Calibration
+from mcdcli.errors import warn
+from mcdcli.sampling.figures import prediction_sets
+
+_MANY_MISSES = 0.1
+_FEW_TO_LEARN_FROM = 50
+_REASON_WORDS = {
+    "nonfinite": "not scored",
+    "quality": "for their quality",
+    "range": "out of range",
+    "partial": "seen only in part",
+    "class": "for their class",
+}
+_EVIDENCE_WORDS = {
+    "max_error": "{:,} wrong among the {:,} not referred",
+    "max_miss": "{:,} missed among the {:,} positives",
+    "refer_rate": "{:,} of {:,} referred",
+    "coverage": "{:,} of {:,} outside their interval or set",
+}
+
+
+def summary_of(result: Calibration) -> dict[str, str]:
+    """Return the paragraphs that `calibrate` prints, and writes above the policy."""
+    target = result.target
+    words = {"promise": target.promise(), "condition": target.condition()}
+    words["rule"] = " ".join([*_on_limit(result), *_on_referrals(result), *_on_fits(result)])
+    words["evidence"] = _on_evidence(result)
+    if target.group:
+        words["groups"] = _on_groups(result)
+    if result.sample.readout.has_positives:
+        words["misses"] = _on_misses(result)
+    return words
+
+
+def _on_limit(result: Calibration) -> Iterator[str]:
+    """Describe the intervals or the sets, or say that no threshold is needed."""
+    policy, figures = result.policy, result.verdict.figures
+    if policy.interval_scale is not None:
+        yield f"Intervals reach {policy.interval_scale:g} times the square root of total to each side."
+    elif policy.set_limit is not None:
+        sizes = prediction_sets(figures, result.sample.readout, policy.set_limit).sum(axis=1)[figures.finite]
+        yield (
+            f"A set holds the prediction, and each class with a probability of {math.exp(-policy.set_limit):.3g} or "
+            f"more: {sizes.mean():.2f} classes on average, and just one for {(sizes == 1).mean():.0%} of these items."
+        )
+    elif not result.settings.threshold:
+        yield "The target holds with no threshold, so nothing is referred for being uncertain."
+
+
+def _conditions(result: Calibration) -> list[str]:
+    """Return the conditions under which the rule refers."""
+    settings, policy = result.settings, result.policy
+    if policy.set_limit is not None:
+        found = result.verdict.rule.in_words()
+    else:
+        found = [f"{measure} is above {limit:g}" for measure, limit in settings.threshold or ()]
+        found += [f"the prediction is {name}" for name in settings.refer_class]
+        found += [
+            f"{name} is above {each.limit:g}"
+            for name, each in policy.checks.items()
+            if each.limit is not None
+        ]
+    return found + [check.in_words for check in result.input_checks]
+
+
+def _on_referrals(result: Calibration) -> Iterator[str]:
+    if not (conditions := _conditions(result)):
+        return
+    yield f"The rule: refer when {', or '.join(conditions)}."
+    reasons, referred = result.verdict.reason, result.verdict.referred
+    counts = Counter(reasons.decode().tolist())
+    ranked = [reason for reason in dict.fromkeys(reasons.texts) if reason and counts[reason]]
+    parts = [f"{counts[reason]:,} {_REASON_WORDS.get(reason, reason)}" for reason in ranked]
+    share = f"It refers {referred.sum():,} of these {len(referred):,} items ({referred.mean():.1%})"
+    yield f"{share}: {', '.join(parts)}." if len(parts) > 1 else f"{share}."
+    if result.target.by_case:
+        sent = result.sample.strata.cases.highest(referred)
+        yield f"A case is referred if any of its items is: {sent.sum():,} of {len(sent):,} ({sent.mean():.1%})."
+
+
+def _on_fits(result: Calibration) -> Iterator[str]:
+    target, policy = result.target, result.policy
+    if result.input_checks:
+        rate, items = result.fitter.rate, result.fitter.items
+        yield f"The input checks learnt from {items:,} items, to refer up to {rate * 100:.2g}% of ordinary ones."
+        if items < _FEW_TO_LEARN_FROM:
+            warn(
+                f"The input checks learnt from only {items} items, so their limits are wide and bad inputs may "
+                "pass. Add a few hundred items to the input; they need no labels."
+            )
+    if "risk" in policy.checks and result.measure != "risk" and not target.measure:
+        yield f"The column risk is added too, but it is not shown to beat {result.measure}."
+    if target.temperature:
+        yield f"The temperature is {policy.temperature:g}."
+    if result.sample.truth is not None and "tau" in policy.fitted:
+        yield f"The noise's precision, tau, is {', '.join(f'{each:g}' for each in result.settings.tau)}."
+
+
+def _on_evidence(result: Calibration) -> str:
+    seen = " and ".join(
+        _EVIDENCE_WORDS[name].format(failures, trials) + f" ({failures / trials:.1%})"
+        for name, (failures, trials) in result.evidence.items()
+    )
+    if not result.fitted_on:
+        return f"The evidence, in cases: {seen}." if result.target.by_case else f"The evidence: {seen}."
+    return (
+        f"The evidence: {result.fitted_on:,} {result.target.noun}, drawn at random, shaped the rule. The other "
+        f"{len(result.split.tested):,} tested it: {seen}."
+    )
+
+
+def _on_groups(result: Calibration) -> str:
+    strata = result.split.strata
+    referred = strata.cases.highest(result.verdict.referred)
+    shares = (
+        f"{name}, {referred[members].mean():.1%} of {members.sum():,}"
+        for name, members in strata.groups.items()
+    )
+    return (
+        f"The {strata.noun} referred in each group: {'; '.join(shares)}. The promise covers no other group."
+    )
+
+
+def _on_misses(result: Calibration) -> str:
+    """Say how many positives slip through. Where they are rare, a low error says next to nothing about them."""
+    if result.sample.truth is None:
+        return "Without labels, it is unknown how many positives are called negative and not referred."
+    target, unseen = result.target, result.unseen
+    answers = result.sample.answers(unseen.figures)
+    slipped = answers.positive & answers.wrong & ~result.split.strata.cases.highest(unseen.referred)
+    missed, count = int(slipped.sum()), int(answers.positive.sum())
+    positives = "positive cases" if target.by_case else "positives"
+    share = missed / max(count, 1)
+    words = f"{missed:,} of the {count:,} {positives} ({share:.1%}) are called negative and not referred."
+    if target.max_miss:
+        return words
+    if missed > _MANY_MISSES * count:
+        warn(
+            f"This rule lets {missed:,} of the {count:,} {positives} through unreferred. --max-miss M limits that."
+        )
+    return f"{words} The promise does not limit that; --max-miss does."

@@ -1,0 +1,59 @@
+"""--stop-early: passes come in rounds, and an item whose passes agree skips the rest.
+
+The rule never looks at a threshold, so a policy is calibrated on the very figures that it will meet, and a new
+threshold needs no new passes. Stored thresholds depend on it, as they do on the masks.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from mcdcli.records import FIRST_LOOK, Array
+from mcdcli.sampling.figures import Figures, figures_of
+from mcdcli.sampling.referral import borderline
+from mcdcli.settings import Settings
+from mcdcli.tasks import Task
+
+_LOOKS = (FIRST_LOOK, 8, 16)
+_LIMIT_PER_PASS = 0.0025  # a later look knows more, and so allows more uncertainty
+
+
+def can_stop(readout: Task) -> bool:
+    """Tell whether the task has a rule. A regression's spread has no scale, and every picture has uncertain pixels."""
+    return readout.predicts_classes and not readout.per_pixel
+
+
+def rounds(settings: Settings) -> list[int]:
+    """Return how many passes each round holds."""
+    looks = [look for look in _LOOKS if look < settings.passes] if settings.stop_early else []
+    return [end - start for start, end in pairwise([0, *looks, settings.passes])]
+
+
+def agree(passes: Array, count: int, readout: Task, settings: Settings) -> Array:
+    """Return which items may stop, from their probabilities (C, B, K): `count` a member, before any temperature."""
+    values = figures_of([passes], readout, replace(settings, per_pass=False)).values
+    closeness = values["least_confidence"]
+    if readout.has_cutoff and settings.cutoff != 0.5:
+        closeness = np.maximum(closeness, borderline(values["mean"], settings.cutoff))
+    return np.asarray((np.maximum(values["std"], closeness / 2) < _LIMIT_PER_PASS * count).all(axis=1))
+
+
+def counted(figures: Figures, count: int, most: int) -> Figures:
+    """Record that all these items got `count` passes of the `most`."""
+    passes = figures.passes
+    if passes is not None:
+        passes = np.pad(passes, [(0, 0), (0, 0), (0, most - count)], constant_values=np.nan)
+    return replace(figures, passes=passes, pass_count=np.where(figures.finite, count, np.nan))
+
+
+def repeated(chunks: Iterable[Array], most: int) -> Array:
+    """Fill passes (C, B, K) up to (B, `most`, K), by going through them again."""
+    passes = np.concatenate(list(chunks))
+    return np.asarray(passes[np.arange(most) % len(passes)].swapaxes(0, 1))
+
+
+def in_order(rows: Sequence[Array]) -> Array:
+    """Return where each item lies, once groups of these rows are joined."""
+    return np.argsort(np.concatenate(rows))
