@@ -1,8 +1,7 @@
-"""Open a table of any format. A new format is a file in formats/, and a line in `FORMATS`."""
+"""Open a table of any format."""
 
 import os
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from pkgutil import resolve_name
@@ -10,10 +9,10 @@ from pkgutil import resolve_name
 import pyarrow as pa
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.signatures import is_npy, is_npz, is_parquet, is_zip
 from mcdcli.inputs.source import InMemory, Input
 from mcdcli.inputs.tables.dialect import without_usual
 from mcdcli.inputs.tables.file import TableFile
+from mcdcli.inputs.tables.formats import binary_format, text_format
 from mcdcli.inputs.tables.formats.frame import FrameReader
 from mcdcli.inputs.tables.piece import Selection
 from mcdcli.inputs.tables.reader import Reader
@@ -22,25 +21,6 @@ from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of
 
 ROWS_AT_ONCE = 4096
-_WORKBOOK_PART = re.compile(rb"\[Content_Types\]\.xml|_rels/|docProps/|xl/")
-
-
-def _is_numpy(file: TableFile) -> bool:
-    return is_npy(file.head) or is_npz(file.head) or (is_zip(file.head) and file.suffix == "npz")
-
-
-def _is_workbook(file: TableFile) -> bool:
-    return is_zip(file.head) and bool(file.suffix in ("xlsx", "xlsm") or _WORKBOOK_PART.match(file.head, 30))
-
-
-# The first that claims a file reads it, and only that reader is imported. Text formats come last.
-FORMATS: dict[str, Callable[[TableFile], bool]] = {
-    "npz:NpzReader": _is_numpy,
-    "workbook:SheetReader": _is_workbook,
-    "parquet:ParquetReader": lambda file: is_parquet(file.head),
-    "json_lines:JsonReader": lambda file: file.text.holds_json_lines,
-    "delimited.reader:CsvReader": lambda file: True,
-}
 
 
 def open_table(
@@ -52,7 +32,7 @@ def open_table(
         return frame_table(name.content, name.name, settings, spreads)
     file = TableFile(name, settings, known, one_column, spreads)
     try:
-        format = next(format for format, claims in FORMATS.items() if claims(file))
+        format = binary_format(file.head, file.suffix) or text_format(file.text)
         _refuse_idle_flags(format, file.name, settings)
         reader: Reader = resolve_name(f"mcdcli.inputs.tables.formats.{format}")(file)
         file.opened.callback(reader.close)

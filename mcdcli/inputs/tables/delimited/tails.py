@@ -5,9 +5,11 @@ import re
 from contextlib import suppress
 from typing import IO, NamedTuple
 
+from mcdcli.inputs.signatures import HEAD_BYTES, suffix_of
+from mcdcli.inputs.tables.formats import binary_format
+
 _TAIL_BYTES = 4096
 _CHUNK_BYTES = 1 << 19
-_NOT_TEXT = (b"PAR1", b"PK\x03\x04", b"\x93NUMPY")
 _COMPRESSED = re.compile(rb"\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd")
 
 
@@ -19,15 +21,16 @@ class Tails(NamedTuple):
 
 
 def tails_of(path: str, earlier_size: int) -> Tails:
+    """Read how a file ends now, and how it ends at `earlier_size`."""
     with open(path, "rb") as file:
-        head = file.read(10)
+        head = file.read(HEAD_BYTES)
         if _COMPRESSED.match(head):
             size, last, earlier = _unpacked(file, earlier_size)
         else:
             size = file.seek(0, os.SEEK_END)
             last, earlier = _tail(file, size), _tail(file, earlier_size)
-    # Parquet, workbooks and arrays tell their own truncation.
-    whole = not last or last.rstrip(b"\0\x1a").endswith((b"\n", b"\r")) or head.startswith(_NOT_TEXT)
+    is_binary = binary_format(head, suffix_of(path)) is not None  # its reader tells a truncated file
+    whole = is_binary or not last or last.rstrip(b"\0\x1a").endswith((b"\n", b"\r"))
     return Tails(size, last, earlier, whole)
 
 

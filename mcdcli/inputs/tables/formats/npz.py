@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from mcdcli.errors import McdcliError
-from mcdcli.inputs.arrays.columns import as_texts, naming
+from mcdcli.inputs.arrays.columns import as_texts, faults_as_errors
 from mcdcli.inputs.arrays.stored import ArrayFile
 from mcdcli.inputs.tables.file import TableFile
 from mcdcli.inputs.tables.reader import ArrowReader
@@ -13,7 +13,7 @@ from mcdcli.inputs.tables.reader import ArrowReader
 
 class NpzReader(ArrowReader):
     def __init__(self, file: TableFile) -> None:
-        with naming(file.name):
+        with faults_as_errors(file.name):
             self._file = ArrayFile(file.path)
         self._arrays = {each.name: each for each in self._file.arrays if each.name and len(each.shape) <= 2}
         super().__init__(file.name, pa.schema([(each, pa.string()) for each in self._arrays]), 0)
@@ -23,7 +23,7 @@ class NpzReader(ArrowReader):
         lengths = {each.shape[:1] for each in arrays}
         if len(lengths) > 1 or not all(each.shape and each.shape[-1] for each in arrays):
             raise McdcliError(f"The arrays of {self.name} differ in length; save those of one table alone.")
-        with naming(self.name):
+        with faults_as_errors(self.name):
             for blocks in zip(*(self._file.blocks(each, size) for each in arrays), strict=True):
                 yield pa.record_batch(list(map(as_texts, blocks)), names)
 
