@@ -16,7 +16,7 @@ from mcdcli.inputs.encoding.shapes import may_be_picture
 from mcdcli.inputs.findings import merged_findings
 from mcdcli.inputs.images.measures import GREY_SIDE, with_levels
 from mcdcli.inputs.images.with_columns import picture_input
-from mcdcli.inputs.tables.typed.table import FrameTable
+from mcdcli.inputs.tables.opening import frame_table
 from mcdcli.records import Array, InputSpec, Items, Tensors
 from mcdcli.settings import Settings
 
@@ -67,7 +67,7 @@ def _cells(x: Tensors, specs: Sequence[InputSpec], settings: Settings) -> Array:
     names = dict.fromkeys(filter(None, (*settings.features, settings.text_column)))
     header = pa.table({name: pa.array([], pa.float64()) for name in names})
     binder = Binder(specs, settings, (), beside_picture=len(specs) < len(x.named))
-    binder.bind(FrameTable(header, "the policy", settings), None)
+    binder.bind(frame_table(header, "the policy", settings), None)
     assert binder.feeding is not None
     cells = np.full((len(x), len(binder.feeding.features)), np.nan)
     for each in binder.feeding.inputs:

@@ -44,7 +44,6 @@ _IMAGE = re.compile(
 # A long comment may run past the head. A column of whole numbers that is named P1 would match too.
 _LOOSE_PNM = re.compile(rb"P[1-6](?:(?:\s|#[^\n\r]*+)++\d++){2}[\s#]|P[1-6][\s\d]*+(?:#[^\n\r]*+\s*+)++\Z")
 _TABLE_SUFFIXES = frozenset({"csv", "tsv", "tab", "txt", "dat", "data"})
-_WORKBOOK_PART = re.compile(rb"\[Content_Types\]\.xml|_rels/|docProps/|xl/")
 
 
 def image_format(head: bytes, suffix: str | None = None) -> str | None:
@@ -69,15 +68,6 @@ def is_zip(head: bytes) -> bool:
 def is_npz(head: bytes) -> bool:
     """Tell an .npz file by the name of its first member."""
     return is_zip(head) and head[30 : 30 + int.from_bytes(head[26:28], "little")].endswith(b".npy")
-
-
-def table_format(head: bytes, suffix: str) -> str | None:
-    """Return a table's format, unless it is text."""
-    if is_npy(head) or is_npz(head) or (is_zip(head) and suffix == "npz"):
-        return "arrays"
-    if is_zip(head) and (suffix in ("xlsx", "xlsm") or _WORKBOOK_PART.match(head, 30)):
-        return "xlsx"
-    return "parquet" if is_parquet(head) else None
 
 
 def suffix_of(name: str) -> str:

@@ -1,6 +1,6 @@
 """Arrays with a value or a few for each item, read as columns: ids, labels, cases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -8,11 +8,9 @@ import pyarrow as pa
 
 from mcdcli.arrow import from_numpy, text_array
 from mcdcli.errors import McdcliError, UnreadableError
-from mcdcli.inputs.arrays.stored import ArrayFile, ArrayHeader, decoded
-from mcdcli.inputs.tables.typed.table import TypedTable
-from mcdcli.inputs.tables.typed.values import texts_of
+from mcdcli.inputs.arrays.stored import ArrayFile, decoded
+from mcdcli.inputs.tables.values import texts_of
 from mcdcli.records import Array
-from mcdcli.settings import Settings
 
 _SEPARATOR = ";"  # as between an item's several labels
 
@@ -54,26 +52,3 @@ def labels_in(path: str) -> list[str]:
         if len(array.shape) not in (1, 2) or 0 in array.shape:
             raise UnreadableError(f"its shape is {array.shape}, and labels are one value or one row an item")
         return [cell.strip() for cell in as_texts(file.whole(array)).to_pylist()]
-
-
-class ArchiveTable(TypedTable):
-    """An .npz file where a table is wanted, as for labels. Its columns are the arrays of up to two axes."""
-
-    def __init__(self, name: str, settings: Settings) -> None:
-        with faults_as_errors(name):
-            self._file = ArrayFile(name)
-        self._arrays = {each.name: each for each in self._file.arrays if each.name and len(each.shape) <= 2}
-        super().__init__(pa.schema([(each, pa.string()) for each in self._arrays]), 0, name, settings)
-
-    def close(self) -> None:
-        self._file.close()
-
-    def _read(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
-        arrays: Sequence[ArrayHeader] = [self._arrays[name] for name in names]
-        if len({each.shape[:1] for each in arrays}) > 1 or not all(
-            each.shape and each.shape[-1] for each in arrays
-        ):
-            raise McdcliError(f"The arrays of {self._name} differ in length; save those of one table alone.")
-        with faults_as_errors(self._name):
-            for blocks in zip(*(self._file.blocks(each, size) for each in arrays), strict=True):
-                yield pa.record_batch(list(map(as_texts, blocks)), names)

@@ -18,10 +18,11 @@ from mcdcli.inputs.encoding.flags import (
 )
 from mcdcli.inputs.encoding.rows import ColumnInput, Feeding, numeric_input
 from mcdcli.inputs.encoding.shapes import row_may_be_picture, row_shape
-from mcdcli.inputs.tables.cells import Selection, Table
 from mcdcli.inputs.tables.columns import Columns, folded, listed
 from mcdcli.inputs.tables.features import refuse_words, spare_columns
+from mcdcli.inputs.tables.piece import Selection
 from mcdcli.inputs.tables.scaler import read_scaler
+from mcdcli.inputs.tables.table import Table
 from mcdcli.inputs.text.roles import token_roles
 from mcdcli.records import STRING, Array, InputSpec, Shape
 from mcdcli.settings import Settings

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import from_numpy, to_floats
-from mcdcli.inputs.tables.numbers import MISSING
 from mcdcli.records import Array
+from mcdcli.settings.missing_values import MISSING
 from mcdcli.settings.values import float_or_nan
 
 UNKNOWN, GAP = -1, -2

@@ -100,8 +100,3 @@ def first_flags(flags: Array) -> dict[int, int]:
     flat = flags.reshape(len(flags), -1)
     rows = np.flatnonzero(flat.any(axis=1))
     return dict(zip(rows.tolist(), flat[rows].argmax(axis=1).tolist(), strict=True))
-
-
-def first_gaps(values: Array) -> dict[int, int]:
-    """Return, for each row of (N, F) with a value that is not finite, the first such column."""
-    return first_flags(~np.isfinite(values))

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from mcdcli.errors import UsageError
 from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.encoding.shapes import channels_move, row_requirement, row_shape
-from mcdcli.inputs.tables.cells import Table
 from mcdcli.inputs.tables.columns import Columns, is_glob, list_shape, listed
 from mcdcli.inputs.tables.features import count_misfit, find_features
+from mcdcli.inputs.tables.table import Table
 from mcdcli.inputs.text.roles import looks_like_text, takes_one_text, token_roles
 from mcdcli.records import STRING, InputSpec, type_name
 from mcdcli.settings import Settings

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from mcdcli.arrow import text_array
 from mcdcli.errors import UsageError
 from mcdcli.inputs.encoding.categories import UNKNOWN, Vocabulary
-from mcdcli.inputs.tables.cells import Table
 from mcdcli.inputs.tables.columns import listed
+from mcdcli.inputs.tables.table import Table
 from mcdcli.records import InputSpec
 from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of

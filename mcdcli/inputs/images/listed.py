@@ -9,8 +9,9 @@ from itertools import count
 from mcdcli.inputs.encoding.binder import Binder
 from mcdcli.inputs.images.with_columns import picture_input, row_of
 from mcdcli.inputs.source import Opening
-from mcdcli.inputs.tables.cells import Cells, Selection, Table
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
+from mcdcli.inputs.tables.piece import Cells, Selection
+from mcdcli.inputs.tables.table import Table
 from mcdcli.records import Fault, InputFile, Items
 
 

@@ -1,1 +1,0 @@
-from mcdcli.inputs.encoding.codes import first_gaps as first_gaps
