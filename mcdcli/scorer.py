@@ -240,11 +240,11 @@ def summarize(samples: ArrayLike, task: str | None = None, **settings: Any) -> S
         raise UsageError(
             'One column could be a probability or a value; pass task="binary" or task="regression".'
         )
-    readout = make_task(task_type, width, loaded)
-    values = interpret(passes, loaded.output_kind or "probabilities", readout, loaded)
-    if readout.predicts_classes:
-        _check_probabilities(passes, values, readout)
-    return Scores(Verdict(rule_of(readout, loaded), figures_of([values], readout, loaded)), loaded)
+    resolved = make_task(task_type, width, loaded)
+    values = interpret(passes, loaded.output_kind or "probabilities", resolved, loaded)
+    if resolved.predicts_classes:
+        _check_probabilities(passes, values, resolved)
+    return Scores(Verdict(rule_of(resolved, loaded), figures_of([values], resolved, loaded)), loaded)
 
 
 def model_precision(rate: float, length_scale: float, train_size: int, l2: float) -> float:

@@ -88,13 +88,13 @@ def test_certain_passes_have_no_entropy():
     assert not np.signbit(scores.entropy[0])
 
 
-@pytest.mark.parametrize("task", ["multiclass", "multilabel", "regression"])
-def test_chunks_of_passes_add_up_to_the_whole(task):
+@pytest.mark.parametrize("name", ["multiclass", "multilabel", "regression"])
+def test_chunks_of_passes_add_up_to_the_whole(name):
     settings = Settings(per_pass=True)
-    readout, passes = make_task(TASKS[task], 4, settings), PASSES + (1e6 if task == "regression" else 0)
+    readout, passes = make_task(TASKS[name], 4, settings), PASSES + (1e6 if name == "regression" else 0)
     whole, chunked = (figures_of(parts, readout, settings) for parts in ([passes], np.split(passes, [1, 7])))
-    for name, values in whole.values.items():
-        np.testing.assert_allclose(chunked.values[name], values, rtol=1e-7)
+    for column, values in whole.values.items():
+        np.testing.assert_allclose(chunked.values[column], values, rtol=1e-7)
     np.testing.assert_array_equal(chunked.passes, whole.passes)
 
 
