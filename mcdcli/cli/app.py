@@ -23,6 +23,7 @@ from mcdcli import errors, process
 from mcdcli.cli.commands import COMMANDS
 from mcdcli.cli.help import Command
 from mcdcli.cli.messages import say
+from mcdcli.cli.options import with_flags
 from mcdcli.errors import EXIT_INTERRUPTED, EXIT_PIPE_CLOSED, McdcliError, McdcliWarning, NoDropoutError
 from mcdcli.version import __version__
 
@@ -41,7 +42,8 @@ def _top(
     """Monte Carlo dropout: each item's uncertainty, and the items that a human should look at."""
 
 
-def build_app() -> typer.Typer:
+def build_app(first_argument: str | None = None) -> typer.Typer:
+    """Build the application. If the first argument names a command, the others' flags need not slow the start."""
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -51,9 +53,9 @@ def build_app() -> typer.Typer:
         epilog="`mcdcli COMMAND --help` shows a command's usual options, and --help-all shows every one.",
     )
     app.callback()(_top)
-    for command in COMMANDS:
+    for command in [each for each in COMMANDS if each.__name__ == first_argument] or COMMANDS:
         summary = str(command.__doc__).partition("\n")[0]
-        app.command(cls=Command, short_help=summary)(_guarded(command))
+        app.command(cls=Command, short_help=summary)(with_flags(_guarded(command)))
     return app
 
 
@@ -73,7 +75,7 @@ def main() -> None:
             setattr(sys, name, open(os.open(os.devnull, mode), "w"))  # noqa: SIM115
     try:
         # Typer would expand globs on Windows, those of --include too.
-        build_app()(prog_name="mcdcli", windows_expand_args=False)
+        build_app(*sys.argv[1:2])(prog_name="mcdcli", windows_expand_args=False)
     except OSError as error:  # --help and --version print before any command is guarded
         _drop_output()
         say(_message_of(error), label="error")

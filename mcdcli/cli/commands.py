@@ -1,4 +1,4 @@
-"""The six commands. Each takes its arguments, calls the API, and prints."""
+"""The six commands. Each takes its arguments, calls the API, and prints. `with_flags` declares their `**flags`."""
 
 import json
 import shlex
@@ -15,7 +15,7 @@ import typer
 from mcdcli import api
 from mcdcli.cli import summaries
 from mcdcli.cli.messages import say, uses_colour, wrapped
-from mcdcli.cli.options import AsJson, Config, Debug, Inputs, Model, Quiet, Results, with_flags
+from mcdcli.cli.options import AsJson, Config, Debug, Inputs, Model, Quiet, Results
 from mcdcli.cli.progress import Progress
 from mcdcli.errors import EXIT_BROKEN_PROMISE, EXIT_SOME_FAILED
 from mcdcli.outputs.formats import output_format
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from mcdcli.outputs.writers import Writer
 
 
-@with_flags
 def score(
     model: Model,
     inputs: Inputs,
@@ -59,7 +58,6 @@ def score(
         raise typer.Exit(EXIT_SOME_FAILED)
 
 
-@with_flags
 def inspect(
     model: Model,
     as_json: AsJson = False,
@@ -76,7 +74,6 @@ def inspect(
     print(json.dumps(facts, indent=2) if as_json else summaries.of_inspect(facts))
 
 
-@with_flags
 def evaluate(
     model: Model,
     inputs: Inputs,
@@ -104,7 +101,6 @@ def evaluate(
         raise typer.Exit(EXIT_SOME_FAILED)
 
 
-@with_flags
 def calibrate(
     model: Model,
     inputs: Inputs,
@@ -131,7 +127,6 @@ def calibrate(
         raise typer.Exit(EXIT_SOME_FAILED)
 
 
-@with_flags
 def report(
     results: Results,
     output: Annotated[
@@ -160,7 +155,6 @@ def report(
         say("\n".join(summary))
 
 
-@with_flags
 def audit(
     results: Results,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="The policy that score used.")] = None,

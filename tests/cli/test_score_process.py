@@ -88,7 +88,7 @@ def test_on_windows_inputs_are_expanded_and_other_globs_are_not(tmp_path, monkey
         put(name, SURE)
     assert app.expanded(["?.png", "[a].png", "*.jpg"]) == ["a.png", "b.png", "[a].png", "*.jpg"]
     given = {}
-    monkeypatch.setattr(app, "build_app", lambda: given.update)
+    monkeypatch.setattr(app, "build_app", lambda *_: given.update)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     app.main()
     assert given["windows_expand_args"] is False
