@@ -133,7 +133,7 @@ def evaluate(
 
     with noted_warnings() as warned:
         loaded = _settings("evaluate", model, config, settings)
-        given = as_inputs(inputs, loaded)
+        given = as_inputs(inputs)
         loaded = _with_metadata(model, given, loaded)
         options = options_of(EvaluateOptions, {"labels": labels, **settings})
         if options.labels is None:
@@ -171,7 +171,7 @@ def calibrate(
     options = options_of(MaskOptions, {"labels": labels, **settings})
     target = renewal.target_of(settings, loaded.superseded)
     spared = spared_by_policy(Path(model), _path(config), settings.get("classes"))
-    given = as_inputs(inputs, loaded)
+    given = as_inputs(inputs)
     loaded = _with_metadata(model, given, loaded)
     with limited_by([*given, *(path for _, path in options.read)]):
         return run.calibrate(Path(model), given, loaded, options, target, Path(output), progress, spared)
@@ -239,7 +239,7 @@ def run_score(
     tally, files = Tally(), {name: flags.get(name) for name in ("output", "metrics_file")}
     with monitored(options_of(RunOptions, files), tally):  # a wrong flag is recorded too
         options, loaded = options_of(RunOptions, flags), _settings("score", model, config, flags)
-        given = as_inputs(inputs, loaded)
+        given = as_inputs(inputs)
         if not options.incremental:  # there the state file has a say
             loaded = _with_metadata(model, given, loaded)
         request = Request(Path(model), given, with_kept_columns(given, loaded), options, debug)

@@ -17,7 +17,7 @@ else:
 Shape: TypeAlias = tuple[int, ...]
 Shapes: TypeAlias = tuple[Shape, ...]  # of one item, for each of the model's inputs
 # Picks along an axis of a batch: (axis, index), (axis, indices) or (axis, start, stop).
-Cut: TypeAlias = tuple[int, int | tuple[int, ...]] | tuple[int, int, int]
+Cut: TypeAlias = tuple[int | tuple[int, ...], ...]
 Part: TypeAlias = tuple[Cut, ...]  # of an input: what these leave, one after another
 OnProgress: TypeAlias = Callable[[int, float | None], None]  # items done, and their share if it is known
 

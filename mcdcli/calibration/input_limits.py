@@ -8,9 +8,9 @@ import numpy as np
 
 from mcdcli.calibration import risk_control
 from mcdcli.calibration.targets import Target
-from mcdcli.checks.applying import first_of
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import FEWEST_ITEMS, MOST_ITEMS
+from mcdcli.checks.findings import foremost_findings
 from mcdcli.checks.quartiles import OF_MODEL, usual_rows
 from mcdcli.checks.registry import USUAL_INPUT_RATE, input_checks
 from mcdcli.errors import McdcliError, warn
@@ -100,8 +100,8 @@ def _is_ordinary(sampled: Sampled) -> Array:
 
 
 def with_input_checks(sampled: Sampled, checks: Sequence[InputCheck]) -> Sampled:
-    found: list[Array | None] = [check.findings(sampled.clues[check.name]) for check in checks]
-    return sampled.with_findings(first_of([sampled.figures.findings, *found]))
+    found = [check.find(sampled.clues[check.name]) for check in checks]
+    return sampled.with_findings(foremost_findings(len(sampled), found, sampled.figures.findings))
 
 
 def usual_of(

@@ -87,12 +87,6 @@ class Target(CheckFlags):
                 f"--confidence is the chance that the promise holds; for a risk of {self.confidence:g}, "
                 f"write {1 - self.confidence:g}."
             )
-        if self.tolerance and not self.max_error:
-            raise UsageError("--tolerance says which answers --max-error counts; add that, or remove it.")
-        if self.measure == "risk" and not self.second_opinion:
-            raise UsageError("--measure risk is the second opinion's; add --second-opinion.")
-        if self.coverage and self.measure:
-            raise UsageError("--coverage sets intervals or sets, and no threshold, so it takes no --measure.")
 
     @property
     def needs_labels(self) -> bool:

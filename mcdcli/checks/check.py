@@ -128,12 +128,6 @@ class InputCheck(Reason):
     def find(self, values: Array) -> Findings:
         """Return the findings against the items that lie outside the limits."""
 
-    def findings(self, values: Array) -> Array:
-        found = np.full(len(values), None)
-        for at, finding in self.find(values).items():
-            found[at] = finding
-        return found
-
     @staticmethod
     def find_without_limits(items: Items) -> Findings | None:
         """Return the findings that are looked for in every run, or None for items of another kind."""

@@ -11,21 +11,11 @@ from typing import Any
 from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import IMAGES, TABLES
 from mcdcli.inputs.source import InMemory, Input
-from mcdcli.settings import Settings
-
-_ONLY_FOR_FILES = ("delimiter", "encoding", "skip_rows", "no_header", "include", "exclude")
 
 
-def as_inputs(given: Any, settings: Settings | None = None) -> tuple[Input, ...]:
-    """Turn what Python hands over into inputs. Refuse the flags that would do nothing for them."""
-    inputs = (as_frame(given, "the data frame"),) if is_frame(given) else _listed(given)
-    if settings and inputs and isinstance(inputs[0], InMemory):
-        for name in _ONLY_FOR_FILES:
-            if settings.origin(name) == "flag":
-                raise UsageError(
-                    f"{name} is about reading files, and does nothing for {inputs[0]}; remove it."
-                )
-    return inputs
+def as_inputs(given: Any) -> tuple[Input, ...]:
+    """Turn what Python hands over into inputs."""
+    return (as_frame(given, "the data frame"),) if is_frame(given) else _listed(given)
 
 
 def _listed(given: Any) -> tuple[Input, ...]:

@@ -10,6 +10,7 @@ from mcdcli.inputs.images.kind import ImageListing, Images
 from mcdcli.inputs.source import InMemory, Input, Kind, Opening, Source
 from mcdcli.inputs.tables.kind import Tables
 from mcdcli.settings import Settings
+from mcdcli.settings.applicability import InputForm, check_input
 
 ARRAY_FILES, NAMED_ARRAYS, IMAGES, TABLES = ArrayFiles(), NamedArrays(), Images(), Tables()
 KINDS: tuple[Kind, ...] = (NAMED_ARRAYS, IMAGES, TABLES)  # the first that claims a path reads it
@@ -52,8 +53,10 @@ def input_kind(
         raise UsageError("Name an input: a folder, an image, a table, an array, or - for standard input.")
     if settings.image_column and (others := [each for kind, each in examples.items() if kind is not TABLES]):
         raise UsageError(f"--image-column reads paths from a table, but {others[0]} is not one.")
-    if settings.origin("sheet") == "flag" and TABLES not in examples:
-        raise UsageError(f"--sheet does nothing for {inputs[0]}, which is no workbook; remove it.")
+    if isinstance(inputs[0], InMemory):
+        check_input(settings, InputForm.IN_MEMORY, inputs[0])
+    if TABLES not in examples:
+        check_input(settings, InputForm.NO_WORKBOOK, inputs[0])
     if len(examples) > 1:
         read_as = " and ".join(f"{each} as {kind.name}" for kind, each in examples.items())
         choice = (

@@ -12,7 +12,7 @@ from mcdcli.models.declared.applying import Resolved, resolve_declared
 from mcdcli.models.declared.finding import statements_of
 from mcdcli.models.declared.mismatches import differing_in
 from mcdcli.models.declared.statement import Statement, spelled
-from mcdcli.models.network import Network
+from mcdcli.models.network import open_on_cpu
 from mcdcli.sampling.specs import input_specs
 from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of
@@ -24,7 +24,7 @@ def resolve_leniently(model: Path, settings: Settings) -> Resolved:
     def kind() -> Kind:
         if model.is_dir():
             return IMAGES  # a text model declares nothing of pictures
-        network = Network(model, replace(settings, device="cpu"), threads=1)
+        network = open_on_cpu(model, settings)
         return (
             IMAGES if picture_among(network.description, input_specs(network, settings), settings) else TABLES
         )

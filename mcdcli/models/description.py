@@ -174,20 +174,3 @@ def is_window(item: Sequence[int | None]) -> bool:
     if short < 16:
         return short != long
     return least == 1 and long >= 3 * short
-
-
-def _tupled(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _tupled(each) for key, each in value.items()}
-    return tuple(map(_tupled, value)) if isinstance(value, list | tuple) else value
-
-
-def _rebuilt(stored: dict[str, Any], **kinds: type) -> dict[str, Any]:
-    found: dict[str, Any] = _tupled(stored)
-    return found | {name: tuple(kind(**each) for each in found[name]) for name, kind in kinds.items()}
-
-
-def description_from_json(stored: dict[str, Any]) -> Description:
-    return Description(
-        **_rebuilt(stored, inputs=InputSpec, outputs=Output, sites=Site, layers=Layer, namings=Naming)
-    )

@@ -12,7 +12,7 @@ import msgspec
 from mcdcli.errors import McdcliError, UsageError, is_our_bug
 from mcdcli.models import cache
 from mcdcli.models.calls import last_line
-from mcdcli.models.description import Description, Plan, Program, description_from_json
+from mcdcli.models.description import Description, Plan, Program
 from mcdcli.models.files import identify, model_hash
 from mcdcli.models.folders.export import as_onnx_file
 from mcdcli.models.gpu.choosing import onnx_device, torch_device
@@ -24,6 +24,11 @@ from mcdcli.records import Shapes
 from mcdcli.settings import Settings
 
 Result = TypeVar("Result")
+
+
+def open_on_cpu(path: Path, settings: Settings) -> "Network":
+    """Open a model only to look at it, whatever device the run will use."""
+    return Network(path, replace(settings, device="cpu"), threads=1)
 
 
 class Network:
@@ -128,7 +133,7 @@ class Network:
 
     def _describe(self) -> Description:
         if stored := cache.fetch(self._key):
-            return description_from_json(stored[0])
+            return msgspec.convert(stored[0], Description)
         description = self._graph.description
         if self.is_folder:  # its export loses nothing, so attention without dropout had none
             description = replace(description, warnings=())

@@ -8,7 +8,6 @@ from typing import Any
 from mcdcli.checks.registry import input_reasons
 from mcdcli.errors import warn
 from mcdcli.monitoring.shifts import LET_THROUGH, REFERRED, Shift, shifts_of
-from mcdcli.records import UNSEEN_GROUP
 from mcdcli.scoring.tally import Tally
 from mcdcli.settings import Settings
 
@@ -148,16 +147,10 @@ def _items_a_case(settings: Settings) -> float:
 def _common_findings(tally: Tally) -> dict[str, str]:
     """Return a warning for each fault that most of the run's items share."""
     return {
-        subject: f"{count:,} of this run's {tally.scored:,} items {_alarm(reason, subject)}"
+        subject: f"{count:,} of this run's {tally.scored:,} items {input_reasons()[reason].alarm(subject)}"
         for (reason, subject), count in tally.findings.most_common(_MOST_NAMED)
         if count * 2 > tally.scored and count >= _FEWEST_ALIKE
     }
-
-
-def _alarm(reason: str, subject: str) -> str:
-    if subject == UNSEEN_GROUP:
-        return "are of a group that calibration never saw. Label some of them, and calibrate again."
-    return input_reasons()[reason].alarm(subject)
 
 
 def _are_near(hits: int, count: int, other_hits: int, other_count: int) -> bool:

@@ -96,7 +96,7 @@ def _picture(
             )
     except UnreadableError as error:
         return Picture(f"No picture: {without_folders(str(error))}", digest)
-    size = None if remarks.doubt else _size_in_browser(path, settings)
+    size = None if remarks.finding else _size_in_browser(path, settings)
     if file_digest(path) != digest:
         return Picture("No picture: the file was being written. Run report again.", digest)
     embedded, full_size = _data_uri(picture, side), size if size and max(size) > side else None
@@ -156,7 +156,7 @@ def _warn_of(
             + f", such as {absent[0]}."
             + ("" if listed else " --images is the folder that the ids or paths are relative to.")
         )
-    if unsure := [(name, finding) for picture, name, _ in tried if (finding := picture.remarks.doubt)]:
+    if unsure := [(name, finding) for picture, name, _ in tried if (finding := picture.remarks.finding)]:
         warn(
             f"{len(unsure):,} of {len(tried):,} pictures may not be shown as the model saw them, such as "
             f"{unsure[0][0]}, which is {unsure[0][1].subjects[0]}. Give score --levels or --bands, or put "

@@ -119,19 +119,9 @@ def make_rule(readout: Task, settings: Settings, gates: Sequence[Gate]) -> Rule:
 
 
 def _has_areas(readout: Task, settings: Settings) -> bool:
-    """Tell whether the rows have areas, and refuse those flags of segmentation that would do nothing."""
-    if settings.origin("maps_size") == "flag" and not settings.maps:
-        raise UsageError("--maps-size says how the maps are drawn; add --maps DIR, or remove it.")
+    """Tell whether the rows have areas, and refuse what does not suit a segmentation's classes."""
     if not readout.per_pixel:
-        idle = "--areas" if settings.areas else "--no-areas"
-        if settings.origin("areas") == "flag" or settings.output_frame:
-            raise UsageError(
-                f"{'--output-frame' if settings.output_frame else idle} does not apply to a {readout.name} task; "
-                "remove it, or set --task."
-            )
         return False
-    if settings.origin("output_frame") == "flag" and not (settings.areas or settings.maps):
-        raise UsageError("--output-frame places the areas and the maps; remove it, or --no-areas.")
     if settings.origin("cutoff") == "flag" and settings.cutoff != 0.5 and len(readout.predictions) > 2:
         raise UsageError(
             f"--cutoff does nothing with {len(readout.predictions)} classes, as each pixel gets the likeliest. "

@@ -13,6 +13,7 @@ from mcdcli.models.naming import class_names, refuse_untold_labels
 from mcdcli.records import Array, Shape
 from mcdcli.sampling.decoder import OutputDecoder
 from mcdcli.settings import Settings
+from mcdcli.settings.applicability import check_task
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.values import suggestion
 from mcdcli.tasks import TASKS, Binary, Multiclass, Multilabel, Regression, Segmentation, Task
@@ -62,11 +63,7 @@ def meaning_of(description: Description, plan: Plan, item_shape: Shape, settings
 
 def make_task(task_type: type[Task], width: int, settings: Settings) -> Task:
     """Check the settings against a task and the number of values per item (or per pixel), and build it."""
-    for name in task_type.refused_settings:
-        if getattr(settings, name):
-            raise UsageError(
-                f"{flag_of(name)} does not apply to a {task_type.name} task; remove it, or set --task."
-            )
+    check_task(settings, task_type)
     task_type.check_width(width, bool(settings.positive))
     if not task_type.predicts_classes:
         return task_type(_names(_value_count(width, settings), settings), (), bool(settings.variance_head))

@@ -16,7 +16,7 @@ from mcdcli.scoring.record import record_beside
 from mcdcli.settings import Settings
 from mcdcli.settings import values as v
 from mcdcli.settings.declarations import FOLDERS
-from mcdcli.settings.options import declare, flag_of
+from mcdcli.settings.options import declare
 from mcdcli.tasks import Task
 
 DEFAULT_SETTLE = 5.0
@@ -51,15 +51,6 @@ class RunOptions:
     scheduler: str | None = _unattended(
         None, str, "ADDRESS", "Score on a Dask cluster, such as tls://host:8786.")
 # fmt: on
-
-    def __post_init__(self) -> None:
-        if self.incremental and self.output is None:
-            raise UsageError("--incremental adds to a results file; name it with -o.")
-        for name in ("settle", "rescore", "print_referrals"):
-            if not self.incremental and getattr(self, name) is not getattr(RunOptions, name):
-                raise UsageError(f"{flag_of(name)} applies only to incremental runs; add --incremental, or remove it.")
-        if self.print_class and not self.print_referrals:
-            raise UsageError("--print-class adds to what --print-referrals prints; add that, or remove it.")
 
     @property
     def state(self) -> Path | None:

@@ -167,7 +167,12 @@ RULES = (
 def check_needs(values: Any, late: bool = False) -> None:
     """Refuse the flags that lack another which they need."""
     for rule in RULES:
-        if isinstance(rule, Needs) and rule.late == late and rule.given(values) and not rule.condition(values):
+        if (
+            isinstance(rule, Needs)
+            and rule.late == late
+            and rule.given(values)
+            and not rule.condition(values)
+        ):
             rule.refuse(values)
 
 

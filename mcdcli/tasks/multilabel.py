@@ -2,7 +2,7 @@
 
 from itertools import compress
 
-from mcdcli.tasks.task import REGRESSION_SETTINGS, Task
+from mcdcli.tasks.task import Task
 
 
 class Multilabel(Task):
@@ -10,7 +10,6 @@ class Multilabel(Task):
     separate_outputs = True
     lists_classes = True
     has_cutoff = True
-    refused_settings = (*REGRESSION_SETTINGS, "positive", "maps")
 
     @property
     def has_several_outputs(self) -> bool:

@@ -16,7 +16,6 @@ class Regression(Task):
     predicts_classes = False
     separate_outputs = True
     output_columns = ("mean", "std", "lower", "upper")
-    refused_settings = ("positive", "refer_class", "maps")
 
     @property
     def has_several_outputs(self) -> bool:

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from mcdcli.records import Array
-from mcdcli.tasks.task import REGRESSION_SETTINGS, Task, Thresholds
+from mcdcli.tasks.task import Task, Thresholds
 
 
 class Segmentation(Task):
     name = "segmentation"
     lists_classes = True
     per_pixel = True
-    refused_settings = REGRESSION_SETTINGS
 
     @classmethod
     def default_thresholds(cls, shifted: bool = False, has_areas: bool = False) -> Thresholds:

@@ -46,7 +46,6 @@ class Task:
     has_cutoff: ClassVar[bool] = False  # an item's answers are probabilities compared with --cutoff
     per_pixel: ClassVar[bool] = False  # each pixel has a class, and an item's label is a mask or a verdict
     output_columns: ClassVar[tuple[str, ...]] = ("mean", "std")  # repeated for each output, as in `mean_NAME`
-    refused_settings: ClassVar[tuple[str, ...]] = (*REGRESSION_SETTINGS, "maps")  # in every command
 
     def stored(self) -> dict[str, Any]:
         """Return the fields that records, states and policies hold. `stored_task` takes them back."""

@@ -2,7 +2,6 @@
 
 import math
 import mmap
-from dataclasses import replace
 from pathlib import Path
 
 from mcdcli.errors import UsageError
@@ -22,9 +21,9 @@ def numbered_classes(model: Path, settings: Settings, format: int = 1) -> tuple[
     """
     if settings.classes or settings.variance_head or identify(model) == "folder":
         return ()
-    from mcdcli.models.network import Network
+    from mcdcli.models.network import open_on_cpu
 
-    description = Network(model, replace(settings, device="cpu"), threads=1).description
+    description = open_on_cpu(model, settings).description
     known = [each for each in description.namings if not each.tried]
     if format == 1 and not (known and _has_zipmap(model)):
         known = []

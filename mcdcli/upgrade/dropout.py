@@ -43,9 +43,9 @@ def _may_have_revived_sites(model: Path) -> bool:
 
 
 def _all_sites(model: Path, settings: Settings) -> tuple[Site, ...]:
-    from mcdcli.models.network import Network
+    from mcdcli.models.network import open_on_cpu
 
-    return Network(model, replace(settings, only_dropout=(), device="cpu"), threads=1).description.sites
+    return open_on_cpu(model, replace(settings, only_dropout=())).description.sites
 
 
 def _live(sites: list[Site], settings: Settings) -> tuple[str, ...]:

@@ -83,6 +83,6 @@ def _sites(model: Path, settings: Settings) -> dict[str, Any]:
 
 
 def _description(model: Path, settings: Settings) -> Description:
-    from mcdcli.models.network import Network
+    from mcdcli.models.network import open_on_cpu
 
-    return Network(model, replace(settings, device="cpu"), threads=1).description
+    return open_on_cpu(model, settings).description

@@ -42,9 +42,6 @@ def faults_as_errors(path: str) -> Iterator[None]:
         raise McdcliError(f"{path}: {error}.") from error
 
 
-naming = faults_as_errors
-
-
 def labels_in(path: str) -> list[str]:
     """Read the labels of a .npy file, in its order."""
     with faults_as_errors(path), closing(ArrayFile(path)) as file:

@@ -17,12 +17,12 @@ from mcdcli.inputs.encoding.arrays import (
     ArrayEncoder,
     make_array_encoder,
     order_remarks,
-    refuse_idle_flags,
 )
 from mcdcli.inputs.encoding.numbers import NO_LEVEL
 from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.source import FileKind, FileSource, Opening
 from mcdcli.records import Array, Fault, InputFile, Items, Shapes, Tensors
+from mcdcli.settings.applicability import InputForm, check_input
 
 _FIRST_FILES = 20  # tell the run's shape; and if none of them suits the model, the run is refused
 
@@ -95,9 +95,8 @@ def _joined(parts: list[Array | None]) -> Array | None:
 
 def empty_shard(opening: Opening, first: Sequence[InputFile] = ()) -> ArrayFileShard:
     """Make a shard with no files. Where the model leaves sizes open, the `first` files give them."""
-    refuse_idle_flags(opening.settings)
-    if opening.settings.origin("id_column") == "flag":
-        raise UsageError("A file of one item goes by its path, so --id-column does nothing; remove it.")
+    check_input(opening.settings, InputForm.ARRAYS)
+    check_input(opening.settings, InputForm.ARRAY_FILES)
     binder = ArrayBinder.of(opening)
     shapes = _declared_shapes(binder) or _commonest_shapes(binder, first)
     return ArrayFileShard(

@@ -19,15 +19,14 @@ from mcdcli.inputs.encoding.arrays import (
     encode_numbers,
     make_array_encoder,
     order_remarks,
-    refuse_idle_flags,
 )
 from mcdcli.inputs.encoding.numbers import NO_LEVEL
 from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.folders import id_of
 from mcdcli.inputs.source import Kind, Opening, Source
 from mcdcli.records import Array, InputFile, InputSpec, Items
+from mcdcli.settings.applicability import InputForm, check_input
 from mcdcli.settings.declarations import FOLDERS
-from mcdcli.settings.options import flag_of
 
 _BLOCK_VALUES = 1 << 21
 _FIRST_VALUES = 1 << 18  # are looked at before anything is scored
@@ -126,12 +125,8 @@ class StackShard:
 class StackSource(Source):
     def __init__(self, kind: Kind, opening: Opening) -> None:
         self.kind, self._opening, settings = kind, opening, opening.settings
-        refuse_idle_flags(settings)
-        for name in ("include", "exclude", "id_root"):
-            if settings.origin(name) == "flag":
-                raise UsageError(
-                    f"{flag_of(name)} is for files of one item each, and these hold many; remove it."
-                )
+        check_input(settings, InputForm.ARRAYS)
+        check_input(settings, InputForm.ARRAY_STACKS)
         if settings.case == FOLDERS:
             raise UsageError("--case folders is for files of one item each; name an array of the .npz file.")
         self._paths, binder = list(map(str, opening.inputs)), ArrayBinder.of(opening)
@@ -176,8 +171,8 @@ class StackSource(Source):
             inputs = binder.bind(arrays, stacked=True)
         except MisfitError as error:
             raise UsageError(f"{path}: {error}.") from error
-        if settings.origin("input") == "flag" and not arrays[0].name:
-            raise UsageError(f"--input names an array of an .npz file, and {path} is none; remove it.")
+        if not arrays[0].name:
+            check_input(settings, InputForm.UNNAMED_ARRAY, path)
 
         def column(name: str, flag: str) -> ArrayHeader:
             found, count = array_called(name, arrays), inputs[0].array.shape[0]

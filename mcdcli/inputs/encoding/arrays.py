@@ -22,15 +22,12 @@ from mcdcli.inputs.tables.scaler import read_scaler
 from mcdcli.inputs.text.words import unknown_to_graph
 from mcdcli.records import STRING, Array, Fault, InputSpec, Items, Shape, Shapes
 from mcdcli.settings import Settings
-from mcdcli.settings.options import flag_of
 
 UNSCALED = (
     "holds whole levels of up to 255, as an 8-bit picture does; say how the model's pictures were scaled "
     "with --pixels unit, imagenet or signed, or take the values as they are with --pixels raw"
 )
 _MOST_RANGES = 1000  # values of an item, each of which gets a range in a policy
-_FOR_FILES_OF_PICTURES = ("resize", "resize_to", "interpolation", "alpha", "fast_decode", "no_exif")
-_FOR_TABLES = ("features", "delimiter", "encoding", "skip_rows", "no_header", "categories", "text_column")
 
 
 @dataclass(frozen=True)
@@ -144,16 +141,6 @@ def _index(place: int, values: Array) -> str:
     """Spell a flat place in an item of (B, ...) as " at [2, 0]"; nothing if an item is one value."""
     shape = values.shape[1:]
     return f" at [{', '.join(map(str, np.unravel_index(place, shape)))}]" if math.prod(shape) > 1 else ""
-
-
-def refuse_idle_flags(settings: Settings) -> None:
-    """Refuse flags that do nothing for arrays. --bands and --levels are refused from a settings file too."""
-    for name in (*_FOR_FILES_OF_PICTURES, *_FOR_TABLES):
-        if settings.origin(name) == "flag":
-            raise UsageError(f"{flag_of(name)} does nothing for arrays; remove it.")
-    for name in ("bands", "levels"):
-        if getattr(settings, name):
-            raise UsageError(f"{flag_of(name)} is for image files, and is not applied to arrays; remove it.")
 
 
 def make_array_encoder(opening: Opening, shapes: Shapes) -> ArrayEncoder:

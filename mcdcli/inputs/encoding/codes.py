@@ -2,10 +2,11 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from mcdcli.records import Array, Finding, InputSpec, Part, Shape
+from mcdcli.records import Array, Finding, InputSpec, Shape
 from mcdcli.settings.values import float_or_nan
 
 _TO_THE_END = 2**31 - 1  # as the stop of a slice
@@ -79,7 +80,7 @@ def _tables(spec: InputSpec, shape: Shape) -> list[tuple[Array, int]]:
     return [(_places(part, shape), count) for part, count in spec.lookups]
 
 
-def _places(part: Part, shape: Shape) -> Array:
+def _places(part: tuple[Any, ...], shape: Shape) -> Array:
     """Return a part's flat places in one item; none if its cuts split a batch, or do not fit the shape."""
     places = np.arange(math.prod(shape)).reshape(1, *shape)
     try:

@@ -9,7 +9,7 @@ from mcdcli.inputs.tables.columns import listed
 from mcdcli.inputs.tables.table import Table
 from mcdcli.records import InputSpec
 from mcdcli.settings import Settings
-from mcdcli.settings.options import flag_of
+from mcdcli.settings.applicability import InputForm, check_input
 from mcdcli.settings.values import suggestion
 
 FILLS_GAPS = (
@@ -41,10 +41,9 @@ def check_flags(
 ) -> None:
     """Refuse flags that do not suit the inputs which take columns."""
     if text_input:
-        refuse_idle(("tokenizer", "max_tokens"), "The model takes the text as it is", settings)
+        check_input(settings, InputForm.UNTOKENISED_TEXT)
     if not of_columns:
-        idle = ("features", "scaler", "categories", "missing", "input_mean", "input_std", "pixels")
-        refuse_idle(idle, "The model takes no column but the text", settings)
+        check_input(settings, InputForm.TEXT_ALONE)
     floating = sum(spec.dtype.startswith("float") for spec in of_columns)
     if (settings.input_mean or settings.input_std) and not alone and floating != 1:
         raise UsageError(
@@ -69,10 +68,3 @@ def refuse_misspelt_categories(table: Table, numeric: Sequence[int], settings: S
                     f"--categories lists {name}, which is no column of {table.columns.table}, and the column "
                     f"{table.columns.names[at]} holds those values. Correct the name, or remove that list."
                 )
-
-
-def refuse_idle(names: Sequence[str], cause: str, settings: Settings) -> None:
-    """Refuse any of these settings that is not at its default."""
-    for name in names:
-        if getattr(settings, name) != getattr(Settings, name):
-            raise UsageError(f"{cause}, so {flag_of(name)} does nothing; remove it.")

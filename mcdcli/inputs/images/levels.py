@@ -21,10 +21,6 @@ class Remarks:
     notes: list[str] = field(default_factory=list)
     finding: Finding | None = None  # refers the picture
 
-    @property
-    def doubt(self) -> Finding | None:
-        return self.finding
-
     def refer(self, subject: str, words: str) -> None:
         self.finding = foremost(self.finding, Finding("quality", words, (subject,)))
 

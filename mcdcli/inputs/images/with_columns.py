@@ -6,18 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.encoding.flags import refuse_idle
 from mcdcli.inputs.findings import merged_findings
 from mcdcli.records import STRING, InputFile, InputSpec, Items, Tensors
 from mcdcli.settings import Settings
-
-_OF_ROWS = ("input", "categories", "missing", "text_column")
+from mcdcli.settings.applicability import InputForm, check_input
 
 
 def picture_input(specs: Sequence[InputSpec], settings: Settings) -> InputSpec:
     """Return the model's input that takes the picture."""
     if len(specs) == 1:
-        refuse_idle(_OF_ROWS, "The model takes only the picture", settings)
+        check_input(settings, InputForm.PICTURE_ALONE)
         if specs[0].dtype == STRING:
             raise UsageError(
                 "The model takes strings, and no picture; give it a table, and name its --text-column."

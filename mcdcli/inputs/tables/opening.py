@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 
 import pyarrow as pa
 
-from mcdcli.errors import McdcliError, UsageError
+from mcdcli.errors import McdcliError
 from mcdcli.inputs.source import InMemory, Input
 from mcdcli.inputs.tables.dialect import without_usual
 from mcdcli.inputs.tables.file import TableFile
@@ -18,7 +18,7 @@ from mcdcli.inputs.tables.piece import Selection
 from mcdcli.inputs.tables.reader import Reader
 from mcdcli.inputs.tables.table import Table
 from mcdcli.settings import Settings
-from mcdcli.settings.options import flag_of
+from mcdcli.settings.applicability import InputForm, check_input
 
 ROWS_AT_ONCE = 4096
 
@@ -28,7 +28,7 @@ def open_table(
 ) -> Table:
     """Open a file, standard input or a data frame. `TableFile` explains the options."""
     if isinstance(name, InMemory):
-        _refuse_flags(settings, ("sheet",), f"{name}, which is no workbook")
+        check_input(settings, InputForm.NO_WORKBOOK, name)
         return frame_table(name.content, name.name, settings, spreads)
     file = TableFile(name, settings, known, one_column, spreads)
     try:
@@ -80,14 +80,8 @@ def read_text_table(path: Path | Input, known: Sequence[str] = ("id", "label")) 
 
 def _refuse_idle_flags(format: str, name: str, settings: Settings) -> None:
     if format.startswith("workbook"):
-        _refuse_flags(settings, ("delimiter", "encoding"), f"{name}, which is a workbook")
+        check_input(settings, InputForm.WORKBOOK, name)
     else:
-        _refuse_flags(settings, ("sheet",), f"{name}, which is no workbook")
+        check_input(settings, InputForm.NO_WORKBOOK, name)
     if format.startswith("json_lines"):
-        _refuse_flags(settings, ("delimiter", "no_header"), f"{name}, which is JSON Lines")
-
-
-def _refuse_flags(settings: Settings, names: Sequence[str], table: str) -> None:
-    for name in names:
-        if settings.origin(name) == "flag":
-            raise UsageError(f"{flag_of(name)} does nothing for {table}; remove it.")
+        check_input(settings, InputForm.JSON_LINES, name)

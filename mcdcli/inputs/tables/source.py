@@ -21,6 +21,7 @@ from mcdcli.inputs.tables.opening import open_table
 from mcdcli.inputs.tables.piece import Piece, Selection
 from mcdcli.inputs.tables.table import Table
 from mcdcli.records import Fault, InputFile, Items
+from mcdcli.settings.applicability import InputForm, check_input
 from mcdcli.settings.declarations import FOLDERS
 
 # Neither a spreadsheet's row of totals nor a row that nobody can trace may get a score.
@@ -96,9 +97,7 @@ class TableSource(Source):
         self.kind, self.kept_columns, self._allow_empty = kind, opening.kept_columns, opening.allow_empty
         self._wanted_by = opening.wanted_by
         self._inputs, self._specs, self._settings = inputs, opening.specs, settings
-        for flag in ("bands", "alpha", "levels"):
-            if settings.origin(flag) == "flag":
-                raise UsageError(f"--{flag} is for pictures, and does nothing for a table; remove it.")
+        check_input(settings, InputForm.TABLE)
         if settings.case == FOLDERS:
             raise UsageError(
                 "--case folders is for images; for a table, name a column, or use --case-pattern."

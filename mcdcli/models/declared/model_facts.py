@@ -1,6 +1,6 @@
 """What must be known of a model to check its metadata. A state file or a policy spares loading it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from mcdcli.models.naming import class_names
@@ -40,9 +40,9 @@ def facts_stored(specs: tuple[InputSpec, ...], task: Task) -> ModelFacts:
 def facts_of(model: Path, settings: Settings) -> ModelFacts:
     if model.is_dir():
         return ModelFacts()
-    from mcdcli.models.network import Network
+    from mcdcli.models.network import open_on_cpu
 
-    description = Network(model, replace(settings, device="cpu"), threads=1).description
+    description = open_on_cpu(model, settings).description
     shape = description.scores.shape
     columns = shape[1] if shape and len(shape) == 2 and not settings.variance_head else None
     names = class_names(description.namings, columns, max(columns, 2)) if columns else ()

@@ -28,6 +28,7 @@ from mcdcli.scoring.incremental.stored_settings import with_stored_settings
 from mcdcli.scoring.record import RunRecord
 from mcdcli.scoring.request import DEFAULT_SETTLE, Request, refuse_empty_selection
 from mcdcli.scoring.tally import Tally, counted
+from mcdcli.settings.applicability import check_task
 from mcdcli.settings.values import suggestion
 from mcdcli.tasks import Task
 
@@ -277,10 +278,9 @@ class _Update:
 
     def _check_classes(self, readout: Task) -> None:
         """Refuse a --print-class that names no class, and turn positions into names."""
+        check_task(self._request.options, readout)
         names = readout.names + readout.predictions if readout.positive else readout.names
         for name in map(readout.name_at, self._request.options.print_class):
-            if not readout.predicts_classes:
-                raise UsageError("--print-class names classes, and regression has none; remove it.")
             if name not in names:
                 known = ", ".join(names) if len(names) <= 12 else f"{suggestion(name, names)} and others"
                 raise UsageError(f"--print-class names {name!r}, but the classes are {known}.")

@@ -15,7 +15,7 @@ import mcdcli.inputs.images.source
 import mcdcli.scoring.incremental.entries
 import mcdcli.scoring.incremental.stored_rows
 import mcdcli.scoring.run  # noqa: F401
-from mcdcli.cli import app, score
+from mcdcli.cli import app, commands
 from mcdcli.scoring.incremental import ledger, update
 
 FATAL, STEPS = int(sys.argv[1]), count(1)
@@ -30,8 +30,8 @@ def counted(step):
     return run
 
 
-ledger.Ledger.commit, os.replace, score.print_lines = map(
-    counted, (ledger.Ledger.commit, os.replace, score.print_lines)
+ledger.Ledger.commit, os.replace, commands.print_lines = map(
+    counted, (ledger.Ledger.commit, os.replace, commands.print_lines)
 )
 update._COMMIT_SECONDS = 0  # as many commits in a short run as a long one has
 command = app.build_app()
