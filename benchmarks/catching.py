@@ -20,7 +20,7 @@ from scipy import ndimage
 import mcdcli
 from examples.digit_networks import lenet, read_digits, train_lenet
 from examples.workbench import export_onnx
-from mcdcli.labels.ranking import Ranking
+from mcdcli.metrics.ranking import Ranking
 
 SEEDS = 5
 

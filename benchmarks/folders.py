@@ -20,7 +20,7 @@ def without_dropout(folder, inputs, **settings):
     source = pipeline.open([str(inputs)])
     sampler = pipeline.model.bind(source.shapes)
     plain = (sampler.run(shard.load().x, Keep(plain=True)).plain for shard in source.shards(8))
-    return sampler.readout.names, np.concatenate([each.class_mean for each in plain])
+    return sampler.task.names, np.concatenate([each.class_mean for each in plain])
 
 
 def by_its_library(folder, photographs):

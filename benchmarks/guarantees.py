@@ -18,7 +18,7 @@ from mcdcli.calibration.input_limits import Unlabelled, with_input_checks
 from mcdcli.calibration.sample import Sample
 from mcdcli.calibration.search import calibrate
 from mcdcli.calibration.targets import Target
-from mcdcli.checks.applying import rule_of
+from mcdcli.checks.registry import rule_of
 from mcdcli.errors import McdcliError
 from mcdcli.metrics.outcomes import measures_of
 from mcdcli.sampling.figures import figures_of
@@ -39,12 +39,12 @@ SEGMENTATION, WITH_AREAS = Segmentation(("skin", "lesion")), Settings(areas=True
 class Population:
     sampled: Sampled
     truth: np.ndarray
-    readout: Task
+    task: Task
 
 
-def _population(passes, truth, readout, random):
+def _population(passes, truth, task, random):
     """Beside the passes: features for novelty, a row of cells, and stages that half give the truth away."""
-    figures = figures_of([passes], readout, Settings())
+    figures = figures_of([passes], task, Settings())
     features = random.standard_t(8, (SIZE, 12)) * np.linspace(0.2, 3, 12)
     cells = random.standard_t(5, (SIZE, 6))
     stages = np.float32(random.standard_normal((SIZE, 16)) + truth[:, None] * (np.arange(16) < 4))
@@ -53,10 +53,10 @@ def _population(passes, truth, readout, random):
             figures,
             figures,
             passes.swapaxes(0, 1),
-            clues={"novelty": features, "range": cells, "risk": stages},
+            signals={"novelty": features, "range": cells, "risk": stages},
         ),
         truth[:, None],
-        readout,
+        task,
     )
 
 
@@ -106,8 +106,8 @@ def segmenter(noise=1.0, bad=0.15):
     dice = 2 * (called & inside).sum(axis=1) / (called.sum(axis=1) + inside.sum(axis=1))
     wrong = np.argsort(np.argsort(dice, kind="stable")) < bad * SIZE
     figures = figures_of([passes[:, :, None, :, None]], SEGMENTATION, WITH_AREAS)
-    clues = {"range": random.standard_t(5, (SIZE, 6))}
-    return Population(Sampled(figures, clues=clues), wrong[:, None] * 1, SEGMENTATION)
+    signals = {"range": random.standard_t(5, (SIZE, 6))}
+    return Population(Sampled(figures, signals=signals), wrong[:, None] * 1, SEGMENTATION)
 
 
 def _segmenter_just_short():
@@ -137,8 +137,10 @@ def _odd_rows_are_right():
     """The input checks refer right answers only, which raises the error among the rest: their worst case."""
     population = _just_short()
     wrong = population.sampled.figures.predicted != population.truth
-    clues = population.sampled.clues | {"range": population.sampled.clues["range"] * np.where(wrong, 0.01, 1)}
-    return replace(population, sampled=replace(population.sampled, clues=clues))
+    signals = population.sampled.signals | {
+        "range": population.sampled.signals["range"] * np.where(wrong, 0.01, 1)
+    }
+    return replace(population, sampled=replace(population.sampled, signals=signals))
 
 
 _ERROR = Target(max_error=0.05)
@@ -190,10 +192,10 @@ def true_figures(population, calibration, target):
     """Whether the rule breaks its promise on the population, and the share that it refers."""
     sampled, truth, settings = population.sampled, population.truth[:, 0], calibration.settings
     if settings.policy.temperature != 1 or settings.tau:
-        sampled = sampled.recomputed(population.readout, settings, settings.policy.temperature)
+        sampled = sampled.recomputed(population.task, settings, settings.policy.temperature)
     sampled = with_input_checks(sampled, calibration.input_checks)
     figures = sampled.checked({check.name: check.measure(sampled) for check in calibration.checks}).figures
-    referred = Verdict(rule_of(population.readout, settings), figures).referred
+    referred = Verdict(rule_of(population.task, settings), figures).referred
     if target.coverage:
         inside = (figures.values["lower"][:, 0] <= truth) & (truth <= figures.values["upper"][:, 0])
         return inside.mean() < target.coverage, referred.mean()
@@ -217,7 +219,7 @@ def least_possible(scenario):
         return None
     figures, truth = population.sampled.figures, population.truth[:, 0]
     wrong, most = _wrong(figures, truth, target), 0
-    for values in measures_of(figures, rule_of(population.readout, scenario.settings)).values():
+    for values in measures_of(figures, rule_of(population.task, scenario.settings)).values():
         order = np.argsort(values)
         kept = np.arange(1, len(truth) + 1)
         good = np.diff(values[order], append=np.inf) > 1e-9
@@ -241,7 +243,7 @@ def simulate(scenario, trials):
     for _ in range(trials):
         drawn = random.integers(len(population.truth), size=scenario.labels)
         sample = Sample.of(
-            take(population.sampled, drawn), population.truth[drawn], population.readout, unlabelled=COLUMNS
+            take(population.sampled, drawn), population.truth[drawn], population.task, unlabelled=COLUMNS
         )
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -14,8 +14,8 @@ import pyarrow.csv
 
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Opening
-from mcdcli.records import InputSpec
 from mcdcli.settings import Settings
+from mcdcli.types import InputSpec
 
 ROWS, COLUMNS, ROUNDS = 100_000, 30, 5
 

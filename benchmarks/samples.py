@@ -12,8 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from mcdcli.labels.repeats.copies import beyond_chance
-from mcdcli.labels.repeats.near_copies import near_copies
+from mcdcli.labels.copies import beyond_chance, near_copies
 from mcdcli.labels.selection import selection_in
 from mcdcli.sampling.figures import figures_of
 from mcdcli.settings import Settings

@@ -15,12 +15,13 @@ from benchmarks.commands import python
 from benchmarks.guarantees import WITH_AREAS, Population, Scenario, print_table
 from benchmarks.targets import Result
 from mcdcli.calibration.targets import Target
-from mcdcli.labels.gathering import gather, open_labels, with_areas
 from mcdcli.labels.labelled import attach_labels
-from mcdcli.labels.segmentation.options import MaskOptions
+from mcdcli.labels.resolve import open_labels
+from mcdcli.labels.scored_run import gather, with_areas
 from mcdcli.sampling.parts import join
 from mcdcli.sampling.sampler import Keep
 from mcdcli.scoring.pipeline import Pipeline
+from mcdcli.segmentation.truth.options import MaskOptions
 from mcdcli.settings import load_settings
 from tests.segmentation.study import brightness_model, write_study
 
@@ -50,13 +51,13 @@ def memory(few: int) -> None:
 def promise(folder: Path, trials: int) -> None:
     model, parts = folder / "unet.pt", []
     settings = load_settings(model, None, {})
-    pipeline = Pipeline(model, with_areas(settings), Keep(pixels=True, clues=("quality",)))
+    pipeline = Pipeline(model, with_areas(settings), Keep(pixels=True, signals=("quality",)))
     for name in ("calibration", "test"):
         inputs = [str(folder / name / "images")]
         labels, _ = open_labels(MaskOptions(str(folder / name / "masks")), inputs, settings)
         run = gather(pipeline, inputs, labels, None)
         parts.append(attach_labels(run, labels, settings))
-    population = Population(join([p.sampled for p in parts]), join([p.truth for p in parts]), run.readout)
+    population = Population(join([p.sampled for p in parts]), join([p.truth for p in parts]), run.task)
     print(f"{population.truth.mean():.1%} of {len(population.truth):,} outlines have a Dice below 0.7.")
     targets = {"error 10%": Target(max_error=0.1), "refer 20%": Target(refer_rate=0.2)}
     print_table(

@@ -19,7 +19,7 @@ from mcdcli.calibration.sample import Sample
 from mcdcli.calibration.search import calibrate
 from mcdcli.calibration.targets import Target
 from mcdcli.cases.grouping import Strata
-from mcdcli.checks.applying import rule_of
+from mcdcli.checks.registry import rule_of
 from mcdcli.errors import McdcliError
 from mcdcli.sampling.figures import figures_of
 from mcdcli.sampling.parts import take
@@ -39,9 +39,9 @@ def _twins(random, *shape):
     return np.sqrt(0.95) * shared + np.sqrt(0.05) * random.standard_normal((2 * CASES, *shape))
 
 
-def _population(passes, truth, readout):
-    figures = figures_of([passes], readout, Settings())
-    return Population(Sampled(figures, figures, passes.swapaxes(0, 1)), truth[:, None], readout)
+def _population(passes, truth, task):
+    figures = figures_of([passes], task, Settings())
+    return Population(Sampled(figures, figures, passes.swapaxes(0, 1)), truth[:, None], task)
 
 
 @cache
@@ -119,8 +119,8 @@ def is_broken(scenario, settings):
     """Worked out here from the definitions, on the whole population."""
     population, target = scenario.population(), scenario.target
     sampled, truth = population.sampled, population.truth[:, 0]
-    figures = (sampled.recomputed(population.readout, settings) if settings.tau else sampled).figures
-    kept = ~_pairs(Verdict(rule_of(population.readout, settings), figures).referred, scenario)
+    figures = (sampled.recomputed(population.task, settings) if settings.tau else sampled).figures
+    kept = ~_pairs(Verdict(rule_of(population.task, settings), figures).referred, scenario)
     everyone = np.ones(CASES, bool)
     if target.coverage:
         shares = [(_pairs(_uncovered(figures, truth, settings), scenario), everyone, 1 - target.coverage)]
@@ -129,7 +129,7 @@ def is_broken(scenario, settings):
     else:
         answer = figures.predicted[:, 0]
         ill, called = _pairs(truth == 1, scenario), _pairs(answer == 1, scenario)
-        wrong = ill != called if population.readout.name == "binary" else _pairs(answer != truth, scenario)
+        wrong = ill != called if population.task.name == "binary" else _pairs(answer != truth, scenario)
         shares = [(wrong, kept, target.max_error), (wrong & kept, ill, target.max_miss)]
     groups = (IS_HARD, ~IS_HARD) if scenario.by_group else (everyone,)
     return any(
@@ -158,7 +158,7 @@ def simulate(scenario, trials):
         sites = np.where(IS_HARD[items // 2], "hard", "easy").tolist() if scenario.by_group else None
         strata = None if scenario.ignored else Strata.of(np.ones(len(items), bool), names, sites)
         sample = Sample.of(
-            take(population.sampled, items), population.truth[items], population.readout, strata=strata
+            take(population.sampled, items), population.truth[items], population.task, strata=strata
         )
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -20,16 +20,14 @@ from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.inputs.given import as_inputs
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
-from mcdcli.labels.segmentation.options import MaskOptions
-from mcdcli.models.declared.applying import resolve_declared
-from mcdcli.models.folders.export import with_own_tokenizer
+from mcdcli.models.hub.export import with_own_tokenizer
+from mcdcli.models.metadata.resolution import resolve_metadata
 from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.drift import watch_run, watch_runs
-from mcdcli.monitoring.recording import monitored
+from mcdcli.monitoring.gauges import monitored
 from mcdcli.outputs.formats import names_format
 from mcdcli.outputs.permissions import limited_by
 from mcdcli.outputs.terminal import printable
-from mcdcli.records import OnProgress
 from mcdcli.review.options import ReportOptions
 from mcdcli.scoring.destinations import (
     check_destinations,
@@ -38,20 +36,21 @@ from mcdcli.scoring.destinations import (
     settings_files,
     spared_by_policy,
 )
-from mcdcli.scoring.kept import with_kept_columns
-from mcdcli.scoring.request import Request, RunOptions
+from mcdcli.scoring.request import Request, RunOptions, with_kept_columns
 from mcdcli.scoring.tally import Tally
+from mcdcli.segmentation.truth.options import MaskOptions
 from mcdcli.settings import DECLARATIONS, Settings, load_settings
 from mcdcli.settings.declarations import NEGATIONS
 from mcdcli.settings.options import Declaration, declarations_of, options_of
 from mcdcli.settings.values import suggestion
+from mcdcli.types import OnProgress
 from mcdcli.upgrade.figures import with_old_figures
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from mcdcli.outputs.writers import OpenWriter
-    from mcdcli.scoring.incremental.publishing import Announce
+    from mcdcli.scoring.incremental.output import Announce
 
 File: TypeAlias = str | os.PathLike[str]
 
@@ -302,7 +301,7 @@ def _settings(
 
 
 def _with_metadata(model: File, inputs: Sequence[Input], settings: Settings) -> Settings:
-    resolved = resolve_declared(Path(model), settings, partial(input_kind, inputs, settings))
+    resolved = resolve_metadata(Path(model), settings, partial(input_kind, inputs, settings))
     return with_old_figures(Path(model), resolved.warned())
 
 

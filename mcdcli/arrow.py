@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _TEXTS_AT_ONCE = 1 << 16
 

@@ -11,39 +11,37 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from mcdcli.api import collected
-from mcdcli.checks.applying import rule_of
 from mcdcli.checks.prepared import items_of
+from mcdcli.checks.registry import rule_of
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.given import as_inputs, is_frame
 from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.scaling_check import ScalingCheck
 from mcdcli.inputs.source import Input, Kind
 from mcdcli.inputs.text.files import tokenizer_hash
-from mcdcli.inputs.unscaled import ScalingCheck
-from mcdcli.models.declared.applying import resolve_declared
-from mcdcli.models.folders.export import with_own_tokenizer
+from mcdcli.models.hub.export import with_own_tokenizer
+from mcdcli.models.metadata.resolution import resolve_metadata
 from mcdcli.monitoring.drift import watch_run
 from mcdcli.outputs.permissions import limited_by
 from mcdcli.outputs.writers import OpenWriter
-from mcdcli.records import STRING, Array, Fault, InputSpec, Items, OnProgress, Shape, Shapes, Tensors
 from mcdcli.sampling.decoder import interpret
-from mcdcli.sampling.figures import Figures, figures_of, positive_probability
+from mcdcli.sampling.figures import UncertaintyStats, figures_of, positive_probability
 from mcdcli.sampling.parts import join, with_gaps
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Sampler
-from mcdcli.sampling.task import make_task
+from mcdcli.sampling.task_inference import make_task
 from mcdcli.scoring import run
 from mcdcli.scoring.destinations import AN_INPUT, check_destinations
-from mcdcli.scoring.kept import with_kept_columns
 from mcdcli.scoring.pipeline import Pipeline
-from mcdcli.scoring.request import Request, RunOptions
+from mcdcli.scoring.request import Request, RunOptions, with_kept_columns
 from mcdcli.scoring.scores import Scores
-from mcdcli.scoring.shard_sizes import shard_size
+from mcdcli.scoring.shards import map_in_order, shard_size
 from mcdcli.scoring.tally import Tally, tally_of
-from mcdcli.scoring.threads import map_in_order
 from mcdcli.settings import Settings, load_settings
 from mcdcli.settings.cores import available_threads
 from mcdcli.settings.values import AUTO
 from mcdcli.tasks import TASKS, Multiclass, Task
+from mcdcli.types import STRING, Array, Fault, InputSpec, Items, OnProgress, Shape, Shapes, Tensors
 from mcdcli.upgrade.figures import with_old_figures
 
 __all__ = ["Scorer", "Scores", "model_precision", "summarize"]
@@ -103,11 +101,11 @@ class Scorer:
             ]
         else:
             sampler, parts = self._map(Sampler.sample, x)
-        passes, readout = np.concatenate(parts, axis=1), sampler.readout
-        if not readout.predicts_classes:
-            return passes[..., : len(readout.names)]
-        if len(readout.predictions) == 2:
-            passes = positive_probability(passes, readout)
+        passes, task = np.concatenate(parts, axis=1), sampler.task
+        if not task.predicts_classes:
+            return passes[..., : len(task.names)]
+        if len(task.predictions) == 2:
+            passes = positive_probability(passes, task)
         return np.moveaxis(passes, -1, 2)
 
     def score(self, x: Arrays) -> Scores:
@@ -124,12 +122,12 @@ class Scorer:
                 "The policy's promise is for each group, and an array names none; use score_inputs."
             )
 
-        def figures(_: Sampler, part: Tensors) -> Figures:
+        def figures(_: Sampler, part: Tensors) -> UncertaintyStats:
             items = items_of(part, self._pipeline.model.specs, self._settings)
             return self._pipeline.score(items).verdict.figures
 
         sampler, parts = self._map(figures, x, judged=True)
-        return Scores(Verdict(rule_of(sampler.readout, self._settings), join(parts)), self._settings)
+        return Scores(Verdict(rule_of(sampler.task, self._settings), join(parts)), self._settings)
 
     def _score_frame(self, frame: Any) -> Scores:
         pipeline, shapes, shards = self._read(frame)
@@ -141,7 +139,7 @@ class Scorer:
             notes |= {tally.items + at: each for at, each in scored.items.notes.items()}
             tally.add(tally_of(scored.items, scored.verdict))
         tally.give_warnings()
-        verdict = Verdict(rule_of(pipeline.model.bind(shapes).readout, pipeline.settings), join(parts))
+        verdict = Verdict(rule_of(pipeline.model.bind(shapes).task, pipeline.settings), join(parts))
         return Scores(verdict, pipeline.settings, faults, notes)
 
     def _read(self, frame: Any) -> tuple[Pipeline, Shapes, Iterator[Items]]:
@@ -155,7 +153,7 @@ class Scorer:
         return pipeline, source.shapes, shards
 
     def _resolved(self, kind: Kind | None) -> Settings:
-        return with_old_figures(self._path, resolve_declared(self._path, self._given, lambda: kind).warned())
+        return with_old_figures(self._path, resolve_metadata(self._path, self._given, lambda: kind).warned())
 
     def _pipeline_for(self, inputs: Sequence[Input]) -> Pipeline:
         """Return the pipeline for this kind of input, since what is declared about pictures applies only to some."""
@@ -185,7 +183,7 @@ class Scorer:
         sampler = self._pipeline.model.bind(items.shapes)
         if judged:
             self._pipeline.check_rule(items.shapes)
-        rule_of(sampler.readout, self._settings)  # refuses a wrong threshold before any work
+        rule_of(sampler.task, self._settings)  # refuses a wrong threshold before any work
         # Several parts a thread, so that all finish together; but no part so small that a thread costs more.
         size = min(
             sampler.block_size, max(-(-len(items) // (4 * self._threads)), min(sampler.batch_size, 256))
@@ -254,10 +252,10 @@ def model_precision(rate: float, length_scale: float, train_size: int, l2: float
     return (1 - rate) * length_scale**2 / (2 * train_size * l2)
 
 
-def _check_probabilities(passes: Array, values: Array, readout: Task) -> None:
+def _check_probabilities(passes: Array, values: Array, task: Task) -> None:
     """Refuse passes that gave no probabilities, or classes that do not add up to 1."""
     out_of_range = np.isnan(values) & np.isfinite(passes).all(axis=-1, keepdims=True)
-    must_add_up = values.shape[-1] > 1 and not readout.separate_outputs
+    must_add_up = values.shape[-1] > 1 and not task.separate_outputs
     if out_of_range.any() or (must_add_up and (np.abs(values.sum(axis=-1) - 1) > 0.02).any()):
         raise UsageError('samples are not probabilities; pass output_kind="logits", or another task.')
 

@@ -135,9 +135,9 @@ def novelty_policy(path, limit):
 
 def sampled_by(model, settings, x):
     """All that the sampler can keep of these items."""
-    from mcdcli.records import Tensors
-    from mcdcli.sampling.loading import LoadedModel
+    from mcdcli.sampling.loaded_model import LoadedModel
     from mcdcli.sampling.sampler import Keep
+    from mcdcli.types import Tensors
 
     sampler = LoadedModel(model, settings).bind((x.shape[1:],))
     return sampler.run(Tensors({"x": x}), Keep(plain=True, passes=True, features=True))

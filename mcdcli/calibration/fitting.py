@@ -7,9 +7,9 @@ from scipy.optimize import minimize_scalar
 
 from mcdcli.metrics.outcomes import class_losses, log_likelihood
 from mcdcli.metrics.ranking import Ranking
-from mcdcli.records import Array
 from mcdcli.sampling.decoder import temper
 from mcdcli.tasks import Task
+from mcdcli.types import Array
 
 TEMPERATURES = (0.2, 20.0)  # a few items with no mistake among them would drive it to 0
 FEWEST_FAILURES = 5  # with fewer, a choice among measures is luck
@@ -26,12 +26,12 @@ def _least(cost: Callable[[float], float], low: float, high: float) -> float:
     return float(f"{np.exp(found.x):.4g}")
 
 
-def fit_temperature(passes: Array, truth: Array, readout: Task) -> float:
+def fit_temperature(passes: Array, truth: Array, task: Task) -> float:
     """Return the temperature on each pass (T, N, K) that gives their mean the least log loss."""
 
     def cost(temperature: float) -> float:
-        mean = temper(passes, readout, temperature).mean(axis=0)
-        return float(class_losses(mean, truth, readout)["nll"].mean())
+        mean = temper(passes, task, temperature).mean(axis=0)
+        return float(class_losses(mean, truth, task)["nll"].mean())
 
     return _least(cost, *TEMPERATURES)
 

@@ -11,15 +11,15 @@ from mcdcli.cases.grouping import Strata, case_names
 from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import InMemory, Input
-from mcdcli.inputs.tables.cells import Selection
 from mcdcli.inputs.tables.columns import folded
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
+from mcdcli.inputs.tables.piece import Selection
+from mcdcli.labels.copies import near_copies
 from mcdcli.labels.file import REVIEW_COLUMN
-from mcdcli.labels.gathering import Gathered
-from mcdcli.labels.matching import Labels
-from mcdcli.labels.repeats.near_copies import near_copies
-from mcdcli.records import Array
+from mcdcli.labels.scored_run import ScoredRun
+from mcdcli.labels.source import Labels
 from mcdcli.settings import Policy, Settings
+from mcdcli.types import Array
 
 _CASE_COLUMNS = ("case", "case_id", "case-id", "caseid")
 
@@ -67,10 +67,10 @@ def refuse_queue(inputs: Sequence[Input], settings: Settings) -> None:
             )
 
 
-def refuse_near_copies(run: Gathered, used: Array, strata: Strata) -> None:
+def refuse_near_copies(run: ScoredRun, used: Array, strata: Strata) -> None:
     read = run.digests[used] != 0
     if found := near_copies(run.cells[used][read], strata.cases.of_item[read]):
-        item, copy = (run.ids[at] for at in np.flatnonzero(used)[read][[found.item, found.twin]])
+        item, copy = (run.ids[at] for at in np.flatnonzero(used)[read][[found.item, found.nearest]])
         raise UsageError(
             f"About {found.share:.0%} of the items have a near-copy{' in another case' if strata.by_case else ''}, "
             f"such as {item} in {copy}. Those are no further evidence, so a promise from them would be void. Keep "

@@ -14,10 +14,10 @@ from mcdcli.checks.findings import foremost_findings
 from mcdcli.checks.quartiles import OF_MODEL, usual_rows
 from mcdcli.checks.registry import USUAL_INPUT_RATE, input_checks
 from mcdcli.errors import McdcliError, warn
-from mcdcli.records import Array
 from mcdcli.sampling.parts import join, take
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.tasks import Task
+from mcdcli.types import Array
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def can_break(target: Target) -> bool:
 
 
 def wants_limits(sampled: Sampled, target: Target) -> bool:
-    return target.input_checks != 0 and bool(sampled.clues.keys() & input_checks().keys())
+    return target.input_checks != 0 and bool(sampled.signals.keys() & input_checks().keys())
 
 
 def items_for_limits(count: int, target: Target) -> int:
@@ -82,8 +82,8 @@ class InputCheckFitter:
         chosen, checks = order[usable[order]][:MOST_ITEMS], input_checks()
         self.items = len(chosen)
         return [
-            checks[name].fit(join([each.clues[name] for each in parts])[chosen], self._more.columns, rate)
-            for name in self._own.clues
+            checks[name].fit(join([each.signals[name] for each in parts])[chosen], self._more.columns, rate)
+            for name in self._own.signals
             if name in checks
         ]
 
@@ -100,22 +100,22 @@ def _is_ordinary(sampled: Sampled) -> Array:
 
 
 def with_input_checks(sampled: Sampled, checks: Sequence[InputCheck]) -> Sampled:
-    found = [check.find(sampled.clues[check.name]) for check in checks]
+    found = [check.find(sampled.signals[check.name]) for check in checks]
     return sampled.with_findings(foremost_findings(len(sampled), found, sampled.figures.findings))
 
 
 def usual_of(
-    sampled: Sampled, more: Unlabelled, checks: Sequence[InputCheck], readout: Task | None
+    sampled: Sampled, more: Unlabelled, checks: Sequence[InputCheck], task: Task | None
 ) -> list[dict[str, Any]]:
     """Return what drift is measured against: all that the checks measure and, given a task, the passes' spread."""
     parts = [take(each, each.figures.finite) for each in (sampled, more.sampled) if each is not None]
     rows = []
     for check in checks:
         rows += usual_rows(
-            check.name, check.quantities(), np.concatenate([each.clues[check.name] for each in parts])
+            check.name, check.quantities(), np.concatenate([each.signals[check.name] for each in parts])
         )
-    if readout:
+    if task:
         spread = parts[0].figures.values["std"]
-        names = ["std"] if spread.shape[1] == 1 else [f"the std of {name}" for name in readout.names]
+        names = ["std"] if spread.shape[1] == 1 else [f"the std of {name}" for name in task.names]
         rows += usual_rows(OF_MODEL, names, spread)
     return rows

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import bdtr
 
-from mcdcli.records import Array
 from mcdcli.sampling.figures import ROUNDING
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import rounded_up
+from mcdcli.types import Array
 
 GRID_SIZE = 100
 STARTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # the coverages at which a fifth of the error budget is added
@@ -56,7 +56,7 @@ class RiskItems:
 
 
 @dataclass(frozen=True)
-class Grid:
+class ThresholdGrid:
     limits: Array  # ascending; infinity refers nothing for its uncertainty
     shares: Array  # of the error budget, added at each limit
 
@@ -77,7 +77,7 @@ def fallback_grid(
     max_error: float,
     budget: float,
     groups: Sequence[tuple[Array, float]] = (),
-) -> Grid:
+) -> ThresholdGrid:
     """Return limits at each percentile of `measure`, which comes from items that the tests will not see.
 
     `expected` items will be tested at full coverage. A share of the budget whose start leaves too few of
@@ -93,7 +93,7 @@ def fallback_grid(
         earliest = max(earliest, float((measure <= np.quantile(own, share)).mean()) if len(own) else share)
     starts = np.searchsorted(coverages, np.clip(np.maximum(STARTS, earliest), 0, 1) - 1e-9)
     distinct, which = np.unique(limits, return_inverse=True)
-    return Grid(distinct, np.bincount(which[starts], minlength=len(distinct)) / len(STARTS))
+    return ThresholdGrid(distinct, np.bincount(which[starts], minlength=len(distinct)) / len(STARTS))
 
 
 def _percentiles(measure: Array, coverages: Array) -> Array:
@@ -105,7 +105,7 @@ def _percentiles(measure: Array, coverages: Array) -> Array:
     return np.array([rounded_up(each) for each in found])
 
 
-def every_gap(measure: Array) -> Grid:
+def every_gap(measure: Array) -> ThresholdGrid:
     """Return a limit in each gap between the values, tested in one sequence.
 
     Only for a risk that is monotone in the limit: then the limits may come from the tested items themselves.
@@ -113,7 +113,7 @@ def every_gap(measure: Array) -> Grid:
     values = np.unique(np.append(measure, 0))
     middles = (values[:-1] + values[1:]) / 2
     limits = np.unique([0, *map(rounded_up, middles), np.inf])
-    return Grid(limits, np.append(1.0, np.zeros(len(limits) - 1)))
+    return ThresholdGrid(limits, np.append(1.0, np.zeros(len(limits) - 1)))
 
 
 def last_certified(p_values: Array, shares: Array, budget: float) -> int | None:
@@ -133,7 +133,7 @@ def certified(p_values: Array, shares: Array, budget: float) -> list[int]:
 
 
 def certify(
-    items: RiskItems, grid: Grid, max_error: float | None, max_miss: float | None, confidence: float
+    items: RiskItems, grid: ThresholdGrid, max_error: float | None, max_miss: float | None, confidence: float
 ) -> float | None:
     """Return the highest limit at which the targets hold together, or None."""
     at = last_certified(p_values_at(items, grid, max_error, max_miss), grid.shares, 1 - confidence)
@@ -143,7 +143,7 @@ def certify(
 def certify_with_checks(
     items: RiskItems,
     checked: RiskItems,
-    grid: Grid,
+    grid: ThresholdGrid,
     max_error: float,
     max_miss: float | None,
     confidence: float,
@@ -159,7 +159,9 @@ def certify_with_checks(
     return (None, False) if at is None else (float(grid.limits[at // 2]), bool(at % 2))
 
 
-def p_values_at(items: RiskItems, grid: Grid, max_error: float | None, max_miss: float | None) -> Array:
+def p_values_at(
+    items: RiskItems, grid: ThresholdGrid, max_error: float | None, max_miss: float | None
+) -> Array:
     """Return each limit's largest p-value over the targets and groups, which tests all at no further cost."""
     p_values = np.zeros(len(grid.limits))
     for part in items.parts().values():

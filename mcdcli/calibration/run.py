@@ -18,8 +18,6 @@ from mcdcli.calibration.independence import (
     refuse_unnamed_cases,
 )
 from mcdcli.calibration.input_limits import Unlabelled
-from mcdcli.calibration.int8.refusals import members_worth_it, refuse_run
-from mcdcli.calibration.int8.spending import Spent
 from mcdcli.calibration.policy_file import file_beside, write_policy
 from mcdcli.calibration.sample import Sample
 from mcdcli.calibration.search import Calibration, checks_asked
@@ -32,22 +30,25 @@ from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
 from mcdcli.inputs.tables.columns import folded
 from mcdcli.inputs.text.files import tokenizer_hash
-from mcdcli.labels.gathering import Gathered, gather, open_labels, refuse_mask_flags, with_areas
+from mcdcli.int8.calibration.held_out import HeldOut
+from mcdcli.int8.calibration.refusals import members_worth_it, refuse_run
+from mcdcli.labels.copies import sketch_of
 from mcdcli.labels.labelled import attach_labels, require_cases, without_copies
-from mcdcli.labels.matching import Labels, folder_names
-from mcdcli.labels.repeats.fingerprints import sketch_of
-from mcdcli.labels.segmentation.options import MaskOptions
-from mcdcli.labels.segmentation.verdicts import verdicts_of
+from mcdcli.labels.resolve import open_labels, refuse_mask_flags
+from mcdcli.labels.scored_run import ScoredRun, gather, with_areas
+from mcdcli.labels.source import Labels, folder_names
 from mcdcli.labels.values import some_of
-from mcdcli.records import Array, OnProgress
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Keep
 from mcdcli.scoring.destinations import Named, check_destinations, files_read
 from mcdcli.scoring.pipeline import Pipeline
+from mcdcli.segmentation.truth.options import MaskOptions
+from mcdcli.segmentation.truth.verdicts import verdicts_of
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.policy import INT8
+from mcdcli.types import Array, OnProgress
 from mcdcli.version import __version__
 
 
@@ -96,7 +97,7 @@ def _calibrate(
     check_model = partial(members_worth_it, by_verdicts=bool(labels and not masks)) if target.int8 else None
     run = gather_with(pipeline, check=target.check_against, check_model=check_model)
     settings, label_columns = replace(settings, areas=True), labels.columns if labels else ()
-    by_verdicts = run.readout.per_pixel and not masks
+    by_verdicts = run.task.per_pixel and not masks
     target = replace(target, min_dice=masks.min_dice if masks else None, by_verdicts=by_verdicts)
 
     refuse_queue(inputs, settings)
@@ -108,9 +109,9 @@ def _calibrate(
 
     base, int8 = _base_policy(pipeline, run, settings, chosen), None
     if target.int8:
-        from mcdcli.calibration.int8.run import try_int8
+        from mcdcli.int8.calibration.run import try_int8
 
-        aside = Spent.drawn(run, chosen.used, chosen.spare, chosen.strata, settings.seed)
+        aside = HeldOut.drawn(run, chosen.used, chosen.spare, chosen.strata, settings.seed)
         int8 = try_int8(pipeline, run, aside, gather_with)
         run = int8.run
         sample = _int8_sample(run, chosen, aside)
@@ -148,7 +149,7 @@ def _to_keep(target: Target, has_masks: bool) -> Keep:
     checks = [check.name for check in checks_asked(target)]
     if target.input_checks != 0:
         checks += input_checks()
-    return Keep(passes=target.temperature, noise=True, pixels=has_masks, clues=tuple(checks))
+    return Keep(passes=target.temperature, noise=True, pixels=has_masks, signals=tuple(checks))
 
 
 @dataclass(frozen=True)
@@ -162,22 +163,22 @@ class _Chosen:
     known: Array | None = None  # (M,) bool
     reviewed_until: float | None = None
 
-    def sample_of(self, run: Gathered) -> Sample:
+    def sample_of(self, run: ScoredRun) -> Sample:
         sampled = run.sampled if self.used.all() else take(run.sampled, self.used)
         spare = take(run.sampled, self.spare) if self.spare.any() else None
         unlabelled = Unlabelled(spare, run.resolved.get("features", ()))
         return Sample.of(
-            sampled, self.truth, run.readout, strata=self.strata, known=self.known, unlabelled=unlabelled
+            sampled, self.truth, run.task, strata=self.strata, known=self.known, unlabelled=unlabelled
         )
 
 
-def _choose_labelled(run: Gathered, labels: Labels, settings: Settings, target: Target) -> _Chosen:
+def _choose_labelled(run: ScoredRun, labels: Labels, settings: Settings, target: Target) -> _Chosen:
     found = attach_labels(run, labels, settings, for_promise=True, unscored_count=bool(target.refer_rate))
     until = None if math.isnan(found.reviewed_until) else found.reviewed_until
     return _Chosen(found.used, found.counts & ~found.used, found.strata, found.truth, found.known, until)
 
 
-def _choose_all(run: Gathered, target: Target) -> _Chosen:
+def _choose_all(run: ScoredRun, target: Target) -> _Chosen:
     """Choose every item but the copies, for a referral budget with no labels."""
     every = np.ones(len(run.ids), bool)
     require_cases(run, run.cases, every)
@@ -190,7 +191,7 @@ def _choose_all(run: Gathered, target: Target) -> _Chosen:
     return _Chosen(used, ~every, Strata.of(used, run.cases, groups))
 
 
-def _int8_sample(run: Gathered, chosen: _Chosen, aside: Spent) -> Sample:
+def _int8_sample(run: ScoredRun, chosen: _Chosen, aside: HeldOut) -> Sample:
     """Return the sample as the int8 trial scored it. The cases that shaped the trunk cannot test the rule."""
     sample = replace(chosen.sample_of(run), spent=aside.cases[chosen.used])
     if not run.judged:
@@ -199,13 +200,13 @@ def _int8_sample(run: Gathered, chosen: _Chosen, aside: Spent) -> Sample:
     return replace(sample, truth=verdicts[np.cumsum(has_mask) - 1][chosen.used])
 
 
-def _base_policy(pipeline: Pipeline, run: Gathered, settings: Settings, chosen: _Chosen) -> Policy:
+def _base_policy(pipeline: Pipeline, run: ScoredRun, settings: Settings, chosen: _Chosen) -> Policy:
     """Return what a policy says of the model and the run, before anything is fitted."""
     return Policy(
         pipeline.model.hashes,
         MASK_VERSION,
         tokenizer_hash(settings),
-        readout=run.readout.stored(),
+        readout=run.task.stored(),
         fitted=("passes",) if "passes" in run.resolved else (),
         reviewed_until=chosen.reviewed_until,
     )
@@ -282,7 +283,7 @@ def _check_groups(strata: Strata, target: Target) -> None:
         )
 
 
-def _complete(settings: Settings, run: Gathered, label_columns: Sequence[str]) -> Settings:
+def _complete(settings: Settings, run: ScoredRun, label_columns: Sequence[str]) -> Settings:
     """Return settings that need no other file, without the flags that only picked this run's files or its speed.
 
     An --include that chose the labelled images would otherwise make `score` skip new ones in silence.

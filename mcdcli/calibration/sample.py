@@ -8,10 +8,10 @@ import numpy as np
 
 from mcdcli.calibration.input_limits import Unlabelled
 from mcdcli.cases.grouping import Answers, Strata
-from mcdcli.records import Array
-from mcdcli.sampling.figures import Figures
+from mcdcli.sampling.figures import UncertaintyStats
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.tasks import Task
+from mcdcli.types import Array
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Sample:
 
     sampled: Sampled
     truth: Array | None  # (N, L); None only for a referral budget
-    readout: Task
+    task: Task
     strata: Strata
     known: Array  # (N,) bool: false where an item belongs to the sample but has no answer
     spent: Array  # (N,) bool: true where it has shaped the model, and so cannot test the rule
@@ -31,7 +31,7 @@ class Sample:
         cls,
         sampled: Sampled,
         truth: Array | None,
-        readout: Task,
+        task: Task,
         *,
         strata: Strata | None = None,
         known: Array | None = None,
@@ -41,22 +41,22 @@ class Sample:
         count = len(sampled)
         known = np.ones(count, bool) if known is None else known
         strata = strata or Strata.plain(count)
-        return cls(sampled, truth, readout, strata, known, np.zeros(count, bool), unlabelled or Unlabelled())
+        return cls(sampled, truth, task, strata, known, np.zeros(count, bool), unlabelled or Unlabelled())
 
     @property
     def items_a_case(self) -> float:
         return len(self.sampled) / len(self.strata.cases)
 
-    def answers(self, figures: Figures, tolerance: tuple[float, ...] = ()) -> Answers:
+    def answers(self, figures: UncertaintyStats, tolerance: tuple[float, ...] = ()) -> Answers:
         """Mark each case right or wrong by these figures of its items."""
-        truth, known, readout = self.truth, self.known, self.readout
+        truth, known, task = self.truth, self.known, self.task
         assert truth is not None
-        wrong = readout.is_wrong(figures.answers, truth, tolerance)
+        wrong = task.is_wrong(figures.answers, truth, tolerance)
         positive = called = np.zeros(len(truth), bool)
-        if readout.has_positives:
+        if task.has_positives:
             positive, called = truth[:, 0] == 1, figures.answers[:, 0] == 1
         of_items = Answers(wrong & known, ~known, positive & known, called)
-        return of_items.of_cases(self.strata.cases, readout.has_positives)
+        return of_items.of_cases(self.strata.cases, task.has_positives)
 
 
 @dataclass(frozen=True)

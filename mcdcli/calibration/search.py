@@ -16,16 +16,15 @@ from mcdcli.calibration.input_limits import InputCheckFitter, with_input_checks
 from mcdcli.calibration.sample import Sample, Split
 from mcdcli.calibration.targets import Target
 from mcdcli.calibration.thresholds import Evidence, ThresholdTest, covering_limit, risk_items
-from mcdcli.checks.applying import rule_of
 from mcdcli.checks.check import Check, InputCheck
-from mcdcli.checks.registry import all_checks
+from mcdcli.checks.registry import all_checks, rule_of
 from mcdcli.errors import McdcliError
-from mcdcli.records import Array
 from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Verdict
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.policy import StoredCheck
+from mcdcli.types import Array
 
 FEWEST_TO_FIT = 10
 
@@ -57,18 +56,18 @@ def checks_asked(target: Target) -> list[type[Check]]:
 
 def calibrate(sample: Sample, settings: Settings, target: Target, base: Policy) -> Calibration:
     """Fit and test a rule that keeps the target's promise. `base` names the model and the masks."""
-    readout, labelled = sample.readout, sample.truth is not None
-    of_sets = bool(target.coverage) and readout.predicts_classes
+    task, labelled = sample.task, sample.truth is not None
+    of_sets = bool(target.coverage) and task.predicts_classes
     target = replace(target, by_case=sample.strata.by_case, of_sets=of_sets)
     had_fitted_tau = _has_fitted_tau(settings)
     if had_fitted_tau and labelled:  # these may be the very items that it was fitted on
         settings = replace(settings, tau=())
-    fits_noise = labelled and not readout.predicts_classes and not knows_noise(readout, settings)
+    fits_noise = labelled and not task.predicts_classes and not knows_noise(task, settings)
     split, fitted_on = _draw_split(sample, target, fits_noise, settings.seed)
     policy = _with_promise(base, sample, target, has_fitted_tau=fits_noise or had_fitted_tau)
 
     if target.temperature:
-        temperature = fitting.fit_temperature(*_to_fit_on(sample, split), readout)
+        temperature = fitting.fit_temperature(*_to_fit_on(sample, split), task)
         policy, sample = replace(policy, temperature=temperature), _recomputed(sample, settings, temperature)
     if fits_noise:
         settings = replace(settings, tau=fitting.fit_tau(*_to_fit_on(sample, split)))
@@ -88,7 +87,7 @@ def calibrate(sample: Sample, settings: Settings, target: Target, base: Policy) 
                 replace(settings, interval=target.coverage),
             )
     else:
-        rule = rule_of(readout, replace(settings, policy=policy, threshold=()))
+        rule = rule_of(task, replace(settings, policy=policy, threshold=()))
         measure, items = risk_items(held_out, rule, target, split)
         test = ThresholdTest.of(items, held_out, split, target)
         limit, input_checks, evidence = test.threshold(input_checks, fitter)
@@ -98,7 +97,7 @@ def calibrate(sample: Sample, settings: Settings, target: Target, base: Policy) 
         policy, checks={check.name: check.stored for check in input_checks} | dict(policy.checks)
     )
     settings = replace(settings, policy=policy)
-    rule = rule_of(readout, settings)
+    rule = rule_of(task, settings)
     verdict, unseen = (
         Verdict(rule, with_input_checks(each.sampled, input_checks).figures) for each in (sample, held_out)
     )
@@ -175,7 +174,7 @@ def _to_fit_on(sample: Sample, split: Split) -> tuple[Array, Array]:
 
 
 def _recomputed(sample: Sample, settings: Settings, temperature: float = 1) -> Sample:
-    sampled = sample.sampled.recomputed(sample.readout, settings, temperature)
+    sampled = sample.sampled.recomputed(sample.task, settings, temperature)
     return replace(sample, sampled=sampled.with_findings(sample.sampled.figures.findings))
 
 
@@ -220,7 +219,7 @@ def _with_baselines(result: Calibration) -> Calibration:
         # A measure that has learnt the labels of some items treats those unlike any to come.
         ordinary = sample.strata.cases.items_of(result.split.tested)
     # Where no threshold was calibrated, the share referred may say nothing of the model's uncertainty.
-    spread_of = None if result.measure and settings.threshold else sample.readout
+    spread_of = None if result.measure and settings.threshold else sample.task
     policy = replace(
         result.policy,
         calibration_items=len(ordinary),

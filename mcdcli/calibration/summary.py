@@ -33,7 +33,7 @@ def summary_of(result: Calibration) -> dict[str, str]:
     words["evidence"] = _on_evidence(result)
     if target.group:
         words["groups"] = _on_groups(result)
-    if result.sample.readout.has_positives:
+    if result.sample.task.has_positives:
         words["misses"] = _on_misses(result)
     return words
 
@@ -44,7 +44,7 @@ def _on_limit(result: Calibration) -> Iterator[str]:
     if policy.interval_scale is not None:
         yield f"Intervals reach {policy.interval_scale:g} times the square root of total to each side."
     elif policy.set_limit is not None:
-        sizes = prediction_sets(figures, result.sample.readout, policy.set_limit).sum(axis=1)[figures.finite]
+        sizes = prediction_sets(figures, result.sample.task, policy.set_limit).sum(axis=1)[figures.finite]
         yield (
             f"A set holds the prediction, and each class with a probability of {math.exp(-policy.set_limit):.3g} or "
             f"more: {sizes.mean():.2f} classes on average, and just one for {(sizes == 1).mean():.0%} of these items."

@@ -105,10 +105,10 @@ class Target(CheckFlags):
         """Of a referral budget or a coverage: the share that may lie beyond the limit."""
         return self.refer_rate or 1 - (self.coverage or 0)
 
-    def check_against(self, readout: Task) -> None:
+    def check_against(self, task: Task) -> None:
         """Refuse the flags, and the values, that do not suit the task."""
-        check_task(self, readout)
-        readout.check_target(vars(self))
+        check_task(self, task)
+        task.check_target(vars(self))
 
     def stored(self) -> dict[str, Any]:
         """Return the targets as a policy holds them, with the flags that a renewal could not tell from the rule."""

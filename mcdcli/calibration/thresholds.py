@@ -16,12 +16,12 @@ from mcdcli.cases.grouping import Cases
 from mcdcli.checks.check import InputCheck
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.metrics.outcomes import measures_of, squared_error
-from mcdcli.records import Array
-from mcdcli.sampling.figures import Figures, nonconformity
+from mcdcli.sampling.figures import UncertaintyStats, nonconformity
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Rule, Verdict
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.tasks import Task
+from mcdcli.types import Array
 
 Evidence: TypeAlias = dict[str, tuple[int, int]]  # for each target, the failures and the trials of its test
 Certified: TypeAlias = tuple[float, list[InputCheck], Evidence]  # a threshold, and the checks that go with it
@@ -34,7 +34,7 @@ def covering_limit(sample: Sample, split: Split, target: Target) -> tuple[float,
     """
     figures, truth, cases = sample.sampled.figures, sample.truth, sample.strata.cases
     assert truth is not None
-    scores = cases.highest(covering_scores(figures, truth, sample.readout))
+    scores = cases.highest(covering_scores(figures, truth, sample.task))
     unused = np.zeros(len(cases), bool)
     every = RiskItems(scores, cases.highest(~sample.known), unused, unused, groups=sample.strata.groups)
     tested = take(every, split.tested[~cases.highest(~figures.finite)[split.tested]])
@@ -44,10 +44,10 @@ def covering_limit(sample: Sample, split: Split, target: Target) -> tuple[float,
     return limit, {"coverage": (int((tested.forced | (tested.measure > limit)).sum()), len(tested))}
 
 
-def covering_scores(figures: Figures, truth: Array, readout: Task) -> Array:
+def covering_scores(figures: UncertaintyStats, truth: Array, task: Task) -> Array:
     """Return for each item (N,) the least scale or limit at which `Task.is_uncovered` is false."""
-    if readout.predicts_classes:
-        return np.take_along_axis(nonconformity(figures, readout), truth, axis=1)[:, 0]
+    if task.predicts_classes:
+        return np.take_along_axis(nonconformity(figures, task), truth, axis=1)[:, 0]
     spread = np.sqrt(np.maximum(figures.values["total"], 1e-100))
     return np.asarray((np.abs(truth - figures.values["mean"]) / spread).max(axis=1))
 
@@ -66,15 +66,15 @@ def risk_items(sample: Sample, rule: Rule, target: Target, split: Split) -> tupl
         unknown = answers.unknown
         wrong, positive = answers.wrong | unknown, answers.positive | (unknown & ~answers.called_positive)
         loss = wrong * (float(bool(target.max_error or target.refer_rate)) + positive * bool(target.max_miss))
-        if not sample.readout.predicts_classes and not target.tolerance:
+        if not sample.task.predicts_classes and not target.tolerance:
             loss = cases.highest(squared_error(figures, truth))
     measures = {name: cases.highest(each) for name, each in measures_of(figures, rule).items()}
     free = split.fit[~forced[split.fit]]
-    name = _choose_measure(take(measures, free), loss[free], sample.readout, target)
+    name = _choose_measure(take(measures, free), loss[free], sample.task, target)
     return name, RiskItems(measures[name], forced, wrong, positive, unknown, sample.strata.groups)
 
 
-def _choose_measure(measures: Mapping[str, Array], loss: Array, readout: Task, target: Target) -> str:
+def _choose_measure(measures: Mapping[str, Array], loss: Array, task: Task, target: Target) -> str:
     """Return the measure that was asked for, or else the one that does best on the cases to fit on."""
     if target.measure and target.measure in measures:
         return target.measure
@@ -85,13 +85,9 @@ def _choose_measure(measures: Mapping[str, Array], loss: Array, readout: Task, t
     # A second opinion that had to give up has said that a plain measure takes its place.
     if target.measure and target.measure != "risk":
         raise McdcliError(f"--measure {target.measure} needs the noise: add --tau, --noise-std or --labels.")
-    usual = next(
-        (name for name in ("borderline", "dice_spread") if name in measures), readout.default_measure
-    )
+    usual = next((name for name in ("borderline", "dice_spread") if name in measures), task.default_measure)
     # But for a variance head, `aleatoric` is a constant, or 0 where the passes flatly contradict each other.
-    candidates = {
-        name: each for name, each in measures.items() if readout.has_variance or name != "aleatoric"
-    }
+    candidates = {name: each for name, each in measures.items() if task.has_variance or name != "aleatoric"}
     if target.second_opinion or usual == "dice_spread":
         return fitting.measure_beside_risk(candidates, loss, usual)
     return fitting.best_measure(candidates, loss, usual)

@@ -11,9 +11,9 @@ from typing import Self
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.records import Array
 from mcdcli.settings import Settings
 from mcdcli.settings.declarations import FOLDERS
+from mcdcli.types import Array
 
 MOST_GROUPS = 200
 # What exports write for a gap. Taken as a name, it would join strangers into one patient.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 REASON = "spot_check"
 DETAIL = "picked at random, to check the answers that are let through"

@@ -9,9 +9,9 @@ import numpy as np
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.findings import CUT, FRAMES, UNKNOWN_WORDS, Findings
-from mcdcli.records import Array, Items
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings.policy import StoredCheck, StoredFile
+from mcdcli.types import Array, Items
 
 _PARTIAL_ALARMS = {
     CUT: "are texts that were cut, and so are referred. Split them; or, if the part that the model reads is "
@@ -42,7 +42,7 @@ class Check(ABC):
 
     @staticmethod
     @abstractmethod
-    def clues(sampled: Sampled) -> Array:
+    def signals(sampled: Sampled) -> Array:
         """Return the (N, ...) values that it needs beside the figures. `Sampled.clues` then holds these."""
 
     @classmethod
@@ -112,7 +112,7 @@ class InputCheck(Reason):
 
     @staticmethod
     @abstractmethod
-    def clues(items: Items) -> Array | None:
+    def signals(items: Items) -> Array | None:
         """Return the (G, F) values that it looks at, or None for items of another kind."""
 
     @classmethod

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcdcli.errors import warn
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 FEWEST_ITEMS = 8
 MOST_ITEMS = 5000

@@ -10,36 +10,36 @@ from itertools import compress
 
 import numpy as np
 
-from mcdcli.cases.strata import group_name
+from mcdcli.cases.grouping import group_name
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.registry import input_checks
 from mcdcli.inputs.findings import Findings, merged_findings
 from mcdcli.inputs.tables.numbers import quoted
-from mcdcli.records import UNSEEN_GROUP, Array, Finding, Items
 from mcdcli.settings import Policy
 from mcdcli.settings.declarations import FOLDERS
+from mcdcli.types import UNSEEN_GROUP, Array, Finding, Items
 
 
-def clues_of(items: Items, checks: Sequence[InputCheck]) -> dict[str, Array]:
+def signals_of(items: Items, checks: Sequence[InputCheck]) -> dict[str, Array]:
     """Return the (G, F) values that each check looks at. A check may refuse items that it cannot judge."""
     found = {}
     for check in checks:
-        if (values := check.clues(items)) is not None:
+        if (values := check.signals(items)) is not None:
             found[check.name] = values
         elif len(items):
             check.cannot_judge(items)
     return found
 
 
-def findings_on(items: Items, checks: Sequence[InputCheck], clues: Mapping[str, Array]) -> Array | None:
+def findings_on(items: Items, checks: Sequence[InputCheck], signals: Mapping[str, Array]) -> Array | None:
     """Return (G,) objects, each a `Finding` or None; or None if nothing looks at such items."""
     parts = (
-        [items.doubts] if items.doubts else []
+        [items.findings] if items.findings else []
     )  # first, since a wrong scale also makes a picture look blank
     for kind in input_checks().values():
         if (found := kind.find_without_limits(items)) is not None:
             parts.append(found)
-    parts += [check.find(clues[check.name]) for check in checks if check.name in clues]
+    parts += [check.find(signals[check.name]) for check in checks if check.name in signals]
     return foremost_findings(len(items.x), parts)
 
 
@@ -70,7 +70,7 @@ def with_unseen_groups(items: Items, policy: Policy | None) -> Items:
     if not unseen:
         return items
     found = {at: unseen[cell] for at, cell in enumerate(cells) if cell in unseen}
-    return replace(items, doubts=merged_findings([items.doubts, found]))
+    return replace(items, findings=merged_findings([items.findings, found]))
 
 
 def _group_cells(items: Items, group: str | None) -> list[str] | None:

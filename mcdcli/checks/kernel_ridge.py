@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 MOST_STORED = 1000  # items; beyond these, the file, the memory and the time an item would grow
 _PENALTIES = np.geomspace(1e-3, 10, 9)

@@ -9,9 +9,9 @@ import numpy as np
 from mcdcli.checks.check import Check
 from mcdcli.errors import McdcliError, warn
 from mcdcli.models.stages import in_runs
-from mcdcli.records import Array
 from mcdcli.sampling.referral import rounded_up
 from mcdcli.sampling.sampler import Sampled
+from mcdcli.types import Array
 
 MAX_WIDTH = 1024  # the covariance then takes 4 MB, and a distance a million multiplications
 FOLDS = 10
@@ -41,14 +41,14 @@ class Novelty(Check):
         return max(count // 3, math.ceil(1 / flags.novelty))
 
     @staticmethod
-    def clues(sampled: Sampled) -> Array:
+    def signals(sampled: Sampled) -> Array:
         assert sampled.features is not None
         return narrowed(sampled.features)
 
     @classmethod
     def fit(cls, sampled: Sampled, truth: Array | None, flags: Any) -> tuple["Novelty", Array]:
-        usable = np.isfinite(sampled.clues[cls.name]).all(axis=1)
-        features, held_out = sampled.clues[cls.name][usable], np.full(len(sampled), np.nan)
+        usable = np.isfinite(sampled.signals[cls.name]).all(axis=1)
+        features, held_out = sampled.signals[cls.name][usable], np.full(len(sampled), np.nan)
         if flags is None:
             return fit_novelty(features), held_out
         if len(features) < 4 or not np.ptp(features, axis=0).any():
@@ -71,7 +71,7 @@ class Novelty(Check):
         return cls(arrays["mean"], arrays["covariance"])
 
     def measure(self, sampled: Sampled) -> Array:
-        return self.distance(sampled.clues[self.name])
+        return self.distance(sampled.signals[self.name])
 
     def distance(self, features: Array) -> Array:
         """Return the (B,) distances of (B, D) features; NaN where a feature is no number."""

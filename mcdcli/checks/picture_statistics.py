@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from mcdcli.inputs.findings import merged_findings
 from mcdcli.inputs.images.measures import GREY_SIDE, with_levels
 from mcdcli.inputs.images.with_columns import picture_input
 from mcdcli.inputs.tables.opening import frame_table
-from mcdcli.records import Array, InputSpec, Items, Tensors
 from mcdcli.settings import Settings
+from mcdcli.types import Array, InputSpec, Items, Tensors
 
 
 def items_of(x: Tensors, specs: Sequence[InputSpec], settings: Settings) -> Items:
@@ -28,7 +28,7 @@ def items_of(x: Tensors, specs: Sequence[InputSpec], settings: Settings) -> Item
     found = (
         findings_in(spec, values, settings.missing) for spec, values in zip(specs, x.arrays, strict=True)
     )
-    items = Items(pa.nulls(len(x)), x, doubts=merged_findings(found))
+    items = Items(pa.nulls(len(x)), x, findings=merged_findings(found))
     picture = None
     if "quality" in checks or (settings.image_column and checks):
         picture = _picture_among(specs, settings)
@@ -68,9 +68,9 @@ def _cells(x: Tensors, specs: Sequence[InputSpec], settings: Settings) -> Array:
     header = pa.table({name: pa.array([], pa.float64()) for name in names})
     binder = Binder(specs, settings, (), beside_picture=len(specs) < len(x.named))
     binder.bind(frame_table(header, "the policy", settings), None)
-    assert binder.feeding is not None
-    cells = np.full((len(x), len(binder.feeding.features)), np.nan)
-    for each in binder.feeding.inputs:
+    assert binder.row_encoder is not None
+    cells = np.full((len(x), len(binder.row_encoder.features)), np.nan)
+    for each in binder.row_encoder.inputs:
         each.decode_into(cells, x.named[each.spec.name])
-    cells[:, list(binder.feeding.vocabularies)] = np.nan
+    cells[:, list(binder.row_encoder.vocabularies)] = np.nan
     return cells

@@ -10,9 +10,9 @@ from mcdcli.checks.envelope import ordinary, upper_limits
 from mcdcli.checks.picture_statistics import STATISTICS, statistics_of
 from mcdcli.errors import warn
 from mcdcli.inputs.findings import Findings
-from mcdcli.records import BLANK_SPAN, Array, Finding, Items
 from mcdcli.sampling.referral import shown_apart
 from mcdcli.settings.policy import StoredCheck
+from mcdcli.types import BLANK_SPAN, Array, Finding, Items
 
 _GAP = 1.4  # on a scale of logarithms, where tails are short
 _SIDES = np.array([1 if each.too_high else -1 for each in STATISTICS])
@@ -39,7 +39,7 @@ class Quality(InputCheck):
     )
 
     @staticmethod
-    def clues(items: Items) -> Array | None:
+    def signals(items: Items) -> Array | None:
         if items.greys is None:
             return None
         measured = [(*statistics_of(grey), *grey.shape) for grey in items.greys]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 OF_MODEL = "model"  # in the place of an input check's name: the passes' spread
 _SLACK = 1e-6  # so that float32, and a shorter spelling of one value, stay inside

@@ -9,8 +9,8 @@ import numpy as np
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import ordinary, upper_limits
 from mcdcli.inputs.findings import Findings
-from mcdcli.records import UNSEEN_GROUP, Array, Finding, Items
 from mcdcli.settings.policy import StoredCheck
+from mcdcli.types import UNSEEN_GROUP, Array, Finding, Items
 
 _SLACK = 1e-6  # of a column's size, so that float32 and a shorter spelling of one value stay inside
 _COLUMNS_NAMED = 3
@@ -35,7 +35,7 @@ class Ranges(InputCheck):
         ]
 
     @staticmethod
-    def clues(items: Items) -> Array | None:
+    def signals(items: Items) -> Array | None:
         return items.cells
 
     @classmethod

@@ -86,12 +86,12 @@ def load_input_checks(policy: Policy | None) -> "list[InputCheck]":
     return [check(stored[name]) for name, check in input_checks().items() if name in stored]
 
 
-def rule_of(readout: Task, settings: Settings) -> "Rule":
+def rule_of(task: Task, settings: Settings) -> "Rule":
     """Return the referral rule of these settings, with the limits of their policy's checks."""
     from mcdcli.sampling.referral import Gate, make_rule
 
     gates = [Gate(check.name, check.reason, stored.limit) for check, stored in _named_by(settings.policy)]
-    return make_rule(readout, settings, gates)
+    return make_rule(task, settings, gates)
 
 
 def _named_by(policy: Policy | None) -> "list[tuple[type[Check], StoredCheck]]":

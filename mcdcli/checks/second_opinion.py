@@ -14,10 +14,10 @@ from mcdcli.cases.grouping import Cases
 from mcdcli.checks.check import Check
 from mcdcli.checks.kernel_ridge import MOST_STORED, KernelRidge, fit_kernel_ridge
 from mcdcli.errors import warn
-from mcdcli.records import Array
-from mcdcli.sampling.figures import Figures
+from mcdcli.sampling.figures import UncertaintyStats
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Sampled
+from mcdcli.types import Array
 
 FEWEST_LABELS, FEWEST_MISTAKES = 30, 5  # to fit on; there must be as many right answers as that, too
 _FOLDS = 5
@@ -39,7 +39,7 @@ class SecondOpinion(Check):
         return min(count // 2, 2 * MOST_STORED)
 
     @staticmethod
-    def clues(sampled: Sampled) -> Array:
+    def signals(sampled: Sampled) -> Array:
         assert sampled.stages is not None
         return np.nan_to_num(sampled.stages, posinf=1e18, neginf=-1e18)
 
@@ -56,7 +56,9 @@ class SecondOpinion(Check):
                 )
             return None, np.empty(0)
         classes = np.unique(truth) if truth.shape[1] == 1 else np.empty(0, np.intp)
-        probe, unseen = fit_kernel_ridge(sampled.clues[cls.name], truth == classes if len(classes) else truth)
+        probe, unseen = fit_kernel_ridge(
+            sampled.signals[cls.name], truth == classes if len(classes) else truth
+        )
         evidence = _evidence(sampled.figures, unseen, classes)
         fold, held_out = np.arange(len(wrong)) % _FOLDS, np.empty(len(wrong))
         for each in range(_FOLDS):
@@ -80,7 +82,7 @@ class SecondOpinion(Check):
         )
 
     def measure(self, sampled: Sampled) -> Array:
-        scores = self._probe.scores(sampled.clues[self.name])
+        scores = self._probe.scores(sampled.signals[self.name])
         return _chance(_evidence(sampled.figures, scores, self._classes), self._coefficients)
 
     def remarks(self) -> list[str]:
@@ -88,7 +90,7 @@ class SecondOpinion(Check):
 
     def is_wrong(self, sampled: Sampled, truth: Array) -> Array:
         """Flag the items for which the probe's own answer is wrong."""
-        return _probe_is_wrong(self._probe.scores(sampled.clues[self.name]), self._classes, truth)
+        return _probe_is_wrong(self._probe.scores(sampled.signals[self.name]), self._classes, truth)
 
 
 def cross_fitted(sampled: Sampled, truth: Array, cases: Cases, seed: int) -> tuple[Array, list[str]] | None:
@@ -106,7 +108,7 @@ def cross_fitted(sampled: Sampled, truth: Array, cases: Cases, seed: int) -> tup
     return risk, retraining_advice(probe_wrong[chosen], take(sampled.figures, chosen), truth[chosen])
 
 
-def retraining_advice(probe_wrong: Array, figures: Figures, truth: Array) -> list[str]:
+def retraining_advice(probe_wrong: Array, figures: UncertaintyStats, truth: Array) -> list[str]:
     """Advise retraining if the probe beats the model, by McNemar's test.
 
     A cutoff gives up accuracy on purpose, so the model's likeliest answer counts.
@@ -135,7 +137,7 @@ def _probe_is_wrong(scores: Array, classes: Array, truth: Array) -> Array:
     return _differ(answers, truth)
 
 
-def _evidence(figures: Figures, scores: Array, classes: Array) -> Array:
+def _evidence(figures: UncertaintyStats, scores: Array, classes: Array) -> Array:
     """Return (N, 4): 1, the logit of `least_confidence`, and the probe's scores for the answer and another."""
     assert figures.predicted is not None
     least_confidence = figures.values["least_confidence"].max(axis=1).clip(1e-7, 1 - 1e-7)

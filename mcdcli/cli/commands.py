@@ -186,7 +186,7 @@ COMMANDS = (score, inspect, evaluate, calibrate, report, audit)
 
 @contextmanager
 def _open_standard_output(settings: Settings, schema: "pa.Schema", progress: Progress) -> Iterator["Writer"]:
-    from mcdcli.outputs.aligned import TerminalTable
+    from mcdcli.outputs.terminal_table import TerminalTable
     from mcdcli.outputs.writers import open_writer
 
     if (format := output_format(None, settings)) == "table":

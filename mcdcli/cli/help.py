@@ -53,7 +53,9 @@ class Command(TyperCommand):
             sections[GENERAL] = sections.pop(GENERAL)  # last
         for title, parameters in sections.items():
             with formatter.section(title):
-                formatter.write_dl([(spelling_of(each), meaning_of(each)) for each in parameters], col_max=24)
+                formatter.write_dl(
+                    [(spelling_of(each), infer_decoder(each)) for each in parameters], col_max=24
+                )
         if not ctx.meta.get("help_all"):
             formatter.write_paragraph()
             formatter.write_text(f"`mcdcli {self.name} --help-all` lists every option.")
@@ -87,7 +89,7 @@ def spelling_of(parameter: Any) -> str:
     return flags if parameter.is_flag else f"{flags} {parameter.metavar}"
 
 
-def meaning_of(parameter: Any) -> str:
+def infer_decoder(parameter: Any) -> str:
     if parameter.param_type_name == "option" and parameter.required:
         return f"{parameter.help} Required."
     return str(parameter.help)

@@ -14,9 +14,9 @@ from mcdcli.evaluation.bootstrap import LEVEL, Bootstrap, Estimate
 from mcdcli.metrics import weighted
 from mcdcli.metrics.outcomes import Outcomes
 from mcdcli.metrics.ranking import Ranking, ratio
-from mcdcli.records import Array
 from mcdcli.sampling.parts import take
 from mcdcli.tasks import TASKS, Task
+from mcdcli.types import Array
 
 SHARES = (0.0, 0.1, 0.2, 0.3, 0.5)
 ONE_PASS, RANDOM, SECOND_OPINION = "one_pass", "random", "risk"

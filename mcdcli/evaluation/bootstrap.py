@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 LEVEL = 0.95
 RESAMPLES = 1000

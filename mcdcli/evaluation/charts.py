@@ -16,8 +16,8 @@ from mcdcli.evaluation.assessment import ONE_PASS
 from mcdcli.metrics.outcomes import Outcomes
 from mcdcli.metrics.ranking import Ranking
 from mcdcli.metrics.weighted import binned_reliability, reliability
-from mcdcli.records import Array
-from mcdcli.sampling.figures import Figures
+from mcdcli.sampling.figures import UncertaintyStats
+from mcdcli.types import Array
 
 BLUE, ORANGE, GREY, RED, BLACK, GREEN = "#1d5fb8", "#c2610c", "#6b7480", "#c22f3e", "#2a2f36", "#1a8a5a"
 # Each stands for a colour of the page's, so that the charts follow its theme.
@@ -137,7 +137,7 @@ def reliability_diagram(dropout: Outcomes, plain: Outcomes) -> str:
         return _svg(figure)
 
 
-def interval_reliability(figures: Figures, truth: Array) -> str:
+def interval_reliability(figures: UncertaintyStats, truth: Array) -> str:
     misfit = np.sort(
         (np.abs(truth - figures.values["mean"]) / np.sqrt(figures.values["total"] + 1e-100)).ravel()
     )

@@ -10,18 +10,18 @@ from mcdcli.calibration.fitting import fit_tau
 from mcdcli.cases.grouping import Cases, Strata
 from mcdcli.checks.second_opinion import cross_fitted
 from mcdcli.evaluation.assessment import ONE_PASS, SECOND_OPINION
-from mcdcli.labels.gathering import Gathered
-from mcdcli.labels.segmentation.agreement import Agreement
+from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.metrics import outcomes
 from mcdcli.metrics.outcomes import Outcomes
-from mcdcli.records import Array
 from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Rule, Verdict
 from mcdcli.sampling.sampler import Sampled
-from mcdcli.segmentation.overlap import dice_of, iou_of
+from mcdcli.segmentation.areas import dice_of, iou_of
+from mcdcli.segmentation.truth.agreement import Agreement
 from mcdcli.settings import Settings
 from mcdcli.tasks import Task
+from mcdcli.types import Array
 
 _MOST_NAMED = 10
 
@@ -78,7 +78,7 @@ def scores_of(sampled: Sampled, rule: Rule) -> dict[str, Array]:
     scores = outcomes.measures_of(sampled.figures, rule)
     if sampled.plain.dice_spread is not None:
         return scores | {ONE_PASS: sampled.plain.dice_spread}
-    if name := rule.readout.one_pass_measure:
+    if name := rule.task.one_pass_measure:
         return scores | {ONE_PASS: outcomes.measures_of(sampled.plain)[name]}
     # A noise that is the same for every item ranks nothing.
     return {name: each for name, each in scores.items() if name != "aleatoric"}
@@ -87,8 +87,8 @@ def scores_of(sampled: Sampled, rule: Rule) -> dict[str, Array]:
 def compare_classes(items: Evaluated, tries_second_opinion: bool, seed: int) -> Comparison:
     sampled, truth, rule = items.sampled, items.truth, items.verdict.rule
     assert sampled.plain is not None
-    dropout = outcomes.classification_outcomes(sampled.figures, truth, rule.readout)
-    plain = outcomes.classification_outcomes(sampled.plain, truth, rule.readout)
+    dropout = outcomes.classification_outcomes(sampled.figures, truth, rule.task)
+    plain = outcomes.classification_outcomes(sampled.plain, truth, rule.task)
     found = Comparison(dropout, plain, scores_of(sampled, rule), sampled)
     if tries_second_opinion and (crossed := cross_fitted(sampled, truth, items.strata.cases, seed)):
         risk, advice = crossed
@@ -100,36 +100,36 @@ def compare_classes(items: Evaluated, tries_second_opinion: bool, seed: int) -> 
 
 def compare_values(items: Evaluated, settings: Settings) -> Comparison:
     """Compare a regression. Where no noise was given, each side gets the one that suits it best."""
-    sampled, truth, readout = items.sampled, items.truth, items.verdict.rule.readout
-    once = outcomes.as_one_pass(sampled, readout)
+    sampled, truth, task = items.sampled, items.truth, items.verdict.rule.task
+    once = outcomes.as_one_pass(sampled, task)
     facts: dict[str, Any] = {"interval_level": settings.interval}
-    if not knows_noise(readout, settings):
+    if not knows_noise(task, settings):
         sampled, once = (
-            each.recomputed(readout, replace(settings, tau=fit_tau(each.passes_first(), truth)))
+            each.recomputed(task, replace(settings, tau=fit_tau(each.passes_first(), truth)))
             for each in (sampled, once)
         )
         facts["fitted_noise_std"] = np.sqrt(sampled.figures.values["aleatoric"][0]).tolist()
-    dropout, plain = (outcomes.regression_outcomes(each, truth, readout) for each in (sampled, once))
+    dropout, plain = (outcomes.regression_outcomes(each, truth, task) for each in (sampled, once))
     return Comparison(dropout, plain, scores_of(items.sampled, items.verdict.rule), sampled, facts)
 
 
-def compare_outlines(items: Evaluated, run: Gathered, min_dice: float) -> Comparison:
+def compare_outlines(items: Evaluated, run: ScoredRun, min_dice: float) -> Comparison:
     """Compare a segmentation, by how well each side's outlines agree with the masks."""
     assert run.judged is not None
     dropout, plain = (take(run.judged.agreements[name], items.rows) for name in ("dropout", "plain"))
     scores, ids = scores_of(items.sampled, items.verdict.rule), [run.ids[row] for row in items.rows]
     facts = {
         "min_dice": min_dice,
-        "classes": _overlap_by_class(dropout, run.readout),
+        "classes": _overlap_by_class(dropout, run.task),
         "lowest_dice": _lowest_dice(dropout, ids, scores["dice_spread"], items.verdict.referred),
     }
     return Comparison(dropout.outcomes(min_dice), plain.outcomes(min_dice), scores, items.sampled, facts)
 
 
-def _overlap_by_class(agreement: Agreement, readout: Task) -> dict[str, Any]:
+def _overlap_by_class(agreement: Agreement, task: Task) -> dict[str, Any]:
     """Return each class's mean Dice and IoU, over the images whose mask or prediction has it."""
     found = {}
-    for at, name in list(enumerate(readout.predictions))[1:]:
+    for at, name in list(enumerate(task.predictions))[1:]:
         present = agreement.true[:, at] + agreement.predicted[:, at] > 0
         counts = [
             each[present][:, [0, at]] for each in (agreement.shared, agreement.true, agreement.predicted)

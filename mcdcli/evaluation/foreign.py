@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.checks.applying import rule_of
 from mcdcli.checks.check import Check
-from mcdcli.checks.registry import all_checks
+from mcdcli.checks.registry import all_checks, rule_of
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.evaluation import assessment
 from mcdcli.evaluation.comparison import is_scored, scores_of
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
-from mcdcli.labels.gathering import Gathered
-from mcdcli.records import Array
+from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Settings
+from mcdcli.types import Array
 
 _FEWEST_FOR_TRIAL, _MOST_FOR_TRIAL = 20, 5000  # items: a trial fit is worth no fewer, and needs no more
 
@@ -34,7 +33,7 @@ def check_foreign_inputs(ood: Sequence[Input], inputs: Sequence[Input]) -> None:
             raise UsageError(f"--ood {each}: there is no such file or folder.")
 
 
-def foreign_settings(settings: Settings, run: Gathered, ood: Sequence[Input]) -> Settings:
+def foreign_settings(settings: Settings, run: ScoredRun, ood: Sequence[Input]) -> Settings:
     """Return the same features and scaling, without what only picked or named the labelled items."""
     listed = settings.image_column if input_kind(ood, Settings()).has_columns(Settings()) else None
     settings = replace(settings, id_root=None, id_column=None, include=(), exclude=(), image_column=listed)
@@ -45,7 +44,7 @@ def foreign_settings(settings: Settings, run: Gathered, ood: Sequence[Input]) ->
 
 
 def assess_foreign(
-    run: Gathered, ordinary: Sampled, scores: dict[str, Array], settings: Settings
+    run: ScoredRun, ordinary: Sampled, scores: dict[str, Array], settings: Settings
 ) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return the part `ood` of an evaluation, and the foreign items' scores. `scores` are the ordinary items'."""
     scored = is_scored(run.sampled)
@@ -58,10 +57,10 @@ def assess_foreign(
             f"such as {run.ids[scored.argmin()]}."
         )
     foreign = take(run.sampled, scored)
-    verdict = Verdict(rule_of(run.readout, settings), foreign.figures)
+    verdict = Verdict(rule_of(run.task, settings), foreign.figures)
     theirs = scores_of(foreign, verdict.rule)
     measures = assessment.separation({name: scores[name] for name in theirs}, theirs, settings.seed)
-    tried = [name for name in ordinary.clues if all_checks()[name].tells_foreign]
+    tried = [name for name in ordinary.signals if all_checks()[name].tells_foreign]
     for name in tried:
         if both := _checked(all_checks()[name], ordinary, foreign, settings.seed):
             measures |= assessment.separation({name: both[0]}, {name: both[1]}, settings.seed)
@@ -74,9 +73,9 @@ def _checked(check: type[Check], ordinary: Sampled, foreign: Sampled, seed: int)
     if check.name in ordinary.figures.checks:
         found = [each.figures.checks[check.name] for each in (ordinary, foreign)]
     else:
-        clues = ordinary.clues[check.name]
-        usable = np.random.default_rng(seed).permutation(np.flatnonzero(np.isfinite(clues).all(axis=1)))
-        if len(usable) < _FEWEST_FOR_TRIAL or not clues.shape[1]:
+        signals = ordinary.signals[check.name]
+        usable = np.random.default_rng(seed).permutation(np.flatnonzero(np.isfinite(signals).all(axis=1)))
+        if len(usable) < _FEWEST_FOR_TRIAL or not signals.shape[1]:
             return None
         fit, rest = np.split(usable, [min(len(usable) // 2, _MOST_FOR_TRIAL)])
         if (trial := check.fit(take(ordinary, fit), None, None)[0]) is None:

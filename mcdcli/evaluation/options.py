@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mcdcli.inputs.given import as_inputs
 from mcdcli.inputs.source import Input
-from mcdcli.labels.segmentation.options import MaskOptions
+from mcdcli.segmentation.truth.options import MaskOptions
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare
 

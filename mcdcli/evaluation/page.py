@@ -8,8 +8,8 @@ from mcdcli.evaluation.assessment import Found, leading, noun_of, task_of
 from mcdcli.evaluation.comparison import Comparison
 from mcdcli.evaluation.panels import panels_of, rule_in_words
 from mcdcli.outputs.pages import write_page
-from mcdcli.records import Array
 from mcdcli.results.private_paths import shortened, without_folders
+from mcdcli.types import Array
 
 _LEFT_OUT = {
     "unmatched_labels": "Labels that match no item",

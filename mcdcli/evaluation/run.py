@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcdcli.calibration.independence import case_column_of
-from mcdcli.checks.applying import rule_of
-from mcdcli.checks.registry import all_checks, input_checks
+from mcdcli.checks.registry import all_checks, input_checks, rule_of
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.evaluation import assessment
 from mcdcli.evaluation.assessment import ONE_PASS, SECOND_OPINION
@@ -25,11 +24,11 @@ from mcdcli.evaluation.conclusions import conclusions
 from mcdcli.evaluation.foreign import assess_foreign, check_foreign_inputs, foreign_settings
 from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.inputs.source import Input
-from mcdcli.labels.gathering import gather, open_labels, with_areas
+from mcdcli.labels.copies import overlaps
 from mcdcli.labels.labelled import Labelled, attach_labels
-from mcdcli.labels.matching import Labels
-from mcdcli.labels.repeats.fingerprints import overlaps
-from mcdcli.records import Array, OnProgress
+from mcdcli.labels.resolve import open_labels
+from mcdcli.labels.scored_run import gather, with_areas
+from mcdcli.labels.source import Labels
 from mcdcli.sampling.figures import prediction_sets
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Verdict
@@ -37,6 +36,7 @@ from mcdcli.sampling.sampler import Keep
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import Policy, Settings
 from mcdcli.tasks import TASKS, Task
+from mcdcli.types import Array, OnProgress
 
 FORMAT_VERSION = 1
 
@@ -54,22 +54,22 @@ def evaluate(
     check_foreign_inputs(options.ood, inputs)
     masks, tried = labels.masks, _checks_to_try(settings, bool(options.ood), bool(labels.masks))
     settings = with_areas(settings)
-    pipeline = Pipeline(model, settings, Keep(plain=True, noise=True, pixels=bool(masks), clues=tried))
+    pipeline = Pipeline(model, settings, Keep(plain=True, noise=True, pixels=bool(masks), signals=tried))
     run = gather(pipeline, inputs, labels, progress, check=partial(_require_masks, has_masks=bool(masks)))
     labelled = attach_labels(run, labels, settings)
-    items = _with_figures(labelled, run.readout, settings)
+    items = _with_figures(labelled, run.task, settings)
     caveats = _of_own_items(run.fingerprints[items.rows], settings.policy)
 
     if masks:
         of_items = compare_outlines(items, run, masks.min_dice)
-    elif run.readout.predicts_classes:
+    elif run.task.predicts_classes:
         of_items = compare_classes(items, SECOND_OPINION in tried, settings.seed)
     else:
         of_items = compare_values(items, settings)
     cases = items.strata.cases
     compared = of_items.of_cases(cases) if items.strata.by_case else of_items
 
-    found: dict[str, Any] = {"format": FORMAT_VERSION, "model": model.name, "task": run.readout.name}
+    found: dict[str, Any] = {"format": FORMAT_VERSION, "model": model.name, "task": run.task.name}
     found |= {"items": len(items.rows), "passes": run.passes, "seed": settings.seed}
     if items.strata.by_case:
         found["cases"] = len(cases)
@@ -120,15 +120,15 @@ def _checks_to_try(settings: Settings, has_foreign: bool, has_masks: bool) -> tu
     return tried
 
 
-def _require_masks(readout: Task, has_masks: bool) -> None:
-    if readout.per_pixel and not has_masks:
+def _require_masks(task: Task, has_masks: bool) -> None:
+    if task.per_pixel and not has_masks:
         raise UsageError(
             "This model answers for every pixel, so evaluate needs a mask for each image; name their folder "
             "with --labels. A reviewer's verdicts are for audit and calibrate."
         )
 
 
-def _with_figures(labelled: Labelled, readout: Task, settings: Settings) -> Evaluated:
+def _with_figures(labelled: Labelled, task: Task, settings: Settings) -> Evaluated:
     """Leave out each case with an item that has no figures, since that is referred whatever the rule."""
     lacks_figures = labelled.strata.cases.highest(~is_scored(labelled.sampled))
     scored, strata = labelled.strata.among(np.flatnonzero(~lacks_figures))
@@ -141,7 +141,7 @@ def _with_figures(labelled: Labelled, readout: Task, settings: Settings) -> Eval
             "The policy's promise is about cases, and these figures count items. Add --case or --case-pattern."
         )
     sampled = take(labelled.sampled, scored)
-    verdict = Verdict(rule_of(readout, settings), sampled.figures)
+    verdict = Verdict(rule_of(task, settings), sampled.figures)
     return Evaluated(np.flatnonzero(labelled.used)[scored], sampled, labelled.truth[scored], strata, verdict)
 
 
@@ -149,7 +149,7 @@ def _assess(items: Evaluated, compared: Comparison, settings: Settings) -> dict[
     """Return the metrics of the whole sample, and what the rule in force does to it."""
     rule, policy, in_use = items.verdict.rule, settings.policy, _checks_in_use(settings)
     found = dict(compared.facts)
-    if rule.readout.predicts_classes:
+    if rule.task.predicts_classes:
         found |= {"mistakes": int(compared.dropout.loss.sum()), "risk_in_use": SECOND_OPINION in in_use}
     if policy and policy.set_limit is not None:
         found["sets"] = _of_sets(items, policy.set_limit)
@@ -170,9 +170,9 @@ def _assess(items: Evaluated, compared: Comparison, settings: Settings) -> dict[
 
 def _of_sets(items: Evaluated, limit: float) -> dict[str, float]:
     """Return the coverage and the mean size of the policy's prediction sets."""
-    readout = items.verdict.rule.readout
-    sets = prediction_sets(items.sampled.figures, readout, limit)
-    missed = items.strata.cases.highest(readout.is_uncovered(sets, items.truth)[:, 0])
+    task = items.verdict.rule.task
+    sets = prediction_sets(items.sampled.figures, task, limit)
+    missed = items.strata.cases.highest(task.is_uncovered(sets, items.truth)[:, 0])
     return {"coverage": float(1 - missed.mean()), "size": float(sets.sum(axis=1).mean())}
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import from_numpy
-from mcdcli.records import Array, Fault
+from mcdcli.types import Array, Fault
 
 _CELL_BITS = 48
 _HEX = np.frombuffer(b"".join(b"%02x" % byte for byte in range(256)), np.uint16)

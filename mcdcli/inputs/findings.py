@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from mcdcli.records import Finding
+from mcdcli.types import Finding
 
 Findings = dict[int, Finding]  # by an item's position
 

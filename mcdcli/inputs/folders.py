@@ -12,10 +12,10 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from mcdcli.errors import McdcliError, UsageError, warn
-from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
+from mcdcli.inputs.file_types import IMAGE_SUFFIXES, suffix_of
 from mcdcli.inputs.source import InMemory, Input
-from mcdcli.records import HEAT_MAP_ENDING, Fault, InputFile
 from mcdcli.settings import Settings
+from mcdcli.types import HEAT_MAP_ENDING, Fault, InputFile
 
 _FIRST_ENTRIES = 100  # entries
 UNFINISHED = frozenset({"part", "partial", "filepart", "crdownload"})

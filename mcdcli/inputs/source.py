@@ -8,8 +8,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from mcdcli.records import InputFile, InputSpec, Shapes, Shard
 from mcdcli.settings import Settings
+from mcdcli.types import InputFile, InputSpec, Shapes, Shard
 
 
 @dataclass(frozen=True, eq=False)

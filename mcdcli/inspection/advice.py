@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from mcdcli.errors import NoDropoutError
-from mcdcli.inputs.binding.flags import FILLS_GAPS, fills_gaps
+from mcdcli.inputs.encoding.flags import FILLS_GAPS, fills_gaps
 from mcdcli.inputs.text.files import tokenizer_file
 from mcdcli.inputs.text.roles import looks_like_text, takes_one_text, token_roles
 from mcdcli.inspection.trial import Trial
 from mcdcli.models.description import Description
-from mcdcli.records import InputSpec
-from mcdcli.sampling.spending.budget import auto_passes, cost
-from mcdcli.sampling.spending.stopping import can_stop
+from mcdcli.sampling.budget import auto_passes, cost
+from mcdcli.sampling.stopping import can_stop
 from mcdcli.settings import DECLARATIONS, Settings
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.values import AUTO
 from mcdcli.tasks import Task
+from mcdcli.types import InputSpec
 
 TEXT_COLUMN = "COLUMN"
 
@@ -102,7 +102,11 @@ def for_dropout(description: Description, settings: Settings) -> dict[str, str]:
 
 def for_threshold(description: Description, task: Task | None, settings: Settings) -> dict[str, str]:
     has_default = task is None or task.default_thresholds()
-    if (description.dormant or description.damped) and settings.threshold is None and has_default:
+    if (
+        (description.inactive_dropout or description.spread_warnings)
+        and settings.threshold is None
+        and has_default
+    ):
         words = "X is a limit of your own, as the spread is too small for the default; or calibrate."
         return {"--threshold std=X": words}
     return {}

@@ -5,20 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mcdcli.inputs.binding.flags import check_input_names
+from mcdcli.inputs.encoding.flags import check_input_names
 from mcdcli.inspection import advice
 from mcdcli.inspection.metadata import declared_rows, resolve_leniently
 from mcdcli.inspection.trial import Trial, picture_among, try_shapes
-from mcdcli.models.declared.statement import IGNORE
 from mcdcli.models.description import Description
-from mcdcli.models.marks import refuse_keeping_all
+from mcdcli.models.graph.marks import refuse_keeping_all
+from mcdcli.models.metadata.statement import IGNORE
 from mcdcli.models.network import Network
-from mcdcli.records import InputSpec, Shape, type_name
+from mcdcli.sampling.loaded_model import input_specs
 from mcdcli.sampling.member import Member
-from mcdcli.sampling.specs import input_specs
-from mcdcli.sampling.task import AmbiguousTaskError, meaning_of
+from mcdcli.sampling.task_inference import AmbiguousTaskError, infer_decoder
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
+from mcdcli.types import InputSpec, Shape, type_name
 from mcdcli.upgrade.figures import with_old_figures
 
 
@@ -41,12 +41,12 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         missing[IGNORE] = f"{IGNORE} sets aside what is declared, which cannot be followed as it stands."
     meaning, item_shape = None, trial and max(trial.plan.shapes, key=len)
     try:
-        meaning = meaning_of(description, trial.plan, item_shape or (), settings) if trial else None
+        meaning = infer_decoder(description, trial.plan, item_shape or (), settings) if trial else None
         if trial and meaning and meaning.assumed:
             Member(network, 0, trial.plan.shapes, settings)  # tries whether the outputs look like logits
     except AmbiguousTaskError as error:
         missing[error.flag] = str(error)
-    task = meaning.readout if meaning else None
+    task = meaning.task if meaning else None
     missing |= advice.for_threshold(description, task, settings)
     return {
         "model": str(model),
@@ -54,7 +54,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         "sha256": network.hash,
         "inputs": [_input(spec, trial.plan.shapes[at] if trial else None) for at, spec in enumerate(specs)],
         "outputs": [
-            {"name": each.name, "used": each.name in description.chosen, "ends_in": each.squash}
+            {"name": each.name, "used": each.name in description.chosen, "ends_in": each.final_activation}
             for each in description.outputs
         ],
         "item_shape": item_shape and tuple(size or None for size in item_shape),
@@ -65,8 +65,8 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         "output_kind": meaning and meaning.kind,
         "classes": task and task.names,
         "dropout_sites": _sites(description, trial),
-        "inactive_dropout": description.dormant,
-        "warnings": [*description.warnings, *description.damped, *resolved.warnings],
+        "inactive_dropout": description.inactive_dropout,
+        "warnings": [*description.warnings, *description.spread_warnings, *resolved.warnings],
         "layers": [
             {"name": each.name, "kind": each.kind} for each in description.layers if each.kind != "recurrent"
         ],

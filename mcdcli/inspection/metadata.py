@@ -8,12 +8,12 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import IMAGES, TABLES
 from mcdcli.inputs.source import Kind
 from mcdcli.inspection.trial import picture_among
-from mcdcli.models.declared.applying import Resolved, resolve_declared
-from mcdcli.models.declared.finding import statements_of
-from mcdcli.models.declared.mismatches import differing_in
-from mcdcli.models.declared.statement import Statement, spelled
+from mcdcli.models.metadata.mismatches import differing_in
+from mcdcli.models.metadata.resolution import Resolved, resolve_metadata
+from mcdcli.models.metadata.sources import statements_of
+from mcdcli.models.metadata.statement import Statement, spelled
 from mcdcli.models.network import open_on_cpu
-from mcdcli.sampling.specs import input_specs
+from mcdcli.sampling.loaded_model import input_specs
 from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of
 
@@ -30,7 +30,7 @@ def resolve_leniently(model: Path, settings: Settings) -> Resolved:
         )
 
     try:
-        return resolve_declared(model, settings, kind)
+        return resolve_metadata(model, settings, kind)
     except UsageError as error:
         if not (found := statements_of(model)):
             raise

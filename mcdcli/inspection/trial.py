@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from mcdcli.errors import McdcliError
-from mcdcli.inputs.encoders.pixels import make_image_encoder
+from mcdcli.inputs.encoding.pixels import make_image_encoder
 from mcdcli.inputs.tables.columns import is_glob
 from mcdcli.inputs.text.roles import LENGTH, token_roles
 from mcdcli.models.description import Description, Plan, is_window
 from mcdcli.models.network import Network
-from mcdcli.models.survey import ShapeRefusedError
-from mcdcli.records import ANY_LENGTH, STRING, InputSpec, Shape
+from mcdcli.models.probing import ShapeRefusedError
 from mcdcli.settings import Settings
+from mcdcli.types import ANY_LENGTH, STRING, InputSpec, Shape
 
 _USUAL_SIZES = (224, 28, 32, 64, 96, 128, 256, 299, 384, 512)
 _WIDEST_GUESS, _MOST_TRIALS = 24, 300

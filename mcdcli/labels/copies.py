@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcdcli.records import Array, Items
+from mcdcli.types import Array, Items
 
 _MOST_COLUMNS = 32  # further ones could only make chance less likely
 FEW = 0.05  # items below this share hardly move a bound
@@ -102,7 +102,7 @@ def _chance_to_agree(values: Array) -> float:
 class NearCopies(NamedTuple):
     share: float  # of the items that have one
     item: int  # an example,
-    twin: int  # and its nearest
+    nearest: int  # and its near copy
 
 
 def near_copies(cells: Array, cases: Array) -> NearCopies | None:

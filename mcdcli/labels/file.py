@@ -15,10 +15,10 @@ from mcdcli.inputs.tables.numbers import NumberStyle
 from mcdcli.inputs.tables.opening import read_text_table
 from mcdcli.labels.numbers import SEPARATOR
 from mcdcli.outputs.escaping import escape_text
-from mcdcli.records import ROW_DIGEST
 from mcdcli.results.row_marks import RowMarks
 from mcdcli.results.table import seconds_of
 from mcdcli.results.versions import VERSION_COLUMN, Version, read_version
+from mcdcli.types import ROW_DIGEST
 
 REVIEW_COLUMN = "review_queue"  # marks the file that the review page exports
 REVIEWED_AT = "reviewed_at"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from mcdcli.inputs.ids import id_of
+from mcdcli.inputs.folders import id_of
 from mcdcli.labels.file import LabelFile, composed, unescaped
 from mcdcli.results.private_paths import is_shortened, shortened
 

@@ -5,27 +5,25 @@ from itertools import compress
 
 import numpy as np
 
-from mcdcli.cases.grouping import Cases
-from mcdcli.cases.naming import case_names
+from mcdcli.cases.grouping import Cases, Strata, case_names
 from mcdcli.cases.spot_checks import draws_of
-from mcdcli.cases.strata import Strata
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.labels import row_numbers
 from mcdcli.labels.copies import FEW, beyond_chance, originals
 from mcdcli.labels.file import LabelFile
-from mcdcli.labels.gathering import Gathered
-from mcdcli.labels.matching import Labels, Matched
-from mcdcli.labels.segmentation.masks import check_classes
-from mcdcli.labels.segmentation.verdicts import verdicts_of
+from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.labels.selection import one_of_each_case, selection_in
-from mcdcli.labels.values import question_folder_order, some_of, truth_of
-from mcdcli.records import Array
+from mcdcli.labels.source import Labels, Matched
+from mcdcli.labels.values import check_folder_order, some_of, truth_of
 from mcdcli.results.versions import headline
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Sampled
+from mcdcli.segmentation.truth.masks import check_classes
+from mcdcli.segmentation.truth.verdicts import verdicts_of
 from mcdcli.settings import Settings
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.tasks import Task
+from mcdcli.types import Array
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,11 @@ class Labelled:
 
 
 def attach_labels(
-    run: Gathered, labels: Labels, settings: Settings, for_promise: bool = False, unscored_count: bool = False
+    run: ScoredRun,
+    labels: Labels,
+    settings: Settings,
+    for_promise: bool = False,
+    unscored_count: bool = False,
 ) -> Labelled:
     """Return the items that have a label. Warn of labels and items without a partner, and of unscored items.
 
@@ -52,11 +54,11 @@ def attach_labels(
     """
     matched, names = _matched(run, labels, settings)
     if labels.given == FOLDERS:
-        question_folder_order(matched.texts, run.readout, named=bool(settings.classes))
-    if run.readout.per_pixel:
+        check_folder_order(matched.texts, run.task, named=bool(settings.classes))
+    if run.task.per_pixel:
         known, truth = verdicts_of(matched.texts)
     else:
-        known, truth = truth_of(matched.texts, run.readout, run.notation)
+        known, truth = truth_of(matched.texts, run.task, run.notation)
     if not known.any():
         raise _nothing_matched(run, labels, matched)
     has_label = known if matched.picked is None else known | matched.picked
@@ -74,7 +76,7 @@ def attach_labels(
             "whole cases, or check --case."
         )
     compared = counts & one_of_each_case(cases, names) & (run.sampled.figures.finite | unscored_count)
-    if selection := selection_in(run.sampled.figures, run.readout, has_label, compared, matched.groups):
+    if selection := selection_in(run.sampled.figures, run.task, has_label, compared, matched.groups):
         selection = f"The labelled items are no random sample of this input: {selection}."
         if not for_promise:
             warn(f"{selection} These figures describe the labelled items alone.")
@@ -97,8 +99,8 @@ def attach_labels(
     if not (has_label & known & run.sampled.figures.finite).any():
         raise McdcliError(f"None of the labelled items could be scored: {some_of(causes, 2)}.")
     if run.judged:
-        check_classes(run.judged, has_label & known, run.readout, for_promise)
-    _check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.readout)
+        check_classes(run.judged, has_label & known, run.task, for_promise)
+    _check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.task)
     _warn_of_left_out(run, matched, left_out, list(compress(run.ids, has_label & ~known)), causes)
     strata, sampled = Strata.of(has_label, names, matched.groups), take(run.sampled, has_label)
     return Labelled(
@@ -107,7 +109,7 @@ def attach_labels(
 
 
 def _warn_of_left_out(
-    run: Gathered,
+    run: ScoredRun,
     matched: Matched,
     left_out: dict[str, list[str]],
     unanswered: list[str],
@@ -141,11 +143,11 @@ def _warn_of_left_out(
             warn(f"{len(named):,} {one if len(named) == 1 else several}: {some_of(named, 3)}.{remedy}")
 
 
-def cases_named(run: Gathered, names: list[str] | None) -> Cases:
+def cases_named(run: ScoredRun, names: list[str] | None) -> Cases:
     return Cases.alone(len(run.ids)) if names is None else Cases.named(names)
 
 
-def require_cases(run: Gathered, names: list[str] | None, used: Array) -> None:
+def require_cases(run: ScoredRun, names: list[str] | None, used: Array) -> None:
     """Refuse `used` items that name no case, where others do."""
     if lacking := [run.ids[at] for at in np.flatnonzero(used) if names and not names[at]]:
         raise UsageError(
@@ -155,7 +157,7 @@ def require_cases(run: Gathered, names: list[str] | None, used: Array) -> None:
 
 
 def without_copies(
-    run: Gathered, used: Array, truth: Array | None, names: list[str] | None, for_promise: bool
+    run: ScoredRun, used: Array, truth: Array | None, names: list[str] | None, for_promise: bool
 ) -> Array:
     """Return which items (N,) count: one of each picture, and every row that may be another patient's.
 
@@ -217,7 +219,7 @@ def _no_random_sample(selection: str, is_budget: bool) -> UsageError:
     )
 
 
-def _matched(run: Gathered, labels: Labels, settings: Settings) -> tuple[Matched, list[str] | None]:
+def _matched(run: ScoredRun, labels: Labels, settings: Settings) -> tuple[Matched, list[str] | None]:
     """Match the labels to the run. Also return the items' cases, if any are named."""
 
     def check_ids(file: LabelFile, matched: Matched) -> None:
@@ -239,7 +241,7 @@ def _matched(run: Gathered, labels: Labels, settings: Settings) -> tuple[Matched
     return matched, names
 
 
-def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliError:
+def _nothing_matched(run: ScoredRun, labels: Labels, matched: Matched) -> McdcliError:
     if run.judged:
         return UsageError("Every mask is ignored from edge to edge; check --mask-ignore.")
     if matched.ambiguous:
@@ -247,7 +249,7 @@ def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliE
             f"The ids in {labels.given} each name several files, such as {matched.ambiguous[0]}. Use paths "
             "as ids, or give one folder at a time."
         )
-    if run.readout.per_pixel and set(matched.unmatched) & set(run.ids):
+    if run.task.per_pixel and set(matched.unmatched) & set(run.ids):
         return UsageError(f"No verdict in {labels.given} is on the outlines of this run; review those.")
     if not matched.unmatched:
         return UsageError(f"Every label in {labels.given} is empty; fill them in, or name another column.")
@@ -257,14 +259,14 @@ def _nothing_matched(run: Gathered, labels: Labels, matched: Matched) -> McdcliE
     )
 
 
-def _check_varied(truth: Array, readout: Task) -> None:
+def _check_varied(truth: Array, task: Task) -> None:
     """Refuse labels that are all of one class."""
-    if not readout.predicts_classes or readout.per_pixel or (truth != truth[0]).any():
+    if not task.predicts_classes or task.per_pixel or (truth != truth[0]).any():
         return
-    only = readout.predictions[truth[0, 0]] if readout.one_true_class else "the same"
+    only = task.predictions[truth[0, 0]] if task.one_true_class else "the same"
     hint = ""
-    if readout.positive:
-        hint = f" Labels are the model's own classes ({some_of(readout.names)}), also under --positive."
+    if task.positive:
+        hint = f" Labels are the model's own classes ({some_of(task.names)}), also under --positive."
     raise UsageError(
         f"All {len(truth):,} labels are {only}, and one class alone cannot test a model; add items of the "
         f"others.{hint}"

@@ -23,7 +23,6 @@ import numpy as np
 from mcdcli.errors import UsageError, warn
 from mcdcli.labels.file import REVIEWED_AT, LabelFile
 from mcdcli.labels.ids import match_ids
-from mcdcli.records import Array
 from mcdcli.results.row_marks import RowMarks, are_telling
 from mcdcli.results.table import Results
 from mcdcli.results.versions import (
@@ -33,6 +32,7 @@ from mcdcli.results.versions import (
     file_digest,
     special_versions,
 )
+from mcdcli.types import Array
 from mcdcli.upgrade.grades import are_of_these_rows, scored_before_review
 
 Named = Mapping[int, list[int]]  # for each row of a labels file, some items
@@ -211,7 +211,7 @@ class ResultsMatcher(Matcher):
     def _was_graded(self, item: int, result: Version, graded: Version) -> bool:
         results = self._results
         # A verdict is about the outline that was shown, and so does not follow the picture to another.
-        if results.record.readout.per_pixel and not graded.is_score(
+        if results.record.task.per_pixel and not graded.is_score(
             replace(result, area=results.foreground[item])
         ):
             return False

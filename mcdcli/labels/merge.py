@@ -12,14 +12,14 @@ from mcdcli.labels.file import REVIEWED_AT, LabelFile, composed, is_missing
 from mcdcli.labels.matcher import Matcher
 from mcdcli.labels.numbers import SEPARATOR
 from mcdcli.labels.values import by_name
-from mcdcli.records import Array
 from mcdcli.tasks import Multilabel, Task
+from mcdcli.types import Array
 
 _FRACTION = re.compile(r"[-+]?\d+\.\d+(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def merged_labels(
-    files: Sequence[LabelFile], rows: Sequence[Array], ids: Sequence[str], readout: Task | None = None
+    files: Sequence[LabelFile], rows: Sequence[Array], ids: Sequence[str], task: Task | None = None
 ) -> tuple[list[str], Array]:
     """Return each item's label as written, and when it was reviewed: NaN where no file says.
 
@@ -44,8 +44,8 @@ def merged_labels(
                     )
             texts[at], times[at], sources[at] = text, when, number
     for number, file in enumerate(files):
-        if readout and file.is_download and len(file.label_columns) == 1:
-            spellings = {text: _respelled(text, readout, file.delimiter) for text in set(file.texts) if text}
+        if task and file.is_download and len(file.label_columns) == 1:
+            spellings = {text: _respelled(text, task, file.delimiter) for text in set(file.texts) if text}
             for at in np.flatnonzero((sources == number) & (rows[number] >= 0)).tolist():
                 texts[at] = spellings.get(texts[at], texts[at])
     return texts, times
@@ -64,19 +64,17 @@ def merged_column(files: Sequence[LabelFile], name: str, matcher: Matcher) -> li
     return found
 
 
-def _respelled(text: str, readout: Task, delimiter: str) -> str:
+def _respelled(text: str, task: Task, delimiter: str) -> str:
     """Spell a label so that no dialect reads it otherwise, since files of other dialects may stand beside it.
 
     1.412 becomes 1412e-3. The labels called 0 and 1, which the page writes 0;1, become the switches 1;1.
     """
     parts = [part.strip() for part in text.split(SEPARATOR)]
-    if not readout.predicts_classes:
+    if not task.predicts_classes:
         return SEPARATOR.join(_without_mark(part, delimiter) for part in parts)
-    if not isinstance(readout, Multilabel) or None in (
-        present := [by_name(part, readout.names) for part in parts]
-    ):
+    if not isinstance(task, Multilabel) or None in (present := [by_name(part, task.names) for part in parts]):
         return text
-    return SEPARATOR.join(str(int(at in present)) for at in range(len(readout.names)))
+    return SEPARATOR.join(str(int(at in present)) for at in range(len(task.names)))
 
 
 def _without_mark(cell: str, delimiter: str) -> str:

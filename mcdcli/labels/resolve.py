@@ -13,20 +13,20 @@ import pyarrow as pa
 from mcdcli.arrow import text_array
 from mcdcli.errors import UsageError
 from mcdcli.inputs.arrays.columns import labels_in
+from mcdcli.inputs.file_types import suffix_of
 from mcdcli.inputs.given import as_column, as_frame, is_frame
 from mcdcli.inputs.kinds import TABLES, input_kind
-from mcdcli.inputs.signatures import suffix_of
 from mcdcli.inputs.source import InMemory, Input
 from mcdcli.inputs.tables.opening import open_table
-from mcdcli.labels.matching import Labels, label_files
 from mcdcli.labels.numbers import SEPARATOR
 from mcdcli.labels.options import Files, LabelOptions
-from mcdcli.labels.segmentation.mask_store import MaskFolders, MasksInMemory, masks_held
-from mcdcli.labels.segmentation.masks import (
+from mcdcli.labels.source import Labels, label_files
+from mcdcli.labels.values import NO_LABELS
+from mcdcli.segmentation.truth.mask_store import MaskFolders, MasksInMemory, masks_held
+from mcdcli.segmentation.truth.masks import (
     Masks,
 )
-from mcdcli.labels.segmentation.options import MaskOptions
-from mcdcli.labels.values import NO_LABELS
+from mcdcli.segmentation.truth.options import MaskOptions
 from mcdcli.settings import Settings
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import flag_of

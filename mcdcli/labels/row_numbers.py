@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from mcdcli.errors import UsageError
 from mcdcli.inputs.tables.columns import Columns, is_unnamed
 from mcdcli.labels.file import LabelFile, is_counter
-from mcdcli.labels.matching import Labels, Matched
-from mcdcli.records import ROW_DIGEST
+from mcdcli.labels.source import Labels, Matched
+from mcdcli.types import ROW_DIGEST
 
 
 def shared_column(file: LabelFile, columns: Columns, has_ids: bool) -> str | None:

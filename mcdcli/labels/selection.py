@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mcdcli.cases.grouping import Cases
-from mcdcli.cases.strata import group_name
-from mcdcli.records import Array
-from mcdcli.sampling.figures import Figures
+from mcdcli.cases.grouping import Cases, group_name
+from mcdcli.sampling.figures import UncertaintyStats
 from mcdcli.sampling.parts import take
 from mcdcli.tasks import Multiclass, Task
+from mcdcli.types import Array
 
 _BY_CHANCE = 0.001  # at most so many random samples fail, whatever the number of traits
 _TAILS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5)
@@ -20,7 +19,7 @@ _MOST_OUTPUTS = 20  # the most common classes, or the first outputs
 
 
 def selection_in(
-    figures: Figures, readout: Task, labelled: Array, compared: Array, groups: Sequence[str] | None
+    figures: UncertaintyStats, task: Task, labelled: Array, compared: Array, groups: Sequence[str] | None
 ) -> str | None:
     """Say how the `labelled` (N,) differ from the rest of the `compared` (N,). None if chance explains it.
 
@@ -36,7 +35,7 @@ def selection_in(
     for part in parts:
         which = compared & (names == part) if part else compared
         has_label = labelled[which]
-        for trait, holds in _traits(take(figures, which), readout):
+        for trait, holds in _traits(take(figures, which), task):
             if holds.any() and not holds.all():
                 words.append(trait + (f" in the group {part!r}" if part else ""))
                 counts.append(((holds & has_label).sum(), len(holds), holds.sum(), has_label.sum()))
@@ -67,7 +66,7 @@ def one_of_each_case(cases: Cases, names: Sequence[str] | None) -> Array:
     return chosen
 
 
-def _traits(figures: Figures, readout: Task) -> Iterator[tuple[str, Array]]:
+def _traits(figures: UncertaintyStats, task: Task) -> Iterator[tuple[str, Array]]:
     """Yield the traits to test, each with words that continue "of the 40", and the items that have it."""
     yield "items that could not be scored", ~figures.finite
     if figures.findings is not None:
@@ -80,9 +79,9 @@ def _traits(figures: Figures, readout: Task) -> Iterator[tuple[str, Array]]:
     if figures.area is not None:
         area = figures.area[:, 1:].sum(axis=1)
         yield from _tails(area, "items with the smallest area", "items with the largest area")
-    elif isinstance(readout, Multiclass) and figures.predicted is not None:
+    elif isinstance(task, Multiclass) and figures.predicted is not None:
         for at in np.argsort(-np.bincount(figures.predicted[:, 0]))[:_MOST_OUTPUTS].tolist():
-            yield f"items called {readout.predictions[at]}", figures.predicted[:, 0] == at
+            yield f"items called {task.predictions[at]}", figures.predicted[:, 0] == at
     else:
         for mean in figures.values["mean"].T[:_MOST_OUTPUTS]:
             yield from _tails(mean, "items with the lowest mean", "items with the highest mean")

@@ -8,7 +8,7 @@ from mcdcli.errors import UsageError
 from mcdcli.labels.file import LabelFile
 from mcdcli.labels.matcher import Matcher
 from mcdcli.labels.merge import merged_column
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 PICKED = "spot_check"
 _BY_CHANCE = 0.001

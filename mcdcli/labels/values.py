@@ -8,8 +8,8 @@ import numpy as np
 from mcdcli.errors import UsageError, warn
 from mcdcli.labels.file import composed, is_missing
 from mcdcli.labels.numbers import SEPARATOR, Notation, numbers_of
-from mcdcli.records import Array
 from mcdcli.tasks import Multilabel, Task
+from mcdcli.types import Array
 
 NO_LABELS = "none"  # multilabel: an empty cell is an item that nobody has labelled
 _SWITCHES = {"false": 0, "no": 0, "true": 1, "yes": 1}
@@ -20,16 +20,16 @@ def is_answer(text: str, classes: Sequence[str]) -> bool:
     return text in classes or not is_missing(text)
 
 
-def truth_of(texts: Sequence[str], readout: Task, notation: Notation | None = None) -> tuple[Array, Array]:
+def truth_of(texts: Sequence[str], task: Task, notation: Notation | None = None) -> tuple[Array, Array]:
     """Return which of N items have a label (N,), and the truth of those that do (M, L)."""
-    distinct = [text for text in dict.fromkeys(texts) if is_answer(text, readout.names)]
+    distinct = [text for text in dict.fromkeys(texts) if is_answer(text, task.names)]
     values: Sequence[Sequence[float]]
-    if not readout.predicts_classes:
-        values = numbers_of(distinct, len(readout.names), notation or Notation())
-    elif readout.separate_outputs:
-        values = [_label_set(text, readout.names) for text in distinct]
+    if not task.predicts_classes:
+        values = numbers_of(distinct, len(task.names), notation or Notation())
+    elif task.separate_outputs:
+        values = [_label_set(text, task.names) for text in distinct]
     else:
-        values = [[each] for each in _classes(distinct, readout)]
+        values = [[each] for each in _classes(distinct, task)]
     place = {text: at for at, text in enumerate(distinct)}
     codes = np.array([place.get(text, -1) for text in texts], dtype=np.intp)
     return codes >= 0, np.array(values)[codes[codes >= 0]]
@@ -58,11 +58,11 @@ def _by_number(text: str, count: int) -> int | None:
     return _SWITCHES.get(plain) if count == 2 else None
 
 
-def _classes(texts: Sequence[str], readout: Task) -> list[int]:
+def _classes(texts: Sequence[str], task: Task) -> list[int]:
     """Return each text's index into `Task.predictions`."""
-    names = readout.names
+    names = task.names
     # Under --positive, the review page may know only the two answers.
-    found = [by_name(text, readout.all_names) for text in texts]
+    found = [by_name(text, task.all_names) for text in texts]
     numbered = any(_plain(name).isdigit() and _plain(name) != str(at) for at, name in enumerate(names))
     if not numbered and all(each is None for each in found):
         found = [_by_number(text, len(names)) for text in texts]
@@ -84,9 +84,9 @@ def _classes(texts: Sequence[str], readout: Task) -> list[int]:
             )
         )
     indices = [each for each in found if each is not None]
-    if not readout.positive:
+    if not task.positive:
         return indices
-    return [at - len(names) if at >= len(names) else int(at in readout.positive) for at in indices]
+    return [at - len(names) if at >= len(names) else int(at in task.positive) for at in indices]
 
 
 def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
@@ -106,14 +106,14 @@ def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
     return [int(at in present) for at in range(len(names))]
 
 
-def question_folder_order(texts: Sequence[str], readout: Task, named: bool) -> None:
+def check_folder_order(texts: Sequence[str], task: Task, named: bool) -> None:
     """Refuse numbered class folders whose order is unclear. Training libraries sort them as text, 10 before 2."""
     folders = {text for text in texts if not is_missing(text)}
-    if not readout.predicts_classes or not all(each.isascii() and each.isdigit() for each in folders):
+    if not task.predicts_classes or not all(each.isascii() and each.isdigit() for each in folders):
         return
-    if named and folders <= set(readout.names):
+    if named and folders <= set(task.names):
         return
-    counted = set(map(str, range(len(readout.names))))
+    counted = set(map(str, range(len(task.names))))
     as_text = sorted(counted if folders <= counted else folders)  # some classes may have no folder here
     if as_text != sorted(as_text, key=int):
         shown = ",".join(as_text if len(as_text) <= 50 else [*as_text[:12], "..."])

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mcdcli.cases.grouping import Answers, Cases
-from mcdcli.records import MEASURES, Array
-from mcdcli.sampling.figures import Figures, positive_probability
+from mcdcli.sampling.figures import UncertaintyStats, positive_probability
 from mcdcli.sampling.referral import Rule
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.tasks import Task
+from mcdcli.types import MEASURES, Array
 
 CONFIDENCE_BINS = 15
 
@@ -39,7 +39,7 @@ def bin_of(confidence: Array) -> Array:
     return np.asarray(bins.astype(np.intp))
 
 
-def measures_of(figures: Figures, rule: Rule | None = None) -> dict[str, Array]:
+def measures_of(figures: UncertaintyStats, rule: Rule | None = None) -> dict[str, Array]:
     """Return the measures that these items have, (N,) each. Like the referral rule, each takes the worst output."""
     found = {name: figures.values[name].max(axis=1) for name in MEASURES if name in figures.values}
     if rule:
@@ -68,10 +68,10 @@ def log_likelihood(passes: Array, variance: Array, truth: Array) -> Array:
     return np.asarray(top + np.log(np.exp(each - top).mean(axis=0)))
 
 
-def class_losses(class_mean: Array, truth: Array, readout: Task) -> dict[str, Array]:
+def class_losses(class_mean: Array, truth: Array, task: Task) -> dict[str, Array]:
     """Return each item's `nll` and `brier`, from mean probabilities (N, K). Multilabel: the mean over the labels."""
-    if readout.has_cutoff:
-        positive = positive_probability(class_mean, readout).reshape(-1, 1)
+    if task.has_cutoff:
+        positive = positive_probability(class_mean, task).reshape(-1, 1)
         class_mean = np.hstack([1 - positive, positive])
     return {
         name: loss(class_mean, truth.ravel()).reshape(truth.shape).mean(axis=1)
@@ -79,30 +79,30 @@ def class_losses(class_mean: Array, truth: Array, readout: Task) -> dict[str, Ar
     }
 
 
-def classification_outcomes(figures: Figures, truth: Array, readout: Task) -> Outcomes:
-    binary = readout.has_positives
+def classification_outcomes(figures: UncertaintyStats, truth: Array, task: Task) -> Outcomes:
+    binary = task.has_positives
     return Outcomes(
-        loss=readout.is_wrong(figures.answers, truth).astype(np.float64),
-        averaged=class_losses(figures.class_mean, truth, readout),
+        loss=task.is_wrong(figures.answers, truth).astype(np.float64),
+        averaged=class_losses(figures.class_mean, truth, task),
         confidence=(1 - figures.values["least_confidence"]).prod(axis=1),
         positive=truth[:, 0] == 1 if binary else None,
         probability=figures.values["mean"][:, 0] if binary else None,
     )
 
 
-def squared_error(figures: Figures, truth: Array) -> Array:
+def squared_error(figures: UncertaintyStats, truth: Array) -> Array:
     return np.asarray(((figures.values["mean"] - truth) ** 2).mean(axis=1))
 
 
-def as_one_pass(sampled: Sampled, readout: Task) -> Sampled:
+def as_one_pass(sampled: Sampled, task: Task) -> Sampled:
     """Put a regression's plain pass in the place of the passes with dropout."""
     assert sampled.plain is not None
-    parts = ("mean", "aleatoric") if readout.has_variance else ("mean",)
+    parts = ("mean", "aleatoric") if task.has_variance else ("mean",)
     only = np.hstack([sampled.plain.values[name] for name in parts])
     return Sampled(sampled.plain, sampled.plain, only[:, None])
 
 
-def regression_outcomes(sampled: Sampled, truth: Array, readout: Task) -> Outcomes:
+def regression_outcomes(sampled: Sampled, truth: Array, task: Task) -> Outcomes:
     """Return the outcomes of a regression, whose noise must be known."""
     values, passes, count = sampled.figures.values, sampled.passes_first(), truth.shape[1]
     variance = passes[..., count:] if passes.shape[-1] > count else values["aleatoric"]
@@ -110,7 +110,7 @@ def regression_outcomes(sampled: Sampled, truth: Array, readout: Task) -> Outcom
         loss=squared_error(sampled.figures, truth),
         averaged={
             "log_likelihood": log_likelihood(passes[..., :count], variance, truth),
-            "coverage": (~readout.is_uncovered(sampled.figures.intervals, truth)).mean(axis=1),
+            "coverage": (~task.is_uncovered(sampled.figures.intervals, truth)).mean(axis=1),
             "interval_width": (values["upper"] - values["lower"]).mean(axis=1),
         },
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 
 def ratio(above: Array, below: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mcdcli.metrics.outcomes import bin_of
 from mcdcli.metrics.ranking import Ranking, ratio
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 
 def mean(values: Array, weights: Array) -> Array:

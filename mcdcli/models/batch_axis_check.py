@@ -8,7 +8,7 @@ from mcdcli.errors import is_our_bug
 from mcdcli.models.calls import filled, raise_if_out_of_memory
 from mcdcli.models.description import Probe
 from mcdcli.models.graph.marked_graph import MarkedGraph
-from mcdcli.records import Shape, Tensors
+from mcdcli.types import Shape, Tensors
 
 
 def rows_per_item(graph: MarkedGraph, x: Tensors, batch: int, probe: Probe) -> float | None:

@@ -11,7 +11,7 @@ import numpy as np
 from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.models.description import MaskPlace, Plan, Program
 from mcdcli.models.stages import pooled_stage
-from mcdcli.records import Array, Shape, Tensors
+from mcdcli.types import Array, Shape, Tensors
 
 # The axes of a tensor that follow a sequence's length, and whether the batch is merged with each.
 Steps: TypeAlias = tuple[tuple[int, bool], ...]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from mcdcli.models.naming import Naming
-from mcdcli.records import ANY_LENGTH, Array, InputSpec, Shape, Shapes, Tensors
+from mcdcli.types import ANY_LENGTH, Array, InputSpec, Shape, Shapes, Tensors
 
 UNCLEAR = "unclear"  # an activation follows the last weight layer, and then arithmetic that may undo it
 UNREACHED: Shape = (0,)  # the shape of a site or layer in a branch that a probe did not take
@@ -49,7 +49,7 @@ class Output:
     name: str
     shape: tuple[int | None, ...] | None = None  # as declared, with the batch axis
     real: bool = True  # floating point, and so no label
-    squash: str | None = None  # softmax, log-softmax, sigmoid, log-sigmoid, or UNCLEAR
+    final_activation: str | None = None  # softmax, log-softmax, sigmoid, log-sigmoid, or UNCLEAR
     order: str | None = None  # "sorted" by size, or only the "largest" of a softmax: no column is one class's
     superseded: bool = False  # an embedding, or the logits of another output
     derived: bool = False  # some summary of another output, such as its maximum
@@ -69,8 +69,8 @@ class Description:
     namings: tuple[Naming, ...] = ()  # of the classes, the most telling first
     has_trees: bool = False
     warnings: tuple[str, ...] = ()
-    dormant: tuple[str, ...] = ()  # dropout that cannot be made live, each with the reason
-    damped: tuple[str, ...] = ()  # other reasons why the spread may be too small, each as a sentence
+    inactive_dropout: tuple[str, ...] = ()  # dropout that cannot be made live, each with the reason
+    spread_warnings: tuple[str, ...] = ()  # other reasons why the spread may be too small, each as a sentence
     quantised: bool = False
     mixes_items: bool = False  # known to let the items of a batch affect each other
     looks_up: bool = False  # it has a table of embeddings
@@ -86,8 +86,8 @@ class Description:
         return next(output for output in self.outputs if output.name == self.chosen[0])
 
     @property
-    def squash(self) -> str | None:
-        return self.scores.squash
+    def final_activation(self) -> str | None:
+        return self.scores.final_activation
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,9 @@ class Plan:
     sites: tuple[Site, ...]
     places: tuple[MaskPlace, ...]
     output_shape: Shape  # per item
-    measured_squash: str | None  # softmax or log-softmax if the trial outputs are normalised so, else neither
+    measured_activation: (
+        str | None
+    )  # softmax or log-softmax if the trial outputs are normalised so, else neither
     least: int  # a call needs this many items; copies fill it up
     most: int | None  # and takes at most this many distinct ones
     widest: int  # values per item in the largest tensor,

@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 from mcdcli.errors import McdcliError
-from mcdcli.models.folders.contents import contents_of
+from mcdcli.models.hub.contents import contents_of
 
 _EXPORT_LINES = (
     "In the code that defines the network, load the weights and export it:\n"

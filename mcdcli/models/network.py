@@ -10,18 +10,18 @@ from typing import TypeVar
 import msgspec
 
 from mcdcli.errors import McdcliError, UsageError, is_our_bug
+from mcdcli.int8.trunk.stored import Int8Trunk
 from mcdcli.models import cache
 from mcdcli.models.calls import last_line
 from mcdcli.models.description import Description, Plan, Program
 from mcdcli.models.files import identify, model_hash
-from mcdcli.models.folders.export import as_onnx_file
 from mcdcli.models.gpu.choosing import onnx_device, torch_device
 from mcdcli.models.gpu.faults import QUANTISED, DeviceError, as_device_error
 from mcdcli.models.graph.marked_graph import MarkedGraph
-from mcdcli.models.int8.stored import Int8Trunk
+from mcdcli.models.hub.export import as_onnx_file
 from mcdcli.models.probing import ShapeRefusedError, find_plan
-from mcdcli.records import Shapes
 from mcdcli.settings import Settings
+from mcdcli.types import Shapes
 
 Result = TypeVar("Result")
 
@@ -41,7 +41,7 @@ class Network:
         self._format = "onnx" if self.is_folder else found
         self.hash = model_hash(path)
         self.device = onnx_device(path, settings) if self._format == "onnx" else torch_device(settings)
-        self.stranded: DeviceError | None = None  # why --device auto came back to the CPU
+        self.cpu_fallback_reason: DeviceError | None = None  # why --device auto came back to the CPU
         edits = (settings.dropout, settings.dropout_at, settings.output_name, bool(settings.variance_head))
         self._key = cache.cache_key(self.hash, edits, settings.only_dropout, self.is_folder and settings.size)
         self.description = self._wherever_it_runs(self._describe)
@@ -55,7 +55,7 @@ class Network:
             raise ShapeRefusedError(f"{self.path}: {error}") from error
         program.tune()
         if self.int8:
-            from mcdcli.models.int8.program import with_int8
+            from mcdcli.int8.trunk.program import with_int8
 
             return with_int8(plan, program, self.description, self.int8)
         return plan, program
@@ -86,7 +86,7 @@ class Network:
         except BaseException:
             self._use(device)
             raise
-        self.stranded = fault
+        self.cpu_fallback_reason = fault
         return result
 
     def _use(self, device: str) -> None:

@@ -17,7 +17,7 @@ from mcdcli.models.batch_axis_check import rows_per_item
 from mcdcli.models.calls import Batch, filled, last_line, mask_inputs, raise_if_out_of_memory
 from mcdcli.models.description import Description, MaskPlace, Plan, Probe, Program, Site
 from mcdcli.models.graph.marked_graph import MarkedGraph
-from mcdcli.records import ANY_LENGTH, STRING, Array, InputSpec, Shape, Shapes, Tensors
+from mcdcli.types import ANY_LENGTH, STRING, Array, InputSpec, Shape, Shapes, Tensors
 
 # A model may look some of its numbers up in a table, counting from 0 or from 1.
 _STYLES = ("varied", "from 0", "from 1")
@@ -43,7 +43,7 @@ def find_plan(graph: MarkedGraph, shapes: Shapes) -> tuple[Plan, Program]:
     failure: Exception | None = None
     for candidate, plan in _candidates(graph, x, native, probes[0]):
         activation = _normalisation_of(expected.reshape(len(x), *plan.output_shape))
-        plan = replace(plan, measured_squash=activation, shapes=shapes, style=style)
+        plan = replace(plan, measured_activation=activation, shapes=shapes, style=style)
         try:
             plan = _with_growth(candidate, plan) if plan.any_length else plan
             program = candidate.program(plan, x)
@@ -104,9 +104,9 @@ def agree(one: Array, other: Array, description: Description, tolerance: float) 
     if one.shape != other.shape:
         return False
     with np.errstate(all="ignore"):
-        if description.squash in ("softmax", "sigmoid") and not description.quantised:
+        if description.final_activation in ("softmax", "sigmoid") and not description.quantised:
             # A saturated probability would hide any difference; ORT's sigmoid is coarse near 0.
-            floor = 1e-30 if description.squash == "softmax" else 1e-2
+            floor = 1e-30 if description.final_activation == "softmax" else 1e-2
             one, other = np.log(np.abs(one) + floor), np.log(np.abs(other) + floor)
         scale = np.where(np.isfinite(other), np.abs(other), 0).max(axis=-1, keepdims=True)
         close = np.abs(one - other) <= tolerance * np.maximum(scale, 0.1)
@@ -241,7 +241,7 @@ def _plans(
         sites=tuple(map(_with_kind, graph.description.sites, places)),
         places=places,
         output_shape=_without_batch(output.shape, batch),
-        measured_squash=None,
+        measured_activation=None,
         least=least,
         most=most,
         widest=max([*map(math.prod, x.shapes), *in_head, *(size for size, _ in sizes)]),

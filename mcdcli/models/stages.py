@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mcdcli.models.description import Layer
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 MOST_STAGES = 4
 STAGE_WIDTH = 256

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from mcdcli.arrow import from_numpy, text_array, text_bytes, text_scalar, to_floats
 from mcdcli.outputs.escaping import delimited_cell, delimited_cells, json_contents
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _POWERS = 10.0 ** np.arange(309)
 _EXPONENTS = text_array(f"e-{power:02}" if power else "" for power in range(len(_POWERS)))

@@ -15,9 +15,9 @@ from PIL import Image
 from mcdcli.errors import McdcliError, warn
 from mcdcli.outputs.atomic import replacing
 from mcdcli.outputs.permissions import restrict
-from mcdcli.records import HEAT_MAP_ENDING, Array, Items
 from mcdcli.segmentation import drawing
 from mcdcli.segmentation.grid import Grid
+from mcdcli.types import HEAT_MAP_ENDING, Array, Items
 
 MASK_ENDING = ".prediction.png"
 _DIMMED = 0.75

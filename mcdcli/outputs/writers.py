@@ -9,13 +9,13 @@ from typing import BinaryIO, Protocol, cast
 
 import pyarrow as pa
 
-from mcdcli.outputs.aligned import AlignedLines
 from mcdcli.outputs.atomic import replacing
 from mcdcli.outputs.escaping import printable_cells
 from mcdcli.outputs.formats import is_gzip
 from mcdcli.outputs.lines import delimited_lines, header_line, json_lines
 from mcdcli.outputs.parquet import Describe, parquet_writer
 from mcdcli.outputs.terminal import StandardOutput
+from mcdcli.outputs.terminal_table import AlignedLines
 from mcdcli.settings import Settings
 
 Encoder = Callable[[pa.RecordBatch], bytes | memoryview]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mcdcli.records import FURTHER_MEASURES, Array
 from mcdcli.results.table import Results
 from mcdcli.sampling.figures import ROUNDING
 from mcdcli.sampling.referral import exceeds
+from mcdcli.types import FURTHER_MEASURES, Array
 from mcdcli.upgrade.results import quoted_causes
 
 # With several outputs a row shows the one with the largest std. These measures are still known at their highest.
@@ -34,9 +34,9 @@ def _highest(results: Results, measure: str) -> Array:
     if (
         measure != "least_confidence"
         or "target" not in results.own
-        or not results.record.readout.separate_outputs
+        or not results.record.task.separate_outputs
     ):
         return results.figures(measure)
-    means = np.stack([results.figures(f"mean_{name}") for name in results.record.readout.names], axis=1)
+    means = np.stack([results.figures(f"mean_{name}") for name in results.record.task.names], axis=1)
     is_predicted = means >= results.record.settings.cutoff - ROUNDING
     return np.asarray(np.where(is_predicted, 1 - means, means).max(axis=1))

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from mcdcli.cases.naming import case_names
+from mcdcli.cases.grouping import case_names
 from mcdcli.checks.registry import all_checks
 from mcdcli.errors import UsageError, warn
-from mcdcli.results.reach import beyond_calibration
+from mcdcli.results.calibration_scope import beyond_calibration
 from mcdcli.results.reader import header_of, read_results
 from mcdcli.results.record import find_record
 from mcdcli.results.table import Results
@@ -108,7 +108,7 @@ def _contradiction(results: Results, settings: Settings, policy: Policy) -> str 
         return "it would have written other columns"
     if (
         policy.readout
-        and stored_task(policy.readout).predicts_classes != results.record.readout.predicts_classes
+        and stored_task(policy.readout).predicts_classes != results.record.task.predicts_classes
     ):
         return "it is for another task"
     if (scale := policy.interval_scale) and not math.isclose(

@@ -7,14 +7,12 @@ from typing import Any
 
 from mcdcli.errors import McdcliError
 from mcdcli.outputs.parquet import read_description
+from mcdcli.scoring.incremental.file_fingerprints import digest_of
 from mcdcli.scoring.incremental.ledger import peek_ledger
-from mcdcli.scoring.incremental.publishing import output_record
-from mcdcli.scoring.incremental.stamps import digest_of
+from mcdcli.scoring.incremental.output import output_record
 from mcdcli.scoring.record import FORMAT_VERSION, RunRecord, file_sha256, record_beside
 from mcdcli.scoring.request import RunOptions
 from mcdcli.upgrade.run_record import upgraded_record
-
-Record = RunRecord
 
 
 def find_record(results: Path) -> RunRecord | None:

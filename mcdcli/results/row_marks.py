@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdcli.arrow import text_array
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _NUMBERED = r"^(?P<table>.*:)?(?P<number>[0-9]{1,9})$"  # 7, or a.csv:7 where a run has several tables
 _NEIGHBOURS = 64

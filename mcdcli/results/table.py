@@ -12,17 +12,17 @@ import pyarrow as pa
 from mcdcli.arrow import to_texts
 from mcdcli.cases.spot_checks import REASON as SPOT_CHECK
 from mcdcli.errors import UsageError
-from mcdcli.records import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
 from mcdcli.results.row_marks import RowMarks
 from mcdcli.scoring.record import RunRecord
 from mcdcli.settings.declarations import FOLDERS
+from mcdcli.types import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
 
 
 class Results:
     """The rows of a results file, and their record."""
 
     def __init__(self, table: pa.Table, record: RunRecord) -> None:
-        self.table, self.record, self.task = table, record, record.readout.name
+        self.table, self.record, self.task = table, record, record.task.name
         self.kept = [name for name in table.column_names if name in record.kept]
         self.own = [name for name in table.column_names if name not in record.kept]
         self.further_measures = [name for name in FURTHER_MEASURES if name in self.own]
@@ -75,9 +75,9 @@ class Results:
 
     @property
     def positive_class(self) -> str | None:
-        readout = self.record.readout
-        is_known = readout.has_positives and (self.record.ordered or readout.positive)
-        return (readout.predictions[1] or None) if is_known else None
+        task = self.record.task
+        is_known = task.has_positives and (self.record.ordered or task.positive)
+        return (task.predictions[1] or None) if is_known else None
 
     @property
     def rule_thresholds(self) -> list[tuple[str, float]]:
@@ -94,11 +94,11 @@ class Results:
 
     @property
     def default_thresholds(self) -> tuple[tuple[str, float], ...]:
-        return self.record.readout.default_thresholds(self._has("borderline"), bool(self.area_classes))
+        return self.record.task.default_thresholds(self._has("borderline"), bool(self.area_classes))
 
     @cached_property
     def area_classes(self) -> list[str]:
-        names = self.record.readout.predictions if self.record.readout.per_pixel else ()
+        names = self.record.task.predictions if self.record.task.per_pixel else ()
         return [name for name in names if self._has(AREA + name)]
 
     def _has(self, name: str) -> bool:

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from mcdcli.records import Array
 from mcdcli.results.row_marks import RowMark
 from mcdcli.results.table import Results
-from mcdcli.sampling.figures import Figures
-from mcdcli.scoring.incremental.stamps import digest_of
+from mcdcli.sampling.figures import UncertaintyStats
+from mcdcli.scoring.incremental.file_fingerprints import digest_of
+from mcdcli.types import Array
 
 VERSION_COLUMN = "version"
 _TOLERANCE = 1e-3  # the page has four digits
@@ -102,7 +102,7 @@ def file_digest(path: str) -> str:
     return digest_of(path, ()).hex()[:16]
 
 
-def headline(figures: Figures) -> Array:
+def headline(figures: UncertaintyStats) -> Array:
     """Return (N, 2): the columns `mean` and `std` that these items would have in a results file.
 
     A segmentation has its foreground's area as a third.

@@ -14,13 +14,13 @@ from mcdcli.cases.spot_checks import REASON as SPOT_CHECK
 from mcdcli.errors import UsageError, warn
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.writers import open_writer
-from mcdcli.records import Array
 from mcdcli.results.origin import open_results, promise_for
 from mcdcli.results.table import Results
 from mcdcli.review.options import ReportOptions
 from mcdcli.scoring.tally import counted
 from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of
+from mcdcli.types import Array
 
 # A case takes the first of these that any of its items has. None stands for a fitted check's reason.
 _REASONS = (
@@ -130,15 +130,15 @@ def _prediction(predictions: Sequence[str], results: Results) -> str:
 
     A binary case is positive if any item is, and negative only if all are. Any other has all that its items have.
     """
-    readout = results.record.readout
-    if readout.has_positives and results.positive_class in predictions:
+    task = results.record.task
+    if task.has_positives and results.positive_class in predictions:
         return str(results.positive_class)
-    if readout.has_positives and "" in predictions:
+    if task.has_positives and "" in predictions:
         return ""
-    if not readout.predicts_classes:
+    if not task.predicts_classes:
         return ";".join(predictions)
-    if readout.per_pixel and readout.names:
-        background, *names = readout.predictions
+    if task.per_pixel and task.names:
+        background, *names = task.predictions
         found = {part for each in predictions for part in each.split(";")}
         return ";".join(name for name in names if name in found) or ("" if "" in found else background)
-    return ";".join(dict.fromkeys(name for each in predictions for name in readout.classes_in(each)))
+    return ";".join(dict.fromkeys(name for each in predictions for name in task.classes_in(each)))

@@ -13,12 +13,12 @@ from PIL import Image
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.outputs.maps import read_maps
-from mcdcli.records import Array
 from mcdcli.results.table import Results
 from mcdcli.results.versions import Version
 from mcdcli.sampling.figures import UNCERTAIN_PIXEL_SHARE
 from mcdcli.segmentation import drawing
 from mcdcli.segmentation.grid import UNSEEN, Grid
+from mcdcli.types import Array
 
 _ARRAYS = ("prediction", "std", "rows", "columns")
 _LEAST_SIDE = (
@@ -80,7 +80,7 @@ def check_maps(results: Results, folder: Path | None) -> None:
         return
     if not folder.is_dir():
         raise UsageError(f"--maps {folder} is not a folder; name the one that score --maps was given.")
-    if not results.record.readout.per_pixel:
+    if not results.record.task.per_pixel:
         raise UsageError(
             f"--maps is for segmentation, and these results are of a {results.task} task; remove it."
         )
@@ -97,7 +97,7 @@ def warn_of_faults(overlays: Sequence[dict[str, str]], ids: Sequence[str], folde
 
 
 def legend_of(results: Results) -> dict[str, Any]:
-    names = results.record.readout.predictions
+    names = results.record.task.predictions
     return {
         "classes": [[name, _css(drawing.class_colour(at))] for at, name in enumerate(names) if at],
         "ramp": ", ".join(map(_css, drawing.RAMP.tolist())),

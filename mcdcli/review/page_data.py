@@ -12,19 +12,19 @@ import numpy as np
 
 from mcdcli.checks.registry import all_checks
 from mcdcli.errors import UsageError, warn
-from mcdcli.labels.segmentation.verdicts import VERDICTS
-from mcdcli.records import AREA, FURTHER_MEASURES, Array, OnProgress
 from mcdcli.results.private_paths import shortened, without_folders
 from mcdcli.results.reader import figure_columns
 from mcdcli.results.table import Results
 from mcdcli.results.versions import Version, special_versions
-from mcdcli.review.doubts import CLOSE, KINDS, explained
 from mcdcli.review.options import ReportOptions
 from mcdcli.review.overlays import Overlays, legend_of, warn_of_faults
 from mcdcli.review.picture_files import replaced_rows
 from mcdcli.review.pictures import Picture, embed, original_of
 from mcdcli.review.queue import Queue, check_advice
+from mcdcli.review.referral_explanations import CLOSE, KINDS, explained
+from mcdcli.segmentation.truth.verdicts import VERDICTS
 from mcdcli.settings import Settings
+from mcdcli.types import AREA, FURTHER_MEASURES, Array, OnProgress
 
 MOST_PASSES = 40  # drawn for one item; more are thinned to evenly spaced ranks
 _TEXTS = ("id", "prediction", "top_class", "target", "reason", "scored_at", "prediction_set")
@@ -42,11 +42,11 @@ class Choices:
 
 def choices_for(results: Results, settings: Settings) -> Choices:
     """Choose the labels to offer. A class gets a key only if it would have the same one on any other day."""
-    if results.record.readout.per_pixel:
+    if results.record.task.per_pixel:
         return _in_order(list(VERDICTS))
-    record, names = results.record, list(results.record.readout.names)
-    if record.readout.separate_outputs:
-        return _in_order(names if len(names) > 1 or record.readout.predicts_classes else [])
+    record, names = results.record, list(results.record.task.names)
+    if record.task.separate_outputs:
+        return _in_order(names if len(names) > 1 or record.task.predicts_classes else [])
     seen = set(results.texts("top_class" if "top_class" in results.own else "prediction")) - {""}
     if settings.classes and (strange := sorted(seen - set(settings.classes))):
         raise UsageError(
@@ -77,11 +77,11 @@ def _columns(results: Results, rows: Array, measure: str) -> dict[str, Any]:
     items["doubt"], details = explained(results, rows)
     items["detail"] = list(map(without_folders, details))
     figures = figure_columns(results.own) + results.further_measures
-    digits = 4 if results.record.readout.predicts_classes else 6
+    digits = 4 if results.record.task.predicts_classes else 6
     for name in figures:
         if name == measure or name not in _NOT_SHOWN:
             items[name] = _rounded(results.figures(name)[rows], digits)
-    if results.pass_columns and not results.record.readout.per_pixel:
+    if results.pass_columns and not results.record.task.per_pixel:
         passes = np.sort(np.stack([results.figures(name)[rows] for name in results.pass_columns], axis=1))
         shown = _listed(_thinned(passes).round(3)) if digits != 6 else _rounded(_thinned(passes), 6)
         items["passes"] = [[each for each in row if each is not None] for row in shown]
@@ -111,15 +111,15 @@ def source_digests(results: Results, file: Path) -> dict[str, str]:
     def digest(value: object) -> str:
         return hashlib.sha256(ascii(value).encode()).hexdigest()[:6]
 
-    record, readout = results.record, results.record.readout
+    record, task = results.record, results.record.task
     model = question = ""
     if not record.inferred:
         model = digest([record.values.get(name) for name in ("models", "output_name")])
-        question = digest([not readout.predicts_classes, sorted(readout.names)])
+        question = digest([not task.predicts_classes, sorted(task.names)])
     return {
         "key": hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:12],
         "model": model,
-        "question": digest(VERDICTS) if readout.per_pixel else question,
+        "question": digest(VERDICTS) if task.per_pixel else question,
     }
 
 
@@ -143,7 +143,7 @@ def queue_data(
     return {
         "task": results.task,
         "positive_class": results.positive_class,
-        "legend": legend_of(results) if results.record.readout.per_pixel else None,
+        "legend": legend_of(results) if results.record.task.per_pixel else None,
         "text": _text_place(results),
         "measure": queue.measure,
         "classes": choices.classes,

@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.ids import look_like_pictures, path_of
+from mcdcli.inputs.folders import look_like_pictures, path_of
 from mcdcli.inputs.images.listed import ListedImages
 from mcdcli.inputs.source import Opening
 from mcdcli.results.table import Results
 from mcdcli.review.options import ReportOptions
+from mcdcli.scoring.incremental.file_fingerprints import digest_of
 from mcdcli.scoring.incremental.ledger import peek_ledger
-from mcdcli.scoring.incremental.stamps import digest_of
 from mcdcli.settings import Settings
 
 _LOCK_WAIT = 0.5  # seconds

@@ -14,19 +14,19 @@ from PIL import Image
 
 from mcdcli.errors import UnreadableError, warn
 from mcdcli.inputs.arrays.pictures import picture_in
-from mcdcli.inputs.images.decoding import open_picture
+from mcdcli.inputs.file_types import ARRAY_SUFFIXES, suffix_of
+from mcdcli.inputs.images.decoder import open_picture
 from mcdcli.inputs.images.levels import Remarks
 from mcdcli.inputs.images.raster import is_deep
-from mcdcli.inputs.signatures import ARRAY_SUFFIXES, suffix_of
 from mcdcli.outputs.permissions import note_read
-from mcdcli.records import OnProgress
 from mcdcli.results.private_paths import without_folders
 from mcdcli.results.versions import file_digest
 from mcdcli.review.options import ReportOptions
 from mcdcli.review.overlays import Overlays
-from mcdcli.scoring.threads import map_in_order
+from mcdcli.scoring.shards import map_in_order
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
+from mcdcli.types import OnProgress
 
 _LOSSLESS_UP_TO = 96  # pixels a side; such pictures are shown enlarged, where JPEG's blocks would show
 _IN_BROWSERS = ("JPEG", "PNG", "BMP", "WEBP")

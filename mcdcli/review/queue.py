@@ -7,11 +7,11 @@ import numpy as np
 
 from mcdcli.checks.registry import all_checks, input_reasons
 from mcdcli.errors import UsageError
-from mcdcli.records import FURTHER_MEASURES, MEASURES, Array
 from mcdcli.results.table import Results
-from mcdcli.review.doubts import UNSCORED
+from mcdcli.review.referral_explanations import UNSCORED
 from mcdcli.sampling.referral import exceeds
 from mcdcli.settings import Settings
+from mcdcli.types import FURTHER_MEASURES, MEASURES, Array
 
 _TO_RETAKE = ("unreadable", "quality")
 
@@ -115,20 +115,20 @@ def _uncertain(results: Results, settings: Settings) -> Array:
 
 
 def _predicted_positive(results: Results, positive: tuple[str, ...], classes: list[str]) -> Array | None:
-    readout = results.record.readout
+    task = results.record.task
     if not positive:
-        return results.predictions == results.positive_class if readout.has_positives else None
-    if not readout.predicts_classes:
+        return results.predictions == results.positive_class if task.has_positives else None
+    if not task.predicts_classes:
         raise UsageError("--positive names classes, and these results are of a regression; remove it.")
-    positive = tuple(map(readout.name_at, positive))
+    positive = tuple(map(task.name_at, positive))
     if unknown := [name for name in positive if name not in (*classes, *results.predictions)]:
         raise UsageError(
             f"--positive names {unknown[0]!r}, but these results know only {', '.join(classes[:12])}. "
             "Correct it, or list all the classes with --classes."
         )
-    if readout.per_pixel and np.isfinite(results.figures("mean")).any() and not any(results.predictions):
+    if task.per_pixel and np.isfinite(results.figures("mean")).any() and not any(results.predictions):
         raise UsageError("These results do not say what was found, so --positive finds nothing; score again.")
-    if readout.lists_classes and "top_class" not in results.own:
+    if task.lists_classes and "top_class" not in results.own:
         return np.array([not set(positive).isdisjoint(each.split(";")) for each in results.predictions], bool)
     top = results.texts("top_class") if "top_class" in results.own else results.predictions
     return np.asarray(np.isin(top, positive) | np.isin(results.predictions, positive))

@@ -8,21 +8,21 @@ from pathlib import Path
 import numpy as np
 
 from mcdcli.errors import warn
-from mcdcli.inputs.ids import look_like_pictures, path_of
+from mcdcli.inputs.folders import look_like_pictures, path_of
 from mcdcli.labels.file import LabelFile, is_missing
 from mcdcli.labels.matcher import ResultsMatcher
 from mcdcli.outputs.pages import write_page
-from mcdcli.records import Array, OnProgress
 from mcdcli.results.origin import open_results, promise_for
-from mcdcli.results.record import Record
 from mcdcli.results.table import Results
 from mcdcli.review.options import ReportOptions
 from mcdcli.review.overlays import check_maps
 from mcdcli.review.page_data import Choices, choices_for, page_tabs, picture_data, queue_data, source_digests
 from mcdcli.review.picture_files import picture_paths
 from mcdcli.review.queue import Queue, make_queue, sure_positives
+from mcdcli.scoring.record import RunRecord
 from mcdcli.scoring.tally import counted
 from mcdcli.settings import DECLARATIONS, Settings
+from mcdcli.types import Array, OnProgress
 
 CANNOT_TELL = "?"  # the page's label for an item that was looked at and could not be judged
 _DECODING = ("no_exif", "levels", "bands", "alpha")
@@ -90,7 +90,7 @@ def report(
     ]
 
 
-def _as_scored(settings: Settings, record: Record) -> Settings:
+def _as_scored(settings: Settings, record: RunRecord) -> Settings:
     """Return settings that decode pictures as the model saw them, and as they lay under the maps."""
     stored = {
         name: DECLARATIONS[name].parse(record.values[name]) for name in _DECODING if name in record.values
@@ -99,7 +99,7 @@ def _as_scored(settings: Settings, record: Record) -> Settings:
 
 
 def _model_classes(results: Results, choices: Choices) -> list[str]:
-    return list(results.record.readout.names) if results.record.readout.per_pixel else choices.classes
+    return list(results.record.task.names) if results.record.task.per_pixel else choices.classes
 
 
 def _reviewed(results: Results, options: ReportOptions, paths: list[str] | None) -> Array:
@@ -166,7 +166,7 @@ def _hints(
 
 
 def _segmentation_hints(results: Results, options: ReportOptions, are_shown: bool) -> list[str]:
-    if not results.record.readout.per_pixel:
+    if not results.record.task.per_pixel:
         return []
     if not options.maps:
         warn("The page shows no outline to judge. Score with --maps DIR, and give report the same --maps.")

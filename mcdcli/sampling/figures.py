@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.records import Array, Shape
 from mcdcli.segmentation.areas import Outlines
 from mcdcli.segmentation.grid import grids_of
 from mcdcli.settings import Settings
 from mcdcli.tasks import Task
+from mcdcli.types import Array, Shape
 
 ROUNDING = 1e-12  # so that a mean of .6, .5 and .4 reaches a cutoff of .5
 UNCERTAIN_PIXEL_SHARE = 0.01
@@ -21,7 +21,7 @@ _MANY_CLASSES = 64  # beyond this logarithms are taken in float32: five times fa
 
 
 @dataclass(frozen=True)
-class Figures:
+class UncertaintyStats:
     """B items before referral. L is the number of labels or regression outputs, and otherwise 1."""
 
     values: dict[str, Array]  # `mean`, the measures, `lower` and `upper`, in column order: (B, L) each
@@ -53,27 +53,23 @@ class Figures:
         return np.stack([self.values["lower"], self.values["upper"]], axis=-1)
 
 
-def claimable_names(readout: Task) -> tuple[str, ...]:
-    return readout.all_names
-
-
 def figures_of(
     chunks: Iterable[Array],
-    readout: Task,
+    task: Task,
     settings: Settings,
     placements: Array | None = None,
     keep_pixels: bool = False,
-) -> Figures:
+) -> UncertaintyStats:
     """Compute the figures from chunks of passes: (C, B, K) probabilities or values, or (C, B, H, W, K).
 
     `placements` begin with those of these items: see `Items.placements`.
     """
     with np.errstate(all="ignore"):
-        if readout.per_pixel:
-            figures = _of_images(chunks, readout, settings, placements, keep_pixels)
+        if task.per_pixel:
+            figures = _of_images(chunks, task, settings, placements, keep_pixels)
         else:
-            accumulator = _Classification if readout.predicts_classes else _Regression
-            figures, _ = _accumulated(chunks, accumulator(readout, settings))
+            accumulator = _Classification if task.predicts_classes else _Regression
+            figures, _ = _accumulated(chunks, accumulator(task, settings))
     if not figures.finite.all():
         others = figures.passes, figures.area, figures.area_std, figures.dice_spread
         for values in (*figures.values.values(), figures.class_mean, figures.class_std, *others):
@@ -84,37 +80,37 @@ def figures_of(
 
 def _accumulated(
     chunks: Iterable[Array], accumulator: "_Classification | _Regression"
-) -> tuple[Figures, Shape]:
+) -> tuple[UncertaintyStats, Shape]:
     """Return the figures, with each pixel as an item, and their shape: (B,) or (B, H, W)."""
     for chunk in chunks:
         accumulator.add(chunk.reshape(len(chunk), math.prod(chunk.shape[1:-1]), chunk.shape[-1]))
     return accumulator.figures(), chunk.shape[1:-1]
 
 
-def positive_probability(probabilities: Array, readout: Task) -> Array:
+def positive_probability(probabilities: Array, task: Task) -> Array:
     """Return the probability of a positive: (..., K) -> (..., 1). A multilabel task keeps its K."""
-    if readout.separate_outputs:
+    if task.separate_outputs:
         return probabilities
-    if not readout.positive:
+    if not task.positive:
         return probabilities[..., -1:]
     if probabilities.shape[-1] == 1:
-        return probabilities if readout.positive == (1,) else 1 - probabilities
-    return np.asarray(np.minimum(probabilities[..., readout.positive].sum(axis=-1, keepdims=True), 1))
+        return probabilities if task.positive == (1,) else 1 - probabilities
+    return np.asarray(np.minimum(probabilities[..., task.positive].sum(axis=-1, keepdims=True), 1))
 
 
-def nonconformity(figures: Figures, readout: Task) -> Array:
+def nonconformity(figures: UncertaintyStats, task: Task) -> Array:
     """Return -log of the probability of each of `Task.predictions`, (B, P), but 0 for the prediction itself."""
     assert figures.predicted is not None
     positive = figures.values["mean"]
-    probabilities = np.hstack([1 - positive, positive]) if readout.has_positives else figures.class_mean
+    probabilities = np.hstack([1 - positive, positive]) if task.has_positives else figures.class_mean
     found = 0 - np.log(np.clip(probabilities, 1e-300, 1))
     np.put_along_axis(found, figures.predicted, 0, axis=1)
     return np.asarray(found)
 
 
-def prediction_sets(figures: Figures, readout: Task, limit: float) -> Array:
+def prediction_sets(figures: UncertaintyStats, task: Task, limit: float) -> Array:
     """Return which classes each set holds, (B, P) bool: the prediction, and any other that is likely enough."""
-    return nonconformity(figures, readout) <= limit
+    return nonconformity(figures, task) <= limit
 
 
 class _Moments:
@@ -160,11 +156,11 @@ def _entropy(probabilities: Array, binary: bool) -> Array:
 
 class _Classification:
     def __init__(
-        self, readout: Task, settings: Settings, on_answers: Callable[[Array], None] | None = None
+        self, task: Task, settings: Settings, on_answers: Callable[[Array], None] | None = None
     ) -> None:
         """`on_answers` is given each chunk's classes, (C, B)."""
-        self._readout, self._settings, self._on_answers = readout, settings, on_answers
-        self._binary = readout.separate_outputs or len(readout.predictions) == 2
+        self._readout, self._settings, self._on_answers = task, settings, on_answers
+        self._binary = task.separate_outputs or len(task.predictions) == 2
         self._decided, self._classes = _Moments(), _Moments()
         self._entropy: Any = 0.0
         self._votes: Any = 0
@@ -189,7 +185,7 @@ class _Classification:
         if self._settings.per_pass:
             self._kept.append(chunk)
 
-    def figures(self) -> Figures:
+    def figures(self) -> UncertaintyStats:
         count, mean, epistemic = self._decided.count, self._decided.mean, self._decided.variance
         entropy = _entropy(mean, self._binary)
         kept = self._kept
@@ -218,7 +214,7 @@ class _Classification:
         class_mean, class_std = self._per_class()
         finite = _all_finite(class_mean)
         claimed = self._claimed(predicted, class_mean)
-        return Figures(values, finite, class_mean, class_std, predicted, claimed, passes)
+        return UncertaintyStats(values, finite, class_mean, class_std, predicted, claimed, passes)
 
     def _per_class(self) -> tuple[Array, Array]:
         moments = self._classes if self._readout.positive else self._decided
@@ -238,8 +234,8 @@ class _Classification:
 
 
 class _Regression:
-    def __init__(self, readout: Task, settings: Settings) -> None:
-        self._readout, self._settings = readout, settings
+    def __init__(self, task: Task, settings: Settings) -> None:
+        self._readout, self._settings = task, settings
         self._moments = _Moments()
         self._kept: list[Array] = []
 
@@ -248,7 +244,7 @@ class _Regression:
         if self._settings.per_pass:
             self._kept.append(chunk[..., : len(self._readout.names)])
 
-    def figures(self) -> Figures:
+    def figures(self) -> UncertaintyStats:
         count, settings = len(self._readout.names), self._settings
         mean, epistemic = self._moments.mean[:, :count], self._moments.variance[:, :count]
         if self._readout.has_variance:
@@ -263,11 +259,11 @@ class _Regression:
         values |= {"lower": mean - half_width, "upper": mean + half_width}
         finite = _all_finite(self._moments.variance)
         passes = np.concatenate(self._kept).transpose(1, 2, 0) if self._kept else None
-        return Figures(values, finite, mean, std, passes=passes)
+        return UncertaintyStats(values, finite, mean, std, passes=passes)
 
 
-def knows_noise(readout: Task, settings: Settings) -> bool:
-    return bool(readout.has_variance or settings.tau or settings.noise_std)
+def knows_noise(task: Task, settings: Settings) -> bool:
+    return bool(task.has_variance or settings.tau or settings.noise_std)
 
 
 def noise_variance(settings: Settings) -> Array:
@@ -278,14 +274,14 @@ def noise_variance(settings: Settings) -> Array:
 
 
 def _of_images(
-    chunks: Iterable[Array], readout: Task, settings: Settings, placements: Array | None, keep_pixels: bool
-) -> Figures:
-    classes = len(readout.predictions)
+    chunks: Iterable[Array], task: Task, settings: Settings, placements: Array | None, keep_pixels: bool
+) -> UncertaintyStats:
+    classes = len(task.predictions)
     with closing(Outlines(classes)) as outlines:
-        accumulator = _Classification(readout, settings, outlines.add if settings.areas else None)
+        accumulator = _Classification(task, settings, outlines.add if settings.areas else None)
         pixels, shape = _accumulated(chunks, accumulator)
         assert pixels.predicted is not None
-        figures = _of_most_uncertain_pixels(pixels, shape, readout)
+        figures = _of_most_uncertain_pixels(pixels, shape, task)
         if settings.areas:
             grids = grids_of(shape[1:], shape[0], placements, settings.output_frame)
             area, area_std, dice_spread = outlines.against(pixels.predicted[:, 0], grids)
@@ -301,7 +297,7 @@ def _of_images(
     return figures
 
 
-def _of_most_uncertain_pixels(pixels: Figures, shape: Shape, readout: Task) -> Figures:
+def _of_most_uncertain_pixels(pixels: UncertaintyStats, shape: Shape, task: Task) -> UncertaintyStats:
     """Reduce the figures of B·H·W pixels to those of B images, by each one's 1% with the largest std."""
     assert pixels.predicted is not None and pixels.claimed is not None
     items, area = shape[0], shape[1] * shape[2]
@@ -310,8 +306,8 @@ def _of_most_uncertain_pixels(pixels: Figures, shape: Shape, readout: Task) -> F
     chosen = order + np.arange(items)[:, None] * area
     values = {name: each[chosen].mean(axis=1) for name, each in pixels.values.items()}
     values["std"] = np.sqrt(values["epistemic"])
-    votes = (pixels.predicted[chosen] == np.arange(len(readout.predictions))).sum(axis=1)
-    return Figures(
+    votes = (pixels.predicted[chosen] == np.arange(len(task.predictions))).sum(axis=1)
+    return UncertaintyStats(
         values,
         finite=np.asarray(pixels.finite.reshape(items, area).all(axis=1)),
         class_mean=pixels.class_mean[chosen].mean(axis=1),

@@ -9,8 +9,8 @@ import numpy as np
 
 from mcdcli.models.calls import mask_inputs
 from mcdcli.models.description import Plan
-from mcdcli.records import Array
 from mcdcli.sampling.masks import MaskKey, draw_masks, masks_differ
+from mcdcli.types import Array
 
 READY_BYTES = 16 << 20  # up to here masks are kept as the floats that the model takes,
 PACKED_BYTES = 64 << 20  # and up to here as bits

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 MASK_VERSION = 1
 

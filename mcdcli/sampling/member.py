@@ -12,18 +12,17 @@ from mcdcli.models.calls import CALL_VALUES, Batch, Steps, cache_sized_batch
 from mcdcli.models.description import UNREACHED, Site
 from mcdcli.models.gpu.masks import GpuProgram, HostMasks, KeptMasks
 from mcdcli.models.gpu.sizes import gpu_sized_batch
-from mcdcli.models.lengths import at_length
 from mcdcli.models.naming import class_names
 from mcdcli.models.network import Network
+from mcdcli.models.probing import TRIAL_LENGTH, at_length, trial_of
 from mcdcli.models.stages import STAGE_WIDTH, in_runs
-from mcdcli.models.trials import TRIAL_LENGTH, trial_of
-from mcdcli.records import ANY_LENGTH, Array, Shapes, Tensors, type_name
 from mcdcli.sampling.mask_store import MaskStore
 from mcdcli.sampling.masks import MaskKey
 from mcdcli.sampling.stopping import rounds
-from mcdcli.sampling.task import check_assumption, meaning_of
+from mcdcli.sampling.task_inference import check_assumption, infer_decoder
 from mcdcli.sampling.token_masks import TokenMasks
 from mcdcli.settings import Settings
+from mcdcli.types import ANY_LENGTH, Array, Shapes, Tensors, type_name
 
 CHUNK_VALUES = 1 << 17  # outputs that are turned into statistics at a time
 _TORCH_BATCH_FACTOR = 4  # torch spreads one call over all cores, and each call costs more
@@ -35,7 +34,7 @@ class Member:
     def __init__(self, network: Network, number: int, shapes: Shapes, settings: Settings) -> None:
         self.network, self._shapes, self._number = network, shapes, number
         self.plan, self.program = network.compile(shapes)
-        self.decoder = meaning_of(network.description, self.plan, max(shapes, key=len), settings)
+        self.decoder = infer_decoder(network.description, self.plan, max(shapes, key=len), settings)
         if self.decoder.assumed and not settings.policy:
             check_assumption(self.decoder, self._trial_outputs, settings)
         self.masks: list[HostMasks] = []  # of each round
@@ -43,11 +42,11 @@ class Member:
     def lacks(self) -> Iterator[str]:
         """Say, a sentence each, why this network's passes differ less than they did in training."""
         description = self.network.description
-        yield from (f"Dropout stays off at {words}." for words in description.dormant)
+        yield from (f"Dropout stays off at {words}." for words in description.inactive_dropout)
         for site, place in zip(self.plan.sites, self.plan.places, strict=True):
             if place.shape == UNREACHED:
                 yield f"Dropout stays off at {site.name}: it lies in a branch that the trial items did not take."
-        yield from description.damped
+        yield from description.spread_warnings
 
     def draw_masks(self, settings: Settings) -> None:
         """Draw the masks, once T is settled. Each round is stratified by itself, unlike those of a whole run."""
@@ -178,8 +177,8 @@ class Member:
             yield f"The model ran on torch ({self.network.device}){why}."
         elif self.network.device != "cpu":
             yield f"The model ran on ONNX Runtime ({self.network.device})."
-        if self.network.stranded:
-            yield self.network.stranded.note
+        if self.network.cpu_fallback_reason:
+            yield self.network.cpu_fallback_reason.note
 
 
 def check_members(members: Sequence[Member], settings: Settings) -> None:
@@ -234,5 +233,5 @@ def _inputs(member: Member) -> str:
 
 
 def _outputs(member: Member) -> str:
-    readout = member.decoder.readout
-    return f"{'x'.join(map(str, member.decoder.shape))} per item ({readout.name})"
+    task = member.decoder.task
+    return f"{'x'.join(map(str, member.decoder.shape))} per item ({task.name})"

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 Part = TypeVar("Part")  # an array, or a dictionary or dataclass of parts
 

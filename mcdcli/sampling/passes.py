@@ -6,10 +6,10 @@ from itertools import chain
 
 import numpy as np
 
-from mcdcli.records import Array, Tensors
 from mcdcli.sampling import stopping
 from mcdcli.sampling.member import CHUNK_VALUES, Member
 from mcdcli.settings import Settings
+from mcdcli.types import Array, Tensors
 
 
 class Passes:
@@ -28,12 +28,12 @@ class Passes:
 
     def groups(self) -> Iterator[tuple[Array, Iterator[Array], int]]:
         """Yield the items that stop together: their rows, their chunks, and how many passes those hold."""
-        readout, members = self._members[0].decoder.readout, len(self._members)
+        task, members = self._members[0].decoder.task, len(self._members)
         rows, running, columns = np.arange(len(self._x)), self, np.arange(len(self._x))
         seen: list[Array] = []
         for number in range(len(self._rounds) - 1):
             so_far = np.concatenate([*seen, *(chunk[:, columns] for chunk in running._round(number))])
-            stops = stopping.agree(so_far, len(so_far) // members, readout, self._settings)
+            stops = stopping.agree(so_far, len(so_far) // members, task, self._settings)
             if stops.any():
                 yield rows[stops], iter([so_far[:, stops]]), len(so_far)
             if stops.all():

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.records import Array
-from mcdcli.sampling.figures import ROUNDING, Figures, knows_noise
-from mcdcli.sampling.task import class_index
+from mcdcli.sampling.figures import ROUNDING, UncertaintyStats, knows_noise
+from mcdcli.sampling.task_inference import class_index
 from mcdcli.settings import Settings
 from mcdcli.tasks import Task
+from mcdcli.types import Array
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,14 @@ class Gate:
 class Rule:
     """The referral settings, checked against the task."""
 
-    readout: Task
+    task: Task
     gates: Sequence[Gate]
     classes: tuple[tuple[int, str], ...]  # place among `Task.all_names`, and name
     thresholds: tuple[tuple[str, float], ...]
     decides: bool  # false for regression with no threshold: `refer` then stays empty
     cutoff: float | None  # where it makes `borderline` a column
 
-    def further_measures(self, figures: Figures) -> dict[str, Array]:
+    def further_measures(self, figures: UncertaintyStats) -> dict[str, Array]:
         """Return those of FURTHER_MEASURES that are columns, (B, L) each."""
         found = {}
         if self.cutoff is not None:
@@ -75,7 +75,7 @@ class Rule:
         words += [f"predicted {name}" for _, name in self.classes]
         return words + [f"{gate.name} > {gate.limit:g}" for gate in self.gates if gate.limit is not None]
 
-    def causes(self, figures: Figures) -> Iterator[Cause]:
+    def causes(self, figures: UncertaintyStats) -> Iterator[Cause]:
         """Yield the grounds for referral, in order of rank."""
         yield Cause("nonfinite", ~figures.finite, "the model's output is NaN, infinite or out of range")
         if figures.findings is not None:
@@ -98,37 +98,37 @@ class Rule:
             values = measures[measure]
             worst = values.argmax(axis=1)
             for at in range(values.shape[1]):
-                words = measure if values.shape[1] == 1 else f"{self.readout.names[at]}: {measure}"
+                words = measure if values.shape[1] == 1 else f"{self.task.names[at]}: {measure}"
                 applies = (exceeds(values[:, at], limit) | np.isnan(values[:, at])) & (worst == at)
                 yield Cause("uncertain", applies, words, values[:, at], limit)
 
 
-def make_rule(readout: Task, settings: Settings, gates: Sequence[Gate]) -> Rule:
+def make_rule(task: Task, settings: Settings, gates: Sequence[Gate]) -> Rule:
     """Build the rule that the settings ask for, or the task's default, and refuse what the task lacks."""
-    shifted = readout.has_cutoff and settings.cutoff != 0.5
-    thresholds, has_areas = settings.threshold, _has_areas(readout, settings)
+    shifted = task.has_cutoff and settings.cutoff != 0.5
+    thresholds, has_areas = settings.threshold, _has_areas(task, settings)
     if thresholds is None:
-        thresholds = readout.default_thresholds(shifted, has_areas)
+        thresholds = task.default_thresholds(shifted, has_areas)
     else:
-        _check_measures(dict(thresholds), readout, settings)
+        _check_measures(dict(thresholds), task, settings)
         _check_further(dict(thresholds), shifted, has_areas, gates)
-    named = dict.fromkeys(map(readout.name_at, settings.refer_class))
-    classes = tuple((class_index(name, readout.all_names, "--refer-class"), name) for name in named)
+    named = dict.fromkeys(map(task.name_at, settings.refer_class))
+    classes = tuple((class_index(name, task.all_names, "--refer-class"), name) for name in named)
     decides = bool(thresholds) or settings.threshold is not None
-    return Rule(readout, gates, classes, thresholds, decides, settings.cutoff if shifted else None)
+    return Rule(task, gates, classes, thresholds, decides, settings.cutoff if shifted else None)
 
 
-def _has_areas(readout: Task, settings: Settings) -> bool:
+def _has_areas(task: Task, settings: Settings) -> bool:
     """Tell whether the rows have areas, and refuse what does not suit a segmentation's classes."""
-    if not readout.per_pixel:
+    if not task.per_pixel:
         return False
-    if settings.origin("cutoff") == "flag" and settings.cutoff != 0.5 and len(readout.predictions) > 2:
+    if settings.origin("cutoff") == "flag" and settings.cutoff != 0.5 and len(task.predictions) > 2:
         raise UsageError(
-            f"--cutoff does nothing with {len(readout.predictions)} classes, as each pixel gets the likeliest. "
+            f"--cutoff does nothing with {len(task.predictions)} classes, as each pixel gets the likeliest. "
             "Name the foreground with --positive, or remove it."
         )
-    for name in readout.predictions:
-        if settings.areas and f"std_{name}" in readout.predictions:
+    for name in task.predictions:
+        if settings.areas and f"std_{name}" in task.predictions:
             raise UsageError(
                 f"The classes {name} and std_{name} would share the column area_std_{name}; rename one with "
                 "--classes."
@@ -136,11 +136,11 @@ def _has_areas(readout: Task, settings: Settings) -> bool:
     return settings.areas
 
 
-def _check_measures(measures: Collection[str], readout: Task, settings: Settings) -> None:
+def _check_measures(measures: Collection[str], task: Task, settings: Settings) -> None:
     """Refuse a threshold on a measure that the task lacks, or that needs a noise that is not given."""
-    lacks_noise = not (readout.predicts_classes or knows_noise(readout, settings))
+    lacks_noise = not (task.predicts_classes or knows_noise(task, settings))
     for measure in measures:
-        readout.check_measure(measure, "--threshold")
+        task.check_measure(measure, "--threshold")
         if lacks_noise and measure in ("aleatoric", "total"):
             raise UsageError(
                 f"--threshold {measure} needs the noise: add --tau, --noise-std or --variance-head."
@@ -177,7 +177,7 @@ class Verdict:
     """A rule applied to B items. Each gets the first cause that applies."""
 
     rule: Rule
-    figures: Figures
+    figures: UncertaintyStats
 
     @cached_property
     def _first(self) -> tuple[Array, list[Cause]]:

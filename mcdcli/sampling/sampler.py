@@ -7,21 +7,20 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from mcdcli.errors import UsageError, warn
-from mcdcli.inputs.encoders.codes import stray_codes
-from mcdcli.models.calls import ModelFailedError
+from mcdcli.inputs.encoding.codes import stray_codes
+from mcdcli.models.calls import ModelFailedError, last_line
 from mcdcli.models.network import Network
-from mcdcli.models.survey import last_line
-from mcdcli.models.trials import TRIAL_LENGTH
-from mcdcli.records import ANY_LENGTH, Array, Shapes, Tensors
+from mcdcli.models.probing import TRIAL_LENGTH
 from mcdcli.sampling import budget, stopping
 from mcdcli.sampling.decoder import temper
-from mcdcli.sampling.figures import Figures, figures_of
+from mcdcli.sampling.figures import UncertaintyStats, figures_of
 from mcdcli.sampling.member import Member, check_members, warn_of_rare_drops
 from mcdcli.sampling.parts import join, take
 from mcdcli.sampling.passes import Blank, Passes
 from mcdcli.settings import Settings
 from mcdcli.settings.values import AUTO
 from mcdcli.tasks import Task
+from mcdcli.types import ANY_LENGTH, Array, Shapes, Tensors
 
 Result = TypeVar("Result")
 
@@ -36,20 +35,20 @@ class Keep:
     features: bool = False
     stages: bool = False
     pixels: bool = False  # of a segmentation: each one's class and probabilities
-    clues: tuple[str, ...] = ()  # of these checks
+    signals: tuple[str, ...] = ()  # of these checks
 
 
 @dataclass(frozen=True)
 class Sampled:
     """What the model made of N items."""
 
-    figures: Figures
-    plain: Figures | None = None  # of one pass of the first member, with dropout off
+    figures: UncertaintyStats
+    plain: UncertaintyStats | None = None  # of one pass of the first member, with dropout off
     # (N, T, K) over the model's own outputs, before any temperature; see `stopping.repeated`
     passes: Array | None = None
     features: Array | None = None  # (N, D), the trunk's output
     stages: Array | None = None  # (N, D), several stages of the trunk
-    clues: dict[str, Array] = field(default_factory=dict)  # what each check looks at: (N, ...)
+    signals: dict[str, Array] = field(default_factory=dict)  # what each check looks at: (N, ...)
 
     def __len__(self) -> int:
         return len(self.figures.finite)
@@ -59,16 +58,16 @@ class Sampled:
         assert self.passes is not None
         return self.passes.swapaxes(0, 1)
 
-    def recomputed(self, readout: Task, settings: Settings, temperature: float = 1) -> Self:
+    def recomputed(self, task: Task, settings: Settings, temperature: float = 1) -> Self:
         """Compute the figures anew from the passes, under another noise, interval or temperature."""
-        passes, counts = temper(self.passes_first(), readout, temperature), self.figures.pass_count
+        passes, counts = temper(self.passes_first(), task, temperature), self.figures.pass_count
         if counts is None:
-            figures = figures_of([passes], readout, settings)
+            figures = figures_of([passes], task, settings)
         else:
             counts = np.nan_to_num(counts, nan=len(passes)).astype(int)
             groups = {count: np.flatnonzero(counts == count) for count in np.unique(counts).tolist()}
             parts = [
-                stopping.counted(figures_of([passes[:count, rows]], readout, settings), count, len(passes))
+                stopping.counted(figures_of([passes[:count, rows]], task, settings), count, len(passes))
                 for count, rows in groups.items()
             ]
             figures = take(join(parts), stopping.in_order(list(groups.values())))
@@ -86,7 +85,7 @@ class Sampler:
 
     def __init__(self, networks: Sequence[Network], shapes: Shapes, settings: Settings) -> None:
         members = [Member(network, at, shapes, settings) for at, network in enumerate(networks)]
-        self.members, self.readout = members, members[0].decoder.readout
+        self.members, self.task = members, members[0].decoder.task
         plans, sites = [each.plan for each in members], [site for each in members for site in each.plan.sites]
         self.outcome: dict[str, Any] = {}  # the settings that -T auto comes to
         if settings.passes == AUTO:
@@ -95,8 +94,8 @@ class Sampler:
         self.settings = settings = replace(settings, **self.outcome)
         if settings.stop_early and not sites:
             raise UsageError("--stop-early has no passes to save without dropout; remove it.")
-        if settings.stop_early and not stopping.can_stop(self.readout):
-            raise UsageError(f"--stop-early has no rule for a {self.readout.name} task; remove it.")
+        if settings.stop_early and not stopping.can_stop(self.task):
+            raise UsageError(f"--stop-early has no rule for a {self.task.name} task; remove it.")
         for member in members:
             member.draw_masks(settings)
         check_members(members, settings)
@@ -147,9 +146,9 @@ class Sampler:
     def _sampled(self, passes: Passes, keep: Keep, placements: Array | None) -> Sampled:
         """Return the figures of one batch, with whatever else `keep` asks for."""
 
-        def figures(chunks: Iterable[Array]) -> Figures:
+        def figures(chunks: Iterable[Array]) -> UncertaintyStats:
             tempered = map(self._tempered, chunks)
-            return figures_of(tempered, self.readout, self.settings, placements, keep.pixels)
+            return figures_of(tempered, self.task, self.settings, placements, keep.pixels)
 
         if self.settings.stop_early:
             parts, places = [], []
@@ -173,7 +172,7 @@ class Sampler:
         )
 
     def _tempered(self, chunk: Array) -> Array:
-        return temper(chunk, self.readout, self.settings.policy.temperature if self.settings.policy else 1)
+        return temper(chunk, self.task, self.settings.policy.temperature if self.settings.policy else 1)
 
     def _each_batch(self, work: Callable[[Passes], Result], x: Tensors) -> tuple[list[Result], Array | None]:
         """Apply `work` to each batch. Also return each item's place in the results, if the order changed."""

@@ -10,19 +10,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from mcdcli.records import FIRST_LOOK, Array
-from mcdcli.sampling.figures import Figures, figures_of
+from mcdcli.sampling.figures import UncertaintyStats, figures_of
 from mcdcli.sampling.referral import borderline
 from mcdcli.settings import Settings
 from mcdcli.tasks import Task
+from mcdcli.types import FIRST_LOOK, Array
 
 _LOOKS = (FIRST_LOOK, 8, 16)
 _LIMIT_PER_PASS = 0.0025  # a later look knows more, and so allows more uncertainty
 
 
-def can_stop(readout: Task) -> bool:
+def can_stop(task: Task) -> bool:
     """Tell whether the task has a rule. A regression's spread has no scale, and every picture has uncertain pixels."""
-    return readout.predicts_classes and not readout.per_pixel
+    return task.predicts_classes and not task.per_pixel
 
 
 def rounds(settings: Settings) -> list[int]:
@@ -31,16 +31,16 @@ def rounds(settings: Settings) -> list[int]:
     return [end - start for start, end in pairwise([0, *looks, settings.passes])]
 
 
-def agree(passes: Array, count: int, readout: Task, settings: Settings) -> Array:
+def agree(passes: Array, count: int, task: Task, settings: Settings) -> Array:
     """Return which items may stop, from their probabilities (C, B, K): `count` a member, before any temperature."""
-    values = figures_of([passes], readout, replace(settings, per_pass=False)).values
+    values = figures_of([passes], task, replace(settings, per_pass=False)).values
     closeness = values["least_confidence"]
-    if readout.has_cutoff and settings.cutoff != 0.5:
+    if task.has_cutoff and settings.cutoff != 0.5:
         closeness = np.maximum(closeness, borderline(values["mean"], settings.cutoff))
     return np.asarray((np.maximum(values["std"], closeness / 2) < _LIMIT_PER_PASS * count).all(axis=1))
 
 
-def counted(figures: Figures, count: int, most: int) -> Figures:
+def counted(figures: UncertaintyStats, count: int, most: int) -> UncertaintyStats:
     """Record that all these items got `count` passes of the `most`."""
     passes = figures.passes
     if passes is not None:

@@ -10,9 +10,9 @@ import numpy as np
 
 from mcdcli.models.calls import mask_inputs
 from mcdcli.models.description import Plan
-from mcdcli.records import Array, Shape
 from mcdcli.sampling.mask_store import PACKED_BYTES, packed_masks
 from mcdcli.sampling.masks import MaskKey, draw_masks, masks_differ
+from mcdcli.types import Array, Shape
 
 _TILE = 32  # positions along each axis of tokens that are drawn together; the masks depend on it
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.signatures import image_format, read_head
-from mcdcli.models.declared.finding import statements_of
+from mcdcli.inputs.file_types import image_format, read_head
 from mcdcli.models.files import model_files
+from mcdcli.models.metadata.sources import statements_of
 from mcdcli.settings import Settings
 from mcdcli.settings.loading import files_named, is_policy, settings_beside
 

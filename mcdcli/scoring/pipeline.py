@@ -13,20 +13,18 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import text_array
-from mcdcli.checks.applying import clues_of, findings_on, load_checks, load_input_checks, rule_of
-from mcdcli.checks.groups import with_unseen_groups
+from mcdcli.checks.findings import findings_on, signals_of, with_unseen_groups
 from mcdcli.checks.quartiles import OF_MODEL, Quartiles
-from mcdcli.checks.registry import all_checks, input_checks
+from mcdcli.checks.registry import all_checks, input_checks, load_checks, load_input_checks, rule_of
 from mcdcli.errors import UnreadableError, UsageError, warn
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import FileKind, Input, Opening, Source
-from mcdcli.models.declared.applying import taken_note
-from mcdcli.models.int8.stored import Int8Trunk
+from mcdcli.int8.trunk.stored import Int8Trunk
+from mcdcli.models.metadata.resolution import metadata_note
 from mcdcli.outputs.atomic import clear_partials_under
 from mcdcli.outputs.permissions import note_read
 from mcdcli.process import stop_if_interrupted
-from mcdcli.records import Array, InputFile, Items, OnProgress, Shapes, Shard, Tensors
-from mcdcli.sampling.loading import LoadedModel
+from mcdcli.sampling.loaded_model import LoadedModel
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
 from mcdcli.scoring.repeated_ids import hashes_of, warn_of_repeats
@@ -36,6 +34,7 @@ from mcdcli.scoring.shards import map_in_order, shard_size
 from mcdcli.scoring.tally import Tally
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
+from mcdcli.types import Array, InputFile, Items, OnProgress, Shapes, Shard, Tensors
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -87,7 +86,7 @@ class Pipeline:
         self.settings = settings
         self._checks, self._input_checks = load_checks(settings.policy), load_input_checks(settings.policy)
         self._quartiles = Quartiles(settings.policy.usual if settings.policy else ())
-        names = {*keep.clues, *(check.name for check in self._checks)}
+        names = {*keep.signals, *(check.name for check in self._checks)}
         self._feature_checks = [check for name, check in all_checks().items() if name in names]
         self._learning_checks = [check for name, check in input_checks().items() if name in names]
         needs: dict[str, Any] = {check.needs: True for check in self._feature_checks}
@@ -114,8 +113,8 @@ class Pipeline:
     def check_rule(self, shapes: Shapes) -> None:
         """Refuse to score under a rule that would let doubtful items through."""
         sampler = self.model.bind(shapes)
-        refuse_empty_selection(sampler.readout, self.settings)
-        if sampler.lacks and self.settings.threshold is None and sampler.readout.default_thresholds():
+        refuse_empty_selection(sampler.task, self.settings)
+        if sampler.lacks and self.settings.threshold is None and sampler.task.default_thresholds():
             raise UsageError(
                 f"{sampler.lacks[0]} So the default threshold would refer too few items. Run `mcdcli calibrate`, or "
                 "give a --threshold of your own."
@@ -180,7 +179,7 @@ class Pipeline:
         folder, maps = self.settings.maps, scored.sampled.figures.maps
         if folder is None or maps is None:
             return Done(job(scored), None)
-        classes = scored.verdict.rule.readout.predictions
+        classes = scored.verdict.rule.task.predictions
         write = partial(_write_shard_maps, folder, scored.items, shard.files, maps, classes, self.settings)
         return Done(job(scored), write)
 
@@ -188,20 +187,20 @@ class Pipeline:
         """Run the passes, the checks and the rule on items that have been read."""
         sampler, items = self.model.bind(items.x.shapes), with_unseen_groups(items, self.settings.policy)
         # A regression's passes are few values, and all that fitting its noise needs.
-        passes = self._keep.passes or (self._keep.noise and not sampler.readout.predicts_classes)
+        passes = self._keep.passes or (self._keep.noise and not sampler.task.predicts_classes)
         sampled = sampler.run(items.x, replace(self._keep, passes=passes), items.placements)
-        clues = {check.name: check.clues(sampled) for check in self._feature_checks}
-        clues |= {
-            check.name: each for check in self._learning_checks if (each := check.clues(items)) is not None
+        signals = {check.name: check.signals(sampled) for check in self._feature_checks}
+        signals |= {
+            check.name: each for check in self._learning_checks if (each := check.signals(items)) is not None
         }
-        sampled = replace(sampled, features=None, stages=None, clues=clues)
+        sampled = replace(sampled, features=None, stages=None, signals=signals)
         sampled = sampled.checked({check.name: check.measure(sampled) for check in self._checks})
         sampled = replace(
-            sampled, clues={name: each for name, each in clues.items() if name in self._keep.clues}
+            sampled, signals={name: each for name, each in signals.items() if name in self._keep.signals}
         )
-        seen, figures = clues_of(items, self._input_checks), sampled.figures
+        seen, figures = signals_of(items, self._input_checks), sampled.figures
         sampled = sampled.with_findings(findings_on(items, self._input_checks, seen))
-        verdict = Verdict(rule_of(sampler.readout, self.settings), sampled.figures)
+        verdict = Verdict(rule_of(sampler.task, self.settings), sampled.figures)
         outside = self._quartiles.outside(seen | {OF_MODEL: figures.values["std"][figures.finite]})
         return Scored(items, sampled, verdict, self.settings, outside)
 
@@ -214,7 +213,7 @@ class Pipeline:
 
     def notes(self, source: Source) -> list[str]:
         """Return lines for the closing summary: how the model was run, and how the inputs were read."""
-        return [*self.model.bind(source.shapes).notes, *taken_note(self.settings), *source.remarks()]
+        return [*self.model.bind(source.shapes).notes, *metadata_note(self.settings), *source.remarks()]
 
 
 def _rows(scored: Scored) -> tuple[pa.RecordBatch, Tally, Array]:
@@ -233,7 +232,7 @@ def _write_shard_maps(
     settings: Settings,
 ) -> None:
     """Write the files of --maps. The sources are read again one by one, as a shard of them may not fit in memory."""
-    from mcdcli.inputs.images.decoding import open_picture
+    from mcdcli.inputs.images.decoder import open_picture
     from mcdcli.outputs.maps import write_maps
     from mcdcli.segmentation.grid import grids_of
 

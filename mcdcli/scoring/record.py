@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.outputs.atomic import replacing
-from mcdcli.records import InputSpec
 from mcdcli.settings import DECLARATIONS, Policy, Settings, plain_values
 from mcdcli.settings.policy import INT8, StoredCheck
 from mcdcli.tasks import Task, stored_task
+from mcdcli.types import InputSpec
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -53,7 +53,7 @@ class RunRecord:
 
     basis: dict[str, Any]  # whatever alters figures, ids or columns: see `basis_of`
     rule: dict[str, Any]  # whatever alters only the referral: see `rule_values`
-    readout: Task
+    task: Task
     features: Sequence[str] = ()  # a table's feature names
     promise: str = ""  # the policy's, in words
 
@@ -84,7 +84,7 @@ class RunRecord:
             for each in fields(self)
             if each.default is not MISSING and getattr(self, each.name) is not each.default
         }
-        return {"basis": self.basis, "rule": self.rule, "readout": self.readout.stored(), **optional}
+        return {"basis": self.basis, "rule": self.rule, "readout": self.task.stored(), **optional}
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mcdcli.arrow import text_bytes
 from mcdcli.errors import warn
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _WEIGHTS = np.random.PCG64(0).random_raw(4096)
 _MOST_BYTES = 1 << 20  # at a time, since each takes some thirty more while it is summed

@@ -103,9 +103,9 @@ def with_kept_columns(inputs: Sequence[Input], settings: Settings) -> Settings:
     return settings
 
 
-def refuse_empty_selection(readout: Task, settings: Settings) -> None:
+def refuse_empty_selection(task: Task, settings: Settings) -> None:
     """Refuse --only-referred where no rule refers, since an empty file would read as an all-clear."""
-    has_threshold = settings.threshold is not None or readout.default_thresholds()
+    has_threshold = settings.threshold is not None or task.default_thresholds()
     if settings.only_referred and not has_threshold and not (settings.policy and settings.policy.checks):
         raise UsageError(
             "--only-referred would write no scored row, as regression has no default threshold. Give "

@@ -9,12 +9,12 @@ from mcdcli.arrow import from_numpy, text_array, to_flags
 from mcdcli.cases import spot_checks
 from mcdcli.cases.grouping import case_names
 from mcdcli.inputs.digests import digest_texts
-from mcdcli.records import ROW_DIGEST, Array, Items
-from mcdcli.sampling.figures import Figures, prediction_sets
+from mcdcli.sampling.figures import UncertaintyStats, prediction_sets
 from mcdcli.sampling.referral import Coded, Verdict
 from mcdcli.scoring.tally import Tally, tally_of
 from mcdcli.settings import Settings
 from mcdcli.tasks import Task
+from mcdcli.types import ROW_DIGEST, Array, Items
 
 # Kept columns avoid these names in every run, so that a header means the same with and without a state file.
 _RESERVED = ("scored_at", "current", ROW_DIGEST)
@@ -89,70 +89,70 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
 
     Where `verdict.rule.decides` is false, a false `refer` stands for an empty cell.
     """
-    figures, rule, readout = verdict.figures, verdict.rule, verdict.rule.readout
-    several = readout.has_several_outputs
+    figures, rule, task = verdict.figures, verdict.rule, verdict.rule.task
+    several = task.has_several_outputs
     rows = np.arange(len(figures.finite))
     target = figures.values["std"].argmax(axis=1)  # the most uncertain output gives the row its figures
     headline = {name: each[rows, target] if several else each[:, 0] for name, each in figures.values.items()}
-    columns: dict[str, Array | Coded] = {"prediction": _prediction(figures, readout, headline["mean"])}
-    if readout.positive:
-        columns["top_class"] = _named(figures, figures.class_mean.argmax(axis=1), readout.names)
+    columns: dict[str, Array | Coded] = {"prediction": _prediction(figures, task, headline["mean"])}
+    if task.positive:
+        columns["top_class"] = _named(figures, figures.class_mean.argmax(axis=1), task.names)
     if several:
-        columns["target"] = _named(figures, target, readout.names)
+        columns["target"] = _named(figures, target, task.names)
     columns |= headline
     columns |= {gate.name: figures.checks[gate.name] for gate in rule.gates if gate.limit is not None}
     columns |= {"refer": verdict.referred, "reason": verdict.reason, "detail": verdict.detail}
     if several or settings.per_class:
-        columns |= _output_columns(figures, readout)
+        columns |= _output_columns(figures, task)
     if figures.passes is not None:
         columns |= {f"pass_{t}": each for t, each in enumerate(figures.passes[rows, target].T, start=1)}
     if figures.area is not None and figures.area_std is not None:
-        for at, name in enumerate(readout.predictions):
+        for at, name in enumerate(task.predictions):
             columns |= {f"area_{name}": figures.area[:, at], f"area_std_{name}": figures.area_std[:, at]}
     columns |= {name: each.max(axis=1) for name, each in rule.further_measures(figures).items()}
     if settings.policy and (limit := settings.policy.set_limit) is not None:
-        sets = prediction_sets(figures, readout, limit)
-        columns["prediction_set"] = _joined(figures, sets, readout.predictions)
+        sets = prediction_sets(figures, task, limit)
+        columns["prediction_set"] = _joined(figures, sets, task.predictions)
     if figures.pass_count is not None:
         columns["passes"] = figures.pass_count
     return columns
 
 
-def _output_columns(figures: Figures, readout: Task) -> dict[str, Array]:
+def _output_columns(figures: UncertaintyStats, task: Task) -> dict[str, Array]:
     """Return `mean_NAME`, `std_NAME` and any others, for each class, label or output."""
     values = figures.values | {"mean": figures.class_mean, "std": figures.class_std}
-    kinds = readout.output_columns if readout.has_several_outputs else ("mean", "std")
-    return {f"{kind}_{name}": values[kind][:, at] for at, name in enumerate(readout.names) for kind in kinds}
+    kinds = task.output_columns if task.has_several_outputs else ("mean", "std")
+    return {f"{kind}_{name}": values[kind][:, at] for at, name in enumerate(task.names) for kind in kinds}
 
 
-def _prediction(figures: Figures, readout: Task, mean: Array) -> Array | Coded:
+def _prediction(figures: UncertaintyStats, task: Task, mean: Array) -> Array | Coded:
     predicted = figures.predicted
     if predicted is None:
         return mean
-    if readout.per_pixel:
-        return _joined(figures, _classes_found(figures, readout), readout.predictions)
-    if readout.lists_classes:
-        return _joined(figures, predicted.astype(bool), readout.names)
-    return _named(figures, predicted[:, 0], readout.predictions)
+    if task.per_pixel:
+        return _joined(figures, _classes_found(figures, task), task.predictions)
+    if task.lists_classes:
+        return _joined(figures, predicted.astype(bool), task.names)
+    return _named(figures, predicted[:, 0], task.predictions)
 
 
-def _classes_found(figures: Figures, readout: Task) -> Array:
+def _classes_found(figures: UncertaintyStats, task: Task) -> Array:
     """Return the classes that any pixel has, (B, K) bool; the background only where there is no other."""
     assert figures.claimed is not None
-    claimed = figures.claimed[:, -len(readout.predictions) :]
+    claimed = figures.claimed[:, -len(task.predictions) :]
     found = claimed.copy() if figures.area is None else figures.area > 0  # padding has no area
     found[:, 0] = ~found[:, 1:].any(axis=1)
     return found
 
 
-def _joined(figures: Figures, chosen: Array, names: tuple[str, ...]) -> Coded:
+def _joined(figures: UncertaintyStats, chosen: Array, names: tuple[str, ...]) -> Coded:
     """Join the names that each item has, by `chosen` (B, K) bool."""
     sets, codes = np.unique(np.packbits(chosen, axis=1), axis=0, return_inverse=True)
     texts = tuple(";".join(compress(names, each)) for each in np.unpackbits(sets, axis=1).tolist())
     return _named(figures, codes.ravel(), texts)
 
 
-def _named(figures: Figures, codes: Array, names: tuple[str, ...]) -> Coded:
+def _named(figures: UncertaintyStats, codes: Array, names: tuple[str, ...]) -> Coded:
     return Coded(np.where(figures.finite, codes, len(names)), (*names, ""))
 
 

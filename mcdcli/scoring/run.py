@@ -10,7 +10,6 @@ from mcdcli.inputs.kinds import input_kind
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.permissions import note_read
 from mcdcli.outputs.writers import OpenWriter, open_writer
-from mcdcli.records import OnProgress, Shapes
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.scoring.pipeline import Pipeline, Remote
 from mcdcli.scoring.record import (
@@ -25,6 +24,7 @@ from mcdcli.scoring.request import Request, RunOptions
 from mcdcli.scoring.rows import kept_columns
 from mcdcli.scoring.tally import Tally
 from mcdcli.settings import Settings
+from mcdcli.types import OnProgress, Shapes
 
 
 def score(
@@ -50,7 +50,7 @@ def score(
             "These items have no ids, so --spot-check picks by their numbers: the same places in every run, which "
             "over many small runs is no random sample. Give the items a column of ids."
         )
-    readout = pipeline.nothing(source.shapes).verdict.rule.readout  # nor a wrong rule for the cluster
+    task = pipeline.nothing(source.shapes).verdict.rule.task  # nor a wrong rule for the cluster
     settings, model = request.settings, pipeline.model
 
     def record() -> RunRecord:
@@ -58,7 +58,7 @@ def score(
         basis = basis_of(replace(settings, **model.bind(source.shapes).outcome), model.hashes, MASK_VERSION)
         fields = output_fields(schema, kept_columns(schema, settings), settings)
         fields |= {"has_ids": source.has_ids, "drift": bool(tally.drift)}
-        return RunRecord(basis, rule_values(settings), readout, settings.features, **fields)
+        return RunRecord(basis, rule_values(settings), task, settings.features, **fields)
 
     with open_remote(request, source.shapes) as remote, ExitStack() as to_file:
         batches = pipeline.batches(source, tally, progress, remote)

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import to_flags, to_floats
-from mcdcli.records import Array, Fault, Items, Tensors
 from mcdcli.sampling.referral import Coded, Verdict
 from mcdcli.scoring.rows import columns_of, result_rows
 from mcdcli.settings import Settings
+from mcdcli.types import Array, Fault, Items, Tensors
 
 
 class Scores:

@@ -42,7 +42,7 @@ def shard_size(source: Source, sampler: Sampler, threads: int, remote: bool) -> 
     least = max(settings.batch_size or 1, usual // _MOST_SHORTENING if settings.per_pass else 1)
     size = max(min(usual, fitting), least)
     if settings.per_pass:
-        size = max(min(size, _PASS_CELLS // (sampler.passes * len(sampler.readout.names))), 1)
+        size = max(min(size, _PASS_CELLS // (sampler.passes * len(sampler.task.names))), 1)
     return min(size, math.ceil(source.count / threads)) if source.count else size
 
 

@@ -10,10 +10,10 @@ from mcdcli.errors import warn
 from mcdcli.settings.declarations import FOLDERS
 
 if TYPE_CHECKING:
-    from mcdcli.records import Items
-    from mcdcli.sampling.figures import Figures
+    from mcdcli.sampling.figures import UncertaintyStats
     from mcdcli.sampling.referral import Rule, Verdict
     from mcdcli.settings import Settings
+    from mcdcli.types import Items
 
 _COUNTS = ("scored", "failed", "referred", "saturated", "spot_checks", "caseless")
 _FAILURES_NAMED = 3
@@ -149,7 +149,7 @@ def tally_of(items: Items, verdict: Verdict) -> Tally:
     return tally
 
 
-def count_saturated(figures: Figures) -> int:
+def count_saturated(figures: UncertaintyStats) -> int:
     if "least_confidence" not in figures.values:
         return 0
     pinned = (figures.values["least_confidence"] < _SATURATED) & (figures.values["std"] < _SATURATED)

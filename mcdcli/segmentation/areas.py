@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mcdcli.records import Array
 from mcdcli.segmentation.grid import Grid
+from mcdcli.types import Array
 
 _HELD_BYTES = 4 << 20
 

@@ -1,6 +1,6 @@
 """The columns of a segmentation's areas, read back."""
 
-from mcdcli.records import AREA
+from mcdcli.types import AREA
 
 
 def area_classes(names: list[str]) -> list[str]:

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from mcdcli.records import Array
 from mcdcli.segmentation.grid import Grid
+from mcdcli.types import Array
 
 LARGEST_STD = 0.25  # one scale for every image, so that maps can be compared
 RAMP = np.array([(120, 30, 160), (230, 60, 70), (255, 160, 20), (255, 255, 120)])

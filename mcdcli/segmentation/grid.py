@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.records import Array, Shape
+from mcdcli.types import Array, Shape
 
 UNSEEN = -1  # of a source pixel that a crop left out
 

@@ -11,9 +11,9 @@ from enum import Enum, auto
 from typing import Any, NoReturn
 
 from mcdcli.errors import UsageError
-from mcdcli.records import FIRST_LOOK
 from mcdcli.settings.values import AUTO
 from mcdcli.tasks import Task
+from mcdcli.types import FIRST_LOOK
 
 
 class InputForm(Enum):

@@ -20,8 +20,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from mcdcli.records import FURTHER_MEASURES, MEASURES
 from mcdcli.settings.encodings import encoding_of
+from mcdcli.types import FURTHER_MEASURES, MEASURES
 
 Parser = Callable[[Any], Any]
 AUTO = 0  # in the place of T, until the model's work has been counted

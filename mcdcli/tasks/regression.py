@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from mcdcli.errors import UsageError
-from mcdcli.records import MEASURES, Array
 from mcdcli.tasks.task import Task, Thresholds
+from mcdcli.types import MEASURES, Array
 
 _MEASURES = MEASURES[:4]  # the others need probabilities
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mcdcli.records import Array
 from mcdcli.tasks.task import Task, Thresholds
+from mcdcli.types import Array
 
 
 class Segmentation(Task):

@@ -23,7 +23,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 from mcdcli.errors import UsageError
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 Thresholds = tuple[tuple[str, float], ...]  # each a measure and its limit
 REGRESSION_SETTINGS = ("target_mean", "target_std", "tau", "noise_std", "variance_head")

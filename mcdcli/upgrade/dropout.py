@@ -7,7 +7,7 @@ from pathlib import Path
 from mcdcli.errors import UsageError
 from mcdcli.models.description import Site
 from mcdcli.models.files import identify
-from mcdcli.models.marks import chosen_names
+from mcdcli.models.graph.marks import chosen_names
 from mcdcli.settings import Settings
 
 

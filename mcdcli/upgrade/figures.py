@@ -69,10 +69,10 @@ def layer_for_policy(model: Path, settings: Settings) -> dict[str, Any]:
     return layer
 
 
-def layer_for_results(model: Path, settings: Settings, readout: Task) -> dict[str, Any]:
+def layer_for_results(model: Path, settings: Settings, task: Task) -> dict[str, Any]:
     """Keep the live sites, the task and the class names of results that stand."""
-    layer = _sites(model, settings) | {"task": readout.name}
-    return layer if settings.classes else layer | {"classes": readout.names}
+    layer = _sites(model, settings) | {"task": task.name}
+    return layer if settings.classes else layer | {"classes": task.names}
 
 
 def _sites(model: Path, settings: Settings) -> dict[str, Any]:

@@ -20,7 +20,7 @@ def with_old_behaviour(request: Request, ledger: Ledger) -> Request:
     layer = before = ledger.facts.upgrade if in_force else None
     if ledger.was_upgraded and in_force:
         _keep_group(ledger, settings)
-        before = figures.layer_for_results(model, replace(settings, policy=None), in_force.readout)
+        before = figures.layer_for_results(model, replace(settings, policy=None), in_force.task)
     if not settings.policy:
         layer = before
     elif not figures.is_old(settings.policy):

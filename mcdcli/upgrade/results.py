@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import text_array, to_texts
-from mcdcli.records import AREA, FURTHER_MEASURES, MEASURES, ROW_DIGEST, Array
 from mcdcli.scoring.record import RunRecord
 from mcdcli.segmentation.columns import area_classes
 from mcdcli.settings import Settings
 from mcdcli.tasks import Binary, Multiclass, Multilabel, Regression, Segmentation, Task, stored_task
+from mcdcli.types import AREA, FURTHER_MEASURES, MEASURES, ROW_DIGEST, Array
 
 _TEXTS = ("prediction_set", "case", "spot_check", "passes", ROW_DIGEST, "scored_at")  # of ours after `detail`
 _OF_STATES = ("scored_at", "current")
@@ -37,7 +37,7 @@ def upgraded_results(
         texts = (each.name for each in table.schema if each.type == pa.string())
         kept += [name for name in texts if name in FURTHER_MEASURES and name not in kept]
         record = _inferred(table, [name for name in columns if name not in kept], settings, has_maps)
-    if record.readout.per_pixel:
+    if record.task.per_pixel:
         table = _with_classes_found(table, area_classes(columns))
     figures = [
         name for name in figures_among(columns, None if record.inferred else record) if name not in kept
@@ -96,9 +96,9 @@ def _inferred(table: pa.Table, own: list[str], settings: Settings, has_maps: boo
     basis |= {name: True for name in ("case", "spot_check") if name in own}
     rule = {"threshold": _quoted_thresholds(current) or None}
     only_referred = bool(table["refer"].fill_null(False).to_numpy().all())
-    readout, complete, ordered = _inferred_task(table, own, settings, has_maps)
+    task, complete, ordered = _inferred_task(table, own, settings, has_maps)
     return RunRecord(
-        basis, rule, readout, only_referred=only_referred, inferred=True, complete=complete, ordered=ordered
+        basis, rule, task, only_referred=only_referred, inferred=True, complete=complete, ordered=ordered
     )
 
 

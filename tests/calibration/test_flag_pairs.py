@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import mcdcli
-from mcdcli.calibration.int8 import refusals, trial
+from mcdcli.int8.calibration import refusals, trial
 from tests.labelled_study import FEATURES, binary_study, make_study, regression_study, sampled_class
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")

@@ -26,9 +26,7 @@ MOST_BROKEN = stats.binom.ppf(0.99, TRIALS, 0.05) / TRIALS  # what a true 5% sta
 
 def run(population, which, target, settings=None, truth=None):
     truth = population.truth[which] if truth is None else truth
-    sample = Sample.of(
-        take(population.sampled, which), truth, population.readout, unlabelled=guarantees.COLUMNS
-    )
+    sample = Sample.of(take(population.sampled, which), truth, population.task, unlabelled=guarantees.COLUMNS)
     return calibrate(sample, settings or Settings(), target, Policy(("",), 1))
 
 
@@ -193,9 +191,9 @@ def test_the_input_checks_never_cost_a_policy():
 
 def test_checks_that_would_pass_the_budget_are_loosened():
     population, which = classifier(), drawn(400)
-    cells = population.sampled.clues["range"].copy()
+    cells = population.sampled.signals["range"].copy()
     cells[which[np.argsort(np.random.PCG64(0).random_raw(400))[100:130]]] += 60
-    odd = replace(population, sampled=replace(population.sampled, clues={"range": cells}))
+    odd = replace(population, sampled=replace(population.sampled, signals={"range": cells}))
     with pytest.warns(McdcliWarning, match="use up all"):
         result = run(odd, which, Target(refer_rate=0.05, measure="std"))
     assert result.settings.threshold == ()

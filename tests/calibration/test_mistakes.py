@@ -9,7 +9,7 @@ import pytest
 import mcdcli
 from mcdcli.calibration.thresholds import covering_scores
 from mcdcli.sampling.figures import figures_of, prediction_sets
-from mcdcli.sampling.task import make_task
+from mcdcli.sampling.task_inference import make_task
 from mcdcli.settings import Policy, Settings
 from mcdcli.tasks import TASKS, Multiclass, Multilabel, Regression
 

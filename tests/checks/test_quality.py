@@ -158,7 +158,7 @@ def test_new_limits_reach_the_stored_rows_without_the_model(cli, monkeypatch):
         policy: rows_of(cli("score", DIGITS, "in", "--config", policy).stdout) for policy in (on, off)
     }
     assert cli(*flags, off).exit_code == 0
-    monkeypatch.setattr("mcdcli.scoring.workers.load_pipeline", None)
+    monkeypatch.setattr("mcdcli.scoring.run.load_pipeline", None)
     for before, policy in ((off, on), (on, off)):
         result = cli(*flags, policy)
         assert_same_rows(rows_of(Path("r.csv")), expected[policy], but=("scored_at", "current"))

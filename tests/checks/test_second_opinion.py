@@ -10,10 +10,10 @@ from sklearn.metrics import roc_auc_score
 
 import mcdcli
 from mcdcli.checks import kernel_ridge
-from mcdcli.records import Tensors
-from mcdcli.sampling.loading import LoadedModel
+from mcdcli.sampling.loaded_model import LoadedModel
 from mcdcli.sampling.sampler import Keep
 from mcdcli.settings import Settings
+from mcdcli.types import Tensors
 from tests.labelled_study import binary_study, make_study, regression_study, said
 from tests.models import networks
 from tests.scenes import assert_same_rows, put, rows_of

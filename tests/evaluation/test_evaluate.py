@@ -47,7 +47,7 @@ def test_binary_figures_are_scikit_learns(binary, evaluate):
     assert found["nll"] == pytest.approx(sk.log_loss(ill, scores.mean))
     assert found["brier"] == pytest.approx(sk.brier_score_loss(ill, scores.mean))
     assert found["accuracy_interval"][0] < found["accuracy"] < found["accuracy_interval"][1]
-    for name in mcdcli.records.MEASURES:
+    for name in mcdcli.types.MEASURES:
         expected = sk.roc_auc_score(ill != called, getattr(scores, name))
         assert found["measures"][name]["error_auroc"] == pytest.approx(expected, abs=1e-4)
     assert found["measures"]["std"]["aurc"] == pytest.approx(aurc(scores.std, ill != called), abs=1e-4)

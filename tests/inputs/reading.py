@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mcdcli.checks.applying import findings_on
+from mcdcli.checks.findings import findings_on
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Opening
-from mcdcli.records import InputSpec
 from mcdcli.settings import load_settings
+from mcdcli.types import InputSpec
 
 
 @dataclass

@@ -12,7 +12,7 @@ import zlib
 import numpy as np
 import pytest
 
-from mcdcli.inputs.limits import MAX_COLUMNS, MAX_ROW_BYTES
+from mcdcli.inputs.file_types import MAX_COLUMNS, MAX_ROW_BYTES
 from tests.inputs.reading import read_text
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's resource limits")

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 import mcdcli
-from mcdcli.calibration.int8 import trial
+from mcdcli.int8.calibration import trial
 from tests.int8.study import SETTINGS, model_file, write_pictures
 
 

@@ -16,10 +16,10 @@ from torch import nn
 
 import mcdcli
 from mcdcli.calibration import search
-from mcdcli.calibration.int8 import run, trial
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError
+from mcdcli.int8.calibration import run, trial
+from mcdcli.int8.trunk.stored import packed, unpacked
 from mcdcli.models import cache
-from mcdcli.models.int8.stored import packed, unpacked
 from mcdcli.models.onnx import cutting, runtime
 from mcdcli.settings import load_settings
 from mcdcli.settings.seal import seal_of
@@ -213,7 +213,7 @@ def test_every_format(study, tmp_path, route):
 
 
 def test_a_folder_that_reads_texts_of_any_length(tmp_path):
-    from tests.models.folders import tiny
+    from tests.models.hub import tiny
 
     tiny.bert(tmp_path / "bert", initializer_range=0.1)
     random, settings = np.random.default_rng(0), {"text_column": "text", "only_dropout": "last"}

@@ -7,17 +7,17 @@ import torch
 from onnx import helper, numpy_helper
 from torch import nn
 
-from mcdcli.models.int8.equalisation import equalise
-from mcdcli.models.int8.gptq import rounded_weights
-from mcdcli.models.int8.program import plain_session, simplified
-from mcdcli.models.int8.quantiser import quantised
-from mcdcli.models.int8.scheme import product_of, scheme_of
+from mcdcli.int8.trunk.equalisation import equalise
+from mcdcli.int8.trunk.gptq import rounded_weights
+from mcdcli.int8.trunk.program import plain_session, simplified
+from mcdcli.int8.trunk.quantiser import quantised
+from mcdcli.int8.trunk.scheme import product_of, scheme_of
 from mcdcli.models.network import Network
 from mcdcli.models.onnx.editing import serialised
 from mcdcli.models.onnx.reading import tidied
 from mcdcli.models.onnx.runtime import feeds
-from mcdcli.records import Tensors
 from mcdcli.settings import Settings
+from mcdcli.types import Tensors
 from tests.int8.study import Residual
 from tests.models import networks
 
@@ -60,7 +60,7 @@ def test_rows_times_the_matrix_give_the_layers_outputs(op, item, weights, bias, 
 
 @pytest.mark.parametrize("widest", [4608, 100])
 def test_compensated_rounding_beats_the_nearest_integers_on_new_inputs(monkeypatch, widest):
-    monkeypatch.setattr("mcdcli.models.int8.gptq._WIDEST", widest)
+    monkeypatch.setattr("mcdcli.int8.trunk.gptq._WIDEST", widest)
     random = np.random.default_rng(0)
     mixing, matrix = random.normal(size=(2, 20, 300)), np.float32(random.normal(size=(2, 8, 300)))
     seen, new = np.float32(random.normal(size=(2, 2, 900, 20)) @ mixing + 3)

@@ -7,8 +7,8 @@ import pytest
 
 import mcdcli
 from mcdcli.errors import McdcliWarning, UsageError
-from mcdcli.labels.matching import Labels
-from mcdcli.labels.values import question_folder_order, truth_of
+from mcdcli.labels.source import Labels
+from mcdcli.labels.values import check_folder_order, truth_of
 from mcdcli.tasks import Binary, Multiclass
 from tests.labelled_study import FEATURES, make_study, regression_study, write_csv
 
@@ -128,10 +128,10 @@ def test_class_folders_whose_text_order_differs_are_refused():
     eleven = Multiclass(tuple(map(str, range(11))))
     for folders in (eleven.names, ["2", "3"], ["2", "NA"]):
         with pytest.raises(UsageError, match="--classes 0,1,10,2,3,4,5,6,7,8,9;"):
-            question_folder_order(folders, eleven, named=False)
-    question_folder_order(eleven.names, eleven, named=True)
-    question_folder_order([f"{at:02}" for at in range(11)], eleven, named=False)
-    question_folder_order(["0", "9"], Multiclass(eleven.names[:10]), named=False)
+            check_folder_order(folders, eleven, named=False)
+    check_folder_order(eleven.names, eleven, named=True)
+    check_folder_order([f"{at:02}" for at in range(11)], eleven, named=False)
+    check_folder_order(["0", "9"], Multiclass(eleven.names[:10]), named=False)
 
 
 SHUFFLED = [at * 7 % COUNT for at in range(COUNT)]

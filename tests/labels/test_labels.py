@@ -1,7 +1,7 @@
 import pytest
 
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError
-from mcdcli.labels.matching import Labels
+from mcdcli.labels.source import Labels
 from mcdcli.labels.values import truth_of
 from mcdcli.tasks import Binary, Multiclass, Multilabel, Regression
 
@@ -84,8 +84,8 @@ def test_a_missing_column_names_the_flag(match, text, words):
     ],
 )
 @pytest.mark.filterwarnings("ignore:The labels are not class names")
-def test_values(texts, readout, expected):
-    has_label, truth = truth_of(texts, readout)
+def test_values(texts, task, expected):
+    has_label, truth = truth_of(texts, task)
     assert truth.tolist() == expected
     assert has_label.tolist() == [at < len(expected) for at in range(len(texts))]
 
@@ -108,6 +108,6 @@ def test_numbers_for_named_classes_are_read_by_position_and_said_to_be():
         (["1"], Regression(("0", "1"))),
     ],
 )
-def test_a_label_that_could_be_misread_is_refused(texts, readout):
+def test_a_label_that_could_be_misread_is_refused(texts, task):
     with pytest.raises(UsageError):
-        truth_of(texts, readout)
+        truth_of(texts, task)

@@ -112,7 +112,9 @@ def test_attention_that_lost_its_dropout_is_named(route, make, width, tmp_path):
     assert any("1 attention layer has no dropout" in each for each in found.warnings) == (
         lost and make is Attends
     )
-    assert any(each.startswith("layer.self_attn") for each in found.dormant) == (lost and make is not Attends)
+    assert any(each.startswith("layer.self_attn") for each in found.inactive_dropout) == (
+        lost and make is not Attends
+    )
 
 
 @pytest.mark.parametrize("route", ["traced", "pt2-fixed"])

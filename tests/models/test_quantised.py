@@ -11,7 +11,7 @@ from torch import nn
 from torch.ao import quantization as eager
 
 import mcdcli
-from mcdcli.models.choices import CLIPPED_WARNING
+from mcdcli.models.messages import CLIPPED_WARNING
 from tests.models import graphs
 from tests.models.graphs import DROPOUT, HIDDEN, X
 from tests.models.networks import described, export, prepared
@@ -84,7 +84,7 @@ def test_a_last_clip_holds_in_every_pass(tmp_path):
 
 
 def test_an_output_whose_range_starts_at_zero_is_damped(tmp_path):
-    (words,) = described(quantised(lambda: shifted(9), (6,), tmp_path)[0]).damped
+    (words,) = described(quantised(lambda: shifted(9), (6,), tmp_path)[0]).spread_warnings
     assert "passes below 0" in words
 
 
@@ -95,7 +95,7 @@ def test_an_output_whose_range_starts_at_zero_is_damped(tmp_path):
 def test_ranges_measured_without_dropout_do_not_clip_the_passes(make, shape, form, per_channel, tmp_path):
     small, original, x = quantised(make, shape, tmp_path, form, per_channel)
     assert_alike(small, original, x)
-    assert described(small).damped == ()
+    assert described(small).spread_warnings == ()
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_nor_do_torchs(make, shape, route, inserted, tmp_path):
 def test_a_torch_layer_with_no_twin_damps_the_passes(route, tmp_path):
     network, x = prepared(lambda: dense(nn.ELU), (6,))
     path = export(with_quantised_head(network, x), x, tmp_path, route)
-    assert described(path).damped == (CLIPPED_WARNING,)
+    assert described(path).spread_warnings == (CLIPPED_WARNING,)
     assert mcdcli.Scorer(path, task="regression").sample(x).std(axis=0).min() > 0
 
 
@@ -151,5 +151,5 @@ def test_so_does_an_onnx_operator(tmp_path):
         "q = QuantizeLinear(d, step, zero)\n c = Concat<axis=1>(q, q)\n y = DequantizeLinear(c, step, zero)"
     )
     path = graphs.write(tmp_path, body, "(float[N,4] x) => (float[N,16] y)")
-    assert described(path).damped == (CLIPPED_WARNING,)
+    assert described(path).spread_warnings == (CLIPPED_WARNING,)
     assert mcdcli.Scorer(path, task="regression").sample(X).max() == pytest.approx(1.27)

@@ -6,10 +6,10 @@ from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliWarning
 from mcdcli.inputs.images.kind import ImageListing
 from mcdcli.outputs.maps import write_maps
-from mcdcli.records import Fault, Items, Tensors
 from mcdcli.sampling.figures import figures_of
 from mcdcli.settings import Settings
 from mcdcli.tasks import Segmentation
+from mcdcli.types import Fault, Items, Tensors
 
 
 def write(folder, ids, faults):
@@ -17,12 +17,10 @@ def write(folder, ids, faults):
     count = len(ids) - len(faults)
     passes = np.full((2, count, 8, 16, 1), 0.1)
     passes[0, -1, :4, :8] = 0.7
-    readout, settings = Segmentation(("skin", "lesion")), Settings(maps=folder)
-    maps = figures_of([passes], readout, settings).maps
+    task, settings = Segmentation(("skin", "lesion")), Settings(maps=folder)
+    maps = figures_of([passes], task, settings).maps
     pictures = np.full((count, 32, 64, 3), 200, np.uint8)
-    write_maps(
-        folder, Items(text_array(ids), Tensors({}), faults, pictures=pictures), maps, readout.predictions
-    )
+    write_maps(folder, Items(text_array(ids), Tensors({}), faults, pictures=pictures), maps, task.predictions)
 
 
 def test_each_image_that_was_read_gets_its_own_arrays_and_heat_map(tmp_path):

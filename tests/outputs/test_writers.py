@@ -8,19 +8,19 @@ import pyarrow as pa
 import pytest
 
 from mcdcli.arrow import text_array
-from mcdcli.checks.applying import rule_of
+from mcdcli.checks.registry import rule_of
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.outputs.escaping import escape_text, unescape_text
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.lines import numerals
 from mcdcli.outputs.writers import open_writer
-from mcdcli.records import Fault, Items
 from mcdcli.results.reader import read_results
 from mcdcli.sampling.figures import figures_of
 from mcdcli.sampling.referral import Verdict
 from mcdcli.scoring.rows import result_rows
 from mcdcli.settings import Settings
 from mcdcli.tasks import Binary, Regression
+from mcdcli.types import Fault, Items
 
 BINARY, REGRESSION = Binary(("0", "1")), Regression(("0",))
 PATIENTS = [[0.82, 0.79, 0.85, 0.81, 0.83], [0.35, 0.72, 0.55, 0.20, 0.68]]
@@ -29,9 +29,9 @@ IDS += ['a,"b"', "a\nb", "a\rb", "a\tb", "back\\slash", "[red]\x1b[31m", "Zoë\u
 FORMATS = ["csv", "tsv", "jsonl", "parquet"]
 
 
-def rows_of(ids, passes, readout=BINARY, settings=None, **details):
+def rows_of(ids, passes, task=BINARY, settings=None, **details):
     settings, passes = settings or Settings(), np.array(passes, float).reshape(-1, 5).T[..., None]
-    table = Verdict(rule_of(readout, settings), figures_of([passes], readout, settings))
+    table = Verdict(rule_of(task, settings), figures_of([passes], task, settings))
     return result_rows(Items(text_array(ids), np.empty((passes.shape[1], 1)), **details), table, settings)
 
 
@@ -56,9 +56,9 @@ def test_a_failed_item_is_a_referred_row_in_its_place(tmp_path):
 
 
 @pytest.mark.parametrize("readout", [BINARY, REGRESSION])
-def test_the_schema_does_not_depend_on_the_batch(readout):
-    failed = rows_of("A", [], readout, faults={0: Fault("invalid", "x")})
-    assert failed.schema == rows_of("", [], readout).schema == rows_of("AB", PATIENTS, readout).schema
+def test_the_schema_does_not_depend_on_the_batch(task):
+    failed = rows_of("A", [], task, faults={0: Fault("invalid", "x")})
+    assert failed.schema == rows_of("", [], task).schema == rows_of("AB", PATIENTS, task).schema
 
 
 def test_regression_with_no_threshold_refers_only_what_failed():
@@ -76,11 +76,11 @@ def test_kept_columns_that_clash_get_a_prefix():
 
 @pytest.mark.parametrize("suffix", [*FORMATS, "CSV.gz"])
 @pytest.mark.parametrize("readout", [BINARY, REGRESSION], ids=["binary", "regression"])
-def test_what_is_written_is_read_back(tmp_path, suffix, readout):
+def test_what_is_written_is_read_back(tmp_path, suffix, task):
     kept = {"mean_radius": text_array(["1,50"] * len(IDS)), "=name": text_array(IDS)}
     settings = Settings(keep=tuple(kept), per_class=True, per_pass=True)
     passes = np.random.default_rng(0).random((len(IDS) - 1, 5))
-    rows = rows_of(IDS, passes, readout, settings, faults={0: Fault("invalid", 'line 2: "x"')}, kept=kept)
+    rows = rows_of(IDS, passes, task, settings, faults={0: Fault("invalid", 'line 2: "x"')}, kept=kept)
     back = read_results(written(tmp_path / f"r.{suffix}", rows[:3], rows[:0], rows[3:]))
     assert back.schema == rows.schema
     for name in rows.schema.names:

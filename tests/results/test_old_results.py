@@ -50,7 +50,7 @@ def test_redirected_output_in_either_order_of_columns(cli, clinic, tmp_path, ord
 
 def test_the_first_releases_results_without_their_state():
     results = opened(RELEASED / "first.csv")
-    assert results.record.readout.names == ("well", "ill") and results.record.complete
+    assert results.record.task.names == ("well", "ill") and results.record.complete
     assert results.kept == ["mean_radius"] and results.current.all()
 
 

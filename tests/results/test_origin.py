@@ -98,12 +98,12 @@ def test_the_task_is_not_guessed(cli, tmp_path):
     cli("score", study.model, tmp_path / "t.csv", "--threshold", "entropy=0.7", "-o", tmp_path / "r.csv")
     results = open_results(tmp_path / "r.csv", Settings())
     assert (results.task, results.thresholds) == ("multiclass", {"entropy": 0.7})
-    assert results.record.readout.names == ("x", "y", "z")
+    assert results.record.task.names == ("x", "y", "z")
 
 
 def test_a_record_of_format_1_still_opens():
     results = open_results(Path(__file__).with_name("format_1") / "results.csv", Settings())
-    assert (results.record.readout.names, results.thresholds) == (("benign", "malignant"), {"std": 0.2})
+    assert (results.record.task.names, results.thresholds) == (("benign", "malignant"), {"std": 0.2})
 
 
 def test_one_row_a_case(cli, clinic, tmp_path):

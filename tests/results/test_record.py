@@ -31,7 +31,7 @@ def moved(request, cli, tmp_path):
 
 def test_a_parquet_file_that_is_moved_alone_keeps_its_record(cli, tmp_path, moved):
     record = open_results(moved, Settings()).record
-    assert not record.inferred and record.promise == PROMISE and record.readout.name == "multiclass"
+    assert not record.inferred and record.promise == PROMISE and record.task.name == "multiclass"
     assert record.columns == pq.read_schema(moved).names and record.rule["threshold"] == [["std", 0.123]]
     assert "std" in record.figures and "prediction" not in record.figures
     assert str(tmp_path) not in json.dumps(json.loads(pq.read_metadata(moved).metadata[b"mcdcli"]))

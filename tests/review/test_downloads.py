@@ -3,7 +3,7 @@
 import pytest
 
 import mcdcli
-from mcdcli.labels.matching import Labels
+from mcdcli.labels.source import Labels
 from tests.labelled_study import make_study, regression_study, write_csv
 from tests.review.clinic import reported
 from tests.scenes import put

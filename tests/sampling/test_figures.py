@@ -6,7 +6,7 @@ from scipy import special, stats
 
 import mcdcli
 from mcdcli.sampling.figures import figures_of
-from mcdcli.sampling.task import make_task
+from mcdcli.sampling.task_inference import make_task
 from mcdcli.settings import Settings
 from mcdcli.tasks import TASKS
 
@@ -91,8 +91,8 @@ def test_certain_passes_have_no_entropy():
 @pytest.mark.parametrize("name", ["multiclass", "multilabel", "regression"])
 def test_chunks_of_passes_add_up_to_the_whole(name):
     settings = Settings(per_pass=True)
-    readout, passes = make_task(TASKS[name], 4, settings), PASSES + (1e6 if name == "regression" else 0)
-    whole, chunked = (figures_of(parts, readout, settings) for parts in ([passes], np.split(passes, [1, 7])))
+    task, passes = make_task(TASKS[name], 4, settings), PASSES + (1e6 if name == "regression" else 0)
+    whole, chunked = (figures_of(parts, task, settings) for parts in ([passes], np.split(passes, [1, 7])))
     for column, values in whole.values.items():
         np.testing.assert_allclose(chunked.values[column], values, rtol=1e-7)
     np.testing.assert_array_equal(chunked.passes, whole.passes)

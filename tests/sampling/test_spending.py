@@ -13,7 +13,7 @@ from torch import nn
 
 import mcdcli
 from mcdcli.sampling.masks import MaskKey, draw_masks
-from tests.inputs.binding.census import saved, scored, seeded
+from tests.inputs.encoding.census import saved, scored, seeded
 from tests.scenes import DIABETES, DIABETICS, DIGITS, IMAGES, put, rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import mcdcli
-from tests.inputs.binding.census import saved, seeded
+from tests.inputs.encoding.census import saved, seeded
 from tests.models import graphs
 from tests.scenes import IMAGES, put
 

@@ -99,7 +99,7 @@ def test_an_incremental_output_is_reflagged_without_the_model(model, tmp_path, m
     flags = {"areas": True, "output": "r.csv", "incremental": True, "settle": 0}
     first, plain = mcdcli.score(model, "images", **flags), mcdcli.score(model, "images", areas=True)
     assert first.select(plain.column_names) == plain and first.column_names[-3] == "dice_spread"
-    monkeypatch.setattr("mcdcli.scoring.workers.load_pipeline", None)
+    monkeypatch.setattr("mcdcli.scoring.run.load_pipeline", None)
     limit = float(np.median(plain["dice_spread"]))
     again = mcdcli.score(model, "images", threshold={"dice_spread": limit}, **flags)
     assert again["refer"].to_pylist() == (np.array(plain["dice_spread"]) > limit).tolist()

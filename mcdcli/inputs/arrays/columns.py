@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from mcdcli.arrow import from_numpy, text_array
 from mcdcli.errors import McdcliError, UnreadableError
-from mcdcli.inputs.arrays.stored import ArrayFile, decoded
+from mcdcli.inputs.arrays.reader import ArrayFile, decoded
 from mcdcli.inputs.tables.values import texts_of
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _SEPARATOR = ";"  # as between an item's several labels
 

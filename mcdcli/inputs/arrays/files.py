@@ -10,7 +10,7 @@ import numpy as np
 from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliError, UnreadableError, UsageError
 from mcdcli.inputs.arrays.columns import as_texts
-from mcdcli.inputs.arrays.stored import ArrayFile
+from mcdcli.inputs.arrays.reader import ArrayFile
 from mcdcli.inputs.encoding.array_binding import ArrayBinder, MisfitError, array_called, described
 from mcdcli.inputs.encoding.arrays import (
     UNSCALED,
@@ -21,8 +21,8 @@ from mcdcli.inputs.encoding.arrays import (
 from mcdcli.inputs.encoding.numbers import NO_LEVEL
 from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.source import FileKind, FileSource, Opening
-from mcdcli.records import Array, Fault, InputFile, Items, Shapes, Tensors
 from mcdcli.settings.applicability import InputForm, check_input
+from mcdcli.types import Array, Fault, InputFile, Items, Shapes, Tensors
 
 _FIRST_FILES = 20  # tell the run's shape; and if none of them suits the model, the run is refused
 
@@ -68,7 +68,7 @@ class ArrayFileShard:
             _joined([each.extremes for each in parts]),
             None if parts[0].greys is None else [grey for each in parts for grey in each.greys or ()],
             _joined([each.cells for each in parts]),
-            {at: each.doubts[0] for at, each in enumerate(parts[1:]) if each.doubts},
+            {at: each.findings[0] for at, each in enumerate(parts[1:]) if each.findings},
         )
 
     def item(self, file: InputFile, cells: list[str]) -> Items:

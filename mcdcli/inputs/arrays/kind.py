@@ -5,10 +5,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mcdcli.inputs.file_types import ARRAY_SUFFIXES, is_npy, is_npz, read_head, suffix_of
 from mcdcli.inputs.folders import FolderListing
-from mcdcli.inputs.signatures import ARRAY_SUFFIXES, is_npy, is_npz, read_head, suffix_of
 from mcdcli.inputs.source import FileKind, Kind, Listing, Opening, Source
-from mcdcli.records import HEAT_MAP_ENDING, InputFile, Shapes, Shard
+from mcdcli.types import HEAT_MAP_ENDING, InputFile, Shapes, Shard
 
 _ITEMS, _FILES = 4096, 256  # to a shard, unless the model is heavy
 _VALUES = 1 << 21  # to a shard, however light the model

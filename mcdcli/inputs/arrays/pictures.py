@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from mcdcli.errors import UnreadableError
-from mcdcli.inputs.arrays.stored import ArrayFile, ArrayHeader
+from mcdcli.inputs.arrays.reader import ArrayFile, ArrayHeader
 from mcdcli.inputs.encoding.array_binding import array_called, described
 from mcdcli.settings import Settings
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliError, UnreadableError, UsageError
 from mcdcli.inputs.arrays.columns import as_texts, faults_as_errors
-from mcdcli.inputs.arrays.stored import ArrayFile, ArrayHeader
+from mcdcli.inputs.arrays.reader import ArrayFile, ArrayHeader
 from mcdcli.inputs.digests import array_digests
 from mcdcli.inputs.encoding.array_binding import ArrayBinder, ArrayInput, MisfitError, array_called, described
 from mcdcli.inputs.encoding.arrays import (
@@ -24,9 +24,9 @@ from mcdcli.inputs.encoding.numbers import NO_LEVEL
 from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.folders import id_of
 from mcdcli.inputs.source import Kind, Opening, Source
-from mcdcli.records import Array, InputFile, InputSpec, Items
 from mcdcli.settings.applicability import InputForm, check_input
 from mcdcli.settings.declarations import FOLDERS
+from mcdcli.types import Array, InputFile, InputSpec, Items
 
 _BLOCK_VALUES = 1 << 21
 _FIRST_VALUES = 1 << 18  # are looked at before anything is scored

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.arrays.stored import ArrayHeader, decoded
+from mcdcli.inputs.arrays.reader import ArrayHeader, decoded
 from mcdcli.inputs.encoding.flags import check_input_names
 from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.encoding.shapes import (
@@ -19,8 +19,8 @@ from mcdcli.inputs.encoding.shapes import (
 )
 from mcdcli.inputs.source import Opening
 from mcdcli.inputs.tables.columns import folded, listed
-from mcdcli.records import STRING, Array, InputSpec, Shape, Shapes
 from mcdcli.settings import Settings
+from mcdcli.types import STRING, Array, InputSpec, Shape, Shapes
 
 
 class MisfitError(Exception):

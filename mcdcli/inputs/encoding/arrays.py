@@ -20,8 +20,8 @@ from mcdcli.inputs.images.measures import with_levels
 from mcdcli.inputs.source import Opening
 from mcdcli.inputs.tables.scaler import read_scaler
 from mcdcli.inputs.text.words import unknown_to_graph
-from mcdcli.records import STRING, Array, Fault, InputSpec, Items, Shape, Shapes
 from mcdcli.settings import Settings
+from mcdcli.types import STRING, Array, Fault, InputSpec, Items, Shape, Shapes
 
 UNSCALED = (
     "holds whole levels of up to 255, as an 8-bit picture does; say how the model's pictures were scaled "

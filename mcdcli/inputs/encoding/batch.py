@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.inputs.findings import Findings, add_finding, partly_seen
-from mcdcli.records import Array, Fault, Items, Tensors
+from mcdcli.types import Array, Fault, Items, Tensors
 
 
 @dataclass
@@ -42,4 +42,4 @@ class EncodedBatch:
         among_read = np.cumsum(read) - 1
         notes = {row: words for row, words in self.notes.items() if read[row]}
         findings = {int(among_read[row]): each for row, each in self.findings.items() if read[row]}
-        return Items(ids, x, faults, notes, cells=cells, doubts=findings)
+        return Items(ids, x, faults, notes, cells=cells, findings=findings)

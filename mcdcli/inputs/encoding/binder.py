@@ -16,7 +16,7 @@ from mcdcli.inputs.encoding.flags import (
     fills_gaps,
     refuse_misspelt_categories,
 )
-from mcdcli.inputs.encoding.rows import ColumnInput, Feeding, numeric_input
+from mcdcli.inputs.encoding.rows import ColumnInput, RowEncoder, numeric_input
 from mcdcli.inputs.encoding.shapes import row_may_be_picture, row_shape
 from mcdcli.inputs.tables.columns import Columns, folded, listed
 from mcdcli.inputs.tables.features import refuse_words, spare_columns
@@ -24,8 +24,8 @@ from mcdcli.inputs.tables.piece import Selection
 from mcdcli.inputs.tables.scaler import read_scaler
 from mcdcli.inputs.tables.table import Table
 from mcdcli.inputs.text.roles import token_roles
-from mcdcli.records import STRING, Array, InputSpec, Shape
 from mcdcli.settings import Settings
+from mcdcli.types import STRING, Array, InputSpec, Shape
 
 _ByFeature = dict[int, tuple[float, float]]  # a scaler's mean and scale
 
@@ -59,7 +59,7 @@ class Binder:
         self._plain = self._alone and not (settings.input or settings.categories)
         self._named = self._given_names()
         check_flags(self._specs, self._text_input, self._alone, settings)
-        self.feeding: Feeding | None = None
+        self.row_encoder: RowEncoder | None = None
         self.shapes: dict[str, Shape] = {}
         self.resolved: dict[str, Any] = {}
         self.remarks: list[str] = []
@@ -78,17 +78,17 @@ class Binder:
         match = ColumnMatch((), (), ())
         if self._specs:
             match = match_columns(table, self._specs, spare, self._named, self._alone, settings)
-        if self.feeding is None:
-            self.feeding = self._make_encoder(match, columns)
+        if self.row_encoder is None:
+            self.row_encoder = self._make_encoder(match, columns)
             if self._named.by != "--scaler" or not self._plain:  # further tables follow this one
                 by = self._named.by if settings.features else f"the first table, {columns.table},"
                 self._named = FeatureNames(match.names, by)
-        numeric = tuple(match.places[at] for at in self.feeding.numeric)
+        numeric = tuple(match.places[at] for at in self.row_encoder.numeric)
         # What a policy or an earlier run read as numbers is only spoilt, and its rows are referred.
         if not (settings.policy or (settings.features and settings.origin("features") == "default")):
             refuse_misspelt_categories(table, numeric, settings)
             refuse_words(table, numeric, may_be_text=bool(token_roles(self._specs)) and len(numeric) == 1)
-        own = [match.places[at] for at in self.feeding.vocabularies]
+        own = [match.places[at] for at in self.row_encoder.vocabularies]
         if settings.text_column:
             own.append(columns.require(settings.text_column, "--text-column"))
         return Selection(numeric, tuple(own), table.number_style(numeric), settings.missing != "refer")
@@ -102,7 +102,7 @@ class Binder:
         in_part = self._alone and not self._plain and row_shape(len(scaled), self._specs[0], settings) is None
         return FeatureNames(() if in_part else scaled, "--scaler")
 
-    def _make_encoder(self, match: ColumnMatch, columns: Columns) -> Feeding:
+    def _make_encoder(self, match: ColumnMatch, columns: Columns) -> RowEncoder:
         settings, scaling = self._settings, self._scaling(match)
         inputs = self._column_inputs(match, scaling)
         tokens = None
@@ -116,7 +116,7 @@ class Binder:
         self.shapes |= {each.spec.name: each.shape for each in inputs}
         self.resolved["features"] = match.names
         self._add_remarks(match)
-        return Feeding(
+        return RowEncoder(
             tuple(columns.names[at] for at in match.places),
             inputs,
             self._vocabularies(inputs, match, columns),

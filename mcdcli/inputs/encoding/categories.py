@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import from_numpy, to_floats
-from mcdcli.records import Array
 from mcdcli.settings.missing_values import MISSING
 from mcdcli.settings.values import float_or_nan
+from mcdcli.types import Array
 
 UNKNOWN, GAP = -1, -2
 _GAPS = ("", "nan")  # as an exporter spells the category of a missing value

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.records import Array, Finding, InputSpec, Shape
 from mcdcli.settings.values import float_or_nan
+from mcdcli.types import Array, Finding, InputSpec, Shape
 
 _TO_THE_END = 2**31 - 1  # as the stop of a slice
 

@@ -12,8 +12,8 @@ from mcdcli.inputs.tables.columns import Columns, is_glob, list_shape, listed
 from mcdcli.inputs.tables.features import count_misfit, find_features
 from mcdcli.inputs.tables.table import Table
 from mcdcli.inputs.text.roles import looks_like_text, takes_one_text, token_roles
-from mcdcli.records import STRING, InputSpec, type_name
 from mcdcli.settings import Settings
+from mcdcli.types import STRING, InputSpec, type_name
 
 
 class FeatureNames(NamedTuple):

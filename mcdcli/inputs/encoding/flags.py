@@ -7,10 +7,10 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.encoding.categories import UNKNOWN, Vocabulary
 from mcdcli.inputs.tables.columns import listed
 from mcdcli.inputs.tables.table import Table
-from mcdcli.records import InputSpec
 from mcdcli.settings import Settings
 from mcdcli.settings.applicability import InputForm, check_input
 from mcdcli.settings.values import suggestion
+from mcdcli.types import InputSpec
 
 FILLS_GAPS = (
     "The model fills in missing values itself; --missing nan hands it the gaps, which are otherwise referred."

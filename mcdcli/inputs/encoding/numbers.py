@@ -16,8 +16,8 @@ from mcdcli.inputs.encoding.shapes import (
     picture_layout,
     row_may_be_picture,
 )
-from mcdcli.records import Array, InputSpec, Shape
 from mcdcli.settings import Settings
+from mcdcli.types import Array, InputSpec, Shape
 
 NO_LEVEL = "is no level from 0 to 255 for --pixels to scale; --pixels raw takes values as they are"
 _BRIGHT = 32  # no scaled picture holds whole numbers only, and one this high

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.records import Array, InputSpec, Shape
 from mcdcli.settings import Settings
+from mcdcli.types import Array, InputSpec, Shape
 
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _PIXELS_REQUIRED = (

@@ -18,8 +18,8 @@ from mcdcli.inputs.findings import CUT, UNKNOWN_WORDS, add_finding
 from mcdcli.inputs.tables.columns import listed
 from mcdcli.inputs.tables.numbers import quoted
 from mcdcli.inputs.text.words import unknown_to_graph
-from mcdcli.records import STRING, Array, InputSpec, Shape
 from mcdcli.settings import Settings
+from mcdcli.types import STRING, Array, InputSpec, Shape
 
 if TYPE_CHECKING:
     from mcdcli.inputs.text.tokens import TokenEncoder
@@ -66,7 +66,7 @@ def numeric_input(
 
 
 @dataclass(frozen=True)
-class Feeding:
+class RowEncoder:
     """Encodes rows. A table hands over the features as numbers, but those with a vocabulary as text."""
 
     features: tuple[str, ...]

@@ -7,8 +7,8 @@ import numpy as np
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.encoding.pixels import ImageEncoder, Sides, make_image_encoder, spelled
-from mcdcli.records import Array, InputSpec, Shape
 from mcdcli.settings import Settings
+from mcdcli.types import Array, InputSpec, Shape
 
 _LEAST_SIDE, _LEAST_FLAT_SIDE = 8, 16  # smaller items are far likelier rows and windows than pictures
 _MOVES = {"nhwc": (-1, 1), "nchw": (1, -1)}  # of the channels' axis in a batch, by how the array is stored

@@ -8,8 +8,8 @@ from PIL import Image
 from mcdcli.errors import UnreadableError
 from mcdcli.inputs.images.levels import STRIP, Remarks, extremes, on_scale, scale_of
 from mcdcli.inputs.images.raster import Raster
-from mcdcli.records import Array
 from mcdcli.settings import Settings
+from mcdcli.types import Array
 
 _LUMA = np.array([19595, 38470, 7471]) / 65536  # Pillow's weights
 _MOST_FILLED = 0.1  # of a picture, before its score says more of the filling than of the data

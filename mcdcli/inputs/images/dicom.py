@@ -15,7 +15,7 @@ from mcdcli.errors import UnreadableError
 from mcdcli.inputs.images.frames import all_alike
 from mcdcli.inputs.images.levels import stretched
 from mcdcli.inputs.images.raster import Admit, Raster, plain_raster
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 
 def read_dicom(file: BinaryIO, admit: Admit, as_stored: bool) -> tuple[Image.Image | Raster, int]:

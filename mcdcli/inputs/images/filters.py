@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 Taps = tuple[Array, Array]  # (new side, K): the old pixels that make each new one, and their weights
 _BAND = 16  # new rows to a product of matrices; longer bands are mostly zeros

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _MOST_COMPARED = 1 << 28  # values; a longer film is not searched for a change
 _COMPARED_SIDE, _LIKE = 16, 0.95  # a thumbnail's correlation with its picture, both at this size

@@ -7,8 +7,7 @@ import stat
 from collections.abc import Sequence
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.folders import UNFINISHED, FolderListing
-from mcdcli.inputs.signatures import (
+from mcdcli.inputs.file_types import (
     ARRAY_SUFFIXES,
     IMAGE_SUFFIXES,
     image_format,
@@ -16,9 +15,10 @@ from mcdcli.inputs.signatures import (
     read_head,
     suffix_of,
 )
+from mcdcli.inputs.folders import UNFINISHED, FolderListing
 from mcdcli.inputs.source import FileKind, Listing, Opening, Source
-from mcdcli.records import InputFile, Shapes, Shard
 from mcdcli.settings import Settings
+from mcdcli.types import InputFile, Shapes, Shard
 
 _MOST_IMAGES = 64  # to a shard: decoding dominates, so longer ones only delay results
 _REMOTE_VALUES = 16 << 20  # 64 MB of decoded images; each shard costs a scheduler milliseconds

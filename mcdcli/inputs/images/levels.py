@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from mcdcli.inputs.findings import foremost
-from mcdcli.records import Array, Finding
+from mcdcli.types import Array, Finding
 
 STRIP = 256  # rows at a time, so that a large picture is never held as doubles
 UNKNOWN_SCALE = "of unknown scale"

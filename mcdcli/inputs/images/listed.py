@@ -12,7 +12,7 @@ from mcdcli.inputs.source import Opening
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
 from mcdcli.inputs.tables.piece import Cells, Selection
 from mcdcli.inputs.tables.table import Table
-from mcdcli.records import Fault, InputFile, Items
+from mcdcli.types import Fault, InputFile, Items
 
 
 class ListedImages:
@@ -76,9 +76,9 @@ class ListedImages:
 
     def _rows(self, cells: Cells) -> list[Items]:
         """Encode what each row gives to the model's other inputs. Their problems join those of the cells."""
-        if self.binder is None or (feeding := self.binder.feeding) is None:
+        if self.binder is None or (row_encoder := self.binder.row_encoder) is None:
             return []
-        batch = feeding.encode(cells.values, cells.texts[: feeding.text_count])
+        batch = row_encoder.encode(cells.values, cells.texts[: row_encoder.text_count])
         cells.problems.update(batch.problems | cells.problems)
         faults = {row: Fault("invalid", words) for row, words in cells.problems.items()}
         rows, places = batch.items(cells.texts[-1], self._others, faults), count()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mcdcli.records import BLANK_SPAN, Array, Items
+from mcdcli.types import BLANK_SPAN, Array, Items
 
 GREY_SIDE = 224
 _CAPTIONED_FROM = 200  # pixels of height

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mcdcli.inputs.images.frames import all_alike
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _GAP = rb"(?:\s|#[^\n\r]*+)++"
 _HEADER = re.compile(rb"(P[56])%b(\d++)%b(\d++)%b(\d++)(\s++)" % (_GAP, _GAP, _GAP))

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 from PIL import Image
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 Size = tuple[int, int]  # width, height
 

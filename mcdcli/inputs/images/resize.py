@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image
 
 from mcdcli.inputs.encoding.pixels import ImageEncoder
+from mcdcli.inputs.file_types import MAX_PIXELS
 from mcdcli.inputs.images.filters import FILTERS, KERNELS, filtered, resampled
-from mcdcli.inputs.signatures import MAX_PIXELS
 
 
 def scaled_size(size: tuple[int, int], encoder: ImageEncoder) -> tuple[int, int]:

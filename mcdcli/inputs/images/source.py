@@ -14,7 +14,7 @@ from mcdcli.errors import McdcliError, UnreadableError
 from mcdcli.inputs.encoding.pixels import ImageEncoder, make_image_encoder
 from mcdcli.inputs.findings import FRAMES, partly_seen
 from mcdcli.inputs.images.bands import planes_of, shown
-from mcdcli.inputs.images.decoding import decoded
+from mcdcli.inputs.images.decoder import decoded
 from mcdcli.inputs.images.filters import FILTERS
 from mcdcli.inputs.images.levels import Remarks, opaque
 from mcdcli.inputs.images.measures import caption_rows, grey_copy, level_extremes, picture_extremes
@@ -22,7 +22,7 @@ from mcdcli.inputs.images.raster import Raster
 from mcdcli.inputs.images.resize import framed, placement_of, resized, scaled_size
 from mcdcli.inputs.images.with_columns import picture_input, with_rows
 from mcdcli.inputs.source import FileKind, FileSource, InMemory, Opening
-from mcdcli.records import Array, Fault, InputFile, Items, Tensors
+from mcdcli.types import Array, Fault, InputFile, Items, Tensors
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
@@ -69,7 +69,7 @@ class ImageShard:
             _viewable(levels),
             _extremes(levels, details),
             [np.asarray(detail.grey) for detail in details] if self.greys else None,
-            doubts={
+            findings={
                 at: detail.remarks.finding for at, detail in enumerate(details) if detail.remarks.finding
             },
             placements=_placements(details, self.encoder),

@@ -12,7 +12,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC, PLANARCONF
 from mcdcli.errors import UnreadableError
 from mcdcli.inputs.images.raster import Admit, Raster, plain_raster
 from mcdcli.inputs.images.tiff_frames import frames_in_tiff
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _PHOTOMETRIC, _ORIENTATION, _NO_DATA = 262, 274, 42113
 _BITS, _DESCRIPTION, _SAMPLES, _PLANAR = 258, 270, 277, 284

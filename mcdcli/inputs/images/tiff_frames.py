@@ -9,7 +9,7 @@ import numpy as np
 from tifffile import FILETYPE, TiffFile
 
 from mcdcli.inputs.images.frames import all_alike, is_reduced_copy
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _MOST_LOOKED_AT = 64  # pages; thumbnails and overviews follow the first closely
 _OLD_SUBFILE_TYPE, _OLD_REDUCED = 255, 2

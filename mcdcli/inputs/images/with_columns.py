@@ -7,9 +7,9 @@ import numpy as np
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.findings import merged_findings
-from mcdcli.records import STRING, InputFile, InputSpec, Items, Tensors
 from mcdcli.settings import Settings
 from mcdcli.settings.applicability import InputForm, check_input
+from mcdcli.types import STRING, InputFile, InputSpec, Items, Tensors
 
 
 def picture_input(specs: Sequence[InputSpec], settings: Settings) -> InputSpec:
@@ -45,7 +45,9 @@ def row_of(rows: Items, at: int, among_read: int | None) -> Items:
         rows.x[span],
         notes={0: rows.notes[at]} if at in rows.notes else {},
         cells=None if rows.cells is None else rows.cells[span],
-        doubts={0: rows.doubts[among_read]} if among_read is not None and among_read in rows.doubts else {},
+        findings={0: rows.findings[among_read]}
+        if among_read is not None and among_read in rows.findings
+        else {},
     )
 
 
@@ -61,7 +63,7 @@ def with_rows(pictures: Items, files: Sequence[InputFile], inputs: Sequence[str]
     notes = {
         at: "; ".join(filter(None, (pictures.notes.get(at), row.notes.get(0)))) for at, row in read.items()
     }
-    findings = {at: row.doubts[0] for at, row in enumerate(read.values()) if row.doubts}
+    findings = {at: row.findings[0] for at, row in enumerate(read.values()) if row.findings}
     cells = rows[0].cells
     return replace(
         pictures,
@@ -70,5 +72,5 @@ def with_rows(pictures: Items, files: Sequence[InputFile], inputs: Sequence[str]
         cells=None
         if cells is None
         else np.concatenate([cells[:0], *(np.asarray(row.cells) for row in read.values())]),
-        doubts=merged_findings([pictures.doubts, findings]),
+        findings=merged_findings([pictures.findings, findings]),
     )

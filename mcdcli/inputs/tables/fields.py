@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcdcli.inputs.tables.lists import indices
-from mcdcli.records import Array, Shape
+from mcdcli.types import Array, Shape
 
 
 class Field(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 
-from mcdcli.inputs.signatures import read_head, suffix_of
+from mcdcli.inputs.file_types import read_head, suffix_of
 from mcdcli.inputs.tables.columns import folded
 from mcdcli.inputs.tables.dialect import without_usual
 from mcdcli.inputs.tables.text_stream import TextStream, shown_name

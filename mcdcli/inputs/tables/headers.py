@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median_high
 
-from mcdcli.inputs.signatures import IMAGE_SUFFIXES, suffix_of
+from mcdcli.inputs.file_types import IMAGE_SUFFIXES, suffix_of
 from mcdcli.inputs.tables.columns import folded, unnamed
 from mcdcli.inputs.tables.dialect import DialectError
 from mcdcli.inputs.tables.numbers import is_value, is_word, quoted

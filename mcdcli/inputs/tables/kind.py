@@ -1,7 +1,7 @@
 """Tables as a kind of input."""
 
 from mcdcli.inputs.source import Kind, Opening, Source
-from mcdcli.records import ANY_LENGTH, Shapes
+from mcdcli.types import ANY_LENGTH, Shapes
 
 _ROWS = 4096  # to a shard, unless the model is heavy: each costs about a millisecond in fixed calls
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from mcdcli.arrow import from_numpy, to_floats
 from mcdcli.inputs.tables.values import MIXED, holds_numbers
-from mcdcli.records import Array, Shape
+from mcdcli.types import Array, Shape
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mcdcli.inputs.tables.dialect import DialectError, UsualDialect
-from mcdcli.settings.missing_values import MISSING as MISSING
+from mcdcli.settings.missing_values import MISSING
 
 # Spreadsheets write these in the user's language.
 _TRUTHS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), 1.0)

@@ -13,8 +13,8 @@ from mcdcli.inputs.tables.lists import Flattened, flatten
 from mcdcli.inputs.tables.numbers import NumberStyle
 from mcdcli.inputs.tables.reader import Batch, Request
 from mcdcli.inputs.tables.values import holds_numbers, matrix_of, numbers_of, texts_of
-from mcdcli.records import Array
 from mcdcli.settings.missing_values import MISSING
+from mcdcli.types import Array
 
 
 @dataclass(frozen=True)

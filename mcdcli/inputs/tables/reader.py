@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from mcdcli.arrow import from_numpy, to_floats
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.limits import MAX_COLUMNS
+from mcdcli.inputs.file_types import MAX_COLUMNS
 from mcdcli.inputs.tables.dialect import UsualDialect
 from mcdcli.inputs.tables.fields import Field
 from mcdcli.inputs.tables.numbers import NumberStyle

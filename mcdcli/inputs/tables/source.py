@@ -11,18 +11,18 @@ import pyarrow.compute as pc
 
 from mcdcli.arrow import from_numpy, text_array, text_scalar, to_flags
 from mcdcli.errors import McdcliError, UsageError, warn
-from mcdcli.inputs.binding.binder import Binder
-from mcdcli.inputs.binding.feeding import Feeding
 from mcdcli.inputs.digests import row_digests
-from mcdcli.inputs.ids import id_of
+from mcdcli.inputs.encoding.binder import Binder
+from mcdcli.inputs.encoding.rows import RowEncoder
+from mcdcli.inputs.folders import id_of
 from mcdcli.inputs.source import Input, Kind, Opening, Source
 from mcdcli.inputs.tables.features import find_id_column
 from mcdcli.inputs.tables.opening import open_table
 from mcdcli.inputs.tables.piece import Piece, Selection
 from mcdcli.inputs.tables.table import Table
-from mcdcli.records import Fault, InputFile, Items
 from mcdcli.settings.applicability import InputForm, check_input
 from mcdcli.settings.declarations import FOLDERS
+from mcdcli.types import Fault, InputFile, Items
 
 # Neither a spreadsheet's row of totals nor a row that nobody can trace may get a score.
 _SUMMARIES = ("total", "totals", "subtotal", "grand total", "sum", "average", "mean", "summe", "gesamt")
@@ -46,7 +46,7 @@ class TableShard:
     piece: Piece
     first_number: int
     reading: _Reading
-    feeding: Feeding
+    row_encoder: RowEncoder
     inputs: tuple[str, ...]  # the model's, in its order
     files: Sequence[InputFile] = ()
 
@@ -54,9 +54,9 @@ class TableShard:
         return len(self.piece)
 
     def load(self) -> Items:
-        reading, own = self.reading, self.feeding.text_count
+        reading, own = self.reading, self.row_encoder.text_count
         cells = self.piece.read(reading.selection)
-        fed = self.feeding.encode(cells.values, cells.texts[:own])
+        fed = self.row_encoder.encode(cells.values, cells.texts[:own])
         problems = fed.problems
         if reading.id_column is None:
             ids = self._numbers()
@@ -81,7 +81,7 @@ class TableShard:
             for row in sorted(problems)
         }
         kept = dict(zip(reading.kept, cells.texts[own:], strict=False))
-        digests = row_digests(self.feeding.columns, cells.values, cells.texts[:own], faults)
+        digests = row_digests(self.row_encoder.columns, cells.values, cells.texts[:own], faults)
         return replace(fed.items(ids, self.inputs, faults), kept=kept, digests=digests)
 
     def _numbers(self) -> pa.Array:
@@ -128,14 +128,14 @@ class TableSource(Source):
         self._current: Table | None = None
 
     def shards(self, size: int) -> Iterator[TableShard]:
-        total, feeding, inputs = 0, self._binder.feeding, tuple(spec.name for spec in self._specs)
-        assert feeding is not None
+        total, row_encoder, inputs = 0, self._binder.row_encoder, tuple(spec.name for spec in self._specs)
+        assert row_encoder is not None
         for name, (held, reading) in zip(self._inputs, self._tables, strict=True):
             with closing(held or self._open(name)) as table:
                 reading = reading if held else self._reading_of(table, name)
                 self._current, count = table, 0
                 for piece in table.pieces(size, reading.selection):
-                    yield TableShard(piece, count + 1, reading, feeding, inputs)
+                    yield TableShard(piece, count + 1, reading, row_encoder, inputs)
                     count += len(piece)
             if reading.id_column is None and (line := table.reader.skipped_line):
                 self.skips_rows = True

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.encoders.pixels import spelled
-from mcdcli.inputs.limits import MAX_COLUMNS
+from mcdcli.inputs.encoding.pixels import spelled
+from mcdcli.inputs.file_types import MAX_COLUMNS
 from mcdcli.inputs.tables.columns import Columns, folded
 from mcdcli.inputs.tables.fields import Field, Fields
 from mcdcli.inputs.tables.lists import depth_of, flatten, usual_shape
@@ -16,8 +16,8 @@ from mcdcli.inputs.tables.numbers import NumberStyle, guess_style
 from mcdcli.inputs.tables.piece import Piece, Selection
 from mcdcli.inputs.tables.reader import BATCH_BYTES, Reader, Request, refuse_too_wide
 from mcdcli.inputs.tables.values import MIXED, holds_numbers, is_text, texts_of
-from mcdcli.records import Shape
 from mcdcli.settings import Settings
+from mcdcli.types import Shape
 
 _SAMPLE_LISTS = 25
 _STYLE_COLUMNS = 5000  # the most that are searched for the decimal mark

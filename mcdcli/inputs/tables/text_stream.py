@@ -11,8 +11,7 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 from mcdcli.errors import McdcliError, UsageError, is_our_bug
-from mcdcli.inputs.limits import MAX_ROW_BYTES
-from mcdcli.inputs.signatures import image_format, is_parquet
+from mcdcli.inputs.file_types import MAX_ROW_BYTES, image_format, is_parquet
 from mcdcli.settings.encodings import encoding_of
 
 CHUNK_BYTES = 1 << 19

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from mcdcli.arrow import from_numpy, text_array, text_scalar, to_flags, to_floats
 from mcdcli.inputs.tables.numbers import NumberStyle
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 MIXED = pa.struct({"number": pa.float64(), "text": pa.string()})  # a column of both
 _PLAIN_NUMBER = r"^-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?$"

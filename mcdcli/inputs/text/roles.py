@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from mcdcli.records import STRING, InputSpec
+from mcdcli.types import STRING, InputSpec
 
 IDS, MASK, TYPES, POSITIONS, LENGTH = "ids", "mask", "types", "positions", "length"
 _NAMES = {

@@ -14,8 +14,8 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.text import files
 from mcdcli.inputs.text.roles import IDS, LENGTH, MASK, POSITIONS, TYPES
 from mcdcli.inputs.text.words import unknown_words
-from mcdcli.records import ANY_LENGTH, Array, InputSpec, Shape
 from mcdcli.settings import Settings
+from mcdcli.types import ANY_LENGTH, Array, InputSpec, Shape
 
 USUAL_LIMIT = 512  # where nothing says
 

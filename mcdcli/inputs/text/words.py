@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdcli.arrow import text_array, to_floats
-from mcdcli.records import Array, InputSpec, Lexicon
+from mcdcli.types import Array, InputSpec, Lexicon
 
 Span = tuple[int, int]  # of characters
 

@@ -6,10 +6,9 @@ from contextlib import redirect_stdout
 from functools import cache
 from typing import Any
 
-from mcdcli.models.calls import raise_if_out_of_memory
+from mcdcli.models.calls import last_line, raise_if_out_of_memory
 from mcdcli.models.gpu.faults import DeviceError
 from mcdcli.models.onnx.runtime import CUDA, onnxruntime, open_session
-from mcdcli.models.survey import last_line
 
 _INSTALL = "Check the driver, and install CUDA's libraries with: pip install 'onnxruntime-gpu[cuda,cudnn]'"
 _MISSING = re.compile(r"(?i)Failed to load.*")

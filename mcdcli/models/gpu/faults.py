@@ -3,7 +3,7 @@
 import re
 
 from mcdcli.errors import McdcliError
-from mcdcli.models.survey import last_line
+from mcdcli.models.calls import last_line
 
 QUANTISED = "its quantised layers are made for the CPU"
 

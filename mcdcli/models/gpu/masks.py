@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from mcdcli.models.calls import DeviceMask, called, input_places, merges_batch
 from mcdcli.models.description import Plan, Program
-from mcdcli.records import Array, Shapes
+from mcdcli.types import Array, Shapes
 
 KEPT_BYTES = 1 << 30  # for each network; masks beyond this are uploaded for each batch
 

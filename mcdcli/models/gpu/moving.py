@@ -4,8 +4,7 @@ from mcdcli.models.calls import Batch
 from mcdcli.models.description import Description, Plan, Program
 from mcdcli.models.gpu.faults import DeviceError
 from mcdcli.models.gpu.masks import GpuProgram
-from mcdcli.models.survey import agree, trial_masks
-from mcdcli.models.trials import trial_of
+from mcdcli.models.probing import agree, trial_masks, trial_of
 
 
 def moved(program: Program, plan: Plan, description: Description, device: str) -> Program:

@@ -25,7 +25,7 @@ from mcdcli.models.onnx.runtime import (
     feeds,
     onnxruntime,
 )
-from mcdcli.records import Array, Shape, Tensors
+from mcdcli.types import Array, Shape, Tensors
 
 _one_call_at_a_time = threading.RLock()  # calls share a stream, so more at once would only take more memory
 

@@ -11,10 +11,10 @@ import torch
 from mcdcli.models.calls import Batch, DeviceMask, ModelFailedError
 from mcdcli.models.description import Description, Program
 from mcdcli.models.gpu.sizes import passes_per_call
-from mcdcli.models.survey import agree, trial_masks
+from mcdcli.models.probing import agree, trial_masks
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.engine import TorchProgram, inference
-from mcdcli.records import Array, Shape, Tensors
+from mcdcli.types import Array, Shape, Tensors
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class TorchGpuProgram(TorchProgram):
         slow = batch.run(masks, 2)
         self._stacked = True
         # vmap refuses some layers, and warns where it would only loop over the passes itself.
-        with suppress(ModelFailedError), warnings.catch_warnings(record=True) as doubts:
+        with suppress(ModelFailedError), warnings.catch_warnings(record=True) as findings:
             warnings.simplefilter("always")
-            works = agree(batch.run(masks, 2), slow, description, 1e-4) and not doubts
+            works = agree(batch.run(masks, 2), slow, description, 1e-4) and not findings
         self._stacked = works

@@ -10,7 +10,7 @@ from mcdcli.models.graph.label_trials import likely_widths, needs_trial, tried_n
 from mcdcli.models.graph.layers import find_layers
 from mcdcli.models.graph.view import GraphView, Role, Value
 from mcdcli.models.naming import NAMES_CLASSES, Naming
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
 _REVERSES = {("neg", 0), ("rsub", 0), ("sub", 1), ("div", 1)}  # with the place of the computed operand

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mcdcli.models.graph.view import GraphView, Role, Value
-from mcdcli.records import InputSpec, Part
+from mcdcli.types import InputSpec, Part
 
 
 def with_traced_parts(spec: InputSpec, view: GraphView, source: Value) -> InputSpec:

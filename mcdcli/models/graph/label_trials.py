@@ -8,7 +8,7 @@ import numpy as np
 from mcdcli.models.description import UNCLEAR, Layer, Output
 from mcdcli.models.graph.view import Tail
 from mcdcli.models.naming import UNTOLD, Naming, table_labels
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _NAMES_A_LABEL = re.compile("class|label|pred", re.IGNORECASE)
 _SURE = (30, 60)  # beyond any bias or cutoff, and within what a spelled-out softmax can take
@@ -16,7 +16,7 @@ _SURE = (30, 60)  # beyond any bias or cutoff, and within what a spelled-out sof
 
 def needs_trial(output: Output, read: Naming | None) -> bool:
     """Return whether an output may be a label other than the column's number, which reading did not reveal."""
-    is_probability = output.real and output.squash not in (None, UNCLEAR)
+    is_probability = output.real and output.final_activation not in (None, UNCLEAR)
     return not is_probability and (read is None or (read.is_bare and read.backwards))
 
 

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from mcdcli.models.description import Layer
+from mcdcli.models.graph.marks import distinct
 from mcdcli.models.graph.view import GraphView, Value, WeightLayer
-from mcdcli.models.marks import distinct
 
 
 def find_layers(

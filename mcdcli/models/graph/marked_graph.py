@@ -3,15 +3,15 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Self
 
-from mcdcli.models.choices import lost_attention, lost_attention_warning
 from mcdcli.models.description import Description, Plan, Probe, Program
 from mcdcli.models.graph.class_names import find_namings
 from mcdcli.models.graph.layers import find_layers
+from mcdcli.models.graph.marks import Mark, in_order, only_chosen, still_asked_for, with_dropout_flags
 from mcdcli.models.graph.outputs import choose_outputs, describe_outputs
 from mcdcli.models.graph.view import GraphView
-from mcdcli.models.marks import Mark, in_order, only_chosen, still_asked_for, with_dropout_flags
-from mcdcli.records import InputSpec, Tensors
+from mcdcli.models.messages import lost_attention, lost_attention_warning
 from mcdcli.settings import Settings
+from mcdcli.types import InputSpec, Tensors
 
 
 class OwnDropout(NamedTuple):
@@ -147,8 +147,8 @@ class MarkedGraph(ABC):
             layers=tuple(self._layers),
             namings=self._namings,
             warnings=(*(mark.warning for mark in self._marks if mark.warning), *self._attention_warnings),
-            dormant=inactive,
-            damped=tuple(self._spread_warnings),
+            inactive_dropout=inactive,
+            spread_warnings=tuple(self._spread_warnings),
             sites_off=self._sites_off + len(self._inactive) - len(inactive),
             **self._facts()._asdict(),
         )

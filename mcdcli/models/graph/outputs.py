@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.models.choices import detector_refusal
 from mcdcli.models.description import UNCLEAR, Output
 from mcdcli.models.graph.view import ACTIVATIONS, GraphView, Role, Value
+from mcdcli.models.messages import detector_refusal
 from mcdcli.settings import Settings
 
 _SCORE_NAME = re.compile(r"logits?|scores?|probs?|probabilit(y|ies)|pred(iction)?s?|out(put)?|mean|mu", re.I)
@@ -42,7 +42,7 @@ def describe_outputs(view: GraphView) -> list[Output]:
         outputs.append(
             replace(
                 output,
-                squash=_activation_of(this.value) or (UNCLEAR if has_activation else None),
+                final_activation=_activation_of(this.value) or (UNCLEAR if has_activation else None),
                 order=_order_of(view, this.value),
                 superseded=any(this.value not in other.tail or this.value is other.logits for other in later),
                 derived=any(other.value in this.tail and other.value is not this.logits for other in others),

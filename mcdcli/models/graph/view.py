@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 from mcdcli.models.description import Layer, Output
-from mcdcli.records import Array, Cut
+from mcdcli.types import Array, Cut
 
 # The last steps of a graph as a function, from one value to some of the outputs.
 Tail: TypeAlias = Callable[[Array], Sequence[Array]]

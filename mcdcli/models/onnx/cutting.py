@@ -12,7 +12,7 @@ from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.runtime import CUT, OrtProgram, feeds, open_session
 from mcdcli.models.onnx.stacking import can_stack, stack_passes
 from mcdcli.models.probing import OTHER_LENGTHS, agree, trial_masks, trial_of
-from mcdcli.records import ANY_LENGTH, Tensors
+from mcdcli.types import ANY_LENGTH, Tensors
 
 
 def cut_at_masks(model: ir.Model, plan: Plan, description: Description, x: Tensors) -> OrtProgram:

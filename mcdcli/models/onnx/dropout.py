@@ -15,7 +15,7 @@ from mcdcli.models.graph.dropout_patterns import (
     mask_from_bernoulli,
     mask_from_uniform,
 )
-from mcdcli.models.marks import Mark
+from mcdcli.models.graph.marks import Mark
 from mcdcli.models.onnx.editing import (
     SHAPE_ONLY,
     add_node,

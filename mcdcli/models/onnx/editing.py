@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 RANDOM = {
     "RandomUniform",

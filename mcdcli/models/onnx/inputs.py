@@ -9,14 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from mcdcli.errors import McdcliError
-from mcdcli.models.choices import input_refusal
 from mcdcli.models.graph.inputs import with_traced_parts
+from mcdcli.models.messages import input_refusal
 from mcdcli.models.naming import table_labels
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.editing import declared_shape
 from mcdcli.models.onnx.lexicons import lexicons_of
 from mcdcli.models.onnx.view import OnnxView
-from mcdcli.records import STRING, InputSpec
+from mcdcli.types import STRING, InputSpec
 
 Cell: TypeAlias = tuple[ir.Value, int]  # an input, and a place in one item's row of it
 

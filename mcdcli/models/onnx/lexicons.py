@@ -7,7 +7,7 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from mcdcli.models.naming import table_labels
-from mcdcli.records import Lexicon
+from mcdcli.types import Lexicon
 
 CellsOf: TypeAlias = Callable[[ir.Value | None], list[tuple[ir.Value, int]] | None]
 

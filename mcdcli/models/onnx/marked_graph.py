@@ -9,10 +9,10 @@ import onnx_ir as ir
 
 from mcdcli.errors import McdcliError
 from mcdcli.models.calls import last_line
-from mcdcli.models.choices import CLIPPED_WARNING, check_noise_fits, detector_refusal, randomness_refusal
 from mcdcli.models.description import Plan, Probe
 from mcdcli.models.graph.marked_graph import GraphFacts, MarkedGraph, OwnDropout
-from mcdcli.models.marks import mask_shape
+from mcdcli.models.graph.marks import mask_shape
+from mcdcli.models.messages import CLIPPED_WARNING, check_noise_fits, detector_refusal, randomness_refusal
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.dropout import (
@@ -30,8 +30,8 @@ from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE, OrtProgram
 from mcdcli.models.onnx.unsigned import PRODUCTS, make_unsigned
 from mcdcli.models.onnx.view import OnnxView
 from mcdcli.models.stages import stage_layers
-from mcdcli.records import InputSpec, Tensors
 from mcdcli.settings import Settings
+from mcdcli.types import InputSpec, Tensors
 
 _PARTS = ("mcdcli_values", "mcdcli_noise")
 _DYNAMIC_QUANTISERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}

@@ -9,7 +9,7 @@ import numpy as np
 
 from mcdcli import process
 from mcdcli.models.calls import CALL_VALUES
-from mcdcli.records import STRING, Array, Tensors
+from mcdcli.types import STRING, Array, Tensors
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at the first import
 

@@ -12,7 +12,7 @@ from mcdcli.models.calls import CALL_VALUES, cache_sized_batch
 from mcdcli.models.description import MaskPlace, Plan
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.runtime import ITEMS, MASK
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 
 def can_stack(plan: Plan) -> bool:

@@ -13,7 +13,7 @@ from mcdcli.models.naming import by_place, table_labels
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx import layers
 from mcdcli.models.onnx.runtime import open_session
-from mcdcli.records import Array, Cut
+from mcdcli.types import Array, Cut
 
 _NEUTRAL_NAMES = {
     **{op: op.lower() for op in ("Identity", "Concat", "Exp", "Log", "Neg", "Add", "Sub", "Mul", "Div")},

@@ -11,7 +11,7 @@ from mcdcli.models.graph.dropout_patterns import (
     mask_from_bernoulli,
     mask_from_uniform,
 )
-from mcdcli.models.marks import Mark
+from mcdcli.models.graph.marks import Mark
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.hidden_dropout import name_of
 from mcdcli.models.torch.jit import Graph, Node, Value

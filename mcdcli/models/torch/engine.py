@@ -12,7 +12,7 @@ from mcdcli.models.description import Plan
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.devices import replace_constants, restrained, tune_allocator, without_tf32
 from mcdcli.models.torch.jit import Graph
-from mcdcli.records import Array, Tensors
+from mcdcli.types import Array, Tensors
 
 _one_call_at_a_time = threading.RLock()  # torch spreads each call over all the cores by itself
 

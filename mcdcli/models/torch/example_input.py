@@ -5,7 +5,7 @@ import pickletools
 import zipfile
 from pathlib import Path
 
-from mcdcli.records import Shape
+from mcdcli.types import Shape
 
 _STORAGES = {"Float": "float32", "Half": "float32", "BFloat16": "float32", "Double": "float64"}
 _STORAGES |= {"Byte": "uint8", "Int": "int32", "Long": "int64", "Bool": "bool"}

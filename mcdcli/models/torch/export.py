@@ -19,7 +19,7 @@ from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE
 from mcdcli.models.probing import OTHER_LENGTHS, agree, at_length, trial_masks, trial_of
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.engine import TorchProgram
-from mcdcli.records import ANY_LENGTH, Tensors
+from mcdcli.types import ANY_LENGTH, Tensors
 
 _OPSET = 17
 _PATIENCE_SECONDS = 600

@@ -10,7 +10,7 @@ import torch
 
 from mcdcli.errors import McdcliError
 from mcdcli.models.calls import last_line
-from mcdcli.models.choices import input_refusal
+from mcdcli.models.messages import input_refusal
 from mcdcli.models.naming import NAMES_CLASSES, table_labels
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import is_random, shield_dropout
@@ -19,7 +19,7 @@ from mcdcli.models.torch.jit import Graph, Value
 from mcdcli.models.torch.operators import check_operator
 from mcdcli.models.torch.pt2_archive import DTYPES, Stored, read_program
 from mcdcli.models.torch.stochastic_depth import unrecorded_paths
-from mcdcli.records import InputSpec
+from mcdcli.types import InputSpec
 
 Json = dict[str, Any]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from mcdcli.models.torch.jit import Graph
-from mcdcli.records import InputSpec
+from mcdcli.types import InputSpec
 
 
 @dataclass(frozen=True)

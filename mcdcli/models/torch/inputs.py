@@ -10,7 +10,7 @@ from mcdcli.models.torch import jit
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.layers import CONVOLUTIONS, WeightNode
 from mcdcli.models.torch.view import EMBEDDINGS, TorchView
-from mcdcli.records import InputSpec
+from mcdcli.types import InputSpec
 
 _LOOKUPS = {f"aten::{name}" for name in EMBEDDINGS}
 _CHANGES_WIDTH = {*_LOOKUPS, "aten::cat", "aten::slice", "aten::index"}

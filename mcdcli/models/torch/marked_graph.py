@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcdcli.models.calls import filled
-from mcdcli.models.choices import CLIPPED_WARNING, check_noise_fits, randomness_refusal
 from mcdcli.models.description import UNREACHED, Plan, Probe
 from mcdcli.models.graph.marked_graph import GraphFacts, MarkedGraph, OwnDropout
-from mcdcli.models.marks import mask_shape
+from mcdcli.models.graph.marks import mask_shape
+from mcdcli.models.messages import CLIPPED_WARNING, check_noise_fits, randomness_refusal
 from mcdcli.models.stages import stage_layers
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.devices import move_graph
@@ -25,8 +25,8 @@ from mcdcli.models.torch.quantised.overflow import refuse_overflow, without_over
 from mcdcli.models.torch.torchscript import load_torchscript
 from mcdcli.models.torch.view import TorchView
 from mcdcli.models.torch.watching import Watcher, settled_branches
-from mcdcli.records import InputSpec, Shape, Tensors
 from mcdcli.settings import Settings
+from mcdcli.types import InputSpec, Shape, Tensors
 
 _SIDE_BY_SIDE = """
 def f(values: Tensor, noise: Tensor):

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from mcdcli.models.choices import first_of
+from mcdcli.models.messages import first_of
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import REVIVED, dropout_pattern, is_dropout, is_random
 from mcdcli.models.torch.hidden_dropout import name_of

@@ -10,7 +10,7 @@ import torch
 
 from mcdcli.errors import McdcliError
 from mcdcli.models.calls import last_line
-from mcdcli.models.choices import input_refusal
+from mcdcli.models.messages import input_refusal
 from mcdcli.models.naming import NAMES_CLASSES
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import shield_dropout
@@ -25,7 +25,7 @@ from mcdcli.models.torch.training_mode import (
     take_dropout_branches,
     training_reads,
 )
-from mcdcli.records import InputSpec
+from mcdcli.types import InputSpec
 
 _FLATBUFFER = b"PTMF"  # torch goes by these bytes, even in a zip archive
 _FUSED = {

@@ -16,7 +16,7 @@ from mcdcli.models.torch.engine import inference
 from mcdcli.models.torch.flat import FlatModel
 from mcdcli.models.torch.hidden_dropout import name_of
 from mcdcli.models.torch.layers import OPERATORS, WeightNode
-from mcdcli.records import Array, Cut
+from mcdcli.types import Array, Cut
 
 EMBEDDINGS = ("embedding", "embedding_bag")
 

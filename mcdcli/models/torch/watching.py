@@ -11,7 +11,7 @@ from mcdcli.models.torch.engine import inference
 from mcdcli.models.torch.hidden_dropout import guard_recurrent_layers
 from mcdcli.models.torch.jit import Graph
 from mcdcli.models.torch.view import TorchView
-from mcdcli.records import Shape, Tensors
+from mcdcli.types import Shape, Tensors
 
 
 class Watcher:

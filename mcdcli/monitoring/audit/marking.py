@@ -7,54 +7,52 @@ import numpy as np
 
 from mcdcli.cases.grouping import Answers
 from mcdcli.labels.numbers import Notation
-from mcdcli.labels.segmentation.verdicts import verdicts_of
 from mcdcli.labels.values import truth_of
-from mcdcli.records import Array
 from mcdcli.results.table import Results
+from mcdcli.segmentation.truth.verdicts import verdicts_of
 from mcdcli.tasks import Task
+from mcdcli.types import Array
 
 
 def answers_of(
     results: Results,
     rows: Array,
     texts: Sequence[str],
-    readout: Task,
+    task: Task,
     targets: Mapping[str, Any],
     notation: Notation,
 ) -> Answers:
     """Mark some rows (M,) by their labels, `texts`. Under a coverage, wrong means not covered."""
-    known, truth = verdicts_of(texts) if readout.per_pixel else truth_of(texts, readout, notation)
+    known, truth = verdicts_of(texts) if task.per_pixel else truth_of(texts, task, notation)
     wrong, positive, called = (np.zeros(len(rows), bool) for _ in range(3))
-    if readout.has_positives:
-        called = results.predictions[rows] == readout.predictions[1]
+    if task.has_positives:
+        called = results.predictions[rows] == task.predictions[1]
     if known.any():
-        wrong[known] = _failures(results, rows[known], truth, readout, targets)
-        positive[known] = readout.has_positives and truth[:, 0] == 1
+        wrong[known] = _failures(results, rows[known], truth, task, targets)
+        positive[known] = task.has_positives and truth[:, 0] == 1
     return Answers(wrong, ~known, positive, called)
 
 
-def _failures(
-    results: Results, rows: Array, truth: Array, readout: Task, targets: Mapping[str, Any]
-) -> Array:
+def _failures(results: Results, rows: Array, truth: Array, task: Task, targets: Mapping[str, Any]) -> Array:
     """Read the rows' answers back, and let the task judge them as it did in `calibrate`."""
 
     def figures(name: str) -> Array:
-        columns = [f"{name}_{each}" for each in readout.names] if readout.has_several_outputs else [name]
+        columns = [f"{name}_{each}" for each in task.names] if task.has_several_outputs else [name]
         return np.stack([results.figures(each)[rows] for each in columns], axis=1)
 
     def parse_set(cell: str) -> list[bool]:
         inside = set(cell.split(";"))
-        return [name in inside for name in readout.predictions]
+        return [name in inside for name in task.predictions]
 
     if "coverage" in targets:
-        if readout.predicts_classes:
+        if task.predicts_classes:
             region = _parsed(results.texts("prediction_set", rows), parse_set)
         else:
             region = np.stack([figures("lower"), figures("upper")], axis=-1)
-        return np.asarray(readout.is_uncovered(region, truth).any(axis=1))
-    if readout.predicts_classes:
-        return readout.is_wrong(_parsed(results.predictions[rows], readout.parse_prediction), truth)
-    return readout.is_wrong(figures("mean"), truth, targets["tolerance"])
+        return np.asarray(task.is_uncovered(region, truth).any(axis=1))
+    if task.predicts_classes:
+        return task.is_wrong(_parsed(results.predictions[rows], task.parse_prediction), truth)
+    return task.is_wrong(figures("mean"), truth, targets["tolerance"])
 
 
 def _parsed(cells: Iterable[str], parse: Callable[[str], Sequence[int]]) -> Array:

@@ -9,24 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.cases.grouping import Cases
-from mcdcli.cases.strata import Strata
+from mcdcli.cases.grouping import Cases, Strata
 from mcdcli.errors import UsageError, warn
-from mcdcli.labels.matching import Grades, Labels
 from mcdcli.labels.resolve import open_audit_labels
+from mcdcli.labels.source import Grades, Labels
 from mcdcli.monitoring.audit import messages
 from mcdcli.monitoring.audit.marking import answers_of
 from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.audit.sample import Audited, audited, check_picks, sampled_rows
 from mcdcli.monitoring.audit.verdicts import BROKEN, HOLDS, UNDECIDED, Risks, judged, together
-from mcdcli.records import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
+from mcdcli.results.calibration_scope import beyond_calibration, referred_for_group
 from mcdcli.results.origin import NO_RECORD, misfit, open_results
-from mcdcli.results.reach import beyond_calibration, referred_for_group
 from mcdcli.results.table import Results
 from mcdcli.scoring.incremental.ledger import await_run
 from mcdcli.scoring.request import RunOptions
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.promises import TARGETS
+from mcdcli.types import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
 
 FORMAT_VERSION = 1
 _READ = (*FURTHER_MEASURES, "prediction_set", "case", "spot_check", ROW_DIGEST, "scored_at", "current")
@@ -45,13 +44,13 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
         raise UsageError("audit needs --labels: the reviewers' downloads, or a CSV of ids and labels.")
     results = _results_of_policy(file, settings, policy, options)
     labels = open_audit_labels(options)
-    grades, readout = labels.match_results(results), results.record.readout
+    grades, task = labels.match_results(results), results.record.task
     every = Cases.alone(len(results)) if results.cases is None else Cases.named(results.cases)
     scope, renewed = _scope(results, every, grades, policy, options)
     of_new_group = referred_for_group(results, policy)
     unseen = scope & every.highest(of_new_group & results.current)[every.of_item]
     scope &= ~unseen
-    has_label = grades.answered(readout.names) if needs_labels else scope
+    has_label = grades.answered(task.names) if needs_labels else scope
     in_sample, are_picks = sampled_rows(results, scope, has_label)
     # Only a referral budget learns from the rows that nobody looked at.
     used = scope if results.is_whole and not needs_labels else in_sample
@@ -62,8 +61,8 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
         cells = ["" if is_new else cell for cell, is_new in zip(cells, of_new_group, strict=True)]
     strata, rows = Strata.of(used, results.cases if by_case else None, cells), np.flatnonzero(used)
     texts = list(compress(grades.texts, used)) if needs_labels else [""] * len(rows)
-    answers = answers_of(results, rows, texts, readout, targets, grades.notation)
-    is_binary = readout.has_positives and "coverage" not in targets
+    answers = answers_of(results, rows, texts, task, targets, grades.notation)
+    is_binary = task.has_positives and "coverage" not in targets
     sample = audited(results, rows, strata.cases, in_sample[used], answers, is_binary)
 
     is_promised = group == policy.group
@@ -127,7 +126,7 @@ def _results_of_policy(file: Path, settings: Settings, policy: Policy, options: 
             "promise. Name the policy that score used."
         )
     record = results.record
-    if not (record.complete or record.readout.per_pixel):
+    if not (record.complete or record.task.per_pixel):
         raise UsageError(
             "Neither this policy nor these results say which classes the model has. Score again with -o, which "
             "writes a record of them beside the results."

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcdcli.cases.answers import Answers
-from mcdcli.cases.grouping import Cases
+from mcdcli.cases.grouping import Answers, Cases
 from mcdcli.errors import UsageError
 from mcdcli.monitoring.audit.verdicts import Counts
-from mcdcli.records import Array
 from mcdcli.results.table import Results
+from mcdcli.types import Array
 
 
 def sampled_rows(results: Results, scope: Array, has_label: Array) -> tuple[Array, bool]:

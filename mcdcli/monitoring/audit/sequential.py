@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit, logsumexp
 
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 ABOVE, BELOW = 1, -1
 # Factors on the limit's odds. Most weight is where a few hundred labels decide; the small ones serve millions.

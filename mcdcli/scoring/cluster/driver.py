@@ -13,13 +13,13 @@ from functools import partial
 from typing import Any
 
 from mcdcli.errors import McdcliError
-from mcdcli.records import Shapes, Shard
 from mcdcli.scoring.cluster.connection import Connection, started
-from mcdcli.scoring.cluster.parcel import Parcel
+from mcdcli.scoring.cluster.model_bundle import ModelBundle
 from mcdcli.scoring.cluster.worker import PLUGIN, Reply, readable_size, run_task, send_model
 from mcdcli.scoring.cluster.worker_health import WorkerHealth
 from mcdcli.scoring.pipeline import Job, Result
 from mcdcli.scoring.request import Request
+from mcdcli.types import Shapes, Shard
 
 _SHARDS_PER_THREAD = 3
 _WAIT_SECONDS = 0.5
@@ -27,7 +27,7 @@ _WAIT_SECONDS = 0.5
 
 @contextmanager
 def open_cluster(request: Request, shapes: Shapes) -> Iterator["Cluster"]:
-    bundle = pickle.dumps(Parcel.pack(request.model, request.settings, shapes))
+    bundle = pickle.dumps(ModelBundle.pack(request.model, request.settings, shapes))
     connection = Connection(str(request.options.scheduler))
     plugin = PLUGIN + connection.client.id
     try:

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from mcdcli.inputs.source import Source
-from mcdcli.records import InputSpec
 from mcdcli.scoring.incremental.ledger import Entry
+from mcdcli.types import InputSpec
 
 
 class Backlog(Source):

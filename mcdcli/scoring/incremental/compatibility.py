@@ -22,11 +22,11 @@ def requested_basis(request: Request, kind: str) -> dict[str, Any]:
     return basis_of(request.settings, hashes, MASK_VERSION) | {"kind": kind}
 
 
-def requested_record(request: Request, basis: dict[str, Any], readout: Task) -> RunRecord:
+def requested_record(request: Request, basis: dict[str, Any], task: Task) -> RunRecord:
     """Return a request's record, without its inputs' specs and its layout, which take the model to find."""
     settings = request.settings
     id_root = spellings(settings.id_root, request) if settings.id_root else []
-    return RunRecord(basis, rule_values(settings), readout, list(settings.features), id_root=id_root)
+    return RunRecord(basis, rule_values(settings), task, list(settings.features), id_root=id_root)
 
 
 def spellings(folder: Path | str, request: Request) -> list[str]:
@@ -67,11 +67,11 @@ def _term_for(name: str) -> str:
 def _changes_nothing(name: str, old: RunRecord, new: RunRecord) -> bool:
     """Tell a --cutoff that no pixel is judged by, and a new --task that the output has had all along."""
     if name == "cutoff":
-        return old.readout.per_pixel and len(old.readout.predictions) > 2
+        return old.task.per_pixel and len(old.task.predictions) > 2
     if name != "task" or "task" in old.basis:
         return False
     named = new.basis["task"]
-    return bool(named == old.readout.name or (named == Multiclass.name and isinstance(old.readout, Binary)))
+    return bool(named == old.task.name or (named == Multiclass.name and isinstance(old.task, Binary)))
 
 
 def _same_features(asked: Sequence[str], old: RunRecord) -> bool:
@@ -84,7 +84,7 @@ def _same_features(asked: Sequence[str], old: RunRecord) -> bool:
 def _model_reading(record: RunRecord) -> list[Any]:
     return [
         [(each.shape, each.dtype, each.width) for each in record.input_specs],
-        record.readout,
+        record.task,
         record.layout,
     ]
 

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mcdcli.records import Array, Items
-from mcdcli.sampling.figures import Figures
+from mcdcli.sampling.figures import UncertaintyStats
+from mcdcli.scoring.incremental.file_fingerprints import digest_of_item
 from mcdcli.scoring.incremental.ledger import Entry
-from mcdcli.scoring.incremental.stamps import digest_of_item
 from mcdcli.scoring.pipeline import Scored
+from mcdcli.types import Array, Items
 
 Layout: TypeAlias = Sequence[list[Any]]  # name, NumPy type and shape of each field, as JSON holds them
 
@@ -21,13 +21,13 @@ _ATTRIBUTES = ("finite", "predicted", "claimed", "passes", "area", "area_std", "
 
 
 def _fields(scored: Scored) -> dict[str, Array]:
-    figures, readout = scored.verdict.figures, scored.verdict.rule.readout
+    figures, task = scored.verdict.figures, scored.verdict.rule.task
     fields = {f"values.{name}": values for name, values in figures.values.items()}
     fields |= {name: each for name in _ATTRIBUTES if (each := getattr(figures, name)) is not None}
     fields |= figures.checks
     # A thousand classes would take 16 kB an item, for figures that no column shows.
     has_sets = scored.settings.policy and scored.settings.policy.set_limit is not None
-    if scored.settings.per_class or has_sets or readout.positive or readout.separate_outputs:
+    if scored.settings.per_class or has_sets or task.positive or task.separate_outputs:
         fields |= {"class_mean": figures.class_mean, "class_std": figures.class_std}
     return fields
 
@@ -69,7 +69,7 @@ def entries_with(
     return entries
 
 
-def unpack(packed: Sequence[bytes], layout: Layout) -> Figures:
+def unpack(packed: Sequence[bytes], layout: Layout) -> UncertaintyStats:
     table = np.frombuffer(b"".join(packed), _packed_type(layout))
     if any(len(each) != table.itemsize for each in packed):
         raise ValueError("packed figures of another length")
@@ -77,4 +77,4 @@ def unpack(packed: Sequence[bytes], layout: Layout) -> Figures:
     values = {name.removeprefix("values."): fields.pop(name) for name in list(fields) if "." in name}
     own: dict[str, Any] = {name: fields.pop(name, None) for name in _ATTRIBUTES}
     own |= {name: fields.pop(name, np.empty((len(table), 0))) for name in ("class_mean", "class_std")}
-    return Figures(values, **own, checks=fields)
+    return UncertaintyStats(values, **own, checks=fields)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from mcdcli.errors import warn
-from mcdcli.inputs.ids import id_of
+from mcdcli.inputs.folders import id_of
 from mcdcli.scoring.incremental.ledger import Ledger, reading_state
 
 

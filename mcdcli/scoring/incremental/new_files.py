@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.ids import id_of
+from mcdcli.inputs.folders import id_of
 from mcdcli.inputs.source import FileKind, Opening, Source
-from mcdcli.records import InputFile, InputSpec, Shard
 from mcdcli.scoring.incremental.backlog import Backlog
+from mcdcli.scoring.incremental.file_fingerprints import cells_of, digest_of_item, is_young, stamp_of
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
 from mcdcli.scoring.incremental.missing_mounts import missing_places
 from mcdcli.scoring.incremental.partial_last_line import TableEnds
 from mcdcli.scoring.incremental.roots import Roots
-from mcdcli.scoring.incremental.stamps import cells_of, digest_of_item, is_young, stamp_of
 from mcdcli.scoring.request import Request
+from mcdcli.types import InputFile, InputSpec, Shard
 
 _SHARD_BYTES = 8 << 20  # about a second of decoding, which is what a kill may cost each thread
 _ROWS_AT_A_TIME = 4096

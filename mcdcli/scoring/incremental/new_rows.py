@@ -13,14 +13,14 @@ from itertools import chain, pairwise
 from typing import IO, Any
 
 from mcdcli.errors import UsageError, warn
-from mcdcli.inputs.ids import id_of
+from mcdcli.inputs.folders import id_of
 from mcdcli.inputs.source import Kind, Opening
-from mcdcli.records import InputSpec, Items
 from mcdcli.scoring.incremental.backlog import Backlog
+from mcdcli.scoring.incremental.file_fingerprints import is_young, stamp_of
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
 from mcdcli.scoring.incremental.partial_last_line import TableEnds
-from mcdcli.scoring.incremental.stamps import is_young, stamp_of
 from mcdcli.scoring.request import Request
+from mcdcli.types import InputSpec, Items
 
 _ROWS_AT_A_TIME = 8192
 _PATIENCE = 15 * 60  # seconds

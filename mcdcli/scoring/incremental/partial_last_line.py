@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
 
 from mcdcli.errors import warn
-from mcdcli.inputs.tables.delimited.tails import tails_of
+from mcdcli.inputs.tables.tails import tails_of
+from mcdcli.scoring.incremental.file_fingerprints import stamp_of
 from mcdcli.scoring.incremental.ledger import Ledger, reading_state
-from mcdcli.scoring.incremental.stamps import stamp_of
 
 _QUIET_SECONDS = 60  # a writer's buffer may hold the rest of a line for a while
 

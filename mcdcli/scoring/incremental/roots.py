@@ -8,11 +8,11 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mcdcli.inputs.ids import id_of
-from mcdcli.records import InputFile
+from mcdcli.inputs.folders import id_of
 from mcdcli.scoring.incremental.compatibility import spellings
 from mcdcli.scoring.incremental.ledger import reading_state
 from mcdcli.scoring.request import Request
+from mcdcli.types import InputFile
 
 
 class Roots:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from itertools import repeat
 
-from mcdcli.checks.applying import clues_of, findings_on, load_input_checks
-from mcdcli.checks.groups import with_unseen_groups
-from mcdcli.records import Shard
+from mcdcli.checks.findings import findings_on, signals_of, with_unseen_groups
+from mcdcli.checks.registry import load_input_checks
 from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.entries import entries_with
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
@@ -14,6 +13,7 @@ from mcdcli.scoring.record import RunRecord
 from mcdcli.scoring.shards import map_in_order
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
+from mcdcli.types import Shard
 
 _ROWS_AT_A_TIME = 4096
 
@@ -24,7 +24,9 @@ def check_inputs_again(known: Backlog, ledger: Ledger, number: int, settings: Se
 
     def checked(shard: Shard) -> list[Entry]:
         items = with_unseen_groups(shard.load(), settings.policy)
-        return entries_with(items, findings_on(items, checks, clues_of(items, checks)), repeat((None, False)))
+        return entries_with(
+            items, findings_on(items, checks, signals_of(items, checks)), repeat((None, False))
+        )
 
     shards = known.shards(known.kind.shard_size(256, known.shapes, remote=False)) if known.count else ()
     for entries in map_in_order(checked, shards, available_threads(settings)):

@@ -8,16 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.arrow import from_numpy, text_array
-from mcdcli.checks.applying import rule_of
+from mcdcli.checks.registry import rule_of
 from mcdcli.outputs.writers import Writer
-from mcdcli.records import Fault, Finding, Items, Tensors
-from mcdcli.sampling.figures import claimable_names
 from mcdcli.sampling.referral import Verdict
 from mcdcli.scoring.incremental.entries import unpack
 from mcdcli.scoring.incremental.ledger import Entry, Ledger, StoredResult, reading_state
 from mcdcli.scoring.record import RunRecord, float_columns
 from mcdcli.scoring.rows import cases_of, kept_columns, referred_only, result_rows, spot_checked
 from mcdcli.settings import Settings
+from mcdcli.types import Fault, Finding, Items, Tensors
 
 _ROWS_AT_A_TIME = 4096
 
@@ -41,7 +40,7 @@ def restored(results: Sequence[StoredResult | Entry], record: RunRecord) -> tupl
     figures = unpack([result.figures for result in results if result.figures], record.layout)
     findings = [r.finding and Finding(*json.loads(r.finding)) for r in results if r.figures]
     figures = replace(figures, findings=np.fromiter(findings, object, len(findings)))
-    return items, Verdict(rule_of(record.readout, settings), figures)
+    return items, Verdict(rule_of(record.task, settings), figures)
 
 
 def referred_and_of_class(
@@ -53,7 +52,7 @@ def referred_and_of_class(
     if (picked := spot_checked(items, cases_of(items, settings), settings)) is not None:
         referred |= picked
     if (claimed := verdict.figures.claimed) is not None:
-        named = np.isin(claimable_names(verdict.rule.readout), classes)
+        named = np.isin(verdict.rule.task.all_names, classes)
         of_class[items.read] = claimed[:, named].any(axis=1)
     return list(zip(referred.tolist(), of_class.tolist(), strict=True))
 

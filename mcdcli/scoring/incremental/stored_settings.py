@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from mcdcli.inputs.kinds import input_kind
-from mcdcli.models.declared.applying import resolve_declared
-from mcdcli.models.declared.model_facts import facts_stored
+from mcdcli.models.metadata.model_facts import stored_facts
+from mcdcli.models.metadata.resolution import resolve_metadata
 from mcdcli.scoring.incremental.compatibility import differences, requested_basis, requested_record
 from mcdcli.scoring.incremental.ledger import Ledger, reading_state
 from mcdcli.scoring.record import RunRecord, parsed_settings
@@ -31,8 +31,8 @@ def _with_declared(request: Request, ledger: Ledger, last: RunRecord | None) -> 
         layer = parsed_settings(stored)
     if settings.policy:  # it spells out its own reading
         layer = {name: value for name, value in layer.items() if not bears_on_guarantee(name)}
-    begun = facts_stored(in_force.input_specs, in_force.readout) if in_force else None
-    settings = resolve_declared(request.model, settings.with_layer("model", layer), kind, begun).warned()
+    begun = stored_facts(in_force.input_specs, in_force.task) if in_force else None
+    settings = resolve_metadata(request.model, settings.with_layer("model", layer), kind, begun).warned()
     taken = {
         name: each
         for name, each in plain_values(settings).items()
@@ -54,5 +54,5 @@ def _with_passes(request: Request, ledger: Ledger) -> Request:
     last = ledger.record_in_force()
     if last is None or not ledger.facts.rescoring:
         return request
-    wanted = requested_record(settled, requested_basis(settled, last.basis["kind"]), last.readout)
+    wanted = requested_record(settled, requested_basis(settled, last.basis["kind"]), last.task)
     return request if differences(last, wanted) else settled

@@ -16,14 +16,13 @@ from mcdcli.inputs.kinds import input_kind, settled_kind
 from mcdcli.inputs.source import FileKind, InMemory, Opening
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.permissions import note_read, restrict, warn_of_fewer_readers
-from mcdcli.records import STRING, InputSpec, OnProgress
 from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.carried_counts import CarriedCounts
 from mcdcli.scoring.incremental.compatibility import differences, refusal, requested_basis, requested_record
 from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, open_ledger, reading_state
 from mcdcli.scoring.incremental.new_files import NewFiles
 from mcdcli.scoring.incremental.new_rows import NewRows
-from mcdcli.scoring.incremental.publishing import Announce, announce_referrals, publish
+from mcdcli.scoring.incremental.output import Announce, announce_referrals, publish
 from mcdcli.scoring.incremental.stored_settings import with_stored_settings
 from mcdcli.scoring.record import RunRecord
 from mcdcli.scoring.request import DEFAULT_SETTLE, Request, refuse_empty_selection
@@ -31,6 +30,7 @@ from mcdcli.scoring.tally import Tally, counted
 from mcdcli.settings.applicability import check_task
 from mcdcli.settings.values import suggestion
 from mcdcli.tasks import Task
+from mcdcli.types import STRING, InputSpec, OnProgress
 
 if TYPE_CHECKING:
     from mcdcli.outputs.writers import OpenWriter
@@ -132,7 +132,7 @@ class _Update:
         has_other_groups, facts.groups = groups != facts.groups, groups
         if record is None:
             return
-        wanted = requested_record(self._request, self._basis, record.readout)
+        wanted = requested_record(self._request, self._basis, record.task)
         found = differences(record, wanted)
         if found and not rescore:
             raise refusal(found, self._request)
@@ -142,8 +142,8 @@ class _Update:
         if found:
             self._record = None
             return
-        self._check_classes(record.readout)
-        refuse_empty_selection(record.readout, self._request.settings)
+        self._check_classes(record.task)
+        refuse_empty_selection(record.task, self._request.settings)
         if has_other_groups or record.rule.get("input_checks") != wanted.rule.get("input_checks"):
             self._check_inputs_again()
         if has_other_groups or record.rule != wanted.rule:
@@ -254,7 +254,7 @@ class _Update:
         if list(model.hashes) != basis["models"]:
             raise UsageError(f"{request.model} changed while it was being loaded; run again.")
         loaded = replace(
-            requested_record(request, basis, rule.readout),
+            requested_record(request, basis, rule.task),
             features=list(backlog.features),
             spec=[asdict(replace(each, lexicons=())) for each in model.specs],
             layout=layout_of(nothing),
@@ -266,7 +266,7 @@ class _Update:
         if self._record is None:  # an output keeps the rule that it began with
             self._pipeline.check_rule(backlog.shapes)
         self._tally.note_rule(rule, request.settings, is_first=self._record is None)
-        self._check_classes(loaded.readout)
+        self._check_classes(loaded.task)
         found = differences(self._record, loaded) if self._record else []
         if found and not self._facts.rescoring:
             raise refusal(found, request)
@@ -276,15 +276,15 @@ class _Update:
             self._facts.auto = dict(outcome)
         return self._record
 
-    def _check_classes(self, readout: Task) -> None:
+    def _check_classes(self, task: Task) -> None:
         """Refuse a --print-class that names no class, and turn positions into names."""
-        check_task(self._request.options, readout)
-        names = readout.names + readout.predictions if readout.positive else readout.names
-        for name in map(readout.name_at, self._request.options.print_class):
+        check_task(self._request.options, task)
+        names = task.names + task.predictions if task.positive else task.names
+        for name in map(task.name_at, self._request.options.print_class):
             if name not in names:
                 known = ", ".join(names) if len(names) <= 12 else f"{suggestion(name, names)} and others"
                 raise UsageError(f"--print-class names {name!r}, but the classes are {known}.")
-        self._classes = list(map(readout.name_at, self._facts.print_class))
+        self._classes = list(map(task.name_at, self._facts.print_class))
 
     def _check_inputs_again(self) -> None:
         from mcdcli.scoring.incremental.rule_changes import check_inputs_again

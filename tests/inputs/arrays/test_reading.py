@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.arrays import stored
+from mcdcli.inputs.arrays import reader
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Opening
-from mcdcli.records import STRING, InputSpec
 from mcdcli.settings import load_settings
+from mcdcli.types import STRING, InputSpec
 from tests.inputs.reading import read
 
 RANDOM = np.random.default_rng(0)
@@ -43,7 +43,7 @@ def folder_of(items):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", ["<f4", ">f8", ">i2", "<f2", "?"])
 def test_every_way_of_storing_gives_what_numpy_loads(save, order, dtype, monkeypatch):
-    monkeypatch.setattr(stored, "_GATHERED_BYTES", 600)
+    monkeypatch.setattr(reader, "_GATHERED_BYTES", 600)
     values = np.asarray((WINDOWS * 9).astype(dtype), order=order)
     for name, content in (("many", values), ("one", np.asarray(values[7], order=order))):
         with open(name, "wb") as file:

@@ -11,9 +11,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from mcdcli.inputs.images.decoding import open_picture
-from mcdcli.records import InputSpec
+from mcdcli.inputs.images.decoder import open_picture
 from mcdcli.settings import load_settings
+from mcdcli.types import InputSpec
 from tests.inputs.images.test_images import STORED
 from tests.inputs.reading import read
 from tests.scenes import DIGITS

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mcdcli.inputs.images.decoding import UnreadableError, open_picture
+from mcdcli.inputs.images.decoder import UnreadableError, open_picture
 from tests.inputs.reading import read
 
 pydicom = pytest.importorskip("pydicom")

@@ -6,8 +6,8 @@ from PIL import Image
 
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Opening
-from mcdcli.records import InputSpec
 from mcdcli.settings import load_settings
+from mcdcli.types import InputSpec
 from tests.inputs.reading import read
 
 

@@ -9,8 +9,8 @@ from torchvision.transforms import InterpolationMode
 
 from mcdcli.inputs.encoding.pixels import make_image_encoder
 from mcdcli.inputs.images.resize import framed, resized
-from mcdcli.records import InputSpec
 from mcdcli.settings import load_settings
+from mcdcli.types import InputSpec
 
 
 def fitted(levels, size, **flags):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mcdcli.inputs.images import decoding
-from mcdcli.inputs.images.decoding import open_picture
+from mcdcli.inputs.images import decoder
+from mcdcli.inputs.images.decoder import open_picture
 from tests.inputs.reading import read
 
 RAMP = np.add.outer(np.arange(48) * 2, np.arange(64) * 2).astype(np.uint8)
@@ -172,7 +172,7 @@ def test_fast_decode_changes_a_large_jpeg_slightly(tmp_path, resize):
 )
 def test_a_missing_extra_gives_a_row_that_names_it(tmp_path, monkeypatch, module, data, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    decoding._opener.cache_clear()
+    decoder._opener.cache_clear()
     (tmp_path / "scan").write_bytes(data)
     fault = levels(tmp_path).faults[0]
     assert f"pip install 'mcdcli[{extra}]'" in fault.detail and fault.transient

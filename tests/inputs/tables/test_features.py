@@ -4,7 +4,7 @@ import pytest
 from mcdcli.errors import McdcliWarning, UsageError
 from mcdcli.inputs.tables.dialect import UsualDialect
 from mcdcli.inputs.tables.numbers import guess_style
-from mcdcli.records import InputSpec
+from mcdcli.types import InputSpec
 from tests.inputs.reading import read, read_text
 
 TABLE = "code,Blood Pressure,age,site\n007,120,61,A\n008,130,48,B\n"

@@ -14,8 +14,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import mcdcli
 from mcdcli.inputs.text.words import unknown_to_graph
 from mcdcli.models.onnx.lexicons import lexicons_of
-from mcdcli.records import STRING, InputSpec
-from tests.inputs.binding.census import scored
+from mcdcli.types import STRING, InputSpec
+from tests.inputs.encoding.census import scored
 from tests.inputs.text.test_text import TEXT, WORDS, reviews, tokenizer
 from tests.scenes import put, rows_of
 

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch import nn
 
 import mcdcli
-from tests.inputs.binding.census import FORMATS, saved, scored, seeded, without_dropout
+from tests.inputs.encoding.census import FORMATS, saved, scored, seeded, without_dropout
 from tests.scenes import put, rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")

@@ -4,8 +4,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from mcdcli.inputs.text.roles import IDS
 from mcdcli.inputs.text.tokens import make_token_encoder
-from mcdcli.records import InputSpec
 from mcdcli.settings import Settings
+from mcdcli.types import InputSpec
 
 
 def test_a_word_of_one_unknown_character_is_unknown(tmp_path):

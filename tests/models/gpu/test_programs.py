@@ -9,11 +9,11 @@ from torch import nn
 import mcdcli
 from mcdcli.models.gpu import masks, sizes
 from mcdcli.models.gpu.torch_program import TorchGpuProgram
-from mcdcli.records import Tensors
-from mcdcli.sampling.loading import LoadedModel
+from mcdcli.sampling.loaded_model import LoadedModel
 from mcdcli.sampling.sampler import Keep
 from mcdcli.settings import Settings
-from tests.inputs.binding.census import scored
+from mcdcli.types import Tensors
+from tests.inputs.encoding.census import scored
 from tests.inputs.text.test_text import Attending, Averaging, Packed, exported, reviews
 from tests.models import graphs, networks
 from tests.models.networks import export, prepared, slow_passes

@@ -16,7 +16,7 @@ from mcdcli.models.gpu.faults import DeviceError, as_device_error
 from mcdcli.models.torch import devices, engine, jit
 from mcdcli.models.torch.torchscript import load_torchscript
 from mcdcli.models.torch.watching import Watcher
-from mcdcli.records import Tensors
+from mcdcli.types import Tensors
 from tests.models import networks
 from tests.models.networks import export, prepared
 from tests.scenes import DIGITS, IMAGES, assert_same_rows, rows_of

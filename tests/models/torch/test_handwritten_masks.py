@@ -70,5 +70,5 @@ class Brightened(Block):
 @pytest.mark.parametrize(("make", "count"), [(Coin, 1), (Gaussian, 1), (Variational, 0), (Brightened, 0)])
 def test_other_dropout_is_named_and_noise_is_not(make, count, tmp_path):
     description = described(export(*prepared(make, (6,)), tmp_path))
-    assert len(description.dormant) == count
+    assert len(description.inactive_dropout) == count
     assert [site.name for site in description.sites] == ["drop"]

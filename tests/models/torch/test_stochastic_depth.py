@@ -204,10 +204,10 @@ def blocks():
 )
 def test_what_cannot_be_revived_is_named_unless_it_was_turned_off(make, shape, route, name, live, tmp_path):
     path = export(*prepared(make, shape), tmp_path, route)
-    (words,) = described(path).dormant
+    (words,) = described(path).inactive_dropout
     assert words.startswith(name) and [site.name for site in described(path).sites] == live
-    assert described(path, only_dropout=("last",)).dormant == ()
-    assert described(path, only_dropout=("*",)).dormant == (words,)
+    assert described(path, only_dropout=("last",)).inactive_dropout == ()
+    assert described(path, only_dropout=("*",)).inactive_dropout == (words,)
 
 
 @pytest.mark.parametrize(

@@ -276,7 +276,7 @@ def test_a_fused_transformer_layer_is_named(tmp_path):
     network, x = prepared(networks.Encoder, (5, 8))
     with torch.no_grad():
         path = export(network, x, tmp_path, "traced")
-    assert described(path).dormant[0].startswith("layer: the trace kept a fused kernel")
+    assert described(path).inactive_dropout[0].startswith("layer: the trace kept a fused kernel")
     assert raw(path, x, dropout=0.2).std(axis=0).min() > 0
 
 
@@ -367,7 +367,7 @@ class GuardedWithMore(Base):
 
 
 def test_dropout_that_is_tied_to_other_training_steps_is_named(tmp_path):
-    (words,) = described(export(*prepared(GuardedWithMore, (6,)), tmp_path)).dormant
+    (words,) = described(export(*prepared(GuardedWithMore, (6,)), tmp_path)).inactive_dropout
     assert words.startswith("dropout: it runs only in training")
 
 

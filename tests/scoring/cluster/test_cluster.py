@@ -82,14 +82,14 @@ def test_a_table_equals_local_rows(cli, cluster):
 def test_workers_need_none_of_the_models_files(cli, cluster, monkeypatch):
     import onnx
 
-    from mcdcli.scoring.cluster.parcel import Parcel
+    from mcdcli.scoring.cluster.model_bundle import ModelBundle
 
     os.makedirs("model/weights")
     onnx.save(onnx.load(DIGITS), "model/a.onnx", save_as_external_data=True, location="weights/a.data")
     shutil.copy(DIGITS, "model/b.onnx")
     arguments = ["model/a.onnx", IMAGES, "--ensemble", "model/b.onnx", "--pixels", "unit"]
-    local, pack = cli("score", *arguments), Parcel.pack
-    monkeypatch.setattr(Parcel, "pack", lambda *given: (pack(*given), shutil.rmtree("model"))[0])
+    local, pack = cli("score", *arguments), ModelBundle.pack
+    monkeypatch.setattr(ModelBundle, "pack", lambda *given: (pack(*given), shutil.rmtree("model"))[0])
     remote = cli("score", *arguments, "--scheduler", cluster.address)
     assert remote.exit_code == local.exit_code == 0, remote.stderr
     assert_same_rows(rows_of(remote.stdout), rows_of(local.stdout))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.inputs.binding.census import CATEGORIES, Embedded, census, saved, seeded, tensors_of
+from tests.inputs.encoding.census import CATEGORIES, Embedded, census, saved, seeded, tensors_of
 from tests.inputs.text.test_text import Attending, exported, reviews
 from tests.scenes import assert_same_rows, put, rows_of
 

@@ -1,7 +1,7 @@
 """A policy's int8 trunk travels to the workers."""
 
 import mcdcli
-from mcdcli.calibration.int8 import trial
+from mcdcli.int8.calibration import trial
 from tests.int8.study import SETTINGS, model_file, write_pictures
 from tests.scenes import assert_same_rows, rows_of
 

@@ -22,7 +22,7 @@ def update(cli, tmp_path, monkeypatch):
 @pytest.fixture
 def scored(monkeypatch):
     """Counts the models that are loaded and the items that they are given."""
-    from mcdcli.sampling.loading import LoadedModel
+    from mcdcli.sampling.loaded_model import LoadedModel
     from mcdcli.sampling.sampler import Sampler
 
     class Counts:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from mcdcli.inputs.images import source as images
-from mcdcli.inputs.images.decoding import UnreadableError
+from mcdcli.inputs.images.decoder import UnreadableError
 from tests.scenes import (
     DIGITS,
     DOUBTFUL,

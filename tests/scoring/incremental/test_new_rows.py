@@ -152,7 +152,7 @@ def test_the_last_line_of_a_growing_table_waits_for_its_ending(update):
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
 @pytest.mark.parametrize("appended", [False, True])
 def test_a_cut_line_in_a_sound_archive_waits_too(update, pack, appended, monkeypatch):
-    monkeypatch.setattr("mcdcli.inputs.tables.delimited.tails._CHUNK_BYTES", 5)
+    monkeypatch.setattr("mcdcli.inputs.tables.tails._CHUNK_BYTES", 5)
     run = partial(update, "--settle", "0", model=tiny_model("two.onnx", [2], "Softmax"))
     parts = [b"id,x,y\na,9,0\n", b"b,9,1", b"8\nc,9,1", b"8\n"]
     for count, predictions in enumerate(["0", "0", "01", "011"], 1):
@@ -197,7 +197,7 @@ def test_an_early_state_swallows_no_row_without_an_id(update, monkeypatch):
     run = partial(update, "--print-referrals", model=tiny_model("two.onnx", [2], "Softmax"))
     put("t.csv", "id,x,y\n,1,2\na,1,\n")
     with monkeypatch.context() as patch:
-        patch.setattr("mcdcli.inputs.tables.delimited.piece.CsvPiece.content", lambda *_: b"")
+        patch.setattr("mcdcli.inputs.tables.piece.Piece.content", lambda *_: b"")
         run(status=3)
     put("t.csv", "id,x,y\n,7,8\na,1,\n")
     assert referred_ids(run(status=3)) == ["(line 2)", "a"]  # the other is referred once more

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from mcdcli.inputs.signatures import is_npy, is_npz, is_parquet, is_zip
+from mcdcli.inputs.file_types import is_npy, is_npz, is_parquet, is_zip
 
 if TYPE_CHECKING:
     from mcdcli.inputs.tables.text_stream import TextStream

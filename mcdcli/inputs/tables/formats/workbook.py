@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import openpyxl
 
 from mcdcli.errors import McdcliError, UsageError, is_our_bug
-from mcdcli.inputs.limits import MAX_WORKBOOK_BYTES
+from mcdcli.inputs.file_types import MAX_WORKBOOK_BYTES
 from mcdcli.inputs.tables.columns import folded, listed
 from mcdcli.inputs.tables.fields import Field
 from mcdcli.inputs.tables.file import TableFile

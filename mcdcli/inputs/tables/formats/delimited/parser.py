@@ -17,8 +17,8 @@ from mcdcli.inputs.tables.formats.delimited.rows import split_cells
 from mcdcli.inputs.tables.reader import Parsed, Request
 from mcdcli.inputs.tables.text_stream import NOT_UTF8, is_utf8
 from mcdcli.inputs.tables.values import parse_column
-from mcdcli.records import Array
 from mcdcli.settings.missing_values import MISSING
+from mcdcli.types import Array
 
 _NULLS = [each for each in MISSING if each not in ("-", ".")]  # these two would slow every number down
 _ARROW_COLUMNS = 4096  # Arrow spends kilobytes on each column, however few the rows

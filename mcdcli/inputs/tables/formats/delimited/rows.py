@@ -19,9 +19,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdcli.arrow import from_numpy, text_bytes, to_flags
-from mcdcli.inputs.limits import MAX_ROW_BYTES
+from mcdcli.inputs.file_types import MAX_ROW_BYTES
 from mcdcli.inputs.tables.numbers import is_number
-from mcdcli.records import Array
+from mcdcli.types import Array
 
 _LF, _CR, _QUOTE = b'\n\r"'
 _INSIDE_QUOTES = r'(?:[^"]++|"")*+'

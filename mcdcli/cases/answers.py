@@ -1,3 +1,0 @@
-from mcdcli.cases.grouping import Answers
-
-__all__ = ["Answers"]

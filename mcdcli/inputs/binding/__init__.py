@@ -1,1 +1,0 @@
-"""Which of a table's columns feed each of the model's inputs, and how their cells become tensors."""

@@ -1,1 +1,0 @@
-from mcdcli.inputs.encoding.binder import Binder as Binder

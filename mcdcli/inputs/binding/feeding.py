@@ -1,1 +1,0 @@
-from mcdcli.inputs.encoding.rows import Feeding as Feeding

@@ -1,1 +1,0 @@
-"""From what a reader found to the tensor of one of the model's inputs."""

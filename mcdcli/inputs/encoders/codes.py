@@ -1,1 +1,0 @@
-from mcdcli.inputs.encoding.codes import stray_codes as stray_codes

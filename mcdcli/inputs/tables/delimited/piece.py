@@ -1,5 +1,0 @@
-"""Names that have moved."""
-
-from mcdcli.inputs.tables.piece import Piece
-
-CsvPiece = Piece

@@ -1,1 +1,0 @@
-"""Tables whose cells have types: Parquet, data frames, JSON Lines and workbooks."""

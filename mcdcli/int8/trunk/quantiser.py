@@ -1,0 +1,168 @@
+"""Quantise a float32 trunk on a few items, and rewrite it in ONNX's standard integer operators."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx import version_converter
+
+from mcdcli.errors import is_our_bug
+from mcdcli.int8.trunk.equalisation import equalise
+from mcdcli.int8.trunk.gptq import ActivationGrid, Weights
+from mcdcli.int8.trunk.parameters import Parameters, fit
+from mcdcli.int8.trunk.program import plain_session, simplified
+from mcdcli.int8.trunk.scheme import Product, Scheme, scheme_of
+from mcdcli.int8.trunk.stored import Int8Trunk, extracts
+from mcdcli.models.calls import filled, last_line, raise_if_out_of_memory
+from mcdcli.models.description import Description, Plan
+from mcdcli.models.onnx import editing as edit
+from mcdcli.models.onnx.editing import serialised
+from mcdcli.models.onnx.reading import tidied
+from mcdcli.models.onnx.runtime import feeds
+from mcdcli.models.probing import trial_of
+from mcdcli.types import STRING, Array, Tensors
+
+_OPSET = 13  # the first in which all the operators that are written mean what they do now
+# Every item's tensors are in memory at once, and each is computed three times.
+_MOST_VALUES, _MOST_WORK = 26_000_000, 300_000_000_000
+_FEWEST_ITEMS = 2
+
+_MARGIN = 0.1  # of a grid's span: how far beyond it the first layers' inputs may lie
+
+
+class NotQuantisedError(Exception):
+    """A trunk cannot be quantised. The message continues "the trunk"."""
+
+
+def quantised(trunk: bytes, plan: Plan, description: Description, items: Sequence[Tensors]) -> Int8Trunk:
+    """Quantise a trunk. Each of `items` holds one item, and a large model learns from only the first few."""
+    count = max(min(_MOST_VALUES // plan.widest, _MOST_WORK // max(plan.work_once, 1)), _FEWEST_ITEMS)
+    reference_inputs = trial_of(plan, description)[1:]
+    calls = [filled(reference_inputs[at : at + 1], plan.least) for at in range(len(reference_inputs))]
+    try:
+        names, exact = _answers(trunk, calls)
+        graph, bounds = _graph(trunk, [filled(_typed(x, description), plan.least) for x in items[:count]])
+        rough = _answers(graph, calls)[1][: len(names)]
+    except Exception as error:  # the runtime, the converter and LAPACK each have their own
+        if is_our_bug(error) or isinstance(error, NotQuantisedError):
+            raise
+        raise_if_out_of_memory(error)
+        raise NotQuantisedError(f"could not be quantised ({last_line(error)})") from error
+    plain = tuple(
+        np.array(each.tolist()) if each.dtype.kind == STRING else each for each in reference_inputs.arrays
+    )
+    shapes = np.array(str(plan.shapes))
+    return Int8Trunk(np.frombuffer(graph, np.uint8), bounds, shapes, np.array(names), exact, rough, plain)
+
+
+def _graph(trunk: bytes, items: Sequence[Tensors]) -> tuple[bytes, Array]:
+    model = _opened(trunk)
+    if not (scheme := scheme_of(model.graph)).products:
+        raise NotQuantisedError("has no convolution or linear layer with stored float32 weights")
+    equalise(model, scheme, items)
+    scheme = scheme_of(model.graph)
+    bounds = _rewrite(model.graph, scheme, fit(model, scheme, items))
+    return serialised(model), bounds
+
+
+def _opened(trunk: bytes) -> ir.Model:
+    proto = onnx.load_model_from_string(simplified(trunk))
+    if next(each.version for each in proto.opset_import if not each.domain) < _OPSET:
+        proto = version_converter.convert_version(proto, _OPSET)
+    return tidied(proto)
+
+
+def _typed(x: Tensors, description: Description) -> Tensors:
+    """Cast an item to the types of the model's inputs. A text of its own length comes as an object."""
+    arrays = (np.stack(list(each)) if each.dtype == object else each for each in x.arrays)
+    inputs = zip(description.inputs, arrays, strict=True)
+    return Tensors({spec.name: np.ascontiguousarray(values, spec.dtype) for spec, values in inputs})
+
+
+def _answers(graph: bytes, calls: Sequence[Tensors]) -> tuple[list[str], Array]:
+    session = plain_session(graph)
+    names = [output.name for output in session.get_outputs()]
+    return names, extracts([session.run(None, feeds(session, x)) for x in calls])
+
+
+def _rewrite(graph: ir.Graph, scheme: Scheme, fit: Parameters) -> Array:
+    """Rewrite the graph in integer operators, add W outputs to watch, and return their bounds (W, 2).
+
+    Rounding would clip an extreme input, and turn a NaN into a number, and the item would look ordinary.
+    """
+    names, grids = [value.name for value in graph.outputs], fit.grids
+    later = edit.descendants(graph, [node.outputs[0] for node in scheme.products])
+    results = {node: value for value, node in scheme.held.items()}
+    whole: dict[ir.Value | None, ir.Value] = {}
+    real: dict[ir.Value | None, ir.Value] = {}  # what stands for a tensor of the float32 graph
+    watched, bounds = [], []
+    for node in list(graph):
+        source, result = edit.input_at(node, 0), results.get(node, node.outputs[0])
+        if product := scheme.products.get(node):
+            assert source is not None
+            if source not in whole:
+                floats = real.get(source, source)
+                whole[source] = edit.add_node(graph, "QuantizeLinear", [floats, *_operands(grids[source])])
+                watched.append(edit.add_node(graph, *_watch(floats, source in later)))
+                bounds.append((-math.inf, math.inf) if source in later else _widened(grids[source]))
+            if not product.shape:
+                real[result] = _linear(graph, whole[source], grids[source], fit.weights[node])
+                continue
+            whole[result] = _convolution(
+                product, whole[source], grids[source], fit.weights[node], grids[result]
+            )
+        elif node not in results:
+            continue
+        elif node.op_type == "MaxPool":
+            whole[result] = edit.add_node(graph, "MaxPool", [whole[source]], None, None, **node.attributes)
+        else:  # the runtime fuses these three steps
+            floats = edit.add_node(
+                graph, node.op_type, [real[each] for each in node.inputs], None, None, **node.attributes
+            )
+            whole[result] = edit.add_node(graph, "QuantizeLinear", [floats, *_operands(grids[result])])
+        real[result] = edit.add_node(graph, "DequantizeLinear", [whole[result], *_operands(grids[result])])
+    for old, new in real.items():
+        assert old is not None
+        edit.redirect(old, new)
+        old.name = f"{old.name}_float32"
+    outputs = [
+        value if value.name == name else edit.add_node(graph, "Identity", [value], name)
+        for name, value in zip(names, graph.outputs, strict=True)
+    ]
+    edit.prune(graph, outputs + watched)
+    return np.array(bounds)
+
+
+def _watch(floats: ir.Value, is_later: bool) -> tuple[str, list[ir.Value]]:
+    """Return the operator that exposes a tensor. After the first layers, a sum is enough to show a NaN."""
+    return "ReduceSum" if is_later else "Identity", [floats]
+
+
+def _widened(grid: ActivationGrid) -> tuple[float, float]:
+    low, high = grid.ends
+    return low - _MARGIN * (high - low), high + _MARGIN * (high - low)
+
+
+def _operands(grid: ActivationGrid) -> list[Array]:
+    return [np.array(grid.step, np.float32), np.array(grid.zero, np.uint8)]
+
+
+def _convolution(
+    product: Product, x: ir.Value, grid: ActivationGrid, weights: Weights, result: ActivationGrid
+) -> ir.Value:
+    graph, steps = product.node.graph, weights.steps.ravel()
+    assert graph is not None
+    bias = np.rint(weights.bias.ravel() / (steps.astype(np.float64) * grid.step)).astype(np.int32)
+    kernel: list[Array] = [weights.whole.reshape(product.shape), steps, np.zeros(len(steps), np.int8)]
+    inputs: list[ir.Value | Array] = [x, *_operands(grid), *kernel, *_operands(result), bias]
+    return edit.add_node(graph, "QLinearConv", inputs, None, None, **product.node.attributes)
+
+
+def _linear(graph: ir.Graph, x: ir.Value, grid: ActivationGrid, weights: Weights) -> ir.Value:
+    columns = np.ascontiguousarray(weights.whole[0].T)
+    sums = edit.add_node(graph, "MatMulInteger", [x, columns, _operands(grid)[1]])
+    floats = edit.add_node(graph, "Cast", [sums], to=ir.DataType.FLOAT)
+    scaled = edit.add_node(graph, "Mul", [floats, weights.steps[0] * np.float32(grid.step)])
+    return edit.add_node(graph, "Add", [scaled, weights.bias[0]])

@@ -1,3 +1,0 @@
-from mcdcli.metrics.ranking import Ranking
-
-__all__ = ["Ranking"]

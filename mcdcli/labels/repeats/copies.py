@@ -1,1 +1,0 @@
-from mcdcli.labels.copies import beyond_chance as beyond_chance

@@ -1,1 +1,0 @@
-from mcdcli.labels.copies import near_copies as near_copies

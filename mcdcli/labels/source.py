@@ -1,0 +1,263 @@
+"""`Labels`: the columns, folders or files that labels come from, and what they say of each item."""
+
+import math
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from mcdcli.errors import UsageError, warn
+from mcdcli.inputs.folders import look_like_pictures, path_of
+from mcdcli.inputs.source import InMemory
+from mcdcli.inputs.tables.opening import float_columns
+from mcdcli.labels.file import LabelFile, joined
+from mcdcli.labels.matcher import ResultsMatcher, RunMatcher
+from mcdcli.labels.merge import merged_column, merged_labels
+from mcdcli.labels.numbers import Notation
+from mcdcli.labels.options import TABLE_SUFFIXES, Files
+from mcdcli.labels.spot_checks import PICKED, picks_in
+from mcdcli.labels.values import is_answer, some_of
+from mcdcli.results.row_marks import RowMarks
+from mcdcli.results.table import Results
+from mcdcli.results.versions import are_segmentations
+from mcdcli.segmentation.truth.masks import Masks
+from mcdcli.settings.declarations import FOLDERS
+from mcdcli.tasks import Task
+from mcdcli.types import Array
+
+
+@dataclass(frozen=True)
+class Matched:
+    """What the labels say of each item of a run."""
+
+    texts: list[str]  # for each item, its label as written; empty where it has none
+    groups: list[str] | None = None
+    unmatched: list[str] = field(default_factory=list)  # ids of labels that fit no item
+    ambiguous: list[str] = field(default_factory=list)  # and of those that fit several by file name
+    cases: list[str] | None = None  # as written, if the files name them
+    picked: list[bool] | None = None  # for a spot check, if only those count
+    reviewed_until: float = math.nan  # the time of the latest review, in seconds
+
+
+@dataclass(frozen=True)
+class Grades:
+    """What the labels say of each row of a results file."""
+
+    texts: list[str]  # as written; empty where a row has none
+    times: Array  # (N,) when each was reviewed, in seconds, or NaN
+    notation: Notation = field(default_factory=Notation)
+
+    def answered(self, classes: Sequence[str]) -> Array:
+        """Return which rows (N,) have a label."""
+        answers = {text for text in set(self.texts) if is_answer(text, classes)}
+        return np.fromiter((text in answers for text in self.texts), bool, len(self.texts))
+
+
+class Labels:
+    """`--labels` with its companions: columns of the input table, the parent folders' names, or files."""
+
+    def __init__(
+        self,
+        given: str | Files | InMemory | list[str],
+        label_column: str | None = None,
+        id_column: str | None = None,
+        group: str | None = None,
+        has_columns: bool = True,
+        items_id_column: str | None = None,
+        masks: Masks | None = None,
+    ) -> None:
+        """Open any files that `given` names. Beside `masks`, they only name cases and groups."""
+        self.masks = masks
+        self.by_position = given if isinstance(given, list) else None
+        self.given = "labels" if isinstance(given, list) else str(given)
+        self.given = some_of(given, 3) if isinstance(given, Files) else self.given
+        self.files = label_files(given, label_column, id_column, items_id_column)
+        self.columns: tuple[str, ...] = ()  # of the input table
+        self.case: str | None = None  # the files' column that names the cases
+        self.marks: RowMarks | None = None  # of the items,
+        self.task: Task | None = None  # and of their model, once `gather` has scored them
+        self._group, self.exports = group, list[LabelFile]()
+        if not self.files and (label_column or id_column):
+            fault = f", and {self.given} is none" if self.given else "; name one with --labels"
+            raise UsageError(f"--label-column and --label-id-column describe a labels file{fault}.")
+        if not self.files and isinstance(given, str) and given != FOLDERS:
+            if not has_columns:
+                raise UsageError(
+                    f"--labels {given} is no file, and images have no columns. Name a CSV of ids and labels, or "
+                    "write --labels folders to take each image's label from the name of its folder. For "
+                    "segmentation, name the folder of masks."
+                )
+            self.columns = _split(given)
+        self.not_features = self.columns + _split(label_column or "")
+        self._group_in_file = bool(group and self.have(group))
+        self.group_column = None if self._group_in_file or group == FOLDERS else group
+        if self.group_column and not has_columns:
+            known = (
+                f" of {self.given} ({', '.join(self.files[0].columns[:12])})"
+                if self.files
+                else " of a labels file"
+            )
+            raise UsageError(f"--group {shlex.quote(str(group))} must be a column{known}, or folders.")
+
+    def have(self, column: str) -> bool:
+        return any(file.has(column) for file in self.files)
+
+    def keep_spot_checks(self) -> None:
+        """Drop the other labels of a reviewer's export, since only its spot checks are a fair sample."""
+        exports = [file for file in self.files if file.holds_referred_only and not self.masks]
+        has_picks = False
+        self.exports = list(map(copy, exports))  # with all their labels
+        for file in exports:
+            cells = file.column(PICKED) if file.has(PICKED) else [""] * len(file.texts)
+            picked = [cell.lower() == "true" for cell in cells]
+            file.texts = [text if is_pick else "" for text, is_pick in zip(file.texts, picked, strict=True)]
+            has_picks |= any(picked)
+        if self.exports and not has_picks:
+            raise UsageError(
+                f"{self.exports[0].path} is a reviewer's export: it holds referred items only, and says nothing "
+                "of those that were let through. Calibrate on a random sample of all items, referred or not; "
+                "score --spot-check puts one into the review."
+            )
+
+    def match(
+        self,
+        ids: Sequence[str],
+        paths: Sequence[str] | None,
+        kept: Mapping[str, list[str]],
+        check: Callable[[LabelFile, Matched], None] = lambda *_: None,
+        figures: Array | None = None,
+    ) -> Matched:
+        """Give each item of a run its label, its group and its case.
+
+        `kept` holds the input's `columns` and `group_column`. `check` may refuse what one file gives. For `figures`,
+        see `RunMatcher`.
+        """
+        groups = kept[self.group_column] if self.group_column else None
+        if self._group == FOLDERS and not self._group_in_file:
+            groups = folder_names(paths, "--group")
+        if not self.files:
+            return Matched(self._without_files(len(ids), paths, kept), groups)
+        matched = self._from_files(RunMatcher(ids, paths, self.marks, figures), check)
+        if not (any(matched.texts) or are_segmentations(figures) or set(matched.unmatched).isdisjoint(ids)):
+            raise UsageError(
+                f"The labels in {self.given} were given to other items than these, which only have the same ids. "
+                "Give the inputs that were reviewed."
+            )
+        lenient = RunMatcher(ids, paths, self.marks, strict=False)
+        if self._group and self._group_in_file:
+            groups = merged_column(self.files, self._group, lenient)
+        cases = merged_column(self.files, self.case, lenient) if self.case else None
+        return replace(matched, groups=groups, cases=cases)
+
+    def _without_files(
+        self, count: int, paths: Sequence[str] | None, kept: Mapping[str, list[str]]
+    ) -> list[str]:
+        if self.masks:
+            return []
+        if self.by_position is not None:
+            if len(self.by_position) != count:
+                raise UsageError(
+                    f"There are {len(self.by_position):,} labels for {count:,} items; give one each."
+                )
+            return self.by_position
+        return (
+            joined([kept[name] for name in self.columns]) if self.columns else folder_names(paths, "--labels")
+        )
+
+    def _from_files(self, matcher: RunMatcher, check: Callable[[LabelFile, Matched], None]) -> Matched:
+        files = [] if self.masks else self.files
+        rows, unmatched, ambiguous = [], list[str](), list[str]()
+        for file in files:
+            found = matcher.match(file)
+            own = ["" if row < 0 else file.texts[row] for row in found.rows.tolist()]
+            check(file, Matched(own, None, found.unmatched + found.outdated, found.ambiguous))
+            rows.append(found.rows)
+            unmatched += found.unmatched + found.outdated
+            ambiguous += found.ambiguous
+        texts, times = merged_labels(files, rows, matcher.ids, self.task)
+        return Matched(texts, None, unmatched, ambiguous, reviewed_until=float(np.fmax.reduce(times)))
+
+    def with_picks(
+        self, matched: Matched, ids: Sequence[str], paths: Sequence[str] | None, figures: Array, draws: Array
+    ) -> Matched:
+        """Mark the spot checks, and give back their labels to those that no export marks (see `picks_in`)."""
+        marked, lost = picks_in(self.exports, RunMatcher(ids, paths, self.marks, strict=False), draws)
+        matched = replace(matched, picked=(marked | lost).tolist())
+        if not lost.any():
+            return matched
+        matcher = RunMatcher(ids, paths, self.marks, figures)
+        rows = [np.where(lost, matcher.match(file).rows, -1) for file in self.exports]
+        texts, times = merged_labels(self.exports, rows, ids, self.task)
+        return replace(
+            matched,
+            texts=[own or found for own, found in zip(matched.texts, texts, strict=True)],
+            reviewed_until=float(np.fmax.reduce(times, initial=matched.reviewed_until)),
+        )
+
+    def match_results(self, results: Results) -> Grades:
+        """Give each row of a results file its label."""
+        if not self.files:
+            return Grades(self._from_kept_columns(results), np.full(len(results), np.nan))
+        for file in self.files:  # as in evaluate, a table of truths may go by a column of ids that counts
+            file.id_is_given |= results.record.has_ids and not (file.is_download or file.counts_rows)
+        matcher = _matcher_for(results)
+        rows = [matcher.match(file).rows for file in self.files]
+        texts, times = merged_labels(self.files, rows, results.ids, results.record.task)
+        if not any(texts) and any(any(file.texts) for file in self.files):
+            warn("No label belongs to a row of these results. Check the files, and --label-id-column.")
+        first = min(self.files, key=lambda each: each.is_download)
+        is_typed = float_columns(first.path if isinstance(first.path, InMemory) else str(first.path))
+        return Grades(texts, times, Notation() if is_typed else Notation(delimiter=first.delimiter))
+
+    def column_for(self, results: Results, name: str) -> list[str] | None:
+        """Return a column of the results, or else of the labels files. None if neither has it."""
+        return results.cells(name) or merged_column(self.files, name, _matcher_for(results)) or None
+
+    def _from_kept_columns(self, results: Results) -> list[str]:
+        if not self.given:
+            return [""] * len(results)
+        columns = [results.cells(name.strip()) for name in self.given.split(",")]
+        if None not in columns:
+            return joined([each or [] for each in columns])
+        if results.record.task.per_pixel and os.path.isdir(self.given):
+            raise UsageError(
+                f"--labels {self.given} is a folder, and audit takes a reviewer's verdicts: the review page's "
+                "download. To hold the policy against masks, use evaluate."
+            )
+        raise UsageError(
+            f"--labels {self.given} is no file, and no column of the results. Name a CSV of labels."
+        )
+
+
+def _matcher_for(results: Results) -> ResultsMatcher:
+    paths = list(map(path_of, results.ids)) if look_like_pictures(results.ids) else None
+    return ResultsMatcher(results, paths, must_agree=True)
+
+
+def label_files(
+    given: object, label_column: str | None, id_column: str | None, items_id_column: str | None = None
+) -> list[LabelFile]:
+    """Open the files that `given` names. There are none if it names columns or folders, or holds the labels."""
+    tables: list[Path | InMemory] = [given] if isinstance(given, InMemory) else []
+    names = [given] if isinstance(given, str) else list(given) if isinstance(given, Files) else []
+    for name in names:
+        if (path := Path(name).expanduser()).exists() and not path.is_dir() and given != FOLDERS:
+            tables.append(path)
+        elif path.suffix.lower() in TABLE_SUFFIXES or isinstance(given, Files):
+            raise UsageError(f"--labels {name}: there is no such file.")
+    return [LabelFile(each, _split(label_column or ""), id_column, items_id_column) for each in tables]
+
+
+def _split(names: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in names.split(",") if name.strip())
+
+
+def folder_names(paths: Sequence[str] | None, flag: str) -> list[str]:
+    """Return the name of each picture's folder."""
+    if paths is None:
+        raise UsageError(f"{flag} folders is for images; for a table, name a column.")
+    return [os.path.basename(os.path.dirname(os.path.abspath(each))) for each in paths]

@@ -1,0 +1,96 @@
+"""A folder's export: made once, in a process of its own, and then taken from the cache."""
+
+import hashlib
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from mcdcli.errors import McdcliError
+from mcdcli.models import cache
+from mcdcli.models.hub.contents import Contents, contents_of
+from mcdcli.settings import Settings
+
+NETWORK, TOKENIZER = "model.onnx", "tokenizer.json"
+_EXPORTER = Path(__file__).with_name("exporter.py")
+_OFFLINE = ("HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "ORT_DISABLE_TELEMETRY")
+
+
+def export_of(folder: Path, hash: str, size: tuple[int, int] | None, part: str = NETWORK) -> bytes:
+    """Return the network, or its tokenizer. A trace holds for one `size` of picture only."""
+    contents = contents_of(folder)
+    size = None if contents.kind == "text" else size
+    if stored := cache.fetch(_key(hash, size, part)):
+        return stored[1][part]
+    made = _exported(contents, size)
+    if contents_of(folder).hash() != hash:
+        raise McdcliError(f"{folder} changed while it was in use; run again.")
+    for name, data in made.items():
+        cache.store(_key(hash, size, name), {}, {name: data})
+    return made[part]
+
+
+@contextmanager
+def as_onnx_file(folder: Path, hash: str, size: tuple[int, int] | None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="mcdcli-") as scratch:
+        file = Path(scratch, NETWORK)
+        file.write_bytes(export_of(folder, hash, size))
+        yield file
+
+
+def with_own_tokenizer(model: Path | None, settings: Settings) -> Settings:
+    """Return the settings with a folder's own tokenizer.
+
+    A folder's is the one that transformers builds, from a tokenizer.json or from older files.
+    """
+    if model and not settings.tokenizer and model.is_dir() and contents_of(model).tokenizer:
+        # Hashed now, so that a long-lived scorer keeps the tokenizer that goes with its network.
+        return replace(settings, own_tokenizer=partial(_tokenizer, model, contents_of(model).hash()))
+    return settings
+
+
+def _tokenizer(folder: Path, hash: str) -> str:
+    return export_of(folder, hash, None, TOKENIZER).decode()
+
+
+def _key(hash: str, size: tuple[int, int] | None, part: str) -> str:
+    """Return an export's key in the cache. An export is slow, so it outlives changes to the rest of mcdcli."""
+    return hashlib.sha256(_EXPORTER.read_bytes() + repr((hash, size, part)).encode()).hexdigest()[:40]
+
+
+def _exported(contents: Contents, size: tuple[int, int] | None) -> dict[str, bytes]:
+    library = "timm" if contents.kind == "timm" else "transformers"
+    if importlib.util.find_spec(library) is None:
+        raise McdcliError(
+            f"{contents.folder} needs {library}, to be exported once; install it with: "
+            "pip install 'mcdcli[transformers]'"
+        )
+    order: dict[str, object] = {"kind": contents.kind, "config": contents.config, "size": size}
+    order |= {
+        name: [str(file.absolute()) for file in getattr(contents, name)] for name in ("weights", "tokenizer")
+    }
+    with tempfile.TemporaryDirectory(prefix="mcdcli-") as scratch:
+        # With -P and an empty working folder, no Python file that came with the model can be imported.
+        done = subprocess.run(
+            [sys.executable, "-P", _EXPORTER],
+            input=json.dumps(order).encode(),
+            cwd=scratch,
+            env=os.environ | dict.fromkeys(_OFFLINE, "1"),
+            capture_output=True,
+        )
+        if done.returncode:
+            fault = Path(scratch, "fault")
+            cause = (
+                fault.read_text("utf-8") if fault.exists() else "the exporter was stopped; is memory short?"
+            )
+            log = RuntimeError(done.stderr.decode(errors="replace"))  # for --debug
+            raise McdcliError(f"{contents.folder} could not be exported: {cause}") from log
+        made = (Path(scratch, name) for name in (NETWORK, TOKENIZER))
+        return {file.name: file.read_bytes() for file in made if file.exists()}

@@ -1,1 +1,0 @@
-from mcdcli.models.probing import at_length as at_length

@@ -1,0 +1,90 @@
+"""Finds the sources of a model's metadata: its own file, and the files beside it. It imports nothing heavy."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mcdcli.models.metadata import configs, embedded, processors
+from mcdcli.models.metadata import statement as s
+from mcdcli.models.metadata.statement import Statement, Values
+from mcdcli.settings.class_lists import listed_in
+from mcdcli.settings.values import read_text
+
+_LISTS = ("classes", "labels", "class_names", "class_indices", "class_to_idx", "id2label")
+_SUFFIXES = (".txt", ".json", ".yaml", ".yml", ".names")
+_RESULTS = re.compile(rb"\W*id\b.*\bprediction\b.*\brefer\b")  # the first line of an earlier -o labels.txt
+
+
+def statements_of(model: Path) -> list[Statement]:
+    """Return all that is declared of a model, the most reliable source first."""
+    found = [*embedded.statements_in(model), *_of_configs(model)]
+    found += [
+        s.stated(str(file), s.OUTPUTS, partial(_class_list, file), loose=True) for file in _class_files(model)
+    ]
+    return [each for each in found if each.values or each.obstacle]
+
+
+def _folders(model: Path) -> list[Path]:
+    if model.is_dir():
+        return [model]
+    if model.parent.absolute().name == "onnx":  # as on model hubs
+        return [model.parent, model.parent.absolute().parent]
+    return [model.parent]
+
+
+def _beside(model: Path, name: str) -> Path | None:
+    return next((folder / name for folder in _folders(model) if os.path.isfile(folder / name)), None)
+
+
+def _of_configs(model: Path) -> Iterator[Statement]:
+    config_file, processor_file = _beside(model, "config.json"), _beside(model, "preprocessor_config.json")
+    config: dict[str, Any] = {}
+
+    def read_config() -> Values:
+        text = read_text(config_file) if config_file else ""
+        # Any program may keep a config.json.
+        if any(
+            f'"{key}"' in text
+            for key in ("id2label", "problem_type", "model_type", "pretrained_cfg", "crop_pct")
+        ):
+            config.update(json.loads(text))
+            yield from configs.outputs(config)
+
+    yield s.stated(str(config_file), s.OUTPUTS, read_config)
+    if configs.is_timms(config):
+        yield s.stated(str(config_file), s.PICTURES, partial(configs.timms_pictures, config))
+    elif processor_file:
+        yield s.stated(str(processor_file), s.PICTURES, partial(_processor, processor_file, config))
+
+
+def _processor(file: Path, config: dict[str, Any]) -> Values:
+    return processors.preprocessing(json.loads(read_text(file)), config.get("model_type"))
+
+
+def _class_files(model: Path) -> list[Path]:
+    """Return the class lists that bear the model's name, or else those with a usual name."""
+    own = [f"{model.stem}{mark}{word}{end}" for mark in "._-" for word in _LISTS[:2] for end in _SUFFIXES]
+    usual = [word + end for word in _LISTS for end in _SUFFIXES]
+    for names in ([f"{model.stem}.names", *own], usual):
+        if found := list(filter(None, map(partial(_beside, model), names))):
+            return found
+    return []
+
+
+def _class_list(file: Path) -> Values:
+    with suppress(OSError), file.open("rb") as lines:  # `listed_in` says why it cannot be read
+        if _RESULTS.match(lines.readline(1 << 16)):
+            return
+    try:
+        names = listed_in(file)
+    except ValueError:
+        if file.stem != "labels":
+            raise
+        return  # that name is as usual for the labels of a data set
+    if len(set(names)) > 0.9 * len(names):  # and those repeat
+        yield from s.classes(names)

@@ -1,1 +1,0 @@
-from mcdcli.monitoring.gauges import monitored as monitored

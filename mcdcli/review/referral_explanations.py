@@ -1,0 +1,67 @@
+"""What kind of uncertainty the model has about an item, and `detail` as a reviewer is shown it."""
+
+import re
+
+import numpy as np
+
+from mcdcli.results.causes import threshold_causes
+from mcdcli.results.table import Results
+from mcdcli.tasks import Multiclass
+from mcdcli.types import Array
+
+UNSCORED = ("unreadable", "invalid", "nonfinite")
+KINDS = ("none", "disagree", "close", "risk", "noisy", "outline")  # the page has the words for each
+# The method's own example: .35 .72 .55 .20 .68 disagree, with a std of 0.20; .6 .5 .4 do not, with 0.08.
+_WIDE_STD = 0.1
+# Among many classes no probability is large enough to spread that far, but the passes vote differently.
+_SPLIT_VOTE, _MUCH_INFORMATION = 1 / 3, 0.1
+CLOSE = 0.3  # the probability of any other answer
+# Only to hide it from a reviewer. Nothing is read from the text: see results/causes.py.
+_COMPARISON = re.compile(r"(?:^|(?<=: ))[a-z_ ]+ (?:[-+.e\d]+|nan|inf) [<>] [-+.e\d]+(?:; |$)")
+
+
+def explained(results: Results, rows: Array) -> tuple[list[int], list[str]]:
+    """Return for each of the rows its place in KINDS, and its detail in words alone."""
+    details = list(map(_without_figures, results.texts("detail", rows), results.reasons[rows].tolist()))
+    if results.record.task.per_pixel:
+        kinds = {"outline": results.reasons[rows] == "uncertain"}
+    elif results.record.task.predicts_classes:
+        kinds = _of_classification(results, rows)
+    else:
+        kinds = _of_regression(results, rows)
+    return np.select(list(kinds.values()), list(map(KINDS.index, kinds))).tolist(), details
+
+
+def _without_figures(detail: str, reason: str) -> str:
+    found = None if reason in UNSCORED else _COMPARISON.search(detail)
+    if found is None:
+        return detail
+    before, after = detail[: found.start()], detail[found.end() :]
+    if reason == "uncertain" and before:  # it names one of several outputs
+        return "; ".join(filter(None, (f"doubt about {before.removesuffix(': ')}", after)))
+    return (before + after).removesuffix(": ")
+
+
+def _of_classification(results: Results, rows: Array) -> dict[str, Array]:
+    def figure(name: str) -> Array:
+        return results.figures(name)[rows] if name in results.own else np.zeros(len(rows))
+
+    measures, values = threshold_causes(results, rows)
+    disagree = figure("std") > _WIDE_STD
+    if isinstance(results.record.task, Multiclass):
+        split = figure("variation_ratio") >= _SPLIT_VOTE
+        disagree |= split & (figure("mutual_information") > _MUCH_INFORMATION)
+    # With several labels the figures are of one, and the cause may be another's.
+    is_cause = np.isin(measures, ("least_confidence", "borderline")) & (values >= CLOSE)
+    close = (figure("borderline" if "borderline" in results.own else "least_confidence") >= CLOSE) | is_cause
+    return {"disagree": disagree, "close": close, "risk": np.isin(measures, "risk")}
+
+
+def _of_regression(results: Results, rows: Array) -> dict[str, Array]:
+    """Compare the spread with the rule and with the noise, since a value has no scale of its own."""
+    measures, _ = threshold_causes(results, rows)
+    wider = results.figures("epistemic")[rows] > results.figures("aleatoric")[rows]
+    return {
+        "disagree": np.isin(measures, ("std", "epistemic")) | (np.isin(measures, "total") & wider),
+        "noisy": np.isin(measures, ("aleatoric", "total")),
+    }

@@ -1,3 +1,0 @@
-from mcdcli.sampling.loading import input_specs
-
-__all__ = ["input_specs"]

@@ -1,1 +1,0 @@
-"""How many passes a model gets, and an item."""

@@ -1,3 +1,0 @@
-from mcdcli.sampling.budget import auto_passes, cost
-
-__all__ = ["auto_passes", "cost"]

@@ -1,1 +1,0 @@
-from mcdcli.scoring.shards import shard_size as shard_size

@@ -1,1 +1,0 @@
-from mcdcli.scoring.shards import map_in_order as map_in_order

@@ -1,1 +1,0 @@
-from mcdcli.scoring.run import load_pipeline as load_pipeline

@@ -1,2 +1,0 @@
-from mcdcli.segmentation.areas import dice_of as dice_of
-from mcdcli.segmentation.areas import iou_of as iou_of

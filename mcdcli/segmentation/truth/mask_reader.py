@@ -1,0 +1,129 @@
+"""Read a mask as the whole numbers that it stores. Each failure is an UnreadableError that continues its name."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from mcdcli.errors import UnreadableError, is_our_bug
+from mcdcli.inputs.file_types import MAX_PIXELS
+from mcdcli.inputs.images.raster import Raster
+from mcdcli.segmentation.truth.mask_values import MaskValues, through_palette
+from mcdcli.segmentation.truth.options import COLOUR
+from mcdcli.types import Array
+
+_FORMATS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "JPEG")
+_ORIENTATION = 0x0112
+_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
+
+
+def read_mask(given: Any, meanings: MaskValues) -> tuple[Array, int]:
+    """Return a mask (H, W) as it is stored, and its own EXIF orientation.
+
+    A colour is COLOUR + 0xRRGGBB, and a grey is its level.
+    """
+    try:
+        if isinstance(given, Image.Image):
+            values, orientation = _of_picture(given, meanings)
+        elif not isinstance(given, Path):
+            values, orientation = np.asarray(given), 1
+        elif given.suffix.lower() == ".npy":
+            values, orientation = np.load(given, mmap_mode="r", allow_pickle=False), 1
+        elif given.suffix.lower() in (".tif", ".tiff"):
+            values, orientation = _of_tiff(given, meanings)
+        else:
+            with Image.open(given, formats=_FORMATS) as picture:
+                values, orientation = _of_picture(picture, meanings)
+    except (UnreadableError, MemoryError):
+        raise
+    except Exception as error:  # decoders raise many kinds
+        if is_our_bug(error):
+            raise
+        words = getattr(error, "strerror", None) or "it is damaged, or not what its suffix says"
+        raise UnreadableError(f"cannot be read ({words}); save it again as PNG") from error
+    return _whole(_one_plane(values)), orientation
+
+
+def turned(mask: Array, orientation: int) -> Array:
+    raster = Raster(mask, None)
+    raster.turn(orientation)
+    return raster.values
+
+
+def _orientation(tag: Any) -> int:
+    return int(tag) if tag in range(2, 9) else 1
+
+
+def _admit(pixels: int, frames: int = 1) -> None:
+    if pixels > MAX_PIXELS:
+        raise UnreadableError(f"has more than the limit of {MAX_PIXELS:,} pixels")
+    if frames > 1:
+        raise UnreadableError(f"has {frames} pages; save one, with each pixel's class")
+
+
+def _of_picture(picture: Image.Image, meanings: MaskValues) -> tuple[Array, int]:
+    _admit(picture.width * picture.height, getattr(picture, "n_frames", 1))
+    if picture.format == "JPEG":
+        raise UnreadableError("is a JPEG, which smears the values at every edge; save the original as PNG")
+    values = np.asarray(picture)
+    if picture.mode == "P":
+        palette = np.array(picture.getpalette() or (), np.uint8).reshape(-1, 3)
+        values = through_palette(values, palette, meanings, is_stored=picture.format is not None)
+    return values, _orientation(picture.getexif().get(_ORIENTATION))
+
+
+def _of_tiff(path: Path, meanings: MaskValues) -> tuple[Array, int]:
+    """Read a TIFF with tifffile. Pillow would invert its bilevel files, and knows no 64-bit ones."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        _admit(page.imagewidth * page.imagelength, sum(not each.aspage().is_reduced for each in file.pages))
+        values = page.asarray()
+        if page.colormap is not None and values.ndim == 2:
+            palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
+            values = through_palette(values.astype(np.uint16), palette.astype(np.uint8), meanings, True)
+        elif values.dtype == bool and page.tags.valueof(_PHOTOMETRIC) == _WHITE_IS_ZERO:
+            # tifffile stores true as 1, and calls that black. Other programs mean what they show.
+            values = values if file.is_shaped or page.software.startswith("tifffile") else ~values
+        elif page.axes.startswith("S"):
+            values = np.moveaxis(values, 0, -1)
+        return values, _orientation(page.tags.valueof(_ORIENTATION))
+
+
+def _one_plane(values: Array) -> Array:
+    shape = values.shape
+    while values.ndim > 2 and 1 in (values.shape[0], values.shape[-1]):
+        values = values[..., 0] if values.shape[-1] == 1 else values[0]
+    if values.ndim == 2:
+        _admit(values.size)
+        return values
+    if (
+        values.ndim == 3
+        and values.shape[2] in (2, 4)
+        and values.dtype == np.uint8
+        and values[..., -1].max() != 1
+    ):
+        if values[..., -1].min() < 255:
+            raise UnreadableError("has transparent pixels, which are no class; flatten it on black")
+        return _one_plane(values[..., :-1])
+    if values.ndim != 3 or values.shape[2] != 3 or values.dtype != np.uint8:
+        raise UnreadableError(
+            f"is shaped {'x'.join(map(str, shape)) or 'as one value'}; save one plane, with each pixel's class"
+        )
+    red, green, blue = np.moveaxis(values, -1, 0)
+    if (grey := (red == green) & (green == blue)).all():
+        return np.asarray(red)
+    colours = COLOUR + (red.astype(np.int64) << 16 | green.astype(np.int64) << 8 | blue)
+    return np.asarray(np.where(grey, red, colours))
+
+
+def _whole(values: Array) -> Array:
+    if values.dtype.kind == "b":
+        return np.asarray(values != 0).view(np.uint8)  # Pillow's true is 255
+    if values.dtype.kind not in "iuf":
+        raise UnreadableError("holds no numbers; save each pixel's class")
+    if values.dtype.kind == "f" and not (np.isfinite(values) & (values == np.rint(values))).all():
+        raise UnreadableError("holds fractions or NaN, which are no class; save each pixel's class")
+    return np.asarray(values)
