@@ -43,7 +43,7 @@ class Check(ABC):
     @staticmethod
     @abstractmethod
     def signals(sampled: Sampled) -> Array:
-        """Return the (N, ...) values that it needs beside the figures. `Sampled.clues` then holds these."""
+        """Return the (N, ...) values that it needs beside the figures. `Sampled.signals` then holds these."""
 
     @classmethod
     @abstractmethod

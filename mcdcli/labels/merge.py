@@ -24,7 +24,7 @@ def merged_labels(
     """Return each item's label as written, and when it was reviewed: NaN where no file says.
 
     Of two reviews the later counts. Two files that differ and do not say which is later are an error.
-    With a `readout`, the labels from downloads are respelled so that they read the same in any dialect.
+    With a `task`, the labels from downloads are respelled so that they read the same in any dialect.
     """
     texts, times, sources = [""] * len(ids), np.full(len(ids), np.nan), np.zeros(len(ids), np.intp)
     for number, (file, found) in enumerate(zip(files, rows, strict=True)):

@@ -107,7 +107,7 @@ def parse_policy(table: Mapping[str, Any], file: Path) -> Policy:
             policy,
             usual=tuple(policy.usual),  # states hold a checksum of its repr
             targets=_with_underscores(policy.targets),
-            task=_with_underscores(policy.readout),
+            readout=_with_underscores(policy.readout),
             checks={name: _check(each, name, file.parent) for name, each in _table(checks, "checks").items()},
             int8=None if int8 is None else _validated(int8, StoredFile, f"{INT8}-", file.parent),
         )

@@ -72,7 +72,7 @@ def test_a_missing_column_names_the_flag(match, text, words):
 
 
 @pytest.mark.parametrize(
-    ("texts", "readout", "expected"),
+    ("texts", "task", "expected"),
     [
         (["ill", "WELL", "", "NA", "?"], BINARY, [[1], [0]]),
         (["3", "1.0", "2", "negative"], GRADES, [[1], [0], [1], [0]]),
@@ -96,7 +96,7 @@ def test_numbers_for_named_classes_are_read_by_position_and_said_to_be():
 
 
 @pytest.mark.parametrize(
-    ("texts", "readout"),
+    ("texts", "task"),
     [
         (["ill", "sick"], BINARY),
         (["1", "2"], BINARY),

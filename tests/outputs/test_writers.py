@@ -55,7 +55,7 @@ def test_a_failed_item_is_a_referred_row_in_its_place(tmp_path):
     assert lines[3].endswith(",true,uncertain,std 0.198 > 0.1; first of 2 frames")
 
 
-@pytest.mark.parametrize("readout", [BINARY, REGRESSION])
+@pytest.mark.parametrize("task", [BINARY, REGRESSION])
 def test_the_schema_does_not_depend_on_the_batch(task):
     failed = rows_of("A", [], task, faults={0: Fault("invalid", "x")})
     assert failed.schema == rows_of("", [], task).schema == rows_of("AB", PATIENTS, task).schema
@@ -75,7 +75,7 @@ def test_kept_columns_that_clash_get_a_prefix():
 
 
 @pytest.mark.parametrize("suffix", [*FORMATS, "CSV.gz"])
-@pytest.mark.parametrize("readout", [BINARY, REGRESSION], ids=["binary", "regression"])
+@pytest.mark.parametrize("task", [BINARY, REGRESSION], ids=["binary", "regression"])
 def test_what_is_written_is_read_back(tmp_path, suffix, task):
     kept = {"mean_radius": text_array(["1,50"] * len(IDS)), "=name": text_array(IDS)}
     settings = Settings(keep=tuple(kept), per_class=True, per_pass=True)

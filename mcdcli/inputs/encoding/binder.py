@@ -33,7 +33,7 @@ _ByFeature = dict[int, tuple[float, float]]  # a scaler's mean and scale
 class Binder:
     """Settles how rows become the model's inputs, from the first table; and where each table has its cells.
 
-    `feeding`, `shapes` and `resolved` are known once the first table has been bound.
+    `row_encoder`, `shapes` and `resolved` are known once the first table has been bound.
     """
 
     def __init__(
