@@ -130,7 +130,7 @@ class ArrayBinder:
         if stacked and "--" not in advice:
             advice = shape_remedy(array.shape, spec)
         elif not stacked and self._reshape(array, spec, True):
-            advice = "a file of many items must be named itself, reserved from folders and from files of one"
+            advice = "a file of many items must be named itself, apart from folders and from files of one"
         raise MisfitError(
             f"{array} is shaped {spelled(array.shape)}{items}, but {taker} takes {array_requirement(spec)}; {advice}"
         )

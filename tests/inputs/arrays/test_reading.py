@@ -298,6 +298,12 @@ def test_in_a_folder_each_fault_is_a_row():
         read("in", (7, 2))
 
 
+def test_a_file_of_many_items_in_a_folder_is_told_to_be_named():
+    saved("in/x.npy", WINDOWS)
+    with pytest.raises(UsageError, match="must be named itself, apart from folders"):
+        read("in", (5, 3))
+
+
 def test_a_header_that_promises_too_much_costs_nothing():
     with open("x.npy", "wb") as file:
         np.lib.format.write_array_header_1_0(
