@@ -1,17 +1,27 @@
-"""Which encoding a text was saved in."""
+"""Which encoding a text was saved in.
 
-import math
+Nothing is guessed from statistics, which misread short texts. `json.detect_encoding` tells the form of Unicode from
+a byte order mark, or from the zeros in the first character. What is then no valid UTF-8 is Windows-1252.
+"""
+
+import json
+
+WINDOWS = "cp1252"
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
 
 
 def encoding_of(data: bytes) -> str:
-    """Guess the encoding. Only UTF-16 and UTF-32 are full of zeros. Windows-1252 reads any bytes, so it comes last."""
-    if data.isascii() and 0 not in data:  # nearly always, and the import would slow every start
-        return "utf_8"
-    from charset_normalizer import from_bytes
-
-    wide = data.count(0) * 8 > len(data)
-    data = data[: len(data) // 2 * 2] if wide or data[:1] in b"\xff\xfe" else data  # a shell may add a byte
-    among = ["utf_32", "utf_16", *(("utf_16_le", "utf_16_be") if wide else ("utf_8", "cp1252"))]
-    matches = from_bytes(data, cp_isolation=among, threshold=math.inf, preemptive_behaviour=False)
-    ranked = sorted(matches, key=lambda match: (match.encoding == "cp1252", match.chaos))
-    return ranked[0].encoding if ranked else "cp1252"
+    """Name the encoding of a whole file."""
+    if (form := json.detect_encoding(data)) != "utf-8":
+        return form
+    if b"\0" in data:
+        raise ValueError(
+            "cannot read a binary file, or UTF-16 with no byte order mark; save the text as UTF-8"
+        )
+    return form if is_utf8(data) else WINDOWS

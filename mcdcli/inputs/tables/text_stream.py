@@ -2,23 +2,25 @@
 
 import codecs
 import io
+import json
 import os
 import re
 import stat
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from typing import IO, Any
 
 from mcdcli.errors import McdcliError, UsageError, is_our_bug
 from mcdcli.inputs.file_types import MAX_ROW_BYTES, image_format, is_parquet
-from mcdcli.settings.encodings import encoding_of
+from mcdcli.settings.encodings import WINDOWS, is_utf8
 
 CHUNK_BYTES = 1 << 19
 NOT_UTF8 = "this line is not UTF-8, as earlier ones are; type it again, or save the file in one encoding"
 
 _HEAD_BYTES = 4096
-_HALF_A_PAIR = re.compile(rb"[\xd8-\xdb].?\Z", re.DOTALL)  # of UTF-16 surrogates, where the head was cut
+_NO_TEXT = re.compile(r"[\0-\x08\ufffd]")
 _JSON_OBJECT = re.compile(r'\ufeff?\s*\{\s*"[^"\n]*"\s*:')
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.\w+)?\Z", re.IGNORECASE)
 _NOT_TABLES = {
@@ -38,7 +40,7 @@ def shown_name(name: str) -> str:
 class TextStream:
     def __init__(self, name: str, encoding: str | None, usual: str | None = None) -> None:
         """Open the file. The `usual` encoding, a policy's, is for text that is not Unicode."""
-        self._legacy = None if usual and usual.startswith("utf") else usual
+        self._usual = None if usual and usual.startswith("utf") else usual
         self._name = shown_name(name)
         self.remarks: list[str] = []
         self._open = ExitStack()
@@ -56,13 +58,13 @@ class TextStream:
                     whole = io.BufferedReader(_Rewound(self._head, self._raw))
                     self._file = self._open.enter_context(xopen(whole, "rb", threads=0))
                     self._head = _read(self._file, _HEAD_BYTES)
-            found = encoding_of(self._head[:-2] if _HALF_A_PAIR.search(self._head) else self._head)
-            # A byte order mark outranks the flag. Narrow text may be ASCII for a million rows; see `_as_utf8`.
-            marked, narrow = found in ("utf_16", "utf_32"), found in ("utf_8", "cp1252")
-            self._encoding = found if marked else encoding or (None if narrow else found)
-            self._narrow: str | None = None
-            self._refuse_what_is_no_table()
-            text = self._head.decode(self._encoding or "utf-8", "replace")
+            form = json.detect_encoding(self._head)
+            if form in ("utf-16", "utf-32"):  # a byte order mark outranks the flag
+                encoding = form
+            # None leaves it open: such text may be ASCII for a million rows.
+            self._encoding = encoding or (None if form.startswith("utf-8") else form)
+            text = self._head.decode(self._encoding or "utf-8", "replace" if self._encoding else "ignore")
+            self._refuse_what_is_no_table(is_text=bool(encoding) or len(_NO_TEXT.findall(text)) <= 8)
             # By its name too, where the first line is damaged.
             is_named = _JSON_NAME.search(name) and '{"' in text
             self.holds_json_lines = bool(_JSON_OBJECT.match(text) or is_named)
@@ -80,7 +82,21 @@ class TextStream:
         return 1.0 if self._raw.closed else min(1.0, self._raw.tell() / self._size)
 
     def chunks(self) -> Iterator[bytes]:
-        """Yield whole lines, the last too with an ending. A damaged line stays so, to be a bad row."""
+        """Yield whole lines as UTF-8, the last too with an ending.
+
+        Where the encoding is open, the first line that is not ASCII settles it. In UTF-8, a damaged line stays so,
+        to be a bad row.
+        """
+        chunks = self._whole_lines()
+        for chunk in chunks:
+            if self._encoding or chunk.isascii():
+                yield chunk
+            elif is_utf8(next(line for line in chunk.splitlines() if not line.isascii())):
+                yield from chain([chunk], chunks)
+            else:
+                yield from self._from_legacy(chain([chunk], chunks))
+
+    def _whole_lines(self) -> Iterator[bytes]:
         rest, first = b"", True
         for data in self._transcoded():
             if first:
@@ -88,7 +104,7 @@ class TextStream:
             # A last CR may be half of a CRLF.
             end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
             if end:
-                yield self._as_utf8(b"".join((rest, memoryview(data)[:end])))
+                yield b"".join((rest, memoryview(data)[:end]))
                 rest = data[end:]
             elif len(rest := rest + data) > MAX_ROW_BYTES:
                 raise McdcliError(
@@ -96,14 +112,17 @@ class TextStream:
                     "Check that it is a table with one item a line."
                 )
         if rest := rest.rstrip(b"\x1a"):  # DOS's end-of-file mark
-            yield self._as_utf8(rest + b"\n")
+            yield rest + b"\n"
 
-    def _refuse_what_is_no_table(self) -> None:
+    def _refuse_what_is_no_table(self, is_text: bool) -> None:
         what = next((words for mark, words in _NOT_TABLES.items() if re.match(mark, self._head)), None)
         if is_parquet(self._head) or image_format(self._head):
             what = "an image or Parquet, which cannot be piped or compressed; name the plain file"
-        elif what is None and self._encoding is None and len(re.findall(rb"[\0-\x08]", self._head)) > 8:
-            what = "neither an image nor a table; name a folder, an image, an array, CSV, JSON Lines, .xlsx or Parquet"
+        elif what is None and not is_text:
+            what = (
+                "neither an image nor a table; name a folder, an image, an array, CSV, JSON Lines, .xlsx or "
+                "Parquet. For UTF-16 with no byte order mark, add --encoding utf-16-le"
+            )
         if what:
             raise McdcliError(f"{self._name} is {what}.")
 
@@ -117,25 +136,22 @@ class TextStream:
             if decoder:
                 yield decoder.decode(b"", final=True).encode()
 
-    def _as_utf8(self, chunk: bytes) -> bytes:
-        """Decode text of no named encoding in that of its first line which is not ASCII."""
-        if self._encoding or self._narrow == "utf_8" or chunk.isascii():
-            return chunk
-        lines = [line for line in chunk.splitlines() if not line.isascii()]
-        if self._narrow is None:
-            self._narrow = "utf_8" if encoding_of(lines[0]) == "utf_8" else self._legacy or "cp1252"
-            if self._narrow == "utf_8":
-                return chunk
-            if not self._legacy:
-                self.remarks.append(
-                    f"{self._name} is not UTF-8 and was read as Windows-1252; --encoding names another."
-                )
-        if self._narrow == "cp1252" and any(map(is_utf8, lines)):
-            raise McdcliError(
-                f"{self._name} mixes encodings: some of its lines are UTF-8, and an earlier one is not. "
-                "Save it in one encoding, or name that of the whole file with --encoding."
+    def _from_legacy(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        encoding = self._usual or WINDOWS
+        if not self._usual:
+            self.remarks.append(
+                f"{self._name} is not UTF-8 and was read as Windows-1252; --encoding names another."
             )
-        return chunk.decode(self._narrow, "backslashreplace").encode()
+        for chunk in chunks:
+            # In other encodings, such as GBK, a line is often valid UTF-8 by chance.
+            if encoding == WINDOWS and any(
+                not line.isascii() and is_utf8(line) for line in chunk.splitlines()
+            ):
+                raise McdcliError(
+                    f"{self._name} mixes encodings: some of its lines are UTF-8, and an earlier one is not. "
+                    "Save it in one encoding, or name that of the whole file with --encoding."
+                )
+            yield chunk.decode(encoding, "backslashreplace").encode()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -183,10 +199,3 @@ def _size_of(file: IO[bytes]) -> int | None:
     except (OSError, ValueError):
         return None
     return status.st_size if stat.S_ISREG(status.st_mode) else None
-
-
-def is_utf8(data: bytes) -> bool:
-    try:
-        return data.isascii() or bool(data.decode())
-    except UnicodeDecodeError:
-        return False

@@ -160,6 +160,22 @@ def test_a_damaged_line_in_utf8_spoils_only_its_row(tmp_path, form):
     assert "not UTF-8" in found.details[1]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("word", ["à", "€5", "20°C", "Größe", "“q”", "½"])
+def test_one_short_word_is_never_misread(tmp_path, word, encoding):
+    assert read_text(tmp_path, f"id,a\n{word},2\n".encode(encoding), 1).ids == [word]
+
+
+def test_utf16_that_its_first_bytes_do_not_show_is_refused_with_the_flag(tmp_path):
+    data = "имя,id,a\nЖук,p1,1.5\n".encode("utf-16-le")
+    with pytest.raises(McdcliError, match="--encoding utf-16-le"):
+        read_text(tmp_path, data, 1, features="a")
+    assert read_text(tmp_path, data, 1, features="a", encoding="utf-16-le").x.tolist() == [[1.5]]
+    (tmp_path / "names.txt").write_bytes("кот\nпёс\n".encode("utf-16-le"))
+    with pytest.raises(McdcliError, match="save the text as UTF-8"):
+        read_text(tmp_path, "a\n1\n", 1, classes=str(tmp_path / "names.txt"))
+
+
 def test_utf8_below_a_legacy_encoding_is_refused(tmp_path):
     with pytest.raises(McdcliError, match="mixes encodings"):
         read_text(tmp_path, "id,a\nZoë,1\n".encode("cp1252") + "José,2\n".encode(), 1)

@@ -25,8 +25,9 @@ from mcdcli.inputs.tables.reader import (
     parse_values,
     refuse_too_wide,
 )
-from mcdcli.inputs.tables.text_stream import NOT_UTF8, TextStream, is_utf8
+from mcdcli.inputs.tables.text_stream import NOT_UTF8, TextStream
 from mcdcli.inputs.tables.values import Flaw, column_of
+from mcdcli.settings.encodings import is_utf8
 
 Key: TypeAlias = tuple[str, ...]  # the way to a value, through nested objects
 Line: TypeAlias = tuple[int, bytes]  # its number, and its text
