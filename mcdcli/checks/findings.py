@@ -33,9 +33,8 @@ def signals_of(items: Items, checks: Sequence[InputCheck]) -> dict[str, Array]:
 
 def findings_on(items: Items, checks: Sequence[InputCheck], signals: Mapping[str, Array]) -> Array | None:
     """Return (G,) objects, each a `Finding` or None; or None if nothing looks at such items."""
-    parts = (
-        [items.findings] if items.findings else []
-    )  # first, since a wrong scale also makes a picture look blank
+    # Those of reading come first, since a wrong scale also makes a picture look blank.
+    parts = [items.findings] if items.findings else []
     for kind in input_checks().values():
         if (found := kind.find_without_limits(items)) is not None:
             parts.append(found)

@@ -18,11 +18,6 @@ FOLDS = 10
 _LEAST_SHRINKAGE = 1e-3  # units that never fired must not make the covariance singular
 
 
-def narrowed(features: Array, width: int = MAX_WIDTH) -> Array:
-    """Reduce (B, D) to (B, min(D, width)), by averaging runs of neighbouring features."""
-    return in_runs(features, width)
-
-
 class Novelty(Check):
     name, flag, needs, reason = "novelty", "novelty", "features", "novel"
     advice = (
@@ -43,7 +38,7 @@ class Novelty(Check):
     @staticmethod
     def signals(sampled: Sampled) -> Array:
         assert sampled.features is not None
-        return narrowed(sampled.features)
+        return in_runs(sampled.features, MAX_WIDTH)
 
     @classmethod
     def fit(cls, sampled: Sampled, truth: Array | None, flags: Any) -> tuple["Novelty", Array]:
@@ -76,13 +71,13 @@ class Novelty(Check):
     def distance(self, features: Array) -> Array:
         """Return the (B,) distances of (B, D) features; NaN where a feature is no number."""
         with np.errstate(all="ignore"):
-            white = (narrowed(features.astype(np.float64), len(self.mean)) - self.mean) @ self._whiten
+            white = (in_runs(features.astype(np.float64), len(self.mean)) - self.mean) @ self._whiten
             return np.asarray(np.sqrt(np.einsum("bd,bd->b", white, white)))
 
 
 def fit_novelty(features: Array) -> Novelty:
     """Fit to (N, D) ordinary items. N may be far below D."""
-    features = narrowed(features.astype(np.float64))
+    features = in_runs(features.astype(np.float64), MAX_WIDTH)
     mean = features.mean(axis=0)
     return Novelty(mean, shrunk_covariance(features - mean))
 

@@ -9,14 +9,16 @@ import pyarrow as pa
 
 from mcdcli.checks.quality import Quality
 from mcdcli.inputs.encoding.arrays import findings_in
-from mcdcli.inputs.encoding.binder import Binder
-from mcdcli.inputs.encoding.pixels import make_image_encoder
+from mcdcli.inputs.encoding.options import InputOptions
+from mcdcli.inputs.encoding.pixels import encoder_for_pictures
+from mcdcli.inputs.encoding.row_setup import RowSetup
 from mcdcli.inputs.encoding.rows import numeric_input
 from mcdcli.inputs.encoding.shapes import may_be_picture
 from mcdcli.inputs.findings import merged_findings
 from mcdcli.inputs.images.measures import GREY_SIDE, with_levels
 from mcdcli.inputs.images.with_columns import picture_input
-from mcdcli.inputs.tables.opening import frame_table
+from mcdcli.inputs.tables.formats.frame import FrameReader
+from mcdcli.inputs.tables.table import Table
 from mcdcli.settings import Settings
 from mcdcli.types import Array, InputSpec, Items, Tensors
 
@@ -48,7 +50,7 @@ def _picture_among(specs: Sequence[InputSpec], settings: Settings) -> InputSpec:
 
 def _with_pictures(items: Items, spec: InputSpec, quality: Quality, settings: Settings) -> Items:
     """Add the pictures. The limits judge only those that are framed and sized as calibration's were."""
-    encoder = make_image_encoder(spec, replace(settings, scaler=None))
+    encoder = encoder_for_pictures(spec, InputOptions.of(settings), settings)
     items = with_levels(items, encoder.decode(items.x.named[spec.name]), greys=True)
     is_whole = settings.resize == "stretch" or (max(encoder.size) < GREY_SIDE and not settings.resize_to)
     if is_whole and all(quality.was_measured_at(grey.shape) for grey in items.greys or ()):
@@ -61,16 +63,17 @@ def _cells(x: Tensors, specs: Sequence[InputSpec], settings: Settings) -> Array:
     is_plain = not (settings.categories or settings.scaler or settings.text_column)
     if len(x.named) == 1 and is_plain and len(settings.features) == math.prod(x.shapes[0]):
         cells = np.empty((len(x), count := len(settings.features)))
-        numeric_input(specs[0], x.shapes[0], range(count), settings).decode_into(cells, x.arrays[0])
+        only = numeric_input(specs[0], x.shapes[0], range(count), InputOptions.of(settings), (), settings)
+        only.decode_into(cells, x.arrays[0])
         return cells
     # The policy's features, as the header of a table with no rows.
     names = dict.fromkeys(filter(None, (*settings.features, settings.text_column)))
     header = pa.table({name: pa.array([], pa.float64()) for name in names})
-    binder = Binder(specs, settings, (), beside_picture=len(specs) < len(x.named))
-    binder.bind(frame_table(header, "the policy", settings), None)
-    assert binder.row_encoder is not None
-    cells = np.full((len(x), len(binder.row_encoder.features)), np.nan)
-    for each in binder.row_encoder.inputs:
+    setup = RowSetup(specs, settings, (), beside_picture=len(specs) < len(x.named))
+    setup.select(Table(FrameReader(header, "the policy"), settings), None)
+    assert setup.row_encoder is not None
+    cells = np.full((len(x), len(setup.row_encoder.features)), np.nan)
+    for each in setup.row_encoder.inputs:
         each.decode_into(cells, x.named[each.spec.name])
-    cells[:, list(binder.row_encoder.vocabularies)] = np.nan
+    cells[:, list(setup.row_encoder.vocabularies)] = np.nan
     return cells

@@ -17,7 +17,7 @@ from mcdcli.inputs.source import InMemory, Input
 from mcdcli.settings import Settings
 from mcdcli.types import HEAT_MAP_ENDING, Fault, InputFile
 
-_FIRST_ENTRIES = 100  # entries
+_FIRST_ENTRIES = 100
 UNFINISHED = frozenset({"part", "partial", "filepart", "crdownload"})
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"})
 
@@ -93,7 +93,8 @@ class FolderListing(ABC):
                 for entry in islice(entries, _FIRST_ENTRIES):
                     if self._listed_as(entry, "") == entry.name:
                         return True
-        return any(not file.fault for file in self)
+        walks = (self._walk(os.path.join(folder, ""), "") for folder in self._inputs)
+        return any(not file.fault for walk in walks for file in walk)
 
     def _spelled(self, kind: str) -> str:
         if kind != self.others:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.arrays.kind import ArrayFiles, ArrayListing, NamedArrays
@@ -79,7 +78,6 @@ def _kind_of(given: Input) -> Kind:
 
 def _hold_arrays(folders: list[str], if_empty: bool, settings: Settings) -> bool:
     """Tell whether the folders hold arrays and no picture. Arrays among pictures are maps and masks."""
-    settings = replace(settings, id_root=None)
     if ImageListing(folders, settings, quiet=True).finds_any():
         return False
     return if_empty or ArrayListing(folders, settings, quiet=True).finds_any()

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from sklearn.covariance import LedoitWolf
 
-from mcdcli.checks.novelty import MAX_WIDTH, fit_novelty, held_out_distances, narrowed, novelty_limit
+from mcdcli.checks.novelty import MAX_WIDTH, fit_novelty, held_out_distances, novelty_limit
+from mcdcli.models.stages import in_runs
 
 
 def ordinary(random, count, width=120):
@@ -38,11 +39,11 @@ def test_the_limit_is_the_conformal_rank():
 
 def test_wide_features_are_capped():
     features = np.random.default_rng(2).normal(size=(12, 2 * MAX_WIDTH))
-    assert narrowed(features) == pytest.approx(features.reshape(12, -1, 2).mean(axis=2))
-    assert narrowed(np.ones((1, MAX_WIDTH + 7))) == pytest.approx(np.ones((1, MAX_WIDTH)))
+    assert in_runs(features, MAX_WIDTH) == pytest.approx(features.reshape(12, -1, 2).mean(axis=2))
+    assert in_runs(np.ones((1, MAX_WIDTH + 7)), MAX_WIDTH) == pytest.approx(np.ones((1, MAX_WIDTH)))
     novelty = fit_novelty(features)
     assert novelty.covariance.shape == (MAX_WIDTH, MAX_WIDTH)
-    assert novelty.distance(features) == pytest.approx(novelty.distance(narrowed(features)))
+    assert novelty.distance(features) == pytest.approx(novelty.distance(in_runs(features, MAX_WIDTH)))
 
 
 def test_a_unit_that_never_fired_makes_an_item_novel_when_it_does():

@@ -11,7 +11,7 @@ from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliError, UnreadableError, UsageError
 from mcdcli.inputs.arrays.columns import as_texts
 from mcdcli.inputs.arrays.reader import ArrayFile
-from mcdcli.inputs.encoding.array_binding import ArrayBinder, MisfitError, array_called, described
+from mcdcli.inputs.arrays.selection import ArraySelector, MisfitError, array_called, described
 from mcdcli.inputs.encoding.arrays import (
     UNSCALED,
     ArrayEncoder,
@@ -30,7 +30,7 @@ _FIRST_FILES = 20  # tell the run's shape; and if none of them suits the model, 
 @dataclass(frozen=True)
 class ArrayFileShard:
     files: Sequence[InputFile]
-    binder: ArrayBinder
+    selector: ArraySelector
     encoder: ArrayEncoder
     kept_columns: tuple[str, ...]
 
@@ -82,7 +82,7 @@ class ArrayFileShard:
                         f"file holds {described(opened.arrays)}"
                     )
                 cells[at] = as_texts(opened.whole(array)[None])[0].as_py()
-            inputs = self.binder.bind(opened.arrays, stacked=False)
+            inputs = self.selector.select(opened.arrays, stacked=False)
             blocks = [each.shaped(opened.whole(each.array)[None]) for each in inputs]
         batch = self.encoder.encode(blocks, [str(each.array) for each in inputs])
         return self.encoder.items(text_array([""]), batch, blocks)
@@ -97,25 +97,27 @@ def empty_shard(opening: Opening, first: Sequence[InputFile] = ()) -> ArrayFileS
     """Make a shard with no files. Where the model leaves sizes open, the `first` files give them."""
     check_input(opening.settings, InputForm.ARRAYS)
     check_input(opening.settings, InputForm.ARRAY_FILES)
-    binder = ArrayBinder.of(opening)
-    shapes = _declared_shapes(binder) or _commonest_shapes(binder, first)
+    selector = ArraySelector.of(opening)
+    shapes = _declared_shapes(selector) or _commonest_shapes(selector, first)
     return ArrayFileShard(
-        (), binder.with_shapes(shapes), make_array_encoder(opening, shapes), opening.kept_columns
+        (), selector.with_shapes(shapes), make_array_encoder(opening, shapes), opening.kept_columns
     )
 
 
-def _declared_shapes(binder: ArrayBinder) -> Shapes | None:
-    if any(spec.shape is None or None in spec.shape for spec in binder.specs):
+def _declared_shapes(selector: ArraySelector) -> Shapes | None:
+    if any(spec.shape is None or None in spec.shape for spec in selector.specs):
         return None
-    return tuple(tuple(filter(None, spec.shape or ())) for spec in binder.specs)
+    return tuple(tuple(filter(None, spec.shape or ())) for spec in selector.specs)
 
 
-def _commonest_shapes(binder: ArrayBinder, files: Sequence[InputFile]) -> Shapes:
+def _commonest_shapes(selector: ArraySelector, files: Sequence[InputFile]) -> Shapes:
     found, misfits = Counter[Shapes](), []
     for file in files:
         try:
             with suppress(UnreadableError), closing(ArrayFile(file.path)) as opened:
-                found[tuple(each.reshape.shape for each in binder.bind(opened.arrays, stacked=False))] += 1
+                found[
+                    tuple(each.reshape.shape for each in selector.select(opened.arrays, stacked=False))
+                ] += 1
         except MisfitError as error:
             misfits.append(f"{file.path}: {error}.")
     if found:
@@ -141,7 +143,7 @@ class ArrayFileSource(FileSource):
 
     def remarks(self) -> list[str]:
         lines = [*super().remarks()]
-        if _declared_shapes(ArrayBinder.of(self.opening)) is None:
+        if _declared_shapes(ArraySelector.of(self.opening)) is None:
             shape = spelled(self.shapes[0])
             lines.append(f"Items are shaped {shape}, as most of the first files are; --shape sets that.")
         return lines + order_remarks(self.opening.settings)

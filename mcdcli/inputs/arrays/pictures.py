@@ -7,7 +7,7 @@ from PIL import Image
 
 from mcdcli.errors import UnreadableError
 from mcdcli.inputs.arrays.reader import ArrayFile, ArrayHeader
-from mcdcli.inputs.encoding.array_binding import array_called, described
+from mcdcli.inputs.arrays.selection import array_called, described
 from mcdcli.settings import Settings
 
 

@@ -5,14 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
-import pyarrow as pa
-
-from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliError, UnreadableError, UsageError
 from mcdcli.inputs.arrays.columns import as_texts, faults_as_errors
 from mcdcli.inputs.arrays.reader import ArrayFile, ArrayHeader
+from mcdcli.inputs.arrays.selection import ArrayInput, ArraySelector, MisfitError, array_called, described
 from mcdcli.inputs.digests import array_digests
-from mcdcli.inputs.encoding.array_binding import ArrayBinder, ArrayInput, MisfitError, array_called, described
 from mcdcli.inputs.encoding.arrays import (
     UNSCALED,
     ArrayEncoder,
@@ -20,6 +17,7 @@ from mcdcli.inputs.encoding.arrays import (
     make_array_encoder,
     order_remarks,
 )
+from mcdcli.inputs.encoding.batch import numbered_ids
 from mcdcli.inputs.encoding.numbers import NO_LEVEL
 from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.folders import id_of
@@ -34,10 +32,10 @@ _FIRST_VALUES = 1 << 18  # are looked at before anything is scored
 
 def are_stacks(opening: Opening) -> bool:
     """Tell whether named files hold many items each, or one. The first unambiguous file decides."""
-    binder, some_fit = ArrayBinder.of(opening), False
+    selector, some_fit = ArraySelector.of(opening), False
     for path in map(str, opening.inputs):
         with suppress(UnreadableError), closing(ArrayFile(path)) as file:
-            one, many = (_bound_or_none(binder, file.arrays, stacked) for stacked in (False, True))
+            one, many = (_selected_or_none(selector, file.arrays, stacked) for stacked in (False, True))
             if bool(one) != bool(many):
                 return bool(many)
             if one and many:
@@ -46,7 +44,7 @@ def are_stacks(opening: Opening) -> bool:
                 if array != one[0].array or (ids and ids.shape):
                     return True
                 if array.shape[0] != 1:
-                    return _has_axis_of_items(path, array, binder.specs[0], len(opening.inputs))
+                    return _has_axis_of_items(path, array, selector.specs[0], len(opening.inputs))
     # Several batches of one are better known by their paths. What fits neither way is refused as a stack.
     return len(opening.inputs) == 1 or not some_fit
 
@@ -63,11 +61,11 @@ def _has_axis_of_items(path: str, array: ArrayHeader, spec: InputSpec, files: in
     return len(array.shape) > 1
 
 
-def _bound_or_none(
-    binder: ArrayBinder, arrays: Sequence[ArrayHeader], stacked: bool
+def _selected_or_none(
+    selector: ArraySelector, arrays: Sequence[ArrayHeader], stacked: bool
 ) -> list[ArrayInput] | None:
     try:
-        return binder.bind(arrays, stacked)
+        return selector.select(arrays, stacked)
     except MisfitError:
         return None
 
@@ -105,7 +103,7 @@ class StackShard:
         reading = self.reading
         blocks = [each.shaped(block) for each, block in zip(reading.inputs, self.blocks, strict=False)]
         columns = list(map(as_texts, self.blocks[len(blocks) :]))
-        ids = columns[-1] if reading.ids else self._numbers()
+        ids = columns[-1] if reading.ids else numbered_ids(self.first_number, len(self), reading.file)
         batch = self.encoder.encode(blocks, [str(each.array) for each in reading.inputs])
         for row, id in enumerate(ids.to_pylist()):
             if not id.strip():
@@ -117,10 +115,6 @@ class StackShard:
         kept = dict(zip(reading.kept, columns, strict=False))
         return replace(self.encoder.items(ids, batch, blocks), kept=kept, digests=array_digests(blocks))
 
-    def _numbers(self) -> pa.Array:
-        before = self.reading.file and self.reading.file + ":"
-        return text_array(f"{before}{self.first_number + row}" for row in range(len(self)))
-
 
 class StackSource(Source):
     def __init__(self, kind: Kind, opening: Opening) -> None:
@@ -129,17 +123,15 @@ class StackSource(Source):
         check_input(settings, InputForm.ARRAY_STACKS)
         if settings.case == FOLDERS:
             raise UsageError("--case folders is for files of one item each; name an array of the .npz file.")
-        self._paths, binder = list(map(str, opening.inputs)), ArrayBinder.of(opening)
+        self._paths, selector = list(map(str, opening.inputs)), ArraySelector.of(opening)
         self._readings: list[_Reading] = []
         for path in self._paths:  # every file is checked before any is scored
             with faults_as_errors(path), closing(ArrayFile(path)) as file:
-                self._readings.append(reading := self._reading_of(path, file.arrays, binder))
+                self._readings.append(reading := self._reading_of(path, file.arrays, selector))
                 if not self.shapes:
                     self.shapes = tuple(each.reshape.shape for each in reading.inputs)
-                    binder, self._encoder = (
-                        binder.with_shapes(self.shapes),
-                        make_array_encoder(opening, self.shapes),
-                    )
+                    selector = selector.with_shapes(self.shapes)
+                    self._encoder = make_array_encoder(opening, self.shapes)
                 self._refuse_wrong_scale(path, file, reading)
         self.count, self.resolved = sum(each.count for each in self._readings), self._encoder.resolved
         self.has_ids = all(each.ids for each in self._readings)
@@ -165,10 +157,10 @@ class StackSource(Source):
         read = f"{self._paths[0]}: {first.array} was read as items shaped {spelled(first.reshape.shape)}."
         return [read, *order_remarks(settings)]
 
-    def _reading_of(self, path: str, arrays: list[ArrayHeader], binder: ArrayBinder) -> _Reading:
+    def _reading_of(self, path: str, arrays: list[ArrayHeader], selector: ArraySelector) -> _Reading:
         settings = self._opening.settings
         try:
-            inputs = binder.bind(arrays, stacked=True)
+            inputs = selector.select(arrays, stacked=True)
         except MisfitError as error:
             raise UsageError(f"{path}: {error}.") from error
         if not arrays[0].name:

@@ -13,6 +13,7 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.encoding.batch import EncodedBatch
 from mcdcli.inputs.encoding.codes import first_flags, ignored_value, ignored_values
 from mcdcli.inputs.encoding.numbers import NumberEncoder, encoder_for_arrays
+from mcdcli.inputs.encoding.options import InputOptions
 from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.encoding.shapes import may_be_picture
 from mcdcli.inputs.findings import UNKNOWN_WORDS, Findings, merged_findings, partly_seen
@@ -149,24 +150,17 @@ def make_array_encoder(opening: Opening, shapes: Shapes) -> ArrayEncoder:
     scaler = read_scaler(settings.scaler) if settings.scaler else None
     scaling = {"input_mean": scaler.mean, "input_std": scaler.scale} if scaler else {}
     scaled = _scaled_input(inputs, settings)
-    unscaled = replace(
-        settings,
-        pixels=settings.pixels and "raw",
-        input_mean=(),
-        input_std=(),
-        bgr=False,
-        size=None,
-        channels=None,
-    )
+    options = InputOptions.of(settings)
+    unscaled = InputOptions(pixels=options.pixels and "raw", layout=options.layout)
     if scaler and len(scaler.mean) != math.prod(shapes[scaled]):
         raise UsageError(
             f"--scaler names {len(scaler.mean):,} features, but an item is shaped {spelled(shapes[scaled])}; "
             "give it one row for each value."
         )
     encoders = {
-        spec.name: encoder_for_arrays(spec, shape, settings, tuple(scaling.values()))
+        spec.name: encoder_for_arrays(spec, shape, options, tuple(scaling.values()), settings)
         if at == scaled
-        else encoder_for_arrays(spec, shape, unscaled, ())
+        else encoder_for_arrays(spec, shape, unscaled, (), settings)
         for at, (spec, shape) in enumerate(inputs)
         if spec.dtype != STRING
     }

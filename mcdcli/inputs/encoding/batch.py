@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from mcdcli.arrow import from_numpy, text_scalar
 from mcdcli.inputs.findings import Findings, add_finding, partly_seen
 from mcdcli.types import Array, Fault, Items, Tensors
 
@@ -43,3 +45,9 @@ class EncodedBatch:
         notes = {row: words for row, words in self.notes.items() if read[row]}
         findings = {int(among_read[row]): each for row, each in self.findings.items() if read[row]}
         return Items(ids, x, faults, notes, cells=cells, findings=findings)
+
+
+def numbered_ids(first: int, count: int, file: str) -> pa.Array:
+    """Make ids for items that have none: 7, or file:7 where a run has several files."""
+    numbers = from_numpy(np.arange(count) + first).cast(pa.string())
+    return pc.binary_join_element_wise(text_scalar(file), numbers, text_scalar(":")) if file else numbers

@@ -1,10 +1,12 @@
 """Checks of the flags about columns against the model's inputs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from mcdcli.arrow import text_array
 from mcdcli.errors import UsageError
 from mcdcli.inputs.encoding.categories import UNKNOWN, Vocabulary
+from mcdcli.inputs.encoding.options import InputOptions
 from mcdcli.inputs.tables.columns import listed
 from mcdcli.inputs.tables.table import Table
 from mcdcli.settings import Settings
@@ -37,15 +39,16 @@ def check_flags(
     of_columns: Sequence[InputSpec],
     text_input: InputSpec | None,
     alone: bool,
+    options: InputOptions,
     settings: Settings,
 ) -> None:
     """Refuse flags that do not suit the inputs which take columns."""
     if text_input:
         check_input(settings, InputForm.UNTOKENISED_TEXT)
-    if not of_columns:
-        check_input(settings, InputForm.TEXT_ALONE)
+    if not of_columns:  # the `options` lack what is meant for a picture beside the text
+        check_input(replace(settings, **vars(options)), InputForm.TEXT_ALONE)
     floating = sum(spec.dtype.startswith("float") for spec in of_columns)
-    if (settings.input_mean or settings.input_std) and not alone and floating != 1:
+    if (options.input_mean or options.input_std) and not alone and floating != 1:
         raise UsageError(
             "The model has several inputs, so say by name which columns are scaled, with --scaler."
         )

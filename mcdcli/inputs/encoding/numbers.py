@@ -8,12 +8,20 @@ import numpy as np
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.encoding.codes import first_flags, refused_values
-from mcdcli.inputs.encoding.pixels import ImageEncoder, input_dtype, make_image_encoder, one_each, spelled
+from mcdcli.inputs.encoding.options import InputOptions
+from mcdcli.inputs.encoding.pixels import (
+    ImageEncoder,
+    encoder_for_pictures,
+    input_dtype,
+    one_each,
+    refuse_scaler,
+    spelled,
+)
 from mcdcli.inputs.encoding.shapes import (
     has_picture_sides,
     may_be_picture,
-    picture_encoder,
     picture_layout,
+    raw_picture_encoder,
     row_may_be_picture,
 )
 from mcdcli.settings import Settings
@@ -36,9 +44,8 @@ class NumberEncoder:
     scale: Array | None = None
     levels: bool = False  # every value must be a whole level from 0 to 255
     picture: ImageEncoder | None = None  # for arrays of pictures: it orders the colours, and scales `levels`
-    lacks_pixel_scale: bool = (
-        False  # an item has a picture's sides, and no setting says how levels are scaled
-    )
+    # An item has a picture's sides, and no setting says how levels are scaled.
+    lacks_pixel_scale: bool = False
 
     @property
     def dtype(self) -> str:
@@ -92,7 +99,7 @@ class NumberEncoder:
         scaled = values
         if self.lacks_pixel_scale and self.mean is not None and values.dtype == np.uint8:
             scaled = values / 255  # as for image files, --input-mean alone is on the scale 0..1
-        if self.picture and self.picture.settings.bgr:
+        if self.picture and self.picture.bgr:
             scaled = self.picture.encode(self.as_pictures(scaled))
         if self.mean is not None:
             scaled = scaled - self.mean
@@ -105,12 +112,15 @@ class NumberEncoder:
         return x, unfit
 
 
-def encoder_for_rows(spec: InputSpec, shape: Shape, settings: Settings, scaling: Scaling) -> NumberEncoder:
+def encoder_for_rows(
+    spec: InputSpec, shape: Shape, options: InputOptions, scaling: Scaling, settings: Settings
+) -> NumberEncoder:
     """Make the encoder of a table's cells. A picture's levels are scaled in float64, as any other cells are."""
-    if scaling or settings.pixels in (None, "raw"):
-        return _with_mean_and_scale(spec, shape, settings, scaling, "feature")
-    if row_may_be_picture(shape, settings):  # one picture a row, as MNIST is often passed round
-        picture = make_image_encoder(replace(spec, shape=shape), settings)
+    if scaling or not options.scales_levels:
+        return _with_mean_and_scale(spec, shape, options, scaling, settings.missing, "feature")
+    if row_may_be_picture(shape, options):  # one picture a row, as MNIST is often passed round
+        refuse_scaler(settings)
+        picture = encoder_for_pictures(replace(spec, shape=shape), options, settings)
         mean, scale = (
             np.broadcast_to(picture.per_value(figures), picture.picture_shape).reshape(shape)
             * picture.divisor
@@ -118,45 +128,48 @@ def encoder_for_rows(spec: InputSpec, shape: Shape, settings: Settings, scaling:
         )
         return NumberEncoder(spec, shape, settings.missing, mean, scale, levels=True)
     if settings.policy:  # which was calibrated on the cells as they are
-        return _with_mean_and_scale(spec, shape, settings, scaling, "feature")
+        return _with_mean_and_scale(spec, shape, options, scaling, settings.missing, "feature")
     raise UsageError(
-        f"--pixels {settings.pixels} scales pictures, and these {math.prod(shape)} features seem to be none. Use "
+        f"--pixels {options.pixels} scales pictures, and these {math.prod(shape)} features seem to be none. Use "
         "--pixels raw to take them as they are; or, if a row is a picture, add its --size."
     )
 
 
-def encoder_for_arrays(spec: InputSpec, shape: Shape, settings: Settings, scaling: Scaling) -> NumberEncoder:
+def encoder_for_arrays(
+    spec: InputSpec, shape: Shape, options: InputOptions, scaling: Scaling, settings: Settings
+) -> NumberEncoder:
     """Make the encoder of stored arrays. A picture's levels are scaled exactly as an image file's are."""
     spec = replace(spec, shape=shape)
-    if settings.pixels not in (None, "raw"):
+    if options.scales_levels:
         if not may_be_picture(shape):
             raise UsageError(
-                f"--pixels {settings.pixels} scales pictures, and the model takes items shaped {spelled(shape)}. "
+                f"--pixels {options.pixels} scales pictures, and the model takes items shaped {spelled(shape)}. "
                 "Use --pixels raw, and scale with --input-mean and --input-std."
             )
-        picture = make_image_encoder(spec, replace(settings, layout=picture_layout(spec, settings)))
+        refuse_scaler(settings)
+        picture = encoder_for_pictures(spec, replace(options, layout=picture_layout(spec, options)), settings)
         return NumberEncoder(spec, shape, settings.missing, levels=True, picture=picture)
-    encoder = _with_mean_and_scale(spec, shape, settings, scaling, "value of an item")
+    encoder = _with_mean_and_scale(spec, shape, options, scaling, settings.missing, "value of an item")
     if scaling:
         return encoder
-    is_picture = settings.bgr or (len(shape) > 1 and may_be_picture(shape) and has_picture_sides(shape))
-    is_unscaled = settings.pixels is None and max((*settings.input_mean, *settings.input_std, 0)) <= 1
+    is_picture = options.bgr or (len(shape) > 1 and may_be_picture(shape) and has_picture_sides(shape))
+    is_unscaled = options.pixels is None and max((*options.input_mean, *options.input_std, 0)) <= 1
     return replace(
         encoder,
-        picture=picture_encoder(spec, settings) if is_picture else None,
+        picture=raw_picture_encoder(spec, options, settings) if is_picture else None,
         lacks_pixel_scale=is_unscaled and np.dtype(encoder.dtype).kind == "f" and has_picture_sides(shape),
     )
 
 
 def _with_mean_and_scale(
-    spec: InputSpec, shape: Shape, settings: Settings, scaling: Scaling, what: str
+    spec: InputSpec, shape: Shape, options: InputOptions, scaling: Scaling, missing: str, what: str
 ) -> NumberEncoder:
     """Make an encoder from a scaler's figures, or else from --input-mean and --input-std."""
-    mean, scale = scaling or (settings.input_mean, settings.input_std)
+    mean, scale = scaling or (options.input_mean, options.input_std)
     return NumberEncoder(
         spec,
         shape,
-        settings.missing,
+        missing,
         _broadcastable(mean, shape, "--input-mean", what),
         _broadcastable(scale, shape, "--input-std", what),
     )

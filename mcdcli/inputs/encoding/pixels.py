@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcdcli.errors import UsageError
+from mcdcli.inputs.encoding.options import InputOptions
 from mcdcli.settings import Settings
 from mcdcli.types import Array, InputSpec, Shape
 
@@ -35,7 +36,8 @@ class ImageEncoder:
     divisor: float  # a value is (level / divisor - mean) / std
     mean: tuple[float, ...]  # per channel, in the model's order
     std: tuple[float, ...]
-    settings: Settings  # for the order of colours, and how to decode and resize
+    bgr: bool
+    settings: Settings  # for how to decode and resize
 
     @property
     def takes_fractions(self) -> bool:
@@ -48,7 +50,7 @@ class ImageEncoder:
 
     def encode(self, levels: Array) -> Array:
         """Turn (G, H, W, C) RGB levels into (G, *item_shape), in the steps of ToTensor and Normalize."""
-        if self.settings.bgr:
+        if self.bgr:
             levels = levels[..., [2, 1, 0, *range(3, self.channels)]]
         if self.channels_first:
             levels = levels.transpose(0, 3, 1, 2)
@@ -67,7 +69,7 @@ class ImageEncoder:
         levels = (x * self.per_value(self.std) + self.per_value(self.mean)) * self.divisor
         if self.channels_first:
             levels = levels.transpose(0, 2, 3, 1)
-        if self.settings.bgr:
+        if self.bgr:
             levels = levels[..., [2, 1, 0, *range(3, self.channels)]]
         return np.asarray(np.rint(np.nan_to_num(levels)).clip(0, 255), np.uint8)
 
@@ -79,20 +81,32 @@ class ImageEncoder:
 
 
 def make_image_encoder(spec: InputSpec, settings: Settings) -> ImageEncoder:
-    """Settle a picture's size, channels and scaling, or refuse settings that do not suit the model."""
+    """Make the encoder of a picture for which all of the settings are meant."""
+    refuse_scaler(settings)
+    return encoder_for_pictures(spec, InputOptions.of(settings), settings)
+
+
+def refuse_scaler(settings: Settings) -> None:
     if settings.scaler:
         raise UsageError(
             "--scaler is for tables; scale images with --pixels, or --input-mean and --input-std."
         )
-    item_shape, size, channels, channels_first = _geometry(spec, settings)
-    if settings.bgr and channels < 3:
+
+
+def encoder_for_pictures(spec: InputSpec, options: InputOptions, settings: Settings) -> ImageEncoder:
+    """Settle a picture's size, channels and scaling, or refuse options that do not suit the model."""
+    item_shape, size, channels, channels_first = _geometry(spec, options)
+    if options.bgr and channels < 3:
         raise UsageError("--bgr needs a colour model, and this one takes grey images; remove it.")
     if settings.resize_to and settings.resize_to < min(size):
         raise UsageError(f"--resize-to {settings.resize_to} is less than the crop, {min(size)}; raise it.")
     _check_reading(channels, settings)
     dtype = input_dtype(spec)
-    scaling, settings = _scaling(channels, dtype, settings), replace(settings, policy=None, layers={})
-    return ImageEncoder(spec.name, item_shape, size, channels, channels_first, dtype, *scaling, settings)
+    scaling = _scaling(channels, dtype, options)
+    lean = replace(settings, policy=None, layers={})  # every shard carries it to a worker
+    return ImageEncoder(
+        spec.name, item_shape, size, channels, channels_first, dtype, *scaling, options.bgr, lean
+    )
 
 
 def _check_reading(channels: int, settings: Settings) -> None:
@@ -124,44 +138,44 @@ def spelled(shape: Sides) -> str:
     return "x".join("?" if side is None else str(side) for side in shape) or "1"
 
 
-def _geometry(spec: InputSpec, settings: Settings) -> tuple[Shape, tuple[int, int], int, bool]:
+def _geometry(spec: InputSpec, options: InputOptions) -> tuple[Shape, tuple[int, int], int, bool]:
     """Return the item's shape, the picture's size, its channels, and whether they come first."""
     shape = spec.shape
     if shape is None:
-        shape = _assumed_shape(spec.width, settings)
+        shape = _assumed_shape(spec.width, options)
     lead: Shape = ()
     while len(shape) > 3 and shape[0] == 1:
         lead, shape = (*lead, 1), shape[1:]
     if len(shape) == 1:
-        return _flat_geometry(shape[0], settings)
+        return _flat_geometry(shape[0], options)
     if len(shape) == 2:
-        size = _size((shape[0], shape[1]), settings)
-        return size, size, _channels(1, settings), True
+        size = _size((shape[0], shape[1]), options)
+        return size, size, _channels(1, options), True
     if len(shape) != 3:
         raise UsageError(
             f"The model takes items shaped {spelled(shape)}, which is no picture; give it a table of numbers."
         )
-    first = _channels_first(shape, settings)
-    channels = _channels(shape[0] if first else shape[2], settings)
-    size = _size((shape[1], shape[2]) if first else (shape[0], shape[1]), settings)
+    first = _channels_first(shape, options)
+    channels = _channels(shape[0] if first else shape[2], options)
+    size = _size((shape[1], shape[2]) if first else (shape[0], shape[1]), options)
     return lead + ((channels, *size) if first else (*size, channels)), size, channels, first
 
 
-def _assumed_shape(width: int | None, settings: Settings) -> Sides:
+def _assumed_shape(width: int | None, options: InputOptions) -> Sides:
     """Guess the shape of an input that states none. A linear first layer takes pictures flat, or their rows."""
-    if width and (settings.size is None or width % math.prod(settings.size) == 0):
+    if width and (options.size is None or width % math.prod(options.size) == 0):
         return (width,)
-    if width and settings.size and settings.size[1] == width and not settings.channels:
-        return settings.size
+    if width and options.size and options.size[1] == width and not options.channels:
+        return options.size
     return (None, None, None)
 
 
-def _channels_first(shape: Sides, settings: Settings) -> bool:
-    if settings.layout:
-        return settings.layout == "nchw"
-    possible = (settings.channels,) if settings.channels else (1, 2, 3, 4)
-    if len(settings.bands) > 4:
-        possible = (len(settings.bands),)
+def _channels_first(shape: Sides, options: InputOptions) -> bool:
+    if options.layout:
+        return options.layout == "nchw"
+    possible = (options.channels,) if options.channels else (1, 2, 3, 4)
+    if len(options.bands) > 4:
+        possible = (len(options.bands),)
     first, last = shape[0] in possible, shape[2] in possible
     if first and last:
         raise UsageError(
@@ -175,49 +189,49 @@ def _channels_first(shape: Sides, settings: Settings) -> bool:
     return (shape[0] or 0) <= (shape[2] or 0)
 
 
-def _channels(declared: int | None, settings: Settings) -> int:
-    if declared and declared > 4 and not settings.bands:
+def _channels(declared: int | None, options: InputOptions) -> int:
+    if declared and declared > 4 and not options.bands:
         raise UsageError(
             f"The model would take {declared} channels, and an ordinary picture has at most 4. "
             "For multi-band TIFFs, name that many with --bands; else check --layout, or give it a table."
         )
-    if declared and settings.channels not in (None, declared):
-        raise UsageError(f"--channels is {settings.channels}, but the model takes {declared}; remove it.")
-    return declared or settings.channels or (len(settings.bands) if len(settings.bands) > 1 else 3)
+    if declared and options.channels not in (None, declared):
+        raise UsageError(f"--channels is {options.channels}, but the model takes {declared}; remove it.")
+    return declared or options.channels or (len(options.bands) if len(options.bands) > 1 else 3)
 
 
-def _size(declared: Sides, settings: Settings) -> tuple[int, int]:
-    if settings.size is None:
+def _size(declared: Sides, options: InputOptions) -> tuple[int, int]:
+    if options.size is None:
         if declared[0] is None or declared[1] is None:
             raise UsageError(
                 "The model does not say what image size it takes; add the one it was trained on, "
                 "such as --size 224 or --size 48x192 (height first)."
             )
         return declared[0], declared[1]
-    if any(side not in (None, given) for side, given in zip(declared, settings.size, strict=True)):
+    if any(side not in (None, given) for side, given in zip(declared, options.size, strict=True)):
         raise UsageError(
-            f"--size is {spelled(settings.size)}, but the model takes {spelled(declared)}; make them agree."
+            f"--size is {spelled(options.size)}, but the model takes {spelled(declared)}; make them agree."
         )
-    return settings.size
+    return options.size
 
 
-def _flat_geometry(count: int | None, settings: Settings) -> tuple[Shape, tuple[int, int], int, bool]:
-    size = settings.size
+def _flat_geometry(count: int | None, options: InputOptions) -> tuple[Shape, tuple[int, int], int, bool]:
+    size = options.size
     if count is None:
-        size = _size((None, None), settings)
-        count = math.prod(size) * (settings.channels or 3)
-    for channels in (settings.channels,) if settings.channels else (1, 3, 4, 2) if size else (1, 3):
+        size = _size((None, None), options)
+        count = math.prod(size) * (options.channels or 3)
+    for channels in (options.channels,) if options.channels else (1, 3, 4, 2) if size else (1, 3):
         side = math.isqrt(count // channels)
         # A model of 9 or 16 features is far likelier meant for a table than for tiny pictures.
         height, width = size or ((side, side) if side >= 8 else (0, 0))
         if height * width * channels != count:
             continue
-        if channels > 1 and not settings.layout:
+        if channels > 1 and not options.layout:
             raise UsageError(
                 f"The model takes {count:,} values in a row. Say how the picture was flattened: "
                 "--layout nchw (plane by plane: PyTorch) or --layout nhwc (pixel by pixel: Keras)."
             )
-        return (count,), (height, width), channels, settings.layout != "nhwc"
+        return (count,), (height, width), channels, options.layout != "nhwc"
     raise UsageError(
         f"The model takes {count:,} values in a row. Give it a table, or for flattened pictures a --size "
         "and --channels whose product is that number."
@@ -225,10 +239,10 @@ def _flat_geometry(count: int | None, settings: Settings) -> tuple[Shape, tuple[
 
 
 def _scaling(
-    channels: int, dtype: str, settings: Settings
+    channels: int, dtype: str, options: InputOptions
 ) -> tuple[float, tuple[float, ...], tuple[float, ...]]:
     """Return the divisor, and each channel's mean and std."""
-    pixels, mean, std = settings.pixels, settings.input_mean, settings.input_std
+    pixels, mean, std = options.pixels, options.input_mean, options.input_std
     if np.dtype(dtype).kind != "f":
         if pixels not in (None, "raw") or mean or std or dtype in ("int8", "bool"):
             raise UsageError(
@@ -255,7 +269,7 @@ def _scaling(
             raise UsageError(
                 f"--pixels imagenet needs 3 channels, not {channels}; give --input-mean and --input-std."
             )
-        mean, std = (figures[::-1] if settings.bgr else figures for figures in _IMAGENET)
+        mean, std = (figures[::-1] if options.bgr else figures for figures in _IMAGENET)
     return (
         1 if pixels == "raw" else 255,
         one_each(mean or (0,), channels, "--input-mean", "channel"),

@@ -13,6 +13,7 @@ from mcdcli.inputs.encoding.batch import EncodedBatch
 from mcdcli.inputs.encoding.categories import GAP, UNKNOWN, Vocabulary
 from mcdcli.inputs.encoding.codes import NO_CATEGORY, ignored_value, ignored_values
 from mcdcli.inputs.encoding.numbers import NumberEncoder, Scaling, encoder_for_rows
+from mcdcli.inputs.encoding.options import InputOptions
 from mcdcli.inputs.encoding.shapes import channels_move
 from mcdcli.inputs.findings import CUT, UNKNOWN_WORDS, add_finding
 from mcdcli.inputs.tables.columns import listed
@@ -54,12 +55,19 @@ class ColumnInput:
 
 
 def numeric_input(
-    spec: InputSpec, shape: Shape, features: Sequence[int], settings: Settings, scaling: Scaling = ()
+    spec: InputSpec,
+    shape: Shape,
+    features: Sequence[int],
+    options: InputOptions,
+    scaling: Scaling,
+    settings: Settings,
 ) -> ColumnInput:
     """Make an input of numbers. `features` and `scaling` are in the order of the row."""
-    if not channels_move(spec, shape, settings):
-        return ColumnInput(spec, shape, tuple(features), encoder_for_rows(spec, shape, settings, scaling))
-    in_row = encoder_for_rows(spec, (*shape[1:], shape[0]), settings, scaling)
+    if not channels_move(spec, shape, options):
+        return ColumnInput(
+            spec, shape, tuple(features), encoder_for_rows(spec, shape, options, scaling, settings)
+        )
+    in_row = encoder_for_rows(spec, (*shape[1:], shape[0]), options, scaling, settings)
     mean, scale = (None if each is None else np.moveaxis(each, -1, 0) for each in (in_row.mean, in_row.scale))
     moved = np.reshape(features, (-1, shape[0])).T.ravel().tolist()
     return ColumnInput(spec, shape, tuple(moved), replace(in_row, item_shape=shape, mean=mean, scale=scale))

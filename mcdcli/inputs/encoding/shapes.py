@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.encoding.pixels import ImageEncoder, Sides, make_image_encoder, spelled
+from mcdcli.inputs.encoding.options import InputOptions
+from mcdcli.inputs.encoding.pixels import ImageEncoder, Sides, encoder_for_pictures, spelled
 from mcdcli.settings import Settings
 from mcdcli.types import Array, InputSpec, Shape
 
@@ -14,26 +15,26 @@ _LEAST_SIDE, _LEAST_FLAT_SIDE = 8, 16  # smaller items are far likelier rows and
 _MOVES = {"nhwc": (-1, 1), "nchw": (1, -1)}  # of the channels' axis in a batch, by how the array is stored
 
 
-def row_shape(count: int, spec: InputSpec, settings: Settings) -> Shape | None:
+def row_shape(count: int, spec: InputSpec, options: InputOptions) -> Shape | None:
     """Return the shape that a row of `count` values fills in row-major order; None if it does not fit."""
     shape = spec.shape
     if shape is None:
-        if spec.width == count or (spec.width is None and settings.size is None):
+        if spec.width == count or (spec.width is None and options.size is None):
             return (count,)
-        if settings.size is None:
+        if options.size is None:
             return None
-        shape = settings.size if spec.width else (None, None, None)
+        shape = options.size if spec.width else (None, None, None)
     free = [at for at, side in enumerate(shape) if side is None]
     if len(free) > 1:
-        if settings.size is None or len(shape) < 2:
+        if options.size is None or len(shape) < 2:
             raise UsageError(
                 f"The model takes items shaped {spelled(shape)}, and a row does not say how to fill that; "
                 "give all of the sizes with --shape AxBxC."
             )
-        last = (settings.layout == "nhwc" and not spec.channels_first) or (
+        last = (options.layout == "nhwc" and not spec.channels_first) or (
             len(shape) == 3 and shape[2] is not None and shape[0] is None
         )
-        shape = (*shape[:-3], *settings.size, shape[-1]) if last else (*shape[:-2], *settings.size)
+        shape = (*shape[:-3], *options.size, shape[-1]) if last else (*shape[:-2], *options.size)
     known = math.prod(side for side in shape if side is not None)
     filled = tuple(count // known if side is None else side for side in shape)
     return filled if math.prod(filled) == count else None
@@ -49,9 +50,9 @@ def row_requirement(spec: InputSpec) -> str:
     return f"The model takes {count} features{shaped}"
 
 
-def channels_move(spec: InputSpec, item_shape: Shape, settings: Settings) -> bool:
+def channels_move(spec: InputSpec, item_shape: Shape, options: InputOptions) -> bool:
     """Tell whether a row has its channels last, and the model takes them first."""
-    return settings.layout == "nhwc" and spec.channels_first and len(item_shape) > 1
+    return options.layout == "nhwc" and spec.channels_first and len(item_shape) > 1
 
 
 @dataclass(frozen=True)
@@ -68,24 +69,17 @@ class Reshape:
         return values.reshape(len(values), *self.shape)
 
 
-def with_given_size(spec: InputSpec, settings: Settings) -> InputSpec:
-    """Fill in the sizes that the model leaves open, from --size and --channels."""
-    if settings.size is None or (spec.shape is not None and None not in spec.shape):
-        return spec
-    return replace(spec, shape=picture_encoder(spec, settings).item_shape)
-
-
-def reshape_for(stored: Shape, spec: InputSpec, settings: Settings) -> Reshape | None:
+def reshape_for(stored: Shape, spec: InputSpec, options: InputOptions) -> Reshape | None:
     """Find how a stored item takes the model's shape; None if it does not.
 
     The right number of values is never enough. Axes of length 1 come and go freely, since they move no value.
     """
     if 0 in stored:
         return None
-    plain, moved = _as_it_is(stored, spec), _moved(stored, spec, settings.layout)
-    if moved and (not plain or (settings.layout == "nhwc" and spec.channels_first)):
+    plain, moved = _as_it_is(stored, spec), _moved(stored, spec, options.layout)
+    if moved and (not plain or (options.layout == "nhwc" and spec.channels_first)):
         return moved
-    return plain or _flat_picture(stored, spec, settings.size)
+    return plain or _flat_picture(stored, spec, options.size)
 
 
 def array_requirement(spec: InputSpec) -> str:
@@ -149,12 +143,12 @@ def _unbatched(shape: Shape) -> Shape:
     return shape[1:] if len(shape) in (2, 4, 5) and shape[0] == 1 else shape
 
 
-def row_may_be_picture(item_shape: Shape, settings: Settings) -> bool:
+def row_may_be_picture(item_shape: Shape, options: InputOptions) -> bool:
     """Tell whether --pixels can be meant for a row that fills this shape."""
     count = math.prod(item_shape)
     if len(item_shape) > 1 or count >= _LEAST_SIDE**2:
         return True
-    return settings.size is not None and count % math.prod(settings.size) == 0
+    return options.size is not None and count % math.prod(options.size) == 0
 
 
 def may_be_picture(shape: Shape) -> bool:
@@ -172,17 +166,16 @@ def has_picture_sides(shape: Shape) -> bool:
     return sum(side >= _LEAST_SIDE for side in shape) >= 2
 
 
-def picture_encoder(spec: InputSpec, settings: Settings) -> ImageEncoder:
-    """Make an image encoder that scales nothing."""
-    layout = picture_layout(spec, settings)
-    raw = replace(settings, pixels="raw", input_mean=(), input_std=(), scaler=None, layout=layout)
-    return make_image_encoder(replace(spec, dtype="float32"), raw)
+def raw_picture_encoder(spec: InputSpec, options: InputOptions, settings: Settings) -> ImageEncoder:
+    """Make an encoder of stored pictures that scales nothing."""
+    raw = replace(options.unscaled("raw"), layout=picture_layout(spec, options))
+    return encoder_for_pictures(replace(spec, dtype="float32"), raw, settings)
 
 
-def picture_layout(spec: InputSpec, settings: Settings) -> str | None:
+def picture_layout(spec: InputSpec, options: InputOptions) -> str | None:
     """Return the model's layout, where its shape leaves that open. For arrays, --layout says how they are stored."""
     if spec.channels_first:
         return "nchw"
     shape = spec.shape or ()
     is_plain = len(shape) >= 3 and (shape[-3] in range(1, 5)) != (shape[-1] in range(1, 5))
-    return None if is_plain else settings.layout
+    return None if is_plain else options.layout

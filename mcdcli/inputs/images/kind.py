@@ -69,6 +69,10 @@ class Images(FileKind):
         return bool(settings.image_column)
 
     def open(self, opening: Opening) -> Source:
+        if opening.settings.image_column:
+            from mcdcli.inputs.images.listed import ListedImageSource
+
+            return ListedImageSource(self, opening)
         from mcdcli.inputs.images.source import ImageSource
 
         return ImageSource(self, opening)

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from mcdcli.arrow import text_array
 from mcdcli.errors import McdcliError, UnreadableError
-from mcdcli.inputs.encoding.pixels import ImageEncoder, make_image_encoder
+from mcdcli.inputs.encoding.options import InputOptions
+from mcdcli.inputs.encoding.pixels import ImageEncoder, encoder_for_pictures, refuse_scaler
 from mcdcli.inputs.findings import FRAMES, partly_seen
 from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.decoder import decoded
@@ -82,7 +83,9 @@ def image_shard(files: Sequence[InputFile], opening: Opening) -> ImageShard:
     """Make a shard of image files, or refuse settings that do not suit the model."""
     settings, inputs = opening.settings, tuple(spec.name for spec in opening.specs)
     spec = picture_input(opening.specs, settings)
-    encoder = make_image_encoder(spec, settings if len(inputs) == 1 else replace(settings, scaler=None))
+    if len(inputs) == 1:
+        refuse_scaler(settings)
+    encoder = encoder_for_pictures(spec, InputOptions.of(settings), settings)
     return ImageShard(files, encoder, opening.kept_columns, opening.greys, inputs)
 
 
@@ -190,14 +193,6 @@ class ImageSource(FileSource):
                 remedy = "Check --include and --exclude."
             found = f"Found no images in {', '.join(map(str, opening.inputs))}."
             raise McdcliError(" ".join([found, *self.remarks(), remedy]))
-        if binder := getattr(self.listing, "binder", None):
-            shapes = binder.shapes | {self._empty.encoder.input: self.shapes[0]}
-            self.shapes, self.resolved = tuple(shapes[spec.name] for spec in opening.specs), binder.resolved
 
     def shard(self, files: Sequence[InputFile]) -> ImageShard:
         return replace(self._empty, files=files)
-
-    def progress(self) -> float | None:
-        if hasattr(self.listing, "share"):  # a table may be a pipe, which cannot be read twice
-            return cast(float | None, self.listing.share)
-        return super().progress()

@@ -45,9 +45,7 @@ def row_of(rows: Items, at: int, among_read: int | None) -> Items:
         rows.x[span],
         notes={0: rows.notes[at]} if at in rows.notes else {},
         cells=None if rows.cells is None else rows.cells[span],
-        findings={0: rows.findings[among_read]}
-        if among_read is not None and among_read in rows.findings
-        else {},
+        findings={0: rows.findings[among_read]} if among_read in rows.findings else {},
     )
 
 
@@ -65,12 +63,12 @@ def with_rows(pictures: Items, files: Sequence[InputFile], inputs: Sequence[str]
     }
     findings = {at: row.findings[0] for at, row in enumerate(read.values()) if row.findings}
     cells = rows[0].cells
+    if cells is not None:
+        cells = np.concatenate([cells[:0], *(np.asarray(row.cells) for row in read.values())])
     return replace(
         pictures,
         x=Tensors({name: named[name] for name in inputs}),
         notes={at: words for at, words in notes.items() if words},
-        cells=None
-        if cells is None
-        else np.concatenate([cells[:0], *(np.asarray(row.cells) for row in read.values())]),
+        cells=cells,
         findings=merged_findings([pictures.findings, findings]),
     )

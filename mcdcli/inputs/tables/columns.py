@@ -73,7 +73,7 @@ class Columns:
         """Find the columns of a model's input, in whose name an exporter may have put underscores for symbols."""
         if (place := self.find(name)) is not None:
             return [place]
-        alike = [at for at, each in enumerate(self._identifiers) if each == _identifier(name)]
+        alike = [at for at, each in enumerate(self._identifiers) if each == identifier(name)]
         if len(alike) > 1:
             raise UsageError(
                 f"The columns {listed([self.names[at] for at in alike])} of {self.table} could each be the "
@@ -99,7 +99,7 @@ class Columns:
 
     @cached_property
     def _identifiers(self) -> list[str]:
-        return list(map(_identifier, self.names))
+        return list(map(identifier, self.names))
 
     @cached_property
     def _lists(self) -> dict[str, list[int]]:
@@ -119,5 +119,6 @@ def list_shape(names: Sequence[str]) -> tuple[int, ...] | None:
     return shape if math.prod(shape) == len(names) else None
 
 
-def _identifier(name: str) -> str:
+def identifier(name: str) -> str:
+    """Fold a name as exporters do, which turn its other marks into underscores."""
     return folded(re.sub(r"\W", "_", name))

@@ -11,11 +11,10 @@ import pyarrow as pa
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.source import InMemory, Input
 from mcdcli.inputs.tables.dialect import without_usual
-from mcdcli.inputs.tables.file import TableFile
 from mcdcli.inputs.tables.formats import binary_format, text_format
 from mcdcli.inputs.tables.formats.frame import FrameReader
+from mcdcli.inputs.tables.formats.reader import Reader, TableFile
 from mcdcli.inputs.tables.piece import Selection
-from mcdcli.inputs.tables.reader import Reader
 from mcdcli.inputs.tables.table import Table
 from mcdcli.settings import Settings
 from mcdcli.settings.applicability import InputForm, check_input
@@ -29,7 +28,7 @@ def open_table(
     """Open a file, standard input or a data frame. `TableFile` explains the options."""
     if isinstance(name, InMemory):
         check_input(settings, InputForm.NO_WORKBOOK, name)
-        return frame_table(name.content, name.name, settings, spreads)
+        return Table(FrameReader(name.content, name.name), without_usual(settings)[0], spreads)
     file = TableFile(name, settings, known, one_column, spreads)
     try:
         format = binary_format(file.head, file.suffix) or text_format(file.text)
@@ -40,11 +39,6 @@ def open_table(
     except BaseException:
         file.opened.close()
         raise
-
-
-def frame_table(frame: pa.Table, name: str, settings: Settings, spreads: bool = True) -> Table:
-    """Open a table that is in memory."""
-    return Table(FrameReader(frame, name), without_usual(settings)[0], spreads)
 
 
 def float_columns(name: Input, sheet: str | None = None) -> list[str]:

@@ -8,10 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdcli.arrow import text_scalar
-from mcdcli.inputs.tables.fields import Field, Fields
-from mcdcli.inputs.tables.lists import Flattened, flatten
+from mcdcli.inputs.tables.fields import Field, Fields, Flattened, flatten
+from mcdcli.inputs.tables.formats.reader import Batch, Request
 from mcdcli.inputs.tables.numbers import NumberStyle
-from mcdcli.inputs.tables.reader import Batch, Request
 from mcdcli.inputs.tables.values import holds_numbers, matrix_of, numbers_of, texts_of
 from mcdcli.settings.missing_values import MISSING
 from mcdcli.types import Array

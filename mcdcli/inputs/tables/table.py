@@ -10,11 +10,10 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.file_types import MAX_COLUMNS
 from mcdcli.inputs.tables.columns import Columns, folded
-from mcdcli.inputs.tables.fields import Field, Fields
-from mcdcli.inputs.tables.lists import depth_of, flatten, usual_shape
+from mcdcli.inputs.tables.fields import Field, Fields, depth_of, flatten, usual_shape
+from mcdcli.inputs.tables.formats.reader import BATCH_BYTES, Reader, Request, refuse_too_wide
 from mcdcli.inputs.tables.numbers import NumberStyle, guess_style
 from mcdcli.inputs.tables.piece import Piece, Selection
-from mcdcli.inputs.tables.reader import BATCH_BYTES, Reader, Request, refuse_too_wide
 from mcdcli.inputs.tables.values import MIXED, holds_numbers, is_text, texts_of
 from mcdcli.settings import Settings
 from mcdcli.types import Shape
@@ -63,12 +62,6 @@ class Table:
         row_bytes = 8 * max(1, sum(math.prod(field.shape) for field in fields))
         for batch in self.reader.batches(max(1, min(size, BATCH_BYTES // row_bytes)), request):
             yield Piece(batch, request, self._fields, self.reader.unit)
-
-    def share(self) -> float | None:
-        return self.reader.share()
-
-    def remarks(self) -> list[str]:
-        return self.reader.remarks()
 
     def close(self) -> None:
         self.reader.close()

@@ -56,9 +56,8 @@ def matrix_of(columns: Sequence[pa.Array], count: int, style: NumberStyle) -> Ar
     if columns and all(column.type == pa.float64() for column in columns):
         batch = pa.record_batch(columns, [""] * len(columns))
         return np.asarray(batch.to_tensor(null_to_nan=True, row_major=True).to_numpy())
-    if len(columns) > count and all(
-        column.type == pa.string() for column in columns
-    ):  # one call for a wide table
+    # One call for a wide table.
+    if len(columns) > count and all(column.type == pa.string() for column in columns):
         return parse_column(pa.concat_arrays(columns), style).reshape(len(columns), count).T.copy()
     values = np.empty((count, len(columns)))
     for at, column in enumerate(columns):

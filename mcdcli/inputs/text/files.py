@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,11 @@ _OFFSET_POSITIONS = {
 def tokenizer_file(settings: Settings) -> Path | None:
     if settings.tokenizer or not settings.text_column:
         return settings.tokenizer
-    return next((each / TOKENIZER for each in _model_folders(settings) if (each / TOKENIZER).is_file()), None)
+    return tokenizer_beside(settings.model_folder)
+
+
+def tokenizer_beside(model_folder: Path | None) -> Path | None:
+    return _first_file(_model_folders(model_folder), TOKENIZER)
 
 
 def tokenizer_hash(settings: Settings) -> str | None:
@@ -47,10 +51,13 @@ def text_of(file: Path) -> str:
 
 def configuration(settings: Settings) -> dict[str, Any]:
     """Merge config.json and tokenizer_config.json, from beside the model or else the tokenizer."""
-    folders = [*_model_folders(settings), *([settings.tokenizer.parent] if settings.tokenizer else [])]
+    folders = [
+        *_model_folders(settings.model_folder),
+        *([settings.tokenizer.parent] if settings.tokenizer else []),
+    ]
     found: dict[str, Any] = {}
     for name in ("tokenizer_config.json", "config.json"):
-        for file in [each / name for each in folders if (each / name).is_file()][:1]:
+        if file := _first_file(folders, name):
             try:
                 found |= json.loads(read_text(file))
             except (ValueError, TypeError) as error:
@@ -73,8 +80,12 @@ def declared_limit(configured: dict[str, Any]) -> int | None:
     return min((each for each in limits if isinstance(each, int) and 0 < each < _NO_LIMIT), default=None)
 
 
-def _model_folders(settings: Settings) -> Iterator[Path]:
-    if folder := settings.model_folder:
+def _first_file(folders: Iterable[Path], name: str) -> Path | None:
+    return next((each / name for each in folders if (each / name).is_file()), None)
+
+
+def _model_folders(folder: Path | None) -> Iterator[Path]:
+    if folder:
         yield folder
         if folder.absolute().name == "onnx":  # as on model hubs
             yield folder.absolute().parent

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -138,9 +138,7 @@ def _check_members(tokenizer: Any, file: Path, settings: Settings) -> None:
     if settings.tokenizer:
         return
     for member in settings.ensemble:
-        own = files.tokenizer_file(
-            replace(settings, model_folder=member if member.is_dir() else member.parent)
-        )
+        own = files.tokenizer_beside(member if member.is_dir() else member.parent)
         if own and _parsed(files.text_of(own), own).get_vocab(False) != tokenizer.get_vocab(False):
             raise UsageError(
                 f"The members of an ensemble get the same tokens, but {own} has another vocabulary than {file}. "

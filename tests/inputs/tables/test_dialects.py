@@ -12,7 +12,7 @@ import pytest
 
 from mcdcli.arrow import text_array
 from mcdcli.errors import UsageError
-from mcdcli.inputs.tables import text_stream
+from mcdcli.inputs.tables.formats import text_stream
 from mcdcli.inputs.tables.formats.delimited import parser
 from mcdcli.inputs.tables.formats.delimited.rows import split_cells, stream_rows
 from mcdcli.inputs.tables.numbers import NumberStyle

@@ -16,7 +16,7 @@ import pytest
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Opening
-from mcdcli.inputs.tables import text_stream
+from mcdcli.inputs.tables.formats import text_stream
 from mcdcli.inputs.tables.opening import read_text_table
 from mcdcli.settings import Settings
 from mcdcli.types import InputSpec

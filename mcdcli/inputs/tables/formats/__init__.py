@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from mcdcli.inputs.file_types import is_npy, is_npz, is_parquet, is_zip
 
 if TYPE_CHECKING:
-    from mcdcli.inputs.tables.text_stream import TextStream
+    from mcdcli.inputs.tables.formats.text_stream import TextStream
 
 _WORKBOOK_PART = re.compile(rb"\[Content_Types\]\.xml|_rels/|docProps/|xl/")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from mcdcli.inputs.tables.reader import ArrowReader
+from mcdcli.inputs.tables.formats.reader import ArrowReader
 
 
 class FrameReader(ArrowReader):

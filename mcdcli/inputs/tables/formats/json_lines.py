@@ -12,20 +12,20 @@ import pyarrow.json
 
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.tables.fields import Field
-from mcdcli.inputs.tables.file import TableFile
-from mcdcli.inputs.tables.numbers import is_number
-from mcdcli.inputs.tables.reader import (
+from mcdcli.inputs.tables.formats.reader import (
     BATCH_BYTES,
     SAMPLE_ROWS,
     Batch,
     EmptyTableError,
     Parsed,
     Request,
+    TableFile,
     UntypedReader,
     parse_values,
     refuse_too_wide,
 )
-from mcdcli.inputs.tables.text_stream import NOT_UTF8, TextStream
+from mcdcli.inputs.tables.formats.text_stream import NOT_UTF8, TextStream
+from mcdcli.inputs.tables.numbers import is_number
 from mcdcli.inputs.tables.values import Flaw, column_of
 from mcdcli.settings.encodings import is_utf8
 

@@ -7,8 +7,7 @@ import pyarrow as pa
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.arrays.columns import as_texts, faults_as_errors
 from mcdcli.inputs.arrays.reader import ArrayFile
-from mcdcli.inputs.tables.file import TableFile
-from mcdcli.inputs.tables.reader import ArrowReader
+from mcdcli.inputs.tables.formats.reader import ArrowReader, TableFile
 
 
 class NpzReader(ArrowReader):

@@ -9,8 +9,7 @@ import pyarrow.parquet as pq
 
 from mcdcli.arrow import from_numpy
 from mcdcli.errors import McdcliError
-from mcdcli.inputs.tables.file import TableFile
-from mcdcli.inputs.tables.reader import ArrowReader
+from mcdcli.inputs.tables.formats.reader import ArrowReader, TableFile
 
 
 class ParquetReader(ArrowReader):

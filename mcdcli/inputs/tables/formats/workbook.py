@@ -16,18 +16,18 @@ from mcdcli.errors import McdcliError, UsageError, is_our_bug
 from mcdcli.inputs.file_types import MAX_WORKBOOK_BYTES
 from mcdcli.inputs.tables.columns import folded, listed
 from mcdcli.inputs.tables.fields import Field
-from mcdcli.inputs.tables.file import TableFile
-from mcdcli.inputs.tables.headers import column_names, find_top
-from mcdcli.inputs.tables.numbers import is_word, quoted
-from mcdcli.inputs.tables.reader import (
+from mcdcli.inputs.tables.formats.headers import column_names, find_top
+from mcdcli.inputs.tables.formats.reader import (
     BATCH_BYTES,
     Batch,
     EmptyTableError,
     Parsed,
     Request,
+    TableFile,
     UntypedReader,
     parse_values,
 )
+from mcdcli.inputs.tables.numbers import is_word, quoted
 from mcdcli.inputs.tables.values import Flaw, column_of, text_of
 from mcdcli.settings import Settings
 

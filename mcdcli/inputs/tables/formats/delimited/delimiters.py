@@ -4,7 +4,7 @@ import re
 
 from mcdcli.inputs.tables.dialect import DialectError
 from mcdcli.inputs.tables.formats.delimited.rows import find_rows, split_cells
-from mcdcli.inputs.tables.headers import usual_width
+from mcdcli.inputs.tables.formats.headers import usual_width
 from mcdcli.inputs.tables.numbers import is_number
 
 _NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}

@@ -14,8 +14,8 @@ from mcdcli.arrow import from_numpy, text_array, text_bytes, to_flags
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.tables.fields import Field
 from mcdcli.inputs.tables.formats.delimited.rows import split_cells
-from mcdcli.inputs.tables.reader import Parsed, Request
-from mcdcli.inputs.tables.text_stream import NOT_UTF8
+from mcdcli.inputs.tables.formats.reader import Parsed, Request
+from mcdcli.inputs.tables.formats.text_stream import NOT_UTF8
 from mcdcli.inputs.tables.values import parse_column
 from mcdcli.settings.encodings import is_utf8
 from mcdcli.settings.missing_values import MISSING

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from mcdcli.arrow import from_numpy, text_array, to_flags
 from mcdcli.errors import UsageError
 from mcdcli.inputs.tables.dialect import DialectError
-from mcdcli.inputs.tables.file import TableFile
 from mcdcli.inputs.tables.formats.delimited.delimiters import guess_delimiter
 from mcdcli.inputs.tables.formats.delimited.parser import CsvParser
 from mcdcli.inputs.tables.formats.delimited.rows import (
@@ -23,9 +22,17 @@ from mcdcli.inputs.tables.formats.delimited.rows import (
     split_cells,
     stream_rows,
 )
-from mcdcli.inputs.tables.headers import Top, column_names, find_top, usual_width
+from mcdcli.inputs.tables.formats.headers import Top, column_names, find_top, usual_width
+from mcdcli.inputs.tables.formats.reader import (
+    BATCH_BYTES,
+    Batch,
+    EmptyTableError,
+    Reader,
+    Request,
+    TableFile,
+    refuse_too_wide,
+)
 from mcdcli.inputs.tables.numbers import is_word, quoted
-from mcdcli.inputs.tables.reader import BATCH_BYTES, Batch, EmptyTableError, Reader, Request, refuse_too_wide
 
 _SAMPLE_LINES = 1000
 _SAMPLE_BYTES = 128 << 10

@@ -1,12 +1,14 @@
 """What a table format provides: a `Reader`, which yields its rows in batches.
 
-A format whose library gives Arrow record batches subclasses `ArrowReader`; see formats/parquet.py.
+A format whose library gives Arrow record batches subclasses `ArrowReader`; see parquet.py.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +16,45 @@ import pyarrow as pa
 
 from mcdcli.arrow import from_numpy, to_floats
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.file_types import MAX_COLUMNS
-from mcdcli.inputs.tables.dialect import UsualDialect
+from mcdcli.inputs.file_types import MAX_COLUMNS, read_head, suffix_of
+from mcdcli.inputs.tables.columns import folded
+from mcdcli.inputs.tables.dialect import UsualDialect, without_usual
 from mcdcli.inputs.tables.fields import Field
+from mcdcli.inputs.tables.formats.text_stream import TextStream, shown_name
 from mcdcli.inputs.tables.numbers import NumberStyle
 from mcdcli.inputs.tables.values import MIXED, Flaw, column_of, is_text, texts_of
+from mcdcli.settings import Settings
 
 SAMPLE_ROWS = 1000
 BATCH_BYTES = 4 << 20  # as text and as numbers, so that a batch of very wide rows stays small
+
+
+class TableFile:
+    """What a reader is given: a path or - for standard input, and hints on how to read it."""
+
+    def __init__(
+        self, path: str, settings: Settings, known: Sequence[str], one_column: bool, spreads: bool
+    ) -> None:
+        self.path, self.name, self.suffix = path, shown_name(path), suffix_of(path)
+        self.settings, self.usual = without_usual(settings)
+        self.known = set(map(folded, known))  # expected names, which tell the header from titles
+        self.one_column = one_column  # the model takes one number, so 1,5 under a lone name is one cell
+        self.spreads = spreads  # a list of numbers is to be a column for each
+        self.opened = ExitStack()  # closed if the table cannot be opened
+
+    @cached_property
+    def head(self) -> bytes:
+        """The first bytes. Empty for a pipe, and for a file that cannot be opened, which `text` explains."""
+        with suppress(OSError):
+            if self.path != "-" and os.path.isfile(self.path):
+                return read_head(self.path)
+        return b""
+
+    @cached_property
+    def text(self) -> TextStream:
+        return self.opened.enter_context(
+            closing(TextStream(self.path, self.settings.encoding, self.usual.encoding))
+        )
 
 
 @dataclass(frozen=True)
@@ -38,9 +71,8 @@ class Parsed(NamedTuple):
 
     columns: Sequence[pa.Array]
     faults: Mapping[int, str] = {}  # by a row's place in the batch
-    written: Callable[[int], Sequence[str]] | None = (
-        None  # a row's cells, where the columns lose their spelling
-    )
+    # Gives a row's cells, where the columns lose their spelling.
+    written: Callable[[int], Sequence[str]] | None = None
 
 
 @dataclass(frozen=True)
