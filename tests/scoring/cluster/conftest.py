@@ -39,7 +39,9 @@ class Machines:
                 self._folder / name,
             ]
             self._start(name, "worker", self.address, *options, **environment)
-        wait_for(lambda: set(names) <= self.workers().keys())
+        # A worker is listed as it connects, but gets no shard until it has set up the plugins, which import mcdcli.
+        running = lambda dask_scheduler: [each.name for each in dask_scheduler.running]  # noqa: E731
+        wait_for(lambda: set(names) <= set(self.client.run_on_scheduler(running)))
 
     def workers(self):
         return self.client.run_on_scheduler(lambda dask_scheduler: dict(dask_scheduler.aliases))
