@@ -6,13 +6,12 @@ Heavy modules are imported where they are used, since the command's --help comes
 import json
 import logging
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from mcdcli.calibration.targets import Target
 from mcdcli.errors import UsageError, noted_warnings
@@ -27,7 +26,6 @@ from mcdcli.monitoring.drift import watch_run, watch_runs
 from mcdcli.monitoring.gauges import monitored
 from mcdcli.outputs.formats import names_format
 from mcdcli.outputs.permissions import limited_by
-from mcdcli.outputs.terminal import printable
 from mcdcli.review.options import ReportOptions
 from mcdcli.scoring.destinations import (
     check_destinations,
@@ -99,11 +97,8 @@ def score(
     """
     if settings.get("format") and not settings.get("output"):
         raise UsageError("format is that of a file; name one with output, or leave it out.")
-
-    def announce(referrals: list[tuple[str, ...]]) -> None:
-        print(*("\t".join(map(printable, cells)) for cells in referrals), sep="\n", flush=True)
-
-    return collected(lambda rows: run_score(model, inputs, config, settings, progress, rows, announce))
+    rows, announce = CollectedRows(), lambda lines: print(*lines, sep="\n", flush=True)
+    return rows.table(run_score(model, inputs, config, settings, progress, rows.open, announce))
 
 
 def inspect(model: File, config: File | None = None, **settings: Any) -> dict[str, Any]:
@@ -200,17 +195,15 @@ def report(
         read.append(("the list of pictures", options.images))
     check_destinations([("-o", Path(output))], read)
     check_page("-o", Path(output))
-    sources = [results, *options.reviewed, options.images]
-    if names_format(Path(output)):
-        with limited_by(sources):
-            return cases.write_cases(Path(results), Path(output), loaded, options)
-    suffixes = Path(str(output).lower()).suffixes
-    if suffixes and (suffixes[-1] == ".gz" or not _PAGES & {*suffixes}):
+    is_table, suffixes = names_format(Path(output)), Path(str(output).lower()).suffixes
+    if not is_table and suffixes and (suffixes[-1] == ".gz" or not _PAGES & {*suffixes}):
         raise UsageError(
             f"report writes no {suffixes[-1]}. Name a page, such as -o review.html, or a table of cases, such "
             "as -o cases.csv."
         )
-    with limited_by(sources):
+    with limited_by([results, *options.reviewed, options.images]):
+        if is_table:
+            return cases.write_cases(Path(results), Path(output), loaded, options)
         return run.report(Path(results), Path(output), loaded, options, progress)
 
 
@@ -232,7 +225,6 @@ def run_score(
     progress: OnProgress | None,
     open_rows: "OpenWriter | None",
     announce: "Announce",
-    debug: bool = False,
 ) -> Tally:
     """Score without holding the rows, which the command cannot afford."""
     tally, files = Tally(), {name: flags.get(name) for name in ("output", "metrics_file")}
@@ -241,7 +233,7 @@ def run_score(
         given = as_inputs(inputs)
         if not options.incremental:  # there the state file has a say
             loaded = _with_metadata(model, given, loaded)
-        request = Request(Path(model), given, with_kept_columns(given, loaded), options, debug)
+        request = Request(Path(model), given, with_kept_columns(given, loaded), options)
         read = chain(
             settings_files(request.model, _path(config), flags.get("classes")),
             files_read(request.model, request.inputs, loaded),
@@ -262,21 +254,24 @@ def run_score(
     return tally
 
 
-def collected(run: Callable[["OpenWriter"], Tally]) -> "pa.Table":
-    """Collect the rows of a run into one table. What the command would say in closing goes to the logger."""
-    import pyarrow as pa
-
-    tables: list[pa.Table] = []
+class CollectedRows:
+    """Collects the rows of a run into one table."""
 
     @contextmanager
-    def open_rows(_: Settings, schema: pa.Schema) -> Iterator[Any]:
-        batches: list[pa.RecordBatch] = []
-        yield SimpleNamespace(write=batches.append)
-        tables.append(pa.Table.from_batches(batches, schema))
+    def open(self, schema: "pa.Schema", *_: object) -> Iterator[Self]:
+        self._schema, self._batches = schema, list["pa.RecordBatch"]()
+        yield self
 
-    for note in run(open_rows).notes:
-        _log.info(note)
-    return tables[0]
+    def write(self, batch: "pa.RecordBatch") -> None:
+        self._batches.append(batch)
+
+    def table(self, tally: Tally) -> "pa.Table":
+        """Return the rows. What the command would say in closing goes to the logger."""
+        import pyarrow as pa
+
+        for note in tally.notes:
+            _log.info(note)
+        return pa.Table.from_batches(self._batches, self._schema)
 
 
 def _settings(

@@ -9,8 +9,8 @@ from itertools import takewhile
 
 EXIT_SOME_FAILED = 3
 EXIT_BROKEN_PROMISE = 4
-EXIT_INTERRUPTED = 130
-EXIT_PIPE_CLOSED = 141
+_EXIT_INTERRUPTED = 130
+_EXIT_PIPE_CLOSED = 141
 
 
 class McdcliError(Exception):
@@ -48,6 +48,14 @@ class UnreadableError(McdcliError):
 
 class McdcliWarning(UserWarning):
     """The work goes on, but its results need care."""
+
+
+def exit_status_of(error: BaseException) -> int:
+    if isinstance(error, McdcliError):
+        return error.exit_status
+    if isinstance(error, BrokenPipeError):
+        return _EXIT_PIPE_CLOSED
+    return _EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
 
 
 def unexpected(error: BaseException) -> str:

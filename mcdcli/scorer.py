@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from mcdcli.api import collected
+from mcdcli.api import CollectedRows
 from mcdcli.checks.prepared import items_of
 from mcdcli.checks.registry import rule_of
 from mcdcli.errors import McdcliError, UsageError
@@ -23,7 +23,6 @@ from mcdcli.models.hub.export import with_own_tokenizer
 from mcdcli.models.metadata.resolution import resolve_metadata
 from mcdcli.monitoring.drift import watch_run
 from mcdcli.outputs.permissions import limited_by
-from mcdcli.outputs.writers import OpenWriter
 from mcdcli.sampling.decoder import interpret
 from mcdcli.sampling.figures import UncertaintyStats, figures_of, positive_probability
 from mcdcli.sampling.parts import join, with_gaps
@@ -72,21 +71,15 @@ class Scorer:
 
     def score_inputs(self, inputs: Any, *, progress: OnProgress | None = None) -> pa.Table:
         """Return the rows of `mcdcli.score`, for the same kinds of inputs. All reading and scaling settings apply."""
-        given, tally = as_inputs(inputs), Tally()
+        given, tally, rows = as_inputs(inputs), Tally(), CollectedRows()
         pipeline = self._pipeline_for(given)
         request = Request(self._path, given, with_kept_columns(given, pipeline.settings), RunOptions())
         check_destinations(
             [], [(AN_INPUT, each) for each in request.inputs], [("--maps", self._settings.maps)]
         )
-
-        def scored(open_rows: OpenWriter) -> Tally:
-            with limited_by(given):
-                run.score(
-                    request, tally, watch_run, progress, open_rows, pipeline.keeping(request.settings.keep)
-                )
-            return tally
-
-        return collected(scored)
+        with limited_by(given):
+            run.score(request, tally, watch_run, progress, rows.open, pipeline.keeping(request.settings.keep))
+        return rows.table(tally)
 
     def sample(self, x: Arrays) -> Array:
         """Return every pass: (T, B, K) probabilities or values. Binary: K = 1. Segmentation: (T, B, K, H, W).

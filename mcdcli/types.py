@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
@@ -114,6 +115,12 @@ class Fault:
     transient: bool = False  # the same bytes may read next time: an I/O error, a permission, a missing extra
     content: bytes = field(default=b"", compare=False)  # of an invalid row: its cells
 
+    @property
+    def place_and_cause(self) -> tuple[str, str]:
+        """Split a row's detail into where it stands, such as "b.csv, line 7", and what is wrong with it."""
+        found = re.match(r"(.*?\d): ", self.detail)
+        return (found[1], self.detail[found.end() :]) if found else ("", self.detail)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -152,9 +159,7 @@ class Items:
     extremes: Array | None = None
     greys: Sequence[Array] | None = None  # small (H, W) uint8 copies, if `Opening.greys` asked for them
     cells: Array | None = None  # (G, F) a row's features as they were written; NaN for a gap or a text
-    findings: dict[int, Finding] = field(
-        default_factory=dict
-    )  # about how it was read, by position among the G
+    findings: dict[int, Finding] = field(default_factory=dict)  # on how it was read, by position among the G
     # (G, 2, 4) for a picture's height and width: the upright source's; that after resizing; the margin that was
     # then cut off before it, or less than 0 for padding; and the model's.
     placements: Array | None = None
@@ -202,13 +207,7 @@ class Items:
         return self
 
 
-_ARRAYS_OF_READ = (
-    "pictures",
-    "extremes",
-    "cells",
-    "placements",
-    "orientations",
-)  # the (G, ...) fields of Items
+_ARRAYS_OF_READ = ("pictures", "extremes", "cells", "placements", "orientations")  # Items' (G, ...) fields
 
 
 def _renumbered(by_place: dict[int, Any], places: Sequence[int]) -> dict[int, Any]:

@@ -24,7 +24,7 @@ from mcdcli.cli.commands import COMMANDS
 from mcdcli.cli.help import Command
 from mcdcli.cli.messages import say
 from mcdcli.cli.options import with_flags
-from mcdcli.errors import EXIT_INTERRUPTED, EXIT_PIPE_CLOSED, McdcliError, McdcliWarning, NoDropoutError
+from mcdcli.errors import McdcliError, McdcliWarning, NoDropoutError
 from mcdcli.version import __version__
 
 
@@ -112,21 +112,24 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
                 sys.stdout.flush()
             except (typer.Exit, typer.Abort, typer.BadParameter):
                 raise
-            except BrokenPipeError:
-                _drop_output()
-                raise typer.Exit(EXIT_PIPE_CLOSED) from None
-            except KeyboardInterrupt:
-                say("Interrupted.")
-                raise typer.Exit(EXIT_INTERRUPTED) from None
-            except Exception as error:
-                if debug:
-                    traceback.print_exc()
-                if isinstance(error, OSError) and error.errno == errno.EBADF:
-                    _drop_output()
-                say(_message_of(error), label="error")
-                raise typer.Exit(error.exit_status if isinstance(error, McdcliError) else 1) from None
+            except (Exception, KeyboardInterrupt) as error:
+                _report(error, debug)
+                raise typer.Exit(errors.exit_status_of(error)) from None
 
     return run
+
+
+def _report(error: BaseException, debug: bool) -> None:
+    if isinstance(error, BrokenPipeError):
+        _drop_output()
+    elif isinstance(error, KeyboardInterrupt):
+        say("Interrupted.")
+    else:
+        if debug:
+            traceback.print_exc()
+        if isinstance(error, OSError) and error.errno == errno.EBADF:
+            _drop_output()
+        say(_message_of(error), label="error")
 
 
 @contextmanager
@@ -149,7 +152,7 @@ def _signals_interrupt() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _message_of(error: Exception) -> str:
+def _message_of(error: BaseException) -> str:
     if isinstance(error, NoDropoutError):
         command = shlex.join(["mcdcli", *sys.argv[1:], "--dropout", str(error.RATE)])
         return str(error).removesuffix(error.KEYWORD) + command

@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.terminal import print_lines, printable
 from mcdcli.settings import Settings
 from mcdcli.settings.loading import settings_beside
+from mcdcli.tasks import Task
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -45,11 +46,10 @@ def score(
     """
     began = time.monotonic()
     with Progress("Scoring", quiet) as progress:
-        open_rows = (
-            partial(_open_standard_output, progress=progress) if flags["output"] in (None, "-") else None
-        )
-        announce, on_progress = partial(_print_referrals, progress), progress if progress.shown else None
-        tally = api.run_score(model, inputs, config, flags, on_progress, open_rows, announce, debug)
+        print_beside = partial(_print_beside, progress)
+        open_rows = partial(_open_standard_output, print_beside) if flags["output"] in (None, "-") else None
+        on_progress = progress if progress.shown else None
+        tally = api.run_score(model, inputs, config, flags, on_progress, open_rows, print_beside)
     if not quiet:
         say(summaries.of_score(tally, time.monotonic() - began, flags["incremental"]))
         for note in tally.notes:
@@ -185,21 +185,19 @@ COMMANDS = (score, inspect, evaluate, calibrate, report, audit)
 
 
 @contextmanager
-def _open_standard_output(settings: Settings, schema: "pa.Schema", progress: Progress) -> Iterator["Writer"]:
+def _open_standard_output(
+    print_beside: Callable[[list[str]], None], schema: "pa.Schema", settings: Settings, task: Task | None
+) -> Iterator["Writer"]:
     from mcdcli.outputs.terminal_table import TerminalTable
     from mcdcli.outputs.writers import open_writer
 
-    if (format := output_format(None, settings)) == "table":
-        table = TerminalTable(schema, partial(_print_beside, progress), uses_colour(sys.stdout))
+    if (format := output_format(None, settings)) == "table" and task:
+        table = TerminalTable(schema, task, settings.areas, print_beside, uses_colour(sys.stdout))
         yield table
         table.flush()
     else:
         with open_writer(None, format, schema) as writer:
             yield writer
-
-
-def _print_referrals(progress: Progress, referrals: list[tuple[str, ...]]) -> None:
-    _print_beside(progress, ["\t".join(map(printable, cells)) for cells in referrals])
 
 
 def _print_beside(progress: Progress, lines: list[str]) -> None:

@@ -24,10 +24,15 @@ from mcdcli.types import InputSpec
 TEXT_COLUMN = "COLUMN"
 
 
-def takes_text(specs: Sequence[InputSpec], settings: Settings) -> bool:
-    if token_roles(specs) and tokenizer_file(replace(settings, text_column=TEXT_COLUMN)):
-        return True
-    return looks_like_text(specs) or (len(specs) == 1 and takes_one_text(specs[0]))
+def with_text_column(specs: Sequence[InputSpec], settings: Settings) -> Settings:
+    """Put a placeholder for --text-column into the settings, if the model takes a text and no column is named."""
+    if settings.text_column or settings.input:
+        return settings
+    for_text = replace(settings, text_column=TEXT_COLUMN)
+    has_tokenizer = token_roles(specs) and tokenizer_file(for_text)
+    if has_tokenizer or looks_like_text(specs) or (len(specs) == 1 and takes_one_text(specs[0])):
+        return for_text
+    return settings
 
 
 def command_for(model: Path, inputs: str, typed: Mapping[str, Any], missing: Mapping[str, str]) -> str:
@@ -102,11 +107,8 @@ def for_dropout(description: Description, settings: Settings) -> dict[str, str]:
 
 def for_threshold(description: Description, task: Task | None, settings: Settings) -> dict[str, str]:
     has_default = task is None or task.default_thresholds()
-    if (
-        (description.inactive_dropout or description.spread_warnings)
-        and settings.threshold is None
-        and has_default
-    ):
+    has_small_spread = description.inactive_dropout or description.spread_warnings
+    if has_small_spread and has_default and settings.threshold is None:
         words = "X is a limit of your own, as the spread is too small for the default; or calibrate."
         return {"--threshold std=X": words}
     return {}

@@ -1,7 +1,6 @@
 """The object that `inspect --json` prints."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +29,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
     if not settings.ensemble:
         refuse_keeping_all([network.description], settings)
     description = network.description
-    if not settings.text_column and not settings.input and advice.takes_text(description.inputs, settings):
-        settings = replace(settings, text_column=advice.TEXT_COLUMN)
+    settings = advice.with_text_column(description.inputs, settings)
     specs = input_specs(network, settings)
     check_input_names(specs, settings)
     trial, picture = try_shapes(network, specs, settings), picture_among(description, specs, settings)
@@ -39,14 +37,14 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
     missing = advice.for_inputs(specs, picture, trial, settings) | advice.for_dropout(description, settings)
     if resolved.is_refused:
         missing[IGNORE] = f"{IGNORE} sets aside what is declared, which cannot be followed as it stands."
-    meaning, item_shape = None, trial and max(trial.plan.shapes, key=len)
+    decoder, item_shape = None, trial and max(trial.plan.shapes, key=len)
     try:
-        meaning = infer_decoder(description, trial.plan, item_shape or (), settings) if trial else None
-        if trial and meaning and meaning.assumed:
+        decoder = infer_decoder(description, trial.plan, item_shape or (), settings) if trial else None
+        if trial and decoder and decoder.assumed:
             Member(network, 0, trial.plan.shapes, settings)  # tries whether the outputs look like logits
     except AmbiguousTaskError as error:
         missing[error.flag] = str(error)
-    task = meaning.task if meaning else None
+    task = decoder.task if decoder else None
     missing |= advice.for_threshold(description, task, settings)
     return {
         "model": str(model),
@@ -61,8 +59,8 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
         "item_shape_assumed": bool(trial and trial.assumed),
         "output_shape": trial and trial.plan.output_shape,
         "task": task.name if task else settings.task,
-        "task_assumed": bool(meaning and meaning.assumed),
-        "output_kind": meaning and meaning.kind,
+        "task_assumed": bool(decoder and decoder.assumed),
+        "output_kind": decoder and decoder.kind,
         "classes": task and task.names,
         "dropout_sites": _sites(description, trial),
         "inactive_dropout": description.inactive_dropout,
@@ -96,12 +94,13 @@ def _input(spec: InputSpec, tried: Shape | None) -> dict[str, Any]:
 def _sites(description: Description, trial: Trial | None) -> list[dict[str, Any]]:
     sites = trial.plan.sites if trial else description.sites
     shapes: list[tuple[int | None, ...] | None] = [None] * len(sites)
-    for at, place in enumerate(trial.plan.places if trial else ()):
-        shapes[at] = tuple(
-            None if place.shape_growth[axis : axis + 1] > (0,) else n
-            for axis, n in enumerate(place.shape)
-            if (axis, n) != (place.axis or 0, 1)
-        )
+    if trial:
+        for at, place in enumerate(trial.plan.places):
+            shapes[at] = tuple(
+                None if place.shape_growth[axis : axis + 1] > (0,) else n
+                for axis, n in enumerate(place.shape)
+                if (axis, n) != (place.axis or 0, 1)
+            )
     return [
         {"name": site.name, "rate": site.rate, "kind": site.kind, "shape": shape, "inserted": site.inserted}
         for site, shape in zip(sites, shapes, strict=True)

@@ -30,15 +30,16 @@ def picture_among(
     description: Description, specs: Sequence[InputSpec], settings: Settings
 ) -> InputSpec | None:
     """Return the input that takes a picture, if one seems to."""
+    by_shape = next((s for s in specs if s.shape and len(s.shape) == 3 and not is_window(s.shape)), None)
     if len(specs) > 1:
-        return next((s for s in specs if s.shape and len(s.shape) == 3 and not is_window(s.shape)), None)
+        return by_shape
     spec = specs[0]
     if spec.dtype == STRING or settings.text_column or settings.input or settings.categories:
         return None
     if settings.pixels or settings.size:
         return spec
     if spec.shape is not None:
-        return spec if len(spec.shape) == 3 and not is_window(spec.shape) else None
+        return by_shape
     first = [layer.kind for layer in description.layers[:1]]
     has_rows = spec.width or first == ["recurrent"] or spec.dtype == "int64" or description.looks_up
     return None if has_rows else spec

@@ -3,14 +3,17 @@
 import hashlib
 import time
 from dataclasses import asdict, dataclass, field
+from operator import itemgetter
 from typing import Any
 
 from mcdcli.checks.registry import input_reasons
 from mcdcli.errors import warn
-from mcdcli.monitoring.shifts import LET_THROUGH, REFERRED, Shift, shifts_of
+from mcdcli.monitoring.cusum import Cusum, cusum_for
 from mcdcli.scoring.tally import Tally
 from mcdcli.settings import Settings
 
+REFERRED, LET_THROUGH = "referred", "let through"
+_OF_REFERRALS, _OF_INPUTS = (1.5, 3, 20), (3, 20)  # factors on the odds: slight, marked and gross changes
 SIGNIFICANCE = 0.001  # of a plain run, which stands alone
 _FEWEST_ALIKE = 2  # one odd item is no change of unit
 _MOST_NAMED = 3
@@ -18,12 +21,60 @@ _APART = 100  # items: what starts to move this long after a warning is another 
 _REMEDY = "The inputs may have changed, so the guarantee may no longer hold: look at recent items, and calibrate again."
 
 
+@dataclass(frozen=True)
+class Shift:
+    """A way in which items can come to differ from calibration's, as a share that may rise."""
+
+    subject: str  # REFERRED, LET_THROUGH, or a quantity with the side that it lies on
+    usual: tuple[int, int]  # hits and items, in calibration
+    seen: tuple[int, int]  # and in this run
+    watched: int  # how many of its kind there are
+
+    def cusums(self, items_a_case: float) -> list[Cusum]:
+        """Return a test for each size of change. A case's items may be all alike, so together they weigh as one."""
+        hits, items = (count / items_a_case for count in self.usual)
+        factors = _OF_REFERRALS if self.subject in (REFERRED, LET_THROUGH) else _OF_INPUTS
+        return [cusum_for(hits, items, factor, self.watched) for factor in factors]
+
+    def in_words(self, hits: int, items: int, which: str) -> str:
+        usual, known = self.usual
+        if self.subject == LET_THROUGH:
+            hits, usual = items - hits, known - usual
+        what = "were referred" if self.subject in (REFERRED, LET_THROUGH) else f"had {self.subject}"
+        return (
+            f"{hits / items:.1%} of {which.format(items)} {what}, against {usual / known:.1%} of {known:,} in "
+            "calibration"
+        )
+
+
+def _shifts_of(settings: Settings, tally: Tally) -> list[Shift]:
+    """Return the shares to watch. Items that could not be scored do not count, and neither do spot checks."""
+    policy, found = settings.policy, []
+    if policy is None or not tally.scored:
+        return []
+    has_other_rule = policy.open_ended == "threshold" and settings.origin("threshold") == "flag"
+    if (known := policy.calibration_items - policy.calibration_unscored) and not has_other_rule:
+        usual = policy.calibration_referred - policy.calibration_unscored
+        referred = tally.referred - tally.failed
+        found.append(Shift(REFERRED, (usual, known), (referred, tally.scored), 1))
+        found.append(Shift(LET_THROUGH, (known - usual, known), (tally.scored - referred, tally.scored), 1))
+    counts = tally.outside.tolist() if policy.usual else []
+    quantities = {row["name"]: (row, seen) for row, seen in zip(policy.usual, counts, strict=True)}
+    for name, (row, seen) in quantities.items():
+        for at, side in enumerate(("below", "above")):
+            subject = f"{name} {side} {row['quartiles'][at]:.4g}"
+            found.append(
+                Shift(subject, (row["outside"][at], row["items"]), (seen[at], seen[2]), 2 * len(quantities))
+            )
+    return found
+
+
 def watch_run(settings: Settings, tally: Tally) -> None:
     """Test a plain run for drift, by itself."""
     for words in _common_findings(tally).values():
         warn(words)
     weight, moved = _items_a_case(settings), []
-    for shift in shifts_of(settings, tally):
+    for shift in _shifts_of(settings, tally):
         if shift.subject == REFERRED:
             counts = [round(count / weight) for count in (*shift.seen, *shift.usual)]
             has_moved = counts[1] and not _are_near(*counts) and fisher_p(*counts) < SIGNIFICANCE
@@ -77,9 +128,8 @@ def watch_runs(settings: Settings, tally: Tally, stored: Any, is_delivered: bool
                 warn(words)
         memory.findings = [subject for subject in common if is_delivered or subject in memory.findings]
     if policy and tally.scored and tally.is_new:
-        _update_warning(
-            memory, _step_sums(memory, shifts_of(settings, tally), _items_a_case(settings)), tally.scored
-        )
+        moved = _step_sums(memory, _shifts_of(settings, tally), _items_a_case(settings))
+        _update_warning(memory, moved, tally.scored)
     tally.drift = bool(policy and memory.warning)
     if tally.drift and memory.is_told:
         tally.notes.append(f"Still judged to have drifted: {memory.warning}")
@@ -107,7 +157,7 @@ def _step_sums(memory: _DriftState, shifts: list[Shift], weight: float) -> list[
     """Take the sums one run further. If any has reached its alarm, return what moved, the clearest first."""
     climbs, moved, now = {}, [], time.time()
     for shift in shifts:
-        (hits, items), highest = shift.seen, (0.0, _Excursion(now))
+        (hits, items), heights = shift.seen, []
         for at, cusum in enumerate(shift.cusums(weight)):
             key = f"{at} {shift.subject}"
             excursion = _Excursion(**memory.climbs.get(key, {"since": now}))
@@ -116,10 +166,8 @@ def _step_sums(memory: _DriftState, shifts: list[Shift], weight: float) -> list[
             excursion.raised |= excursion.total >= cusum.alarm
             if excursion.total:
                 climbs[key] = vars(excursion)
-                highest = max(
-                    highest, (excursion.raised + excursion.total / cusum.alarm, excursion), key=lambda e: e[0]
-                )
-        if highest[0] >= 0.5:
+                heights.append((excursion.raised + excursion.total / cusum.alarm, excursion))
+        if heights and (highest := max(heights, key=itemgetter(0)))[0] >= 0.5:
             moved.append((*highest, shift))
     memory.climbs = climbs
     if not any(excursion["raised"] for excursion in climbs.values()):

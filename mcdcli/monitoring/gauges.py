@@ -2,19 +2,12 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from mcdcli.errors import (
-    EXIT_INTERRUPTED,
-    EXIT_PIPE_CLOSED,
-    EXIT_SOME_FAILED,
-    LockedError,
-    McdcliError,
-    UsageError,
-)
+from mcdcli.errors import EXIT_SOME_FAILED, LockedError, McdcliError, UsageError, exit_status_of
 from mcdcli.outputs.atomic import replacing
 from mcdcli.process import errors_as_interruption
 from mcdcli.scoring.destinations import check_distinct
@@ -51,9 +44,9 @@ def monitored(options: RunOptions, tally: Tally) -> Iterator[None]:
         raise  # the run that holds the lock will write the file
     except BaseException as error:
         with suppress(OSError, McdcliError):  # the first error is the one to tell
-            _write_outcome(path, tally, began, _status_of(error))
+            _write_gauges(path, tally, began, exit_status_of(error))
         raise
-    _write_outcome(path, tally, began, EXIT_SOME_FAILED if tally.failed else 0)
+    _write_gauges(path, tally, began, EXIT_SOME_FAILED if tally.failed else 0)
 
 
 def _check_is_ours(path: Path) -> None:
@@ -69,15 +62,7 @@ def _check_is_ours(path: Path) -> None:
             )
 
 
-def _status_of(error: BaseException) -> int:
-    if isinstance(error, McdcliError):
-        return error.exit_status
-    if isinstance(error, BrokenPipeError):
-        return EXIT_PIPE_CLOSED
-    return EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
-
-
-def _write_outcome(path: Path, tally: Tally, began: float, status: int) -> None:
+def _write_gauges(path: Path, tally: Tally, began: float, status: int) -> None:
     now, earlier = time.time(), partial(_earlier_value, path)
     success = now if status in (0, EXIT_SOME_FAILED) else earlier("last_success_timestamp_seconds")
     values = {
@@ -92,11 +77,7 @@ def _write_outcome(path: Path, tally: Tally, began: float, status: int) -> None:
         "places_missing": tally.missing,
         "drift": earlier("drift") if tally.drift is None else int(tally.drift),
     }
-    _write_gauges(path, values)
-
-
-def _write_gauges(path: Path, values: Mapping[str, float]) -> None:
-    """Write every gauge. The label keeps apart the files of several jobs in one collector."""
+    # The label keeps apart the files of several jobs in one collector.
     name = path.stem.encode(errors="replace").decode()
     label = name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     with replacing(path, public=True) as file:

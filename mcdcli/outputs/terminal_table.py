@@ -6,19 +6,11 @@ from typing import Any
 import pyarrow as pa
 
 from mcdcli.outputs.terminal import aligned, printable
-from mcdcli.segmentation.columns import area_classes
+from mcdcli.tasks import Task
 from mcdcli.types import AREA, ROW_DIGEST
 
 # Measures that rarely decide are left to the other formats.
-_LEFT_OUT = {
-    "epistemic",
-    "aleatoric",
-    "total",
-    "entropy",
-    "mutual_information",
-    "variation_ratio",
-    ROW_DIGEST,
-}
+_LEFT_OUT = {"epistemic", "aleatoric", "total", "entropy", "mutual_information", "variation_ratio"}
 _FIGURE_WIDTH = 9
 _LONGEST = 300  # characters of a cell
 _FIRST_ROWS = 50  # are printed together, so that they line up with the header whatever the shard size
@@ -34,7 +26,7 @@ class AlignedLines:
     def __init__(
         self, schema: pa.Schema, names: Sequence[str] = (), formats: Mapping[str, str] | None = None
     ) -> None:
-        self._names = [name for name in names or schema.names if name not in _LEFT_OUT]
+        self._names = [name for name in names or schema.names if name not in {*_LEFT_OUT, ROW_DIGEST}]
         self._formats = formats or {}
         self._figures = {
             at
@@ -59,17 +51,26 @@ class AlignedLines:
 class TerminalTable:
     """Writes the columns that fit a terminal's line, with referred rows in colour."""
 
-    def __init__(self, schema: pa.Schema, print_lines: Callable[[list[str]], None], colour: bool) -> None:
+    def __init__(
+        self,
+        schema: pa.Schema,
+        task: Task,
+        has_areas: bool,
+        print_lines: Callable[[list[str]], None],
+        colour: bool,
+    ) -> None:
         hidden = {"least_confidence", "reason", "detail"}  # `detail` comes last, and names the measure
-        if "lower" in schema.names:  # a regression's `prediction` is the mean
+        if not task.predicts_classes:  # its `prediction` is the mean
             hidden.add("mean")
-        areas = [AREA + part + name for name in area_classes(schema.names) for part in ("", "std_")]
-        if areas:  # beside these, the figures of the most uncertain pixels would only mislead
-            hidden |= {"top_class", "mean", "std", *areas[:2]}
+        areas = []
+        if task.per_pixel and has_areas:
+            areas = [AREA + part + name for name in task.predictions for part in ("", "std_")]
+            # The background's pair says nothing, and the figures of the most uncertain pixels would mislead.
+            hidden |= {*areas[:2], "top_class", "mean", "std"}
         names = [name for name in schema.names if name not in hidden] + ["detail"]
         formats = {}
         if (
-            "entropy" in schema.names
+            task.predicts_classes
         ):  # probabilities line up at fixed decimals; a regression's values have any size
             floats = [name for name in names if schema.field(name).type == pa.float64()]
             formats = {name: ".0f" if name in areas else ".4f" for name in floats}

@@ -17,6 +17,7 @@ from mcdcli.outputs.parquet import Describe, parquet_writer
 from mcdcli.outputs.terminal import StandardOutput
 from mcdcli.outputs.terminal_table import AlignedLines
 from mcdcli.settings import Settings
+from mcdcli.tasks import Task
 
 Encoder = Callable[[pa.RecordBatch], bytes | memoryview]
 
@@ -25,7 +26,8 @@ class Writer(Protocol):
     def write(self, batch: pa.RecordBatch) -> None: ...
 
 
-OpenWriter = Callable[[Settings, pa.Schema], AbstractContextManager[Writer]]
+# Opens a further place for a run's rows. An incremental output that is still empty has no task.
+OpenWriter = Callable[[pa.Schema, Settings, Task | None], AbstractContextManager[Writer]]
 
 
 @contextmanager

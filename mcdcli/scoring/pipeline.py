@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from mcdcli.arrow import text_array
 from mcdcli.checks.findings import findings_on, signals_of, with_unseen_groups
@@ -18,7 +17,7 @@ from mcdcli.checks.quartiles import OF_MODEL, Quartiles
 from mcdcli.checks.registry import all_checks, input_checks, load_checks, load_input_checks, rule_of
 from mcdcli.errors import UnreadableError, UsageError, warn
 from mcdcli.inputs.kinds import open_source
-from mcdcli.inputs.source import FileKind, Input, Opening, Source
+from mcdcli.inputs.source import Input, Opening, Source
 from mcdcli.int8.trunk.stored import Int8Trunk
 from mcdcli.models.metadata.resolution import metadata_note
 from mcdcli.outputs.atomic import clear_partials_under
@@ -27,11 +26,8 @@ from mcdcli.process import stop_if_interrupted
 from mcdcli.sampling.loaded_model import LoadedModel
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
-from mcdcli.scoring.repeated_ids import hashes_of, warn_of_repeats
 from mcdcli.scoring.request import refuse_empty_selection
-from mcdcli.scoring.rows import counts_of, referred_only, result_rows
 from mcdcli.scoring.shards import map_in_order, shard_size
-from mcdcli.scoring.tally import Tally
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
 from mcdcli.types import Array, InputFile, Items, OnProgress, Shapes, Shard, Tensors
@@ -120,24 +116,6 @@ class Pipeline:
                 "give a --threshold of your own."
             )
 
-    def batches(
-        self, source: Source, tally: Tally, progress: OnProgress | None = None, remote: Remote | None = None
-    ) -> Generator[pa.RecordBatch, None, None]:
-        """Yield the result rows. The first batch is empty, and shows the columns."""
-        nothing = self.nothing(source.shapes)
-        self.check_rule(source.shapes)
-        tally.note_rule(nothing.verdict.rule, self.settings)
-        digests = None if isinstance(source.kind, FileKind) else np.zeros(0, np.uint64)
-        yield result_rows(replace(nothing.items, digests=digests), nothing.verdict, self.settings)
-        hashes = []
-        with closing(self.run(source, _rows, progress, remote)) as results:
-            for rows, counts, ids in results:
-                yield rows
-                tally.add(counts)
-                hashes.append(ids)
-        warn_of_repeats(hashes)
-        tally.notes += self.notes(source)
-
     def run(
         self,
         source: Source,
@@ -214,13 +192,6 @@ class Pipeline:
     def notes(self, source: Source) -> list[str]:
         """Return lines for the closing summary: how the model was run, and how the inputs were read."""
         return [*self.model.bind(source.shapes).notes, *metadata_note(self.settings), *source.remarks()]
-
-
-def _rows(scored: Scored) -> tuple[pa.RecordBatch, Tally, Array]:
-    rows = result_rows(scored.items, scored.verdict, scored.settings)
-    tally = counts_of(scored.items, scored.verdict, scored.settings, scored.outside)
-    rows = referred_only(rows) if scored.settings.only_referred else rows
-    return rows, tally, hashes_of(scored.items.ids)
 
 
 def _write_shard_maps(

@@ -9,7 +9,7 @@ import json
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, dataclass, fields, replace
+from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -86,6 +86,10 @@ class RunRecord:
         }
         return {"basis": self.basis, "rule": self.rule, "readout": self.task.stored(), **optional}
 
+    def document(self) -> dict[str, Any]:
+        """Return the record as it goes with a results file."""
+        return {"format": FORMAT_VERSION, **self.stored()}
+
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         """Rebuild a record. Damage raises here, and not when some part is first used."""
@@ -125,8 +129,6 @@ def _tupled(value: Any) -> Any:
 def basis_of(settings: Settings, models: Sequence[str], mask_version: int) -> dict[str, Any]:
     """Return whatever alters figures, ids or columns, in JSON's types."""
     settings = settings.with_layer("upgrade", {})
-    if settings.output_frame == "whole":  # as with none
-        settings = replace(settings, output_frame=None)
     defaults, policy = plain_values(Settings()), settings.policy
     basis = {
         name: value
@@ -141,6 +143,7 @@ def basis_of(settings: Settings, models: Sequence[str], mask_version: int) -> di
         "scaler": _scaler_hash(settings),
         "tokenizer": policy.tokenizer_hash if policy else tokenizer_hash(settings),
         "maps": True if settings.maps else None,
+        "output_frame": None if settings.output_frame == "whole" else settings.output_frame,  # as with none
     }
     if policy:
         basis |= {name: check.hash for name, check in policy.checks.items()}
@@ -201,13 +204,8 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def record_document(record: RunRecord) -> dict[str, Any]:
-    """Return the record as it goes with a results file."""
-    return {"format": FORMAT_VERSION, **record.stored()}
-
-
 def write_record(results: Path, record: RunRecord) -> None:
     """Write a record beside its results. A digest ties it to these very rows."""
-    document = record_document(record) | {"digest": file_sha256(results)}
+    document = record.document() | {"digest": file_sha256(results)}
     with replacing(record_beside(results)) as file:
         file.write(json.dumps(document).encode() + b"\n")

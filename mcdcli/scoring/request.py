@@ -2,11 +2,11 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import input_kind
@@ -77,7 +77,6 @@ class Request:
     inputs: tuple[Input, ...]
     settings: Settings
     options: RunOptions
-    debug: bool = False
 
     @property
     def written(self) -> list[Path]:
@@ -85,6 +84,10 @@ class Request:
         journal = Path(f"{self.options.state}-journal") if self.options.state else None
         paths = (*(path for _, path in self.options.destinations), journal, self.settings.maps)
         return [path for path in paths if path]
+
+    def with_passes(self, outcome: Mapping[str, Any]) -> Self:
+        """Return the request with the settings that -T auto came to."""
+        return replace(self, settings=replace(self.settings, **outcome))
 
 
 def with_kept_columns(inputs: Sequence[Input], settings: Settings) -> Settings:

@@ -23,22 +23,8 @@ _OF_SPOT_CHECK = {"reason": spot_checks.REASON, "detail": spot_checks.DETAIL}
 
 def result_rows(items: Items, verdict: Verdict, settings: Settings) -> pa.RecordBatch:
     """Return one row for each of B items. `verdict` is on the G that could be read; the others are referred."""
-    read, cases = items.read, cases_of(items, settings)
-    picked, for_check = spot_checked(items, cases, settings), np.zeros(0, np.intp)
-    referred = _expanded(verdict.referred, read, True)
-    if picked is not None:
-        for_check, referred = np.flatnonzero(picked & ~referred), referred | picked
-    columns = {"id": items.ids}
-    for name, column in columns_of(verdict, settings).items():
-        if isinstance(column, Coded):
-            columns[name] = _text(name, column, items, read, for_check)
-        elif name == "refer":
-            columns[name] = from_numpy(referred, None if verdict.rule.decides else referred)
-        else:
-            values = _expanded(column.astype(np.float64, copy=False), read, np.nan)
-            columns[name] = from_numpy(values, np.isfinite(values))
-    if "passes" in columns:
-        columns["passes"] = columns["passes"].cast(pa.int64())
+    cases, picked = cases_and_spot_checks(items, settings)
+    columns = {"id": items.ids} | score_columns(items, verdict, settings, picked)
     if cases is not None:
         columns["case"] = text_array(cases)
     if picked is not None:
@@ -53,29 +39,49 @@ def result_rows(items: Items, verdict: Verdict, settings: Settings) -> pa.Record
     return pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
 
 
+def score_columns(
+    items: Items, verdict: Verdict, settings: Settings, picked: Array | None = None
+) -> dict[str, pa.Array]:
+    """Return those of `columns_of` for all B items. `picked`, (B,) bool, are referred for a spot check."""
+    read, for_check = items.read, np.zeros(0, np.intp)
+    referred = _expanded(verdict.referred, read, True)
+    if picked is not None:
+        for_check, referred = np.flatnonzero(picked & ~referred), referred | picked
+    columns = {}
+    for name, column in columns_of(verdict, settings).items():
+        if isinstance(column, Coded):
+            columns[name] = _text(name, column, items, read, for_check)
+        elif name == "refer":
+            columns[name] = from_numpy(referred, None if verdict.rule.decides else referred)
+        else:
+            values = _expanded(column.astype(np.float64, copy=False), read, np.nan)
+            columns[name] = from_numpy(values, np.isfinite(values))
+    if "passes" in columns:
+        columns["passes"] = columns["passes"].cast(pa.int64())
+    return columns
+
+
 def kept_columns(schema: pa.Schema, settings: Settings) -> list[str]:
     """Name those columns of `result_rows` that were copied from the input."""
     return list(schema.names[len(schema) - len(settings.keep) :])
 
 
-def cases_of(items: Items, settings: Settings) -> list[str] | None:
-    if not settings.has_cases:
-        return None
-    column = items.kept[settings.case_column] if settings.case_column else items.ids
-    return case_names([cell or "" for cell in column.to_pylist()], settings)
-
-
-def spot_checked(items: Items, cases: list[str] | None, settings: Settings) -> Array | None:
-    """Return which items the spot check picks, (B,) bool, or None if there is none."""
-    if not settings.spot_check:
-        return None
-    return spot_checks.draws_of(items.ids.to_pylist(), cases, settings.seed) < settings.spot_check
+def cases_and_spot_checks(items: Items, settings: Settings) -> tuple[list[str] | None, Array | None]:
+    """Return each item's case, and which items the spot check picks, (B,) bool. Each is None if not asked for."""
+    cases = picked = None
+    if settings.has_cases:
+        column = items.kept[settings.case_column] if settings.case_column else items.ids
+        cases = case_names([cell or "" for cell in column.to_pylist()], settings)
+    if settings.spot_check:
+        picked = spot_checks.draws_of(items.ids.to_pylist(), cases, settings.seed) < settings.spot_check
+    return cases, picked
 
 
 def counts_of(items: Items, verdict: Verdict, settings: Settings, outside: Array) -> Tally:
-    tally, cases = tally_of(items, verdict), cases_of(items, settings)
+    tally = tally_of(items, verdict)
+    cases, picked = cases_and_spot_checks(items, settings)
     tally.outside, tally.caseless = outside, cases.count("") if cases else 0
-    if (picked := spot_checked(items, cases, settings)) is not None:
+    if picked is not None:
         tally.spot_checks = int((picked[items.read] & ~verdict.referred).sum())
     return tally
 

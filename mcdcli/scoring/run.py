@@ -5,26 +5,24 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
+
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.source import FileKind
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.permissions import note_read
 from mcdcli.outputs.writers import OpenWriter, open_writer
 from mcdcli.sampling.masks import MASK_VERSION
-from mcdcli.scoring.pipeline import Pipeline, Remote
-from mcdcli.scoring.record import (
-    RunRecord,
-    basis_of,
-    output_fields,
-    record_document,
-    rule_values,
-    write_record,
-)
+from mcdcli.scoring.pipeline import Pipeline, Remote, Scored
+from mcdcli.scoring.record import RunRecord, basis_of, output_fields, rule_values, write_record
+from mcdcli.scoring.repeated_ids import hashes_of, warn_of_repeats
 from mcdcli.scoring.request import Request, RunOptions
-from mcdcli.scoring.rows import kept_columns
+from mcdcli.scoring.rows import counts_of, kept_columns, referred_only, result_rows
 from mcdcli.scoring.tally import Tally
 from mcdcli.settings import Settings
-from mcdcli.types import OnProgress, Shapes
+from mcdcli.types import Array, OnProgress, Shapes
 
 
 def score(
@@ -39,45 +37,62 @@ def score(
 
     Counts go into `tally` as they come, and `watch` judges them for drift at the end.
     """
-    output = request.options.output
-    format = output_format(output, request.settings) if output else ""
+    output, settings = request.options.output, request.settings
+    format = output_format(output, settings) if output else ""
     _refuse_incremental_output(request.options)
-    input_kind(request.inputs, request.settings)  # a mistyped path should not wait for the model
+    input_kind(request.inputs, settings)  # a mistyped path should not wait for the model
     pipeline = pipeline or load_pipeline(request)
     source = pipeline.open(request.inputs, skip_paths=request.written)
-    if request.settings.spot_check and not (source.has_ids or request.settings.case_column):
+    if settings.spot_check and not (source.has_ids or settings.case_column):
         warn(
             "These items have no ids, so --spot-check picks by their numbers: the same places in every run, which "
             "over many small runs is no random sample. Give the items a column of ids."
         )
-    task = pipeline.nothing(source.shapes).verdict.rule.task  # nor a wrong rule for the cluster
-    settings, model = request.settings, pipeline.model
+    nothing = pipeline.nothing(source.shapes)  # nor should a wrong rule wait for the cluster
+    pipeline.check_rule(source.shapes)
+    task = nothing.verdict.rule.task
+    tally.note_rule(nothing.verdict.rule, settings)
+    digests = None if isinstance(source.kind, FileKind) else np.zeros(0, np.uint64)
+    schema = result_rows(replace(nothing.items, digests=digests), nothing.verdict, settings).schema
 
     def record() -> RunRecord:
         """Return the run's record, once the rows are written and judged for drift."""
+        model = pipeline.model
         basis = basis_of(replace(settings, **model.bind(source.shapes).outcome), model.hashes, MASK_VERSION)
         fields = output_fields(schema, kept_columns(schema, settings), settings)
         fields |= {"has_ids": source.has_ids, "drift": bool(tally.drift)}
         return RunRecord(basis, rule_values(settings), task, settings.features, **fields)
 
     with open_remote(request, source.shapes) as remote, ExitStack() as to_file:
-        batches = pipeline.batches(source, tally, progress, remote)
-        schema, writers = next(batches).schema, []
+        writers, id_hashes = [], []
         if output:
             writers.append(
-                to_file.enter_context(open_writer(output, format, schema, lambda: record_document(record())))
+                to_file.enter_context(open_writer(output, format, schema, lambda: record().document()))
             )
         with ExitStack() as to_caller:
             if open_rows:
-                writers.append(to_caller.enter_context(open_rows(settings, schema)))
-            for rows in to_caller.enter_context(closing(batches)):
+                writers.append(to_caller.enter_context(open_rows(schema, settings, task)))
+            results = to_caller.enter_context(closing(pipeline.run(source, _rows, progress, remote)))
+            for rows, counts, hashes in results:
                 for writer in writers:
                     writer.write(rows)
+                tally.add(counts)
+                id_hashes.append(hashes)
+            warn_of_repeats(id_hashes)
+            tally.notes += pipeline.notes(source)
         watch(settings, tally)  # before the file is closed, since Parquet holds the record
     if output and request.options.record:
         note_read(output)  # it may have kept a narrower mode of its own
         write_record(output, record())
     tally.give_warnings()
+
+
+def _rows(scored: Scored) -> tuple[pa.RecordBatch, Tally, Array]:
+    """Return a shard's rows, its counts, and the hashes of its ids."""
+    rows = result_rows(scored.items, scored.verdict, scored.settings)
+    tally = counts_of(scored.items, scored.verdict, scored.settings, scored.outside)
+    rows = referred_only(rows) if scored.settings.only_referred else rows
+    return rows, tally, hashes_of(scored.items.ids)
 
 
 def load_pipeline(request: Request) -> Pipeline:

@@ -1,6 +1,5 @@
 """What `Scorer.score` and `summarize` return."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +7,7 @@ import pyarrow as pa
 
 from mcdcli.arrow import to_flags, to_floats
 from mcdcli.sampling.referral import Coded, Verdict
-from mcdcli.scoring.rows import columns_of, result_rows
+from mcdcli.scoring.rows import columns_of, score_columns
 from mcdcli.settings import Settings
 from mcdcli.types import Array, Fault, Items, Tensors
 
@@ -40,12 +39,7 @@ class Scores:
     def to_arrow(self) -> pa.Table:
         """The same columns, typed as in a Parquet file of results. An empty figure is null."""
         items = Items(pa.nulls(len(self)), Tensors({}), self._faults, self._notes)
-        rows = result_rows(
-            items,
-            self._verdict,
-            replace(self._settings, keep=(), case=None, case_pattern=None, spot_check=None),
-        )
-        return pa.Table.from_batches([rows]).drop_columns("id")
+        return pa.table(score_columns(items, self._verdict, self._settings))
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -101,25 +101,19 @@ class Tally:
 
     def give_warnings(self) -> None:
         """Warn of what the counts show, once the run is over."""
-        self.note_caseless()
-        for words in filter(None, (self.failure_warning(), self.saturation_warning())):
-            warn(words)
-
-    def failure_warning(self) -> str | None:
-        if not self.failed:
-            return None
-        lead = f"{counted(self.failed, 'item')} could not be scored and went to review"
-        more = self.failed - len(self.failures)
-        lines = self.failures + ([f"and {more:,} more: see the column detail"] if more else [])
-        return "\n  ".join([f"{lead}:", *(line.replace("\n", "\\n") for line in lines)])
-
-    def note_caseless(self) -> None:
-        """Report the items with no case. A few are usual, but if no item has one, the flag is wrong."""
-        words = f"{counted(self.caseless, 'item')} had no case, and each counts as a case of its own."
-        if self.caseless == self.items > 0:
-            warn(f"{words} Check --case or --case-pattern.")
+        caseless = f"{counted(self.caseless, 'item')} had no case, and each counts as a case of its own."
+        if self.caseless == self.items > 0:  # a few are usual, but if no item has a case, the flag is wrong
+            warn(f"{caseless} Check --case or --case-pattern.")
         elif self.caseless:
-            self.notes.append(words)
+            self.notes.append(caseless)
+        if self.failed:
+            lines = [f"{counted(self.failed, 'item')} could not be scored and went to review:"]
+            lines += [each.replace("\n", "\\n") for each in self.failures]
+            if more := self.failed - len(self.failures):
+                lines.append(f"and {more:,} more: see the column detail")
+            warn("\n  ".join(lines))
+        if saturation := self.saturation_warning():
+            warn(saturation)
 
     def saturation_warning(self) -> str | None:
         saturated, scored = self.saturated + self.saturated_before, self.scored + self.saturated_before

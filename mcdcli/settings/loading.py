@@ -36,15 +36,25 @@ def load_settings(
     Without `keep_policy` a policy file counts as ordinary settings, for calibrating anew.
     """
     typed, stored = _parse_all(given, None), {}
-    file, beside = config or settings_beside(model), settings_beside(model)
+    beside = settings_beside(model)
+    file = config or beside
     if file:
         stored = _read_settings(file, keep_policy)
     if file and "policy" in stored:
         if typed.get("passes") == values.AUTO and "passes" in stored["policy"].fitted:
             del typed["passes"]  # the policy holds the outcome
         check_overrides(Settings(**stored), typed, file)
-    elif config and beside and "superseded" not in stored and not _is_same(config, beside):
-        stored = _laid_over(_read_settings(beside, keep_policy), stored, beside, config)
+    elif (
+        config
+        and beside
+        and "superseded" not in stored
+        and os.path.realpath(config) != os.path.realpath(beside)
+    ):
+        # A plain --config lies over the model's own file, as flags would.
+        own = _read_settings(beside, keep_policy)
+        if "policy" in own:
+            check_overrides(Settings(**own), stored, beside, given_in=config)
+        stored = _without_rivals(own, stored) | stored
         if "policy" in stored:
             check_overrides(Settings(**stored), typed, beside)
     settings = Settings(model_folder=model and (model if model.is_dir() else model.parent))
@@ -70,16 +80,10 @@ def _read_settings(file: Path, keep_policy: bool) -> dict[str, Any]:
         policy = parse_policy(upgraded_policy(document["policy"]), file)
         stored["policy" if keep_policy else "superseded"] = policy
         check_seal(document, file)  # an edit may have put a T of the user's own there
-        if not keep_policy:
-            stored |= _before_auto(policy.fitted)
+        if not keep_policy:  # what -T auto chose suited the model and the flags of that time
+            asked = {"passes": values.AUTO, "stop_early": False}
+            stored |= {name: value for name, value in asked.items() if name in policy.fitted}
     return stored
-
-
-def _laid_over(own: dict[str, Any], further: dict[str, Any], beside: Path, config: Path) -> dict[str, Any]:
-    """Lay the values of a plain --config over those of the model's own file, as flags would lie."""
-    if "policy" in own:
-        check_overrides(Settings(**own), further, beside, given_in=config)
-    return _without_rivals(own, further) | further
 
 
 def _without_rivals(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,16 +97,6 @@ def _without_rivals(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> dict
     if higher.get("resize") in ("stretch", "pad"):
         dropped |= {"resize_to", "crop_rounding"}
     return {name: value for name, value in lower.items() if name not in dropped}
-
-
-def _is_same(one: Path, other: Path) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)
-
-
-def _before_auto(fitted: tuple[str, ...]) -> dict[str, Any]:
-    """Undo what -T auto chose, which suited the model and the flags of that time."""
-    asked = {"passes": values.AUTO, "stop_early": False}
-    return {name: value for name, value in asked.items() if name in fitted}
 
 
 def is_policy(file: Path) -> bool:

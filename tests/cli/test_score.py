@@ -231,3 +231,18 @@ def test_a_table_refuses_flags_for_pictures(cli, flag):
     result = cli("score", CANCER, PATIENTS, flag)
     assert result.exit_code == 2
     assert "does nothing for a table" in result.stderr
+
+
+def test_the_table_goes_by_the_task_and_not_by_a_kept_columns_name(cli, tmp_path):
+    table = tmp_path / "t.csv"
+    table.write_text(PATIENTS.read_text().replace(",label", ",lower"))
+    result = cli("score", CANCER, table, "--ignore-columns", "lower", "--keep", "lower", "--format", "table")
+    assert result.stdout.split("\n")[0].split() == [
+        "id",
+        "prediction",
+        "mean",
+        "std",
+        "refer",
+        "lower",
+        "detail",
+    ]

@@ -130,21 +130,18 @@ class Cluster:
         """Stop if the worker sees other files: a missing mount must not make a good file `unreadable`."""
         for at, (file, theirs) in enumerate(zip(shard.files, reply.sizes, strict=True)):
             # Of the files that the worker could read, only the first is compared.
-            if (
-                file.fault
-                or (at > 0 and theirs is not None)
-                or (ours := readable_size(file.path)) in (None, theirs)
-            ):
+            if file.fault or (at > 0 and theirs is not None):
+                continue
+            if (ours := readable_size(file.path)) in (None, theirs):
                 continue
             with suppress(OSError):
-                if (
-                    theirs is None or os.stat(file.path).st_ctime < self._began
-                ):  # else it may still be growing
-                    fault = "cannot read" if theirs is None else f"sees {theirs:,} bytes, not {ours:,}, in"
-                    raise McdcliError(
-                        f"The worker {reply.worker} {fault} {os.path.abspath(file.path)}. Workers open the "
-                        "images themselves: mount the folder at the same path on every machine."
-                    )
+                if theirs is not None and os.stat(file.path).st_ctime >= self._began:
+                    continue  # it may still be growing
+                fault = "cannot read" if theirs is None else f"sees {theirs:,} bytes, not {ours:,}, in"
+                raise McdcliError(
+                    f"The worker {reply.worker} {fault} {os.path.abspath(file.path)}. Workers open the "
+                    "images themselves: mount the folder at the same path on every machine."
+                )
 
 
 def _fetch(future: Any, over: threading.Event) -> Any:

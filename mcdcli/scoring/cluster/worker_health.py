@@ -168,8 +168,9 @@ class WorkerHealth:
                 f"with `dask worker {scheduler}`."
             )
         first, *others = self._troubles
-        rest = f"nor do the other {len(others)} answer" if others[1:] else "and there is no other"
-        rest = f"nor does {others[0]} answer" if len(others) == 1 else rest
+        rest = "and there is no other"
+        if others:
+            rest = f"nor do the other {len(others)} answer" if others[1:] else f"nor does {others[0]} answer"
         return McdcliError(
             f"{self._trouble(first)}, {rest}. Resume or restart the workers, or start more with "
             f"`dask worker {scheduler}`; then run again."

@@ -331,16 +331,9 @@ class Ledger:
             if not (entry.referred or entry.of_class):
                 status = SETTLED
             place = entry.place or places.get(entry.id, number)
-            result = (
-                entry.figures,
-                entry.fault,
-                entry.detail,
-                entry.kept,
-                entry.referred,
-                status,
-                entry.finding,
-            )
-            rows.append((number, entry.id, place, setup, entry.digest, now, True, *result, entry.row_digest))
+            item = (number, entry.id, place, setup, entry.digest, now, True)
+            outcome = (entry.figures, entry.fault, entry.detail, entry.kept, entry.referred)
+            rows.append((*item, *outcome, status, entry.finding, entry.row_digest))
         ids = [(name,) for name in places]
         self.database.executemany("DELETE FROM results WHERE id = ? AND fault = 'unreadable'", ids)
         self.database.executemany("UPDATE results SET current = 0 WHERE id = ?", ids)

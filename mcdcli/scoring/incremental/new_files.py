@@ -24,25 +24,30 @@ _MISSING = 0  # the stamp of a file that has none
 
 
 class NewFiles(Backlog):
+    kind: FileKind
+
     def __init__(
         self,
         kind: FileKind,
         request: Request,
         ledger: Ledger,
         specs: Sequence[InputSpec],
+        features: Sequence[str] | None,
         settle: float,
         known_too: bool,
     ) -> None:
-        """List the files. `specs` are empty only while the ledger is. `known_too` lists unchanged files as well."""
-        self.kind = self._reader = kind
-        self._request, self._ledger, self._settle = request, ledger, settle
-        greys = bool(request.settings.policy and request.settings.policy.checks)
-        self._opening = Opening(
-            request.inputs, specs, request.settings, skip_paths=request.written, greys=greys
-        )
-        self._all = known_too
-        if not request.settings.image_column:  # the names of an array's values
-            self.features = request.settings.features
+        """List the files, and with `known_too` the unchanged ones as well.
+
+        `specs` and `features` are those of earlier runs; a listed picture's row may feed further inputs by them.
+        """
+        self.kind, self._request, self._ledger, self._settle = kind, request, ledger, settle
+        self._all, settings = known_too, request.settings
+        greys = bool(settings.policy and settings.policy.checks)
+        self._opening = Opening(request.inputs, specs, settings, skip_paths=request.written, greys=greys)
+        if not settings.image_column:  # the names of an array's values
+            self.features = settings.features
+        elif features is not None and len(specs) > 1:
+            self._opening = self._opening_with(features)
         self._files: list[InputFile] = []
         self._found: dict[str, tuple[int, int]] = {}  # stamp and size, by id
         self._under_way: deque[list[InputFile]] = deque()
@@ -54,9 +59,9 @@ class NewFiles(Backlog):
     def bind(self, specs: Sequence[InputSpec]) -> None:
         self._opening = replace(self._opening, specs=specs)
         if len(specs) == 1 or not self._request.settings.image_column:
-            self.shapes = self._reader.shard([], self._opening).load().x.shapes
+            self.shapes = self.kind.shard([], self._opening).load().x.shapes
         elif not self.shapes:  # the tables were too young to be read
-            self._note_binding(self._reader.open(replace(self._opening, allow_empty=True)))
+            self._note_binding(self.kind.open(replace(self._opening, allow_empty=True)))
 
     def shards(self, size: int) -> Iterator[Shard]:
         files, weight = [], 0
@@ -65,7 +70,7 @@ class NewFiles(Backlog):
             weight += self._found[file.id][1]
             if len(files) == size or weight >= _SHARD_BYTES or file is self._files[-1]:
                 self._under_way.append(files)
-                yield self._reader.shard(files, self._opening)
+                yield self.kind.shard(files, self._opening)
                 files, weight = [], 0
 
     def placed(self, entries: list[Entry]) -> list[Entry]:
@@ -115,7 +120,7 @@ class NewFiles(Backlog):
             return False
         if retry is not None:
             # Try it here, so that a fault that lasts does not load the model in every run.
-            fault = self._reader.shard([file], self._opening).load().faults.get(0)
+            fault = self.kind.shard([file], self._opening).load().faults.get(0)
             return fault is not None and fault.detail == retry
         self._ledger.restamp(file.id, stamp)
         return True
@@ -144,15 +149,17 @@ class NewFiles(Backlog):
 
     def _in_table(self, opening: Opening) -> list[InputFile]:
         if len(opening.specs) <= 1:
-            return list(self._reader.listing(opening))
-        self._note_binding(source := self._reader.open(opening))
+            return list(self.kind.listing(opening))
+        self._note_binding(source := self.kind.open(opening))
         return [file for shard in source.shards(_ROWS_AT_A_TIME) for file in shard.files]
 
     def _note_binding(self, source: Source) -> None:
         """Keep the columns that feed a picture model's further inputs, so that later tables are read alike."""
         self.shapes, self.features = source.shapes, source.resolved["features"]
-        settings = replace(self._opening.settings, features=tuple(self.features))
-        self._opening = replace(self._opening, settings=settings)
+        self._opening = self._opening_with(self.features)
+
+    def _opening_with(self, features: Sequence[str]) -> Opening:
+        return replace(self._opening, settings=replace(self._opening.settings, features=tuple(features)))
 
     def _rooted(self, inputs: list[str]) -> Iterator[InputFile]:
         roots = Roots(self._ledger.facts.roots, self._request)
@@ -161,7 +168,7 @@ class NewFiles(Backlog):
         self._ledger.facts.roots = roots.known
 
     def _walk(self, inputs: list[str]) -> Iterator[InputFile]:
-        listing = self._reader.listing(replace(self._opening, inputs=inputs), quiet=True)
+        listing = self.kind.listing(replace(self._opening, inputs=inputs), quiet=True)
         yield from listing
         self._dangling += getattr(listing, "dangling", ())
         self._remarks = [*self._remarks, *listing.remarks()]
@@ -169,7 +176,7 @@ class NewFiles(Backlog):
 
 def _with_table_name(row: InputFile, table: str) -> InputFile:
     """Add the table's name to the id of a row that goes by its place, since every table has that place."""
-    has_none = row.fault and row.fault.detail.startswith(f"{row.id}: ")
+    has_none = row.fault and row.fault.place_and_cause[0] == row.id
     return row._replace(id=f"{id_of(table)}, {row.id}") if has_none else row
 
 

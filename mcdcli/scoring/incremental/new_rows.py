@@ -3,7 +3,6 @@
 import hashlib
 import os
 import pickle
-import re
 import stat
 import time
 from collections import deque
@@ -24,7 +23,6 @@ from mcdcli.types import InputSpec, Items
 
 _ROWS_AT_A_TIME = 8192
 _PATIENCE = 15 * 60  # seconds
-_WHERE = re.compile(r"^.*?\d: ")  # in a fault's detail; it shifts when rows are removed
 
 
 class NewRows(Backlog):
@@ -131,13 +129,8 @@ def _named(items: Items) -> Items:
 
     if not items.faults:
         return items
-    return replace(
-        items, ids=text_array(id or _place(items, at) for at, id in enumerate(items.ids.to_pylist()))
-    )
-
-
-def _place(items: Items, at: int) -> str:
-    return f"({items.faults[at].detail.partition(': ')[0]})"
+    ids = [id or f"({items.faults[at].place_and_cause[0]})" for at, id in enumerate(items.ids.to_pylist())]
+    return replace(items, ids=text_array(ids))
 
 
 def _status(name: str) -> os.stat_result | None:
@@ -154,9 +147,9 @@ def _stamps(inputs: list[str]) -> list[int] | None:
 def _digests(items: Items) -> list[bytes]:
     """Digest what the model is given and what is kept. A change in any other column does not count."""
     contents = list(items.x.contents())
-    for at in sorted(items.faults):
-        cause = _WHERE.sub("", items.faults[at].detail).encode(errors="backslashreplace")
-        contents.insert(at, cause + items.faults[at].content)
+    for at, fault in sorted(items.faults.items()):
+        _, cause = fault.place_and_cause  # the place shifts when rows are removed
+        contents.insert(at, cause.encode(errors="backslashreplace") + fault.content)
     return [
         hashlib.sha256(content + repr(kept).encode()).digest()[:16]
         for content, kept in zip(contents, items.kept_by_row(), strict=True)

@@ -15,13 +15,14 @@ from typing import Any, TypeAlias
 from mcdcli.errors import warn
 from mcdcli.outputs.atomic import replacing
 from mcdcli.outputs.permissions import limited_by
+from mcdcli.outputs.terminal import printable
 from mcdcli.scoring.incremental.file_fingerprints import digest_of, stamp_of
 from mcdcli.scoring.incremental.ledger import NEW, TO_PRINT, Ledger, WrittenOutput, reading_state
-from mcdcli.scoring.record import RunRecord, output_fields, record_document
+from mcdcli.scoring.record import RunRecord, output_fields
 from mcdcli.settings import Settings
 
-Announce: TypeAlias = Callable[[list[tuple[str, ...]]], None]  # takes each referral's ANNOUNCED cells
-ANNOUNCED = ("id", "prediction", "reason", "detail")
+Announce: TypeAlias = Callable[[list[str]], None]  # prints lines, one a referral
+_ANNOUNCED = ("id", "prediction", "reason", "detail")
 _INPUT_REASONS = ("unreadable", "invalid", "quality", "range", "partial")  # the model has no part in these
 
 
@@ -40,15 +41,11 @@ def publish(ledger: Ledger, output: Path, format: str, settings: Settings) -> No
     ledger.commit()
     rows = StoredRows(ledger)
     fields = output_fields(rows.schema, rows.kept, settings) | {"figures": rows.figures}
-    with open_writer(
-        output, format, rows.schema, lambda: record_document(output_record(ledger, fields))
-    ) as writer:
+    with open_writer(output, format, rows.schema, lambda: output_record(ledger, fields).document()) as writer:
         rows.write(writer, settings.only_referred)
     stamp, digest = stamp_of(output.stat()), digest_of(str(output), ()).hex()
-    facts.output, facts.unpublished = (
-        WrittenOutput(view=view, stamp=stamp, digest=digest, record=fields),
-        False,
-    )
+    facts.output = WrittenOutput(view=view, stamp=stamp, digest=digest, record=fields)
+    facts.unpublished = False
     ledger.commit()
 
 
@@ -74,10 +71,10 @@ def announce_referrals(ledger: Ledger, announce: Announce | None) -> None:
         stored = StoredRows(ledger)
         has_spot_checks = "spot_check" in stored.schema.names and "spot_check" not in stored.kept
         for rows in stored.batches(pending_only=True):
-            lines = list(zip(*(map(_spelled, rows[name].to_pylist()) for name in ANNOUNCED), strict=True))
+            lines = list(zip(*(map(_spelled, rows[name].to_pylist()) for name in _ANNOUNCED), strict=True))
             if has_spot_checks:
                 lines = list(map(_blinded, lines, rows["spot_check"].to_pylist()))
-            announce(lines)
+            announce(["\t".join(map(printable, cells)) for cells in lines])
     # What a crashed run was to print stays pending until a run prints it.
     ledger.settle(TO_PRINT if announce else NEW)
     ledger.commit()

@@ -28,7 +28,9 @@ def check_inputs_again(known: Backlog, ledger: Ledger, number: int, settings: Se
             items, findings_on(items, checks, signals_of(items, checks)), repeat((None, False))
         )
 
-    shards = known.shards(known.kind.shard_size(256, known.shapes, remote=False)) if known.count else ()
+    if not known.count:
+        return
+    shards = known.shards(known.kind.shard_size(256, known.shapes, remote=False))
     for entries in map_in_order(checked, shards, available_threads(settings)):
         ledger.set_findings((each for each in known.placed(entries) if not each.fault), number)
 

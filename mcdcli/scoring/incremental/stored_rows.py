@@ -14,7 +14,7 @@ from mcdcli.sampling.referral import Verdict
 from mcdcli.scoring.incremental.entries import unpack
 from mcdcli.scoring.incremental.ledger import Entry, Ledger, StoredResult, reading_state
 from mcdcli.scoring.record import RunRecord, float_columns
-from mcdcli.scoring.rows import cases_of, kept_columns, referred_only, result_rows, spot_checked
+from mcdcli.scoring.rows import cases_and_spot_checks, kept_columns, referred_only, result_rows
 from mcdcli.settings import Settings
 from mcdcli.types import Fault, Finding, Items, Tensors
 
@@ -49,7 +49,8 @@ def referred_and_of_class(
     """Tell for each item whether its row is referred, and whether it is predicted as one of `classes`."""
     referred, of_class = ~items.read, np.zeros(len(items), bool)
     referred[items.read] = verdict.referred
-    if (picked := spot_checked(items, cases_of(items, settings), settings)) is not None:
+    _, picked = cases_and_spot_checks(items, settings)
+    if picked is not None:
         referred |= picked
     if (claimed := verdict.figures.claimed) is not None:
         named = np.isin(verdict.rule.task.all_names, classes)
@@ -65,9 +66,8 @@ class StoredRows:
         self._records = ledger.records()
         types: dict[str, pa.DataType] = {}
         self.kept: list[str] = []
-        self.figures: list[
-            str
-        ] = []  # floats in the newest rows that have them; older rows may make them text
+        # Those that are floats in the newest rows that have them; older rows may make them text.
+        self.figures: list[str] = []
         for record in reversed(self._records.values()):
             schema = result_rows(*restored([], record), record.settings).schema
             self.kept += [name for name in kept_columns(schema, record.settings) if name not in types]

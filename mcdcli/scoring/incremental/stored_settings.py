@@ -8,7 +8,7 @@ from mcdcli.models.metadata.model_facts import stored_facts
 from mcdcli.models.metadata.resolution import resolve_metadata
 from mcdcli.scoring.incremental.compatibility import differences, requested_basis, requested_record
 from mcdcli.scoring.incremental.ledger import Ledger, reading_state
-from mcdcli.scoring.record import RunRecord, parsed_settings
+from mcdcli.scoring.record import parsed_settings
 from mcdcli.scoring.request import Request
 from mcdcli.settings import plain_values
 from mcdcli.settings.seal import bears_on_guarantee
@@ -18,12 +18,14 @@ from mcdcli.upgrade.incremental import with_old_behaviour
 
 def with_stored_settings(request: Request, ledger: Ledger) -> Request:
     """Return the request with what the state holds of the model's settings, an upgrade's, and -T auto's."""
-    request = _with_declared(request, ledger, ledger.record_in_force())
-    return _with_passes(with_old_behaviour(request, ledger), ledger)
+    request = _with_declared(request, ledger)
+    request = with_old_behaviour(request, ledger)
+    return _with_passes(request, ledger)
 
 
-def _with_declared(request: Request, ledger: Ledger, last: RunRecord | None) -> Request:
+def _with_declared(request: Request, ledger: Ledger) -> Request:
     """Fill the layer "model" from the state, then from what the model declares; and store it."""
+    last = ledger.record_in_force()
     settings, in_force = request.settings, None if request.options.rescore else last
     kind = partial(input_kind, request.inputs, settings, last.basis.get("kind") if last else None)
     stored = ledger.facts.settings if in_force else {}
@@ -47,7 +49,7 @@ def _with_passes(request: Request, ledger: Ledger) -> Request:
     """Replace -T auto by what it came to, whatever a later version would choose."""
     if request.settings.passes != AUTO or not ledger.facts.auto:
         return request
-    settled = replace(request, settings=replace(request.settings, **ledger.facts.auto))
+    settled = request.with_passes(ledger.facts.auto)
     if not request.options.rescore:
         return settled
     # Only the same command goes on with a rescoring that was cut short.

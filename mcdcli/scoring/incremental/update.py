@@ -96,8 +96,8 @@ def update(
         if open_rows:
             from mcdcli.scoring.incremental.stored_rows import StoredRows
 
-            rows = StoredRows(ledger)
-            with open_rows(request.settings, rows.schema) as writer:
+            rows, record = StoredRows(ledger), ledger.record_in_force()
+            with open_rows(rows.schema, request.settings, record.task if record else None) as writer:
                 rows.write(writer, request.settings.only_referred)
 
 
@@ -156,18 +156,13 @@ class _Update:
         kind = settled_kind(
             self._kind, lambda: Opening(inputs, specs or self._pipeline.model.specs, settings)
         )
+        features = self._record.features if self._record else None
         if isinstance(kind, FileKind):
-            request = self._request
-            if settings.image_column:  # its row may feed further inputs, by the columns of earlier runs
-                specs = self._specs_to_read_by()
-                if self._record and len(specs) > 1:
-                    request = replace(
-                        request, settings=replace(settings, features=tuple(self._record.features))
-                    )
-            return NewFiles(kind, request, self._ledger, specs, settle, known_too)
+            specs = self._specs_to_read_by() if settings.image_column else specs
+            return NewFiles(kind, self._request, self._ledger, specs, features, settle, known_too)
         rows = NewRows(kind, self._request, self._ledger, settle, spool, known_too)
         if rows.may_have_changed():
-            rows.read(self._specs_to_read_by(), self._record.features if self._record else [])
+            rows.read(self._specs_to_read_by(), features or [])
         return rows
 
     def score(self, backlog: Backlog, progress: OnProgress | None, carried: CarriedCounts) -> None:
@@ -248,9 +243,7 @@ class _Update:
         nothing = self._pipeline.nothing(backlog.shapes)
         rule = nothing.verdict.rule
         if outcome := model.bind(backlog.shapes).outcome:
-            basis = requested_basis(
-                replace(request, settings=replace(request.settings, **outcome)), basis["kind"]
-            )
+            basis = requested_basis(request.with_passes(outcome), basis["kind"])
         if list(model.hashes) != basis["models"]:
             raise UsageError(f"{request.model} changed while it was being loaded; run again.")
         loaded = replace(
@@ -260,9 +253,8 @@ class _Update:
             layout=layout_of(nothing),
             of_rows=isinstance(backlog, NewRows),
         )
-        loaded = RunRecord.from_stored(
-            json.loads(json.dumps(loaded.stored()))
-        )  # as the ledger will give it back
+        # As the ledger will give it back.
+        loaded = RunRecord.from_stored(json.loads(json.dumps(loaded.stored())))
         if self._record is None:  # an output keeps the rule that it began with
             self._pipeline.check_rule(backlog.shapes)
         self._tally.note_rule(rule, request.settings, is_first=self._record is None)
