@@ -1,21 +1,21 @@
 """Signs in the input that it is no independent sample: unnamed cases, near-copies, or a queue of referrals."""
 
-import os
 import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 
 import numpy as np
 
-from mcdcli.cases.grouping import Strata, case_names
+from mcdcli.cases.grouping import Strata, case_name
 from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import input_kind
-from mcdcli.inputs.source import InMemory, Input
+from mcdcli.inputs.source import Input
 from mcdcli.inputs.tables.columns import folded
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
 from mcdcli.inputs.tables.piece import Selection
 from mcdcli.labels.copies import near_copies
 from mcdcli.labels.file import REVIEW_COLUMN
+from mcdcli.labels.resolve import can_reread
 from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.labels.source import Labels
 from mcdcli.settings import Policy, Settings
@@ -32,7 +32,7 @@ def case_column_of(labels: Labels, policy: Policy | None) -> str | None:
         files = [file for file in labels.files if file.has(name)]
         if any(folded(name) in map(folded, file.label_columns) for file in files) and not labels.masks:
             continue
-        rows = {row for file in files for row in zip(file.ids, file.column(name, ""), strict=True)}
+        rows = {row for file in files for row in zip(file.ids, file.column(name), strict=True)}
         if _repeat(cell for _, cell in rows):
             return name
     return None
@@ -82,7 +82,7 @@ def _tables(inputs: Sequence[Input], settings: Settings) -> list[Input]:
     """Return the inputs that are tables, and can be read a second time."""
     if not input_kind(inputs, settings).has_columns(settings):
         return []
-    return [each for each in inputs if isinstance(each, InMemory) or os.path.isfile(each)]
+    return [each for each in inputs if can_reread(each)]
 
 
 def _column(given: Input, settings: Settings, name: str) -> list[str]:
@@ -96,5 +96,5 @@ def _column(given: Input, settings: Settings, name: str) -> list[str]:
 
 
 def _repeat(cells: Iterable[str]) -> bool:
-    names = list(filter(None, case_names(list(cells), Settings())))
+    names = list(filter(None, map(case_name, cells)))
     return len(set(names)) < len(names)

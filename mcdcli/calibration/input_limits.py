@@ -8,6 +8,7 @@ import numpy as np
 
 from mcdcli.calibration import risk_control
 from mcdcli.calibration.targets import Target
+from mcdcli.cases.grouping import shuffled
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import FEWEST_ITEMS, MOST_ITEMS
 from mcdcli.checks.findings import foremost_findings
@@ -78,7 +79,7 @@ class InputCheckFitter:
             )
             return self.give_up(words, "Add items")
         # In an order that no sorting of the input can bias.
-        order = np.argsort(np.random.PCG64(0).random_raw(len(usable)), kind="stable")
+        order = shuffled(len(usable))
         chosen, checks = order[usable[order]][:MOST_ITEMS], input_checks()
         self.items = len(chosen)
         return [

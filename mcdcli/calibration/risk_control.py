@@ -116,10 +116,6 @@ def every_gap(measure: Array) -> ThresholdGrid:
     return ThresholdGrid(limits, np.append(1.0, np.zeros(len(limits) - 1)))
 
 
-def last_certified(p_values: Array, shares: Array, budget: float) -> int | None:
-    return max(certified(p_values, shares, budget), default=None)
-
-
 def certified(p_values: Array, shares: Array, budget: float) -> list[int]:
     """Apply Wiens's fallback procedure: a test that passes hands its budget on, and one that fails loses it."""
     passed, carried = [], 0.0
@@ -136,8 +132,8 @@ def certify(
     items: RiskItems, grid: ThresholdGrid, max_error: float | None, max_miss: float | None, confidence: float
 ) -> float | None:
     """Return the highest limit at which the targets hold together, or None."""
-    at = last_certified(p_values_at(items, grid, max_error, max_miss), grid.shares, 1 - confidence)
-    return None if at is None else float(grid.limits[at])
+    passed = certified(p_values_at(items, grid, max_error, max_miss), grid.shares, 1 - confidence)
+    return float(grid.limits[passed[-1]]) if passed else None
 
 
 def certify_with_checks(

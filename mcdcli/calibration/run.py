@@ -40,12 +40,13 @@ from mcdcli.labels.source import Labels, folder_names
 from mcdcli.labels.values import some_of
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.parts import take
-from mcdcli.sampling.sampler import Keep
+from mcdcli.sampling.sampler import Keep, Sampler
 from mcdcli.scoring.destinations import Named, check_destinations, files_read
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.segmentation.truth.options import MaskOptions
 from mcdcli.segmentation.truth.verdicts import verdicts_of
 from mcdcli.settings import Policy, Settings
+from mcdcli.settings.applicability import check_task
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.policy import INT8
 from mcdcli.types import Array, OnProgress
@@ -65,75 +66,72 @@ def calibrate(
     """Write a policy, and return what `--json` prints. `spared` are further files that it must not replace."""
     with renewal.naming_kept(target.kept):
         settings = renewal.without_dropped(settings, target)
-        found = _calibrate(model, inputs, settings, options, target, output, progress, spared)
-    return found | {"notes": [*found["notes"], renewal.kept_note(target.kept)]} if target.kept else found
-
-
-def _calibrate(
-    model: Path,
-    inputs: Sequence[Input],
-    settings: Settings,
-    options: MaskOptions,
-    target: Target,
-    output: Path,
-    progress: OnProgress | None,
-    spared: Sequence[Named],
-) -> dict[str, Any]:
-    if options.labels is None and target.needs_labels:
-        raise UsageError(
-            "This target needs --labels: a column, folders, a CSV of ids and labels, or a folder of masks."
+        if options.labels is None and target.needs_labels:
+            raise UsageError(
+                "This target needs --labels: a column, folders, a CSV of ids and labels, or a folder of masks."
+            )
+        if target.int8:
+            refuse_run(inputs, settings)
+        check_destinations(
+            _files_written(output, target), [*options.read, *spared, *files_read(model, inputs, settings)]
         )
+        labels, settings, advice = _open_labels(options, inputs, settings, target)
+        target = replace(target, case_column=labels.case if labels else None)
+        masks = labels.masks if labels else None
+
+        pipeline = Pipeline(model, with_areas(settings), _to_keep(target, has_masks=bool(masks)))
+        gather_with = partial(
+            gather, inputs=inputs, labels=labels, progress=progress, group=target.group_column
+        )
+        run = gather_with(
+            pipeline, check=partial(_check_model, target=target, has_verdicts=bool(labels and not masks))
+        )
+        settings, label_columns = replace(settings, areas=True), labels.columns if labels else ()
+        by_verdicts = run.task.per_pixel and not masks
+        target = replace(target, min_dice=masks.min_dice if masks else None, by_verdicts=by_verdicts)
+
+        refuse_queue(inputs, settings)
+        if not (run.cases or target.case_column):
+            refuse_unnamed_cases(inputs, settings, (*run.resolved.get("features", ()), *label_columns))
+        chosen = _choose_labelled(run, labels, settings, target) if labels else _choose_all(run, target)
+        _check_groups(chosen.strata, target)
+        refuse_near_copies(run, chosen.used, chosen.strata)
+
+        base, int8 = _base_policy(pipeline, run, settings, chosen), None
+        if target.int8:
+            from mcdcli.int8.calibration.run import try_int8
+
+            aside = HeldOut.drawn(run, chosen.used, chosen.spare, chosen.strata, settings.seed)
+            int8 = try_int8(pipeline, run, aside, gather_with)
+            run = int8.run
+            sample = _int8_sample(run, chosen, aside)
+        else:
+            sample = chosen.sample_of(run)
+        scored = run.sampled.figures.finite
+        if not labels and (unscored := chosen.used & ~scored).any():
+            first = run.ids[unscored.argmax()]
+            warn(f"{unscored.sum():,} items could not be scored, and count as referred, such as {first}.")
+        base = replace(base, fingerprints=sketch_of(run.fingerprints[chosen.used & scored]))
+        result = search.calibrate(sample, settings, target, base)
+
+        words = summary_of(result)
+        opening = f"A policy for {model.name}, written by mcdcli {__version__}. Use it with score --config."
+        comments = [opening, *words.values(), *([int8.words] if int8 else [])]
+        complete = _complete(result.settings, run, label_columns)
+        files = write_policy(output, complete, result.checks, comments, int8.file if int8 else None)
+        found = words | _counts(result)
+        found |= {"threshold": dict(complete.threshold or ()), "files": list(map(str, files))}
+        found["notes"] = [*run.notes, renewal.kept_note(target.kept)] if target.kept else run.notes
+        if int8:
+            found[INT8] = int8.facts | {"words": int8.words}
+        return found | {"advice": advice + [line for check in result.checks for line in check.remarks()]}
+
+
+def _check_model(sampler: Sampler, target: Target, has_verdicts: bool) -> None:
+    check_task(target, sampler.task)
+    sampler.task.check_target(vars(target))
     if target.int8:
-        refuse_run(inputs, settings)
-    check_destinations(
-        _files_written(output, target), [*options.read, *spared, *files_read(model, inputs, settings)]
-    )
-    labels, settings, advice = _open_labels(options, inputs, settings, target)
-    target = replace(target, case_column=labels.case if labels else None)
-    masks = labels.masks if labels else None
-
-    pipeline = Pipeline(model, with_areas(settings), _to_keep(target, has_masks=bool(masks)))
-    gather_with = partial(gather, inputs=inputs, labels=labels, progress=progress, group=target.group_column)
-    check_model = partial(members_worth_it, by_verdicts=bool(labels and not masks)) if target.int8 else None
-    run = gather_with(pipeline, check=target.check_against, check_model=check_model)
-    settings, label_columns = replace(settings, areas=True), labels.columns if labels else ()
-    by_verdicts = run.task.per_pixel and not masks
-    target = replace(target, min_dice=masks.min_dice if masks else None, by_verdicts=by_verdicts)
-
-    refuse_queue(inputs, settings)
-    if not (run.cases or target.case_column):
-        refuse_unnamed_cases(inputs, settings, (*run.resolved.get("features", ()), *label_columns))
-    chosen = _choose_labelled(run, labels, settings, target) if labels else _choose_all(run, target)
-    _check_groups(chosen.strata, target)
-    refuse_near_copies(run, chosen.used, chosen.strata)
-
-    base, int8 = _base_policy(pipeline, run, settings, chosen), None
-    if target.int8:
-        from mcdcli.int8.calibration.run import try_int8
-
-        aside = HeldOut.drawn(run, chosen.used, chosen.spare, chosen.strata, settings.seed)
-        int8 = try_int8(pipeline, run, aside, gather_with)
-        run = int8.run
-        sample = _int8_sample(run, chosen, aside)
-    else:
-        sample = chosen.sample_of(run)
-    scored = run.sampled.figures.finite
-    if not labels and (unscored := chosen.used & ~scored).any():
-        first = run.ids[unscored.argmax()]
-        warn(f"{unscored.sum():,} items could not be scored, and count as referred, such as {first}.")
-    base = replace(base, fingerprints=sketch_of(run.fingerprints[chosen.used & scored]))
-    result = search.calibrate(sample, settings, target, base)
-
-    words = summary_of(result)
-    opening = f"A policy for {model.name}, written by mcdcli {__version__}. Use it with score --config."
-    comments = [opening, *words.values(), *([int8.words] if int8 else [])]
-    complete = _complete(result.settings, run, label_columns)
-    files = write_policy(output, complete, result.checks, comments, int8.file if int8 else None)
-    found = words | _counts(result)
-    found |= {"threshold": dict(complete.threshold or ()), "files": list(map(str, files)), "notes": run.notes}
-    if int8:
-        found[INT8] = int8.facts | {"words": int8.words}
-    return found | {"advice": advice + [line for check in result.checks for line in check.remarks()]}
+        members_worth_it(sampler, has_verdicts)
 
 
 def _files_written(output: Path, target: Target) -> list[Named]:
@@ -194,9 +192,9 @@ def _choose_all(run: ScoredRun, target: Target) -> _Chosen:
 def _int8_sample(run: ScoredRun, chosen: _Chosen, aside: HeldOut) -> Sample:
     """Return the sample as the int8 trial scored it. The cases that shaped the trunk cannot test the rule."""
     sample = replace(chosen.sample_of(run), spent=aside.cases[chosen.used])
-    if not run.judged:
+    if not run.mask_verdicts:
         return sample
-    has_mask, verdicts = verdicts_of(run.judged.texts)  # an image is wrong by its own outlines
+    has_mask, verdicts = verdicts_of(run.mask_verdicts.texts)  # an image is wrong by its own outlines
     return replace(sample, truth=verdicts[np.cumsum(has_mask) - 1][chosen.used])
 
 
@@ -291,9 +289,16 @@ def _complete(settings: Settings, run: ScoredRun, label_columns: Sequence[str]) 
     untyped = settings.with_layer("flag", {})
     picking = ("include", "exclude", "id_root", "image_column", "skip_rows", "sheet")
     settings = replace(settings, **{name: getattr(untyped, name) for name in picking})
-    settings = replace(settings, scaler=None, device="auto", engine="auto", batch_size=None, threads=None)
-    settings = replace(settings, **run.resolved)
     # The features are named now, and new tables will have no labels.
-    return replace(
-        settings, ignore_columns=(), keep=tuple(n for n in settings.keep if n not in label_columns)
+    kept = tuple(name for name in settings.keep if name not in label_columns)
+    settings = replace(
+        settings,
+        scaler=None,
+        ignore_columns=(),
+        keep=kept,
+        device="auto",
+        engine="auto",
+        batch_size=None,
+        threads=None,
     )
+    return replace(settings, **run.resolved)

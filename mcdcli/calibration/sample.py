@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from mcdcli.calibration.input_limits import Unlabelled
-from mcdcli.cases.grouping import Answers, Strata
+from mcdcli.cases.grouping import Answers, Cases, Strata, shuffled
 from mcdcli.sampling.figures import UncertaintyStats
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.tasks import Task
@@ -40,7 +40,7 @@ class Sample:
         """Build a sample in which, by default, each item is a case and has an answer."""
         count = len(sampled)
         known = np.ones(count, bool) if known is None else known
-        strata = strata or Strata.plain(count)
+        strata = strata or Strata(Cases.alone(count))
         return cls(sampled, truth, task, strata, known, np.zeros(count, bool), unlabelled or Unlabelled())
 
     @property
@@ -73,11 +73,15 @@ class Split:
 
         `spent` (C,) marks cases, drawn at random, that have shaped the model. They come first.
         """
-        # A bit generator's raw output, unlike a shuffle, is the same in every NumPy.
-        order = np.argsort(np.random.PCG64(seed).random_raw(len(strata.cases)), kind="stable")
+        order = shuffled(len(strata.cases), seed)
         order = order[np.argsort(~spent[order], kind="stable")]
         fit, tested = order[:fitted_on], order[fitted_on:]
         return cls(strata, fit[~strata.cases.highest(~usable)[fit]], tested)
+
+    @property
+    def set_aside(self) -> int:
+        """How many cases the test lacks."""
+        return len(self.strata.cases) - len(self.tested)
 
     @cached_property
     def fit_items(self) -> Array:

@@ -41,7 +41,6 @@ class Calibration:
     verdict: Verdict  # on every item, as `score` gives it
     unseen: Verdict  # and as if nothing had been fitted on them
     measure: str | None
-    fitted_on: int
     evidence: Evidence
 
     @property
@@ -63,7 +62,7 @@ def calibrate(sample: Sample, settings: Settings, target: Target, base: Policy) 
     if had_fitted_tau and labelled:  # these may be the very items that it was fitted on
         settings = replace(settings, tau=())
     fits_noise = labelled and not task.predicts_classes and not knows_noise(task, settings)
-    split, fitted_on = _draw_split(sample, target, fits_noise, settings.seed)
+    split = _draw_split(sample, target, fits_noise, settings.seed)
     policy = _with_promise(base, sample, target, has_fitted_tau=fits_noise or had_fitted_tau)
 
     if target.temperature:
@@ -82,40 +81,39 @@ def calibrate(sample: Sample, settings: Settings, target: Target, base: Policy) 
         if of_sets:
             policy = replace(policy, set_limit=limit)
         else:
-            policy, settings = (
-                replace(policy, interval_scale=limit),
-                replace(settings, interval=target.coverage),
-            )
+            policy = replace(policy, interval_scale=limit)
+            settings = replace(settings, interval=target.coverage)
     else:
         rule = rule_of(task, replace(settings, policy=policy, threshold=()))
         measure, items = risk_items(held_out, rule, target, split)
-        test = ThresholdTest.of(items, held_out, split, target)
+        test = ThresholdTest(items, held_out, split, target)
         limit, input_checks, evidence = test.threshold(input_checks, fitter)
         settings = replace(settings, threshold=((measure, limit),) if math.isfinite(limit) else ())
 
     policy = replace(
         policy, checks={check.name: check.stored for check in input_checks} | dict(policy.checks)
     )
-    settings = replace(settings, policy=policy)
-    rule = rule_of(task, settings)
+    rule = rule_of(task, replace(settings, policy=policy))
     verdict, unseen = (
         Verdict(rule, with_input_checks(each.sampled, input_checks).figures) for each in (sample, held_out)
     )
-    return _with_baselines(
-        Calibration(
-            target,
-            sample,
-            split,
-            settings,
-            checks,
-            input_checks,
-            fitter,
-            verdict,
-            unseen,
-            measure,
-            fitted_on,
-            evidence,
-        )
+
+    # What drift is measured against. A measure that has learnt the labels of some items treats those unlike any
+    # to come; and where no threshold was calibrated, the share referred may say nothing of the model's uncertainty.
+    ordinary = np.arange(len(sample.sampled))
+    if any(check.name == measure for check in checks):
+        ordinary = sample.strata.cases.items_of(split.tested)
+    spread_of = None if measure and settings.threshold else task
+    policy = replace(
+        policy,
+        calibration_items=len(ordinary),
+        calibration_referred=int(verdict.referred[ordinary].sum()),
+        calibration_unscored=int((~sample.sampled.figures.finite[ordinary]).sum()),
+        usual=input_limits.usual_of(sample.sampled, sample.unlabelled, input_checks, spread_of),
+    )
+    settings = replace(settings, policy=policy)
+    return Calibration(
+        target, sample, split, settings, checks, input_checks, fitter, verdict, unseen, measure, evidence
     )
 
 
@@ -125,8 +123,7 @@ def _has_fitted_tau(settings: Settings) -> bool:
     return bool(settings.tau and earlier and "tau" in earlier.fitted and settings.origin("tau") == "file")
 
 
-def _draw_split(sample: Sample, target: Target, fits_noise: bool, seed: int) -> tuple[Split, int]:
-    """Return the split, and how many cases it takes from the test."""
+def _draw_split(sample: Sample, target: Target, fits_noise: bool, seed: int) -> Split:
     strata = sample.strata
     spent = strata.cases.highest(sample.spent)
     fitted_on = max(_fitting_count(sample, target, fits_noise), int(spent.sum()))
@@ -135,7 +132,7 @@ def _draw_split(sample: Sample, target: Target, fits_noise: bool, seed: int) -> 
         raise McdcliError(
             f"{len(strata.cases)} {target.noun} are too few to fit anything on; label at least a hundred."
         )
-    return split, fitted_on
+    return split
 
 
 def _fitting_count(sample: Sample, target: Target, fits_noise: bool) -> int:
@@ -209,22 +206,3 @@ def _fit_input_checks(
     in_groups = (int(members[split.tested].sum()) for members in sample.strata.groups.values())
     fewest = min(in_groups, default=len(split.tested))
     return fitter, fitter.fit(input_limits.input_rate(target, fewest, sample.items_a_case))
-
-
-def _with_baselines(result: Calibration) -> Calibration:
-    """Add to the policy what drift is measured against: the share referred, and the usual measurements."""
-    sample, settings = result.sample, result.settings
-    ordinary = np.arange(len(sample.sampled))
-    if any(check.name == result.measure for check in result.checks):
-        # A measure that has learnt the labels of some items treats those unlike any to come.
-        ordinary = sample.strata.cases.items_of(result.split.tested)
-    # Where no threshold was calibrated, the share referred may say nothing of the model's uncertainty.
-    spread_of = None if result.measure and settings.threshold else sample.task
-    policy = replace(
-        result.policy,
-        calibration_items=len(ordinary),
-        calibration_referred=int(result.verdict.referred[ordinary].sum()),
-        calibration_unscored=int((~sample.sampled.figures.finite[ordinary]).sum()),
-        usual=input_limits.usual_of(sample.sampled, sample.unlabelled, result.input_checks, spread_of),
-    )
-    return replace(result, settings=replace(settings, policy=policy))

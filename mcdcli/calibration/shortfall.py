@@ -24,7 +24,7 @@ _MOST_NAMED = 3
 
 
 class TargetOutOfReach(McdcliError):
-    def __init__(self, target: Target, why: str, needed: int | None) -> None:
+    def __init__(self, target: Target, why: str, needed: int | None = None) -> None:
         self.why, self.needed = why, needed
         what = "set" if target.of_sets else "interval" if target.coverage else "threshold"
         super().__init__(
@@ -33,7 +33,7 @@ class TargetOutOfReach(McdcliError):
         )
 
 
-def explained(tested: RiskItems, target: Target, counts: Mapping[str | None, int]) -> TargetOutOfReach:
+def refusal(tested: RiskItems, target: Target, counts: Mapping[str | None, int]) -> TargetOutOfReach:
     """Return the error to raise, naming any groups at fault. `counts` are of all the labelled cases, by group."""
     parts = tested.parts()
     short = [name for name, part in parts.items() if name is not None and not _passes_alone(part, target)]
@@ -62,7 +62,7 @@ def _least_p_value(part: RiskItems, target: Target) -> float:
 
 def _of_part(part: RiskItems, target: Target, count: int) -> TargetOutOfReach:
     if not len(part):
-        return TargetOutOfReach(target, f"No labelled {target.noun} are left to test on. Label more.", None)
+        return TargetOutOfReach(target, f"No labelled {target.noun} are left to test on. Label more.")
     if target.max_error:
         return _of_errors(part, target, count)
     if target.max_miss:
@@ -84,7 +84,7 @@ def _of_rate(forced: int, tested: int, target: Target, count: int) -> TargetOutO
     needed = trials_needed(forced / max(tested, 1), target.allowed_rate, 1 - target.confidence)
     if forced and target.coverage:
         return TargetOutOfReach(
-            target, f"{forced:,} of those tested have no answer, and count as missed. Grade them.", None
+            target, f"{forced:,} of those tested have no answer, and count as missed. Grade them."
         )
     if needed is not None:
         taken = (
@@ -96,7 +96,7 @@ def _of_rate(forced: int, tested: int, target: Target, count: int) -> TargetOutO
         "check or by --refer-class, so no number of labels would do. Raise --refer-rate above that; or, to accept "
         "cut texts, give --max-tokens."
     )
-    return TargetOutOfReach(target, why, None)
+    return TargetOutOfReach(target, why)
 
 
 def _of_misses(tested: RiskItems, target: Target, count: int) -> TargetOutOfReach:
@@ -110,7 +110,7 @@ def _of_misses(tested: RiskItems, target: Target, count: int) -> TargetOutOfReac
             "Too many positives are called negative with no uncertainty at all, so no number of labels "
             "would do. Try another --measure, or a lower --cutoff."
         )
-        return TargetOutOfReach(target, why, None)
+        return TargetOutOfReach(target, why)
     # A margin, as both counts vary by chance.
     growth = (needed + 2 * math.sqrt(needed)) / positives * (1 + positives**-0.5)
     return _more_labels(target, growth, count, f"the test needs {needed:,} positives, so ")
@@ -125,7 +125,7 @@ def _of_errors(tested: RiskItems, target: Target, count: int) -> TargetOutOfReac
         why = (
             "Every item is referred at any threshold, as unreadable or blank, by a check or by --refer-class."
         )
-        return TargetOutOfReach(target, f"{why} No number of labels would do; refer fewer classes.", None)
+        return TargetOutOfReach(target, f"{why} No number of labels would do; refer fewer classes.")
     limits = np.quantile(free, STARTS, method="inverted_cdf")
     factors = np.array([_growth(tested, limit, target, budget / len(STARTS)) for limit in limits])
     if np.isfinite(factors).any():
@@ -144,7 +144,7 @@ def _of_errors(tested: RiskItems, target: Target, count: int) -> TargetOutOfReac
         else ""
     )
     why = f"{seen}, so at that rate no number of labels would do{caveat}. Ease the target, or improve the model."
-    return TargetOutOfReach(target, why, None)
+    return TargetOutOfReach(target, why)
 
 
 def _growth(tested: RiskItems, limit: float, target: Target, budget: float) -> float:

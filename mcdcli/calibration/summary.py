@@ -107,10 +107,10 @@ def _on_evidence(result: Calibration) -> str:
         _EVIDENCE_WORDS[name].format(failures, trials) + f" ({failures / trials:.1%})"
         for name, (failures, trials) in result.evidence.items()
     )
-    if not result.fitted_on:
+    if not result.split.set_aside:
         return f"The evidence, in cases: {seen}." if result.target.by_case else f"The evidence: {seen}."
     return (
-        f"The evidence: {result.fitted_on:,} {result.target.noun}, drawn at random, shaped the rule. The other "
+        f"The evidence: {result.split.set_aside:,} {result.target.noun}, drawn at random, shaped the rule. The other "
         f"{len(result.split.tested):,} tested it: {seen}."
     )
 

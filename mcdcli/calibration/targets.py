@@ -7,11 +7,9 @@ from typing import Any
 from mcdcli.checks.registry import CheckFlags
 from mcdcli.errors import UsageError
 from mcdcli.settings import values as v
-from mcdcli.settings.applicability import check_task
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import declare
 from mcdcli.settings.promises import TARGETS, claim, percent
-from mcdcli.tasks import Task
 
 _target = partial(declare, "Target")
 _DROPPABLE = [
@@ -104,11 +102,6 @@ class Target(CheckFlags):
     def allowed_rate(self) -> float:
         """Of a referral budget or a coverage: the share that may lie beyond the limit."""
         return self.refer_rate or 1 - (self.coverage or 0)
-
-    def check_against(self, task: Task) -> None:
-        """Refuse the flags, and the values, that do not suit the task."""
-        check_task(self, task)
-        task.check_target(vars(self))
 
     def stored(self) -> dict[str, Any]:
         """Return the targets as a policy holds them, with the flags that a renewal could not tell from the rule."""

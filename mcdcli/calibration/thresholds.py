@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,14 +12,12 @@ from mcdcli.calibration.input_limits import InputCheckFitter, with_input_checks
 from mcdcli.calibration.risk_control import RiskItems
 from mcdcli.calibration.sample import Sample, Split
 from mcdcli.calibration.targets import Target
-from mcdcli.cases.grouping import Cases
 from mcdcli.checks.check import InputCheck
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.metrics.outcomes import measures_of, squared_error
 from mcdcli.sampling.figures import UncertaintyStats, nonconformity
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Rule, Verdict
-from mcdcli.sampling.sampler import Sampled
 from mcdcli.tasks import Task
 from mcdcli.types import Array
 
@@ -40,7 +38,7 @@ def covering_limit(sample: Sample, split: Split, target: Target) -> tuple[float,
     tested = take(every, split.tested[~cases.highest(~figures.finite)[split.tested]])
     limit = risk_control.limit_for_parts(tested, target.allowed_rate, target.confidence)
     if limit is None:
-        raise shortfall.explained(tested, target, split.counts)
+        raise shortfall.refusal(tested, target, split.counts)
     return limit, {"coverage": (int((tested.forced | (tested.measure > limit)).sum()), len(tested))}
 
 
@@ -93,22 +91,14 @@ def _choose_measure(measures: Mapping[str, Array], loss: Array, task: Task, targ
     return fitting.best_measure(candidates, loss, usual)
 
 
-@dataclass(frozen=True)
 class ThresholdTest:
     """The cases on both sides of the split, as a rule without input checks sees them."""
 
-    fit: RiskItems
-    tested: RiskItems
-    sampled: Sampled  # the items of the tested cases
-    cases: Cases  # and how they belong together
-    target: Target
-    counts: Mapping[str | None, int]  # of all that were labelled, by group
-
-    @classmethod
-    def of(cls, items: RiskItems, sample: Sample, split: Split, target: Target) -> Self:
-        tested, strata = sample.strata.among(split.tested)
-        sides = take(items, split.fit), take(items, split.tested)
-        return cls(*sides, take(sample.sampled, tested), strata.cases, target, split.counts)
+    def __init__(self, items: RiskItems, sample: Sample, split: Split, target: Target) -> None:
+        self.fit, self.tested = take(items, split.fit), take(items, split.tested)
+        self.target, self.counts = target, split.counts
+        tested_items, strata = sample.strata.among(split.tested)
+        self.sampled, self.cases = take(sample.sampled, tested_items), strata.cases
 
     def threshold(self, checks: list[InputCheck], fitter: InputCheckFitter) -> Certified:
         """Find the threshold that keeps the promise. `fitter` loosens or drops the checks if they stand in its way."""
@@ -123,7 +113,7 @@ class ThresholdTest:
             grid = risk_control.every_gap(tested.measure[~tested.forced])
             limit = risk_control.certify(tested, grid, None, target.max_miss, target.confidence)
         if limit is None:
-            raise shortfall.explained(self.tested, target, self.counts)
+            raise shortfall.refusal(self.tested, target, self.counts)
         evidence = {}
         for name, count in (("max_error", tested.errors), ("max_miss", tested.misses)):
             if getattr(target, name):
@@ -151,7 +141,7 @@ class ThresholdTest:
             return risk_control.limit_for_parts(items, rate, self.target.confidence) is not None
 
         if not has_room(self.tested):
-            raise shortfall.explained(self.tested, self.target, self.counts)
+            raise shortfall.refusal(self.tested, self.target, self.counts)
         trials, tested = len(self.tested), self._checked(checks)
         limit = risk_control.limit_for_parts(tested, rate, self.target.confidence)
         if limit is None:

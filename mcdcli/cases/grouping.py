@@ -13,11 +13,10 @@ import numpy as np
 from mcdcli.errors import UsageError
 from mcdcli.settings import Settings
 from mcdcli.settings.declarations import FOLDERS
+from mcdcli.settings.missing_values import is_missing
 from mcdcli.types import Array
 
 MOST_GROUPS = 200
-# What exports write for a gap. Taken as a name, it would join strangers into one patient.
-_GAPS = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-"}
 
 
 def case_names(texts: Sequence[str], settings: Settings) -> list[str]:
@@ -27,12 +26,21 @@ def case_names(texts: Sequence[str], settings: Settings) -> list[str]:
         texts = [(found and found[1]) or "" for found in matches]
     elif settings.case == FOLDERS:
         texts = [posixpath.dirname(posixpath.normpath(each.replace("\\", "/"))) for each in texts]
-    names = (unicodedata.normalize("NFC", each.strip()) for each in texts)
-    return ["" if name.lower() in _GAPS else name for name in names]
+    return list(map(case_name, texts))
+
+
+def case_name(cell: str) -> str:
+    """Return the case that a cell names. A missing value names none, or it would join strangers into one patient."""
+    return "" if is_missing(cell) else group_name(cell)
 
 
 def group_name(cell: str | None) -> str:
     return unicodedata.normalize("NFC", (cell or "").strip())
+
+
+def shuffled(count: int, seed: int = 0) -> Array:
+    """Return the numbers below `count` in random order. Unlike NumPy's shuffle, it is the same in every NumPy."""
+    return np.argsort(np.random.PCG64(seed).random_raw(count), kind="stable")
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,10 @@ class Cases:
         numbers: dict[str | int, int] = {}
         found = (numbers.setdefault(name or at, len(numbers)) for at, name in enumerate(names))
         return cls(np.fromiter(found, np.intp, len(names)))
+
+    @classmethod
+    def of(cls, count: int, names: Sequence[str] | None) -> Self:
+        return cls.alone(count) if names is None else cls.named(names)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -87,6 +99,10 @@ class Cases:
         order = np.argsort(self.of_item, kind="stable")
         return np.maximum.reduceat(values[order], np.cumsum(self.sizes) - self.sizes)
 
+    def whole(self, marked: Array) -> Array:
+        """Mark (N,) all the items of each case that has a `marked` one."""
+        return np.asarray(self.highest(marked)[self.of_item])
+
     def mean(self, values: Array) -> Array:
         return values if len(self) == len(values) else np.bincount(self.of_item, values) / self.sizes
 
@@ -100,14 +116,9 @@ class Strata:
     groups: dict[str, Array] = field(default_factory=dict)  # (C,) bool: the cases that have an item in it
 
     @classmethod
-    def plain(cls, count: int) -> Self:
-        return cls(Cases.alone(count))
-
-    @classmethod
     def of(cls, used: Array, cases: Sequence[str] | None, groups: Sequence[str] | None) -> Self:
         """Build the strata of the `used` items. A group that has none of them is there, and empty."""
-        every = Cases.alone(len(used)) if cases is None else Cases.named(cases)
-        own = every.among(used)
+        own = Cases.of(len(used), cases).among(used)
         if groups is None:
             return cls(own, cases is not None)
         cells = np.array(list(map(group_name, groups)), object)

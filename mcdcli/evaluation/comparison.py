@@ -115,8 +115,8 @@ def compare_values(items: Evaluated, settings: Settings) -> Comparison:
 
 def compare_outlines(items: Evaluated, run: ScoredRun, min_dice: float) -> Comparison:
     """Compare a segmentation, by how well each side's outlines agree with the masks."""
-    assert run.judged is not None
-    dropout, plain = (take(run.judged.agreements[name], items.rows) for name in ("dropout", "plain"))
+    assert run.mask_verdicts is not None
+    dropout, plain = (take(run.mask_verdicts.agreements[name], items.rows) for name in ("dropout", "plain"))
     scores, ids = scores_of(items.sampled, items.verdict.rule), [run.ids[row] for row in items.rows]
     facts = {
         "min_dice": min_dice,

@@ -217,7 +217,11 @@ def _lowest(found: Found) -> Panel:
 
 
 def _foreign(ood: Found, alike: Mapping[str, str]) -> Panel:
-    measures = {name: each for name, each in ood["measures"].items() if not _repeats(name, ood, alike)}
+    measures = {
+        name: each
+        for name, each in ood["measures"].items()
+        if name not in alike or abs(each["auroc"] - ood["measures"][alike[name]]["auroc"]) >= 5e-4
+    }
     headings = ["", "AUROC"]
     rows = [[Cell(display_name(name)), _cell(each, "auroc")] for name, each in measures.items()]
     if ONE_PASS in measures:
@@ -231,12 +235,6 @@ def _foreign(ood: Found, alike: Mapping[str, str]) -> Panel:
     title = f"How well each measure tells the {ood['items']:,} foreign items apart"
     marked = list(measures).index(best) if measures[best]["auroc"] > 0.5 else None
     return Panel("foreign", title, note, headings, rows, marked)
-
-
-def _repeats(name: str, ood: Found, alike: Mapping[str, str]) -> bool:
-    return (
-        name in alike and abs(ood["measures"][name]["auroc"] - ood["measures"][alike[name]]["auroc"]) < 5e-4
-    )
 
 
 def _headline_metrics(found: Found) -> list[str]:

@@ -32,7 +32,7 @@ from mcdcli.labels.source import Labels
 from mcdcli.sampling.figures import prediction_sets
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Verdict
-from mcdcli.sampling.sampler import Keep
+from mcdcli.sampling.sampler import Keep, Sampler
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import Policy, Settings
 from mcdcli.tasks import TASKS, Task
@@ -120,8 +120,8 @@ def _checks_to_try(settings: Settings, has_foreign: bool, has_masks: bool) -> tu
     return tried
 
 
-def _require_masks(task: Task, has_masks: bool) -> None:
-    if task.per_pixel and not has_masks:
+def _require_masks(sampler: Sampler, has_masks: bool) -> None:
+    if sampler.task.per_pixel and not has_masks:
         raise UsageError(
             "This model answers for every pixel, so evaluate needs a mask for each image; name their folder "
             "with --labels. A reviewer's verdicts are for audit and calibrate."

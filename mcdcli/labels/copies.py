@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcdcli.cases.grouping import shuffled
 from mcdcli.types import Array, Items
 
 _MOST_COLUMNS = 32  # further ones could only make chance less likely
@@ -115,7 +116,7 @@ def near_copies(cells: Array, cases: Array) -> NearCopies | None:
     if len(places) < 20:
         return None
     points, cases = _standardised(cells[places].astype(np.float64)), cases[places]
-    order = np.argsort(np.random.PCG64(0).random_raw(len(points)), kind="stable")
+    order = shuffled(len(points))
     tried = order[: min(_MOST_TRIED, max(_MOST_PAIRS // len(points), 50))]
     usual = np.median(np.linalg.norm(points[tried] - points[np.roll(tried, 1)], axis=1))
     # A bunch that holds over a tenth of the items is a kind of item, and no copy.

@@ -1,7 +1,6 @@
 """Read a file of ids and labels."""
 
 import math
-import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -12,31 +11,18 @@ from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.source import InMemory
 from mcdcli.inputs.tables.columns import Columns, is_unnamed, listed
 from mcdcli.inputs.tables.numbers import NumberStyle
-from mcdcli.inputs.tables.opening import read_text_table
-from mcdcli.labels.numbers import SEPARATOR
+from mcdcli.inputs.tables.opening import float_columns, read_text_table
+from mcdcli.labels.values import SEPARATOR, composed
 from mcdcli.outputs.escaping import escape_text
 from mcdcli.results.row_marks import RowMarks
 from mcdcli.results.table import seconds_of
 from mcdcli.results.versions import VERSION_COLUMN, Version, read_version
+from mcdcli.settings.missing_values import is_missing
 from mcdcli.types import ROW_DIGEST
 
 REVIEW_COLUMN = "review_queue"  # marks the file that the review page exports
 REVIEWED_AT = "reviewed_at"
 _FLAGS = ("spot_check", "refer")
-_MISSING = {"", "na", "n/a", "nan", "null", "?"}
-
-
-def is_missing(text: str) -> bool:
-    """Tell whether a label is a gap, also one that is spelt out, such as NA."""
-    return text.lower() in _MISSING
-
-
-def composed(text: str) -> str:
-    """Return a text in Unicode's composed form.
-
-    macOS stores é in a file's name as e and an accent; a keyboard types one character.
-    """
-    return unicodedata.normalize("NFC", text)
 
 
 def unescaped(text: str) -> str:
@@ -119,6 +105,10 @@ class LabelFile:
         truths = {cell: "true" for cell in set(cells) if NumberStyle().parse(cell) == 1}
         return [truths.get(cell, cell) for cell in cells]
 
+    def float_columns(self) -> list[str]:
+        """Name the columns that are stored as numbers, and so have no dialect."""
+        return float_columns(self.path if isinstance(self.path, InMemory) else str(self.path))
+
     @property
     def holds_referred_only(self) -> bool:
         """Tell whether this is the review page's download, or results of --only-referred with labels."""
@@ -173,7 +163,4 @@ def joined(columns: Sequence[Sequence[str]]) -> list[str]:
     """Join several columns into one text an item. A gap in any of them leaves the item without a label."""
     if len(columns) == 1:
         return [cell.strip() for cell in columns[0]]
-    return [
-        "" if any(is_missing(c.strip()) for c in row) else SEPARATOR.join(row)
-        for row in zip(*columns, strict=True)
-    ]
+    return ["" if any(map(is_missing, row)) else SEPARATOR.join(row) for row in zip(*columns, strict=True)]

@@ -7,7 +7,8 @@ from functools import cache
 from typing import NamedTuple
 
 from mcdcli.inputs.folders import id_of
-from mcdcli.labels.file import LabelFile, composed, unescaped
+from mcdcli.labels.file import LabelFile, unescaped
+from mcdcli.labels.values import composed
 from mcdcli.results.private_paths import is_shortened, shortened
 
 _NONE = -1

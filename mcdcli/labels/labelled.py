@@ -11,6 +11,7 @@ from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.labels import row_numbers
 from mcdcli.labels.copies import FEW, beyond_chance, originals
 from mcdcli.labels.file import LabelFile
+from mcdcli.labels.matcher import Match, RunMatcher
 from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.labels.selection import one_of_each_case, selection_in
 from mcdcli.labels.source import Labels, Matched
@@ -64,11 +65,11 @@ def attach_labels(
     has_label = known if matched.picked is None else known | matched.picked
     if for_promise:
         require_cases(run, names, has_label)
-    truth, cases = truth[np.cumsum(known) - 1], cases_named(run, names)
+    truth, cases = truth[np.cumsum(known) - 1], Cases.of(len(run.ids), names)
     counts = without_copies(run, has_label, truth, names, for_promise)
     # Under spot checks, most items are meant to have no label.
     unlabelled = ~has_label & (matched.picked is None)
-    in_part = has_label & cases.highest(~has_label)[cases.of_item]
+    in_part = has_label & cases.whole(~has_label)
     has_label = has_label & counts & ~in_part
     if not (has_label & known).any():
         raise UsageError(
@@ -98,8 +99,8 @@ def attach_labels(
     causes = [f"{run.ids[at]} ({run.faults.get(at, 'its output is no number')})" for at in unscored]
     if not (has_label & known & run.sampled.figures.finite).any():
         raise McdcliError(f"None of the labelled items could be scored: {some_of(causes, 2)}.")
-    if run.judged:
-        check_classes(run.judged, has_label & known, run.task, for_promise)
+    if run.mask_verdicts:
+        check_classes(run.mask_verdicts, has_label & known, run.task, for_promise)
     _check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.task)
     _warn_of_left_out(run, matched, left_out, list(compress(run.ids, has_label & ~known)), causes)
     strata, sampled = Strata.of(has_label, names, matched.groups), take(run.sampled, has_label)
@@ -122,7 +123,7 @@ def _warn_of_left_out(
             matched.ambiguous,
             "label names several files",
             "labels each name several files",
-            " Give the masks the images' subfolders." if run.judged else " Use paths as ids.",
+            " Give the masks the images' subfolders." if run.mask_verdicts else " Use paths as ids.",
         ),
         (left_out["unlabelled_items"], "item has no label", "items have no label", ""),
         (
@@ -143,10 +144,6 @@ def _warn_of_left_out(
             warn(f"{len(named):,} {one if len(named) == 1 else several}: {some_of(named, 3)}.{remedy}")
 
 
-def cases_named(run: ScoredRun, names: list[str] | None) -> Cases:
-    return Cases.alone(len(run.ids)) if names is None else Cases.named(names)
-
-
 def require_cases(run: ScoredRun, names: list[str] | None, used: Array) -> None:
     """Refuse `used` items that name no case, where others do."""
     if lacking := [run.ids[at] for at in np.flatnonzero(used) if names and not names[at]]:
@@ -163,9 +160,13 @@ def without_copies(
 
     `truth` is (N, L), and holds for the `used` items. A case counts whole, unless all its items are copies.
     """
-    original, places, cases = originals(run.digests, used), np.arange(len(used)), cases_named(run, names)
+    original, places, cases = (
+        originals(run.digests, used),
+        np.arange(len(used)),
+        Cases.of(len(run.ids), names),
+    )
     is_first = original == places
-    copies = ~cases.highest(is_first)[cases.of_item]
+    copies = ~cases.whole(is_first)
     if run.paths is None:
         copies, distinct = copies & used, is_first & used & (run.digests != 0)
         times = 1 + np.bincount(original[copies], minlength=len(used))[distinct]
@@ -221,28 +222,27 @@ def _no_random_sample(selection: str, is_budget: bool) -> UsageError:
 
 def _matched(run: ScoredRun, labels: Labels, settings: Settings) -> tuple[Matched, list[str] | None]:
     """Match the labels to the run. Also return the items' cases, if any are named."""
-
-    def check_ids(file: LabelFile, matched: Matched) -> None:
-        row_numbers.check_own_ids(file, run.has_ids, matched)
-        row_numbers.check_counter(file, run.ids)
-
-    def check_keys(file: LabelFile, matched: Matched) -> None:
-        row_numbers.check_shared(file, str(run.joined_on), keys, matched)
-        row_numbers.check_index(file, keys, run.ids if run.has_ids else [])
-
     keys, paths = (run.kept[run.joined_on], None) if run.joined_on else (run.ids, run.paths)
-    figures = headline(run.sampled.figures)
-    matched = labels.match(keys, paths, run.kept, check_keys if run.joined_on else check_ids, figures)
-    if judged := run.judged:
-        matched = replace(matched, texts=judged.texts, unmatched=judged.unmatched, ambiguous=judged.ambiguous)
+
+    def check(file: LabelFile, found: Match) -> None:
+        if run.joined_on:
+            row_numbers.check_shared_column(file, found, run.joined_on, keys, run.ids if run.has_ids else [])
+        else:
+            row_numbers.check_own_ids(file, found, run.has_ids)
+            row_numbers.check_counter(file, run.ids)
+
+    matcher = RunMatcher(keys, paths, run.marks, headline(run.sampled.figures))
+    matched = labels.match(matcher, run.kept, run.task, check)
+    if masks := run.mask_verdicts:
+        matched = replace(matched, texts=masks.texts, unmatched=masks.unmatched, ambiguous=masks.ambiguous)
     names = run.cases if matched.cases is None else case_names(matched.cases, settings)
     if labels.exports:
-        matched = labels.with_picks(matched, keys, paths, figures, draws_of(run.ids, names, settings.seed))
+        matched = labels.with_picks(matched, matcher, run.task, draws_of(run.ids, names, settings.seed))
     return matched, names
 
 
 def _nothing_matched(run: ScoredRun, labels: Labels, matched: Matched) -> McdcliError:
-    if run.judged:
+    if run.mask_verdicts:
         return UsageError("Every mask is ignored from edge to edge; check --mask-ignore.")
     if matched.ambiguous:
         return UsageError(

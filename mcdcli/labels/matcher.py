@@ -25,13 +25,7 @@ from mcdcli.labels.file import REVIEWED_AT, LabelFile
 from mcdcli.labels.ids import match_ids
 from mcdcli.results.row_marks import RowMarks, are_telling
 from mcdcli.results.table import Results
-from mcdcli.results.versions import (
-    LEAST_TELLING_STD,
-    Version,
-    are_segmentations,
-    file_digest,
-    special_versions,
-)
+from mcdcli.results.versions import LEAST_TELLING_STD, Version, file_digest, special_versions
 from mcdcli.types import Array
 from mcdcli.upgrade.grades import are_of_these_rows, scored_before_review
 
@@ -46,6 +40,10 @@ class Match(NamedTuple):
     unmatched: list[str]  # the ids of the rows that name no item,
     ambiguous: list[str]  # of those that name several by file name,
     outdated: list[str]  # and of those whose item is no longer the one that was graded
+
+    @property
+    def unused(self) -> list[str]:
+        return self.unmatched + self.outdated
 
 
 class Matcher(ABC):
@@ -99,8 +97,7 @@ class Matcher(ABC):
 class RunMatcher(Matcher):
     """Matches to items that evaluate or calibrate has just scored, perhaps with another model than was reviewed.
 
-    `figures` are their `headline`. Unless it is `strict`, the matcher neither warns nor refuses: that is for a second
-    look at a file, to fetch another column.
+    `figures` are their `headline`.
     """
 
     def __init__(
@@ -113,13 +110,21 @@ class RunMatcher(Matcher):
     ) -> None:
         super().__init__(ids, paths, marks)
         self._figures, self._strict = figures, strict
+        self.are_outlines = (
+            figures is not None and figures.shape[1] > 2
+        )  # a verdict cannot follow the picture
+
+    @property
+    def lenient(self) -> "RunMatcher":
+        """A matcher that neither warns nor refuses, for a second look at a file to fetch another column."""
+        return RunMatcher(self.ids, self.paths, self.marks, strict=False)
 
     def match(self, file: LabelFile) -> Match:
         found = super().match(file)
         if not (found.outdated and self._strict):
             return found
         count, example = len(found.outdated), found.outdated[0]
-        if are_segmentations(self._figures):
+        if self.are_outlines:
             warn(
                 f"{count:,} of the verdicts in {file.path} are left out, such as that on {example}: they "
                 "were given to another outline than this run draws. Use the model, the settings and the pictures "
@@ -146,7 +151,7 @@ class RunMatcher(Matcher):
         recognised, found = by_digest | by_figures, {}
         for row, version in graded.items():
             found[row] = _at_same_place(named[row], recognised.get(row), version)
-            if are_segmentations(self._figures):
+            if self.are_outlines:
                 found[row] = [] if version.replaced else self._with_figures(found[row], version)
         return found
 
@@ -211,9 +216,7 @@ class ResultsMatcher(Matcher):
     def _was_graded(self, item: int, result: Version, graded: Version) -> bool:
         results = self._results
         # A verdict is about the outline that was shown, and so does not follow the picture to another.
-        if results.record.task.per_pixel and not graded.is_score(
-            replace(result, area=results.foreground[item])
-        ):
+        if results.task.per_pixel and not graded.is_score(replace(result, area=results.foreground[item])):
             return False
         if graded.replaced and graded.is_score(result):  # the model has yet to see that picture
             return False
@@ -246,7 +249,7 @@ class ResultsMatcher(Matcher):
         return self._refuses_conflicts and not self._is_timed(file)
 
     def _is_timed(self, file: LabelFile) -> bool:
-        return file.has(REVIEWED_AT) and "scored_at" in self._results.own
+        return file.has(REVIEWED_AT) and self._results.has_times
 
 
 def _at_same_place(named: list[int], recognised: list[int] | None, graded: Version) -> list[int]:

@@ -8,10 +8,9 @@ from decimal import Decimal
 import numpy as np
 
 from mcdcli.errors import McdcliError
-from mcdcli.labels.file import REVIEWED_AT, LabelFile, composed, is_missing
+from mcdcli.labels.file import REVIEWED_AT, LabelFile
 from mcdcli.labels.matcher import Matcher
-from mcdcli.labels.numbers import SEPARATOR
-from mcdcli.labels.values import by_name
+from mcdcli.labels.values import SEPARATOR, by_name, composed, is_answer
 from mcdcli.tasks import Multilabel, Task
 from mcdcli.types import Array
 
@@ -19,7 +18,7 @@ _FRACTION = re.compile(r"[-+]?\d+\.\d+(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def merged_labels(
-    files: Sequence[LabelFile], rows: Sequence[Array], ids: Sequence[str], task: Task | None = None
+    files: Sequence[LabelFile], rows: Sequence[Array], ids: Sequence[str], task: Task | None
 ) -> tuple[list[str], Array]:
     """Return each item's label as written, and when it was reviewed: NaN where no file says.
 
@@ -35,9 +34,9 @@ def merged_labels(
             if not text or when < times[at]:
                 continue
             if earlier and not when > times[at]:
-                if is_missing(text) or composed(text).casefold() == composed(earlier).casefold():
+                if not is_answer(text, task) or composed(text).casefold() == composed(earlier).casefold():
                     continue
-                if not is_missing(earlier):
+                if is_answer(earlier, task):
                     raise McdcliError(
                         f"{files[sources[at]].path} labels {ids[at]} {earlier!r}, and {file.path} labels it "
                         f"{text!r}, with no {REVIEWED_AT} to say which came later. Remove one of the two rows."

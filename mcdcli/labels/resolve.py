@@ -17,19 +17,17 @@ from mcdcli.inputs.file_types import suffix_of
 from mcdcli.inputs.given import as_column, as_frame, is_frame
 from mcdcli.inputs.kinds import TABLES, input_kind
 from mcdcli.inputs.source import InMemory, Input
+from mcdcli.inputs.tables.columns import Columns
 from mcdcli.inputs.tables.opening import open_table
-from mcdcli.labels.numbers import SEPARATOR
 from mcdcli.labels.options import Files, LabelOptions
 from mcdcli.labels.source import Labels, label_files
-from mcdcli.labels.values import NO_LABELS
+from mcdcli.labels.values import NO_LABELS, SEPARATOR
 from mcdcli.segmentation.truth.mask_store import MaskFolders, MasksInMemory, masks_held
-from mcdcli.segmentation.truth.masks import (
-    Masks,
-)
+from mcdcli.segmentation.truth.masks import Masks
 from mcdcli.segmentation.truth.options import MaskOptions
 from mcdcli.settings import Settings
 from mcdcli.settings.declarations import FOLDERS
-from mcdcli.settings.options import flag_of
+from mcdcli.settings.options import declarations_of, flag_of
 
 MAPPING = "the mapping of labels"
 
@@ -55,10 +53,8 @@ def open_labels(
     labels = Labels(given, column, options.label_id_column, group, has_columns, settings.id_column, masks)
     if settings.case in (None, FOLDERS) or not labels.have(case := str(settings.case)):
         return labels, settings
-    if has_columns and can_reread(inputs[0]):
-        with closing(open_table(inputs[0], settings, (case,))) as table:
-            if table.columns.find(case) is not None:
-                return labels, settings
+    if (header := header_of_input(inputs, settings, (case,))) and header.find(case) is not None:
+        return labels, settings
     labels.case = case
     return labels, replace(settings, case=None)
 
@@ -90,10 +86,11 @@ def _masks(options: MaskOptions, inputs: Sequence[Input], settings: Settings) ->
 
 
 def refuse_mask_flags(options: MaskOptions) -> None:
-    if given := options.about_masks:
-        raise UsageError(
-            f"{flag_of(given[0])} is for segmentation masks; name their folder with --labels, or remove it."
-        )
+    for name in sorted(declarations_of(MaskOptions).keys() - declarations_of(LabelOptions).keys()):
+        if getattr(options, name) != getattr(MaskOptions, name):
+            raise UsageError(
+                f"{flag_of(name)} is for segmentation masks; name their folder with --labels, or remove it."
+            )
 
 
 def _is_folder(name: Any, inputs: Sequence[Input], settings: Settings) -> bool:
@@ -102,10 +99,8 @@ def _is_folder(name: Any, inputs: Sequence[Input], settings: Settings) -> bool:
         return False
     if not settings.image_column:
         return input_kind(inputs, settings) is not TABLES
-    if not can_reread(inputs[0]):
-        return False
-    with closing(open_table(inputs[0], settings, (name,))) as table:
-        return table.columns.find(name) is None
+    header = header_of_input(inputs, settings, (name,))
+    return header is not None and header.find(name) is None
 
 
 def _column_beside_masks(given: Files, group: str | None, settings: Settings) -> str | None:
@@ -120,6 +115,14 @@ def _column_beside_masks(given: Files, group: str | None, settings: Settings) ->
 
 def can_reread(given: Input) -> bool:
     return isinstance(given, InMemory) or os.path.isfile(given)
+
+
+def header_of_input(inputs: Sequence[Input], settings: Settings, known: Sequence[str]) -> Columns | None:
+    """Return the columns of the first input. None unless it is a table that can be read a second time."""
+    if not (input_kind(inputs, settings).has_columns(settings) and can_reread(inputs[0])):
+        return None
+    with closing(open_table(inputs[0], settings, known)) as table:
+        return table.columns
 
 
 def _labels_in_memory(labels: Any, inputs: Sequence[Input]) -> InMemory | list[str]:

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from mcdcli.errors import UsageError
 from mcdcli.inputs.tables.columns import Columns, is_unnamed
 from mcdcli.labels.file import LabelFile, is_counter
-from mcdcli.labels.source import Labels, Matched
+from mcdcli.labels.matcher import Match
+from mcdcli.labels.source import Labels
 from mcdcli.types import ROW_DIGEST
 
 
@@ -21,17 +22,15 @@ def shared_column(file: LabelFile, columns: Columns, has_ids: bool) -> str | Non
     return None if at is None else columns.names[at]
 
 
-def check_shared(file: LabelFile, column: str, keys: Sequence[str], matched: Matched) -> None:
-    """Refuse an unnamed index that does not pair off, since one of the two files was then renumbered."""
-    if is_unnamed(column) and (len(set(keys)) < len(keys) or (matched.unmatched and not all(matched.texts))):
+def check_shared_column(
+    file: LabelFile, found: Match, column: str, keys: Sequence[str], own_ids: Sequence[str]
+) -> None:
+    """Refuse a join on indexes of which one may have been renumbered. `own_ids` are the items', if any."""
+    if is_unnamed(column) and (len(set(keys)) < len(keys) or (found.unused and (found.rows < 0).any())):
         raise UsageError(
             f"The unnamed index of {file.path} does not pair off with that of the items, so labels could go "
             "to the wrong ones. Give both tables a column called id."
         )
-
-
-def check_index(file: LabelFile, keys: Sequence[str], own_ids: Sequence[str]) -> None:
-    """Refuse two indexes that pair off although one may be a new count. `own_ids` are the items', if any."""
     if not file.counts_rows:
         return
     if _may_be_recounted(keys, file.ids) or _may_be_recounted(file.ids, keys):
@@ -79,7 +78,7 @@ def check_counter(file: LabelFile, ids: Sequence[str]) -> None:
         )
 
 
-def check_own_ids(file: LabelFile, has_ids: bool, matched: Matched) -> None:
+def check_own_ids(file: LabelFile, found: Match, has_ids: bool) -> None:
     """Refuse a join to the items' own ids that rests on unconfirmed row numbers."""
     flag = _confirming(file)
     if has_ids and file.counts_rows:
@@ -87,11 +86,11 @@ def check_own_ids(file: LabelFile, has_ids: bool, matched: Matched) -> None:
             f"The only ids in {file.path} are unnamed numbers, as in pandas' index, so labels could go to "
             f"the wrong items. Add a column called id; or, if these are the items' ids, give {flag}."
         )
-    if has_ids or _knows_its_rows(file) or not any(matched.texts):
+    if has_ids or _knows_its_rows(file) or (found.rows < 0).all():
         return
     if not any(map(str.isdigit, file.ids)):  # such as a.csv:7, which nothing matches by chance
         return
-    strays = [each for each in matched.unmatched if each == "0" or not file.id_is_given]
+    strays = [each for each in found.unused if each == "0" or not file.id_is_given]
     remedy = "Give both tables a column called id, or name the items' with --id-column"
     if strays:
         raise UsageError(

@@ -22,9 +22,9 @@ from mcdcli.inputs.tables.opening import float_columns, open_table
 from mcdcli.inputs.tables.source import TableSource
 from mcdcli.labels import row_numbers
 from mcdcli.labels.copies import digests_of, fingerprints_of, some_cells
-from mcdcli.labels.numbers import Notation
-from mcdcli.labels.resolve import MAPPING, can_reread
+from mcdcli.labels.resolve import MAPPING, can_reread, header_of_input
 from mcdcli.labels.source import Labels
+from mcdcli.labels.values import Notation
 from mcdcli.results.row_marks import RowMarks
 from mcdcli.results.versions import headline
 from mcdcli.sampling.figures import UncertaintyStats
@@ -61,6 +61,7 @@ class ScoredRun:
     sampled: Sampled
     fingerprints: Array  # (N, 2)
     digests: Array  # (N,)
+    marks: RowMarks | None  # where there are labels
     cells: Array  # (N, F) some of a table's features
     has_ids: bool
     joined_on: str | None  # the kept column that a labels file goes by, in place of the ids
@@ -71,7 +72,7 @@ class ScoredRun:
     resolved: Mapping[str, Any]
     notes: list[str]
     reopen: Callable[[], Source]
-    judged: MaskVerdicts | None = None  # by masks
+    mask_verdicts: MaskVerdicts | None
 
 
 def gather(
@@ -81,12 +82,11 @@ def gather(
     progress: OnProgress | None,
     group: str | None = None,
     reading: Settings | None = None,
-    check: Callable[[Task], None] = lambda _: None,
-    check_model: Callable[[Sampler], object] | None = None,
+    check: Callable[[Sampler], None] = lambda _: None,
 ) -> ScoredRun:
     """Score the inputs, and keep what evaluate and calibrate need of each item.
 
-    `reading` stands in for the pipeline's settings in opening the inputs. `check` and `check_model` may refuse
+    `reading` stands in for the pipeline's settings in opening the inputs. `check` may refuse the model
     before anything is scored. `group` is a column to keep, where no labels ask for it.
     """
     settings = replace(reading or pipeline.settings, keep=())
@@ -102,9 +102,8 @@ def gather(
     task = pipeline.nothing(source.shapes).verdict.rule.task
     if masks:
         masks.check(task, source.has_ids)
-    check(task)
-    if check_model:
-        check_model(pipeline.model.bind(source.shapes))
+    sampler = pipeline.model.bind(source.shapes)
+    check(sampler)
     done, compared = _score(pipeline, source, masks, progress)
     batches, faults = [items for items, _ in done], dict[int, str]()
     ids: list[str] = []
@@ -120,11 +119,9 @@ def gather(
     sampled, fingerprints, digests, cells = map(join, zip(*(each for _, each in done), strict=True))
     _warn_of_scaling(sampled.figures, ids)
     paths = [file.path for items in batches for file in items.files] or None
-    judged = masks.judged(join(compared), ids, paths, sampled, task) if masks else None
+    verdicts = masks.verdicts(join(compared), ids, paths, sampled, task) if masks else None
     if labels and isinstance(source, TableSource) and source.skips_rows and not joined_on:
         row_numbers.check_skipped_rows(labels)
-    if labels:
-        labels.marks, labels.task = _marks_of(batches, ids, sampled.figures), task
     return ScoredRun(
         ids=ids,
         paths=paths,
@@ -133,17 +130,18 @@ def gather(
         sampled=sampled,
         fingerprints=fingerprints,
         digests=digests,
+        marks=_marks_of(batches, ids, sampled.figures) if labels else None,
         cells=cells,
         has_ids=source.has_ids,
         joined_on=joined_on,
         notation=_notation(inputs, source, settings, labels),
         faults=faults,
         task=task,
-        passes=pipeline.model.bind(source.shapes).passes,
-        resolved={**source.resolved, **pipeline.model.bind(source.shapes).outcome},
-        notes=pipeline.notes(source) + (judged.notes if judged else []),
+        passes=sampler.passes,
+        resolved={**source.resolved, **sampler.outcome},
+        notes=pipeline.notes(source) + (verdicts.notes if verdicts else []),
         reopen=reopen,
-        judged=judged,
+        mask_verdicts=verdicts,
     )
 
 
@@ -225,18 +223,17 @@ def _notation(inputs: Sequence[Input], source: Source, settings: Settings, label
     if labels is None or labels.masks or labels.by_position is not None:
         return Notation()
     file = min(labels.files, key=lambda each: each.is_download, default=None)
-    mark = without_usual(settings)[0].decimal
-    table = inputs[0] if file is None else file.path if isinstance(file.path, InMemory) else str(file.path)
-    names = file.label_columns if file else labels.columns
-    is_mapping = isinstance(table, InMemory) and table.name == MAPPING
-    if is_mapping or set(map(folded, names)) & set(
-        map(folded, float_columns(table, None if file else settings.sheet))
-    ):
+    if file is None:
+        names, typed = list(labels.columns), float_columns(inputs[0], settings.sheet)
+    else:
+        names, typed = file.label_columns, file.float_columns()
+    is_mapping = file and isinstance(file.path, InMemory) and file.path.name == MAPPING
+    if is_mapping or set(map(folded, names)) & set(map(folded, typed)):
         return Notation()
-    style = NumberStyle(mark, grouped=True) if mark else None
     if file is None and isinstance(source, TableSource):
         return Notation(source.number_style, source.delimiter)
-    return Notation(style, file.delimiter if file else ",")
+    mark = without_usual(settings)[0].decimal
+    return Notation(NumberStyle(mark, grouped=True) if mark else None, file.delimiter if file else ",")
 
 
 def _open(
@@ -250,11 +247,9 @@ def _open(
     own, apart = (labels.columns, labels.not_features) if labels else ((), ())
     group = (group_column,) if group_column else ()
     extra = tuple(dict.fromkeys(own + group + ((key,) if key else ())))
-    if extra and can_reread(inputs[0]) and input_kind(inputs, settings).has_columns(settings):
-        # Or else a mistyped name would be reported as one feature too many.
-        with closing(open_table(inputs[0], settings, extra)) as table:
-            for name in extra:
-                table.columns.require(name, "--labels" if name in own else "--group")
+    if extra and (header := header_of_input(inputs, settings, extra)):
+        for name in extra:  # or else a mistyped name would be reported as one feature too many
+            header.require(name, "--labels" if name in own else "--group")
     folders = labels.masks.store.folders if labels and labels.masks else []
     opened = partial(pipeline.open, inputs, settings, extra_columns=extra, skip_paths=folders)
     try:

@@ -13,17 +13,13 @@ import numpy as np
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.folders import look_like_pictures, path_of
 from mcdcli.inputs.source import InMemory
-from mcdcli.inputs.tables.opening import float_columns
 from mcdcli.labels.file import LabelFile, joined
-from mcdcli.labels.matcher import ResultsMatcher, RunMatcher
+from mcdcli.labels.matcher import Match, ResultsMatcher, RunMatcher
 from mcdcli.labels.merge import merged_column, merged_labels
-from mcdcli.labels.numbers import Notation
 from mcdcli.labels.options import TABLE_SUFFIXES, Files
 from mcdcli.labels.spot_checks import PICKED, picks_in
-from mcdcli.labels.values import is_answer, some_of
-from mcdcli.results.row_marks import RowMarks
+from mcdcli.labels.values import Notation, is_answer, some_of
 from mcdcli.results.table import Results
-from mcdcli.results.versions import are_segmentations
 from mcdcli.segmentation.truth.masks import Masks
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.tasks import Task
@@ -51,9 +47,9 @@ class Grades:
     times: Array  # (N,) when each was reviewed, in seconds, or NaN
     notation: Notation = field(default_factory=Notation)
 
-    def answered(self, classes: Sequence[str]) -> Array:
+    def answered(self, task: Task) -> Array:
         """Return which rows (N,) have a label."""
-        answers = {text for text in set(self.texts) if is_answer(text, classes)}
+        answers = {text for text in set(self.texts) if is_answer(text, task)}
         return np.fromiter((text in answers for text in self.texts), bool, len(self.texts))
 
 
@@ -78,8 +74,6 @@ class Labels:
         self.files = label_files(given, label_column, id_column, items_id_column)
         self.columns: tuple[str, ...] = ()  # of the input table
         self.case: str | None = None  # the files' column that names the cases
-        self.marks: RowMarks | None = None  # of the items,
-        self.task: Task | None = None  # and of their model, once `gather` has scored them
         self._group, self.exports = group, list[LabelFile]()
         if not self.files and (label_column or id_column):
             fault = f", and {self.given} is none" if self.given else "; name one with --labels"
@@ -125,73 +119,64 @@ class Labels:
 
     def match(
         self,
-        ids: Sequence[str],
-        paths: Sequence[str] | None,
+        matcher: RunMatcher,
         kept: Mapping[str, list[str]],
-        check: Callable[[LabelFile, Matched], None] = lambda *_: None,
-        figures: Array | None = None,
+        task: Task | None = None,
+        check: Callable[[LabelFile, Match], None] = lambda *_: None,
     ) -> Matched:
         """Give each item of a run its label, its group and its case.
 
-        `kept` holds the input's `columns` and `group_column`. `check` may refuse what one file gives. For `figures`,
-        see `RunMatcher`.
+        `kept` holds the input's `columns` and `group_column`. `check` may refuse what one file gives.
         """
         groups = kept[self.group_column] if self.group_column else None
         if self._group == FOLDERS and not self._group_in_file:
-            groups = folder_names(paths, "--group")
+            groups = folder_names(matcher.paths, "--group")
         if not self.files:
-            return Matched(self._without_files(len(ids), paths, kept), groups)
-        matched = self._from_files(RunMatcher(ids, paths, self.marks, figures), check)
-        if not (any(matched.texts) or are_segmentations(figures) or set(matched.unmatched).isdisjoint(ids)):
+            return Matched(self._without_files(len(matcher.ids), matcher.paths, kept), groups)
+        files = [] if self.masks else self.files
+        rows, unmatched, ambiguous = [], list[str](), list[str]()
+        for file in files:
+            found = matcher.match(file)
+            check(file, found)
+            rows.append(found.rows)
+            unmatched += found.unused
+            ambiguous += found.ambiguous
+        texts, times = merged_labels(files, rows, matcher.ids, task)
+        if not (any(texts) or matcher.are_outlines or set(unmatched).isdisjoint(matcher.ids)):
             raise UsageError(
                 f"The labels in {self.given} were given to other items than these, which only have the same ids. "
                 "Give the inputs that were reviewed."
             )
-        lenient = RunMatcher(ids, paths, self.marks, strict=False)
         if self._group and self._group_in_file:
-            groups = merged_column(self.files, self._group, lenient)
-        cases = merged_column(self.files, self.case, lenient) if self.case else None
-        return replace(matched, groups=groups, cases=cases)
+            groups = merged_column(self.files, self._group, matcher.lenient)
+        cases = merged_column(self.files, self.case, matcher.lenient) if self.case else None
+        return Matched(
+            texts, groups, unmatched, ambiguous, cases, reviewed_until=float(np.fmax.reduce(times))
+        )
 
     def _without_files(
         self, count: int, paths: Sequence[str] | None, kept: Mapping[str, list[str]]
     ) -> list[str]:
         if self.masks:
             return []
-        if self.by_position is not None:
-            if len(self.by_position) != count:
-                raise UsageError(
-                    f"There are {len(self.by_position):,} labels for {count:,} items; give one each."
-                )
-            return self.by_position
-        return (
-            joined([kept[name] for name in self.columns]) if self.columns else folder_names(paths, "--labels")
-        )
+        if self.columns:
+            return joined([kept[name] for name in self.columns])
+        if self.by_position is None:
+            return folder_names(paths, "--labels")
+        if len(self.by_position) != count:
+            raise UsageError(
+                f"There are {len(self.by_position):,} labels for {count:,} items; give one each."
+            )
+        return self.by_position
 
-    def _from_files(self, matcher: RunMatcher, check: Callable[[LabelFile, Matched], None]) -> Matched:
-        files = [] if self.masks else self.files
-        rows, unmatched, ambiguous = [], list[str](), list[str]()
-        for file in files:
-            found = matcher.match(file)
-            own = ["" if row < 0 else file.texts[row] for row in found.rows.tolist()]
-            check(file, Matched(own, None, found.unmatched + found.outdated, found.ambiguous))
-            rows.append(found.rows)
-            unmatched += found.unmatched + found.outdated
-            ambiguous += found.ambiguous
-        texts, times = merged_labels(files, rows, matcher.ids, self.task)
-        return Matched(texts, None, unmatched, ambiguous, reviewed_until=float(np.fmax.reduce(times)))
-
-    def with_picks(
-        self, matched: Matched, ids: Sequence[str], paths: Sequence[str] | None, figures: Array, draws: Array
-    ) -> Matched:
+    def with_picks(self, matched: Matched, matcher: RunMatcher, task: Task, draws: Array) -> Matched:
         """Mark the spot checks, and give back their labels to those that no export marks (see `picks_in`)."""
-        marked, lost = picks_in(self.exports, RunMatcher(ids, paths, self.marks, strict=False), draws)
+        marked, lost = picks_in(self.exports, matcher.lenient, draws)
         matched = replace(matched, picked=(marked | lost).tolist())
         if not lost.any():
             return matched
-        matcher = RunMatcher(ids, paths, self.marks, figures)
         rows = [np.where(lost, matcher.match(file).rows, -1) for file in self.exports]
-        texts, times = merged_labels(self.exports, rows, ids, self.task)
+        texts, times = merged_labels(self.exports, rows, matcher.ids, task)
         return replace(
             matched,
             texts=[own or found for own, found in zip(matched.texts, texts, strict=True)],
@@ -206,12 +191,13 @@ class Labels:
             file.id_is_given |= results.record.has_ids and not (file.is_download or file.counts_rows)
         matcher = _matcher_for(results)
         rows = [matcher.match(file).rows for file in self.files]
-        texts, times = merged_labels(self.files, rows, results.ids, results.record.task)
+        texts, times = merged_labels(self.files, rows, results.ids, results.task)
         if not any(texts) and any(any(file.texts) for file in self.files):
             warn("No label belongs to a row of these results. Check the files, and --label-id-column.")
         first = min(self.files, key=lambda each: each.is_download)
-        is_typed = float_columns(first.path if isinstance(first.path, InMemory) else str(first.path))
-        return Grades(texts, times, Notation() if is_typed else Notation(delimiter=first.delimiter))
+        return Grades(
+            texts, times, Notation() if first.float_columns() else Notation(delimiter=first.delimiter)
+        )
 
     def column_for(self, results: Results, name: str) -> list[str] | None:
         """Return a column of the results, or else of the labels files. None if neither has it."""
@@ -223,7 +209,7 @@ class Labels:
         columns = [results.cells(name.strip()) for name in self.given.split(",")]
         if None not in columns:
             return joined([each or [] for each in columns])
-        if results.record.task.per_pixel and os.path.isdir(self.given):
+        if results.task.per_pixel and os.path.isdir(self.given):
             raise UsageError(
                 f"--labels {self.given} is a folder, and audit takes a reviewer's verdicts: the review page's "
                 "download. To hold the policy against masks, use evaluate."

@@ -1,31 +1,57 @@
 """Labels as written, turned into the model's classes or into numbers."""
 
+import math
 import re
+import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from mcdcli.errors import UsageError, warn
-from mcdcli.labels.file import composed, is_missing
-from mcdcli.labels.numbers import SEPARATOR, Notation, numbers_of
+from mcdcli.inputs.tables.numbers import NumberStyle, guess_style, proven_marks
+from mcdcli.settings.missing_values import is_missing
 from mcdcli.tasks import Multilabel, Task
 from mcdcli.types import Array
 
+SEPARATOR = ";"  # between an item's several labels, or the values of its several outputs
 NO_LABELS = "none"  # multilabel: an empty cell is an item that nobody has labelled
 _SWITCHES = {"false": 0, "no": 0, "true": 1, "yes": 1}
 
 
-def is_answer(text: str, classes: Sequence[str]) -> bool:
-    """Tell whether a cell holds a label. A gap that is spelt out, such as NA, is none unless a class is called so."""
-    return text in classes or not is_missing(text)
+@dataclass(frozen=True)
+class Notation:
+    """What is known of how the labels spell numbers, before they are looked at."""
+
+    style: NumberStyle | None = None  # from --decimal, or from the features beside them
+    delimiter: str = ","
+
+
+def composed(text: str) -> str:
+    """Return a text in Unicode's composed form.
+
+    macOS stores é in a file's name as e and an accent; a keyboard types one character.
+    """
+    return unicodedata.normalize("NFC", text)
+
+
+def is_answer(text: str, task: Task | None) -> bool:
+    """Tell whether a cell holds a label. A missing value, such as NA or -, is one only if a class is called so."""
+    if not is_missing(text):
+        return True
+    if task is None:
+        return False
+    if text.lower() == NO_LABELS:  # a word, so its letter case is free, as that of any other name is
+        return isinstance(task, Multilabel) or by_name(text, task.names) is not None
+    return bool(text) and text in task.names
 
 
 def truth_of(texts: Sequence[str], task: Task, notation: Notation | None = None) -> tuple[Array, Array]:
     """Return which of N items have a label (N,), and the truth of those that do (M, L)."""
-    distinct = [text for text in dict.fromkeys(texts) if is_answer(text, task.names)]
+    distinct = [text for text in dict.fromkeys(texts) if is_answer(text, task)]
     values: Sequence[Sequence[float]]
     if not task.predicts_classes:
-        values = numbers_of(distinct, len(task.names), notation or Notation())
+        values = _numbers(distinct, len(task.names), notation or Notation())
     elif task.separate_outputs:
         values = [_label_set(text, task.names) for text in distinct]
     else:
@@ -33,6 +59,36 @@ def truth_of(texts: Sequence[str], task: Task, notation: Notation | None = None)
     place = {text: at for at, text in enumerate(distinct)}
     codes = np.array([place.get(text, -1) for text in texts], dtype=np.intp)
     return codes >= 0, np.array(values)[codes[codes >= 0]]
+
+
+def _numbers(texts: Sequence[str], count: int, notation: Notation) -> list[list[float]]:
+    """Parse each text into `count` values."""
+    parts = [text.split(SEPARATOR) for text in texts]
+    style = _number_style([cell for cells in parts for cell in cells], notation)
+    found = []
+    for text, cells in zip(texts, parts, strict=True):
+        values = list(map(style.parse, cells))
+        if bad := [cell for cell, value in zip(cells, values, strict=True) if not math.isfinite(value)]:
+            raise UsageError(
+                f"Regression needs numbers as labels, not {style.complaint(bad[0], 'of labels')}. Correct it, "
+                "or empty the cell."
+            )
+        if len(values) != count:
+            raise UsageError(
+                f"The model gives {count} per item, and the label {text!r} has {len(values)}. Name one "
+                "column for each output, in the model's order, with commas between the names."
+            )
+        found.append(values)
+    return found
+
+
+def _number_style(cells: Sequence[str], notation: Notation) -> NumberStyle:
+    known = notation.style if notation.style and notation.style.mark else None
+    if known is None:
+        return guess_style({"of labels": cells}, notation.delimiter, "the labels' table")
+    # Labels may come from another program than the features, and then show their own mark.
+    proven = proven_marks(cells)
+    return NumberStyle(proven.pop()) if len(proven) == 1 and known.mark not in proven else known
 
 
 def _plain(text: str) -> str:
@@ -108,7 +164,7 @@ def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
 
 def check_folder_order(texts: Sequence[str], task: Task, named: bool) -> None:
     """Refuse numbered class folders whose order is unclear. Training libraries sort them as text, 10 before 2."""
-    folders = {text for text in texts if not is_missing(text)}
+    folders = {text for text in texts if is_answer(text, task)}
     if not task.predicts_classes or not all(each.isascii() and each.isdigit() for each in folders):
         return
     if named and folders <= set(task.names):

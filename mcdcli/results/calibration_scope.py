@@ -17,8 +17,7 @@ _MOST_NAMED = 5
 
 def beyond_calibration(results: Results, policy: Policy, groups: Sequence[str] | None) -> str | None:
     """Say why the promise was not made for all the current rows. `groups` are the cells of the policy's column."""
-    let_through = set(map(group_name, set(compress(groups or (), results.current & ~results.referrals))))
-    if new := sorted(let_through - {"", *policy.groups}):
+    if new := sorted(_let_through(results, groups or ()) - {"", *policy.groups}):
         others = " and others" if len(new) > _MOST_NAMED else ""
         return f"calibration saw no item of {', '.join(new[:_MOST_NAMED])}{others}"
     if not policy.items_a_case or results.cases is None or not results.current.any():
@@ -37,6 +36,10 @@ def referred_for_group(results: Results, policy: Policy) -> Array:
     """(N,) bool: the rows of those groups that calibration never saw, and that were referred whole."""
     if not policy.group or (cells := results.cells(policy.group)) is None:
         return np.zeros(len(results), bool)
-    let_through = set(map(group_name, set(compress(cells, results.current & ~results.referrals))))
-    unseen = {cell for cell in set(cells) if group_name(cell) not in let_through.union(policy.groups)}
+    known = _let_through(results, cells).union(policy.groups)
+    unseen = {cell for cell in set(cells) if group_name(cell) not in known}
     return np.fromiter((cell in unseen for cell in cells), bool, len(cells))
+
+
+def _let_through(results: Results, cells: Sequence[str]) -> set[str]:
+    return set(map(group_name, set(compress(cells, results.current & ~results.referrals))))

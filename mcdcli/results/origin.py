@@ -106,10 +106,7 @@ def _contradiction(results: Results, settings: Settings, policy: Policy) -> str 
     held, shown = (all_checks().keys() & set(each) for each in (policy.checks, results.own))
     if held != shown or ("prediction_set" in results.own) != (policy.set_limit is not None):
         return "it would have written other columns"
-    if (
-        policy.readout
-        and stored_task(policy.readout).predicts_classes != results.record.task.predicts_classes
-    ):
+    if policy.readout and stored_task(policy.readout).predicts_classes != results.task.predicts_classes:
         return "it is for another task"
     if (scale := policy.interval_scale) and not math.isclose(
         scale, values["interval_scale"] or 0, rel_tol=1e-3

@@ -6,7 +6,6 @@ import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -26,12 +25,6 @@ _HEAD_BYTES, _BLOCK_BYTES = 4096, 8 << 20
 _REQUIRED = ("id", "prediction", "mean", "std", "refer", "reason", "detail")
 
 
-@dataclass(frozen=True)
-class _Reading:
-    wanted: Callable[[str], bool]
-    record: RunRecord | None
-
-
 def read_results(
     path: Path | str, wanted: Callable[[str], bool] = lambda _: True, record: RunRecord | None = None
 ) -> pa.Table:
@@ -39,15 +32,17 @@ def read_results(
 
     Of the columns after `detail`, only the `wanted` are read. The `record` says which are figures.
     """
-    reading = _Reading(wanted, record)
     try:
         with _rereadable(Path(path)) as stored:
             with _unpacked(stored) as file:
                 start = file.read(_HEAD_BYTES)
             if start.startswith(MAGIC):
-                return _from_parquet(stored, reading)
-            is_json = start.removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b"")
-            return _from_json(stored, reading) if is_json else _from_delimited(stored, start, reading)
+                table, header = _from_parquet(stored, wanted)
+            elif start.removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b""):
+                table, header = _from_json(stored, wanted)
+            else:
+                table, header = _from_delimited(stored, start, wanted)
+        return _typed(table, header, record)
     except OSError as error:
         raise McdcliError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
     except Exception as error:  # each decompressor and parser has errors of its own
@@ -84,22 +79,22 @@ def _chosen(names: list[str], wanted: Callable[[str], bool]) -> list[str]:
     return [name for at, name in enumerate(names) if at <= names.index("detail") or wanted(name)]
 
 
-def _from_parquet(stored: BinaryIO, reading: _Reading) -> pa.Table:
+def _from_parquet(stored: BinaryIO, wanted: Callable[[str], bool]) -> tuple[pa.Table, list[str]]:
     import pyarrow.parquet as pq
 
     file = pq.ParquetFile(stored)
     names = file.schema_arrow.names
-    return _typed(file.read(_chosen(names, reading.wanted)), names, reading)
+    return file.read(_chosen(names, wanted)), names
 
 
-def _from_json(stored: BinaryIO, reading: _Reading) -> pa.Table:
+def _from_json(stored: BinaryIO, wanted: Callable[[str], bool]) -> tuple[pa.Table, list[str]]:
     """Read JSON Lines. An empty file is a run in which no row was written."""
     with _unpacked(stored) as file:
         first: dict[str, Any] = json.loads(next(filter(bytes.strip, file), b"{}"))
     names = list(first) or [*_REQUIRED[:4], "entropy", *_REQUIRED[4:]]
-    chosen = _chosen(names, reading.wanted)
+    chosen = _chosen(names, wanted)
     if not first:
-        return _typed(pa.schema([(name, pa.string()) for name in names]).empty_table(), names, reading)
+        return pa.schema([(name, pa.string()) for name in names]).empty_table(), names
     # Left to guess, Arrow would turn text that looks like a date into one.
     texts = pa.schema([(name, pa.string()) for name, value in first.items() if isinstance(value, str)])
     parts = []
@@ -111,15 +106,17 @@ def _from_json(stored: BinaryIO, reading: _Reading) -> pa.Table:
                 pyarrow.json.ParseOptions(explicit_schema=texts),
             )
             parts.append(table.select(chosen))
-    return _typed(pa.concat_tables(parts, promote_options="permissive"), names, reading)
+    return pa.concat_tables(parts, promote_options="permissive"), names
 
 
-def _from_delimited(stored: BinaryIO, start: bytes, reading: _Reading) -> pa.Table:
+def _from_delimited(
+    stored: BinaryIO, start: bytes, wanted: Callable[[str], bool]
+) -> tuple[pa.Table, list[str]]:
     opening = re.match(rb'"?\w*"?([,\t;])', start.removeprefix(BOM_UTF8))
     delimiter = opening[1].decode() if opening else ","
     with io.TextIOWrapper(_unpacked(stored), "utf-8-sig", newline="") as lines:
         spelled = {unescape_text(name): name for name in next(csv.reader(lines, delimiter=delimiter))}
-    chosen = _chosen(list(spelled), reading.wanted)
+    chosen = _chosen(list(spelled), wanted)
     with _unpacked(stored) as file:
         batches = pyarrow.csv.open_csv(
             file,
@@ -134,7 +131,7 @@ def _from_delimited(stored: BinaryIO, start: bytes, reading: _Reading) -> pa.Tab
         figures = figure_columns(list(spelled))
         schema = pa.schema([(name, pa.float64() if name in figures else pa.string()) for name in chosen])
         table = pa.Table.from_batches((_unescaped(batch, schema) for batch in batches), schema)
-    return _typed(table, list(spelled), reading)
+    return table, list(spelled)
 
 
 def _unescaped(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -142,9 +139,9 @@ def _unescaped(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     return pa.record_batch([each if kind == each.type else _cast(each, kind) for each, kind in cells], schema)
 
 
-def _typed(table: pa.Table, names: list[str], reading: _Reading) -> pa.Table:
+def _typed(table: pa.Table, names: list[str], record: RunRecord | None) -> pa.Table:
     """Give each column its type. `names` are all those of the file."""
-    record, measures = reading.record, figure_columns(names)
+    measures = figure_columns(names)
     figures = set(record.figures if record and record.columns else figures_among(names, record))
     columns = []
     for name, column in zip(table.column_names, table.columns, strict=True):

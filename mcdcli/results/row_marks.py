@@ -64,7 +64,9 @@ class RowMarks:
         """Spell the marks of many items, as the column `version` holds them."""
         cells = [""] * len(items) if self._digests is None else self._digests.take(items).to_pylist()
         texts = [f"cells={each}" if each else "" for each in cells]
-        for at, item in enumerate(items.tolist() if self.are_numbered else ()):
+        if not self.are_numbered:
+            return texts
+        for at, item in enumerate(items.tolist()):
             if near := self._near(item):
                 texts[at] += f" near={near} common=1" if self.common[item] else f" near={near}"
         return texts

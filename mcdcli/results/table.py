@@ -22,11 +22,12 @@ class Results:
     """The rows of a results file, and their record."""
 
     def __init__(self, table: pa.Table, record: RunRecord) -> None:
-        self.table, self.record, self.task = table, record, record.task.name
+        self.table, self.record, self.task = table, record, record.task
         self.kept = [name for name in table.column_names if name in record.kept]
         self.own = [name for name in table.column_names if name not in record.kept]
         self.further_measures = [name for name in FURTHER_MEASURES if name in self.own]
         self.pass_columns = list(takewhile(set(self.own).__contains__, (f"pass_{t}" for t in count(1))))
+        self.has_times = "scored_at" in self.own
         self.reasons = np.array(self.texts("reason"), dtype=str)
         self.referred: Array = table["refer"].fill_null(False).to_numpy()
 
@@ -75,9 +76,8 @@ class Results:
 
     @property
     def positive_class(self) -> str | None:
-        task = self.record.task
-        is_known = task.has_positives and (self.record.ordered or task.positive)
-        return (task.predictions[1] or None) if is_known else None
+        is_known = self.task.has_positives and (self.record.ordered or self.task.positive)
+        return (self.task.predictions[1] or None) if is_known else None
 
     @property
     def rule_thresholds(self) -> list[tuple[str, float]]:
@@ -94,11 +94,11 @@ class Results:
 
     @property
     def default_thresholds(self) -> tuple[tuple[str, float], ...]:
-        return self.record.task.default_thresholds(self._has("borderline"), bool(self.area_classes))
+        return self.task.default_thresholds(self._has("borderline"), bool(self.area_classes))
 
     @cached_property
     def area_classes(self) -> list[str]:
-        names = self.record.task.predictions if self.record.task.per_pixel else ()
+        names = self.task.predictions if self.task.per_pixel else ()
         return [name for name in names if self._has(AREA + name)]
 
     def _has(self, name: str) -> bool:
@@ -145,6 +145,11 @@ class Results:
             columns[self.ids[row]] = own
         return np.asarray(found & ~self.current)
 
+    @property
+    def standing(self) -> Array:
+        """(N,) bool: the rows that are still their item's latest."""
+        return np.asarray(self.current | self.displaced)
+
     @cached_property
     def cases(self) -> list[str] | None:
         """None unless the run had --case, or `open_results` was given it."""
@@ -172,7 +177,7 @@ class Results:
     def scored_since(self, since: datetime | None) -> Array:
         if since is None:
             return np.ones(len(self), bool)
-        if "scored_at" not in self.table.column_names:
+        if not self.has_times:
             raise UsageError(
                 "--since needs the column scored_at, which score --incremental writes; leave it out."
             )

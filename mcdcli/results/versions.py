@@ -114,11 +114,6 @@ def headline(figures: UncertaintyStats) -> Array:
     )
 
 
-def are_segmentations(figures: Array | None) -> bool:
-    """Tell whether a `headline` is of segmentations, whose verdicts cannot follow the picture."""
-    return figures is not None and figures.shape[1] > 2
-
-
 def special_versions(results: Results, rows: Array) -> dict[int, Version]:
     """Return the versions of those `rows` that their id and figures alone do not tell from other items."""
     ids = results.table["id"]

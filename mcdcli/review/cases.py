@@ -17,25 +17,14 @@ from mcdcli.outputs.writers import open_writer
 from mcdcli.results.origin import open_results, promise_for
 from mcdcli.results.table import Results
 from mcdcli.review.options import ReportOptions
+from mcdcli.review.referral_explanations import UNSCORED
 from mcdcli.scoring.tally import counted
 from mcdcli.settings import Settings
 from mcdcli.settings.options import flag_of
 from mcdcli.types import Array
 
 # A case takes the first of these that any of its items has. None stands for a fitted check's reason.
-_REASONS = (
-    "unreadable",
-    "invalid",
-    "nonfinite",
-    "quality",
-    "range",
-    "partial",
-    None,
-    "class",
-    "uncertain",
-    SPOT_CHECK,
-    "",
-)
+_REASONS = (*UNSCORED, "quality", "range", "partial", None, "class", "uncertain", SPOT_CHECK, "")
 
 
 def write_cases(file: Path, output: Path, settings: Settings, options: ReportOptions) -> list[str]:
@@ -53,8 +42,7 @@ def write_cases(file: Path, output: Path, settings: Settings, options: ReportOpt
     latest = _latest_rows(results, file)
     cases, members = Cases.named([results.cases[row] for row in latest]), defaultdict(list)
     # A second eye brings back its whole case.
-    standing = results.current | results.displaced
-    is_wanted = cases.highest((standing & results.scored_since(options.since))[latest])
+    is_wanted = cases.highest((results.standing & results.scored_since(options.since))[latest])
     for row, case in zip(latest.tolist(), cases.of_item.tolist(), strict=True):
         if is_wanted[case]:
             members[case].append(row)
@@ -130,7 +118,7 @@ def _prediction(predictions: Sequence[str], results: Results) -> str:
 
     A binary case is positive if any item is, and negative only if all are. Any other has all that its items have.
     """
-    task = results.record.task
+    task = results.task
     if task.has_positives and results.positive_class in predictions:
         return str(results.positive_class)
     if task.has_positives and "" in predictions:

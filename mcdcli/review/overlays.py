@@ -21,9 +21,8 @@ from mcdcli.segmentation.grid import UNSEEN, Grid
 from mcdcli.types import Array
 
 _ARRAYS = ("prediction", "std", "rows", "columns")
-_LEAST_SIDE = (
-    640  # a small picture's overlays are finer than it is, or the outline would hide what it is about
-)
+# A small picture's overlays are finer than it is, or the outline would hide what it is about.
+_LEAST_SIDE = 640
 _SHAPE_SLACK = 1.5  # pixels, which reducing a picture may round its sides by
 
 
@@ -59,7 +58,7 @@ class Overlays:
         grid = grid.resampled((size[1] * zoom, size[0] * zoom))
         outline, heat = drawing.outline_layer(maps["prediction"], grid), drawing.heat_layer(maps["std"], grid)
         cut = {"cut": "grey: never seen by the model"} if UNSEEN in (*grid.rows, *grid.columns) else {}
-        return {"outline": _data_uri(outline), "heat": _data_uri(heat), **cut}
+        return {"outline": data_uri(outline), "heat": data_uri(heat), **cut}
 
     def _are_of_row(self, at: int, maps: dict[str, Array], grid: Grid) -> bool:
         """Tell whether the maps are this row's, since any later run with the same --maps replaces them."""
@@ -69,10 +68,10 @@ class Overlays:
         return Version(0, self._std[at], area=self._area[at]).has_figures(0, float(std), float(area))
 
 
-def _data_uri(layer: Image.Image) -> str:
+def data_uri(picture: Image.Image, kind: str = "png") -> str:
     data = io.BytesIO()
-    layer.save(data, "png")
-    return f"data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}"
+    picture.save(data, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
 def check_maps(results: Results, folder: Path | None) -> None:
@@ -80,9 +79,9 @@ def check_maps(results: Results, folder: Path | None) -> None:
         return
     if not folder.is_dir():
         raise UsageError(f"--maps {folder} is not a folder; name the one that score --maps was given.")
-    if not results.record.task.per_pixel:
+    if not results.task.per_pixel:
         raise UsageError(
-            f"--maps is for segmentation, and these results are of a {results.task} task; remove it."
+            f"--maps is for segmentation, and these results are of a {results.task.name} task; remove it."
         )
 
 
@@ -97,7 +96,7 @@ def warn_of_faults(overlays: Sequence[dict[str, str]], ids: Sequence[str], folde
 
 
 def legend_of(results: Results) -> dict[str, Any]:
-    names = results.record.task.predictions
+    names = results.task.predictions
     return {
         "classes": [[name, _css(drawing.class_colour(at))] for at, name in enumerate(names) if at],
         "ramp": ", ".join(map(_css, drawing.RAMP.tolist())),

@@ -42,9 +42,9 @@ class Choices:
 
 def choices_for(results: Results, settings: Settings) -> Choices:
     """Choose the labels to offer. A class gets a key only if it would have the same one on any other day."""
-    if results.record.task.per_pixel:
+    if results.task.per_pixel:
         return _in_order(list(VERDICTS))
-    record, names = results.record, list(results.record.task.names)
+    record, names = results.record, list(results.task.names)
     if record.task.separate_outputs:
         return _in_order(names if len(names) > 1 or record.task.predicts_classes else [])
     seen = set(results.texts("top_class" if "top_class" in results.own else "prediction")) - {""}
@@ -74,14 +74,14 @@ def _columns(results: Results, rows: Array, measure: str) -> dict[str, Any]:
         items |= {"areas": _listed(results.areas[rows]), "area_stds": _listed(spreads[rows].round())}
     if results.cases is not None:
         items["case"] = [shortened(results.cases[row]) for row in rows.tolist()]
-    items["doubt"], details = explained(results, rows)
+    items["uncertainty_kind"], details = explained(results, rows)
     items["detail"] = list(map(without_folders, details))
     figures = figure_columns(results.own) + results.further_measures
-    digits = 4 if results.record.task.predicts_classes else 6
+    digits = 4 if results.task.predicts_classes else 6
     for name in figures:
         if name == measure or name not in _NOT_SHOWN:
             items[name] = _rounded(results.figures(name)[rows], digits)
-    if results.pass_columns and not results.record.task.per_pixel:
+    if results.pass_columns and not results.task.per_pixel:
         passes = np.sort(np.stack([results.figures(name)[rows] for name in results.pass_columns], axis=1))
         shown = _listed(_thinned(passes).round(3)) if digits != 6 else _rounded(_thinned(passes), 6)
         items["passes"] = [[each for each in row if each is not None] for row in shown]
@@ -111,7 +111,7 @@ def source_digests(results: Results, file: Path) -> dict[str, str]:
     def digest(value: object) -> str:
         return hashlib.sha256(ascii(value).encode()).hexdigest()[:6]
 
-    record, task = results.record, results.record.task
+    record, task = results.record, results.task
     model = question = ""
     if not record.inferred:
         model = digest([record.values.get(name) for name in ("models", "output_name")])
@@ -141,9 +141,9 @@ def queue_data(
 ) -> dict[str, Any]:
     """Return the task, the labels to offer, and the figures of these rows."""
     return {
-        "task": results.task,
+        "task": results.task.name,
         "positive_class": results.positive_class,
-        "legend": legend_of(results) if results.record.task.per_pixel else None,
+        "legend": legend_of(results) if results.task.per_pixel else None,
         "text": _text_place(results),
         "measure": queue.measure,
         "classes": choices.classes,
@@ -155,7 +155,7 @@ def queue_data(
         "blind": np.flatnonzero(queue.blind[rows]).tolist(),
         "sure": [] if sure is None else np.flatnonzero(sure[rows]).tolist(),
         "advice": check_advice(),
-        "doubts": KINDS,
+        "uncertainty_kinds": KINDS,
         "close": CLOSE,
         "further": [*all_checks(), *FURTHER_MEASURES],
     }

@@ -39,7 +39,7 @@ def picture_paths(
         )
     if not given and not options.image_column:
         return None
-    ids = results.texts("id")
+    ids = results.ids
     if column and column in results.kept:
         cells = results.texts(column)
     elif not options.image_column or look_like_pictures(ids):  # a table with no ids gives its paths as ids
@@ -74,7 +74,7 @@ def _listed(results: Results, table: Path, settings: Settings) -> list[str]:
     listed = defaultdict(list)
     for each in ListedImages(Opening([str(table)], (), settings)):
         listed[each.id].append("" if each.fault else each.path)
-    ids, current = results.texts("id"), results.current.tolist()
+    ids, current = results.ids, results.current.tolist()
     if ids and listed.keys().isdisjoint(ids):
         raise UsageError(
             f"No id of the results, such as {ids[0]}, is in {table}. Name the table that score was given, and "
@@ -108,7 +108,7 @@ def replaced_rows(results: Results, file: Path, paths: Mapping[int, str]) -> set
 
 def _recorded(results: Results, state: Path, rows: list[int]) -> dict[int, tuple[bytes, tuple[str, ...]]]:
     """Return the digest that the state file holds for each row, and the cells that went into it."""
-    if "scored_at" not in results.table.column_names or not state.is_file():
+    if not results.has_times or not state.is_file():
         return {}
     try:
         with peek_ledger(state, _LOCK_WAIT) as ledger:
@@ -120,7 +120,7 @@ def _recorded(results: Results, state: Path, rows: list[int]) -> dict[int, tuple
 
 def _modified_later(results: Results, file: Path, paths: Mapping[int, str]) -> set[int]:
     own, now = file.stat(), time.time()
-    timed = "scored_at" in results.table.column_names
+    timed = results.has_times
     written, moved = set(), set()
     for row, path in paths.items():
         try:

@@ -1,7 +1,5 @@
 """Pictures small enough to embed in a page, and links to their originals."""
 
-import base64
-import io
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -22,7 +20,7 @@ from mcdcli.outputs.permissions import note_read
 from mcdcli.results.private_paths import without_folders
 from mcdcli.results.versions import file_digest
 from mcdcli.review.options import ReportOptions
-from mcdcli.review.overlays import Overlays
+from mcdcli.review.overlays import Overlays, data_uri
 from mcdcli.scoring.shards import map_in_order
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
@@ -60,7 +58,7 @@ def embed(
         if paths is not None:
             return _picture(paths[at], settings, options.picture_size, over)
         grey = Image.new("L", (overlays and overlays.source_size(at)) or (1, 1), _GREY)
-        return Picture(_data_uri(grey, options.picture_size), overlays=over(grey.size))
+        return Picture(_embedded(grey, options.picture_size), overlays=over(grey.size))
 
     pictures: list[Picture] = []
     spent, budget = 0, options.picture_budget * 1e6
@@ -99,17 +97,15 @@ def _picture(
     size = None if remarks.finding else _size_in_browser(path, settings)
     if file_digest(path) != digest:
         return Picture("No picture: the file was being written. Run report again.", digest)
-    embedded, full_size = _data_uri(picture, side), size if size and max(size) > side else None
+    embedded, full_size = _embedded(picture, side), size if size and max(size) > side else None
     return Picture(embedded, digest, full_size, remarks, overlays_for(picture.size))
 
 
-def _data_uri(picture: Image.Image, side: int) -> str:
+def _embedded(picture: Image.Image, side: int) -> str:
     """Shrink a picture in place to the size that it is embedded at, and encode it."""
     picture.thumbnail((side, side), Image.Resampling.LANCZOS)
     picture.info.clear()  # a camera's comments may name the patient
-    data, kind = io.BytesIO(), "png" if max(picture.size) <= _LOSSLESS_UP_TO else "jpeg"
-    picture.save(data, kind, quality=85)
-    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
+    return data_uri(picture, "png" if max(picture.size) <= _LOSSLESS_UP_TO else "jpeg")
 
 
 def _size_in_browser(path: str, settings: Settings) -> tuple[int, int] | None:

@@ -115,7 +115,7 @@ def _uncertain(results: Results, settings: Settings) -> Array:
 
 
 def _predicted_positive(results: Results, positive: tuple[str, ...], classes: list[str]) -> Array | None:
-    task = results.record.task
+    task = results.task
     if not positive:
         return results.predictions == results.positive_class if task.has_positives else None
     if not task.predicts_classes:

@@ -4,10 +4,12 @@ import re
 
 import numpy as np
 
-from mcdcli.results.causes import threshold_causes
 from mcdcli.results.table import Results
+from mcdcli.sampling.figures import ROUNDING
+from mcdcli.sampling.referral import exceeds
 from mcdcli.tasks import Multiclass
-from mcdcli.types import Array
+from mcdcli.types import FURTHER_MEASURES, Array
+from mcdcli.upgrade.results import quoted_causes
 
 UNSCORED = ("unreadable", "invalid", "nonfinite")
 KINDS = ("none", "disagree", "close", "risk", "noisy", "outline")  # the page has the words for each
@@ -16,16 +18,18 @@ _WIDE_STD = 0.1
 # Among many classes no probability is large enough to spread that far, but the passes vote differently.
 _SPLIT_VOTE, _MUCH_INFORMATION = 1 / 3, 0.1
 CLOSE = 0.3  # the probability of any other answer
-# Only to hide it from a reviewer. Nothing is read from the text: see results/causes.py.
+# With several outputs a row shows the one with the largest std. These measures are still known at their highest.
+_HIGHEST_KNOWN = ("std", "epistemic", "least_confidence", *FURTHER_MEASURES)
+# A row has its figures nowhere apart from its words. They are only hidden, and nothing is read from them.
 _COMPARISON = re.compile(r"(?:^|(?<=: ))[a-z_ ]+ (?:[-+.e\d]+|nan|inf) [<>] [-+.e\d]+(?:; |$)")
 
 
 def explained(results: Results, rows: Array) -> tuple[list[int], list[str]]:
     """Return for each of the rows its place in KINDS, and its detail in words alone."""
     details = list(map(_without_figures, results.texts("detail", rows), results.reasons[rows].tolist()))
-    if results.record.task.per_pixel:
+    if results.task.per_pixel:
         kinds = {"outline": results.reasons[rows] == "uncertain"}
-    elif results.record.task.predicts_classes:
+    elif results.task.predicts_classes:
         kinds = _of_classification(results, rows)
     else:
         kinds = _of_regression(results, rows)
@@ -48,7 +52,7 @@ def _of_classification(results: Results, rows: Array) -> dict[str, Array]:
 
     measures, values = threshold_causes(results, rows)
     disagree = figure("std") > _WIDE_STD
-    if isinstance(results.record.task, Multiclass):
+    if isinstance(results.task, Multiclass):
         split = figure("variation_ratio") >= _SPLIT_VOTE
         disagree |= split & (figure("mutual_information") > _MUCH_INFORMATION)
     # With several labels the figures are of one, and the cause may be another's.
@@ -65,3 +69,29 @@ def _of_regression(results: Results, rows: Array) -> dict[str, Array]:
         "disagree": np.isin(measures, ("std", "epistemic")) | (np.isin(measures, "total") & wider),
         "noisy": np.isin(measures, ("aleatoric", "total")),
     }
+
+
+def threshold_causes(results: Results, rows: Array) -> tuple[Array, Array]:
+    """Return for each of the rows the measure whose threshold referred it, or "", and that measure's value."""
+    measures, values = np.full(len(rows), "", object), np.zeros(len(rows))
+    uncertain = np.flatnonzero(results.reasons[rows] == "uncertain")
+    if results.record.inferred:
+        measures[uncertain], values[uncertain] = quoted_causes(results.texts("detail", rows[uncertain]))
+        return measures, values
+    thresholds = [each for each in results.rule_thresholds if each[0] in results.own]
+    # If the row shows no figure above its limit, the cause is one of another output's.
+    measures[uncertain] = next((name for name, _ in thresholds if name not in _HIGHEST_KNOWN), "")
+    for measure, limit in reversed(thresholds):  # the first that applies is the cause
+        highest = _highest(results, measure)[rows[uncertain]]
+        above = exceeds(highest, limit)
+        measures[uncertain[above]], values[uncertain[above]] = measure, highest[above]
+    return measures, values
+
+
+def _highest(results: Results, measure: str) -> Array:
+    """Return (N,) a measure's highest value among each row's outputs, as far as the columns show it."""
+    if measure != "least_confidence" or "target" not in results.own or not results.task.separate_outputs:
+        return results.figures(measure)
+    means = np.stack([results.figures(f"mean_{name}") for name in results.task.names], axis=1)
+    is_predicted = means >= results.record.settings.cutoff - ROUNDING
+    return np.asarray(np.where(is_predicted, 1 - means, means).max(axis=1))

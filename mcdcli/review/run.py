@@ -9,8 +9,9 @@ import numpy as np
 
 from mcdcli.errors import warn
 from mcdcli.inputs.folders import look_like_pictures, path_of
-from mcdcli.labels.file import LabelFile, is_missing
+from mcdcli.labels.file import LabelFile
 from mcdcli.labels.matcher import ResultsMatcher
+from mcdcli.labels.values import is_answer
 from mcdcli.outputs.pages import write_page
 from mcdcli.results.origin import open_results, promise_for
 from mcdcli.results.table import Results
@@ -35,13 +36,14 @@ def report(
     results = open_results(file, settings, has_maps=bool(options.maps))
     check_maps(results, options.maps)
     settings = _as_scored(settings, results.record)
-    ids, paths = results.texts("id"), picture_paths(results, file, settings, options)
+    ids, paths = results.ids, picture_paths(results, file, settings, options)
     are_pictures = paths is not None or bool(options.maps) or look_like_pictures(ids)
     recent, current = results.scored_since(options.since), results.current
     done = _reviewed(results, options, paths or (list(map(path_of, ids)) if are_pictures else None))
     choices = choices_for(results, settings)
-    sure = sure_positives(results, settings, options.positive, _model_classes(results, choices))
-    standing, referred = current | results.displaced, results.referrals
+    classes = list(results.task.names) if results.task.per_pixel else choices.classes
+    sure = sure_positives(results, settings, options.positive, classes)
+    standing, referred = results.standing, results.referrals
     in_scope = recent & standing
     # An audit counts only current rows, so a displaced spot check is not worth a grade.
     unseen = standing & ~done
@@ -85,8 +87,7 @@ def report(
     )
     return [
         _summary(results, queue, int(in_scope.sum()), already, output),
-        *_hints(results, choices, settings, are_pictures, paths is not None),
-        *_segmentation_hints(results, options, paths is not None),
+        *_hints(results, choices, settings, options, are_pictures, paths is not None),
     ]
 
 
@@ -98,17 +99,13 @@ def _as_scored(settings: Settings, record: RunRecord) -> Settings:
     return replace(settings, **(stored if record.inferred else {"no_exif": False} | stored))
 
 
-def _model_classes(results: Results, choices: Choices) -> list[str]:
-    return list(results.record.task.names) if results.record.task.per_pixel else choices.classes
-
-
 def _reviewed(results: Results, options: ReportOptions, paths: list[str] | None) -> Array:
     """Mark the rows that have a label. One that has changed since its review, as a retaken photo has, has none."""
     done = np.zeros(len(results), bool)
     for path in options.reviewed:
         labels = LabelFile(path, id_column=options.label_id_column)
         judged = [
-            bool(text) if labels.is_download else text == CANNOT_TELL or not is_missing(text)
+            bool(text) if labels.is_download else text == CANNOT_TELL or is_answer(text, results.task)
             for text in labels.texts
         ]
         done |= np.array([*judged, False])[ResultsMatcher(results, paths).match(labels).rows]
@@ -141,7 +138,12 @@ def _summary(results: Results, queue: Queue, total: int, already: int, output: P
 
 
 def _hints(
-    results: Results, choices: Choices, settings: Settings, are_pictures: bool, are_shown: bool
+    results: Results,
+    choices: Choices,
+    settings: Settings,
+    options: ReportOptions,
+    are_pictures: bool,
+    are_shown: bool,
 ) -> list[str]:
     on_purpose = settings.policy is not None and not settings.threshold
     if results.table["refer"].null_count and not on_purpose:
@@ -162,14 +164,12 @@ def _hints(
         )
     elif not choices.complete and len(results):
         hints.append("If the model has classes that it never predicted here, name them all with --classes.")
-    return hints
-
-
-def _segmentation_hints(results: Results, options: ReportOptions, are_shown: bool) -> list[str]:
-    if not results.record.task.per_pixel:
-        return []
+    if not results.task.per_pixel:
+        return hints
     if not options.maps:
         warn("The page shows no outline to judge. Score with --maps DIR, and give report the same --maps.")
     elif not are_shown:
         warn("The outlines lie on grey, where nobody can judge them. Add --images DIR.")
-    return [] if results.area_classes else ["To say what was found in each image, score without --no-areas."]
+    if not results.area_classes:
+        hints.append("To say what was found in each image, score without --no-areas.")
+    return hints

@@ -62,7 +62,7 @@ def test_the_simulation_catches_a_threshold_that_only_fits_the_sample(monkeypatc
 def test_nothing_that_is_fitted_depends_on_the_tested_items():
     which, target = drawn(1500), Target(max_error=0.1, temperature=True, novelty=0.05, second_opinion=True)
     first = run(logistic(), which, target)
-    tested = np.argsort(np.random.PCG64(0).random_raw(1500))[first.fitted_on :]
+    tested = np.argsort(np.random.PCG64(0).random_raw(1500))[first.split.set_aside :]
     which[tested] = drawn(len(tested), seed=1)
     second = run(logistic(), which, target)
     assert first.evidence != second.evidence
@@ -82,7 +82,7 @@ def test_the_evidence_is_of_the_whole_rule():
         Target(max_error=0.03, max_miss=0.05, novelty=0.05),
         Settings(refer_class=("ill",)),
     )
-    tested = np.argsort(np.random.PCG64(0).random_raw(2000))[result.fitted_on :]
+    tested = np.argsort(np.random.PCG64(0).random_raw(2000))[result.split.set_aside :]
     kept, ill = ~result.verdict.referred[tested], classifier().truth[which][tested, 0] == 1
     assert set(result.verdict.reason.decode()) == {"", "range", "novel", "class", "uncertain"}
     assert result.evidence == {

@@ -37,7 +37,7 @@ def test_counts_compare_as_scoring_does():
     ],
 )
 def test_fallback(p_values, last):
-    assert rc.last_certified(np.array(p_values), np.array([0.5, 0, 0.5, 0]), 0.05) == last
+    assert max(rc.certified(np.array(p_values), np.array([0.5, 0, 0.5, 0]), 0.05), default=None) == last
 
 
 def test_the_grid_spends_a_fifth_at_five_coverages():

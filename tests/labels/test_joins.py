@@ -7,6 +7,7 @@ import pytest
 
 import mcdcli
 from mcdcli.errors import McdcliWarning, UsageError
+from mcdcli.labels.matcher import RunMatcher
 from mcdcli.labels.source import Labels
 from mcdcli.labels.values import check_folder_order, truth_of
 from mcdcli.tasks import Binary, Multiclass
@@ -78,7 +79,7 @@ def test_row_numbers_serve_where_they_are_meant(joined):
 )
 def test_the_column_of_ids_is_found_wherever_it_stands(tmp_path, text):
     (tmp_path / "y.csv").write_text(text)
-    assert Labels(str(tmp_path / "y.csv")).match(["1", "2"], None, {}).texts == ["well", "ill"]
+    assert Labels(str(tmp_path / "y.csv")).match(RunMatcher(["1", "2"], None), {}).texts == ["well", "ill"]
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [("NFC", "NFD"), ("NFD", "NFC")])
@@ -86,7 +87,7 @@ def test_the_column_of_ids_is_found_wherever_it_stands(tmp_path, text):
 def test_names_match_across_unicode_forms(tmp_path, ours, theirs, spelling):
     id, name = (unicodedata.normalize(ours, each) for each in ("é/zoë.png", "sévère"))
     (tmp_path / "y.csv").write_text(unicodedata.normalize(theirs, f"id,label\n{spelling},Sévère\n"), "utf-8")
-    texts = Labels(str(tmp_path / "y.csv")).match([id], [str(tmp_path / "in" / id)], {}).texts
+    texts = Labels(str(tmp_path / "y.csv")).match(RunMatcher([id], [str(tmp_path / "in" / id)]), {}).texts
     assert truth_of(texts, Binary(("sain", name)))[1].tolist() == [[1]]
 
 

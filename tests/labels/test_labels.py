@@ -1,6 +1,8 @@
 import pytest
 
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError
+from mcdcli.labels.matcher import RunMatcher
+from mcdcli.labels.options import Files
 from mcdcli.labels.source import Labels
 from mcdcli.labels.values import truth_of
 from mcdcli.tasks import Binary, Multiclass, Multilabel, Regression
@@ -14,7 +16,7 @@ def match(tmp_path):
     def run(text, ids, folder="photos", **options):
         (tmp_path / "labels.csv").write_text(text, encoding="utf-8")
         paths = folder and [str(tmp_path / folder / each) for each in ids]
-        return Labels(str(tmp_path / "labels.csv"), **options).match(ids, paths, {})
+        return Labels(str(tmp_path / "labels.csv"), **options).match(RunMatcher(ids, paths), {})
 
     return run
 
@@ -75,12 +77,16 @@ def test_a_missing_column_names_the_flag(match, text, words):
     ("texts", "task", "expected"),
     [
         (["ill", "WELL", "", "NA", "?"], BINARY, [[1], [0]]),
+        (["ill", "#N/A", "None", "none", "-", ".", "<NA>"], BINARY, [[1]]),
+        (["None", "NONE", "mild", "#N/A"], Multiclass(("None", "mild", "bad")), [[0], [0], [1]]),
+        (["-", "+", "."], Binary(("-", "+")), [[0], [1]]),
+        (["None", "a", "-"], Multilabel(("a", "b")), [[0, 0], [1, 0]]),
         (["3", "1.0", "2", "negative"], GRADES, [[1], [0], [1], [0]]),
-        (["NA", "EU"], Multiclass(("EU", "NA", "SA")), [[1], [0]]),
+        (["NA", "EU", "na"], Multiclass(("EU", "NA", "SA")), [[1], [0]]),
         (["2", "1"], Multiclass(("1", "2", "3")), [[1], [0]]),
         (["True", "false"], Binary(("0", "1")), [[1], [0]]),
         (["b;a", "none", "0;1", ""], Multilabel(("a", "b")), [[1, 1], [0, 0], [0, 1]]),
-        (["1,5", "1,250", "nan"], Regression(("0",)), [[1.5], [1.25]]),
+        (["1,5", "1,250", "nan", "-"], Regression(("0",)), [[1.5], [1.25]]),
     ],
 )
 @pytest.mark.filterwarnings("ignore:The labels are not class names")
@@ -111,3 +117,12 @@ def test_numbers_for_named_classes_are_read_by_position_and_said_to_be():
 def test_a_label_that_could_be_misread_is_refused(texts, task):
     with pytest.raises(UsageError):
         truth_of(texts, task)
+
+
+def test_a_class_that_is_spelt_like_a_missing_value_can_contradict_another_file(tmp_path):
+    for name, label in (("a", "None"), ("b", "mild")):
+        (tmp_path / f"{name}.csv").write_text(f"id,label\np,{label}\n")
+    labels, items = Labels(Files(map(str, sorted(tmp_path.glob("*.csv"))))), RunMatcher(["p"], None)
+    assert labels.match(items, {}, Binary(("well", "mild"))).texts == ["mild"]
+    with pytest.raises(McdcliError, match="which came later"):
+        labels.match(items, {}, Binary(("None", "mild")))

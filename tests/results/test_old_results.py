@@ -43,7 +43,7 @@ def test_redirected_output_in_either_order_of_columns(cli, clinic, tmp_path, ord
         )
     results = opened(path)
     assert results.record.inferred and results.kept == ["mean_radius", "input_case"]
-    assert (results.task, results.positive_class, results.thresholds) == ("binary", "ill", {"std": 0.05})
+    assert (results.task.name, results.positive_class, results.thresholds) == ("binary", "ill", {"std": 0.05})
     assert results.cases == ["p", "p", "q"] and results.has_spot_checks
     assert results.texts("mean_radius") == ["1.10", "2.20", "3.30"]
 
@@ -59,7 +59,7 @@ def test_a_released_segmentation_names_what_was_found(tmp_path, has_record):
     path = RELEASED / "areas.csv"
     results = opened(path if has_record else Path(shutil.copy(path, tmp_path)))
     assert ",skin," in path.read_text() and results.foreground.all()
-    assert results.task == "segmentation" and results.predictions.tolist() == ["lesion"] * 3
+    assert results.task.name == "segmentation" and results.predictions.tolist() == ["lesion"] * 3
 
 
 @pytest.mark.parametrize(("passes", "name", "key"), [([0.8, 0.9], "ill", "1"), ([0.1, 0.2], "well", "0")])

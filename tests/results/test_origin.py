@@ -97,7 +97,7 @@ def test_the_task_is_not_guessed(cli, tmp_path):
     put(tmp_path / "t.csv", "a,b,c,d\n90,90,90,90\n")
     cli("score", study.model, tmp_path / "t.csv", "--threshold", "entropy=0.7", "-o", tmp_path / "r.csv")
     results = open_results(tmp_path / "r.csv", Settings())
-    assert (results.task, results.thresholds) == ("multiclass", {"entropy": 0.7})
+    assert (results.task.name, results.thresholds) == ("multiclass", {"entropy": 0.7})
     assert results.record.task.names == ("x", "y", "z")
 
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mcdcli.results.causes import threshold_causes
 from mcdcli.results.origin import open_results
+from mcdcli.review.referral_explanations import threshold_causes
 from mcdcli.settings import Settings
 from tests.clinic import NOT_FEATURES
 from tests.labelled_study import said

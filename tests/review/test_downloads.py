@@ -3,6 +3,7 @@
 import pytest
 
 import mcdcli
+from mcdcli.labels.matcher import RunMatcher
 from mcdcli.labels.source import Labels
 from tests.labelled_study import make_study, regression_study, write_csv
 from tests.review.clinic import reported
@@ -69,4 +70,4 @@ def test_a_spreadsheets_word_for_true_still_marks_a_spot_check(tmp_path):
     )
     found = Labels(str(labels))
     found.keep_spot_checks()
-    assert found.match(["p", "q"], None, {}).texts == ["ill", ""]
+    assert found.match(RunMatcher(["p", "q"], None), {}).texts == ["ill", ""]

@@ -125,7 +125,7 @@ def test_kept_columns_are_not_taken_for_areas(model, tmp_path, name):
     rows = mcdcli.score(model, "t.csv", **flags)
     Path(f"{name}.record").unlink()
     results = open_results(Path(name), Settings())
-    assert (results.task, results.area_classes) == ("segmentation", ["skin", "lesion"])
+    assert (results.task.name, results.area_classes) == ("segmentation", ["skin", "lesion"])
     assert results.kept == ["area_code", "input_area_lesion"] and results.texts("area_code") == ["007"]
     assert results.foreground.tolist() == rows["area_lesion"].to_pylist()
 

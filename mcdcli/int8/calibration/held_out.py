@@ -9,10 +9,9 @@ from typing import Self
 
 import numpy as np
 
-from mcdcli.cases.grouping import Strata
+from mcdcli.cases.grouping import Cases, Strata
 from mcdcli.errors import McdcliError
 from mcdcli.labels.copies import digests_of
-from mcdcli.labels.labelled import cases_named
 from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.types import Array, Tensors
 
@@ -54,7 +53,7 @@ def _free(run: ScoredRun, used: Array, spare: Array, strata: Strata) -> Array:
     """Return one item of each case that is known to have none in the sample."""
     if strata.by_case:
         spare = spare & np.array(list(map(bool, run.cases or [""] * len(used))))
-    cases = cases_named(run, run.cases)
+    cases = Cases.of(len(run.ids), run.cases)
     places = cases.one_of_each()[~cases.highest(used)]
     return np.asarray(places[(spare & run.sampled.figures.finite)[places]])
 

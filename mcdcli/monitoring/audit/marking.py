@@ -6,35 +6,30 @@ from typing import Any
 import numpy as np
 
 from mcdcli.cases.grouping import Answers
-from mcdcli.labels.numbers import Notation
-from mcdcli.labels.values import truth_of
+from mcdcli.labels.values import Notation, truth_of
 from mcdcli.results.table import Results
 from mcdcli.segmentation.truth.verdicts import verdicts_of
-from mcdcli.tasks import Task
 from mcdcli.types import Array
 
 
 def answers_of(
-    results: Results,
-    rows: Array,
-    texts: Sequence[str],
-    task: Task,
-    targets: Mapping[str, Any],
-    notation: Notation,
+    results: Results, rows: Array, texts: Sequence[str], targets: Mapping[str, Any], notation: Notation
 ) -> Answers:
     """Mark some rows (M,) by their labels, `texts`. Under a coverage, wrong means not covered."""
+    task = results.task
     known, truth = verdicts_of(texts) if task.per_pixel else truth_of(texts, task, notation)
     wrong, positive, called = (np.zeros(len(rows), bool) for _ in range(3))
     if task.has_positives:
         called = results.predictions[rows] == task.predictions[1]
     if known.any():
-        wrong[known] = _failures(results, rows[known], truth, task, targets)
+        wrong[known] = _failures(results, rows[known], truth, targets)
         positive[known] = task.has_positives and truth[:, 0] == 1
     return Answers(wrong, ~known, positive, called)
 
 
-def _failures(results: Results, rows: Array, truth: Array, task: Task, targets: Mapping[str, Any]) -> Array:
+def _failures(results: Results, rows: Array, truth: Array, targets: Mapping[str, Any]) -> Array:
     """Read the rows' answers back, and let the task judge them as it did in `calibrate`."""
+    task = results.task
 
     def figures(name: str) -> Array:
         columns = [f"{name}_{each}" for each in task.names] if task.has_several_outputs else [name]

@@ -1,12 +1,10 @@
 """An audit's verdicts, in plain words."""
 
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from mcdcli.labels.values import some_of
 from mcdcli.monitoring.audit.verdicts import BROKEN, HOLDS, UNDECIDED
-from mcdcli.results.origin import DRIFT
 from mcdcli.settings import Policy
 from mcdcli.settings.promises import claim
 
@@ -59,29 +57,6 @@ def findings(found: Found, targets: Mapping[str, Any], policy: Policy) -> list[s
         for name, each in own["targets"].items():
             lines.append(f"{_VERDICTS[each['verdict']]} in {group}: {_evidence(name, each, unit)}")
     return lines
-
-
-def drifted(found: Found) -> str:
-    since = found.get("drift_since")
-    remedy = (
-        f"Audit the items that came after it with --since {since}, or calibrate" if since else "Calibrate"
-    )
-    return f"The verdict says nothing of later items, since {DRIFT}. {remedy} again."
-
-
-def hidden_by_unanswered(target: Found) -> str:
-    return (
-        f"The answers so far break the promise, with {target['failures']:,} failures in {target['items']:,}. Only "
-        f"the {target['unanswered']:,} with no answer keep the verdict open. Grade them; or, if they are from "
-        "before the spot checks began, audit with --since that date."
-    )
-
-
-def unpromised(groups: Sequence[str], column: str) -> str:
-    return (
-        f"The limit is passed in {some_of(groups)}. The policy promises nothing for each {column}, so that alone "
-        f"breaks no promise; calibrate with --group {shlex.quote(column)} for one that does."
-    )
 
 
 def _evidence(name: str, each: Found, unit: str) -> str:

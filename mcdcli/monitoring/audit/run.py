@@ -13,13 +13,14 @@ from mcdcli.cases.grouping import Cases, Strata
 from mcdcli.errors import UsageError, warn
 from mcdcli.labels.resolve import open_audit_labels
 from mcdcli.labels.source import Grades, Labels
+from mcdcli.labels.values import some_of
 from mcdcli.monitoring.audit import messages
 from mcdcli.monitoring.audit.marking import answers_of
 from mcdcli.monitoring.audit.options import AuditOptions
-from mcdcli.monitoring.audit.sample import Audited, audited, check_picks, sampled_rows
+from mcdcli.monitoring.audit.sample import Audited, sampled_rows
 from mcdcli.monitoring.audit.verdicts import BROKEN, HOLDS, UNDECIDED, Risks, judged, together
 from mcdcli.results.calibration_scope import beyond_calibration, referred_for_group
-from mcdcli.results.origin import NO_RECORD, misfit, open_results
+from mcdcli.results.origin import DRIFT, NO_RECORD, misfit, open_results
 from mcdcli.results.table import Results
 from mcdcli.scoring.incremental.ledger import await_run
 from mcdcli.scoring.request import RunOptions
@@ -44,26 +45,30 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
         raise UsageError("audit needs --labels: the reviewers' downloads, or a CSV of ids and labels.")
     results = _results_of_policy(file, settings, policy, options)
     labels = open_audit_labels(options)
-    grades, task = labels.match_results(results), results.record.task
-    every = Cases.alone(len(results)) if results.cases is None else Cases.named(results.cases)
+    grades, task = labels.match_results(results), results.task
+    every = Cases.of(len(results), results.cases)
     scope, renewed = _scope(results, every, grades, policy, options)
     of_new_group = referred_for_group(results, policy)
-    unseen = scope & every.highest(of_new_group & results.current)[every.of_item]
+    unseen = scope & every.whole(of_new_group & results.current)
     scope &= ~unseen
-    has_label = grades.answered(task.names) if needs_labels else scope
+    has_label = grades.answered(task) if needs_labels else scope
     in_sample, are_picks = sampled_rows(results, scope, has_label)
     # Only a referral budget learns from the rows that nobody looked at.
     used = scope if results.is_whole and not needs_labels else in_sample
-    if by_case := bool(policy.items_a_case):
-        check_picks(every.among(scope), in_sample[scope])
+    by_case = bool(policy.items_a_case)
+    if by_case and (every.highest(in_sample) & every.highest(scope & ~in_sample)).any():
+        raise UsageError(
+            "The spot checks took single items out of their cases, and the promise is about whole cases. Score "
+            "with the same --case or --case-pattern."
+        )
     cells = _groups(results, labels, group, is_asked=bool(options.group))
     if cells and group == policy.group and of_new_group.any():
         cells = ["" if is_new else cell for cell, is_new in zip(cells, of_new_group, strict=True)]
     strata, rows = Strata.of(used, results.cases if by_case else None, cells), np.flatnonzero(used)
     texts = list(compress(grades.texts, used)) if needs_labels else [""] * len(rows)
-    answers = answers_of(results, rows, texts, task, targets, grades.notation)
-    is_binary = task.has_positives and "coverage" not in targets
-    sample = audited(results, rows, strata.cases, in_sample[used], answers, is_binary)
+    answers = answers_of(results, rows, texts, targets, grades.notation)
+    answers = answers.of_cases(strata.cases, binary=task.has_positives and "coverage" not in targets)
+    sample = Audited(results, rows, strata.cases, in_sample[used], answers)
 
     is_promised = group == policy.group
     if cause := beyond_calibration(results, policy, cells if is_promised else None):
@@ -91,12 +96,14 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
 def _under_drift(results: Results, used: Array, verdict: str) -> dict[str, Any]:
     """Withhold a verdict of "holds" that rests on items from before the inputs drifted."""
     found: dict[str, Any] = {"drift": True}
-    if "scored_at" in results.own and verdict == HOLDS:
+    remedy = "Calibrate"
+    if results.has_times and verdict == HOLDS:
         began = results.times[results.times <= results.record.drift_since].max(initial=-np.inf)
         if (results.times[used] < began).any():
             since = datetime.fromtimestamp(began, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             found |= {"verdict": UNDECIDED, "drift_since": since}
-    warn(messages.drifted(found))
+            remedy = f"Audit the items that came after it with --since {since}, or calibrate"
+    warn(f"The verdict says nothing of later items, since {DRIFT}. {remedy} again.")
     return found
 
 
@@ -104,11 +111,19 @@ def _warn_of_failures(found: Mapping[str, Any], group: str, is_promised: bool) -
     """Warn of failures that the verdict does not show: in groups without a promise, or behind unanswered items."""
     groups = found.get("groups", {})
     if not is_promised and (broken := [name for name, each in groups.items() if each["verdict"] == BROKEN]):
-        warn(messages.unpromised(broken, group))
+        warn(
+            f"The limit is passed in {some_of(broken)}. The policy promises nothing for each {group}, so that alone "
+            f"breaks no promise; calibrate with --group {shlex.quote(group)} for one that does."
+        )
     parts = [found, *groups.values()] if is_promised else [found]
     hidden = [each for part in parts for each in part["targets"].values() if each.get("broken_among_answers")]
     if hidden and found["verdict"] == UNDECIDED:
-        warn(messages.hidden_by_unanswered(hidden[0]))
+        failures, items, unanswered = (hidden[0][name] for name in ("failures", "items", "unanswered"))
+        warn(
+            f"The answers so far break the promise, with {failures:,} failures in {items:,}. Only the {unanswered:,} "
+            "with no answer keep the verdict open. Grade them; or, if they are from before the spot checks began, "
+            "audit with --since that date."
+        )
 
 
 def _results_of_policy(file: Path, settings: Settings, policy: Policy, options: AuditOptions) -> Results:
@@ -140,15 +155,13 @@ def _scope(
     results: Results, cases: Cases, grades: Grades, policy: Policy, options: AuditOptions
 ) -> tuple[Array, int]:
     """Mark (N,) the rows to audit, in whole cases, and count the others that the policy was renewed on."""
-    scope = (
-        results.current & cases.highest(results.current & results.scored_since(options.since))[cases.of_item]
-    )
+    scope = results.current & cases.whole(results.current & results.scored_since(options.since))
     if (until := policy.reviewed_until) is None:
         return scope, 0
     is_old = grades.times <= until
-    if "scored_at" in results.table.column_names:
+    if results.has_times:
         is_old |= results.times <= until
-    is_old = cases.highest(is_old & results.current)[cases.of_item]
+    is_old = cases.whole(is_old & results.current)
     return scope & ~is_old, int((scope & is_old).sum())
 
 

@@ -7,7 +7,7 @@ const ADVICE = {
   nonfinite: ["The model gave no usable answer.", "Judge this item yourself."],
   ...data.advice,
 };
-const DOUBTS = {
+const UNCERTAINTY = {
   disagree: [
     "The passes disagree.",
     "The model has not learned cases like this one, so do not lean on its answer. Your label is worth adding to its training set.",
@@ -43,9 +43,9 @@ function isBlind(item) {
 
 const showsScore = (item) => items.mean[item] !== null && !isBlind(item) && !isReplaced(item);
 
-const doubtOf = (item) => DOUBTS[data.doubts[items.doubt[item]]];
+const uncertaintyOf = (item) => UNCERTAINTY[data.uncertainty_kinds[items.uncertainty_kind[item]]];
 // A rule may let doubt through, and a low cutoff calls an item positive at a low probability.
-const isConfident = (item) => !doubtOf(item) && (segmentation || !(items.least_confidence?.[item] >= data.close));
+const isConfident = (item) => !uncertaintyOf(item) && (segmentation || !(items.least_confidence?.[item] >= data.close));
 
 // Why the item is here: its words, and its style.
 function reasonOf(item) {
@@ -81,15 +81,15 @@ function subject(item) {
 
 // A headline and a sentence.
 function explanation(item) {
-  const [reason, doubt] = [items.reason[item], doubtOf(item)];
+  const [reason, uncertainty] = [items.reason[item], uncertaintyOf(item)];
   if (isReplaced(item)) return REPLACED;
   if (isBlind(item)) return HIDDEN;
   if (reason === "range" && items.detail[item].includes(", which calibration never saw")) return NEW_GROUP;
   if (Object.hasOwn(ADVICE, reason)) return ADVICE[reason];
-  if (reason === "uncertain") return doubt ?? LEANING;
+  if (reason === "uncertain") return uncertainty ?? LEANING;
   if (reason === "spot_check") return ["A spot check.", "It was drawn at random, and would otherwise have been let through."];
   if (sure.has(item) && isConfident(item)) return ["The model is confident.", "This item is here for its result, not for doubt."];
-  if (sure.has(item)) return [doubt?.[0] ?? "The passes agree, well past the cutoff.", "The rule allows this much doubt, so the item is here for its result."];
-  if (reason === "class") return doubt ?? ["This answer always goes to a person.", "The item is here for its result."];
+  if (sure.has(item)) return [uncertainty?.[0] ?? "The passes agree, well past the cutoff.", "The rule allows this much doubt, so the item is here for its result."];
+  if (reason === "class") return uncertainty ?? ["This answer always goes to a person.", "The item is here for its result."];
   return ["This item was not referred.", "It is here because another one of its case was."];
 }

@@ -14,7 +14,7 @@ from PIL import Image
 from mcdcli.errors import UnreadableError, UsageError
 from mcdcli.inputs.file_types import suffix_of
 from mcdcli.inputs.folders import id_of, path_of
-from mcdcli.labels.file import composed
+from mcdcli.labels.values import composed
 from mcdcli.types import HEAT_MAP_ENDING
 
 _SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".gif", ".bmp", ".pgm", ".webp", ".jpg", ".jpeg")

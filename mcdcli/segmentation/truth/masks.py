@@ -130,7 +130,7 @@ class Masks:
             return mask, _EITHER
         return (turned(mask, orientation), _STORED) if mask.shape == source[::-1] else (mask, _UPRIGHT)
 
-    def judged(
+    def verdicts(
         self,
         found: MaskComparison,
         ids: Sequence[str],
@@ -294,12 +294,12 @@ def _warn_of_unseen(own: Agreement, has_mask: Array) -> None:
         )
 
 
-def check_classes(judged: MaskVerdicts, used: Array, task: Task, for_promise: bool) -> None:
+def check_classes(verdicts: MaskVerdicts, used: Array, task: Task, for_promise: bool) -> None:
     """Refuse masks with no foreground, or with another background. Either gives any model a Dice near 1."""
-    totals, names = judged.agreements["dropout"].true[used].sum(axis=0), task.predictions
+    totals, names = verdicts.agreements["dropout"].true[used].sum(axis=0), task.predictions
     if not totals[1:].any():
         words = f"No mask holds anything but {names[0]}"
-        if judged.ignores_full:
+        if verdicts.ignores_full:
             raise UsageError(
                 f"{words} and {FULL}, which would be ignored. If that is meant, give --mask-ignore {FULL}; if it "
                 "stands for some classes together, name them with --positive."

@@ -7,7 +7,7 @@ from typing import Any
 
 from mcdcli.labels.options import LabelOptions
 from mcdcli.settings import values as v
-from mcdcli.settings.options import declarations_of, declare
+from mcdcli.settings.options import declare
 
 USUAL_MIN_DICE = 0.7
 COLOUR = 1 << 40  # added to 0xRRGGBB, which tells it from any number that a mask may hold
@@ -44,9 +44,3 @@ class MaskOptions(LabelOptions):
         None, v.choice("upright", "stored"), "HOW",
         "Where EXIF turns a picture: its mask is upright, or lies as the picture is stored. Default: by its shape.")
 # fmt: on
-
-    @property
-    def about_masks(self) -> list[str]:
-        """List the flags of this class that were given."""
-        own = declarations_of(MaskOptions).keys() - declarations_of(LabelOptions).keys()
-        return sorted(name for name in own if getattr(self, name) != getattr(MaskOptions, name))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mcdcli.errors import UsageError
-from mcdcli.labels.file import is_missing
 from mcdcli.labels.values import some_of
+from mcdcli.settings.missing_values import is_missing
 from mcdcli.types import Array
 
 VERDICTS = ACCEPTABLE, NEEDS_CORRECTION = "acceptable", "needs correction"
