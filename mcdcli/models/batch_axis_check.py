@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from mcdcli.errors import is_our_bug
-from mcdcli.models.calls import filled, raise_if_out_of_memory
+from mcdcli.errors import McdcliError
+from mcdcli.models.calls import called, filled
 from mcdcli.models.description import Probe
 from mcdcli.models.graph.marked_graph import MarkedGraph
 from mcdcli.types import Shape, Tensors
@@ -56,7 +56,7 @@ def _hidden_rows(graph: MarkedGraph, x: Tensors, batch: int, probe: Probe) -> in
         return batch
     if whole and (len(item) == 3 or (len(item) == 2 and _starts_with_convolution(graph))):
         return batch if _output_shape(graph, _doubled(x, 2)) == shape else rows
-    # A model that parts a row on purpose knows how many parts there are, and does not just give more scores.
+    # A model that splits a row on purpose knows how many parts there are, and does not just give more scores.
     longer = (_output_shape(graph, _doubled(x, axis + 1)) for axis in range(len(item)))
     return rows if shape and (*shape[:-1], 2 * shape[-1]) in longer else batch
 
@@ -78,11 +78,8 @@ def _rows_of_last_layer(graph: MarkedGraph, probe: Probe) -> int | None:
 
 def _output_shape(graph: MarkedGraph, x: Tensors) -> Shape | None:
     try:
-        return tuple(graph.probe(x).output.shape)
-    except Exception as error:  # each runtime has errors of its own for a fixed size
-        raise_if_out_of_memory(error)
-        if is_our_bug(error):
-            raise
+        return tuple(called(graph.probe, x).output.shape)
+    except McdcliError:  # it takes a fixed size
         return None
 
 

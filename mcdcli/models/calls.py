@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self, TypeAlias
 import numpy as np
 
 from mcdcli.errors import McdcliError, is_our_bug
-from mcdcli.models.description import MaskPlace, Plan, Program
+from mcdcli.models.description import Description, MaskPlace, Plan, Program
 from mcdcli.models.stages import pooled_stage
 from mcdcli.types import Array, Shape, Tensors
 
@@ -92,6 +92,22 @@ def identity_inputs(plan: Plan) -> list[Array]:
 def filled(x: Tensors, least: int) -> Tensors:
     """Fill a batch with copies of its last item, up to the least that the model takes."""
     return x if len(x) >= least else x[np.minimum(np.arange(least), len(x) - 1)]
+
+
+def one_by_one(x: Tensors, least: int) -> list[Tensors]:
+    """Return a batch for each item, filled with its own copies."""
+    return [filled(x[at : at + 1], least) for at in range(len(x))]
+
+
+def stack_sequences(x: Tensors) -> Tensors:
+    """Turn sequences that have one length, and come as objects, into plain arrays."""
+    return x.map(lambda each: np.stack(list(each)) if each.dtype == object else each)
+
+
+def as_inputs(arrays: Sequence[Array], description: Description) -> Tensors:
+    """Give arrays the names and types of a model's inputs, by position."""
+    inputs = zip(description.inputs, arrays, strict=True)
+    return Tensors({spec.name: np.ascontiguousarray(values, spec.dtype) for spec, values in inputs})
 
 
 def merges_batch(place: MaskPlace) -> bool:

@@ -116,9 +116,6 @@ class Plan:
     sites: tuple[Site, ...]
     places: tuple[MaskPlace, ...]
     output_shape: Shape  # per item
-    measured_activation: (
-        str | None
-    )  # softmax or log-softmax if the trial outputs are normalised so, else neither
     least: int  # a call needs this many items; copies fill it up
     most: int | None  # and takes at most this many distinct ones
     widest: int  # values per item in the largest tensor,
@@ -128,6 +125,7 @@ class Plan:
     work_per_pass: int = 0  # and in each pass, with those of its masks and outputs
     shapes: Shapes = ()  # of the items
     style: str = ""  # of the trial items that the model takes: see probing.py
+    measured_activation: str | None = None  # softmax, log-softmax or neither, by the trial outputs
 
     @property
     def any_length(self) -> bool:

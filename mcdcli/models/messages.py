@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.models.description import Layer, Site
 from mcdcli.types import Shape
 
 
@@ -17,28 +17,19 @@ def check_noise_fits(chosen: Sequence[str], shapes: Sequence[Shape]) -> None:
         )
 
 
-def lost_attention(sites: Sequence[Site], layers: Sequence[Layer], remedy: str) -> list[str]:
-    """Return a note on attention whose dropout the export lost.
+class Inactive(NamedTuple):
+    """Dropout that cannot be made live."""
 
-    torch's transformer layers give it the rate of their other sites.
-    """
-    names = {each.name for each in sites} | {each.name for each in layers}
-    owners = [each.name.removesuffix("dropout1") for each in sites if each.name.endswith("dropout1")]
-    found = [owner for owner in owners if {f"{owner}dropout2", f"{owner}linear1"} <= names]
-    if not found:
+    name: str  # what --only-dropout matches
+    note: str
+
+
+def inactive_at(names: Sequence[str], reason: str) -> list[Inactive]:
+    """Return one note for all these places, or none if there are none."""
+    if not names:
         return []
-    return [f"{first_of([f'{owner}self_attn' for owner in found])}: the export lost it; {remedy}"]
-
-
-def first_of(names: Sequence[str]) -> str:
-    return f"{names[0]} and {len(names) - 1} more" if names[1:] else names[0]
-
-
-def lost_attention_warning(count: int, remedy: str) -> str:
-    return (
-        f"{count} attention layer{' has' if count == 1 else 's have'} no dropout in this file. If training had "
-        f"some there, the export lost it and the spread is too small; {remedy}."
-    )
+    more = f" and {len(names) - 1} more" if names[1:] else ""
+    return [Inactive(names[0], f"{names[0]}{more}: {reason}")]
 
 
 CLIPPED_WARNING = (

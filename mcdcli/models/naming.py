@@ -57,17 +57,17 @@ class Naming:
         return tuple(str(self.first + self.step * at) for at in range(count))
 
 
-UNTOLD = Naming("list", (), tried=True)  # of a label output that could be neither read nor tried
+UNKNOWN_LABELS = Naming("list", (), tried=True)  # of a label output that could be neither read nor tried
 
 
 def class_names(namings: Sequence[Naming], columns: int, classes: int) -> tuple[str, ...]:
-    """Return the names by the first naming that fits. Those after an untold label may not be the model's last word."""
-    telling = (each for each in takewhile(UNTOLD.__ne__, namings) if not each.is_bare)
+    """Return the names by the first naming that fits. Those after `UNKNOWN_LABELS` may not be the model's last word."""
+    telling = (each for each in takewhile(UNKNOWN_LABELS.__ne__, namings) if not each.is_bare)
     return next(filter(None, (each.names(columns, classes) for each in telling)), ())
 
 
-def refuse_untold_labels(namings: Sequence[Naming]) -> None:
-    if UNTOLD in namings:
+def refuse_unknown_labels(namings: Sequence[Naming]) -> None:
+    if UNKNOWN_LABELS in namings:
         raise UsageError(
             "The model has a label output of its own, and mcdcli cannot tell which label goes with which score. "
             "Give the labels in the order of the scores with --classes; for one score, the low one's first."
@@ -88,3 +88,8 @@ def table_labels(entries: Sequence[Any]) -> tuple[str, ...]:
 def by_place(labels: Sequence[str]) -> dict[str, str]:
     """Return the labels by index, counted from the start and from the end, as a tensor or a list is."""
     return {str(at): labels[at] for at in range(-len(labels), len(labels))}
+
+
+def numbered_names(count: int) -> tuple[str, ...]:
+    """Return the names that classes have where nothing names them."""
+    return tuple(map(str, range(count)))

@@ -26,13 +26,13 @@ from mcdcli.types import Shapes
 Result = TypeVar("Result")
 
 
-def open_on_cpu(path: Path, settings: Settings) -> "Network":
+def open_on_cpu(path: Path, settings: Settings, stages: bool = False) -> "Network":
     """Open a model only to look at it, whatever device the run will use."""
-    return Network(path, replace(settings, device="cpu"), threads=1)
+    return Network(path, replace(settings, device="cpu"), threads=1, stages=stages)
 
 
 class Network:
-    """With a warm cache this imports neither torch nor onnx."""
+    """One model file. With a warm cache this imports neither torch nor onnx."""
 
     def __init__(self, path: Path, settings: Settings, threads: int, stages: bool = False) -> None:
         self._stages = stages
@@ -108,8 +108,7 @@ class Network:
         """Return the trunk as ONNX, for a network that runs on ONNX Runtime."""
         from mcdcli.models.onnx.runtime import OrtProgram
 
-        on_cpu = Network(self.path, replace(self._settings, device="cpu"), self._threads, stages)
-        _, program = on_cpu._compile(shapes)
+        _, program = open_on_cpu(self.path, self._settings, stages)._compile(shapes)
         assert isinstance(program, OrtProgram)
         return program.files["trunk"]
 

@@ -12,9 +12,17 @@ from dataclasses import replace
 import numpy as np
 
 from mcdcli.errors import McdcliError, is_our_bug
+from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.text.roles import LENGTH, MASK, POSITIONS, token_roles
 from mcdcli.models.batch_axis_check import rows_per_item
-from mcdcli.models.calls import Batch, filled, last_line, mask_inputs, raise_if_out_of_memory
+from mcdcli.models.calls import (
+    Batch,
+    filled,
+    last_line,
+    mask_inputs,
+    one_by_one,
+    raise_if_out_of_memory,
+)
 from mcdcli.models.description import Description, MaskPlace, Plan, Probe, Program, Site
 from mcdcli.models.graph.marked_graph import MarkedGraph
 from mcdcli.types import ANY_LENGTH, STRING, Array, InputSpec, Shape, Shapes, Tensors
@@ -38,7 +46,7 @@ class _PerTokenError(McdcliError):
 
 def find_plan(graph: MarkedGraph, shapes: Shapes) -> tuple[Plan, Program]:
     """Return the fastest plan that passes the checks for items of these shapes, and its program."""
-    style, x, native, probes = _suiting_items(graph, shapes)
+    style, x, native, probes = _accepted_items(graph, shapes)
     expected = _outputs(probes, native)
     failure: Exception | None = None
     for candidate, plan in _candidates(graph, x, native, probes[0]):
@@ -67,7 +75,7 @@ def find_plan(graph: MarkedGraph, shapes: Shapes) -> tuple[Plan, Program]:
     ) from failure
 
 
-def _suiting_items(graph: MarkedGraph, shapes: Shapes) -> tuple[str, Tensors, int, list[Probe]]:
+def _accepted_items(graph: MarkedGraph, shapes: Shapes) -> tuple[str, Tensors, int, list[Probe]]:
     refusals = []
     for style in _STYLES:
         x = _trial_items(shapes, graph.description, style)
@@ -87,7 +95,7 @@ def _suits_other_lengths(program: Program, plan: Plan, graph: MarkedGraph, nativ
         return True
     for length in OTHER_LENGTHS:
         x = trial_of(plan, graph.description, length)
-        expected = _outputs([graph.probe(filled(x[at : at + 1], native)) for at in range(len(x))], native)
+        expected = _outputs(list(map(graph.probe, one_by_one(x, native))), native)
         if not _passes_checks(program, at_length(plan, length), graph.description, x, expected):
             return False
     return True
@@ -118,7 +126,7 @@ def _run_unedited(graph: MarkedGraph, x: Tensors, shapes: Shapes) -> tuple[int, 
     errors = []
     for size in graph.description.batch_sizes:
         try:
-            probes = [graph.probe(filled(x[at : at + 1], size)) for at in range(len(x))]
+            probes = list(map(graph.probe, one_by_one(x, size)))
             if (rows := rows_per_item(graph, x, size, probes[0])) is not None:
                 raise _shape_refusal(x, shapes, f"a reshape turns each item into {rows:g} rows of the batch")
             if probes[0].output.size % size == 0:
@@ -140,7 +148,7 @@ def _shape_refusal(x: Tensors, shapes: Shapes, cause: str) -> ShapeRefusedError:
         return ShapeRefusedError(
             f"The model does not run on {TRIAL_LENGTH} tokens ({cause}). {_FIXED_LENGTH}"
         )
-    sizes = {name: "x".join(map(str, shape)) or "1" for name, shape in zip(x.named, shapes, strict=True)}
+    sizes = {name: spelled(shape) for name, shape in zip(x.named, shapes, strict=True)}
     if len(sizes) > 1:
         return ShapeRefusedError(
             f"The model does not run on items of shape {', '.join(map(' '.join, sizes.items()))} ({cause}). "
@@ -172,11 +180,9 @@ def _candidates(
 ) -> Iterator[tuple[MarkedGraph, Plan]]:
     """Yield plans from the fastest to the safest."""
     if not graph.description.mixes_items:
-        for freed in (False, True):
-            candidate = graph.with_free_batch(native) if freed else graph
-            if candidate is not None:
-                least = 1 if freed else native
-                yield from ((candidate, plan) for plan in _free_plans(candidate, x, least))
+        yield from ((graph, plan) for plan in _free_plans(graph, x, native))
+        if freed := graph.with_free_batch(native):
+            yield from ((freed, plan) for plan in _free_plans(freed, x, 1))
         if native > 1:
             for guess in _guessed_axes(probe.masks, native):
                 yield from ((graph, plan) for plan in _plans(graph, probe, x, native, guess, native, native))
@@ -241,7 +247,6 @@ def _plans(
         sites=tuple(map(_with_kind, graph.description.sites, places)),
         places=places,
         output_shape=_without_batch(output.shape, batch),
-        measured_activation=None,
         least=least,
         most=most,
         widest=max([*map(math.prod, x.shapes), *in_head, *(size for size, _ in sizes)]),
@@ -282,7 +287,9 @@ def _normalisation_of(outputs: Array) -> str | None:
     if not finite.any():
         return None
     kept = np.squeeze(outputs[finite], tuple(at for at, n in enumerate(outputs.shape) if at and n == 1))
-    for axis in {1, kept.ndim - 1} if kept.ndim > 1 else ():  # a map's classes come first or last
+    if kept.ndim == 1:
+        return "neither"
+    for axis in {1, kept.ndim - 1}:  # a map's classes come first or last
         if kept.min() >= 0 and np.allclose(kept.sum(axis=axis, dtype=np.float64), 1, atol=1e-3):
             return "softmax"
         if kept.max() <= 0 and np.allclose(np.exp(kept).sum(axis=axis, dtype=np.float64), 1, atol=1e-3):
@@ -384,7 +391,9 @@ def _values(shape: Shape, dtype: str, style: str, seed: int) -> Array:
 
 def _with_categories(values: Array, spec: InputSpec) -> Array:
     rows = values.reshape(3, -1)
-    for at, known in enumerate(spec.categories if len(spec.categories) == rows.shape[1] else ()):
+    if len(spec.categories) != rows.shape[1]:
+        return values
+    for at, known in enumerate(spec.categories):
         if known:
             rows[:, at] = np.array([known[item % len(known)] for item in range(3)], STRING).astype(rows.dtype)
     return rows.reshape(values.shape)

@@ -159,7 +159,7 @@ class _Classification:
         self, task: Task, settings: Settings, on_answers: Callable[[Array], None] | None = None
     ) -> None:
         """`on_answers` is given each chunk's classes, (C, B)."""
-        self._readout, self._settings, self._on_answers = task, settings, on_answers
+        self._task, self._settings, self._on_answers = task, settings, on_answers
         self._binary = task.separate_outputs or len(task.predictions) == 2
         self._decided, self._classes = _Moments(), _Moments()
         self._entropy: Any = 0.0
@@ -167,10 +167,10 @@ class _Classification:
         self._kept: list[Array] = []
 
     def add(self, chunk: Array) -> None:
-        if self._readout.positive:
+        if self._task.positive:
             self._classes.add(chunk)
         if self._binary:
-            chunk = positive_probability(chunk, self._readout)
+            chunk = positive_probability(chunk, self._task)
             answers = chunk >= self._settings.cutoff - ROUNDING
             self._votes += answers.sum(axis=0)
         else:
@@ -217,17 +217,17 @@ class _Classification:
         return UncertaintyStats(values, finite, class_mean, class_std, predicted, claimed, passes)
 
     def _per_class(self) -> tuple[Array, Array]:
-        moments = self._classes if self._readout.positive else self._decided
+        moments = self._classes if self._task.positive else self._decided
         mean, std = moments.mean, np.sqrt(moments.variance)
-        if mean.shape[-1] < len(self._readout.names):
+        if mean.shape[-1] < len(self._task.names):
             return np.hstack([1 - mean, mean]), np.hstack([std, std])
         return mean, std
 
     def _claimed(self, predicted: Array, class_mean: Array) -> Array:
-        if self._readout.separate_outputs:
+        if self._task.separate_outputs:
             return predicted.astype(bool)
-        claimed = np.asarray(predicted == np.arange(len(self._readout.predictions)))
-        if not self._readout.positive:
+        claimed = np.asarray(predicted == np.arange(len(self._task.predictions)))
+        if not self._task.positive:
             return claimed
         top = class_mean.argmax(axis=-1, keepdims=True) == np.arange(class_mean.shape[-1])
         return np.hstack([top, claimed])
@@ -235,19 +235,19 @@ class _Classification:
 
 class _Regression:
     def __init__(self, task: Task, settings: Settings) -> None:
-        self._readout, self._settings = task, settings
+        self._task, self._settings = task, settings
         self._moments = _Moments()
         self._kept: list[Array] = []
 
     def add(self, chunk: Array) -> None:
         self._moments.add(chunk)
         if self._settings.per_pass:
-            self._kept.append(chunk[..., : len(self._readout.names)])
+            self._kept.append(chunk[..., : len(self._task.names)])
 
     def figures(self) -> UncertaintyStats:
-        count, settings = len(self._readout.names), self._settings
+        count, settings = len(self._task.names), self._settings
         mean, epistemic = self._moments.mean[:, :count], self._moments.variance[:, :count]
-        if self._readout.has_variance:
+        if self._task.has_variance:
             aleatoric = self._moments.mean[:, count:]
         else:
             aleatoric = np.zeros_like(mean) + noise_variance(settings)

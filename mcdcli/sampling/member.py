@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.text.roles import IDS, token_roles
-from mcdcli.models.calls import CALL_VALUES, Batch, Steps, cache_sized_batch
+from mcdcli.models.calls import CALL_VALUES, Batch, Steps, as_inputs, cache_sized_batch
 from mcdcli.models.description import UNREACHED, Site
 from mcdcli.models.gpu.masks import GpuProgram, HostMasks, KeptMasks
 from mcdcli.models.gpu.sizes import gpu_sized_batch
@@ -32,7 +33,7 @@ class Member:
     """One network of a run, ready for items of one shape."""
 
     def __init__(self, network: Network, number: int, shapes: Shapes, settings: Settings) -> None:
-        self.network, self._shapes, self._number = network, shapes, number
+        self.network, self._number = network, number
         self.plan, self.program = network.compile(shapes)
         self.decoder = infer_decoder(network.description, self.plan, max(shapes, key=len), settings)
         if self.decoder.assumed and not settings.policy:
@@ -76,12 +77,11 @@ class Member:
 
     def start(self, x: Tensors, per_call: int = 1) -> Batch:
         """Run the trunk on a batch. Inputs go by position, since members may name theirs differently."""
-        inputs = zip(self.network.description.inputs, x.arrays, strict=True)
-        typed = Tensors({spec.name: np.ascontiguousarray(values, spec.dtype) for spec, values in inputs})
-        if not self.plan.any_length:
-            return Batch(self.program, self.plan, typed, per_call)
-        (length,) = x.shapes[self._shapes.index(ANY_LENGTH)]
-        return Batch(self.program, at_length(self.plan, length), typed, per_call)
+        plan = self.plan
+        if plan.any_length:
+            (length,) = x.shapes[plan.shapes.index(ANY_LENGTH)]
+            plan = at_length(plan, length)
+        return Batch(self.program, plan, as_inputs(x.arrays, self.network.description), per_call)
 
     def _token_axes(self) -> list[list[int]]:
         """Return the axes of tokens of each site's mask. For padded texts, those are the axes of that size."""
@@ -89,7 +89,9 @@ class Member:
             return [[at for at, more in enumerate(place.shape_growth) if more] for place in self.plan.places]
         specs = self.network.description.inputs
         roles = token_roles(specs)
-        ids = [shape for spec, shape in zip(specs, self._shapes, strict=True) if roles.get(spec.name) == IDS]
+        ids = [
+            shape for spec, shape in zip(specs, self.plan.shapes, strict=True) if roles.get(spec.name) == IDS
+        ]
         return [
             [at for at, size in enumerate(place.shape) if (size,) in ids][:2] for place in self.plan.places
         ]
@@ -171,9 +173,8 @@ class Member:
         elif self.plan.most == 1:
             yield "Items ran one at a time, since the model fixes its batch size or mixes a batch's items."
         if self.program.engine == "torch":
-            why = (
-                f", as it does not export to ONNX ({fallback})" if (fallback := self.network.fallback) else ""
-            )
+            fallback = self.network.fallback
+            why = f", as it does not export to ONNX ({fallback})" if fallback else ""
             yield f"The model ran on torch ({self.network.device}){why}."
         elif self.network.device != "cpu":
             yield f"The model ran on ONNX Runtime ({self.network.device})."
@@ -226,12 +227,9 @@ def _networks_differ(members: Sequence[Member], settings: Settings) -> bool:
 
 def _inputs(member: Member) -> str:
     dtypes = (spec.dtype for spec in member.network.description.inputs)
-    return (
-        " and ".join("floating-point" if each.startswith("float") else type_name(each) for each in dtypes)
-        + " input"
-    )
+    kinds = ("floating-point" if each.startswith("float") else type_name(each) for each in dtypes)
+    return f"{' and '.join(kinds)} input"
 
 
 def _outputs(member: Member) -> str:
-    task = member.decoder.task
-    return f"{'x'.join(map(str, member.decoder.shape))} per item ({task.name})"
+    return f"{spelled(member.decoder.shape)} per item ({member.decoder.task.name})"

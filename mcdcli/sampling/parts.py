@@ -19,6 +19,11 @@ def join(parts: Sequence[Part]) -> Part:
     return parts[0] if len(parts) == 1 else _combined(parts, np.concatenate)
 
 
+def join_by_rows(parts: Sequence[Part], rows: Sequence[Array]) -> Part:
+    """Join parts that hold these rows of a whole, in the whole's order."""
+    return take(join(parts), np.argsort(np.concatenate(rows)))
+
+
 def with_gaps(part: Part, present: Array) -> Part:
     """Expand rows for the items that `present` (B,) marks to B rows, with NaN or zero for the others."""
 

@@ -33,7 +33,7 @@ class Passes:
         seen: list[Array] = []
         for number in range(len(self._rounds) - 1):
             so_far = np.concatenate([*seen, *(chunk[:, columns] for chunk in running._round(number))])
-            stops = stopping.agree(so_far, len(so_far) // members, task, self._settings)
+            stops = stopping.may_stop(so_far, len(so_far) // members, task, self._settings)
             if stops.any():
                 yield rows[stops], iter([so_far[:, stops]]), len(so_far)
             if stops.all():

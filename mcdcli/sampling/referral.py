@@ -106,22 +106,19 @@ class Rule:
 def make_rule(task: Task, settings: Settings, gates: Sequence[Gate]) -> Rule:
     """Build the rule that the settings ask for, or the task's default, and refuse what the task lacks."""
     shifted = task.has_cutoff and settings.cutoff != 0.5
-    thresholds, has_areas = settings.threshold, _has_areas(task, settings)
-    if thresholds is None:
-        thresholds = task.default_thresholds(shifted, has_areas)
+    if task.per_pixel:
+        _check_pixel_classes(task, settings)
+    if (thresholds := settings.threshold) is None:
+        thresholds = task.default_thresholds(shifted, has_areas=task.per_pixel and settings.areas)
     else:
-        _check_measures(dict(thresholds), task, settings)
-        _check_further(dict(thresholds), shifted, has_areas, gates)
+        _check_measures(dict(thresholds), task, settings, shifted, gates)
     named = dict.fromkeys(map(task.name_at, settings.refer_class))
     classes = tuple((class_index(name, task.all_names, "--refer-class"), name) for name in named)
     decides = bool(thresholds) or settings.threshold is not None
     return Rule(task, gates, classes, thresholds, decides, settings.cutoff if shifted else None)
 
 
-def _has_areas(task: Task, settings: Settings) -> bool:
-    """Tell whether the rows have areas, and refuse what does not suit a segmentation's classes."""
-    if not task.per_pixel:
-        return False
+def _check_pixel_classes(task: Task, settings: Settings) -> None:
     if settings.origin("cutoff") == "flag" and settings.cutoff != 0.5 and len(task.predictions) > 2:
         raise UsageError(
             f"--cutoff does nothing with {len(task.predictions)} classes, as each pixel gets the likeliest. "
@@ -133,11 +130,12 @@ def _has_areas(task: Task, settings: Settings) -> bool:
                 f"The classes {name} and std_{name} would share the column area_std_{name}; rename one with "
                 "--classes."
             )
-    return settings.areas
 
 
-def _check_measures(measures: Collection[str], task: Task, settings: Settings) -> None:
-    """Refuse a threshold on a measure that the task lacks, or that needs a noise that is not given."""
+def _check_measures(
+    measures: Collection[str], task: Task, settings: Settings, shifted: bool, gates: Sequence[Gate]
+) -> None:
+    """Refuse a threshold on a measure that the rows will not have."""
     lacks_noise = not (task.predicts_classes or knows_noise(task, settings))
     for measure in measures:
         task.check_measure(measure, "--threshold")
@@ -145,10 +143,7 @@ def _check_measures(measures: Collection[str], task: Task, settings: Settings) -
             raise UsageError(
                 f"--threshold {measure} needs the noise: add --tau, --noise-std or --variance-head."
             )
-
-
-def _check_further(measures: Collection[str], shifted: bool, has_areas: bool, gates: Sequence[Gate]) -> None:
-    if "dice_spread" in measures and not has_areas:
+    if "dice_spread" in measures and not (task.per_pixel and settings.areas):
         raise UsageError(
             "dice_spread is a measure of segmentation models, and needs their areas; remove it, or --no-areas."
         )

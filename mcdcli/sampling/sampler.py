@@ -8,14 +8,14 @@ import numpy as np
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.encoding.codes import stray_codes
-from mcdcli.models.calls import ModelFailedError, last_line
+from mcdcli.models.calls import ModelFailedError, last_line, stack_sequences
 from mcdcli.models.network import Network
 from mcdcli.models.probing import TRIAL_LENGTH
 from mcdcli.sampling import budget, stopping
 from mcdcli.sampling.decoder import temper
 from mcdcli.sampling.figures import UncertaintyStats, figures_of
 from mcdcli.sampling.member import Member, check_members, warn_of_rare_drops
-from mcdcli.sampling.parts import join, take
+from mcdcli.sampling.parts import join, join_by_rows, take
 from mcdcli.sampling.passes import Blank, Passes
 from mcdcli.settings import Settings
 from mcdcli.settings.values import AUTO
@@ -70,7 +70,7 @@ class Sampled:
                 stopping.counted(figures_of([passes[:count, rows]], task, settings), count, len(passes))
                 for count, rows in groups.items()
             ]
-            figures = take(join(parts), stopping.in_order(list(groups.values())))
+            figures = join_by_rows(parts, list(groups.values()))
         return replace(self, figures=figures).checked(self.figures.checks)
 
     def with_findings(self, findings: Array | None) -> Self:
@@ -158,7 +158,7 @@ class Sampler:
                 kept = stopping.repeated(chunks, self.passes) if keep.passes else None
                 parts.append(Sampled(counted, passes=kept))
                 places.append(rows)
-            found = take(join(parts), stopping.in_order(places))
+            found = join_by_rows(parts, places)
         elif keep.passes:
             chunks = list(passes.chunks())
             found = Sampled(figures(chunks), passes=np.concatenate(chunks).swapaxes(0, 1))
@@ -184,9 +184,7 @@ class Sampler:
         lengths = np.fromiter(map(len, x.arrays[x.shapes.index(ANY_LENGTH)]), int)
         results = []
         for length in np.unique(lengths).tolist():
-            alike = x[lengths == length].map(
-                lambda each: np.stack(list(each)) if each.dtype == object else each
-            )
+            alike = stack_sequences(x[lengths == length])
             fitting = self.batch_size * min(TRIAL_LENGTH / length, 1)
             results += self._in_blocks(work, alike, self.settings.batch_size or max(int(fitting), 1))
         return results, np.argsort(np.argsort(lengths, kind="stable"))

@@ -4,7 +4,7 @@ The rule never looks at a threshold, so a policy is calibrated on the very figur
 threshold needs no new passes. Stored thresholds depend on it, as they do on the masks.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
 
@@ -31,9 +31,9 @@ def rounds(settings: Settings) -> list[int]:
     return [end - start for start, end in pairwise([0, *looks, settings.passes])]
 
 
-def agree(passes: Array, count: int, task: Task, settings: Settings) -> Array:
+def may_stop(passes: Array, count: int, task: Task, settings: Settings) -> Array:
     """Return which items may stop, from their probabilities (C, B, K): `count` a member, before any temperature."""
-    values = figures_of([passes], task, replace(settings, per_pass=False)).values
+    values = figures_of([passes], task, settings).values
     closeness = values["least_confidence"]
     if task.has_cutoff and settings.cutoff != 0.5:
         closeness = np.maximum(closeness, borderline(values["mean"], settings.cutoff))
@@ -52,8 +52,3 @@ def repeated(chunks: Iterable[Array], most: int) -> Array:
     """Fill passes (C, B, K) up to (B, `most`, K), by going through them again."""
     passes = np.concatenate(list(chunks))
     return np.asarray(passes[np.arange(most) % len(passes)].swapaxes(0, 1))
-
-
-def in_order(rows: Sequence[Array]) -> Array:
-    """Return where each item lies, once groups of these rows are joined."""
-    return np.argsort(np.concatenate(rows))

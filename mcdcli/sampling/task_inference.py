@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.models.description import UNCLEAR, Description, Plan, is_window
 from mcdcli.models.messages import detector_refusal
-from mcdcli.models.naming import class_names, refuse_untold_labels
+from mcdcli.models.naming import class_names, numbered_names, refuse_unknown_labels
 from mcdcli.sampling.decoder import OutputDecoder
 from mcdcli.settings import Settings
 from mcdcli.settings.applicability import check_task
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.values import suggestion
 from mcdcli.tasks import TASKS, Binary, Multiclass, Multilabel, Regression, Segmentation, Task
-from mcdcli.tasks.task import REGRESSION_SETTINGS
+from mcdcli.tasks.regression import implies_regression
 from mcdcli.types import Array, Shape
 
 _FAR_FROM_ZERO = 5
@@ -25,7 +25,7 @@ _FAR_FROM_ZERO = 5
 class AmbiguousTaskError(UsageError):
     """The graph does not say what its output means."""
 
-    def __init__(self, message: str, flag: str = "") -> None:
+    def __init__(self, message: str, flag: str) -> None:
         super().__init__(message)
         self.flag = flag  # the one that settles it
 
@@ -34,7 +34,11 @@ def infer_decoder(
     description: Description, plan: Plan, item_shape: Shape, settings: Settings
 ) -> OutputDecoder:
     """Decide the task and the kind of output, from the settings where they say and otherwise from the graph."""
-    stated = _stated_task(settings)
+    stated: type[Task] | None = None
+    if settings.task:
+        stated = TASKS[settings.task]
+    elif implies_regression(settings):
+        stated = Regression
     shape, classes_first = _output_shape(plan.output_shape, item_shape, stated)
     width = shape[-1]
     if stated is None or stated.predicts_classes:
@@ -47,8 +51,10 @@ def infer_decoder(
             f"The model's one raw output could be a logit or a value; add {remedy}.", "--task TASK"
         )
     task_type = _task_type(stated, activation, shape)
-    settings = _with_model_classes(settings, description, task_type, width)
-    task = make_task(task_type, width, settings)
+    names: tuple[str, ...] = ()
+    if not settings.classes and not settings.variance_head:
+        names = _model_classes(description, task_type, width)
+    task = make_task(task_type, width, settings, names)
     kind = _output_kind(activation, settings) if task.predicts_classes else "values"
     adds_up = plan.measured_activation != "neither" or description.quantised or kind == "logits"
     if task_type is Multiclass and not adds_up:
@@ -57,19 +63,20 @@ def infer_decoder(
             "task must; use --task multilabel, or check --output-kind."
         )
     runs = _noise_runs(plan.output_shape) if task.has_variance else 1
-    may_be_values = (
-        assumed and len(shape) == 1 and not _looks_like_classifier(description, item_shape, settings)
-    )
-    return OutputDecoder(task, kind, assumed, shape, classes_first, runs, may_be_values)
+    is_classifier = bool(names) or len(shape) > 1 or _looks_like_classifier(description, item_shape, settings)
+    return OutputDecoder(task, kind, assumed, shape, classes_first, runs, assumed and not is_classifier)
 
 
-def make_task(task_type: type[Task], width: int, settings: Settings) -> Task:
+def make_task(
+    task_type: type[Task], width: int, settings: Settings, model_names: tuple[str, ...] = ()
+) -> Task:
     """Check the settings against a task and the number of values per item (or per pixel), and build it."""
     check_task(settings, task_type)
     task_type.check_width(width, bool(settings.positive))
     if not task_type.predicts_classes:
-        return task_type(_names(_value_count(width, settings), settings), (), bool(settings.variance_head))
-    names = _names(_class_count(task_type, width), settings)
+        names = _names(_value_count(width, settings), settings, model_names)
+        return task_type(names, (), bool(settings.variance_head))
+    names = _names(_class_count(task_type, width), settings, model_names)
     named = dict.fromkeys(map(task_type(names).name_at, settings.positive))
     positive = tuple(class_index(name, names, "--positive") for name in named)
     if len(positive) == len(names):
@@ -107,13 +114,6 @@ def check_assumption(decoder: OutputDecoder, trial: Callable[[], Array], setting
         "--task multiclass or --task regression.",
         "--task TASK",
     )
-
-
-def _stated_task(settings: Settings) -> type[Task] | None:
-    """Return the task that --task names, or that a flag of regression implies."""
-    if settings.task:
-        return TASKS[settings.task]
-    return Regression if any(getattr(settings, name) for name in REGRESSION_SETTINGS) else None
 
 
 def _final_activation(
@@ -156,17 +156,12 @@ def _task_type(stated: type[Task] | None, activation: str | None, shape: Shape) 
     return task_type
 
 
-def _with_model_classes(
-    settings: Settings, description: Description, task_type: type[Task], width: int
-) -> Settings:
-    """Add the class names that the graph holds, unless the settings have their own."""
-    if settings.variance_head or settings.classes:
-        return settings
-    if names := class_names(description.namings, width, _class_count(task_type, width)):
-        return replace(settings, classes=names)
-    if not task_type.separate_outputs:
-        refuse_untold_labels(description.namings)
-    return settings
+def _model_classes(description: Description, task_type: type[Task], width: int) -> tuple[str, ...]:
+    """Return the class names that the graph holds, if any."""
+    names = class_names(description.namings, width, _class_count(task_type, width))
+    if not names and not task_type.separate_outputs:
+        refuse_unknown_labels(description.namings)
+    return names
 
 
 def _class_count(task_type: type[Task], width: int) -> int:
@@ -186,7 +181,7 @@ def _value_count(width: int, settings: Settings) -> int:
     return count
 
 
-def _names(count: int, settings: Settings) -> tuple[str, ...]:
+def _names(count: int, settings: Settings, model_names: tuple[str, ...]) -> tuple[str, ...]:
     if settings.classes and len(settings.classes) != count:
         if settings.origin("classes") == "model":
             raise UsageError(
@@ -197,7 +192,7 @@ def _names(count: int, settings: Settings) -> tuple[str, ...]:
             f"--classes gives {len(settings.classes)} names, but the model needs {count}. "
             "List them in the model's order, or name a file with one a line."
         )
-    return settings.classes or tuple(map(str, range(count)))
+    return settings.classes or model_names or numbered_names(count)
 
 
 def _looks_like_classifier(description: Description, item_shape: Shape, settings: Settings) -> bool:
@@ -229,12 +224,12 @@ def _noise_runs(output: Shape) -> int:
     axes = [axis for axis in even if output[axis] == 2] or even
     if len(axes) != 1:
         raise UsageError(
-            f"The model gives {'x'.join(map(str, output))} per item, so --variance-head cannot tell along which "
+            f"The model gives {spelled(output)} per item, so --variance-head cannot tell along which "
             "axis the noise lies; export the values and the noise as two outputs."
         )
     if axes[0] != even[-1]:
         warn(
-            f"Of the model's {'x'.join(map(str, output))} per item, --variance-head takes the second part along "
+            f"Of the model's {spelled(output)} per item, --variance-head takes the second part along "
             "the axis of length 2 as the noise. If it lies along the last axis, export it as a second output."
         )
     return math.prod(output[: axes[0]])
@@ -271,7 +266,7 @@ def _pixel_shape(output: Shape, item: Shape, is_stated: bool) -> tuple[Shape, bo
     options = [((*output, 1), False)] if len(output) == 2 else []
     if len(output) == 3:
         options = [((*output[1:], output[0]), True), (output, False)]
-    words = f"an output of {'x'.join(map(str, output)) or 1} per item"
+    words = f"an output of {spelled(output)} per item"
     if options and len(image) == 2:
         # The best reading is the one whose height and width are nearest to the image's.
         shape, first = min(options, key=lambda each: _distance(each[0], image))

@@ -40,7 +40,8 @@ class TokenMasks:
     def chunks(self, plan: Plan, most: int) -> Iterator[tuple[list[Array], int]]:
         """`plan` is for the length at hand. One pass at a time, since such masks are large."""
         corners = [
-            self._corners(place.shape, own) for place, own in zip(plan.places, self._axes, strict=True)
+            list(itertools.product(*(range(0, place.shape[axis], _TILE) for axis in own)))
+            for place, own in zip(plan.places, self._axes, strict=True)
         ]
         fits = sum(map(len, corners)) <= self._room
         streams = [
@@ -49,16 +50,12 @@ class TokenMasks:
         for kept in zip(*streams, strict=True):
             yield mask_inputs(plan, kept), 1
 
-    @staticmethod
-    def _corners(shape: Shape, axes: Sequence[int]) -> list[Shape]:
-        return list(itertools.product(*(range(0, shape[axis], _TILE) for axis in axes)))
-
-    def _site(self, number: int, shape: Shape, corners: list[Shape], kept: bool) -> Iterator[Array]:
+    def _site(self, number: int, shape: Shape, corners: list[Shape], cached: bool) -> Iterator[Array]:
         """(1, units) for each pass."""
         axes, tile = self._axes[number], self._tiles[number]
         site = self._keys[number]
         keys = [replace(site, part=(*site.part, *(at // _TILE + 1 for at in each))) for each in corners]
-        streams = [self._unpacked(key) if kept else draw_masks(key) for key in keys]
+        streams = [self._unpacked(key) if cached else draw_masks(key) for key in keys]
         whole = np.empty(
             [-(-size // _TILE) * _TILE if at in axes else size for at, size in enumerate(shape)], bool
         )

@@ -9,6 +9,12 @@ from mcdcli.tasks.task import Task, Thresholds
 from mcdcli.types import MEASURES, Array
 
 _MEASURES = MEASURES[:4]  # the others need probabilities
+_SETTINGS = ("target_mean", "target_std", "tau", "noise_std", "variance_head")
+
+
+def implies_regression(settings: object) -> bool:
+    """Tell whether a setting is given that only a regression has."""
+    return any(getattr(settings, name) for name in _SETTINGS)
 
 
 class Regression(Task):

@@ -26,7 +26,6 @@ from mcdcli.errors import UsageError
 from mcdcli.types import Array
 
 Thresholds = tuple[tuple[str, float], ...]  # each a measure and its limit
-REGRESSION_SETTINGS = ("target_mean", "target_std", "tau", "noise_std", "variance_head")
 
 
 @dataclass(frozen=True)

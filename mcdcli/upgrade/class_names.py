@@ -7,7 +7,7 @@ from pathlib import Path
 from mcdcli.errors import UsageError
 from mcdcli.models.description import Description
 from mcdcli.models.files import identify
-from mcdcli.models.naming import UNTOLD, Naming, class_names
+from mcdcli.models.naming import UNKNOWN_LABELS, class_names, numbered_names
 from mcdcli.settings import Settings
 from mcdcli.tasks import TASKS
 
@@ -32,8 +32,11 @@ def numbered_classes(model: Path, settings: Settings, format: int = 1) -> tuple[
     columns = _columns(description)
     separate = settings.task is not None and TASKS[settings.task].separate_outputs
     classes = columns if separate else max(columns, 2)
-    then = class_names(known, columns, classes) or tuple(map(str, range(classes)))
-    if UNTOLD not in description.namings and class_names(description.namings, columns, classes) in ((), then):
+    then = class_names(known, columns, classes) or numbered_names(classes)
+    if UNKNOWN_LABELS not in description.namings and class_names(description.namings, columns, classes) in (
+        (),
+        then,
+    ):
         return ()
     return then
 
@@ -49,13 +52,10 @@ def _columns(description: Description) -> int:
     if shape and len(shape) <= 2 and all(shape[1:]):
         return math.prod(size or 1 for size in shape[1:])
     last = [layer.fan_out for layer in description.layers if layer.last]
-    if columns := sum(last) or _listed(description.namings):
+    listed = (len(each.listed) for each in description.namings if each.listed)
+    if columns := sum(last) or next(listed, 0):
         return columns
     raise UsageError(
         "The stored results number the classes from 0, though the model names them. Run `mcdcli calibrate` "
         "again for a policy, or add --rescore for an incremental output."
     )
-
-
-def _listed(namings: tuple[Naming, ...]) -> int:
-    return next((len(each.listed) for each in namings if each.listed), 0)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcdcli.errors import UsageError
-from mcdcli.models.description import Site
 from mcdcli.models.files import identify
 from mcdcli.models.graph.marks import chosen_names
 from mcdcli.settings import Settings
@@ -16,9 +15,12 @@ def released_sites(model: Path, settings: Settings) -> tuple[str, ...]:
     members = (model, *settings.ensemble)
     if not any(map(_may_have_revived_sites, members)):
         return ()
-    found = [sites for member in members if (sites := _all_sites(member, settings))]
-    before = [_live([site for site in sites if not site.revived], settings) for sites in found]
-    if before == [_live(list(sites), settings) for sites in found]:
+    from mcdcli.models.network import open_on_cpu
+
+    with_all_sites = replace(settings, only_dropout=())
+    found = [sites for member in members if (sites := open_on_cpu(member, with_all_sites).description.sites)]
+    before = [chosen_names([site.name for site in sites if not site.revived], settings) for sites in found]
+    if before == [chosen_names([site.name for site in sites], settings) for sites in found]:
         return ()
     # One --only-dropout serves all the members of an ensemble.
     if not before[0] or any(each != before[0] for each in before):
@@ -27,7 +29,7 @@ def released_sites(model: Path, settings: Settings) -> tuple[str, ...]:
             "cannot be repeated. Run `mcdcli calibrate` again for a policy, or add --rescore for an incremental "
             "output."
         )
-    return before[0]
+    return tuple(before[0])
 
 
 def _may_have_revived_sites(model: Path) -> bool:
@@ -40,13 +42,3 @@ def _may_have_revived_sites(model: Path) -> bool:
     with zipfile.ZipFile(model) as archive:
         code = b"".join(archive.read(name) for name in archive.namelist() if name.endswith(".py"))
     return b".training" in code and (b"torch.rand" in code or b"torch.bernoulli" in code)
-
-
-def _all_sites(model: Path, settings: Settings) -> tuple[Site, ...]:
-    from mcdcli.models.network import open_on_cpu
-
-    return open_on_cpu(model, replace(settings, only_dropout=())).description.sites
-
-
-def _live(sites: list[Site], settings: Settings) -> tuple[str, ...]:
-    return tuple(chosen_names([site.name for site in sites], settings))

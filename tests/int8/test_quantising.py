@@ -14,7 +14,7 @@ from mcdcli.int8.trunk.quantiser import quantised
 from mcdcli.int8.trunk.scheme import product_of, scheme_of
 from mcdcli.models.network import Network
 from mcdcli.models.onnx.editing import serialised
-from mcdcli.models.onnx.reading import tidied
+from mcdcli.models.onnx.reading import normalised
 from mcdcli.models.onnx.runtime import feeds
 from mcdcli.settings import Settings
 from mcdcli.types import Tensors
@@ -51,7 +51,7 @@ def test_rows_times_the_matrix_give_the_layers_outputs(op, item, weights, bias, 
     proto = one_node(op, random.normal(size=weights), bias and random.normal(size=bias), **attributes)
     x = np.float32(random.normal(size=item))
     (y,) = plain_session(proto.SerializeToString()).run(None, {"x": x})
-    product = product_of(tidied(proto).graph[0])
+    product = product_of(normalised(proto).graph[0])
     places = random.permutation(product.places(y))
     found = product.inputs_at(x, y, places) @ product.matrix.swapaxes(1, 2) + product.bias[:, None]
     np.testing.assert_allclose(found, product.outputs_at(y, places), atol=1e-4)
@@ -111,7 +111,7 @@ def outputs(graph, items):
 @pytest.mark.parametrize("make", [Residual, Branching])
 def test_balancing_changes_no_output(tmp_path, make):
     _, graph, items = opened(tmp_path, make)
-    model = tidied(onnx.load_model_from_string(simplified(graph)))
+    model = normalised(onnx.load_model_from_string(simplified(graph)))
     before = [each.matrix for each in scheme_of(model.graph).products.values()]
     equalise(model, scheme_of(model.graph), items[:8])
     after = [each.matrix for each in scheme_of(model.graph).products.values()]

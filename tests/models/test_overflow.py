@@ -17,7 +17,6 @@ from torch.ao import quantization as eager
 from torch.ao.nn import intrinsic, quantized
 
 import mcdcli
-from mcdcli.models.torch.quantised import overflow
 from tests.models.networks import export, prepared
 
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 overflows")
@@ -153,7 +152,7 @@ def test_torchs_products_do_not_overflow(tmp_path):
     ],
 )
 def test_exact_products_give_what_the_quantised_layers_mean(make, shape, engine, tmp_path, monkeypatch):
-    monkeypatch.setattr(overflow, "products_overflow", lambda: True)
+    monkeypatch.setattr("mcdcli.models.torch.quantised.products_overflow", lambda: True)
     monkeypatch.setenv("MCDCLI_CACHE_DIR", str(tmp_path / "cache"))
     layer, x = prepared(make, shape)
     with torch.no_grad():
@@ -169,8 +168,8 @@ def test_a_product_that_cannot_be_made_exact_is_refused_where_it_overflows(tmp_p
     layers = quantized.Quantize(0.1, 0, torch.quint8), intrinsic.quantized.LinearTanh(6, 4)
     network = nn.Sequential(*layers, quantized.DeQuantize(), nn.Dropout(0.5)).eval()
     path = export(network, torch.ones(2, 6), tmp_path, "traced")
-    monkeypatch.setattr(overflow, "products_overflow", lambda: True)
+    monkeypatch.setattr("mcdcli.models.torch.quantised.products_overflow", lambda: True)
     with pytest.raises(mcdcli.McdcliError, match=r"linear_tanh can overflow.*before quantisation"):
         mcdcli.Scorer(path, task="regression")
-    monkeypatch.setattr(overflow, "products_overflow", lambda: False)
+    monkeypatch.setattr("mcdcli.models.torch.quantised.products_overflow", lambda: False)
     assert mcdcli.Scorer(path, task="regression").sample(np.ones((1, 6))).shape == (20, 1, 4)

@@ -1,4 +1,4 @@
-"""Evens out the channels of the tensors between convolutions, without changing what the trunk computes.
+"""Even out the channels of the tensors between convolutions, without changing what the trunk computes.
 
 All channels of a tensor share one grid, so a weak one would get only a few of its levels. Each is divided by a
 factor in the layers that make it, and multiplied by it in those that read it.

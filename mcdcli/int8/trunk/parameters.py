@@ -25,9 +25,8 @@ _MOST_ROW_VALUES = 1 << 25
 
 @dataclass(frozen=True)
 class Parameters:
-    grids: dict[ir.Value, ActivationGrid] = field(
-        default_factory=dict
-    )  # of held tensors, and of all that layers read
+    # Of the held tensors, and of all that layers read.
+    grids: dict[ir.Value, ActivationGrid] = field(default_factory=dict)
     weights: dict[ir.Node, Weights] = field(default_factory=dict)
 
 

@@ -10,16 +10,14 @@ import numpy as np
 
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.int8.trunk.stored import Int8Trunk, extracts
-from mcdcli.models.calls import filled, last_line, raise_if_out_of_memory
+from mcdcli.models.calls import as_inputs, last_line, one_by_one, raise_if_out_of_memory
 from mcdcli.models.description import Description, Plan, Program
-from mcdcli.models.onnx.runtime import RUNTIME_VERSION, feeds, onnxruntime
+from mcdcli.models.onnx.runtime import RUNTIME_VERSION, feeds, onnxruntime, session_options
 from mcdcli.types import Array, Tensors
 
 _AGAIN = "Run mcdcli calibrate again, or go back to the versions that made the policy."
 _SAME_OUTPUT = 1e-3  # of its largest value, in float32
 _SAME_ROUNDING = 1e-5
-
-_FATAL_ONLY = 4
 
 
 class Int8Program:
@@ -66,9 +64,7 @@ def with_int8(
             f"The policy's int8 trunk takes items of the shapes {trunk.shapes}, and these are {plan.shapes}. "
             "Give such items, or run mcdcli calibrate on these."
         )
-    given = zip(description.inputs, trunk.reference_inputs, strict=True)
-    x = Tensors({spec.name: values.astype(spec.dtype) for spec, values in given})
-    calls = [filled(x[at : at + 1], plan.least) for at in range(len(x))]
+    calls = one_by_one(as_inputs(trunk.reference_inputs, description), plan.least)
     try:
         session = plain_session(trunk.graph.tobytes())
         rough = extracts([session.run(None, feeds(session, each))[: len(trunk.names)] for each in calls])
@@ -116,7 +112,7 @@ def _near(values: Array, stored: Array, tolerance: float) -> bool:
 
 def plain_session(model: bytes, pooled_memory: bool = True) -> Any:
     """Start a session without the usual guards against overflow, which seven-bit weights do not need."""
-    options = _options()
+    options = session_options()
     options.enable_cpu_mem_arena = pooled_memory
     return _started(model, options)
 
@@ -124,18 +120,11 @@ def plain_session(model: bytes, pooled_memory: bool = True) -> Any:
 def simplified(model: bytes) -> bytes:
     """Fold a model's constants, and merge batch norms into their convolutions, in standard operators."""
     with tempfile.TemporaryDirectory(prefix="mcdcli-") as folder:
-        options, file = _options(), Path(folder, "trunk.onnx")
+        options, file = session_options(), Path(folder, "trunk.onnx")
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(file)
         _started(model, options)
         return file.read_bytes()
-
-
-def _options() -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = _FATAL_ONLY
-    return options
 
 
 def _started(model: bytes, options: Any) -> Any:

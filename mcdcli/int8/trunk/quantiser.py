@@ -15,11 +15,17 @@ from mcdcli.int8.trunk.parameters import Parameters, fit
 from mcdcli.int8.trunk.program import plain_session, simplified
 from mcdcli.int8.trunk.scheme import Product, Scheme, scheme_of
 from mcdcli.int8.trunk.stored import Int8Trunk, extracts
-from mcdcli.models.calls import filled, last_line, raise_if_out_of_memory
+from mcdcli.models.calls import (
+    as_inputs,
+    filled,
+    last_line,
+    one_by_one,
+    raise_if_out_of_memory,
+    stack_sequences,
+)
 from mcdcli.models.description import Description, Plan
 from mcdcli.models.onnx import editing as edit
-from mcdcli.models.onnx.editing import serialised
-from mcdcli.models.onnx.reading import tidied
+from mcdcli.models.onnx.reading import normalised
 from mcdcli.models.onnx.runtime import feeds
 from mcdcli.models.probing import trial_of
 from mcdcli.types import STRING, Array, Tensors
@@ -40,10 +46,11 @@ def quantised(trunk: bytes, plan: Plan, description: Description, items: Sequenc
     """Quantise a trunk. Each of `items` holds one item, and a large model learns from only the first few."""
     count = max(min(_MOST_VALUES // plan.widest, _MOST_WORK // max(plan.work_once, 1)), _FEWEST_ITEMS)
     reference_inputs = trial_of(plan, description)[1:]
-    calls = [filled(reference_inputs[at : at + 1], plan.least) for at in range(len(reference_inputs))]
+    calls = one_by_one(reference_inputs, plan.least)
     try:
         names, exact = _answers(trunk, calls)
-        graph, bounds = _graph(trunk, [filled(_typed(x, description), plan.least) for x in items[:count]])
+        typed = (as_inputs(stack_sequences(x).arrays, description) for x in items[:count])
+        graph, bounds = _graph(trunk, [filled(x, plan.least) for x in typed])
         rough = _answers(graph, calls)[1][: len(names)]
     except Exception as error:  # the runtime, the converter and LAPACK each have their own
         if is_our_bug(error) or isinstance(error, NotQuantisedError):
@@ -64,21 +71,14 @@ def _graph(trunk: bytes, items: Sequence[Tensors]) -> tuple[bytes, Array]:
     equalise(model, scheme, items)
     scheme = scheme_of(model.graph)
     bounds = _rewrite(model.graph, scheme, fit(model, scheme, items))
-    return serialised(model), bounds
+    return edit.serialised(model), bounds
 
 
 def _opened(trunk: bytes) -> ir.Model:
     proto = onnx.load_model_from_string(simplified(trunk))
     if next(each.version for each in proto.opset_import if not each.domain) < _OPSET:
         proto = version_converter.convert_version(proto, _OPSET)
-    return tidied(proto)
-
-
-def _typed(x: Tensors, description: Description) -> Tensors:
-    """Cast an item to the types of the model's inputs. A text of its own length comes as an object."""
-    arrays = (np.stack(list(each)) if each.dtype == object else each for each in x.arrays)
-    inputs = zip(description.inputs, arrays, strict=True)
-    return Tensors({spec.name: np.ascontiguousarray(values, spec.dtype) for spec, values in inputs})
+    return normalised(proto)
 
 
 def _answers(graph: bytes, calls: Sequence[Tensors]) -> tuple[list[str], Array]:
@@ -87,12 +87,12 @@ def _answers(graph: bytes, calls: Sequence[Tensors]) -> tuple[list[str], Array]:
     return names, extracts([session.run(None, feeds(session, x)) for x in calls])
 
 
-def _rewrite(graph: ir.Graph, scheme: Scheme, fit: Parameters) -> Array:
+def _rewrite(graph: ir.Graph, scheme: Scheme, fitted: Parameters) -> Array:
     """Rewrite the graph in integer operators, add W outputs to watch, and return their bounds (W, 2).
 
     Rounding would clip an extreme input, and turn a NaN into a number, and the item would look ordinary.
     """
-    names, grids = [value.name for value in graph.outputs], fit.grids
+    names, grids = [value.name for value in graph.outputs], fitted.grids
     later = edit.descendants(graph, [node.outputs[0] for node in scheme.products])
     results = {node: value for value, node in scheme.held.items()}
     whole: dict[ir.Value | None, ir.Value] = {}
@@ -105,13 +105,14 @@ def _rewrite(graph: ir.Graph, scheme: Scheme, fit: Parameters) -> Array:
             if source not in whole:
                 floats = real.get(source, source)
                 whole[source] = edit.add_node(graph, "QuantizeLinear", [floats, *_operands(grids[source])])
-                watched.append(edit.add_node(graph, *_watch(floats, source in later)))
+                # After the first layers, a sum is enough to show a NaN.
+                watched.append(edit.add_node(graph, "ReduceSum" if source in later else "Identity", [floats]))
                 bounds.append((-math.inf, math.inf) if source in later else _widened(grids[source]))
             if not product.shape:
-                real[result] = _linear(graph, whole[source], grids[source], fit.weights[node])
+                real[result] = _linear(graph, whole[source], grids[source], fitted.weights[node])
                 continue
             whole[result] = _convolution(
-                product, whole[source], grids[source], fit.weights[node], grids[result]
+                product, whole[source], grids[source], fitted.weights[node], grids[result]
             )
         elif node not in results:
             continue
@@ -127,17 +128,8 @@ def _rewrite(graph: ir.Graph, scheme: Scheme, fit: Parameters) -> Array:
         assert old is not None
         edit.redirect(old, new)
         old.name = f"{old.name}_float32"
-    outputs = [
-        value if value.name == name else edit.add_node(graph, "Identity", [value], name)
-        for name, value in zip(names, graph.outputs, strict=True)
-    ]
-    edit.prune(graph, outputs + watched)
+    edit.prune(graph, edit.named_outputs(graph, names) + watched)
     return np.array(bounds)
-
-
-def _watch(floats: ir.Value, is_later: bool) -> tuple[str, list[ir.Value]]:
-    """Return the operator that exposes a tensor. After the first layers, a sum is enough to show a NaN."""
-    return "ReduceSum" if is_later else "Identity", [floats]
 
 
 def _widened(grid: ActivationGrid) -> tuple[float, float]:

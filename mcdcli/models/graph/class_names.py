@@ -7,7 +7,6 @@ import numpy as np
 
 from mcdcli.models.description import Output
 from mcdcli.models.graph.label_trials import likely_widths, needs_trial, tried_namings
-from mcdcli.models.graph.layers import find_layers
 from mcdcli.models.graph.view import GraphView, Role, Value
 from mcdcli.models.naming import NAMES_CLASSES, Naming
 from mcdcli.types import Array
@@ -43,7 +42,7 @@ def find_namings(view: GraphView, outputs: Sequence[Output], chosen: int) -> tup
         if NAMES_CLASSES.search(output.name)
     )
     stored = [
-        Naming("list", each) for each in (*map(view.stored_labels, named), *view.returned_lists()) if each
+        Naming("list", each) for each in (*map(view.stored_labels, named), *view.returned_lists) if each
     ]
     if own := _own_naming(view, origin.value):
         # A wrapper may have numbered the classes for the classifier, and name them afterwards.
@@ -167,7 +166,7 @@ def _try_logits(
     ):
         return []
     tail = view.tail(_origin(view, shared[-1]).value, scores, value)
-    return tried_namings(tail, label, likely_widths(declared, find_layers(view, of_scores)[0]))
+    return tried_namings(tail, label, likely_widths(declared, view.find_layers(of_scores)[0]))
 
 
 def _try_classifier_labels(view: GraphView, own_label: Value, value: Value, label: Output) -> list[Naming]:

@@ -7,11 +7,11 @@ import numpy as np
 
 from mcdcli.models.description import UNCLEAR, Layer, Output
 from mcdcli.models.graph.view import Tail
-from mcdcli.models.naming import UNTOLD, Naming, table_labels
+from mcdcli.models.naming import UNKNOWN_LABELS, Naming, numbered_names, table_labels
 from mcdcli.types import Array
 
 _NAMES_A_LABEL = re.compile("class|label|pred", re.IGNORECASE)
-_SURE = (30, 60)  # beyond any bias or cutoff, and within what a spelled-out softmax can take
+_EXTREME_LOGITS = (30, 60)  # beyond any bias or cutoff, and within what a spelled-out softmax can take
 
 
 def needs_trial(output: Output, read: Naming | None) -> bool:
@@ -31,10 +31,10 @@ def tried_namings(tail: Tail | None, label: Output, widths: Sequence[int]) -> li
     called_so = bool(_NAMES_A_LABEL.search(label.name))
     found = [_labels(tail, width, called_so) for width in widths if tail]
     if called_so and not label.real and all(each is None for each in found):
-        return [UNTOLD]
+        return [UNKNOWN_LABELS]
     if not called_so and ("1", "0") in found:  # it could as well be a flag for low scores
-        return [UNTOLD]
-    return [Naming("list", each, tried=True) for each in found if each and each != _numbers(len(each))]
+        return [UNKNOWN_LABELS]
+    return [Naming("list", each, tried=True) for each in found if each and each != numbered_names(len(each))]
 
 
 def _labels(tail: Tail, width: int, called_so: bool) -> tuple[str, ...] | None:
@@ -64,9 +64,11 @@ def _logits(width: int, signed: bool) -> Iterator[Array]:
     """Yield logits in which each class wins twice, over others that come in another order each time."""
     generator = np.random.default_rng(0)
     if width == 1:
-        yield from np.array([*_SURE, *np.negative(_SURE)] if signed else [0.99, 0.999, 0.01, 0.001])[:, None]
+        yield from np.array(
+            [*_EXTREME_LOGITS, *np.negative(_EXTREME_LOGITS)] if signed else [0.99, 0.999, 0.01, 0.001]
+        )[:, None]
         return
-    for height in _SURE:
+    for height in _EXTREME_LOGITS:
         for winner in range(width):
             logits = generator.random(width) - (height if signed else 0)
             logits[winner] = height
@@ -101,7 +103,3 @@ def _is_whole(tail: Tail, width: int, label: Array) -> bool:
 
 def _firsts(labels: Iterable[Array]) -> list[object]:
     return [each.ravel().tolist()[0] for each in labels]
-
-
-def _numbers(count: int) -> tuple[str, ...]:
-    return tuple(map(str, range(count)))

@@ -1,15 +1,15 @@
 """The passes that mark a graph's dropout, in the one order that both formats follow."""
 
+import fnmatch
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Self
 
 from mcdcli.models.description import Description, Plan, Probe, Program
 from mcdcli.models.graph.class_names import find_namings
-from mcdcli.models.graph.layers import find_layers
-from mcdcli.models.graph.marks import Mark, in_order, only_chosen, still_asked_for, with_dropout_flags
+from mcdcli.models.graph.marks import Mark, chosen_names, in_order, with_dropout_flags
 from mcdcli.models.graph.outputs import choose_outputs, describe_outputs
 from mcdcli.models.graph.view import GraphView
-from mcdcli.models.messages import lost_attention, lost_attention_warning
+from mcdcli.models.messages import Inactive, inactive_at
 from mcdcli.settings import Settings
 from mcdcli.types import InputSpec, Tensors
 
@@ -18,8 +18,8 @@ class OwnDropout(NamedTuple):
     """The dropout that a file has."""
 
     marks: list[Mark]  # the sites with a rate above 0
-    unusable: dict[str, str]  # why a site can take no mask, by the name of its output
-    lost: list[str]  # why other dropout left no site at all
+    unusable: dict[str, list[Inactive]]  # the sites that can take no mask, by the name of their output
+    lost: list[Inactive]  # dropout that left no site at all
 
 
 class GraphFacts(NamedTuple):
@@ -50,7 +50,6 @@ class MarkedGraph(ABC):
         self._inputs = self._describe_inputs()
         self._note_lost_attention(settings)
         self._apply_dropout_flags(settings)
-        self._finish_sites()
         self._spread_warnings = self._dequantise_head()
         self._expose_features(stages)
         self.description = self._describe(settings)
@@ -92,8 +91,10 @@ class MarkedGraph(ABC):
         live = view.ancestors(view.outputs)
         self._marks = [mark for mark in found.marks if view.by_name[mark.output] in live]
         self.own_sites = [mark.site for mark in self._marks]  # whatever the flags will make of them
-        unusable = [reason for name, reason in found.unusable.items() if view.by_name.get(name) in live]
-        self._inactive = [*found.lost, *unusable]
+        self._inactive = found.lost
+        for output, notes in found.unusable.items():
+            if view.by_name.get(output) in live:
+                self._inactive += notes
 
     @abstractmethod
     def _refuse_randomness(self) -> None:
@@ -103,7 +104,7 @@ class MarkedGraph(ABC):
         """List the weight layers that reach the scores, before any site is inserted."""
         view = self._view()
         sites = {view.by_name[mark.output] for mark in self._marks if not mark.site.revived}
-        self._layers, found = find_layers(view, view.ancestors(view.outputs), sites)
+        self._layers, found = view.find_layers(view.ancestors(view.outputs), sites)
         self._layer_nodes = [each.node for each in found]
 
     @abstractmethod
@@ -112,22 +113,29 @@ class MarkedGraph(ABC):
 
     def _note_lost_attention(self, settings: Settings) -> None:
         """Report attention without dropout: as lost if its layer shows that it had some, or else as a warning."""
-        self._attention_warnings = []
-        if count := self._count_bare_attention():
-            if lost := lost_attention(self.own_sites, self._layers, self._attention_remedy):
-                self._inactive += lost
-            elif not settings.only_dropout:
-                self._attention_warnings.append(lost_attention_warning(count, self._attention_remedy))
+        self._attention_warnings: list[str] = []
+        if not (count := self._count_bare_attention()):
+            return
+        # torch's transformer layers give their attention the rate of their other sites.
+        names = {each.name for each in self.own_sites} | {each.name for each in self._layers}
+        owners = [
+            each.name.removesuffix("dropout1") for each in self.own_sites if each.name.endswith("dropout1")
+        ]
+        lost = [f"{owner}self_attn" for owner in owners if {f"{owner}dropout2", f"{owner}linear1"} <= names]
+        self._inactive += inactive_at(lost, f"the export lost it; {self._attention_remedy}")
+        if not lost and not settings.only_dropout:
+            self._attention_warnings.append(
+                f"{count} attention layer{' has' if count == 1 else 's have'} no dropout in this file. If training "
+                f"had some there, the export lost it and the spread is too small; {self._attention_remedy}."
+            )
 
     def _apply_dropout_flags(self, settings: Settings) -> None:
         """Apply --dropout and --dropout-at, put the sites in order and name them, and then apply --only-dropout."""
         marks = with_dropout_flags(self._marks, self._layers, settings, self._mark_before)
         marks = in_order(marks, self._names_in_order())
-        self._marks = only_chosen(marks, settings)
+        chosen = set(chosen_names([mark.site.name for mark in marks], settings))
+        self._marks = [mark for mark in marks if mark.site.name in chosen]
         self._sites_off = len(marks) - len(self._marks)
-
-    def _finish_sites(self) -> None:  # noqa: B027 (torch has nothing to do)
-        """Make the edits that depend on a site's final rate."""
 
     @abstractmethod
     def _dequantise_head(self) -> list[str]:
@@ -138,7 +146,10 @@ class MarkedGraph(ABC):
         """Pick the tensors that checks read: the features and, if asked for, the trunk's stages."""
 
     def _describe(self, settings: Settings) -> Description:
-        inactive = still_asked_for(self._inactive, settings)
+        patterns = settings.only_dropout or ("*",)
+        inactive = tuple(
+            note for name, note in self._inactive if any(fnmatch.fnmatch(name, each) for each in patterns)
+        )
         return Description(
             inputs=self._inputs,
             outputs=tuple(self._outputs),

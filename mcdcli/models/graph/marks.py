@@ -1,7 +1,6 @@
 """A graph's dropout sites, as every format marks them."""
 
 import fnmatch
-import re
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -85,7 +84,7 @@ def _layers_at(place: str, layers: Sequence[Layer]) -> list[int]:
     return named
 
 
-def distinct(names: Sequence[str]) -> list[str]:
+def number_repeats(names: Sequence[str]) -> list[str]:
     """Number the repeats, as when one module is called twice."""
     counts: dict[str, int] = {}
     numbered = []
@@ -93,12 +92,6 @@ def distinct(names: Sequence[str]) -> list[str]:
         counts[name] = counts.get(name, 0) + 1
         numbered.append(name if counts[name] == 1 else f"{name}#{counts[name]}")
     return numbered
-
-
-def only_chosen(marks: Sequence[Mark], settings: Settings) -> list[Mark]:
-    """Return the marks that --only-dropout keeps live. The `marks` are in order."""
-    chosen = set(chosen_names([mark.site.name for mark in marks], settings))
-    return [mark for mark in marks if mark.site.name in chosen]
 
 
 def chosen_names(names: list[str], settings: Settings) -> list[str]:
@@ -127,19 +120,6 @@ def refuse_keeping_all(members: Sequence[Description], settings: Settings) -> No
     raise UsageError(f"--only-dropout keeps the {whole}'s {sites}, and so does nothing; remove it.")
 
 
-def still_asked_for(inactive: Iterable[str], settings: Settings) -> tuple[str, ...]:
-    """Return the notes on inactive dropout, but for what --only-dropout switches off anyway.
-
-    Each starts with its name.
-    """
-    return tuple(
-        words
-        for words in inactive
-        if not settings.only_dropout
-        or any(fnmatch.fnmatch(re.split("[: ]", words)[0], asked) for asked in settings.only_dropout)
-    )
-
-
 def mask_shape(site: Site, draw: Shape, tensor: Shape) -> Shape:
     """Return a mask's shape at the tensor's rank.
 
@@ -159,5 +139,5 @@ def in_order(marks: Sequence[Mark], values: Iterable[str | None]) -> list[Mark]:
     place = {name: at for at, name in enumerate(values)}
     marks = sorted(marks, key=lambda mark: place[mark.output])
     numbered = sorted(marks, key=lambda mark: mark.site.revived)  # so that reviving a site renames no other
-    names = dict(zip(numbered, distinct([mark.site.name for mark in numbered]), strict=True))
+    names = dict(zip(numbered, number_repeats([mark.site.name for mark in numbered]), strict=True))
     return [replace(mark, site=replace(mark.site, name=names[mark])) for mark in marks]

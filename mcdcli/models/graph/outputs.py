@@ -107,10 +107,16 @@ def choose_outputs(outputs: Sequence[Output], settings: Settings) -> tuple[str, 
         return first, *(name for name in names if name != first)
     noise = [name for name in names if _NOISE_NAME.search(name) and name != settings.output_name]
     if settings.variance_head and len(real) > 2 and len(noise) == 1:
-        others = [output for output in real if output.name != noise[0]]
-        return choose_outputs(others, replace(settings, variance_head=None))[0], noise[0]
-    if settings.output_name is not None:
-        return (settings.output_name,)
+        return _choose_scores([each for each in real if each.name != noise[0]], settings.output_name), noise[
+            0
+        ]
+    return (_choose_scores(real, settings.output_name),)
+
+
+def _choose_scores(real: Sequence[Output], asked: str | None) -> str:
+    if asked is not None:
+        return asked
+    names = [output.name for output in real]
     if len(real) > 1 and any(map(_holds_boxes, real)):
         raise detector_refusal(f"outputs {', '.join(names)}")
     final = [output for output in real if not output.superseded] or real
@@ -119,7 +125,7 @@ def choose_outputs(outputs: Sequence[Output], settings: Settings) -> tuple[str, 
     ambiguous = any(_BOX_NAME.search(output.name) and not (output.shape or [None])[-1] for output in real)
     for likely in (final, [] if ambiguous else named):
         if len(likely) == 1:
-            return (likely[0].name,)
+            return likely[0].name
     raise UsageError(
         f"The model has several outputs ({', '.join(names)}); say which holds the scores with --output-name, "
         "or add --variance-head if the second estimates the noise."

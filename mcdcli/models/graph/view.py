@@ -6,15 +6,17 @@ A view is a snapshot: take a new one after editing the graph.
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 from mcdcli.models.description import Layer, Output
-from mcdcli.types import Array, Cut
+from mcdcli.models.graph.marks import number_repeats
+from mcdcli.types import Array, Cut, InputSpec, Part
 
 # The last steps of a graph as a function, from one value to some of the outputs.
 Tail: TypeAlias = Callable[[Array], Sequence[Array]]
+Stop: TypeAlias = Callable[["Value"], bool]
 
 ACTIVATIONS = ("softmax", "log-softmax", "sigmoid", "log-sigmoid")
 
@@ -89,33 +91,79 @@ class Lookup(NamedTuple):
     key: Value
 
 
-def _never(value: Value) -> bool:
-    return False
-
-
 class GraphView(ABC):
-    """A graph's values, and the questions that only its format can answer."""
+    """A graph's values, and questions about them."""
 
     inputs: list[Value]
     outputs: list[Value]
     values: list[Value]  # the operators' results, in the graph's order
     by_name: dict[str, Value]  # the same, by the names that survive copying the graph
+    returned_lists: Sequence[tuple[str, ...]] = ()  # of labels, that the model returns beside its outputs
+    _known: dict[Any, Value]  # the results, and the inputs, weights and loop variables too
 
-    def ancestors(self, values: Iterable[Value], stop: Callable[[Value], bool] = _never) -> set[Value]:
+    def ancestors(self, values: Iterable[Value], stop: Stop | None = None) -> set[Value]:
         """Return these values and all that they come from, without crossing the operators that `stop` picks."""
         return _reachable(values, lambda value: _sources(value, stop))
 
-    def descendants(self, values: Iterable[Value], stop: Callable[[Value], bool] = _never) -> set[Value]:
+    def descendants(self, values: Iterable[Value], stop: Stop | None = None) -> set[Value]:
         """Return these values and all that comes from them, without crossing the operators that `stop` picks."""
         users = defaultdict(list)
-        for value in self._all_values():
+        for value in self._known.values():
             for source in _sources(value, stop):
                 users[source].append(value)
         return _reachable(values, users.__getitem__)
 
-    @abstractmethod
-    def _all_values(self) -> Iterable[Value]:
-        """Return the results, inputs, weights and loop variables."""
+    def find_layers(
+        self, needed: set[Value], sites: Collection[Value] = ()
+    ) -> tuple[list[Layer], list[WeightLayer]]:
+        """Return the layers that apply stored weights to data and give a `needed` value, and their operators."""
+        data = self.descendants(self.inputs)
+        found = [
+            each
+            for each in self.weight_layers()
+            if not needed.isdisjoint(each.results) and each.data in data and each.weights not in data
+        ]
+        before_another = self.ancestors(each.data for each in found)
+        described = [self.describe_layer(each) for each in found]
+        names = number_repeats([layer.name for layer in described])
+        layers = [
+            replace(
+                layer,
+                name=name,
+                last=before_another.isdisjoint(each.results),
+                after_dropout=each.data in sites,
+            )
+            for layer, name, each in zip(described, names, found, strict=True)
+        ]
+        return layers, found
+
+    def with_traced_parts(self, spec: InputSpec, source: Value) -> InputSpec:
+        """Return an input's spec with `imputes`, `imputed` and `lookups` filled in."""
+        checked = [self._part_of(source, value) for value in self.gap_checks(source)]
+        parts = tuple(part for part in checked if part is not None)
+        looked_up = ((self._part_of(source, codes), length) for codes, length in self.embeddings())
+        return replace(
+            spec,
+            imputes=bool(checked),
+            imputed=parts if len(parts) == len(checked) else (),
+            lookups=tuple((part, length) for part, length in looked_up if part is not None),
+        )
+
+    def _part_of(self, source: Value, value: Value) -> Part | None:
+        """Return the part of an input that a value is, or None if the graph did more than cut it out."""
+        part: Part = ()
+        while not self.is_edited(value):
+            if value is source:
+                return part
+            if value.has(Role.COPIES) or (value.has(Role.RESHAPES) and not part):
+                value = value.operand()
+            elif found := self.cut(value):
+                value, part = found[0], (found[1], *part)
+            else:
+                break
+        return None
+
+    # What each format answers.
 
     @abstractmethod
     def constant(self, value: Value) -> Any:
@@ -173,13 +221,9 @@ class GraphView(ABC):
         """Return the class names that a value's operator carries, as scikit-learn's classifiers do."""
         return ()
 
-    def returned_lists(self) -> Sequence[tuple[str, ...]]:
-        """Return the stored lists of labels that the model returns beside the graph's outputs."""
-        return ()
 
-
-def _sources(value: Value, stop: Callable[[Value], bool]) -> list[Value]:
-    return value.later_sources if stop(value) else value.sources + value.later_sources
+def _sources(value: Value, stop: Stop | None) -> list[Value]:
+    return value.later_sources if stop and stop(value) else value.sources + value.later_sources
 
 
 def _reachable(starts: Iterable[Value], neighbours: Callable[[Value], list[Value]]) -> set[Value]:

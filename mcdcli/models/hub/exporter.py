@@ -205,10 +205,9 @@ def _from_timm(config: dict[str, Any], tensors: dict[str, Any]) -> Any:
 
 def _refuse_untrained(names: list[str]) -> None:
     if names:
-        more = f" and {len(names) - 1} more" if names[1:] else ""
         raise RefusalError(
-            f"its weights hold no {min(names)}{more} of the size that config.json describes, so those would be "
-            "random. Save the trained classifier whole."
+            f"its weights hold no {_first_of(sorted(names))} of the size that config.json describes, so those "
+            "would be random. Save the trained classifier whole."
         )
 
 
@@ -403,7 +402,7 @@ def _kind_of_path(module: Any, path: Any, rate_name: str, like: Any) -> str | No
 
 
 def _left_off(network: Any, feed: Feed, revived: set[str]) -> list[str]:
-    """Return a note on each kind of dropout that training has and the trace has not. This spoils the network."""
+    """Return a name, a tab and a note for each kind of dropout that the trace lacks. This spoils the network."""
     with LiveDropout():
         live = _drawing(network, feed)
     with NoDropout():
@@ -421,9 +420,13 @@ def _left_off(network: Any, feed: Feed, revived: set[str]) -> list[str]:
         if _drops(module) if name in otherwise else name not in live:
             kinds.setdefault(type(module).__name__, []).append(name.removeprefix("model."))
     return [
-        f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''} ({kind}): mcdcli has no mask of its kind"
+        f"{names[0]}\t{_first_of(names)} ({kind}): mcdcli has no mask of its kind"
         for kind, names in kinds.items()
     ]
+
+
+def _first_of(names: list[str]) -> str:
+    return f"{names[0]} and {len(names) - 1} more" if names[1:] else names[0]
 
 
 def _drops(module: Any) -> bool:

@@ -5,7 +5,6 @@ import json
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,10 +31,10 @@ def statements_in(model: Path) -> Iterator[Statement]:
         if (format := identify(model)) != "folder":
             entries = _of_onnx(model) if format == "onnx" else _of_archive(model)
     entries = {key.lower(): value for key, value in entries.items()}
-    yield s.stated(source, s.PICTURES, partial(_windows_ml, entries))
+    yield s.stated(source, s.PICTURES, _windows_ml(entries))
     if "imgsz" in entries and "task" in entries:
-        yield s.stated(source, s.PICTURES, partial(_ultralytics, entries))
-    yield s.stated(source, s.OUTPUTS, partial(_outputs, entries))
+        yield s.stated(source, s.PICTURES, _ultralytics(entries))
+    yield s.stated(source, s.OUTPUTS, _outputs(entries))
 
 
 def _of_onnx(model: Path) -> dict[str, Any]:

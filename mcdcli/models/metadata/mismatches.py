@@ -5,11 +5,12 @@ from typing import Any
 
 from mcdcli.models.metadata.model_facts import ModelFacts
 from mcdcli.models.metadata.statement import PRESETS, SCALING, Statement, alike, spelled, without
+from mcdcli.models.naming import numbered_names
 from mcdcli.settings import Settings
 from mcdcli.tasks import TASKS, Multiclass, Regression
+from mcdcli.tasks.regression import implies_regression
 
 _SLACK = 2e-3  # people type a mean with three decimals
-_OF_REGRESSION = ("tau", "noise_std", "variance_head", "target_mean", "target_std")
 
 
 def has_scaling(settings: Settings) -> bool:
@@ -37,7 +38,7 @@ def swaps_colours(statement: Statement, settings: Settings) -> bool:
 def differing_in(statement: Statement, settings: Settings, facts: ModelFacts) -> dict[str, Any]:
     """Give the run's own values, where they are not those of the statement."""
     run = vars(settings) | {"classes": settings.classes or facts.names, "task": settings.task or facts.task}
-    if not run["task"] and is_regression(settings):
+    if not run["task"] and implies_regression(settings):
         run["task"] = Regression.name
     if not (has_scaling(settings) or facts.takes_levels):  # the run will ask for one
         run = without(run, *SCALING)
@@ -56,16 +57,12 @@ def _is_chosen(name: str, settings: Settings) -> bool:
     related = SCALING if name in SCALING else ("resize", name) if name == "resize_to" else (name,)
     chosen = ("flag",) if settings.policy else ("flag", "file")
     return any(settings.origin(each) in chosen for each in related) or (
-        name == "task" and is_regression(settings)
+        name == "task" and implies_regression(settings)
     )
 
 
-def is_regression(settings: Settings) -> bool:
-    return any(getattr(settings, name) for name in _OF_REGRESSION)
-
-
 def _words(names: Sequence[str], values: Mapping[str, Any]) -> str:
-    numbers = tuple(map(str, range(len(values.get("classes", ())))))
+    numbers = numbered_names(len(values.get("classes", ())))
     shown = {name: () if name == "classes" and values[name] == numbers else values[name] for name in names}
     return ", ".join(spelled(name, each) for name, each in shown.items() if each or name not in SCALING)
 

@@ -16,8 +16,10 @@ _COMMON: dict[str, Any] = {
     "default_to_square": True,
     "resample": 3,
     "crop_size": 224,
+    "do_rescale": True,
+    "rescale_factor": 1 / 255,
+    "do_normalize": True,
 }
-_COMMON |= {"do_rescale": True, "rescale_factor": 1 / 255, "do_normalize": True}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "Beit": {},
     "Bit": _CROPS | _CLIP,

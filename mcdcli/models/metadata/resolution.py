@@ -1,4 +1,4 @@
-"""Turns a model's metadata into the settings' layer "model". A policy or a state keeps its own, and only compares."""
+"""Turn a model's metadata into the settings' layer "model". A policy or a state keeps its own, and only compares."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,6 @@ from mcdcli.models.metadata.mismatches import (
     conflicts,
     has_scaling,
     is_given,
-    is_regression,
     mismatch,
     swaps_colours,
 )
@@ -29,8 +28,10 @@ from mcdcli.models.metadata.statement import (
     spelled,
     without,
 )
+from mcdcli.models.naming import numbered_names
 from mcdcli.settings import Settings
 from mcdcli.tasks import TASKS, stored_task
+from mcdcli.tasks.regression import implies_regression
 
 
 @dataclass(frozen=True)
@@ -203,12 +204,9 @@ def _output_layer(found: Sequence[Statement], settings: Settings, facts: ModelFa
             )
         if _is_usable(each, facts):
             layer = {**each.values, **layer}
-    if facts.names not in (
-        (),
-        tuple(map(str, range(len(facts.names)))),
-    ):  # the graph's names are surely its own
+    if facts.names != numbered_names(len(facts.names)):  # the graph's names are surely its own
         layer.pop("classes", None)
-    if is_regression(settings):
+    if implies_regression(settings):
         layer.pop("task", None)
     if "classes" in layer and not settings.classes:
         _check_classes(layer, found, facts)

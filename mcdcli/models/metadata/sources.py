@@ -1,4 +1,4 @@
-"""Finds the sources of a model's metadata: its own file, and the files beside it. It imports nothing heavy."""
+"""Find the sources of a model's metadata: its own file, and the files beside it. It imports nothing heavy."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from mcdcli.settings.class_lists import listed_in
 from mcdcli.settings.values import read_text
 
 _LISTS = ("classes", "labels", "class_names", "class_indices", "class_to_idx", "id2label")
+_CONFIG_KEYS = ("id2label", "problem_type", "model_type", "pretrained_cfg", "crop_pct")
 _SUFFIXES = (".txt", ".json", ".yaml", ".yml", ".names")
 _RESULTS = re.compile(rb"\W*id\b.*\bprediction\b.*\brefer\b")  # the first line of an earlier -o labels.txt
 
@@ -23,9 +24,7 @@ _RESULTS = re.compile(rb"\W*id\b.*\bprediction\b.*\brefer\b")  # the first line 
 def statements_of(model: Path) -> list[Statement]:
     """Return all that is declared of a model, the most reliable source first."""
     found = [*embedded.statements_in(model), *_of_configs(model)]
-    found += [
-        s.stated(str(file), s.OUTPUTS, partial(_class_list, file), loose=True) for file in _class_files(model)
-    ]
+    found += [s.stated(str(file), s.OUTPUTS, _class_list(file), loose=True) for file in _class_files(model)]
     return [each for each in found if each.values or each.obstacle]
 
 
@@ -48,22 +47,19 @@ def _of_configs(model: Path) -> Iterator[Statement]:
     def read_config() -> Values:
         text = read_text(config_file) if config_file else ""
         # Any program may keep a config.json.
-        if any(
-            f'"{key}"' in text
-            for key in ("id2label", "problem_type", "model_type", "pretrained_cfg", "crop_pct")
-        ):
+        if any(f'"{key}"' in text for key in _CONFIG_KEYS):
             config.update(json.loads(text))
             yield from configs.outputs(config)
 
-    yield s.stated(str(config_file), s.OUTPUTS, read_config)
+    yield s.stated(str(config_file), s.OUTPUTS, read_config())
     if configs.is_timms(config):
-        yield s.stated(str(config_file), s.PICTURES, partial(configs.timms_pictures, config))
+        yield s.stated(str(config_file), s.PICTURES, configs.timms_pictures(config))
     elif processor_file:
-        yield s.stated(str(processor_file), s.PICTURES, partial(_processor, processor_file, config))
+        yield s.stated(str(processor_file), s.PICTURES, _processor(processor_file, config))
 
 
 def _processor(file: Path, config: dict[str, Any]) -> Values:
-    return processors.preprocessing(json.loads(read_text(file)), config.get("model_type"))
+    yield from processors.preprocessing(json.loads(read_text(file)), config.get("model_type"))
 
 
 def _class_files(model: Path) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,12 +36,12 @@ class Statement:
         return self.source.replace("the metadata", "The metadata", 1)
 
 
-def stated(source: str, topic: str, read: Callable[[], Values], loose: bool = False) -> Statement:
-    """Make a statement from a reader, as far as that gets. In these files any key may hold any type."""
+def stated(source: str, topic: str, read: Values, loose: bool = False) -> Statement:
+    """Make a statement from a generator of values, as far as that gets. In these files any key may hold any type."""
     values: dict[str, Any] = {}
     obstacle = None
     try:
-        for name, value in read():
+        for name, value in read:
             values[name] = value if name == "classes" or value in (None, ()) else _parsed(name, value)
     except UnsupportedError as error:
         obstacle = str(error)

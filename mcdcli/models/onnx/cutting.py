@@ -81,11 +81,7 @@ def _head(
     names = [value.name for value in graph.outputs[: 1 if features_in_trunk else 2]]
     for at, (name, seen) in enumerate(zip(crossing, examples, strict=True)):
         edit.redirect(known[name], _input_like(graph, f"{CUT}{at}", seen))
-    outputs = [
-        value if value.name == name else edit.add_node(graph, "Identity", [value], name)
-        for name, value in zip(names, graph.outputs, strict=False)
-    ]
-    edit.prune(graph, outputs)
+    edit.prune(graph, edit.named_outputs(graph, names))
     return model
 
 

@@ -16,6 +16,7 @@ from mcdcli.models.graph.dropout_patterns import (
     mask_from_uniform,
 )
 from mcdcli.models.graph.marks import Mark
+from mcdcli.models.messages import Inactive, inactive_at
 from mcdcli.models.onnx.editing import (
     SHAPE_ONLY,
     add_node,
@@ -59,8 +60,8 @@ def adopt_keras_draws(graph: ir.Graph) -> None:
     graph.sort()
 
 
-def mark_dropout(model: ir.Model) -> tuple[list[Mark], dict[str, str]]:
-    """Return the sites with a rate above 0; and why others can take no mask, by their output's name."""
+def mark_dropout(model: ir.Model) -> tuple[list[Mark], dict[str, list[Inactive]]]:
+    """Return the sites with a rate above 0; and notes on those that can take no mask, by their output's name."""
     marks, unusable = [], {}
     for node in list(model.graph.all_nodes()):
         found = _dropout_node(node, model) if node.op_type == "Dropout" else _dropout_pattern(node)
@@ -74,9 +75,9 @@ def mark_dropout(model: ir.Model) -> tuple[list[Mark], dict[str, str]]:
         redirect(found.result, marked)
         name = _site_name(node)
         if not round(found.rate, 6) < 1:
-            unusable[marked.name or ""] = f"{name}: its rate is not a stored number below 1"
+            unusable[marked.name or ""] = inactive_at([name], "its rate is not a stored number below 1")
         elif graph is not model.graph and found.rate > 0:
-            unusable[marked.name or ""] = f"{name}: it lies inside an If or Loop node"
+            unusable[marked.name or ""] = inactive_at([name], "it lies inside an If or Loop node")
         elif round(found.rate, 6) > 0:
             draw = marked if node.op_type == "Dropout" else node.outputs[0]
             site = Site(name, found.rate, "alpha" if found.alpha else _kind(found.data))

@@ -171,6 +171,14 @@ def prune(graph: ir.Graph, outputs: Sequence[ir.Value]) -> None:
     graph.sort()
 
 
+def named_outputs(graph: ir.Graph, names: Sequence[str | None]) -> list[ir.Value]:
+    """Return the first outputs under these names. A name belongs to its value, which an edit may have replaced."""
+    return [
+        value if value.name == name else add_node(graph, "Identity", [value], name)
+        for name, value in zip(names, graph.outputs, strict=False)
+    ]
+
+
 def values_by_name(graph: ir.Graph) -> dict[str | None, ir.Value]:
     produced = (value for node in graph for value in node.outputs)
     return {value.name: value for value in (*graph.inputs, *graph.initializers.values(), *produced)}

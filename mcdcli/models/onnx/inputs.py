@@ -9,11 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from mcdcli.errors import McdcliError
-from mcdcli.models.graph.inputs import with_traced_parts
 from mcdcli.models.messages import input_refusal
 from mcdcli.models.naming import table_labels
 from mcdcli.models.onnx import editing as edit
-from mcdcli.models.onnx.editing import declared_shape
 from mcdcli.models.onnx.lexicons import lexicons_of
 from mcdcli.models.onnx.view import OnnxView
 from mcdcli.types import STRING, InputSpec
@@ -33,7 +31,7 @@ def keep_used_inputs(graph: ir.Graph) -> None:
     for value in used:
         if not isinstance(value.type, ir.TensorType):
             raise input_refusal(value.name or "", "a list or a mapping")
-        if declared_shape(value) == () and len(used) > 1:
+        if edit.declared_shape(value) == () and len(used) > 1:
             raise input_refusal(value.name or "", "one number for a whole batch")
     graph.inputs.clear()
     graph.inputs.extend(used)
@@ -57,7 +55,7 @@ def describe_inputs(model: ir.Model) -> tuple[tuple[InputSpec, ...], int | None]
             refuses_unknown=value in strict,
             lexicons=lexicons_of(graph, value, _cells) if dtype == STRING else (),
         )
-        spec = with_traced_parts(spec, view, view[value])
+        spec = view.with_traced_parts(spec, view[value])
         if shape := _with_batch_axis(graph, value, dtype):
             spec, batch = replace(spec, shape=shape[1:]), batch or shape[0]
         specs.append(spec)
@@ -65,8 +63,8 @@ def describe_inputs(model: ir.Model) -> tuple[tuple[InputSpec, ...], int | None]
 
 
 def _with_batch_axis(graph: ir.Graph, value: ir.Value, dtype: str) -> tuple[int | None, ...] | None:
-    """Return a batch axis to a graph that takes one row of numbers, and return the input's shape."""
-    if (shape := declared_shape(value)) is None:
+    """Add a batch axis to a graph that takes one row of numbers, and return the input's shape."""
+    if (shape := edit.declared_shape(value)) is None:
         return None
     if len(graph.inputs) == len(shape) == 1 and (shape[0] or 0) > 1 and dtype != STRING:
         shape = (1, *shape)
@@ -119,7 +117,7 @@ def _cells(value: ir.Value | None) -> list[Cell] | None:
     if value is None:
         return None
     if (node := value.producer()) is None:
-        shape = declared_shape(value) if value.is_graph_input() else None
+        shape = edit.declared_shape(value) if value.is_graph_input() else None
         sizes = [size or 0 for size in shape[1:]] if shape else [0]
         return [(value, at) for at in range(math.prod(sizes))] or None
     if node.op_type in _RELAYS or node.op_type == "Where":

@@ -12,7 +12,13 @@ from mcdcli.models.calls import last_line
 from mcdcli.models.description import Plan, Probe
 from mcdcli.models.graph.marked_graph import GraphFacts, MarkedGraph, OwnDropout
 from mcdcli.models.graph.marks import mask_shape
-from mcdcli.models.messages import CLIPPED_WARNING, check_noise_fits, detector_refusal, randomness_refusal
+from mcdcli.models.messages import (
+    CLIPPED_WARNING,
+    Inactive,
+    check_noise_fits,
+    detector_refusal,
+    randomness_refusal,
+)
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.cutting import cut_at_masks
 from mcdcli.models.onnx.dropout import (
@@ -133,9 +139,9 @@ class MarkedOnnxGraph(MarkedGraph):
         edit.prune(self._graph, [_joined(self._graph, values)])
 
     def _replace_dropout(self) -> OwnDropout:
-        lost = self._model.metadata_props.get(
-            "mcdcli.inactive", ""
-        ).splitlines()  # noted by a folder's export
+        # A folder's export lists what it lost, as lines of a name, a tab and a note.
+        lines = self._model.metadata_props.get("mcdcli.inactive", "").splitlines()
+        lost = [Inactive(name, note) for name, _, note in (line.partition("\t") for line in lines)]
         return OwnDropout(*mark_dropout(self._model), lost)
 
     def _refuse_randomness(self) -> None:
@@ -159,8 +165,9 @@ class MarkedOnnxGraph(MarkedGraph):
         self._graph.sort()
         return [node.outputs[0].name or "" for node in self._graph]
 
-    def _finish_sites(self) -> None:
-        undo_scaling(self._graph, self._marks)
+    def _apply_dropout_flags(self, settings: Settings) -> None:
+        super()._apply_dropout_flags(settings)
+        undo_scaling(self._graph, self._marks)  # which needs each site's final rate
 
     def _dequantise_head(self) -> list[str]:
         graph, warnings = self._graph, []

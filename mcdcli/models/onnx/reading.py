@@ -43,10 +43,10 @@ def read_model(path: Path, narrow: bool = False, opset: int | None = None) -> ir
     _to_float32(proto, (*_HALVES, TensorProto.DOUBLE) if narrow else _HALVES)
     if opset is not None or 0 < _opset_of(proto) < 7:
         proto = _converted(proto, opset or 11, path)
-    return tidied(proto)
+    return normalised(proto)
 
 
-def tidied(proto: onnx.ModelProto) -> ir.Model:
+def normalised(proto: onnx.ModelProto) -> ir.Model:
     proto.ir_version = 10  # allows weights that are not inputs, and every runtime knows it
     for message in _messages(proto):
         if isinstance(message, onnx.GraphProto):

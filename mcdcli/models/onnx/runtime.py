@@ -42,19 +42,23 @@ def open_session(model: bytes, gpu: tuple[str, dict[str, str]] | None = None, op
     try:
         # On x86 without VNNI, unsigned 8-bit activations times signed weights overflow. This makes the weights
         # unsigned there, but fails on those that several layers share, or that meet signed activations.
-        session = start(model, _options(optimise, "session.x64quantprecision"))
+        return start(model, _options(optimise, "session.x64quantprecision"))
     except (NoKernel, Fail):
         from mcdcli.models.onnx.unsigned import with_unsigned_weights
 
         # Or ORT would fuse floating-point layers into further products that overflow.
-        session = start(with_unsigned_weights(model), _options(optimise, "session.disable_quant_qdq"))
-    return session
+        return start(with_unsigned_weights(model), _options(optimise, "session.disable_quant_qdq"))
 
 
-def _options(optimise: bool, switched_on: str) -> Any:
+def session_options() -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY
+    return options
+
+
+def _options(optimise: bool, switched_on: str) -> Any:
+    options = session_options()
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")

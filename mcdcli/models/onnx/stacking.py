@@ -47,12 +47,7 @@ def stack_passes(head: ir.Model, plan: Plan) -> ir.Model:
             edit.redirect(
                 product.outputs[0], edit.add_node(graph, "Reshape", [masked, _sizes(-1, *place.tensor[1:])])
             )
-    # An output's name belongs to its value, which an edit may have replaced.
-    outputs = [
-        new if new.name == old.name else edit.add_node(graph, "Identity", [new], old.name)
-        for old, new in zip(head.graph.outputs, list(graph.outputs), strict=True)
-    ]
-    edit.prune(graph, outputs)
+    edit.prune(graph, edit.named_outputs(graph, [each.name for each in head.graph.outputs]))
     return model
 
 

@@ -1,7 +1,5 @@
 """The `GraphView` of an ONNX graph, and its tables of operators."""
 
-from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -74,13 +72,11 @@ class OnnxView(GraphView):
         op = _NEUTRAL_NAMES.get(node.op_type, node.op_type)
         if op == "LinearClassifier" and node.attributes.get_string("post_transform") == "SOFTMAX":
             op = "softmax classifier"
+        roles = roles_of(node.op_type, _ROLES)
         for value in results:
-            value.op, value.roles, value.nested = op, _roles(node.op_type), node.graph is not self._graph
+            value.op, value.roles, value.nested = op, roles, node.graph is not self._graph
             value.operands, value.siblings, value.sources = operands, results, sources
         return results
-
-    def _all_values(self) -> Iterable[Value]:
-        return self._known.values()
 
     def constant(self, value: Value) -> Array | None:
         return edit.constant(value.native)
@@ -196,11 +192,6 @@ class OnnxView(GraphView):
         except Exception:  # it needs more than that value; ORT's errors share no base class
             return None
         return lambda given: session.run(None, {_TAIL_INPUT: given.astype(dtype)})
-
-
-@cache
-def _roles(op_type: str) -> frozenset[Role]:
-    return roles_of(op_type, _ROLES)
 
 
 def _unzipped(output: Value) -> Value:

@@ -32,7 +32,7 @@ def available_device(asked: str) -> str:
 
 
 @contextmanager
-def restrained(threads: int) -> Iterator[None]:
+def limited_threads(threads: int) -> Iterator[None]:
     """Limit torch to so many threads. That is a setting of the whole process, so it is put back."""
     with ExitStack() as undo:
         if torch.get_num_threads() > threads:
@@ -91,13 +91,12 @@ def move_graph(graph: Graph, device: str) -> None:
         torch_graphs.refuse_quantised(graph, device)
         replace_constants(graph, moved, kinds, torch_graphs.is_plain_number)
         torch_graphs.adapt(graph, device)
-    for node in [
-        node for node in jit.nodes(graph) if node.kind().startswith("aten::") and node.inputsSize() > 1
-    ]:
-        at = jit.position(node, "dtype") if node.schema() != "(no schema)" else None
+    for node in list(jit.nodes(graph)):
+        if not node.kind().startswith("aten::") or node.inputsSize() < 2 or node.schema() == "(no schema)":
+            continue
+        at = jit.position(node, "dtype")
         if at is not None and jit.constant(node.inputsAt(at)) in _HALVES.values():
-            with graph.insert_point_guard(node):
-                node.replaceInput(at, graph.insertConstant(_FLOAT32))
+            jit.set_input(graph, node, at, _FLOAT32)
 
 
 def replace_constants(
@@ -106,7 +105,7 @@ def replace_constants(
     types: tuple[str, ...] = ("Tensor",),
     stays: Callable[[Value], bool] = lambda _: False,
 ) -> None:
-    for node in [node for node in jit.nodes(graph) if node.kind() == "prim::Constant"]:
+    for node in jit.of_kind(graph, "prim::Constant"):
         old = node.output()
         stored = old.toIValue() if old.type().annotation_str in types and not stays(old) else None
         if stored is not None and not (isinstance(stored, list) and not stored):

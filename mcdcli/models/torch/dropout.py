@@ -12,6 +12,7 @@ from mcdcli.models.graph.dropout_patterns import (
     mask_from_uniform,
 )
 from mcdcli.models.graph.marks import Mark
+from mcdcli.models.messages import Inactive, inactive_at
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.hidden_dropout import name_of
 from mcdcli.models.torch.jit import Graph, Node, Value
@@ -50,8 +51,7 @@ def freeze_statistics(graph: Graph) -> None:
             continue
         statistics = jit.argument(node, "running_mean")
         if statistics is None or statistics.type().kind() != "NoneType":
-            with graph.insert_point_guard(node):
-                node.replaceInput(jit.position(node, flag), graph.insertConstant(False))
+            jit.set_input(graph, node, jit.position(node, flag), False)
 
 
 def is_dropout(node: Node) -> bool:
@@ -63,20 +63,17 @@ def shield_dropout(graph: Graph) -> None:
     for node in [node for node in jit.nodes(graph) if is_dropout(node)]:
         if jit.constant(node.inputsAt(2)) is False:
             node.s_("mcdcli_mode", "eval")
-        with graph.insert_point_guard(node):
-            node.replaceInput(2, graph.insertConstant(True))
+        jit.set_input(graph, node, 2, True)
 
 
 def bare_attention(graph: Graph) -> int:
     """Return how many attention layers of a recording have no dropout. Of those in eval mode, torch leaves it out."""
-    every = list(jit.nodes(graph))
-    fused = [node for node in every if node.kind() == "aten::scaled_dot_product_attention"]
+    fused = jit.of_kind(graph, "aten::scaled_dot_product_attention")
     rated = [node for node in fused if jit.number(jit.argument(node, "dropout_p")) != 0]
     spelled = [  # as MultiheadAttention does it when it returns its weights
         node
-        for node in every
-        if node.kind() in ("aten::softmax", "aten::_softmax")
-        and node.inputsAt(0).node().kind() in ("aten::bmm", "aten::baddbmm")
+        for node in jit.of_kind(graph, "aten::softmax", "aten::_softmax")
+        if node.inputsAt(0).node().kind() in ("aten::bmm", "aten::baddbmm")
         and any(use.user.kind() == "aten::bmm" for use in node.output().uses())
     ]
     return 0 if rated else len(fused) + len(spelled)
@@ -90,8 +87,8 @@ def marker(graph: Graph, data: Value) -> Value:
     return jit.tensor_op(graph, "aten::dropout", data, 0.0, False)
 
 
-def mark_dropout(graph: Graph, recorded: bool) -> tuple[list[Mark], dict[str, str]]:
-    """Return the sites with a rate above 0; and why others can take no mask, by their output's name."""
+def mark_dropout(graph: Graph, recorded: bool) -> tuple[list[Mark], dict[str, list[Inactive]]]:
+    """Return the sites with a rate above 0; and notes on those that can take no mask, by their output's name."""
     marks, unusable = [], {}
     for node in list(jit.nodes(graph)):
         kind = _KINDS.get(node.kind().rstrip("_"))
@@ -101,7 +98,7 @@ def mark_dropout(graph: Graph, recorded: bool) -> tuple[list[Mark], dict[str, st
         name, warning = name_of(node), _warning(node, recorded and kind is not None)
         marked = _mark(graph, found, in_place=kind is not None and jit.mutates(node))
         if not round(found.rate, 6) < 1:
-            unusable[jit.named(marked)] = f"{name}: its rate is not a stored number below 1"
+            unusable[jit.named(marked)] = inactive_at([name], "its rate is not a stored number below 1")
         elif round(found.rate, 6) > 0:
             draw = marked if kind else node.output()
             site = Site(name, found.rate, _kind(node, kind, found), revived=node.hasAttribute(REVIVED))

@@ -10,7 +10,7 @@ import torch
 from mcdcli.models.calls import Batch, ModelFailedError
 from mcdcli.models.description import Plan
 from mcdcli.models.torch import jit
-from mcdcli.models.torch.devices import replace_constants, restrained, tune_allocator, without_tf32
+from mcdcli.models.torch.devices import limited_threads, replace_constants, tune_allocator, without_tf32
 from mcdcli.models.torch.jit import Graph
 from mcdcli.types import Array, Tensors
 
@@ -50,12 +50,12 @@ class TorchProgram:
             self._build(channels_last=False)
 
     def trunk(self, x: Tensors) -> Any:
-        with inference(self._device), restrained(self._threads):
+        with inference(self._device), limited_threads(self._threads):
             # Always a copy: the model may write to its input.
             return self._trunk(*(self._arranged(self._moved(each.copy())) for each in x.arrays))
 
     def head(self, state: Any, masks: Sequence[Array], items: int, passes: int) -> Array:
-        with inference(self._device), restrained(self._threads):
+        with inference(self._device), limited_threads(self._threads):
             moved = list(map(self._moved, masks))
             outputs = [
                 self._pass(state, [mask[at] for mask in moved])[0].reshape(items, -1) for at in range(passes)
@@ -64,13 +64,13 @@ class TorchProgram:
             return result
 
     def features(self, state: Any, ones: Sequence[Array], items: int) -> Array:
-        with inference(self._device), restrained(self._threads):
+        with inference(self._device), limited_threads(self._threads):
             found = self._pass(state, [self._moved(mask[0, ...]) for mask in ones])[1]
             result: Array = (found.dequantize() if found.is_quantized else found).cpu().numpy()
             return result
 
     def stages(self, state: Any, ones: Sequence[Array]) -> list[Array]:
-        with inference(self._device), restrained(self._threads):
+        with inference(self._device), limited_threads(self._threads):
             found = self._pass(state, [self._moved(mask[0, ...]) for mask in ones])[2:]
             return [each.cpu().numpy() for each in found]
 

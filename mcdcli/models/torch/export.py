@@ -14,7 +14,7 @@ import torch.onnx
 from mcdcli.models.calls import Batch, filled, identity_inputs, input_places, raise_if_out_of_memory, spread
 from mcdcli.models.description import Description, Plan, Program
 from mcdcli.models.onnx.cutting import cut_at_masks
-from mcdcli.models.onnx.reading import tidied
+from mcdcli.models.onnx.reading import normalised
 from mcdcli.models.onnx.runtime import FEATURES, MASK, SCORES, STAGE
 from mcdcli.models.probing import OTHER_LENGTHS, agree, at_length, trial_masks, trial_of
 from mcdcli.models.torch import jit
@@ -22,11 +22,11 @@ from mcdcli.models.torch.engine import TorchProgram
 from mcdcli.types import ANY_LENGTH, Tensors
 
 _OPSET = 17
-_PATIENCE_SECONDS = 600
-_DONE, _FAILED, _MISHAP = b"+", b"-", b"?"
+_TIMEOUT_SECONDS = 600
+_DONE, _FAILED, _STOPPED = b"+", b"-", b"?"
 
 
-class ExportMishapError(RuntimeError):
+class ExportStoppedError(RuntimeError):
     """The export was stopped by something other than the model."""
 
 
@@ -36,7 +36,7 @@ def would_fail_again(error: Exception) -> bool:
         raise_if_out_of_memory(error)
     except MemoryError:
         return False
-    if isinstance(error, ExportMishapError | OSError | ImportError):
+    if isinstance(error, ExportStoppedError | OSError | ImportError):
         return False
     cause = error.__cause__
     return not isinstance(cause, Exception) or would_fail_again(cause)
@@ -49,7 +49,7 @@ def through_onnx(program: Program, plan: Plan, description: Description) -> Prog
     # On some graphs torch's exporter crashes, and on others it prints pages from C++.
     isolated = _in_child if sys.platform == "linux" else _silently
     data = isolated(lambda: _exported(program.graph.copy(), plan, x))
-    model = tidied(onnx.load_model_from_string(data))
+    model = normalised(onnx.load_model_from_string(data))
     for output in model.graph.outputs:
         output.shape = None
     exported = cut_at_masks(model, plan, description, x)
@@ -97,7 +97,7 @@ def _spell_out_unflatten(graph: jit.Graph) -> None:
 
     The exporter loses a tensor's rank at the `unflatten(-1, (3, E))` of torch's attention, and then fails.
     """
-    for node in [node for node in jit.nodes(graph) if node.kind() == "aten::unflatten"]:
+    for node in jit.of_kind(graph, "aten::unflatten"):
         x, axis, sizes = node.inputs()
         listed = jit.constant(sizes) or [jit.constant(each) for each in sizes.node().inputs()]
         if jit.constant(axis) == -1 and len(listed) == 2 and listed[0] in (2, 3):
@@ -130,10 +130,12 @@ def _in_child(export: Callable[[], bytes]) -> bytes:
     if status or not answer:
         crashed = os.waitstatus_to_exitcode(status) == -signal.SIGSEGV
         raise (
-            RuntimeError("the exporter crashed") if crashed else ExportMishapError("the exporter was stopped")
+            RuntimeError("the exporter crashed")
+            if crashed
+            else ExportStoppedError("the exporter was stopped")
         )
     if not answer.endswith(_DONE):
-        raise (RuntimeError if answer.endswith(_FAILED) else ExportMishapError)(answer[:-1].decode())
+        raise (RuntimeError if answer.endswith(_FAILED) else ExportStoppedError)(answer[:-1].decode())
     return answer[:-1]
 
 
@@ -143,13 +145,13 @@ def _serve(export: Callable[[], bytes], writing: int) -> None:
     os.closerange(writing + 1, 1 << 16)
     _discard_output()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(_PATIENCE_SECONDS)
+    signal.alarm(_TIMEOUT_SECONDS)
     torch.set_num_threads(1)  # the parent's thread pool did not come along
     try:
         answer = export() + _DONE
     except Exception as error:
         answer = (str(error) or type(error).__name__).encode(errors="replace")
-        answer += _FAILED if would_fail_again(error) else _MISHAP
+        answer += _FAILED if would_fail_again(error) else _STOPPED
     with open(writing, "wb") as pipe:
         pipe.write(answer)
 

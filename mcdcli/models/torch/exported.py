@@ -10,7 +10,7 @@ import torch
 
 from mcdcli.errors import McdcliError
 from mcdcli.models.calls import last_line
-from mcdcli.models.messages import input_refusal
+from mcdcli.models.messages import Inactive, input_refusal
 from mcdcli.models.naming import NAMES_CLASSES, table_labels
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import is_random, shield_dropout
@@ -101,13 +101,13 @@ def _flat_model(path: Path, module: Json, state: Stored, constants: Stored) -> F
     )
 
 
-def _idle_paths(module: Json, graph: Graph) -> tuple[str, ...]:
+def _idle_paths(module: Json, graph: Graph) -> list[Inactive]:
     """Return a note on stochastic depth that was off in the export.
 
     An idle module leaves only its name. timm also calls an nn.Identity `drop_path`, so only torchvision's tells.
     """
     names = [each["fqn"] for each in module["module_call_graph"] if each["fqn"].endswith("stochastic_depth")]
-    return () if any(map(is_random, jit.nodes(graph))) else unrecorded_paths(names)
+    return [] if any(map(is_random, jit.nodes(graph))) else unrecorded_paths(names)
 
 
 def _size(size: Json) -> int | None:

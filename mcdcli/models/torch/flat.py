@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mcdcli.models.messages import Inactive
 from mcdcli.models.torch.jit import Graph
 from mcdcli.types import InputSpec
 
@@ -17,6 +18,6 @@ class FlatModel:
     batch: int | None  # their batch size
     module_names: dict[int, str]  # by the address of a weight's data
     recorded: bool  # a recording of one run, and not the source code
-    inactive: tuple[str, ...] = ()  # dropout that loading lost, each with the reason
-    lists: tuple[tuple[str, ...], ...] = ()  # stored lists that it returns, which may name the classes
+    inactive: list[Inactive]  # dropout that loading lost
+    lists: tuple[tuple[str, ...], ...]  # stored lists that it returns, which may name the classes
     owner: object = None  # must outlive the graph, whose nodes point into it when they report an error

@@ -1,5 +1,6 @@
 """Spell out the operators that hide dropout, so that it appears as `aten::dropout`."""
 
+from mcdcli.models.messages import Inactive, inactive_at
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.jit import Graph, Node
 
@@ -33,10 +34,10 @@ def f(x: Tensor, state: Tensor, weights: List[Tensor], batch_first: bool):
     return x
 """
 RECURRENT = {"aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu"}
-_FUSED = {"aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention"}
+FUSED_ATTENTION = {"aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention"}
 
 
-def expose_dropout(graph: Graph) -> list[str]:
+def expose_dropout(graph: Graph) -> list[Inactive]:
     """Bring out the dropout in attention and recurrent layers, and return notes on what stays hidden.
 
     New dropout nodes carry their name and kind.
@@ -44,10 +45,11 @@ def expose_dropout(graph: Graph) -> list[str]:
     inactive = []
     for node in list(jit.nodes(graph)):
         kind = node.kind()
-        if kind in _FUSED:
-            inactive.append(
-                f"{name_of(node)}: the trace kept a fused kernel and lost its rates; script the model, "
-                "or trace it outside torch.no_grad()"
+        if kind in FUSED_ATTENTION:
+            inactive += inactive_at(
+                [name_of(node)],
+                "the trace kept a fused kernel and lost its rates; script the model, "
+                "or trace it outside torch.no_grad()",
             )
         elif (
             kind == "aten::scaled_dot_product_attention" and jit.number(jit.argument(node, "dropout_p")) != 0
@@ -55,9 +57,8 @@ def expose_dropout(graph: Graph) -> list[str]:
             _replace(graph, node, _ATTENTION, list(node.inputs()), "attention")
         elif kind in RECURRENT and jit.number(jit.argument(node, "dropout")) != 0:
             if jit.argument(node, "batch_sizes") is not None:
-                inactive.append(f"{name_of(node)}: its sequences are packed")
-                with graph.insert_point_guard(node):
-                    node.replaceInput(7, graph.insertConstant(False))
+                inactive += inactive_at([name_of(node)], "its sequences are packed")
+                jit.set_input(graph, node, 7, False)
             elif jit.number(jit.argument(node, "num_layers")) != 1:
                 _replace(graph, node, _one_layer_at_a_time(node), list(node.inputs())[:3], "recurrent")
     jit.fold_constants(graph)
@@ -69,15 +70,12 @@ def guard_recurrent_layers(graph: Graph) -> None:
 
     These kernels trust nn.LSTM to check sizes, and a recording has lost that check: they corrupt memory.
     """
-    for node in [node for node in jit.nodes(graph) if node.kind() in RECURRENT]:
+    for node in jit.of_kind(graph, *RECURRENT):
         if (batch_first := jit.argument(node, "batch_first")) is not None:
             x, state, weights = list(node.inputs())[:3]
             with graph.insert_point_guard(node):
-                state = (
-                    jit.tensor_op(graph, "aten::__getitem__", state, 0)
-                    if node.kind() == "aten::lstm"
-                    else state
-                )
+                if node.kind() == "aten::lstm":
+                    state = jit.tensor_op(graph, "aten::__getitem__", state, 0)
                 node.replaceInput(0, *jit.inline(graph, _SIZE_CHECK, [x, state, weights, batch_first]))
 
 
@@ -91,11 +89,11 @@ def name_of(node: Node) -> str:
 
 
 def _replace(graph: Graph, node: Node, source: str, inputs: list[jit.Value], kind: str) -> None:
-    before = {each.output().unique() for each in jit.nodes(graph) if each.kind() == "aten::dropout"}
+    before = {each.output().unique() for each in jit.of_kind(graph, "aten::dropout")}
     with graph.insert_point_guard(node):
         results = jit.inline(graph, source, inputs)
-    for each in jit.nodes(graph):
-        if each.kind() == "aten::dropout" and each.output().unique() not in before:
+    for each in jit.of_kind(graph, "aten::dropout"):
+        if each.output().unique() not in before:
             each.s_("mcdcli_name", name_of(node)).s_("mcdcli_kind", kind)
     for old, new in zip(node.outputs(), results, strict=True):
         old.replaceAllUsesWith(new)

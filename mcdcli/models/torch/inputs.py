@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 
-from mcdcli.models.graph.inputs import with_traced_parts
 from mcdcli.models.graph.view import Value
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.flat import FlatModel
@@ -35,7 +34,7 @@ def describe_inputs(flat: FlatModel, layers: list[WeightNode]) -> tuple[InputSpe
             dtype="float32" if spec.dtype.endswith("float16") else spec.dtype,
             channels_first=first is not None and _is_plain_convolution(view, first),
         )
-        specs.append(with_traced_parts(spec, view, source))
+        specs.append(view.with_traced_parts(spec, source))
     return tuple(specs)
 
 

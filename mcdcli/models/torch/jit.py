@@ -126,6 +126,11 @@ def nodes(block: Any) -> Iterator[Node]:
         yield from nodes_within(node)
 
 
+def of_kind(graph: Graph, *kinds: str) -> list[Node]:
+    """Return the nodes of these kinds, as a list, so that the graph may be edited meanwhile."""
+    return [node for node in nodes(graph) if node.kind() in kinds]
+
+
 def nodes_within(node: Node) -> Iterator[Node]:
     for block in node.blocks():
         yield from nodes(block)
@@ -185,6 +190,11 @@ def tensor_op(graph: Graph, kind: str, *inputs: Any) -> Value:
     return add(graph, kind, inputs, TENSOR).output()
 
 
+def set_input(graph: Graph, node: Node, at: int | None, constant: Any) -> None:
+    with graph.insert_point_guard(node):
+        node.replaceInput(at, graph.insertConstant(constant))
+
+
 def inline(graph: Graph, source: str, inputs: Sequence[Value]) -> list[Value]:
     """Insert the body of `def f(...)`, written in TorchScript, and return what it returns."""
     (result,) = graph.insertGraph(torch.jit.CompilationUnit(source).f.graph, list(inputs))
@@ -203,7 +213,7 @@ def mutates(node: Node) -> bool:
 
 
 def named(value: Value) -> str:
-    """Return a value a name that no pass will change."""
+    """Give a value a name that no pass will change, and return it."""
     if not value.debugName().startswith("mcdcli_"):
         value.setDebugName(f"mcdcli_{next(_numbers)}")
     return str(value.debugName())

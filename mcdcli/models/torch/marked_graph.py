@@ -20,8 +20,7 @@ from mcdcli.models.torch.hidden_dropout import expose_dropout, name_of
 from mcdcli.models.torch.inputs import describe_inputs
 from mcdcli.models.torch.jit import Graph, Value
 from mcdcli.models.torch.layers import WeightNode, copied_input, mark_before
-from mcdcli.models.torch.quantised.clipping import float_after
-from mcdcli.models.torch.quantised.overflow import refuse_overflow, without_overflow
+from mcdcli.models.torch.quantised import float_after, refuse_overflow, without_overflow
 from mcdcli.models.torch.torchscript import load_torchscript
 from mcdcli.models.torch.view import TorchView
 from mcdcli.models.torch.watching import Watcher, settled_branches
@@ -39,9 +38,8 @@ def open_torch(
 ) -> "MarkedTorchGraph":
     flat = load_exported(path) if format == "pt2" else load_torchscript(path)
     marked = MarkedTorchGraph(flat, format, settings, device, threads, stages)
-    if not any(site.revived for site in marked.own_sites) or any(
-        site.revived for site in marked.description.sites
-    ):
+    has_revived = any(site.revived for site in marked.own_sites)
+    if not has_revived or any(site.revived for site in marked.description.sites):
         return marked
     # A training branch whose mask is off gives the mean of training, which need not be what eval mode gives.
     plain = MarkedTorchGraph(load_torchscript(path, revive=False), format, settings, device, threads, stages)
@@ -79,15 +77,13 @@ class MarkedTorchGraph(MarkedGraph):
         freed = copy.copy(self)
         freed._graph = graph = self._graph.copy()
         changed = False
-        for node in [node for node in jit.nodes(graph) if node.kind() in ("aten::view", "aten::reshape")]:
+        for node in jit.of_kind(graph, "aten::view", "aten::reshape"):
             shape = jit.constant(node.inputsAt(1))
             if isinstance(shape, list) and shape[:1] == [batch]:
                 with graph.insert_point_guard(node):
-                    first = (
-                        jit.add(graph, "aten::size", [node.inputsAt(0), 0], jit.INT).output()
-                        if -1 in shape
-                        else -1
-                    )
+                    first = -1
+                    if -1 in shape:
+                        first = jit.add(graph, "aten::size", [node.inputsAt(0), 0], jit.INT).output()
                     free = jit.add(graph, "prim::ListConstruct", [first, *shape[1:]], jit.list_of(jit.INT))
                 node.replaceInput(1, free.output())
                 changed = True
@@ -113,7 +109,7 @@ class MarkedTorchGraph(MarkedGraph):
             copied_input(graph, WeightNode(known[self._layer_outputs[at]].node())) for at in self._stages
         ]
         jit.set_outputs(graph, [*graph.outputs(), known[self._features], *stages])
-        for node in [node for node in jit.nodes(graph) if node.kind() == "aten::dropout"]:
+        for node in jit.of_kind(graph, "aten::dropout"):
             node.output().replaceAllUsesWith(node.inputsAt(0))
         with graph.insert_point_guard(next(graph.nodes())):
             for name, taken in settled.items():

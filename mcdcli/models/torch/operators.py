@@ -14,20 +14,20 @@ _NAMESPACES = (
     *("aten", "prim", "prims", "torchvision", "sparse", "profiler"),
     *("quantized", "_quantized", "quantized_decomposed", "prepacked", "mkldnn", "mkldnn_prepacked", "onednn"),
 )
-_REACH_OUT = ("save", "from_file", "rpc_async", "rpc_sync", "rpc_remote")
+_FILES_AND_RPC = ("save", "from_file", "rpc_async", "rpc_sync", "rpc_remote")
 
 _GETATTR = re.compile(r"""\bgetattr\(([^(),"'#\n]+), "([^"\\\n]*)"\)""")  # as torch writes it
 # A name after a dot, also across a line's end. A word in a sentence, a declaration or a longer path is none.
 _NAME = r"(?:[.\n\r])[\s\\]*"
 _SUSPECT = re.compile(
-    rf"{_NAME}(?P<call>{'|'.join(_REACH_OUT)})\b(?![.]| ?: | = )"
+    rf"{_NAME}(?P<call>{'|'.join(_FILES_AND_RPC)})\b(?![.]| ?: | = )"
     rf"|(?<![\w.\"])(?P<other>ops\b(?!\.(?:{'|'.join(_NAMESPACES)})\.| ?: | [a-z]|\. [A-Z]|\.?\")[.\w]*)"
     r"|(?P<hidden>\bgetattr\b)"
 )
 
 
 def check_operator(path: Path, namespace: str, name: str) -> None:
-    if namespace not in _NAMESPACES or name in _REACH_OUT:
+    if namespace not in _NAMESPACES or name in _FILES_AND_RPC:
         raise _refusal(path, f"{namespace}::{name}")
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from mcdcli.models.messages import first_of
+from mcdcli.models.messages import Inactive, inactive_at
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import REVIVED, dropout_pattern, is_dropout, is_random
 from mcdcli.models.torch.hidden_dropout import name_of
@@ -61,10 +61,10 @@ def take_drawing_branches(source: Graph, left_off: Collection[int]) -> set[int]:
     return doing_more
 
 
-def settle_draws(frozen: Graph, doing_more: set[int]) -> tuple[set[int], tuple[str, ...]]:
-    """Bring the draws to the form of masks. Gives the guards to leave off, and words on the dropout behind them."""
+def settle_draws(frozen: Graph, doing_more: set[int]) -> tuple[set[int], list[Inactive]]:
+    """Bring the draws to the form of masks. Gives the guards to leave off, and notes on the dropout behind them."""
     if not doing_more and not _tagged(frozen):
-        return set(), ()
+        return set(), []
     jit.fold_constants(frozen)
     for draw in _tagged(frozen):
         _follow_edits(draw.outputsAt(0))
@@ -75,10 +75,10 @@ def settle_draws(frozen: Graph, doing_more: set[int]) -> tuple[set[int], tuple[s
     idle = [draw for draw in draws if not left_off.isdisjoint(_guards_of(draw))]
     lost = [name_of(draw) for draw in idle if _drops(draw) or _scales_activations(frozen, draw)]
     words = "it runs only in training, and is no plain mask or comes with other steps"
-    return left_off, (f"{first_of(list(dict.fromkeys(lost)))}: {words}",) if lost else ()
+    return left_off, inactive_at(list(dict.fromkeys(lost)), words)
 
 
-def idle_paths(trace: Any) -> tuple[str, ...]:
+def idle_paths(trace: Any) -> list[Inactive]:
     """Return a note on the stochastic depth of a trace that was made with it off. Only its modules' names are left."""
     found = {
         name: each
@@ -86,13 +86,13 @@ def idle_paths(trace: Any) -> tuple[str, ...]:
         if _PATH_MODULES.fullmatch(each.original_name) and jit.has_forward(each)
     }
     if any(is_random(node) for each in found.values() for node in jit.nodes(each.graph)):
-        return ()  # it was on, so the idle ones have a rate of 0
+        return []  # it was on, so the idle ones have a rate of 0
     return unrecorded_paths(list(found))
 
 
-def unrecorded_paths(names: list[str]) -> tuple[str, ...]:
+def unrecorded_paths(names: list[str]) -> list[Inactive]:
     words = "its stochastic depth was off when it was recorded; script the model, or record it with that on"
-    return (f"{first_of(names)}: {words}",) if names else ()
+    return inactive_at(names, words)
 
 
 def _tagged(graph: Graph) -> list[Node]:

@@ -1,8 +1,10 @@
 """Load a scripted or traced TorchScript file as a flat graph."""
 
 import io
+import pickletools
 import re
-from itertools import pairwise
+import zipfile
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,8 @@ from mcdcli.models.messages import input_refusal
 from mcdcli.models.naming import NAMES_CLASSES
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import shield_dropout
-from mcdcli.models.torch.example_input import example_inputs
 from mcdcli.models.torch.flat import FlatModel
+from mcdcli.models.torch.hidden_dropout import FUSED_ATTENTION
 from mcdcli.models.torch.jit import Graph, Value
 from mcdcli.models.torch.operators import check_source
 from mcdcli.models.torch.stochastic_depth import idle_paths, settle_draws, take_drawing_branches
@@ -25,14 +27,11 @@ from mcdcli.models.torch.training_mode import (
     take_dropout_branches,
     training_reads,
 )
-from mcdcli.types import InputSpec
+from mcdcli.types import InputSpec, Shape
 
 _FLATBUFFER = b"PTMF"  # torch goes by these bytes, even in a zip archive
-_FUSED = {
-    "aten::_transformer_encoder_layer_fwd",
-    "aten::_native_multi_head_attention",
-    "aten::_nested_tensor_from_mask",
-}
+_STORAGES = {"Float": "float32", "Half": "float32", "BFloat16": "float32", "Double": "float64"}
+_STORAGES |= {"Byte": "uint8", "Int": "int32", "Long": "int64", "Bool": "bool"}
 
 
 def load_torchscript(path: Path, revive: bool = True) -> FlatModel:
@@ -40,7 +39,7 @@ def load_torchscript(path: Path, revive: bool = True) -> FlatModel:
     module = _load(path)
     arguments, fed = _forward_arguments(module, path)
     guards = len(training_reads(jit.inlined_forward(module)))
-    inactive = () if guards else idle_paths(module)
+    inactive = [] if guards else idle_paths(module)
     left_off = set() if revive else set(range(guards))
     while True:
         graph, frozen, at_risk, doing_more = _frozen(module, left_off)
@@ -48,7 +47,7 @@ def load_torchscript(path: Path, revive: bool = True) -> FlatModel:
         failed, lost = settle_draws(graph, doing_more)
         if not failed:
             break
-        module, left_off, inactive = _load(path), left_off | failed, (*inactive, *lost)
+        module, left_off, inactive = _load(path), left_off | failed, inactive + lost
     _inline_attributes(graph, frozen, path)
     _avoid_fused_kernels(graph)
     lists = tuple(_returned_words(next(graph.outputs())))
@@ -67,7 +66,7 @@ def load_torchscript(path: Path, revive: bool = True) -> FlatModel:
         batch,
         {weight.data_ptr(): name.rpartition(".")[0] or name for name, weight in module.named_parameters()},
         recorded=not guards,
-        inactive=(*inactive, *lost_dropout(graph, at_risk)),
+        inactive=inactive + lost_dropout(graph, at_risk),
         lists=lists,
         owner=(module, frozen),
     )
@@ -95,13 +94,38 @@ def _forward_arguments(module: Any, path: Path) -> tuple[list[Any], list[int]]:
 
 def _recorded_inputs(path: Path, fed: list[int]) -> tuple[list[InputSpec], int | None]:
     """Return the specs and the batch size that a trace was made with, if it shows them for every input."""
-    examples = example_inputs(path)
+    examples = _example_inputs(path)
     if len(examples) <= fed[-1]:
         return [], None
     examples = [examples[at] for at in fed]
     least_rank = 2 if len(fed) == 1 else 1
     specs = [InputSpec(shape[1:], dtype) for shape, dtype in examples if dtype and len(shape) >= least_rank]
     return (specs, examples[0][0][0]) if len(specs) == len(fed) else ([], None)
+
+
+def _example_inputs(path: Path) -> list[tuple[Shape, str | None]]:
+    """Return the shapes and types of a trace's inputs, which torch saves but does not load again.
+
+    They are read from the pickle's opcodes, which are never run: each storage, its offset, then its sizes.
+    """
+    with zipfile.ZipFile(path) as archive:
+        name = next((name for name in archive.namelist() if name.endswith("/traced_inputs.pkl")), None)
+        if name is None:
+            return []
+        steps = [(opcode.name, value) for opcode, value, _ in pickletools.genops(archive.read(name))]
+    if [value for name, value in steps if name == "BINUNICODE"][:1] != ["forward"]:
+        return []
+    found, storage, remembered = [], "", {}
+    for at, (name, value) in enumerate(steps):
+        if name == "GLOBAL" and str(value).endswith("Storage"):
+            storage = remembered[steps[at + 1][1]] = str(value).removeprefix("torch ").removesuffix("Storage")
+        elif name.endswith("BINGET"):
+            storage = remembered.get(value, storage)
+        elif name == "BINPERSID":
+            after = takewhile(lambda step: "TUPLE" not in step[0], steps[at:])
+            _offset, *sizes = (n for name, n in after if name.startswith("BININT") and isinstance(n, int))
+            found.append((tuple(sizes), _STORAGES.get(storage)))
+    return found
 
 
 def _frozen(module: Any, left_off: set[int]) -> tuple[Graph, Any, dict[str, str], set[int]]:
@@ -127,14 +151,10 @@ def _load(path: Path) -> Any:
     except McdcliError:
         raise
     except Exception as error:
-        words = str(error)
-        cause = (
-            words[words.index("Unknown builtin op") :].split("\n")[0]
-            if "Unknown builtin op" in words
-            else None
-        )
+        unknown = re.search("Unknown builtin op.*", str(error))
+        cause = unknown[0] if unknown else last_line(error)
         raise McdcliError(
-            f"torch cannot load {path} ({(cause or last_line(error)).rstrip('. ')}); copy it again, "
+            f"torch cannot load {path} ({cause.rstrip('. ')}); copy it again, "
             "or export it with standard operators and a torch no newer than the one installed."
         ) from error
 
@@ -155,9 +175,9 @@ def _inline_attributes(graph: Graph, frozen: Any, path: Path) -> None:
     Freezing leaves the attributes that a call writes, such as BatchNorm's count of batches.
     """
     owners = {next(graph.inputs()).unique(): frozen}
-    reads = [node for node in jit.nodes(graph) if node.kind() == "prim::GetAttr"]
+    reads = jit.of_kind(graph, "prim::GetAttr")
     written: dict[str, Value] = {}
-    for node in [node for node in jit.nodes(graph) if node.kind() in ("prim::GetAttr", "prim::SetAttr")]:
+    for node in jit.of_kind(graph, "prim::GetAttr", "prim::SetAttr"):
         owner = owners.get(node.inputsAt(0).unique())
         if owner is None:
             continue
@@ -182,9 +202,7 @@ def _inline_attributes(graph: Graph, frozen: Any, path: Path) -> None:
             f"{path} picks its submodules while it runs, which mcdcli cannot follow; trace it instead."
         )
     graph.eraseInput(0)
-    for node in [
-        node for node in jit.nodes(graph) if node.kind() in ("aten::warn", "prim::Print", "aten::_print")
-    ]:
+    for node in jit.of_kind(graph, "aten::warn", "prim::Print", "aten::_print"):
         node.destroy()  # it would print from C++ in every pass
     for node in [node for node in jit.nodes(graph) if jit.mutates(node)]:
         counter = jit.constant(node.inputsAt(0))
@@ -202,13 +220,12 @@ def _avoid_fused_kernels(graph: Graph) -> None:
 
     torch's transformer layers take a fused path, without dropout, `if not why_not_fast_path`.
     """
-    for node in [node for node in jit.nodes(graph) if node.kind() in _FUSED]:
+    for node in jit.of_kind(graph, *FUSED_ATTENTION, "aten::_nested_tensor_from_mask"):
         chain = [*jit.enclosing(node), node]
         for branch, inner in pairwise(chain):
             if branch.kind() == "prim::If" and _tests_text(branch.inputsAt(0)):
                 in_first = any(each == inner for each in next(branch.blocks()).nodes())
-                with graph.insert_point_guard(branch):
-                    branch.replaceInput(0, graph.insertConstant(not in_first))
+                jit.set_input(graph, branch, 0, not in_first)
                 break
     jit.fold_constants(graph)
 

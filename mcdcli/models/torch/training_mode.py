@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mcdcli.models.messages import Inactive, inactive_at
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.dropout import is_dropout
 from mcdcli.models.torch.hidden_dropout import name_of
@@ -23,11 +24,7 @@ def set_eval_mode(module: Any) -> None:
 
 
 def training_reads(graph: Graph) -> list[Value]:
-    return [
-        node.output()
-        for node in jit.nodes(graph)
-        if node.kind() == "prim::GetAttr" and node.s("name") == "training"
-    ]
+    return [node.output() for node in jit.of_kind(graph, "prim::GetAttr") if node.s("name") == "training"]
 
 
 def take_dropout_branches(graph: Graph) -> dict[str, str]:
@@ -54,10 +51,11 @@ def take_dropout_branches(graph: Graph) -> dict[str, str]:
     return at_risk
 
 
-def lost_dropout(frozen: Graph, at_risk: dict[str, str]) -> tuple[str, ...]:
+def lost_dropout(frozen: Graph, at_risk: dict[str, str]) -> list[Inactive]:
     surviving = {node.s(_TAG) for node in jit.nodes(frozen) if node.hasAttribute(_TAG)}
     lost = dict.fromkeys(name for tag, name in at_risk.items() if tag not in surviving)
-    return tuple(f"{name}: it runs only in training, along with other steps" for name in lost)
+    reason = "it runs only in training, along with other steps"
+    return [note for name in lost for note in inactive_at([name], reason)]
 
 
 def is_auxiliary(branches: list[Node]) -> bool:

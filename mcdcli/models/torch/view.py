@@ -1,7 +1,6 @@
 """The `GraphView` of a flat torch graph, and its tables of operators."""
 
 import sys
-from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -60,6 +59,7 @@ class TorchView(GraphView):
         self._graph, self._model = graph, model
         self._known: dict[int, Value] = {}
         self.values = []
+        self.returned_lists = model.lists if model else ()
         self._add_block(graph, nested=False)
         self.by_name = {value.native.debugName(): value for value in self.values}
         self.inputs = [self[each] for each in graph.inputs()]
@@ -100,9 +100,6 @@ class TorchView(GraphView):
                 written.append(written[-1].operand())
         for value in written:
             value.later_sources += sources
-
-    def _all_values(self) -> Iterable[Value]:
-        return self._known.values()
 
     def constant(self, value: Value) -> Any:
         return jit.constant(_past_copies(value).native)
@@ -189,9 +186,6 @@ class TorchView(GraphView):
     def stored_labels(self, value: Value) -> tuple[str, ...]:
         stored = self.constant(value)
         return () if isinstance(stored, torch.Tensor) and stored.is_floating_point() else _labels(stored)
-
-    def returned_lists(self) -> Sequence[tuple[str, ...]]:
-        return self._model.lists if self._model else ()
 
     def tail(self, start: Value, *ends: Value) -> Tail | None:
         name = jit.named(start.native)

@@ -61,14 +61,10 @@ def settled_branches(
     Scripted layers are full of them, and they keep dropout in branches that neither cut nor export well.
     """
     # No few trials can show what a branch does at every length.
-    sizes = [
-        node.output()
-        for node in jit.nodes(graph)
-        if any_length and node.kind() in ("aten::size", "aten::numel", "aten::len")
-    ]
+    sizes = jit.of_kind(graph, "aten::size", "aten::numel", "aten::len") if any_length else []
     view = TorchView(graph)
-    varying = view.descendants([*view.inputs, *(view[each] for each in sizes)])
-    conditions = [node.inputsAt(0) for node in jit.nodes(graph) if node.kind() == "prim::If"]
+    varying = view.descendants([*view.inputs, *(view[each.output()] for each in sizes)])
+    conditions = [node.inputsAt(0) for node in jit.of_kind(graph, "prim::If")]
     names = [
         jit.named(each)
         for each in conditions
