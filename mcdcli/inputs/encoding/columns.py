@@ -21,6 +21,7 @@ from mcdcli.types import STRING, InputSpec
 class FeatureNames(NamedTuple):
     features: Sequence[str]  # none, where the table is to show them
     by: str  # for messages
+    from_scaler: bool = False  # which may name only some of them
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,9 @@ def match_columns(
         match = _match_one_input(table, specs[0], spare, names, named_by, options, settings)
     else:
         named_places = find_features(table, names, named_by, spare, settings) if names else ()
-        match = _match_by_name(
-            _TableColumns(table.columns, specs, spare, named_places, named_by), options, settings
-        )
+        are_listed = bool(named_places) and not named.from_scaler
+        parts = _TableColumns(table.columns, specs, spare, named_places, named_by, are_listed)
+        match = _match_by_name(parts, options, settings)
     for spec, own in zip(specs, match.inputs, strict=True):
         _check_list_shape([table.columns.names[match.places[at]] for at in own], spec, options)
     return match
@@ -89,11 +90,7 @@ class _TableColumns:
     spare: tuple[int, ...]
     named: tuple[int, ...]
     named_by: str
-
-    @property
-    def are_listed(self) -> bool:
-        """Tell whether all features are named, as a policy does. A scaler may name only some."""
-        return bool(self.named) and self.named_by != "--scaler"
+    are_listed: bool  # all of the features are named, as a policy names them
 
     def given(self, names: Sequence[str]) -> list[int]:
         among = self.named if self.are_listed else self.spare  # so that a policy's globs catch no new column

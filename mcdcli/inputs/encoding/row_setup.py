@@ -82,7 +82,7 @@ class RowSetup:
             )
         if self.row_encoder is None:
             self.row_encoder = self._make_encoder(match, columns)
-            if self._named.by != "--scaler" or not self._plain:  # further tables follow this one
+            if not (self._named.from_scaler and self._plain):  # further tables follow this one
                 by = self._named.by if settings.features else f"the first table, {columns.table},"
                 self._named = FeatureNames(match.names, by)
         numeric = tuple(match.places[at] for at in self.row_encoder.numeric)
@@ -104,7 +104,7 @@ class RowSetup:
         in_part = (
             self._alone and not self._plain and row_shape(len(scaled), self._specs[0], self._options) is None
         )
-        return FeatureNames(() if in_part else scaled, "--scaler")
+        return FeatureNames(() if in_part else scaled, "--scaler", from_scaler=True)
 
     def _make_encoder(self, match: ColumnMatch, columns: Columns) -> RowEncoder:
         settings, scaling = self._settings, self._scaling(match)

@@ -64,10 +64,13 @@ def read_tiff(file: BinaryIO, admit: Admit, exif: bool, last_band: int) -> tuple
 
 def _frames(tiff: TiffFile, series: Any, pages: list[Any], last_band: int) -> int:
     """Count the frames. Where --bands picks among unnamed pages, those that it leaves out are channels too."""
-    first = tiff.pages.first
-    across = series.axes[: -len(first.shape)] if series is not None else ""
-    is_picked = last_band and first.samplesperpixel == 1 and across in ("I", "Q")
+    is_picked = last_band and tiff.pages.first.samplesperpixel == 1 and _page_axes(tiff, series) in ("I", "Q")
     return frames_in_tiff(tiff, series, len(series) if is_picked else len(pages))
+
+
+def _page_axes(tiff: TiffFile, series: Any) -> str:
+    """Return the letters of the axes that the pages lie along."""
+    return "" if series is None else str(series.axes[: -len(tiff.pages.first.shape)])
 
 
 def _ends_early(tiff: TiffFile) -> bool:
@@ -111,7 +114,7 @@ def _has_rows_as_pages(tiff: TiffFile, series: Any) -> bool:
 
 def _channel_pages(tiff: TiffFile, series: Any, last_band: int) -> list[Any]:
     first = tiff.pages.first
-    across = series.axes[: -len(first.shape)] if series is not None else ""  # the axes that pages lie along
+    across = _page_axes(tiff, series)
     if series is not None:
         at = max(across.find("C"), across.find("S"))
         if at >= 0 and (count := series.shape[at]) > 1:
