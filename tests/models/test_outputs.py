@@ -73,6 +73,7 @@ def test_a_spelled_out_softmax_over_pixels(tmp_path):
     np.testing.assert_allclose(mcdcli.Scorer(path).sample(x), logits.softmax(2), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_variance_head_is_told_by_its_name(tmp_path):
     path, x, logits = ending_in(lambda z: {"log_var": z[:, :1], "mean": z[:, 1:2]}, tmp_path, "pt2-fixed")
     scores = mcdcli.Scorer(path, variance_head="log-variance").score(x)

@@ -48,6 +48,8 @@ def _labels(tail: Tail, width: int, called_so: bool) -> tuple[str, ...] | None:
             return ()  # several labels an item
         if labels[0].dtype == bool and not called_so:
             return ()  # a flag
+        if not len(scores[0]):  # they are cut from columns that this width lacks
+            continue
         count = max(len(scores[0]), 2)
         classes = np.argmax(scores, 1) if len(scores[0]) > 1 else np.ravel(scores) > np.mean(scores)
         names = table_labels([int(each) if isinstance(each, bool) else each for each in _firsts(labels)])
