@@ -7,7 +7,7 @@ from pathlib import Path
 import typer.main
 
 from mcdcli.cli.app import build_app
-from mcdcli.cli.help import GENERAL, flags_of, group_of, infer_decoder, spelling_of
+from mcdcli.cli.help import GENERAL, flags_of, group_of, help_of, spelling_of
 
 PAGE = Path(__file__).with_name("reference.md")
 START = "<!-- The rest of this page is written by docs/write_settings.py. -->\n"
@@ -22,7 +22,7 @@ def page() -> str:
     for name, command in commands.items():
         for flag in flags_of(command):
             rows = groups.setdefault(group_of(flag), {})
-            rows.setdefault((spelling_of(flag), infer_decoder(flag)), []).append(name)
+            rows.setdefault((spelling_of(flag), help_of(flag)), []).append(name)
     tables = [_table(group, rows) for group, rows in groups.items()]
     return PAGE.read_text().partition(START)[0] + START + "".join(tables)
 

@@ -31,7 +31,7 @@ HEAVY = {
         "onnxruntime",
         "matplotlib",
     ),
-    *("jinja2", "distributed", "pydicom", "rich", "sqlite3", "charset_normalizer", "platformdirs", "xopen"),
+    *("jinja2", "distributed", "pydicom", "rich", "sqlite3", "platformdirs", "xopen"),
     *("tifffile", "imagecodecs", "openpyxl", "transformers", "timm", "yaml"),
 }
 

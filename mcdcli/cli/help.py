@@ -53,9 +53,7 @@ class Command(TyperCommand):
             sections[GENERAL] = sections.pop(GENERAL)  # last
         for title, parameters in sections.items():
             with formatter.section(title):
-                formatter.write_dl(
-                    [(spelling_of(each), infer_decoder(each)) for each in parameters], col_max=24
-                )
+                formatter.write_dl([(spelling_of(each), help_of(each)) for each in parameters], col_max=24)
         if not ctx.meta.get("help_all"):
             formatter.write_paragraph()
             formatter.write_text(f"`mcdcli {self.name} --help-all` lists every option.")
@@ -89,7 +87,7 @@ def spelling_of(parameter: Any) -> str:
     return flags if parameter.is_flag else f"{flags} {parameter.metavar}"
 
 
-def infer_decoder(parameter: Any) -> str:
+def help_of(parameter: Any) -> str:
     if parameter.param_type_name == "option" and parameter.required:
         return f"{parameter.help} Required."
     return str(parameter.help)

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.arrays.kind import ArrayFiles, ArrayListing, NamedArrays
 from mcdcli.inputs.images.kind import ImageListing, Images
 from mcdcli.inputs.source import InMemory, Input, Kind, Opening, Source
+from mcdcli.inputs.tables.columns import is_glob
 from mcdcli.inputs.tables.kind import Tables
 from mcdcli.settings import Settings
 from mcdcli.settings.applicability import InputForm, check_input
@@ -68,6 +71,27 @@ def input_kind(
             "the folder to skip what is no image."
         )
     return IMAGES if settings.image_column else next(iter(examples))
+
+
+def with_kept_named(inputs: Sequence[Input], settings: Settings) -> Settings:
+    """Expand the globs of --keep by the first table's header, less the id, which the results have already."""
+    if not any(map(is_glob, settings.keep)) or not input_kind(inputs, settings).has_columns(settings):
+        return settings
+    if not isinstance(first := inputs[0], InMemory) and not os.path.isfile(first):
+        if any("*" in name for name in settings.keep):
+            raise UsageError(
+                "A folder has no header and a pipe is read only once, so --keep takes no glob; name the columns."
+            )
+        return settings
+    from mcdcli.inputs.tables.features import find_id_column
+    from mcdcli.inputs.tables.opening import open_table
+
+    with closing(
+        open_table(first, settings, (settings.id_column or "id", *settings.keep, *settings.features))
+    ) as table:
+        id_at = find_id_column(table, settings)
+        among = [at for at in range(len(table.columns.names)) if at != id_at]
+        return replace(settings, keep=table.columns.expanded(settings.keep, among))
 
 
 def _kind_of(given: Input) -> Kind:

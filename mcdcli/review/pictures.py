@@ -89,9 +89,7 @@ def _picture(
         if suffix_of(path) in ARRAY_SUFFIXES:
             picture = picture_in(path, settings)
         else:
-            picture = open_picture(
-                path, exif=not settings.no_exif, at_least=side, settings=settings, remarks=remarks
-            )
+            picture = open_picture(path, at_least=side, settings=settings, remarks=remarks)
     except UnreadableError as error:
         return Picture(f"No picture: {without_folders(str(error))}", digest)
     size = None if remarks.finding else _size_in_browser(path, settings)

@@ -213,7 +213,7 @@ def _write_shard_maps(
         file = files[place]
         try:
             given = file.path if file.content is None else file.content
-            return open_picture(given, exif=not settings.no_exif, settings=settings)
+            return open_picture(given, settings=settings)
         except UnreadableError as error:
             warn(f"The heat map of {file.id} is drawn on grey, as it could not be read again ({error}).")
             return None

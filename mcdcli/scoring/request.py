@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.kinds import input_kind, with_kept_named
 from mcdcli.inputs.source import Input
-from mcdcli.inputs.tables.kept import with_kept_named
 from mcdcli.scoring.record import record_beside
 from mcdcli.settings import Settings
 from mcdcli.settings import values as v

@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from mcdcli.arrow import text_array, to_texts
 from mcdcli.scoring.record import RunRecord
-from mcdcli.segmentation.columns import area_classes
 from mcdcli.settings import Settings
 from mcdcli.tasks import Binary, Multiclass, Multilabel, Regression, Segmentation, Task, stored_task
 from mcdcli.types import AREA, FURTHER_MEASURES, MEASURES, ROW_DIGEST, Array
@@ -189,3 +188,12 @@ def _per_class(columns: list[str]) -> list[str]:
 
 def _figures(table: pa.Table, name: str) -> Array:
     return np.asarray(table[name].cast(pa.float64()).to_numpy())
+
+
+def area_classes(names: list[str]) -> list[str]:
+    """Return the classes that have a pair of columns just before dice_spread."""
+    found: list[str] = []
+    end = names.index("dice_spread") if "dice_spread" in names else 0
+    while end > 1 and names[end - 1] == f"{AREA}std_{(name := names[end - 2].removeprefix(AREA))}":
+        found, end = [name, *found], end - 2
+    return found

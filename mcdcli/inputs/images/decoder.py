@@ -7,7 +7,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from types import ModuleType
 from typing import BinaryIO
@@ -64,7 +64,6 @@ class Decoded:
 def open_picture(
     given: str | os.PathLike[str] | bytes | Image.Image,
     *,
-    exif: bool = True,
     at_least: int = 0,
     settings: Settings | None = None,
     remarks: Remarks | None = None,
@@ -73,7 +72,7 @@ def open_picture(
 
     With `at_least`, a large JPEG may come reduced, down to that many pixels a side.
     """
-    settings = replace(settings or Settings(), no_exif=not exif)
+    settings = settings or Settings()
     given = os.fspath(given) if isinstance(given, os.PathLike) else given
     with decoded(given, settings, (lambda _: (at_least, at_least)) if at_least else None) as found:
         if isinstance(found.picture, Raster):
