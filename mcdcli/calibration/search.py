@@ -184,7 +184,7 @@ def _with_checks(sample: Sample, split: Split, target: Target) -> tuple[list[Che
     sampled = held_out = sample.sampled
     fit = cases.one_of_each()[split.fit]
     for asked in checks_asked(target):
-        check, out_of_fold = asked.fit(take(sampled, fit), take(sample.truth, fit), target)
+        check, out_of_fold = asked.fit(take(sampled, fit), sample.task, take(sample.truth, fit), target)
         if check is None:
             continue
         measured = check.measure(sampled)

@@ -5,18 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from mcdcli.calibration.search import Calibration
+from mcdcli.checks.registry import input_reasons
 from mcdcli.errors import warn
 from mcdcli.sampling.figures import prediction_sets
 
 _MANY_MISSES = 0.1
 _FEW_TO_LEARN_FROM = 50
-_REASON_WORDS = {
-    "nonfinite": "not scored",
-    "quality": "for their quality",
-    "range": "out of range",
-    "partial": "seen only in part",
-    "class": "for their class",
-}
+_REASON_WORDS = {"nonfinite": "not scored", "class": "for their class"}
 _EVIDENCE_WORDS = {
     "max_error": "{:,} wrong among the {:,} not referred",
     "max_miss": "{:,} missed among the {:,} positives",
@@ -76,7 +71,8 @@ def _on_referrals(result: Calibration) -> Iterator[str]:
     reasons, referred = result.verdict.reason, result.verdict.referred
     counts = Counter(reasons.decode().tolist())
     ranked = [reason for reason in dict.fromkeys(reasons.texts) if reason and counts[reason]]
-    parts = [f"{counts[reason]:,} {_REASON_WORDS.get(reason, reason)}" for reason in ranked]
+    words = _REASON_WORDS | {name: each.counted for name, each in input_reasons().items()}
+    parts = [f"{counts[reason]:,} {words.get(reason, reason)}" for reason in ranked]
     share = f"It refers {referred.sum():,} of these {len(referred):,} items ({referred.mean():.1%})"
     yield f"{share}: {', '.join(parts)}." if len(parts) > 1 else f"{share}."
     if result.target.by_case:

@@ -11,6 +11,7 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.findings import CUT, FRAMES, UNKNOWN_WORDS, Findings
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings.policy import StoredCheck, StoredFile
+from mcdcli.tasks import Task
 from mcdcli.types import Array, Items
 
 _PARTIAL_ALARMS = {
@@ -47,7 +48,9 @@ class Check(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, sampled: Sampled, truth: Array | None, flags: Any) -> tuple["Check | None", Array]:
+    def fit(
+        cls, sampled: Sampled, task: Task, truth: Array | None, flags: Any
+    ) -> tuple["Check | None", Array]:
         """Return the fitted check, or None if it gave up; and the items' measures under fits that left them out."""
 
     @abstractmethod
@@ -80,6 +83,7 @@ class Reason(ABC):
     """A reason that a `Finding` can have, with the words that the review page and the alarms use for it."""
 
     name: ClassVar[str]
+    counted: ClassVar[str]  # follows a number of items in calibrate's summary
     advice: ClassVar[tuple[str, str]]  # for a reviewer: what it means, and what to do
 
     @staticmethod
@@ -91,7 +95,7 @@ class Reason(ABC):
 class Partial(Reason):
     """The model saw only part of an item. Reading finds that, so no policy holds limits for it."""
 
-    name = "partial"
+    name, counted = "partial", "seen only in part"
     advice = (
         "The model saw only part of this item, and the rest may change the answer.",
         "Open the whole text or file, and judge it yourself.",

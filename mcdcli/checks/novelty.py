@@ -11,6 +11,7 @@ from mcdcli.errors import McdcliError, warn
 from mcdcli.models.stages import in_runs
 from mcdcli.sampling.referral import rounded_up
 from mcdcli.sampling.sampler import Sampled
+from mcdcli.tasks import Task
 from mcdcli.types import Array
 
 MAX_WIDTH = 1024  # the covariance then takes 4 MB, and a distance a million multiplications
@@ -41,7 +42,7 @@ class Novelty(Check):
         return in_runs(sampled.features, MAX_WIDTH)
 
     @classmethod
-    def fit(cls, sampled: Sampled, truth: Array | None, flags: Any) -> tuple["Novelty", Array]:
+    def fit(cls, sampled: Sampled, task: Task, truth: Array | None, flags: Any) -> tuple["Novelty", Array]:
         usable = np.isfinite(sampled.signals[cls.name]).all(axis=1)
         features, held_out = sampled.signals[cls.name][usable], np.full(len(sampled), np.nan)
         if flags is None:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.checks.quality import Quality
+from mcdcli.checks.registry import input_checks
 from mcdcli.inputs.encoding.arrays import findings_in
 from mcdcli.inputs.encoding.options import InputOptions
 from mcdcli.inputs.encoding.pixels import encoder_for_pictures
@@ -36,7 +37,7 @@ def items_of(x: Tensors, specs: Sequence[InputSpec], settings: Settings) -> Item
         picture = _picture_among(specs, settings)
     if picture and "quality" in checks:
         items = _with_pictures(items, picture, Quality(checks["quality"]), settings)
-    if "range" in checks:
+    if checks.keys() & input_checks().keys() - {Quality.name}:  # the others look at cells
         items = replace(items, cells=_cells(x, [each for each in specs if each is not picture], settings))
     return items
 

@@ -33,6 +33,7 @@ _READING_REMEDIES = {
 
 class Quality(InputCheck):
     name, in_words = "quality", "a picture's quality is unusual"
+    counted = "for their quality"
     advice = (
         "A poor picture, on which the model may be sure and wrong.",
         "Have it taken again, or judge it yourself.",

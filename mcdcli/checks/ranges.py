@@ -20,6 +20,7 @@ _MOST_CODES = 12
 
 class Ranges(InputCheck):
     name, in_words = "range", "a column is far outside its usual range"
+    counted = "out of range"
     advice = "A value lies outside what calibration saw.", "Check it and its unit. Do not rely on the answer."
 
     def __init__(self, stored: StoredCheck) -> None:

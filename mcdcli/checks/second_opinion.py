@@ -17,6 +17,7 @@ from mcdcli.errors import warn
 from mcdcli.sampling.figures import UncertaintyStats
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Sampled
+from mcdcli.tasks import Task
 from mcdcli.types import Array
 
 FEWEST_LABELS, FEWEST_MISTAKES = 30, 5  # to fit on; there must be as many right answers as that, too
@@ -44,9 +45,11 @@ class SecondOpinion(Check):
         return np.nan_to_num(sampled.stages, posinf=1e18, neginf=-1e18)
 
     @classmethod
-    def fit(cls, sampled: Sampled, truth: Array | None, flags: Any) -> tuple["SecondOpinion | None", Array]:
-        assert truth is not None
-        wrong = _differ(sampled.figures.predicted, truth)
+    def fit(
+        cls, sampled: Sampled, task: Task, truth: Array | None, flags: Any
+    ) -> tuple["SecondOpinion | None", Array]:
+        assert truth is not None and sampled.figures.predicted is not None
+        wrong = task.is_wrong(sampled.figures.predicted, truth)
         if len(wrong) < FEWEST_LABELS or min(wrong.sum(), (~wrong).sum()) < FEWEST_MISTAKES:
             if flags is not None:
                 warn(
@@ -88,12 +91,14 @@ class SecondOpinion(Check):
     def remarks(self) -> list[str]:
         return self._remarks
 
-    def is_wrong(self, sampled: Sampled, truth: Array) -> Array:
+    def probe_is_wrong(self, sampled: Sampled, truth: Array) -> Array:
         """Flag the items for which the probe's own answer is wrong."""
         return _probe_is_wrong(self._probe.scores(sampled.signals[self.name]), self._classes, truth)
 
 
-def cross_fitted(sampled: Sampled, truth: Array, cases: Cases, seed: int) -> tuple[Array, list[str]] | None:
+def cross_fitted(
+    sampled: Sampled, task: Task, truth: Array, cases: Cases, seed: int
+) -> tuple[Array, list[str]] | None:
     """Return each item's risk under a fit that saw nothing of its case, and any advice; None with too few."""
     order = np.argsort(np.random.PCG64(seed).random_raw(len(cases)), kind="stable")
     folds, chosen = 2 if len(cases) > 4 * MOST_STORED else _FOLDS, cases.one_of_each()
@@ -101,10 +106,10 @@ def cross_fitted(sampled: Sampled, truth: Array, cases: Cases, seed: int) -> tup
     for each in range(folds):
         tested = cases.items_of(order[each::folds])
         fit = chosen[np.delete(order, np.s_[each::folds])[: 2 * MOST_STORED]]
-        if (fitted := SecondOpinion.fit(take(sampled, fit), truth[fit], None)[0]) is None:
+        if (fitted := SecondOpinion.fit(take(sampled, fit), task, truth[fit], None)[0]) is None:
             return None
         part = take(sampled, tested)
-        risk[tested], probe_wrong[tested] = fitted.measure(part), fitted.is_wrong(part, truth[tested])
+        risk[tested], probe_wrong[tested] = fitted.measure(part), fitted.probe_is_wrong(part, truth[tested])
     return risk, retraining_advice(probe_wrong[chosen], take(sampled.figures, chosen), truth[chosen])
 
 
@@ -127,7 +132,7 @@ def retraining_advice(probe_wrong: Array, figures: UncertaintyStats, truth: Arra
     ]
 
 
-def _differ(answers: Array | None, truth: Array) -> Array:
+def _differ(answers: Array, truth: Array) -> Array:
     """Flag the items whose (N, L) answers differ from the truth anywhere."""
     return np.asarray(np.any(answers != truth, axis=1))
 

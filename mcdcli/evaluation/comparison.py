@@ -90,7 +90,9 @@ def compare_classes(items: Evaluated, tries_second_opinion: bool, seed: int) -> 
     dropout = outcomes.classification_outcomes(sampled.figures, truth, rule.task)
     plain = outcomes.classification_outcomes(sampled.plain, truth, rule.task)
     found = Comparison(dropout, plain, scores_of(sampled, rule), sampled)
-    if tries_second_opinion and (crossed := cross_fitted(sampled, truth, items.strata.cases, seed)):
+    if tries_second_opinion and (
+        crossed := cross_fitted(sampled, rule.task, truth, items.strata.cases, seed)
+    ):
         risk, advice = crossed
         return replace(
             found, scores=found.scores | {SECOND_OPINION: risk}, trials=(SECOND_OPINION,), advice=advice

@@ -19,6 +19,7 @@ from mcdcli.sampling.parts import take
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.settings import Settings
+from mcdcli.tasks import Task
 from mcdcli.types import Array
 
 _FEWEST_FOR_TRIAL, _MOST_FOR_TRIAL = 20, 5000  # items: a trial fit is worth no fewer, and needs no more
@@ -62,13 +63,15 @@ def assess_foreign(
     measures = assessment.separation({name: scores[name] for name in theirs}, theirs, settings.seed)
     tried = [name for name in ordinary.signals if all_checks()[name].tells_foreign]
     for name in tried:
-        if both := _checked(all_checks()[name], ordinary, foreign, settings.seed):
+        if both := _checked(all_checks()[name], run.task, ordinary, foreign, settings.seed):
             measures |= assessment.separation({name: both[0]}, {name: both[1]}, settings.seed)
     found = {"items": len(foreign), "referred": int(verdict.referred.sum()), "measures": measures}
     return found | {f"{name}_in_use": name in foreign.figures.checks for name in tried}, theirs
 
 
-def _checked(check: type[Check], ordinary: Sampled, foreign: Sampled, seed: int) -> list[Array] | None:
+def _checked(
+    check: type[Check], task: Task, ordinary: Sampled, foreign: Sampled, seed: int
+) -> list[Array] | None:
     """Return what a check measures of both sides. If the policy has none, fit it on half of the ordinary items."""
     if check.name in ordinary.figures.checks:
         found = [each.figures.checks[check.name] for each in (ordinary, foreign)]
@@ -78,7 +81,7 @@ def _checked(check: type[Check], ordinary: Sampled, foreign: Sampled, seed: int)
         if len(usable) < _FEWEST_FOR_TRIAL or not signals.shape[1]:
             return None
         fit, rest = np.split(usable, [min(len(usable) // 2, _MOST_FOR_TRIAL)])
-        if (trial := check.fit(take(ordinary, fit), None, None)[0]) is None:
+        if (trial := check.fit(take(ordinary, fit), task, None, None)[0]) is None:
             return None
         found = [trial.measure(take(ordinary, rest)), trial.measure(foreign)]
     return [np.nan_to_num(each, nan=np.inf) for each in found]

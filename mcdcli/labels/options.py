@@ -5,10 +5,9 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from mcdcli.inputs.tables.formats import TABLE_SUFFIXES
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare
-
-TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx", ".jsonl", ".ndjson", ".npy", ".npz"}
 
 
 class Files(tuple[str, ...]):

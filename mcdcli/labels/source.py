@@ -13,10 +13,11 @@ import numpy as np
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.folders import look_like_pictures, path_of
 from mcdcli.inputs.source import InMemory
+from mcdcli.inputs.tables.formats import TABLE_SUFFIXES
 from mcdcli.labels.file import LabelFile, joined
 from mcdcli.labels.matcher import Match, ResultsMatcher, RunMatcher
 from mcdcli.labels.merge import merged_column, merged_labels
-from mcdcli.labels.options import TABLE_SUFFIXES, Files
+from mcdcli.labels.options import Files
 from mcdcli.labels.spot_checks import PICKED, picks_in
 from mcdcli.labels.values import Notation, is_answer, some_of
 from mcdcli.results.table import Results

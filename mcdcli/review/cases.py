@@ -11,6 +11,7 @@ import pyarrow as pa
 from mcdcli.arrow import from_numpy, text_array
 from mcdcli.cases.grouping import Cases
 from mcdcli.cases.spot_checks import REASON as SPOT_CHECK
+from mcdcli.checks.registry import input_reasons
 from mcdcli.errors import UsageError, warn
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.writers import open_writer
@@ -24,7 +25,7 @@ from mcdcli.settings.options import flag_of
 from mcdcli.types import Array
 
 # A case takes the first of these that any of its items has. None stands for a fitted check's reason.
-_REASONS = (*UNSCORED, "quality", "range", "partial", None, "class", "uncertain", SPOT_CHECK, "")
+_REASONS = (*UNSCORED, *input_reasons(), None, "class", "uncertain", SPOT_CHECK, "")
 
 
 def write_cases(file: Path, output: Path, settings: Settings, options: ReportOptions) -> list[str]:

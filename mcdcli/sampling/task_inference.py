@@ -57,7 +57,7 @@ def infer_decoder(
     task = make_task(task_type, width, settings, names)
     kind = _output_kind(activation, settings) if task.predicts_classes else "values"
     adds_up = plan.measured_activation != "neither" or description.quantised or kind == "logits"
-    if task_type is Multiclass and not adds_up:
+    if issubclass(task_type, Multiclass) and not adds_up:
         raise UsageError(
             f"The model's {width} outputs are taken as {kind}, but do not add up to 1 as the classes of one "
             "task must; use --task multilabel, or check --output-kind."
@@ -81,7 +81,7 @@ def make_task(
     positive = tuple(class_index(name, names, "--positive") for name in named)
     if len(positive) == len(names):
         raise UsageError("--positive names every class; leave at least one negative.")
-    if task_type is Multiclass and (positive or width == 2):
+    if issubclass(task_type, Multiclass) and (positive or width == 2):
         return Binary(names, positive)
     return task_type(names, positive)
 
@@ -147,7 +147,7 @@ def _task_type(stated: type[Task] | None, activation: str | None, shape: Shape) 
         task_type = Multilabel
     else:
         task_type = Binary if width == 1 else Multiclass
-    if has_sigmoids and task_type in (Multiclass, Segmentation):
+    if has_sigmoids and issubclass(task_type, Multiclass | Segmentation):
         remedy = "export one channel, or the logits" if per_pixel else "use --task multilabel"
         raise UsageError(
             f"The model ends in {width} separate sigmoids, which do not add up to 1 as the classes of a "

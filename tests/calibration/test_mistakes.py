@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import mcdcli
@@ -12,6 +13,7 @@ from mcdcli.sampling.figures import figures_of, prediction_sets
 from mcdcli.sampling.task_inference import make_task
 from mcdcli.settings import Policy, Settings
 from mcdcli.tasks import TASKS, Multiclass, Multilabel, Regression
+from tests.models import graphs
 
 generator = np.random.default_rng(0)
 PASSES = generator.dirichlet([0.1, 0.1, 0.1], size=(2, 200))
@@ -58,3 +60,26 @@ def test_an_interval_covers_the_truth_where_its_score_is_within_the_scale():
     uncovered = task.is_uncovered(figures.intervals, truth).any(axis=1)
     assert 0 < uncovered.mean() < 1
     np.testing.assert_array_equal(uncovered, covering_scores(figures, truth, task) > 2)
+
+
+def test_a_new_task_brings_its_own_mistakes_to_every_command(tmp_path, monkeypatch):
+    class Ordinal(TASKS["multiclass"]):
+        name = "multiclass"  # in that task's place, so that --task takes it
+
+        def is_wrong(self, predicted, truth, tolerance=()):
+            return (abs(predicted - truth) > 1).any(axis=1)
+
+    monkeypatch.setitem(TASKS, "multiclass", Ordinal)
+    monkeypatch.chdir(tmp_path)
+    model, random = graphs.write(tmp_path), np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(400, 4)), columns=list("abcd"))
+    predicted = np.array(mcdcli.score(model, rows, task="multiclass")["prediction"].to_pylist(), int)
+    rows = rows.assign(id=[f"r{at}" for at in range(400)], label=random.integers(0, 3, 400))
+    wrong = abs(predicted - rows["label"].to_numpy()) > 1
+    assert 0 < wrong.sum() < (predicted != rows["label"]).sum()
+    assert mcdcli.evaluate(model, rows, "label", task="multiclass")["mistakes"] == wrong.sum()
+    mcdcli.calibrate(model, rows, "label", task="multiclass", max_error=0.45, output="p.toml")
+    passed = ~np.array(mcdcli.score(model, rows, "p.toml", keep="label", output="r.csv")["refer"])
+    assert mcdcli.audit("r.csv", "label", "p.toml")["targets"]["max_error"]["failures"] == wrong[passed].sum()
+    binary = mcdcli.evaluate(model, rows, "label", task="multiclass", positive="2")
+    assert binary["task"] == "binary" and binary["mistakes"] > 0

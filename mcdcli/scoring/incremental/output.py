@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from mcdcli.checks.registry import input_reasons
 from mcdcli.errors import warn
 from mcdcli.outputs.atomic import replacing
 from mcdcli.outputs.permissions import limited_by
@@ -23,7 +24,6 @@ from mcdcli.settings import Settings
 
 Announce: TypeAlias = Callable[[list[str]], None]  # prints lines, one a referral
 _ANNOUNCED = ("id", "prediction", "reason", "detail")
-_INPUT_REASONS = ("unreadable", "invalid", "quality", "range", "partial")  # the model has no part in these
 
 
 def publish(ledger: Ledger, output: Path, format: str, settings: Settings) -> None:
@@ -87,7 +87,7 @@ def _blinded(line: tuple[str, ...], is_picked: bool | str | None) -> tuple[str, 
     if is_picked not in (True, "true"):
         return line
     id, _, reason, detail = line
-    if reason in _INPUT_REASONS:
+    if reason in ("unreadable", "invalid", *input_reasons()):  # the model has no part in these
         return id, "", reason, detail
     return id, "", spot_checks.REASON, spot_checks.DETAIL
 

@@ -1,4 +1,4 @@
-"""The formats of tables. A new one is a file here with a `Reader`, and a line below.
+"""The formats of tables. A new one is a file here with a `Reader`, a line below, and its suffix.
 
 The first that claims a file reads it, and only that reader is imported.
 """
@@ -12,6 +12,8 @@ from mcdcli.inputs.file_types import is_npy, is_npz, is_parquet, is_zip
 if TYPE_CHECKING:
     from mcdcli.inputs.tables.formats.text_stream import TextStream
 
+# By these, --labels tells the name of a file from that of a column.
+TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx", ".jsonl", ".ndjson", ".npy", ".npz"}
 _WORKBOOK_PART = re.compile(rb"\[Content_Types\]\.xml|_rels/|docProps/|xl/")
 
 
