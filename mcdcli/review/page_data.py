@@ -24,6 +24,7 @@ from mcdcli.review.queue import Queue, check_advice
 from mcdcli.review.referral_explanations import CLOSE, KINDS, explained
 from mcdcli.segmentation.truth.verdicts import VERDICTS
 from mcdcli.settings import Settings
+from mcdcli.tasks import Task
 from mcdcli.types import AREA, FURTHER_MEASURES, Array, OnProgress
 
 MOST_PASSES = 40  # drawn for one item; more are thinned to evenly spaced ranks
@@ -141,7 +142,7 @@ def queue_data(
 ) -> dict[str, Any]:
     """Return the task, the labels to offer, and the figures of these rows."""
     return {
-        "task": results.task.name,
+        "task": _form_of(results.task),
         "positive_class": results.positive_class,
         "legend": legend_of(results) if results.task.per_pixel else None,
         "text": _text_place(results),
@@ -218,3 +219,12 @@ def _version_marks(
         for row, text in zip(places, results.marks.texts(rows), strict=True)
     )
     return {at: text.strip() for at, text in enumerate(marks) if text}
+
+
+def _form_of(task: Task) -> str:
+    """Name the form of answer that the page's scripts are to show and ask for."""
+    if task.per_pixel:
+        return "segmentation"
+    if task.separate_outputs:
+        return "multilabel" if task.predicts_classes else "regression"
+    return "binary" if task.has_positives else "multiclass"
