@@ -17,11 +17,14 @@ def is_utf8(data: bytes) -> bool:
 
 
 def encoding_of(data: bytes) -> str:
-    """Name the encoding of a whole file."""
-    if (form := json.detect_encoding(data)) != "utf-8":
+    """Name the encoding of a whole file, or raise a ValueError that says what the file is."""
+    form = json.detect_encoding(data)
+    if not form.startswith("utf-8"):
         return form
     if b"\0" in data:
-        raise ValueError(
-            "cannot read a binary file, or UTF-16 with no byte order mark; save the text as UTF-8"
-        )
-    return form if is_utf8(data) else WINDOWS
+        raise ValueError("it is binary, or UTF-16 with no byte order mark")
+    if is_utf8(data):
+        return form
+    if form == "utf-8-sig":
+        raise ValueError("it begins as UTF-8, and goes on in another encoding")
+    return WINDOWS

@@ -171,7 +171,11 @@ def read_text(file: Path) -> str:
         raise ValueError(
             f"cannot read {file}: it is over the limit of {_MOST_TEXT_BYTES >> 20} MiB; check the path"
         )
-    return data.decode(encoding_of(data), errors="replace").removeprefix("\ufeff")
+    try:
+        encoding = encoding_of(data)
+    except ValueError as error:
+        raise ValueError(f"cannot read {file}: {error}; save the text as UTF-8") from error
+    return data.decode(encoding, errors="replace").removeprefix("\ufeff")
 
 
 def size(value: Any) -> tuple[int, int]:

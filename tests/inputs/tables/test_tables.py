@@ -176,6 +176,18 @@ def test_utf16_that_its_first_bytes_do_not_show_is_refused_with_the_flag(tmp_pat
         read_text(tmp_path, "a\n1\n", 1, classes=str(tmp_path / "names.txt"))
 
 
+def test_accents_that_an_earlier_export_lost_do_not_make_a_table_binary(tmp_path):
+    ids = [f"Zo\ufffd{number}" for number in range(20)]
+    assert read_text(tmp_path, ("id,a\n" + "".join(f"{id},1\n" for id in ids)).encode(), 1).ids == ids
+
+
+@pytest.mark.parametrize("data", [b"\xef\xbb\xbfb\xe9nin\nmalin\n", b"well\nill\0\n"])
+def test_a_list_of_classes_that_would_be_garbled_is_refused_by_name(tmp_path, data):
+    (tmp_path / "names.txt").write_bytes(data)
+    with pytest.raises(McdcliError, match=r"names\.txt: .*save the text as UTF-8"):
+        read_text(tmp_path, "a\n1\n", 1, classes=str(tmp_path / "names.txt"))
+
+
 def test_utf8_below_a_legacy_encoding_is_refused(tmp_path):
     with pytest.raises(McdcliError, match="mixes encodings"):
         read_text(tmp_path, "id,a\nZoë,1\n".encode("cp1252") + "José,2\n".encode(), 1)

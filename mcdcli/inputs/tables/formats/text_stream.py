@@ -20,7 +20,7 @@ CHUNK_BYTES = 1 << 19
 NOT_UTF8 = "this line is not UTF-8, as earlier ones are; type it again, or save the file in one encoding"
 
 _HEAD_BYTES = 4096
-_NO_TEXT = re.compile(r"[\0-\x08\ufffd]")
+_CONTROL = re.compile(r"[\0-\x08]")
 _JSON_OBJECT = re.compile(r'\ufeff?\s*\{\s*"[^"\n]*"\s*:')
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.\w+)?\Z", re.IGNORECASE)
 _NOT_TABLES = {
@@ -64,7 +64,9 @@ class TextStream:
             # None leaves it open: such text may be ASCII for a million rows.
             self._encoding = encoding or (None if form.startswith("utf-8") else form)
             text = self._head.decode(self._encoding or "utf-8", "replace" if self._encoding else "ignore")
-            self._refuse_what_is_no_table(is_text=bool(encoding) or len(_NO_TEXT.findall(text)) <= 8)
+            # In UTF-8, a U+FFFD is the file's own: an accent that an earlier export lost.
+            strange = len(_CONTROL.findall(text)) + (text.count("\ufffd") if self._encoding else 0)
+            self._refuse_what_is_no_table(is_text=bool(encoding) or strange <= 8)
             # By its name too, where the first line is damaged.
             is_named = _JSON_NAME.search(name) and '{"' in text
             self.holds_json_lines = bool(_JSON_OBJECT.match(text) or is_named)
