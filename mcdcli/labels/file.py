@@ -17,7 +17,7 @@ from mcdcli.outputs.escaping import escape_text
 from mcdcli.results.row_marks import RowMarks
 from mcdcli.results.table import seconds_of
 from mcdcli.results.versions import VERSION_COLUMN, Version, read_version
-from mcdcli.settings.missing_values import is_missing
+from mcdcli.settings.missing_values import is_missing_label
 from mcdcli.types import ROW_DIGEST
 
 REVIEW_COLUMN = "review_queue"  # marks the file that the review page exports
@@ -163,4 +163,6 @@ def joined(columns: Sequence[Sequence[str]]) -> list[str]:
     """Join several columns into one text an item. A gap in any of them leaves the item without a label."""
     if len(columns) == 1:
         return [cell.strip() for cell in columns[0]]
-    return ["" if any(map(is_missing, row)) else SEPARATOR.join(row) for row in zip(*columns, strict=True)]
+    return [
+        "" if any(map(is_missing_label, row)) else SEPARATOR.join(row) for row in zip(*columns, strict=True)
+    ]

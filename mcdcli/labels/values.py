@@ -10,7 +10,7 @@ import numpy as np
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.tables.numbers import NumberStyle, guess_style, proven_marks
-from mcdcli.settings.missing_values import is_missing
+from mcdcli.settings.missing_values import is_missing_label
 from mcdcli.tasks import Multilabel, Task
 from mcdcli.types import Array
 
@@ -36,14 +36,8 @@ def composed(text: str) -> str:
 
 
 def is_answer(text: str, task: Task | None) -> bool:
-    """Tell whether a cell holds a label. A missing value, such as NA or -, is one only if a class is called so."""
-    if not is_missing(text):
-        return True
-    if task is None:
-        return False
-    if text.lower() == NO_LABELS:  # a word, so its letter case is free, as that of any other name is
-        return isinstance(task, Multilabel) or by_name(text, task.names) is not None
-    return bool(text) and text in task.names
+    """Tell whether a cell holds a label. A missing value, such as NA, is one only if a class is called so."""
+    return not is_missing_label(text) or bool(text and task and text in task.names)
 
 
 def truth_of(texts: Sequence[str], task: Task, notation: Notation | None = None) -> tuple[Array, Array]:

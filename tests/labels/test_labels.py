@@ -77,7 +77,7 @@ def test_a_missing_column_names_the_flag(match, text, words):
     ("texts", "task", "expected"),
     [
         (["ill", "WELL", "", "NA", "?"], BINARY, [[1], [0]]),
-        (["ill", "#N/A", "None", "none", "-", ".", "<NA>"], BINARY, [[1]]),
+        (["ill", "#N/A", "<NA>"], BINARY, [[1]]),
         (["None", "NONE", "mild", "#N/A"], Multiclass(("None", "mild", "bad")), [[0], [0], [1]]),
         (["-", "+", "."], Binary(("-", "+")), [[0], [1]]),
         (["None", "a", "-"], Multilabel(("a", "b")), [[0, 0], [1, 0]]),
@@ -126,3 +126,9 @@ def test_a_class_that_is_spelt_like_a_missing_value_can_contradict_another_file(
     assert labels.match(items, {}, Binary(("well", "mild"))).texts == ["mild"]
     with pytest.raises(McdcliError, match="which came later"):
         labels.match(items, {}, Binary(("None", "mild")))
+
+
+@pytest.mark.parametrize("text", ["None", "none", "-", "."])
+def test_a_label_that_may_mean_no_finding_is_not_dropped(text):
+    with pytest.raises(UsageError, match="the model's classes are well, ill"):
+        truth_of(["ill", text], BINARY)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mcdcli.errors import UsageError
 from mcdcli.labels.values import some_of
-from mcdcli.settings.missing_values import is_missing
+from mcdcli.settings.missing_values import is_missing_label
 from mcdcli.types import Array
 
 VERDICTS = ACCEPTABLE, NEEDS_CORRECTION = "acceptable", "needs correction"
@@ -18,7 +18,9 @@ def verdicts_of(texts: Sequence[str]) -> tuple[Array, Array]:
 
     Only the words are taken, since neither 0 and 1 nor yes and no say which is which.
     """
-    plain = {text: re.sub(r"[\s_-]+", " ", text.casefold()) for text in set(texts) if not is_missing(text)}
+    plain = {
+        text: re.sub(r"[\s_-]+", " ", text.casefold()) for text in set(texts) if not is_missing_label(text)
+    }
     if strange := sorted(repr(text) for text, each in plain.items() if each not in VERDICTS):
         raise UsageError(
             f"The labels hold {some_of(strange)}, but a segmentation is either {ACCEPTABLE!r} or "
