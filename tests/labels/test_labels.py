@@ -79,14 +79,14 @@ def test_a_missing_column_names_the_flag(match, text, words):
         (["ill", "WELL", "", "NA", "?"], BINARY, [[1], [0]]),
         (["ill", "#N/A", "<NA>"], BINARY, [[1]]),
         (["None", "NONE", "mild", "#N/A"], Multiclass(("None", "mild", "bad")), [[0], [0], [1]]),
-        (["-", "+", "."], Binary(("-", "+")), [[0], [1]]),
-        (["None", "a", "-"], Multilabel(("a", "b")), [[0, 0], [1, 0]]),
+        (["-", "+", "?"], Binary(("-", "+")), [[0], [1]]),
+        (["None", "a", "NA"], Multilabel(("a", "b")), [[0, 0], [1, 0]]),
         (["3", "1.0", "2", "negative"], GRADES, [[1], [0], [1], [0]]),
         (["NA", "EU", "na"], Multiclass(("EU", "NA", "SA")), [[1], [0]]),
         (["2", "1"], Multiclass(("1", "2", "3")), [[1], [0]]),
         (["True", "false"], Binary(("0", "1")), [[1], [0]]),
         (["b;a", "none", "0;1", ""], Multilabel(("a", "b")), [[1, 1], [0, 0], [0, 1]]),
-        (["1,5", "1,250", "nan", "-"], Regression(("0",)), [[1.5], [1.25]]),
+        (["1,5", "1,250", "nan", "#N/A"], Regression(("0",)), [[1.5], [1.25]]),
     ],
 )
 @pytest.mark.filterwarnings("ignore:The labels are not class names")
@@ -120,12 +120,12 @@ def test_a_label_that_could_be_misread_is_refused(texts, task):
 
 
 def test_a_class_that_is_spelt_like_a_missing_value_can_contradict_another_file(tmp_path):
-    for name, label in (("a", "None"), ("b", "mild")):
+    for name, label in (("a", "NA"), ("b", "mild")):
         (tmp_path / f"{name}.csv").write_text(f"id,label\np,{label}\n")
     labels, items = Labels(Files(map(str, sorted(tmp_path.glob("*.csv"))))), RunMatcher(["p"], None)
     assert labels.match(items, {}, Binary(("well", "mild"))).texts == ["mild"]
     with pytest.raises(McdcliError, match="which came later"):
-        labels.match(items, {}, Binary(("None", "mild")))
+        labels.match(items, {}, Binary(("NA", "mild")))
 
 
 @pytest.mark.parametrize("text", ["None", "none", "-", "."])
