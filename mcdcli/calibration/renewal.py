@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from mcdcli.calibration.targets import Target
+from mcdcli.checks.check import Check
+from mcdcli.checks.registry import all_checks
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.options import declarations_of, flag_of, options_of, parsed
@@ -30,11 +32,13 @@ def target_of(flags: Mapping[str, Any], earlier: Policy | None) -> Target:
         raise UsageError(f"--without drops what {flag_of(min(both))} asks for; remove one of them.")
     kept = {name: value for name, value in _asked_of(earlier).items() if name not in (*given, *without)}
     kept = {name: value for name, value in kept.items() if name not in _displaced(given, kept, earlier)}
-    if earlier and "novelty" in earlier.checks and "novelty" not in (*given, *kept, *without):
-        raise UsageError(
-            "The earlier policy refers novel items, and does not say at what rate. Give --novelty RATE again, "
-            "or --without novelty."
-        )
+    for check in _checks_of(earlier):
+        if check.flag not in (*given, *kept, *without):
+            flag = flag_of(check.flag)
+            raise UsageError(
+                f"The earlier policy has the check {check.name}, and does not say how it was asked for. Give "
+                f"{flag} {declared[check.flag].metavar} again, or --without {flag.removeprefix('--')}."
+            )
     words = tuple(_as_typed(name, value) for name, value in kept.items() if value != getattr(Target, name))
     with naming_kept(words):
         return replace(options_of(Target, kept | given), kept=words)
@@ -70,13 +74,13 @@ def _asked_of(policy: Policy | None) -> dict[str, Any]:
     if policy is None:
         return {}
     stored = {name: value for name, value in policy.targets.items() if name in declarations_of(Target)}
-    shown = {
-        "group": policy.group,
-        "second_opinion": "risk" in policy.checks,
-        "temperature": policy.temperature != 1,
-        "int8": policy.int8 is not None,
-    }
+    shown = {"group": policy.group, "temperature": policy.temperature != 1, "int8": policy.int8 is not None}
+    shown |= {check.flag: True for check in _checks_of(policy) if getattr(Target, check.flag) is False}
     return stored | {name: value for name, value in shown.items() if value}
+
+
+def _checks_of(policy: Policy | None) -> list[type[Check]]:
+    return [check for name, check in all_checks().items() if policy and name in policy.checks]
 
 
 def _displaced(given: Mapping[str, Any], kept: Mapping[str, Any], earlier: Policy | None) -> set[str]:

@@ -8,21 +8,14 @@ from mcdcli.checks.registry import CheckFlags
 from mcdcli.errors import UsageError
 from mcdcli.settings import values as v
 from mcdcli.settings.declarations import FOLDERS
-from mcdcli.settings.options import declare
+from mcdcli.settings.options import declarations_of, declare
 from mcdcli.settings.promises import TARGETS, claim, percent
 
 _target = partial(declare, "Target")
-_DROPPABLE = [
-    "max-error",
-    "max-miss",
-    "measure",
-    "group",
-    "cases",
-    "novelty",
-    "second-opinion",
-    "temperature",
-    "int8",
-]
+_CHECK_FLAGS = tuple(declarations_of(CheckFlags))
+# --input-checks 0 drops the input checks.
+_PARTS = ("max_error", "max_miss", "measure", "group", "cases", *_CHECK_FLAGS, "temperature", "int8")
+_DROPPABLE = [name.replace("_", "-") for name in _PARTS if name != "input_checks"]
 
 
 def _part(value: Any) -> str:
@@ -109,9 +102,10 @@ class Target(CheckFlags):
         if self.max_error:
             names += ["min_dice", "by_verdicts"]
         targets = {name: getattr(self, name) for name in names if getattr(self, name)}
-        flags = {name: getattr(self, name) for name in ("measure", "novelty", "input_checks")}
+        flags = {name: getattr(self, name) for name in ("measure", *_CHECK_FLAGS)}
         flags["case"] = self.case_column
-        return targets | {name: value for name, value in flags.items() if value is not None}
+        # A switch shows in the policy's checks.
+        return targets | {name: value for name, value in flags.items() if not isinstance(value, bool | None)}
 
     def claims(self) -> str:
         asked = self.stored()

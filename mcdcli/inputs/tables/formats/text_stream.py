@@ -122,8 +122,8 @@ class TextStream:
             what = "an image or Parquet, which cannot be piped or compressed; name the plain file"
         elif what is None and not is_text:
             what = (
-                "neither an image nor a table; name a folder, an image, an array, CSV, JSON Lines, .xlsx or "
-                "Parquet. For UTF-16 with no byte order mark, add --encoding utf-16-le"
+                "neither an image nor a table; name a folder, an image, an array, or a table such as a CSV "
+                "file. For UTF-16 with no byte order mark, add --encoding utf-16-le"
             )
         if what:
             raise McdcliError(f"{self._name} is {what}.")
