@@ -38,6 +38,7 @@ from mcdcli.scoring.request import Request, RunOptions, with_kept_columns
 from mcdcli.scoring.tally import Tally
 from mcdcli.segmentation.truth.options import MaskOptions
 from mcdcli.settings import DECLARATIONS, Settings, load_settings
+from mcdcli.settings.commands import Invocation
 from mcdcli.settings.declarations import NEGATIONS
 from mcdcli.settings.options import Declaration, declarations_of, options_of
 from mcdcli.settings.values import suggestion
@@ -140,7 +141,8 @@ def evaluate(
         )
         check_page("--html", options.html)
         with limited_by([*given, *options.ood, *(path for _, path in options.read)]):
-            return _as_json(run.evaluate(Path(model), given, loaded, options, progress, warned))
+            invocation = Invocation.of(model, given, {"labels": labels, **settings}, config, FLAGS)
+            return _as_json(run.evaluate(Path(model), given, loaded, options, progress, warned, invocation))
 
 
 def calibrate(

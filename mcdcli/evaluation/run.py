@@ -35,6 +35,7 @@ from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Keep, Sampler
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.settings import Policy, Settings
+from mcdcli.settings.commands import Invocation
 from mcdcli.tasks import TASKS, Task
 from mcdcli.types import Array, OnProgress
 
@@ -48,6 +49,7 @@ def evaluate(
     options: EvaluateOptions,
     progress: OnProgress | None,
     warned: Sequence[str],
+    invocation: Invocation,
 ) -> dict[str, Any]:
     """Evaluate a model, and return the object that `--json` prints. `warned` grows with the run's warnings."""
     labels, settings = _open_labels(options, inputs, settings)

@@ -15,8 +15,8 @@ from mcdcli.inspection.trial import Trial
 from mcdcli.models.description import Description
 from mcdcli.sampling.budget import auto_passes, cost
 from mcdcli.sampling.stopping import can_stop
-from mcdcli.settings import DECLARATIONS, Settings
-from mcdcli.settings.options import flag_of
+from mcdcli.settings import Settings
+from mcdcli.settings.commands import as_argument, spelled_flags
 from mcdcli.settings.values import AUTO
 from mcdcli.tasks import Task
 from mcdcli.types import InputSpec
@@ -36,8 +36,8 @@ def with_text_column(specs: Sequence[InputSpec], settings: Settings) -> Settings
 
 
 def command_for(model: Path, inputs: str, typed: Mapping[str, Any], missing: Mapping[str, str]) -> str:
-    path = f"./{model}" if str(model).startswith("-") else str(model)
-    return shlex.join(["mcdcli", "score", path, inputs, *_spelled(typed), *shlex.split(" ".join(missing))])
+    flags = [*spelled_flags(typed), *shlex.split(" ".join(missing))]
+    return shlex.join(["mcdcli", "score", as_argument(str(model)), inputs, *flags])
 
 
 def for_inputs(
@@ -150,28 +150,3 @@ def on_passes(trial: Trial | None, task: Task | None, settings: Settings) -> Ite
         yield "Passes are costly here: with --stop-early, an item whose passes agree stops sooner."
     if len(trial.plan.sites) > 1 and not settings.only_dropout:
         yield "--only-dropout last is cheaper still, but its spread is another; `mcdcli evaluate` compares them."
-
-
-def _spelled(typed: Mapping[str, Any]) -> Iterator[str]:
-    """Spell flags' text, or Python's keywords, as a command's words."""
-    for name, given in typed.items():
-        if given is True:
-            yield flag_of(name)
-            continue
-        for value in _values(name, given):
-            yield from (flag_of(name), value)
-
-
-def _values(name: str, given: Any) -> list[str]:
-    """Return the text for each repeat of a flag."""
-    if isinstance(given, Mapping):
-        return ["FILE"] if name == "categories" else [f"{key}={_joined(each)}" for key, each in given.items()]
-    repeats = name in DECLARATIONS and DECLARATIONS[name].repeatable
-    if repeats and isinstance(given, list | tuple) and all(isinstance(each, str | Path) for each in given):
-        return list(map(str, given))
-    text = _joined(given)
-    return [text] if text and given is not None and given is not False else []
-
-
-def _joined(given: Any) -> str:
-    return ",".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
