@@ -84,10 +84,21 @@ def classification_outcomes(figures: UncertaintyStats, truth: Array, task: Task)
     return Outcomes(
         loss=task.is_wrong(figures.answers, truth).astype(np.float64),
         averaged=class_losses(figures.class_mean, truth, task),
-        confidence=(1 - figures.values["least_confidence"]).prod(axis=1),
+        confidence=_chance_of_no_mistake(figures, task),
         positive=truth[:, 0] == 1 if binary else None,
         probability=figures.values["mean"][:, 0] if binary else None,
     )
+
+
+def _chance_of_no_mistake(figures: UncertaintyStats, task: Task) -> Array:
+    """Return (N,) the model's own chance that the truth is one for which its answer counts as right."""
+    if task.has_cutoff:
+        return np.asarray((1 - figures.values["least_confidence"]).prod(axis=1))
+    truths, chances = np.arange(len(task.names))[:, None], np.full(len(figures.answers), np.nan)
+    for answer in np.unique(figures.answers).tolist():
+        rows, is_right = figures.answers[:, 0] == answer, ~task.is_wrong(np.full_like(truths, answer), truths)
+        chances[rows] = figures.class_mean[np.ix_(rows, is_right)].sum(axis=1)
+    return chances
 
 
 def squared_error(figures: UncertaintyStats, truth: Array) -> Array:

@@ -103,12 +103,13 @@ def parse_policy(table: Mapping[str, Any], file: Path) -> Policy:
     checks, int8 = table.pop("checks", {}), table.pop(INT8, None)
     try:
         policy = _validated(table, Policy, "", file.parent)
+        checks = _with_underscores(_table(checks, "checks"))
         return replace(
             policy,
             usual=tuple(policy.usual),  # states hold a checksum of its repr
             targets=_with_underscores(policy.targets),
             readout=_with_underscores(policy.readout),
-            checks={name: _check(each, name, file.parent) for name, each in _table(checks, "checks").items()},
+            checks={name: _check(each, name, file.parent) for name, each in checks.items()},
             int8=None if int8 is None else _validated(int8, StoredFile, f"{INT8}-", file.parent),
         )
     except ValueError as error:

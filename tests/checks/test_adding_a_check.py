@@ -16,7 +16,7 @@ from mcdcli.checks.check import Check
 
 
 class Loudness(Check):
-    name, flag, needs, reason = "loudness", "loud", "features", "loud"
+    name, flag, needs, reason = "feature_size", "loud", "features", "loud"
     advice = ("The features are large.", "Look again.")
 
     @classmethod
@@ -77,5 +77,5 @@ def test_a_new_check_refers_is_renewed_and_can_be_dropped(clinic, tmp_path):
     subprocess.run([sys.executable, "-c", USE, *arguments], cwd=tmp_path, check=True)
 
     assert 10 < (tmp_path / "renewed.csv").read_text().count(",true,loud,") < 70
-    assert "loud" not in (tmp_path / "without.csv").read_text()
+    assert ",loud," not in (tmp_path / "without.csv").read_text()
     assert "The features are large." in (tmp_path / "review.html").read_text()

@@ -105,3 +105,19 @@ def test_log_likelihood_is_that_of_the_mixture():
     truth[0] = 500  # every density underflows
     expected = logsumexp(stats.norm.logpdf(truth, passes, np.sqrt(variance)).sum(axis=-1), axis=0) - np.log(7)
     assert outcomes.log_likelihood(passes, variance, truth) == pytest.approx(expected)
+
+
+def test_confidence_goes_by_the_tasks_own_mistakes():
+    from mcdcli.sampling.figures import figures_of
+    from mcdcli.settings import Settings
+    from mcdcli.tasks import Multiclass
+
+    class WithinOne(Multiclass):
+        def is_wrong(self, predicted, truth, tolerance=()):
+            return (abs(predicted - truth) > 1).any(axis=1)
+
+    passes, truth = np.array([[[0.5, 0.2, 0.1, 0.2], [0.1, 0.2, 0.4, 0.3]]] * 2), np.zeros((2, 1), int)
+    for kind, expected in ((Multiclass, [0.5, 0.4]), (WithinOne, [0.7, 0.9])):
+        task = kind(tuple("abcd"))
+        found = outcomes.classification_outcomes(figures_of([passes], task, Settings()), truth, task)
+        assert found.confidence == pytest.approx(expected)

@@ -9,7 +9,8 @@ from mcdcli.inputs.tables.formats.reader import ArrowReader
 
 class FrameReader(ArrowReader):
     def __init__(self, table: pa.Table, name: str) -> None:
-        super().__init__(name, table.schema, len(table))
+        # A table that was sorted in memory still has the notes of its old index.
+        super().__init__(name, table.schema.remove_metadata(), len(table))
         self._table = table
 
     def record_batches(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:

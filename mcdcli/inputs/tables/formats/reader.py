@@ -140,6 +140,16 @@ class ArrowReader(Reader):
     """A reader of a format that states its types."""
 
     def __init__(self, name: str, schema: pa.Schema, count: int) -> None:
+        # pandas saves an index that counts evenly, as ids often do, as a mere note of its range.
+        noted = (schema.pandas_metadata or {}).get("index_columns", [])
+        ranges = {
+            each["name"]: range(each["start"], each["stop"], each["step"])
+            for each in noted
+            if isinstance(each, dict) and isinstance(each["name"], str) and each["name"] not in schema.names
+        }
+        self._ranges = {index: numbers for index, numbers in ranges.items() if len(numbers) == count}
+        for index in self._ranges:
+            schema = schema.append(pa.field(index, pa.int64()))
         self.name, self.names, self.types = name, schema.names, schema.types
         self._schema, self._count, self._done = schema, count, 0
 
@@ -151,15 +161,26 @@ class ArrowReader(Reader):
         places = sorted({field.place for field in request.fields})
         names, order = self._unique_names(places), {place: at for at, place in enumerate(places)}
         parse, spell = partial(_pick, [order[each.place] for each in request.fields]), partial(_spell, order)
-        for rows in self.record_batches(size, names):
+        for rows in self._with_ranges(size, names):
             first, self._done = self._done + 1, self._done + len(rows)
             yield Batch(rows.select(names), range(first, self._done + 1), parse, spell)
 
     def samples(self, place: int, size: int) -> Iterator[pa.Array]:
-        return (rows.column(0) for rows in self.record_batches(size, self._unique_names([place])))
+        return (rows.column(0) for rows in self._with_ranges(size, self._unique_names([place])))
 
     def share(self) -> float | None:
         return self._done / self._count if self._count else 1.0
+
+    def _with_ranges(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+        done = 0
+        for batch in self.record_batches(size, [name for name in names if name not in self._ranges]):
+            for name in self._ranges.keys() & names:
+                numbers = self._ranges[name][done : done + len(batch)]
+                batch = batch.append_column(
+                    name, from_numpy(np.arange(numbers.start, numbers.stop, numbers.step))
+                )
+            done += len(batch)
+            yield batch
 
     def _unique_names(self, places: Sequence[int]) -> list[str]:
         names = [self.names[at] for at in places]
