@@ -21,6 +21,7 @@ from mcdcli.tasks import Task
 from mcdcli.types import Array
 
 FEWEST_LABELS, FEWEST_MISTAKES = 30, 5  # to fit on; there must be as many right answers as that, too
+RETRAINING = "Retraining would pay"  # opens the advice, so that a command can add what to type
 _FOLDS = 5
 # Until the labels say otherwise, the model's confidence is taken at its word, and the probe counts for nothing.
 _PRIOR = np.array([0.0, 1.0, 0.0, 0.0])
@@ -127,7 +128,7 @@ def retraining_advice(probe_wrong: Array, figures: UncertaintyStats, truth: Arra
     if gained - lost < max(3 * (gained + lost) ** 0.5, 0.02 * len(wrong)):
         return []
     return [
-        f"Retraining would pay: on items that it had not seen, a small probe of the model's own features is right "
+        f"{RETRAINING}: on items that it had not seen, a small probe of the model's own features is right "
         f"{1 - probe_wrong.mean():.0%} of the time, and the model {1 - wrong.mean():.0%}."
     ]
 

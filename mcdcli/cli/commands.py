@@ -17,10 +17,11 @@ from mcdcli.cli import summaries
 from mcdcli.cli.messages import say, uses_colour, wrapped
 from mcdcli.cli.options import AsJson, Config, Debug, Inputs, Model, Quiet, Results
 from mcdcli.cli.progress import Progress
-from mcdcli.errors import EXIT_BROKEN_PROMISE, EXIT_SOME_FAILED
+from mcdcli.errors import EXIT_BROKEN_PROMISE, EXIT_SOME_FAILED, UsageError
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.terminal import print_lines, printable
 from mcdcli.settings import Settings
+from mcdcli.settings.commands import Invocation
 from mcdcli.settings.loading import settings_beside
 from mcdcli.tasks import Task
 
@@ -78,20 +79,25 @@ def evaluate(
     model: Model,
     inputs: Inputs,
     as_json: AsJson = False,
+    details: Annotated[bool, typer.Option("--details", help="Print every finding and table.")] = False,
     config: Config = None,
     quiet: Quiet = False,
     debug: Debug = False,
     **flags: Any,
 ) -> None:
-    """Measure, on labelled items, whether the uncertainty finds the model's mistakes.
+    """Say whether the model is fit for labelled items, whether its uncertainty finds its mistakes, and what to do.
 
-    Each measure is compared with one plain pass and with referring at random.
+    The model is compared with always giving the commonest answer, and dropout with one plain pass.
 
     Example: mcdcli evaluate model.onnx photos/ --labels labels.csv --html evaluation.html
     """
+    if details and as_json:
+        raise UsageError("--details does nothing with --json, which holds every figure; remove one of them.")
     with Progress("Evaluating", quiet) as progress:
         found = api.evaluate(model, inputs, config=config, progress=progress, **flags)
-    print(json.dumps(found, indent=2) if as_json else summaries.of_evaluate(found), flush=True)
+    invocation = Invocation.of(model, inputs, flags, config, api.FLAGS)
+    text = json.dumps(found, indent=2) if as_json else summaries.of_evaluate(found, invocation, details)
+    print(text, flush=True)
     if not quiet:
         for note in found["notes"]:
             say(note)

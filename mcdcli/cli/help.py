@@ -18,7 +18,7 @@ USUAL_FLAGS = {
         "--json", "--config", "--passes", "--dropout", "--dropout-at", "--task", "--classes", "--pixels", "--size",
     ),
     "evaluate": (
-        "--labels", "--label-column", "--html", "--json", "--config", "--passes", "--dropout", "--positive",
+        "--labels", "--label-column", "--details", "--html", "--json", "--config", "--dropout", "--positive",
         "--pixels", "--case", "--group", "--ood",
     ),
     "calibrate": (

@@ -10,6 +10,7 @@ from mcdcli.scoring.tally import Tally, counted
 
 if TYPE_CHECKING:
     from mcdcli.evaluation.panels import Panel
+    from mcdcli.settings.commands import Invocation
 
 _FORMATS = {
     "folder": "folder, exported to ONNX",
@@ -42,18 +43,23 @@ def of_calibrate(found: Mapping[str, Any]) -> str:
     return "\n\n".join(map(wrapped, paragraphs + found["advice"]))
 
 
-def of_evaluate(found: Mapping[str, Any]) -> str:
+def of_evaluate(found: Mapping[str, Any], invocation: "Invocation", details: bool) -> str:
+    from mcdcli.evaluation.conclusions import conclusions
+    from mcdcli.evaluation.main_panels import main_panels
+    from mcdcli.evaluation.next_step import next_line
     from mcdcli.evaluation.panels import panels_of, rule_in_words
 
     cases = f" in {found['cases']:,} cases, which the figures count" if "cases" in found else ""
-    heading = (
-        f"{found['model']} ({found['task']}) on {found['items']:,} labelled items{cases}. "
-        "In brackets: 95% paired bootstrap intervals."
-    )
-    paragraphs = ["\n".join(["Verdict", *map(wrapped, found["findings"])])]
-    if rule := rule_in_words(found):
-        paragraphs.append(wrapped(rule))
-    return "\n\n".join([*paragraphs, wrapped(heading), *map(_panel_text, panels_of(found))])
+    what = f"{found['model']} ({found['task']}) on {found['items']:,} labelled items{cases}"
+    closing = f"{what}. In brackets: 95% intervals.{'' if details else ' --details prints every figure.'}"
+    paragraphs = [
+        "\n".join(["Verdict", *map(wrapped, found["opening"])]),
+        f"{wrapped(found['next']['words'])}\n  {printable(next_line(found, invocation))}",
+        "\n".join(map(wrapped, conclusions(found, details))),
+        *map(_panel_text, main_panels(found)),
+        "\n".join(map(wrapped, filter(None, [rule_in_words(found), closing]))),
+    ]
+    return "\n\n".join([*paragraphs, *map(_panel_text, panels_of(found) if details else ())])
 
 
 def _panel_text(panel: "Panel") -> str:

@@ -217,6 +217,8 @@ def effect_of(referred: Array, outcomes: Outcomes) -> dict[str, Any]:
     if outcomes.positive is not None:
         found["positives"] = int(outcomes.positive.sum())
         found["missed"] = int((wrong & outcomes.positive & ~referred).sum())
+        found["negatives"] = int((~outcomes.positive).sum())
+        found["false_alarms"] = int((wrong & ~outcomes.positive & ~referred).sum())
     return found
 
 

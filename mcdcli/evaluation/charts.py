@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
-from mcdcli.evaluation.assessment import ONE_PASS
+from mcdcli.evaluation.assessment import ONE_PASS, Found
 from mcdcli.metrics.outcomes import Outcomes
 from mcdcli.metrics.ranking import Ranking
 from mcdcli.metrics.weighted import binned_reliability, reliability
@@ -26,6 +26,7 @@ _THEMED = {BLUE: "accent", ORANGE: "orange", GREY: "soft", RED: "bad", BLACK: "i
 _THEMED |= {_INK: "ink", _SOFT: "soft", _EDGE: "edge", _GRID: "line", _PAPER: "card"}
 Measures = Mapping[str, Array]
 _POINTS = 400
+_MOST_REFERRED = 0.8  # beyond that, the few items left make the error swing wildly
 _SETTLED = 0.1  # the share of a curve's height below which it looks flat
 _CROWDED = 0.5  # with this share of the items in the first bar, a histogram shows little
 _STYLE: Any = {
@@ -100,6 +101,44 @@ def risk_coverage(dropout: Outcomes, plain: Outcomes, scores: Measures, best: st
         if not regression:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         figure.legend(loc="outside upper center", ncols=3, columnspacing=1, handlelength=1.4, fontsize=9)
+        return _svg(figure)
+
+
+def workload(outcomes: Outcomes, scores: Measures, found: Found) -> str:
+    """Draw the error among the rest against the share referred; in a binary task also misses and false alarms."""
+    measure, rule = found["workload"]["measure"], found["workload"].get("rule", {})
+    count, ranking = len(outcomes.loss), Ranking(scores[measure])
+    most = min(max(_MOST_REFERRED, rule.get("refer_rate", 0)) * count, count - 1)
+    kept = count - np.unique(np.linspace(0, most, _POINTS).astype(int))
+    referred, error = 1 - kept / count, ranking.risk_curve(outcomes.loss)[kept - 1]
+    title, key = ("RMSE of the rest", "rmse") if outcomes.are_values else ("Wrong among the rest", "error")
+    error = np.sqrt(error) if outcomes.are_values else error
+    # Each part has a title, its curve, that of referring at random, and the figure of the rule in force.
+    parts = [(title, error, np.full(len(kept), error[0]), rule.get(key))]
+    if (positive := outcomes.positive) is not None:
+        for title, key, among in (
+            ("Missed, of all positives", "missed", positive),
+            ("False alarms, of all negatives", "false_alarms", ~positive),
+        ):
+            total = max(among.sum(), 1)
+            left = ranking.risk_curve(outcomes.loss * among)[kept - 1] * kept / total
+            parts.append((title, left, left[0] * (1 - referred), rule[key] / total if rule else None))
+    with _figure(11 if len(parts) > 1 else 5.4, 3.2) as figure:
+        figure.subplots(1, len(parts))
+        for axes, (title, curve, at_random, of_rule) in zip(figure.axes, parts, strict=True):
+            axes.plot(referred, curve, color=BLUE, zorder=3, clip_on=False, label=f"by {measure}")
+            axes.plot(referred, at_random, color=GREY, linestyle="--", linewidth=1.3, label="at random")
+            if of_rule is not None:
+                dot: Any = {"color": ORANGE, "zorder": 4, "clip_on": False, "label": "the rule in force"}
+                axes.plot([rule["refer_rate"]], [of_rule], "o", **dot)
+            axes.set(xlabel="Workload: the share referred", ylabel=title, xlim=(0, None))
+            axes.set_ylim(0, 1.15 * max(curve.max(), of_rule or 0) or 0.01)
+            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+            if not outcomes.are_values:
+                axes.yaxis.set_major_formatter(lambda share, _: f"{share * 100:g}%")
+        lines, labels = figure.axes[0].get_legend_handles_labels()
+        figure.legend(lines, labels, loc="outside upper center", ncols=3, fontsize=9)
         return _svg(figure)
 
 
@@ -189,6 +228,6 @@ def distributions(dropout: Outcomes, scores: Measures, foreign: Measures | None,
             axes.set_xlabel(f"{name} (logarithmic)" if is_logarithmic else name)
             axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        figure.axes[0].set_ylabel("Share of each group")
+        figure.axes[0].set_ylabel("Share of each kind")
         figure.legend(loc="outside upper center", ncols=3, fontsize=9)
         return _svg(figure)

@@ -1,12 +1,17 @@
 """The page that `evaluate --html` writes."""
 
+import os
+import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
 from mcdcli.evaluation import charts
 from mcdcli.evaluation.assessment import Found, leading, noun_of, task_of
 from mcdcli.evaluation.comparison import Comparison
+from mcdcli.evaluation.main_panels import main_panels
 from mcdcli.evaluation.panels import panels_of, rule_in_words
+from mcdcli.evaluation.terms import terms_in
 from mcdcli.outputs.pages import write_page
 from mcdcli.results.private_paths import shortened, without_folders
 from mcdcli.types import Array
@@ -22,9 +27,14 @@ _NAMED = 200
 
 
 def write_evaluation_page(
-    path: Path, found: Found, compared: Comparison, truth: Array, foreign: Mapping[str, Array] | None
+    path: Path,
+    found: Found,
+    command: str,
+    compared: Comparison,
+    truth: Array,
+    foreign: Mapping[str, Array] | None,
 ) -> None:
-    """Draw the charts and write the page. `foreign` holds the scores of the --ood items."""
+    """Draw the charts and write the page. `command` is the next step, and `foreign` the --ood items' scores."""
     left_out = [
         (words, found[key]["count"], list(map(shortened, found[key]["ids"][:_NAMED])))
         for key, words in _LEFT_OUT.items()
@@ -37,9 +47,21 @@ def write_evaluation_page(
         unit=noun_of(found),
         warnings=list(map(without_folders, found.get("warnings", ()))),
         charts=_charts(found, compared, truth, foreign),
+        command=(shown := _without_absolute_paths(command)),
+        lacks_folders=shown != command,
+        main_tables=main_panels(found),
         tables=panels_of(found),
+        terms_in=terms_in,
         rule=rule_in_words(found),
         left_out=[each for each in left_out if each[1]],
+    )
+
+
+def _without_absolute_paths(command: str) -> str:
+    """Leave only the last part of each absolute path, also within a list or after a name and =."""
+    return shlex.join(
+        "".join(Path(part).name if os.path.isabs(part) else part for part in re.split("([,=])(?=/)", word))
+        for word in shlex.split(command)
     )
 
 
@@ -48,6 +70,7 @@ def _charts(
 ) -> dict[str, str]:
     dropout, plain, best = compared.dropout, compared.plain, leading(found)
     drawn = {
+        "workload": charts.workload(dropout, compared.scores, found),
         "risk": charts.risk_coverage(dropout, plain, compared.scores, best),
         "distributions": charts.distributions(dropout, compared.scores, foreign, best),
     }

@@ -13,7 +13,7 @@ from mcdcli.evaluation.assessment import (
     noun_of,
     task_of,
 )
-from mcdcli.evaluation.conclusions import share_text
+from mcdcli.evaluation.conclusions import count_share, has_few_mistakes, share_text
 
 _PER_MILLE = "per mille"
 # For each metric: its heading, and how its values are written.
@@ -82,7 +82,7 @@ def _heading(found: Found, metric: str) -> str:
     return _METRICS[metric][0]
 
 
-def _cell(figures: Found, metric: str, signed: bool = False, form: str | None = None) -> Cell:
+def cell_of(figures: Found, metric: str, signed: bool = False, form: str | None = None) -> Cell:
     form, sign = form or _METRICS[metric][1], "+z" if signed else "z"
 
     def text(value: float) -> str:
@@ -94,6 +94,10 @@ def _cell(figures: Found, metric: str, signed: bool = False, form: str | None = 
         return Cell("-")
     ends = [text(end).rstrip("%") for end in figures.get(f"{metric}_interval") or ()]
     return Cell(text(figures[metric]), " to ".join(ends) if len(set(ends)) > 1 else "")
+
+
+def count_cell(count: int, total: int) -> Cell:
+    return Cell(f"{count:,} of {total:,}" + (f" ({count_share(count, total)})" if total else ""))
 
 
 def panels_of(found: Found) -> list[Panel]:
@@ -121,7 +125,7 @@ def _overall(found: Found) -> Panel:
     rows = [
         [
             Cell(_heading(found, key)),
-            *(_cell(each, key, each is gain, forms.get(key)) for each in (found, plain, gain)),
+            *(cell_of(each, key, each is gain, forms.get(key)) for each in (found, plain, gain)),
         ]
         for key in _METRICS
         if key in found
@@ -153,8 +157,8 @@ def _measures(found: Found) -> Panel:
     rows = [
         [
             Cell(display_name(name)),
-            *(_cell(figures, metric, form=form) for metric in metrics),
-            _cell(figures.get(f"minus_{baseline}", {}), "augrc", True, form),
+            *(cell_of(figures, metric, form=form) for metric in metrics),
+            cell_of(figures.get(f"minus_{baseline}", {}), "augrc", True, form),
         ]
         for name, figures in measures.items()
     ]
@@ -172,7 +176,8 @@ def _measures(found: Found) -> Panel:
         note += (
             " The second opinion, risk, is a trial, each item judged by a fit to others; it is not marked."
         )
-    best = None if found["best_measure"] == RANDOM else list(measures).index(found["best_measure"])
+    is_open = found["best_measure"] == RANDOM or has_few_mistakes(found)
+    best = None if is_open else list(measures).index(found["best_measure"])
     headings = ["", *(_METRICS[metric][0] for metric in metrics), f"AUGRC less {baseline.replace('_', ' ')}"]
     title = f"How well each measure finds {'large errors' if regression else 'mistakes'}"
     return Panel("measures", title, note, headings, rows, best)
@@ -185,7 +190,7 @@ def _referral(found: Found, metric: str) -> Panel:
         if name in found["measures"]
     ]
     rows = [
-        [Cell(f"{share:.0%}"), *(_cell(found["measures"][name]["referred"][at], metric) for name in names)]
+        [Cell(f"{share:.0%}"), *(cell_of(found["measures"][name]["referred"][at], metric) for name in names)]
         for at, share in enumerate(SHARES)
     ]
     title = f"{_heading(found, metric)} on the {noun_of(found)} not referred"
@@ -194,7 +199,7 @@ def _referral(found: Found, metric: str) -> Panel:
 
 def _classes(found: Found) -> Panel:
     rows = [
-        [Cell(name), Cell(f"{each['items']:,}"), _cell(each, "dice"), _cell(each, "iou")]
+        [Cell(name), Cell(f"{each['items']:,}"), cell_of(each, "dice"), cell_of(each, "iou")]
         for name, each in found["classes"].items()
     ]
     note = "Each over the images whose mask or prediction has the class."
@@ -205,8 +210,8 @@ def _lowest(found: Found) -> Panel:
     rows = [
         [
             Cell(each["id"]),
-            _cell(each, "dice"),
-            _cell(each, "dice_spread", form=".3f"),
+            cell_of(each, "dice"),
+            cell_of(each, "dice_spread", form=".3f"),
             Cell("yes" if each["refer"] else "no"),
         ]
         for each in found["lowest_dice"]
@@ -223,11 +228,11 @@ def _foreign(ood: Found, alike: Mapping[str, str]) -> Panel:
         if name not in alike or abs(each["auroc"] - ood["measures"][alike[name]]["auroc"]) >= 5e-4
     }
     headings = ["", "AUROC"]
-    rows = [[Cell(display_name(name)), _cell(each, "auroc")] for name, each in measures.items()]
+    rows = [[Cell(display_name(name)), cell_of(each, "auroc")] for name, each in measures.items()]
     if ONE_PASS in measures:
         headings.append("less one pass")
         for row, each in zip(rows, measures.values(), strict=True):
-            row.append(_cell(each.get("minus_one_pass", {}), "auroc", signed=True))
+            row.append(cell_of(each.get("minus_one_pass", {}), "auroc", signed=True))
     note = "The chance that a foreign item looks more uncertain than an ordinary one."
     for name in (name for name in measures if ood.get(f"{name}_in_use") is False):
         note += f" {name.title()} is a trial of calibrate --{name}, fitted on half of the labelled items."
@@ -252,16 +257,15 @@ def _groups(found: Found) -> Panel:
     rows = []
     for name, group in found["groups"].items():
         count = group.get("cases", group["items"])
-        cells = [Cell(name), Cell(f"{count:,}"), *(_cell(group, metric) for metric in metrics)]
-        cells.append(_cell(group["measures"][best], ranked, form=".4g" if regression else None))
+        cells = [Cell(name), Cell(f"{count:,}"), *(cell_of(group, metric) for metric in metrics)]
+        cells.append(cell_of(group["measures"][best], ranked, form=".4g" if regression else None))
         if "rule" in found:
             cells += [
                 Cell(f"{group['referred'] / count:.1%}"),
-                _cell(group["not_referred"], metrics[0]),
+                cell_of(group["not_referred"], metrics[0]),
             ]
         if "missed" in group:
-            share = f" ({group['missed'] / group['positives']:.1%})" if group["positives"] else ""
-            cells.append(Cell(f"{group['missed']:,} of {group['positives']:,}{share}"))
+            cells.append(count_cell(group["missed"], group["positives"]))
         rows.append(cells)
     headings = ["", noun_of(found).title(), *(_heading(found, each) for each in (*metrics, ranked))]
     note = f"{_METRICS[ranked][0]} is that of {best}."
@@ -287,7 +291,7 @@ def rule_in_words(found: Found) -> str | None:
     words += "."
     metric = _headline_metrics(found)[0]
     if rule["referred"] < items:
-        words += f" {_METRICS[metric][0]} on the rest: {_cell(rule['not_referred'], metric).text}."
+        words += f" {_METRICS[metric][0]} on the rest: {cell_of(rule['not_referred'], metric).text}."
     if sets := found.get("sets"):
         words += f" Its prediction sets hold the true class for {share_text(sets['coverage'])} of the {noun_of(found)},"
         words += f" with {sets['size']:.2f} classes on average."

@@ -1,7 +1,6 @@
-"""`evaluate`: measures on labelled items whether the uncertainty is worth acting on."""
+"""`evaluate`: measures whether a model is fit for labelled items, and its uncertainty worth acting on."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from mcdcli.checks.registry import all_checks, input_checks, rule_of
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.evaluation import assessment
 from mcdcli.evaluation.assessment import ONE_PASS, SECOND_OPINION
+from mcdcli.evaluation.baseline import Truths
 from mcdcli.evaluation.comparison import (
     Comparison,
     Evaluated,
@@ -21,13 +21,17 @@ from mcdcli.evaluation.comparison import (
     is_scored,
 )
 from mcdcli.evaluation.conclusions import conclusions
+from mcdcli.evaluation.fitness import fitness_of
 from mcdcli.evaluation.foreign import assess_foreign, check_foreign_inputs, foreign_settings
+from mcdcli.evaluation.next_step import Situation, next_line, next_step
+from mcdcli.evaluation.opening import opening
 from mcdcli.evaluation.options import EvaluateOptions
+from mcdcli.evaluation.workload import workload_of
 from mcdcli.inputs.source import Input
 from mcdcli.labels.copies import overlaps
 from mcdcli.labels.labelled import Labelled, attach_labels
 from mcdcli.labels.resolve import open_labels
-from mcdcli.labels.scored_run import gather, with_areas
+from mcdcli.labels.scored_run import ScoredRun, gather, with_areas
 from mcdcli.labels.source import Labels
 from mcdcli.sampling.figures import prediction_sets
 from mcdcli.sampling.parts import take
@@ -57,7 +61,13 @@ def evaluate(
     masks, tried = labels.masks, _checks_to_try(settings, bool(options.ood), bool(labels.masks))
     settings = with_areas(settings)
     pipeline = Pipeline(model, settings, Keep(plain=True, noise=True, pixels=bool(masks), signals=tried))
-    run = gather(pipeline, inputs, labels, progress, check=partial(_require_masks, has_masks=bool(masks)))
+    samplers: list[Sampler] = []  # the one that suits the inputs' shape
+
+    def check(sampler: Sampler) -> None:
+        _require_masks(sampler, bool(masks))
+        samplers.append(sampler)
+
+    run = gather(pipeline, inputs, labels, progress, check=check)
     labelled = attach_labels(run, labels, settings)
     items = _with_figures(labelled, run.task, settings)
     caveats = _of_own_items(run.fingerprints[items.rows], settings.policy)
@@ -76,8 +86,11 @@ def evaluate(
     if items.strata.by_case:
         found["cases"] = len(cases)
     found |= _assess(items, compared, settings)
+    truths = _truths(items, run)
+    found["fitness"] = fitness_of(compared.dropout, truths, settings.seed, bool(compared.advice))
+    found["workload"] = workload_of(found, compared, items.referred_cases)
     if options.group:
-        found["groups"] = _by_group(items, compared, settings.seed)
+        found["groups"] = _by_group(items, compared, truths, settings.seed)
     foreign_scores = None
     if options.ood:
         reading = foreign_settings(settings, run, options.ood)
@@ -86,13 +99,19 @@ def evaluate(
         ordinary = take(of_items.sampled, alone), take(of_items.scores, alone)
         found["ood"], foreign_scores = assess_foreign(foreign, *ordinary, settings)
     found |= {name: {"count": len(ids), "ids": ids} for name, ids in labelled.left_out.items()}
-    sentences = caveats + conclusions(found) + compared.advice
-    found |= {"notes": run.notes, "verdict": " ".join(sentences), "findings": sentences}
+    is_queue = any(file.holds_referred_only for file in labels.files)
+    situation = Situation(model, samplers[0], settings, is_queue, _spared_column(labels, run))
+    found["next"] = next_step(found, situation)
+    found["opening"] = caveats + opening(found) + compared.advice
+    sentences = found["opening"] + conclusions(found)
+    command = next_line(found, invocation)
+    remedy = [found["next"]["words"], command] if found["next"]["command"] == "adapt" else []
+    found |= {"notes": run.notes, "verdict": " ".join(sentences + remedy), "findings": sentences}
     found["warnings"] = list(dict.fromkeys(warned))
     if options.html:
         from mcdcli.evaluation.page import write_evaluation_page  # matplotlib takes half a second to load
 
-        write_evaluation_page(options.html, found, compared, items.truth, foreign_scores)
+        write_evaluation_page(options.html, found, command, compared, items.truth, foreign_scores)
     return found
 
 
@@ -147,12 +166,27 @@ def _with_figures(labelled: Labelled, task: Task, settings: Settings) -> Evaluat
     return Evaluated(np.flatnonzero(labelled.used)[scored], sampled, labelled.truth[scored], strata, verdict)
 
 
+def _spared_column(labels: Labels, run: ScoredRun) -> str | None:
+    """Return the column of --group, if it is one of a table of features and no feature itself."""
+    features = run.resolved.get("features")
+    return labels.group_column if features and labels.group_column not in features else None
+
+
+def _truths(items: Evaluated, run: ScoredRun) -> Truths:
+    masks = run.mask_verdicts
+    values = masks.agreements["dropout"].true[items.rows] if masks else items.truth
+    return Truths(run.task, values, items.strata.cases)
+
+
 def _assess(items: Evaluated, compared: Comparison, settings: Settings) -> dict[str, Any]:
     """Return the metrics of the whole sample, and what the rule in force does to it."""
     rule, policy, in_use = items.verdict.rule, settings.policy, _checks_in_use(settings)
     found = dict(compared.facts)
     if rule.task.predicts_classes:
         found |= {"mistakes": int(compared.dropout.loss.sum()), "risk_in_use": SECOND_OPINION in in_use}
+    if (positive := compared.dropout.positive) is not None:
+        found["positive_classes"] = [rule.task.names[at] for at in rule.task.positive or (1,)]
+        found |= {"positives": int(positive.sum()), "negatives": int((~positive).sum())}
     if policy and policy.set_limit is not None:
         found["sets"] = _of_sets(items, policy.set_limit)
     found |= assessment.assess(
@@ -178,7 +212,7 @@ def _of_sets(items: Evaluated, limit: float) -> dict[str, float]:
     return {"coverage": float(1 - missed.mean()), "size": float(sets.sum(axis=1).mean())}
 
 
-def _by_group(items: Evaluated, compared: Comparison, seed: int) -> dict[str, Any]:
+def _by_group(items: Evaluated, compared: Comparison, truths: Truths, seed: int) -> dict[str, Any]:
     strata, referred, found = items.strata, items.referred_cases, {}
     for name, members in strata.groups.items():
         if not members.any():
@@ -186,6 +220,7 @@ def _by_group(items: Evaluated, compared: Comparison, seed: int) -> dict[str, An
         outcomes = take(compared.dropout, members)
         group = assessment.summary_of(outcomes, take(compared.measures, members), seed)
         group |= assessment.effect_of(referred[members], outcomes)
+        group["fitness"] = fitness_of(outcomes, truths.among(members), seed)
         if strata.by_case:
             group |= {"items": int(strata.cases.sizes[members].sum()), "cases": int(members.sum())}
         found[name or "(empty)"] = group

@@ -218,7 +218,7 @@ def test_images_labelled_by_their_folders(samples, cli, tmp_path):
     for image in (samples / "digits/images").glob("*.png"):
         (tmp_path / image.stem[-1]).mkdir(exist_ok=True)
         shutil.copy(image, tmp_path / image.stem[-1])
-    result = cli("evaluate", samples / "digits/digits.onnx", tmp_path, "--labels", "folders")
+    result = cli("evaluate", samples / "digits/digits.onnx", tmp_path, "--labels", "folders", "--details")
     scored = rows_of(cli("score", samples / "digits/digits.onnx", tmp_path).stdout)
     assert result.exit_code == 0
     assert f"Accuracy {np.mean([row['id'][0] == row['prediction'] for row in scored]):.1%}" in said(result)
@@ -261,7 +261,7 @@ def test_wrong_usage(binary, cli, flags, words):
 
 
 def test_the_text_opens_with_the_verdict_and_shows_alike_measures_once(cli, binary):
-    text = cli("evaluate", binary.model, binary.table, "--labels", "truth").stdout
+    text = cli("evaluate", binary.model, binary.table, "--labels", "truth", "--details").stdout
     assert text.startswith("Verdict\n") and text.index("rule in force (") < text.index(
         "With nothing referred"
     )
@@ -282,7 +282,8 @@ def test_nothing_is_best_that_random_referral_beats(cli, tmp_path):
     write_csv(study.table, [["a", "b", "c", "d", "truth"], *rows])
     found = mcdcli.evaluate(study.model, study.table, "truth", html=tmp_path / "page.html")
     assert found["best_measure"] == "random" and "No measure but the second opinion" in found["verdict"]
-    assert "best" not in cli("evaluate", study.model, study.table, "--labels", "truth").stdout
+    text = cli("evaluate", study.model, study.table, "--labels", "truth", "--details").stdout
+    assert "best" not in text.replace(str(tmp_path), "")  # the folder bears this test's name
     assert 'class="best"' not in (tmp_path / "page.html").read_text()
 
 

@@ -82,7 +82,7 @@ def test_evaluate_prints_and_draws_cases_groups_and_foreign_items(cli, model, tm
     )
     line = "evaluate", model, "images", "--labels", "masks", "--ood", "foreign/images"
     line += "--labels", "t.csv", "--group", "site", "--case", "patient"
-    result = cli(*line, "--html", "e.html")
+    result = cli(*line, "--html", "e.html", "--details")
     for words in (
         "The mean Dice is 0.",
         "Pixel ECE",

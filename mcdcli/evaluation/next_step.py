@@ -1,0 +1,85 @@
+"""What to do after an evaluation, and the command that does it."""
+
+import itertools
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from mcdcli.evaluation.assessment import Found, noun_of
+from mcdcli.evaluation.fitness import UNDECIDED, UNFIT, WEAK
+from mcdcli.sampling.sampler import Sampler
+from mcdcli.settings import DECLARATIONS, Settings, load_settings, plain_values
+from mcdcli.settings.commands import Invocation
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What bears on the next step, beside the figures."""
+
+    model: Path
+    sampler: Sampler
+    settings: Settings
+    is_queue: bool  # the labels are of referred items alone
+    group_column: str | None  # of the input table, if only --group keeps it from being a feature
+
+    @property
+    def bar_to_adapting(self) -> str | None:
+        """Name what `adapt` does not take, if the model is such."""
+        if self.sampler.task.per_pixel:
+            return "a segmentation"
+        if len(self.sampler.members) > 1:
+            return "an ensemble"
+        return "a model that runs on torch" if self.sampler.members[0].program.engine == "torch" else None
+
+
+def next_step(found: Found, situation: Situation) -> dict[str, Any]:
+    """Return the `words`, the `command`, and the `flags` that it needs beside the evaluation's own."""
+    verdict, unit, bar = found["fitness"]["verdict"], noun_of(found), situation.bar_to_adapting
+    should_learn = verdict in (UNFIT, WEAK) or found["fitness"]["retraining_pays"]
+    check = "check the labels and the input's scaling, and then " if verdict == UNFIT else ""
+    command, flags = "calibrate", dict[str, Any]()
+    words = "see what can be promised at each workload"
+    if not bar and (should_learn or situation.is_queue):
+        command, flags = "adapt", _adapting_flags(situation)
+        words = f"{check}adapt the model to these labels"
+    elif situation.is_queue:
+        words, flags = f"label {unit} drawn at random, and with those as LABELS {words}", {"labels": "LABELS"}
+    elif should_learn:
+        words = (
+            f"{check}retrain the model on {unit} like these; adapt does not take {bar}. Until then, {words}"
+        )
+    elif verdict == UNDECIDED:
+        words = f"label more {unit}, drawn at random, and evaluate again. Then {words}"
+    return {"words": f"Next, {words}:", "command": command, "flags": flags}
+
+
+def _adapting_flags(situation: Situation) -> dict[str, Any]:
+    settings, flags = situation.settings, dict[str, Any]()
+    if settings.policy:  # adapt takes none, so what it holds beyond the model's own file must be spelled out
+        own, held = plain_values(load_settings(situation.model, None, {})), plain_values(settings)
+        flags = {"config": None} | {
+            name: held[name]
+            for name, declared in DECLARATIONS.items()
+            if declared.effect == "figures" and settings.origin(name) == "file"
+            if held[name] != own[name] and name not in settings.policy.fitted
+        }
+    if situation.group_column:
+        flags["ignore_columns"] = [*settings.ignore_columns, situation.group_column]
+    return flags | {"output": _unused_name()}
+
+
+def next_line(found: Found, invocation: Invocation) -> str:
+    """Spell the next step with the user's own model, inputs and flags."""
+    if "adapt" not in invocation.takes:  # until api.FLAGS lists it
+        shared = invocation.takes["calibrate"].keys() - {"group"}
+        invocation = replace(invocation, takes={**invocation.takes, "adapt": dict.fromkeys(shared)})
+    return invocation.line(found["next"]["command"], **found["next"]["flags"])
+
+
+def _unused_name() -> str:
+    """Name a model that replaces no file, such as the adapted model that was evaluated."""
+    stems = itertools.chain(["adapted"], (f"adapted-{number}" for number in itertools.count(2)))
+    return next(
+        f"{stem}.onnx" for stem in stems if not any(map(os.path.exists, (f"{stem}.onnx", f"{stem}.toml")))
+    )
