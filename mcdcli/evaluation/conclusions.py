@@ -133,7 +133,7 @@ def _against_random(found: Found) -> str:
     if _sign(best[f"minus_{RANDOM}"], "error_auroc") <= 0:
         but = " but the second opinion" if _beats(found, SECOND_OPINION, RANDOM) else ""
         return f"No measure{but} is shown to find this model's mistakes better than referring at random."
-    before, after = 1 - found["accuracy"], 1 - best["referred"][_QUOTED]["accuracy"]
+    before, after = (round(1 - each["accuracy"], 12) for each in (found, best["referred"][_QUOTED]))
     referred = f"with the 20% of {noun_of(found)} referred that are most uncertain by {name}"
     if after > min(OFTEN_WRONG, _WORTH_REFERRING * before):
         return (

@@ -40,7 +40,7 @@ def next_step(found: Found, situation: Situation) -> dict[str, Any]:
     check = "check the labels and the input's scaling, and then " if verdict == UNFIT else ""
     command, flags = "calibrate", dict[str, Any]()
     words = "see what can be promised at each workload"
-    if not bar and (should_learn or situation.is_queue):
+    if should_learn and not bar:
         command, flags = "adapt", _adapting_flags(situation)
         words = f"{check}adapt the model to these labels"
     elif situation.is_queue:

@@ -8,6 +8,7 @@ from mcdcli.evaluation.fitness import FEW_MISTAKES, FIT, TRADE_OFF, UNDECIDED, U
 from mcdcli.labels.values import some_of
 
 _RANKS_WELL = 0.8  # an AUC
+_FEWEST_FOR_INTERVAL = 10  # resampling fewer items shows far too little spread
 
 
 def opening(found: Found) -> list[str]:
@@ -18,12 +19,12 @@ def opening(found: Found) -> list[str]:
     return sentences + _of_groups(found)
 
 
-def listed(names: Sequence[str]) -> str:
+def _listed(names: Sequence[str]) -> str:
     """Join names with commas and a last "or"."""
     return f"{', '.join(names[:-1])} or {names[-1]}" if len(names) > 1 else names[0]
 
 
-def baseline_in_words(found: Found) -> str:
+def _baseline(found: Found) -> str:
     answer, task = found["fitness"]["baseline_answer"], task_of(found)
     if task.per_pixel:
         return f'always answering "{answer}" for every pixel'
@@ -53,24 +54,27 @@ def _judgement(found: Found) -> str:
 
 def _comparison(found: Found) -> str:
     """Put the model's score beside the baseline's, with the interval of their difference."""
-    fitness = found["fitness"]
+    fitness, count = found["fitness"], found[noun_of(found)]
     score, baseline, (low, high) = fitness["score"], fitness["baseline"], fitness["difference_interval"]
     if fitness["metric"] == "error":
         scores = f"it is wrong on {found['mistakes']:,} ({share_text(score)}), against {share_text(baseline)}"
         gap = f"{low * 100:+z.1f} to {high * 100:+z.1f} points"
     elif fitness["metric"] == "dice":
-        scores, gap = f"its mean Dice is {score:.3f}, against {baseline:.3f}", f"{low:+z.3f} to {high:+z.3f}"
+        wrong = f"{found['mistakes']:,} ({share_text(found['mistakes'] / count)})"
+        scores = f"it is wrong on {wrong} and its mean Dice is {score:.3f}, against {baseline:.3f}"
+        gap = f"{low:+z.3f} to {high:+z.3f}"
     else:
         scores = f"its root mean squared error is {score:.4g}, against {baseline:.4g}"
         gap = f"{low:+z.3g} to {high:+z.3g}"
-    return f"{scores} for {baseline_in_words(found)} (95% interval of the difference: {gap})"
+    words = f"{scores} for {_baseline(found)}"
+    return f"{words} (95% interval of the difference: {gap})" if count >= _FEWEST_FOR_INTERVAL else words
 
 
 def _of_positives(found: Found) -> list[str]:
     first = found["workload"]["rows"][0]
     kind = " cases" if "cases" in found else "s"
     sentences = [
-        f"Positive means {listed(found['positive_classes'])}: with nothing referred, the model misses "
+        f"Positive means {_listed(found['positive_classes'])}: with nothing referred, the model misses "
         f"{share_of(first['missed'], found['positives'], f'positive{kind}')} and raises false alarms on "
         f"{share_of(first['false_alarms'], found['negatives'], f'negative{kind}')}."
     ]
