@@ -20,7 +20,7 @@ OFTEN_WRONG, _TOO_OFTEN = 1 / 5, 1 / 3  # a model that errs on more is weak, or 
 # Shares of the baseline's loss. To beat the baseline, a model must surely save the first. It is unfit if it
 # does not, and surely saves less than the second. It is fit if it saves the third.
 _CLEAR, _USEFUL, _AMPLE = 1 / 10, 1 / 3, 1 / 2
-_FINDS_RARE = 0.7  # a balanced accuracy; the baseline's is a half
+_FINDS_RARE = 0.8  # a balanced accuracy; the baseline's is a half
 
 
 def fitness_of(
