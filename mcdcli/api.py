@@ -151,26 +151,30 @@ def calibrate(
     labels: Any = None,
     config: File | None = None,
     *,
-    output: File,
+    output: File | None = None,
     progress: OnProgress | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Write a policy, as `mcdcli calibrate` does.
+    """Write a policy, as `mcdcli calibrate` does. With no target and no `output`, only list the `choices`.
 
     Returns `promise`, `condition`, `rule`, `evidence`, any `groups` and, if binary, `misses` in words;
     `threshold`, from measure to limit; the counts `items`, any `cases`, `referred` and `unscored`; the `files`
-    written; `advice`; `notes`; and with `int8`, what its trial showed.
+    written; `advice`; `notes`; and with `int8`, what its trial showed. Labels add `choices`, which the error
+    of a refused target has too, and where they apply `error_bound`, `miss_bound` and `false_alarms`.
     """
     from mcdcli.calibration import renewal, run
 
     loaded = _settings("calibrate", model, config, settings)
     options = options_of(MaskOptions, {"labels": labels, **settings})
-    target = renewal.target_of(settings, loaded.superseded)
+    target = renewal.target_of(settings, loaded.superseded, writes=output is not None)
     spared = spared_by_policy(Path(model), _path(config), settings.get("classes"))
     given = as_inputs(inputs)
     loaded = _with_metadata(model, given, loaded)
     with limited_by([*given, *(path for _, path in options.read)]):
-        return run.calibrate(Path(model), given, loaded, options, target, Path(output), progress, spared)
+        invocation = Invocation.of(model, given, {"labels": labels, **settings}, config, FLAGS)
+        return run.calibrate(
+            Path(model), given, loaded, options, target, _path(output), progress, invocation, spared
+        )
 
 
 def report(

@@ -1,14 +1,14 @@
 """How much of the calibration the input checks get: their rate, and the items that they learn from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from mcdcli.calibration import risk_control
 from mcdcli.calibration.targets import Target
-from mcdcli.cases.grouping import shuffled
+from mcdcli.cases.grouping import Strata, shuffled
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import FEWEST_ITEMS, MOST_ITEMS
 from mcdcli.checks.findings import foremost_findings
@@ -20,18 +20,39 @@ from mcdcli.sampling.sampler import Sampled
 from mcdcli.tasks import Task
 from mcdcli.types import Array
 
+_MOST_FOR_A_BUDGET = 100_000  # cases; so many set a share to a third of a point
+
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """What the input checks may learn from beside the labelled items."""
+    """The items of the input that have no label. The input checks may learn from them."""
 
     sampled: Sampled | None = None
     columns: Sequence[str] = ()  # a table's feature names
+    fair: Array | None = None  # the places of those that are a sample like the labelled ones,
+    strata: Strata | None = None  # and their cases
+
+    def __len__(self) -> int:
+        return len(self.sampled) if self.sampled else 0
+
+    def divided(self, for_checks: int, seed: int) -> tuple[Self, tuple[Sampled, Strata] | None]:
+        """Keep about so many items for the input checks. Also return the cases that can then test a budget."""
+        if self.sampled is None or self.fair is None or self.strata is None:
+            return self, None
+        order = shuffled(len(self.strata.cases), seed)
+        lacking = for_checks - (len(self) - len(self.fair))
+        free = order[np.cumsum(self.strata.cases.sizes[order]) > lacking][:_MOST_FOR_A_BUDGET]
+        if not len(free):
+            return self, None
+        items, strata = self.strata.among(free)
+        rest = np.delete(np.arange(len(self)), self.fair[items])
+        left = replace(self, sampled=take(self.sampled, rest) if len(rest) else None, fair=None, strata=None)
+        return left, (take(self.sampled, self.fair[items]), strata)
 
 
 def can_break(target: Target) -> bool:
     """Tell whether referring more can break the promise. It can raise the error or pass a budget, but adds no miss."""
-    return bool(target.max_error or target.refer_rate)
+    return bool(target.max_error or target.by_workload)
 
 
 def wants_limits(sampled: Sampled, target: Target) -> bool:
@@ -39,7 +60,7 @@ def wants_limits(sampled: Sampled, target: Target) -> bool:
 
 
 def items_for_limits(count: int, target: Target) -> int:
-    """Return how many cases a referral budget sets aside for the checks. The test keeps twice the least it needs."""
+    """Return how many cases a budget without labels sets aside. The test keeps twice the least that it needs."""
     assert target.refer_rate is not None
     spare = min(
         count // 4,
@@ -50,10 +71,12 @@ def items_for_limits(count: int, target: Target) -> int:
 
 
 def input_rate(target: Target, tested: int, items_a_case: float) -> float:
-    """Return the share of ordinary items that the checks may refer. `tested` counts the smallest group's cases."""
+    """Return the share of ordinary items that the checks may refer within a budget.
+
+    `tested` counts the smallest group's cases.
+    """
+    assert target.refer_rate is not None
     rate = target.input_checks or USUAL_INPUT_RATE
-    if not target.refer_rate:
-        return rate
     if target.input_checks and rate > target.refer_rate / 4:
         warn(f"--input-checks is lowered to a quarter of --refer-rate, {target.refer_rate / 4:g}.")
     # With few items the test allows far less than the budget, and the checks must not use that up by chance.
@@ -67,10 +90,17 @@ class InputCheckFitter:
 
     def __init__(self, own: Sampled, more: Unlabelled, target: Target) -> None:
         self._own, self._more, self._asked = own, more, target.input_checks is not None
+        self._wanted = wants_limits(own, target)
+        self._fits: dict[float, list[InputCheck]] = {}  # the rows of the table of choices mostly share one
         self.rate, self.items = 0.0, 0  # of the latest fit
 
     def fit(self, rate: float) -> list[InputCheck]:
         self.rate = rate
+        if rate not in self._fits:
+            self._fits[rate] = self._fit(rate) if self._wanted else []
+        return self._fits[rate]
+
+    def _fit(self, rate: float) -> list[InputCheck]:
         parts = [self._own, self._more.sampled] if self._more.sampled else [self._own]
         usable = np.concatenate([_is_ordinary(each) for each in parts])
         if usable.sum() < FEWEST_ITEMS:

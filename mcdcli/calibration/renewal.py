@@ -12,17 +12,27 @@ from mcdcli.checks.registry import all_checks
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.options import declarations_of, flag_of, options_of, parsed
-from mcdcli.settings.promises import TARGETS
+from mcdcli.settings.promises import TARGETS, UNPROMISED_RATE
 
 _RISKS = {"max_error", "max_miss"}  # the only targets that go together
 
 
-def target_of(flags: Mapping[str, Any], earlier: Policy | None) -> Target:
-    """Return what the flags ask for, with all of the earlier policy's that they neither replace nor drop."""
+def target_of(flags: Mapping[str, Any], earlier: Policy | None, writes: bool = True) -> Target:
+    """Return what the flags ask for, with all of the earlier policy's that they neither replace nor drop.
+
+    A run that `writes` no policy lists the choices, and gets the target of their first row.
+    """
     declared = declarations_of(Target)
     # Scripts pass an empty variable for a flag that they do not need.
     given = {name: flags[name] for name in declared if flags.get(name) is not None}
     given = {name: value for name, value in given.items() if (name, str(value)) != ("group", "")}
+    if not writes:
+        if given.keys() & TARGETS:
+            raise UsageError(
+                "calibrate needs -o FILE, such as -o policy.toml, for the policy. To see the choices instead, "
+                "leave out the target."
+            )
+        given["refer_rate"] = 0
     without = parsed(declared["without"], given.get("without", ()), "--without")
     if without and earlier is None:
         raise UsageError(
@@ -31,7 +41,9 @@ def target_of(flags: Mapping[str, Any], earlier: Policy | None) -> Target:
     if both := given.keys() & without:
         raise UsageError(f"--without drops what {flag_of(min(both))} asks for; remove one of them.")
     kept = {name: value for name, value in _asked_of(earlier).items() if name not in (*given, *without)}
-    kept = {name: value for name, value in kept.items() if name not in _displaced(given, kept, earlier)}
+    kept = {
+        name: value for name, value in kept.items() if name not in _displaced(given, kept, _asked_of(earlier))
+    }
     for check in _checks_of(earlier):
         if check.flag not in (*given, *kept, *without):
             flag = flag_of(check.flag)
@@ -74,6 +86,8 @@ def _asked_of(policy: Policy | None) -> dict[str, Any]:
     if policy is None:
         return {}
     stored = {name: value for name, value in policy.targets.items() if name in declarations_of(Target)}
+    if (rate := policy.targets.get("refer_rate", policy.targets.get(UNPROMISED_RATE))) is not None:
+        stored = {name: value for name, value in stored.items() if name not in _RISKS} | {"refer_rate": rate}
     shown = {"group": policy.group, "temperature": policy.temperature != 1, "int8": policy.int8 is not None}
     shown |= {check.flag: True for check in _checks_of(policy) if getattr(Target, check.flag) is False}
     return stored | {name: value for name, value in shown.items() if value}
@@ -83,13 +97,13 @@ def _checks_of(policy: Policy | None) -> list[type[Check]]:
     return [check for name, check in all_checks().items() if policy and name in policy.checks]
 
 
-def _displaced(given: Mapping[str, Any], kept: Mapping[str, Any], earlier: Policy | None) -> set[str]:
+def _displaced(given: Mapping[str, Any], kept: Mapping[str, Any], earlier: Mapping[str, Any]) -> set[str]:
     """Name what goes with a target or a check that is replaced. Of two joint targets, one may be changed."""
     named = given.keys() & TARGETS
-    changes_one = earlier is not None and named <= _RISKS <= earlier.targets.keys()
+    changes_one = named <= _RISKS <= earlier.keys()
     gone = set(TARGETS) if named and not changes_one else set()
-    asked = {name for name, value in given.items() if value} | (kept.keys() - gone)
-    if "max_error" not in asked:
+    asked = {name for name, value in given.items() if value} | named | (kept.keys() - gone)
+    if not asked & {"max_error", "refer_rate"}:
         gone.add("tolerance")
     if "coverage" in asked or (kept.get("measure") == "risk" and "second_opinion" not in asked):
         gone.add("measure")

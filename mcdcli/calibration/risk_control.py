@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, betaincinv
 
 from mcdcli.sampling.figures import ROUNDING
 from mcdcli.sampling.parts import take
@@ -50,9 +50,25 @@ class RiskItems:
 
     def misses(self, limits: Array) -> tuple[Array, Array]:
         """Count, for each limit, the positives that are called negative and not referred, and all positives."""
-        unanswered = self.positive & (False if self.unknown is None else self.unknown)
-        positives = (self.positive & ~unanswered).sum() + self.accepted(limits, unanswered)
-        return self.accepted(limits, self.wrong & self.positive), positives
+        return self._slips(limits, self.positive)
+
+    def false_alarms(self, limits: Array) -> tuple[Array, Array]:
+        """Count, for each limit, the negatives that are called positive and not referred, and all negatives."""
+        return self._slips(limits, ~self.positive)
+
+    def _slips(self, limits: Array, among: Array) -> tuple[Array, Array]:
+        unanswered = among & (False if self.unknown is None else self.unknown)
+        every = (among & ~unanswered).sum() + self.accepted(limits, unanswered)
+        return self.accepted(limits, self.wrong & among), every
+
+    def seen(self, name: str, limit: float) -> tuple[int, int]:
+        """Count the failures and the trials at one limit, for a target or for "false_alarms"."""
+        limits = np.array([limit])
+        if name == "refer_rate":
+            return len(self) - int(self.accepted(limits)[0]), len(self)
+        count = {"max_error": self.errors, "max_miss": self.misses, "false_alarms": self.false_alarms}[name]
+        failures, trials = count(limits)
+        return int(failures[0]), int(trials[0])
 
 
 @dataclass(frozen=True)
@@ -64,6 +80,11 @@ class ThresholdGrid:
 def p_value(failures: Array, trials: Array, rate: float) -> Array:
     """Return the chance of so few failures, were the true rate this high."""
     return np.asarray(np.where(trials > 0, bdtr(failures, np.maximum(trials, 1), rate), 1.0))
+
+
+def upper_bound(failures: int, trials: int, confidence: float) -> float:
+    """Return the lowest rate that so few failures rule out."""
+    return float(betaincinv(failures + 1, trials - failures, confidence)) if failures < trials else 1.0
 
 
 def faultless_trials(rate: float, budget: float) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,22 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from mcdcli.calibration import renewal, search
+from mcdcli.calibration import choices, renewal, search
+from mcdcli.calibration.choice_words import legend_of
 from mcdcli.calibration.independence import (
     case_column_of,
     refuse_near_copies,
     refuse_queue,
     refuse_unnamed_cases,
 )
-from mcdcli.calibration.input_limits import Unlabelled
 from mcdcli.calibration.policy_file import file_beside, write_policy
 from mcdcli.calibration.sample import Sample
-from mcdcli.calibration.search import Calibration, checks_asked
-from mcdcli.calibration.summary import summary_of
+from mcdcli.calibration.search import Fitted, checks_asked
+from mcdcli.calibration.shortfall import TargetOutOfReach
+from mcdcli.calibration.suggestions import Suggestions, adapting_flags, advice_of, with_offer
+from mcdcli.calibration.summary import figures_of, summary_of
 from mcdcli.calibration.targets import Target
+from mcdcli.calibration.unlabelled import groups_of, unlabelled_of
 from mcdcli.cases.grouping import Strata
 from mcdcli.checks.registry import input_checks
-from mcdcli.errors import McdcliError, UsageError, warn
+from mcdcli.errors import McdcliError, McdcliWarning, UsageError, warn
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
 from mcdcli.inputs.tables.columns import folded
@@ -36,7 +40,7 @@ from mcdcli.labels.copies import sketch_of
 from mcdcli.labels.labelled import attach_labels, require_cases, without_copies
 from mcdcli.labels.resolve import open_labels, refuse_mask_flags
 from mcdcli.labels.scored_run import ScoredRun, gather, with_areas
-from mcdcli.labels.source import Labels, folder_names
+from mcdcli.labels.source import Labels
 from mcdcli.labels.values import some_of
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.parts import take
@@ -47,10 +51,13 @@ from mcdcli.segmentation.truth.options import MaskOptions
 from mcdcli.segmentation.truth.verdicts import verdicts_of
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.applicability import check_task
+from mcdcli.settings.commands import Invocation
 from mcdcli.settings.options import flag_of
 from mcdcli.settings.policy import INT8
 from mcdcli.types import Array, OnProgress
 from mcdcli.version import __version__
+
+_WITHOUT_LABELS = " Without labels, give --refer-rate R and -o policy.toml."
 
 
 def calibrate(
@@ -59,22 +66,27 @@ def calibrate(
     settings: Settings,
     options: MaskOptions,
     target: Target,
-    output: Path,
+    output: Path | None,
     progress: OnProgress | None,
+    invocation: Invocation,
     spared: Sequence[Named] = (),
 ) -> dict[str, Any]:
-    """Write a policy, and return what `--json` prints. `spared` are further files that it must not replace."""
+    """Write a policy, and return what `--json` prints. With no `output`, only list the choices.
+
+    `spared` are further files that it must not replace.
+    """
     with renewal.naming_kept(target.kept):
         settings = renewal.without_dropped(settings, target)
         if options.labels is None and target.needs_labels:
             raise UsageError(
-                "This target needs --labels: a column, folders, a CSV of ids and labels, or a folder of masks."
+                f"{'This target' if output else 'The table of choices'} needs --labels: a column, folders, a CSV of "
+                f"ids and labels, or a folder of masks.{'' if output else _WITHOUT_LABELS}"
             )
         if target.int8:
             refuse_run(inputs, settings)
-        check_destinations(
-            _files_written(output, target), [*options.read, *spared, *files_read(model, inputs, settings)]
-        )
+        if output:
+            read = [*options.read, *spared, *files_read(model, inputs, settings)]
+            check_destinations(_files_written(output, target), read)
         labels, settings, advice = _open_labels(options, inputs, settings, target)
         target = replace(target, case_column=labels.case if labels else None)
         masks = labels.masks if labels else None
@@ -104,27 +116,54 @@ def calibrate(
             aside = HeldOut.drawn(run, chosen.used, chosen.spare, chosen.strata, settings.seed)
             int8 = try_int8(pipeline, run, aside, gather_with)
             run = int8.run
-            sample = _int8_sample(run, chosen, aside)
+            sample = _int8_sample(run, chosen, aside, target)
         else:
-            sample = chosen.sample_of(run)
+            sample = chosen.sample_of(run, target, np.zeros_like(chosen.used))
         scored = run.sampled.figures.finite
         if not labels and (unscored := chosen.used & ~scored).any():
             first = run.ids[unscored.argmax()]
             warn(f"{unscored.sum():,} items could not be scored, and count as referred, such as {first}.")
         base = replace(base, fingerprints=sketch_of(run.fingerprints[chosen.used & scored]))
-        result = search.calibrate(sample, settings, target, base)
+        if target.refer_rate == 0 and not sample.shows_mistakes(target.tolerance):
+            raise choices.needs_tolerance(sample)
 
-        words = summary_of(result)
+        fitted = search.fit(sample, settings, target, base)
+        suggestions = Suggestions(invocation, output, adapting_flags(run, settings, target))
+        table = partial(_table, fitted, sample, settings, base, suggestions)
+        if labels and not (target.by_workload or _suits_a_budget(run, labels, settings, chosen)):
+            table = partial(dict, choices=[])
+        found: dict[str, Any] = _counts(sample)
+        found["notes"] = [*run.notes, renewal.kept_note(target.kept)] if target.kept else run.notes
+        if int8:
+            found[INT8] = int8.facts | {"words": int8.words}
+        if output is None:
+            found |= table() | {"files": []}
+            return found | advice_of(fitted, advice, suggestions, found["choices"][0]["error"])
+        try:
+            result = search.certify(fitted)
+        except TargetOutOfReach as refusal:
+            raise with_offer(refusal, table(), fitted, suggestions) from None
+
+        words = summary_of(result)  # before the table's rows fit the input checks at other rates
+        found |= figures_of(result) | table()
         opening = f"A policy for {model.name}, written by mcdcli {__version__}. Use it with score --config."
         comments = [opening, *words.values(), *([int8.words] if int8 else [])]
         complete = _complete(result.settings, run, label_columns)
         files = write_policy(output, complete, result.checks, comments, int8.file if int8 else None)
-        found = words | _counts(result)
-        found |= {"threshold": dict(complete.threshold or ()), "files": list(map(str, files))}
-        found["notes"] = [*run.notes, renewal.kept_note(target.kept)] if target.kept else run.notes
-        if int8:
-            found[INT8] = int8.facts | {"words": int8.words}
-        return found | {"advice": advice + [line for check in result.checks for line in check.remarks()]}
+        return words | found | {"files": list(map(str, files))} | advice_of(fitted, advice, suggestions)
+
+
+def _table(
+    fitted: Fitted, sample: Sample, settings: Settings, base: Policy, suggestions: Suggestions
+) -> dict[str, Any]:
+    """Return the `choices`, and the `legend` of their table. `fitted` came from the three that follow it."""
+    target = fitted.target
+    if not sample.shows_mistakes(target.tolerance):
+        return {"choices": []}
+    if not target.by_workload:  # a workload splits the cases in its own way, and each row must be its policy
+        with warnings.catch_warnings(action="ignore", category=McdcliWarning):
+            fitted = search.fit(sample, settings, target.at_workload(0), base)
+    return {"choices": suggestions.with_commands(choices.choices_of(fitted)), "legend": legend_of(fitted)}
 
 
 def _check_model(sampler: Sampler, target: Target, has_verdicts: bool) -> None:
@@ -161,19 +200,32 @@ class _Chosen:
     known: Array | None = None  # (M,) bool
     reviewed_until: float | None = None
 
-    def sample_of(self, run: ScoredRun) -> Sample:
+    def sample_of(self, run: ScoredRun, target: Target, spent: Array) -> Sample:
+        """Return the sample. The `spent` (N,) items have shaped the model, and so cannot test the rule."""
         sampled = run.sampled if self.used.all() else take(run.sampled, self.used)
-        spare = take(run.sampled, self.spare) if self.spare.any() else None
-        unlabelled = Unlabelled(spare, run.resolved.get("features", ()))
-        return Sample.of(
+        unlabelled = unlabelled_of(run, self.spare, self.used, spent, target)
+        sample = Sample.of(
             sampled, self.truth, run.task, strata=self.strata, known=self.known, unlabelled=unlabelled
         )
+        return replace(sample, spent=spent[self.used])
 
 
 def _choose_labelled(run: ScoredRun, labels: Labels, settings: Settings, target: Target) -> _Chosen:
-    found = attach_labels(run, labels, settings, for_promise=True, unscored_count=bool(target.refer_rate))
+    found = attach_labels(run, labels, settings, for_promise=True, unscored_count=target.by_workload)
     until = None if math.isnan(found.reviewed_until) else found.reviewed_until
     return _Chosen(found.used, found.counts & ~found.used, found.strata, found.truth, found.known, until)
+
+
+def _suits_a_budget(run: ScoredRun, labels: Labels, settings: Settings, chosen: _Chosen) -> bool:
+    """Tell whether --refer-rate would calibrate on the same items. It also counts those that were not scored."""
+    if run.sampled.figures.finite.all() or not chosen.spare.any():
+        return True
+    try:
+        with warnings.catch_warnings(action="ignore", category=McdcliWarning):  # they have been given
+            found = attach_labels(run, labels, settings, for_promise=True, unscored_count=True)
+    except UsageError:
+        return False
+    return bool((found.used == chosen.used).all())
 
 
 def _choose_all(run: ScoredRun, target: Target) -> _Chosen:
@@ -181,17 +233,12 @@ def _choose_all(run: ScoredRun, target: Target) -> _Chosen:
     every = np.ones(len(run.ids), bool)
     require_cases(run, run.cases, every)
     used = without_copies(run, every, None, run.cases, for_promise=True)
-    groups = None
-    if target.group_column:
-        groups = run.kept[target.group_column]
-    elif target.group:
-        groups = folder_names(run.paths, "--group")
-    return _Chosen(used, ~every, Strata.of(used, run.cases, groups))
+    return _Chosen(used, ~every, Strata.of(used, run.cases, groups_of(run, target)))
 
 
-def _int8_sample(run: ScoredRun, chosen: _Chosen, aside: HeldOut) -> Sample:
-    """Return the sample as the int8 trial scored it. The cases that shaped the trunk cannot test the rule."""
-    sample = replace(chosen.sample_of(run), spent=aside.cases[chosen.used])
+def _int8_sample(run: ScoredRun, chosen: _Chosen, aside: HeldOut, target: Target) -> Sample:
+    """Return the sample as the int8 trial scored it."""
+    sample = chosen.sample_of(run, target, aside.cases)
     if not run.mask_verdicts:
         return sample
     has_mask, verdicts = verdicts_of(run.mask_verdicts.texts)  # an image is wrong by its own outlines
@@ -210,10 +257,8 @@ def _base_policy(pipeline: Pipeline, run: ScoredRun, settings: Settings, chosen:
     )
 
 
-def _counts(result: Calibration) -> dict[str, Any]:
-    sample = result.sample
-    counts = {"items": len(sample.sampled), "referred": int(result.verdict.referred.sum())}
-    counts["unscored"] = int((~sample.sampled.figures.finite).sum())
+def _counts(sample: Sample) -> dict[str, Any]:
+    counts = {"items": len(sample.sampled), "unscored": int((~sample.sampled.figures.finite).sum())}
     if sample.strata.by_case:
         counts["cases"] = len(sample.strata.cases)
     return counts

@@ -41,11 +41,23 @@ class Sample:
         count = len(sampled)
         known = np.ones(count, bool) if known is None else known
         strata = strata or Strata(Cases.alone(count))
-        return cls(sampled, truth, task, strata, known, np.zeros(count, bool), unlabelled or Unlabelled())
+        return cls(
+            sampled,
+            truth,
+            task,
+            strata,
+            known,
+            np.zeros(count, bool),
+            Unlabelled() if unlabelled is None else unlabelled,
+        )
 
     @property
     def items_a_case(self) -> float:
         return len(self.sampled) / len(self.strata.cases)
+
+    def shows_mistakes(self, tolerance: tuple[float, ...]) -> bool:
+        """Tell whether each answer can be marked right or wrong."""
+        return self.truth is not None and (self.task.predicts_classes or bool(tolerance))
 
     def answers(self, figures: UncertaintyStats, tolerance: tuple[float, ...] = ()) -> Answers:
         """Mark each case right or wrong by these figures of its items."""

@@ -3,30 +3,82 @@
 The cases are split at random. The first part fits whatever is free: temperature, noise, checks, the measure
 and the thresholds to try. The second part sees only the finished rule, so its bound covers all of it.
 Where referring more cannot break the promise, the input checks learn from every item instead, and the bound
-takes no credit for what they catch.
+takes no credit for what they catch. Cases without a label help to test a referral budget.
 """
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from mcdcli.calibration import fitting, input_limits
-from mcdcli.calibration.input_limits import InputCheckFitter, with_input_checks
+from mcdcli.calibration.input_limits import InputCheckFitter, Unlabelled, with_input_checks
+from mcdcli.calibration.risk_control import RiskItems
 from mcdcli.calibration.sample import Sample, Split
 from mcdcli.calibration.targets import Target
-from mcdcli.calibration.thresholds import Evidence, ThresholdTest, covering_limit, risk_items
+from mcdcli.calibration.thresholds import (
+    Certified,
+    Evidence,
+    RiskTest,
+    Tested,
+    best_measure,
+    covering_limit,
+    risk_items,
+)
+from mcdcli.calibration.workloads import WorkloadTest
 from mcdcli.checks.check import Check, InputCheck
-from mcdcli.checks.registry import all_checks, rule_of
+from mcdcli.checks.envelope import MOST_ITEMS
+from mcdcli.checks.registry import USUAL_INPUT_RATE, all_checks, rule_of
 from mcdcli.errors import McdcliError
 from mcdcli.sampling.figures import knows_noise
 from mcdcli.sampling.parts import take
-from mcdcli.sampling.referral import Verdict
+from mcdcli.sampling.referral import Rule, Verdict
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.policy import StoredCheck
 from mcdcli.types import Array
 
 FEWEST_TO_FIT = 10
+_FEWEST_TO_SPARE = 50  # labelled cases, before a workload gives some up for the input checks
+_FEWEST_TO_COMPARE = 500  # and for a choice of measure, which a tenth of fewer could not make
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """All of a rule but its limit. For a workload none of this depends on the share, so one fit serves each."""
+
+    target: Target  # worded for this sample
+    sample: Sample  # as `score` will see the items
+    held_out: Sample  # and as if nothing had been fitted on them
+    split: Split
+    settings: Settings
+    policy: Policy
+    checks: list[Check]
+    fitter: InputCheckFitter
+    unlabelled: Sample | None  # cases that may test a referral budget
+
+    @cached_property
+    def rule(self) -> Rule:
+        return rule_of(self.sample.task, replace(self.settings, policy=self.policy, threshold=()))
+
+    @cached_property
+    def by_measure(self) -> dict[str, RiskItems]:
+        return risk_items(self.held_out, self.rule, self.target)
+
+    @cached_property
+    def measure(self) -> str:
+        return best_measure(self.by_measure, self.held_out, self.split, self.target)
+
+    @cached_property
+    def workload_test(self) -> WorkloadTest:
+        labelled, unlabelled = (
+            Tested.among(self.by_measure[self.measure], self.held_out, self.split.tested),
+            None,
+        )
+        if more := self.unlabelled:
+            items = risk_items(more, self.rule, self.target)[self.measure]
+            unlabelled = Tested(items, more.sampled, more.strata.cases)
+        return WorkloadTest(labelled, unlabelled, self.split.counts, self.sample.items_a_case, self.fitter)
 
 
 @dataclass(frozen=True)
@@ -55,40 +107,60 @@ def checks_asked(target: Target) -> list[type[Check]]:
 
 def calibrate(sample: Sample, settings: Settings, target: Target, base: Policy) -> Calibration:
     """Fit and test a rule that keeps the target's promise. `base` names the model and the masks."""
+    return certify(fit(sample, settings, target, base))
+
+
+def fit(sample: Sample, settings: Settings, target: Target, base: Policy) -> Fitted:
+    """Split the cases, and fit on the first part whatever the target leaves free."""
     task, labelled = sample.task, sample.truth is not None
-    of_sets = bool(target.coverage) and task.predicts_classes
-    target = replace(target, by_case=sample.strata.by_case, of_sets=of_sets)
+    target = replace(
+        target,
+        by_case=sample.strata.by_case,
+        of_sets=bool(target.coverage) and task.predicts_classes,
+        has_positives=task.has_positives,
+        bounds_mistakes=target.by_workload and sample.shows_mistakes(target.tolerance),
+    )
     had_fitted_tau = _has_fitted_tau(settings)
     if had_fitted_tau and labelled:  # these may be the very items that it was fitted on
         settings = replace(settings, tau=())
     fits_noise = labelled and not task.predicts_classes and not knows_noise(task, settings)
     split = _draw_split(sample, target, fits_noise, settings.seed)
-    policy = _with_promise(base, sample, target, has_fitted_tau=fits_noise or had_fitted_tau)
+    for_checks, more = _divide_unlabelled(sample, target, settings.seed)
+    policy = replace(base, fitted=("tau", *base.fitted)) if fits_noise or had_fitted_tau else base
 
     if target.temperature:
-        temperature = fitting.fit_temperature(*_to_fit_on(sample, split), task)
-        policy, sample = replace(policy, temperature=temperature), _recomputed(sample, settings, temperature)
+        policy = replace(policy, temperature=fitting.fit_temperature(*_to_fit_on(sample, split), task))
     if fits_noise:
         settings = replace(settings, tau=fitting.fit_tau(*_to_fit_on(sample, split)))
-        sample = _recomputed(sample, settings)
+    if target.temperature or fits_noise:
+        sample = _recomputed(sample, settings, policy.temperature)
+        more = more and _recomputed(more, settings, policy.temperature)
     checks, sample, held_out = _with_checks(sample, split, target)
+    if more:
+        measured = {check.name: check.measure(more.sampled) for check in checks}
+        more = replace(more, sampled=more.sampled.checked(measured))
     policy = replace(policy, checks={check.name: StoredCheck(check.limit) for check in checks})
-    fitter, input_checks = _fit_input_checks(sample, split, target)
+    own = take(sample.sampled, split.fit_items) if input_limits.can_break(target) else sample.sampled
+    fitter = InputCheckFitter(own, for_checks, target)
+    return Fitted(target, sample, held_out, split, settings, policy, checks, fitter, more)
 
-    measure = None
-    if target.coverage:
-        limit, evidence = covering_limit(sample, split, target)
-        if of_sets:
-            policy = replace(policy, set_limit=limit)
-        else:
-            policy = replace(policy, interval_scale=limit)
-            settings = replace(settings, interval=target.coverage)
+
+def certify(fitted: Fitted) -> Calibration:
+    """Find the limit that the tested cases vouch for, and complete the policy."""
+    sample, held_out, split, checks = fitted.sample, fitted.held_out, fitted.split, fitted.checks
+    task, settings, found = sample.task, fitted.settings, _limit_of(fitted)
+    target, input_checks, measure = found.target, found.checks, None
+    policy = _with_promise(fitted.policy, sample, target)
+    if target.of_sets:
+        policy = replace(policy, set_limit=found.limit)
+    elif target.coverage:
+        policy = replace(policy, interval_scale=found.limit)
+        settings = replace(settings, interval=target.coverage)
     else:
-        rule = rule_of(task, replace(settings, policy=policy, threshold=()))
-        measure, items = risk_items(held_out, rule, target, split)
-        test = ThresholdTest(items, held_out, split, target)
-        limit, input_checks, evidence = test.threshold(input_checks, fitter)
-        settings = replace(settings, threshold=((measure, limit),) if math.isfinite(limit) else ())
+        measure = fitted.measure
+        settings = replace(
+            settings, threshold=((measure, found.limit),) if math.isfinite(found.limit) else ()
+        )
 
     policy = replace(
         policy, checks={check.name: check.stored for check in input_checks} | dict(policy.checks)
@@ -113,8 +185,30 @@ def calibrate(sample: Sample, settings: Settings, target: Target, base: Policy) 
     )
     settings = replace(settings, policy=policy)
     return Calibration(
-        target, sample, split, settings, checks, input_checks, fitter, verdict, unseen, measure, evidence
+        target,
+        sample,
+        split,
+        settings,
+        checks,
+        input_checks,
+        fitted.fitter,
+        verdict,
+        unseen,
+        measure,
+        found.evidence,
     )
+
+
+def _limit_of(fitted: Fitted) -> Certified:
+    target, split, fitter = fitted.target, fitted.split, fitted.fitter
+    if target.by_workload:
+        return fitted.workload_test.threshold(target)
+    input_checks = fitter.fit(target.input_checks or USUAL_INPUT_RATE)
+    if target.coverage:
+        limit, evidence = covering_limit(fitted.sample, split, target)
+        return Certified(target, limit, input_checks, evidence)
+    test = RiskTest(fitted.by_measure, fitted.measure, fitted.held_out, split)
+    return test.threshold(target, input_checks, fitter)
 
 
 def _has_fitted_tau(settings: Settings) -> bool:
@@ -138,25 +232,39 @@ def _draw_split(sample: Sample, target: Target, fits_noise: bool, seed: int) -> 
 def _fitting_count(sample: Sample, target: Target, fits_noise: bool) -> int:
     """Return how many cases to spend on fitting. Each is lost to the bound, so no more than the job needs."""
     count = len(sample.strata.cases)
-    picks_measure = sample.truth is not None and not target.measure and not target.coverage
+    labelled, wants_limits = sample.truth is not None, input_limits.wants_limits(sample.sampled, target)
     wanted = None
     if checks := checks_asked(target):
         wanted = max(check.items_wanted(count, target) for check in checks)
-    elif fits_noise or picks_measure or target.temperature:
+    elif fits_noise or target.temperature or not (target.measure or target.coverage or target.by_workload):
         wanted = min(count // 5, 10_000)
     elif target.max_error:
         wanted = min(count // 10, 2_000)
+    elif target.by_workload and labelled:
+        for_limits = wants_limits and count >= _FEWEST_TO_SPARE and len(sample.unlabelled) < count // 10
+        if for_limits or (count >= _FEWEST_TO_COMPARE and not target.measure):
+            wanted = min(count // 10, MOST_ITEMS)
     fitted_on = 0 if wanted is None else min(max(wanted, FEWEST_TO_FIT), count // 2)
-    if target.refer_rate and input_limits.wants_limits(sample.sampled, target):
+    if target.refer_rate and wants_limits and not labelled:
         return max(fitted_on, input_limits.items_for_limits(count, target))
     return fitted_on
 
 
-def _with_promise(base: Policy, sample: Sample, target: Target, has_fitted_tau: bool) -> Policy:
+def _divide_unlabelled(sample: Sample, target: Target, seed: int) -> tuple[Unlabelled, Sample | None]:
+    """Share out the items without a label, between the input checks and the test of a referral budget."""
+    if not target.by_workload:
+        return sample.unlabelled, None
+    wanted = min((len(sample.sampled) + len(sample.unlabelled)) // 4, MOST_ITEMS)
+    for_checks, more = sample.unlabelled.divided(
+        wanted * input_limits.wants_limits(sample.sampled, target), seed
+    )
+    return for_checks, more and Sample.of(more[0], None, sample.task, strata=more[1])
+
+
+def _with_promise(base: Policy, sample: Sample, target: Target) -> Policy:
     return replace(
         base,
         promise=target.promise(),
-        fitted=("tau", *base.fitted) if has_fitted_tau else base.fitted,
         targets=target.stored(),
         group=target.group,
         groups=tuple(sample.strata.groups),
@@ -170,7 +278,7 @@ def _to_fit_on(sample: Sample, split: Split) -> tuple[Array, Array]:
     return take(sample.sampled, split.fit_items).passes_first(), sample.truth[split.fit_items]
 
 
-def _recomputed(sample: Sample, settings: Settings, temperature: float = 1) -> Sample:
+def _recomputed(sample: Sample, settings: Settings, temperature: float) -> Sample:
     sampled = sample.sampled.recomputed(sample.task, settings, temperature)
     return replace(sample, sampled=sampled.with_findings(sample.sampled.figures.findings))
 
@@ -193,16 +301,3 @@ def _with_checks(sample: Sample, split: Split, target: Target) -> tuple[list[Che
         sampled, held_out = sampled.checked({check.name: measured}), held_out.checked({check.name: unseen})
         checks.append(check)
     return checks, replace(sample, sampled=sampled), replace(sample, sampled=held_out)
-
-
-def _fit_input_checks(
-    sample: Sample, split: Split, target: Target
-) -> tuple[InputCheckFitter, list[InputCheck]]:
-    sampled = sample.sampled
-    own = take(sampled, split.fit_items) if input_limits.can_break(target) else sampled
-    fitter = InputCheckFitter(own, sample.unlabelled, target)
-    if not input_limits.wants_limits(sampled, target):
-        return fitter, []
-    in_groups = (int(members[split.tested].sum()) for members in sample.strata.groups.values())
-    fewest = min(in_groups, default=len(split.tested))
-    return fitter, fitter.fit(input_limits.input_rate(target, fewest, sample.items_a_case))

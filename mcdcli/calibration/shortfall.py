@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from mcdcli.calibration.risk_control import (
     limit_for_rate,
     p_values_at,
     trials_needed,
+    upper_bound,
 )
 from mcdcli.calibration.targets import Target
 from mcdcli.errors import McdcliError
@@ -21,16 +23,47 @@ from mcdcli.sampling.referral import rounded_up
 from mcdcli.settings.promises import percent
 
 _MOST_NAMED = 3
+IMPROVE = "improve the model"  # a refusal that says so gets the command which does it
 
 
 class TargetOutOfReach(McdcliError):
+    """A refusal. With labels, `calibrate` adds the `table` of what can be promised instead."""
+
     def __init__(self, target: Target, why: str, needed: int | None = None) -> None:
-        self.why, self.needed = why, needed
+        self.target, self.why, self.needed = target, why, needed
+        self.table: dict[str, Any] = {"choices": []}
         what = "set" if target.of_sets else "interval" if target.coverage else "threshold"
         super().__init__(
             f"No {what} can promise, with {percent(target.confidence)} confidence, that {target.claims()}. "
             f"{why} Nothing was written."
         )
+
+    @property
+    def choices(self) -> list[dict[str, Any]]:
+        return list(self.table["choices"])
+
+
+def refusal_beside(
+    others: Mapping[str, RiskItems], tested: RiskItems, target: Target, counts: Mapping[str | None, int]
+) -> TargetOutOfReach:
+    """Return the error for one measure. It does not give up where one of the `others` would do."""
+    own = refusal(tested, target, counts)
+    passing = {name: each for name, each in others.items() if _passes_alone(each, target)}
+    if passing and (own.needed is None or not _passes_alone(tested, target)):
+        name = min(passing, key=lambda name: _least_p_value(passing[name], target))
+        why = (
+            f"The measure that was tested falls short, and --measure {name} looks able to. Calibrate with that, "
+            "best on new labels, since a second try on the same ones weakens the promise."
+        )
+        return TargetOutOfReach(target, f"{own.why} {why}" if own.needed else why, own.needed)
+    if own.needed is not None:
+        return own
+    needs = {name: refusal(each, target, counts) for name, each in others.items()}
+    if hopeful := {name: each.needed for name, each in needs.items() if each.needed}:
+        name = min(hopeful, key=hopeful.__getitem__)
+        why = f"The measure that was tested falls short, and --measure {name} looks better. {needs[name].why}"
+        return TargetOutOfReach(target, why, hopeful[name])
+    return own
 
 
 def refusal(tested: RiskItems, target: Target, counts: Mapping[str | None, int]) -> TargetOutOfReach:
@@ -41,11 +74,21 @@ def refusal(tested: RiskItems, target: Target, counts: Mapping[str | None, int])
         short = [max(tested.groups, key=lambda name: _least_p_value(parts[name], target))]
     found = {name: _of_part(parts[name], target, counts[name]) for name in short[:_MOST_NAMED]}
     if not found:
-        return _of_part(tested, target, counts[None])
+        whole = _of_part(tested, target, counts[None])
+        return TargetOutOfReach(target, whole.why + _easier_share(tested, target), whole.needed)
     why = [f"In the group {name!r}: {each.why}" for name, each in found.items()]
     if others := short[_MOST_NAMED:]:
         why.append(f"These fall short too: {some_of(others)}.")
     return TargetOutOfReach(target, " ".join(why), found[short[0]].needed)
+
+
+def _easier_share(tested: RiskItems, target: Target) -> str:
+    """Name the nearest coverage or referral budget that can be promised, where no table of choices will."""
+    if not (target.coverage or target.refer_rate) or target.bounds_mistakes:
+        return ""
+    least = rounded_up(upper_bound(int(tested.forced.sum()), len(tested), target.confidence), digits=2)
+    flag = f"--coverage {1 - least:.10g}" if target.coverage else f"--refer-rate {least:g}"
+    return f" These {target.noun} can vouch for {flag}." if least < 1 else ""
 
 
 def _passes_alone(part: RiskItems, target: Target) -> bool:
@@ -108,7 +151,7 @@ def _of_misses(tested: RiskItems, target: Target, count: int) -> TargetOutOfReac
     if needed is None:
         why = (
             "Too many positives are called negative with no uncertainty at all, so no number of labels "
-            "would do. Try another --measure, or a lower --cutoff."
+            f"would do with this model's measures. Ease the target, or {IMPROVE}."
         )
         return TargetOutOfReach(target, why)
     # A margin, as both counts vary by chance.
@@ -143,7 +186,7 @@ def _of_errors(tested: RiskItems, target: Target, count: int) -> TargetOutOfReac
         if len(tested) < least
         else ""
     )
-    why = f"{seen}, so at that rate no number of labels would do{caveat}. Ease the target, or improve the model."
+    why = f"{seen}, so at that rate no number of labels would do{caveat}. Ease the target, or {IMPROVE}."
     return TargetOutOfReach(target, why)
 
 

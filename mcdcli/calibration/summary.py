@@ -3,13 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from mcdcli.calibration.search import Calibration
+from mcdcli.calibration.targets import BOUND_KEYS
 from mcdcli.checks.registry import input_reasons
 from mcdcli.errors import warn
 from mcdcli.sampling.figures import prediction_sets
 
 _MANY_MISSES = 0.1
+_MANY_FALSE_ALARMS = 0.25
 _FEW_TO_LEARN_FROM = 50
 _REASON_WORDS = {"nonfinite": "not scored", "class": "for their class"}
 _EVIDENCE_WORDS = {
@@ -23,14 +26,41 @@ _EVIDENCE_WORDS = {
 def summary_of(result: Calibration) -> dict[str, str]:
     """Return the paragraphs that `calibrate` prints, and writes above the policy."""
     target = result.target
-    words = {"promise": target.promise(), "condition": target.condition()}
+    words = {"promise": target.promise(), "condition": target.condition(bool(_unlabelled_tested(result)))}
     words["rule"] = " ".join([*_on_limit(result), *_on_referrals(result), *_on_fits(result)])
     words["evidence"] = _on_evidence(result)
     if target.group:
         words["groups"] = _on_groups(result)
     if result.sample.task.has_positives:
-        words["misses"] = _on_misses(result)
+        words["misses"] = " ".join([_on_misses(result), *_on_false_alarms(result)])
     return words
+
+
+def figures_of(result: Calibration) -> dict[str, Any]:
+    """Return the rule's figures, as `--json` prints them."""
+    target, threshold = result.target, dict(result.settings.threshold or ())
+    found: dict[str, Any] = {"threshold": threshold, "referred": int(result.verdict.referred.sum())}
+    for name, key in BOUND_KEYS.items():
+        if bound := target.bounds.get(name, getattr(target, name)):
+            found[key] = bound
+    if result.sample.task.has_positives and result.sample.truth is not None:
+        alarms, negatives = _false_alarms(result)
+        found["false_alarms"] = alarms / negatives if negatives else None
+    return found
+
+
+def _false_alarms(result: Calibration) -> tuple[int, int]:
+    """Count the negatives that are called positive and not referred, and all negatives."""
+    answers = result.sample.answers(result.unseen.figures)
+    negative = ~answers.positive & ~answers.unknown
+    referred = result.split.strata.cases.highest(result.unseen.referred)
+    return int((negative & answers.wrong & ~referred).sum()), int(negative.sum())
+
+
+def _unlabelled_tested(result: Calibration) -> int:
+    """Count the cases that tested a referral budget beside the labelled ones."""
+    tested = len(result.split.tested)
+    return result.evidence.get("refer_rate", (0, tested))[1] - tested
 
 
 def _on_limit(result: Calibration) -> Iterator[str]:
@@ -45,7 +75,8 @@ def _on_limit(result: Calibration) -> Iterator[str]:
             f"more: {sizes.mean():.2f} classes on average, and just one for {(sizes == 1).mean():.0%} of these items."
         )
     elif not result.settings.threshold:
-        yield "The target holds with no threshold, so nothing is referred for being uncertain."
+        holds = "The target holds with" if result.target.keeps_budget else "The policy has"
+        yield f"{holds} no threshold, so nothing is referred for being uncertain."
 
 
 def _conditions(result: Calibration) -> list[str]:
@@ -99,14 +130,17 @@ def _on_fits(result: Calibration) -> Iterator[str]:
 
 
 def _on_evidence(result: Calibration) -> str:
-    seen = " and ".join(
-        _EVIDENCE_WORDS[name].format(failures, trials) + f" ({failures / trials:.1%})"
+    *first, last = (
+        _EVIDENCE_WORDS[name].format(failures, trials) + f" ({failures / max(trials, 1):.1%})"
         for name, (failures, trials) in result.evidence.items()
     )
+    seen, noun = f"{', '.join(first)} and {last}" if first else last, result.target.noun
+    if more := _unlabelled_tested(result):
+        seen += f". The share referred also counts {more:,} {noun} without a label"
     if not result.split.set_aside:
         return f"The evidence, in cases: {seen}." if result.target.by_case else f"The evidence: {seen}."
     return (
-        f"The evidence: {result.split.set_aside:,} {result.target.noun}, drawn at random, shaped the rule. The other "
+        f"The evidence: {result.split.set_aside:,} {noun}, drawn at random, shaped the rule. The other "
         f"{len(result.split.tested):,} tested it: {seen}."
     )
 
@@ -140,4 +174,24 @@ def _on_misses(result: Calibration) -> str:
         warn(
             f"This rule lets {missed:,} of the {count:,} {positives} through unreferred. --max-miss M limits that."
         )
-    return f"{words} The promise does not limit that; --max-miss does."
+    return (
+        words
+        if "max_miss" in target.stored()
+        else f"{words} The promise does not limit that; --max-miss does."
+    )
+
+
+def _on_false_alarms(result: Calibration) -> Iterator[str]:
+    """Say how many negatives are called positive. A lower cutoff misses few and refers few, at this price."""
+    if result.sample.truth is None:
+        return
+    alarms, count = _false_alarms(result)
+    negatives = "negative cases" if result.target.by_case else "negatives"
+    share = alarms / max(count, 1)
+    words = f"{alarms:,} of the {count:,} {negatives} ({share:.1%}) are called positive and not referred"
+    if share > _MANY_FALSE_ALARMS:
+        warn(
+            f"This rule raises many false alarms: {words}. --max-error E counts those, and a higher --cutoff "
+            "makes fewer."
+        )
+    yield f"False alarms: {words}."

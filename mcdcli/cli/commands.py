@@ -110,7 +110,10 @@ def evaluate(
 def calibrate(
     model: Model,
     inputs: Inputs,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The policy to write.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The policy to write.")
+    ] = None,
+    as_json: AsJson = False,
     config: Config = None,
     quiet: Quiet = False,
     debug: Debug = False,
@@ -118,14 +121,26 @@ def calibrate(
 ) -> None:
     """Choose the threshold that refers least while a target holds, and write it as a policy for score.
 
-    Example: mcdcli calibrate model.onnx photos/ --labels labels.csv --max-error 0.05 -o policy.toml
+    With no target and no -o, show what the labels can promise at each workload, and write nothing.
+
+    Example: mcdcli calibrate model.onnx photos/ --labels labels.csv --refer-rate 0.2 -o policy.toml
     """
-    with Progress("Calibrating", quiet) as progress:
-        found = api.calibrate(model, inputs, config=config, output=output, progress=progress, **flags)
-    print(summaries.of_calibrate(found), flush=True)
+    from mcdcli.calibration.shortfall import TargetOutOfReach
+
+    try:
+        with Progress("Calibrating", quiet) as progress:
+            found = api.calibrate(model, inputs, config=config, output=output, progress=progress, **flags)
+    except TargetOutOfReach as refusal:
+        if as_json:
+            print(json.dumps({"refused": str(refusal), **refusal.table}, indent=2), flush=True)
+        elif refusal.choices:
+            print(summaries.of_choices(refusal.table), end="\n\n", flush=True)
+        raise
+    print(json.dumps(found, indent=2) if as_json else summaries.of_calibrate(found), flush=True)
     if not quiet:
         for note in found["notes"]:
             say(note)
+    if output and not quiet:
         named = "" if output == settings_beside(model) else f" --config {shlex.quote(str(output))}"
         say(f"\nWrote {' and '.join(found['files'])}.")
         say(f"Next: mcdcli score {shlex.quote(str(model))} INPUT{named}")

@@ -23,7 +23,7 @@ def uses_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def wrapped(text: str) -> str:
+def wrapped(text: str, most: int = 110) -> str:
     """Wrap a paragraph to the terminal's width."""
-    width = min(shutil.get_terminal_size((110, 24)).columns, 110)
+    width = min(shutil.get_terminal_size((110, 24)).columns, most)
     return textwrap.fill(printable(text), max(width, 40), break_long_words=False, break_on_hyphens=False)

@@ -40,7 +40,20 @@ def of_calibrate(found: Mapping[str, Any]) -> str:
     paragraphs = [found[name] for name in names if name in found]
     if found.get("int8", {}).get("used"):
         paragraphs.append(found["int8"]["words"])
-    return "\n\n".join(map(wrapped, paragraphs + found["advice"]))
+    table = [] if found["files"] else [of_choices(found)]
+    text = "\n\n".join([*table, *map(wrapped, paragraphs + found["advice"])])
+    return f"{text}\n  {printable(found['adapt'])}" if "adapt" in found else text
+
+
+def of_choices(found: Mapping[str, Any]) -> str:
+    from mcdcli.calibration.choice_words import table_lines
+
+    opening, *legend = (wrapped(each, most=100) for each in found["legend"])
+    commands = [f"  {printable(each['command'])}" for each in found["choices"]]
+    table = "\n".join(table_lines(found["choices"]))
+    return "\n\n".join(
+        [opening, table, *legend, "\n".join(["To write the policy of a row, in the same order:", *commands])]
+    )
 
 
 def of_evaluate(found: Mapping[str, Any], invocation: "Invocation", details: bool) -> str:

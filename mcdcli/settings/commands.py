@@ -1,5 +1,6 @@
 """Commands that mcdcli suggests, spelled so that they can be pasted into a shell."""
 
+import itertools
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,6 +50,14 @@ def _are_names(labels: Any, may_be_values: bool) -> bool:
         return True
     kinds = os.PathLike if may_be_values else str | os.PathLike
     return isinstance(labels, list | tuple) and all(isinstance(each, kinds) for each in labels)
+
+
+def unused_name(stem: str, *suffixes: str) -> str:
+    """Name a file with the first suffix, such that it replaces no file with any of them."""
+    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return (
+        next(each for each in stems if not any(os.path.exists(each + end) for end in suffixes)) + suffixes[0]
+    )
 
 
 def as_argument(path: str) -> str:

@@ -24,8 +24,9 @@ TRIALS = 120
 MOST_BROKEN = stats.binom.ppf(0.99, TRIALS, 0.05) / TRIALS  # what a true 5% stays within
 
 
-def run(population, which, target, settings=None, truth=None):
+def run(population, which, target, settings=None, truth=None, labelled=True):
     truth = population.truth[which] if truth is None else truth
+    truth = truth if labelled else None
     sample = Sample.of(take(population.sampled, which), truth, population.task, unlabelled=guarantees.COLUMNS)
     return calibrate(sample, settings or Settings(), target, Policy(("",), 1))
 
@@ -117,14 +118,15 @@ def test_a_faultless_model_needs_little_more_than_the_least_possible_labels():
     ],
 )
 def test_the_number_of_labels_that_is_asked_for_mostly_suffices(target):
-    sufficed = []
+    sufficed, labelled = [], not target.refer_rate  # with labels, a workload always gets a policy
     for seed in range(30):
         try:
-            run(classifier(), drawn(100, seed), target)
+            run(classifier(), drawn(100, seed), target, labelled=labelled)
         except TargetOutOfReach as refusal:
             assert refusal.needed > 100 and f"about {refusal.needed:,} would be needed" in str(refusal)
             try:
-                sufficed.append(bool(run(classifier(), drawn(refusal.needed, seed + 100), target)))
+                more = drawn(refusal.needed, seed + 100)
+                sufficed.append(bool(run(classifier(), more, target, labelled=labelled)))
             except TargetOutOfReach:
                 sufficed.append(False)
     assert len(sufficed) > 20 and np.mean(sufficed) > 0.6

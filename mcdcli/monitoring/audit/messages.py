@@ -23,15 +23,17 @@ _SEEN = {
 }
 
 
-def findings(found: Found, targets: Mapping[str, Any], policy: Policy) -> list[str]:
+def findings(found: Found, policy: Policy) -> list[str]:
     """Return the verdicts as sentences that each stand alone, the overall one first."""
-    unit, count = found["unit"], found["sampled"]
+    unit, count, targets = found["unit"], found["sampled"], policy.targets
     sample = (
         f"the {count:,} {unit} picked for a spot check"
         if found["sample"] != "all"
         else f"all {count:,} {unit}"
     )
     lines = [_HEADLINES[found["verdict"]], f"This rests on {sample}."]
+    if "untested" in found and found["verdict"] == HOLDS:
+        lines[0] = "The promise about referrals holds. The rest of it was not tested."
     if not count:
         lines[1] = f"There are no {unit} to audit yet."
     if left := found["left_to_calibration"]:
@@ -48,11 +50,17 @@ def findings(found: Found, targets: Mapping[str, Any], policy: Policy) -> list[s
         lines[0] = "The promise holds for these items, although they have drifted from those of calibration."
     if absent := found.get("absent_groups"):
         lines[1] += f" None is from {some_of(absent)}, so it says nothing of there."
-    if "min_dice" in targets:
+    if "min_dice" in targets and "untested" not in found:
         lines[1] += f" A verdict of 'needs correction' stands for a Dice below {targets['min_dice']:g}."
     for name, each in found["targets"].items():
         promised = claim(name, targets, unit == "cases", policy.set_limit is not None)
         lines.append(f"{_VERDICTS[each['verdict']]}: {promised}. {_evidence(name, each, unit)}")
+    if untested := found.get("untested"):
+        promised = ", and ".join(claim(name, targets, unit == "cases", False) for name in untested)
+        lines.append(
+            f"Not tested: {promised}. For that, score with --spot-check 0.05, review the picks, and give those "
+            "grades as --labels."
+        )
     for group, own in found.get("groups", {}).items():
         for name, each in own["targets"].items():
             lines.append(f"{_VERDICTS[each['verdict']]} in {group}: {_evidence(name, each, unit)}")

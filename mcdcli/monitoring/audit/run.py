@@ -17,8 +17,8 @@ from mcdcli.labels.values import some_of
 from mcdcli.monitoring.audit import messages
 from mcdcli.monitoring.audit.marking import answers_of
 from mcdcli.monitoring.audit.options import AuditOptions
-from mcdcli.monitoring.audit.sample import Audited, sampled_rows
-from mcdcli.monitoring.audit.verdicts import BROKEN, HOLDS, UNDECIDED, Risks, judged, together
+from mcdcli.monitoring.audit.sample import Audited, has_fair_labels, sampled_rows
+from mcdcli.monitoring.audit.verdicts import BROKEN, HOLDS, UNDECIDED, Risks, judged, risk_of, together
 from mcdcli.results.calibration_scope import beyond_calibration, referred_for_group
 from mcdcli.results.origin import DRIFT, NO_RECORD, misfit, open_results
 from mcdcli.results.table import Results
@@ -31,7 +31,6 @@ from mcdcli.types import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
 FORMAT_VERSION = 1
 _READ = (*FURTHER_MEASURES, "prediction_set", "case", "spot_check", ROW_DIGEST, "scored_at", "current")
 _PATIENCE = 120  # seconds, for a scoring run to end
-_MOST_RISK = 0.05  # of a wrong verdict, ever; a policy of higher confidence gets a lower one
 
 
 def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, Any]:
@@ -40,8 +39,8 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     targets = policy.targets if policy else {}
     if policy is None or not targets.keys() & TARGETS:
         raise UsageError("audit tests the promise of a policy; name the one that score used with --config.")
-    needs_labels, group = "refer_rate" not in targets, options.group or policy.group
-    if needs_labels and options.labels is None:
+    has_budget, group = "refer_rate" in targets, options.group or policy.group
+    if not has_budget and options.labels is None:
         raise UsageError("audit needs --labels: the reviewers' downloads, or a CSV of ids and labels.")
     results = _results_of_policy(file, settings, policy, options)
     labels = open_audit_labels(options)
@@ -51,10 +50,14 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     of_new_group = referred_for_group(results, policy)
     unseen = scope & every.whole(of_new_group & results.current)
     scope &= ~unseen
-    has_label = grades.answered(task) if needs_labels else scope
+    by_labels, untested = [name for name in TARGETS if name in targets and name != "refer_rate"], []
+    has_label = grades.answered(task) if by_labels else scope
+    if has_budget and (options.labels is None or not has_fair_labels(results, scope, has_label)):
+        targets = {name: each for name, each in targets.items() if name not in by_labels}
+        by_labels, untested, has_label = [], by_labels, scope
     in_sample, are_picks = sampled_rows(results, scope, has_label)
     # Only a referral budget learns from the rows that nobody looked at.
-    used = scope if results.is_whole and not needs_labels else in_sample
+    used = scope if results.is_whole and has_budget else in_sample
     by_case = bool(policy.items_a_case)
     if by_case and (every.highest(in_sample) & every.highest(scope & ~in_sample)).any():
         raise UsageError(
@@ -65,7 +68,7 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     if cells and group == policy.group and of_new_group.any():
         cells = ["" if is_new else cell for cell, is_new in zip(cells, of_new_group, strict=True)]
     strata, rows = Strata.of(used, results.cases if by_case else None, cells), np.flatnonzero(used)
-    texts = list(compress(grades.texts, used)) if needs_labels else [""] * len(rows)
+    texts = list(compress(grades.texts, used)) if by_labels else [""] * len(rows)
     answers = answers_of(results, rows, texts, targets, grades.notation)
     answers = answers.of_cases(strata.cases, binary=task.has_positives and "coverage" not in targets)
     sample = Audited(results, rows, strata.cases, in_sample[used], answers)
@@ -78,8 +81,10 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     cluster = 1 if by_case else int(every.among(used).sizes.max(initial=1))
     found: dict[str, Any] = {"format": FORMAT_VERSION, "verdict": UNDECIDED, "promise": policy.promise}
     found |= {"unit": strata.noun, "sample": "spot checks" if are_picks else "all"}
-    found |= {"sampled": len(strata.cases), "left_to_calibration": renewed}
+    found |= {"sampled": int(sample.in_sample.sum()), "left_to_calibration": renewed}
     found |= _verdicts(sample, strata, targets, is_promised, cluster)
+    if untested:
+        found["untested"] = untested
     if policy.group and not (is_promised and cells):  # part of the promise went untested
         found["verdict"] = together([found["verdict"], UNDECIDED])
         found["untested_group"] = policy.group
@@ -90,7 +95,7 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
         found["of_unseen_groups"] = int(unseen.sum())
     if results.record.drift:
         found |= _under_drift(results, used, found["verdict"])
-    return found | {"findings": messages.findings(found, targets, policy)}
+    return found | {"findings": messages.findings(found, policy)}
 
 
 def _under_drift(results: Results, used: Array, verdict: str) -> dict[str, Any]:
@@ -183,7 +188,7 @@ def _verdicts(
 
     Any one test can call the promise broken, so they share that risk. It holds only if all say so.
     """
-    names, risk = [name for name in TARGETS if name in targets], min(_MOST_RISK, 1 - targets["confidence"])
+    names, risk = [name for name in TARGETS if name in targets], risk_of(targets["confidence"])
     everyone = np.ones(len(strata.cases), bool)
     ungrouped = strata.groups.get("", ~everyone) & sample.answers.unknown
     groups = {name: members if name else members & ~ungrouped for name, members in strata.groups.items()}

@@ -11,17 +11,26 @@ from mcdcli.types import Array
 
 def sampled_rows(results: Results, scope: Array, has_label: Array) -> tuple[Array, bool]:
     """Mark (N,) the rows that referral had no part in choosing, and tell whether those are the spot checks."""
-    if results.is_whole and (has_label | ~scope | np.isnan(results.figures("mean"))).all():
-        return scope, False
-    if results.has_spot_checks:
+    if not has_fair_labels(results, scope, has_label):
+        raise UsageError(
+            "These results have no spot checks, and no item that was let through has a label. Referred items say "
+            "nothing about the promise. Score with --spot-check 0.05 and review the picks, or label every item."
+        )
+    if results.has_spot_checks and not _are_all_labelled(results, scope, has_label):
         return scope & results.spot_checks, True
     # All rows are a fair sample too. Those without a label then count against every verdict.
-    if results.is_whole and (has_label & scope & ~results.referred).any():
-        return scope, False
-    raise UsageError(
-        "These results have no spot checks, and no item that was let through has a label. Referred items say "
-        "nothing about the promise. Score with --spot-check 0.05 and review the picks, or label every item."
-    )
+    return scope, False
+
+
+def has_fair_labels(results: Results, scope: Array, has_label: Array) -> bool:
+    """Tell whether the labels can say anything of the items that were let through."""
+    if results.has_spot_checks or _are_all_labelled(results, scope, has_label):
+        return True
+    return results.is_whole and bool((has_label & scope & ~results.referred).any())
+
+
+def _are_all_labelled(results: Results, scope: Array, has_label: Array) -> bool:
+    return results.is_whole and bool((has_label | ~scope | np.isnan(results.figures("mean"))).all())
 
 
 class Audited:

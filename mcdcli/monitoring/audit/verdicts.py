@@ -9,6 +9,7 @@ from mcdcli.monitoring.audit.sequential import ABOVE, BELOW, bound, is_shown, tr
 from mcdcli.sampling.referral import rounded_up
 
 HOLDS, BROKEN, UNDECIDED = "holds", "broken", "undecided"
+_MOST_RISK = 0.05  # of a wrong verdict, ever; a policy of higher confidence gets a lower one
 _MARGIN = 1.2  # failures come whole and by chance, so the bare estimate would fall short half of the time
 
 
@@ -40,6 +41,11 @@ class Risks:
     of_holds: float
     of_broken: float
     cluster: int = 1  # this many trials may be one piece of evidence
+
+
+def risk_of(confidence: float) -> float:
+    """Return the chance of ever giving a wrong verdict on a promise of this confidence."""
+    return min(_MOST_RISK, 1 - confidence)
 
 
 def verdict_on(counts: Counts, rate: float, risks: Risks) -> str:
@@ -74,12 +80,22 @@ def together(verdicts: Iterable[str]) -> str:
     return BROKEN if BROKEN in found else HOLDS if found == {HOLDS} else UNDECIDED
 
 
-def _more_labels(counts: Counts, rate: float, risks: Risks) -> int | None:
-    """Estimate how many more labels would decide.
+def labels_to_confirm(failures: int, trials: int, labels: int, rate: float, confidence: float) -> int | None:
+    """Estimate how many labels a new audit needs to say "holds", if they fare as these did. None if it cannot."""
+    observed = _expected(failures, trials, rate)
+    if not trials or (needed := trials_to_show(observed, rate, BELOW, risk_of(confidence))) is None:
+        return None
+    return int(rounded_up(math.ceil(_MARGIN * needed * labels / trials), digits=2))
 
-    That is if all picks were answered and the rate stayed. A few clean trials do not foretell only clean ones.
-    """
-    observed = max(counts.failures / max(counts.trials, 1), rate / 5)
+
+def _expected(failures: int, trials: int, rate: float) -> float:
+    """Return the rate to plan by. A few clean trials do not foretell only clean ones."""
+    return max(failures / max(trials, 1), rate / 5)
+
+
+def _more_labels(counts: Counts, rate: float, risks: Risks) -> int | None:
+    """Estimate how many more labels would decide, if all picks were answered and the rate stayed."""
+    observed = _expected(counts.failures, counts.trials, rate)
     side, risk = (ABOVE, risks.of_broken) if observed > rate else (BELOW, risks.of_holds)
     if (trials := trials_to_show(observed, rate, side, risk)) is None:
         return None

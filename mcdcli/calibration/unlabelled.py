@@ -1,0 +1,55 @@
+"""Which items without a label are a sample like the labelled ones, and so may help to test a referral budget.
+
+The labelled items have passed for a random draw from the input. Where the others show any sign of being unfit,
+the budget does without them, since that costs only some referrals.
+"""
+
+from itertools import compress
+
+import numpy as np
+
+from mcdcli.calibration.input_limits import Unlabelled
+from mcdcli.calibration.targets import Target
+from mcdcli.cases.grouping import Cases, Strata, group_name
+from mcdcli.labels.copies import beyond_chance, near_copies, originals
+from mcdcli.labels.scored_run import ScoredRun
+from mcdcli.labels.source import folder_names
+from mcdcli.sampling.parts import take
+from mcdcli.types import Array
+
+
+def unlabelled_of(run: ScoredRun, spare: Array, used: Array, spent: Array, target: Target) -> Unlabelled:
+    """Return the `spare` items. The `used` ones have labels, and the `spent` have shaped the model; (N,) each."""
+    if not spare.any():
+        return Unlabelled(None, run.resolved.get("features", ()))
+    sampled, columns = take(run.sampled, spare), run.resolved.get("features", ())
+    cases, groups = Cases.of(len(run.ids), run.cases), groups_of(run, target)
+    fair = spare & ~cases.whole(used | spent)
+    if not fair.any() or target.case_column or (target.group and groups is None):
+        return Unlabelled(sampled, columns)
+    lack_names = any(
+        not group_name(name) for names in (run.cases, groups) for name in compress(names or (), fair)
+    )
+    if lack_names or _repeats(run, fair | used, cases):
+        return Unlabelled(sampled, columns)
+    return Unlabelled(sampled, columns, np.flatnonzero(fair[spare]), Strata.of(fair, run.cases, groups))
+
+
+def groups_of(run: ScoredRun, target: Target) -> list[str] | None:
+    """Return each item's group, where the input itself names it."""
+    if target.group_column:
+        return run.kept.get(target.group_column)
+    return folder_names(run.paths, "--group") if target.group else None
+
+
+def _repeats(run: ScoredRun, among: Array, cases: Cases) -> bool:
+    """Tell whether these items (N,) hold copies, near-copies or shared ids, which are no further evidence."""
+    if run.cases is None and run.has_ids and len(set(compress(run.ids, among))) < among.sum():
+        return True
+    read = among & (run.digests != 0)
+    original = originals(run.digests, read)
+    is_first = original == np.arange(len(among))
+    times = 1 + np.bincount(original[read & ~cases.whole(is_first)], minlength=len(among))[is_first & read]
+    if beyond_chance(times, run.cells[is_first & read]):
+        return True
+    return near_copies(run.cells[read], cases.of_item[read]) is not None
