@@ -110,6 +110,18 @@ def segmenter(noise=1.0, bad=0.15):
     return Population(Sampled(figures, signals=signals), wrong[:, None] * 1, SEGMENTATION)
 
 
+@cache
+def sure_misses():
+    """Most misses are the least sure answers, and three in ten the surest. So they rank well, and need 90% referred."""
+    random = np.random.default_rng(5)
+    ill = random.random(SIZE) < 0.4
+    wrong = random.random(SIZE) < np.where(ill, 0.4, 0.3)
+    of_misses = np.where(random.random(SIZE) < 0.3, 0, 0.4) + random.uniform(0, 0.05, SIZE)
+    doubt = np.where(wrong & ill, of_misses, random.uniform(0, 0.4, SIZE))
+    against = doubt + doubt * random.uniform(0.05, 1, SIZE) * np.array([[-1], [1]])
+    return _population(np.where(ill != wrong, 1 - against, against)[..., None], ill * 1, BINARY, random)
+
+
 def _segmenter_just_short():
     return segmenter(noise=2.0, bad=0.052)
 
@@ -176,8 +188,12 @@ SCENARIOS = (
     Scenario(
         "miss 5%, second opinion", classifier, 600, Target(max_miss=0.05, second_opinion=True, measure="risk")
     ),
+    Scenario(
+        "miss 10%, second opinion, sure misses", sure_misses, 400, Target(max_miss=0.1, second_opinion=True)
+    ),
     Scenario("refer 20%, second opinion", classifier, 400, Target(refer_rate=0.2, second_opinion=True)),
     Scenario("regression, error 10% beyond 1.2", regressor, 2000, Target(max_error=0.1, tolerance=(1.2,))),
+    Scenario("regression, refer 30%, beyond 1.2", regressor, 150, Target(refer_rate=0.3, tolerance=(1.2,))),
     Scenario("regression, coverage 90%", regressor, 500, Target(coverage=0.9)),
     Scenario("regression, coverage 90%, few labels", regressor, 50, Target(coverage=0.9)),
     Scenario("segmentation, error 10%, 15% bad", segmenter, 2000, Target(max_error=0.1), WITH_AREAS),
@@ -199,11 +215,10 @@ def true_figures(population, calibration, target):
     if target.coverage:
         inside = (figures.values["lower"][:, 0] <= truth) & (truth <= figures.values["upper"][:, 0])
         return inside.mean() < target.coverage, referred.mean()
-    if target.refer_rate:
-        return referred.mean() > target.refer_rate, referred.mean()
-    slipped = _wrong(figures, truth, target) & ~referred
-    broken = target.max_error and slipped.sum() > target.max_error * (~referred).sum()
-    return broken or (target.max_miss and slipped[truth == 1].mean() > target.max_miss), referred.mean()
+    promised, slipped = settings.policy.targets, _wrong(figures, truth, target) & ~referred
+    rates = {"refer_rate": referred, "max_error": slipped[~referred], "max_miss": slipped[truth == 1]}
+    broken = any(each.sum() > promised[name] * len(each) for name, each in rates.items() if name in promised)
+    return broken, referred.mean()
 
 
 def _wrong(figures, truth, target):

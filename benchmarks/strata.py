@@ -124,13 +124,12 @@ def is_broken(scenario, settings):
     everyone = np.ones(CASES, bool)
     if target.coverage:
         shares = [(_pairs(_uncovered(figures, truth, settings), scenario), everyone, 1 - target.coverage)]
-    elif target.refer_rate:
-        shares = [(~kept, everyone, target.refer_rate)]
     else:
         answer = figures.predicted[:, 0]
         ill, called = _pairs(truth == 1, scenario), _pairs(answer == 1, scenario)
         wrong = ill != called if population.task.name == "binary" else _pairs(answer != truth, scenario)
-        shares = [(wrong, kept, target.max_error), (wrong & kept, ill, target.max_miss)]
+        parts = {"refer_rate": (~kept, everyone), "max_error": (wrong, kept), "max_miss": (wrong & kept, ill)}
+        shares = [(*each, settings.policy.targets.get(name)) for name, each in parts.items()]
     groups = (IS_HARD, ~IS_HARD) if scenario.by_group else (everyone,)
     return any(
         (failed & among & group).sum() > limit * (among & group).sum()

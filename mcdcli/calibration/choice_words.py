@@ -48,7 +48,7 @@ def legend_of(fitted: Fitted) -> list[str]:
         f"{percent(target.confidence)} confidence{', overall and in each group' if target.group else ''}"
         f"{'; only the limit for false alarms is no part of its promise' if target.has_positives else ''}. More "
         f"labels bring the two closer. The last column is about how many {unit}, picked at random and graded, an "
-        "audit would need to confirm the promise."
+        "audit would need to confirm the limits on mistakes."
     )
     return [opening, terms, limits]
 
@@ -82,7 +82,7 @@ def offer(choices: Sequence[Choice], refused: Target) -> str:
     instead = replace(refused.at_workload(rate), bounds=bounds, keeps_budget=bool(rate))
     words = f"Instead, --refer-rate {rate:g} can promise that {instead.claims()}."
     if choice["spot_checks"]:
-        words += f" An audit would take about {choice['spot_checks']:,} graded spot checks to confirm that."
+        words += f" To confirm that so few are wrong, an audit would take about {choice['spot_checks']:,} graded spot checks."
     return words
 
 

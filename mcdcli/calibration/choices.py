@@ -34,9 +34,7 @@ def workloads_of(fitted: Fitted) -> Iterator[Certified]:
 
 def choices_of(fitted: Fitted) -> list[Choice]:
     """Return the rows of the table. `fitted` is for a workload, and has labels that show mistakes."""
-    return [
-        _choice(found, fitted.workload_test.labelled.checked(found.checks)) for found in workloads_of(fitted)
-    ]
+    return [choice_of(found, fitted) for found in workloads_of(fitted)]
 
 
 def needs_tolerance(sample: Sample) -> UsageError:
@@ -54,8 +52,9 @@ def needs_tolerance(sample: Sample) -> UsageError:
     )
 
 
-def _choice(found: Certified, items: RiskItems) -> Choice:
-    target, limit = found.target, found.limit
+def choice_of(found: Certified, fitted: Fitted) -> Choice:
+    """Return one workload's row."""
+    target, limit, items = found.target, found.limit, fitted.workload_test.labelled.checked(found.checks)
     row = {
         "refer_rate": target.refer_rate,
         "referred": _share(*found.evidence.get("refer_rate", items.seen("refer_rate", limit))),

@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -40,7 +40,7 @@ def write_policy(
     if int8:
         files[beside := file_beside(path, INT8)] = int8
         policy = replace(policy, int8=StoredFile(beside, hashlib.sha256(int8).hexdigest()))
-    document = _stored_settings(settings, path.parent) | {"policy": policy_table(policy)}
+    document = stored_settings(settings, path.parent) | {"policy": policy_table(policy)}
     document["policy"]["seal"] = seal_of(document)
     header = "\n#\n".join(
         textwrap.fill(
@@ -61,7 +61,30 @@ def file_beside(policy: Path, table: str) -> Path:
     return policy.with_name(f"{policy.stem}.{table}.npz")
 
 
-def _stored_settings(settings: Settings, folder: Path) -> dict[str, Any]:
+def completed(settings: Settings, resolved: Mapping[str, Any], label_columns: Sequence[str]) -> Settings:
+    """Return settings that need no other file, without the flags that only picked this run's files or its speed.
+
+    An --include that chose the labelled images would otherwise make `score` skip new ones in silence.
+    """
+    untyped = settings.with_layer("flag", {})
+    picking = ("include", "exclude", "id_root", "image_column", "skip_rows", "sheet")
+    settings = replace(settings, **{name: getattr(untyped, name) for name in picking})
+    # The features are named now, and new tables will have no labels.
+    kept = tuple(name for name in settings.keep if name not in label_columns)
+    settings = replace(
+        settings,
+        scaler=None,
+        ignore_columns=(),
+        keep=kept,
+        device="auto",
+        engine="auto",
+        batch_size=None,
+        threads=None,
+    )
+    return replace(settings, **resolved)
+
+
+def stored_settings(settings: Settings, folder: Path) -> dict[str, Any]:
     """Return the settings to store. Defaults that the guarantee rests on are spelled out, as they may change."""
     defaults, stored = Settings(), {}
     for name, value in plain_values(settings).items():

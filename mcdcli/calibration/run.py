@@ -19,7 +19,7 @@ from mcdcli.calibration.independence import (
     refuse_queue,
     refuse_unnamed_cases,
 )
-from mcdcli.calibration.policy_file import file_beside, write_policy
+from mcdcli.calibration.policy_file import completed, file_beside, write_policy
 from mcdcli.calibration.sample import Sample
 from mcdcli.calibration.search import Fitted, checks_asked
 from mcdcli.calibration.shortfall import TargetOutOfReach
@@ -38,6 +38,7 @@ from mcdcli.int8.calibration.held_out import HeldOut
 from mcdcli.int8.calibration.refusals import members_worth_it, refuse_run
 from mcdcli.labels.copies import sketch_of
 from mcdcli.labels.labelled import attach_labels, require_cases, without_copies
+from mcdcli.labels.learnt import learnt_in, learnt_note
 from mcdcli.labels.resolve import open_labels, refuse_mask_flags
 from mcdcli.labels.scored_run import ScoredRun, gather, with_areas
 from mcdcli.labels.source import Labels
@@ -46,6 +47,7 @@ from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Keep, Sampler
 from mcdcli.scoring.destinations import Named, check_destinations, files_read
+from mcdcli.scoring.learnt import NEW
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.segmentation.truth.options import MaskOptions
 from mcdcli.segmentation.truth.verdicts import verdicts_of
@@ -88,7 +90,6 @@ def calibrate(
             read = [*options.read, *spared, *files_read(model, inputs, settings)]
             check_destinations(_files_written(output, target), read)
         labels, settings, advice = _open_labels(options, inputs, settings, target)
-        target = replace(target, case_column=labels.case if labels else None)
         masks = labels.masks if labels else None
 
         pipeline = Pipeline(model, with_areas(settings), _to_keep(target, has_masks=bool(masks)))
@@ -99,6 +100,7 @@ def calibrate(
             pipeline, check=partial(_check_model, target=target, has_verdicts=bool(labels and not masks))
         )
         settings, label_columns = replace(settings, areas=True), labels.columns if labels else ()
+        target = replace(target, case_column=labels.case if labels else None)
         by_verdicts = run.task.per_pixel and not masks
         target = replace(target, min_dice=masks.min_dice if masks else None, by_verdicts=by_verdicts)
 
@@ -133,7 +135,11 @@ def calibrate(
         if labels and not (target.by_workload or _suits_a_budget(run, labels, settings, chosen)):
             table = partial(dict, choices=[])
         found: dict[str, Any] = _counts(sample)
-        found["notes"] = [*run.notes, renewal.kept_note(target.kept)] if target.kept else run.notes
+        found["notes"] = run.notes + learnt_note(chosen.learnt)
+        if target.kept:
+            found["notes"].append(renewal.kept_note(target.kept))
+        if run.learnt:
+            found["learnt_items"] = chosen.learnt
         if int8:
             found[INT8] = int8.facts | {"words": int8.words}
         if output is None:
@@ -148,7 +154,7 @@ def calibrate(
         found |= figures_of(result) | table()
         opening = f"A policy for {model.name}, written by mcdcli {__version__}. Use it with score --config."
         comments = [opening, *words.values(), *([int8.words] if int8 else [])]
-        complete = _complete(result.settings, run, label_columns)
+        complete = completed(result.settings, run.resolved, label_columns)
         files = write_policy(output, complete, result.checks, comments, int8.file if int8 else None)
         return words | found | {"files": list(map(str, files))} | advice_of(fitted, advice, suggestions)
 
@@ -199,6 +205,7 @@ class _Chosen:
     truth: Array | None = None  # (M, L)
     known: Array | None = None  # (M,) bool
     reviewed_until: float | None = None
+    learnt: int = 0  # how many more would be among them, had the model not learnt from those
 
     def sample_of(self, run: ScoredRun, target: Target, spent: Array) -> Sample:
         """Return the sample. The `spent` (N,) items have shaped the model, and so cannot test the rule."""
@@ -213,7 +220,8 @@ class _Chosen:
 def _choose_labelled(run: ScoredRun, labels: Labels, settings: Settings, target: Target) -> _Chosen:
     found = attach_labels(run, labels, settings, for_promise=True, unscored_count=target.by_workload)
     until = None if math.isnan(found.reviewed_until) else found.reviewed_until
-    return _Chosen(found.used, found.counts & ~found.used, found.strata, found.truth, found.known, until)
+    spare, learnt = found.counts & ~found.used, len(found.left_out.get("learnt_items", ()))
+    return _Chosen(found.used, spare, found.strata, found.truth, found.known, until, learnt)
 
 
 def _suits_a_budget(run: ScoredRun, labels: Labels, settings: Settings, chosen: _Chosen) -> bool:
@@ -232,8 +240,11 @@ def _choose_all(run: ScoredRun, target: Target) -> _Chosen:
     """Choose every item but the copies, for a referral budget with no labels."""
     every = np.ones(len(run.ids), bool)
     require_cases(run, run.cases, every)
-    used = without_copies(run, every, None, run.cases, for_promise=True)
-    return _Chosen(used, ~every, Strata.of(used, run.cases, groups_of(run, target)))
+    is_new = learnt_in(run, run.cases, every, for_promise=True) == NEW
+    used = is_new & without_copies(run, is_new, None, run.cases, for_promise=True)
+    return _Chosen(
+        used, ~every, Strata.of(used, run.cases, groups_of(run, target)), learnt=int((~is_new).sum())
+    )
 
 
 def _int8_sample(run: ScoredRun, chosen: _Chosen, aside: HeldOut, target: Target) -> Sample:
@@ -324,26 +335,3 @@ def _check_groups(strata: Strata, target: Target) -> None:
             f"No {strata.noun} are labelled in the group {some_of(empty)}, so nothing can be promised there. Label "
             "some, or leave the group out of the input. Nothing was written."
         )
-
-
-def _complete(settings: Settings, run: ScoredRun, label_columns: Sequence[str]) -> Settings:
-    """Return settings that need no other file, without the flags that only picked this run's files or its speed.
-
-    An --include that chose the labelled images would otherwise make `score` skip new ones in silence.
-    """
-    untyped = settings.with_layer("flag", {})
-    picking = ("include", "exclude", "id_root", "image_column", "skip_rows", "sheet")
-    settings = replace(settings, **{name: getattr(untyped, name) for name in picking})
-    # The features are named now, and new tables will have no labels.
-    kept = tuple(name for name in settings.keep if name not in label_columns)
-    settings = replace(
-        settings,
-        scaler=None,
-        ignore_columns=(),
-        keep=kept,
-        device="auto",
-        engine="auto",
-        batch_size=None,
-        threads=None,
-    )
-    return replace(settings, **run.resolved)

@@ -18,7 +18,7 @@ from mcdcli.sampling.referral import rounded_up
 
 # How the parts of one promise share its chance of failing. The rest pays for picking a row from the table of
 # choices, which favours lucky rows. The rows share most of their items, so that costs far less than a share for
-# each row would: see the pickers in benchmarks/guarantees.py.
+# each row would: see benchmarks/choosing.py.
 SHARES = {"refer_rate": 0.3, "max_error": 0.2, "max_miss": 0.15}
 SHARES["false_alarms"] = SHARES["max_miss"]  # shown beside the misses, and no part of the promise
 

@@ -9,9 +9,17 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import guarantees
-from benchmarks.guarantees import BINARY, SCENARIOS, classifier, least_possible, logistic, simulate
-from mcdcli.calibration import fitting, risk_control
+from benchmarks import choosing, guarantees
+from benchmarks.guarantees import (
+    BINARY,
+    SCENARIOS,
+    classifier,
+    least_possible,
+    logistic,
+    simulate,
+    sure_misses,
+)
+from mcdcli.calibration import fitting, risk_control, workloads
 from mcdcli.calibration.sample import Sample
 from mcdcli.calibration.search import calibrate
 from mcdcli.calibration.shortfall import TargetOutOfReach
@@ -58,6 +66,45 @@ def test_the_simulation_catches_a_threshold_that_only_fits_the_sample(monkeypatc
         risk_control, "p_value", lambda failures, trials, rate: 1.0 * (failures > rate * trials)
     )
     assert simulate(SCENARIOS[0], 40).broken > 0.25
+
+
+@pytest.mark.parametrize(
+    "scenario", [choosing.SCENARIOS[6], choosing.SCENARIOS[9]], ids=lambda each: each.name
+)
+def test_picking_a_row_of_the_table_keeps_its_promise(scenario):
+    shares = choosing.broken_shares(choosing.tables(scenario, trials := 40 if scenario.by_group else 150))
+    del shares["Any row"]
+    assert max(shares.values()) <= stats.binom.ppf(0.99, trials, 0.05) / trials
+
+
+def test_the_simulation_catches_bounds_that_each_take_the_whole_risk(monkeypatch):
+    monkeypatch.setattr(workloads, "SHARES", dict.fromkeys(workloads.SHARES, 1))
+    assert choosing.broken_shares(choosing.tables(choosing.SCENARIOS[6], 100))["Lowest error promised"] > 0.11
+
+
+def test_the_measure_is_chosen_by_its_workload_under_the_target():
+    """The usual measure ranks all mistakes better, but is surest of one kind of miss."""
+    population, random = classifier(error=0.3, auroc=0.95), np.random.default_rng(0)
+    values, wrong = (
+        population.sampled.figures.values,
+        population.sampled.figures.predicted != population.truth,
+    )
+    missed = wrong & (population.truth == 1)
+    hidden = np.where(missed & (random.random(wrong.shape) < 0.25), 0, values["least_confidence"])
+    even = random.random(wrong.shape) + 0.6 * missed
+    values = {name: even if name == "std" else hidden for name in values} | {"mean": values["mean"]}
+    sampled = replace(population.sampled, figures=replace(population.sampled.figures, values=values))
+    population = replace(population, sampled=sampled)
+    assert run(population, drawn(3000), Target(max_miss=0.05)).measure == "std"
+    assert run(population, drawn(3000), Target(max_error=0.1)).measure == "least_confidence"
+    with pytest.raises(TargetOutOfReach, match="--measure std looks able to") as refusal:
+        run(population, drawn(3000), Target(max_miss=0.05, measure="least_confidence"))
+    assert "no number of labels" not in str(refusal.value)
+
+
+def test_a_second_opinion_is_not_passed_over_for_a_measure_that_hides_its_worst_misses():
+    target = Target(max_miss=0.1, second_opinion=True, input_checks=0)
+    assert {run(sure_misses(), drawn(600, seed), target).measure for seed in range(10)} == {"risk"}
 
 
 def test_nothing_that_is_fitted_depends_on_the_tested_items():

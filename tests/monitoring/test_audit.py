@@ -12,7 +12,7 @@ from scipy import stats
 import mcdcli
 from benchmarks.watching import WEEKS, audited_years
 from mcdcli.monitoring.audit.sequential import ABOVE, BELOW, bound, is_shown, log_evidence
-from mcdcli.monitoring.audit.verdicts import BROKEN, HOLDS, Counts, Risks, judged
+from mcdcli.monitoring.audit.verdicts import BROKEN, HOLDS, Counts, Risks, judged, labels_to_confirm
 from tests.clinic import NOT_FEATURES, any_of, by_case, export
 from tests.labelled_study import make_study, regression_study, said, sampled_class, write_csv
 from tests.scenes import rows_of
@@ -227,6 +227,32 @@ def test_a_budget_needs_no_labels_and_counts_no_spot_check(cli, work):
         sum(r["reason"] not in ("", "spot_check") for r in rows),
         2400,
     )
+    assert found["untested"] == ["max_error", "max_miss"] and "Not tested: at most" in found["findings"][-1]
+
+
+def test_a_workloads_bounds_are_tested_on_the_spot_checks(work, clinic):
+    rows = work.calibrate("--refer-rate", 0.2).score("--spot-check", 0.5)
+    truth = {row["id"]: row["truth"] for row in clinic.rows}
+    reviewed = {row["id"]: truth[row["id"]] for row in rows if row["refer"] == "true"}
+    picks = [row for row in rows if row["reason"] == "spot_check"]
+    found = work.audit(reviewed)
+    assert seen(found["targets"]["max_error"]) == (
+        sum(r["prediction"] != truth[r["id"]] for r in picks),
+        len(picks),
+    )
+    assert found["targets"]["refer_rate"]["items"] == 2400 > found["sampled"] and "untested" not in found
+    verdicts = {name: each["verdict"] for name, each in work.audit(spoiled(reviewed, 3))["targets"].items()}
+    assert verdicts["max_error"] == verdicts["max_miss"] == "broken" != verdicts["refer_rate"]
+
+    queue = {row["id"]: truth[row["id"]] for row in work.score() if row["refer"] == "true"}
+    assert work.audit(queue)["untested"] == ["max_error", "max_miss"]
+
+
+def test_the_spot_checks_that_calibrate_foretells_mostly_confirm_a_promise():
+    needed, random = labels_to_confirm(5, 110, 150, 0.115, 0.95), np.random.default_rng(0)
+    for count, least, most in ((needed, 0.55, 0.9), (needed // 3, 0, 0.4)):
+        kept = random.binomial(count, 110 / 150, 1000)
+        assert least < is_shown(random.binomial(kept, 5 / 110), kept, 0.115, BELOW, 0.05).mean() < most
 
 
 @pytest.mark.parametrize("target", ["sets", "intervals", "tolerance", "outputs", "multilabel"])
