@@ -11,7 +11,7 @@ from mcdcli.errors import McdcliError, McdcliWarning, UsageError
 from mcdcli.version import __version__
 
 if TYPE_CHECKING:
-    from mcdcli.api import audit, calibrate, evaluate, inspect, report, score
+    from mcdcli.api import adapt, audit, calibrate, evaluate, inspect, report, score
     from mcdcli.scorer import Scorer, model_precision, summarize
     from mcdcli.scoring.scores import Scores
 
@@ -22,6 +22,7 @@ __all__ = [
     "Scores",
     "UsageError",
     "__version__",
+    "adapt",
     "audit",
     "calibrate",
     "evaluate",

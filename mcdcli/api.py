@@ -13,6 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from mcdcli.adaptation.options import AdaptOptions
 from mcdcli.calibration.targets import Target
 from mcdcli.errors import UsageError, noted_warnings
 from mcdcli.evaluation.options import EvaluateOptions
@@ -69,11 +70,21 @@ def _flags(owner: type, without: Collection[str] = ()) -> dict[str, tuple[Declar
 _SETTINGS = _flags(Settings)
 _CASE_FLAGS = {name: _SETTINGS[name] for name in ("case", "case_pattern")}
 _AREAS = {"areas": _SETTINGS["areas"]}
+_NOT_FOR_ADAPT: tuple[str, ...] = (
+    "presentation",
+    "threshold",
+    "spot_check",
+    "output_frame",
+    "device",
+    "engine",
+)
+_NOT_FOR_ADAPT += ("stop_early", "dropout_at", "only_dropout", "ensemble", "tau", "noise_std")
 # Each command's flags. The command line and the keywords both follow this.
 FLAGS = {
     "score": _flags(RunOptions) | _SETTINGS,
     "inspect": _flags(Settings, without=("presentation", "selection", "referral")),
     "evaluate": _flags(EvaluateOptions) | _flags(Settings, without=("presentation", "spot_check")) | _AREAS,
+    "adapt": _flags(AdaptOptions) | _flags(Settings, without=_NOT_FOR_ADAPT),
     "calibrate": _flags(MaskOptions)
     | _flags(Target)
     | _flags(Settings, without=("presentation", "threshold", "spot_check"))
@@ -143,6 +154,34 @@ def evaluate(
         with limited_by([*given, *options.ood, *(path for _, path in options.read)]):
             invocation = Invocation.of(model, given, {"labels": labels, **settings}, config, FLAGS)
             return _as_json(run.evaluate(Path(model), given, loaded, options, progress, warned, invocation))
+
+
+def adapt(
+    model: File,
+    inputs: Any,
+    labels: Any,
+    config: File | None = None,
+    *,
+    output: File,
+    progress: OnProgress | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train a new head on the labels, as `mcdcli adapt` does, and return the object that `--json` prints.
+
+    If it has not `gained`, nothing is written, and `files` is empty.
+    """
+    from mcdcli.adaptation import run
+
+    loaded = _settings("adapt", model, config, settings)
+    options = options_of(AdaptOptions, {"labels": labels, **settings})
+    spared = list(settings_files(Path(model), _path(config), settings.get("classes")))
+    given = as_inputs(inputs)
+    loaded = _with_metadata(model, given, loaded)
+    with limited_by([model, *given, *(path for _, path in options.read)]):
+        invocation = Invocation.of(model, given, {"labels": labels, **settings}, config, FLAGS)
+        return _as_json(
+            run.adapt(Path(model), given, loaded, options, Path(output), progress, invocation, spared)
+        )
 
 
 def calibrate(
@@ -295,7 +334,9 @@ def _settings(
             f"{unknown[0]} is not a setting; the nearest is {suggestion(unknown[0], FLAGS[command])}."
         )
     own = {name: value for name, value in given.items() if NEGATIONS.get(name, name) in only}
-    loaded = load_settings(_path(model), _path(config), own, keep_policy=command != "calibrate")
+    loaded = load_settings(
+        _path(model), _path(config), own, keep_policy=command not in ("adapt", "calibrate")
+    )
     if command in ("evaluate", "calibrate") and loaded.origin("areas") == "flag" and not loaded.areas:
         raise UsageError(f"{command} needs a segmentation's areas; remove --no-areas.")
     return with_own_tokenizer(_path(model), loaded)

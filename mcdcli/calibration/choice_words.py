@@ -81,8 +81,8 @@ def offer(choices: Sequence[Choice], refused: Target) -> str:
     rate = choice["refer_rate"]
     instead = replace(refused.at_workload(rate), bounds=bounds, keeps_budget=bool(rate))
     words = f"Instead, --refer-rate {rate:g} can promise that {instead.claims()}."
-    if choice["spot_checks"]:
-        words += f" To confirm that so few are wrong, an audit would take about {choice['spot_checks']:,} graded spot checks."
+    if count := choice["spot_checks"]:
+        words += f" To confirm that so few are wrong, an audit would take about {count:,} graded spot checks."
     return words
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import numpy as np
 
-from mcdcli.cases.grouping import Strata, case_name
+from mcdcli.cases.grouping import Cases, case_name
 from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
@@ -16,7 +16,6 @@ from mcdcli.inputs.tables.piece import Selection
 from mcdcli.labels.copies import near_copies
 from mcdcli.labels.file import REVIEW_COLUMN
 from mcdcli.labels.resolve import can_reread
-from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.labels.source import Labels
 from mcdcli.settings import Policy, Settings
 from mcdcli.types import Array
@@ -67,12 +66,12 @@ def refuse_queue(inputs: Sequence[Input], settings: Settings) -> None:
             )
 
 
-def refuse_near_copies(run: ScoredRun, used: Array, strata: Strata) -> None:
-    read = run.digests[used] != 0
-    if found := near_copies(run.cells[used][read], strata.cases.of_item[read]):
-        item, copy = (run.ids[at] for at in np.flatnonzero(used)[read][[found.item, found.nearest]])
+def refuse_near_copies(ids: Sequence[str], cells: Array, among: Array, cases: Cases, by_case: bool) -> None:
+    """Refuse near-copies `among` (N,) some items, unless they are in one of the `cases`."""
+    if found := near_copies(cells[among], cases.of_item[among]):
+        item, copy = (ids[at] for at in np.flatnonzero(among)[[found.item, found.nearest]])
         raise UsageError(
-            f"About {found.share:.0%} of the items have a near-copy{' in another case' if strata.by_case else ''}, "
+            f"About {found.share:.0%} of the items have a near-copy{' in another case' if by_case else ''}, "
             f"such as {item} in {copy}. Those are no further evidence, so a promise from them would be void. Keep "
             "one of each, or name those that belong together with --case or --case-pattern."
         )

@@ -5,7 +5,6 @@ import io
 import os
 import textwrap
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 import tomli_w
 
 from mcdcli.checks.check import Check
-from mcdcli.outputs.atomic import replacing
+from mcdcli.outputs.atomic import replace_together
 from mcdcli.outputs.terminal import printable
 from mcdcli.settings import Settings, plain_values
 from mcdcli.settings.policy import INT8, StoredCheck, StoredFile, policy_table
@@ -49,11 +48,7 @@ def write_policy(
         for each in comments
     )
     files = {path: f"{header}\n\n{tomli_w.dumps(document)}".encode()} | files
-    with ExitStack() as stack:
-        for name, data in files.items():
-            file = stack.enter_context(replacing(name))
-            file.write(data)
-            file.flush()
+    replace_together(files)
     return list(files)
 
 
@@ -84,12 +79,13 @@ def completed(settings: Settings, resolved: Mapping[str, Any], label_columns: Se
     return replace(settings, **resolved)
 
 
-def stored_settings(settings: Settings, folder: Path) -> dict[str, Any]:
-    """Return the settings to store. Defaults that the guarantee rests on are spelled out, as they may change."""
+def stored_settings(settings: Settings, folder: Path, with_defaults: bool = True) -> dict[str, Any]:
+    """Return the settings to store, `with_defaults` where the figures rest on those, since they may change."""
     defaults, stored = Settings(), {}
     for name, value in plain_values(settings).items():
         given = getattr(settings, name)
-        if given == getattr(defaults, name) and (given in (None, ()) or not bears_on_guarantee(name)):
+        is_spelled_out = with_defaults and given not in (None, ()) and bears_on_guarantee(name)
+        if given == getattr(defaults, name) and not is_spelled_out:
             continue
         if isinstance(given, Path):
             value = _from(folder, given)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +110,8 @@ def calibrate(
             refuse_unnamed_cases(inputs, settings, (*run.resolved.get("features", ()), *label_columns))
         chosen = _choose_labelled(run, labels, settings, target) if labels else _choose_all(run, target)
         _check_groups(chosen.strata, target)
-        refuse_near_copies(run, chosen.used, chosen.strata)
+        ids, read, strata = list(compress(run.ids, chosen.used)), run.digests[chosen.used] != 0, chosen.strata
+        refuse_near_copies(ids, run.cells[chosen.used], read, strata.cases, strata.by_case)
 
         base, int8 = _base_policy(pipeline, run, settings, chosen), None
         if target.int8:

@@ -14,7 +14,7 @@ from mcdcli.errors import UsageError
 from mcdcli.settings import Settings
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.missing_values import is_missing
-from mcdcli.types import Array
+from mcdcli.types import Array, Items
 
 MOST_GROUPS = 200
 
@@ -27,6 +27,14 @@ def case_names(texts: Sequence[str], settings: Settings) -> list[str]:
     elif settings.case == FOLDERS:
         texts = [posixpath.dirname(posixpath.normpath(each.replace("\\", "/"))) for each in texts]
     return list(map(case_name, texts))
+
+
+def cases_of(items: Items, settings: Settings) -> list[str] | None:
+    """Return each item's case, or None if no cases were asked for."""
+    if not settings.has_cases:
+        return None
+    column = items.kept[settings.case_column] if settings.case_column else items.ids
+    return case_names([cell or "" for cell in column.to_pylist()], settings)
 
 
 def case_name(cell: str) -> str:

@@ -1,4 +1,4 @@
-"""The six commands. Each takes its arguments, calls the API, and prints. `with_flags` declares their `**flags`."""
+"""The commands. Each takes its arguments, calls the API, and prints. `with_flags` declares their `**flags`."""
 
 import json
 import shlex
@@ -17,7 +17,7 @@ from mcdcli.cli import summaries
 from mcdcli.cli.messages import say, uses_colour, wrapped
 from mcdcli.cli.options import AsJson, Config, Debug, Inputs, Model, Quiet, Results
 from mcdcli.cli.progress import Progress
-from mcdcli.errors import EXIT_BROKEN_PROMISE, EXIT_SOME_FAILED, UsageError
+from mcdcli.errors import EXIT_BROKEN_PROMISE, EXIT_SOME_FAILED, McdcliError, UsageError
 from mcdcli.outputs.formats import output_format
 from mcdcli.outputs.terminal import print_lines, printable
 from mcdcli.settings import Settings
@@ -105,6 +105,37 @@ def evaluate(
             say(f"Wrote {flags['html']}.")
     if found["unscored_items"]["count"]:
         raise typer.Exit(EXIT_SOME_FAILED)
+
+
+def adapt(
+    model: Model,
+    inputs: Inputs,
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="The ONNX file to write. Its settings go beside it."
+        ),
+    ],
+    as_json: AsJson = False,
+    config: Config = None,
+    quiet: Quiet = False,
+    debug: Debug = False,
+    **flags: Any,
+) -> None:
+    """Learn from the labels: train a new head with dropout on the frozen model, and write it if it gains.
+
+    Example: mcdcli adapt model.onnx photos/ --labels labels.csv -o adapted.onnx
+
+    Exit status: 0 written; 1 no gain was shown, or it failed; 2 wrong usage.
+    """
+    with Progress("Adapting", quiet) as progress:
+        found = api.adapt(model, inputs, config=config, output=output, progress=progress, **flags)
+    print(json.dumps(found, indent=2) if as_json else wrapped(found["verdict"]), flush=True)
+    if not quiet:
+        for line in [*found["notes"], *summaries.after_adapt(found)]:
+            say(line)
+    if not found["gained"]:
+        raise typer.Exit(McdcliError.exit_status)
 
 
 def calibrate(
@@ -202,7 +233,7 @@ def audit(
         raise typer.Exit(EXIT_BROKEN_PROMISE)
 
 
-COMMANDS = (score, inspect, evaluate, calibrate, report, audit)
+COMMANDS = (score, inspect, evaluate, adapt, calibrate, report, audit)
 
 
 @contextmanager

@@ -21,6 +21,10 @@ USUAL_FLAGS = {
         "--labels", "--label-column", "--details", "--html", "--json", "--config", "--dropout", "--positive",
         "--pixels", "--case", "--group", "--ood",
     ),
+    "adapt": (
+        "--output", "--labels", "--label-column", "--set-aside", "--json", "--config", "--classes", "--positive",
+        "--pixels", "--case",
+    ),
     "calibrate": (
         "--output", "--labels", "--label-column", "--max-error", "--max-miss", "--refer-rate", "--coverage",
         "--config", "--dropout", "--positive", "--pixels", "--case",

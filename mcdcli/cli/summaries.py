@@ -35,6 +35,19 @@ def of_score(tally: Tally, seconds: float, incremental: bool) -> str:
     return f"{items}: {', '.join(counts)}, in {seconds:.1f} s ({per_second(tally.items / seconds)})."
 
 
+def after_adapt(found: Mapping[str, Any]) -> list[str]:
+    """Say what was written, and how to go on."""
+    if not found["files"]:
+        return []
+    wrote = f"\nWrote {' and '.join(found['files'])}, from {counted(found['learnt_from'], 'labelled item')}."
+    if found["set_aside"]:
+        return [
+            f"{wrote} {found['set_aside']:,} more are set aside to calibrate on.",
+            f"Next: {found['next']}",
+        ]
+    return [f"{wrote} None is set aside, so label others at random.", f"Then: {found['next']}"]
+
+
 def of_calibrate(found: Mapping[str, Any]) -> str:
     names = ("promise", "condition", "rule", "evidence", "groups", "misses")
     paragraphs = [found[name] for name in names if name in found]

@@ -1,7 +1,5 @@
 """What to do after an evaluation, and the command that does it."""
 
-import itertools
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +8,7 @@ from mcdcli.evaluation.assessment import Found, noun_of
 from mcdcli.evaluation.fitness import UNDECIDED, UNFIT, WEAK
 from mcdcli.sampling.sampler import Sampler
 from mcdcli.settings import DECLARATIONS, Settings, load_settings, plain_values
-from mcdcli.settings.commands import Invocation
+from mcdcli.settings.commands import Invocation, unused_name
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def _adapting_flags(situation: Situation) -> dict[str, Any]:
         }
     if situation.group_column:
         flags["ignore_columns"] = [*settings.ignore_columns, situation.group_column]
-    return flags | {"output": _unused_name()}
+    return flags | {"output": unused_name("adapted", ".onnx", ".toml")}
 
 
 def next_line(found: Found, invocation: Invocation) -> str:
@@ -75,11 +73,3 @@ def next_line(found: Found, invocation: Invocation) -> str:
         shared = invocation.takes["calibrate"].keys() - {"group"}
         invocation = replace(invocation, takes={**invocation.takes, "adapt": dict.fromkeys(shared)})
     return invocation.line(found["next"]["command"], **found["next"]["flags"])
-
-
-def _unused_name() -> str:
-    """Name a model that replaces no file, such as the adapted model that was evaluated."""
-    stems = itertools.chain(["adapted"], (f"adapted-{number}" for number in itertools.count(2)))
-    return next(
-        f"{stem}.onnx" for stem in stems if not any(map(os.path.exists, (f"{stem}.onnx", f"{stem}.toml")))
-    )

@@ -21,6 +21,7 @@ _LEFT_OUT = {
     "ambiguous_labels": "Labels that name several files",
     "unlabelled_items": "Items with no label",
     "copies": "Copies of another picture",
+    "learnt_items": "Items that the model learnt from, or of such a case",
     "unscored_items": "Labelled items that could not be scored",
 }
 _NAMED = 200

@@ -30,6 +30,7 @@ from mcdcli.evaluation.workload import workload_of
 from mcdcli.inputs.source import Input
 from mcdcli.labels.copies import overlaps
 from mcdcli.labels.labelled import Labelled, attach_labels
+from mcdcli.labels.learnt import learnt_note
 from mcdcli.labels.resolve import open_labels
 from mcdcli.labels.scored_run import ScoredRun, gather, with_areas
 from mcdcli.labels.source import Labels
@@ -106,7 +107,8 @@ def evaluate(
     sentences = found["opening"] + conclusions(found)
     command = next_line(found, invocation)
     remedy = [found["next"]["words"], command] if found["next"]["command"] == "adapt" else []
-    found |= {"notes": run.notes, "verdict": " ".join(sentences + remedy), "findings": sentences}
+    notes = run.notes + learnt_note(len(labelled.left_out.get("learnt_items", ())))
+    found |= {"notes": notes, "verdict": " ".join(sentences + remedy), "findings": sentences}
     found["warnings"] = list(dict.fromkeys(warned))
     if options.html:
         from mcdcli.evaluation.page import write_evaluation_page  # matplotlib takes half a second to load

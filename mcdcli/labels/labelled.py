@@ -8,10 +8,9 @@ import numpy as np
 from mcdcli.cases.grouping import Cases, Strata, case_names
 from mcdcli.cases.spot_checks import draws_of
 from mcdcli.errors import McdcliError, UsageError, warn
-from mcdcli.labels import row_numbers
 from mcdcli.labels.copies import FEW, beyond_chance, originals
-from mcdcli.labels.file import LabelFile
-from mcdcli.labels.matcher import Match, RunMatcher
+from mcdcli.labels.item_list import ItemList
+from mcdcli.labels.learnt import learnt_in
 from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.labels.selection import one_of_each_case, selection_in
 from mcdcli.labels.source import Labels, Matched
@@ -19,6 +18,7 @@ from mcdcli.labels.values import check_folder_order, some_of, truth_of
 from mcdcli.results.versions import headline
 from mcdcli.sampling.parts import take
 from mcdcli.sampling.sampler import Sampled
+from mcdcli.scoring.learnt import NEW, REFERRAL
 from mcdcli.segmentation.truth.masks import check_classes
 from mcdcli.segmentation.truth.verdicts import verdicts_of
 from mcdcli.settings import Settings
@@ -36,7 +36,7 @@ class Labelled:
     known: Array
     strata: Strata
     used: Array  # over all items of the run; false for copies
-    counts: Array  # likewise: false only for copies
+    counts: Array  # likewise: those that are a fair part of the input, with a label or without
     left_out: dict[str, list[str]]  # ids, by what is amiss
     reviewed_until: float
 
@@ -61,12 +61,16 @@ def attach_labels(
     else:
         known, truth = truth_of(matched.texts, run.task, run.notation)
     if not known.any():
-        raise _nothing_matched(run, labels, matched)
+        raise _no_verdicts(run, labels, matched) or nothing_matched(run, labels, matched)
     has_label = known if matched.picked is None else known | matched.picked
     if for_promise:
         require_cases(run, names, has_label)
     truth, cases = truth[np.cumsum(known) - 1], Cases.of(len(run.ids), names)
-    counts = without_copies(run, has_label, truth, names, for_promise)
+    codes = learnt_in(run, names, has_label, for_promise)
+    is_learnt, was_referred = codes != NEW, codes == REFERRAL
+    learnt_ids, has_label = list(compress(run.ids, has_label & is_learnt)), has_label & ~is_learnt
+    distinct = without_copies(run, has_label, truth, names, for_promise)
+    counts = distinct & ~is_learnt
     # Under spot checks, most items are meant to have no label.
     unlabelled = ~has_label & (matched.picked is None)
     in_part = has_label & cases.whole(~has_label)
@@ -76,12 +80,15 @@ def attach_labels(
             f"No case has a label for each of its items, such as that of {run.ids[in_part.argmax()]}. Label "
             "whole cases, or check --case."
         )
-    compared = counts & one_of_each_case(cases, names) & (run.sampled.figures.finite | unscored_count)
-    if selection := selection_in(run.sampled.figures, run.task, has_label, compared, matched.groups):
+    # A fair sample has its share of items like those that were referred, so they stay in the comparison.
+    compared = counts | (distinct & was_referred)
+    compared &= one_of_each_case(cases, names) & (run.sampled.figures.finite | unscored_count)
+    figures, look_surer = run.sampled.figures, bool(was_referred.any())
+    if selection := selection_in(figures, run.task, has_label, compared, matched.groups, look_surer):
         selection = f"The labelled items are no random sample of this input: {selection}."
         if not for_promise:
             warn(f"{selection} These figures describe the labelled items alone.")
-        elif (counts & ~has_label).sum() > FEW * counts.sum():
+        elif look_surer or (counts & ~has_label).sum() > FEW * counts.sum():
             raise _no_random_sample(selection, unscored_count)
         else:  # so few can be taken at their worst
             require_cases(run, names, counts)
@@ -93,7 +100,8 @@ def attach_labels(
         "ambiguous_labels": matched.ambiguous,
         "unlabelled_items": [run.ids[at] for at in np.flatnonzero(unlabelled & counts)],
         **({} if names is None else {"partly_labelled": list(compress(run.ids, in_part))}),
-        "copies": [run.ids[at] for at in np.flatnonzero(~counts)],
+        "copies": [run.ids[at] for at in np.flatnonzero(~distinct & ~is_learnt)],
+        **({} if run.learnt is None else {"learnt_items": learnt_ids}),
         "unscored_items": [run.ids[at] for at in unscored],
     }
     causes = [f"{run.ids[at]} ({run.faults.get(at, 'its output is no number')})" for at in unscored]
@@ -103,6 +111,8 @@ def attach_labels(
         check_classes(run.mask_verdicts, has_label & known, run.task, for_promise)
     _check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.task)
     _warn_of_left_out(run, matched, left_out, list(compress(run.ids, has_label & ~known)), causes)
+    if look_surer:  # without the referred items, those that have no label are easier than usual
+        counts = has_label
     strata, sampled = Strata.of(has_label, names, matched.groups), take(run.sampled, has_label)
     return Labelled(
         sampled, truth, known[has_label], strata, has_label, counts, left_out, matched.reviewed_until
@@ -144,7 +154,7 @@ def _warn_of_left_out(
             warn(f"{len(named):,} {one if len(named) == 1 else several}: {some_of(named, 3)}.{remedy}")
 
 
-def require_cases(run: ScoredRun, names: list[str] | None, used: Array) -> None:
+def require_cases(run: ItemList, names: list[str] | None, used: Array) -> None:
     """Refuse `used` items that name no case, where others do."""
     if lacking := [run.ids[at] for at in np.flatnonzero(used) if names and not names[at]]:
         raise UsageError(
@@ -222,17 +232,8 @@ def _no_random_sample(selection: str, is_budget: bool) -> UsageError:
 
 def _matched(run: ScoredRun, labels: Labels, settings: Settings) -> tuple[Matched, list[str] | None]:
     """Match the labels to the run. Also return the items' cases, if any are named."""
-    keys, paths = (run.kept[run.joined_on], None) if run.joined_on else (run.ids, run.paths)
-
-    def check(file: LabelFile, found: Match) -> None:
-        if run.joined_on:
-            row_numbers.check_shared_column(file, found, run.joined_on, keys, run.ids if run.has_ids else [])
-        else:
-            row_numbers.check_own_ids(file, found, run.has_ids)
-            row_numbers.check_counter(file, run.ids)
-
-    matcher = RunMatcher(keys, paths, run.marks, headline(run.sampled.figures))
-    matched = labels.match(matcher, run.kept, run.task, check)
+    matcher = run.matcher(headline(run.sampled.figures))
+    matched = run.match(labels, matcher, run.task)
     if masks := run.mask_verdicts:
         matched = replace(matched, texts=masks.texts, unmatched=masks.unmatched, ambiguous=masks.ambiguous)
     names = run.cases if matched.cases is None else case_names(matched.cases, settings)
@@ -241,16 +242,21 @@ def _matched(run: ScoredRun, labels: Labels, settings: Settings) -> tuple[Matche
     return matched, names
 
 
-def _nothing_matched(run: ScoredRun, labels: Labels, matched: Matched) -> McdcliError:
+def _no_verdicts(run: ScoredRun, labels: Labels, matched: Matched) -> McdcliError | None:
     if run.mask_verdicts:
         return UsageError("Every mask is ignored from edge to edge; check --mask-ignore.")
+    if run.task.per_pixel and not matched.ambiguous and set(matched.unmatched) & set(run.ids):
+        return UsageError(f"No verdict in {labels.given} is on the outlines of this run; review those.")
+    return None
+
+
+def nothing_matched(run: ItemList, labels: Labels, matched: Matched) -> McdcliError:
+    """Return the error for labels of which none belongs to an item."""
     if matched.ambiguous:
         return UsageError(
             f"The ids in {labels.given} each name several files, such as {matched.ambiguous[0]}. Use paths "
             "as ids, or give one folder at a time."
         )
-    if run.task.per_pixel and set(matched.unmatched) & set(run.ids):
-        return UsageError(f"No verdict in {labels.given} is on the outlines of this run; review those.")
     if not matched.unmatched:
         return UsageError(f"Every label in {labels.given} is empty; fill them in, or name another column.")
     return UsageError(

@@ -15,15 +15,22 @@ from mcdcli.types import Array
 
 _BY_CHANCE = 0.001  # at most so many random samples fail, whatever the number of traits
 _TAILS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5)
+_UNCERTAIN = "most uncertain items"
 _MOST_OUTPUTS = 20  # the most common classes, or the first outputs
 
 
 def selection_in(
-    figures: UncertaintyStats, task: Task, labelled: Array, compared: Array, groups: Sequence[str] | None
+    figures: UncertaintyStats,
+    task: Task,
+    labelled: Array,
+    compared: Array,
+    groups: Sequence[str] | None,
+    only_easier: bool = False,
 ) -> str | None:
     """Say how the `labelled` (N,) differ from the rest of the `compared` (N,). None if chance explains it.
 
     A promise within each group holds in any mix of them, so where all have a group, each is tested alone.
+    With `only_easier`, the rest may look surer than they are, so the labelled only must not lack uncertain items.
     """
     if labelled[compared].all() or not labelled[compared].any():
         return None
@@ -36,16 +43,15 @@ def selection_in(
         which = compared & (names == part) if part else compared
         has_label = labelled[which]
         for trait, holds in _traits(take(figures, which), task):
-            if holds.any() and not holds.all():
+            if holds.any() and not holds.all() and (trait == _UNCERTAIN or not only_easier):
                 words.append(trait + (f" in the group {part!r}" if part else ""))
                 counts.append(((holds & has_label).sum(), len(holds), holds.sum(), has_label.sum()))
     if not counts:
         return None
     both, total, holding, drawn = np.array(counts).T
-    chance = 2 * np.minimum(
-        hypergeom.cdf(both, total, holding, drawn),
-        hypergeom.cdf(holding - both, total, holding, total - drawn),
-    )
+    chance = hypergeom.cdf(both, total, holding, drawn)
+    if not only_easier:
+        chance = 2 * np.minimum(chance, hypergeom.cdf(holding - both, total, holding, total - drawn))
     if chance[at := int(chance.argmin())] * len(chance) > _BY_CHANCE:
         return None
     others = (drawn[at] - both[at]) / (total[at] - holding[at])
@@ -75,7 +81,7 @@ def _traits(figures: UncertaintyStats, task: Task) -> Iterator[tuple[str, Array]
         figures.values[name].max(axis=1) for name in ("least_confidence", "std") if name in figures.values
     ]
     for measure in measures if figures.dice_spread is None else [figures.dice_spread]:
-        yield from _tails(measure, "least uncertain items", "most uncertain items")
+        yield from _tails(measure, "least uncertain items", _UNCERTAIN)
     if figures.area is not None:
         area = figures.area[:, 1:].sum(axis=1)
         yield from _tails(area, "items with the smallest area", "items with the largest area")

@@ -101,21 +101,25 @@ class Labels:
     def have(self, column: str) -> bool:
         return any(file.has(column) for file in self.files)
 
+    @property
+    def has_spot_checks(self) -> bool:
+        exports = (file for file in self.files if file.holds_referred_only and file.has(PICKED))
+        return any("true" in map(str.lower, file.column(PICKED)) for file in exports)
+
     def keep_spot_checks(self) -> None:
         """Drop the other labels of a reviewer's export, since only its spot checks are a fair sample."""
         exports = [file for file in self.files if file.holds_referred_only and not self.masks]
-        has_picks = False
+        has_picks = self.has_spot_checks
         self.exports = list(map(copy, exports))  # with all their labels
         for file in exports:
             cells = file.column(PICKED) if file.has(PICKED) else [""] * len(file.texts)
             picked = [cell.lower() == "true" for cell in cells]
             file.texts = [text if is_pick else "" for text, is_pick in zip(file.texts, picked, strict=True)]
-            has_picks |= any(picked)
         if self.exports and not has_picks:
             raise UsageError(
                 f"{self.exports[0].path} is a reviewer's export: it holds referred items only, and says nothing "
                 "of those that were let through. Calibrate on a random sample of all items, referred or not; "
-                "score --spot-check puts one into the review."
+                "score --spot-check puts one into the review. `mcdcli adapt` learns from these grades."
             )
 
     def match(
@@ -183,6 +187,20 @@ class Labels:
             texts=[own or found for own, found in zip(matched.texts, texts, strict=True)],
             reviewed_until=float(np.fmax.reduce(times, initial=matched.reviewed_until)),
         )
+
+    def drawn_at_random(self, matcher: RunMatcher, draws: Array) -> tuple[Array, Array]:
+        """Return (N,) each: the items of a random sample, and those that a reviewer graded for being referred.
+
+        An item may be both. `draws` (N,) are what picks a spot check.
+        """
+        count, exports = len(matcher.ids), [file for file in self.files if file.holds_referred_only]
+        drawn, referred = np.full(count, not self.files), np.zeros(count, bool)
+        for file in self.files:
+            (referred if file in exports else drawn)[matcher.lenient.match(file).rows >= 0] = True
+        if self.has_spot_checks:
+            marked, lost = picks_in(exports, matcher.lenient, draws)
+            drawn, referred = drawn | marked | lost, referred & ~marked & ~lost
+        return drawn, referred
 
     def match_results(self, results: Results) -> Grades:
         """Give each row of a results file its label."""

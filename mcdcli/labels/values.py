@@ -49,7 +49,7 @@ def truth_of(texts: Sequence[str], task: Task, notation: Notation | None = None)
     elif task.separate_outputs:
         values = [_label_set(text, task.names) for text in distinct]
     else:
-        values = [[each] for each in _classes(distinct, task)]
+        values = [[_prediction_of(each, task)] for each in classes_of(distinct, task)]
     place = {text: at for at, text in enumerate(distinct)}
     codes = np.array([place.get(text, -1) for text in texts], dtype=np.intp)
     return codes >= 0, np.array(values)[codes[codes >= 0]]
@@ -85,7 +85,7 @@ def _number_style(cells: Sequence[str], notation: Notation) -> NumberStyle:
     return NumberStyle(proven.pop()) if len(proven) == 1 and known.mark not in proven else known
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Normalise a label, so that `Ill` is `ill`, and a spreadsheet's `2.0` is `2`."""
     return re.sub(r"^(\d+)[.,]0+$", r"\1", composed(composed(text).strip().casefold()))
 
@@ -95,27 +95,28 @@ def by_name(text: str, names: Sequence[str]) -> int | None:
     for spelling in (text, text.removeprefix("'")):
         if spelling in names:
             return names.index(spelling)
-    for form in (composed, _plain):
+    for form in (composed, plain):
         if len(alike := [at for at, name in enumerate(names) if form(name) == form(text)]) == 1:
             return alike[0]
     return None
 
 
-def _by_number(text: str, count: int) -> int | None:
-    plain = _plain(text)
-    if plain.isascii() and plain.isdigit():
-        return int(plain) if int(plain) < count else None
-    return _SWITCHES.get(plain) if count == 2 else None
+def by_number(text: str, count: int) -> int | None:
+    """Return the place among `count` that a text gives as a number, or as yes or no."""
+    word = plain(text)
+    if word.isascii() and word.isdigit():
+        return int(word) if int(word) < count else None
+    return _SWITCHES.get(word) if count == 2 else None
 
 
-def _classes(texts: Sequence[str], task: Task) -> list[int]:
-    """Return each text's index into `Task.predictions`."""
+def classes_of(texts: Sequence[str], task: Task) -> list[int]:
+    """Return each text's index into `Task.all_names`."""
     names = task.names
     # Under --positive, the review page may know only the two answers.
     found = [by_name(text, task.all_names) for text in texts]
-    numbered = any(_plain(name).isdigit() and _plain(name) != str(at) for at, name in enumerate(names))
+    numbered = any(plain(name).isdigit() and plain(name) != str(at) for at, name in enumerate(names))
     if not numbered and all(each is None for each in found):
-        found = [_by_number(text, len(names)) for text in texts]
+        found = [by_number(text, len(names)) for text in texts]
         if len(names) > 2 and texts and {None, 0}.isdisjoint(found):
             raise UsageError(
                 f"The labels are the numbers {some_of(sorted(texts))}, which may count the classes from 0 or from "
@@ -133,19 +134,23 @@ def _classes(texts: Sequence[str], task: Task) -> list[int]:
                 else "Give the names that the labels use, in the model's order, with --classes."
             )
         )
-    indices = [each for each in found if each is not None]
+    return [each for each in found if each is not None]
+
+
+def _prediction_of(named: int, task: Task) -> int:
+    """Turn an index into `Task.all_names` into one into `Task.predictions`."""
     if not task.positive:
-        return indices
-    return [at - len(names) if at >= len(names) else int(at in task.positive) for at in indices]
+        return named
+    return named - len(task.names) if named >= len(task.names) else int(named in task.positive)
 
 
 def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
     """Read a multilabel cell: `a;c`, or a 0 or 1 for each label."""
     parts = [part.strip() for part in text.split(SEPARATOR)]
-    switches = [_by_number(part, 2) for part in parts]
+    switches = [by_number(part, 2) for part in parts]
     if len(parts) == len(names) and None not in switches:
         return [each or 0 for each in switches]
-    if _plain(text) == NO_LABELS and by_name(text, names) is None:
+    if plain(text) == NO_LABELS and by_name(text, names) is None:
         return [0] * len(names)
     present = [by_name(Multilabel(names).name_at(part), names) for part in parts]
     if None in present:

@@ -48,12 +48,14 @@ class Network:
         self.fallback: str | None = None  # why ONNX Runtime could not take a torch model
         self.int8: Int8Trunk | None = None  # stands in for its own trunk
 
-    def compile(self, shapes: Shapes) -> tuple[Plan, Program]:
+    def compile(self, shapes: Shapes, tune: bool = True) -> tuple[Plan, Program]:
+        """Return the plan and the program for items of these shapes. Tuning drops the program's ONNX graphs."""
         try:
             plan, program = self._wherever_it_runs(lambda: self._on_device(shapes))
         except ShapeRefusedError as error:
             raise ShapeRefusedError(f"{self.path}: {error}") from error
-        program.tune()
+        if tune:
+            program.tune()
         if self.int8:
             from mcdcli.int8.trunk.program import with_int8
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mcdcli.models.description import Layer
-from mcdcli.types import Array
+from mcdcli.types import Array, Shape
 
 MOST_STAGES = 4
 STAGE_WIDTH = 256
@@ -19,19 +19,28 @@ def stage_layers(layers: Sequence[Layer], usable: Sequence[bool]) -> list[int]:
     return [places[step * len(places) // count] for step in range(count)]
 
 
-def pooled_stage(tensor: Array) -> Array:
-    """Pool (B, ...) to (B, D) float32. Maps with few channels keep a coarse grid, since their layout tells most."""
-    shape = tuple(size for size in tensor.shape[1:] if size > 1) or (1,)
-    values = tensor.reshape(len(tensor), *shape).astype(np.float32, copy=False)
+def stage_layout(item: Shape) -> tuple[Shape, bool]:
+    """Return the shape in which one item's tensor is pooled, and whether its channels come last."""
+    shape = tuple(size for size in item if size > 1) or (1,)
     # Channels come first, unless the first two sizes form the square, or this is a sequence.
-    if len(shape) == 2 and tensor.ndim > 3:
-        values = values[:, None]
-    elif len(shape) == 2 or (
-        len(shape) == 3 and (shape[0] == shape[1] != shape[2] or shape[2] <= 4 < shape[0])
-    ):
+    if len(shape) == 2:
+        return ((1, *shape), False) if len(item) > 2 else (shape, True)
+    return shape, len(shape) == 3 and (shape[0] == shape[1] != shape[2] or shape[2] <= 4 < shape[0])
+
+
+def grid_side(channels: int, space: int) -> int:
+    """Return how many cells each of `space` axes keeps. With few channels, the layout tells most."""
+    return max(int((STAGE_WIDTH / channels) ** (1 / space)), 1) if space else 0
+
+
+def pooled_stage(tensor: Array) -> Array:
+    """Pool (B, ...) to (B, D) float32."""
+    shape, channels_last = stage_layout(tensor.shape[1:])
+    values = tensor.reshape(len(tensor), *shape).astype(np.float32, copy=False)
+    if channels_last:
         values = np.moveaxis(values, -1, 1)
     space = values.ndim - 2
-    cells = max(int((STAGE_WIDTH / values.shape[1]) ** (1 / space)), 1) if space else 0
+    cells = grid_side(values.shape[1], space)
     for _ in range(space):  # each turn averages the last axis, and moves it forward
         rows = in_runs(values.reshape(-1, values.shape[-1]), cells)
         values = np.moveaxis(rows.reshape(*values.shape[:-1], rows.shape[1]), -1, 2)

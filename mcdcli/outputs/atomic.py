@@ -5,8 +5,8 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -65,6 +65,15 @@ def replacing(path: Path | str, *, durable: bool = True, public: bool = False) -
             _sync(target.parent)
     if durable and earlier and barrier:
         warn_of_fewer_readers(path, barrier)
+
+
+def replace_together(files: Mapping[Path, bytes]) -> None:
+    """Write files that belong together. All are whole before any replaces an earlier one."""
+    with ExitStack() as stack:
+        for name, data in files.items():
+            file = stack.enter_context(replacing(name))
+            file.write(data)
+            file.flush()
 
 
 def clear_partials_under(folder: Path) -> None:

@@ -13,6 +13,7 @@ from mcdcli.arrow import to_texts
 from mcdcli.cases.spot_checks import REASON as SPOT_CHECK
 from mcdcli.errors import UsageError
 from mcdcli.results.row_marks import RowMarks
+from mcdcli.scoring.learnt import CELLS, NEW
 from mcdcli.scoring.record import RunRecord
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.types import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
@@ -166,6 +167,14 @@ class Results:
         if not self.has_spot_checks:
             return np.zeros(len(self), bool)
         return np.array([cell.lower() == "true" for cell in self.texts("spot_check")], bool)
+
+    @property
+    def learnt(self) -> Array:
+        """(N,) the codes of the column `learnt`, which an adapted model's results have."""
+        if "learnt" not in self.own:
+            return np.full(len(self), NEW)
+        codes = {cell: code for code, cell in enumerate(CELLS)}
+        return np.array([codes.get(cell, NEW) for cell in self.texts("learnt")], np.intp)
 
     @cached_property
     def times(self) -> Array:

@@ -35,6 +35,7 @@ class UncertaintyStats:
     findings: Array | None = None  # (B,) objects: a `Finding` of an input check, or else nothing true
     checks: dict[str, Array] = field(default_factory=dict)  # what each check measured: (B, ...)
     pass_count: Array | None = None  # (B,) with `--stop-early`: how many passes each item got
+    learnt: Array | None = None  # (B,) for an adapted model: see scoring/learnt.py
     # Unless `--no-areas`. P is the number of `Task.predictions`.
     area: Array | None = None  # (B, P) in the source's pixels
     area_std: Array | None = None  # (B, P)

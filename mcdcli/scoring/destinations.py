@@ -20,7 +20,10 @@ _MODEL_SUFFIXES = (".onnx", ".pt", ".pt2", ".pth")
 
 
 def check_destinations(
-    written: Sequence[Named], read: Iterable[Named] = (), folders: Sequence[Named] = ()
+    written: Sequence[Named],
+    read: Iterable[Named] = (),
+    folders: Sequence[Named] = (),
+    replaces_model: bool = False,
 ) -> None:
     """Refuse to write over anything that is `read`. `written` are files, and `folders` are written into."""
     files = [(flag, path) for flag, path in written if path]
@@ -40,7 +43,7 @@ def check_destinations(
             if _same_file(path, source):
                 raise UsageError(f"{flag} would overwrite {path}, which is {role}; choose another name.")
     for flag, path in present:
-        if path.is_file() and path.suffix.lower() in _MODEL_SUFFIXES:
+        if path.is_file() and path.suffix.lower() in _MODEL_SUFFIXES and not replaces_model:
             raise UsageError(
                 f"{flag} would overwrite {path}, which is named as a model; choose another name."
             )

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypeV
 import numpy as np
 
 from mcdcli.arrow import text_array
+from mcdcli.cases.grouping import cases_of
 from mcdcli.checks.findings import findings_on, signals_of, with_unseen_groups
 from mcdcli.checks.quartiles import OF_MODEL, Quartiles
 from mcdcli.checks.registry import all_checks, input_checks, load_checks, load_input_checks, rule_of
@@ -26,6 +27,7 @@ from mcdcli.process import stop_if_interrupted
 from mcdcli.sampling.loaded_model import LoadedModel
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
+from mcdcli.scoring.learnt import learnt_by
 from mcdcli.scoring.request import refuse_empty_selection
 from mcdcli.scoring.shards import map_in_order, shard_size
 from mcdcli.settings import Settings
@@ -88,6 +90,7 @@ class Pipeline:
         needs: dict[str, Any] = {check.needs: True for check in self._feature_checks}
         self._keep = replace(keep, **needs)
         self.model = LoadedModel(model, settings, self._keep.stages)
+        self.learnt = learnt_by([model, *settings.ensemble])
 
     def keeping(self, columns: tuple[str, ...]) -> Self:
         """Return a pipeline with the same open model that keeps these columns."""
@@ -178,6 +181,9 @@ class Pipeline:
         )
         seen, figures = signals_of(items, self._input_checks), sampled.figures
         sampled = sampled.with_findings(findings_on(items, self._input_checks, seen))
+        if self.learnt and items.ids.type != "null":  # arrays that are ready for the model are no results
+            learnt = self.learnt.of_items(items, cases_of(items, self.settings))
+            sampled = replace(sampled, figures=replace(sampled.figures, learnt=learnt))
         verdict = Verdict(rule_of(sampler.task, self.settings), sampled.figures)
         outside = self._quartiles.outside(seen | {OF_MODEL: figures.values["std"][figures.finite]})
         return Scored(items, sampled, verdict, self.settings, outside)

@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from mcdcli.arrow import from_numpy, text_array, to_flags
 from mcdcli.cases import spot_checks
-from mcdcli.cases.grouping import case_names
+from mcdcli.cases.grouping import cases_of
 from mcdcli.inputs.digests import digest_texts
 from mcdcli.sampling.figures import UncertaintyStats, prediction_sets
 from mcdcli.sampling.referral import Coded, Verdict
+from mcdcli.scoring import learnt
 from mcdcli.scoring.tally import Tally, tally_of
 from mcdcli.settings import Settings
 from mcdcli.tasks import Task
@@ -68,10 +69,7 @@ def kept_columns(schema: pa.Schema, settings: Settings) -> list[str]:
 
 def cases_and_spot_checks(items: Items, settings: Settings) -> tuple[list[str] | None, Array | None]:
     """Return each item's case, and which items the spot check picks, (B,) bool. Each is None if not asked for."""
-    cases = picked = None
-    if settings.has_cases:
-        column = items.kept[settings.case_column] if settings.case_column else items.ids
-        cases = case_names([cell or "" for cell in column.to_pylist()], settings)
+    cases, picked = cases_of(items, settings), None
     if settings.spot_check:
         picked = spot_checks.draws_of(items.ids.to_pylist(), cases, settings.seed) < settings.spot_check
     return cases, picked
@@ -121,6 +119,8 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
         columns["prediction_set"] = _joined(figures, sets, task.predictions)
     if figures.pass_count is not None:
         columns["passes"] = figures.pass_count
+    if figures.learnt is not None:
+        columns["learnt"] = Coded(figures.learnt, learnt.CELLS)
     return columns
 
 

@@ -257,9 +257,10 @@ class Settings:
     policy: Policy | None = None  # the [policy] table of their file
     superseded: Policy | None = None  # in its place, when `calibrate` renews that policy
     layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False, repr=False)
-    # The default of --tokenizer: a file beside the model, or the one that a model folder exports.
+    # The default of --tokenizer: a file beside the model, or the one that a folder or an adapted model holds.
     model_folder: Path | None = field(default=None, compare=False)
-    own_tokenizer: Callable[[], str] | None = field(default=None, compare=False)
+    own_tokenizer: Callable[[], str] | None = field(default=None, compare=False, repr=False)
+    own_text_configuration: Mapping[str, Any] | None = field(default=None, compare=False)
 
     @property
     def has_cases(self) -> bool:

@@ -11,6 +11,9 @@ from mcdcli.settings import Settings
 from mcdcli.settings.values import read_text
 
 TOKENIZER = "tokenizer.json"
+# All that is read of the `configuration`.
+_KEYS_READ: tuple[str, ...] = ("model_type", "max_position_embeddings", "n_positions", "model_max_length")
+_KEYS_READ += ("pad_token_id", "padding_side", "vocab_size")
 _NO_LIMIT = 1 << 20  # transformers writes 1e30 for none
 # These number their positions from just after the padding's id, and so have fewer than they say.
 _OFFSET_POSITIONS = {
@@ -42,6 +45,14 @@ def tokenizer_hash(settings: Settings) -> str | None:
     return None if file is None else hashlib.sha256(text_of(file).encode()).hexdigest()
 
 
+def definition_of(settings: Settings) -> str | None:
+    """Return the tokenizer as a tokenizer.json spells it, if there is one."""
+    if settings.own_tokenizer:
+        return settings.own_tokenizer()
+    file = tokenizer_file(settings)
+    return None if file is None else text_of(file)
+
+
 def text_of(file: Path) -> str:
     try:
         return read_text(file)
@@ -51,6 +62,8 @@ def text_of(file: Path) -> str:
 
 def configuration(settings: Settings) -> dict[str, Any]:
     """Merge config.json and tokenizer_config.json, from beside the model or else the tokenizer."""
+    if settings.own_text_configuration is not None:
+        return dict(settings.own_text_configuration)
     folders = [
         *_model_folders(settings.model_folder),
         *([settings.tokenizer.parent] if settings.tokenizer else []),
@@ -64,7 +77,7 @@ def configuration(settings: Settings) -> dict[str, Any]:
                 raise UsageError(
                     f"{file} is no JSON object ({error}); copy it again, or remove it."
                 ) from error
-    return found
+    return {key: found[key] for key in _KEYS_READ if key in found}
 
 
 def first_position(configured: dict[str, Any]) -> int:

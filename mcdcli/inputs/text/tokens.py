@@ -92,12 +92,11 @@ class TokenEncoder:
 
 def make_token_encoder(inputs: Sequence[tuple[InputSpec, str]], settings: Settings) -> TokenEncoder:
     file = settings.model_folder if settings.own_tokenizer else files.tokenizer_file(settings)
-    if file is None:
+    if file is None or (definition := files.definition_of(settings)) is None:
         raise UsageError(
             f"The model takes tokens, and no {files.TOKENIZER} lies beside it. Put the one from its training "
             "there, or name it with --tokenizer. In transformers, tokenizer.save_pretrained writes it."
         )
-    definition = settings.own_tokenizer() if settings.own_tokenizer else files.text_of(file)
     configured = files.configuration(settings)
     tokenizer = _parsed(definition, file)
     _check_members(tokenizer, file, settings)

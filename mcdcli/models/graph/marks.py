@@ -11,6 +11,8 @@ from mcdcli.settings import Settings
 from mcdcli.settings.values import suggestion
 from mcdcli.types import Shape
 
+NO_SITES = ("",)  # for `only_dropout`, to freeze a network. The flag itself takes no empty name.
+
 
 @dataclass(frozen=True)
 class Mark:
@@ -96,6 +98,8 @@ def number_repeats(names: Sequence[str]) -> list[str]:
 
 def chosen_names(names: list[str], settings: Settings) -> list[str]:
     """Return the names that --only-dropout keeps, in order."""
+    if settings.only_dropout == NO_SITES:
+        return []
     if not names or not settings.only_dropout:
         return names
     chosen = set()

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from mcdcli.errors import McdcliError
 from mcdcli.models import cache
+from mcdcli.models.adapted import read_adapted
 from mcdcli.models.hub.contents import Contents, contents_of
 from mcdcli.settings import Settings
 
@@ -46,13 +47,17 @@ def as_onnx_file(folder: Path, hash: str, size: tuple[int, int] | None) -> Itera
 
 
 def with_own_tokenizer(model: Path | None, settings: Settings) -> Settings:
-    """Return the settings with a folder's own tokenizer.
+    """Return the settings with the tokenizer of a folder, or of an adapted model.
 
     A folder's is the one that transformers builds, from a tokenizer.json or from older files.
     """
     if model and not settings.tokenizer and model.is_dir() and contents_of(model).tokenizer:
         # Hashed now, so that a long-lived scorer keeps the tokenizer that goes with its network.
         return replace(settings, own_tokenizer=partial(_tokenizer, model, contents_of(model).hash()))
+    adapted = read_adapted(model) if model and settings.text_column and not settings.tokenizer else None
+    if adapted and adapted.tokenizer:
+        own = partial(str, adapted.tokenizer)
+        return replace(settings, own_tokenizer=own, own_text_configuration=adapted.text_configuration)
     return settings
 
 

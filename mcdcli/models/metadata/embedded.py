@@ -15,7 +15,7 @@ from mcdcli.models.metadata.statement import Statement, UnsupportedError, Values
 from mcdcli.settings.class_lists import names_in
 
 _METADATA_PROPS = 14  # the field's number in a ModelProto
-_MOST_BYTES = 16 << 20
+_MOST_BYTES = 64 << 20
 _RANGES = {
     "nominalrange_0_255": (0, 1, 1),
     "normalized_0_1": (0, 1, 1 / 255),
@@ -29,7 +29,7 @@ def statements_in(model: Path) -> Iterator[Statement]:
     # Loading the model says what is wrong with it.
     with suppress(McdcliError, OSError, ValueError, zipfile.BadZipFile):
         if (format := identify(model)) != "folder":
-            entries = _of_onnx(model) if format == "onnx" else _of_archive(model)
+            entries = onnx_metadata(model) if format == "onnx" else _of_archive(model)
     entries = {key.lower(): value for key, value in entries.items()}
     yield s.stated(source, s.PICTURES, _windows_ml(entries))
     if "imgsz" in entries and "task" in entries:
@@ -37,7 +37,7 @@ def statements_in(model: Path) -> Iterator[Statement]:
     yield s.stated(source, s.OUTPUTS, _outputs(entries))
 
 
-def _of_onnx(model: Path) -> dict[str, Any]:
+def onnx_metadata(model: Path) -> dict[str, Any]:
     """Read `metadata_props`, and step over the graph. Importing onnx would slow every run with nothing new."""
     entries = {}
     with model.open("rb") as file:

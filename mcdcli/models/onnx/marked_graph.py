@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from mcdcli.errors import McdcliError
+from mcdcli.models import adapted
 from mcdcli.models.calls import last_line
 from mcdcli.models.description import Plan, Probe
 from mcdcli.models.graph.marked_graph import GraphFacts, MarkedGraph, OwnDropout
@@ -156,7 +157,8 @@ class MarkedOnnxGraph(MarkedGraph):
         return specs
 
     def _count_bare_attention(self) -> int:
-        return bare_attention(self._graph, self._marks) if self._marks else 0
+        is_frozen = not self._marks or adapted.KEY in self._model.metadata_props
+        return 0 if is_frozen else bare_attention(self._graph, self._marks)
 
     def _mark_before(self, layer: int, rate: float) -> str:
         return mark_before(self._graph, self._layer_nodes[layer], rate).name or ""

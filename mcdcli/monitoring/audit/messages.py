@@ -38,6 +38,13 @@ def findings(found: Found, policy: Policy) -> list[str]:
         lines[1] = f"There are no {unit} to audit yet."
     if left := found["left_to_calibration"]:
         lines[1] += f" {left:,} earlier items are left out, since the policy was calibrated on their reviews."
+    if learnt := found.get("learnt_items"):
+        lines[1] += f" {learnt:,} items are left out, since the model learnt from them or from their cases."
+    if referrals := found.get("learnt_referrals"):
+        lines[1] += (
+            f" It learnt from {referrals:,} because they were referred, so the rest are easier than usual, and the "
+            "promise cannot be said to hold. Audit the results of later items alone."
+        )
     if group := found.get("untested_group"):
         lines[1] += f" The promise for each {group} is not tested, so it cannot be said to hold."
         if found["verdict"] == UNDECIDED:

@@ -23,13 +23,23 @@ from mcdcli.results.calibration_scope import beyond_calibration, referred_for_gr
 from mcdcli.results.origin import DRIFT, NO_RECORD, misfit, open_results
 from mcdcli.results.table import Results
 from mcdcli.scoring.incremental.ledger import await_run
+from mcdcli.scoring.learnt import NEW, REFERRAL
 from mcdcli.scoring.request import RunOptions
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.promises import TARGETS
 from mcdcli.types import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
 
 FORMAT_VERSION = 1
-_READ = (*FURTHER_MEASURES, "prediction_set", "case", "spot_check", ROW_DIGEST, "scored_at", "current")
+_READ = (
+    *FURTHER_MEASURES,
+    "prediction_set",
+    "case",
+    "spot_check",
+    "learnt",
+    ROW_DIGEST,
+    "scored_at",
+    "current",
+)
 _PATIENCE = 120  # seconds, for a scoring run to end
 
 
@@ -50,14 +60,16 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     of_new_group = referred_for_group(results, policy)
     unseen = scope & every.whole(of_new_group & results.current)
     scope &= ~unseen
+    codes = np.where(scope, every.whole(np.where(results.current, results.learnt, NEW)), NEW)
+    scope &= codes == NEW
     by_labels, untested = [name for name in TARGETS if name in targets and name != "refer_rate"], []
     has_label = grades.answered(task) if by_labels else scope
     if has_budget and (options.labels is None or not has_fair_labels(results, scope, has_label)):
         targets = {name: each for name, each in targets.items() if name not in by_labels}
         by_labels, untested, has_label = [], by_labels, scope
     in_sample, are_picks = sampled_rows(results, scope, has_label)
-    # Only a referral budget learns from the rows that nobody looked at.
-    used = scope if results.is_whole and has_budget else in_sample
+    # Only a referral budget learns from the rows that nobody looked at, unless the hard ones are left out.
+    used = scope if results.is_whole and has_budget and REFERRAL not in codes else in_sample
     by_case = bool(policy.items_a_case)
     if by_case and (every.highest(in_sample) & every.highest(scope & ~in_sample)).any():
         raise UsageError(
@@ -93,9 +105,18 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     _warn_of_failures(found, str(group), is_promised)
     if unseen.any():
         found["of_unseen_groups"] = int(unseen.sum())
+    if codes.any():
+        found |= _without_learnt(codes, results.spot_checks | (not are_picks), found["verdict"])
     if results.record.drift:
         found |= _under_drift(results, used, found["verdict"])
     return found | {"findings": messages.findings(found, policy)}
+
+
+def _without_learnt(codes: Array, sampled: Array, verdict: str) -> dict[str, Any]:
+    """Count the rows that the model learnt from. Withhold "holds" if the sample lacks some for being referred."""
+    referrals = int(((codes == REFERRAL) & sampled).sum())
+    verdict = together([verdict, UNDECIDED]) if referrals else verdict
+    return {"verdict": verdict, "learnt_items": int((codes != NEW).sum()), "learnt_referrals": referrals}
 
 
 def _under_drift(results: Results, used: Array, verdict: str) -> dict[str, Any]:

@@ -17,7 +17,17 @@ from mcdcli.types import Array, Items
 Layout: TypeAlias = Sequence[list[Any]]  # name, NumPy type and shape of each field, as JSON holds them
 
 _TYPES = {"f": "<f8", "i": "<i4", "b": "|b1"}
-_ATTRIBUTES = ("finite", "predicted", "claimed", "passes", "area", "area_std", "dice_spread", "pass_count")
+_ATTRIBUTES = (
+    "finite",
+    "predicted",
+    "claimed",
+    "passes",
+    "area",
+    "area_std",
+    "dice_spread",
+    "pass_count",
+    "learnt",
+)
 
 
 def _fields(scored: Scored) -> dict[str, Array]:

@@ -1,0 +1,1 @@
+"""`adapt`: a new head with dropout, trained on labels, on a frozen network."""

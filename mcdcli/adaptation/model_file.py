@@ -1,0 +1,139 @@
+"""Puts the trained head on the frozen network, as an ordinary ONNX file."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from scipy.special import expit
+
+from mcdcli.adaptation.frozen import Frozen, renumber
+from mcdcli.adaptation.head import Head, Lesson
+from mcdcli.errors import McdcliError
+from mcdcli.models import adapted
+from mcdcli.models.calls import one_by_one
+from mcdcli.models.onnx import editing as edit
+from mcdcli.models.onnx.runtime import feeds, open_session
+from mcdcli.tasks import Multilabel, Task
+from mcdcli.types import Array
+from mcdcli.version import __version__
+
+# These describe the old outputs.
+_OUTDATED = ("names", "mcdcli.inactive")
+
+
+def adapted_model(frozen: Frozen, head: Head, lesson: Lesson, rate: float, notes: adapted.Adapted) -> bytes:
+    """Return the file. It gives logits; or probabilities for several labels, so that its task shows; or values."""
+    model, side, task = frozen.model, lesson.side, lesson.task
+    expected = head.outputs(_trial_of(frozen, lesson))
+    graph = model.graph
+
+    def node(op: str, *inputs: ir.Value | Array, **attributes: Any) -> ir.Value:
+        given = [each.astype(np.float32) if isinstance(each, np.ndarray) else each for each in inputs]
+        return edit.add_node(graph, op, given, **attributes)
+
+    def layer(name: str, x: ir.Value, weights: Array) -> ir.Value:
+        stored = ir.Value(name=f"adapted.{name}.weight", const_value=ir.tensor(weights.astype(np.float32)))
+        graph.register_initializer(stored)
+        return node("MatMul", x, stored)
+
+    centred = node("Sub", frozen.stages, head.centre)
+    if frozen.passes_gaps:
+        centred = node("Where", node("IsNaN", centred), np.array(0), centred)
+    linear = node("Add", layer("hidden", centred, head.axes), head.offsets)
+    hidden = node("Relu", node("Concat", linear, node("Neg", linear), axis=1))
+
+    steady = node("Add", layer("steady", hidden, (1 - head.exposed) * head.weights), head.bias)
+    if (prior := frozen.prior) is None or not lesson.prior.any():
+        steady = node("Add", steady, head.trust * lesson.columns()[0][0])
+    else:
+        if side is not None:
+            prior = node("Concat", prior, _log_odds(graph, prior, side), axis=1)
+        steady = node("Add", steady, node("Mul", prior, head.trust))
+    if model.opset_imports[""] < 12:
+        dropped = node("Dropout", hidden, label="adapted.dropout", ratio=rate)
+    else:
+        dropped = node("Dropout", hidden, np.array(rate), label="adapted.dropout")
+    result = node("Add", layer("output", dropped, head.exposed * head.weights), steady)
+
+    if side is not None:
+        result = _shared_out(graph, result, side)
+    name = "logits" if task.predicts_classes else "values"
+    if isinstance(task, Multilabel):
+        result, name = node("Sigmoid", result), "probabilities"
+    output = edit.add_node(graph, "Identity", [result], name)
+    width = len(head.bias) - (side is not None)
+    output.type, output.shape = (
+        ir.TensorType(ir.DataType.FLOAT),
+        ir.Shape([(graph.inputs[0].shape or ["batch"])[0], width]),
+    )
+    edit.prune(graph, [output])
+    renumber(model)
+    _describe(model, task, notes)
+    data = edit.serialised(model)
+    _check(data, frozen, expit(expected) if isinstance(task, Multilabel) else expected)
+    return data
+
+
+def _trial_of(frozen: Frozen, lesson: Lesson) -> Lesson:
+    """Return the trial items as a head takes them."""
+    computed = frozen.run(frozen.trial)
+    zeros = np.zeros((len(frozen.trial), lesson.targets.shape[1]))
+    return replace(
+        lesson, stages=computed.stages, prior=computed.prior if lesson.prior.any() else zeros, targets=zeros
+    )
+
+
+def _check(data: bytes, frozen: Frozen, expected: Array) -> None:
+    """Refuse a file that ONNX Runtime does not run as the head was trained."""
+    session = open_session(data)
+    found = np.concatenate(
+        [session.run(None, feeds(session, each))[0][:1] for each in one_by_one(frozen.trial, frozen.least)]
+    )
+    slack = 0.01 * np.abs(np.nan_to_num(expected)).max(axis=1, keepdims=True) + 0.01
+    if not (np.abs(found - expected) <= slack)[np.isfinite(expected)].all():
+        raise McdcliError(
+            "The adapted model does not give the answers that it was trained to; try another export of the "
+            "model. Nothing was written."
+        )
+
+
+def _part(graph: ir.Graph, value: ir.Value, columns: Array) -> ir.Value:
+    return edit.add_node(graph, "Gather", [value, np.flatnonzero(columns).astype(np.int64)], axis=1)
+
+
+def _log_sum(graph: ir.Graph, logits: ir.Value) -> ir.Value:
+    """Return logsumexp of (B, K), as (B, 1). Unlike ONNX's own reduction, this is the same in every opset."""
+    differences = edit.add_node(graph, "Sub", [logits, edit.add_node(graph, "LogSoftmax", [logits], axis=1)])
+    return _part(graph, differences, np.array([True]))
+
+
+def _log_odds(graph: ir.Graph, logits: ir.Value, side: Array) -> ir.Value:
+    return edit.add_node(
+        graph, "Sub", [_log_sum(graph, _part(graph, logits, each)) for each in (side, ~side)]
+    )
+
+
+def _shared_out(graph: ir.Graph, columns: ir.Value, side: Array) -> ir.Value:
+    """Turn the classes' logits, and then the side's, into logits whose softmax gives that side its share."""
+    inside, outside = (_part(graph, columns, each) for each in (side, ~side))
+    odds = _part(graph, columns, np.arange(len(side) + 1) == len(side))
+    inside = edit.add_node(graph, "Add", [edit.add_node(graph, "LogSoftmax", [inside], axis=1), odds])
+    outside = edit.add_node(graph, "LogSoftmax", [outside], axis=1)
+    both = edit.add_node(graph, "Concat", [inside, outside], axis=1)
+    order = np.argsort(np.concatenate([np.flatnonzero(side), np.flatnonzero(~side)])).astype(np.int64)
+    return edit.add_node(graph, "Gather", [both, order], axis=1)
+
+
+def _describe(model: ir.Model, task: Task, notes: adapted.Adapted) -> None:
+    """Write the metadata. An exporter's notes on the nodes may name its machine's folders, so they go."""
+    for node in model.graph.all_nodes():
+        node.doc_string = None
+        node.metadata_props.clear()
+    for key in [key for key in model.metadata_props if key.lower() in _OUTDATED]:
+        del model.metadata_props[key]
+    if task.predicts_classes:
+        model.metadata_props["names"] = json.dumps(task.names, ensure_ascii=False)
+    model.metadata_props[adapted.KEY] = notes.encoded()
+    model.producer_name, model.producer_version = "mcdcli", __version__

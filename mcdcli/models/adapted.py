@@ -1,0 +1,53 @@
+"""What a file that `adapt` wrote holds in its metadata: the items that it learnt from, and its tokenizer.
+
+It imports nothing heavy, since a run with nothing new asks for the tokenizer.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mcdcli.errors import McdcliError
+from mcdcli.models.metadata.embedded import onnx_metadata
+
+KEY = "mcdcli.adapted"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """Checksums are little-endian 64-bit numbers, end to end: see `scoring/learnt.py`."""
+
+    format: int
+    stage_widths: tuple[int, ...]
+    sample: bytes  # of the items and cases that were drawn at random,
+    referrals: bytes  # and of those that were graded because a rule referred them
+    common: bytes = b""  # of the rows that others may equal by chance, which go by their id too
+    has_cases: bool = False
+    case_column: str | None = None  # of the labels, if the cases were named there alone
+    tokenizer: str | None = None  # as in tokenizer.json,
+    text_configuration: dict[str, Any] = field(default_factory=dict)  # and what the files beside that said
+
+    def encoded(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def read_adapted(model: Path) -> Adapted | None:
+    """Return what `adapt` noted in this file, or None if it wrote no such file."""
+    text = None
+    with suppress(OSError, ValueError):  # a folder or another format; loading says what is wrong with it
+        text = onnx_metadata(model).get(KEY)
+    if text is None:
+        return None
+    try:
+        found = msgspec.json.decode(text, type=Adapted)
+    except msgspec.DecodeError as error:
+        raise McdcliError(
+            f"The metadata of {model} does not say what it learnt from ({error}); copy it again."
+        ) from error
+    if found.format > FORMAT_VERSION:
+        raise McdcliError(f"{model} was adapted by a later mcdcli than this one; upgrade mcdcli.")
+    return found
