@@ -73,7 +73,7 @@ def forged(study, change):
 
 
 def test_every_entrance_gives_the_figures_that_calibration_saw(study, cli, monkeypatch):
-    calls = spied(monkeypatch, search, "calibrate")
+    calls = spied(monkeypatch, search, "certify")
     flags = ["--labels", study.labels, "--max-miss", 0.2, "--novelty", 0.05, "--second-opinion", *FLAGS]
     done = cli("calibrate", study.model, study.images, *flags, "--int8", "-o", "p.toml")
     assert done.exit_code == 0 and "The trunk runs in int8" in said(done) and "p.int8.npz" in said(done)
@@ -158,7 +158,7 @@ def test_no_number_inside_the_trunk_is_still_referred(tmp_path):
 
 @pytest.mark.parametrize("case", [None, "patient"])
 def test_no_item_that_shaped_the_trunk_tests_the_rule(study, monkeypatch, case):
-    reads, searches = spied(monkeypatch, run, "read_again"), spied(monkeypatch, search, "calibrate")
+    reads, searches = spied(monkeypatch, run, "read_again"), spied(monkeypatch, search, "certify")
     found = calibrated(study.model, study.images, study.labels, max_miss=0.3, case=case, **SETTINGS)
     split, seen = searches[0][1].split, reads[0][1]
     tested = split.strata.cases.items_of(split.tested)
@@ -237,7 +237,7 @@ def test_a_segmentation_is_judged_by_its_int8_outlines(tmp_path, monkeypatch):
         brightness_model(tmp_path / "m.onnx", margin=4, side=32),
         write_study(tmp_path, 150, (32, 32)),
     )
-    calls, settings = spied(monkeypatch, search, "calibrate"), {"output_frame": "centre"}
+    calls, settings = spied(monkeypatch, search, "certify"), {"output_frame": "centre"}
     found = calibrated(model, "images", "masks", max_error=0.6, **settings)
     assert found["int8"]["used"] and found["int8"]["drift"] > 0
     rows = mcdcli.score(model, "images", config="p.toml")
