@@ -1,6 +1,6 @@
 """What to do after an evaluation, and the command that does it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,18 @@ def next_step(found: Found, situation: Situation) -> dict[str, Any]:
         )
     elif verdict == UNDECIDED:
         words = f"label more {unit}, drawn at random, and evaluate again. Then {words}"
+    if command == "calibrate" and (tolerance := _tolerance(found, situation.settings)):
+        words += ", with --tolerance set to how far off an answer may be"
+        flags["tolerance"] = tolerance
     return {"words": f"Next, {words}:", "command": command, "flags": flags}
+
+
+def _tolerance(found: Found, settings: Settings) -> str | None:
+    """Propose twice the RMSE, where a regression has no tolerance yet. Without one, nothing is a mistake."""
+    if "rmse" not in found or (settings.policy and settings.policy.targets.get("tolerance")):
+        return None
+    rounded = float(format(2 * found["rmse"], ".2g"))
+    return f"{rounded or 1:g}"
 
 
 def _adapting_flags(situation: Situation) -> dict[str, Any]:
@@ -69,7 +80,4 @@ def _adapting_flags(situation: Situation) -> dict[str, Any]:
 
 def next_line(found: Found, invocation: Invocation) -> str:
     """Spell the next step with the user's own model, inputs and flags."""
-    if "adapt" not in invocation.takes:  # until api.FLAGS lists it
-        shared = invocation.takes["calibrate"].keys() - {"group"}
-        invocation = replace(invocation, takes={**invocation.takes, "adapt": dict.fromkeys(shared)})
     return invocation.line(found["next"]["command"], **found["next"]["flags"])

@@ -39,6 +39,7 @@ def write_evaluation_page(
     left_out = [
         (words, found[key]["count"], list(map(shortened, found[key]["ids"][:_NAMED])))
         for key, words in _LEFT_OUT.items()
+        if key in found
     ]
     write_page(
         path,

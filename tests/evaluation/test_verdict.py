@@ -13,7 +13,7 @@ from sklearn import metrics as sk
 import mcdcli
 from mcdcli.evaluation.intervals import exact_share, paired_difference
 from tests.labelled_study import FEATURES, binary_study, make_study, regression_study, said
-from tests.scenes import CANCER, PATIENTS
+from tests.scenes import CANCER, DIABETES, PATIENTS
 from tests.segmentation.study import brightness_model, write_study
 
 
@@ -188,6 +188,20 @@ def test_the_next_command_is_the_users_own(cli, study, scores):
     ]
     result = cli(*line, "--ensemble", study.model)
     assert suggested(result)[0] == "calibrate" and "does not take an ensemble" in said(result)
+
+
+def test_the_next_command_mends_a_shifted_regression(cli, tmp_path):
+    study = regression_study(tmp_path, count=100)
+    pd.read_csv(study.table).assign(truth=study.plain[:, 0] + 20).to_csv("t.csv", index=False)
+    result = cli(*suggested(cli("evaluate", study.model, "t.csv", "--labels", "truth")))
+    assert result.exit_code == 0, said(result)
+    assert mcdcli.evaluate("adapted.onnx", "t.csv", "truth")["fitness"]["verdict"] == "fit"
+
+
+def test_the_next_command_runs_for_a_regression(cli):
+    words = suggested(cli("evaluate", DIABETES, DIABETES.with_name("patients.csv"), "--labels", "label"))
+    result = cli(*words)
+    assert words[0] == "calibrate" and result.exit_code == 0, said(result)
 
 
 def test_a_policy_gives_way_to_the_flags_that_it_holds(cli, study, scores):
