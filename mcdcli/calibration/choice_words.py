@@ -33,7 +33,7 @@ def legend_of(fitted: Fitted) -> list[str]:
         )
     wrong = mistake(target.mistakes(), target.by_case)
     terms = (
-        "Referred: sent to a human; in the first row, nothing is for being uncertain. Wrong: the share of the "
+        "Referred: sent to a human. The first row refers nothing for being uncertain. Wrong: the share of the "
         f"other {unit} that {wrong}."
     )
     if target.has_positives:
@@ -91,7 +91,6 @@ def _nearest(choices: Sequence[Choice], refused: Target) -> Choice:
     if refused.refer_rate:
         return next((each for each in choices if each["refer_rate"] > refused.refer_rate), choices[0])
     asked = {key: getattr(refused, name) for name, key in BOUND_KEYS.items() if getattr(refused, name)}
-    asked = asked or {"error_bound": refused.allowed_rate}
     gaps = [max(each[key] / limit for key, limit in asked.items()) for each in choices]
     enough = 1 if min(gaps) <= 1 else min(gaps) * _NEARLY_AS_LOW
     return next(each for each, gap in zip(choices, gaps, strict=True) if gap <= enough)

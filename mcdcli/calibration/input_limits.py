@@ -25,7 +25,7 @@ _MOST_FOR_A_BUDGET = 100_000  # cases; so many set a share to a third of a point
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """The items of the input that have no label. The input checks may learn from them."""
+    """The items of the input beside the labelled sample. The input checks may learn from them."""
 
     sampled: Sampled | None = None
     columns: Sequence[str] = ()  # a table's feature names

@@ -146,7 +146,7 @@ def calibrate(
             found[INT8] = int8.facts | {"words": int8.words}
         if output is None:
             found |= table() | {"files": []}
-            return found | advice_of(fitted, advice, suggestions, found["choices"][0]["error"])
+            return found | advice_of(fitted, advice, suggestions, found["choices"])
         try:
             result = search.certify(fitted)
         except TargetOutOfReach as refusal:
@@ -158,7 +158,7 @@ def calibrate(
         comments = [opening, *words.values(), *([int8.words] if int8 else [])]
         complete = completed(result.settings, run.resolved, label_columns)
         files = write_policy(output, complete, result.checks, comments, int8.file if int8 else None)
-        return words | found | {"files": list(map(str, files))} | advice_of(fitted, advice, suggestions)
+        return words | found | {"files": list(map(str, files))} | advice_of(fitted, advice, suggestions, [])
 
 
 def _table(

@@ -115,9 +115,12 @@ def _of_part(part: RiskItems, target: Target, count: int) -> TargetOutOfReach:
 
 def _more_labels(target: Target, growth: float, count: int, at: str) -> TargetOutOfReach:
     needed = int(rounded_up(max(math.ceil(count * growth), count + 1), digits=2))
+    kind, remedy = (
+        ("", "Add more, which need no labels") if target.by_workload else ("labelled ", "Label more")
+    )
     why = (
-        f"{count:,} labelled {target.noun} are too few: {at}about {needed:,} would be needed. Label more, or "
-        "ease the target or --confidence."
+        f"{count:,} {kind}{target.noun} are too few: {at}about {needed:,} would be needed. {remedy}, or ease the "
+        "target or --confidence."
     )
     return TargetOutOfReach(target, why, needed)
 

@@ -14,9 +14,10 @@ from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.outputs.terminal import printable
 from mcdcli.settings import Settings
 from mcdcli.settings.commands import Invocation, unused_name
+from mcdcli.settings.promises import TARGETS
 
-_MANY_WRONG = 0.15
-_TEACH = "This teaches the model from the same labels, and writes a new one only if it gains:"
+_MANY_WRONG = 0.1
+_TEACH = "This command teaches the model from the same labels, and writes a new one only if it gains:"
 _NO_TOLERANCE = "With --tolerance X, the policy would also promise how many answers are off by more than X."
 
 
@@ -28,18 +29,19 @@ class Suggestions:
 
     def with_commands(self, choices: list[Choice]) -> list[Choice]:
         """Add to each choice the command that writes its policy."""
-        others = dict.fromkeys(("max_error", "max_miss", "coverage"))
-        output = self.output or unused_name("policy", ".toml")
+        flags = dict.fromkeys(TARGETS) | {"output": self.output or unused_name("policy", ".toml")}
         return [
-            each | {"command": self._calibrate(**others, refer_rate=f"{each['refer_rate']:g}", output=output)}
+            each
+            | {
+                "command": self.invocation.line(
+                    "calibrate", **flags | {"refer_rate": f"{each['refer_rate']:g}"}
+                )
+            }
             for each in choices
         ]
 
-    def _calibrate(self, **changes: Any) -> str:
-        return self.invocation.line("calibrate", **changes)
-
     def adapt(self) -> str | None:
-        if self.adapting is None or "adapt" not in self.invocation.takes:
+        if self.adapting is None:
             return None
         return self.invocation.line("adapt", **self.adapting, output=unused_name("adapted", ".onnx", ".toml"))
 
@@ -55,39 +57,38 @@ def adapting_flags(run: ScoredRun, settings: Settings, target: Target) -> dict[s
 
 
 def advice_of(
-    fitted: Fitted, earlier: list[str], suggestions: Suggestions, error: float | None = None
+    fitted: Fitted, earlier: list[str], suggestions: Suggestions, choices: list[Choice]
 ) -> dict[str, Any]:
-    """Return the `advice`, and the command `adapt` if that ends by pointing to it. `error` is with no referrals."""
-    advice, remarks = [*earlier], _remarks(fitted)
+    """Return the `advice`, and the command `adapt` if that ends by pointing to it. The user sees these `choices`."""
+    advice = [*earlier]
     if fitted.target.by_workload and fitted.sample.truth is not None and not fitted.target.bounds_mistakes:
         advice.append(_NO_TOLERANCE)
-    if not (command := suggestions.adapt()):
-        return {"advice": advice + remarks}
-    if error and error > _MANY_WRONG and not _says_retrain(remarks):
-        remarks.append(f"With nothing referred, {error:.0%} are wrong.")
-    elif not _says_retrain(remarks):
-        return {"advice": advice + remarks}
-    return {"advice": [*advice, *remarks[:-1], f"{remarks[-1]} {_TEACH}"], "adapt": command}
+    remarks, teaching = _on_the_model(fitted, suggestions, choices)
+    return {"advice": advice + remarks, **teaching}
 
 
 def with_offer(
     refusal: TargetOutOfReach, table: dict[str, Any], fitted: Fitted, suggestions: Suggestions
 ) -> TargetOutOfReach:
     """Add to a refusal the table of choices, the nearest of them, and how to improve the model."""
-    lines, remarks = [str(refusal)], _remarks(fitted)
-    if table["choices"]:
-        lines.append(offer(table["choices"], refusal.target))
-    lines += remarks
-    if (IMPROVE in refusal.why or _says_retrain(remarks)) and (command := suggestions.adapt()):
-        lines += [_TEACH, f"  {printable(command)}"]
-        table = table | {"adapt": command}
-    refusal.args, refusal.table = ("\n".join(filter(None, lines)),), table
+    choices, target = table["choices"], refusal.target
+    remarks, teaching = _on_the_model(fitted, suggestions, choices, is_blamed=IMPROVE in refusal.why)
+    instead = offer(choices, target) if choices and not target.coverage else ""
+    lines = [str(refusal), instead, *remarks, *(f"  {printable(each)}" for each in teaching.values())]
+    refusal.args, refusal.table = ("\n".join(filter(None, lines)),), table | teaching
     return refusal
 
 
-def _remarks(fitted: Fitted) -> list[str]:
-    return [line for check in fitted.checks for line in check.remarks()]
-
-
-def _says_retrain(remarks: list[str]) -> bool:
-    return any(line.startswith(RETRAINING) for line in remarks)
+def _on_the_model(
+    fitted: Fitted, suggestions: Suggestions, choices: list[Choice], is_blamed: bool = False
+) -> tuple[list[str], dict[str, str]]:
+    """Return what the fits showed of the model. Where it should learn, also the command, under `adapt`."""
+    remarks = [line for check in fitted.checks for line in check.remarks()]
+    if not (command := suggestions.adapt()):
+        return remarks, {}
+    if is_blamed or any(line.startswith(RETRAINING) for line in remarks):
+        return [*remarks, _TEACH], {"adapt": command}
+    is_adapted = fitted.sample.sampled.figures.learnt is not None
+    if choices and not is_adapted and (error := choices[0]["error"] or 0) > _MANY_WRONG:
+        return [*remarks, f"With nothing referred, {error:.0%} are wrong. {_TEACH}"], {"adapt": command}
+    return remarks, {}

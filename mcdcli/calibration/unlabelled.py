@@ -15,14 +15,18 @@ from mcdcli.labels.copies import beyond_chance, near_copies, originals
 from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.labels.source import folder_names
 from mcdcli.sampling.parts import take
+from mcdcli.scoring.learnt import SAMPLE
 from mcdcli.types import Array
 
 
 def unlabelled_of(run: ScoredRun, spare: Array, used: Array, spent: Array, target: Target) -> Unlabelled:
     """Return the `spare` items. The `used` ones have labels, and the `spent` have shaped the model; (N,) each."""
-    if not spare.any():
-        return Unlabelled(None, run.resolved.get("features", ()))
-    sampled, columns = take(run.sampled, spare), run.resolved.get("features", ())
+    columns, learnt = run.resolved.get("features", ()), run.sampled.figures.learnt
+    # What an adapted model learnt from can test nothing, but it is as ordinary an input as any.
+    others = spare if learnt is None else spare | (learnt == SAMPLE)
+    if not others.any():
+        return Unlabelled(None, columns)
+    sampled = take(run.sampled, others)
     cases, groups = Cases.of(len(run.ids), run.cases), groups_of(run, target)
     fair = spare & ~cases.whole(used | spent)
     if not fair.any() or target.case_column or (target.group and groups is None):
@@ -32,7 +36,7 @@ def unlabelled_of(run: ScoredRun, spare: Array, used: Array, spent: Array, targe
     )
     if lack_names or _repeats(run, fair | used, cases):
         return Unlabelled(sampled, columns)
-    return Unlabelled(sampled, columns, np.flatnonzero(fair[spare]), Strata.of(fair, run.cases, groups))
+    return Unlabelled(sampled, columns, np.flatnonzero(fair[others]), Strata.of(fair, run.cases, groups))
 
 
 def groups_of(run: ScoredRun, target: Target) -> list[str] | None:

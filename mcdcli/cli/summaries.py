@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mcdcli.evaluation.panels import Panel
     from mcdcli.settings.commands import Invocation
 
+_CHOICES_WIDTH = 100
 _FORMATS = {
     "folder": "folder, exported to ONNX",
     "onnx": "ONNX",
@@ -54,14 +55,14 @@ def of_calibrate(found: Mapping[str, Any]) -> str:
     if found.get("int8", {}).get("used"):
         paragraphs.append(found["int8"]["words"])
     table = [] if found["files"] else [of_choices(found)]
-    text = "\n\n".join([*table, *map(wrapped, paragraphs + found["advice"])])
+    text = "\n\n".join([*table, *(wrapped(each, _CHOICES_WIDTH) for each in paragraphs + found["advice"])])
     return f"{text}\n  {printable(found['adapt'])}" if "adapt" in found else text
 
 
 def of_choices(found: Mapping[str, Any]) -> str:
     from mcdcli.calibration.choice_words import table_lines
 
-    opening, *legend = (wrapped(each, most=100) for each in found["legend"])
+    opening, *legend = (wrapped(each, _CHOICES_WIDTH) for each in found["legend"])
     commands = [f"  {printable(each['command'])}" for each in found["choices"]]
     table = "\n".join(table_lines(found["choices"]))
     return "\n\n".join(

@@ -194,6 +194,22 @@ def test_a_low_cutoff_shows_its_false_alarms(cli, binary, frame):
     assert f"False alarms: {counted}" in said(result) and f"many false alarms: {counted}" in result.stderr
 
 
+def test_a_model_that_should_learn_gets_the_command_that_teaches_it(cli, binary, frame):
+    frame = frame[:300].assign(truth=np.where(frame.a[:300] > 0, "ill", "well"), site="north")
+    frame.to_csv("t.csv", index=False)
+    arguments = "calibrate", binary.model, "t.csv", "--labels", "truth", "--group", "site"
+    refused = cli(*arguments, "--max-error", 0.01, "-o", "p.toml").stderr
+    advised = cli(*arguments, "--refer-rate", 0.3, "--second-opinion", "-o", "p.toml").stdout
+    assert "Retraining would pay" in advised and "mcdcli adapt" not in said(
+        cli(*arguments, "--config", "p.toml")
+    )
+    (command,) = {text.splitlines()[-1] for text in (refused, advised, cli(*arguments).stdout)}
+    pasted(cli, command)
+    found = mcdcli.calibrate("adapted.onnx", "t.csv", "truth", refer_rate=0.3, output="p.toml")
+    assert found["items"] == 150 and "shaped the rule" not in found["evidence"]
+    assert "The input checks learnt from 150 items" in found["rule"]
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
