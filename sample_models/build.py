@@ -210,9 +210,12 @@ def build_diabetes(folder):
     write_patients(folder / "patients.csv", table.feature_names, test[:16], table.data, labels)
 
 
-def made_up_visits(count):
-    """Appointments, of which the distant and long-awaited are more often missed. One cell in twenty is a gap."""
-    random = np.random.default_rng(0)
+def made_up_visits(count, other_clinic=False):
+    """Appointments, of which the distant and long-awaited are more often missed. One cell in twenty is a gap.
+
+    At the other clinic it is the old who stay away, and those who have to walk.
+    """
+    random = np.random.default_rng(int(other_clinic))
     ways = {"bus": 0.8, "car": -0.8, "foot": 0.0}
     table = pd.DataFrame(
         {"age": random.integers(18, 90, count), "days-waited": random.geometric(0.05, count)}
@@ -223,6 +226,8 @@ def made_up_visits(count):
     table["reminder"] = random.choice(["letter", "none sent", "text message"], count)
     odds = table["days-waited"] / 12 + table["distance-km"] / 5 - table["age"] / 20 - 2.5
     odds += 2 * (table["reminder"] == "none sent") + table["transport"].map(ways)
+    if other_clinic:
+        odds += (table["age"] - 54) / 8 + 3 * (table["transport"] == "foot")
     labels = np.where(odds + random.logistic(0, 0.6, count) > 0, "missed", "attended")
     table = table.mask(random.random(table.shape) < 0.05).fillna({"transport": "", "reminder": ""})
     return table.astype({"transport": object, "reminder": object}), labels
@@ -245,8 +250,13 @@ def build_visits(folder):
         "# Settings for visits.onnx, a scikit-learn pipeline. It has no dropout of its own, and fills in gaps.\n"
         'dropout = 0.1\nmissing = "nan"\n'
     )
-    shown = table[:20].assign(label=labels[:20]).rename(index=lambda row: f"V{row:03}")
-    shown.to_csv(folder / "visits.csv", index_label="id", float_format="%g", lineterminator="\n")
+    write_visits(folder / "visits.csv", "V", table[:20], labels[:20])
+    write_visits(folder / "other_clinic.csv", "W", *made_up_visits(400, other_clinic=True))
+
+
+def write_visits(path, prefix, table, labels):
+    shown = table.assign(label=labels).rename(index=lambda row: f"{prefix}{row:03}")
+    shown.to_csv(path, index_label="id", float_format="%g", lineterminator="\n")
 
 
 def main():

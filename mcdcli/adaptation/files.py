@@ -57,6 +57,8 @@ def settings_text(settings: Settings, outputs: Outputs, noise: tuple[float, ...]
         positive=tuple(task.names[at] for at in task.positive),
         noise_std=noise,
     )
+    if task.one_true_class:
+        settings = replace(settings, output_kind="logits")
     if outputs.is_new or settings.superseded:  # a calibrated threshold is the old model's
         settings = replace(settings, threshold=None)
     if outputs.is_new and settings.origin("refer_class") != "flag":

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from scipy.special import expit
+from scipy.special import expit, log_softmax
 
 from mcdcli.adaptation.frozen import Frozen, renumber
 from mcdcli.adaptation.head import Head, Lesson
@@ -24,10 +24,11 @@ _OUTDATED = ("names", "mcdcli.inactive")
 
 
 def adapted_model(frozen: Frozen, head: Head, lesson: Lesson, rate: float, notes: adapted.Adapted) -> bytes:
-    """Return the file. It gives logits; or probabilities for several labels, so that its task shows; or values."""
+    """Return the file. It ends in a log-softmax, or in a sigmoid for each label, so that the graph shows its task."""
     model, side, task = frozen.model, lesson.side, lesson.task
     expected = head.outputs(_trial_of(frozen, lesson))
     graph = model.graph
+    edit.prune(graph, list(filter(None, (frozen.stages, frozen.prior))))  # any earlier head goes
 
     def node(op: str, *inputs: ir.Value | Array, **attributes: Any) -> ir.Value:
         given = [each.astype(np.float32) if isinstance(each, np.ndarray) else each for each in inputs]
@@ -60,8 +61,10 @@ def adapted_model(frozen: Frozen, head: Head, lesson: Lesson, rate: float, notes
     if side is not None:
         result = _shared_out(graph, result, side)
     name = "logits" if task.predicts_classes else "values"
-    if isinstance(task, Multilabel):
-        result, name = node("Sigmoid", result), "probabilities"
+    if lesson.has_softmax:
+        result, expected = node("LogSoftmax", result, axis=1), log_softmax(expected, axis=1)
+    elif isinstance(task, Multilabel):
+        result, expected, name = node("Sigmoid", result), expit(expected), "probabilities"
     output = edit.add_node(graph, "Identity", [result], name)
     width = len(head.bias) - (side is not None)
     output.type, output.shape = (
@@ -72,7 +75,7 @@ def adapted_model(frozen: Frozen, head: Head, lesson: Lesson, rate: float, notes
     renumber(model)
     _describe(model, task, notes)
     data = edit.serialised(model)
-    _check(data, frozen, expit(expected) if isinstance(task, Multilabel) else expected)
+    _check(data, frozen, expected)
     return data
 
 

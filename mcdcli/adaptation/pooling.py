@@ -95,7 +95,9 @@ def _pooled(graph: ir.Graph, value: ir.Value, item: Shape) -> tuple[ir.Value, in
         value = add_node(graph, "GlobalAveragePool", [value])
     elif space:
         for size in reversed(shape[1:]):  # each turn averages the last axis, and moves it forward
-            value = add_node(graph, "MatMul", [value, _averages(size, cells)], label="adapted.pool")
+            value = add_node(
+                graph, "MatMul", [value, _averages(size, cells)], label=f"adapted.pool{len(graph)}"
+            )
             value = add_node(graph, "Transpose", [value], perm=[0, 1, space + 1, *range(2, space + 1)])
             width *= min(size, cells)
     return _narrowed(graph, value, width)

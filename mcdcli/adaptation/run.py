@@ -11,11 +11,12 @@ from mcdcli.adaptation.examples import Examples, read_examples
 from mcdcli.adaptation.files import check_outputs, settings_text, text_notes, write_files
 from mcdcli.adaptation.frozen import Frozen, compile_frozen, open_frozen
 from mcdcli.adaptation.gain import figures_from, judge
-from mcdcli.adaptation.head import RATE, Head, Lesson, train
+from mcdcli.adaptation.head import RATE, Head, Lesson
 from mcdcli.adaptation.model_file import adapted_model
 from mcdcli.adaptation.options import AdaptOptions
 from mcdcli.adaptation.outputs import outputs_for, own_decoder
 from mcdcli.adaptation.split import Split, lacks_hard_items, split_examples
+from mcdcli.adaptation.training import train
 from mcdcli.calibration.independence import case_column_of, refuse_queue, refuse_unnamed_cases
 from mcdcli.calibration.policy_file import completed
 from mcdcli.errors import McdcliError, UsageError, warn
