@@ -22,10 +22,11 @@ Choice: TypeAlias = dict[str, Any]  # as `--json` prints it
 
 def workloads_of(fitted: Fitted) -> Iterator[Certified]:
     """Yield what each of RATES certifies, but for the budgets that these items cannot show."""
+    test = fitted.workload_test
     for rate in RATES:
         try:
             with warnings.catch_warnings(action="ignore", category=McdcliWarning):  # of policies nobody chose
-                found = fitted.workload_test.threshold(fitted.target.at_workload(rate))
+                found = test.threshold(fitted.target.at_workload(rate))
         except McdcliError:
             continue
         if found.target.keeps_budget or not rate:

@@ -136,12 +136,7 @@ def calibrate(
         table = partial(_table, fitted, sample, settings, base, suggestions)
         if labels and not (target.by_workload or _suits_a_budget(run, labels, settings, chosen)):
             table = partial(dict, choices=[])
-        found: dict[str, Any] = _counts(sample)
-        found["notes"] = run.notes + learnt_note(chosen.learnt)
-        if target.kept:
-            found["notes"].append(renewal.kept_note(target.kept))
-        if run.learnt:
-            found["learnt_items"] = chosen.learnt
+        found = _counts_and_notes(run, sample, chosen, target)
         if int8:
             found[INT8] = int8.facts | {"words": int8.words}
         if output is None:
@@ -270,11 +265,17 @@ def _base_policy(pipeline: Pipeline, run: ScoredRun, settings: Settings, chosen:
     )
 
 
-def _counts(sample: Sample) -> dict[str, Any]:
-    counts = {"items": len(sample.sampled), "unscored": int((~sample.sampled.figures.finite).sum())}
+def _counts_and_notes(run: ScoredRun, sample: Sample, chosen: _Chosen, target: Target) -> dict[str, Any]:
+    found: dict[str, Any] = {
+        "items": len(sample.sampled),
+        "unscored": int((~sample.sampled.figures.finite).sum()),
+    }
     if sample.strata.by_case:
-        counts["cases"] = len(sample.strata.cases)
-    return counts
+        found["cases"] = len(sample.strata.cases)
+    if run.learnt:
+        found["learnt_items"] = chosen.learnt
+    kept = [renewal.kept_note(target.kept)] if target.kept else []
+    return found | {"notes": [*run.notes, *learnt_note(chosen.learnt), *kept]}
 
 
 def _open_labels(

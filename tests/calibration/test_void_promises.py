@@ -100,6 +100,7 @@ def test_a_few_hard_items_that_were_skipped_count_against_the_rule(study, frame,
         found = calibrate(with_labels_for(frame, ~hard), max_error=0.5, input_checks=0, measure="std")
     counted = int(found["evidence"].split("tested it: ")[1].split()[0])
     assert found["items"] == 1000 and not found["threshold"] and counted > wrong
+    assert found["choices"][0]["error"] == (wrong + 30) / 1000
 
 
 def test_groups_may_be_sampled_at_rates_of_their_own(study, frame, calibrate):

@@ -142,6 +142,15 @@ def test_a_referral_budget_needs_no_masks_and_counts_cases(clinic):
     assert 0 < len({row["case"] for row in rows.to_pylist() if row["refer"]}) <= 12
 
 
+def test_a_workload_with_masks_also_promises_the_dice(clinic):
+    given = clinic[0] / "model.onnx", clinic[0] / "images", clinic[0] / "masks"
+    found = mcdcli.calibrate(*given, refer_rate=0.3, min_dice=0.8, output="p.toml")
+    (row,) = (each for each in found["choices"] if each["refer_rate"] == 0.3)
+    assert row["error_bound"] == found["error_bound"] < found["choices"][0]["error_bound"]
+    assert "have a Dice below 0.8" in found["promise"] and "have a Dice below 0.8" in found["legend"][1]
+    assert "adapt" not in mcdcli.calibrate(*given, min_dice=0.99)
+
+
 def test_the_input_checks_refer_beside_the_threshold(clinic, tmp_path):
     model, images = clinic[0] / "model.onnx", clinic[0] / "images"
     save(tmp_path / "odd/noise.png", np.random.default_rng(0).integers(256, size=(24, 24), dtype=np.uint8))
