@@ -26,7 +26,8 @@ from mcdcli.types import ANY_LENGTH, Array, Shapes, Tensors
 
 # An adapted model keeps these values under these names, so that its head can be replaced.
 STAGES, PRIOR = "adapted_stages", "adapted_prior"
-_TINY = np.array(1e-7, np.float32)
+# Added to a probability before its log. Only a softmax gives small ones exactly, and not as a difference from 1.
+_SOFTMAX_FLOOR, _FLOOR = 1e-7, 1e-3
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Frozen:
         earlier: Adapted | None,
     ) -> None:
         """`data` is what `compile_frozen` gave. Of a model that was adapted `earlier`, the head is not kept."""
-        self.model, self.least = normalised(onnx.load_model_from_string(data)), plan.least
+        self.model, self.plan = normalised(onnx.load_model_from_string(data)), plan
         self.batch_size = plan.most or settings.batch_size or cache_sized_batch(plan)
         self.passes_gaps = description.has_trees and settings.missing == "nan"
         graph = self.model.graph
@@ -80,7 +81,7 @@ class Frozen:
             stages = pooled_stages(self.model, plan, description, settings)
             self.widths = tuple(width for _, width in stages)
             self.stages = edit.add_node(graph, "Concat", [each for each, _ in stages], STAGES, axis=1)
-        answer = _answer(graph, graph.outputs[-1], decoder, settings)
+        answer = _answer(graph, description, decoder, settings)
         self.prior = known.get(PRIOR) if earlier else edit.add_node(graph, "Identity", [answer], PRIOR)
         edit.prune(graph, [self.stages, answer, *([self.prior] if self.prior else [])])
         self._session = open_session(edit.serialised(self.model))
@@ -109,7 +110,7 @@ class Frozen:
         return join([self._guarded(x[at : at + 1]) for at in range(len(x))])
 
     def _call(self, x: Tensors) -> Computed:
-        outputs = called(self._session.run, None, feeds(self._session, filled(x, self.least)))
+        outputs = called(self._session.run, None, feeds(self._session, filled(x, self.plan.least)))
         stages, answer, *prior = (each[: len(x)] for each in outputs)
         failed = np.isinf(stages) if self.passes_gaps else ~np.isfinite(stages)
         answer = np.where(failed.any(axis=1, keepdims=True), np.nan, answer)
@@ -126,10 +127,12 @@ def renumber(model: ir.Model) -> None:
     passes.NameFixPass()(model)
 
 
-def _answer(graph: ir.Graph, scores: ir.Value, decoder: OutputDecoder, settings: Settings) -> ir.Value:
+def _answer(
+    graph: ir.Graph, description: Description, decoder: OutputDecoder, settings: Settings
+) -> ir.Value:
     """Turn the raw scores into (B, K) logits, or into a regression's values in their own units."""
     task, (width,) = decoder.task, decoder.shape
-    value = reshaped(graph, scores, (width,))
+    value = reshaped(graph, graph.outputs[-1], (width,))
     if not task.predicts_classes:
         if task.has_variance:
             columns = np.arange(width).reshape(decoder.noise_runs, 2, -1)[:, 0].ravel()
@@ -137,15 +140,14 @@ def _answer(graph: ir.Graph, scores: ir.Value, decoder: OutputDecoder, settings:
         value = edit.add_node(graph, "Mul", [value, np.array(settings.target_std or 1, np.float32)])
         return edit.add_node(graph, "Add", [value, np.array(settings.target_mean or 0, np.float32)])
     has_sigmoids = task.separate_outputs or width == 1
-    if decoder.kind == "logits":
+    if decoder.kind == "logits" or (decoder.kind == "log-probabilities" and not has_sigmoids):
         return value
     if decoder.kind == "log-probabilities":
         value = edit.add_node(graph, "Exp", [value])
+    floor = np.array(_SOFTMAX_FLOOR if description.final_activation == "softmax" else _FLOOR, np.float32)
 
     def log(chance: ir.Value) -> ir.Value:
-        return edit.add_node(
-            graph, "Log", [edit.add_node(graph, "Add", [edit.add_node(graph, "Abs", [chance]), _TINY])]
-        )
+        return edit.add_node(graph, "Log", [edit.add_node(graph, "Add", [chance, floor])])
 
     if not has_sigmoids:
         return log(value)

@@ -1,7 +1,9 @@
 """Puts the trained head on the frozen network, as an ordinary ONNX file."""
 
 import json
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,18 @@ from mcdcli.adaptation.frozen import Frozen, renumber
 from mcdcli.adaptation.head import Head, Lesson
 from mcdcli.errors import McdcliError
 from mcdcli.models import adapted
-from mcdcli.models.calls import one_by_one
+from mcdcli.models.calls import Batch
+from mcdcli.models.network import open_on_cpu
 from mcdcli.models.onnx import editing as edit
-from mcdcli.models.onnx.runtime import feeds, open_session
+from mcdcli.settings import Settings
 from mcdcli.tasks import Multilabel, Task
 from mcdcli.types import Array
 from mcdcli.version import __version__
 
+_UNUSABLE = (
+    "With the new head, the model does not give the answers that it was trained to, so nothing was written. Try "
+    "another export of the model, such as one that ends in its logits."
+)
 # These describe the old outputs.
 _OUTDATED = ("names", "mcdcli.inactive")
 
@@ -89,17 +96,17 @@ def _trial_of(frozen: Frozen, lesson: Lesson) -> Lesson:
 
 
 def _check(data: bytes, frozen: Frozen, expected: Array) -> None:
-    """Refuse a file that ONNX Runtime does not run as the head was trained."""
-    session = open_session(data)
-    found = np.concatenate(
-        [session.run(None, feeds(session, each))[0][:1] for each in one_by_one(frozen.trial, frozen.least)]
-    )
+    """Refuse a file that `score` would not open, or that does not answer as the head was trained to."""
+    with tempfile.TemporaryDirectory(prefix="mcdcli-") as scratch:
+        (path := Path(scratch, "adapted.onnx")).write_bytes(data)
+        try:
+            plan, program = open_on_cpu(path, Settings()).compile(frozen.plan.shapes)
+            found = Batch(program, plan, frozen.trial).plain()[0]
+        except McdcliError as error:
+            raise McdcliError(_UNUSABLE) from error
     slack = 0.01 * np.abs(np.nan_to_num(expected)).max(axis=1, keepdims=True) + 0.01
     if not (np.abs(found - expected) <= slack)[np.isfinite(expected)].all():
-        raise McdcliError(
-            "The adapted model does not give the answers that it was trained to; try another export of the "
-            "model. Nothing was written."
-        )
+        raise McdcliError(_UNUSABLE)
 
 
 def _part(graph: ir.Graph, value: ir.Value, columns: Array) -> ir.Value:

@@ -39,7 +39,6 @@ from mcdcli.tasks import Task
 from mcdcli.types import Array, OnProgress
 
 FEWEST = 20  # bundles to learn from
-_FOLDS = 5
 
 
 def adapt(
@@ -96,7 +95,7 @@ def adapt(
     has_prior = bool(frozen.prior) and not outputs.is_new
     prior = computed.prior.astype(np.float64) if has_prior else np.zeros_like(targets)
     lesson = Lesson(task, computed.stages, frozen.widths, prior, targets, outputs.side(rows))
-    head, held_out = train(lesson, split.bundles.of_item % _FOLDS, settings.seed)
+    head, held_out = train(lesson, split.bundles.of_item % _folds(len(rows)), settings.seed)
     old = None if outputs.is_new else computed.answer
     judged = judge(old, held_out, lesson, outputs.truth[rows], split, drawn[rows], settings.cutoff)
 
@@ -185,6 +184,11 @@ def _check_enough(examples: Examples, split: Split) -> None:
             f"The model has learnt from these labels already, and {FEWEST} new ones are needed to judge another "
             "head. Add labels, or adapt the original model. Nothing was written."
         )
+
+
+def _folds(count: int) -> int:
+    """With few items, more folds judge a head that is nearer to the final one."""
+    return 10 if count < 500 else 5
 
 
 def _noise(head: Head, lesson: Lesson, held_out: Array) -> tuple[float, ...]:

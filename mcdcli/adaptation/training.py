@@ -12,9 +12,10 @@ from mcdcli.adaptation.ridge import PENALTIES, Ridge
 from mcdcli.types import Array
 
 # Priors on the weights of the ridge's score, the old answer and a constant. With no labels, the old answer stands.
-_USUAL, _SPREAD = np.array([[0.0], [1.0], [0.0]]), np.array([[10.0], [1.0], [1.0]])
+_USUAL, _SPREAD = np.array([[0.0], [1.0], [0.0]]), np.array([[10.0], [0.5], [2.0]])
+_CLASS_BIAS_SPREAD = 0.5  # in place of the last, where several classes each have a constant to get wrong
 # A ridge scores a class that lies between two others too low, as with grades, so each class hears the others' scores.
-_MIXING_SPREAD, _MOST_MIXED = 2.0, 30
+_MIXING_SPREAD, _MOST_MIXED = 1.5, 30
 _FALSE_ALARMS = 0.01  # of the items, which may still be given a class that none of them has
 
 
@@ -71,7 +72,9 @@ def _blend(scores: Array, lesson: Lesson) -> _Blend:
     mixed = count if 2 < count <= _MOST_MIXED else 0
     places = np.arange(3 * targets.shape[1]).reshape(3, -1)
     places[:2, :count] = places[:2, :1]
-    usual, spread = (np.broadcast_to(each, places.shape).ravel() for each in (_USUAL, _SPREAD))
+    usual, spread = (np.broadcast_to(each, places.shape).flatten() for each in (_USUAL, _SPREAD))
+    if count > 2:
+        spread[places[2, :count]] = _CLASS_BIAS_SPREAD
     allowed, side = targets[:, :count] > 0, np.zeros(count, bool) if lesson.side is None else lesson.side
     rivals = side == (allowed & side).any(axis=1, keepdims=True)  # the classes on each item's own side
 

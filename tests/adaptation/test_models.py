@@ -79,6 +79,21 @@ def test_a_pipeline_with_categories_and_gaps():
     assert [each == "invalid" for each in new] == [each == "invalid" for each in old]
 
 
+def test_a_model_whose_probabilities_saturate():
+    skl2onnx, neural = pytest.importorskip("skl2onnx"), pytest.importorskip("sklearn.neural_network")
+    x = np.random.default_rng(0).normal(size=(400, 3)).astype(np.float32)
+    network = neural.MLPClassifier((16,), learning_rate_init=0.02, max_iter=30, random_state=0).fit(
+        x, x[:, 0] > 0
+    )
+    Path("sure.onnx").write_bytes(
+        skl2onnx.to_onnx(network, x[:1], options={"zipmap": False}).SerializeToString()
+    )
+    frame = pd.DataFrame(x, columns=list("abc")).assign(label=(x[:, 0] > 0.6) * 1)
+    mcdcli.adapt("sure.onnx", frame, "label", output="new.onnx", classes="0,1")
+    together, alone = (mcdcli.score("new.onnx", frame, batch_size=size)["mean"] for size in (64, 1))
+    np.testing.assert_allclose(together, alone, atol=1e-4)
+
+
 def test_a_forest():
     skl2onnx, ensemble = pytest.importorskip("skl2onnx"), pytest.importorskip("sklearn.ensemble")
     x = np.random.default_rng(0).normal(size=(400, 3)).astype(np.float32)
