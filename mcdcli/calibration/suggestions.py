@@ -48,7 +48,7 @@ class Suggestions:
 
 def adapting_flags(run: ScoredRun, settings: Settings, target: Target) -> dict[str, Any] | None:
     """Return the flags that `adapt` needs beside this run's, or None if it does not take this model."""
-    if run.task.per_pixel or settings.ensemble or settings.superseded:
+    if run.task.per_pixel or settings.ensemble:
         return None
     group = target.group_column
     if group in run.kept and "features" in run.resolved and group not in run.resolved["features"]:

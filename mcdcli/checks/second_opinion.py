@@ -70,7 +70,9 @@ class SecondOpinion(Check):
                 evidence[fold == each], _logistic(evidence[fold != each], wrong[fold != each])
             )
         fitted = cls(probe, classes, _logistic(evidence, wrong))
-        fitted._remarks = retraining_advice(_probe_is_wrong(unseen, classes, truth), sampled.figures, truth)
+        fitted._remarks = retraining_advice(
+            task.is_wrong(_probe_answers(unseen, classes), truth), sampled.figures, truth, task
+        )
         return fitted, held_out
 
     def save(self) -> dict[str, Array]:
@@ -92,9 +94,8 @@ class SecondOpinion(Check):
     def remarks(self) -> list[str]:
         return self._remarks
 
-    def probe_is_wrong(self, sampled: Sampled, truth: Array) -> Array:
-        """Flag the items for which the probe's own answer is wrong."""
-        return _probe_is_wrong(self._probe.scores(sampled.signals[self.name]), self._classes, truth)
+    def probe_answers(self, sampled: Sampled) -> Array:
+        return _probe_answers(self._probe.scores(sampled.signals[self.name]), self._classes)
 
 
 def cross_fitted(
@@ -110,11 +111,14 @@ def cross_fitted(
         if (fitted := SecondOpinion.fit(take(sampled, fit), task, truth[fit], None)[0]) is None:
             return None
         part = take(sampled, tested)
-        risk[tested], probe_wrong[tested] = fitted.measure(part), fitted.probe_is_wrong(part, truth[tested])
-    return risk, retraining_advice(probe_wrong[chosen], take(sampled.figures, chosen), truth[chosen])
+        risk[tested], probe_wrong[tested] = (
+            fitted.measure(part),
+            task.is_wrong(fitted.probe_answers(part), truth[tested]),
+        )
+    return risk, retraining_advice(probe_wrong[chosen], take(sampled.figures, chosen), truth[chosen], task)
 
 
-def retraining_advice(probe_wrong: Array, figures: UncertaintyStats, truth: Array) -> list[str]:
+def retraining_advice(probe_wrong: Array, figures: UncertaintyStats, truth: Array, task: Task) -> list[str]:
     """Advise retraining if the probe beats the model, by McNemar's test.
 
     A cutoff gives up accuracy on purpose, so the model's likeliest answer counts.
@@ -123,7 +127,7 @@ def retraining_advice(probe_wrong: Array, figures: UncertaintyStats, truth: Arra
     likeliest = np.where(figures.values["least_confidence"] > 0.5, 1 - figures.predicted, figures.predicted)
     two_sided = truth.shape[1] > 1 or max(truth.max(), figures.predicted.max()) <= 1
     answers = likeliest if two_sided else figures.predicted
-    wrong = _differ(answers, truth)
+    wrong = task.is_wrong(answers, truth)
     gained, lost = int((wrong & ~probe_wrong).sum()), int((probe_wrong & ~wrong).sum())
     if gained - lost < max(3 * (gained + lost) ** 0.5, 0.02 * len(wrong)):
         return []
@@ -133,14 +137,8 @@ def retraining_advice(probe_wrong: Array, figures: UncertaintyStats, truth: Arra
     ]
 
 
-def _differ(answers: Array, truth: Array) -> Array:
-    """Flag the items whose (N, L) answers differ from the truth anywhere."""
-    return np.asarray(np.any(answers != truth, axis=1))
-
-
-def _probe_is_wrong(scores: Array, classes: Array, truth: Array) -> Array:
-    answers = classes[scores.argmax(axis=1), None] if len(classes) else scores > 0.5
-    return _differ(answers, truth)
+def _probe_answers(scores: Array, classes: Array) -> Array:
+    return np.asarray(classes[scores.argmax(axis=1), None] if len(classes) else scores > 0.5)
 
 
 def _evidence(figures: UncertaintyStats, scores: Array, classes: Array) -> Array:

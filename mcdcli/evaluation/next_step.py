@@ -1,13 +1,12 @@
 """What to do after an evaluation, and the command that does it."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from mcdcli.evaluation.assessment import Found, noun_of
 from mcdcli.evaluation.fitness import UNDECIDED, UNFIT, WEAK
 from mcdcli.sampling.sampler import Sampler
-from mcdcli.settings import DECLARATIONS, Settings, load_settings, plain_values
+from mcdcli.settings import Settings
 from mcdcli.settings.commands import Invocation, unused_name
 
 
@@ -15,7 +14,6 @@ from mcdcli.settings.commands import Invocation, unused_name
 class Situation:
     """What bears on the next step, beside the figures."""
 
-    model: Path
     sampler: Sampler
     settings: Settings
     is_queue: bool  # the labels are of referred items alone
@@ -65,14 +63,6 @@ def _tolerance(found: Found, settings: Settings) -> str | None:
 
 def _adapting_flags(situation: Situation) -> dict[str, Any]:
     settings, flags = situation.settings, dict[str, Any]()
-    if settings.policy:  # adapt takes none, so what it holds beyond the model's own file must be spelled out
-        own, held = plain_values(load_settings(situation.model, None, {})), plain_values(settings)
-        flags = {"config": None} | {
-            name: held[name]
-            for name, declared in DECLARATIONS.items()
-            if declared.effect == "figures" and settings.origin(name) == "file"
-            if held[name] != own[name] and name not in settings.policy.fitted
-        }
     if situation.group_column:
         flags["ignore_columns"] = [*settings.ignore_columns, situation.group_column]
     return flags | {"output": unused_name("adapted", ".onnx", ".toml")}

@@ -101,7 +101,7 @@ def evaluate(
         found["ood"], foreign_scores = assess_foreign(foreign, *ordinary, settings)
     found |= {name: {"count": len(ids), "ids": ids} for name, ids in labelled.left_out.items()}
     is_queue = any(file.holds_referred_only for file in labels.files)
-    situation = Situation(model, samplers[0], settings, is_queue, _spared_column(labels, run))
+    situation = Situation(samplers[0], settings, is_queue, _spared_column(labels, run))
     found["next"] = next_step(found, situation)
     found["opening"] = caveats + opening(found) + compared.advice
     sentences = found["opening"] + conclusions(found)

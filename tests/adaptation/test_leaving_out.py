@@ -12,7 +12,7 @@ from mcdcli import McdcliWarning, UsageError
 from tests.adaptation.shifted import items, learnt_ids, model_for, saved
 from tests.clinic import export
 from tests.labelled_study import FEATURES
-from tests.scenes import DIGITS
+from tests.scenes import DIGITS, SAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
 
@@ -181,3 +181,19 @@ def test_a_picture_is_known_in_another_format_and_under_other_settings():
     in_memory = [Image.open(f"photos/{at}.png") for at in range(250)]
     assert len(learnt_ids("new.onnx", in_memory)) == 125
     assert len(learnt_ids("new.onnx", "photos", interpolation="nearest")) == 125
+
+
+def test_a_stored_model_of_format_1_still_knows_its_items():
+    stored, table = Path(__file__).parent / "stored/format-1.onnx", SAMPLES / "visits/other_clinic.csv"
+    assert mcdcli.score(stored, table)["mean"].to_pylist()[:2] == pytest.approx(
+        [0.040836, 0.219648], abs=1e-5
+    )
+    assert len(learnt_ids(stored, table)) == 200
+
+
+def test_a_row_is_known_under_other_column_names_and_under_another_scaling(model):
+    frame = items(model, "binary", 200)
+    mcdcli.adapt(model, frame, "label", output="new.onnx")
+    learnt = learnt_ids("new.onnx", frame)
+    assert len(learnt) == 100 and learnt_ids("new.onnx", frame, input_mean=1) == learnt
+    assert learnt_ids("new.onnx", frame.rename(columns={"a": "z"}), features="z,b,c,d") == learnt

@@ -204,13 +204,12 @@ def test_the_next_command_runs_for_a_regression(cli):
     assert words[0] == "calibrate" and result.exit_code == 0, said(result)
 
 
-def test_a_policy_gives_way_to_the_flags_that_it_holds(cli, study, scores):
+def test_a_policy_hands_its_settings_on_to_adapt(cli, study, scores):
     table = table_of(study, with_mistakes(scores, 0.5, 100))
     mcdcli.calibrate(study.model, study.table, "truth", refer_rate=0.3, input_std=2, output="p.toml")
     words = suggested(cli("evaluate", study.model, table, "--labels", "truth", "--config", "p.toml"))
-    assert (
-        words[0] == "adapt" and "--config" not in words and float(words[words.index("--input-std") + 1]) == 2
-    )
+    assert words[0] == "adapt" and words[words.index("--config") + 1] == "p.toml"
+    assert cli(*words).exit_code in (0, 1)  # it takes the command, whether or not these labels show a gain
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 20), (2, 20), (20, 20)])
