@@ -2,7 +2,7 @@
 
     python -m benchmarks.catching [--retinopathy DIR] [--data DIR]
 
-DIR is the folder that examples/retinopathy/train.py and clinic.sh filled. The digit networks are trained here.
+DIR is the folder that examples/retinopathy/prepare.py and clinic.sh filled. The digit networks are trained here.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.checking --retinopathy DIR [--data DIR]
 
-DIR is the folder that examples/retinopathy/train.py filled. The three policies of each run take turns.
+DIR is the folder that examples/retinopathy/prepare.py and clinic.sh filled. The three policies of each run take turns.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """calibrate --int8 on the retinopathy model. Part of `make bench`.
 
-The trunk is made from the calibration photographs, and judged on the test split.
+The trunk is made from photographs of the training split, and judged on the test split.
 """
 
 import csv
@@ -16,7 +16,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import mcdcli
-from benchmarks.spending import export_plain, plain_session, seconds_each
+from benchmarks.spending import plain_passes, retinopathy_model, seconds_each
 from benchmarks.targets import Result
 
 REFERABLE = ("moderate", "severe", "proliferative")
@@ -31,12 +31,10 @@ print(used.ru_utime + used.ru_stime, used.ru_maxrss * (1 if sys.platform == "dar
 
 
 def int8(folder: Path, data: Path, rounds: int) -> Iterator[Result]:
-    work = folder / "retinopathy"
-    if not work.is_dir():
-        subprocess.run([sys.executable, "examples/retinopathy/train.py", work, "--data", data], check=True)
-    model, policy = work / "retinopathy.onnx", work / "int8.toml"
-    command = [sys.executable, "-m", "mcdcli", "calibrate", model, work / "calibration", "--threads", "1"]
-    command += ["--labels", work / "calibration.csv", "--max-miss", "0.15", "--int8", "-o", policy]
+    model = retinopathy_model(folder, data)
+    work, policy = model.parent, model.with_name("int8.toml")
+    command = [sys.executable, "-m", "mcdcli", "calibrate", model, work / "graded", "--threads", "1"]
+    command += ["--labels", work / "graded.csv", "--refer-rate", "0.3", "--int8", "-o", policy]
     one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     printed = subprocess.check_output([sys.executable, "-c", MEASURED, *command], env=one_thread)
     seconds, peak = map(float, printed.split())
@@ -57,13 +55,7 @@ def int8(folder: Path, data: Path, rounds: int) -> Iterator[Result]:
     # Real pictures, since noise would lie beyond the grids and take the float32 trunk.
     scorer = mcdcli.Scorer(model, config=policy, threads=1)
     x = next(scorer._pipeline.open([str(work / "test")]).shards(48)).load().x.arrays[0]
-    network = torch.jit.load(work / "retinopathy.pt")
-    plain = plain_session(export_plain(network, torch.from_numpy(x[:1].copy()), work / "plain.onnx", [0]))
-    one_pass = [
-        lambda size=size: [plain.run(None, {"x": part}) for part in np.split(x, len(x) // size)]
-        for size in (1, 4)
-    ]
-    ours, *theirs = seconds_each([partial(scorer.score, x), *one_pass], rounds)
+    ours, *theirs = seconds_each([partial(scorer.score, x), *plain_passes(model, x)], rounds)
     # Only VNNI multiplies and adds bytes in one step, so the target is for processors that have it.
     vnni = any(torch.cpu.get_capabilities().get(each) for each in ("avx512_vnni", "avx_vnni"))
     work_done = f"{WORK} 20 passes {'with' if vnni else 'without'} VNNI, in plain float32 passes"

@@ -24,6 +24,7 @@ import mcdcli
 from benchmarks.engines import PEERS, best_setting, start_contestants
 from benchmarks.networks import TRAINED, save_files
 from benchmarks.targets import Result
+from examples.retinopathy import clinic
 
 DISTILBERT, VIT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "google/vit-base-patch16-224"
 SENTENCES = 100  # the reference takes about ten CPU seconds for each
@@ -56,6 +57,26 @@ def export_plain(network: torch.nn.Module, example: torch.Tensor, path: Path, fr
     return path
 
 
+def retinopathy_model(folder: Path, data: Path) -> Path:
+    """The example's adapted model, with its pictures beside it. It is made once."""
+    model = folder / "retinopathy" / "retinopathy.onnx"
+    if not model.exists():
+        command = [sys.executable, "examples/retinopathy/prepare.py", model.parent, "--data", data]
+        subprocess.run(command, check=True)
+        clinic.adapt(model.parent, model)
+    return model
+
+
+def plain_passes(model: Path, x: np.ndarray) -> list[Callable[[], object]]:
+    """One pass over `x` at each of two batch sizes. ONNX Runtime leaves an adapted model's dropout off."""
+    plain = plain_session(model)
+    name = plain.get_inputs()[0].name
+    return [
+        lambda size=size: [plain.run(None, {name: part}) for part in np.split(x, len(x) // size)]
+        for size in (1, 4)
+    ]
+
+
 def flags(rows: pa.Table) -> np.ndarray:
     return rows["refer"].to_numpy()
 
@@ -65,29 +86,17 @@ class Spending:
         self.folder, self.data, self.peers, self.threads, self.rounds = folder, data, peers, threads, rounds
 
     def auto(self) -> Iterator[Result]:
-        work = self.folder / "retinopathy"
-        if not work.is_dir():
-            subprocess.run(
-                [sys.executable, "examples/retinopathy/train.py", work, "--data", self.data], check=True
-            )
-        model, pictures = work / "retinopathy.onnx", [work / "test", work / "calibration"]
+        model = retinopathy_model(self.folder, self.data)
+        rows = mcdcli.score(model, [model.parent / "test", model.parent / "graded"]).to_pylist()
+        pictures = [Path(row["id"]).read_bytes() for row in rows if not row["learnt"]]
         for passes, most in ((20, None), ("auto", 1.5)):
             runs = [flags(mcdcli.score(model, pictures, passes=passes, seed=seed)) for seed in range(5)]
             share = 100 * np.mean([one != other for one, other in combinations(runs, 2)])
             work_done = f"Retinopathy, -T {passes}: % of {len(runs[0])} flags that two seeds disagree on"
             yield Result(f"{work_done}, over ten pairs", [share], most=most)
         x = np.random.default_rng(0).normal(size=(48, 3, 224, 224)).astype(np.float32)
-        plain = plain_session(
-            export_plain(
-                torch.jit.load(work / "retinopathy.pt"), torch.from_numpy(x[:1]), work / "plain.onnx", [0]
-            )
-        )
         scorer = mcdcli.Scorer(model, passes="auto", threads=1)
-        one_pass = [
-            lambda size=size: [plain.run(None, {"x": part}) for part in np.split(x, len(x) // size)]
-            for size in (1, 4)
-        ]
-        ours, *theirs = seconds_each([partial(scorer.score, x), *one_pass], self.rounds)
+        ours, *theirs = seconds_each([partial(scorer.score, x), *plain_passes(model, x)], self.rounds)
         yield Result("Retinopathy, -T auto: cost in plain passes", [ours / min(theirs)], most=1.15)
 
     def stop_digits(self) -> Iterator[Result]:

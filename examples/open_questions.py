@@ -2,7 +2,7 @@
 
 DIR/mnist holds mnist.npz (https://storage.googleapis.com/tensorflow/tf-keras-datasets/mnist.npz) and
 fashion_mnist.npz (x_test and y_test of https://github.com/zalandoresearch/fashion-mnist). For DIR/idrid, see
-retinopathy/train.py. Every figure is a mean over networks trained from different seeds.
+retinopathy/prepare.py. Every figure is a mean over networks trained from different seeds.
 """
 
 import json

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from digit_networks import as_input, lenet, read_digits, train_lenet
 from PIL import Image, ImageEnhance, ImageFilter
-from retinopathy import train as retinopathy
+from retina_networks import features_of, load_trunk, make_head, train_head
+from retinopathy.prepare import other_pictures, read_splits
 from workbench import once
 
 
@@ -71,24 +72,24 @@ class Digits:
 
 def retina_features(train_paths, test_paths, foreign_count):
     """The frozen ResNet's output for every set: it costs far more than all the heads together."""
-    trunk = retinopathy.load_trunk()
+    trunk = load_trunk()
     sets = {
         "train": map(Image.open, train_paths),
         "test": map(Image.open, test_paths),
-        "foreign": retinopathy.other_pictures(foreign_count),
+        "foreign": other_pictures(foreign_count),
     }
     for name, change in degradations((3, 8)).items():
         sets[name] = map(change, map(Image.open, test_paths))
-    return {name: retinopathy.features_of(trunk, pictures) for name, pictures in sets.items()}
+    return {name: features_of(trunk, pictures) for name, pictures in sets.items()}
 
 
 def train_retina_head(features, grades, rates, steps, seed):
     torch.manual_seed(seed)
-    return retinopathy.train_head(retinopathy.make_head(*rates), features, grades, steps).state_dict()
+    return train_head(make_head(*rates), features, grades, steps).state_dict()
 
 
 class Retinas:
-    """The head of examples/retinopathy on stored ResNet-18 features; other photographs are foreign."""
+    """A small dropout head on stored ResNet-18 features; other photographs are foreign."""
 
     name = "IDRiD"
     files = ("idrid/labels.csv",)
@@ -103,7 +104,7 @@ class Retinas:
             rows = np.random.default_rng(0).permutation(len(photographs))[: round(len(photographs) * size)]
             return [photographs[row][0] for row in rows], np.array([photographs[row][1] for row in rows])
 
-        (train, train_grades), (test, grades) = map(sample, retinopathy.read_splits(data / "idrid"))
+        (train, train_grades), (test, grades) = map(sample, read_splits(data / "idrid"))
         features = once(work, retina_features, train, test, round(150 * size))
         self.training = features.pop("train"), torch.from_numpy(train_grades)
         self.truth = np.where(grades >= 2, "positive", "negative")
@@ -117,7 +118,7 @@ class Retinas:
 
     def network(self, inner_rate, last_rate, seed, share):
         rates = (inner_rate, last_rate)
-        head = retinopathy.make_head(*rates)
+        head = make_head(*rates)
         training = first_share(share, *self.training)
         head.load_state_dict(once(self.work, train_retina_head, *training, rates, self.steps, seed))
         return head

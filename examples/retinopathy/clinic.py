@@ -1,4 +1,4 @@
-"""The heart of clinic.sh in Python, on pictures in memory. It writes python_*.* into the folder."""
+"""The heart of clinic.sh in Python, partly on pictures in memory. It writes python_*.* into the folder."""
 
 import argparse
 import csv
@@ -8,13 +8,23 @@ from PIL import Image
 
 import mcdcli
 
+GRADES = ["none", "mild", "moderate", "severe", "proliferative"]
+
+
+def adapt(work, output, set_aside=0.3):
+    """The model's own centre crop would cut off the sides of the retina."""
+    flags = {"classes": GRADES, "positive": GRADES[2:], "resize": "stretch", "set_aside": set_aside}
+    return mcdcli.adapt(work / "resnet18", work / "graded", work / "graded.csv", output=output, **flags)
+
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path, help="the folder that train.py filled")
-    parser.add_argument("max_miss", type=float, nargs="?", default=0.15)
+    parser.add_argument("work", type=Path, help="the folder that prepare.py filled")
+    parser.add_argument("refer_rate", type=float, nargs="?", default=0.3)
+    parser.add_argument("set_aside", type=float, nargs="?", default=0.3)
     options = parser.parse_args(arguments)
-    work, model = options.work, options.work / "retinopathy.onnx"
+    work = options.work
+    model, policy = work / "python_model.onnx", work / "python_policy.toml"
 
     def labelled(name):
         with (work / f"{name}.csv").open(newline="") as file:
@@ -23,13 +33,14 @@ def main(arguments=None):
             grades[n] for n in sorted(grades)
         ]
 
-    print(mcdcli.evaluate(model, *labelled("test"), passes="auto")["verdict"])
+    print(adapt(work, model, options.set_aside)["verdict"])
 
-    policy = work / "python_policy.toml"
-    found = mcdcli.calibrate(
-        model, *labelled("calibration"), passes="auto", max_miss=options.max_miss, novelty=0.05, output=policy
-    )
+    # The model knows the photographs that it learnt from, and calibrate leaves them out.
+    flags = {"passes": "auto", "refer_rate": options.refer_rate, "novelty": 0.05}
+    found = mcdcli.calibrate(model, *labelled("graded"), output=policy, **flags)
     print(found["promise"], found["rule"], sep="\n")
+
+    print(mcdcli.evaluate(model, *labelled("test"), passes="auto")["verdict"])
 
     uploads = [
         file.read_bytes() for name in ("test", "not_retina") for file in sorted((work / name).iterdir())

@@ -1,28 +1,32 @@
 #!/bin/sh
-# From photographs to a reviewed queue, in the folder that train.py filled:  clinic.sh FOLDER [MAX_MISS]
+# From a general model to a reviewed queue, in the folder that prepare.py filled:
+#     clinic.sh FOLDER [REFER_RATE [SET_ASIDE]]
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
-cd "${1:?give the folder that train.py filled}"
-max_miss=${2:-0.15}
+cd "${1:?give the folder that prepare.py filled}"
+refer_rate=${2:-0.3}
+set_aside=${3:-0.3}
 step() { printf '\n== %s\n' "$1" >&2; }
 
-step "1. Score the test photographs, here from the TorchScript file and with the default thresholds"
-mcdcli score retinopathy.pt test -T auto -o first_scores.csv
+step "1. Teach the model the five grades. Its own centre crop would cut off the sides of the retina"
+mcdcli adapt resnet18 graded --labels graded.csv --resize stretch --set-aside "$set_aside" \
+    --classes none,mild,moderate,severe,proliferative --positive moderate,severe,proliferative -o retinopathy.onnx
 
-step "2. Does the uncertainty find this model's mistakes, and pictures that are no retina?"
+step "2. What can be promised at each workload? This is judged on the photographs that adapt set aside"
+mcdcli calibrate retinopathy.onnx graded -T auto --labels graded.csv --novelty 0.05
+
+step "3. Write the policy of one row"
+mcdcli calibrate retinopathy.onnx graded -T auto --labels graded.csv --novelty 0.05 \
+    --refer-rate "$refer_rate" -o policy.toml
+
+step "4. Test it. Is the model fit, and does the uncertainty find its mistakes, and pictures that are no retina?"
 mcdcli evaluate retinopathy.onnx test -T auto --labels test.csv --ood not_retina --html evaluation.html
 
-step "3. Choose the threshold, on photographs that are in neither the training nor the test set"
-mcdcli calibrate retinopathy.onnx calibration -T auto --labels calibration.csv \
-    --max-miss "$max_miss" --novelty 0.05 -o policy.toml
-
-step "4. A day's work: the test photographs, and pictures that strayed in"
+step "5. A day's work: the test photographs, and pictures that strayed in"
 mcdcli score retinopathy.onnx test not_retina --config policy.toml --per-pass -o results.csv
 
-step "5. The queue for a human"
+step "6. The queue for a human. Nobody reviews in a script, so IDRiD's own grades stand in for the page's download"
 mcdcli report results.csv --images . --config policy.toml -o review.html
-
-step "6. Nobody reviews in a script, so IDRiD's own grades stand in for the page's download"
 python "$here/stand_in_review.py" .
 
 step "7. What is left in the queue"

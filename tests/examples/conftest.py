@@ -53,7 +53,8 @@ def idrid(shared_data):
     """The data folder, once the pretrained trunk is known to be at hand."""
     hub = pytest.importorskip("huggingface_hub")
     try:
-        hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+        for name in ("config.json", "model.safetensors"):
+            hub.hf_hub_download("timm/resnet18.a1_in1k", name)
     except Exception as error:  # each version of the client has failures of its own
         pytest.skip(f"timm/resnet18.a1_in1k cannot be downloaded: {error}")
     return shared_data
