@@ -95,13 +95,10 @@ def retinas(options):
             test.referable, mcdcli.score(model, [folder / each for each in test.path])["mean"]
         )
 
+    given = [folder / each for each in train.path], folder / "labels.csv"
     for column, flags in (("grade", GRADES), ("referable", {})):
-        for resize in ({}, {"resize": "stretch"}):
-            given = [folder / each for each in train.path], folder / "labels.csv"
-            draws = (
-                (resnet(), *given, {"label_column": column, "set_aside": 0, **flags, **resize}) for _ in SEEDS
-            )
-            compare(f"ResNet-18, IDRiD's {column}, {resize.get('resize', 'crop')}: AUC", draws, 0.5, area)
+        draws = ((resnet(), *given, {"label_column": column, "set_aside": 0, **flags}) for _ in SEEDS)
+        compare(f"ResNet-18 from timm, IDRiD's training split by `{column}`: AUC", draws, 0.5, area)
 
 
 def texts(options):

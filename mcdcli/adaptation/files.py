@@ -17,6 +17,7 @@ from mcdcli.outputs.atomic import replace_together
 from mcdcli.scoring.destinations import Named, check_destinations
 from mcdcli.settings import Settings
 from mcdcli.settings.loading import is_policy
+from mcdcli.tasks import Task
 from mcdcli.types import InputSpec
 
 # These describe the old model's dropout and outputs. The new file holds its tokenizer itself.
@@ -29,7 +30,8 @@ _OF_OLD_MODEL: tuple[str, ...] = (
     "output_name",
     "tokenizer",
 )
-_OF_OLD_MODEL += ("variance_head", "target_mean", "target_std", "tau")
+_OF_OLD_MODEL += ("variance_head", "target_mean", "target_std", "tau", "threshold")
+DIALECT = ("delimiter", "decimal", "encoding", "no_header")  # as flags, these describe one table alone
 _HEADER = "# How to read the inputs and the outputs of the adapted model beside this file. Keep the two together.\n\n"
 
 
@@ -45,12 +47,15 @@ def check_outputs(output: Path, read: Iterable[Named]) -> None:
         )
 
 
-def settings_text(settings: Settings, outputs: Outputs, noise: tuple[float, ...], output: Path) -> str:
+def settings_text(
+    settings: Settings, own: Task, outputs: Outputs, noise: tuple[float, ...], output: Path
+) -> str:
     """Return the new model's settings file. What the old model declared is spelled out in it."""
-    task = outputs.task
+    task, untyped = outputs.task, settings.with_layer("flag", {})
     settings = replace(
         settings,
         **{name: getattr(Settings, name) for name in _OF_OLD_MODEL},
+        **{name: getattr(untyped, name) for name in DIALECT},
         declared="ignore",
         task=task.name,
         classes=task.names,
@@ -59,10 +64,13 @@ def settings_text(settings: Settings, outputs: Outputs, noise: tuple[float, ...]
     )
     if task.one_true_class:
         settings = replace(settings, output_kind="logits")
-    if outputs.is_new or settings.superseded:  # a calibrated threshold is the old model's
-        settings = replace(settings, threshold=None)
-    if outputs.is_new and settings.origin("refer_class") != "flag":
-        settings = replace(settings, refer_class=())
+    if outputs.renamed is not None and settings.origin("refer_class") != "flag":
+        renamed = {
+            name: task.predictions[at] for name, at in zip(own.predictions, outputs.renamed, strict=True)
+        }
+        settings = replace(
+            settings, refer_class=tuple(renamed[each] for each in settings.refer_class if each in renamed)
+        )
     stored = stored_settings(settings, output.parent, with_defaults=False)
     return _HEADER + tomli_w.dumps(stored)
 

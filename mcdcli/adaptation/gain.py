@@ -19,9 +19,9 @@ _Z = 1.96
 def judge(
     old: Array | None, new: Array, lesson: Lesson, truth: Array, split: Split, drawn: Array, cutoff: float
 ) -> dict[str, Any]:
-    """Compare the `old` and the `new` outputs (N, K) for the lesson's items, and decide whether the head has `gained`.
+    """Compare the `old` answers (N, L) with the `new` outputs (N, K), and decide whether the head has `gained`.
 
-    With no old outputs, the rival is the one answer that does best. `drawn` (N,) marks a random sample.
+    With no old answers, the rival is the one answer that does best. `drawn` (N,) marks a random sample.
     """
     task, rows = (
         lesson.task,
@@ -29,7 +29,7 @@ def judge(
     )  # an earlier head knows the answers to the others
     bundles, truth, drawn = split.bundles.among(rows), truth[rows], drawn[rows]
     figures = figures_from(new[rows], task, cutoff)
-    answers = figures_from(old[rows], task, cutoff).answers if old is not None else _one_answer(truth, task)
+    answers = _one_answer(truth, task) if old is None else old[rows]
     before, after = (_errors(each, truth, task) for each in (answers, figures.answers))
     low, high = _interval(before - after, bundles, are_counts=task.predicts_classes)
     errors = np.array([before.mean(), after.mean()])

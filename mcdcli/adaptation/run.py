@@ -1,6 +1,7 @@
 """`adapt`: trains a new head on the labels, and writes the model only if it is shown to gain."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from mcdcli.adaptation.gain import figures_from, judge
 from mcdcli.adaptation.head import RATE, Head, Lesson
 from mcdcli.adaptation.model_file import adapted_model
 from mcdcli.adaptation.options import AdaptOptions
-from mcdcli.adaptation.outputs import outputs_for, own_decoder
-from mcdcli.adaptation.split import Split, lacks_hard_items, split_examples
+from mcdcli.adaptation.outputs import Outputs, outputs_for, own_decoder
+from mcdcli.adaptation.randomness import fairly_drawn
+from mcdcli.adaptation.split import Split, split_examples
 from mcdcli.adaptation.training import train
-from mcdcli.calibration.independence import case_column_of, refuse_queue, refuse_unnamed_cases
+from mcdcli.calibration.independence import case_column_of, refuse_unnamed_cases
 from mcdcli.calibration.policy_file import completed
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.inputs.kinds import open_source
@@ -80,14 +82,18 @@ def adapt(
     if examples.cases is None:
         refuse_unnamed_cases(inputs, settings, (*source.resolved.get("features", ()), *labels.columns))
 
-    drawn = _drawn(examples, inputs, decoder.task, settings)
+    drawn = fairly_drawn(examples, inputs, decoder.task, settings)
     split = split_examples(examples, drawn, options.set_aside, earlier, settings.seed)
     _check_enough(examples, split)
     rows, computed = split.lesson, take(examples.readings.computed, split.lesson)
     columns = labels.columns or (labels.files[0].label_columns if labels.files else ())
-    outputs = outputs_for(
-        decoder.task, examples.texts, computed.answer, examples.listed.notation, columns, settings
-    )
+    outputs = outputs_for(decoder.task, examples, rows, columns, settings)
+    if outputs.is_new and outputs.renamed is None:  # these were about the old classes
+        typed = {
+            name: settings.layers["flag"].get(name, getattr(Settings, name))
+            for name in ("cutoff", "refer_class")
+        }
+        settings = replace(settings, **typed)
     task, targets = outputs.task, outputs.targets[rows]
     if labels.given == FOLDERS and not outputs.is_new:
         check_folder_order(examples.texts, task, named=bool(settings.classes))
@@ -96,14 +102,14 @@ def adapt(
     prior = computed.prior.astype(np.float64) if has_prior else np.zeros_like(targets)
     lesson = Lesson(task, computed.stages, frozen.widths, prior, targets, outputs.side(rows))
     head, held_out = train(lesson, split.bundles.of_item % _folds(len(rows)), settings.seed)
-    old = None if outputs.is_new else computed.answer
+    old = _old_answers(decoder.task, outputs, computed.answer, settings.cutoff)
     judged = judge(old, held_out, lesson, outputs.truth[rows], split, drawn[rows], settings.cutoff)
 
     found: dict[str, Any] = {"task": task.name, "classes": list(task.names), "new_classes": outputs.is_new}
     found |= {"learnt_from": len(rows), "referrals": int((~drawn[rows]).sum()), "set_aside": split.set_aside}
     found |= judged | {
         "files": [],
-        "notes": [*source.remarks(), *words.notes(outputs, lesson, split, earlier)],
+        "notes": [*source.remarks(), *words.notes(decoder.task, outputs, lesson, split, earlier)],
     }
     if found["gained"]:
         own = Adapted(
@@ -117,10 +123,16 @@ def adapt(
         rate = settings.dropout if settings.origin("dropout") == "flag" else None
         data = adapted_model(frozen, head, lesson, rate or RATE, own)
         noise = _noise(head, lesson, held_out)
-        text = settings_text(completed(settings, source.resolved, labels.columns), outputs, noise, output)
+        text = settings_text(
+            completed(settings, source.resolved, labels.columns), decoder.task, outputs, noise, output
+        )
         found["files"] = write_files(output, data, text)
+        if settings.threshold:
+            found["notes"].append(
+                "The old model's threshold does not suit the new one, and is not kept; calibrate."
+            )
         found["next"] = words.next_command(invocation, output, labels, split.set_aside)
-    return found | {"verdict": words.verdict(found)}
+    return found | {"verdict": words.verdict(found, has_rival=old is not None)}
 
 
 def _open_labels(
@@ -147,21 +159,11 @@ def _open_labels(
     return labels, settings
 
 
-def _drawn(examples: Examples, inputs: Sequence[Input], task: Task, settings: Settings) -> Array:
-    """Mark (N,) the examples that are a random sample, and so may be set aside."""
-    try:
-        refuse_queue(inputs, settings)
-    except UsageError:
-        return np.zeros_like(examples.drawn)
-    if task.predicts_classes and examples.referred.any():
-        figures = figures_from(examples.readings.computed.answer, task, settings.cutoff)
-        if lacks_hard_items(examples, figures.values["least_confidence"].max(axis=1)):
-            warn(
-                "The labels beside the reviewers' grades lack the items that the model is unsure of, so they are no "
-                "random sample, and none is set aside. For calibrate, label later items at random."
-            )
-            return np.zeros_like(examples.drawn)
-    return examples.drawn
+def _old_answers(own: Task, outputs: Outputs, answer: Array, cutoff: float) -> Array | None:
+    """Return the given model's answers in the new task's terms, or None if it has none."""
+    if outputs.renamed is not None:
+        return np.asarray(outputs.renamed[figures_from(answer, own, cutoff).answers])
+    return None if outputs.is_new else figures_from(answer, outputs.task, cutoff).answers
 
 
 def _check_enough(examples: Examples, split: Split) -> None:

@@ -11,20 +11,19 @@ from typing import Any
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.special import bdtr
 
 from mcdcli.adaptation.examples import Examples
 from mcdcli.adaptation.options import MOST_SET_ASIDE, USUAL_SET_ASIDE
 from mcdcli.calibration.independence import refuse_near_copies
 from mcdcli.cases.grouping import Cases, shuffled
-from mcdcli.errors import warn
+from mcdcli.errors import UsageError, warn
 from mcdcli.labels.copies import beyond_chance, originals
+from mcdcli.labels.resaved import landmarks_of
+from mcdcli.models.adapted import Landmarks
 from mcdcli.scoring.learnt import NEW, REFERRAL, SAMPLE, Learnt, name_checksums, with_ids
 from mcdcli.types import Array
 
 _FEW_REPEATED = 0.01  # of the distinct rows; with more, even a row that stands alone may come again
-_BY_CHANCE = 0.001
-_FEWEST_REFERRED = 10
 
 
 @dataclass(frozen=True)
@@ -36,10 +35,9 @@ class Split:
     codes: Array  # (N,) NEW for those that are set aside, or else why they are learnt from
     was_learnt: Array  # (N,) bool: by the model that was given
     set_aside: int
-    checksums: (
-        Array  # (N, 4) of what the model is given, the file or row, the case, and the id of an unread item
-    )
+    checksums: Array  # (N, 4): see `checksums_of`; then of the case, and of an unread item's id
     common: Array  # checksums of the rows that go by their id too
+    landmarks: Landmarks | None
 
     def stored(self, earlier: Learnt | None) -> dict[str, Any]:
         """Return the checksums for the new file. What an earlier head learnt from has been looked at, too."""
@@ -52,7 +50,9 @@ class Split:
             name: np.union1d(each, getattr(earlier, name) if earlier else each)
             for name, each in found.items()
         }
-        return {name: each[each != 0].astype("<u8").tobytes() for name, each in every.items()}
+        stored = {name: each[each != 0].astype("<u8").tobytes() for name, each in every.items()}
+        landmarks = filter(None, (self.landmarks, *(earlier.landmarks if earlier else ())))
+        return {**stored, "landmarks": tuple(landmarks)}
 
 
 def split_examples(
@@ -90,22 +90,15 @@ def split_examples(
     lesson = np.lexsort((identity, np.argsort(order)[bundles.of_item]))
     lesson = lesson[(~aside & is_first & examples.usable)[lesson]]
     common = plain[is_common & ~aside].ravel()
-    return Split(
-        lesson, bundles.among(lesson), codes, before != NEW, int((aside & is_first).sum()), checksums, common
-    )
-
-
-def lacks_hard_items(examples: Examples, doubt: Array) -> bool:
-    """Tell whether the drawn labels have too few items as hard as the referred ones to be a random sample.
-
-    That happens where a labels file holds just what the reviewers did not grade. `doubt` (N,) is the model's own.
-    """
-    referred, drawn = examples.referred & examples.usable, examples.drawn & examples.usable
-    if referred.sum() < _FEWEST_REFERRED or not drawn.any():
-        return False
-    limit = np.median(doubt[referred])
-    least_share = (doubt[referred] > limit).sum() / examples.seen
-    return bool(bdtr((doubt[drawn] > limit).sum(), drawn.sum(), least_share) < _BY_CHANCE)
+    noted = is_read & ~aside & ~is_common
+    landmarks = landmarks_of(list(compress(ids, noted)), examples.readings.cells[noted], codes[noted])
+    set_aside = int((aside & is_first).sum())
+    if set_aside and is_common[is_read].all() and not examples.listed.has_ids:
+        raise UsageError(
+            "Many of these rows are equal, and they have no ids, so calibrate could not tell those that were learnt "
+            "from. Give the table a column called id; or --set-aside 0, to calibrate on other rows."
+        )
+    return Split(lesson, bundles.among(lesson), codes, before != NEW, set_aside, checksums, common, landmarks)
 
 
 def _common_rows(examples: Examples) -> Array:

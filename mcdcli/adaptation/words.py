@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mcdcli.adaptation.files import DIALECT
 from mcdcli.adaptation.head import Lesson
 from mcdcli.adaptation.outputs import Outputs
 from mcdcli.adaptation.split import Split
@@ -15,17 +16,17 @@ from mcdcli.labels.values import some_of
 from mcdcli.scoring.learnt import Learnt
 from mcdcli.settings import DECLARATIONS
 from mcdcli.settings.commands import Invocation
-from mcdcli.tasks import TASKS
+from mcdcli.tasks import TASKS, Task
 
 _FEW_LABELS = 5  # of one class
 
 
-def verdict(found: Mapping[str, Any]) -> str:
+def verdict(found: Mapping[str, Any], has_rival: bool) -> str:
     """Return two sentences: both errors, and whether their difference is a gain."""
     of_classes = TASKS[found["task"]].predicts_classes
     before, after, (low, high) = found["error_before"], found["error_after"], found["gain_interval"]
     old = "the old model"
-    if found["new_classes"]:
+    if not has_rival:
         old = "always giving the commonest answer" if of_classes else "always giving the mean"
     items = f"{found['judged_on']:,} {'referred items' if found['referrals'] == found['learnt_from'] else 'items'}"
     if of_classes:
@@ -34,7 +35,7 @@ def verdict(found: Mapping[str, Any]) -> str:
     else:
         errors = f"has a root mean square error of {after:.4g}, against {before:.4g} for {old}"
         gain = f"{before - after:.3g} (95% interval {low:.3g} to {high:.3g})"
-    if "positives" in found and not found["new_classes"]:
+    if "positives" in found and has_rival:
         misses = f"{found['misses_after']:,} of the {found['positives']:,} positives"
         errors += f", and misses {misses}, against {found['misses_before']:,}"
     first = f"On {items}, each judged by a head that had not learnt from it, the new head {errors}."
@@ -46,10 +47,16 @@ def verdict(found: Mapping[str, Any]) -> str:
     return f"{first} But {found['obstacle']}, so nothing was written."
 
 
-def notes(outputs: Outputs, lesson: Lesson, split: Split, earlier: Learnt | None) -> Iterator[str]:
+def notes(own: Task, outputs: Outputs, lesson: Lesson, split: Split, earlier: Learnt | None) -> Iterator[str]:
     """Yield what the closing summary should say about the classes, and about an earlier head."""
     task = outputs.task
-    if outputs.is_new and task.predicts_classes:
+    if outputs.renamed is not None:
+        pairs = [
+            f"{task.predictions[at]} for {name}"
+            for name, at in zip(own.predictions, outputs.renamed, strict=True)
+        ]
+        yield f"The labels seem to be the model's own answers under other names: {some_of(pairs, 12)}."
+    elif outputs.is_new and task.predicts_classes:
         yield (
             f"The labels give the model new classes: {some_of(task.names, 12)}. If they are its own under other "
             "names, list them in its order with --classes."
@@ -71,10 +78,12 @@ def next_command(invocation: Invocation, output: Path, labels: Labels, set_aside
     flags = {
         name: value
         for name, value in invocation.flags.items()
-        if name != "config" and (name not in DECLARATIONS or DECLARATIONS[name].effect == "selection")
+        if name != "config"
+        and (name not in DECLARATIONS or name in DIALECT or DECLARATIONS[name].effect == "selection")
     }
     if not set_aside:
         return Invocation(str(output), ("INPUT",), {"labels": "LABELS"}, invocation.takes).line("calibrate")
     if any(file.holds_referred_only for file in labels.files) and not labels.has_spot_checks:
         flags["labels"] = [str(file.path) for file in labels.files if not file.holds_referred_only]
-    return replace(invocation, model=str(output), flags=flags).line("calibrate")
+    inputs = tuple("INPUT" if each == "-" else each for each in invocation.inputs)
+    return replace(invocation, model=str(output), inputs=inputs, flags=flags).line("calibrate")

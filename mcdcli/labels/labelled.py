@@ -109,7 +109,7 @@ def attach_labels(
         raise McdcliError(f"None of the labelled items could be scored: {some_of(causes, 2)}.")
     if run.mask_verdicts:
         check_classes(run.mask_verdicts, has_label & known, run.task, for_promise)
-    _check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.task)
+    check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.task)
     _warn_of_left_out(run, matched, left_out, list(compress(run.ids, has_label & ~known)), causes)
     if look_surer:  # without the referred items, those that have no label are easier than usual
         counts = has_label
@@ -265,7 +265,7 @@ def nothing_matched(run: ItemList, labels: Labels, matched: Matched) -> McdcliEr
     )
 
 
-def _check_varied(truth: Array, task: Task) -> None:
+def check_varied(truth: Array, task: Task) -> None:
     """Refuse labels that are all of one class."""
     if not task.predicts_classes or task.per_pixel or (truth != truth[0]).any():
         return

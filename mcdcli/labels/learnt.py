@@ -4,6 +4,8 @@ import numpy as np
 
 from mcdcli.cases.grouping import Cases
 from mcdcli.errors import UsageError, warn
+from mcdcli.labels.copies import FEW
+from mcdcli.labels.resaved import codes_near
 from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.labels.values import some_of
 from mcdcli.scoring.learnt import NEW, REFERRAL
@@ -20,8 +22,18 @@ def learnt_in(run: ScoredRun, names: list[str] | None, in_sample: Array, for_pro
         return np.full(len(run.ids), NEW)
     codes, unread = figures.learnt.copy(), list(run.faults)
     codes[unread] = run.learnt.of_names("id", [run.ids[at] for at in unread])
+    for landmarks in run.learnt.landmarks:
+        codes = np.maximum(codes, codes_near(landmarks, run.ids, run.cells))
     if names is not None:
-        codes = Cases.named(names).whole(np.maximum(codes, run.learnt.of_names("case", names)))
+        own = np.maximum(codes, run.learnt.of_names("case", names))
+        codes = Cases.named(names).whole(own)
+        # Larger cases are likelier to have lost an item, so mostly the small ones would be left.
+        if for_promise and (in_sample & (codes != NEW) & (own == NEW)).sum() > FEW * in_sample.sum():
+            raise UsageError(
+                "adapt did not know these cases, and learnt from a part of many. Those that are left are no fair "
+                "sample, so a promise from them would be void. Adapt the original model again, with this --case or "
+                "--case-pattern; or calibrate on other cases."
+            )
     elif run.learnt.has_cases:
         words = (
             "The model learnt from whole cases, and nothing here names them, so other items of those cases cannot "
@@ -38,7 +50,7 @@ def learnt_in(run: ScoredRun, names: list[str] | None, in_sample: Array, for_pro
         )
     if referred := [run.ids[at] for at in np.flatnonzero(in_sample & (codes == REFERRAL))]:
         words = (
-            f"The model learnt from {len(referred):,} of these items because they were referred "
+            f"The model learnt from {len(referred):,} of these items because they were referred or picked "
             f"({some_of(referred, 3)}), so the rest are easier than the items to come"
         )
         if for_promise:

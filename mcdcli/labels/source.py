@@ -19,7 +19,7 @@ from mcdcli.labels.matcher import Match, ResultsMatcher, RunMatcher
 from mcdcli.labels.merge import merged_column, merged_labels
 from mcdcli.labels.options import Files
 from mcdcli.labels.spot_checks import PICKED, picks_in
-from mcdcli.labels.values import Notation, is_answer, some_of
+from mcdcli.labels.values import Notation, columns_in_order, is_answer, some_of
 from mcdcli.results.table import Results
 from mcdcli.segmentation.truth.masks import Masks
 from mcdcli.settings.declarations import FOLDERS
@@ -133,6 +133,8 @@ class Labels:
 
         `kept` holds the input's `columns` and `group_column`. `check` may refuse what one file gives.
         """
+        if task:
+            self._order_columns(task)
         groups = kept[self.group_column] if self.group_column else None
         if self._group == FOLDERS and not self._group_in_file:
             groups = folder_names(matcher.paths, "--group")
@@ -156,8 +158,21 @@ class Labels:
             groups = merged_column(self.files, self._group, matcher.lenient)
         cases = merged_column(self.files, self.case, matcher.lenient) if self.case else None
         return Matched(
-            texts, groups, unmatched, ambiguous, cases, reviewed_until=float(np.fmax.reduce(times))
+            texts,
+            groups,
+            unmatched,
+            ambiguous,
+            cases,
+            reviewed_until=float(np.fmax.reduce(times, initial=np.nan)),
         )
+
+    def _order_columns(self, task: Task) -> None:
+        """Put the columns of labels into the model's order, where they are named after its outputs."""
+        self.columns = columns_in_order(self.columns, task)
+        for file in (*self.files, *self.exports):
+            if (ordered := list(columns_in_order(file.label_columns, task))) != file.label_columns:
+                whole, file.label_columns = joined(list(map(file.column, ordered))), ordered
+                file.texts = [text and each for text, each in zip(file.texts, whole, strict=True)]
 
     def _without_files(
         self, count: int, paths: Sequence[str] | None, kept: Mapping[str, list[str]]
@@ -204,6 +219,7 @@ class Labels:
 
     def match_results(self, results: Results) -> Grades:
         """Give each row of a results file its label."""
+        self._order_columns(results.task)
         if not self.files:
             return Grades(self._from_kept_columns(results), np.full(len(results), np.nan))
         for file in self.files:  # as in evaluate, a table of truths may go by a column of ids that counts
@@ -225,7 +241,7 @@ class Labels:
     def _from_kept_columns(self, results: Results) -> list[str]:
         if not self.given:
             return [""] * len(results)
-        columns = [results.cells(name.strip()) for name in self.given.split(",")]
+        columns = [results.cells(name) for name in columns_in_order(_split(self.given), results.task)]
         if None not in columns:
             return joined([each or [] for each in columns])
         if results.task.per_pixel and os.path.isdir(self.given):

@@ -161,6 +161,22 @@ def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
     return [int(at in present) for at in range(len(names))]
 
 
+def columns_in_order(columns: Sequence[str], task: Task) -> tuple[str, ...]:
+    """Order the labels' columns as the outputs that they are named after. Other columns go by position."""
+    places = [by_name(name, task.names) for name in columns]
+    named = {at: name for at, name in zip(places, columns, strict=True) if at is not None}
+    if not task.has_several_outputs or not named:
+        return tuple(columns)
+    if len(named) == len(columns) == len(task.names):
+        return tuple(named[at] for at in range(len(columns)))
+    if len(columns) == len(task.names) and all(columns[at] == name for at, name in named.items()):
+        return tuple(columns)
+    raise UsageError(
+        f"The labels' columns are {some_of(columns, 12)}, but the model's outputs are {some_of(task.names, 12)}. "
+        "Name a column for each output, or give --classes the columns' names in the model's order."
+    )
+
+
 def check_folder_order(texts: Sequence[str], task: Task, named: bool) -> None:
     """Refuse numbered class folders whose order is unclear. Training libraries sort them as text, 10 before 2."""
     folders = {text for text in texts if is_answer(text, task)}

@@ -18,6 +18,17 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
+class Landmarks:
+    """A few values of each learnt item: see `labels/resaved.py`."""
+
+    width: int  # how many cells an item has
+    columns: tuple[int, ...]
+    slack: tuple[float, ...]
+    ids: bytes  # checksums, in order
+    rows: bytes  # float32: for each id its code, and its values
+
+
+@dataclass(frozen=True)
 class Adapted:
     """Checksums are little-endian 64-bit numbers, end to end: see `scoring/learnt.py`."""
 
@@ -26,6 +37,7 @@ class Adapted:
     sample: bytes  # of the items and cases that were drawn at random,
     referrals: bytes  # and of those that were graded because a rule referred them
     common: bytes = b""  # of the rows that others may equal by chance, which go by their id too
+    landmarks: tuple[Landmarks, ...] = ()  # of this head, and of earlier ones
     has_cases: bool = False
     case_column: str | None = None  # of the labels, if the cases were named there alone
     tokenizer: str | None = None  # as in tokenizer.json,

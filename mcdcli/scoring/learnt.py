@@ -24,6 +24,7 @@ class Learnt:
 
     def __init__(self, records: Sequence[Adapted]) -> None:
         self.has_cases = any(each.has_cases for each in records)
+        self.landmarks = tuple(marks for each in records for marks in each.landmarks)
         self.case_column = next((each.case_column for each in records if each.case_column), None)
         self.sample, self.referrals, self.common = (
             np.unique(np.frombuffer(b"".join(getattr(each, name) for each in records), "<u8"))
@@ -67,6 +68,9 @@ def checksums_of(items: Items) -> Array:
 
 def name_checksums(kind: str, names: Sequence[str]) -> Array:
     """Return (N,) uint64 for the names of cases, or for ids. An empty name has none."""
+    names = [
+        (name.lstrip("0") or "0") if name.isdigit() else name for name in names
+    ]  # as a spreadsheet saves them
     return np.array([_hash(ascii((kind, name)).encode()) if name else 0 for name in names], np.uint64)
 
 

@@ -152,7 +152,7 @@ def test_a_class_with_no_label_is_not_forgotten():
 @pytest.mark.parametrize(
     ("flags", "label_of", "task", "classes"),
     [
-        ({}, lambda x: np.where(x.a > 0, "Dog", "cat"), "binary", ["cat", "Dog"]),
+        ({}, lambda x: np.where(x.c > 0, "Dog", "cat"), "binary", ["cat", "Dog"]),
         (
             {},
             lambda x: [f"g{at}" for at in np.digitize(x.a, [-0.5, 0.5]) * 5],
@@ -240,3 +240,69 @@ def test_refusals(count, flags, words):
     model = model_for("binary")
     with pytest.raises(McdcliError, match=words):
         mcdcli.adapt(model, items(model, "binary", count), "label", output="new.onnx", **flags)
+
+
+@pytest.mark.parametrize(("well", "ill"), [("healthy", "cancer"), ("1", "-1")])
+def test_the_models_own_classes_under_other_names_must_beat_the_model(well, ill):
+    model = model_for("binary", 'refer-class = "ill"\n')
+
+    def adapted(shift):
+        frame = items(model, "binary", 600, shift=shift).replace({"label": {"well": well, "ill": ill}})
+        return mcdcli.adapt(model, frame, "label", output="new.onnx")
+
+    found = adapted(shift=0)
+    assert not found["gained"] and found["error_before"] < 0.1
+    assert f"{well} for well, {ill} for ill" in found["notes"][0]
+    assert adapted(shift=2)["classes"] == [well, ill]
+    assert tomllib.loads(Path("new.toml").read_text())["refer-class"] == [ill]
+
+
+@pytest.mark.parametrize(("extra", "flags"), [('positive = "bad,worst"\n', {}), ("", {"task": "binary"})])
+def test_zero_and_one_for_a_model_of_more_classes_that_is_used_as_binary(extra, flags):
+    model = model_for("multiclass", extra)
+    frame = items(model, "multiclass", 400).assign(label=lambda x: (x.a > 0) * 1)
+    found = mcdcli.adapt(model, frame, "label", output="new.onnx", **flags)
+    assert (found["task"], found["classes"], found["gained"]) == ("binary", ["0", "1"], True)
+
+
+@pytest.mark.parametrize(
+    ("old", "task", "label_of"),
+    [
+        ("binary", "regression", lambda x: 3 * x.a),
+        ("binary", "multilabel", lambda x: np.where(x.a > 0, "u;v", "v")),
+        ("regression", "binary", lambda x: (x.a > 0) * 1),
+    ],
+)
+def test_another_task_than_the_models_settings_file_names(old, task, label_of):
+    model = model_for(old, "threshold = 0.2\n")
+    frame = items(model, old, 200).assign(label=label_of)
+    assert mcdcli.adapt(model, frame, "label", output="new.onnx", task=task)["gained"]
+    assert mcdcli.evaluate("new.onnx", frame, "label")["task"] == task
+
+
+def test_columns_of_labels_go_by_their_names():
+    model = model_for("multilabel")
+    frame = items(model, "multilabel", 300, shift=0)
+    frame = frame.assign(**{name: frame.label.str.contains(name) * 1 for name in "pqr"}).drop(columns="label")
+    assert not mcdcli.adapt(model, frame, "r,p,q", output="new.onnx")["gained"]
+    in_file = {"labels": saved(frame[["id", *"pqr"]], "labels.csv"), "label_column": "q,r,p"}
+    for labels in ({"labels": "r,p,q"}, in_file):
+        assert mcdcli.evaluate(model, frame, **labels)["accuracy"] > 0.8
+    with pytest.raises(UsageError, match="Name a column for each output"):
+        mcdcli.evaluate(model, frame, "p")
+    others = frame.rename(columns={"p": "x", "q": "y", "r": "z"})
+    assert mcdcli.adapt(model, others, "z,x,y", output="new.onnx")["classes"] == ["z", "x", "y"]
+
+
+def test_the_old_threshold_and_one_tables_dialect_are_not_kept():
+    model = model_for("binary", "threshold = 0.3\n")
+    items(model, "binary", 200).to_csv("items.csv", sep=";", decimal=",", index=False)
+    found = mcdcli.adapt(model, "items.csv", "label", output="new.onnx", delimiter=";", decimal=",")
+    assert not {"threshold", "delimiter", "decimal"} & tomllib.loads(Path("new.toml").read_text()).keys()
+    assert "threshold does not suit" in found["notes"][-1] and "--delimiter ';'" in found["next"]
+
+
+def test_labels_that_match_no_item():
+    model = model_for("binary")
+    with pytest.raises(UsageError, match="ids look like 'zz', and the items' like 's0n0'"):
+        mcdcli.adapt(model, items(model, "binary", 50), {"zz": "ill"}, output="new.onnx")

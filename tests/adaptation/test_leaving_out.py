@@ -134,7 +134,7 @@ def test_what_is_left_beside_a_learnt_queue_earns_no_promise(model):
 def test_labels_for_just_what_was_let_through_are_no_sample(model):
     frame = items(model, "binary", 1000)
     saved(frame[~frame.id.isin(reviewed(model, frame).id)][["id", "label"]], "rest.csv")
-    with pytest.warns(McdcliWarning, match="no random sample, and none is set aside"):
+    with pytest.warns(McdcliWarning, match=r"no random sample.*none is set aside"):
         assert mcdcli.adapt(model, frame, ["rest.csv", "review.csv"], output="new.onnx")["set_aside"] == 0
 
 
@@ -173,7 +173,7 @@ def test_a_picture_is_known_in_another_format_and_under_other_settings():
     pictures = [Image.fromarray(each.reshape(28, 28).astype(np.uint8)).rotate(60) for each in pixels[::20]]
     for at, picture in enumerate(pictures):
         picture.resize((40, 40)).save(f"photos/{at}.png")
-    Path("photos/unlabelled.png").write_bytes(b"never opened")
+    Path("photos/unlabelled.png").write_bytes(b"no picture")
     labels = {f"{at}": digit for at, digit in enumerate(digits[::20])}
     found = mcdcli.adapt(DIGITS, "photos", labels, output="new.onnx")
     assert found["error_after"] < 0.3 < found["error_before"]
@@ -197,3 +197,42 @@ def test_a_row_is_known_under_other_column_names_and_under_another_scaling(model
     learnt = learnt_ids("new.onnx", frame)
     assert len(learnt) == 100 and learnt_ids("new.onnx", frame, input_mean=1) == learnt
     assert learnt_ids("new.onnx", frame.rename(columns={"a": "z"}), features="z,b,c,d") == learnt
+
+
+def test_cases_that_adapt_did_not_know_earn_no_promise(model):
+    frame = items(model, "binary", 600).assign(patient=[f"p{at // 3}" for at in range(600)])
+    mcdcli.adapt(model, frame, "label", output="new.onnx")
+    with pytest.raises(UsageError, match="adapt did not know these cases"):
+        mcdcli.calibrate("new.onnx", frame, "label", refer_rate=0.3, output="policy.toml", case="patient")
+
+
+def test_rows_that_a_spreadsheet_rounded_are_still_known_and_their_namesakes_are_not(model):
+    frame = items(model, "binary", 400).assign(patient=[f"{at:04}" for at in range(400)])
+    mcdcli.adapt(model, frame, "label", output="new.onnx")
+    assert mcdcli.evaluate("new.onnx", frame.round(2), "label")["learnt_items"]["count"] == 200
+    others = items(model, "binary", 400, seed=1).assign(id=frame.id, patient=range(400))
+    assert mcdcli.evaluate("new.onnx", others, "label")["learnt_items"]["count"] == 0
+    mcdcli.adapt(model, frame, "label", output="new.onnx", case="patient")
+    assert mcdcli.evaluate("new.onnx", others, "label")["learnt_items"]["count"] == 200
+
+
+def test_equal_rows_with_no_ids_are_not_divided(model):
+    frame = items(model, "binary", 300).drop(columns="id")
+    frame[FEATURES] = np.sign(frame[FEATURES])
+    with pytest.raises(UsageError, match="Give the table a column called id"):
+        mcdcli.adapt(model, frame, "label", output="new.onnx")
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_labels_that_the_old_models_doubt_chose_are_not_set_aside(model, in_file):
+    frame = items(model, "binary", 3000)
+    doubt = mcdcli.score(model, frame)["least_confidence"].to_numpy()
+
+    def set_aside(chosen):
+        table = frame.assign(label=frame.label.where(frame.id.isin(frame.id[chosen][:400])))
+        labels = saved(table[["id", "label"]], "labels.csv") if in_file else "label"
+        return mcdcli.adapt(model, table, labels, output="new.onnx")["set_aside"]
+
+    with pytest.warns(McdcliWarning, match="no random sample of this input"):
+        assert set_aside(doubt < np.quantile(doubt, 0.85)) == 0
+    assert set_aside(doubt >= 0) == 200
