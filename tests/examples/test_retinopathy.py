@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from PIL import Image
+
 from tests.examples.conftest import EXAMPLES
 from tests.scenes import assert_same_rows
 
@@ -24,24 +26,29 @@ def test_from_photographs_to_a_reviewed_queue(example, idrid, tmp_path, monkeypa
     prepare = example("retinopathy.prepare")
     training, test = prepare.read_splits(idrid / "idrid")
     # From so few photographs, adapt shows a gain only if most are plainly healthy or plainly ill.
-    counts = enumerate((35, 2, 2, 18, 18))
+    counts = enumerate((60, 2, 2, 30, 31))
     few = [each for grade, count in counts for each in [one for one in training if one[1] == grade][:count]]
     monkeypatch.setattr(prepare, "read_splits", lambda folder: (few, test[::8]))
     prepare.main([str(tmp_path), "--data", str(idrid), "--others", "20"])
+    # Small pictures keep this quick.
     config = json.loads((config_file := tmp_path / "resnet18" / "config.json").read_text())
-    config["pretrained_cfg"]["input_size"] = [3, 64, 64]  # a twelfth of the arithmetic
+    config["pretrained_cfg"]["input_size"] = [3, 64, 64]
     config_file.write_text(json.dumps(config))
+    for file in tmp_path.glob("*/IDRiD_*.jpg"):
+        with Image.open(file) as picture:
+            picture.thumbnail((192, 192))
+            picture.save(file, quality=95)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
-        [EXAMPLES / "retinopathy" / "clinic.sh", tmp_path, "0.5", "0.6"],
+        [EXAMPLES / "retinopathy" / "clinic.sh", tmp_path, "0.5", "0.4"],
         env=os.environ | {"PATH": path},
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
 
-    assert "from 30 labelled items. 45 more are set aside" in done.stderr
-    assert done.stderr.count("Left out: 30 of the items") == 2
+    assert "from 75 labelled items. 50 more are set aside" in done.stderr
+    assert done.stderr.count("Left out: 75 of the items") == 2
     assert "What can be promised at each workload" in done.stdout
 
     results = rows_of(tmp_path / "results.csv")
@@ -59,7 +66,7 @@ def test_from_photographs_to_a_reviewed_queue(example, idrid, tmp_path, monkeypa
     assert f"This rests on the {len(picks)} items picked for a spot check" in done.stdout
     assert "This rests on all 13 items" in done.stdout
 
-    example("retinopathy.clinic").main([str(tmp_path), "0.5", "0.6"])
+    example("retinopathy.clinic").main([str(tmp_path), "0.5", "0.4"])
     assert (tmp_path / "python_model.onnx").read_bytes() == (tmp_path / "retinopathy.onnx").read_bytes()
     from_python = rows_of(tmp_path / "python_results.csv")
     assert list(from_python) == [str(number) for number in range(1, 34)]
