@@ -74,7 +74,8 @@ def naming_kept(kept: tuple[str, ...]) -> Iterator[None]:
         yield
     except McdcliError as error:
         if kept:
-            error.args = (f"{error} {kept_note(kept)}",)
+            gap = "\n" if "\n" in str(error) else " "  # its last line may be a command to paste
+            error.args = (f"{error}{gap}{kept_note(kept)}",)
         raise
 
 

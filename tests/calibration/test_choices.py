@@ -200,9 +200,9 @@ def test_a_model_that_should_learn_gets_the_command_that_teaches_it(cli, binary,
     arguments = "calibrate", binary.model, "t.csv", "--labels", "truth", "--group", "site"
     refused = cli(*arguments, "--max-error", 0.01, "-o", "p.toml").stderr
     advised = cli(*arguments, "--refer-rate", 0.3, "--second-opinion", "-o", "p.toml").stdout
-    assert "Retraining would pay" in advised and "mcdcli adapt" not in said(
-        cli(*arguments, "--config", "p.toml")
-    )
+    assert "Retraining would pay" in advised
+    renewal = cli(*arguments, "--config", "p.toml", "--max-error", 0.01, "-o", "p.toml").stderr.splitlines()
+    assert renewal[-2].endswith("-o adapted.onnx") and renewal[-1].startswith("Kept from")
     (command,) = {text.splitlines()[-1] for text in (refused, advised, cli(*arguments).stdout)}
     pasted(cli, command)
     found = mcdcli.calibrate("adapted.onnx", "t.csv", "truth", refer_rate=0.3, output="p.toml")
