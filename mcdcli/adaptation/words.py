@@ -57,10 +57,9 @@ def notes(own: Task, outputs: Outputs, lesson: Lesson, split: Split, earlier: Le
         ]
         yield f"The labels seem to be the model's own answers under other names: {some_of(pairs, 12)}."
     elif outputs.is_new and task.predicts_classes:
-        yield (
-            f"The labels give the model new classes: {some_of(task.names, 12)}. If they are its own under other "
-            "names, list them in its order with --classes."
-        )
+        yield f"The labels give the model new classes: {some_of(task.names, 12)}."
+        if len(own.names) == len(task.names):
+            yield "If they are its own under other names, list them in its order with --classes."
         if task.has_positives and not task.positive:
             yield f"{task.names[1]} counts as positive; --positive names another."
     if task.predicts_classes and lesson.targets.shape[1] > 1:

@@ -269,7 +269,8 @@ def label_files(
         if (path := Path(name).expanduser()).exists() and not path.is_dir() and given != FOLDERS:
             tables.append(path)
         elif path.suffix.lower() in TABLE_SUFFIXES or isinstance(given, Files):
-            raise UsageError(f"--labels {name}: there is no such file.")
+            hint = "" if path.suffix else " To join a column with files, name its table, with --label-column."
+            raise UsageError(f"--labels {name}: there is no such file.{hint}")
     return [LabelFile(each, _split(label_column or ""), id_column, items_id_column) for each in tables]
 
 
