@@ -147,8 +147,8 @@ def labelled(model, count):
 def test_calibration_sees_the_figures_that_scoring_will(dear, temperature, tmp_path, monkeypatch):
     from mcdcli.calibration import search
 
-    rows, seen, real = labelled(dear, 900), [], search.calibrate
-    monkeypatch.setattr(search, "calibrate", lambda *given: seen.append(real(*given)) or seen[0])
+    rows, seen, real = labelled(dear, 900), [], search.certify
+    monkeypatch.setattr(search, "certify", lambda *given: seen.append(real(*given)) or seen[0])
     options = {"max_error": 0.2, "temperature": temperature, "passes": "auto", "stop_early": True}
     mcdcli.calibrate(dear, rows, "label", output=tmp_path / "p.toml", **options)
     policy = tomllib.loads((tmp_path / "p.toml").read_text())
