@@ -16,31 +16,40 @@ class Baseline:
     """One answer for every item."""
 
     answer: str  # as the column `prediction` would hold it; in regression, the means
-    loss: Array  # (C,) for each case: 1 where it is wrong, its squared error, or 1 less its Dice
+    loss: Array  # (C,) for each case: 1 if wrong, its share of wrong labels, its squared error, or 1 less its Dice
 
 
 @dataclass(frozen=True)
 class Truths:
-    """What is true of N items in C cases."""
+    """What is true of N items in C cases, and what the model answers."""
 
     task: Task
     values: Array  # (N, L); in segmentation, the (N, P) pixels of each class
+    answers: Array  # (N, L); not used in segmentation
     cases: Cases
 
     def among(self, members: Array) -> Self:
         """Return the truths of the cases that `members` (C,) marks."""
         items = self.cases.items_of(np.flatnonzero(members))
-        return type(self)(self.task, self.values[items], self.cases.among(items))
+        return type(self)(self.task, self.values[items], self.answers[items], self.cases.among(items))
 
     def baseline(self) -> Baseline:
         """Return the commonest answer, or the mean."""
         if self.task.per_pixel:
             return self._commonest_pixel()
+        if self.task.lists_classes:
+            usual = self.usual_labels()
+            name = ";".join(np.array(self.task.names)[usual]) or "none"
+            return Baseline(name, self.cases.mean((self.values != usual).mean(axis=1)))
         if self.task.predicts_classes:
             return self._commonest_answer()
         means = np.array([self.cases.mean(column).mean() for column in self.values.T])
         loss = self.cases.mean(((self.values - means) ** 2).mean(axis=1))
         return Baseline(", ".join(f"{each:.4g}" for each in means), loss)
+
+    def usual_labels(self) -> Array:
+        """Multilabel: mark (L,) the labels that most items have."""
+        return np.array([self.cases.mean(column).mean() > 0.5 for column in self.values.T])
 
     def _commonest_answer(self) -> Baseline:
         task, values, cases = self.task, self.values, self.cases
@@ -50,10 +59,7 @@ class Truths:
         highest, lowest = cases.highest(answer_of.ravel()), -cases.highest(-answer_of.ravel())
         is_uniform = highest == lowest  # one answer can be right for no other case
         commonest = np.bincount(highest, is_uniform).argmax()
-        if task.one_true_class:
-            name = task.predictions[answers[commonest, 0]]
-        else:
-            name = ";".join(np.array(task.names)[answers[commonest] == 1]) or "none"
+        name = task.predictions[answers[commonest, 0]]
         return Baseline(name, 1.0 - (is_uniform & (highest == commonest)))
 
     def _commonest_pixel(self) -> Baseline:

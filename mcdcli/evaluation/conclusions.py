@@ -14,7 +14,7 @@ from mcdcli.evaluation.assessment import (
     noun_of,
     task_of,
 )
-from mcdcli.evaluation.fitness import FEW_ITEMS, FEW_MISTAKES, OFTEN_WRONG, UNDECIDED, UNFIT
+from mcdcli.evaluation.fitness import ALL, FEW_ITEMS, FEW_MISTAKES, OFTEN_WRONG, UNDECIDED, UNFIT
 
 _QUOTED = SHARES.index(0.2)
 _WORTH_REFERRING = 0.8  # the most of the error that referring that fifth may leave, to be praised
@@ -135,9 +135,15 @@ def _against_random(found: Found) -> str:
         return f"No measure{but} is shown to find this model's mistakes better than referring at random."
     before, after = (round(1 - each["accuracy"], 12) for each in (found, best["referred"][_QUOTED]))
     referred = f"with the 20% of {noun_of(found)} referred that are most uncertain by {name}"
-    if after > min(OFTEN_WRONG, _WORTH_REFERRING * before):
+    # Even a good model often errs on hard cases, or on one of many labels.
+    is_random = "fitness" not in found or found["fitness"]["sample"] == ALL
+    has_limit = is_random and not task_of(found).lists_classes
+    if after > min(OFTEN_WRONG if has_limit else 1, _WORTH_REFERRING * before):
+        claim = "Referring does not make up for this model's mistakes"
+        if not has_limit:
+            claim = f"Referring gains little on these {noun_of(found)}"
         return (
-            f"Referring does not make up for this model's mistakes: {referred}, {share_text(after)} of the rest "
+            f"{claim}: {referred}, {share_text(after)} of the rest "
             f"are still wrong, against {share_text(before)} of all."
         )
     return (

@@ -8,6 +8,7 @@ import numpy as np
 from mcdcli.evaluation.assessment import entry
 from mcdcli.evaluation.baseline import Truths
 from mcdcli.evaluation.bootstrap import Bootstrap, Estimate
+from mcdcli.evaluation.failures import failing_classes, of_outputs
 from mcdcli.evaluation.intervals import exact_share, paired_difference
 from mcdcli.metrics import weighted
 from mcdcli.metrics.outcomes import Outcomes
@@ -15,6 +16,8 @@ from mcdcli.sampling.parts import take
 from mcdcli.types import Array
 
 FIT, WEAK, UNFIT, TRADE_OFF, UNDECIDED = "fit", "weak", "unfit", "trade-off", "undecided"
+# What a verdict rests on: all the labels, those of them that were drawn at random, or no random sample.
+ALL, RANDOM_PART, SELECTED = "all", "random part", "selected"
 FEW_ITEMS, FEW_MISTAKES = 50, 10
 OFTEN_WRONG, _TOO_OFTEN = 1 / 5, 1 / 3  # a model that errs on more is weak, or unfit, whatever it beats
 # Shares of the baseline's loss. To beat the baseline, a model must surely save the first. It is unfit if it
@@ -23,39 +26,65 @@ _CLEAR, _USEFUL, _AMPLE = 1 / 10, 1 / 3, 1 / 2
 _FINDS_RARE = 0.8  # a balanced accuracy; the baseline's is a half
 
 
-def fitness_of(
-    outcomes: Outcomes, truths: Truths, seed: int, retraining_pays: bool = False
-) -> dict[str, Any]:
+def fitness_of(outcomes: Outcomes, truths: Truths, drawn: Array, seed: int) -> dict[str, Any]:
     """Return the `verdict`, with the model's `score`, the `baseline`'s, and their paired `difference`.
 
-    `metric` names what those are: the `error`, the `rmse` or the mean `dice`.
+    `metric` names what those are: the `error`, the `label_error`, the `rmse` or the mean `dice`. Only the cases
+    that were `drawn` (C,) at random can show fitness. With too few, the figures are of all, and decide nothing.
     """
+    if drawn.all():
+        return _fitness(outcomes, truths, seed) | {"sample": ALL}
+    if drawn.sum() >= FEW_ITEMS:
+        return _fitness(take(outcomes, drawn), truths.among(drawn), seed) | {"sample": RANDOM_PART}
+    undecided = {"verdict": UNDECIDED, "surely_fit": False, "failing": [], "sample": SELECTED}
+    return _fitness(outcomes, truths, seed) | undecided
+
+
+def _fitness(outcomes: Outcomes, truths: Truths, seed: int) -> dict[str, Any]:
     baseline, task = truths.baseline(), truths.task
-    wrong, is_rare = outcomes.loss > 0, baseline.loss > 0
+    wrong, is_rare, trivial = outcomes.loss > 0, baseline.loss > 0, baseline.loss.mean()
     error = exact_share(int(wrong.sum()), len(wrong)) if task.predicts_classes else None
-    finds_rare = False
+    finds_rare, failing, facts = False, failing_classes(outcomes, truths), dict[str, Any]()
+    if task.predicts_classes:
+        facts["mistakes"] = int(wrong.sum())
     if task.per_pixel:
-        metric, loss = "dice", 1 - outcomes.averaged["dice"]
+        metric, loss, trivial = "dice", 1 - outcomes.averaged["dice"], 1 - trivial
         score, difference, saved = _resampled(loss, baseline.loss, lambda mean: 1 - mean, seed)
-        trivial = 1 - baseline.loss.mean()
+    elif task.lists_classes:  # among many labels, even a good model often has one wrong
+        metric, wrong = "label_error", truths.answers != truths.values
+        loss = truths.cases.mean(wrong.mean(axis=1))
+        score, difference, saved = _resampled(loss, baseline.loss, lambda mean: mean, seed)
+        error, finds_rare = score, _finds_rare(wrong, truths.values != truths.usual_labels())
     elif error is None:
-        metric, trivial = "rmse", np.sqrt(baseline.loss.mean())
+        metric, trivial = "rmse", np.sqrt(trivial)
         score, difference, saved = _resampled(outcomes.loss, baseline.loss, np.sqrt, seed)
+        facts["outputs"], failing = of_outputs(truths, _CLEAR)
     else:
-        metric, score, trivial = "error", error, is_rare.mean()
+        metric, score, finds_rare = "error", error, _finds_rare(wrong, is_rare)
         difference, saved = paired_difference(wrong, is_rare), paired_difference(is_rare, wrong)
-        if is_rare.any() and not is_rare.all():
-            finds_rare = 1 - (wrong[is_rare].mean() + wrong[~is_rare].mean()) / 2 >= _FINDS_RARE
     verdict = _verdict(saved, baseline.loss, error, finds_rare)
+    if failing and verdict != UNFIT:
+        verdict = WEAK
+    is_sure = saved.low >= _AMPLE * baseline.loss.mean() and (error is None or error.high <= OFTEN_WRONG)
     return {
-        "verdict": WEAK if verdict == FIT and retraining_pays else verdict,
-        "retraining_pays": retraining_pays,
+        "verdict": verdict,
+        "surely_fit": bool(verdict == FIT and is_sure),
+        "retraining_pays": False,  # only a probe of all the items can show it
+        "count": len(outcomes.loss),
         "metric": metric,
         **entry("score", score),
         "baseline": float(trivial),
         "baseline_answer": baseline.answer,
         **entry("difference", difference),
+        "failing": failing,
+        **facts,
     }
+
+
+def _finds_rare(wrong: Array, is_rare: Array) -> bool:
+    if is_rare.all() or not is_rare.any():
+        return False
+    return bool(1 - (wrong[is_rare].mean() + wrong[~is_rare].mean()) / 2 >= _FINDS_RARE)
 
 
 def _resampled(

@@ -1,10 +1,11 @@
 """The panels that stand beside the verdict: the workloads, and under --group the fitness for each group."""
 
 from mcdcli.evaluation.assessment import Found, noun_of, task_of
+from mcdcli.evaluation.fitness import ALL, FEW_ITEMS
 from mcdcli.evaluation.panels import Cell, Panel, cell_of, count_cell
 
-_FORMS = {"error": ".1%", "rmse": ".4g", "dice": ".3f"}
-_HEADINGS = {"error": "Wrong", "rmse": "RMSE", "dice": "Dice"}
+_FORMS = {"error": ".1%", "label_error": ".1%", "rmse": ".4g", "dice": ".3f"}
+_HEADINGS = {"error": "Wrong", "label_error": "Labels wrong", "rmse": "RMSE", "dice": "Dice"}
 
 
 def main_panels(found: Found) -> list[Panel]:
@@ -58,6 +59,8 @@ def _groups(found: Found) -> Panel:
         rows.append(cells + (_misses_and_false_alarms(group, group) if "missed" in group else []))
     headings = ["", unit.title(), "Verdict", _HEADINGS[metric], "Baseline"]
     note = f"A group's baseline is its own {'mean' if metric == 'rmse' else 'commonest answer'}."
+    if found["fitness"]["sample"] != ALL:
+        note += f" A verdict needs {FEW_ITEMS} {unit} drawn at random, and then its two figures are of those."
     if "rule" in found:
         headings.append("Referred")
         note += " Referral is by the rule in force."

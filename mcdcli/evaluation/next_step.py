@@ -1,10 +1,13 @@
 """What to do after an evaluation, and the command that does it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+from mcdcli.adaptation.options import USUAL_SET_ASIDE
+from mcdcli.adaptation.run import FEWEST
 from mcdcli.evaluation.assessment import Found, noun_of
-from mcdcli.evaluation.fitness import UNDECIDED, UNFIT, WEAK
+from mcdcli.evaluation.fitness import SELECTED, UNDECIDED, UNFIT, WEAK
 from mcdcli.sampling.sampler import Sampler
 from mcdcli.settings import Settings
 from mcdcli.settings.commands import Invocation, unused_name
@@ -16,7 +19,8 @@ class Situation:
 
     sampler: Sampler
     settings: Settings
-    is_queue: bool  # the labels are of referred items alone
+    can_calibrate: bool  # on these labels; it refuses those that are no random sample
+    drawn: int  # how many of the labelled items, or cases, were drawn at random
     group_column: str | None  # of the input table, if only --group keeps it from being a feature
 
     @property
@@ -36,11 +40,25 @@ def next_step(found: Found, situation: Situation) -> dict[str, Any]:
     check = "check the labels and the input's scaling, and then " if verdict == UNFIT else ""
     command, flags = "calibrate", dict[str, Any]()
     words = "see what can be promised at each workload"
-    if should_learn and not bar:
+    can_adapt = found[unit] - math.ceil(USUAL_SET_ASIDE * situation.drawn) >= FEWEST
+    if should_learn and not bar and can_adapt:
         command, flags = "adapt", _adapting_flags(situation)
         words = f"{check}adapt the model to these labels"
-    elif situation.is_queue:
-        words, flags = f"label {unit} drawn at random, and with those as LABELS {words}", {"labels": "LABELS"}
+    elif should_learn and not bar:
+        command = "evaluate"
+        words = (
+            f"{check}label more {unit}, drawn at random, since adapt needs {FEWEST / (1 - USUAL_SET_ASIDE):.0f} "
+            "and seldom gains from fewer than a hundred. Then evaluate again"
+        )
+    elif found["fitness"]["sample"] == SELECTED:
+        command, flags = "evaluate", {"labels": "LABELS"}
+        aside = " (adapt can still learn from the labels that you have)" if can_adapt and not bar else ""
+        words = f"label {unit} drawn at random{aside}, and with those as LABELS evaluate again"
+    elif not situation.can_calibrate:
+        words, flags = (
+            f"with only the labels that were drawn at random as LABELS, {words}",
+            {"labels": "LABELS"},
+        )
     elif should_learn:
         words = (
             f"{check}retrain the model on {unit} like these; adapt does not take {bar}. Until then, {words}"
@@ -54,11 +72,11 @@ def next_step(found: Found, situation: Situation) -> dict[str, Any]:
 
 
 def _tolerance(found: Found, settings: Settings) -> str | None:
-    """Propose twice the RMSE, where a regression has no tolerance yet. Without one, nothing is a mistake."""
+    """Propose twice each output's RMSE, where a regression has no tolerance yet. Without one, nothing is a mistake."""
     if "rmse" not in found or (settings.policy and settings.policy.targets.get("tolerance")):
         return None
-    rounded = float(format(2 * found["rmse"], ".2g"))
-    return f"{rounded or 1:g}"
+    rounded = (float(format(2 * each["rmse"], ".2g")) for each in found["fitness"]["outputs"])
+    return ",".join(f"{each or 1:g}" for each in rounded)
 
 
 def _adapting_flags(situation: Situation) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from mcdcli.evaluation.foreign import assess_foreign, check_foreign_inputs, fore
 from mcdcli.evaluation.next_step import Situation, next_line, next_step
 from mcdcli.evaluation.opening import opening
 from mcdcli.evaluation.options import EvaluateOptions
+from mcdcli.evaluation.sample import drawn_at_random, holds_queue
 from mcdcli.evaluation.workload import workload_of
 from mcdcli.inputs.source import Input
 from mcdcli.labels.copies import overlaps
@@ -88,10 +89,12 @@ def evaluate(
         found["cases"] = len(cases)
     found |= _assess(items, compared, settings)
     truths = _truths(items, run)
-    found["fitness"] = fitness_of(compared.dropout, truths, settings.seed, bool(compared.advice))
+    drawn = cases.highest(drawn_at_random(run, labels, labelled, settings.seed)[items.rows])
+    found["fitness"] = fitness_of(compared.dropout, truths, drawn, settings.seed)
+    found["fitness"]["retraining_pays"] = bool(compared.advice)
     found["workload"] = workload_of(found, compared, items.referred_cases)
     if options.group:
-        found["groups"] = _by_group(items, compared, truths, settings.seed)
+        found["groups"] = _by_group(items, compared, truths, drawn, settings.seed)
     foreign_scores = None
     if options.ood:
         reading = foreign_settings(settings, run, options.ood)
@@ -100,13 +103,14 @@ def evaluate(
         ordinary = take(of_items.sampled, alone), take(of_items.scores, alone)
         found["ood"], foreign_scores = assess_foreign(foreign, *ordinary, settings)
     found |= {name: {"count": len(ids), "ids": ids} for name, ids in labelled.left_out.items()}
-    is_queue = any(file.holds_referred_only for file in labels.files)
-    situation = Situation(samplers[0], settings, is_queue, _spared_column(labels, run))
+    is_queue = holds_queue(labels)
+    can_calibrate = bool(drawn.any()) and (labels.has_spot_checks or not is_queue)
+    situation = Situation(samplers[0], settings, can_calibrate, int(drawn.sum()), _spared_column(labels, run))
     found["next"] = next_step(found, situation)
-    found["opening"] = caveats + opening(found) + compared.advice
+    found["opening"] = caveats + opening(found, is_queue) + compared.advice
     sentences = found["opening"] + conclusions(found)
     command = next_line(found, invocation)
-    remedy = [found["next"]["words"], command] if found["next"]["command"] == "adapt" else []
+    remedy = [found["next"]["words"], command] if found["next"]["command"] != "calibrate" else []
     notes = run.notes + learnt_note(len(labelled.left_out.get("learnt_items", ())))
     found |= {"notes": notes, "verdict": " ".join(sentences + remedy), "findings": sentences}
     found["warnings"] = list(dict.fromkeys(warned))
@@ -177,7 +181,7 @@ def _spared_column(labels: Labels, run: ScoredRun) -> str | None:
 def _truths(items: Evaluated, run: ScoredRun) -> Truths:
     masks = run.mask_verdicts
     values = masks.agreements["dropout"].true[items.rows] if masks else items.truth
-    return Truths(run.task, values, items.strata.cases)
+    return Truths(run.task, values, items.sampled.figures.answers, items.strata.cases)
 
 
 def _assess(items: Evaluated, compared: Comparison, settings: Settings) -> dict[str, Any]:
@@ -214,7 +218,9 @@ def _of_sets(items: Evaluated, limit: float) -> dict[str, float]:
     return {"coverage": float(1 - missed.mean()), "size": float(sets.sum(axis=1).mean())}
 
 
-def _by_group(items: Evaluated, compared: Comparison, truths: Truths, seed: int) -> dict[str, Any]:
+def _by_group(
+    items: Evaluated, compared: Comparison, truths: Truths, drawn: Array, seed: int
+) -> dict[str, Any]:
     strata, referred, found = items.strata, items.referred_cases, {}
     for name, members in strata.groups.items():
         if not members.any():
@@ -222,7 +228,7 @@ def _by_group(items: Evaluated, compared: Comparison, truths: Truths, seed: int)
         outcomes = take(compared.dropout, members)
         group = assessment.summary_of(outcomes, take(compared.measures, members), seed)
         group |= assessment.effect_of(referred[members], outcomes)
-        group["fitness"] = fitness_of(outcomes, truths.among(members), seed)
+        group["fitness"] = fitness_of(outcomes, truths.among(members), drawn[members], seed)
         if strata.by_case:
             group |= {"items": int(strata.cases.sizes[members].sum()), "cases": int(members.sum())}
         found[name or "(empty)"] = group

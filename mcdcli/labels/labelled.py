@@ -39,6 +39,8 @@ class Labelled:
     counts: Array  # likewise: those that are a fair part of the input, with a label or without
     left_out: dict[str, list[str]]  # ids, by what is amiss
     reviewed_until: float
+    seems_random: bool
+    case_names: list[str] | None  # over all items of the run
 
 
 def attach_labels(
@@ -115,8 +117,9 @@ def attach_labels(
         counts = has_label
     strata, sampled = Strata.of(has_label, names, matched.groups), take(run.sampled, has_label)
     return Labelled(
-        sampled, truth, known[has_label], strata, has_label, counts, left_out, matched.reviewed_until
-    )
+        sampled, truth, known[has_label], strata, has_label, counts, left_out, matched.reviewed_until,
+        seems_random=not selection, case_names=names,
+    )  # fmt: skip
 
 
 def _warn_of_left_out(

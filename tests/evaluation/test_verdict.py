@@ -11,6 +11,7 @@ from scipy import stats
 from sklearn import metrics as sk
 
 import mcdcli
+from mcdcli.cases.spot_checks import draws_of
 from mcdcli.evaluation.intervals import exact_share, paired_difference
 from tests.labelled_study import FEATURES, binary_study, make_study, regression_study, said
 from tests.scenes import CANCER, DIABETES, PATIENTS
@@ -42,6 +43,10 @@ def with_mistakes(scores, share, count=300):
     """Return labels on which the model is wrong for this share of the items, drawn at random."""
     wrong = np.random.default_rng(0).permutation(count) < round(share * count)
     return (scores.prediction[:count] == "ill") != wrong
+
+
+def predictions(study):
+    return np.array(mcdcli.Scorer(study.model).score(study.x).prediction, object)
 
 
 def suggested(result):
@@ -135,12 +140,129 @@ def test_summed_classes_are_named_and_cases_have_their_own_baseline(tmp_path):
     assert found["fitness"]["baseline"] == pytest.approx(1 - best)
 
 
-def test_the_baseline_of_several_labels_is_the_commonest_set(tmp_path):
+def test_the_baseline_of_several_labels_gives_each_its_commoner_answer(tmp_path):
     settings = 'task = "multilabel"\nclasses = "x,y,z"\noutput-kind = "logits"'
-    study = make_study(tmp_path, 3, lambda y, r: r.choice(["x;z", "x;z", "y", "x"]), settings, 60)
+    study = make_study(tmp_path, 3, lambda y, r: r.choice(["x;z", "x;z", "x;z", "y", "x"]), settings, 60)
     fitness = mcdcli.evaluate(study.model, study.table, "truth")["fitness"]
     assert (fitness["baseline_answer"], fitness["verdict"]) == ("x;z", "unfit")
-    assert fitness["baseline"] == pytest.approx(1 - study.labels.count("x;z") / 60)
+    wrong = 3 * study.labels.count("y") + study.labels.count("x")
+    assert fitness["baseline"] == pytest.approx(wrong / (3 * 60))
+
+
+def test_many_labels_are_judged_one_by_one(tmp_path):
+    names = [f"l{at}" for at in range(14)]
+    settings = f'task = "multilabel"\nclasses = {names}\noutput-kind = "logits"'
+    study = make_study(tmp_path, 14, lambda y, r: "", settings)
+    called = np.array([[name in each.split(";") for name in names] for each in predictions(study)])
+    truth = called != (np.random.default_rng(0).random(called.shape) < 0.03)
+
+    frame = pd.DataFrame(study.x, columns=FEATURES)
+
+    def evaluated():
+        return mcdcli.evaluate(
+            study.model, frame, [";".join(np.array(names)[row]) or "none" for row in truth]
+        )
+
+    found = evaluated()
+    assert found["accuracy"] < 0.7 and found["fitness"]["verdict"] == "fit"
+    assert found["fitness"]["score"] == pytest.approx((called != truth).mean())
+    even = abs(called.mean(axis=0) - 0.5).argmin()
+    truth[:, even] = ~called[:, even]
+    found = evaluated()
+    assert found["fitness"]["verdict"] == "weak" and f'fails on the label "{names[even]}"' in found["verdict"]
+
+
+def test_a_class_that_the_whole_hides_is_named(tmp_path):
+    study = make_study(tmp_path, 3, lambda y, r: "", 'task = "multiclass"\nclasses = "x,y,z"', 600)
+    called = predictions(study)
+    rarest = min("xyz", key=list(called).count)
+    x, truth = study.x[called != rarest], called[called != rarest]
+    truth[:20] = rarest
+    found = mcdcli.evaluate(study.model, pd.DataFrame(x, columns=FEATURES), list(truth))
+    assert found["accuracy"] > 0.9 and found["fitness"]["verdict"] == "weak"
+    assert f'fails on the class "{rarest}" (wrong on 20 of the 20 items)' in found["verdict"]
+
+
+def test_missing_most_positives_is_named(study, scores):
+    ill = scores.mean > np.quantile(scores.mean, 0.9)
+    found = mcdcli.evaluate(study.model, table_of(study, ill), "truth", cutoff=np.quantile(scores.mean, 0.98))
+    assert "fails on the positives (wrong on 48 of the 60 items)" in found["verdict"]
+
+
+def test_each_output_is_judged_in_its_own_units(cli, tmp_path):
+    study = make_study(tmp_path, 2, lambda y, r: "", 'task = "regression"\ntarget-std = [100, 1]', 200)
+    frame, noise = pd.DataFrame(study.x, columns=FEATURES), np.random.default_rng(0).normal(size=200)
+    frame["large"] = 100 * study.plain[:, 0]
+    found = mcdcli.evaluate(study.model, frame.assign(small=noise), "large,small")
+    first, second = found["fitness"]["outputs"]
+    assert (found["fitness"]["verdict"], found["fitness"]["failing"]) == ("weak", [second])
+    assert second["baseline"] == pytest.approx(noise.std())
+    assert f'fails on the output "{second["name"]}"' in found["verdict"]
+
+    frame.assign(small=study.plain[:, 1]).to_csv("t.csv", index=False)
+    words = suggested(cli("evaluate", study.model, "t.csv", "--labels", "large,small"))
+    large, small = map(float, words[words.index("--tolerance") + 1].split(","))
+    assert large == pytest.approx(2 * first["rmse"], rel=0.05) and small < large / 20
+    assert cli(*words).exit_code == 0
+
+
+@pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
+@pytest.mark.parametrize(
+    ("queue", "rate", "sample", "verdict", "command"),
+    [
+        (True, 0, "selected", "undecided", "evaluate"),
+        (False, 0, "selected", "undecided", "evaluate"),
+        (True, 0.03, "selected", "undecided", "evaluate"),
+        (True, 0.3, "random part", "fit", "calibrate"),
+    ],
+)
+def test_hard_cases_do_not_condemn_a_model(cli, study, scores, queue, rate, sample, verdict, command):
+    ids, hard = [f"p{at}" for at in range(600)], stats.rankdata(scores.least_confidence) > 500
+    picked, ill = (
+        draws_of(ids, None, 0) < rate,
+        (scores.prediction == "ill") != (hard & (np.arange(600) % 2 == 0)),
+    )
+    grades = pd.DataFrame({"id": ids, "label": np.where(ill, "ill", "well")})
+    if queue:
+        grades = grades.assign(review_queue="referred", spot_check=picked)
+    grades[hard | picked].to_csv("grades.csv", index=False)
+    pd.read_csv(study.table).drop(columns="truth").to_csv("t.csv", index=False)
+    found = mcdcli.evaluate(study.model, "t.csv", "grades.csv")
+    fitness, words = found["fitness"], found["next"]["words"]
+    assert (fitness["sample"], fitness["verdict"], found["next"]["command"]) == (sample, verdict, command)
+    assert "hard cases" in found["verdict"] and "does not make up" not in found["verdict"]
+    if sample == "selected":
+        assert "adapt can still learn" in words and "scaling" not in words
+    else:
+        assert fitness["count"] == picked.sum() and not found["next"]["flags"]
+
+
+@pytest.mark.parametrize(("count", "command"), [(39, "evaluate"), (40, "adapt")])
+def test_adapt_is_advised_only_with_enough_labels(cli, study, scores, count, command):
+    result = cli(
+        "evaluate", study.model, table_of(study, with_mistakes(scores, 0.8, count)), "--labels", "truth"
+    )
+    assert "not fit" in said(result) and suggested(result)[0] == command
+    assert ("since adapt needs 40" in said(result)) == (command == "evaluate")
+    assert "are too few; adapt needs" not in said(cli(*suggested(result)))
+
+
+def test_a_fit_on_few_items_shows_its_doubt(study, scores):
+    found = mcdcli.evaluate(study.model, table_of(study, with_mistakes(scores, 5 / 54, 54)), "truth")
+    assert found["fitness"]["verdict"] == "fit" and not found["fitness"]["surely_fit"]
+    high = stats.binomtest(5, 54).proportion_ci().high
+    assert "seems fit" in found["opening"][0] and f"up to {high:.1%}" in found["opening"][0]
+
+
+def test_a_better_probe_does_not_make_a_good_model_weak(study, scores, monkeypatch):
+    monkeypatch.setattr(
+        "mcdcli.checks.second_opinion.retraining_advice", lambda *_: ["Retraining would pay."]
+    )
+    found = mcdcli.evaluate(study.model, table_of(study, with_mistakes(scores, 0.04)), "truth")
+    assert (found["fitness"]["verdict"], found["next"]["command"]) == ("fit", "adapt")
+    assert found["verdict"].startswith(
+        "The model is fit for these 300 items, and adapting it would still gain"
+    )
 
 
 def test_a_regression_is_set_against_the_mean(tmp_path):
