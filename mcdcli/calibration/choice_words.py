@@ -27,10 +27,10 @@ def legend_of(fitted: Fitted) -> list[str]:
     opening = f"What can be promised at each workload, judged on {tested:,} labelled {unit}."
     if split.set_aside:
         opening += f" The other {split.set_aside:,} shaped the rule."
-    if fitted.unlabelled:
-        opening += (
-            f" {len(fitted.unlabelled.strata.cases):,} {unit} without a label help to set the share referred."
-        )
+    if words := on_unlabelled(fitted):
+        opening += f" {words}"
+    if unanswered := split.strata.cases.highest(~fitted.sample.known)[split.tested].sum():
+        opening += f' Those with no answer ({unanswered:,}) count as wrong, also under "seen".'
     wrong = mistake(target.mistakes(), target.by_case)
     terms = (
         "Referred: sent to a human. The first row refers nothing for being uncertain. Wrong: the share of the "
@@ -51,6 +51,16 @@ def legend_of(fitted: Fitted) -> list[str]:
         "audit would need to confirm the limits on mistakes."
     )
     return [opening, terms, limits]
+
+
+def on_unlabelled(fitted: Fitted) -> str:
+    """Say whether the unlabelled cases help to set a workload, if there are any that could."""
+    if not fitted.unlabelled:
+        return ""
+    those = f"{len(fitted.unlabelled.strata.cases):,} {fitted.target.noun} without a label"
+    if fitted.workload_test.lacks_easier:
+        return f"{those} look easier than the labelled ones, so they are not used to set the share referred."
+    return f"{those} help to set the share referred."
 
 
 def table_lines(choices: Sequence[Mapping[str, Any]]) -> list[str]:

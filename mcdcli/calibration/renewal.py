@@ -9,7 +9,7 @@ from typing import Any
 from mcdcli.calibration.targets import Target
 from mcdcli.checks.check import Check
 from mcdcli.checks.registry import all_checks
-from mcdcli.errors import McdcliError, UsageError
+from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.options import declarations_of, flag_of, options_of, parsed
 from mcdcli.settings.promises import TARGETS, UNPROMISED_RATE
@@ -40,6 +40,12 @@ def target_of(flags: Mapping[str, Any], earlier: Policy | None, writes: bool = T
         )
     if both := given.keys() & without:
         raise UsageError(f"--without drops what {flag_of(min(both))} asks for; remove one of them.")
+    if found := _found_at_workload(earlier) & set(without):
+        raise UsageError(
+            f"--without cannot drop {flag_of(min(found)).removeprefix('--')} from this policy, since --refer-rate "
+            "promises whatever its labels show. Remove it, and give another target if you want one; --refer-rate "
+            "with no --labels promises the share referred alone."
+        )
     kept = {name: value for name, value in _asked_of(earlier).items() if name not in (*given, *without)}
     kept = {
         name: value for name, value in kept.items() if name not in _displaced(given, kept, _asked_of(earlier))
@@ -67,6 +73,19 @@ def without_dropped(settings: Settings, target: Target) -> Settings:
     return replace(settings, case=None, case_pattern=None)
 
 
+def check_without_labels(earlier: Policy | None, target: Target) -> None:
+    """Let a renewal lose the promise about mistakes only if its own flag asks for the share referred."""
+    if not _found_at_workload(earlier):
+        return
+    lost = "The earlier policy also limits the mistakes among the items that are not referred"
+    if any(each.startswith("--refer-rate ") for each in target.kept):
+        raise UsageError(
+            f"{lost}, and renewing that needs --labels. For a promise about the share referred alone, give "
+            f"--refer-rate {target.refer_rate:g}."
+        )
+    warn(f"{lost}. Without --labels, the new one does not.")
+
+
 @contextmanager
 def naming_kept(kept: tuple[str, ...]) -> Iterator[None]:
     """Add the kept flags to any refusal, since it may be about one that the user never typed."""
@@ -92,6 +111,11 @@ def _asked_of(policy: Policy | None) -> dict[str, Any]:
     shown = {"group": policy.group, "temperature": policy.temperature != 1, "int8": policy.int8 is not None}
     shown |= {check.flag: True for check in _checks_of(policy) if getattr(Target, check.flag) is False}
     return stored | {name: value for name, value in shown.items() if value}
+
+
+def _found_at_workload(policy: Policy | None) -> set[str]:
+    """Name the limits on mistakes that nobody asked for, and a workload's labels showed."""
+    return _RISKS & policy.targets.keys() if policy and "refer_rate" in _asked_of(policy) else set()
 
 
 def _checks_of(policy: Policy | None) -> list[type[Check]]:

@@ -85,6 +85,8 @@ def calibrate(
                 f"{'This target' if output else 'The table of choices'} needs --labels: a column, folders, a CSV of "
                 f"ids and labels, or a folder of masks.{'' if output else _WITHOUT_LABELS}"
             )
+        if options.labels is None:
+            renewal.check_without_labels(settings.superseded, target)
         if target.int8:
             refuse_run(inputs, settings)
         if output:
@@ -141,6 +143,10 @@ def calibrate(
             found[INT8] = int8.facts | {"words": int8.words}
         if output is None:
             found |= table() | {"files": []}
+            if not found[
+                "choices"
+            ]:  # the input checks that were asked for cannot be fitted, and this says why
+                search.certify(fitted)
             return found | advice_of(fitted, advice, suggestions, found["choices"])
         try:
             result = search.certify(fitted)
@@ -215,7 +221,11 @@ class _Chosen:
 
 
 def _choose_labelled(run: ScoredRun, labels: Labels, settings: Settings, target: Target) -> _Chosen:
-    found = attach_labels(run, labels, settings, for_promise=True, unscored_count=target.by_workload)
+    # A workload promises only what its labels show, so one class serves, unless something is to learn from them.
+    one_class = target.by_workload and not (target.temperature or target.second_opinion)
+    found = attach_labels(
+        run, labels, settings, for_promise=True, unscored_count=target.by_workload, one_class=one_class
+    )
     until = None if math.isnan(found.reviewed_until) else found.reviewed_until
     spare, learnt = found.counts & ~found.used, len(found.left_out.get("learnt_items", ()))
     return _Chosen(found.used, spare, found.strata, found.truth, found.known, until, learnt)

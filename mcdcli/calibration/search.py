@@ -26,6 +26,7 @@ from mcdcli.calibration.thresholds import (
     covering_limit,
     risk_items,
 )
+from mcdcli.calibration.unlabelled import look_easier
 from mcdcli.calibration.workloads import WorkloadTest
 from mcdcli.checks.check import Check, InputCheck
 from mcdcli.checks.envelope import MOST_ITEMS
@@ -78,7 +79,11 @@ class Fitted:
         if more := self.unlabelled:
             items = risk_items(more, self.rule, self.target)[self.measure]
             unlabelled = Tested(items, more.sampled, more.strata.cases)
-        return WorkloadTest(labelled, unlabelled, self.split.counts, self.sample.items_a_case, self.fitter)
+        test = WorkloadTest(labelled, unlabelled, self.split.counts, self.sample.items_a_case, self.fitter)
+        # Decided before any share is named, so that each row of the table agrees with its command.
+        if unlabelled and look_easier(unlabelled.items, labelled.items):
+            return replace(test, unlabelled=None, lacks_easier=True)
+        return test
 
 
 @dataclass(frozen=True)

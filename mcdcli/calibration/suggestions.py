@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mcdcli.calibration.choice_words import offer
+from mcdcli.calibration.choice_words import offer, on_unlabelled
 from mcdcli.calibration.choices import Choice
 from mcdcli.calibration.search import Fitted
 from mcdcli.calibration.shortfall import IMPROVE, TargetOutOfReach
@@ -19,6 +19,10 @@ from mcdcli.settings.promises import TARGETS
 _MANY_WRONG = 0.1
 _TEACH = "This command teaches the model from the same labels, and writes a new one only if it gains:"
 _NO_TOLERANCE = "With --tolerance X, the policy would also promise how many answers are off by more than X."
+_TOLERANCE_SERVES = (
+    "Or give --tolerance X, how far off an answer may be and still count as right. These labels then give a policy "
+    "that promises how many answers are off by more."
+)
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,16 @@ def advice_of(
 ) -> dict[str, Any]:
     """Return the `advice`, and the command `adapt` if that ends by pointing to it. The user sees these `choices`."""
     advice = [*earlier]
-    if fitted.target.by_workload and fitted.sample.truth is not None and not fitted.target.bounds_mistakes:
+    if fitted.target.refer_rate and fitted.workload_test.lacks_easier:
+        advice.append(on_unlabelled(fitted))
+    if _lacks_tolerance(fitted):
         advice.append(_NO_TOLERANCE)
     remarks, teaching = _on_the_model(fitted, suggestions, choices)
     return {"advice": advice + remarks, **teaching}
+
+
+def _lacks_tolerance(fitted: Fitted) -> bool:
+    return fitted.target.by_workload and fitted.sample.truth is not None and not fitted.target.bounds_mistakes
 
 
 def with_offer(
@@ -74,6 +84,8 @@ def with_offer(
     choices, target = table["choices"], refusal.target
     remarks, teaching = _on_the_model(fitted, suggestions, choices, is_blamed=IMPROVE in refusal.why)
     instead = offer(choices, target) if choices and not target.coverage else ""
+    if _lacks_tolerance(fitted) and refusal.needed and not target.group:
+        instead = _TOLERANCE_SERVES
     lines = [str(refusal), instead, *remarks, *(f"  {printable(each)}" for each in teaching.values())]
     refusal.args, refusal.table = ("\n".join(filter(None, lines)),), table | teaching
     return refusal
@@ -89,6 +101,16 @@ def _on_the_model(
     if is_blamed or any(line.startswith(RETRAINING) for line in remarks):
         return [*remarks, _TEACH], {"adapt": command}
     is_adapted = fitted.sample.sampled.figures.learnt is not None
-    if choices and not is_adapted and (error := choices[0]["error"] or 0) > _MANY_WRONG:
+    if choices and not is_adapted and (error := _error_of_all(fitted)) > _MANY_WRONG:
         return [*remarks, f"With nothing referred, {error:.0%} are wrong. {_TEACH}"], {"adapt": command}
     return remarks, {}
+
+
+def _error_of_all(fitted: Fitted) -> float:
+    """Return the share of the answered cases that are wrong. Even the first choice may refer many of them."""
+    sample, tested = fitted.sample, fitted.split.tested
+    figures = sample.sampled.figures
+    answered = tested[~sample.strata.cases.highest(~(sample.known & figures.finite))[tested]]
+    return float(
+        sample.answers(figures, fitted.target.tolerance).wrong[answered].sum() / max(len(answered), 1)
+    )

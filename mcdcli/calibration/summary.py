@@ -133,6 +133,7 @@ def _on_evidence(result: Calibration) -> str:
     *first, last = (
         _EVIDENCE_WORDS[name].format(failures, trials) + f" ({failures / max(trials, 1):.1%})"
         for name, (failures, trials) in result.evidence.items()
+        if trials or name != "max_miss"
     )
     seen, noun = f"{', '.join(first)} and {last}" if first else last, result.target.noun
     if more := _unlabelled_tested(result):
@@ -166,7 +167,9 @@ def _on_misses(result: Calibration) -> str:
     slipped = answers.positive & answers.wrong & ~result.split.strata.cases.highest(unseen.referred)
     missed, count = int(slipped.sum()), int(answers.positive.sum())
     positives = "positive cases" if target.by_case else "positives"
-    share = missed / max(count, 1)
+    if not count:
+        return f"The labels hold no {positives}, so nothing is promised about how many are missed."
+    share = missed / count
     words = f"{missed:,} of the {count:,} {positives} ({share:.1%}) are called negative and not referred."
     if target.max_miss:
         return words
@@ -186,8 +189,10 @@ def _on_false_alarms(result: Calibration) -> Iterator[str]:
     if result.sample.truth is None:
         return
     alarms, count = _false_alarms(result)
+    if not count:
+        return
     negatives = "negative cases" if result.target.by_case else "negatives"
-    share = alarms / max(count, 1)
+    share = alarms / count
     words = f"{alarms:,} of the {count:,} {negatives} ({share:.1%}) are called positive and not referred"
     if share > _MANY_FALSE_ALARMS:
         warn(

@@ -7,8 +7,10 @@ the budget does without them, since that costs only some referrals.
 from itertools import compress
 
 import numpy as np
+from scipy.special import ndtr
 
 from mcdcli.calibration.input_limits import Unlabelled
+from mcdcli.calibration.risk_control import RiskItems
 from mcdcli.calibration.targets import Target
 from mcdcli.cases.grouping import Cases, Strata, group_name
 from mcdcli.labels.copies import beyond_chance, near_copies, originals
@@ -17,6 +19,10 @@ from mcdcli.labels.source import folder_names
 from mcdcli.sampling.parts import take
 from mcdcli.scoring.learnt import SAMPLE
 from mcdcli.types import Array
+
+# So many fair samples lose the help of their unlabelled items. That costs a few referrals, where help from easier
+# items would break the promise, so this is far more lenient than the test that refuses a sample.
+_BY_CHANCE = 0.2
 
 
 def unlabelled_of(run: ScoredRun, spare: Array, used: Array, spent: Array, target: Target) -> Unlabelled:
@@ -37,6 +43,24 @@ def unlabelled_of(run: ScoredRun, spare: Array, used: Array, spent: Array, targe
     if lack_names or _repeats(run, fair | used, cases):
         return Unlabelled(sampled, columns)
     return Unlabelled(sampled, columns, np.flatnonzero(fair[others]), Strata.of(fair, run.cases, groups))
+
+
+def look_easier(unlabelled: RiskItems, labelled: RiskItems) -> bool:
+    """Tell whether the unlabelled cases would be referred less readily than the labelled ones, in any group."""
+    theirs, own = unlabelled.parts(), labelled.parts()
+    names: list[str | None] = [name for name in labelled.groups if name in theirs] or [None]
+    return any(_chance_of_ranks(own[name], theirs[name]) < _BY_CHANCE / len(names) for name in names)
+
+
+def _chance_of_ranks(own: RiskItems, others: RiskItems) -> float:
+    """Return the chance that a fair sample ranks as high among the others as these do (Mann and Whitney)."""
+    if not (len(own) and len(others)):
+        return 1.0
+    values = np.concatenate([np.where(each.forced, np.inf, each.measure) for each in (own, others)])
+    _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = (ties.cumsum() - ties / 2)[which]
+    spread = np.sqrt(ranks.var(ddof=1) * len(others) / len(own) / len(ranks))
+    return float(ndtr((ranks.mean() - ranks[: len(own)].mean()) / spread)) if spread else 1.0
 
 
 def groups_of(run: ScoredRun, target: Target) -> list[str] | None:

@@ -12,6 +12,7 @@ from mcdcli.calibration.risk_control import RiskItems
 from mcdcli.calibration.targets import Target
 from mcdcli.calibration.thresholds import Certified, Tested
 from mcdcli.checks.check import InputCheck
+from mcdcli.checks.registry import USUAL_INPUT_RATE
 from mcdcli.errors import warn
 from mcdcli.sampling.parts import join
 from mcdcli.sampling.referral import rounded_up
@@ -32,10 +33,11 @@ class WorkloadTest:
     counts: dict[str | None, int]  # of all the labelled cases, by group
     items_a_case: float
     fitter: InputCheckFitter
+    lacks_easier: bool = False  # whether the unlabelled cases were left out for looking easier
 
     def threshold(self, target: Target) -> Certified:
         """Find the lowest threshold within the target's budget, and add to the target what holds there."""
-        found = self._within_budget(target) if target.refer_rate else _without_budget(target)
+        found = self._within_budget(target) if target.refer_rate else self._without_budget(target)
         if not target.bounds_mistakes:
             return found
         items = self.labelled.checked(found.checks)
@@ -53,7 +55,7 @@ class WorkloadTest:
 
         if limit_for(items := self._checked([])) is None:
             self._warn_or_refuse(items, target, own)
-            return _without_budget(target)
+            return self._without_budget(target)
         fewest = min(map(len, items.parts().values()))
         checks = fitter.fit(input_limits.input_rate(own, fewest, self.items_a_case))
         if (limit := limit_for(items := self._checked(checks))) is None:
@@ -68,6 +70,11 @@ class WorkloadTest:
             items = self._checked(checks)
         return Certified(target, limit, checks, {"refer_rate": items.seen("refer_rate", limit)})
 
+    def _without_budget(self, target: Target) -> Certified:
+        """Refer nothing for being uncertain. A bad input is still referred, so no share can be promised."""
+        checks = self.fitter.fit(target.input_checks or USUAL_INPUT_RATE)
+        return Certified(replace(target, keeps_budget=False), math.inf, checks, {})
+
     def _warn_or_refuse(self, items: RiskItems, target: Target, own: Target) -> None:
         """Deal with a budget that cannot be shown. If only items are lacking, the labels still have their promise."""
         more = self.unlabelled.items.parts() if self.unlabelled else {}
@@ -79,16 +86,11 @@ class WorkloadTest:
         warn(
             f"{counts[None]:,} {target.noun} are too few to vouch for --refer-rate {target.refer_rate:g}, so this "
             f"policy refers nothing for being uncertain. Raise it, or give about {refusal.needed:,} {target.noun}; "
-            "the further ones need no labels."
+            f"the further ones {'need labels too' if self.lacks_easier else 'need no labels'}."
         )
 
     def _checked(self, checks: list[InputCheck]) -> RiskItems:
         return join([each.checked(checks) for each in (self.labelled, self.unlabelled) if each])
-
-
-def _without_budget(target: Target) -> Certified:
-    """Refer nothing that need not be. Even so an unreadable item is referred, so no share can be promised."""
-    return Certified(replace(target, keeps_budget=False), math.inf, [], {})
 
 
 def bound_of(items: RiskItems, limit: float, name: str, target: Target) -> float:

@@ -175,7 +175,7 @@ def calibrate(
         named = "" if output == settings_beside(model) else f" --config {shlex.quote(str(output))}"
         say(f"\nWrote {' and '.join(found['files'])}.")
         say(f"Next: mcdcli score {shlex.quote(str(model))} INPUT{named}")
-    if found["unscored"]:
+    if output and found["unscored"]:
         raise typer.Exit(EXIT_SOME_FAILED)
 
 

@@ -49,11 +49,12 @@ def attach_labels(
     settings: Settings,
     for_promise: bool = False,
     unscored_count: bool = False,
+    one_class: bool = False,
 ) -> Labelled:
     """Return the items that have a label. Warn of labels and items without a partner, and of unscored items.
 
     A sample that would void a promise is refused `for_promise`. With `unscored_count`, the promise also rests
-    on how many items cannot be scored.
+    on how many items cannot be scored. With `one_class`, the labels may all be the same.
     """
     matched, names = _matched(run, labels, settings)
     if labels.given == FOLDERS:
@@ -111,7 +112,7 @@ def attach_labels(
         raise McdcliError(f"None of the labelled items could be scored: {some_of(causes, 2)}.")
     if run.mask_verdicts:
         check_classes(run.mask_verdicts, has_label & known, run.task, for_promise)
-    check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.task)
+    check_varied(truth[(run.sampled.figures.finite & known)[has_label]], run.task, one_class)
     _warn_of_left_out(run, matched, left_out, list(compress(run.ids, has_label & ~known)), causes)
     if look_surer:  # without the referred items, those that have no label are easier than usual
         counts = has_label
@@ -268,7 +269,7 @@ def nothing_matched(run: ItemList, labels: Labels, matched: Matched) -> McdcliEr
     )
 
 
-def check_varied(truth: Array, task: Task) -> None:
+def check_varied(truth: Array, task: Task, only_warn: bool = False) -> None:
     """Refuse labels that are all of one class."""
     if not task.predicts_classes or task.per_pixel or (truth != truth[0]).any():
         return
@@ -276,6 +277,12 @@ def check_varied(truth: Array, task: Task) -> None:
     hint = ""
     if task.positive:
         hint = f" Labels are the model's own classes ({some_of(task.names)}), also under --positive."
+    if only_warn:
+        warn(
+            f"All {len(truth):,} labels are {only}, so they say nothing of any other class. A promise from them "
+            f"holds only if they were drawn at random, and not picked for their class.{hint}"
+        )
+        return
     raise UsageError(
         f"All {len(truth):,} labels are {only}, and one class alone cannot test a model; add items of the "
         f"others.{hint}"

@@ -85,15 +85,15 @@ def test_the_bounds_are_binomial_limits_of_what_score_lets_through(binary, frame
 
 
 @pytest.mark.parametrize(
-    "flags",
+    ("flags", "third"),
     [
-        "--case patient --group site --refer-class ill --confidence 0.9",
-        "--temperature --novelty 0.05 --second-opinion --cutoff 0.4 --ignore-columns patient,site",
+        ("--case patient --group site --refer-class ill --confidence 0.9", 0),
+        ("--temperature --novelty 0.05 --second-opinion --cutoff 0.4 --ignore-columns patient,site", 1),
     ],
 )
-def test_a_refusal_shows_the_table_and_offers_a_row(cli, binary, frame, flags):
+def test_a_refusal_shows_the_table_and_offers_a_row(cli, binary, frame, flags, third):
     frame = frame[:600].assign(patient=lambda it: it.index // 2, site=lambda it: it.index // 2 % 2)
-    frame.loc[frame.patient % 3 == 0, "truth"] = None
+    frame.loc[frame.patient % 3 == third, "truth"] = None  # a third that does not look easier by chance
     frame.to_csv("t.csv", index=False)
     arguments = "calibrate", binary.model, "t.csv", "--labels", "truth", *flags.split()
     refused = *arguments, "--max-error", 0.001, "-o", "policy.toml"
@@ -121,12 +121,105 @@ def test_unlabelled_items_let_a_policy_use_more_of_its_budget(binary, frame):
         (row,) = (each for each in found["choices"] if each["refer_rate"] == 0.3)
         return row["referred"], "without a label" in found["evidence"]
 
+    frame = frame[150:].reset_index(drop=True)  # the first 150 are the one sample in five that looks harder
     frame.loc[150:, "truth"] = None
     alone, helped = referred(frame[:150]), referred(frame)
     assert alone[0] < 0.22 and helped[0] > 0.26 and helped[1]
     copies = pd.concat([frame[:150], *[frame[150:300]] * 5]).assign(id=lambda it: range(len(it)))
     assert not referred(copies)[1]
     assert not referred(frame.assign(id=[f"p{min(at, 150)}" for at in frame.index]))[1]
+
+
+def test_unlabelled_items_that_look_easier_do_not_set_the_threshold(cli, binary, frame):
+    sure = mcdcli.score(binary.model, frame, features=FEATURES).to_pandas().least_confidence.rank(pct=True)
+    frame, sure = frame[150:].copy(), sure[150:]  # a sample whose unlabelled items otherwise help
+    frame.loc[300:, "truth"] = None
+    frame[(frame.index < 300) | (sure < 0.6) | (frame.index % 3 > 0)].to_csv("t.csv", index=False)
+    table = json.loads(cli("calibrate", binary.model, "t.csv", "--labels", "truth", "--json").stdout)
+    found = check_row(cli, table["choices"][4])
+    assert "look easier" in table["legend"][0] and "look easier" in found["advice"][0]
+    assert "without a label" not in found["evidence"] and found["referred"] < 0.25 * 150
+
+
+@pytest.mark.parametrize("rate", [0, 0.005])
+def test_a_policy_without_a_threshold_still_checks_its_inputs(binary, frame, rate):
+    frame.loc[:199:40, "a"] = 50
+    flags = {"refer_rate": rate, "input_checks": 0.02, "output": "p.toml"}
+    found = mcdcli.calibrate(binary.model, frame[:600].assign(truth=frame.truth[:200]), "truth", **flags)
+    rows = mcdcli.score(binary.model, frame[:200], "p.toml").to_pandas()
+    wrong = (rows.prediction != frame.truth[:200])[~rows.refer]
+    assert not found["threshold"] and rows.refer.any() and found["choices"][0]["error"] == wrong.mean()
+    assert f"{wrong.sum()} wrong among the {len(wrong)} not referred" in found["evidence"]
+    assert mcdcli.score(binary.model, frame[:50].assign(a=1e4), "p.toml").to_pandas().refer.all()
+
+
+def test_the_table_refuses_input_checks_that_it_cannot_fit(binary, frame):
+    with pytest.raises(mcdcli.McdcliError, match="The input checks need"):
+        mcdcli.calibrate(binary.model, frame[:20], "truth", input_checks=0.02)
+
+
+@pytest.mark.parametrize(("label", "promised"), [("well", set()), ("ill", {"max-miss"})])
+def test_labels_of_one_class_promise_what_they_show(cli, binary, frame, label, promised):
+    frame[frame.truth == label][:20].to_csv("t.csv", index=False)
+    arguments = "calibrate", binary.model, "t.csv", "--labels", "truth", "-o", "p.toml"
+    result = cli(*arguments, "--refer-rate", 0.3)
+    assert result.exit_code == 0 and f"All 20 labels are {label}" in said(result)
+    assert targets_in("p.toml").keys() == {"confidence", "refer-rate", "max-error", *promised}
+    assert "the 0 " not in said(result) and cli(*arguments, "--max-error", 0.5).exit_code == 2
+
+
+def test_a_regression_with_too_few_items_is_pointed_to_a_tolerance(cli, tmp_path):
+    study = regression_study(tmp_path, count=20)
+    arguments = (
+        "calibrate",
+        study.model,
+        study.table,
+        "--labels",
+        "truth",
+        "--refer-rate",
+        0.1,
+        "-o",
+        "p.toml",
+    )
+    assert "Or give --tolerance X" in said(cli(*arguments))
+    assert cli(*arguments, "--tolerance", 100).exit_code == 0
+
+
+def test_the_table_exits_with_0_and_says_what_counts_as_wrong(cli, binary, frame):
+    frame = frame[:300]
+    frame.assign(a=frame.a.mask(frame.index == 7)).to_csv("t.csv", index=False)
+    result = cli("calibrate", binary.model, "t.csv", "--labels", "truth")
+    assert result.exit_code == 0 and "could not be scored" in said(result) and "no answer" not in said(result)
+    unsure = mcdcli.score(binary.model, frame, features=FEATURES).to_pandas().least_confidence.nlargest(10)
+    frame.loc[unsure.index, "truth"] = None
+    frame.assign(spot_check="true").rename(columns={"truth": "label"}).assign(
+        review_queue="spot_check", reviewed_at="2025-03-01T09:00:00Z"
+    )[["id", "label", "review_queue", "reviewed_at", "spot_check"]].to_csv("grades.csv", index=False)
+    found = mcdcli.calibrate(binary.model, frame.drop(columns="truth"), "grades.csv")
+    assert re.search(r'no answer \(\d+\) count as wrong, also under "seen"', found["legend"][0])
+
+
+def test_the_error_with_nothing_referred_counts_a_class_that_is_always_referred(binary, frame):
+    frame = frame[:300].assign(truth=np.where(frame.a[:300] > 1, "ill", "well"))
+    plain, with_class = (
+        mcdcli.calibrate(binary.model, frame, "truth", input_checks=0, **flags)
+        for flags in ({}, {"refer_class": "ill"})
+    )
+    assert f"With nothing referred, {plain['choices'][0]['error']:.0%} are" in with_class["advice"][0]
+    assert abs(plain["choices"][0]["error"] - with_class["choices"][0]["error"]) > 0.01
+
+
+def test_a_renewal_drops_no_promise_unasked(cli, binary, frame):
+    mcdcli.calibrate(binary.model, frame[:200], "truth", refer_rate=0.3, output="old.toml")
+    arguments = "calibrate", binary.model, binary.table, "--config", "old.toml", "-o", "new.toml"
+    assert "renewing that needs --labels" in said(cli(*arguments))
+    assert "cannot drop max-miss" in said(cli(*arguments, "--labels", "truth", "--without", "max-miss"))
+    assert not Path("new.toml").exists()
+    assert "the new one does not" in said(cli(*arguments, "--refer-rate", 0.3))
+    assert targets_in("new.toml") == {"confidence": 0.95, "refer-rate": 0.3}
+    assert (
+        cli("calibrate", binary.model, binary.table, "--config", "new.toml", "-o", "new.toml").exit_code == 0
+    )
 
 
 def test_too_few_labels_for_the_budget_still_give_a_policy(binary, frame):
@@ -154,7 +247,8 @@ def test_without_labels_audit_and_the_page_still_serve_a_workload(binary, frame)
     found = mcdcli.calibrate(binary.model, frame[:100], "truth", refer_rate=0.3, output="p.toml")
     mcdcli.score(binary.model, frame, "p.toml", keep="truth", output="r.csv")
     audited = mcdcli.audit("r.csv", config="p.toml")
-    assert audited["verdict"] == "holds" and "The rest of it was not tested" in audited["findings"][0]
+    assert audited["verdict"] == "undecided" and "cannot be told without graded" in audited["findings"][0]
+    assert audited["targets"]["refer_rate"]["verdict"] == "holds"
     audited = mcdcli.audit("r.csv", "truth", "p.toml")
     assert audited["verdict"] == "holds" and audited["targets"]["max_miss"]["limit"] == found["miss_bound"]
     mcdcli.report("r.csv", "review.html", "p.toml")

@@ -245,7 +245,8 @@ def test_a_workloads_bounds_are_tested_on_the_spot_checks(work, clinic):
     assert verdicts["max_error"] == verdicts["max_miss"] == "broken" != verdicts["refer_rate"]
 
     queue = {row["id"]: truth[row["id"]] for row in work.score() if row["refer"] == "true"}
-    assert work.audit(queue)["untested"] == ["max_error", "max_miss"]
+    found = work.audit(queue)
+    assert found["untested"] == ["max_error", "max_miss"] and found["verdict"] == "undecided"
 
 
 def test_the_spot_checks_that_calibrate_foretells_mostly_confirm_a_promise():

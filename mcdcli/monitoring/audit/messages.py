@@ -32,8 +32,8 @@ def findings(found: Found, policy: Policy) -> list[str]:
         else f"all {count:,} {unit}"
     )
     lines = [_HEADLINES[found["verdict"]], f"This rests on {sample}."]
-    if "untested" in found and found["verdict"] == HOLDS:
-        lines[0] = "The promise about referrals holds. The rest of it was not tested."
+    if "untested" in found and found["verdict"] == UNDECIDED:
+        lines[0] = "Whether the promise holds cannot be told without graded spot checks."
     if not count:
         lines[1] = f"There are no {unit} to audit yet."
     if left := found["left_to_calibration"]:

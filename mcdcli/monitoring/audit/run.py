@@ -96,6 +96,7 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     found |= {"sampled": int(sample.in_sample.sum()), "left_to_calibration": renewed}
     found |= _verdicts(sample, strata, targets, is_promised, cluster)
     if untested:
+        found["verdict"] = together([found["verdict"], UNDECIDED])
         found["untested"] = untested
     if policy.group and not (is_promised and cells):  # part of the promise went untested
         found["verdict"] = together([found["verdict"], UNDECIDED])
