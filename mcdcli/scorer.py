@@ -139,6 +139,7 @@ class Scorer:
         given = as_inputs(frame)
         pipeline = self._pipeline_for(given)
         source = pipeline.open(given, with_kept_columns(given, pipeline.settings))
+        pipeline.model.foresee(source.shapes, source.has_at_least)
         size = shard_size(source, pipeline.model.bind(source.shapes), self._threads, False)
         shards = (
             self._scaling.check_frame(each.load(), pipeline.model.specs) for each in source.shards(size)
@@ -173,14 +174,14 @@ class Scorer:
         if len(counts := {len(each) for each in items.arrays}) > 1:
             raise UsageError(f"The arrays of x hold {sorted(counts)} items; give each input one row an item.")
         self._scaling.check(items, specs)
+        self._pipeline.model.foresee(items.shapes, lambda count: len(items) >= count)
         sampler = self._pipeline.model.bind(items.shapes)
         if judged:
             self._pipeline.check_rule(items.shapes)
         rule_of(sampler.task, self._settings)  # refuses a wrong threshold before any work
         # Several parts a thread, so that all finish together; but no part so small that a thread costs more.
-        size = min(
-            sampler.block_size, max(-(-len(items) // (4 * self._threads)), min(sampler.batch_size, 256))
-        )
+        least = sampler.batch_size if sampler.on_gpu else min(sampler.batch_size, 256)
+        size = min(sampler.block_size, max(-(-len(items) // (4 * self._threads)), least))
         parts = [items[start : start + size] for start in range(0, len(items), size)] or [items]
         if len(parts) == 1 or self._threads == 1:
             return sampler, [work(sampler, part) for part in parts]

@@ -73,6 +73,7 @@ def completed(settings: Settings, resolved: Mapping[str, Any], label_columns: Se
         keep=kept,
         device="auto",
         engine="auto",
+        compile=False,
         batch_size=None,
         threads=None,
     )

@@ -56,7 +56,7 @@ from mcdcli.settings import Policy, Settings
 from mcdcli.settings.applicability import check_task
 from mcdcli.settings.commands import Invocation
 from mcdcli.settings.options import flag_of
-from mcdcli.settings.policy import INT8
+from mcdcli.settings.policy import CUDA, INT8
 from mcdcli.types import Array, OnProgress
 from mcdcli.version import __version__
 
@@ -89,6 +89,7 @@ def calibrate(
             renewal.check_without_labels(settings.superseded, target)
         if target.int8:
             refuse_run(inputs, settings)
+            settings = replace(settings, device="cpu")
         if output:
             read = [*options.read, *spared, *files_read(model, inputs, settings)]
             check_destinations(_files_written(output, target), read)
@@ -272,6 +273,7 @@ def _base_policy(pipeline: Pipeline, run: ScoredRun, settings: Settings, chosen:
         readout=run.task.stored(),
         fitted=("passes",) if "passes" in run.resolved else (),
         reviewed_until=chosen.reviewed_until,
+        decoder=CUDA if settings.decodes_on_cuda else None,
     )
 
 

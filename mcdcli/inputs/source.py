@@ -11,6 +11,8 @@ from typing import Any, Protocol, TypeAlias
 from mcdcli.settings import Settings
 from mcdcli.types import InputFile, InputSpec, Shapes, Shard
 
+_MOST_PEEKED = 100_000  # files, which are held in memory
+
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
@@ -105,6 +107,7 @@ class Source(ABC):
     count: int | None = None  # of items, where that is known beforehand
     resolved: Mapping[str, Any] = {}  # settings that opening settled: feature names, a scaler's figures
     has_ids = True  # false where items go by their place
+    has_jpegs = False  # among the files that have been handed out
 
     @abstractmethod
     def shards(self, size: int) -> Iterator[Shard]:
@@ -117,6 +120,10 @@ class Source(ABC):
     def progress(self) -> float | None:
         """Return the share of the input that `shards` has handed out, if that can be known."""
         return None
+
+    def has_at_least(self, count: int) -> bool:
+        """Tell, before any is handed out, whether there seem to be so many items. A stream shows nothing."""
+        return (self.count or 0) >= count
 
 
 class FileSource(Source):
@@ -135,6 +142,9 @@ class FileSource(Source):
         first = list(islice(self._files, count))
         self._files = chain(first, self._files)
         return first
+
+    def has_at_least(self, count: int) -> bool:
+        return count <= _MOST_PEEKED and len(self.peek(count)) == count
 
     def shards(self, size: int) -> Iterator[Shard]:
         while files := list(islice(self._files, size)):

@@ -13,7 +13,10 @@ from mcdcli.inputs.text.files import tokenizer_file
 from mcdcli.inputs.text.roles import looks_like_text, takes_one_text, token_roles
 from mcdcli.inspection.trial import Trial
 from mcdcli.models.description import Description
+from mcdcli.models.gpu.choosing import may_start_gpu
+from mcdcli.models.network import Network
 from mcdcli.sampling.budget import auto_passes, cost
+from mcdcli.sampling.gpu_advice import gpu_advice
 from mcdcli.sampling.stopping import can_stop
 from mcdcli.settings import Settings
 from mcdcli.settings.commands import as_argument, spelled_flags
@@ -150,3 +153,10 @@ def on_passes(trial: Trial | None, task: Task | None, settings: Settings) -> Ite
         yield "Passes are costly here: with --stop-early, an item whose passes agree stops sooner."
     if len(trial.plan.sites) > 1 and not settings.only_dropout:
         yield "--only-dropout last is cheaper still, but its spread is another; `mcdcli evaluate` compares them."
+
+
+def on_gpus(network: Network, trial: Trial | None, takes_pictures: bool, settings: Settings) -> Iterator[str]:
+    """Suggest the flags that suit this model on a GPU, if a run here could use one."""
+    if trial and not network.fallback and (network.device != "cpu" or may_start_gpu(settings)):
+        passes = settings.passes or auto_passes([trial.plan])
+        yield from gpu_advice([trial.plan], settings, passes, None, takes_pictures)

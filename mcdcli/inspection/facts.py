@@ -77,6 +77,7 @@ def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> 
             *missing.values(),
             *advice.hints(description, of_table, several, settings),
             *advice.on_passes(trial, task, settings),
+            *advice.on_gpus(network, trial, picture is not None, settings),
         ],
         "declared": declared_rows(resolved),
     }

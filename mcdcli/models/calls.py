@@ -4,12 +4,13 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.models.description import Description, MaskPlace, Plan, Program
+from mcdcli.models.gpu.arrays import AnyArray, joined, namespace_of, to_host
 from mcdcli.models.stages import pooled_stage
 from mcdcli.types import Array, Shape, Tensors
 
@@ -25,25 +26,13 @@ _SELU_LIMIT = -1.7580993408473766  # where alpha dropout sends a dropped unit
 # have to do.
 _NO_MEMORY = re.compile(
     r"Failed to allocate memory|\bbad.alloc(ation)?\b|DefaultCPUAllocator: (can't allocate|not enough) memory"
-    r"|(CUDA|MPS backend|CUDA failure 2:) out of memory|CU(BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED"
+    r"|(CUDA|MPS backend) out of memory|CU(BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED"
 )
 _NO_CUDA_MEMORY = re.compile(r"(?m)^(\w+: )?CUDA error: out of memory$")  # lines of advice follow it
 
 
 class ModelFailedError(McdcliError):
     """The runtime raised an error. The message is its own."""
-
-
-class DeviceMask(Protocol):
-    """A mask input, (C, *place.shape), that lies on a GPU."""
-
-    @property
-    def shape(self) -> Shape: ...
-
-    def __getitem__(self, passes: slice) -> Self: ...
-
-    def repeated(self, rows: int, times: int, shape: Shape) -> Self:
-        """View the mask as so many rows, and repeat each; the result has `shape`."""
 
 
 def cache_sized_batch(plan: Plan) -> int:
@@ -115,18 +104,13 @@ def merges_batch(place: MaskPlace) -> bool:
     return place.axis is not None and place.shape[place.axis] > 1
 
 
-def spread(mask: Any, place: MaskPlace, items: int) -> Any:
-    """Make an array or a `DeviceMask` of shape (C, *place.shape) broadcast over a batch; see `merges_batch`."""
+def spread(mask: AnyArray, place: MaskPlace, items: int) -> AnyArray:
+    """Make a mask of shape (C, *place.shape) broadcast over a batch; see `merges_batch`."""
     if place.axis is None or place.shape[place.axis] == 1 or items == 1:
         return mask
-    if not isinstance(mask, np.ndarray):
-        shape = tuple(size * items if at == place.axis + 1 else size for at, size in enumerate(mask.shape))
-        return called(
-            mask.repeated, math.prod(mask.shape[: place.axis + 1 + place.interleaved]), items, shape
-        )
     if place.interleaved:
-        return np.repeat(mask, items, axis=place.axis + 1)
-    return np.concatenate([mask] * items, axis=place.axis + 1)
+        return namespace_of(mask).repeat(mask, items, axis=place.axis + 1)
+    return joined([mask] * items, axis=place.axis + 1)
 
 
 class Batch:
@@ -141,13 +125,17 @@ class Batch:
             for part in parts
         ]
 
-    def run(self, masks: Sequence[Array | DeviceMask], passes: int) -> Array:
+    def run(self, masks: Sequence[AnyArray], passes: int) -> Array:
         """Run C passes with these mask inputs, and return (C, B, values per item)."""
+        return to_host(self.outputs(masks, passes))[0]
+
+    def outputs(self, masks: Sequence[AnyArray], passes: int) -> AnyArray:
+        """Do as `run`, but leave the outputs on the program's device."""
         outputs = [
             called(self._program.head, state, self._spread(masks, size), size, passes)[:, :real]
             for state, size, real in self._calls
         ]
-        return outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=1)
+        return outputs[0] if len(outputs) == 1 else joined(outputs, axis=1)
 
     def plain(self) -> Array:
         """Return (1, B, values per item), with dropout off."""
@@ -184,7 +172,7 @@ class Batch:
     def _stages(self, state: Any, size: int) -> list[Array]:
         return list(called(self._program.stages, state, self._spread(identity_inputs(self.plan), size)))
 
-    def _spread(self, masks: Sequence[Array | DeviceMask], items: int) -> list[Any]:
+    def _spread(self, masks: Sequence[AnyArray], items: int) -> list[Any]:
         return [
             spread(mask, place, items) for mask, place in zip(masks, input_places(self.plan), strict=True)
         ]

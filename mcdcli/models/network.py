@@ -1,34 +1,30 @@
 """A model file, opened on the fastest engine that runs it, through the cache."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
-from mcdcli.errors import McdcliError, UsageError, is_our_bug
+from mcdcli.errors import McdcliError, UsageError
 from mcdcli.int8.trunk.stored import Int8Trunk
 from mcdcli.models import cache
 from mcdcli.models.calls import last_line
 from mcdcli.models.description import Description, Plan, Program
 from mcdcli.models.files import identify, model_hash
-from mcdcli.models.gpu.choosing import onnx_device, torch_device
-from mcdcli.models.gpu.faults import QUANTISED, DeviceError, as_device_error
+from mcdcli.models.gpu.choosing import first_device, for_looking, needs_gpu
+from mcdcli.models.gpu.faults import DeviceError, UnsupportedError, as_device_error
 from mcdcli.models.graph.marked_graph import MarkedGraph
 from mcdcli.models.hub.export import as_onnx_file
 from mcdcli.models.probing import ShapeRefusedError, find_plan
 from mcdcli.settings import Settings
 from mcdcli.types import Shapes
 
-Result = TypeVar("Result")
-
 
 def open_on_cpu(path: Path, settings: Settings, stages: bool = False) -> "Network":
     """Open a model only to look at it, whatever device the run will use."""
-    return Network(path, replace(settings, device="cpu"), threads=1, stages=stages)
+    return Network(path, for_looking(settings), threads=1, stages=stages)
 
 
 class Network:
@@ -40,20 +36,34 @@ class Network:
         self.is_folder = (found := identify(path)) == "folder"
         self._format = "onnx" if self.is_folder else found
         self.hash = model_hash(path)
-        self.device = onnx_device(path, settings) if self._format == "onnx" else torch_device(settings)
+        self.device = first_device(settings)
         self.cpu_fallback_reason: DeviceError | None = None  # why --device auto came back to the CPU
         edits = (settings.dropout, settings.dropout_at, settings.output_name, bool(settings.variance_head))
         self._key = cache.cache_key(self.hash, edits, settings.only_dropout, self.is_folder and settings.size)
-        self.description = self._wherever_it_runs(self._describe)
+        self.description = self._describe()
         self.fallback: str | None = None  # why ONNX Runtime could not take a torch model
         self.int8: Int8Trunk | None = None  # stands in for its own trunk
 
     def compile(self, shapes: Shapes, tune: bool = True) -> tuple[Plan, Program]:
-        """Return the plan and the program for items of these shapes. Tuning drops the program's ONNX graphs."""
+        """Return the plan and the program for items of these shapes. Tuning drops the program's ONNX graphs.
+
+        The CPU comes first, and so shows the model's own faults.
+        """
         try:
-            plan, program = self._wherever_it_runs(lambda: self._on_device(shapes))
+            plan, program = self._compile(shapes)
         except ShapeRefusedError as error:
             raise ShapeRefusedError(f"{self.path}: {error}") from error
+        if self.device != "cpu" or (self._settings.engine == "torch" and not self._stays_a_script):
+            try:
+                program = self._moved(plan, program)
+            except UsageError:
+                raise
+            except Exception as error:  # each device has errors of its own
+                fault = as_device_error(error, self.device)
+                if self.device == "cpu" or self._settings.device != "auto" or needs_gpu(self._settings):
+                    raise fault from error
+                self.device, self.cpu_fallback_reason = "cpu", fault
+                return self.compile(shapes, tune)
         if tune:
             program.tune()
         if self.int8:
@@ -62,49 +72,32 @@ class Network:
             return with_int8(plan, program, self.description, self.int8)
         return plan, program
 
-    def _wherever_it_runs(self, work: Callable[[], Result]) -> Result:
-        """Do some work on the device, and on the CPU if it fails there.
+    @property
+    def _stays_a_script(self) -> bool:
+        """Tell whether --engine torch means TorchScript here, which needs no export."""
+        on_torch = self._format != "onnx" and self._settings.engine == "torch"
+        return on_torch and self.device == "cpu" and not needs_gpu(self._settings)
 
-        That shows whether the device or the model is at fault.
-        """
-        if (device := self.device) == "cpu":
-            return work()
-        try:
-            return work()
-        except Exception as error:  # each runtime has errors of its own
-            asked_for = self._settings.device != "auto"
-            if (
-                isinstance(error, UsageError)
-                or is_our_bug(error)
-                or (asked_for and isinstance(error, DeviceError))
-            ):
-                raise
-            fault = as_device_error(error, device)
-        self._use("cpu")
-        try:
-            result = work()
-            if asked_for:
-                raise fault
-        except BaseException:
-            self._use(device)
-            raise
-        self.cpu_fallback_reason = fault
-        return result
+    def _moved(self, plan: Plan, on_cpu: Program) -> Program:
+        """Return the program on torch and the device: its ONNX graphs, or failing that a torch file's own."""
+        from mcdcli.models.gpu.moving import as_graph_program, as_script_program
+        from mcdcli.models.onnx.runtime import OrtProgram
 
-    def _use(self, device: str) -> None:
-        self.device = device
-        if self._format != "onnx":  # torch's graph holds the weights on its device
-            vars(self).pop("_graph", None)
-
-    def _on_device(self, shapes: Shapes) -> tuple[Plan, Program]:
-        if self.device == "cpu":
-            return self._compile(shapes)
-        from mcdcli.models.gpu.moving import moved
-
-        if self.description.quantised and self._settings.device == "auto":
-            raise DeviceError(self.device, QUANTISED)
-        plan, program = self._compile(shapes)
-        return plan, moved(program, plan, self.description, self.device)
+        settings, description = self._settings, self.description
+        if isinstance(on_cpu, OrtProgram):
+            try:
+                return as_graph_program(on_cpu, plan, description, self.device, settings, self._threads)
+            except UnsupportedError as error:
+                if self._format == "onnx":
+                    raise
+                self.fallback = str(error)
+        if settings.compile or settings.precision != "float32":
+            raise UsageError(
+                f"--precision float16 and --compile need a model that runs as ONNX, and {self.path} does not "
+                f"({self.fallback}); remove them."
+            )
+        on_device = find_plan(self._opened(self.device), plan.shapes)[1]
+        return as_script_program(on_device, on_cpu, plan, description, settings)
 
     def trunk_graph(self, shapes: Shapes, stages: bool) -> bytes:
         """Return the trunk as ONNX, for a network that runs on ONNX Runtime."""
@@ -115,7 +108,7 @@ class Network:
         return program.files["trunk"]
 
     def _compile(self, shapes: Shapes) -> tuple[Plan, Program]:
-        if self._format != "onnx" and (self._settings.engine == "torch" or self.device != "cpu"):
+        if self._stays_a_script:
             return find_plan(self._graph, shapes)
         from mcdcli.models.onnx.runtime import RUNTIME_VERSION, OrtProgram
 
@@ -143,6 +136,9 @@ class Network:
 
     @cached_property
     def _graph(self) -> MarkedGraph:
+        return self._opened("cpu")
+
+    def _opened(self, device: str) -> MarkedGraph:
         if self._format == "onnx":
             from mcdcli.models.onnx.marked_graph import open_onnx
 
@@ -152,9 +148,7 @@ class Network:
         else:
             from mcdcli.models.torch.marked_graph import open_torch
 
-            graph = open_torch(
-                self.path, self._format, self._settings, self.device, self._threads, self._stages
-            )
+            graph = open_torch(self.path, self._format, self._settings, device, self._threads, self._stages)
         # A long-lived scorer may read the file long after hashing it, and must not cache the wrong network.
         if model_hash(self.path) != self.hash:
             raise McdcliError(f"{self.path} changed while it was in use; run again.")

@@ -1,4 +1,7 @@
-"""Each item's figures from its passes, accumulated chunk by chunk so that memory is flat in T."""
+"""Each item's figures from its passes, accumulated chunk by chunk so that memory is flat in T.
+
+Chunks are summed on whatever device they lie. Only the sums come to the host, where the figures are finished.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -9,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from mcdcli.models.gpu.arrays import AnyArray, namespace_of, to_host
 from mcdcli.segmentation.areas import Outlines
 from mcdcli.segmentation.grid import grids_of
 from mcdcli.settings import Settings
@@ -55,7 +59,7 @@ class UncertaintyStats:
 
 
 def figures_of(
-    chunks: Iterable[Array],
+    chunks: Iterable[AnyArray],
     task: Task,
     settings: Settings,
     placements: Array | None = None,
@@ -80,15 +84,15 @@ def figures_of(
 
 
 def _accumulated(
-    chunks: Iterable[Array], accumulator: "_Classification | _Regression"
+    chunks: Iterable[AnyArray], accumulator: "_Classification | _Regression"
 ) -> tuple[UncertaintyStats, Shape]:
     """Return the figures, with each pixel as an item, and their shape: (B,) or (B, H, W)."""
     for chunk in chunks:
         accumulator.add(chunk.reshape(len(chunk), math.prod(chunk.shape[1:-1]), chunk.shape[-1]))
-    return accumulator.figures(), chunk.shape[1:-1]
+    return accumulator.figures(), tuple(chunk.shape[1:-1])
 
 
-def positive_probability(probabilities: Array, task: Task) -> Array:
+def positive_probability(probabilities: AnyArray, task: Task) -> AnyArray:
     """Return the probability of a positive: (..., K) -> (..., 1). A multilabel task keeps its K."""
     if task.separate_outputs:
         return probabilities
@@ -96,7 +100,9 @@ def positive_probability(probabilities: Array, task: Task) -> Array:
         return probabilities[..., -1:]
     if probabilities.shape[-1] == 1:
         return probabilities if task.positive == (1,) else 1 - probabilities
-    return np.asarray(np.minimum(probabilities[..., task.positive].sum(axis=-1, keepdims=True), 1))
+    return namespace_of(probabilities).minimum(
+        probabilities[..., task.positive].sum(axis=-1, keepdims=True), 1
+    )
 
 
 def nonconformity(figures: UncertaintyStats, task: Task) -> Array:
@@ -119,40 +125,44 @@ class _Moments:
 
     def __init__(self) -> None:
         self.count = 0
-        self.mean: Array = np.zeros(())
-        self._squares: Array = np.zeros(())
+        self.mean: AnyArray = np.zeros(())
+        self.squares: AnyArray = np.zeros(())
 
-    def add(self, chunk: Array) -> None:
+    def add(self, chunk: AnyArray) -> None:
         mean = chunk.mean(axis=0)
         deviations = chunk - mean
-        squares = np.einsum("tbk,tbk->bk", deviations, deviations)
+        squares = namespace_of(chunk).einsum("tbk,tbk->bk", deviations, deviations)
         if self.count:
             gap, share = mean - self.mean, len(chunk) / (self.count + len(chunk))
-            squares += self._squares + gap**2 * self.count * share
+            squares += self.squares + gap**2 * self.count * share
             mean = self.mean + gap * share
-        self.count, self.mean, self._squares = self.count + len(chunk), mean, squares
+        self.count, self.mean, self.squares = self.count + len(chunk), mean, squares
 
     @property
-    def variance(self) -> Array:
-        return self._squares / self.count
+    def variance(self) -> AnyArray:
+        return self.squares / self.count
 
 
 def _all_finite(values: Array) -> Array:
     return np.asarray(np.isfinite(values).all(axis=-1))
 
 
-def _log(probabilities: Array) -> Array:
+def _log(probabilities: AnyArray) -> AnyArray:
+    xp = namespace_of(probabilities)
     if probabilities.shape[-1] > _MANY_CLASSES:
-        return np.asarray(np.log(np.maximum(probabilities, 1e-37, dtype=np.float32)))
-    return np.asarray(np.log(probabilities + 1e-300))
+        return xp.log(xp.maximum(probabilities, 1e-37, dtype=xp.float32))
+    return xp.log(probabilities + 1e-300)
 
 
-def _entropy(probabilities: Array, binary: bool) -> Array:
+def _entropy(probabilities: AnyArray, binary: bool) -> AnyArray:
     """Return the entropy of each binary decision, (..., L), or else of the classes, (..., 1)."""
     if binary:
         rest = 1 - probabilities
-        return np.asarray(0 - probabilities * _log(probabilities) - rest * _log(rest))
-    return np.asarray(0 - np.einsum("...k,...k->...", probabilities, _log(probabilities))[..., None])
+        return 0 - probabilities * _log(probabilities) - rest * _log(rest)
+    return (
+        0
+        - namespace_of(probabilities).einsum("...k,...k->...", probabilities, _log(probabilities))[..., None]
+    )
 
 
 class _Classification:
@@ -165,9 +175,10 @@ class _Classification:
         self._decided, self._classes = _Moments(), _Moments()
         self._entropy: Any = 0.0
         self._votes: Any = 0
-        self._kept: list[Array] = []
+        self._kept: list[AnyArray] = []
 
-    def add(self, chunk: Array) -> None:
+    def add(self, chunk: AnyArray) -> None:
+        xp = namespace_of(chunk)
         if self._task.positive:
             self._classes.add(chunk)
         if self._binary:
@@ -177,19 +188,23 @@ class _Classification:
         else:
             _, items, classes = chunk.shape
             answers = chunk.argmax(axis=-1, keepdims=True)
-            cells = answers[..., 0] + np.arange(items) * classes
-            self._votes += np.bincount(cells.ravel(), minlength=items * classes).reshape(items, classes)
+            cells = answers[..., 0] + xp.arange(items, device=chunk.device) * classes
+            self._votes += xp.bincount(cells.ravel(), minlength=items * classes).reshape(items, classes)
         if self._on_answers:
-            self._on_answers(answers[..., 0])
+            self._on_answers(*to_host(answers[..., 0]))
         self._decided.add(chunk)
         self._entropy += _entropy(chunk, self._binary).sum(axis=0)
         if self._settings.per_pass:
             self._kept.append(chunk)
 
     def figures(self) -> UncertaintyStats:
-        count, mean, epistemic = self._decided.count, self._decided.mean, self._decided.variance
+        decided, classes = self._decided, self._classes
+        sums = decided.mean, decided.squares, classes.mean, classes.squares, self._entropy, self._votes
+        decided.mean, decided.squares, classes.mean, classes.squares, self._entropy, self._votes, *kept = (
+            to_host(*sums, *self._kept)
+        )
+        count, mean, epistemic = decided.count, decided.mean, decided.variance
         entropy = _entropy(mean, self._binary)
-        kept = self._kept
         if self._binary:
             predicted = (mean >= self._settings.cutoff - ROUNDING).astype(np.intp)
             confidence = np.where(predicted, mean, 1 - mean)
@@ -238,18 +253,19 @@ class _Regression:
     def __init__(self, task: Task, settings: Settings) -> None:
         self._task, self._settings = task, settings
         self._moments = _Moments()
-        self._kept: list[Array] = []
+        self._kept: list[AnyArray] = []
 
-    def add(self, chunk: Array) -> None:
+    def add(self, chunk: AnyArray) -> None:
         self._moments.add(chunk)
         if self._settings.per_pass:
             self._kept.append(chunk[..., : len(self._task.names)])
 
     def figures(self) -> UncertaintyStats:
-        count, settings = len(self._task.names), self._settings
-        mean, epistemic = self._moments.mean[:, :count], self._moments.variance[:, :count]
+        count, settings, moments = len(self._task.names), self._settings, self._moments
+        moments.mean, moments.squares, *kept = to_host(moments.mean, moments.squares, *self._kept)
+        mean, epistemic = moments.mean[:, :count], moments.variance[:, :count]
         if self._task.has_variance:
-            aleatoric = self._moments.mean[:, count:]
+            aleatoric = moments.mean[:, count:]
         else:
             aleatoric = np.zeros_like(mean) + noise_variance(settings)
         total, std = epistemic + aleatoric, np.sqrt(epistemic)
@@ -258,8 +274,8 @@ class _Regression:
         half_width = scale * np.sqrt(total)
         values = {"mean": mean, "std": std, "epistemic": epistemic, "aleatoric": aleatoric, "total": total}
         values |= {"lower": mean - half_width, "upper": mean + half_width}
-        finite = _all_finite(self._moments.variance)
-        passes = np.concatenate(self._kept).transpose(1, 2, 0) if self._kept else None
+        finite = _all_finite(moments.variance)
+        passes = np.concatenate(kept).transpose(1, 2, 0) if kept else None
         return UncertaintyStats(values, finite, mean, std, passes=passes)
 
 
@@ -275,7 +291,7 @@ def noise_variance(settings: Settings) -> Array:
 
 
 def _of_images(
-    chunks: Iterable[Array], task: Task, settings: Settings, placements: Array | None, keep_pixels: bool
+    chunks: Iterable[AnyArray], task: Task, settings: Settings, placements: Array | None, keep_pixels: bool
 ) -> UncertaintyStats:
     classes = len(task.predictions)
     with closing(Outlines(classes)) as outlines:

@@ -3,7 +3,7 @@
 import copy
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,16 +14,18 @@ from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.inputs.text.roles import LENGTH, token_roles
 from mcdcli.int8.trunk.stored import Int8Trunk, unpacked
+from mcdcli.models.gpu.choosing import may_start_gpu
 from mcdcli.models.graph.marks import refuse_keeping_all
 from mcdcli.models.network import Network
 from mcdcli.models.probing import ShapeRefusedError
+from mcdcli.sampling.budget import GPU_CALL_WORK, GPU_START_WORK
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.sampling.member import warn_of_rare_drops
 from mcdcli.sampling.sampler import Sampler
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
 from mcdcli.settings.values import AUTO
-from mcdcli.types import ANY_LENGTH, InputSpec, Shape, Shapes
+from mcdcli.types import ANY_LENGTH, InputSpec, Shape, Shapes, Tensors
 
 
 class LoadedModel:
@@ -40,6 +42,9 @@ class LoadedModel:
         self.specs = input_specs(self.networks[0], settings)
         self._samplers: dict[Shapes, Sampler] = {}
         self._lock = threading.Lock()
+        # Under --device auto: the work that would repay the start of a GPU, until one is started.
+        self._awaits_gpu = may_start_gpu(settings) and self.networks[0].device == "cpu"
+        self._work_to_start = GPU_START_WORK * threads
         self._check_policy()
         self._check_inputs()
         self._check_dropout()
@@ -62,6 +67,30 @@ class LoadedModel:
             if shapes not in self._samplers:
                 self._samplers[shapes] = Sampler(self.networks, shapes, self.settings)
             return self._samplers[shapes]
+
+    def foresee(self, shapes: Shapes, has_at_least: Callable[[int], bool]) -> None:
+        """Start a GPU under --device auto, if the items that are about to come are enough to repay that."""
+        if self._awaits_gpu and has_at_least(self._work_to_start // self.bind(shapes).item_work + 1):
+            self._start_gpu()
+
+    def sampler_for(self, x: Tensors) -> Sampler:
+        """Return the sampler that is to run these items. Work that could not be foreseen starts a GPU as it adds up."""
+        if self._awaits_gpu and (work := len(x) * self.bind(x.shapes).item_work) >= GPU_CALL_WORK:
+            self._work_to_start -= work
+            if self._work_to_start <= 0:
+                self._start_gpu()
+        return self.bind(x.shapes)
+
+    def _start_gpu(self) -> None:
+        """Have the next samplers built on the GPU. Those that other threads hold finish on the CPU."""
+        from mcdcli.models.torch.devices import available_device
+
+        with self._lock:
+            if self._awaits_gpu and (device := available_device("auto")) != "cpu":
+                self._samplers = {}
+                for network in self.networks:
+                    network.device = device
+            self._awaits_gpu = False
 
     def _check_policy(self) -> None:
         if (policy := self.settings.policy) is None:

@@ -12,7 +12,7 @@ from mcdcli.inputs.text.roles import IDS, token_roles
 from mcdcli.models.calls import CALL_VALUES, Batch, Steps, as_inputs, cache_sized_batch
 from mcdcli.models.description import UNREACHED, Site
 from mcdcli.models.gpu.masks import GpuProgram, HostMasks, KeptMasks
-from mcdcli.models.gpu.sizes import gpu_sized_batch
+from mcdcli.models.gpu.sizes import chunk_values, gpu_sized_batch
 from mcdcli.models.naming import class_names
 from mcdcli.models.network import Network
 from mcdcli.models.probing import TRIAL_LENGTH, at_length, trial_of
@@ -35,6 +35,10 @@ class Member:
     def __init__(self, network: Network, number: int, shapes: Shapes, settings: Settings) -> None:
         self.network, self._number = network, number
         self.plan, self.program = network.compile(shapes)
+        self.device = network.device  # the network may move on, for items of another shape
+        self.chunk_values = (
+            chunk_values(self.program.memory) if isinstance(self.program, GpuProgram) else CHUNK_VALUES
+        )
         self.decoder = infer_decoder(network.description, self.plan, max(shapes, key=len), settings)
         if self.decoder.assumed and not settings.policy:
             check_assumption(self.decoder, self._trial_outputs, settings)
@@ -139,8 +143,8 @@ class Member:
     def batch_size(self) -> int:
         if (self.plan.most or 0) > 1:
             return self.plan.least
-        if self.network.device != "cpu":
-            return gpu_sized_batch(self.plan)
+        if isinstance(self.program, GpuProgram):
+            return gpu_sized_batch(self.plan, self.program.memory)
         size = cache_sized_batch(self.plan)
         return size if self.program.engine == "onnxruntime" else min(size * _TORCH_BATCH_FACTOR, 2048)
 
@@ -175,9 +179,8 @@ class Member:
         if self.program.engine == "torch":
             fallback = self.network.fallback
             why = f", as it does not export to ONNX ({fallback})" if fallback else ""
-            yield f"The model ran on torch ({self.network.device}){why}."
-        elif self.network.device != "cpu":
-            yield f"The model ran on ONNX Runtime ({self.network.device})."
+            half = f" in {settings.precision}" if settings.precision != "float32" else ""
+            yield f"The model ran on torch ({self.device}){half}{why}."
         if self.network.cpu_fallback_reason:
             yield self.network.cpu_fallback_reason.note
 

@@ -6,6 +6,8 @@ from itertools import chain
 
 import numpy as np
 
+from mcdcli.models.calls import identity_inputs
+from mcdcli.models.gpu.arrays import AnyArray, joined, namespace_of
 from mcdcli.sampling import stopping
 from mcdcli.sampling.member import CHUNK_VALUES, Member
 from mcdcli.settings import Settings
@@ -15,24 +17,34 @@ from mcdcli.types import Array, Tensors
 class Passes:
     """B items on which the trunks have run. Beside members with dropout, one without repeats its answer."""
 
-    def __init__(self, members: Sequence[Member], settings: Settings, x: Tensors, per_call: int) -> None:
+    def __init__(
+        self,
+        members: Sequence[Member],
+        settings: Settings,
+        x: Tensors,
+        per_call: int,
+        on_device: bool = False,
+    ) -> None:
+        """With `on_device`, chunks are tensors on the members' device."""
+        self._on_device = on_device
         self._members, self._settings, self._x, self._per_call = members, settings, x, per_call
         self._batches = [member.start(x, per_call) for member in members]
-        self._most = max(CHUNK_VALUES // (len(x) * math.prod(members[0].decoder.shape)), 1)
+        values = members[0].chunk_values if on_device else CHUNK_VALUES
+        self._most = max(values // (len(x) * math.prod(members[0].decoder.shape)), 1)
         self._rounds = stopping.rounds(settings) if any(member.plan.sites for member in members) else [1]
 
-    def chunks(self) -> Iterator[Array]:
+    def chunks(self) -> Iterator[AnyArray]:
         """Yield probabilities or values, (C, B, ...) at a time, until every member's passes are done."""
         for number in range(len(self._rounds)):
             yield from self._round(number)
 
-    def groups(self) -> Iterator[tuple[Array, Iterator[Array], int]]:
+    def groups(self) -> Iterator[tuple[Array, Iterator[AnyArray], int]]:
         """Yield the items that stop together: their rows, their chunks, and how many passes those hold."""
         task, members = self._members[0].decoder.task, len(self._members)
         rows, running, columns = np.arange(len(self._x)), self, np.arange(len(self._x))
-        seen: list[Array] = []
+        seen: list[AnyArray] = []
         for number in range(len(self._rounds) - 1):
-            so_far = np.concatenate([*seen, *(chunk[:, columns] for chunk in running._round(number))])
+            so_far = joined([*seen, *(chunk[:, columns] for chunk in running._round(number))])
             stops = stopping.may_stop(so_far, len(so_far) // members, task, self._settings)
             if stops.any():
                 yield rows[stops], iter([so_far[:, stops]]), len(so_far)
@@ -40,14 +52,17 @@ class Passes:
                 return
             rows, columns, seen = rows[~stops], columns[~stops], [so_far[:, ~stops]]
             if running._pays_to_narrow(len(rows), self._rounds[number + 1]):
-                running = Passes(self._members, self._settings, self._x[rows], self._per_call)
+                running = Passes(
+                    self._members, self._settings, self._x[rows], self._per_call, self._on_device
+                )
                 columns = np.arange(len(rows))
         rest = (chunk[:, columns] for chunk in running._round(len(self._rounds) - 1))
         yield rows, chain(seen, rest), sum(self._rounds) * members
 
     def plain(self) -> Array:
         """Return the first member's answer with dropout off, (1, B, ...)."""
-        return self._members[0].decoder.decode(self._batches[0].plain(), self._settings)
+        plain: Array = self._members[0].decoder.decode(self._batches[0].plain(), self._settings)
+        return plain
 
     def features(self) -> Array:
         """Return the first member's trunk output, (B, D)."""
@@ -56,16 +71,17 @@ class Passes:
     def stages(self) -> Array:
         return self._members[0].stages_of(self._batches[0])
 
-    def _round(self, number: int) -> Iterator[Array]:
+    def _round(self, number: int) -> Iterator[AnyArray]:
         repeats = self._rounds[number]
         for member, batch in zip(self._members, self._batches, strict=True):
+            run = batch.outputs if self._on_device else batch.run
             if member.plan.sites:
                 for masks, count in member.masks[number].chunks(batch.plan, self._most):
-                    yield member.decoder.decode(batch.run(masks, count), self._settings)
+                    yield member.decoder.decode(run(masks, count), self._settings)
             else:
-                only = member.decoder.decode(batch.plain(), self._settings)
+                only = member.decoder.decode(run(identity_inputs(batch.plan), 1), self._settings)
                 for start in range(0, repeats, self._most):
-                    yield np.repeat(only, min(self._most, repeats - start), axis=0)
+                    yield namespace_of(only).repeat(only, min(self._most, repeats - start), axis=0)
 
     def _pays_to_narrow(self, left: int, passes: int) -> bool:
         """Tell whether leaving the stopped items out saves more than running the trunks again costs."""

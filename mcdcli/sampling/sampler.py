@@ -8,7 +8,8 @@ import numpy as np
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.encoding.codes import stray_codes
-from mcdcli.models.calls import ModelFailedError, last_line, stack_sequences
+from mcdcli.models.calls import ModelFailedError, last_line, raise_if_out_of_memory, stack_sequences
+from mcdcli.models.gpu.arrays import AnyArray, to_host
 from mcdcli.models.network import Network
 from mcdcli.models.probing import TRIAL_LENGTH
 from mcdcli.sampling import budget, stopping
@@ -17,6 +18,7 @@ from mcdcli.sampling.figures import UncertaintyStats, figures_of
 from mcdcli.sampling.member import Member, check_members, warn_of_rare_drops
 from mcdcli.sampling.parts import join, join_by_rows, take
 from mcdcli.sampling.passes import Blank, Passes
+from mcdcli.sampling.reducing import reduces_on_device
 from mcdcli.settings import Settings
 from mcdcli.settings.values import AUTO
 from mcdcli.tasks import Task
@@ -104,6 +106,10 @@ class Sampler:
         self.batch_size = settings.batch_size or min(member.batch_size() for member in members)
         self.block_size = self.batch_size * min(member.calls_per_block(self.batch_size) for member in members)
         self.shard_size = max(self.block_size, self.batch_size * 2, 4)
+        self.on_gpu = any(member.device != "cpu" for member in members)
+        self.reduces_on_device = reduces_on_device(members, settings)
+        self.item_work = budget.item_work(plans, settings.passes)
+        self.items_run = 0
         self.lacks = [words for member in members for words in member.lacks()]  # why the spread is too small
         self.notes = self._notes()
 
@@ -139,14 +145,14 @@ class Sampler:
     def sample(self, x: Tensors) -> Array:
         """Return every pass, (T, B, K) or (T, B, H, W, K), after any temperature. No item stops early."""
         parts, order = self._each_batch(
-            lambda passes: self._tempered(np.concatenate(list(passes.chunks()))), x
+            lambda passes: self._tempered(np.concatenate(to_host(*passes.chunks()))), x
         )
         return np.concatenate(parts, axis=1)[:, slice(None) if order is None else order]
 
     def _sampled(self, passes: Passes, keep: Keep, placements: Array | None) -> Sampled:
         """Return the figures of one batch, with whatever else `keep` asks for."""
 
-        def figures(chunks: Iterable[Array]) -> UncertaintyStats:
+        def figures(chunks: Iterable[AnyArray]) -> UncertaintyStats:
             tempered = map(self._tempered, chunks)
             return figures_of(tempered, self.task, self.settings, placements, keep.pixels)
 
@@ -155,13 +161,13 @@ class Sampler:
             for rows, own, count in passes.groups():
                 chunks = list(own) if keep.passes else own
                 counted = stopping.counted(figures(chunks), count, self.passes)
-                kept = stopping.repeated(chunks, self.passes) if keep.passes else None
+                kept = stopping.repeated(to_host(*chunks), self.passes) if keep.passes else None
                 parts.append(Sampled(counted, passes=kept))
                 places.append(rows)
             found = join_by_rows(parts, places)
         elif keep.passes:
             chunks = list(passes.chunks())
-            found = Sampled(figures(chunks), passes=np.concatenate(chunks).swapaxes(0, 1))
+            found = Sampled(figures(chunks), passes=np.concatenate(to_host(*chunks)).swapaxes(0, 1))
         else:
             found = Sampled(figures(passes.chunks()))
         return replace(
@@ -171,13 +177,14 @@ class Sampler:
             stages=passes.stages() if keep.stages else None,
         )
 
-    def _tempered(self, chunk: Array) -> Array:
+    def _tempered(self, chunk: AnyArray) -> AnyArray:
         return temper(chunk, self.task, self.settings.policy.temperature if self.settings.policy else 1)
 
     def _each_batch(self, work: Callable[[Passes], Result], x: Tensors) -> tuple[list[Result], Array | None]:
         """Apply `work` to each batch. Also return each item's place in the results, if the order changed."""
         if not len(x):
             return [work(Blank(self.members[0], self.passes, 0))], None
+        self.items_run += len(x)
         if ANY_LENGTH not in x.shapes:
             return self._in_blocks(work, x, self.block_size), None
         # Only texts of one length share a call. None is padded, so none can feel its neighbours.
@@ -198,7 +205,7 @@ class Sampler:
         """Apply `work`, and halve a batch that fails: memory may have run out, or one item may be at fault."""
         try:
             self._check_codes(x)
-            return [work(Passes(self.members, self.settings, x, self.batch_size))]
+            return [self._worked(work, x)]
         except MemoryError:
             if len(x) == 1:
                 raise
@@ -210,6 +217,13 @@ class Sampler:
                 warn(f"The model failed on an item, which is referred as nonfinite ({last_line(error)}).")
                 return [work(Blank(self.members[0], self.passes, 1))]
         return [*self._guarded(work, x[: len(x) // 2]), *self._guarded(work, x[len(x) // 2 :])]
+
+    def _worked(self, work: Callable[[Passes], Result], x: Tensors) -> Result:
+        try:
+            return work(Passes(self.members, self.settings, x, self.batch_size, self.reduces_on_device))
+        except RuntimeError as error:  # a device's memory may also run out in the statistics
+            raise_if_out_of_memory(error)
+            raise
 
     def _check_codes(self, x: Tensors) -> None:
         """Fail on a code outside an embedding table, as torch would. Readers check only the first member's."""

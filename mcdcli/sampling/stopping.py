@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from mcdcli.models.gpu.arrays import AnyArray
 from mcdcli.sampling.figures import UncertaintyStats, figures_of
 from mcdcli.sampling.referral import borderline
 from mcdcli.settings import Settings
@@ -31,7 +32,7 @@ def rounds(settings: Settings) -> list[int]:
     return [end - start for start, end in pairwise([0, *looks, settings.passes])]
 
 
-def may_stop(passes: Array, count: int, task: Task, settings: Settings) -> Array:
+def may_stop(passes: AnyArray, count: int, task: Task, settings: Settings) -> Array:
     """Return which items may stop, from their probabilities (C, B, K): `count` a member, before any temperature."""
     values = figures_of([passes], task, settings).values
     closeness = values["least_confidence"]

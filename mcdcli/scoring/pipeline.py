@@ -20,10 +20,12 @@ from mcdcli.errors import UnreadableError, UsageError, warn
 from mcdcli.inputs.kinds import open_source
 from mcdcli.inputs.source import Input, Opening, Source
 from mcdcli.int8.trunk.stored import Int8Trunk
+from mcdcli.models.gpu.choosing import for_looking
 from mcdcli.models.metadata.resolution import metadata_note
 from mcdcli.outputs.atomic import clear_partials_under
 from mcdcli.outputs.permissions import note_read
 from mcdcli.process import stop_if_interrupted
+from mcdcli.sampling.gpu_advice import advice_after
 from mcdcli.sampling.loaded_model import LoadedModel
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Keep, Sampled
@@ -79,8 +81,13 @@ class Remote(Protocol):
 class Pipeline:
     """A model with its settings and its policy's checks. Thread-safe."""
 
-    def __init__(self, model: Path, settings: Settings, keep: Keep = FIGURES_ONLY) -> None:
-        """Open the model. `keep` is what the jobs want beside the figures."""
+    def __init__(
+        self, model: Path, settings: Settings, keep: Keep = FIGURES_ONLY, drives: bool = False
+    ) -> None:
+        """Open the model. `keep` is what the jobs want beside the figures.
+
+        A pipeline that `drives` a cluster only checks the model and learns its shapes, and so needs no GPU.
+        """
         self.settings = settings
         self._checks, self._input_checks = load_checks(settings.policy), load_input_checks(settings.policy)
         self._quartiles = Quartiles(settings.policy.usual if settings.policy else ())
@@ -89,7 +96,7 @@ class Pipeline:
         self._learning_checks = [check for name, check in input_checks().items() if name in names]
         needs: dict[str, Any] = {check.needs: True for check in self._feature_checks}
         self._keep = replace(keep, **needs)
-        self.model = LoadedModel(model, settings, self._keep.stages)
+        self.model = LoadedModel(model, for_looking(settings) if drives else settings, self._keep.stages)
         self.learnt = learnt_by([model, *settings.ensemble])
 
     def keeping(self, columns: tuple[str, ...]) -> Self:
@@ -132,6 +139,8 @@ class Pipeline:
         if self.settings.maps:
             clear_partials_under(self.settings.maps)
 
+        self.model.foresee(source.shapes, source.has_at_least)
+
         def shards() -> Iterator[Shard]:
             size = shard_size(source, self.model.bind(source.shapes), threads, remote is not None)
             for shard in source.shards(size):
@@ -166,7 +175,7 @@ class Pipeline:
 
     def score(self, items: Items) -> Scored:
         """Run the passes, the checks and the rule on items that have been read."""
-        sampler, items = self.model.bind(items.x.shapes), with_unseen_groups(items, self.settings.policy)
+        sampler, items = self.model.sampler_for(items.x), with_unseen_groups(items, self.settings.policy)
         # A regression's passes are few values, and all that fitting its noise needs.
         passes = self._keep.passes or (self._keep.noise and not sampler.task.predicts_classes)
         sampled = sampler.run(items.x, replace(self._keep, passes=passes), items.placements)
@@ -197,7 +206,13 @@ class Pipeline:
 
     def notes(self, source: Source) -> list[str]:
         """Return lines for the closing summary: how the model was run, and how the inputs were read."""
-        return [*self.model.bind(source.shapes).notes, *metadata_note(self.settings), *source.remarks()]
+        sampler = self.model.bind(source.shapes)
+        return [
+            *sampler.notes,
+            *advice_after(sampler, source.has_jpegs),
+            *metadata_note(self.settings),
+            *source.remarks(),
+        ]
 
 
 def _write_shard_maps(

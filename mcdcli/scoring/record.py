@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 from mcdcli.inputs.text.files import tokenizer_hash
 from mcdcli.outputs.atomic import replacing
 from mcdcli.settings import DECLARATIONS, Policy, Settings, plain_values
-from mcdcli.settings.policy import INT8, StoredCheck
+from mcdcli.settings.policy import CUDA, INT8, StoredCheck
 from mcdcli.tasks import Task, stored_task
 from mcdcli.types import InputSpec
 
@@ -33,6 +33,7 @@ BASIS_TERMS = {
     "scaler": "the hash of --scaler",
     "tokenizer": "the hash of the tokenizer",
     INT8: "the hash of the policy's int8 trunk",
+    "decoder": "the device that decodes JPEGs",
     "temperature": "the policy's temperature",
     "interval_scale": "the policy's interval scale",
     "set_limit": "the policy's limit for prediction sets",
@@ -142,6 +143,7 @@ def basis_of(settings: Settings, models: Sequence[str], mask_version: int) -> di
         "mask_version": mask_version,
         "scaler": _scaler_hash(settings),
         "tokenizer": policy.tokenizer_hash if policy else tokenizer_hash(settings),
+        "decoder": CUDA if settings.decodes_on_cuda else None,
         "maps": True if settings.maps else None,
         "output_frame": None if settings.output_frame == "whole" else settings.output_frame,  # as with none
     }

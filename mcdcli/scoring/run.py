@@ -96,9 +96,7 @@ def _rows(scored: Scored) -> tuple[pa.RecordBatch, Tally, Array]:
 
 
 def load_pipeline(request: Request) -> Pipeline:
-    """Open the request's model. A cluster's driver only checks it and learns its shapes, and so needs no GPU."""
-    settings = request.settings
-    return Pipeline(request.model, replace(settings, device="cpu") if request.options.scheduler else settings)
+    return Pipeline(request.model, request.settings, drives=bool(request.options.scheduler))
 
 
 def open_remote(request: Request, shapes: Shapes) -> AbstractContextManager[Remote | None]:

@@ -8,17 +8,16 @@ from contextvars import copy_context
 from typing import TypeVar
 
 from mcdcli.inputs.source import Source
+from mcdcli.sampling.budget import CORE_RATE, item_work
 from mcdcli.sampling.sampler import Sampler
 from mcdcli.settings import Settings
+from mcdcli.types import ANY_LENGTH
 
 Given = TypeVar("Given")
 Result = TypeVar("Result")
 
-# Work is counted in multiplications, of which a core does some 30 billion a second.
-_PROMPT_WORK = 3 * 10**9
+_PROMPT_WORK = CORE_RATE // 10
 _REMOTE_FACTOR, _GPU_FACTOR = 4, 100
-_OUTPUT_WORK = 1000  # the statistics of one output value of one pass
-_TEXT_FACTOR = 10  # work is counted on very short texts
 _PASS_CELLS = 1 << 22  # to a shard, with --per-pass
 _MOST_SHORTENING = 100  # with --per-pass, where each shard pays for T columns however few rows it has
 
@@ -30,32 +29,24 @@ def shard_size(source: Source, sampler: Sampler, threads: int, remote: bool) -> 
     milliseconds. A kind of input says what suits the usual number of passes. More passes shorten that only as far
     as they make it slow.
     """
-    settings = sampler.settings
+    settings, plans = sampler.settings, [member.plan for member in sampler.members]
     usual = source.kind.shard_size(sampler.shard_size, source.shapes, remote)
-    on_gpu = any(member.network.device != "cpu" for member in sampler.members)
-    prompt = _PROMPT_WORK * (_REMOTE_FACTOR if remote else 1) * (_GPU_FACTOR if on_gpu else 1)
+    has_lengths = ANY_LENGTH in source.shapes
+    if sampler.on_gpu and not has_lengths:  # a shorter shard would not fill a call
+        usual = max(usual, sampler.batch_size)
+    prompt = _PROMPT_WORK * (_REMOTE_FACTOR if remote else 1) * (_GPU_FACTOR if sampler.on_gpu else 1)
     # A heavy model's usual shard is short already, and may take twice as long.
-    allowed = max(prompt, 2 * usual * _work(sampler, Settings.passes) // len(sampler.members))
-    fitting = allowed // _work(sampler, settings.passes)
+    allowed = max(prompt, 2 * usual * item_work(plans, Settings.passes) // len(sampler.members))
+    fitting = allowed // sampler.item_work
     if fitting > sampler.batch_size:
         fitting -= fitting % sampler.batch_size
     least = max(settings.batch_size or 1, usual // _MOST_SHORTENING if settings.per_pass else 1)
     size = max(min(usual, fitting), least)
     if settings.per_pass:
         size = max(min(size, _PASS_CELLS // (sampler.passes * len(sampler.task.names))), 1)
+    if sampler.on_gpu and has_lengths:  # only texts of one length share a call
+        return size
     return min(size, math.ceil(source.count / threads)) if source.count else size
-
-
-def _work(sampler: Sampler, passes: int) -> int:
-    """Count the multiplications of one item."""
-    plans = [member.plan for member in sampler.members]
-    repeats = passes if any(plan.sites for plan in plans) else 1
-    return sum(
-        (plan.work_once + plan.work_per_pass * (passes if plan.sites else 1))
-        * (_TEXT_FACTOR if plan.any_length else 1)
-        + repeats * _OUTPUT_WORK * max(math.prod(plan.output_shape), 1)
-        for plan in plans
-    )
 
 
 def map_in_order(

@@ -78,7 +78,12 @@ class ForTasks(_Rule):
     condition: Callable[[Task | type[Task]], bool]
 
 
+def _may_run_on_torch(settings: Any) -> bool:
+    return bool(settings.engine == "torch" or (settings.engine == "auto" and settings.device != "cpu"))
+
+
 # fmt: off
+_FOR_A_GPU = "{flag} is for a GPU, and does nothing with --device cpu or --engine onnxruntime; remove it."
 _OTHER_TASK = "{flag} does not apply to a {task} task; remove it, or set --task."
 
 RULES = (
@@ -96,6 +101,8 @@ RULES = (
           "{flag} says how the maps are drawn; add --maps DIR, or remove it.", typed_only=True, late=True),
     Needs("--output-frame", lambda s: s.areas or s.maps,
           "{flag} places the areas and the maps; remove it, or --no-areas.", typed_only=True, late=True),
+    Needs("--precision", lambda s: s.precision == "float32" or _may_run_on_torch(s), _FOR_A_GPU, typed_only=True),
+    Needs("--compile", lambda s: not s.compile or _may_run_on_torch(s), _FOR_A_GPU, typed_only=True),
     Needs("--incremental", lambda s: s.output,
           "{flag} adds to a results file; name it with -o."),
     Needs("--settle --rescore --print-referrals", lambda s: s.incremental,

@@ -10,7 +10,7 @@ from mcdcli.settings import columns
 from mcdcli.settings import values as v
 from mcdcli.settings.class_lists import class_names
 from mcdcli.settings.options import declarations_of, declare
-from mcdcli.settings.policy import Policy
+from mcdcli.settings.policy import CUDA, Policy
 from mcdcli.tasks import TASKS
 
 _FILTERS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
@@ -150,7 +150,9 @@ class Settings:
         (), v.levels, "LOW,HIGH",
         "The stored values that mean black and white, such as 0,4095. Default: from the file.")
     fast_decode: bool = _images(
-        False, v.switch, "", "Decode large JPEGs at reduced scale. Changes scores slightly.")
+        False, v.switch, "",
+        "Decode large JPEGs at reduced scale; with --device cuda, decode and resize JPEGs there. "
+        "Changes scores slightly.")
     no_exif: bool = _images(
         False, v.switch, "", "Do not apply EXIF orientation, for models trained without it.")
     id_root: Path | None = _images(
@@ -245,11 +247,16 @@ class Settings:
         "them, the default threshold goes on the most uncertain pixels.", negatable=True)
 
     device: str = _speed(
-        "auto", v.device, "DEVICE", "auto, cpu, cuda, cuda:N or mps.")
+        "auto", v.device, "DEVICE", "auto, cpu, cuda, cuda:N or mps. auto starts CUDA only for work that repays that.")
     engine: str = _speed(
         "auto", v.choice("auto", "onnxruntime", "torch"), "ENGINE", "auto, onnxruntime or torch.")
+    precision: str = _speed(
+        "float32", v.choice("float32", "float16"), "TYPE",
+        "On a GPU: float32, or float16, which is faster and changes scores slightly.", effect="figures")
+    compile: bool = _speed(
+        False, v.switch, "", "On a GPU: fuse the graph with torch.compile, which takes some seconds at the start.")
     batch_size: int | None = _speed(
-        None, v.whole(1), "N", "Items per call of the model. Default: sized to the processor's cache.")
+        None, v.whole(1), "N", "Items per call of the model. Default: sized to the processor's cache, or to the GPU.")
     threads: int | None = _speed(
         None, v.whole(1, 1024), "N", "Threads to work with. Default: the cores that this process may use.")
 
@@ -261,6 +268,13 @@ class Settings:
     model_folder: Path | None = field(default=None, compare=False)
     own_tokenizer: Callable[[], str] | None = field(default=None, compare=False, repr=False)
     own_text_configuration: Mapping[str, Any] | None = field(default=None, compare=False)
+    held_decoder: str | None = None  # of JPEGs, where a state holds one: CUDA, or cpu
+
+    @property
+    def decodes_on_cuda(self) -> bool:
+        """Whether --fast-decode reads JPEGs on CUDA. That moves the figures, so it never hangs on --device auto."""
+        held = (self.policy.decoder or "cpu") if self.policy else self.held_decoder
+        return self.fast_decode and (held or self.device).startswith(CUDA)
 
     @property
     def has_cases(self) -> bool:

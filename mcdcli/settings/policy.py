@@ -13,6 +13,7 @@ from mcdcli.settings.values import AboveZero, Count, Finite, Name, path
 
 FORMAT_VERSION = 3
 INT8 = "int8"  # names the trunk's table, and its file
+CUDA = "cuda"  # as a decoder of JPEGs
 
 Table = TypeVar("Table", bound="Policy | StoredCheck | StoredFile")
 
@@ -71,6 +72,7 @@ class Policy:
     fingerprints: str = ""  # of some of its items
     checks: Mapping[str, StoredCheck] = field(default_factory=dict)
     int8: StoredFile | None = None  # the trunks that the figures come from
+    decoder: Name | None = None  # CUDA, if --fast-decode read its JPEGs there
     format: int = field(default=FORMAT_VERSION, compare=False)  # of its file; only upgrade/ asks
     remarks: tuple[str, ...] = field(default=(), compare=False)  # of an upgrade, for the closing summary
 

@@ -9,13 +9,13 @@ from torch import nn
 
 from mcdcli.int8.trunk.equalisation import equalise
 from mcdcli.int8.trunk.gptq import rounded_weights
-from mcdcli.int8.trunk.program import plain_session, simplified
+from mcdcli.int8.trunk.program import plain_session
 from mcdcli.int8.trunk.quantiser import quantised
 from mcdcli.int8.trunk.scheme import product_of, scheme_of
 from mcdcli.models.network import Network
 from mcdcli.models.onnx.editing import serialised
 from mcdcli.models.onnx.reading import normalised
-from mcdcli.models.onnx.runtime import feeds
+from mcdcli.models.onnx.runtime import feeds, simplified
 from mcdcli.settings import Settings
 from mcdcli.types import Tensors
 from tests.int8.study import Residual

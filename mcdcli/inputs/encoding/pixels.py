@@ -8,6 +8,7 @@ import numpy as np
 from mcdcli.errors import UsageError
 from mcdcli.inputs.encoding.options import InputOptions
 from mcdcli.settings import Settings
+from mcdcli.settings.policy import CUDA
 from mcdcli.types import Array, InputSpec, Shape
 
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -103,7 +104,8 @@ def encoder_for_pictures(spec: InputSpec, options: InputOptions, settings: Setti
     _check_reading(channels, settings)
     dtype = input_dtype(spec)
     scaling = _scaling(channels, dtype, options)
-    lean = replace(settings, policy=None, layers={})  # every shard carries it to a worker
+    # Every shard carries these to a worker.
+    lean = replace(settings, policy=None, layers={}, held_decoder=CUDA if settings.decodes_on_cuda else "cpu")
     return ImageEncoder(
         spec.name, item_shape, size, channels, channels_first, dtype, *scaling, options.bgr, lean
     )

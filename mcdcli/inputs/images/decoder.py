@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from types import ModuleType
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from PIL import Image, ImageFile, UnidentifiedImageError
 
@@ -31,6 +31,8 @@ from mcdcli.inputs.images.levels import Remarks, eight_bit, opaque
 from mcdcli.inputs.images.pnm import frames_in_pnm, with_plain_header
 from mcdcli.inputs.images.raster import Admit, Raster, Size, is_deep, raster_of
 from mcdcli.settings import Settings
+
+Picture = TypeVar("Picture", Image.Image, Raster, Image.Image | Raster)
 
 # Only these are ever tried: some of Pillow's other plugins start programs.
 _PLUGINS = {name.upper(): name for name in ("Jpeg", "Png", "Tiff", "WebP", "Gif", "Bmp", "Avif", "Ppm")}
@@ -59,6 +61,40 @@ class Decoded:
     stored_size: Size  # upright, before any reduced decode
     frames: int = 1  # in its file; 1 also where the others add nothing
     orientation: int = 1  # of EXIF, by which it was made upright
+
+
+@dataclass(frozen=True)
+class PlainJpeg:
+    """A whole JPEG of one frame and a usual kind, which another decoder may read."""
+
+    data: bytes
+    mode: str  # L or RGB
+    size: Size  # once upright
+    orientation: int
+
+
+def plain_jpeg(given: str | bytes | Image.Image, settings: Settings) -> PlainJpeg | None:
+    """Read a file without decoding it, if it is such a JPEG."""
+    with suppress(Exception):  # `decoded` will say what is wrong with it
+        source = _unread_bytes(given) or b"" if isinstance(given, Image.Image) else given
+        with _opened(source) if isinstance(source, str) else io.BytesIO(source) as file:
+            stored = _opener("JPEG")(file)
+            width, height = stored.size
+            # Colours that are not stored as YCbCr are marked in one of these two ways.
+            is_usual = stored.info.get("adobe_transform") != 0 and stored.layer[0][0] != ord("R")  # type: ignore[attr-defined]
+            if (
+                stored.format != "JPEG"
+                or width * height > _HUGE_PIXELS
+                or not (stored.mode == "L" or is_usual)
+            ):
+                return None
+            orientation = 1 if settings.no_exif else _orientation(stored)
+            file.seek(0)
+            if (data := file.read()).endswith(b"\xff\xd9"):  # nvJPEG need not notice that a file is cut short
+                return PlainJpeg(
+                    data, stored.mode, (height, width) if orientation >= 5 else stored.size, orientation
+                )
+    return None
 
 
 def open_picture(
@@ -142,8 +178,8 @@ def _copied(picture: Image.Image, exif: bool) -> Decoded:
         orientation = _orientation(picture) if exif else 1
         stored = raster_of(picture) if is_deep(picture) else eight_bit(picture)
         frames = _frames_behind(picture)
-    upright = _upright(stored, orientation)
-    return Decoded(upright, upright.size, frames, orientation)
+    turned = upright(stored, orientation)
+    return Decoded(turned, turned.size, frames, orientation)
 
 
 def _frames_behind(picture: Image.Image) -> int:
@@ -160,7 +196,7 @@ def _frames_behind(picture: Image.Image) -> int:
     return 1
 
 
-def _upright(picture: Image.Image | Raster, orientation: int) -> Image.Image | Raster:
+def upright(picture: Picture, orientation: int) -> Picture:
     if isinstance(picture, Raster):
         picture.turn(orientation)
         return picture
@@ -260,7 +296,7 @@ def _decode_by_pillow(
     if kind == "JPEG" and needed_size:
         stored.draft(None, turned(needed_size(turned(size))))
     stored.load()
-    picture = _upright(raster_of(stored) if is_deep(stored) else eight_bit(stored), orientation)
+    picture = upright(raster_of(stored) if is_deep(stored) else eight_bit(stored), orientation)
     return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, frames, applied)
 
 

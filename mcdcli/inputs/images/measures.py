@@ -46,12 +46,20 @@ def picture_extremes(picture: Image.Image, margin: int) -> Array:
     return level_extremes(np.atleast_3d(np.asarray(picture))[None], margin).ravel()
 
 
+def grey_size(size: tuple[int, int]) -> tuple[int, int]:
+    return min(size[0], GREY_SIDE), min(size[1], GREY_SIDE)
+
+
 def grey_copy(whole: Image.Image, smaller: Image.Image) -> Image.Image:
     """Return a grey copy of at most GREY_SIDE pixels a side. `smaller` saves time if it still has as many."""
-    size = min(whole.width, GREY_SIDE), min(whole.height, GREY_SIDE)
+    size = grey_size(whole.size)
     enough = size[0] <= smaller.width <= whole.width and size[1] <= smaller.height <= whole.height
     grey = (smaller if enough else whole).convert("L").resize(size, Image.Resampling.BILINEAR, reducing_gap=3)
-    margin = caption_rows(grey.height, whole.height)
+    return without_captions(grey, whole.height)
+
+
+def without_captions(grey: Image.Image, source_height: int) -> Image.Image:
+    margin = caption_rows(grey.height, source_height)
     return grey.crop((0, margin, grey.width, grey.height - margin))
 
 

@@ -18,7 +18,13 @@ from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.decoder import decoded
 from mcdcli.inputs.images.filters import FILTERS
 from mcdcli.inputs.images.levels import Remarks, opaque
-from mcdcli.inputs.images.measures import caption_rows, grey_copy, level_extremes, picture_extremes
+from mcdcli.inputs.images.measures import (
+    caption_rows,
+    grey_copy,
+    level_extremes,
+    picture_extremes,
+    without_captions,
+)
 from mcdcli.inputs.images.raster import Raster
 from mcdcli.inputs.images.resize import framed, placement_of, resized, scaled_size
 from mcdcli.inputs.images.with_columns import picture_input, with_rows
@@ -44,12 +50,13 @@ class ImageShard:
         faults: dict[int, Fault] = {}
         notes: dict[int, str] = {}
         details: list[_Details] = []
+        on_cuda = _read_on_cuda(self.files, self.encoder, self.greys)
         for at, file in enumerate(self.files):
             if file.fault:
                 faults[at] = file.fault
                 continue
             try:
-                one, detail = _read_picture(file, self.encoder, self.greys)
+                one, detail = on_cuda.get(at) or _read_picture(file, self.encoder, self.greys)
             except UnreadableError as error:
                 faults[at] = Fault("unreadable", str(error), error.transient)
                 continue
@@ -123,6 +130,23 @@ def _extremes(levels: Array, details: Sequence[_Details]) -> Array:
     return found
 
 
+def _read_on_cuda(
+    files: Sequence[InputFile], encoder: ImageEncoder, grey: bool
+) -> dict[int, tuple[Array, _Details]]:
+    """Do as `_read_picture` for the files that --fast-decode reads on CUDA, by their places."""
+    if not encoder.settings.decodes_on_cuda:
+        return {}
+    from mcdcli.inputs.images.cuda_jpegs import read_jpegs
+
+    found = {}
+    for at, each in read_jpegs(files, encoder, grey).items():
+        size = each.stored_size
+        levels, detail = _framed_whole(each.picture, size[1], size, encoder, Remarks())
+        small_grey = each.for_grey and without_captions(each.for_grey.convert("L"), size[1])
+        found[at] = levels, detail._replace(grey=small_grey, orientation=each.orientation)
+    return found
+
+
 def _read_picture(file: InputFile, encoder: ImageEncoder, grey: bool) -> tuple[Array, _Details]:
     """Return a file's (H, W, C) levels on the scale 0..255. A grey one stays (H, W, 1), which is quicker."""
     settings = encoder.settings
@@ -152,10 +176,17 @@ def _resize_whole(
     The small copies are freed here, before `picture`: Pillow gives the next photograph the block freed last.
     """
     smaller = resized(picture, size, encoder)
+    levels, detail = _framed_whole(smaller, picture.height, size, encoder, remarks)
+    return levels, detail._replace(grey=grey_copy(picture, smaller)) if grey else detail
+
+
+def _framed_whole(
+    smaller: Image.Image, decoded_height: int, size: tuple[int, int], encoder: ImageEncoder, remarks: Remarks
+) -> tuple[Array, _Details]:
     fitted = framed(smaller, encoder)
-    margin = caption_rows(smaller.height, picture.height)
+    margin = caption_rows(smaller.height, decoded_height)
     extremes = None if fitted is smaller else picture_extremes(smaller, margin)
-    detail = _Details(size, remarks, margin, extremes, grey_copy(picture, smaller) if grey else None)
+    detail = _Details(size, remarks, margin, extremes, None)
     return np.frombuffer(fitted.tobytes(), np.uint8).reshape(*encoder.size, -1), detail
 
 
@@ -195,4 +226,5 @@ class ImageSource(FileSource):
             raise McdcliError(" ".join([found, *self.remarks(), remedy]))
 
     def shard(self, files: Sequence[InputFile]) -> ImageShard:
+        self.has_jpegs |= any(file.path.lower().endswith((".jpg", ".jpeg")) for file in files[:1])
         return replace(self._empty, files=files)

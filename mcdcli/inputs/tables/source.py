@@ -40,6 +40,7 @@ class _Reading:
     id_column: str | None
     file: str  # empty where the run has one table
     delimiter: str
+    expected_rows: int | None
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,9 @@ class TableSource(Source):
         share = self._current.share() if self._current else 0.0
         return None if share is None else (self._finished + share) / len(self._opening.inputs)
 
+    def has_at_least(self, count: int) -> bool:
+        return sum(rows for _, reading in self._tables if (rows := reading.expected_rows)) >= count
+
     def remarks(self) -> list[str]:
         return self._remarks + (self._current.remarks() if self._current else [])
 
@@ -166,4 +170,5 @@ class TableSource(Source):
             None if id_at is None else table.columns.names[id_at],
             id_of(str(name)) if len(opening.inputs) > 1 else "",
             table.reader.delimiter,
+            table.reader.expected_rows(),
         )

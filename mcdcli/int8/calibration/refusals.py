@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.source import Input
+from mcdcli.models.gpu.choosing import needs_gpu
 from mcdcli.sampling.member import Member
 from mcdcli.sampling.sampler import Sampler
 from mcdcli.sampling.stopping import rounds
@@ -22,7 +23,13 @@ def refuse_run(inputs: Sequence[Input], settings: Settings) -> None:
     if settings.engine == "torch":
         raise UsageError("--int8 runs on ONNX Runtime; remove it, or --engine torch.")
     if settings.device not in ("auto", "cpu"):
-        raise _on_a_gpu(settings.device)
+        raise UsageError(
+            f"--int8 is for the CPU, and this run is on {settings.device}; remove it, or give --device cpu."
+        )
+    if needs_gpu(settings):
+        raise UsageError(
+            "--int8 is for the CPU, and --precision float16 and --compile for a GPU; remove one."
+        )
 
 
 def members_worth_it(sampler: Sampler, by_verdicts: bool = False) -> list[int]:
@@ -34,9 +41,6 @@ def members_worth_it(sampler: Sampler, by_verdicts: bool = False) -> list[int]:
         raise UsageError(
             "A reviewer's verdicts are on outlines that --int8 would change; remove it, or give masks as --labels."
         )
-    for member in sampler.members:
-        if member.network.device != "cpu":
-            raise _on_a_gpu(member.network.device)
     faults = [_fault(member, sampler.settings) for member in sampler.members]
     if all(faults):
         raise UsageError(f"--int8 would do nothing for {sampler.members[0].network.path}: {faults[0]}.")
@@ -58,10 +62,6 @@ def _fault(member: Member, settings: Settings) -> str | None:
             f"passes. Remove --int8{remedy}"
         )
     return None
-
-
-def _on_a_gpu(device: str) -> UsageError:
-    return UsageError(f"--int8 is for the CPU, and this run is on {device}; remove it, or give --device cpu.")
 
 
 def _is_stream(path: str) -> bool:

@@ -1,9 +1,7 @@
 """Run a trunk in int8, once it is shown to fit today's head and today's runtime."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,7 @@ from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.int8.trunk.stored import Int8Trunk, extracts
 from mcdcli.models.calls import as_inputs, last_line, one_by_one, raise_if_out_of_memory
 from mcdcli.models.description import Description, Plan, Program
-from mcdcli.models.onnx.runtime import RUNTIME_VERSION, feeds, onnxruntime, session_options
+from mcdcli.models.onnx.runtime import RUNTIME_VERSION, feeds, session_options, started
 from mcdcli.types import Array, Tensors
 
 _AGAIN = "Run mcdcli calibrate again, or go back to the versions that made the policy."
@@ -114,18 +112,4 @@ def plain_session(model: bytes, pooled_memory: bool = True) -> Any:
     """Start a session without the usual guards against overflow, which seven-bit weights do not need."""
     options = session_options()
     options.enable_cpu_mem_arena = pooled_memory
-    return _started(model, options)
-
-
-def simplified(model: bytes) -> bytes:
-    """Fold a model's constants, and merge batch norms into their convolutions, in standard operators."""
-    with tempfile.TemporaryDirectory(prefix="mcdcli-") as folder:
-        options, file = session_options(), Path(folder, "trunk.onnx")
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = str(file)
-        _started(model, options)
-        return file.read_bytes()
-
-
-def _started(model: bytes, options: Any) -> Any:
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+    return started(model, options)

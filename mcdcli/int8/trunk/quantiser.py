@@ -12,7 +12,7 @@ from mcdcli.errors import is_our_bug
 from mcdcli.int8.trunk.equalisation import equalise
 from mcdcli.int8.trunk.gptq import ActivationGrid, Weights
 from mcdcli.int8.trunk.parameters import Parameters, fit
-from mcdcli.int8.trunk.program import plain_session, simplified
+from mcdcli.int8.trunk.program import plain_session
 from mcdcli.int8.trunk.scheme import Product, Scheme, scheme_of
 from mcdcli.int8.trunk.stored import Int8Trunk, extracts
 from mcdcli.models.calls import (
@@ -26,7 +26,7 @@ from mcdcli.models.calls import (
 from mcdcli.models.description import Description, Plan
 from mcdcli.models.onnx import editing as edit
 from mcdcli.models.onnx.reading import normalised
-from mcdcli.models.onnx.runtime import feeds
+from mcdcli.models.onnx.runtime import feeds, simplified
 from mcdcli.models.probing import trial_of
 from mcdcli.types import STRING, Array, Tensors
 

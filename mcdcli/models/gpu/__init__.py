@@ -1,1 +1,1 @@
-"""What differs on a GPU: choosing it, the size of a call, and tensors that stay there."""
+"""The engine that runs an ONNX trunk and head on torch, and all else that differs on a GPU."""

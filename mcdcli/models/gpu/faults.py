@@ -8,13 +8,25 @@ from mcdcli.models.calls import last_line
 QUANTISED = "its quantised layers are made for the CPU"
 
 
+class UnsupportedError(McdcliError):
+    """A graph holds something that the torch engine lacks."""
+
+    def __init__(self, what: str) -> None:
+        self.what = what
+        super().__init__(f"the torch engine lacks {what}")
+
+    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
+        return UnsupportedError, (self.what,)
+
+
 class DeviceError(McdcliError):
     """Neither the model's file nor the items are at fault."""
 
     def __init__(self, device: str, cause: str, remedy: str = "") -> None:
         self.device, self.cause, self.remedy = device, cause, remedy
         advice = f"{remedy}, or use" if remedy else "Use"
-        super().__init__(f"The model cannot run on {device} here ({cause}). {advice} --device cpu.")
+        place, flag = ("torch", "--engine auto") if device == "cpu" else (device, "--device cpu")
+        super().__init__(f"The model cannot run on {place} here ({cause}). {advice} {flag}.")
 
     def __reduce__(self) -> tuple[type, tuple[str, ...]]:
         return DeviceError, (self.device, self.cause, self.remedy)

@@ -5,20 +5,23 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
-from mcdcli.models.calls import DeviceMask, called, input_places, merges_batch
+from mcdcli.models.calls import called, input_places, merges_batch
 from mcdcli.models.description import Plan, Program
+from mcdcli.models.gpu.arrays import AnyArray
+from mcdcli.models.gpu.sizes import mask_bytes
 from mcdcli.types import Array, Shapes
 
-KEPT_BYTES = 1 << 30  # for each network; masks beyond this are uploaded for each batch
-
-_Chunk: TypeAlias = tuple[list[DeviceMask], int]
+_Chunk: TypeAlias = tuple[list[AnyArray], int]
 
 
 @runtime_checkable
 class GpuProgram(Program, Protocol):
-    """Its head also takes the masks that it has uploaded."""
+    """A program whose head also takes masks that it has uploaded, and gives a tensor on the device."""
 
-    def upload(self, mask: Array) -> DeviceMask: ...
+    device: str
+    memory: int  # the device's, in bytes
+
+    def upload(self, array: Array) -> AnyArray: ...
 
 
 class HostMasks(Protocol):
@@ -34,7 +37,7 @@ class KeptMasks:
 
     def __init__(self, host: HostMasks, program: GpuProgram, passes: int, all_passes: int) -> None:
         self._host, self._program, self._passes = host, program, passes
-        self._room = KEPT_BYTES * passes // all_passes
+        self._room = mask_bytes(program.memory) * passes // all_passes
         self._kept: dict[Shapes, list[_Chunk]] = {}  # texts have masks for each length
         self._lock = threading.Lock()
 

@@ -1,26 +1,54 @@
-"""From a checked program to one that keeps its tensors on a GPU, and is checked against it."""
+"""From a checked program on the CPU to one that keeps its tensors on a device, and is checked against it."""
 
-from mcdcli.models.calls import Batch
+from mcdcli.errors import UsageError
 from mcdcli.models.description import Description, Plan, Program
-from mcdcli.models.gpu.faults import DeviceError
+from mcdcli.models.gpu.checking import check_float32, check_program
 from mcdcli.models.gpu.masks import GpuProgram
-from mcdcli.models.probing import agree, trial_masks, trial_of
+from mcdcli.models.gpu.overflow import HalfProgram
+from mcdcli.models.gpu.program import GraphProgram
+from mcdcli.models.gpu.script_program import ScriptProgram
+from mcdcli.models.gpu.sizes import gpu_sized_batch
+from mcdcli.models.onnx.runtime import OrtProgram
+from mcdcli.settings import Settings
 
 
-def moved(program: Program, plan: Plan, description: Description, device: str) -> Program:
-    """`program` is ONNX Runtime's on the CPU, or torch's on the device."""
-    fast: GpuProgram
-    x, masks = trial_of(plan, description), trial_masks(plan)
-    expected = Batch(program, plan, x).run(masks, 2 if masks else 1)
-    if program.engine == "torch":
-        from mcdcli.models.gpu.torch_program import TorchGpuProgram
+def as_graph_program(
+    on_cpu: OrtProgram, plan: Plan, description: Description, device: str, settings: Settings, threads: int
+) -> GpuProgram:
+    """Put an ONNX trunk and head on torch, in the precision that the settings ask for."""
+    if settings.compile and plan.any_length:
+        raise UsageError(
+            "--compile would fuse a graph for each length of text; remove it, or pad the texts with --shape N."
+        )
+    program: GraphProgram | HalfProgram
+    program = single = GraphProgram(on_cpu.files, plan, device, threads)
+    _check(program, on_cpu, plan, description, settings, "float32")
+    if settings.precision == "float16":
+        program = HalfProgram(single)
+        _check(program, on_cpu, plan, description, settings, "float16")
+    if settings.compile:
+        program.compile()
+    return program
 
-        fast = TorchGpuProgram(program, description)
-    else:
-        from mcdcli.models.gpu.ort_program import OrtGpuProgram
 
-        fast = OrtGpuProgram(program, plan, device)
-    found = Batch(fast, plan, x).run(list(map(fast.upload, masks)), len(expected))
-    if not agree(found, expected, description, 0.25 if description.quantised else 1e-3):
-        raise DeviceError(device, "it gives other outputs there")
-    return fast
+def as_script_program(
+    on_device: Program, on_cpu: Program, plan: Plan, description: Description, settings: Settings
+) -> GpuProgram:
+    """Make a TorchScript program, which has been opened on its device, keep its tensors there."""
+    program = ScriptProgram(on_device, description)
+    _check(program, on_cpu, plan, description, settings, "float32")
+    return program
+
+
+def _check(
+    program: GpuProgram,
+    on_cpu: Program,
+    plan: Plan,
+    description: Description,
+    settings: Settings,
+    precision: str,
+) -> None:
+    if precision == "float32":
+        check_float32(program.device)
+    full = gpu_sized_batch(plan, program.memory)
+    check_program(program, on_cpu, plan, description, min(settings.batch_size or full, full), precision)

@@ -1,8 +1,9 @@
 """ONNX Runtime sessions, and the program made of a trunk's and a head's."""
 
 import os
+import tempfile
 from collections.abc import Sequence
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,10 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 # The names that edited graphs use.
-MASK, CUT, ITEMS, SCORES, FEATURES, STAGE, LOOKUP = (
-    f"mcdcli_{name}" for name in ("mask", "cut", "items", "scores", "features", "stage", "lookup")
+MASK, CUT, ITEMS, SCORES, FEATURES, STAGE = (
+    f"mcdcli_{name}" for name in ("mask", "cut", "items", "scores", "features", "stage")
 )
 
-CUDA = "CUDAExecutionProvider"
 RUNTIME_VERSION: str = onnxruntime.__version__
 _FATAL_ONLY = 4  # errors reach us as exceptions; ORT would print them as well
 if process.owned:
@@ -30,24 +30,32 @@ if process.owned:
 onnxruntime.disable_telemetry_events()
 
 
-def has_cuda() -> bool:
-    return CUDA in onnxruntime.get_available_providers()
-
-
-def open_session(model: bytes, gpu: tuple[str, dict[str, str]] | None = None, optimise: bool = True) -> Any:
+def open_session(model: bytes, optimise: bool = True) -> Any:
     """Open a session with no threads of its own: callers run one batch per core, which is faster."""
-    providers = [gpu, "CPUExecutionProvider"] if gpu else ["CPUExecutionProvider"]
-    # ORT's fallback retries on the CPU, and prints to standard output.
-    start = partial(onnxruntime.InferenceSession, providers=providers, enable_fallback=0)
     try:
         # On x86 without VNNI, unsigned 8-bit activations times signed weights overflow. This makes the weights
         # unsigned there, but fails on those that several layers share, or that meet signed activations.
-        return start(model, _options(optimise, "session.x64quantprecision"))
+        return started(model, _options(optimise, "session.x64quantprecision"))
     except (NoKernel, Fail):
         from mcdcli.models.onnx.unsigned import with_unsigned_weights
 
         # Or ORT would fuse floating-point layers into further products that overflow.
-        return start(with_unsigned_weights(model), _options(optimise, "session.disable_quant_qdq"))
+        return started(with_unsigned_weights(model), _options(optimise, "session.disable_quant_qdq"))
+
+
+def started(model: bytes, options: Any) -> Any:
+    """Start a session on the CPU. ORT's fallback would try again, and print to standard output."""
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+
+
+def simplified(model: bytes) -> bytes:
+    """Fold a model's constants, and merge batch norms into their convolutions, in standard operators."""
+    with tempfile.TemporaryDirectory(prefix="mcdcli-") as folder:
+        options, file = session_options(), Path(folder, "simplified.onnx")
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(file)
+        started(model, options)
+        return file.read_bytes()
 
 
 def session_options() -> Any:

@@ -10,7 +10,7 @@ import torch
 
 from mcdcli import process
 from mcdcli.errors import McdcliError
-from mcdcli.models.gpu import torch_graphs
+from mcdcli.models.gpu import script_edits
 from mcdcli.models.torch import jit
 from mcdcli.models.torch.jit import Graph, Value
 
@@ -29,6 +29,13 @@ def available_device(asked: str) -> str:
             "check the driver and torch's build, or use --device cpu."
         )
     return asked
+
+
+def memory_of(device: str) -> int:
+    """Return the bytes that calls are sized by. A CPU is fastest with small ones."""
+    if device.startswith("cuda"):
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return int(torch.mps.recommended_max_memory()) if device == "mps" else 1 << 28
 
 
 @contextmanager
@@ -88,9 +95,9 @@ def move_graph(graph: Graph, device: str) -> None:
     if device == "cpu":
         replace_constants(graph, moved, kinds)
     else:
-        torch_graphs.refuse_quantised(graph, device)
-        replace_constants(graph, moved, kinds, torch_graphs.is_plain_number)
-        torch_graphs.adapt(graph, device)
+        script_edits.refuse_quantised(graph, device)
+        replace_constants(graph, moved, kinds, script_edits.is_plain_number)
+        script_edits.adapt(graph, device)
     for node in list(jit.nodes(graph)):
         if not node.kind().startswith("aten::") or node.inputsSize() < 2 or node.schema() == "(no schema)":
             continue

@@ -1,4 +1,4 @@
-"""Run a masked graph on torch: for GPUs, and for whatever does not export to ONNX."""
+"""Run a masked graph on TorchScript, for whatever does not export to ONNX."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -20,8 +20,10 @@ _one_call_at_a_time = threading.RLock()  # torch spreads each call over all the 
 @contextmanager
 def inference(device: str) -> Iterator[None]:
     exact = without_tf32() if device.startswith("cuda") else nullcontext()
+    # A caller's autocast would change the figures.
+    own_types = torch.autocast("cuda" if device.startswith("cuda") else "cpu", enabled=False)
     # The profiling executor would recompile for each new batch size.
-    with _one_call_at_a_time, torch.no_grad(), torch.jit.optimized_execution(False), exact:
+    with _one_call_at_a_time, torch.no_grad(), torch.jit.optimized_execution(False), exact, own_types:
         yield
 
 

@@ -20,7 +20,16 @@ def with_stored_settings(request: Request, ledger: Ledger) -> Request:
     """Return the request with what the state holds of the model's settings, an upgrade's, and -T auto's."""
     request = _with_declared(request, ledger)
     request = with_old_behaviour(request, ledger)
-    return _with_passes(request, ledger)
+    return _with_passes(_with_decoder(request, ledger), ledger)
+
+
+def _with_decoder(request: Request, ledger: Ledger) -> Request:
+    """Keep decoding JPEGs where the output's were decoded, whatever device runs the model now."""
+    in_force = None if request.options.rescore else ledger.record_in_force()
+    if in_force is None or not request.settings.fast_decode:
+        return request
+    held = in_force.basis.get("decoder", "cpu")
+    return replace(request, settings=replace(request.settings, held_decoder=held))
 
 
 def _with_declared(request: Request, ledger: Ledger) -> Request:

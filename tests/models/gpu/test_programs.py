@@ -4,11 +4,11 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from mcdcli.models.gpu.torch_program import TorchGpuProgram
 from torch import nn
 
 import mcdcli
 from mcdcli.models.gpu import masks, sizes
-from mcdcli.models.gpu.torch_program import TorchGpuProgram
 from mcdcli.sampling.loaded_model import LoadedModel
 from mcdcli.sampling.sampler import Keep
 from mcdcli.settings import Settings

@@ -121,6 +121,9 @@ class JsonReader(UntypedReader):
     def share(self) -> float | None:
         return self._stream.share()
 
+    def expected_rows(self) -> int | None:
+        return self._stream.expected_lines
+
     def remarks(self) -> list[str]:
         return self._stream.remarks
 

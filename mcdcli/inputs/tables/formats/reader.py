@@ -171,6 +171,9 @@ class ArrowReader(Reader):
     def share(self) -> float | None:
         return self._done / self._count if self._count else 1.0
 
+    def expected_rows(self) -> int:
+        return self._count
+
     def _with_ranges(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
         done = 0
         for batch in self.record_batches(size, [name for name in names if name not in self._ranges]):

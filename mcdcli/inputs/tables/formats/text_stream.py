@@ -58,6 +58,9 @@ class TextStream:
                     whole = io.BufferedReader(_Rewound(self._head, self._raw))
                     self._file = self._open.enter_context(xopen(whole, "rb", threads=0))
                     self._head = _read(self._file, _HEAD_BYTES)
+            # By its first lines and its size, which is too few for a compressed file.
+            lines, size = self._head.count(b"\n"), max(self._size or 0, len(self._head))
+            self.expected_lines = lines * size // max(len(self._head), 1)
             form = json.detect_encoding(self._head)
             if form in ("utf-16", "utf-32"):  # a byte order mark outranks the flag
                 encoding = form

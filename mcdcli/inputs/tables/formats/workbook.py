@@ -69,6 +69,9 @@ class SheetReader(UntypedReader):
         stated = self._book.stated_rows[self._sheet.title]
         return min(1.0, self._done / stated) if stated else None
 
+    def expected_rows(self) -> int | None:
+        return int(self._book.stated_rows[self._sheet.title] or 0)
+
     def remarks(self) -> list[str]:
         return self._remarks
 

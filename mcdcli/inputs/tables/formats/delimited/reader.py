@@ -74,6 +74,9 @@ class CsvReader(Reader):
     def share(self) -> float | None:
         return self._stream.share()
 
+    def expected_rows(self) -> int | None:
+        return self._stream.expected_lines
+
     def remarks(self) -> list[str]:
         return self._remarks + self._stream.remarks
 

@@ -1,81 +1,63 @@
-"""torch's program, with masks that stay on the device, and several passes of a small head in one call."""
+"""TorchScript on a GPU, for a torch file that does not export. Several passes of a small head share a call."""
 
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from mcdcli.models.calls import Batch, DeviceMask, ModelFailedError
+from mcdcli.models.calls import Batch, ModelFailedError
 from mcdcli.models.description import Description, Program
+from mcdcli.models.gpu import transfers
+from mcdcli.models.gpu.arrays import AnyArray
 from mcdcli.models.gpu.sizes import passes_per_call
 from mcdcli.models.probing import agree, trial_masks
 from mcdcli.models.torch import jit
+from mcdcli.models.torch.devices import memory_of
 from mcdcli.models.torch.engine import TorchProgram, inference
-from mcdcli.types import Array, Shape, Tensors
+from mcdcli.types import Array, Tensors
 
 
-@dataclass(frozen=True)
-class _Mask:
-    """See `DeviceMask`."""
-
-    tensor: Any
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(self.tensor.shape)
-
-    def __getitem__(self, passes: slice) -> Self:
-        return type(self)(self.tensor[passes])
-
-    def repeated(self, rows: int, times: int, shape: Shape) -> Self:
-        return type(self)(self.tensor.reshape(rows, 1, -1).expand(-1, times, -1).reshape(shape))
-
-
-class TorchGpuProgram(TorchProgram):
+class ScriptProgram(TorchProgram):
     """See `GpuProgram`."""
 
     def __init__(self, plain: Program, description: Description) -> None:
         assert isinstance(plain, TorchProgram)
         vars(self).update(vars(plain))
+        self.device, self.memory = self._device, memory_of(self._device)
         self._stacked = False
         if self._may_stack():
             self._try_stacking(description)
 
     def tune(self) -> None:
-        """Channels-last pays on a GPU only with TF32 or half precision."""
+        """Do nothing: channels-last pays on a GPU only with TF32 or half precision."""
 
-    def upload(self, mask: Array) -> _Mask:
-        return _Mask(self._moved(mask))
+    def upload(self, array: Array) -> Tensor:
+        """Return a copy on any device, so the model may write to it."""
+        return transfers.upload(array, self.device)
 
     def trunk(self, x: Tensors) -> Any:
-        inputs = list(map(self._moved, x.arrays))  # while another thread's call runs
-        with inference(self._device):
+        inputs = list(map(self.upload, x.arrays))  # while another thread's call runs
+        with inference(self.device):
             return self._trunk(*inputs)
 
-    def head(self, state: Any, masks: Sequence[Array | DeviceMask], items: int, passes: int) -> Array:
-        tensors = [mask.tensor if isinstance(mask, _Mask) else self._moved(mask) for mask in masks]
-        step = passes_per_call(self._plan, items) if self._stacked else 1
+    def head(self, state: Any, masks: Sequence[AnyArray], items: int, passes: int) -> Tensor:
+        tensors = [mask if torch.is_tensor(mask) else self.upload(mask) for mask in masks]
+        step = passes_per_call(self._plan, items, self.memory) if self._stacked else 1
 
         def scores(*of_pass: Any) -> Any:
             return self._pass(state, list(of_pass))[0].reshape(items, -1)
 
-        with inference(self._device):
+        with inference(self.device):
             outputs = [
                 torch.vmap(scores)(*(each[start : start + step] for each in tensors))
                 if min(step, passes - start) > 1
                 else scores(*(each[start] for each in tensors))[None]
                 for start in range(0, passes, step)
             ]
-            whole = torch.cat(outputs)
-        result: Array = whole.cpu().numpy()
-        return result
-
-    def _moved(self, array: Any) -> Any:
-        """A copy on any device, so the model may write to it."""
-        return torch.tensor(array, device=self._device)
+            return torch.cat(outputs)
 
     def _may_stack(self) -> bool:
         """Other items may take a branch that the trial's do not, and longer texts make a wider head."""

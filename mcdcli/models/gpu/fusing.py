@@ -1,0 +1,97 @@
+"""Replace what exporters spell out by single operators, for which torch has one kernel each.
+
+A pattern is fused only where nothing else reads its inner values. So attention with a mask of ours inside stays.
+"""
+
+import math
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from mcdcli.models.gpu.operators.layers import ATTENTION
+from mcdcli.models.onnx import editing as edit
+
+
+def fuse(model: ir.Model) -> None:
+    graph, names = model.graph, [value.name for value in model.graph.outputs]
+    for node in list(graph):
+        if node.op_type == "Softmax":
+            _attention(graph, node)
+        elif node.op_type == "Erf":
+            _gelu(graph, node)
+        elif node.op_type == "Sigmoid":
+            _swish(graph, node)
+    edit.prune(graph, edit.named_outputs(graph, names))
+
+
+def _attention(graph: ir.Graph, softmax: ir.Node) -> None:
+    """Fuse MatMul(Softmax(MatMul(q, k) * scale), v), where the softmax is over the last of four axes."""
+    scores, scale = _unscaled(softmax.inputs[0])
+    first, second = scores.producer() if scores else None, _reader(softmax, "MatMul")
+    if not (first and second and _reader(first)) or first.op_type != "MatMul":
+        return
+    (query, key), (weights, value) = first.inputs, second.inputs
+    is_last = softmax.attributes.get_int("axis") in (-1, 3)
+    if is_last and weights is softmax.outputs[0] and all(map(_has_four_axes, (query, key, value))):
+        fused = edit.add_node(graph, ATTENTION, [query, key, value], scale=scale)
+        edit.redirect(second.outputs[0], fused)
+
+
+def _gelu(graph: ir.Graph, erf: ir.Node) -> None:
+    """Fuse x * (1 + Erf(x / √2)) * 0.5, with the half after x or before it."""
+    x, scale = _unscaled(erf.inputs[0])
+    plus_one = _reader(erf, "Add")
+    if (
+        not plus_one
+        or 1 not in map(_number, plus_one.inputs)
+        or not math.isclose(scale, 0.5**0.5, rel_tol=1e-6)
+    ):
+        return
+    factors: list[ir.Value | None] = []
+    node = plus_one
+    while len(factors) < 2 and (product := _reader(node, "Mul")):
+        factors += [each for each in product.inputs if each is not node.outputs[0]]
+        node = product
+    if len(factors) == 2 and x in factors and 0.5 in map(_number, factors):
+        edit.redirect(node.outputs[0], edit.add_node(graph, "Gelu", [x]))
+
+
+def _swish(graph: ir.Graph, sigmoid: ir.Node) -> None:
+    """Fuse x * Sigmoid(x)."""
+    if (product := _reader(sigmoid, "Mul")) and sigmoid.inputs[0] in product.inputs:
+        edit.redirect(product.outputs[0], edit.add_node(graph, "Swish", sigmoid.inputs))
+
+
+def _reader(node: ir.Node, op: str | None = None) -> ir.Node | None:
+    """Return the one node that reads this one's output, if it is such an operator."""
+    uses = node.outputs[0].uses()
+    if len(uses) != 1 or node.outputs[0].is_graph_output():
+        return None
+    ((reader, _),) = uses
+    return reader if op in (None, reader.op_type) and reader.graph is node.graph else None
+
+
+def _number(value: ir.Value | None) -> float | None:
+    """Return a stored number that broadcasts to no further axis."""
+    stored = None if value is None else value.const_value
+    return float(stored.numpy().item()) if stored is not None and stored.numpy().ndim == 0 else None
+
+
+def _unscaled(value: ir.Value | None) -> tuple[ir.Value | None, float]:
+    """Look behind a product with a number, or a division by one. Return what lies there, and the factor."""
+    node = value.producer() if value else None
+    if node and node.op_type in ("Mul", "Div") and _reader(node) and (number := _number(node.inputs[1])):
+        return node.inputs[0], number if node.op_type == "Mul" else 1 / number
+    return value, 1.0
+
+
+def _has_four_axes(value: ir.Value | None) -> bool:
+    """Tell by the Transpose that parts the heads, since the graph declares no shapes."""
+    return any(len(node.attributes.get_ints("perm", ())) == 4 for node in _near(value))
+
+
+def _near(value: ir.Value | None) -> Iterator[ir.Node]:
+    """Yield a value's producer, and those before it that keep its axes."""
+    while value is not None and (node := value.producer()):
+        yield node
+        value = node.inputs[0] if node.op_type in ("Mul", "Div") else None

@@ -1,0 +1,162 @@
+"""An ONNX graph that runs on torch, prepared once for inputs of every size.
+
+A value is either a NumPy array on the host, or a tensor on the device. Whatever depends on constants and shapes
+alone is computed on the host, so no step waits for the device to learn a size.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from mcdcli.models.gpu import transfers
+from mcdcli.models.gpu.operators.operator import require
+from mcdcli.models.gpu.operators.windows import laid_out
+from mcdcli.models.gpu.precision import converted, fits_half, type_for
+from mcdcli.models.gpu.steps import Step, read_steps
+from mcdcli.models.onnx.editing import SHAPE_ONLY
+from mcdcli.types import Array
+
+STRAY_INDEX = "an index lies beyond the model's table"
+_SIZES_KEPT = 16
+
+
+@dataclass
+class _OnHost:
+    """Values on the host, and their copies on the device."""
+
+    values: dict[str, Array] = field(default_factory=dict)
+    fits_half: dict[str, bool] = field(default_factory=dict)
+    uploaded: dict[tuple[str, Any], Tensor] = field(default_factory=dict)
+
+
+@dataclass
+class _Run:
+    values: dict[str, Any]
+    of_sizes: _OnHost  # what follows from the inputs' sizes, which later runs of those sizes reuse
+    half: bool
+    strays: list[Tensor] = field(default_factory=list)
+
+
+class TorchGraph:
+    """Not thread-safe. `masks` names the inputs that take the precision of whatever they meet."""
+
+    def __init__(self, model: ir.Model, device: str, masks: Collection[str] = ()) -> None:
+        self.inputs = [value.name or "" for value in model.graph.inputs]
+        self.outputs = [value.name or "" for value in model.graph.outputs]
+        self._device, self._masks = device, masks
+        self._steps, constants = read_steps(model)
+        self._constants = _OnHost(constants)
+        self._of_sizes = lru_cache(_SIZES_KEPT)(lambda sizes: _OnHost())
+
+    def run(self, inputs: Mapping[str, Any], half: bool = False) -> tuple[dict[str, Any], list[Tensor]]:
+        """Return the outputs by name, and for each lookup a flag that an index was out of range.
+
+        Nothing is read back from the device. An output that follows from sizes alone stays on the host.
+        """
+        of_sizes = self._of_sizes(sizes_of(inputs))
+        run = _Run({"": None, **self._constants.values, **of_sizes.values, **inputs}, of_sizes, half)
+        self._follow(self._steps, run)
+        return {name: run.values[name] for name in self.outputs}, run.strays
+
+    def _follow(self, steps: Sequence[Step], run: _Run) -> None:
+        values = run.values
+        for step in steps:
+            if step.branches:
+                self._branch(step, run)
+            elif step.outputs[0] not in run.of_sizes.values:
+                given = [values[name] for name in step.inputs]
+                if step.op in SHAPE_ONLY or not any(map(torch.is_tensor, given)):
+                    found = _named(step.outputs, on_host(step, given))
+                    run.of_sizes.values |= found
+                else:
+                    found = _named(step.outputs, self._on_device(step, given, run))
+                values |= found
+            for name in step.spent:
+                values.pop(name, None)
+
+    def _branch(self, step: Step, run: _Run) -> None:
+        condition = run.values[step.inputs[0]]
+        require(not torch.is_tensor(condition), "If that depends on the items' values")
+        branch = step.branches[bool(condition.item())]
+        self._follow(branch.steps, run)
+        run.values |= _named(step.outputs, tuple(run.values[name] for name in branch.outputs))
+
+    def _on_device(self, step: Step, given: list[Any], run: _Run) -> Any:
+        plain = step.operator.plain
+        if step.operator.strays:
+            strays = step.operator.strays(given[0].shape, given[1], **step.attributes)
+            if torch.is_tensor(strays):
+                run.strays.append(strays)
+            elif strays:
+                raise ValueError(STRAY_INDEX)
+        dtype = self._type_for(step, given, run) if run.half else None
+        arguments: list[Any] = []
+        for at, (name, value) in enumerate(zip(step.inputs, given, strict=True)):
+            if value is None:
+                arguments.append(None)
+            elif at in plain:
+                require(not torch.is_tensor(value), f"{step.op} whose sizes depend on the items' values")
+                arguments.append(value.tolist())
+            elif torch.is_tensor(value):
+                arguments.append(converted(value, dtype))
+            else:
+                arguments.append(self._uploaded(step, name, dtype, run))
+        return step.run(*arguments)
+
+    def _type_for(self, step: Step, given: list[Any], run: _Run) -> Any:
+        computed, stored_fit = [], True
+        for at, (name, value) in enumerate(zip(step.inputs, given, strict=True)):
+            if isinstance(value, np.ndarray) and at not in step.operator.plain:
+                known = self._holder(name, run).fits_half
+                if name not in known:
+                    known[name] = fits_half(value)
+                stored_fit &= known[name]
+            elif torch.is_tensor(value) and name not in self._masks:
+                computed.append(value)
+        return type_for(step, computed, stored_fit)
+
+    def _uploaded(self, step: Step, name: str, dtype: Any, run: _Run) -> Tensor:
+        value = run.values[name]
+        is_half = dtype == torch.float16 and value.dtype == np.float32
+        kept, key = self._holder(name, run).uploaded, (name, is_half)
+        if key not in kept:
+            tensor = converted(transfers.upload(value, self._device), dtype)
+            kept[key] = laid_out(tensor) if step.op.startswith("Conv") else tensor
+        return kept[key]
+
+    def _holder(self, name: str, run: _Run) -> _OnHost:
+        return self._constants if name in self._constants.values else run.of_sizes
+
+
+def sizes_of(inputs: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Return all that the host's values depend on: each tensor's shape, and each array's contents."""
+    return tuple(
+        (tuple(each.shape), None if torch.is_tensor(each) else each.tobytes()) for each in inputs.values()
+    )
+
+
+def on_host(step: Step, given: Sequence[Any]) -> tuple[Array, ...]:
+    """Run a step that needs no value from the device."""
+    if step.operator.strays and step.operator.strays(given[0].shape, given[1], **step.attributes):
+        raise ValueError(STRAY_INDEX)
+    arguments = [
+        each
+        if not isinstance(each, np.ndarray)
+        else each.tolist()
+        if at in step.operator.plain
+        else torch.tensor(each)
+        for at, each in enumerate(given)
+    ]
+    found = step.run(*arguments)
+    return tuple(each.numpy() for each in (found if isinstance(found, tuple) else (found,)))
+
+
+def _named(names: Sequence[str], found: Any) -> dict[str, Any]:
+    parts = found if isinstance(found, tuple) else (found,)
+    return {name: each for name, each in zip(names, parts, strict=False) if name}

@@ -1,0 +1,112 @@
+"""Matrix products, normalisation and softmax."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mcdcli.models.gpu.operators.operator import Operator, require
+from mcdcli.models.gpu.operators.shapes import flatten
+
+ATTENTION = "mcdcli.Attention"  # see fusing.py
+
+
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    a, b = a.mT if transA else a, b.T if transB else b
+    if c is not None and a.ndim == 2:
+        return torch.addmm(c, a, b, beta=beta, alpha=alpha)
+    product = a @ b if alpha == 1 else a @ b * alpha
+    return product if c is None else product + c * beta
+
+
+def attention(query: Tensor, turned_key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """Compute softmax(scale · query · turned_key) · value. torch's kernels keep the softmax in float32."""
+    key = turned_key.transpose(-1, -2).contiguous()
+    return functional.scaled_dot_product_attention(query, key, value, scale=scale)
+
+
+def batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    require(spatial and not training_mode, "BatchNormalization in training mode, or for each pixel")
+    factor, shape = scale * torch.rsqrt(variance + epsilon), (-1, *[1] * (x.ndim - 2))
+    return torch.addcmul((bias - mean * factor).reshape(shape), x, factor.reshape(shape))
+
+
+def group_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, num_groups: int = 0, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    """Normalise groups of channels, or by default each channel alone."""
+    require(len(scale) == x.shape[1], "GroupNormalization of opset 18")
+    return torch.group_norm(x.contiguous(), num_groups or x.shape[1], scale, bias, epsilon)
+
+
+def layer_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Tensor, ...]:
+    """Return the result, the mean and the reciprocal of the std."""
+    shape = x.shape[axis:]
+    bias = None if bias is None else bias.expand(shape)
+    return tuple(torch.native_layer_norm(x, shape, scale.expand(shape), bias, epsilon))
+
+
+def rms_norm(x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
+    return functional.rms_norm(x, x.shape[axis:], None, epsilon) * scale
+
+
+def local_response_norm(
+    x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    require(size % 2, "LRN of an even size")
+    return functional.local_response_norm(x, size, alpha, beta, bias)
+
+
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """Keep the digits of a near-certain class, which torch's own rounds to 0."""
+    largest, place = x.max(axis, keepdim=True)
+    return x - largest - (x - largest).exp().scatter(axis, place, 0).sum(axis, keepdim=True).log1p()
+
+
+def softmax(normalise: Callable[..., Tensor], x: Tensor, axis: int = -1, flattens: bool = False) -> Tensor:
+    """Normalise along an axis; or, as before opset 13, over all the axes from it on."""
+    return normalise(flatten(x, axis), 1).reshape(x.shape) if flattens else normalise(x, axis)
+
+
+OPERATORS = {
+    ATTENTION: Operator(attention, "half"),
+    "BatchNormalization": Operator(batch_norm),
+    "Einsum": Operator(lambda *parts, equation: torch.einsum(equation, *parts), "half"),
+    "Gemm": Operator(gemm, "half"),
+    "GroupNormalization": Operator(group_norm),
+    "InstanceNormalization": Operator(group_norm),
+    "LayerNormalization": Operator(layer_norm),
+    "LogSoftmax": Operator(partial(softmax, _log_softmax)),
+    "LpNormalization": Operator(lambda x, axis=-1, p=2: functional.normalize(x, p, axis, eps=1e-37)),
+    "LRN": Operator(local_response_norm),
+    "MatMul": Operator(torch.matmul, "half"),
+    "RMSNormalization": Operator(rms_norm),
+    "Softmax": Operator(partial(softmax, torch.softmax)),
+}

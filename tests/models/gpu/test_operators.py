@@ -1,0 +1,91 @@
+"""Each operator against the onnx package's own cases, for the types that the engine takes."""
+
+import importlib
+import pkgutil
+import warnings
+from collections import defaultdict
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+import torch
+from onnx.backend.test.case import node as case_modules
+
+from mcdcli.models.gpu.faults import UnsupportedError
+from mcdcli.models.gpu.graph import TorchGraph
+from mcdcli.models.gpu.operators import OPERATORS
+from mcdcli.models.gpu.operators.layers import ATTENTION
+from mcdcli.models.gpu.operators.operator import TYPES
+
+# The variants that the engine refuses by name, so that a model with one runs on the CPU.
+REFUSED = {
+    "AveragePool": {"AveragePool with dilations"},
+    "BatchNormalization": {"the further outputs of BatchNormalization"},
+    "LSTM": {"LSTM with peepholes or coupled gates"},
+    "MaxPool": {"the further outputs of MaxPool"},
+    "Resize": {
+        "Resize in mode half_pixel_symmetric",
+        "Resize in mode tf_crop_and_resize",
+        "Resize that keeps the aspect ratio",
+        "Resize with antialias",
+    },
+    "ScatterND": {f"ScatterND with the reduction {each}" for each in ("max", "mean", "min", "mul")},
+}
+
+
+@pytest.fixture(scope="module")
+def cases():
+    """The cases of one node, by operator. They are made as their modules are imported."""
+    wanted = {name.lower() for name in (*OPERATORS, "If", "Constant")}
+    wanted |= {"batchnorm", "instancenorm", "greaterequal", "lessequal", "rangeop"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for module in pkgutil.iter_modules(case_modules.__path__):
+            if module.name.replace("_", "") in wanted:
+                importlib.import_module(f"{case_modules.__name__}.{module.name}")
+    found = defaultdict(list)
+    for case in case_modules._NodeTestCases:
+        graph = case.model.graph
+        types = {each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)}
+        if len(graph.node) == 1 and types <= TYPES.keys():
+            found[graph.node[0].op_type].append(case)
+    return found
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def outputs_of(case, on_device):
+    """Run a case with its inputs on the host, or with all on the device that may be."""
+    op = case.model.graph.node[0].op_type
+    graph = TorchGraph(ir.from_proto(case.model), "cpu")
+    plain = OPERATORS[op].plain if op in OPERATORS else (0,)
+    sizes = {name for at, name in enumerate(case.model.graph.node[0].input) if at in plain}
+    given = {
+        name: torch.tensor(as_array(each)) if on_device and name not in sizes else as_array(each)
+        for name, each in zip(graph.inputs, case.data_sets[0][0], strict=True)
+    }
+    found, strays = graph.run(given)
+    assert not any(strays)
+    return [np.asarray(each) for each in found.values()]
+
+
+@pytest.mark.parametrize("op", sorted({*OPERATORS, "If", "Constant"} - {ATTENTION}))
+def test_an_operator_passes_the_cases_of_onnx(cases, op):
+    passed, refused = 0, set()
+    for case in cases[op]:
+        try:
+            found = [outputs_of(case, on_device) for on_device in (True, False)]
+        except UnsupportedError as error:
+            refused.add(error.what)
+            continue
+        for outputs in found:
+            for ours, theirs in zip(outputs, map(as_array, case.data_sets[0][1]), strict=True):
+                assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), case.name
+                np.testing.assert_allclose(ours, theirs, case.rtol, case.atol, err_msg=case.name)
+        passed += 1
+    print(f"{op}: {passed} of {len(cases[op])}")
+    assert passed
+    assert refused == REFUSED.get(op, set())
