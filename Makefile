@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench bench-gpu
 
 install: .venv/installed
 
@@ -33,3 +33,6 @@ lint: install
 
 bench: .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python $(ARGS)
+
+bench-gpu: .venv-peers/installed
+	$(BIN)/python -m benchmarks.gpu --peers .venv-peers/bin/python $(ARGS)

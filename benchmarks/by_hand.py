@@ -12,10 +12,10 @@ from benchmarks.networks import loaded, plain_loop, probabilities, with_dropout_
 
 
 class Photographs(torch.utils.data.Dataset):
-    def __init__(self, paths: list[Path]) -> None:
+    def __init__(self, paths: list[Path], side: int = 224) -> None:
         normalise = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
         self.paths = paths
-        self.prepare = transforms.Compose([transforms.Resize((224, 224)), transforms.ToTensor(), normalise])
+        self.prepare = transforms.Compose([transforms.Resize((side, side)), transforms.ToTensor(), normalise])
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -36,8 +36,12 @@ def main(kind: str, folder: Path, source: Path, output: Path, threads: int) -> N
     with torch.inference_mode():
         found = [torch.std_mean(probabilities(plain_loop(network, x)), dim=0, correction=0) for x in batches]
         std, mean = (torch.cat(parts) for parts in zip(*found, strict=True))
-        mean, top = mean.max(dim=1)
-        std = std.gather(1, top[:, None])[:, 0]
+    write_results(ids, std, mean, output)
+
+
+def write_results(ids, std: torch.Tensor, mean: torch.Tensor, output: Path) -> None:
+    mean, top = mean.max(dim=1)
+    std = std.gather(1, top[:, None])[:, 0]
     pd.DataFrame({"id": ids, "mean": mean, "std": std, "refer": std > 0.1}).to_csv(output, index=False)
 
 

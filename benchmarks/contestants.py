@@ -54,7 +54,7 @@ def yardstick(paths: list[Path], batch: int, threads: int, per_core: bool) -> Sc
 
 
 def peer(kind: str, network: torch.nn.Module, batch: int) -> Scorer:
-    passes = _peer_passes(kind, network)
+    passes = peer_passes(kind, network)
 
     def score(x):
         with torch.inference_mode():
@@ -65,7 +65,7 @@ def peer(kind: str, network: torch.nn.Module, batch: int) -> Scorer:
     return score
 
 
-def _peer_passes(kind: str, network: torch.nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
+def peer_passes(kind: str, network: torch.nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
     """(B, ...) -> (T, B, K) logits."""
     if kind == "plain loop":
         return lambda x: plain_loop(with_dropout_on(network), x)

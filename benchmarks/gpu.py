@@ -1,126 +1,179 @@
-"""mcdcli beside a plain torch loop on a GPU: python -m benchmarks.gpu [--device cuda] [--items N]
+"""mcdcli beside baal and a plain loop on a GPU: python -m benchmarks.gpu [--peers PYTHON] [--only PART ...]
 
-Items start in the machine's memory and figures end there, for every contestant. TF32 is off for all of them.
-`--device cpu --items 4` shows that the benchmark works, and measures nothing of use.
+Items start in the machine's memory and figures end there, for every contestant. What has not been measured when the
+time is up is reported as such. --small runs tiny networks on the CPU, which shows only that the benchmark works.
 """
 
 import argparse
-import statistics
+import json
+import os
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import torch
-import torchvision
-from torch import nn
+from PIL import Image
 
 import mcdcli
-from benchmarks.networks import PASSES, conv_blocks, with_dropout_on
-from benchmarks.targets import Result
-from mcdcli.models.onnx.runtime import has_cuda
-from mcdcli.models.torch.devices import without_tf32
+from benchmarks.gpu_cases import CASES, case_of, items_of, made
+from benchmarks.gpu_contestants import COMPARED, PRECISIONS, device_flags
+from benchmarks.networks import export_onnx, with_dropout_on
+from mcdcli.settings.commands import spelled_flags
 
-BATCH_SIZES = (32, 64, 256)  # torch gets its best of these
-COMPARED = 8  # items that the CPU scores as well
-
-
-def resnet50() -> nn.Sequential:
-    body = list(torchvision.models.resnet50().children())[:-1]
-    return nn.Sequential(*body, nn.Flatten(), nn.Dropout(0.5), nn.Linear(2048, 5))
+PARTS = (*CASES, "photographs")
+PHOTOGRAPH = Path(__file__).parent.parent / "sample_models/digits/images/photo_flower.jpg"
+STOPPING_EARLY, ON_PHOTOGRAPHS = 2.5, (1.8, 4)  # the speed-ups wanted
 
 
-# The title, the network, an item's shape, how many items, and the most plain passes that it should cost.
-CASES = [
-    ("ResNet-50", resnet50, (3, 224, 224), 1024, 1.2),
-    ("4 conv blocks", conv_blocks, (3, 96, 96), 2048, None),
-]
+class Race:
+    def __init__(self, folder: Path, device: str, small: bool, seconds: float) -> None:
+        self._folder, self._device, self._small = folder, device, small
+        self._deadline = time.monotonic() + seconds
+        self.found: dict[str, dict] = {}
 
+    def prepare(self, names: list[str]) -> None:
+        """Write the models, and score a few items on the CPU, which also fills the cache."""
+        for name in names:
+            case, path = case_of(name, self._small), self._folder / name
+            network, x = made(case), items_of(case, 2)
+            torch.save(network.state_dict(), path.with_suffix(".weights"))
+            if ".pt" in case.formats:
+                torch.jit.trace(network, x).save(path.with_suffix(".pt"))
+            export_onnx(with_dropout_on(network), x, path.with_suffix(".onnx"))
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self._score_on_cpu, names))
 
-def on_gpu(folder: Path, device: str = "cuda", rounds: int = 5, items: int | None = None) -> Iterator[Result]:
-    for title, make, shape, count, most in CASES:
-        torch.manual_seed(0)
-        network, x = make(), torch.randn(items or count, *shape)
-        with torch.no_grad():
-            for module in network.modules():
-                module.momentum = 1.0
-            network.train()(x[:8])  # BatchNorm gets real statistics
-        files = _saved(
-            network.eval(), x[:2], folder, as_onnx=device == "cpu" or ("cuda" in device and has_cuda())
+    def _score_on_cpu(self, name: str) -> None:
+        case = case_of(name, self._small)
+        scorer = mcdcli.Scorer(self._folder / f"{name}.onnx", task=case.task, device="cpu")
+        np.save(
+            self._folder / f"{name}.npy", scorer.score(items_of(case, min(case.items, 320))[:COMPARED]).mean
         )
-        scorers = [_scorer(file, device) for file in files]
-        contestants = {
-            file.suffix: partial(each.score, x.numpy()) for file, each in zip(files, scorers, strict=True)
-        }
-        network.to(device)
-        sizes = sorted({min(size, len(x)) for size in BATCH_SIZES})
-        for size in sizes:
-            contestants[f"plain {size}"] = partial(_loop, network, x, device, size, 1)
-            contestants[f"loop {size}"] = partial(_loop, network, x, device, size, PASSES)
-        seconds = _medians(contestants, rounds)
-        plain, loop = (min(seconds[f"{kind} {size}"] for size in sizes) for kind in ("plain", "loop"))
-        ours, few = [seconds[file.suffix] for file in files], x[:COMPARED].numpy()
-        differences = [
-            np.abs(each.sample(few) - _scorer(file, "cpu").sample(few)).max() * 1e4
-            for file, each in zip(files, scorers, strict=True)
-        ]
-        title = f"{title} on {device}" + ", TorchScript alone" * (len(files) == 1)
-        yield Result(f"{title}: cost in plain torch passes", [each / plain for each in ours], most=most)
-        yield Result(f"{title}: speed-up over the plain loop", [loop / each for each in ours])
-        yield Result(f"{title}: largest difference from the CPU's passes, in 1e-4", differences, most=1)
+
+    def contest(self, python: str, job: str, names: list[str]) -> None:
+        _, output = self._run(self._contestant(python, job, *names))
+        self.found |= {each["key"]: each for each in map(json.loads, output.splitlines())}
+
+    def photographs(self, count: int) -> None:
+        """Time the whole commands, from the start of the process. The files are links to 100 that differ."""
+        folder, side = self._folder / "photographs", case_of("resnet", self._small).shape[1]
+        folder.mkdir()
+        picture = Image.open(PHOTOGRAPH).convert("RGB").resize((868, 510))
+        for at in range(count):
+            if at < 100:
+                picture.crop((at, 0, at + 768, 510)).save(folder / f"{at}.jpg", quality=90)
+            else:
+                os.link(folder / f"{at % 100}.jpg", folder / f"{at}.jpg")
+        for precision in PRECISIONS:
+            flags = {"task": "multiclass", "pixels": "imagenet", "size": side, "precision": precision}
+            flags |= dict.fromkeys(("compile", "fast_decode") if precision == "float16" else (), True)
+            command = ["score", self._folder / "resnet.onnx", folder, "-o", self._folder / "ours.csv"]
+            commands = {
+                ".onnx": [
+                    sys.executable,
+                    "-m",
+                    "mcdcli",
+                    *command,
+                    *spelled_flags(flags | device_flags(self._device, self._small)),
+                ],
+                "plain loop": self._contestant(sys.executable, "by-hand", precision),
+            }
+            for who, each in commands.items():
+                if seconds := self._run(each)[0]:
+                    self.found[f"photographs {who} {precision}"] = {"rate": count / seconds}
+
+    def _contestant(self, python: str, job: str, *names: str) -> list:
+        size = "small" if self._small else "full"
+        return [python, "-m", "benchmarks.gpu_contestants", job, self._folder, self._device, size, *names]
+
+    def _run(self, command: list) -> tuple[float | None, str]:
+        """Return a command's seconds, or None if it failed or ran out of time; and what it printed."""
+        start = time.monotonic()
+        try:
+            done = subprocess.run(
+                list(map(str, command)), stdout=subprocess.PIPE, timeout=max(self._deadline - start, 0)
+            )
+        except subprocess.TimeoutExpired as error:
+            return None, (error.stdout or b"").decode()
+        return None if done.returncode else time.monotonic() - start, done.stdout.decode()
 
 
-def _saved(network: nn.Module, example: torch.Tensor, folder: Path, as_onnx: bool) -> list[Path]:
-    exported, traced = folder / "on_gpu.onnx", folder / "on_gpu.pt"
-    torch.jit.trace(network, example).save(traced)
-    if not as_onnx:
-        return [traced]
-    keeping_dropout = {"training": torch.onnx.TrainingMode.PRESERVE, "do_constant_folding": False}
-    free = {"input_names": ["x"], "dynamic_axes": {"x": [0]}}
-    torch.onnx.export(with_dropout_on(network), (example,), exported, dynamo=False, **keeping_dropout, **free)
-    return [exported, traced]
+def rows(found: dict[str, dict], parts: list[str]) -> Iterator[str]:
+    """Yield the lines of the table."""
+    for part in parts:
+        case = CASES.get(part)
+        title, wanted = (case.title, case.least) if case else ("The command on photographs", ON_PHOTOGRAPHS)
+        for precision, least in zip(PRECISIONS, wanted, strict=True):
+            flags = (
+                precision if precision == "float32" else "float16, --compile" + ", --fast-decode" * (not case)
+            )
+            for format in case.formats if case else (".onnx",):
+                yield _row(found, f"{title}, {format} | {flags}", f"{part} {format} {precision}", least)
+        if part == "vit":
+            yield _row(
+                found, f"{title}, .onnx | {flags}, --stop-early", "vit .onnx float16 stop", STOPPING_EARLY
+            )
 
 
-def _scorer(file: Path, device: str) -> mcdcli.Scorer:
-    engine = "torch" if file.suffix == ".pt" else "auto"
-    return mcdcli.Scorer(file, passes=PASSES, task="multiclass", device=device, engine=engine)
-
-
-def _loop(network: nn.Module, x: torch.Tensor, device: str, size: int, passes: int) -> torch.Tensor:
-    network = with_dropout_on(network) if passes > 1 else network.eval()
-    with torch.inference_mode(), without_tf32():
-        parts = (part.to(device) for part in x.split(size))
-        found = [torch.stack([network(part) for _ in range(passes)]).softmax(-1) for part in parts]
-        return torch.stack(torch.std_mean(torch.cat(found, 1), dim=0, correction=0)).cpu()
-
-
-def _medians(contestants: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """They take turns, and the first round only warms them up."""
-    seconds = {name: [] for name in contestants}
-    for _ in range(rounds + 1):
-        for name, run in contestants.items():
-            start = time.perf_counter()
-            run()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(each[1:]) for name, each in seconds.items()}
+def _row(found: dict[str, dict], work: str, key: str, least: float) -> str:
+    part, _, precision, *_ = key.split()
+    rivals = [
+        (each["rate"], kind)
+        for kind in ("plain loop", "baal")
+        for name, each in found.items()
+        if name.startswith(f"{part} {kind} {precision}")
+    ]
+    if key not in found or not rivals:
+        return f"| {work} | | | | {least} | **not measured** | | |"
+    ours, (rate, kind) = found[key], max(rivals)
+    ratio = ours["rate"] / rate
+    extras = f"{ours['difference']:.1e} | {ours['passes']:.1f}" if "difference" in ours else "|"
+    verdict = "met" if ratio >= least else "**missed**"
+    return f"| {work} | {ours['rate']:,.0f} | {rate:,.0f} ({kind}) | {ratio:.2f} | {least} | {verdict} | {extras} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", default=sys.executable, help="the Python that has baal")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--items", type=int)
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    if options.device.startswith("cuda") and not torch.cuda.is_available():
+    parser.add_argument("--seconds", type=float, default=465, help="after which nothing more is measured")
+    parser.add_argument("--small", action="store_true")
+    options, start = parser.parse_args(), time.monotonic()
+    device, names = (
+        "cpu" if options.small else options.device,
+        [name for name in CASES if name in options.only],
+    )
+    if device.startswith("cuda") and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
     warnings.simplefilter("ignore")
-    print("| Work | ONNX / TorchScript | Target | |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for result in on_gpu(Path(folder), options.device, options.rounds, options.items):
-            print(result.row(), flush=True)
+        os.environ["MCDCLI_CACHE_DIR"] = os.path.join(folder, "cache")
+        race = Race(Path(folder), device, options.small, options.seconds)
+        race.prepare(sorted({*names, *["resnet"] * ("photographs" in options.only)}))
+        if names:
+            race.contest(options.peers, "peers", names)
+            race.contest(sys.executable, "ours", names)
+        if "photographs" in options.only:
+            race.photographs(10 if options.small else 20_000)
+    lines = list(rows(race.found, options.only))
+    print(
+        "| Work | Flags | Items a second | The best peer's | Speed-up | Wanted | | `mean` from the CPU's | Passes |"
+    )
+    print("|---" * 9 + "|", *lines, sep="\n")
+    card = torch.cuda.get_device_name(device) if device.startswith("cuda") else device
+    has_baal = any(" baal " in key for key in race.found)
+    print(
+        f"\n{card}, torch {torch.__version__}, {time.monotonic() - start:.0f} s."
+        + " baal did not run." * (not has_baal)
+    )
+    sys.exit(any("not measured" in line for line in lines))
 
 
 if __name__ == "__main__":

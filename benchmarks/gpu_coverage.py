@@ -15,7 +15,7 @@ import timm
 import torch
 import torchvision
 
-from benchmarks.networks import with_dropout_on
+from benchmarks.networks import export_onnx, with_dropout_on
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.text.roles import looks_like_text
 from mcdcli.models.network import open_on_cpu
@@ -26,8 +26,8 @@ from mcdcli.settings import Settings
 from mcdcli.types import ANY_LENGTH, Tensors
 from tests.models.gpu.fake_cuda import transfers_of
 
-TORCHVISION = "convnext_tiny densenet121 efficientnet_b0 googlenet mnasnet0_5 mobilenet_v3_small regnet_y_400mf resnet18"
-TORCHVISION += " shufflenet_v2_x0_5 squeezenet1_1 swin_t"
+TORCHVISION = "convnext_tiny densenet121 efficientnet_b0 googlenet mnasnet0_5 mobilenet_v3_small"
+TORCHVISION += " regnet_y_400mf resnet18 shufflenet_v2_x0_5 squeezenet1_1 swin_t"
 TIMM = "coatnet_nano_rw_224 convnextv2_atto deit_tiny_patch16_224 edgenext_xx_small efficientformerv2_s0"
 TIMM += " eva02_tiny_patch14_224 ghostnet_050 levit_128s mobilevit_xxs nf_regnet_b0 poolformer_s12 pvt_v2_b0"
 TIMM += " resmlp_12_224 resnest14d tf_efficientnet_lite0 xcit_nano_12_p16_224"
@@ -46,19 +46,13 @@ def exported(name: str, folder: Path) -> Path:
         for module in network.modules():
             module.momentum = 1.0
         network.train()(torch.randn(4, 3, 224, 224))  # BatchNorm gets real statistics
-    path, keeping = (
-        folder / "model.onnx",
-        {"training": torch.onnx.TrainingMode.PRESERVE, "do_constant_folding": False},
-    )
-    free = {"input_names": ["x"], "dynamic_axes": {"x": [0]}, "opset_version": 17}
-    torch.onnx.export(
-        with_dropout_on(network), torch.randn(2, 3, 224, 224), path, dynamo=False, **free, **keeping
-    )
-    return path
+    network = torch.nn.Sequential(network)  # or the exporter turns its default arguments into tensors
+    export_onnx(with_dropout_on(network), torch.randn(2, 3, 224, 224), folder / "model.onnx")
+    return folder / "model.onnx"
 
 
 def compared(path: Path) -> tuple[float, float, tuple[int, int]]:
-    """Return the largest difference in a pass's probabilities, in float32 and in float16, and the transfers."""
+    """Return the largest difference in a pass's probabilities, and in their logarithms; and the transfers."""
     description = open_on_cpu(path, Settings()).description
     is_text = looks_like_text(description.inputs)
     given = {"passes": PASSES, "task": "multiclass", "dropout": None if description.sites else 0.2}
@@ -76,12 +70,10 @@ def compared(path: Path) -> tuple[float, float, tuple[int, int]]:
         x = Tensors({name: _as_objects(values) for name, values in x.named.items()})
     expected = plain.sample(x)
     assert np.isfinite(expected).all()
-    single, half = (
-        np.abs(sampler(device="cpu", engine="torch", precision=each).sample(x) - expected).max()
-        for each in ("float32", "float16")
-    )
+    found = sampler(device="cpu", engine="torch").sample(x)
+    gaps = np.abs(found - expected).max(), np.abs(np.log(found + 1e-30) - np.log(expected + 1e-30)).max()
     transfers_of(lambda: sampler(device="cuda", precision="float16"), x, Keep(plain=True, features=True))
-    return single, half, transfers_of(lambda: sampler(device="cuda"), x, Keep())
+    return *gaps, transfers_of(lambda: sampler(device="cuda"), x, Keep())
 
 
 def _as_objects(rows: np.ndarray) -> np.ndarray:
@@ -92,15 +84,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     warnings.simplefilter("ignore")
-    print("| Model | Largest difference | In float16 | Uploads, downloads a batch |\n|---|---|---|---|")
+    print("| Model | Largest difference | In logarithms | Uploads, downloads a batch |\n|---|---|---|---|")
     missed = 0
     for name in parser.parse_args().models:
         with tempfile.TemporaryDirectory() as folder:
             try:
-                single, half, (up, down) = compared(
+                gap, in_logs, (up, down) = compared(
                     Path(name) if Path(name).exists() else exported(name, Path(folder))
                 )
-                words, missed = f"{single:.1e} | {half:.1e} | {up}, {down}", missed + (not single <= LIMIT)
+                words, missed = f"{gap:.1e} | {in_logs:.1e} | {up}, {down}", missed + (not gap <= LIMIT)
             except McdcliError as error:
                 words, missed = f"{error} | |", missed + 1
         print(f"| {name} | {words} |", flush=True)

@@ -122,11 +122,11 @@ def save_files(name: str, network: nn.Sequential, x: torch.Tensor, folder: Path)
         ("trunk", network[:cut], x[:2]),
         ("head", network[cut:], hidden),
     ):
-        _export(module.eval(), example, folder / f"{name}-{part}.onnx")
-    _export(with_dropout_on(network), x[:2], folder / f"{name}.onnx")
+        export_onnx(module.eval(), example, folder / f"{name}-{part}.onnx")
+    export_onnx(with_dropout_on(network), x[:2], folder / f"{name}.onnx")
 
 
-def _export(network: nn.Module, example: torch.Tensor, path: Path) -> None:
+def export_onnx(network: nn.Module, example: torch.Tensor, path: Path) -> None:
     options = {
         "input_names": ["x"],
         "dynamic_axes": {"x": [0]},

@@ -6,12 +6,9 @@ import tempfile
 import warnings
 from pathlib import Path
 
-import torch
-
 from benchmarks.commands import Commands
 from benchmarks.driver import many_passes
 from benchmarks.engines import race
-from benchmarks.gpu import on_gpu
 from benchmarks.int8 import int8
 from benchmarks.networks import NETWORKS, write_files
 from benchmarks.spending import Spending
@@ -20,7 +17,7 @@ from mcdcli.settings.cores import available_threads
 
 COMMANDS = ("table", "images", "large_jpegs", "start_up", "memory")
 SPENDING = ("auto", "stop_digits", "stop_peers", "stop_text", "only_last")
-PARTS = (*NETWORKS, *COMMANDS, *SPENDING, "int8", "dask", "gpu")
+PARTS = (*NETWORKS, *COMMANDS, *SPENDING, "int8", "dask")
 NEEDS = dict.fromkeys(("images", "large_jpegs", "memory", "auto", "int8"), "idrid")
 NEEDS |= {"stop_digits": "mnist", "stop_peers": "mnist", "stop_text": "tables", "only_last": "tables"}
 
@@ -54,10 +51,6 @@ def main() -> None:
                 results += int8(folder, options.data, options.rounds)
             elif part == "dask":
                 results += many_passes(folder)
-            elif part == "gpu" and not torch.cuda.is_available():
-                print("Skipped gpu: torch finds no CUDA device")
-            elif part == "gpu":
-                results += on_gpu(folder, rounds=options.rounds)
             elif part in SPENDING:
                 results += getattr(
                     Spending(folder, options.data, options.peers, threads, options.rounds), part

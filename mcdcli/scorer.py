@@ -217,6 +217,7 @@ def summarize(samples: ArrayLike, task: str | None = None, **settings: Any) -> S
     """
     loaded = load_settings(None, None, {"task": task, **settings})
     savings = {"stop_early": loaded.stop_early, "only_dropout": loaded.only_dropout}
+    savings |= {"precision": loaded.precision != "float32", "compile": loaded.origin("compile") == "flag"}
     for name, given in (savings | {'passes="auto"': loaded.passes == AUTO}).items():
         if given:
             raise UsageError(f"{name} is for running a model, and these passes have been run; remove it.")

@@ -100,9 +100,9 @@ def positive_probability(probabilities: AnyArray, task: Task) -> AnyArray:
         return probabilities[..., -1:]
     if probabilities.shape[-1] == 1:
         return probabilities if task.positive == (1,) else 1 - probabilities
-    return namespace_of(probabilities).minimum(
-        probabilities[..., task.positive].sum(axis=-1, keepdims=True), 1
-    )
+    xp = namespace_of(probabilities)
+    positives = probabilities[..., xp.asarray(task.positive, device=probabilities.device)]
+    return xp.minimum(positives.sum(axis=-1, keepdims=True), 1)
 
 
 def nonconformity(figures: UncertaintyStats, task: Task) -> Array:

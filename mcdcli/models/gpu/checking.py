@@ -24,7 +24,8 @@ def check_program(
 ) -> None:
     """Compare passes, features and stages. A device picks its kernels by size, so a `full` batch is tried too."""
     tolerance = TOLERANCES[precision]
-    fault = DeviceError(program.device, f"in {precision} it gives other outputs there")
+    remedy = "" if precision == "float32" else f"Remove --precision {precision}"
+    fault = DeviceError(program.device, f"in {precision} it gives other outputs there", remedy)
     for length in (OTHER_LENGTHS[-1], TRIAL_LENGTH) if plan.any_length else (TRIAL_LENGTH,):
         sized = at_length(plan, length) if plan.any_length else plan
         x, masks = trial_of(plan, description, length), trial_masks(sized)

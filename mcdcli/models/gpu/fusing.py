@@ -4,7 +4,6 @@ A pattern is fused only where nothing else reads its inner values. So attention 
 """
 
 import math
-from collections.abc import Iterator
 
 import onnx_ir as ir
 
@@ -31,8 +30,7 @@ def _attention(graph: ir.Graph, softmax: ir.Node) -> None:
     if not (first and second and _reader(first)) or first.op_type != "MatMul":
         return
     (query, key), (weights, value) = first.inputs, second.inputs
-    is_last = softmax.attributes.get_int("axis") in (-1, 3)
-    if is_last and weights is softmax.outputs[0] and all(map(_has_four_axes, (query, key, value))):
+    if _rank_of(key) == 4 and softmax.attributes.get_int("axis") in (-1, 3) and weights is softmax.outputs[0]:
         fused = edit.add_node(graph, ATTENTION, [query, key, value], scale=scale)
         edit.redirect(second.outputs[0], fused)
 
@@ -85,13 +83,10 @@ def _unscaled(value: ir.Value | None) -> tuple[ir.Value | None, float]:
     return value, 1.0
 
 
-def _has_four_axes(value: ir.Value | None) -> bool:
-    """Tell by the Transpose that parts the heads, since the graph declares no shapes."""
-    return any(len(node.attributes.get_ints("perm", ())) == 4 for node in _near(value))
-
-
-def _near(value: ir.Value | None) -> Iterator[ir.Node]:
-    """Yield a value's producer, and those before it that keep its axes."""
-    while value is not None and (node := value.producer()):
-        yield node
-        value = node.inputs[0] if node.op_type in ("Mul", "Div") else None
+def _rank_of(key: ir.Value | None) -> int:
+    """Tell the rank of attention's keys by the Transpose that turns them, since the graph declares no shapes."""
+    while key is not None and (node := key.producer()):
+        if node.op_type == "Transpose":
+            return len(node.attributes.get_ints("perm", ()))
+        key = node.inputs[0] if node.op_type in ("Mul", "Div") else None
+    return 0

@@ -1,14 +1,15 @@
 """The GPU's programs give the CPU's figures, and move no more than they must."""
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
-from mcdcli.models.gpu.torch_program import TorchGpuProgram
 from torch import nn
 
 import mcdcli
-from mcdcli.models.gpu import masks, sizes
+from mcdcli.models.gpu import masks, sizes, transfers
+from mcdcli.models.gpu.graph import TorchGraph
+from mcdcli.models.gpu.program import GraphProgram
+from mcdcli.models.gpu.script_program import ScriptProgram
 from mcdcli.sampling.loaded_model import LoadedModel
 from mcdcli.sampling.sampler import Keep
 from mcdcli.settings import Settings
@@ -18,7 +19,23 @@ from tests.inputs.text.test_text import Attending, Averaging, Packed, exported, 
 from tests.models import graphs, networks
 from tests.models.networks import export, prepared, slow_passes
 
-ROUTES = ["traced", "onnx-legacy"]
+ROUTES = ["traced", "onnx-legacy", "unexported"]
+
+
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    """Export a network. By the route "unexported" it is a trace that stays on TorchScript."""
+
+    def refuse(*given):
+        raise ValueError("it does not export")
+
+    def save(network, x, route):
+        if route == "unexported":
+            monkeypatch.setenv("MCDCLI_CACHE_DIR", str(tmp_path / "cache"))
+            monkeypatch.setattr("mcdcli.models.torch.export.through_onnx", refuse)
+        return export(network, x, tmp_path, route.replace("unexported", "traced"))
+
+    return save
 
 
 def bound(path, shapes, **settings):
@@ -54,14 +71,15 @@ class Interleaved(Merged):
     ("make", "shape"),
     [(networks.mlp, (6,)), (blocks, (3, 70, 70)), (Merged, (3, 4)), (Interleaved, (3, 4))],
 )
-def test_passes_equal_the_slow_reference_and_features_the_cpus(gpu, route, make, shape, tmp_path):
-    device, (network, x) = gpu(route), prepared(make, shape)
-    path, items = export(network, x, tmp_path, route), Tensors({"x": x.numpy()})
+def test_passes_equal_the_slow_reference_and_features_the_cpus(gpu, route, make, shape, saved):
+    device, (network, x) = gpu, prepared(make, shape)
+    path, items = saved(network, x, route), Tensors({"x": x.numpy()})
     there = bound(path, (shape,), device=device, batch_size=4)
+    assert type(there.members[0].program) is (ScriptProgram if route == "unexported" else GraphProgram)
     np.testing.assert_allclose(there.sample(items), slow_passes(network, x), atol=1e-4)
     assert not any("one at a time" in note for note in there.notes)
     keep = Keep(plain=True, features=True, stages=True)
-    here = bound(path, (shape,), device="cpu", engine="auto" if "onnx" in route else "torch").run(items, keep)
+    here = bound(path, (shape,), device="cpu").run(items, keep)
     found = there.run(items, keep)
     np.testing.assert_allclose(found.features, here.features, atol=1e-4)
     np.testing.assert_allclose(found.stages, here.stages, atol=1e-4)
@@ -70,50 +88,37 @@ def test_passes_equal_the_slow_reference_and_features_the_cpus(gpu, route, make,
 
 @pytest.fixture
 def uploads(stand_in, monkeypatch):
-    """The bytes of every array that is handed to either engine."""
-    counted = []
-
-    def counting(owner, name, at):
-        usual = getattr(owner, name)
-
-        def call(*given, **options):
-            values = given[at].values() if isinstance(given[at], dict) else [given[at]]
-            counted.extend(each.nbytes for each in values if isinstance(each, np.ndarray))
-            return usual(*given, **options)
-
-        monkeypatch.setattr(owner, name, call)
-
-    counting(torch, "tensor", 0)
-    counting(torch, "from_numpy", 0)
-    counting(onnxruntime.OrtValue, "ortvalue_from_numpy", 0)
-    counting(onnxruntime.IOBinding, "bind_cpu_input", 2)
-    counting(onnxruntime.InferenceSession, "run", 2)
+    """The bytes of every array that goes to the device."""
+    counted, usual = [], transfers.upload
+    monkeypatch.setattr(
+        transfers, "upload", lambda array, device: counted.append(array.nbytes) or usual(array, device)
+    )
     return counted
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_masks_go_up_once_and_then_only_the_items(uploads, route, tmp_path, monkeypatch):
+def test_masks_go_up_once_and_then_only_the_items(uploads, route, saved, monkeypatch):
     network, x = prepared(blocks, (3, 70, 70))
-    path, items = export(network, x, tmp_path, route), Tensors({"x": x.numpy()})
+    path, items = saved(network, x, route), Tensors({"x": x.numpy()})
     of_items, of_masks = x.numpy().nbytes, 20 * 4 * (8 * 68 * 68 + 4 * 66 * 66)
 
     def sent(sampler):
         uploads.clear()
-        return sampler.sample(items), sum(uploads)
+        return sampler.sample(items), sum(size for size in uploads if size > 8)  # but for --target-std
 
     sampler = bound(path, ((3, 70, 70),), device="cuda", batch_size=4)
     (expected, first), (_, second) = sent(sampler), sent(sampler)
     assert (first, second) == (of_items + of_masks, of_items)
-    monkeypatch.setattr(masks, "KEPT_BYTES", of_masks - 1)
+    monkeypatch.setattr(masks, "mask_bytes", lambda memory: of_masks - 1)
     found, beyond_the_budget = sent(bound(path, ((3, 70, 70),), device="cuda", batch_size=4))
     assert beyond_the_budget == of_items + 2 * of_masks
     np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_stopping_early_gives_the_cpus_figures(gpu, route, tmp_path):
-    device, (network, x) = gpu(route), prepared(networks.mlp, (6,))
-    path, items = export(network, x, tmp_path, route), Tensors({"x": x.numpy() * np.float32(20)})
+def test_stopping_early_gives_the_cpus_figures(gpu, route, saved):
+    device, (network, x) = gpu, prepared(networks.mlp, (6,))
+    path, items = saved(network, x, route), Tensors({"x": x.numpy() * np.float32(20)})
     there, here = (
         bound(path, ((6,),), device=each, task="multiclass", stop_early=True).run(items, Keep()).figures
         for each in (device, "cpu")
@@ -122,31 +127,57 @@ def test_stopping_early_gives_the_cpus_figures(gpu, route, tmp_path):
     np.testing.assert_allclose(there.class_std, here.class_std, atol=1e-4)
 
 
-def test_torch_runs_a_thousand_passes_of_a_small_head_in_one_call(stand_in, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("route", "owner", "name", "count"),
+    [("traced", TorchGraph, "run", 2), ("unexported", ScriptProgram, "_pass", 1)],
+)
+def test_a_thousand_passes_of_a_small_head_take_one_call(
+    stand_in, route, owner, name, count, saved, monkeypatch
+):
     network, x = prepared(networks.mlp, (6,))
-    sampler = bound(export(network, x, tmp_path), ((6,),), device="cuda", passes=1000)
-    calls, usual = [], TorchGpuProgram._pass
-    monkeypatch.setattr(TorchGpuProgram, "_pass", lambda *given: calls.append(1) or usual(*given))
+    sampler = bound(saved(network, x, route), ((6,),), device="cuda", passes=1000)
+    calls, usual = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: calls.append(1) or usual(*given))
     found = sampler.sample(Tensors({"x": x[:1].numpy()}))
-    assert len(calls) == 1
+    assert len(calls) == count  # a graph's trunk is one more
     np.testing.assert_allclose(found, slow_passes(network, x[:1], 1000), atol=1e-4)
 
 
-def test_a_head_that_vmap_refuses_runs_pass_by_pass(gpu, tmp_path):
-    device, (network, x) = gpu("scripted"), prepared(networks.Recurrent, (5, 8))
-    path = export(network, x, tmp_path)
-    there, here = (
-        mcdcli.Scorer(path, task="regression", device=each, engine="torch").sample(x)
-        for each in (device, "cpu")
-    )
+def test_a_head_that_vmap_refuses_runs_pass_by_pass(gpu, saved):
+    network, x = prepared(networks.Recurrent, (5, 8))
+    path = saved(network, x, "unexported")
+    there, here = (mcdcli.Scorer(path, task="regression", device=each).sample(x) for each in (gpu, "cpu"))
     np.testing.assert_allclose(there, here, atol=1e-4)
 
 
-def test_calls_are_sized_for_a_gpu(stand_in, tmp_path, monkeypatch):
+def test_calls_are_sized_by_the_gpus_memory(tmp_path):
     path = export(*prepared(blocks, (3, 70, 70)), tmp_path, "onnx-legacy")
-    assert [bound(path, ((3, 70, 70),), device=each).batch_size for each in ("cpu", "cuda")] == [28, 1024]
-    monkeypatch.setattr(sizes, "_CALL_VALUES", 10)
-    assert bound(path, ((3, 70, 70),), device="cuda").batch_size == 1
+    on_cpu = bound(path, ((3, 70, 70),), device="cpu")
+    assert on_cpu.batch_size == 28
+    assert [sizes.gpu_sized_batch(on_cpu.members[0].plan, each) for each in (80 << 30, 4 << 30, 1)] == [
+        2048,
+        256,
+        1,
+    ]
+
+
+class Unusual(nn.Module):
+    """torch exports `atan`, which the engine lacks."""
+
+    def __init__(self):
+        super().__init__()
+        self.rest = networks.mlp()
+
+    def forward(self, x):
+        return self.rest(x.atan())
+
+
+def test_a_torch_file_with_another_operator_stays_on_torchscript(gpu, tmp_path):
+    network, x = prepared(Unusual, (6,))
+    sampler = bound(export(network, x, tmp_path), ((6,),), device=gpu)
+    assert isinstance(sampler.members[0].program, ScriptProgram)
+    assert "the operator Atan" in sampler.notes[-1]
+    np.testing.assert_allclose(sampler.sample(Tensors({"x": x.numpy()})), slow_passes(network, x), atol=1e-4)
 
 
 class LooksUp(nn.Module):
@@ -160,13 +191,13 @@ class LooksUp(nn.Module):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_an_index_beyond_its_table_fails_that_item_alone(gpu, route, tmp_path, monkeypatch):
+def test_an_index_beyond_its_table_fails_that_item_alone(gpu, route, saved, monkeypatch):
     """As for an index that the model computes, which the sampler cannot check beforehand."""
     monkeypatch.setattr("mcdcli.sampling.sampler.stray_codes", lambda spec, values: {})
-    device, x = gpu(route), torch.tensor([[4.0, 1, 2], [0, 2, 1], [5, 0, 0], [-6, 0, 0], [1, 1, 1]])
+    device, x = gpu, torch.tensor([[4.0, 1, 2], [0, 2, 1], [5, 0, 0], [-6, 0, 0], [1, 1, 1]])
     network = LooksUp().eval()
-    sampler = bound(export(network, x, tmp_path, route), ((3,),), device=device)
-    cause = "beyond the model's table" if "onnx" in route else "index out of range"
+    sampler = bound(saved(network, x, route), ((3,),), device=device)
+    cause = "index out of range" if route == "unexported" else "beyond the model's table"
     with pytest.warns(mcdcli.McdcliWarning, match=cause):
         found = sampler.sample(Tensors({"x": x.numpy()}))
     assert np.isnan(found[:, 2:4]).all()
@@ -186,19 +217,27 @@ y = MatMul(u, w2)
 """
 
 
-@pytest.mark.parametrize("kind", ["strings", "sequence"])
-def test_what_cannot_be_bound_runs_all_the_same(gpu, kind, tmp_path):
-    device, named = gpu("onnx"), {"x": graphs.X}
+@pytest.mark.parametrize(
+    ("kind", "named"), [("strings", "ai.onnx.ml.LabelEncoder"), ("sequence", "SequenceConstruct")]
+)
+def test_another_operator_goes_to_the_cpu_under_auto_and_is_named(stand_in, any_work, kind, named, tmp_path):
+    x = {"x": graphs.X}
     if kind == "strings":
         signature = "(float[N,4] x, string[N,1] s) => (float[N,3] y)"
         path = graphs.write(tmp_path, STRINGS + graphs.DROPOUT + graphs.OUT, signature)
-        named["s"] = np.array(list("abcab"))[:, None]
+        x["s"] = np.array(list("abcab"))[:, None]
     else:
         path = graphs.write(tmp_path, graphs.HIDDEN + graphs.DROPOUT + SEQUENCE)
-    there, here = (
-        mcdcli.Scorer(path, task="regression", device=each).sample(named) for each in (device, "cpu")
-    )
-    np.testing.assert_allclose(there, here, atol=1e-5)
+    auto, plain = (mcdcli.Scorer(path, task="regression", device=each) for each in ("auto", "cpu"))
+    np.testing.assert_array_equal(auto.sample(x), plain.sample(x))
+    note = auto._pipeline.model.networks[0].cpu_fallback_reason.note
+    assert note.startswith("The model ran on the CPU") and named in note
+    for flags, remedy in (
+        ({"device": "cuda"}, "--device cpu"),
+        ({"device": "cpu", "engine": "torch"}, "--engine auto"),
+    ):
+        with pytest.raises(mcdcli.McdcliError, match=f"{named}.*Use {remedy}"):
+            mcdcli.Scorer(path, task="regression", **flags).sample(x)
 
 
 @pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
@@ -213,8 +252,25 @@ def test_what_cannot_be_bound_runs_all_the_same(gpu, kind, tmp_path):
     ],
 )
 def test_texts_of_any_length_with_several_inputs(gpu, make, format, tmp_path):
-    device, path, texts = gpu(format), exported(make, format, tmp_path)[1], reviews(30, longest=8)
-    flags = {"text_column": "text", "engine": "auto" if format == "onnx" else "torch"}
+    device, path, texts = gpu, exported(make, format, tmp_path)[1], reviews(30, longest=8)
+    flags = {"text_column": "text"}
     there, here = (scored(path, texts, device=each, **flags) for each in (device, "cpu"))
     assert here["std"].min() > 0
     np.testing.assert_allclose(there[["mean", "std"]], here[["mean", "std"]], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
+def test_texts_of_many_lengths_share_one_graph_and_one_upload_of_the_weights(stand_in, tmp_path, monkeypatch):
+    path, prepared_graphs, usual = exported(Attending, "onnx", tmp_path)[1], [], TorchGraph.__init__
+    monkeypatch.setattr(
+        TorchGraph, "__init__", lambda self, *given: prepared_graphs.append(self) or usual(self, *given)
+    )
+    scorer = mcdcli.Scorer(path, text_column="text", task="multiclass", device="cuda", passes=4)
+    scorer.score_inputs(reviews(2, longest=3))
+    weights = [dict(each._constants.uploaded) for each in prepared_graphs]
+    texts = reviews(40, longest=12)
+    assert texts["text"].str.split().map(len).nunique() > 8
+    scorer.score_inputs(texts)
+    assert len(prepared_graphs) == 2  # a trunk and a head
+    for each, before in zip(prepared_graphs, weights, strict=True):
+        assert before and list(map(id, each._constants.uploaded.values())) == list(map(id, before.values()))

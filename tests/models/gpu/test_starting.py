@@ -2,17 +2,18 @@
 
 import pickle
 import warnings
+from unittest import mock
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from torch import nn
 
 import mcdcli
 from mcdcli.models.calls import called
-from mcdcli.models.gpu import cuda, ort_program
+from mcdcli.models.gpu import transfers
 from mcdcli.models.gpu.faults import DeviceError, as_device_error
+from mcdcli.models.gpu.program import GraphProgram
 from mcdcli.models.torch import devices, engine, jit
 from mcdcli.models.torch.torchscript import load_torchscript
 from mcdcli.models.torch.watching import Watcher
@@ -20,8 +21,6 @@ from mcdcli.types import Tensors
 from tests.models import networks
 from tests.models.networks import export, prepared
 from tests.scenes import DIGITS, IMAGES, assert_same_rows, rows_of
-
-LACKING = "Failed to load libcublasLt.so.13: cannot open shared object file"
 
 
 class Scaled(nn.Module):
@@ -95,55 +94,79 @@ def test_tf32_is_off_in_the_load_checks_and_is_put_back(way, monkeypatch, tmp_pa
             assert switches() == before
 
 
-@pytest.fixture(params=["raises", "falls back"])
-def no_libraries(seeming_gpu, monkeypatch, request):
-    """ONNX Runtime as it behaves without CUDA's libraries. Gives what it was asked, in order."""
-    asked, session = [], onnxruntime.InferenceSession
-
-    def start(model, options, providers, **rest):
-        if len(providers) > 1:
-            asked.append(providers[0][1])
-            if request.param == "raises":
-                raise RuntimeError("CUDA_PATH is set but CUDA wasnt able to be loaded")
-            print("*************** EP Error ***************")
-        return session(model, options, providers=providers[-1:], **rest)
-
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: (asked.append("preload"), print(LACKING)))
-    monkeypatch.setattr(onnxruntime, "InferenceSession", start)
-    cuda._preload.cache_clear()
-    yield asked
-    cuda._preload.cache_clear()
-
-
-def test_missing_libraries_are_blamed_and_not_the_export(no_libraries, cli):
-    result = cli("score", DIGITS, IMAGES, "--device", "cuda:1")
-    assert (result.exit_code, result.stdout) == (1, "")
-    assert LACKING in result.stderr and "onnxruntime-gpu[cuda,cudnn]" in result.stderr
-    assert "export" not in result.stderr
-    assert no_libraries == [
-        "preload",
-        {"device_id": "1", "use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"},
-    ]
-
-
-def test_auto_goes_on_without_them_and_says_so(no_libraries, cli):
-    auto, plain = cli("score", DIGITS, IMAGES), cli("score", DIGITS, IMAGES, "--device", "cpu")
-    assert (auto.exit_code, auto.stdout) == (0, plain.stdout)
-    assert "The model ran on the CPU" in auto.stderr and "libcublasLt" in auto.stderr
-    assert "ran on the CPU" not in plain.stderr
-
-
 def test_a_whole_run_gives_the_cpus_rows(gpu, cli):
-    there, here = (cli("score", DIGITS, IMAGES, "--device", each) for each in (gpu("onnx"), "cpu"))
-    assert "ran on ONNX Runtime (cuda)" in there.stderr
+    there, here = (cli("score", DIGITS, IMAGES, "--device", each) for each in (gpu, "cpu"))
+    assert "ran on torch (" in there.stderr
     assert_same_rows(rows_of(there.stdout), rows_of(here.stdout))
 
 
-def test_a_device_that_gives_other_outputs_is_not_used(stand_in, monkeypatch, cli):
-    head = ort_program.OrtGpuProgram.head
-    monkeypatch.setattr(ort_program.OrtGpuProgram, "head", lambda *given: head(*given) * 1.01)
-    assert "gives other outputs there" in cli("score", DIGITS, IMAGES, "--device", "cuda").stderr
-    assert cli("score", DIGITS, IMAGES).stdout == cli("score", DIGITS, IMAGES, "--device", "cpu").stdout
+def _no_kernel(usual, *given):
+    raise RuntimeError("CUDA error: no kernel image is available" + ADVICE)
+
+
+def _wrong_in_a_full_batch(usual, program, state, masks, items, passes):
+    scores = usual(program, state, masks, items, passes)
+    return scores.roll(1, 1) if items > 3 else scores
+
+
+FAULTS = {
+    "scores": ("head", lambda usual, *given: usual(*given) * 1.01, "gives other outputs there"),
+    "not numbers": ("head", lambda usual, *given: usual(*given) * np.nan, "gives other outputs there"),
+    "full batch": ("head", _wrong_in_a_full_batch, "gives other outputs there"),
+    "features": ("features", lambda usual, *given: usual(*given) * 1.01, "gives other outputs there"),
+    "upload": ("upload", lambda usual, *given: usual(*given).flip(0), "gives other outputs there"),
+    "kernel": ("trunk", _no_kernel, "no kernel image"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_faulty_device_is_refused_or_left(stand_in, any_work, fault, monkeypatch, cli):
+    name, faulty, cause = FAULTS[fault]
+    usual = getattr(GraphProgram, name)
+    monkeypatch.setattr(GraphProgram, name, lambda *given: faulty(usual, *given))
+    asked, auto, plain = (cli("score", DIGITS, IMAGES, "--device", each) for each in ("cuda", "auto", "cpu"))
+    assert (asked.exit_code, asked.stdout) == (1, "")
+    assert cause in asked.stderr and "export" not in asked.stderr
+    assert (auto.exit_code, auto.stdout) == (0, plain.stdout)
+    assert "The model ran on the CPU" in auto.stderr and cause in auto.stderr
+
+
+def test_a_device_that_rounds_to_tf32_is_refused(stand_in, monkeypatch, cli):
+    def in_tf32(x, *rest, usual=torch.conv2d):
+        return usual((x.view(torch.int32) & ~0x1FFF).view(torch.float32), *rest)
+
+    monkeypatch.setattr(torch, "conv2d", in_tf32)
+    assert "rounds float32 to TF32" in cli("score", DIGITS, IMAGES, "--device", "cuda").stderr
+
+
+def test_a_callers_autocast_changes_nothing(stand_in):
+    scorer, x = (
+        mcdcli.Scorer(DIGITS, device="cuda", threads=1),
+        np.random.default_rng(0).random((2, 1, 28, 28)),
+    )
+    with torch.autocast("cpu"):
+        found = scorer.sample(x)
+    np.testing.assert_array_equal(found, scorer.sample(x))
+
+
+def test_an_upload_is_pinned_and_over_before_it_is_used(monkeypatch):
+    """CUDA's part is only mocked: this holds the order of the calls, and their names."""
+    calls = mock.MagicMock()
+    calls.side = mock.MagicMock(spec=torch.cuda.Stream)
+    calls.moved = mock.MagicMock(spec=torch.Tensor)
+    calls.pinned.to.return_value, calls.pinned.numpy.return_value = calls.moved, np.zeros(3)
+    monkeypatch.setattr(transfers, "_upload_stream", lambda device: calls.side)
+    monkeypatch.setattr(torch, "empty", lambda *given, pin_memory, dtype: pin_memory and calls.pinned)
+    monkeypatch.setattr(torch.cuda, "stream", calls.stream)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: "computing")
+    assert transfers.upload(np.arange(3.0), "cuda:1") is calls.moved
+    assert calls.pinned.numpy.return_value.tolist() == [0, 1, 2]
+    assert [name for name, *_ in calls.mock_calls] == [
+        *("pinned.numpy", "stream", "stream().__enter__", "pinned.to", "stream().__exit__"),
+        *("side.record_event", "side.record_event().synchronize", "moved.record_stream"),
+    ]
+    calls.pinned.to.assert_called_once_with("cuda:1", non_blocking=True)
+    calls.moved.record_stream.assert_called_once_with("computing")
 
 
 class NeedsTheCpu(nn.Module):
@@ -162,12 +185,16 @@ def quantised():
 
 
 @pytest.mark.parametrize(("make", "cause"), [(NeedsTheCpu, "meta tensor"), (quantised, "quantised layers")])
-def test_a_torch_model_that_cannot_leave_the_cpu(make, cause, seeming_gpu, monkeypatch, tmp_path, cli):
+def test_a_torch_model_that_cannot_leave_the_cpu(
+    make, cause, seeming_gpu, any_work, monkeypatch, tmp_path, cli
+):
     monkeypatch.setattr(devices, "available_device", lambda asked: "meta")
+    monkeypatch.setattr("mcdcli.models.torch.export.through_onnx", _no_kernel)
+    monkeypatch.setenv("MCDCLI_CACHE_DIR", str(tmp_path))
     path = export(make().eval(), torch.ones(2, 6), tmp_path)
     table = tmp_path / "t.csv"
     table.write_text("a,b,c,d,e,f\n1,2,3,4,5,6\n")
-    flags = "score", path, table, "--task", "multiclass", "--engine", "torch"
+    flags = "score", path, table, "--task", "multiclass"
     auto, asked, plain = (cli(*flags, "--device", each) for each in ("auto", "cuda", "cpu"))
     assert (auto.exit_code, auto.stdout) == (0, plain.stdout)
     assert "The model ran on the CPU" in auto.stderr and cause in auto.stderr
@@ -189,7 +216,6 @@ ADVICE = "\nCUDA kernel errors might be asynchronously reported at some other AP
     "words",
     [
         "RuntimeError: CUDA error: out of memory" + ADVICE,
-        "CUDA failure 2: out of memory ; GPU=0",
         "CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED",
     ],
 )

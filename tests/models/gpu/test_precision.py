@@ -1,0 +1,222 @@
+"""--precision float16 and --compile, on the CPU."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import mcdcli
+from mcdcli.models.gpu import compiling
+from mcdcli.models.gpu.graph import TorchGraph
+from mcdcli.models.gpu.operators import OPERATORS
+from mcdcli.models.gpu.operators.operator import Operator
+from mcdcli.sampling.sampler import Keep
+from mcdcli.types import Tensors
+from tests.inputs.encoding.census import scored
+from tests.inputs.text.test_text import Attending, exported, reviews
+from tests.models import networks
+from tests.models.gpu.test_programs import LooksUp, Unusual, blocks, bound
+from tests.models.networks import export, prepared
+from tests.scenes import DIGITS, IMAGES, rows_of
+
+ON_TORCH = {"device": "cpu", "engine": "torch"}
+
+
+def test_products_run_in_float16_and_softmax_and_normalisation_in_float32(tmp_path, monkeypatch):
+    network, x = prepared(networks.Encoder, (5, 8))
+    sampler = bound(export(network, x, tmp_path), ((5, 8),), **ON_TORCH, precision="float16")
+    types, usual = {}, TorchGraph._on_device
+
+    def watched(graph, step, given, run):
+        found = usual(graph, step, given, run)
+        types.setdefault(step.op, set()).add((found[0] if isinstance(found, tuple) else found).dtype)
+        return found
+
+    monkeypatch.setattr(TorchGraph, "_on_device", watched)
+    figures = sampler.run(Tensors({"x": x.numpy()}), Keep()).figures
+    assert types["MatMul"] == types["Gemm"] == {torch.float16}
+    assert types["Softmax"] == types["LayerNormalization"] == types["ReduceMean"] == {torch.float32}
+    assert figures.class_std.dtype == np.float64
+
+
+class Squashed(nn.Module):
+    """An infinity would come out of the first layer as a plausible number."""
+
+    def __init__(self, squash):
+        super().__init__()
+        self.squash, self.first, self.drop, self.last = (
+            squash,
+            nn.Linear(6, 16),
+            nn.Dropout(0.3),
+            nn.Linear(16, 3),
+        )
+
+    def forward(self, x):
+        return self.last(self.drop(self.squash(self.first(x))))
+
+
+SQUASHES = {
+    "none": lambda x: x.relu(),
+    "tanh": lambda x: (x * 1e-4 * 1e-2).tanh(),
+    "clip": lambda x: (x * 1e-4 * 1e-2).clamp(-1, 1),
+    "spelled norm": lambda x: x / (x * x).mean(-1, keepdim=True).sqrt(),
+}
+
+
+@pytest.mark.parametrize("squash", SQUASHES)
+def test_an_overflow_is_done_again_in_float32_and_its_neighbours_stay(squash, tmp_path):
+    network, x = prepared(lambda: Squashed(SQUASHES[squash]), (6,))
+    path, x = export(network, x, tmp_path, "onnx-legacy"), x.numpy() * np.float32(1000)
+    half, single = (bound(path, ((6,),), **ON_TORCH, precision=each) for each in ("float16", "float32"))
+    large = x.copy()
+    large[2, 0] = 3e5
+    usual, found, expected = (
+        half.sample(Tensors({"x": x})),
+        *(each.sample(Tensors({"x": large})) for each in (half, single)),
+    )
+    np.testing.assert_array_equal(found[:, 2], expected[:, 2])
+    np.testing.assert_array_equal(np.delete(found, 2, 1), np.delete(usual, 2, 1))
+    assert (
+        0 < np.abs(np.delete(found - expected, 2, 1)).max() < 0.01 * np.abs(np.delete(expected, 2, 1)).max()
+    )
+    ours, theirs = (
+        each.run(Tensors({"x": large}), Keep(features=True, stages=True)) for each in (half, single)
+    )
+    np.testing.assert_allclose(ours.features[2], theirs.features[2], rtol=1e-2)
+    np.testing.assert_allclose(ours.stages[2], theirs.stages[2], rtol=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
+def test_padded_texts_in_float16(tmp_path):
+    path, texts = exported(Attending, "onnx", tmp_path)[1], reviews(10, longest=6)
+    flags = {"text_column": "text", "shape": "12", "passes": 4}
+    half, single = scored(path, texts, **flags, **ON_TORCH, precision="float16"), scored(path, texts, **flags)
+    assert 0 < np.abs(half["mean"] - single["mean"]).max() < 0.01
+
+
+def test_a_model_that_float16_moves_too_far_is_refused(stand_in, monkeypatch, cli):
+    rough = Operator(lambda x: x.relu() * (2 if x.dtype == torch.float16 else 1), "follows")
+    monkeypatch.setitem(OPERATORS, "Relu", rough)
+    result = cli("score", DIGITS, IMAGES, "--precision", "float16")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "in float16 it gives other outputs" in result.stderr and "--precision" in result.stderr
+
+
+@pytest.mark.parametrize("flag", [["--precision", "float16"], ["--compile"]])
+@pytest.mark.parametrize("where", [[], ["--device", "cpu"], ["--engine", "onnxruntime"]])
+def test_the_flags_are_refused_without_a_gpu(flag, where, cli, monkeypatch):
+    monkeypatch.delenv("MCDCLI_DEVICE")
+    result = cli("score", DIGITS, IMAGES, *flag, *where)
+    assert result.exit_code == 2 and flag[0] in result.stderr and "is for a GPU" in result.stderr
+
+
+@pytest.mark.parametrize("flag", [{"precision": "float16"}, {"compile": True}])
+def test_the_flags_are_refused_on_torchscript(flag, stand_in, tmp_path):
+    network, x = prepared(Unusual, (6,))
+    with pytest.raises(mcdcli.UsageError, match=r"need a model that runs as ONNX.*Atan"):
+        mcdcli.Scorer(export(network, x, tmp_path), task="regression", **flag).sample(x)
+
+
+def test_a_policy_holds_float16(stand_in, cli, tmp_path, monkeypatch):
+    policy, half = tmp_path / "policy.toml", ("--precision", "float16")
+    assert cli("calibrate", DIGITS, IMAGES, "--refer-rate", "0.9", *half, "-o", policy).exit_code == 0
+    assert 'precision = "float16"' in policy.read_text()
+    under, flagged = cli("score", DIGITS, IMAGES, "--config", policy), cli("score", DIGITS, IMAGES, *half)
+    assert "ran on torch (cpu:0) in float16" in under.stderr
+    assert [row["std"] for row in rows_of(under.stdout)] == [row["std"] for row in rows_of(flagged.stdout)]
+    assert "would void" in cli("score", DIGITS, IMAGES, "--config", policy, "--precision", "float32").stderr
+    monkeypatch.setattr("mcdcli.models.gpu.choosing.may_have_nvidia_gpu", lambda: False)
+    for device in ("auto", "cpu"):
+        refused = cli("score", DIGITS, IMAGES, "--config", policy, "--device", device)
+        assert refused.exit_code == 2 and "calibrated with --precision float16" in refused.stderr
+
+
+def test_an_incremental_output_keeps_one_precision(stand_in, cli, tmp_path):
+    flags = "score", DIGITS, IMAGES, "--incremental", "--settle", "0", "-o", tmp_path / "r.csv"
+    assert cli(*flags).exit_code == 0
+    assert "--precision was float32 and is now float16" in cli(*flags, "--precision", "float16").stderr
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Counts the graphs that are compiled, and their calls. torch traces them, but writes no kernels."""
+    calls, usual = [], torch.compile
+
+    def counting(function, **options):
+        calls.append(0)
+        at, fused = len(calls) - 1, usual(function, backend="eager", **options)
+
+        def call(*tensors):
+            calls[at] += 1
+            return fused(*tensors)
+
+        return call
+
+    monkeypatch.setattr(torch, "compile", counting)
+    return calls
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_only_full_batches_are_compiled_and_give_the_same_passes(compiled, precision, tmp_path):
+    network, x = prepared(blocks, (3, 70, 70))
+    path, items = export(network, x, tmp_path, "onnx-legacy"), Tensors({"x": x.numpy()})
+    flags = {**ON_TORCH, "precision": precision, "batch_size": 2, "passes": 5}
+    fused, plain = (bound(path, ((3, 70, 70),), **flags, compile=each) for each in (True, False))
+    np.testing.assert_array_equal(fused.sample(items), plain.sample(items))
+    assert compiled == [2, 10]  # the trunk and the head, for the second and third of four batches
+
+
+def test_a_compiled_lookup_still_fails_its_item_alone(compiled, tmp_path, monkeypatch):
+    monkeypatch.setattr("mcdcli.sampling.sampler.stray_codes", lambda spec, values: {})
+    x = torch.tensor([[4.0, 1, 2], [0, 2, 1]] * 3 + [[5, 0, 0], [1, 1, 1]])
+    sampler = bound(
+        export(LooksUp().eval(), x, tmp_path, "onnx-legacy"), ((3,),), **ON_TORCH, compile=True, batch_size=2
+    )
+    with pytest.warns(mcdcli.McdcliWarning, match="beyond the model's table"):
+        found = sampler.sample(Tensors({"x": x.numpy()}))
+    assert compiled and np.isnan(found).any(axis=(0, 2)).tolist() == [False] * 6 + [True, False]
+
+
+def _no_compiler(function, **options):
+    raise RuntimeError("no C compiler")
+
+
+@pytest.mark.parametrize(
+    ("compiler", "cause"),
+    [
+        (_no_compiler, "no C compiler"),
+        (
+            lambda function, **_: lambda *given: [each * 1.01 for each in function(*given)],
+            "gives other outputs",
+        ),
+    ],
+)
+def test_a_run_goes_on_where_compiling_fails(compiler, cause, tmp_path, monkeypatch):
+    monkeypatch.setattr(compiling.torch, "compile", compiler)
+    network, x = prepared(networks.mlp, (6,))
+    sampler = bound(
+        export(network, x, tmp_path, "onnx-legacy"), ((6,),), **ON_TORCH, compile=True, batch_size=2
+    )
+    with pytest.warns(mcdcli.McdcliWarning, match=f"--compile failed .*{cause}"):
+        found = sampler.sample(Tensors({"x": x.numpy()}))
+    np.testing.assert_allclose(found, networks.slow_passes(network, x), atol=1e-5)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler for the CPU")
+@pytest.mark.filterwarnings("error::mcdcli.McdcliWarning")
+def test_real_kernels_give_the_same_passes(tmp_path):
+    network, x = prepared(networks.mlp, (6,))
+    flags = {**ON_TORCH, "precision": "float16", "compile": True, "batch_size": 2}
+    sampler = bound(export(network, x, tmp_path, "onnx-legacy"), ((6,),), **flags)
+    found = sampler.sample(Tensors({"x": x.numpy()}))
+    assert len(sampler.members[0].program._half._compiler._compiled) == 2
+    np.testing.assert_allclose(found, networks.slow_passes(network, x), atol=0.02)
+
+
+def test_compile_is_refused_for_texts_of_any_length(tmp_path):
+    with pytest.raises(mcdcli.UsageError, match="--shape N"):
+        scored(
+            exported(Attending, "onnx", tmp_path)[1], reviews(2), text_column="text", **ON_TORCH, compile=True
+        )
