@@ -1,14 +1,19 @@
 """Whole networks on the torch engine: for real on the CPU, and on fake CUDA tensors."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from benchmarks.gpu_coverage import compared
 from mcdcli.models.gpu.graph import TorchGraph
 from mcdcli.models.gpu.operators import OPERATORS
 from mcdcli.models.gpu.operators.layers import ATTENTION
 from mcdcli.models.gpu.operators.operator import Operator
+from mcdcli.models.hub import exporter
+from mcdcli.models.hub.contents import contents_of
 from mcdcli.models.probing import trial_of
 from mcdcli.sampling.loaded_model import LoadedModel
 from mcdcli.sampling.sampler import Keep
@@ -17,6 +22,7 @@ from mcdcli.types import ANY_LENGTH, Tensors
 from tests.inputs.text.test_text import Attending, exported
 from tests.models import networks, test_matrix
 from tests.models.gpu.fake_cuda import transfers_of
+from tests.models.hub import tiny
 
 
 class Upsampling(networks.UNet):
@@ -29,10 +35,10 @@ class Upsampling(networks.UNet):
 ARCHITECTURES = {name: (make, shape) for name, (make, shape, _) in test_matrix.ARCHITECTURES.items()}
 ARCHITECTURES["upsampling"] = Upsampling, (3, 8, 8)
 ARCHITECTURES["gru"] = lambda: networks.Recurrent(nn.GRU, bidirectional=True), (5, 8)
-# A script keeps every site. The newer exporter takes seconds, so it gets the two that it spells most differently.
+# A script keeps every site. The newer exporter takes seconds, so it gets only one network.
 CELLS = [(name, "scripted") for name in ARCHITECTURES if name != "upsampling"]
 CELLS += [("vit", "onnx-legacy"), ("upsampling", "onnx-legacy")]
-CELLS += [("encoder", "onnx-dynamo"), ("upsampling", "onnx-dynamo")]
+CELLS += [("encoder", "onnx-dynamo")]
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
 
@@ -146,3 +152,18 @@ def test_a_value_is_freed_after_its_last_reader(tmp_path, monkeypatch):
     monkeypatch.setattr(TorchGraph, "_on_device", counting)
     sampler.sample(Tensors({"x": x.numpy()}))
     assert len(alive) > 30 and max(alive) <= 4
+
+
+@pytest.mark.parametrize(
+    "make", [tiny.bert, tiny.qwen, partial(tiny.vit, rate=0.1)], ids=["bert", "qwen", "vit"]
+)
+def test_a_transformers_export(make, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make(tmp_path / "model")
+    found = contents_of(tmp_path / "model")
+    exporter.export(
+        found.kind, found.config, None, list(map(str, found.weights)), list(map(str, found.tokenizer))
+    )
+    _, in_logarithms, transfers = compared(tmp_path / "model.onnx")
+    assert in_logarithms < 1e-4
+    assert transfers[0] == (2 if found.kind == "text" else 1)
