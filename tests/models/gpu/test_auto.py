@@ -73,6 +73,7 @@ def test_a_tables_rows_are_estimated(suffix, rows, starts, mlp, stand_in, monkey
 def test_a_stream_moves_over_once_its_work_adds_up(mlp, stand_in, monkeypatch, cli):
     start_costs(monkeypatch, mlp, (6,), 500)
     monkeypatch.setattr("mcdcli.inputs.tables.formats.text_stream._HEAD_BYTES", 4096)
+    monkeypatch.setattr("mcdcli.inputs.tables.kind._ROWS", 100)
     flags, text = (
         ("score", mlp, "-", "--task", "multiclass", "--batch-size", "16"),
         table(3000).to_csv(index=False),
