@@ -78,6 +78,7 @@ _NOT_FOR_ADAPT: tuple[str, ...] = (
     "device",
     "engine",
 )
+_NOT_FOR_ADAPT += ("precision", "compile")
 _NOT_FOR_ADAPT += ("stop_early", "dropout_at", "only_dropout", "ensemble", "tau", "noise_std")
 # Each command's flags. The command line and the keywords both follow this.
 FLAGS = {

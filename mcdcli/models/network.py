@@ -24,7 +24,8 @@ from mcdcli.types import Shapes
 
 def open_on_cpu(path: Path, settings: Settings, stages: bool = False) -> "Network":
     """Open a model only to look at it, whatever device the run will use."""
-    return Network(path, for_looking(settings), threads=1, stages=stages)
+    engine = "auto" if settings.engine == "torch" else settings.engine  # some callers want its ONNX graphs
+    return Network(path, replace(for_looking(settings), engine=engine), threads=1, stages=stages)
 
 
 class Network:
