@@ -101,6 +101,8 @@ class Race:
             )
         except subprocess.TimeoutExpired as error:
             return None, (error.stdout or b"").decode()
+        if done.returncode:
+            print(f"{' '.join(done.args[1:4])} ended with status {done.returncode}.", file=sys.stderr)
         return None if done.returncode else time.monotonic() - start, done.stdout.decode()
 
 

@@ -10,6 +10,7 @@ from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.encoding.codes import stray_codes
 from mcdcli.models.calls import ModelFailedError, last_line, raise_if_out_of_memory, stack_sequences
 from mcdcli.models.gpu.arrays import AnyArray, to_host
+from mcdcli.models.gpu.faults import as_device_error
 from mcdcli.models.network import Network
 from mcdcli.models.probing import TRIAL_LENGTH
 from mcdcli.sampling import budget, stopping
@@ -221,8 +222,12 @@ class Sampler:
     def _worked(self, work: Callable[[Passes], Result], x: Tensors) -> Result:
         try:
             return work(Passes(self.members, self.settings, x, self.batch_size, self.reduces_on_device))
-        except RuntimeError as error:  # a device's memory may also run out in the statistics
+        except (
+            RuntimeError
+        ) as error:  # of the statistics; or of the model, since a GPU reports its faults late
             raise_if_out_of_memory(error)
+            if device := next((member.device for member in self.members if member.device != "cpu"), None):
+                raise as_device_error(error, device) from error
             raise
 
     def _check_codes(self, x: Tensors) -> None:

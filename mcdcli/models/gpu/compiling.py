@@ -1,6 +1,8 @@
 """--compile: trace a graph's steps for one size of call, and fuse them with torch.compile."""
 
+import threading
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +14,8 @@ from mcdcli.models.calls import last_line, raise_if_out_of_memory
 from mcdcli.models.gpu.arrays import to_host
 from mcdcli.models.gpu.graph import TorchGraph, sizes_of
 
+_TRIAL_ITEMS = 3  # the most in a batch of made-up items
+
 _Found: TypeAlias = tuple[dict[str, Any], list[Tensor]]  # as `TorchGraph.run` gives it
 _Compiled: TypeAlias = Callable[[Mapping[str, Any]], _Found]
 
@@ -19,12 +23,15 @@ _Compiled: TypeAlias = Callable[[Mapping[str, Any]], _Found]
 class Compiler:
     """Each compiled call is first held against the plain one, on the very items that it was traced with."""
 
-    def __init__(self) -> None:
+    def __init__(self, full_batch: int) -> None:
+        self._sizes = range(min(_TRIAL_ITEMS + 1, full_batch), full_batch + 1)
         self._compiled: dict[tuple[Any, ...], _Compiled] = {}
         self._largest, self._failed = 0, False
 
     def is_usual(self, items: int) -> bool:
         """Tell whether a batch repeats the largest so far. Each size takes seconds, so no other is compiled."""
+        if items not in self._sizes:
+            return False
         usual, self._largest = items == self._largest, max(items, self._largest)
         return usual
 
@@ -55,6 +62,7 @@ def _compiled(graph: TorchGraph, inputs: Mapping[str, Any], half: bool, outputs:
     """Compile a call that has just run, so that its values on the host are known and uploaded."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    _keep_device_guard()
     # Only names and the host's values are kept, so that this batch's tensors can be freed.
     given, returned = list(_tensors(inputs)), list(_tensors(outputs))
     fixed = {name: None if name in returned else each for name, each in outputs.items()}
@@ -72,6 +80,27 @@ def _compiled(graph: TorchGraph, inputs: Mapping[str, Any], half: bool, outputs:
         return fixed | dict(zip(returned, found, strict=False)), list(found[len(returned) :])
 
     return run
+
+
+@cache
+def _keep_device_guard() -> None:
+    """Trace once on a thread that never ends, where there is no CUDA.
+
+    torch 2.11 then makes up a guard for CUDA that dies with the first thread to trace, and the next trace crashes.
+    """
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def trace_and_stay() -> None:
+        try:
+            make_fx(lambda x: -x)(torch.zeros(1))
+        finally:
+            traced.set()
+        threading.Event().wait()
+
+    if not torch.cuda.is_available():
+        traced = threading.Event()
+        threading.Thread(target=trace_and_stay, daemon=True).start()
+        traced.wait()
 
 
 def _check(found: _Found, plain: _Found, tolerance: float) -> None:

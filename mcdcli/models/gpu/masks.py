@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from mcdcli.models.calls import called, input_places, merges_batch
 from mcdcli.models.description import Plan, Program
-from mcdcli.models.gpu.arrays import AnyArray
+from mcdcli.models.gpu.arrays import AnyArray, joined
 from mcdcli.models.gpu.sizes import mask_bytes
 from mcdcli.types import Array, Shapes
 
@@ -58,11 +58,16 @@ class KeptMasks:
         with self._lock:
             if shapes not in self._kept and size <= self._room:
                 try:
-                    self._kept[shapes] = list(self._uploaded(plan))
+                    self._kept[shapes] = [called(self._in_one_chunk, plan)]
                     self._room -= size
                 except MemoryError:  # the device needs its memory for the items
                     self._kept, self._room = {}, 0
             return self._kept.get(shapes)
+
+    def _in_one_chunk(self, plan: Plan) -> _Chunk:
+        """Upload all passes, so that one call of the head can run them without waiting in between."""
+        by_site = zip(*(masks for masks, _ in self._uploaded(plan)), strict=True)
+        return [joined(parts) for parts in by_site], self._passes
 
     def _uploaded(self, plan: Plan) -> Iterator[_Chunk]:
         for masks, count in self._host.chunks(plan, self._passes):

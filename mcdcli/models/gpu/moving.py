@@ -27,7 +27,9 @@ def as_graph_program(
         program = HalfProgram(single)
         _check(program, on_cpu, plan, description, settings, "float16")
     if settings.compile:
-        program.compile()
+        program.compile(
+            plan.least if plan.most else settings.batch_size or gpu_sized_batch(plan, program.memory)
+        )
     return program
 
 

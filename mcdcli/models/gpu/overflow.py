@@ -33,8 +33,8 @@ class HalfProgram:
         self._single, self._half = single, single.in_float16()
         self.device, self.memory = single.device, single.memory
 
-    def compile(self) -> None:
-        self._half.compile()
+    def compile(self, full_batch: int) -> None:
+        self._half.compile(full_batch)
 
     def upload(self, array: Array) -> Tensor:
         return self._single.upload(array)

@@ -50,9 +50,9 @@ class GraphProgram:
         other._half = True
         return other
 
-    def compile(self) -> None:
+    def compile(self, full_batch: int) -> None:
         """From now on, fuse the calls of full batches."""
-        self._compiler = Compiler()
+        self._compiler = Compiler(full_batch)
 
     def tune(self) -> None:
         """Do nothing: weights go up as they are first used."""

@@ -14,7 +14,7 @@ def test_every_row_is_measured():
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.gpu", "--small"], cwd=ROOT, env=env, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in done.stdout.splitlines()[2:-2]]
     assert len(table) == 13 and all(float(row[4]) >= 0 for row in table)
     assert all(float(row[7]) < 1e-4 for row in table[:-2] if row[1] == "float32")

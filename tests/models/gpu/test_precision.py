@@ -220,3 +220,8 @@ def test_compile_is_refused_for_texts_of_any_length(tmp_path):
         scored(
             exported(Attending, "onnx", tmp_path)[1], reviews(2), text_column="text", **ON_TORCH, compile=True
         )
+
+
+def test_trial_items_are_not_compiled(compiled):
+    member = bound(DIGITS, ((1, 28, 28),), **ON_TORCH, compile=True).members[0]
+    assert member.usable_stages and member.trial(3).plain().size and not compiled

@@ -35,9 +35,10 @@ class Scaled(nn.Module):
 
 @pytest.fixture
 def meta_compares():
-    """TorchScript compares a graph's constants, which the meta device cannot."""
+    """TorchScript compares a graph's constants, which the meta device cannot; nor, in torch 2.11, convolve."""
     library = torch.library.Library("aten", "IMPL")
     library.impl("equal", lambda one, other: one is other, "Meta")
+    library.impl("_convolution", lambda *given: torch.convolution(*given[:9]), "Meta")
     yield
     library._destroy()
 
@@ -231,3 +232,11 @@ def test_a_device_error_names_cudas_cause_and_travels_from_a_worker():
     error = as_device_error(RuntimeError("CUDA error: no kernel image is available" + ADVICE), "cuda")
     copy = pickle.loads(pickle.dumps(error))
     assert isinstance(copy, DeviceError) and "(CUDA error: no kernel image is available)" in str(copy)
+
+
+def test_a_fault_that_comes_later_ends_the_run_and_names_the_device(stand_in, monkeypatch):
+    scorer, x = mcdcli.Scorer(DIGITS, device="cuda"), np.random.default_rng(0).random((4, 1, 28, 28))
+    scorer.score(x)
+    monkeypatch.setattr(transfers, "download", _no_kernel)
+    with pytest.raises(DeviceError, match=r"cannot run on cpu:0 here \(CUDA error: no kernel image"):
+        scorer.score(x)
