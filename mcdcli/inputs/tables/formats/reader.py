@@ -117,6 +117,10 @@ class Reader(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def expected_rows(self) -> int | None:
+        """Estimate the number of rows before they are read, if that can be done."""
+        return None
+
     def remarks(self) -> list[str]:
         """Return lines for the closing summary."""
         return []
