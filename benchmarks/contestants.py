@@ -73,7 +73,9 @@ def peer_passes(kind: str, network: torch.nn.Module) -> Callable[[torch.Tensor],
         from baal.bayesian.caching_utils import MCCachingModule
         from baal.bayesian.dropout import MCDropoutModule
 
-        cached = MCDropoutModule(MCCachingModule(network)).eval()
+        # Its cache hides the weights that torch's attention reads directly.
+        attends = any(isinstance(each, torch.nn.MultiheadAttention) for each in network.modules())
+        cached = MCDropoutModule(network if attends else MCCachingModule(network)).eval()
         return lambda x: plain_loop(cached, x)
     from torch_uncertainty.methods.mc_dropout import mc_dropout
 
