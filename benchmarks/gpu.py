@@ -135,7 +135,7 @@ def _row(found: dict[str, dict], work: str, key: str, least: float) -> str:
         return f"| {work} | | | | {least} | **not measured** | | |"
     ours, (rate, kind) = found[key], max(rivals)
     ratio = ours["rate"] / rate
-    extras = f"{ours['difference']:.1e} | {ours['passes']:.1f}" if "difference" in ours else "|"
+    extras = f"{ours['difference']} | {ours['passes']:.1f}" if "difference" in ours else "|"
     verdict = "met" if ratio >= least else "**missed**"
     return f"| {work} | {ours['rate']:,.0f} | {rate:,.0f} ({kind}) | {ratio:.2f} | {least} | {verdict} | {extras} |"
 

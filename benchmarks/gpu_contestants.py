@@ -62,7 +62,8 @@ def ours(name: str, folder: Path, device: str, small: bool) -> None:
         _report(
             f"{name} {format} {precision}" + " stop" * stop_early,
             rate=len(x) / _best_seconds(partial(scorer.score, x), 1 if name == "vit" else 2),
-            difference=float(np.abs(scores.mean[:COMPARED] - on_cpu).max()),
+            # Stopping early draws other masks than the CPU's run did.
+            difference="" if stop_early else f"{np.abs(scores.mean[:COMPARED] - on_cpu).max():.1e}",
             passes=float(np.mean(scores.passes)) if stop_early else PASSES,
         )
         del scorer
