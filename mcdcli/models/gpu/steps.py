@@ -85,7 +85,7 @@ def _steps_of(graph: ir.Graph, opset: int, constants: dict[str, Array]) -> list[
 def _step_of(node: ir.Node, opset: int, constants: dict[str, Array]) -> Step:
     op, inputs, outputs = _op_of(node), _names(node.inputs), _names(node.outputs)
     if op == "If":
-        bodies = (node.attributes[name].as_graph() for name in ("else_branch", "then_branch"))
+        bodies = (_named_apart(node, side) for side in ("else_branch", "then_branch"))
         branches = tuple(Branch(_steps_of(body, opset, constants), _names(body.outputs)) for body in bodies)
         return Step(op, OPERATORS["Identity"], {}, inputs, outputs, branches)
     attributes = {name: _plain(each) for name, each in node.attributes.items()}
@@ -101,6 +101,15 @@ def _step_of(node: ir.Node, opset: int, constants: dict[str, Array]) -> Step:
         used = (value.uses() or value.is_graph_output() for value in node.outputs[1:])
         require(not any(used), f"the further outputs of {op}")
     return Step(op, OPERATORS[op], attributes, inputs, outputs)
+
+
+def _named_apart(node: ir.Node, side: str) -> ir.Graph:
+    """Return a branch, with names of its own. ONNX lets two branches use one name, and ours are all in one table."""
+    body = node.attributes[side].as_graph()
+    for value in [*body.initializers.values(), *(each for inner in body for each in inner.outputs)]:
+        if value.name:
+            value.name = f"{node.outputs[0].name}/{side}/{value.name}"
+    return body
 
 
 def _plain(attribute: ir.Attr) -> Any:

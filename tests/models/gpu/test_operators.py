@@ -17,6 +17,8 @@ from mcdcli.models.gpu.graph import TorchGraph
 from mcdcli.models.gpu.operators import OPERATORS
 from mcdcli.models.gpu.operators.layers import ATTENTION
 from mcdcli.models.gpu.operators.operator import TYPES
+from mcdcli.models.onnx.runtime import open_session
+from tests.models import graphs
 
 # The variants that the engine refuses by name, so that a model with one runs on the CPU.
 REFUSED = {
@@ -89,3 +91,22 @@ def test_an_operator_passes_the_cases_of_onnx(cases, op):
     print(f"{op}: {passed} of {len(cases[op])}")
     assert passed
     assert refused == REFUSED.get(op, set())
+
+
+def assert_as_on_onnxruntime(body, lengths):
+    model = graphs.build(body, "(float[N,2,L] x) => (float[N,2,M] y)")
+    graph, session = TorchGraph(ir.from_proto(model), "cpu"), open_session(model.SerializeToString())
+    for length in lengths:
+        x = np.random.default_rng(0).normal(size=(3, 2, length)).astype(np.float32)
+        found = graph.run({"x": torch.tensor(x)})[0]["y"]
+        np.testing.assert_allclose(found, session.run(None, {"x": x})[0], atol=1e-5, err_msg=str(length))
+
+
+def test_two_branches_may_use_one_name():
+    body = """
+    length = Shape<start=2>(x)\n few = Constant<value=int64[1] {5}>()\n short = Less(length, few)
+    y = If(short) <
+        then_branch = a () => (float[N,2,L] o) <float k = {2.0}> { o = Mul(x, k) },
+        else_branch = b () => (float[N,2,L] o) <float k = {3.0}> { o = Mul(x, k) }
+    >"""
+    assert_as_on_onnxruntime(body, [3, 11, 4])
