@@ -95,7 +95,7 @@ def test_an_operator_passes_the_cases_of_onnx(cases, op):
 
 def assert_as_on_onnxruntime(body, lengths):
     model = graphs.build(body, "(float[N,2,L] x) => (float[N,2,M] y)")
-    graph, session = TorchGraph(ir.from_proto(model), "cpu"), open_session(model.SerializeToString())
+    session, graph = open_session(model.SerializeToString()), TorchGraph(ir.from_proto(model), "cpu")
     for length in lengths:
         x = np.random.default_rng(0).normal(size=(3, 2, length)).astype(np.float32)
         found = graph.run({"x": torch.tensor(x)})[0]["y"]
@@ -110,3 +110,15 @@ def test_two_branches_may_use_one_name():
         else_branch = b () => (float[N,2,L] o) <float k = {3.0}> { o = Mul(x, k) }
     >"""
     assert_as_on_onnxruntime(body, [3, 11, 4])
+
+
+def test_a_resize_that_keeps_a_short_texts_length_changes_nothing():
+    body = 's = Constant<value=float[3] {1, 1, 1.1}>()\n y = Resize<mode="linear">(x, , s)'
+    assert_as_on_onnxruntime(body, [4, 9, 11])
+
+
+def test_a_text_too_short_to_reflect_fails_as_on_onnxruntime():
+    body = 'p = Constant<value=int64[6] {0, 0, 2, 0, 0, 2}>()\n y = Pad<mode="reflect">(x, p)'
+    assert_as_on_onnxruntime(body, [3, 11])
+    with pytest.raises(ValueError, match="too short to pad"):
+        assert_as_on_onnxruntime(body, [2])

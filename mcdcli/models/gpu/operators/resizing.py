@@ -36,10 +36,13 @@ def resize(
     require(not antialias, "Resize with antialias")
     require(keep_aspect_ratio_policy == "stretch", "Resize that keeps the aspect ratio")
     require(mode == "nearest" or x.is_floating_point(), "Resize that blends integers")
-    for at, axis in enumerate(axes or range(x.ndim)):
-        old = x.shape[axis]
-        scale = scales[at] if scales else (sizes or [])[at] / old
-        new = sizes[at] if sizes else math.floor(np.float32(old * scale))
+    axes = axes or list(range(x.ndim))
+    olds = [x.shape[axis] for axis in axes]
+    scales = scales or [new / old for new, old in zip(sizes or [], olds, strict=True)]
+    sizes = sizes or [math.floor(np.float32(old * scale)) for old, scale in zip(olds, scales, strict=True)]
+    if sizes == olds:  # ONNX Runtime then copies, even where a scale is a little above 1
+        return x
+    for axis, old, new, scale in zip(axes, olds, sizes, scales, strict=True):
         if scale == 1:
             continue
         places = _sources(x, old, new, scale, coordinate_transformation_mode)

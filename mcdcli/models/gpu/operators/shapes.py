@@ -98,6 +98,8 @@ def _padded(x: Tensor, axis: int, before: int, after: int, mode: str, value: flo
         widths = [0, 0] * (x.ndim - axis - 1) + [max(before, 0), max(after, 0)]
         return functional.pad(x, widths, value=value).narrow(axis, cut, length)
     size = x.shape[axis] - cut - max(-after, 0)
+    if size < 1 or (mode == "reflect" and max(before, after) >= size):  # as ONNX Runtime and torch do
+        raise ValueError(f"an axis of {size} is too short to pad by {max(before, after)} in mode {mode}")
     places = torch.arange(length, device=x.device) - max(before, 0)
     if mode == "reflect" and size > 1:
         places = size - 1 - (places % (2 * size - 2) - (size - 1)).abs()
