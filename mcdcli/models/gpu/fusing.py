@@ -7,7 +7,7 @@ import math
 
 import onnx_ir as ir
 
-from mcdcli.models.gpu.operators.layers import ATTENTION
+from mcdcli.models.gpu.operators.layers import ATTENTION, SAFE_SOFTMAX
 from mcdcli.models.onnx import editing as edit
 
 
@@ -16,6 +16,7 @@ def fuse(model: ir.Model) -> None:
     for node in list(graph):
         if node.op_type == "Softmax":
             _attention(graph, node)
+            _safe_softmax(graph, node)
         elif node.op_type == "Erf":
             _gelu(graph, node)
         elif node.op_type == "Sigmoid":
@@ -33,6 +34,20 @@ def _attention(graph: ir.Graph, softmax: ir.Node) -> None:
     if _rank_of(key) == 4 and softmax.attributes.get_int("axis") in (-1, 3) and weights is softmax.outputs[0]:
         fused = edit.add_node(graph, ATTENTION, [query, key, value], scale=scale)
         edit.redirect(second.outputs[0], fused)
+
+
+def _safe_softmax(graph: ir.Graph, softmax: ir.Node) -> None:
+    """Fuse Where(IsNaN(p), 0, p), which torch exports with masked attention. An IsNaN would rule out float16."""
+    weights = softmax.outputs[0]
+    readers = {node.op_type: node for node, _ in weights.uses() if node.graph is graph}
+    test, choice = readers.get("IsNaN"), readers.get("Where")
+    if not (test and choice) or softmax.attributes.get_int("axis") != -1:
+        return
+    condition, zero, otherwise = choice.inputs
+    stored = edit.constant(zero) if zero else None
+    is_zero = stored is not None and stored.shape in ((), (1,)) and not stored.any()
+    if is_zero and condition is test.outputs[0] and otherwise is weights:
+        edit.redirect(choice.outputs[0], edit.add_node(graph, SAFE_SOFTMAX, softmax.inputs, axis=-1))
 
 
 def _gelu(graph: ir.Graph, erf: ir.Node) -> None:

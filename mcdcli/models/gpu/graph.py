@@ -17,7 +17,13 @@ from torch import Tensor
 from mcdcli.models.gpu import transfers
 from mcdcli.models.gpu.operators.operator import require
 from mcdcli.models.gpu.operators.windows import laid_out
-from mcdcli.models.gpu.precision import converted, fits_half, type_for
+from mcdcli.models.gpu.precision import (
+    converted,
+    fits_half,
+    mark_after_scaling,
+    mark_before_decisions,
+    type_for,
+)
 from mcdcli.models.gpu.steps import Step, read_steps
 from mcdcli.models.onnx.editing import SHAPE_ONLY
 from mcdcli.types import Array
@@ -44,13 +50,22 @@ class _Run:
 
 
 class TorchGraph:
-    """Not thread-safe. `masks` names the inputs that take the precision of whatever they meet."""
+    """Not thread-safe.
 
-    def __init__(self, model: ir.Model, device: str, masks: Collection[str] = ()) -> None:
+    `masks` names the inputs that take the precision of whatever they meet, and `singles` the outputs that must
+    never pass through float16.
+    """
+
+    def __init__(
+        self, model: ir.Model, device: str, masks: Collection[str] = (), singles: Collection[str] = ()
+    ) -> None:
         self.inputs = [value.name or "" for value in model.graph.inputs]
         self.outputs = [value.name or "" for value in model.graph.outputs]
         self._device, self._masks = device, masks
         self._steps, constants = read_steps(model)
+        mark_before_decisions(self._steps, needed := set(singles))
+        mark_after_scaling(self._steps, masks, set())
+        self.single_inputs = needed.intersection(self.inputs)
         self._constants = _OnHost(constants)
         self._of_sizes = lru_cache(_SIZES_KEPT)(lambda sizes: _OnHost())
 

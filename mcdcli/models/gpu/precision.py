@@ -1,22 +1,54 @@
 """Which type each step computes in, under --precision float16.
 
 An overflow must reach the outputs, where it is found. A sigmoid or a division would turn an infinity into a
-plausible number, so an infinity becomes NaN whenever it leaves float16.
+plausible number, so an infinity becomes NaN whenever it leaves float16. A comparison would hide even
+that, so whatever leads to one stays in float32.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from onnx_ir import DataType
 from torch import Tensor
 
 from mcdcli.models.gpu.steps import Step
+from mcdcli.models.onnx.editing import SHAPE_ONLY
 from mcdcli.types import Array
 
 _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
+_COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+_HIDE_NAN = {*_COMPARISONS, "ArgMax", "ArgMin", "IsInf", "IsNaN", "Sign"}
+_HIDE_MINUS_INFINITY = {"Relu", "MaxPool", "GlobalMaxPool"}
+
+
+def mark_before_decisions(steps: Sequence[Step], needed: set[str]) -> None:
+    """Keep in float32 all that leads to a step that hides NaN, or to a `needed` value. Those gain its inputs."""
+    for step in reversed(steps):
+        is_needed = not needed.isdisjoint(step.outputs)
+        for branch in step.branches:
+            needed.update(branch.outputs if is_needed else ())
+            mark_before_decisions(branch.steps, needed)
+        to_whole = step.op == "Cast" and not DataType(step.attributes["to"]).is_floating_point()
+        if (is_needed or to_whole or step.op in _HIDE_NAN) and step.op not in SHAPE_ONLY:
+            step.is_single = True
+            needed.update(filter(None, step.inputs))
+
+
+def mark_after_scaling(steps: Sequence[Step], masks: Collection[str], scaled: set[str]) -> None:
+    """Keep in float32 a Relu or a maximum of products: minus infinity may there stand for a small number."""
+    for step in steps:
+        for branch in step.branches:
+            mark_after_scaling(branch.steps, masks, scaled)
+        inputs = [*step.inputs, *(name for branch in step.branches for name in branch.outputs)]
+        follows = step.operator.precision == "follows" and not scaled.isdisjoint(inputs)
+        if follows and step.op in _HIDE_MINUS_INFINITY:
+            step.is_single = True
+        elif follows or (step.op == "Mul" and not any(name in masks for name in inputs)):
+            scaled.update(filter(None, step.outputs))
 
 
 def fits_half(stored: Array) -> bool:
@@ -33,7 +65,7 @@ def type_for(step: Step, computed: Sequence[Tensor], stored_fit: bool) -> Any:
     is_square = (
         step.op == "Mul" and step.inputs[0] == step.inputs[1]
     )  # of a normalisation that is spelled out
-    if not stored_fit or is_square or torch.float64 in kinds:
+    if step.is_single or not stored_fit or is_square or torch.float64 in kinds:
         return torch.float32
     if step.operator.precision == "half" or (
         step.operator.precision == "follows" and kinds == {torch.float16}

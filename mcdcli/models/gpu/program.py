@@ -1,7 +1,7 @@
 """A network's ONNX trunk and head, run on torch. Items go up, and the passes stay on the device."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -39,7 +39,8 @@ class GraphProgram:
     def __init__(self, files: dict[str, bytes], plan: Plan, device: str, threads: int) -> None:
         self.device, self.memory = device, memory_of(device)
         self._plan, self._threads = plan, threads
-        self._trunk, self._head = (_prepared(files[part], device) for part in ("trunk", "head"))
+        self._head = _prepared(files["head"], device)
+        self._trunk = _prepared(files["trunk"], device, self._head.single_inputs)
         self._masks = [name for name in self._head.inputs if name.startswith(MASK)]
         self._half = False
         self._compiler: Compiler | None = None
@@ -105,12 +106,12 @@ class GraphProgram:
         return [outputs for outputs, _ in results]
 
 
-def _prepared(serialised: bytes, device: str) -> TorchGraph:
+def _prepared(serialised: bytes, device: str, singles: Collection[str] = ()) -> TorchGraph:
     model = ir.from_proto(onnx.load_model_from_string(simplified(serialised)))
     refuse_unknown(model)
     fuse(model)
     masks = {name for value in model.graph.inputs if (name := value.name or "").startswith(MASK)}
-    return TorchGraph(model, device, masks)
+    return TorchGraph(model, device, masks, singles)
 
 
 def _widened(values: AnyArray) -> AnyArray:

@@ -26,6 +26,7 @@ class Step:
     outputs: list[str]
     branches: tuple["Branch", ...] = ()  # of an If: for a false condition, and for a true one
     spent: list[str] = field(default_factory=list)  # the values that no later step reads
+    is_single: bool = False  # even under --precision float16; see precision.py
 
     @property
     def run(self) -> Callable[..., Any]:

@@ -15,7 +15,7 @@ from onnx.backend.test.case import node as case_modules
 from mcdcli.models.gpu.faults import UnsupportedError
 from mcdcli.models.gpu.graph import TorchGraph
 from mcdcli.models.gpu.operators import OPERATORS
-from mcdcli.models.gpu.operators.layers import ATTENTION
+from mcdcli.models.gpu.operators.layers import ATTENTION, SAFE_SOFTMAX
 from mcdcli.models.gpu.operators.operator import TYPES
 from mcdcli.models.onnx.runtime import open_session
 from tests.models import graphs
@@ -74,7 +74,7 @@ def outputs_of(case, on_device):
     return [np.asarray(each) for each in found.values()]
 
 
-@pytest.mark.parametrize("op", sorted({*OPERATORS, "If", "Constant"} - {ATTENTION}))
+@pytest.mark.parametrize("op", sorted({*OPERATORS, "If", "Constant"} - {ATTENTION, SAFE_SOFTMAX}))
 def test_an_operator_passes_the_cases_of_onnx(cases, op):
     passed, refused = 0, set()
     for case in cases[op]:

@@ -88,6 +88,47 @@ def test_an_overflow_is_done_again_in_float32_and_its_neighbours_stay(squash, tm
     np.testing.assert_allclose(ours.stages[2], theirs.stages[2], rtol=1e-2)
 
 
+def attended(x):
+    """The first step may attend to nothing, which gives it zeros."""
+    steps, allowed = x.reshape(-1, 1, 4, 4), torch.ones(4, 4, dtype=torch.bool).tril(-1)
+    return nn.functional.scaled_dot_product_attention(steps, steps, steps, allowed).flatten(1)
+
+
+HIDERS = {
+    "comparison": lambda x: torch.where(x > 0, x, 0.0),
+    "nan_to_num": lambda x: x.nan_to_num(0.0),
+    "sign": torch.sign,
+    "cast": lambda x: x.int().float(),
+    "relu of a product": lambda x: (1e4 - x.abs() * 1e-2).relu(),
+    "masked attention": attended,
+}
+
+
+class HidesInTheHead(Squashed):
+    def forward(self, x):
+        return self.last(self.squash(self.drop(self.first(x))))
+
+
+@pytest.mark.parametrize(
+    ("make", "hider"), [*((Squashed, name) for name in HIDERS), (HidesInTheHead, "comparison")]
+)
+def test_no_operator_hides_an_overflow(make, hider, tmp_path):
+    network, x = prepared(lambda: make(HIDERS[hider]), (6,))
+    path, large = export(network, x, tmp_path, "onnx-legacy"), x.numpy().copy()
+    large[:, 0] = 3e3 if hider == "masked attention" else 1e5
+    found, expected = (
+        bound(path, ((6,),), **flags).sample(Tensors({"x": large}))
+        for flags in (ON_TORCH | {"precision": "float16"}, {"device": "cpu"})
+    )
+    np.testing.assert_allclose(found, expected, atol=0.01 * np.abs(expected).max(), equal_nan=False)
+
+
+def test_masked_attention_still_runs_in_float16(tmp_path):
+    path = export(*prepared(lambda: Squashed(attended), (6,)), tmp_path, "onnx-legacy")
+    steps = bound(path, ((6,),), **ON_TORCH).members[0].program._trunk._steps
+    assert {step.is_single for step in steps if step.op in ("Gemm", "MatMul")} == {False}
+
+
 @pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
 def test_padded_texts_in_float16(tmp_path):
     path, texts = exported(Attending, "onnx", tmp_path)[1], reviews(10, longest=6)

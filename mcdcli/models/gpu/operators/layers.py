@@ -10,7 +10,7 @@ from torch.nn import functional
 from mcdcli.models.gpu.operators.operator import Operator, require
 from mcdcli.models.gpu.operators.shapes import flatten
 
-ATTENTION = "mcdcli.Attention"  # see fusing.py
+ATTENTION, SAFE_SOFTMAX = "mcdcli.Attention", "mcdcli.SafeSoftmax"  # see fusing.py
 
 
 def gemm(
@@ -33,6 +33,11 @@ def attention(query: Tensor, turned_key: Tensor, value: Tensor, scale: float) ->
     """Compute softmax(scale · query · turned_key) · value. torch's kernels keep the softmax in float32."""
     key = turned_key.transpose(-1, -2).contiguous()
     return functional.scaled_dot_product_attention(query, key, value, scale=scale)
+
+
+def safe_softmax(x: Tensor, axis: int) -> Tensor:
+    """Give zeros for a row that is wholly masked. A NaN stays, since it may stand for an overflow."""
+    return torch.softmax(x, axis).masked_fill(x.amax(axis, keepdim=True).isneginf(), 0)
 
 
 def batch_norm(
@@ -108,5 +113,6 @@ OPERATORS = {
     "LRN": Operator(local_response_norm),
     "MatMul": Operator(torch.matmul, "half"),
     "RMSNormalization": Operator(rms_norm),
+    SAFE_SOFTMAX: Operator(safe_softmax),
     "Softmax": Operator(partial(softmax, torch.softmax)),
 }
