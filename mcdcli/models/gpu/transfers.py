@@ -22,7 +22,8 @@ def upload(array: Array, device: str) -> Tensor:
         tensor = pinned.to(device, non_blocking=True)
     # Only this thread waits. Were the computing stream to wait, the other threads' work would stop with it.
     stream.record_event().synchronize()
-    tensor.record_stream(torch.cuda.current_stream(device))  # or its memory could be reused too soon
+    # Or its memory could be reused too soon. A bare "cuda" may mean another card in this thread.
+    tensor.record_stream(torch.cuda.current_stream(tensor.device))
     return tensor
 
 
