@@ -122,3 +122,16 @@ def test_a_text_too_short_to_reflect_fails_as_on_onnxruntime():
     assert_as_on_onnxruntime(body, [3, 11])
     with pytest.raises(ValueError, match="too short to pad"):
         assert_as_on_onnxruntime(body, [2])
+
+
+def test_attention_takes_no_more_sequences_a_call_than_cuda_can(monkeypatch):
+    query, key, value = torch.randn(3, 1 << 16, 1, 2, 2, generator=torch.Generator().manual_seed(0))
+    counts, usual = [], torch.nn.functional.scaled_dot_product_attention
+    monkeypatch.setattr(
+        torch.nn.functional,
+        "scaled_dot_product_attention",
+        lambda *given, scale: counts.append(len(given[0])) or usual(*given, scale=scale),
+    )
+    found = OPERATORS[ATTENTION].run(query, key, value, 0.5)
+    assert counts == [65535, 1]
+    np.testing.assert_allclose(found, (query @ key * 0.5).softmax(-1) @ value, atol=1e-5)

@@ -11,6 +11,7 @@ from mcdcli.models.gpu.operators.operator import Operator, require
 from mcdcli.models.gpu.operators.shapes import flatten
 
 ATTENTION, SAFE_SOFTMAX = "mcdcli.Attention", "mcdcli.SafeSoftmax"  # see fusing.py
+_MOST_SEQUENCES = 65535  # CUDA's kernels of attention give each a place on one of the grid's short axes
 
 
 def gemm(
@@ -31,6 +32,9 @@ def gemm(
 
 def attention(query: Tensor, turned_key: Tensor, value: Tensor, scale: float) -> Tensor:
     """Compute softmax(scale · query · turned_key) · value. torch's kernels keep the softmax in float32."""
+    if len(query) == len(turned_key) == len(value) > _MOST_SEQUENCES and query.ndim == value.ndim == 4:
+        parts = zip(*(each.split(_MOST_SEQUENCES) for each in (query, turned_key, value)), strict=True)
+        return torch.cat([attention(queries, keys, values, scale) for queries, keys, values in parts])
     key = turned_key.transpose(-1, -2).contiguous()
     return functional.scaled_dot_product_attention(query, key, value, scale=scale)
 
