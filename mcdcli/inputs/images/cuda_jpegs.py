@@ -25,6 +25,7 @@ from mcdcli.types import InputFile
 
 _FILTERS = ("bilinear", "bicubic")
 _GROUP_PIXELS = 1 << 25  # decoded at a time
+_HELD_BYTES = 1 << 26  # of files, by each thread: a GPU's shard may be thousands of photographs
 _MOST_SCALING = 64  # CUDA's antialiasing has room for only so wide a kernel
 _one_group_at_a_time = threading.Lock()  # torchvision has one decoder
 
@@ -45,15 +46,8 @@ def read_jpegs(files: Sequence[InputFile], encoder: ImageEncoder, greys: bool) -
     kernel = settings.interpolation.removeprefix("torchvision-")
     if kernel not in _FILTERS or settings.bands or settings.levels:
         return {}
-    modes, alike = {1: ("L",), 3: ("L", "RGB")}.get(encoder.channels, ()), defaultdict(list)
-    for at, file in enumerate(files):
-        jpeg = (
-            None if file.fault else plain_jpeg(file.path if file.content is None else file.content, settings)
-        )
-        if jpeg and jpeg.mode in modes:
-            alike[jpeg.mode, jpeg.size, jpeg.orientation].append((at, jpeg))
     found = {}
-    for (_, size, orientation), members in alike.items():
+    for size, orientation, members in _alike(files, encoder):
         wanted = [(scaled_size(size, encoder), kernel), *([(grey_size(size), "bilinear")] if greys else [])]
         scales = [old / new for sizes, _ in wanted for old, new in zip(size, sizes, strict=True)]
         if max(scales) > _MOST_SCALING or np.prod(wanted[0][0]) > _GROUP_PIXELS:
@@ -64,6 +58,22 @@ def read_jpegs(files: Sequence[InputFile], encoder: ImageEncoder, greys: bool) -
             for at, (picture, *grey) in _readable(members[start : start + step], wanted, device):
                 found[at] = Reduced(picture, grey[0] if grey else None, size, orientation)
     return found
+
+
+def _alike(
+    files: Sequence[InputFile], encoder: ImageEncoder
+) -> Iterator[tuple[Size, int, list[tuple[int, PlainJpeg]]]]:
+    """Yield JPEGs of one mode, size and orientation, with their places. Only some files are held at a time."""
+    modes, alike, held = {1: ("L",), 3: ("L", "RGB")}.get(encoder.channels, ()), defaultdict(list), 0
+    for at, file in enumerate(files):
+        given = file.path if file.content is None else file.content
+        jpeg = None if file.fault else plain_jpeg(given, encoder.settings)
+        if jpeg and jpeg.mode in modes:
+            alike[jpeg.mode, jpeg.size, jpeg.orientation].append((at, jpeg))
+            held += len(jpeg.data)
+        if held >= _HELD_BYTES or at == len(files) - 1:
+            yield from ((size, orientation, members) for (_, size, orientation), members in alike.items())
+            alike, held = defaultdict(list), 0
 
 
 def device_for(asked: str) -> str:

@@ -153,3 +153,11 @@ def test_an_incremental_output_keeps_its_decoder(first, later, count, decoded, f
     shutil.copy(next(folder.iterdir()), folder / "new.jpg")
     result = cli(*flags, "--device", later)
     assert (result.exit_code, sum(decoded)) == (0, count), result.stderr
+
+
+def test_a_shards_files_are_not_all_held_at_once(decoded, tmp_path, monkeypatch):
+    files = [photograph(tmp_path / "a.jpg")] * 5
+    expected = loaded(files, device="cuda", fast_decode=True).x.arrays[0]
+    monkeypatch.setattr(cuda_jpegs, "_HELD_BYTES", 2 * (tmp_path / "a.jpg").stat().st_size)
+    np.testing.assert_array_equal(loaded(files, device="cuda", fast_decode=True).x.arrays[0], expected)
+    assert decoded == [5, 2, 2, 1]
