@@ -89,11 +89,11 @@ def _readable(
     except torch.OutOfMemoryError as error:
         raise McdcliError(f"{device} has too little free memory to decode JPEGs; free some.") from error
     except RuntimeError:
-        return (
-            []
-            if len(members) == 1
-            else [each for one in members for each in _readable([one], wanted, device)]
-        )
+        if len(members) > 1:
+            return [each for one in members for each in _readable([one], wanted, device)]
+        # Raises if the fault is the device's. Pillow would then read every file, and give other figures.
+        _check_decoder.__wrapped__(device)
+        return []
     return [(at, each) for (at, _), each in zip(members, pictures, strict=True)]
 
 

@@ -161,3 +161,12 @@ def test_a_shards_files_are_not_all_held_at_once(decoded, tmp_path, monkeypatch)
     monkeypatch.setattr(cuda_jpegs, "_HELD_BYTES", 2 * (tmp_path / "a.jpg").stat().st_size)
     np.testing.assert_array_equal(loaded(files, device="cuda", fast_decode=True).x.arrays[0], expected)
     assert decoded == [5, 2, 2, 1]
+
+
+def test_a_decoder_that_breaks_down_is_not_replaced_in_silence(decoded, tmp_path, monkeypatch):
+    def broken(*given):
+        raise RuntimeError("Failed to decode: 5")
+
+    monkeypatch.setattr(torchvision.io, "decode_jpeg", broken)
+    with pytest.raises(mcdcli.McdcliError, match="cannot decode JPEGs.*Failed to decode"):
+        loaded([photograph(tmp_path / "a.jpg")], device="cuda", fast_decode=True)
