@@ -1,6 +1,8 @@
 """T passes of a model, or of an ensemble, on items of one shape."""
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
@@ -26,6 +28,8 @@ from mcdcli.tasks import Task
 from mcdcli.types import ANY_LENGTH, Array, Shapes, Tensors
 
 Result = TypeVar("Result")
+
+_one_thread_on_mps = threading.Lock()  # Metal aborts the process if two threads copy or compute at once
 
 
 @dataclass(frozen=True)
@@ -220,11 +224,11 @@ class Sampler:
         return [*self._guarded(work, x[: len(x) // 2]), *self._guarded(work, x[len(x) // 2 :])]
 
     def _worked(self, work: Callable[[Passes], Result], x: Tensors) -> Result:
+        on_mps = any(member.device == "mps" for member in self.members)
         try:
-            return work(Passes(self.members, self.settings, x, self.batch_size, self.reduces_on_device))
-        except (
-            RuntimeError
-        ) as error:  # of the statistics; or of the model, since a GPU reports its faults late
+            with _one_thread_on_mps if on_mps else nullcontext():
+                return work(Passes(self.members, self.settings, x, self.batch_size, self.reduces_on_device))
+        except RuntimeError as error:  # of the statistics, or of the model: a GPU reports its faults late
             raise_if_out_of_memory(error)
             if device := next((member.device for member in self.members if member.device != "cpu"), None):
                 raise as_device_error(error, device) from error

@@ -1,5 +1,9 @@
 """The GPU's programs give the CPU's figures, and move no more than they must."""
 
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -274,3 +278,21 @@ def test_texts_of_many_lengths_share_one_graph_and_one_upload_of_the_weights(sta
     assert len(prepared_graphs) == 2  # a trunk and a head
     for each, before in zip(prepared_graphs, weights, strict=True):
         assert before and list(map(id, each._constants.uploaded.values())) == list(map(id, before.values()))
+
+
+def test_only_one_thread_at_a_time_copies_to_mps(stand_in, saved, monkeypatch):
+    network, x = prepared(networks.mlp, (6,))
+    sampler = bound(saved(network, x, "onnx-legacy"), ((6,),), device="cuda")
+    sampler.members[0].device, copying, usual = "mps", threading.Lock(), transfers.upload
+
+    def alone(array, device):
+        if not copying.acquire(blocking=False):
+            pytest.fail("two threads at once")
+        time.sleep(0.01)
+        copying.release()
+        return usual(array, device)
+
+    monkeypatch.setattr(transfers, "upload", alone)
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(sampler.sample, [Tensors({"x": x.numpy()})] * 3))
+    np.testing.assert_allclose(found[2], slow_passes(network, x), atol=1e-4)
