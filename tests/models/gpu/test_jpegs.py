@@ -168,5 +168,5 @@ def test_a_decoder_that_breaks_down_is_not_replaced_in_silence(decoded, tmp_path
         raise RuntimeError("Failed to decode: 5")
 
     monkeypatch.setattr(torchvision.io, "decode_jpeg", broken)
-    with pytest.raises(mcdcli.McdcliError, match="cannot decode JPEGs.*Failed to decode"):
+    with pytest.raises(mcdcli.McdcliError, match=r"cannot decode JPEGs.*Failed to decode"):
         loaded([photograph(tmp_path / "a.jpg")], device="cuda", fast_decode=True)

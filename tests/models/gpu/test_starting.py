@@ -154,12 +154,12 @@ def test_an_upload_is_pinned_and_over_before_it_is_used(monkeypatch):
     """CUDA's part is only mocked: this holds the order of the calls, and their names."""
     calls = mock.MagicMock()
     calls.side = mock.MagicMock(spec=torch.cuda.Stream)
-    calls.moved = mock.MagicMock(spec=torch.Tensor)
+    calls.moved = mock.MagicMock(spec=torch.Tensor, device="its card")
     calls.pinned.to.return_value, calls.pinned.numpy.return_value = calls.moved, np.zeros(3)
     monkeypatch.setattr(transfers, "_upload_stream", lambda device: calls.side)
     monkeypatch.setattr(torch, "empty", lambda *given, pin_memory, dtype: pin_memory and calls.pinned)
     monkeypatch.setattr(torch.cuda, "stream", calls.stream)
-    monkeypatch.setattr(torch.cuda, "current_stream", {calls.moved.device: "computing"}.get)
+    monkeypatch.setattr(torch.cuda, "current_stream", {"its card": "computing"}.get)
     assert transfers.upload(np.arange(3.0), "cuda:1") is calls.moved
     assert calls.pinned.numpy.return_value.tolist() == [0, 1, 2]
     assert [name for name, *_ in calls.mock_calls] == [
