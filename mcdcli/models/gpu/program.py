@@ -39,8 +39,12 @@ class GraphProgram:
     def __init__(self, files: dict[str, bytes], plan: Plan, device: str, threads: int) -> None:
         self.device, self.memory = device, memory_of(device)
         self._plan, self._threads = plan, threads
-        self._head = _prepared(files["head"], device)
-        self._trunk = _prepared(files["trunk"], device, self._head.single_inputs)
+        trunk, head = (
+            ir.from_proto(onnx.load_model_from_string(simplified(files[part]))) for part in ("trunk", "head")
+        )
+        refuse_unknown(trunk, head)
+        self._head = _prepared(head, device)
+        self._trunk = _prepared(trunk, device, self._head.single_inputs)
         self._masks = [name for name in self._head.inputs if name.startswith(MASK)]
         self._half = False
         self._compiler: Compiler | None = None
@@ -106,9 +110,7 @@ class GraphProgram:
         return [outputs for outputs, _ in results]
 
 
-def _prepared(serialised: bytes, device: str, singles: Collection[str] = ()) -> TorchGraph:
-    model = ir.from_proto(onnx.load_model_from_string(simplified(serialised)))
-    refuse_unknown(model)
+def _prepared(model: ir.Model, device: str, singles: Collection[str] = ()) -> TorchGraph:
     fuse(model)
     masks = {name for value in model.graph.inputs if (name := value.name or "").startswith(MASK)}
     return TorchGraph(model, device, masks, singles)

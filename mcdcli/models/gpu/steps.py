@@ -39,12 +39,13 @@ class Branch:
     outputs: list[str]
 
 
-def refuse_unknown(model: ir.Model) -> None:
+def refuse_unknown(*parts: ir.Model) -> None:
     """Name all of a model's operators that the engine lacks, or an input that it cannot take."""
     known = {*OPERATORS, "Constant", "If"}
-    lacking = dict.fromkeys(name for node in model.graph.all_nodes() if (name := _op_of(node)) not in known)
+    names = (_op_of(node) for part in parts for node in part.graph.all_nodes())
+    lacking = dict.fromkeys(name for name in names if name not in known)
     require(not lacking, f"the operator{'s' * (len(lacking) > 1)} {', '.join(lacking)}")
-    for value in model.graph.inputs:
+    for value in (each for part in parts for each in part.graph.inputs):
         is_tensor = isinstance(value.type, ir.TensorType)
         require(is_tensor and value.dtype in TYPES, f"an input of the type {value.type}")
 
