@@ -199,7 +199,7 @@ def cost(options):
                 labels.append(f"{at}{side}.jpg,{row.referable}")
     Path("labels.csv").write_text("\n".join(labels))
     for at in range(20_000):
-        os.link("photos/0a.jpg", f"more/unlabelled{at}.jpg")
+        os.link(f"photos/{at % 500}{'ab'[at // 500 % 2]}.jpg", f"more/unlabelled{at}.jpg")
     adapt = ["adapt", resnet(), "photos", "--labels", "labels.csv", "-o", "new.onnx"]
     score = ["score", resnet(), "photos", "--dropout", "0.2", "-o", "old.csv"]
     print("\n| Cost | This | Against | Ratio |\n|---|---|---|---|")
@@ -207,8 +207,7 @@ def cost(options):
     ratio(
         "the adapted model, against the original (s)", ["score", "new.onnx", "photos", "-o", "new.csv"], score
     )
-    run(*adapt)
-    more = [run(*adapt, *extra)[1] for extra in (["more"], [])]
+    more = [run(*adapt, *extra)[1] for extra in ([], ["more"], [])][1:]  # the first fills the cache
     show("adapt with 20,000 unlabelled photographs, against none (MiB)", *more, more[0] / more[1])
 
     visits = Path(mcdcli.__file__).parents[1] / "sample_models/visits"

@@ -23,7 +23,9 @@ from mcdcli.models.adapted import Landmarks
 from mcdcli.scoring.learnt import NEW, REFERRAL, SAMPLE, Learnt, name_checksums, with_ids
 from mcdcli.types import Array
 
-_FEW_REPEATED = 0.01  # of the distinct rows; with more, even a row that stands alone may come again
+# Of the distinct rows. With more repeated, even a row that stands alone may come again, and so goes by its id too.
+# A row's number is a poor id, since an edit moves it, so there the limit is higher.
+_FEW_REPEATED, _FEW_WITHOUT_IDS = 0.01, 0.1
 
 
 @dataclass(frozen=True)
@@ -110,9 +112,9 @@ def _common_rows(examples: Examples) -> Array:
     _, first, which, times = np.unique(
         content[is_read], return_index=True, return_inverse=True, return_counts=True
     )
-    found = np.zeros(len(content), bool)
+    found, few = np.zeros(len(content), bool), _FEW_REPEATED if examples.listed.has_ids else _FEW_WITHOUT_IDS
     if not beyond_chance(times, examples.readings.cells[is_read][first]):
-        found[is_read] = (times > 1)[which] | ((times > 1).mean() > _FEW_REPEATED)
+        found[is_read] = (times > 1)[which] | ((times > 1).mean() > few)
     return found
 
 

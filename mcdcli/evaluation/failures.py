@@ -40,7 +40,7 @@ def _counts(outcomes: Outcomes, truths: Truths) -> Iterator[tuple[str, bool, int
             for each in (pairs, pairs[task.is_wrong(truths.answers, truths.values)])
         )
         yield from zip(task.predictions, [True] * width, counts, mistakes, strict=True)
-    elif task.lists_classes:
+    elif task.lists_classes and not task.per_pixel:
         for present in (True, False):
             members = truths.values == present
             counts = cases.highest(members).sum(axis=0)

@@ -65,7 +65,7 @@ def _judgement(found: Found, is_queue: bool) -> str:
         too_few = f"Too few of {these} are of a rarer class to tell whether the model is fit for them"
     fit = f"The model is fit for {these}"
     if not fitness["surely_fit"]:
-        fit = f"The model seems fit for {these}, though they cannot rule out that it is weak"
+        fit = f"The model seems fit for {these}, but may be weak"
     if fitness["retraining_pays"]:
         fit += ", and adapting it would still gain"
     low, high = fitness["difference_interval"]
@@ -108,7 +108,7 @@ def _error(fitness: Found) -> str:
     share = share_text(fitness["score"])
     if fitness["verdict"] != FIT or (fitness["surely_fit"] and fitness["mistakes"] >= FEW_MISTAKES):
         return share
-    return f"{share}, and in the long run up to {share_text(fitness['score_interval'][1])}"
+    return f"{share}, perhaps up to {share_text(fitness['score_interval'][1])}"
 
 
 def _of_failures(found: Found) -> list[str]:

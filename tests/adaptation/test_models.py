@@ -113,7 +113,13 @@ def test_a_text_model_takes_its_tokenizer_and_its_limit_along():
         " ".join([*random.choice(["the", "film", "is", "very"], random.integers(2, 7)), each])
         for each in kinds
     ]
-    frame = pd.DataFrame({"text": texts, "label": np.where(kinds == "good", "cat", "eel")})
+    frame = pd.DataFrame(
+        {
+            "id": [f"t{at}" for at in range(300)],
+            "text": texts,
+            "label": np.where(kinds == "good", "cat", "eel"),
+        }
+    )
     assert mcdcli.adapt(folder, frame, "label", output="new.onnx", text_column="text")["gained"]
     shutil.rmtree(folder)
     Path("config.json").write_text(
