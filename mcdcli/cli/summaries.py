@@ -78,7 +78,9 @@ def of_evaluate(found: Mapping[str, Any], invocation: "Invocation", details: boo
 
     cases = f" in {found['cases']:,} cases, which the figures count" if "cases" in found else ""
     what = f"{found['model']} ({found['task']}) on {found['items']:,} labelled items{cases}"
-    closing = f"{what}. In brackets: 95% intervals.{'' if details else ' --details has more.'}"
+    closing = f"{what}. In brackets: 95% intervals."
+    if not details:  # the verdict has counted the items
+        closing = "In brackets: 95% intervals. --details prints every figure."
     paragraphs = [
         "\n".join(["Verdict", *map(wrapped, found["opening"])]),
         f"{wrapped(found['next']['words'])}\n  {printable(next_line(found, invocation))}",
