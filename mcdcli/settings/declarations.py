@@ -71,6 +71,9 @@ class Settings:
     ensemble: tuple[Path, ...] = _sampling(
         (), v.each(v.path), "MODEL", "A further member, weighted equally. Repeatable.", repeatable=True)
 
+    arch: str | None = declare(
+        "Declared settings", None, v.architecture, "timm:NAME|torchvision:NAME",
+        "The architecture, where MODEL is a .safetensors, .pth or .ckpt file of weights.")
     declared: str = declare(
         "Declared settings", "use", v.choice("use", "ignore"), "HOW",
         "Whether to use or ignore what the model's metadata and the files beside it declare.")

@@ -34,6 +34,7 @@ Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 AboveZero = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 _Fraction = Annotated[float, Meta(gt=0, lt=1)]
 _Share = Annotated[float, Meta(gt=0, le=1)]
+_Architecture = Annotated[str, Meta(pattern=r"\A(timm|torchvision):[\w.-]+\Z")]
 _Device = Annotated[str, Meta(pattern=r"\A(auto|cpu|mps|cuda(:\d+)?)\Z")]
 
 
@@ -242,6 +243,10 @@ def encoding(value: Any) -> str:
 
 def device(value: Any) -> str:
     return str(validated(str(value).lower(), _Device, "auto, cpu, cuda, cuda:N or mps", repr(value)))
+
+
+def architecture(value: Any) -> str:
+    return str(validated(value, _Architecture, "timm:NAME or torchvision:NAME", repr(value)))
 
 
 _TIME_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}

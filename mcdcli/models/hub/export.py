@@ -67,7 +67,8 @@ def _tokenizer(folder: Path, hash: str) -> str:
 
 def _key(hash: str, size: tuple[int, int] | None, part: str) -> str:
     """Return an export's key in the cache. An export is slow, so it outlives changes to the rest of mcdcli."""
-    return hashlib.sha256(_EXPORTER.read_bytes() + repr((hash, size, part)).encode()).hexdigest()[:40]
+    code = b"".join(file.read_bytes() for file in sorted(_EXPORTER.parent.glob("*.py")))
+    return hashlib.sha256(code + repr((hash, size, part)).encode()).hexdigest()[:40]
 
 
 def _exported(contents: Contents, size: tuple[int, int] | None) -> dict[str, bytes]:
