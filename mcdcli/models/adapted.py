@@ -5,6 +5,7 @@ It imports nothing heavy, since a run with nothing new asks for the tokenizer.
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +50,20 @@ class Adapted:
 
 def read_adapted(model: Path) -> Adapted | None:
     """Return what `adapt` noted in this file, or None if it wrote no such file."""
+    try:
+        status = model.stat()
+    except OSError:  # loading says what is wrong with it
+        return None
+    return _read(
+        model, (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    )
+
+
+@lru_cache(maxsize=1)
+def _read(model: Path, state: tuple[int, ...]) -> Adapted | None:
+    """Read it once for each `state` of the file, since a tokenizer may be megabytes."""
     text = None
-    with suppress(OSError, ValueError):  # a folder or another format; loading says what is wrong with it
+    with suppress(OSError, ValueError):  # a folder or another format
         text = onnx_metadata(model).get(KEY)
     if text is None:
         return None

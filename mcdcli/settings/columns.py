@@ -39,6 +39,16 @@ def shapes(value: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
     return _each_once(found)
 
 
+def one_or_pair(value: Any) -> str | tuple[str, ...] | None:
+    """Parse a column's name, or a list of up to two. A comma is part of a name."""
+    names = v.names(v.each(v.text)(value))
+    if len(names) > 2:
+        raise ValueError(
+            f"takes one column, or two for a pair of sentences, not {len(names)}; join some in the table"
+        )
+    return names if len(names) == 2 else next(iter(names), None)
+
+
 def categories(value: Any) -> Lists:
     """Parse a JSON file or mapping from a column to its values in the order of their codes. Null is the gap."""
     if isinstance(value, Path):

@@ -206,8 +206,10 @@ class Settings:
     missing: str = _inputs(
         "refer", v.choice("refer", "nan", "mean"), "HOW",
         "For a gap in a row: refer it; hand the model nan, or an empty string; or take the scaler's mean.")
-    text_column: str | None = _inputs(
-        None, v.text, "NAME", "The column with the text that the model reads. It is copied to the results.")
+    text_column: str | tuple[str, ...] | None = _inputs(
+        None, columns.one_or_pair, "NAME",
+        "The column with the text that the model reads. Give it twice for a pair of sentences. "
+        "It is copied to the results.", repeatable=True)
     tokenizer: Path | None = _inputs(
         None, v.path, "FILE", "The text's tokenizer. Default: tokenizer.json beside the model.")
     max_tokens: int | None = _inputs(
@@ -278,6 +280,11 @@ class Settings:
         """Whether --fast-decode reads JPEGs on CUDA. That moves the figures, so it never hangs on --device auto."""
         held = (self.policy.decoder or "cpu") if self.policy else self.held_decoder
         return self.fast_decode and (held or self.device).startswith(CUDA)
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        """None, one or a pair. `text_column` holds one as a plain string, which is how it is stored."""
+        return (self.text_column,) if isinstance(self.text_column, str) else self.text_column or ()
 
     @property
     def has_cases(self) -> bool:

@@ -63,9 +63,8 @@ def load_settings(
         settings = settings.with_layer(layer, found)
     _check_rivals(settings)
     check_needs(settings)
-    if settings.text_column and settings.text_column not in settings.keep:  # a reviewer must read the text
-        settings = replace(settings, keep=(*settings.keep, settings.text_column))
-    return settings
+    # A reviewer must read the text.
+    return replace(settings, keep=tuple(dict.fromkeys((*settings.keep, *settings.text_columns))))
 
 
 def _read_settings(file: Path, keep_policy: bool) -> dict[str, Any]:

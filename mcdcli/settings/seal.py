@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import operator
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,27 @@ def bears_on_guarantee(name: str) -> bool:
     return name in DECLARATIONS and DECLARATIONS[name].effect in ("figures", "referral") and name not in _FREE
 
 
+def voids_guarantee(name: str, calibrated: Any, given: Any) -> bool:
+    """Tell whether a policy's guarantee is lost with this value of a setting in place of its own."""
+    if name != "text_column":
+        return bears_on_guarantee(name) and given != calibrated
+    # Columns may be renamed, but a pair stays a pair, and in its order.
+    old, new = ([*map(str.casefold, each)] if _is_pair(each) else [] for each in (calibrated, given))
+    return len(old) != len(new) or any(map(operator.eq, old, new[::-1]))
+
+
+def _is_pair(text_column: Any) -> bool:
+    return isinstance(text_column, list | tuple) and len(text_column) == 2
+
+
 def seal_of(document: Mapping[str, Any]) -> str:
     """Return a checksum of the TOML values that the guarantee rests on. It is no signature."""
     rule = {key: value for key, value in document.items() if bears_on_guarantee(key.replace("-", "_"))}
+    rule |= {
+        key: value
+        for key, value in document.items()
+        if key.replace("_", "-") == "text-column" and _is_pair(value)
+    }
     table = {key: value for key, value in document["policy"].items() if key != "seal"}
     text = json.dumps([rule, _without_paths(table)], sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -49,11 +68,7 @@ def check_overrides(
     """Refuse flags, or the lines of the file `given_in`, that change what the policy says. They may repeat it."""
     assert calibrated.policy is not None
     for name, value in typed.items():
-        if (
-            bears_on_guarantee(name)
-            and name != calibrated.policy.open_ended
-            and value != getattr(calibrated, name)
-        ):
+        if name != calibrated.policy.open_ended and voids_guarantee(name, getattr(calibrated, name), value):
             what = f"{name.replace('_', '-')} in {given_in}" if given_in else flag_of(name)
             raise UsageError(
                 f"{what} differs from the policy {file}, and would void its guarantee. "

@@ -10,10 +10,16 @@ from typing import Any
 from mcdcli.models.description import Description
 from mcdcli.settings import Policy, Settings
 from mcdcli.tasks import Segmentation, Task, stored_task
+from mcdcli.types import InputSpec
+from mcdcli.upgrade import tokens
 
 _RENEW = (
     "This policy was made before mcdcli corrected how it reads {}. If it was calibrated on such, run "
     "`mcdcli calibrate` again."
+)
+_OTHER_TOKENS = (
+    "This policy was made before mcdcli cut, padded and cased this model's texts as transformers does, and keeps "
+    "its old reading. Run `mcdcli calibrate` again."
 )
 
 
@@ -27,14 +33,16 @@ def with_old_figures(model: Path, settings: Settings) -> Settings:
         return settings
     remarks = remarks_on(model, settings)
     return replace(
-        settings.with_layer("upgrade", layer_for_policy(model, settings)),
+        tokens.as_released(settings).with_layer("upgrade", layer_for_policy(model, settings)),
         policy=replace(policy, remarks=remarks),
     )
 
 
 def remarks_on(model: Path, settings: Settings) -> tuple[str, ...]:
-    """Tell of what was read wrongly in an old policy's time, and so is not kept."""
+    """Tell of what was read wrongly in an old policy's time."""
     assert settings.policy is not None
+    if settings.text_column and tokens.were_other_tokens(_specs(model, settings), settings):
+        return (_OTHER_TOKENS,)
     if settings.policy.format == 1:
         return (_RENEW.format("DICOM, TIFF and 16-bit pictures, further channels and quantised models"),)
     if settings.features and not settings.image_column:
@@ -80,6 +88,13 @@ def _sites(model: Path, settings: Settings) -> dict[str, Any]:
 
     sites = released_sites(model, settings)
     return {"only_dropout": sites} if sites else {}
+
+
+def _specs(model: Path, settings: Settings) -> tuple[InputSpec, ...]:
+    from mcdcli.models.network import open_on_cpu
+    from mcdcli.sampling.loaded_model import input_specs
+
+    return input_specs(open_on_cpu(model, settings), settings)
 
 
 def _description(model: Path, settings: Settings) -> Description:

@@ -10,7 +10,7 @@ from mcdcli.scoring.incremental.ledger import Ledger, reading_state
 from mcdcli.scoring.record import parsed_settings
 from mcdcli.scoring.request import Request
 from mcdcli.settings import Settings
-from mcdcli.upgrade import figures
+from mcdcli.upgrade import figures, tokens
 
 
 def with_old_behaviour(request: Request, ledger: Ledger) -> Request:
@@ -21,6 +21,7 @@ def with_old_behaviour(request: Request, ledger: Ledger) -> Request:
     if ledger.was_upgraded and in_force:
         _keep_group(ledger, settings)
         before = figures.layer_for_results(model, replace(settings, policy=None), in_force.task)
+        before |= tokens.padded_shape(in_force.input_specs, settings)
     if not settings.policy:
         layer = before
     elif not figures.is_old(settings.policy):
@@ -33,7 +34,13 @@ def with_old_behaviour(request: Request, ledger: Ledger) -> Request:
         raise refusal(["the policy was calibrated with other dropout live"], request)
     ledger.facts.upgrade = layer
     with reading_state():
-        return replace(request, settings=settings.with_layer("upgrade", parsed_settings(layer or {})))
+        settings = settings.with_layer("upgrade", parsed_settings(layer or {}))
+    if figures.is_old(settings.policy):
+        return replace(request, settings=tokens.as_released(settings))
+    leaves_old_reading = ledger.was_upgraded or (before and not layer)
+    if in_force and leaves_old_reading and tokens.were_other_tokens(in_force.input_specs, settings):
+        raise refusal(["its texts were not cut, padded or cased as transformers does"], request)
+    return replace(request, settings=settings)
 
 
 def _live_sites(layer: dict[str, Any] | None) -> tuple[Any, ...]:

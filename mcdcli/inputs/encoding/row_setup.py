@@ -47,9 +47,9 @@ class RowSetup:
         check_input_names(specs, settings)
         self._settings = settings
         self._options = InputOptions() if beside_picture else InputOptions.of(settings)
-        self._left_out = (*left_out, *filter(None, [settings.text_column]))
+        self._left_out = (*left_out, *settings.text_columns)
         self._roles, self._text_input = _text_inputs(specs, settings)
-        self._token_inputs = [(spec, self._roles[spec.name]) for spec in specs if spec.name in self._roles]
+        self._token_inputs = [spec for spec in specs if spec.name in self._roles]
         self._specs = [
             spec for spec in specs if spec.name not in self._roles and spec is not self._text_input
         ]
@@ -91,8 +91,7 @@ class RowSetup:
             refuse_misspelt_categories(table, numeric, settings)
             refuse_words(table, numeric, may_be_text=bool(token_roles(self._specs)) and len(numeric) == 1)
         own = [match.places[at] for at in self.row_encoder.vocabularies]
-        if settings.text_column:
-            own.append(columns.require(settings.text_column, "--text-column"))
+        own += [columns.require(name, "--text-column") for name in settings.text_columns]
         return Selection(numeric, tuple(own), table.number_style(numeric), settings.missing != "refer")
 
     def _given_names(self) -> FeatureNames:
@@ -114,7 +113,7 @@ class RowSetup:
             from mcdcli.inputs.text.tokens import make_token_encoder
 
             tokens = make_token_encoder(self._token_inputs, settings)
-            self.shapes |= {spec.name: tokens.shape_of(spec, role) for spec, role in self._token_inputs}
+            self.shapes |= {spec.name: tokens.shape_of(spec, role) for spec, role in tokens.inputs}
         if self._text_input:
             self.shapes[self._text_input.name] = (1,) * len(self._text_input.shape or ())
         self.shapes |= {each.spec.name: each.shape for each in inputs}
@@ -126,7 +125,7 @@ class RowSetup:
             self._vocabularies(inputs, match, columns),
             settings.missing,
             _means(inputs, len(match.places), scaling),
-            settings.text_column,
+            settings.text_columns,
             self._text_input,
             tokens,
         )
@@ -225,11 +224,17 @@ def _text_inputs(specs: Sequence[InputSpec], settings: Settings) -> tuple[dict[s
         return {}, None
     free = [spec for spec in specs if spec.name not in dict(settings.input)]
     strings = list(filter(takes_one_text, free))
-    called = Columns([settings.text_column], "--text-column")
-    if named := [spec for spec in strings if called.for_input(spec.name)]:
-        return {}, named[0]
-    if roles := token_roles(free):
+    called = Columns(settings.text_columns, "--text-column")
+    named = [spec for spec in strings if called.for_input(spec.name)]
+    if not named and (roles := token_roles(free)):
         return roles, None
+    if strings and len(settings.text_columns) == 2:
+        raise UsageError(
+            "A pair of texts is joined by a tokenizer, and this model takes plain strings. Name one --text-column; "
+            "where the model has several inputs, --input NAME=COLUMN gives a column to each of the others."
+        )
+    if named:
+        return {}, named[0]
     if len(strings) == 1:
         return {}, strings[0]
     inputs = listed([f"{spec.name} ({type_name(spec.dtype)})" for spec in specs])

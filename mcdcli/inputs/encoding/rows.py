@@ -82,7 +82,7 @@ class RowEncoder:
     vocabularies: dict[int, Vocabulary]  # by feature; one that knows nothing passes any text on
     missing: str
     means: Array  # (F,) for --missing mean; NaN where there is none
-    text_column: str | None = None
+    text_columns: tuple[str, ...] = ()  # one, or a pair
     text_input: InputSpec | None = None  # takes the text as it is
     tokens: "TokenEncoder | None" = None
 
@@ -94,16 +94,16 @@ class RowEncoder:
     @property
     def text_count(self) -> int:
         """Count the columns that `encode` takes as text."""
-        return len(self.vocabularies) + bool(self.text_column)
+        return len(self.vocabularies) + len(self.text_columns)
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Name what `encode` takes, in its order. The text's column may be called anything."""
+        """Name what `encode` takes, in its order. The texts' columns may be called anything."""
         names = tuple(self.features[at] for at in (*self.numeric, *self.vocabularies))
-        return (*names, "") if self.text_column else names
+        return (*names, *("", "\0")[: len(self.text_columns)])
 
     def encode(self, numbers: Array, texts: Sequence[pa.Array]) -> EncodedBatch:
-        """Encode (N, numeric features) numbers, and (N,) strings for each vocabulary and then for the text."""
+        """Encode (N, numeric features) numbers, and (N,) strings for each vocabulary and then for each text."""
         batch = EncodedBatch(cells=numbers)
         words = dict(zip(self.vocabularies, texts, strict=False))
         codes = {at: self.vocabularies[at].codes(column) for at, column in words.items()}
@@ -117,8 +117,8 @@ class RowEncoder:
                 self._add_numbers(each, each.encoder, values, gaps, batch)
             else:
                 self._add_strings(each, codes, words, batch)
-        if self.text_column:
-            self._add_text(self.text_column, texts[-1].to_pylist(), batch)
+        if self.text_columns:
+            self._add_texts([each.to_pylist() for each in texts[len(self.vocabularies) :]], batch)
         if not numbers.shape[1]:
             batch.cells = None
         return batch
@@ -201,24 +201,26 @@ class RowEncoder:
                 add_finding(batch.findings, row, ignored_value(name, quoted(cell) if cell else np.nan))
         return strings
 
-    def _add_text(self, column: str, texts: list[str], batch: EncodedBatch) -> None:
-        empty = [row for row, text in enumerate(texts) if not text.strip()]
-        unknown = {}
-        if self.text_input:
-            unknown = unknown_to_graph(texts, self.text_input)
-            shape = (1,) * len(self.text_input.shape or ())
-            batch.tensors[self.text_input.name] = np.array(texts, STRING).reshape(len(texts), *shape)
+    def _add_texts(self, columns: Sequence[list[str]], batch: EncodedBatch) -> None:
+        names, is_pair = self.text_columns, len(columns) == 2
         if self.tokens:
-            tokens = self.tokens.encode(texts)
+            tokens = self.tokens.encode(*columns)
             batch.tensors |= tokens.tensors
             empty, unknown = tokens.empty, tokens.unknown
-            words = f"the text was cut to {self.tokens.limit} tokens"
+            words = f"the {'pair' if is_pair else 'text'} was cut to {self.tokens.limit} tokens"
             for row in tokens.cut:
                 if self.tokens.limit_is_named:
                     batch.note(row, words)
                 else:
                     batch.refer_as_partial(row, CUT, words)
-        for row, words in unknown.items():
-            batch.refer_as_partial(row, UNKNOWN_WORDS, words)
-        for row in empty:
-            batch.refuse(row, f"no text in column {column}")
+        else:
+            assert self.text_input is not None
+            (texts,) = columns
+            empty = [(row, 0) for row, text in enumerate(texts) if not text.strip()]
+            unknown = {(row, 0): words for row, words in unknown_to_graph(texts, self.text_input).items()}
+            shape = (1,) * len(self.text_input.shape or ())
+            batch.tensors[self.text_input.name] = np.array(texts, STRING).reshape(len(texts), *shape)
+        for (row, place), words in unknown.items():
+            batch.refer_as_partial(row, UNKNOWN_WORDS, f"{words} in {names[place]}" if is_pair else words)
+        for row, place in empty:
+            batch.refuse(row, f"no text in column {names[place]}")

@@ -1,30 +1,18 @@
-"""The tokenizer that goes with a model, and what the files beside it say of a text's length."""
+"""The tokenizer that goes with a model, and what the files beside it say of it."""
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from mcdcli.errors import UsageError
+from mcdcli.inputs.text.conventions import KEYS_READ, as_configured
 from mcdcli.settings import Settings
 from mcdcli.settings.values import read_text
 
 TOKENIZER = "tokenizer.json"
-# All that is read of the `configuration`.
-_KEYS_READ: tuple[str, ...] = ("model_type", "max_position_embeddings", "n_positions", "model_max_length")
-_KEYS_READ += ("pad_token_id", "padding_side", "vocab_size")
-_NO_LIMIT = 1 << 20  # transformers writes 1e30 for none
-# These number their positions from just after the padding's id, and so have fewer than they say.
-_OFFSET_POSITIONS = {
-    "roberta",
-    "xlm-roberta",
-    "xlm-roberta-xl",
-    "camembert",
-    "longformer",
-    "mpnet",
-    "data2vec-text",
-}
 
 
 def tokenizer_file(settings: Settings) -> Path | None:
@@ -34,15 +22,19 @@ def tokenizer_file(settings: Settings) -> Path | None:
 
 
 def tokenizer_beside(model_folder: Path | None) -> Path | None:
-    return _first_file(_model_folders(model_folder), TOKENIZER)
+    return file_beside(model_folder, TOKENIZER)
+
+
+def file_beside(model_folder: Path | None, name: str) -> Path | None:
+    return _first_file(_model_folders(model_folder), name)
 
 
 def tokenizer_hash(settings: Settings) -> str | None:
     """Return the tokenizer's hash. Another vocabulary gives other scores, as another model would."""
     if settings.own_tokenizer:
         return "the folder's own"  # whose files are part of the model's hash
-    file = tokenizer_file(settings)
-    return None if file is None else hashlib.sha256(text_of(file).encode()).hexdigest()
+    definition = definition_of(settings)
+    return None if definition is None else hashlib.sha256(definition.encode()).hexdigest()
 
 
 def definition_of(settings: Settings) -> str | None:
@@ -50,7 +42,7 @@ def definition_of(settings: Settings) -> str | None:
     if settings.own_tokenizer:
         return settings.own_tokenizer()
     file = tokenizer_file(settings)
-    return None if file is None else text_of(file)
+    return None if file is None else as_configured(text_of(file), configuration(settings))
 
 
 def text_of(file: Path) -> str:
@@ -61,40 +53,25 @@ def text_of(file: Path) -> str:
 
 
 def configuration(settings: Settings) -> dict[str, Any]:
-    """Merge config.json and tokenizer_config.json, from beside the model or else the tokenizer."""
+    """Merge config.json and tokenizer_config.json. Each is looked for beside its own subject first."""
     if settings.own_text_configuration is not None:
         return dict(settings.own_text_configuration)
-    folders = [
-        *_model_folders(settings.model_folder),
-        *([settings.tokenizer.parent] if settings.tokenizer else []),
-    ]
+    folders = list(_model_folders(settings.model_folder))
+    named = [settings.tokenizer.parent] if settings.tokenizer else []
     found: dict[str, Any] = {}
-    for name in ("tokenizer_config.json", "config.json"):
-        if file := _first_file(folders, name):
+    for name, places in (("config.json", folders + named), ("tokenizer_config.json", named + folders)):
+        if file := _first_file(places, name):
             try:
-                found |= json.loads(read_text(file))
-            except (ValueError, TypeError) as error:
+                found |= {key: each for key, each in json.loads(read_text(file)).items() if each is not None}
+            except (ValueError, AttributeError) as error:
                 raise UsageError(
                     f"{file} is no JSON object ({error}); copy it again, or remove it."
                 ) from error
-    return {key: found[key] for key in _KEYS_READ if key in found}
-
-
-def first_position(configured: dict[str, Any]) -> int:
-    return 2 if configured.get("model_type") in _OFFSET_POSITIONS else 0
-
-
-def declared_limit(configured: dict[str, Any]) -> int | None:
-    """Return the most tokens that the model takes."""
-    positions = configured.get("max_position_embeddings") or configured.get("n_positions")
-    if isinstance(positions, int):
-        positions -= first_position(configured)
-    limits = (positions, configured.get("model_max_length"))
-    return min((each for each in limits if isinstance(each, int) and 0 < each < _NO_LIMIT), default=None)
+    return {key: found[key] for key in KEYS_READ if key in found}
 
 
 def _first_file(folders: Iterable[Path], name: str) -> Path | None:
-    return next((each / name for each in folders if (each / name).is_file()), None)
+    return next((each / name for each in folders if os.path.isfile(each / name)), None)
 
 
 def _model_folders(folder: Path | None) -> Iterator[Path]:

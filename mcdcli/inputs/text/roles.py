@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from mcdcli.settings import Settings
 from mcdcli.types import STRING, InputSpec
 
 IDS, MASK, TYPES, POSITIONS, LENGTH = "ids", "mask", "types", "positions", "length"
@@ -37,6 +38,20 @@ def token_roles(specs: Sequence[InputSpec]) -> dict[str, str]:
     if not (ids := named or whole):
         return {}
     return {name: role for name, role in roles.items() if role != IDS} | {ids[0]: IDS}
+
+
+def fixed_length(specs: Sequence[InputSpec]) -> int | None:
+    """Return how many tokens the model takes, if it takes only one length."""
+    roles = token_roles(specs)
+    shapes = (spec.shape for spec in specs if roles.get(spec.name, LENGTH) != LENGTH)
+    return next((shape[0] for shape in shapes if shape and shape[0]), None)
+
+
+def unconfirmed_length(specs: Sequence[InputSpec], settings: Settings) -> int | None:
+    """Return the length that texts would be padded to, if the model is told of no padding and nobody vouches for it."""
+    roles = token_roles(specs)
+    is_confirmed = settings.policy or any(name in ("", *roles) for name, _ in settings.shape)
+    return None if is_confirmed or {MASK, LENGTH} & set(roles.values()) else fixed_length(specs)
 
 
 def looks_like_text(specs: Sequence[InputSpec]) -> bool:

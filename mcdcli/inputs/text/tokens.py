@@ -11,68 +11,96 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.text import files
-from mcdcli.inputs.text.roles import IDS, LENGTH, MASK, POSITIONS, TYPES
+from mcdcli.inputs.text import conventions, files
+from mcdcli.inputs.text.excerpts import excerpts
+from mcdcli.inputs.text.roles import (
+    IDS,
+    LENGTH,
+    MASK,
+    POSITIONS,
+    TYPES,
+    fixed_length,
+    token_roles,
+    unconfirmed_length,
+)
 from mcdcli.inputs.text.words import unknown_words
 from mcdcli.settings import Settings
 from mcdcli.types import ANY_LENGTH, Array, InputSpec, Shape
 
-USUAL_LIMIT = 512  # where nothing says
-
 
 @dataclass
 class Tokens:
-    """The tokens of N texts. The lists hold rows."""
+    """The tokens of N texts, or pairs of texts. Keys are (row, place in the pair)."""
 
     tensors: dict[str, Array] = field(default_factory=dict)  # (N, ...) for each input
-    empty: list[int] = field(default_factory=list)
-    cut: list[int] = field(default_factory=list)
-    unknown: dict[int, str] = field(default_factory=dict)  # those mostly of unknown words, and how many
+    cut: list[int] = field(default_factory=list)  # rows
+    empty: list[tuple[int, int]] = field(default_factory=list)
+    unknown: dict[tuple[int, int], str] = field(default_factory=dict)  # mostly of unknown words, and how many
+
+
+@dataclass(frozen=True)
+class Padding:
+    """For a model that takes only one length."""
+
+    length: int
+    id: int
+    on_left: bool
 
 
 @dataclass(frozen=True)
 class TokenEncoder:
     definition: str  # of the tokenizer, which is built once in each process
+    splits_special_tokens: bool  # where a text spells one
     inputs: tuple[tuple[InputSpec, str], ...]  # with their roles
     limit: int
     limit_is_named: bool  # by the user, who thereby accepts that longer texts are cut
-    length: int | None  # where the model takes only one
-    pad_id: int
-    pads_left: bool
+    cuts_left: bool
+    padding: Padding | None
     unknown_id: int | None
     first_position: int
 
     def shape_of(self, spec: InputSpec, role: str) -> Shape:
         if role == LENGTH:
             return (1,) if spec.shape else ()
-        return (self.length,) if self.length else ANY_LENGTH
+        return (self.padding.length,) if self.padding else ANY_LENGTH
 
-    def encode(self, texts: Sequence[str]) -> Tokens:
-        tokenizer, tokens = _built(self.definition, self.limit), Tokens()
+    def encode(self, *columns: Sequence[str]) -> Tokens:
+        """Encode a column of texts, or two that make pairs."""
+        tokenizer = _built(self.definition, self.splits_special_tokens, self.limit, self.cuts_left)
+        tokens = Tokens()
         rows: list[Mapping[str, Sequence[int]]] = []
-        for at, text in enumerate(texts):
-            found = tokenizer.encode(text)
-            if not text.strip() or all(found.special_tokens_mask):
-                tokens.empty.append(at)
-            elif words := self._unknown_words(found, text):
-                tokens.unknown[at] = words
-            if found.overflowing:
+        for at, whole in enumerate(zip(*columns, strict=True)):
+            texts = excerpts(whole, self.limit, self.cuts_left, self._count)
+            found = tokenizer.encode(*texts)
+            if is_cut := bool(found.overflowing):
                 tokens.cut.append(at)
+            places = found.sequence_ids
+            for place, text in enumerate(texts):
+                if place not in places or not text.strip():
+                    tokens.empty.append((at, place))
+                elif words := self._unknown_words(found, place, text, is_cut):
+                    tokens.unknown[at, place] = words
             positions = range(self.first_position, self.first_position + len(found))
             rows.append({IDS: found.ids, TYPES: found.type_ids, MASK: [1] * len(found), POSITIONS: positions})
         tokens.tensors = {spec.name: self._tensor(rows, spec, role) for spec, role in self.inputs}
         return tokens
 
-    def _unknown_words(self, found: Any, text: str) -> str | None:
+    def _count(self, text: str) -> int:
+        return len(_built(self.definition, self.splits_special_tokens).encode(text, add_special_tokens=False))
+
+    def _unknown_words(self, found: Any, place: int, text: str, is_cut: bool) -> str | None:
         """Say so if most words are unknown. A tokenizer with no token for them leaves them out, or spells bytes."""
         if self.unknown_id is not None and self.unknown_id not in found.ids:
             return None
         if self.unknown_id is None and not any(map(str.isalnum, text)):
             return None
-        spans = [(token, *span) for token, span in zip(found.ids, found.offsets, strict=True) if span[1]]
-        first, last = (spans[0][1], spans[-1][2]) if found.overflowing and spans else (0, len(text))
+        tokens = zip(found.ids, found.offsets, found.sequence_ids, strict=True)
+        spans = [(token, *span) for token, span, own in tokens if own == place and span[1]]
         # SentencePiece's mark of a word's start is known, and lies on the unknown character after it.
         lost = {start for token, start, _ in spans if token == self.unknown_id}
+        if self.unknown_id is not None and not lost:  # they are the other text's
+            return None
+        first, last = (spans[0][1], spans[-1][2]) if is_cut and spans else (0, len(text))
         known = ((start - first, end - first) for _, start, end in spans if start not in lost)
         return unknown_words(text[first:last], known)
 
@@ -81,46 +109,61 @@ class TokenEncoder:
             return np.array([len(row[IDS]) for row in rows], spec.dtype).reshape(
                 -1, *self.shape_of(spec, role)
             )
-        if self.length is None:
+        if (padding := self.padding) is None:
             return np.fromiter((np.array(row[role], spec.dtype) for row in rows), object, len(rows))
-        padded = np.full((len(rows), self.length), self.pad_id if role == IDS else 0, spec.dtype)
+        padded = np.full((len(rows), padding.length), padding.id if role == IDS else 0, spec.dtype)
+        if role == POSITIONS:
+            padded[:] = self.first_position - 1 if self.first_position else np.arange(padding.length)
         for line, row in zip(padded, rows, strict=True):
-            start = self.length - len(row[role]) if self.pads_left else 0
+            start = padding.length - len(row[role]) if padding.on_left else 0
             line[start : start + len(row[role])] = row[role]
         return padded
 
 
-def make_token_encoder(inputs: Sequence[tuple[InputSpec, str]], settings: Settings) -> TokenEncoder:
+def make_token_encoder(specs: Sequence[InputSpec], settings: Settings) -> TokenEncoder:
+    """Make the encoder for those of a model's inputs that have a role."""
     file = settings.model_folder if settings.own_tokenizer else files.tokenizer_file(settings)
     if file is None or (definition := files.definition_of(settings)) is None:
         raise UsageError(
             f"The model takes tokens, and no {files.TOKENIZER} lies beside it. Put the one from its training "
             "there, or name it with --tokenizer. In transformers, tokenizer.save_pretrained writes it."
         )
-    configured = files.configuration(settings)
+    roles, configured = token_roles(specs), files.configuration(settings)
+    inputs = tuple((spec, roles[spec.name]) for spec in specs if spec.name in roles)
     tokenizer = _parsed(definition, file)
     _check_members(tokenizer, file, settings)
     _check_vocabulary(tokenizer, file, inputs, configured)
-    length = next(
-        (spec.shape[0] for spec, role in inputs if role != LENGTH and spec.shape and spec.shape[0]), None
-    )
-    padding = tokenizer.padding or {}
-    pad_ids = (
-        padding.get("pad_id"),
-        configured.get("pad_token_id"),
-        *map(tokenizer.token_to_id, ("[PAD]", "<pad>")),
-    )
+    length = fixed_length(specs)
     return TokenEncoder(
         definition,
-        tuple(inputs),
+        bool(configured.get("split_special_tokens")),
+        inputs,
         _limit(tokenizer, length, configured, settings),
         bool(settings.max_tokens),
-        length,
-        next((each for each in pad_ids if isinstance(each, int)), 0),
-        (padding.get("direction") or configured.get("padding_side")) == "left",
+        conventions.cuts_left(tokenizer.truncation, configured),
+        _padding(tokenizer, length, specs, configured, settings) if length else None,
         _unknown_id(tokenizer, definition),
-        files.first_position(configured),
+        conventions.first_position(configured),
     )
+
+
+def _padding(
+    tokenizer: Any, length: int, specs: Sequence[InputSpec], configured: dict[str, Any], settings: Settings
+) -> Padding:
+    """Refuse padding that may change the answer, unless a policy was calibrated with it."""
+    id = conventions.pad_id(tokenizer, configured)
+    if unconfirmed_length(specs, settings):
+        raise UsageError(
+            f"The model takes exactly {length} tokens and no attention mask, so padding may change its answers. If "
+            f"it was trained on texts that were padded to {length}, or finds the padding itself, add --shape {length}. "
+            "Otherwise export it again, with a mask or for any length."
+        )
+    if id is None and "model_type" in configured and not settings.policy:
+        raise UsageError(
+            f"Texts must be padded to {length} tokens, and the model has no token for that. Add the pad_token_id of "
+            "its training to config.json; or, if it had none, export it for any length."
+        )
+    return Padding(length, id or 0, conventions.pads_left(tokenizer.padding, configured))
 
 
 def _parsed(definition: str, file: Path) -> Any:
@@ -169,25 +212,33 @@ def _unknown_id(tokenizer: Any, definition: str) -> int | None:
 
 
 def _limit(tokenizer: Any, length: int | None, configured: dict[str, Any], settings: Settings) -> int:
-    most = min(filter(None, (length, files.declared_limit(configured))), default=None)
+    most = min(filter(None, (length, conventions.declared_limit(configured))), default=None)
     if settings.max_tokens and most and settings.max_tokens > most:
         raise UsageError(
             f"--max-tokens is {settings.max_tokens}, but the model takes at most {most}; lower it."
         )
-    own = (tokenizer.truncation or {}).get("max_length")
-    limit = settings.max_tokens or min(filter(None, (most, own)), default=USUAL_LIMIT)
-    if limit <= (added := tokenizer.num_special_tokens_to_add(False)):
+    # transformers ignores the limit that training left in a tokenizer.json. Without its files, nothing else tells.
+    own = None if configured else (tokenizer.truncation or {}).get("max_length")
+    limit = settings.max_tokens or min(filter(None, (most, own)), default=conventions.USUAL_LIMIT)
+    is_pair = len(settings.text_columns) == 2
+    if limit - is_pair <= (added := tokenizer.num_special_tokens_to_add(is_pair)):
         raise UsageError(
-            f"The tokenizer adds {added} tokens of its own, so {limit} hold no text; raise --max-tokens."
+            f"The tokenizer adds {added} tokens of its own, so {limit} hold no {'pair' if is_pair else 'text'}; "
+            "raise --max-tokens."
         )
     return int(limit)
 
 
 @lru_cache(maxsize=4)
-def _built(definition: str, limit: int) -> Any:
+def _built(
+    definition: str, splits_special_tokens: bool, limit: int | None = None, cuts_left: bool = False
+) -> Any:
     tokenizer = Tokenizer.from_str(definition)
+    tokenizer.encode_special_tokens = splits_special_tokens
     tokenizer.no_padding()
-    tokenizer.enable_truncation(limit, direction=(tokenizer.truncation or {}).get("direction", "right"))
+    tokenizer.no_truncation()
+    if limit:
+        tokenizer.enable_truncation(limit, direction="left" if cuts_left else "right")
     if getattr(tokenizer.model, "dropout", None):  # for training: it splits a text another way each time
         tokenizer.model.dropout = None
     return tokenizer

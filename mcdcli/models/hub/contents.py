@@ -11,14 +11,18 @@ from mcdcli.errors import McdcliError
 from mcdcli.settings.values import read_text
 
 CONFIG = "config.json"
-_WEIGHTS = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in the libraries' order
+_ADAPTER = "adapter_config.json"
 _VOCABULARIES = (
     *("tokenizer.json", "vocab.txt", "vocab.json", "merges.txt", "tokenizer.model"),
     *("spiece.model", "spm.model", "sentencepiece.bpe.model"),
 )
 _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
-_HEADS = {"ForSequenceClassification": "text", "ForImageClassification": "image"}
+_HEADS = {
+    "ForSequenceClassification": "text",
+    "ForImageClassification": "image",
+    "ForSemanticSegmentation": "image",
+}
 
 
 @dataclass(frozen=True)
@@ -43,14 +47,20 @@ class Contents:
 
 
 def contents_of(folder: Path) -> Contents:
+    if (folder / _ADAPTER).exists():
+        raise McdcliError(
+            f"{folder} holds an adapter, such as LoRA, which is only a change to another model. Merge the two in "
+            "Python, and name the new folder: peft.PeftModel.from_pretrained(base_model, "
+            f'{str(folder)!r}).merge_and_unload().save_pretrained("merged"), and tokenizer.save_pretrained("merged").'
+        )
     if not (folder / CONFIG).is_file():
         raise McdcliError(f"{folder} is a folder with no {CONFIG}; {_what_to_name(folder)}.")
     config = _object(folder / CONFIG)
     weights = _weights(folder)
     _refuse_own_code(folder / CONFIG, config, "AutoConfig", "AutoModel")
-    if config.get("quantization_config") or (folder / "adapter_config.json").exists():
+    if config.get("quantization_config"):
         raise McdcliError(
-            f"{folder} holds quantised weights or an adapter, which need other libraries; save the merged "
+            f"{folder} holds quantised weights, which need other libraries; save the "
             "model in full precision to a folder of its own, or export it to ONNX."
         )
     if config.get("is_encoder_decoder"):
@@ -93,7 +103,8 @@ def _kind(folder: Path, config: dict[str, Any]) -> str:
             return kind
     raise McdcliError(
         f"{folder / CONFIG} names {named}, which is no image or text classifier. Name a folder that was saved "
-        "from a ...ForImageClassification or ...ForSequenceClassification, or by timm; export others to ONNX."
+        "from a ...ForImageClassification, ...ForSemanticSegmentation or ...ForSequenceClassification, or by timm; "
+        "export others to ONNX."
     )
 
 
@@ -107,26 +118,25 @@ def _refuse_own_code(file: Path, config: dict[str, Any], *classes: str) -> None:
 
 
 def _weights(folder: Path) -> tuple[Path, ...]:
-    if (folder / _WEIGHTS).is_symlink() or (folder / _WEIGHTS).exists():
-        return (_checked(folder / _WEIGHTS),)
-    if (folder / _INDEX).is_file():
-        shards = _object(folder / _INDEX).get("weight_map")
-        names = sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else []
-        if not names or any(Path(name).name != name or not name.endswith(".safetensors") for name in names):
-            raise McdcliError(
-                f"{folder / _INDEX} must list safetensors files in its own folder; save it again."
-            )
-        return tuple(_checked(folder / name) for name in names)
+    for whole in (folder / name for name in _WEIGHTS):
+        if whole.is_symlink() or whole.exists():
+            return (_checked(whole),)
+        if (index := Path(f"{whole}.index.json")).is_file():
+            return _shards(index, whole.suffix)
+    wanted = " or ".join(_WEIGHTS)
     if exports := [*sorted(folder.glob("*.onnx")), *sorted(folder.glob("onnx/*.onnx"))]:
         raise McdcliError(
-            f"{folder} has no {_WEIGHTS}; name the model file, such as {shlex.quote(str(exports[0]))}."
+            f"{folder} has no {wanted}; name the model file, such as {shlex.quote(str(exports[0]))}."
         )
-    if pickles := sorted(each for each in folder.iterdir() if each.suffix in (".bin", ".pt", ".pth")):
-        raise McdcliError(
-            f"{folder} has no {_WEIGHTS}, and mcdcli never unpickles files such as {pickles[0].name}. Download the "
-            "safetensors weights; or, if you trust the model, load it in Python and save it again."
-        )
-    raise McdcliError(f"{folder} has no {_WEIGHTS}; copy or download the weights into it.")
+    raise McdcliError(f"{folder} has no {wanted}; copy or download the weights into it, under that name.")
+
+
+def _shards(index: Path, suffix: str) -> tuple[Path, ...]:
+    shards = _object(index).get("weight_map")
+    names = sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else []
+    if not names or any(Path(name).name != name or not name.endswith(suffix) for name in names):
+        raise McdcliError(f"{index} must list {suffix[1:]} files in its own folder; save it again.")
+    return tuple(_checked(index.with_name(name)) for name in names)
 
 
 def _checked(weights: Path) -> Path:
@@ -139,6 +149,6 @@ def _checked(weights: Path) -> Path:
         raise McdcliError(
             f"{weights} is a Git LFS pointer, not the weights; run `git lfs pull` to fetch them."
         )
-    if start[8:9] != b"{":
+    if weights.suffix == ".safetensors" and start[8:9] != b"{":
         raise McdcliError(f"{weights} is no safetensors file; copy or download it again.")
     return weights

@@ -5,7 +5,6 @@ configuration, the tensors and copies of the tokenizer's files.
 """
 
 import json
-import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,12 @@ import torch
 
 from mcdcli.models.hub.architectures import from_timm
 from mcdcli.models.hub.refusals import BY_HAND, RefusalError, refuse_untrained
-from mcdcli.models.hub.tracing import Feed, as_onnx
+from mcdcli.models.hub.texts import feeds_for, saved_tokenizer
+from mcdcli.models.hub.tracing import _check as check_export
+from mcdcli.models.hub.tracing import as_onnx
 from mcdcli.models.hub.weights import read_tensors
 
 _USUAL_SIZE = (224, 224)
-_WORDS = "The model reads these words only to be traced and then to be checked against its own library"
 
 
 def main() -> None:
@@ -48,18 +48,8 @@ def export(
     model = (from_timm if kind == "timm" else _from_transformers)(config, tensors).float().eval()
     del tensors
     torch.manual_seed(0)
-    if kind == "text":
-        feeds = _texts(model, tokenizer)
-        free = {name: {0: "batch", 1: "tokens"} for name in feeds[0]}
-    else:
-        channels, own_size = _picture(model, config)
-        feeds = [
-            {"pixel_values": torch.randn(count, channels, *size or own_size or _USUAL_SIZE)}
-            for count in (2, 1)
-        ]
-        # With no size known, the sides stay open, so that a run asks for one and exports again.
-        free = {"pixel_values": {0: "batch"} | ({} if size or own_size else {2: "height", 3: "width"})}
-    Path("model.onnx").write_bytes(as_onnx(model, feeds, free))
+    data = _text_network(model, tokenizer) if kind == "text" else _image_network(model, config, size)
+    Path("model.onnx").write_bytes(data)
 
 
 def _from_transformers(config: dict[str, Any], tensors: dict[str, Any]) -> Any:
@@ -98,48 +88,31 @@ def _picture(model: Any, config: dict[str, Any]) -> tuple[int, list[int] | None]
     return getattr(vision, "num_channels", 3), [side, side] if isinstance(side, int) else side
 
 
-def _texts(model: Any, files: list[str]) -> list[Feed]:
-    """Return batches of several sizes and lengths: a trace may have fixed either, or dropped a mask of ones."""
-    import transformers
-
-    words, names = _WORDS.split(), ["input_ids", "attention_mask"]
-    most = getattr(model.config, "max_position_embeddings", 0) - 2
-    tokenizer = None
-    if files:
-        Path("words").mkdir()
-        for file in files:
-            shutil.copyfile(file, Path("words", Path(file).name))
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            "words", config=model.config, local_files_only=True, trust_remote_code=False
-        )
-        if not hasattr(tokenizer, "backend_tokenizer"):
-            raise RefusalError(f"its {type(tokenizer).__name__} has no tokenizer.json form. {BY_HAND}")
-        tokenizer.backend_tokenizer.save("tokenizer.json", pretty=False)
-        names += [name for name in tokenizer.model_input_names if name == "token_type_ids"]
-
-    def tokens(count: int) -> Feed:
-        if tokenizer is None:
-            return {"input_ids": [5 + at for at in range(count)], "attention_mask": [1] * count}
-        text = " ".join(words[:count])
-        return dict(tokenizer(text, truncation=most > 0, max_length=most, return_attention_mask=True))
-
-    pad = getattr(model.config, "pad_token_id", None)
-    if pad is None:  # a decoder finds a text's last token by it
+def _text_network(model: Any, tokenizer_files: list[str]) -> bytes:
+    feeds, long = feeds_for(model, saved_tokenizer(model, tokenizer_files) if tokenizer_files else None)
+    with (
+        torch.no_grad()
+    ):  # first, since BigBird leaves its path for long texts for good once it sees a short one
+        wanted = model(**long, return_dict=True).logits.numpy()
+    data = as_onnx(model, feeds, {name: {0: "batch", 1: "tokens"} for name in long})
+    try:
+        check_export(data, [long], [wanted])
+    except Exception as error:  # ONNX Runtime raises many kinds
         raise RefusalError(
-            "config.json has no pad_token_id, so texts cannot share a batch. Add the one of training."
-        )
-    feeds = []
-    for counts in ((7, 3), (len(words), 2, 9), (1,)):
-        rows = [tokens(count) for count in counts]
-        feeds.append(
-            {name: _padded([row[name] for row in rows], pad if name == "input_ids" else 0) for name in names}
-        )
-    return feeds
+            f"for a text of {long['input_ids'].shape[1]:,} tokens the export does not give the model's outputs, as it "
+            "does for short ones. Lower model_max_length in tokenizer_config.json; longer texts are then cut."
+        ) from error
+    return data
 
 
-def _padded(rows: list[list[int]], filling: int) -> Any:
-    length = max(map(len, rows))
-    return torch.tensor([row + [filling] * (length - len(row)) for row in rows])
+def _image_network(model: Any, config: dict[str, Any], size: list[int] | None) -> bytes:
+    channels, own_size = _picture(model, config)
+    feeds = [
+        {"pixel_values": torch.randn(count, channels, *size or own_size or _USUAL_SIZE)} for count in (2, 1)
+    ]
+    # With no size known, the sides stay open, so that a run asks for one and exports again.
+    free = {"pixel_values": {0: "batch"} | ({} if size or own_size else {2: "height", 3: "width"})}
+    return as_onnx(model, feeds, free)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,6 +22,7 @@ _RANGES = {
     "normalized_0_1": (0, 1, 1 / 255),
     "normalized_1_1": (0.5, 0.5, 1 / 255),
 }
+_UNIT_SCALING_SINCE = (8, 0, 53)  # of Ultralytics, in March 2023
 _CUSTOM_VISION = "customvision.preprocess."
 
 
@@ -118,7 +120,8 @@ def _ultralytics(entries: dict[str, Any]) -> Values:
         raise UnsupportedError(f"the Ultralytics task {entries['task']}, where mcdcli scores only classify")
     size = _literal(entries["imgsz"])
     height, width = (size, size) if isinstance(size, int) else size
-    yield from s.scaling()
+    version = tuple(map(int, re.findall(r"\d+", str(entries.get("version", "")))))
+    yield from s.scaling(*s.PRESETS["imagenet"]) if () < version < _UNIT_SCALING_SINCE else s.scaling()
     yield from s.sizing((height, width), "crop" if height == width else "stretch")
     yield from {"interpolation": "bilinear", "bgr": False}.items()
 

@@ -1,4 +1,4 @@
-"""A preprocessor_config.json, read as its class in transformers would follow it."""
+"""An image processor's settings, read as its class in transformers would follow them."""
 
 import re
 from typing import Any

@@ -1,7 +1,6 @@
 """Find the sources of a model's metadata: its own file, and the files beside it. It imports nothing heavy."""
 
 import json
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mcdcli.inputs.text.files import file_beside
 from mcdcli.models.metadata import configs, embedded, processors
 from mcdcli.models.metadata import statement as s
 from mcdcli.models.metadata.statement import Statement, Values
@@ -17,6 +17,7 @@ from mcdcli.settings.values import read_text
 
 _LISTS = ("classes", "labels", "class_names", "class_indices", "class_to_idx", "id2label")
 _CONFIG_KEYS = ("id2label", "problem_type", "model_type", "pretrained_cfg", "crop_pct")
+_NESTED = "image_processor"
 _SUFFIXES = (".txt", ".json", ".yaml", ".yml", ".names")
 _RESULTS = re.compile(rb"\W*id\b.*\bprediction\b.*\brefer\b")  # the first line of an earlier -o labels.txt
 
@@ -28,20 +29,23 @@ def statements_of(model: Path) -> list[Statement]:
     return [each for each in found if each.values or each.obstacle]
 
 
-def _folders(model: Path) -> list[Path]:
-    if model.is_dir():
-        return [model]
-    if model.parent.absolute().name == "onnx":  # as on model hubs
-        return [model.parent, model.parent.absolute().parent]
-    return [model.parent]
+def reduces_labels(folder: Path) -> bool:
+    """Tell whether the processor in a model's folder ignores 0 in a mask, and takes 1 for the first class."""
+    with suppress(ValueError, AttributeError):  # its statement says what is wrong with it
+        written = _processor_settings(file) if (file := _processor_file(folder)) else {}
+        return bool(written.get("do_reduce_labels", written.get("reduce_labels")))  # its name until 2022
+    return False
 
 
-def _beside(model: Path, name: str) -> Path | None:
-    return next((folder / name for folder in _folders(model) if os.path.isfile(folder / name)), None)
+def _folder_of(model: Path) -> Path:
+    return model if model.is_dir() else model.parent
 
 
 def _of_configs(model: Path) -> Iterator[Statement]:
-    config_file, processor_file = _beside(model, "config.json"), _beside(model, "preprocessor_config.json")
+    config_file, processor_file = (
+        file_beside(_folder_of(model), "config.json"),
+        _processor_file(_folder_of(model)),
+    )
     config: dict[str, Any] = {}
 
     def read_config() -> Values:
@@ -58,8 +62,22 @@ def _of_configs(model: Path) -> Iterator[Statement]:
         yield s.stated(str(processor_file), s.PICTURES, _processor(processor_file, config))
 
 
+def _processor_file(folder: Path) -> Path | None:
+    """Return the file that transformers takes. An older processor_config.json says nothing of pictures."""
+    newer = file_beside(folder, "processor_config.json")
+    with suppress(ValueError):  # its statement says why it cannot be read
+        if newer is None or f'"{_NESTED}"' not in read_text(newer):
+            return file_beside(folder, "preprocessor_config.json")
+    return newer
+
+
+def _processor_settings(file: Path) -> Any:
+    written = json.loads(read_text(file))
+    return written.get(_NESTED, written)
+
+
 def _processor(file: Path, config: dict[str, Any]) -> Values:
-    yield from processors.preprocessing(json.loads(read_text(file)), config.get("model_type"))
+    yield from processors.preprocessing(_processor_settings(file), config.get("model_type"))
 
 
 def _class_files(model: Path) -> list[Path]:
@@ -67,7 +85,7 @@ def _class_files(model: Path) -> list[Path]:
     own = [f"{model.stem}{mark}{word}{end}" for mark in "._-" for word in _LISTS[:2] for end in _SUFFIXES]
     usual = [word + end for word in _LISTS for end in _SUFFIXES]
     for names in ([f"{model.stem}.names", *own], usual):
-        if found := list(filter(None, map(partial(_beside, model), names))):
+        if found := list(filter(None, map(partial(file_beside, _folder_of(model)), names))):
             return found
     return []
 

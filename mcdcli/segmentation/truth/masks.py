@@ -9,6 +9,7 @@ import numpy as np
 
 from mcdcli.errors import UnreadableError, UsageError, warn
 from mcdcli.labels.values import some_of
+from mcdcli.models.metadata.sources import reduces_labels
 from mcdcli.sampling.figures import UncertaintyStats
 from mcdcli.sampling.sampler import Sampled
 from mcdcli.scoring.pipeline import Scored
@@ -19,6 +20,7 @@ from mcdcli.segmentation.truth.mask_store import MaskFolders, MasksInMemory
 from mcdcli.segmentation.truth.mask_values import FULL, IGNORED, UNSETTLED, MaskValues
 from mcdcli.segmentation.truth.options import USUAL_MIN_DICE, MaskOptions
 from mcdcli.segmentation.truth.verdicts import VERDICTS
+from mcdcli.settings import Settings
 from mcdcli.tasks import Task
 from mcdcli.types import Array, Shape
 
@@ -57,10 +59,25 @@ class MaskVerdicts:
 
 class Masks:
     def __init__(
-        self, store: MaskFolders | MasksInMemory, options: MaskOptions, min_dice: float | None
+        self,
+        store: MaskFolders | MasksInMemory,
+        options: MaskOptions,
+        min_dice: float | None,
+        settings: Settings,
     ) -> None:
         self.store, self._options = store, options
         self.min_dice = options.min_dice or min_dice or USUAL_MIN_DICE
+        folder = None if settings.declared == "ignore" or options.mask_values else settings.model_folder
+        self._is_reduced = folder is not None and reduces_labels(folder)
+
+    def _meanings(self, task: Task) -> MaskValues:
+        options = self._options
+        if self._is_reduced:
+            ignored = (FULL,) if options.mask_ignore is None else options.mask_ignore
+            options = replace(
+                options, mask_values=tuple(range(1, len(task.names) + 1)), mask_ignore=(0, *ignored)
+            )
+        return MaskValues(options, task)
 
     def check(self, task: Task, has_ids: bool) -> None:
         """Refuse masks that cannot suit this task or these items."""
@@ -79,12 +96,12 @@ class Masks:
                 "These items have no names to find a mask by. Give one mask for each, in order: stacked in a .npy "
                 "file, or in Python as a sequence."
             )
-        MaskValues(self._options, task)
+        self._meanings(task)
 
     def compare(self, scored: Scored) -> MaskComparison:
         """Compare all the items of a shard with their masks. Thread-safe."""
         items, sampled, task = scored.items, scored.sampled, scored.verdict.rule.task
-        count, meanings, grids = len(items), MaskValues(self._options, task), _grids(scored)
+        count, meanings, grids = len(items), self._meanings(task), _grids(scored)
         sides = {"dropout": sampled.figures} | ({"plain": sampled.plain} if sampled.plain else {})
         empty = {
             n + part: Agreement.empty(count, len(task.predictions)) for n in sides for part in ("", "_full")
@@ -148,7 +165,12 @@ class Masks:
             raise _nothing_matched(self.store, ambiguous, ids[0])
         _check_orientation(found.orientations * has_mask, names)
         holds = found.holds & has_mask[:, None]
-        is_foreground, notes = _settle_full(holds, names, MaskValues(self._options, task))
+        is_foreground, notes = _settle_full(holds, names, self._meanings(task))
+        if self._is_reduced:
+            notes.append(
+                f"The model declares do_reduce_labels, so in the masks 0 is ignored and 1 is {task.names[0]}; "
+                "--mask-values says otherwise."
+            )
         agreements = {
             name: each.plus(found.agreements[f"{name}_full"]) if is_foreground else each
             for name, each in found.agreements.items()
