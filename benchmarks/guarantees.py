@@ -16,7 +16,7 @@ from scipy.special import expit, ndtr, ndtri
 
 from mcdcli.calibration.input_limits import Unlabelled, with_input_checks
 from mcdcli.calibration.sample import Sample
-from mcdcli.calibration.search import calibrate
+from mcdcli.calibration.search import certify, fit
 from mcdcli.calibration.targets import Target
 from mcdcli.checks.registry import rule_of
 from mcdcli.errors import McdcliError
@@ -262,7 +262,7 @@ def simulate(scenario, trials):
         )
         try:
             with warnings.catch_warnings(action="ignore"):
-                calibration = calibrate(sample, scenario.settings, scenario.target, Policy(("",), 1))
+                calibration = certify(fit(sample, scenario.settings, scenario.target, Policy(("",), 1)))
         except McdcliError:
             found.append((0, 0, 1))
         else:

@@ -16,7 +16,7 @@ from scipy.special import expit, softmax
 
 from benchmarks.guarantees import BINARY, REGRESSION, Population
 from mcdcli.calibration.sample import Sample
-from mcdcli.calibration.search import calibrate
+from mcdcli.calibration.search import certify, fit
 from mcdcli.calibration.targets import Target
 from mcdcli.cases.grouping import Strata
 from mcdcli.checks.registry import rule_of
@@ -161,7 +161,7 @@ def simulate(scenario, trials):
         )
         try:
             with warnings.catch_warnings(action="ignore"):
-                result = calibrate(sample, Settings(), scenario.target, Policy(("",), 1))
+                result = certify(fit(sample, Settings(), scenario.target, Policy(("",), 1)))
         except McdcliError:
             continue
         found.append(is_broken(scenario, result.settings))

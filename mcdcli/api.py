@@ -6,12 +6,13 @@ Heavy modules are imported where they are used, since the command's --help comes
 import json
 import logging
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, wraps
+from inspect import signature
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
 
 from mcdcli.adaptation.options import AdaptOptions
 from mcdcli.calibration.targets import Target
@@ -20,8 +21,11 @@ from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.inputs.given import as_inputs
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
+from mcdcli.inspection.first_run import listing_missing_flags
+from mcdcli.models.files import check_arch
 from mcdcli.models.hub.export import with_own_tokenizer
 from mcdcli.models.metadata.resolution import resolve_metadata
+from mcdcli.models.modules import SavedModule, is_module
 from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.drift import watch_run, watch_runs
 from mcdcli.monitoring.gauges import monitored
@@ -53,6 +57,8 @@ if TYPE_CHECKING:
     from mcdcli.scoring.incremental.output import Announce
 
 File: TypeAlias = str | os.PathLike[str]
+Model: TypeAlias = Any  # a File, or a torch.nn.Module
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PAGES = {".html", ".htm"}  # a draft such as review.html.new is one too
 _log = logging.getLogger("mcdcli")
@@ -95,8 +101,28 @@ FLAGS = {
 }
 
 
+def _taking_modules(function: Function) -> Function:
+    """Let a function whose first argument is a model's path take a live module there too."""
+
+    @wraps(function)
+    def run(model: Model, *args: Any, **keywords: Any) -> Any:
+        if not is_module(model):
+            return function(model, *args, **keywords)
+        given = signature(function).bind(model, *args, **keywords).arguments
+        saved = SavedModule(model, given.get("config"), keywords, given.get("inputs"))
+        try:
+            with saved.named_in_errors():
+                found = function(saved.path, *args, **keywords)
+        finally:
+            saved.remove()
+        return json.loads(saved.named(json.dumps(found))) if isinstance(found, dict) else found
+
+    return cast(Function, run)
+
+
+@_taking_modules
 def score(
-    model: File,
+    model: Model,
     inputs: Any,
     config: File | None = None,
     *,
@@ -105,8 +131,9 @@ def score(
 ) -> "pa.Table":
     """Score the inputs, and return the rows of `mcdcli score`.
 
-    `inputs` is a path or a list of paths; a list of PIL images or of encoded bytes; or a pandas, Polars or
-    Arrow table. Items in memory are numbered from 1, unless a table has a column of ids.
+    `inputs` is a path or a list of paths; a list of PIL images or of encoded bytes; a pandas, Polars or
+    Arrow table, a dict or a list of dicts; or an array or a tensor. Items in memory are numbered from 1,
+    unless a table has a column of ids.
     """
     if settings.get("format") and not settings.get("output"):
         raise UsageError("format is that of a file; name one with output, or leave it out.")
@@ -114,7 +141,8 @@ def score(
     return rows.table(run_score(model, inputs, config, settings, progress, rows.open, announce))
 
 
-def inspect(model: File, config: File | None = None, **settings: Any) -> dict[str, Any]:
+@_taking_modules
+def inspect(model: Model, config: File | None = None, **settings: Any) -> dict[str, Any]:
     """Return the object that `mcdcli inspect --json` prints."""
     from mcdcli.inspection.facts import inspect_model
 
@@ -122,8 +150,9 @@ def inspect(model: File, config: File | None = None, **settings: Any) -> dict[st
     return _as_json(inspect_model(Path(model), loaded, {"config": config, **settings}))
 
 
+@_taking_modules
 def evaluate(
-    model: File,
+    model: Model,
     inputs: Any,
     labels: Any,
     config: File | None = None,
@@ -152,13 +181,17 @@ def evaluate(
             [("--html", options.html)], chain(read, files_read(Path(model), given + options.ood, loaded))
         )
         check_page("--html", options.html)
-        with limited_by([*given, *options.ood, *(path for _, path in options.read)]):
+        with (
+            listing_missing_flags(Path(model), given, loaded),
+            limited_by([*given, *options.ood, *(path for _, path in options.read)]),
+        ):
             invocation = Invocation.of(model, given, {"labels": labels, **settings}, config, FLAGS)
             return _as_json(run.evaluate(Path(model), given, loaded, options, progress, warned, invocation))
 
 
+@_taking_modules
 def adapt(
-    model: File,
+    model: Model,
     inputs: Any,
     labels: Any,
     config: File | None = None,
@@ -178,15 +211,19 @@ def adapt(
     spared = list(settings_files(Path(model), _path(config), settings.get("classes")))
     given = as_inputs(inputs)
     loaded = _with_metadata(model, given, loaded)
-    with limited_by([model, *given, *(path for _, path in options.read)]):
+    with (
+        listing_missing_flags(Path(model), given, loaded),
+        limited_by([model, *given, *(path for _, path in options.read)]),
+    ):
         invocation = Invocation.of(model, given, {"labels": labels, **settings}, config, FLAGS)
         return _as_json(
             run.adapt(Path(model), given, loaded, options, Path(output), progress, invocation, spared)
         )
 
 
+@_taking_modules
 def calibrate(
-    model: File,
+    model: Model,
     inputs: Any,
     labels: Any = None,
     config: File | None = None,
@@ -210,7 +247,10 @@ def calibrate(
     spared = spared_by_policy(Path(model), _path(config), settings.get("classes"))
     given = as_inputs(inputs)
     loaded = _with_metadata(model, given, loaded)
-    with limited_by([*given, *(path for _, path in options.read)]):
+    with (
+        listing_missing_flags(Path(model), given, loaded),
+        limited_by([*given, *(path for _, path in options.read)]),
+    ):
         invocation = Invocation.of(model, given, {"labels": labels, **settings}, config, FLAGS)
         return run.calibrate(
             Path(model), given, loaded, options, target, _path(output), progress, invocation, spared
@@ -285,7 +325,7 @@ def run_score(
             files_read(request.model, request.inputs, loaded),
         )
         check_destinations(options.destinations, read, folders=[("--maps", loaded.maps)])
-        with limited_by(given):
+        with listing_missing_flags(request.model, given, loaded), limited_by(given):
             if options.incremental:
                 from mcdcli.scoring.incremental.update import update
 
@@ -340,6 +380,8 @@ def _settings(
     )
     if command in ("evaluate", "calibrate") and loaded.origin("areas") == "flag" and not loaded.areas:
         raise UsageError(f"{command} needs a segmentation's areas; remove --no-areas.")
+    if model is not None:
+        check_arch([Path(model), *loaded.ensemble], loaded.arch)
     return with_own_tokenizer(_path(model), loaded)
 
 

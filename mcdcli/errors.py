@@ -3,9 +3,10 @@
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import takewhile
+from typing import Self
 
 EXIT_SOME_FAILED = 3
 EXIT_BROKEN_PROMISE = 4
@@ -25,11 +26,24 @@ class UsageError(McdcliError, ValueError):
     exit_status = 2
 
 
-class NoDropoutError(McdcliError):
-    """The message ends with KEYWORD, which the command line turns into a command to paste."""
+class MissingFlagError(McdcliError):
+    """The run lacks flags. The last line spells any `flags` for Python, and the command line respells it."""
 
+    flags: Mapping[str, str] = {}
+
+    def restate(self, words: str, flags: Mapping[str, str]) -> Self:
+        values = (each if each.replace(".", "").isdigit() else repr(each) for each in flags.values())
+        keywords = (f"{flag[2:].replace('-', '_')}={each}" for flag, each in zip(flags, values, strict=True))
+        self.args, self.flags = (f"{words}\n    mcdcli.Scorer(model, {', '.join(keywords)})",), flags
+        return self
+
+
+class NoDropoutError(MissingFlagError):
     RATE = 0.2
-    KEYWORD = f"mcdcli.Scorer(model, dropout={RATE})"
+
+
+class PictureFlagError(MissingFlagError, UsageError):
+    pass
 
 
 class LockedError(McdcliError):

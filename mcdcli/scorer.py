@@ -1,7 +1,7 @@
 """A model that is kept open, and scores of arrays."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from mcdcli.api import CollectedRows
+from mcdcli.api import CollectedRows, File, Model
 from mcdcli.checks.prepared import items_of
 from mcdcli.checks.registry import rule_of
 from mcdcli.errors import McdcliError, UsageError
@@ -19,8 +19,11 @@ from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.scaling_check import ScalingCheck
 from mcdcli.inputs.source import Input, Kind
 from mcdcli.inputs.text.files import tokenizer_hash
+from mcdcli.inspection.first_run import listing_missing_flags
+from mcdcli.models.files import check_arch
 from mcdcli.models.hub.export import with_own_tokenizer
 from mcdcli.models.metadata.resolution import resolve_metadata
+from mcdcli.models.modules import SavedModule, is_module
 from mcdcli.monitoring.drift import watch_run
 from mcdcli.outputs.permissions import limited_by
 from mcdcli.sampling.decoder import interpret
@@ -56,11 +59,15 @@ class Scorer:
     the model.
     """
 
-    def __init__(
-        self, model: str | os.PathLike[str], *, config: str | os.PathLike[str] | None = None, **settings: Any
-    ) -> None:
-        self._path = Path(model)
-        loaded = load_settings(self._path, None if config is None else Path(config), settings)
+    def __init__(self, model: Model, *, config: File | None = None, **settings: Any) -> None:
+        self._module = SavedModule(model, config, settings) if is_module(model) else None
+        self._path = self._module.path if self._module else Path(model)
+        with self._module.named_in_errors() if self._module else nullcontext():
+            self._open(None if config is None else Path(config), settings)
+
+    def _open(self, config: Path | None, settings: Mapping[str, Any]) -> None:
+        loaded = load_settings(self._path, config, settings)
+        check_arch([self._path, *loaded.ensemble], loaded.arch)
         self._given = loaded = with_own_tokenizer(self._path, loaded)
         self._settings = self._resolved(None)
         self._pipeline = Pipeline(self._path, self._settings)
@@ -77,7 +84,7 @@ class Scorer:
         check_destinations(
             [], [(AN_INPUT, each) for each in request.inputs], [("--maps", self._settings.maps)]
         )
-        with limited_by(given):
+        with listing_missing_flags(self._path, given, pipeline.settings), limited_by(given):
             run.score(request, tally, watch_run, progress, rows.open, pipeline.keeping(request.settings.keep))
         return rows.table(tally)
 

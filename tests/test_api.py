@@ -164,7 +164,7 @@ def test_a_picture_that_cannot_be_read_is_a_referred_row():
 @pytest.mark.parametrize(
     ("inputs", "settings", "words"),
     [
-        (np.zeros((2, 30)), {}, "Scorer.score"),
+        ([np.zeros(30)], {}, "one array or tensor"),
         ([SURE, str(PATIENTS)], {}, "bytes and str"),
         ([], {}, "Name an input"),
         (PATIENTS, {"pases": 3}, "nearest is passes"),

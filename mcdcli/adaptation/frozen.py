@@ -11,7 +11,13 @@ from onnx_ir.passes import common as passes
 from mcdcli.adaptation.pooling import pooled_stages, reshaped
 from mcdcli.errors import McdcliError
 from mcdcli.models.adapted import Adapted
-from mcdcli.models.calls import ModelFailedError, cache_sized_batch, called, filled, stack_sequences
+from mcdcli.models.calls import (
+    ModelFailedError,
+    by_length,
+    cache_sized_batch,
+    called,
+    filled,
+)
 from mcdcli.models.description import Description, Plan
 from mcdcli.models.graph.marks import NO_SITES
 from mcdcli.models.network import Network, open_on_cpu
@@ -45,7 +51,7 @@ def open_frozen(model: Path, settings: Settings) -> Network:
 
 def compile_frozen(network: Network, shapes: Shapes) -> tuple[Plan, bytes]:
     """Return the plan, and the whole network as ONNX. Its outputs are its last layer's input, and its scores."""
-    plan, program = network.compile(shapes, tune=False)
+    plan, program = network.prepare(shapes)
     if not isinstance(program, OrtProgram):
         raise McdcliError(
             f"{network.path} does not export to ONNX ({network.fallback}), and adapt writes an ONNX file. Export "
@@ -91,15 +97,12 @@ class Frozen:
 
     def run(self, x: Tensors) -> Computed:
         """Run any number of items. One that the model fails on gets NaN."""
-        lengths = np.zeros(len(x), int)
-        if ANY_LENGTH in x.shapes:  # only texts of one length share a call
-            lengths = np.fromiter(map(len, x.arrays[x.shapes.index(ANY_LENGTH)]), int)
+        groups, places = by_length(x) if ANY_LENGTH in x.shapes else ([(0, x)], np.arange(len(x)))
         calls = [take(self._blank, np.zeros(0, np.intp))]
-        for length in np.unique(lengths).tolist():
-            alike = stack_sequences(x[lengths == length])
+        for length, alike in groups:
             step = max(self.batch_size * TRIAL_LENGTH // max(length, TRIAL_LENGTH), 1)
             calls += [self._guarded(alike[start : start + step]) for start in range(0, len(alike), step)]
-        return take(join(calls), np.argsort(np.argsort(lengths, kind="stable")))
+        return take(join(calls), places)
 
     def _guarded(self, x: Tensors) -> Computed:
         try:

@@ -7,7 +7,7 @@ from mcdcli.labels.options import LabelOptions
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare
 
-USUAL_SET_ASIDE, MOST_SET_ASIDE = 0.5, 2000
+MOST_SET_ASIDE = 2000
 
 
 def _share_below_one(value: Any) -> float:

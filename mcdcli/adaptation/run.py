@@ -19,6 +19,7 @@ from mcdcli.adaptation.outputs import Outputs, outputs_for, own_decoder
 from mcdcli.adaptation.randomness import fairly_drawn
 from mcdcli.adaptation.split import Split, split_examples
 from mcdcli.adaptation.training import train
+from mcdcli.calibration.adapting import FEWEST
 from mcdcli.calibration.independence import case_column_of, refuse_unnamed_cases
 from mcdcli.calibration.policy_file import completed
 from mcdcli.errors import McdcliError, UsageError, warn
@@ -39,8 +40,6 @@ from mcdcli.settings.commands import Invocation
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.tasks import Task
 from mcdcli.types import Array, OnProgress
-
-FEWEST = 20  # bundles to learn from
 
 
 def adapt(

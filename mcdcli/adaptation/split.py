@@ -13,7 +13,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from mcdcli.adaptation.examples import Examples
-from mcdcli.adaptation.options import MOST_SET_ASIDE, USUAL_SET_ASIDE
+from mcdcli.adaptation.options import MOST_SET_ASIDE
+from mcdcli.calibration.adapting import USUAL_SET_ASIDE
 from mcdcli.calibration.independence import refuse_near_copies
 from mcdcli.cases.grouping import Cases, shuffled
 from mcdcli.errors import UsageError, warn

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from mcdcli.calibration import choices, renewal, search
+from mcdcli.calibration.adapting import Adapting, spared_column
 from mcdcli.calibration.choice_words import legend_of
 from mcdcli.calibration.independence import (
     case_column_of,
@@ -24,7 +25,7 @@ from mcdcli.calibration.policy_file import completed, file_beside, write_policy
 from mcdcli.calibration.sample import Sample
 from mcdcli.calibration.search import Fitted, checks_asked
 from mcdcli.calibration.shortfall import TargetOutOfReach
-from mcdcli.calibration.suggestions import Suggestions, adapting_flags, advice_of, with_offer
+from mcdcli.calibration.suggestions import Suggestions, advice_of, with_offer
 from mcdcli.calibration.summary import figures_of, summary_of
 from mcdcli.calibration.targets import Target
 from mcdcli.calibration.unlabelled import groups_of, unlabelled_of
@@ -135,7 +136,9 @@ def calibrate(
             raise choices.needs_tolerance(sample)
 
         fitted = search.fit(sample, settings, target, base)
-        suggestions = Suggestions(invocation, output, adapting_flags(run, settings, target))
+        count, column = len(strata.cases), spared_column(target.group_column, run)
+        adapting = Adapting(pipeline.model.networks, run.task, settings, count, count, column)
+        suggestions = Suggestions(invocation, output, adapting)
         table = partial(_table, fitted, sample, settings, base, suggestions)
         if labels and not (target.by_workload or _suits_a_budget(run, labels, settings, chosen)):
             table = partial(dict, choices=[])

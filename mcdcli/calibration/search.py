@@ -110,11 +110,6 @@ def checks_asked(target: Target) -> list[type[Check]]:
     return [check for check in all_checks().values() if getattr(target, check.flag)]
 
 
-def calibrate(sample: Sample, settings: Settings, target: Target, base: Policy) -> Calibration:
-    """Fit and test a rule that keeps the target's promise. `base` names the model and the masks."""
-    return certify(fit(sample, settings, target, base))
-
-
 def fit(sample: Sample, settings: Settings, target: Target, base: Policy) -> Fitted:
     """Split the cases, and fit on the first part whatever the target leaves free."""
     task, labelled = sample.task, sample.truth is not None

@@ -4,15 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mcdcli.calibration.adapting import Adapting
 from mcdcli.calibration.choice_words import offer, on_unlabelled
 from mcdcli.calibration.choices import Choice
 from mcdcli.calibration.search import Fitted
 from mcdcli.calibration.shortfall import IMPROVE, TargetOutOfReach
-from mcdcli.calibration.targets import Target
 from mcdcli.checks.second_opinion import RETRAINING
-from mcdcli.labels.scored_run import ScoredRun
 from mcdcli.outputs.terminal import printable
-from mcdcli.settings import Settings
 from mcdcli.settings.commands import Invocation, unused_name
 from mcdcli.settings.promises import TARGETS
 
@@ -29,7 +27,7 @@ _TOLERANCE_SERVES = (
 class Suggestions:
     invocation: Invocation
     output: Path | None
-    adapting: dict[str, Any] | None  # the flags that `adapt` needs beside this run's; None if it cannot help
+    adapting: Adapting
 
     def with_commands(self, choices: list[Choice]) -> list[Choice]:
         """Add to each choice the command that writes its policy."""
@@ -45,19 +43,7 @@ class Suggestions:
         ]
 
     def adapt(self) -> str | None:
-        if self.adapting is None:
-            return None
-        return self.invocation.line("adapt", **self.adapting, output=unused_name("adapted", ".onnx", ".toml"))
-
-
-def adapting_flags(run: ScoredRun, settings: Settings, target: Target) -> dict[str, Any] | None:
-    """Return the flags that `adapt` needs beside this run's, or None if it does not take this model."""
-    if run.task.per_pixel or settings.ensemble:
-        return None
-    group = target.group_column
-    if group in run.kept and "features" in run.resolved and group not in run.resolved["features"]:
-        return {"ignore_columns": [*settings.ignore_columns, group]}  # it has no --group to set that aside
-    return {}
+        return self.invocation.line("adapt", **self.adapting.flags) if self.adapting.is_possible else None
 
 
 def advice_of(

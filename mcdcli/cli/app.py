@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -24,7 +25,7 @@ from mcdcli.cli.commands import COMMANDS
 from mcdcli.cli.help import Command
 from mcdcli.cli.messages import say
 from mcdcli.cli.options import with_flags
-from mcdcli.errors import McdcliError, McdcliWarning, NoDropoutError
+from mcdcli.errors import McdcliError, McdcliWarning, MissingFlagError
 from mcdcli.version import __version__
 
 
@@ -153,9 +154,9 @@ def _signals_interrupt() -> Iterator[None]:
 
 
 def _message_of(error: BaseException) -> str:
-    if isinstance(error, NoDropoutError):
-        command = shlex.join(["mcdcli", *sys.argv[1:], "--dropout", str(error.RATE)])
-        return str(error).removesuffix(error.KEYWORD) + command
+    if isinstance(error, MissingFlagError) and error.flags:
+        command = shlex.join(["mcdcli", *sys.argv[1:], *chain.from_iterable(error.flags.items())])
+        return str(error).rpartition("\n")[0] + f"\n    {command}"
     if isinstance(error, McdcliError):
         return str(error)
     if isinstance(error, MemoryError):

@@ -6,6 +6,8 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
+from mcdcli.cli.repeats import refuse_repeats
+
 GENERAL = "General"  # the group of the flags that belong to no other
 
 # The flags that most runs of each command need, in the order in which they are shown.
@@ -38,6 +40,10 @@ USUAL_FLAGS = {
 
 class Command(TyperCommand):
     """A command whose help starts with its usual flags, and names no Python types."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [*map(spelling_of, arguments_of(self)), "[OPTIONS]"]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _CHOICES_WIDTH = 100
 _FORMATS = {
     "folder": "folder, exported to ONNX",
+    "weights": "weights, exported to ONNX",
     "onnx": "ONNX",
     "torchscript": "TorchScript",
     "pt2": "torch.export (.pt2)",

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from mcdcli.calibration.adapting import Adapting, spared_column
 from mcdcli.calibration.independence import case_column_of
 from mcdcli.checks.registry import all_checks, input_checks, rule_of
 from mcdcli.errors import McdcliError, UsageError, warn
 from mcdcli.evaluation import assessment
-from mcdcli.evaluation.assessment import ONE_PASS, SECOND_OPINION
+from mcdcli.evaluation.assessment import ONE_PASS, SECOND_OPINION, noun_of
 from mcdcli.evaluation.baseline import Truths
 from mcdcli.evaluation.comparison import (
     Comparison,
@@ -23,7 +24,7 @@ from mcdcli.evaluation.comparison import (
 from mcdcli.evaluation.conclusions import conclusions
 from mcdcli.evaluation.fitness import fitness_of
 from mcdcli.evaluation.foreign import assess_foreign, check_foreign_inputs, foreign_settings
-from mcdcli.evaluation.next_step import Situation, next_line, next_step
+from mcdcli.evaluation.next_step import next_line, next_step
 from mcdcli.evaluation.opening import opening
 from mcdcli.evaluation.options import EvaluateOptions
 from mcdcli.evaluation.sample import drawn_at_random, holds_queue
@@ -105,8 +106,9 @@ def evaluate(
     found |= {name: {"count": len(ids), "ids": ids} for name, ids in labelled.left_out.items()}
     is_queue = holds_queue(labels)
     can_calibrate = bool(drawn.any()) and (labels.has_spot_checks or not is_queue)
-    situation = Situation(samplers[0], settings, can_calibrate, int(drawn.sum()), _spared_column(labels, run))
-    found["next"] = next_step(found, situation)
+    networks, column = [each.network for each in samplers[0].members], spared_column(labels.group_column, run)
+    adapting = Adapting(networks, run.task, settings, found[noun_of(found)], int(drawn.sum()), column)
+    found["next"] = next_step(found, adapting, can_calibrate)
     found["opening"] = caveats + opening(found, is_queue) + compared.advice
     sentences = found["opening"] + conclusions(found)
     command = next_line(found, invocation)
@@ -170,12 +172,6 @@ def _with_figures(labelled: Labelled, task: Task, settings: Settings) -> Evaluat
     sampled = take(labelled.sampled, scored)
     verdict = Verdict(rule_of(task, settings), sampled.figures)
     return Evaluated(np.flatnonzero(labelled.used)[scored], sampled, labelled.truth[scored], strata, verdict)
-
-
-def _spared_column(labels: Labels, run: ScoredRun) -> str | None:
-    """Return the column of --group, if it is one of a table of features and no feature itself."""
-    features = run.resolved.get("features")
-    return labels.group_column if features and labels.group_column not in features else None
 
 
 def _truths(items: Evaluated, run: ScoredRun) -> Truths:

@@ -1,28 +1,102 @@
-"""What Python hands over as inputs: paths, pictures, or a data frame."""
+"""What Python hands over as inputs: paths, pictures, a data frame, records or arrays."""
 
 import io
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set, Sized
 from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 from mcdcli.errors import UsageError
-from mcdcli.inputs.kinds import IMAGES, TABLES
-from mcdcli.inputs.source import InMemory, Input
+from mcdcli.inputs.kinds import IMAGES, NAMED_ARRAYS, TABLES
+from mcdcli.inputs.source import HeldArrays, InMemory, Input
 
 
 def as_inputs(given: Any) -> tuple[Input, ...]:
     """Turn what Python hands over into inputs."""
-    return (as_frame(given, "the data frame"),) if is_frame(given) else _listed(given)
+    if is_frame(given):
+        return (as_frame(given, "the data frame"),)
+    if isinstance(given, Mapping):
+        return (_of_dict({str(name): _plain(each) for name, each in given.items()}),)
+    if _is_array(given) and given.ndim and (array := _plain(given)).dtype.kind in "biuf":
+        return (_as_arrays({"": array}),)
+    return _listed(given)
+
+
+def _is_array(given: Any) -> bool:
+    return hasattr(given, "__array__") and hasattr(given, "ndim") and not hasattr(given, "iloc")
+
+
+def _plain(value: Any) -> Any:
+    """Turn a tensor into an array, wherever it lies."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
+    if _is_array(value) and value.ndim:
+        import numpy as np
+
+        # A masked value is a gap.
+        return np.ma.filled(value.astype(float), np.nan) if np.ma.isMaskedArray(value) else np.asarray(value)
+    return value
+
+
+def _of_dict(given: dict[str, Any]) -> InMemory:
+    """Read a dict as one row if any value is single; otherwise as columns, or as an .npz file's arrays."""
+    if any(map(_is_single, given.values())):
+        return _of_records([given], "the dict")
+    if len(lengths := {len(each) for each in given.values()}) != 1:
+        raise UsageError(f"The dict's columns hold {sorted(lengths)} values; give each one value an item.")
+    if any(getattr(each, "ndim", 1) > 1 for each in given.values()):
+        return _as_arrays(given)
+    return _of_columns(
+        {name: list(each) if isinstance(each, range) else each for name, each in given.items()}, "the dict"
+    )
+
+
+def _is_single(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not isinstance(value, Sized) or getattr(value, "ndim", 1) == 0
+
+
+def _of_records(records: list[Mapping[Any, Any]], name: str) -> InMemory:
+    keys = dict.fromkeys(key for record in records for key in record)
+    return _of_columns({str(key): [_cell(record.get(key)) for record in records] for key in keys}, name)
+
+
+def _cell(value: Any) -> Any:
+    value = _plain(value)
+    return value[()] if getattr(value, "ndim", 1) == 0 and hasattr(value, "__len__") else value
+
+
+def _of_columns(columns: Mapping[str, Any], name: str) -> InMemory:
+    import pyarrow as pa
+
+    if any(isinstance(each, Mapping | Set) for each in columns.values()):
+        raise UsageError(
+            "The dict's columns must be lists or arrays; with pandas, give the data frame itself."
+        )
+    return InMemory(TABLES.name, pa.table({key: as_column(each) for key, each in columns.items()}), name)
+
+
+def _as_arrays(arrays: Mapping[str, Any]) -> InMemory:
+    """Write arrays as the file that would hold them, so that they are read by the same rules."""
+    import numpy as np
+
+    file = io.BytesIO()
+    if "" in arrays:
+        np.save(file, arrays[""])
+    else:
+        named: dict[str, Any] = {
+            name: each if _is_array(each) else list(each) for name, each in arrays.items()
+        }
+        np.savez(file, **named)
+    held = HeldArrays(file.getvalue(), len(next(iter(arrays.values()))))
+    return InMemory(NAMED_ARRAYS.name, held, "the input" if "" in arrays else "the dict")
 
 
 def _listed(given: Any) -> tuple[Input, ...]:
-    alone = (
-        isinstance(given, str | Mapping | io.IOBase) or _is_picture(given) or not isinstance(given, Iterable)
-    )
-    listed = [
+    alone = isinstance(given, str | io.IOBase) or _is_picture(given) or not isinstance(given, Iterable)
+    listed: list[Any] = [
         each.read() if isinstance(each, io.BufferedIOBase) else each for each in ([given] if alone else given)
     ]
     if all(isinstance(each, str | os.PathLike) for each in listed):
@@ -30,10 +104,12 @@ def _listed(given: Any) -> tuple[Input, ...]:
     if all(map(_is_picture, listed)):
         pictures = [bytes(each) if isinstance(each, bytearray | memoryview) else each for each in listed]
         return (InMemory(IMAGES.name, pictures, "the list of pictures"),)
+    if all(isinstance(each, Mapping) for each in listed):
+        return (_of_records(listed, "the list of dicts"),)
     held = " and ".join(sorted({type(each).__name__ for each in listed}))
     raise UsageError(
-        "Inputs are paths; or PIL images or encoded bytes; or one pandas, Polars or Arrow table. These are "
-        f"{held}. An array that is ready for the model goes to Scorer.score."
+        "Inputs are paths; or PIL images or encoded bytes; or dicts; or one pandas, Polars or Arrow table; or one "
+        f"array or tensor, with the items along its first axis. These are {held}."
     )
 
 

@@ -14,12 +14,21 @@ from mcdcli.types import InputFile, InputSpec, Shapes, Shard
 _MOST_PEEKED = 100_000  # files, which are held in memory
 
 
+@dataclass(frozen=True)
+class HeldArrays:
+    file: bytes  # as an .npy or .npz file holds them
+    items: int
+
+    def __len__(self) -> int:
+        return self.items
+
+
 @dataclass(frozen=True, eq=False)
 class InMemory:
     """An input that Python hands over, in place of a path."""
 
     kind: str
-    content: Any  # a list of pictures, or an Arrow table
+    content: Any  # a list of pictures, an Arrow table, or `HeldArrays`
     name: str
     index: Any = None  # of a pandas frame, to hold labels against
 

@@ -67,6 +67,14 @@ def _for_picture(spec: InputSpec, several: bool, trial: Trial | None, settings: 
         )
     if (trial is None or trial.assumed) and not settings.size and not (spec.shape and all(spec.shape)):
         missing["--size HxW"] = "HxW is the image size used in training, which the file does not record."
+    # A settings file that gives the scaling was written by someone who knew the training.
+    if settings.origin("resize") == "default" and "file" not in map(
+        settings.origin, ("pixels", "input_mean")
+    ):
+        missing["--resize stretch"] = (
+            "--resize must match training too. stretch is Resize((H, W)); for Resize(256) and CenterCrop(224), "
+            "give --resize crop --resize-to 256."
+        )
     return missing
 
 

@@ -4,51 +4,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mcdcli.inputs.encoding.flags import check_input_names
 from mcdcli.inspection import advice
-from mcdcli.inspection.metadata import declared_rows, resolve_leniently
-from mcdcli.inspection.trial import Trial, picture_among, try_shapes
+from mcdcli.inspection.examination import examine
+from mcdcli.inspection.metadata import declared_rows
+from mcdcli.inspection.trial import Trial
 from mcdcli.models.description import Description
-from mcdcli.models.graph.marks import refuse_keeping_all
-from mcdcli.models.metadata.statement import IGNORE
-from mcdcli.models.network import Network
-from mcdcli.sampling.loaded_model import input_specs
-from mcdcli.sampling.member import Member
-from mcdcli.sampling.task_inference import AmbiguousTaskError, infer_decoder
 from mcdcli.settings import Settings
-from mcdcli.settings.cores import available_threads
 from mcdcli.types import InputSpec, Shape, type_name
-from mcdcli.upgrade.figures import with_old_figures
 
 
 def inspect_model(model: Path, settings: Settings, typed: Mapping[str, Any]) -> dict[str, Any]:
     """Return the facts as JSON holds them. `typed` are the user's flags, which the suggested command repeats."""
-    resolved = resolve_leniently(model, settings)
-    settings = with_old_figures(model, resolved.settings)
-    network = Network(model, settings, available_threads(settings))
-    if not settings.ensemble:
-        refuse_keeping_all([network.description], settings)
-    description = network.description
-    settings = advice.with_text_column(description.inputs, settings)
-    specs = input_specs(network, settings)
-    check_input_names(specs, settings)
-    trial, picture = try_shapes(network, specs, settings), picture_among(description, specs, settings)
+    found = examine(model, settings)
+    resolved, settings, network, specs = found.resolved, found.settings, found.network, found.specs
+    picture, trial, item_shape, decoder = found.picture, found.trial, found.item_shape, found.decoder
+    description, task, missing = network.description, decoder.task if decoder else None, found.missing
     several, of_table = len(specs) > 1, [spec for spec in specs if spec is not picture]
-    missing = advice.for_inputs(specs, picture, trial, settings) | advice.for_dropout(description, settings)
-    if resolved.is_refused:
-        missing[IGNORE] = f"{IGNORE} sets aside what is declared, which cannot be followed as it stands."
-    decoder, item_shape = None, trial and max(trial.plan.shapes, key=len)
-    try:
-        decoder = infer_decoder(description, trial.plan, item_shape or (), settings) if trial else None
-        if trial and decoder and decoder.assumed:
-            Member(network, 0, trial.plan.shapes, settings)  # tries whether the outputs look like logits
-    except AmbiguousTaskError as error:
-        missing[error.flag] = str(error)
-    task = decoder.task if decoder else None
-    missing |= advice.for_threshold(description, task, settings)
     return {
         "model": str(model),
-        "format": "folder" if network.is_folder else description.format,
+        "format": network.stored_as if network.is_exported else description.format,
         "sha256": network.hash,
         "inputs": [_input(spec, trial.plan.shapes[at] if trial else None) for at, spec in enumerate(specs)],
         "outputs": [

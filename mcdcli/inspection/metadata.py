@@ -8,9 +8,10 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.kinds import IMAGES, TABLES
 from mcdcli.inputs.source import Kind
 from mcdcli.inspection.trial import picture_among
+from mcdcli.models.files import is_exported
+from mcdcli.models.metadata.architectures import statements_of
 from mcdcli.models.metadata.mismatches import differing_in
 from mcdcli.models.metadata.resolution import Resolved, resolve_metadata
-from mcdcli.models.metadata.sources import statements_of
 from mcdcli.models.metadata.statement import Statement, spelled
 from mcdcli.models.network import open_on_cpu
 from mcdcli.sampling.loaded_model import input_specs
@@ -22,7 +23,7 @@ def resolve_leniently(model: Path, settings: Settings) -> Resolved:
     """Apply the metadata, for the inputs that suit the model. What would stop a run is only a warning here."""
 
     def kind() -> Kind:
-        if model.is_dir():
+        if is_exported(model):
             return IMAGES  # a text model declares nothing of pictures
         network = open_on_cpu(model, settings)
         return (
@@ -32,7 +33,7 @@ def resolve_leniently(model: Path, settings: Settings) -> Resolved:
     try:
         return resolve_metadata(model, settings, kind)
     except UsageError as error:
-        if not (found := statements_of(model)):
+        if not (found := statements_of(model, settings)):
             raise
         return Resolved(
             settings,

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
@@ -12,7 +12,7 @@ from mcdcli.errors import McdcliError, is_our_bug
 from mcdcli.models.description import Description, MaskPlace, Plan, Program
 from mcdcli.models.gpu.arrays import AnyArray, joined, namespace_of, to_host
 from mcdcli.models.stages import pooled_stage
-from mcdcli.types import Array, Shape, Tensors
+from mcdcli.types import ANY_LENGTH, Array, Shape, Tensors
 
 # The axes of a tensor that follow a sequence's length, and whether the batch is merged with each.
 Steps: TypeAlias = tuple[tuple[int, bool], ...]
@@ -91,6 +91,16 @@ def one_by_one(x: Tensors, least: int) -> list[Tensors]:
 def stack_sequences(x: Tensors) -> Tensors:
     """Turn sequences that have one length, and come as objects, into plain arrays."""
     return x.map(lambda each: np.stack(list(each)) if each.dtype == object else each)
+
+
+def by_length(x: Tensors) -> tuple[Iterable[tuple[int, Tensors]], Array]:
+    """Group texts by their length, and return each one's place among the groups' items.
+
+    Only texts of one length share a call. None is padded, so none can feel its neighbours.
+    """
+    lengths = np.fromiter(map(len, x.arrays[x.shapes.index(ANY_LENGTH)]), int)
+    groups = ((length, stack_sequences(x[lengths == length])) for length in np.unique(lengths).tolist())
+    return groups, np.argsort(np.argsort(lengths, kind="stable"))
 
 
 def as_inputs(arrays: Sequence[Array], description: Description) -> Tensors:

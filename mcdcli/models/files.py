@@ -6,22 +6,22 @@ import os
 import re
 import shlex
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
-from mcdcli.errors import McdcliError
+from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models.hub.contents import contents_of
 
-_EXPORT_LINES = (
-    "In the code that defines the network, load the weights and export it:\n"
-    "    model.load_state_dict(torch.load(path, weights_only=True))\n"
-    '    torch.export.save(torch.export.export(model.eval(), (example_input,)), "model.pt2")'
-)
+HASHES_OF_MODULES: dict[Path, str] = {}  # by the scratch folder that each live module was saved to
+_EXPORT_LINE = '    torch.export.save(torch.export.export(model.eval(), (example_input,)), "model.pt2")'
+_EXPORTED = ("folder", "weights")  # their own library makes a network of these
+_TORCHS_PICKLE = re.compile(rb"\x80[\x02-\x05].{0,9}\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", re.DOTALL)
 # The protobuf bytes of an external tensor's entry: key "location", then the value's length.
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 
 
 def identify(path: Path) -> str:
-    """Return onnx, torchscript, pt2 or folder. Anything else is refused, and nothing is ever unpickled."""
+    """Return onnx, torchscript, pt2, folder or weights. Anything else is refused, and nothing is ever unpickled."""
     if path.is_dir():
         contents_of(path)
         return "folder"
@@ -36,14 +36,10 @@ def identify(path: Path) -> str:
         raise McdcliError(f"{path} is empty; copy or download the model again.")
     if start.startswith(b"version https://git-lfs"):
         raise McdcliError(f"{path} is a Git LFS pointer, not the model; run `git lfs pull` to fetch it.")
-    if re.match(rb"\x80[\x02-\x05]", start):
+    if start[8:10] == b'{"' or _TORCHS_PICKLE.match(start):
+        return "weights"
+    if re.match(rb"\x80[\x02-\x05]", start) or path.suffix in (".joblib", ".skops"):
         raise _pickled(path)
-    if start[8:10] == b'{"' and (path.parent / "config.json").is_file():
-        raise McdcliError(
-            f"{path} holds weights but no network; name its folder, {shlex.quote(str(path.parent))}."
-        )
-    if start[8:10] == b'{"':
-        raise McdcliError(f"{path} holds safetensors weights but no network. {_EXPORT_LINES}")
     if start.startswith(b"\x89HDF") or start[4:8] == b"TFL3":
         raise _keras(path)
     if start[0] not in b"\x08\x12\x3a":  # the fields that an ONNX model can open with
@@ -65,6 +61,8 @@ def _identify_archive(path: Path) -> str:
     if "constants.pkl" in leaves:
         return "torchscript"
     if "data.pkl" in leaves:
+        return "weights"
+    if path.suffix == ".skops":
         raise _pickled(path)
     if "model.weights.h5" in leaves:
         raise _keras(path)
@@ -73,7 +71,35 @@ def _identify_archive(path: Path) -> str:
 
 def _pickled(path: Path) -> McdcliError:
     return McdcliError(
-        f"{path} is a state_dict or a pickled module, which mcdcli never unpickles. {_EXPORT_LINES}"
+        f"{path} is a pickle, as scikit-learn's models are, and mcdcli never unpickles, since that can run code. "
+        "Load it in Python, and convert it with the package skl2onnx:\n"
+        "    exported = skl2onnx.to_onnx(model, x[:1].astype('float32'), target_opset=17)\n"
+        "    pathlib.Path('model.onnx').write_bytes(exported.SerializeToString())\n"
+        f"For a torch model, save its state_dict with torch.save, or export it:\n{_EXPORT_LINE}"
+    )
+
+
+def is_exported(path: Path) -> bool:
+    return identify(path) in _EXPORTED
+
+
+def check_arch(members: Sequence[Path], arch: str | None) -> None:
+    """Refuse weights that come with no architecture, and an architecture that comes with no weights."""
+    weights = next((each for each in members if identify(each) == "weights"), None)
+    if arch and not weights:
+        raise UsageError(f"--arch is for a file of weights, and {members[0]} holds its network; remove it.")
+    if arch or not weights:
+        return
+    if (weights.parent / "config.json").is_file():
+        raise McdcliError(
+            f"{weights} holds weights but no network; name its folder, {shlex.quote(str(weights.parent))}, or its "
+            "architecture with --arch."
+        )
+    raise McdcliError(
+        f"{weights} holds weights but no network: a state_dict, safetensors, or a pickled module, which mcdcli "
+        "never unpickles. Name the "
+        "architecture, such as --arch torchvision:resnet18 or --arch timm:convnext_tiny. For a network of your "
+        f"own, give mcdcli.score the module itself, or export it:\n{_EXPORT_LINE}"
     )
 
 
@@ -116,6 +142,8 @@ def model_hash(path: Path) -> str:
     """Return the SHA-256 of the file followed by its external weights. For a single file, sha256sum prints the same."""
     if path.is_dir():
         return contents_of(path).hash()
+    if path.parent in HASHES_OF_MODULES:
+        return HASHES_OF_MODULES[path.parent]
     digest = hashlib.sha256()
     for part in model_files(path):
         with part.open("rb") as file:

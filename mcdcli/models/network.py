@@ -12,7 +12,7 @@ from mcdcli.int8.trunk.stored import Int8Trunk
 from mcdcli.models import cache
 from mcdcli.models.calls import last_line
 from mcdcli.models.description import Description, Plan, Program
-from mcdcli.models.files import identify, model_hash
+from mcdcli.models.files import identify, is_exported, model_hash
 from mcdcli.models.gpu.choosing import first_device, for_looking, needs_gpu
 from mcdcli.models.gpu.faults import DeviceError, UnsupportedError, as_device_error
 from mcdcli.models.graph.marked_graph import MarkedGraph
@@ -34,26 +34,25 @@ class Network:
     def __init__(self, path: Path, settings: Settings, threads: int, stages: bool = False) -> None:
         self._stages = stages
         self.path, self._settings, self._threads = path, settings, threads
-        self.is_folder = (found := identify(path)) == "folder"
-        self._format = "onnx" if self.is_folder else found
+        self.stored_as, self.is_exported = identify(path), is_exported(path)
+        self._format = "onnx" if self.is_exported else self.stored_as
         self.hash = model_hash(path)
         self.device = first_device(settings)
         self.cpu_fallback_reason: DeviceError | None = None  # why --device auto came back to the CPU
         edits = (settings.dropout, settings.dropout_at, settings.output_name, bool(settings.variance_head))
-        self._key = cache.cache_key(self.hash, edits, settings.only_dropout, self.is_folder and settings.size)
+        export = self.is_exported and (settings.arch, settings.size)
+        self._key = cache.cache_key(self.hash, edits, settings.only_dropout, export)
         self.description = self._describe()
         self.fallback: str | None = None  # why ONNX Runtime could not take a torch model
+        self.exports = True  # to ONNX, for all that is known
         self.int8: Int8Trunk | None = None  # stands in for its own trunk
 
-    def compile(self, shapes: Shapes, tune: bool = True) -> tuple[Plan, Program]:
-        """Return the plan and the program for items of these shapes. Tuning drops the program's ONNX graphs.
+    def compile(self, shapes: Shapes) -> tuple[Plan, Program]:
+        """Return the plan and the program for items of these shapes.
 
         The CPU comes first, and so shows the model's own faults.
         """
-        try:
-            plan, program = self._compile(shapes)
-        except ShapeRefusedError as error:
-            raise ShapeRefusedError(f"{self.path}: {error}") from error
+        plan, program = self.prepare(shapes)
         if self.device != "cpu" or (self._settings.engine == "torch" and not self._stays_a_script):
             try:
                 program = self._moved(plan, program)
@@ -64,9 +63,8 @@ class Network:
                 if self.device == "cpu" or self._settings.device != "auto" or needs_gpu(self._settings):
                     raise fault from error
                 self.device, self.cpu_fallback_reason = "cpu", fault
-                return self.compile(shapes, tune)
-        if tune:
-            program.tune()
+                return self.compile(shapes)
+        program.tune()
         if self.int8:
             from mcdcli.int8.trunk.program import with_int8
 
@@ -104,11 +102,18 @@ class Network:
         """Return the trunk as ONNX, for a network that runs on ONNX Runtime."""
         from mcdcli.models.onnx.runtime import OrtProgram
 
-        _, program = open_on_cpu(self.path, self._settings, stages)._compile(shapes)
+        _, program = open_on_cpu(self.path, self._settings, stages).prepare(shapes)
         assert isinstance(program, OrtProgram)
         return program.files["trunk"]
 
-    def _compile(self, shapes: Shapes) -> tuple[Plan, Program]:
+    def prepare(self, shapes: Shapes) -> tuple[Plan, Program]:
+        """Return the plan, and the program for the CPU. It is not yet tuned, and so still has its ONNX graphs."""
+        try:
+            return self._prepare(shapes)
+        except ShapeRefusedError as error:
+            raise ShapeRefusedError(f"{self.path}: {error}") from error
+
+    def _prepare(self, shapes: Shapes) -> tuple[Plan, Program]:
         if self._stays_a_script:
             return find_plan(self._graph, shapes)
         from mcdcli.models.onnx.runtime import RUNTIME_VERSION, OrtProgram
@@ -130,7 +135,7 @@ class Network:
         if stored := cache.fetch(self._key):
             return msgspec.convert(stored[0], Description)
         description = self._graph.description
-        if self.is_folder:  # its export loses nothing, so attention without dropout had none
+        if self.is_exported:  # its export loses nothing, so attention without dropout had none
             description = replace(description, warnings=())
         cache.store(self._key, asdict(description), {})
         return description
@@ -143,8 +148,8 @@ class Network:
         if self._format == "onnx":
             from mcdcli.models.onnx.marked_graph import open_onnx
 
-            export = as_onnx_file(self.path, self.hash, self._settings.size)
-            with export if self.is_folder else nullcontext(self.path) as file:
+            export = as_onnx_file(self.path, self.hash, self._settings)
+            with export if self.is_exported else nullcontext(self.path) as file:
                 graph: MarkedGraph = open_onnx(file, self._settings, self._stages)
         else:
             from mcdcli.models.torch.marked_graph import open_torch
@@ -170,6 +175,7 @@ class Network:
                 self.fallback = last_line(str(error).partition("\n")[0].partition("[Caused by")[0] or error)
                 if would_fail_again(error):
                     cache.store(failure_key, {"fallback": self.fallback}, {})
+        self.exports = False
         if self._settings.engine == "onnxruntime":
             raise McdcliError(f"{self.path} does not export to ONNX ({self.fallback}); use --engine torch.")
         return program

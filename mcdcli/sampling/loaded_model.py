@@ -132,10 +132,11 @@ class LoadedModel:
                     f"{self.networks[0].path} has no dropout, and no layer to put some before, so every pass "
                     "would agree and look certain. Fit several such models, and give the others with --ensemble."
                 )
-            raise NoDropoutError(
+            raise NoDropoutError().restate(
                 f"{self.networks[0].path} has no dropout that reaches its output, so every pass would agree and "
                 "look certain. Export it with its dropout (torch.jit.trace and torch.export keep it), or "
-                f"insert some before its last layer:\n    {NoDropoutError.KEYWORD}"
+                "insert some before its last layer:",
+                {"--dropout": str(NoDropoutError.RATE)},
             )
         refuse_keeping_all([network.description for network in self.networks], self.settings)
         if self.settings.passes != AUTO:

@@ -10,7 +10,12 @@ import numpy as np
 
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.encoding.codes import stray_codes
-from mcdcli.models.calls import ModelFailedError, last_line, raise_if_out_of_memory, stack_sequences
+from mcdcli.models.calls import (
+    ModelFailedError,
+    by_length,
+    last_line,
+    raise_if_out_of_memory,
+)
 from mcdcli.models.gpu.arrays import AnyArray, to_host
 from mcdcli.models.gpu.faults import as_device_error
 from mcdcli.models.network import Network
@@ -192,14 +197,11 @@ class Sampler:
         self.items_run += len(x)
         if ANY_LENGTH not in x.shapes:
             return self._in_blocks(work, x, self.block_size), None
-        # Only texts of one length share a call. None is padded, so none can feel its neighbours.
-        lengths = np.fromiter(map(len, x.arrays[x.shapes.index(ANY_LENGTH)]), int)
-        results = []
-        for length in np.unique(lengths).tolist():
-            alike = stack_sequences(x[lengths == length])
+        (groups, places), results = by_length(x), []
+        for length, alike in groups:
             fitting = self.batch_size * min(TRIAL_LENGTH / length, 1)
             results += self._in_blocks(work, alike, self.settings.batch_size or max(int(fitting), 1))
-        return results, np.argsort(np.argsort(lengths, kind="stable"))
+        return results, places
 
     def _in_blocks(self, work: Callable[[Passes], Result], x: Tensors, size: int) -> list[Result]:
         return [

@@ -21,7 +21,7 @@ from benchmarks.guarantees import (
 )
 from mcdcli.calibration import fitting, risk_control, workloads
 from mcdcli.calibration.sample import Sample
-from mcdcli.calibration.search import calibrate
+from mcdcli.calibration.search import certify, fit
 from mcdcli.calibration.shortfall import TargetOutOfReach
 from mcdcli.calibration.targets import Target
 from mcdcli.errors import McdcliWarning
@@ -36,7 +36,7 @@ def run(population, which, target, settings=None, truth=None, labelled=True):
     truth = population.truth[which] if truth is None else truth
     truth = truth if labelled else None
     sample = Sample.of(take(population.sampled, which), truth, population.task, unlabelled=guarantees.COLUMNS)
-    return calibrate(sample, settings or Settings(), target, Policy(("",), 1))
+    return certify(fit(sample, settings or Settings(), target, Policy(("",), 1)))
 
 
 def drawn(count, seed=0):

@@ -31,7 +31,7 @@ def test_a_scripted_model_with_no_settings(cli, tmp_path):
     assert "(tried at 3x224x224)" in text and "classifier.0 rate 0.3 element mask 32" in " ".join(
         text.split()
     )
-    assert "IMAGES --pixels RANGE --size HxW\n" in text
+    assert "IMAGES --pixels RANGE --size HxW --resize stretch\n" in text
 
 
 def test_the_share_that_runs_once_counts_multiplications(cli, tmp_path):

@@ -346,3 +346,10 @@ def test_a_paired_interval_holds_with_few_mistakes(size, cells):
     draws = np.random.default_rng(0).choice(4, (1000, size), p=[*cells, 1 - sum(cells)])
     found = [paired_difference((each == 0) | (each == 2), (each == 1) | (each == 2)) for each in draws]
     assert 0.94 <= np.mean([each.low <= cells[0] - cells[1] <= each.high for each in found]) < 0.995
+
+
+def test_adapt_is_suggested_whatever_engine_runs_the_model(cli, study, scores):
+    table = table_of(study, with_mistakes(scores, 0.5, 100))
+    assert (
+        suggested(cli("evaluate", study.model, table, "--labels", "truth", "--engine", "torch"))[0] == "adapt"
+    )

@@ -132,3 +132,16 @@ def test_every_layer_becomes_an_integer_one_and_the_outputs_stay_near(tmp_path, 
     }
     for found, wanted in zip(outputs(rough, items[32:]), outputs(graph, items[32:]), strict=False):
         assert np.linalg.norm(found - wanted) < 0.06 * np.linalg.norm(wanted)
+
+
+def test_an_average_pool_that_passes_the_edge_stays_near(tmp_path):
+    def make():
+        pool = nn.AvgPool2d(2, ceil_mode=True)
+        body = nn.Conv2d(3, 8, 3, 2), nn.ReLU(), pool, nn.Conv2d(8, 4, 1), nn.Flatten()
+        return nn.Sequential(*body, nn.Dropout(0.2), nn.Linear(64, 2))
+
+    network, graph, items = opened(tmp_path, make)
+    plan, _ = network.compile(((3, 16, 16),))
+    rough = quantised(graph, plan, network.description, items[:32]).graph.tobytes()
+    for found, wanted in zip(outputs(rough, items[32:]), outputs(graph, items[32:]), strict=False):
+        assert np.linalg.norm(found - wanted) < 0.03 * np.linalg.norm(wanted)

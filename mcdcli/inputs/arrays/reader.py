@@ -1,5 +1,6 @@
 """The arrays in a .npy or .npz file, read a block at a time. Nothing is ever unpickled."""
 
+import io
 import math
 import os
 import shutil
@@ -15,6 +16,7 @@ from numpy.lib import format as npy
 
 from mcdcli.errors import UnreadableError, is_our_bug
 from mcdcli.inputs.file_types import MAX_ITEM_VALUES, is_npy, is_zip
+from mcdcli.inputs.source import InMemory, Input
 from mcdcli.types import Array, Shape
 
 _GATHERED_BYTES = 8 << 20  # in Fortran order, where each block costs one read for every value of an item
@@ -69,14 +71,16 @@ class ArrayFile:
     end the process with SIGBUS.
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, source: Input) -> None:
         self._open, self._archive = ExitStack(), None
         try:
             with _as_unreadable():
-                self._file = self._open.enter_context(open(path, "rb"))  # noqa: SIM115
-                head = self._file.peek(8)
+                file = io.BytesIO(source.content.file) if isinstance(source, InMemory) else open(source, "rb")  # noqa: SIM115
+                self._file: IO[bytes] = self._open.enter_context(file)
+                head, size = file.read(8), file.seek(0, os.SEEK_END)
+                file.seek(0)
                 if is_npy(head):
-                    self.arrays = [_header("", self._file, os.fstat(self._file.fileno()).st_size)]
+                    self.arrays = [_header("", self._file, size)]
                 elif is_zip(head):
                     self._archive = self._open.enter_context(zipfile.ZipFile(self._file))
                     self.arrays = list(_members(self._archive))

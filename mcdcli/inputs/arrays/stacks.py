@@ -21,7 +21,7 @@ from mcdcli.inputs.encoding.batch import numbered_ids
 from mcdcli.inputs.encoding.numbers import NO_LEVEL
 from mcdcli.inputs.encoding.pixels import spelled
 from mcdcli.inputs.folders import id_of
-from mcdcli.inputs.source import Kind, Opening, Source
+from mcdcli.inputs.source import InMemory, Kind, Opening, Source
 from mcdcli.settings.applicability import InputForm, check_input
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.types import Array, InputFile, InputSpec, Items
@@ -32,6 +32,8 @@ _FIRST_VALUES = 1 << 18  # are looked at before anything is scored
 
 def are_stacks(opening: Opening) -> bool:
     """Tell whether named files hold many items each, or one. The first unambiguous file decides."""
+    if isinstance(opening.inputs[0], InMemory):
+        return True
     selector, some_fit = ArraySelector.of(opening), False
     for path in map(str, opening.inputs):
         with suppress(UnreadableError), closing(ArrayFile(path)) as file:
@@ -125,8 +127,10 @@ class StackSource(Source):
             raise UsageError("--case folders is for files of one item each; name an array of the .npz file.")
         self._paths, selector = list(map(str, opening.inputs)), ArraySelector.of(opening)
         self._readings: list[_Reading] = []
-        for path in self._paths:  # every file is checked before any is scored
-            with faults_as_errors(path), closing(ArrayFile(path)) as file:
+        for path, source in zip(
+            self._paths, opening.inputs, strict=True
+        ):  # all are checked before any is scored
+            with faults_as_errors(path), closing(ArrayFile(source)) as file:
                 self._readings.append(reading := self._reading_of(path, file.arrays, selector))
                 if not self.shapes:
                     self.shapes = tuple(each.reshape.shape for each in reading.inputs)
@@ -140,8 +144,8 @@ class StackSource(Source):
 
     def shards(self, size: int) -> Iterator[StackShard]:
         size = max(1, min(size, _BLOCK_VALUES // sum(map(math.prod, self.shapes))))
-        for path, reading in zip(self._paths, self._readings, strict=True):
-            with faults_as_errors(path), closing(ArrayFile(path)) as file:
+        for path, source, reading in zip(self._paths, self._opening.inputs, self._readings, strict=True):
+            with faults_as_errors(path), closing(ArrayFile(source)) as file:
                 if not set(reading.arrays) <= set(file.arrays):
                     raise McdcliError(f"{path} changed while the run read other files; run again.")
                 streams = [file.blocks(each, size) for each in reading.arrays]

@@ -5,20 +5,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mcdcli.errors import UsageError
+from mcdcli.errors import PictureFlagError, UsageError
 from mcdcli.inputs.encoding.options import InputOptions
 from mcdcli.settings import Settings
 from mcdcli.settings.policy import CUDA
 from mcdcli.types import Array, InputSpec, Shape
 
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-_PIXELS_REQUIRED = (
+PIXELS_REQUIRED = (
     "Say how the model's images were scaled in training, since a wrong guess gives confident nonsense:\n"
     "  --pixels unit      0..1     torchvision's ToTensor alone; Keras with rescale=1/255\n"
     "  --pixels imagenet           torchvision's and most of timm's pretrained models\n"
     "  --pixels signed    -1..1    Keras's MobileNet, Inception and Xception; many ViTs\n"
     "  --pixels raw       0..255   Keras's EfficientNet, models with a Rescaling layer; CNTK\n"
     "or give Normalize's figures with --input-mean and --input-std."
+)
+SIZE_REQUIRED = (
+    "The model does not say what image size it takes; add the one it was trained on, "
+    "such as --size 224 or --size 48x192 (height first)."
 )
 
 Sides = tuple[int | None, ...]  # None where the model leaves one open
@@ -205,10 +209,7 @@ def _channels(declared: int | None, options: InputOptions) -> int:
 def _size(declared: Sides, options: InputOptions) -> tuple[int, int]:
     if options.size is None:
         if declared[0] is None or declared[1] is None:
-            raise UsageError(
-                "The model does not say what image size it takes; add the one it was trained on, "
-                "such as --size 224 or --size 48x192 (height first)."
-            )
+            raise PictureFlagError(SIZE_REQUIRED)
         return declared[0], declared[1]
     if any(side not in (None, given) for side, given in zip(declared, options.size, strict=True)):
         raise UsageError(
@@ -253,7 +254,7 @@ def _scaling(
             )
         pixels = "raw"
     if pixels is None and not mean:
-        raise UsageError(_PIXELS_REQUIRED)
+        raise PictureFlagError(PIXELS_REQUIRED)
     if pixels in ("signed", "imagenet") and (mean or std):
         raise UsageError(
             f"--pixels {pixels} has a mean and std of its own; with --input-mean and --input-std "

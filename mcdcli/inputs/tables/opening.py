@@ -9,10 +9,11 @@ from pkgutil import resolve_name
 import pyarrow as pa
 
 from mcdcli.errors import McdcliError
-from mcdcli.inputs.source import InMemory, Input
+from mcdcli.inputs.source import HeldArrays, InMemory, Input
 from mcdcli.inputs.tables.dialect import without_usual
 from mcdcli.inputs.tables.formats import binary_format, text_format
 from mcdcli.inputs.tables.formats.frame import FrameReader
+from mcdcli.inputs.tables.formats.npz import NpzReader
 from mcdcli.inputs.tables.formats.reader import Reader, TableFile
 from mcdcli.inputs.tables.piece import Selection
 from mcdcli.inputs.tables.table import Table
@@ -28,7 +29,10 @@ def open_table(
     """Open a file, standard input or a data frame. `TableFile` explains the options."""
     if isinstance(name, InMemory):
         check_input(settings, InputForm.NO_WORKBOOK, name)
-        return Table(FrameReader(name.content, name.name), without_usual(settings)[0], spreads)
+        held = (
+            NpzReader(name) if isinstance(name.content, HeldArrays) else FrameReader(name.content, name.name)
+        )
+        return Table(held, without_usual(settings)[0], spreads)
     file = TableFile(name, settings, known, one_column, spreads)
     try:
         format = binary_format(file.head, file.suffix) or text_format(file.text)

@@ -101,6 +101,8 @@ def scheme_of(graph: ir.Graph) -> Scheme:
     for node in graph:
         result = node.outputs[0]
         follows = result in before_a_layer and all(value in held for value in node.inputs) and not node.domain
+        # ONNX Runtime's integer kernel for such a pool is wrong where a window passes the edge.
+        follows &= not node.attributes.get_int("ceil_mode")
         if (node in products and node.op_type == "Conv") or (follows and node.op_type in _BETWEEN):
             held[_clipped(result)] = node
         elif node.op_type == "MaxPool" and node.inputs[0] in held and len(node.outputs) == 1:

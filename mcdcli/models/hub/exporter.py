@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from mcdcli.models.hub.architectures import from_timm
+from mcdcli.models.hub.checkpoints import from_checkpoint
 from mcdcli.models.hub.refusals import BY_HAND, RefusalError, refuse_untrained
 from mcdcli.models.hub.tracing import Feed, as_onnx
 from mcdcli.models.hub.weights import read_tensors
@@ -44,9 +45,12 @@ def _guard(event: str, _: object) -> None:
 def export(
     kind: str, config: dict[str, Any], size: list[int] | None, weights: list[str], tokenizer: list[str]
 ) -> None:
-    tensors = read_tensors(weights)
-    model = (from_timm if kind == "timm" else _from_transformers)(config, tensors).float().eval()
-    del tensors
+    if kind == "weights":
+        model, config = from_checkpoint(config["arch"], weights[0], size)
+        Path("config.json").write_text(json.dumps(config))
+    else:
+        model = (from_timm if kind == "timm" else _from_transformers)(config, read_tensors(weights))
+    model = model.float().eval()
     torch.manual_seed(0)
     if kind == "text":
         feeds = _texts(model, tokenizer)

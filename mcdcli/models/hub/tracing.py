@@ -76,7 +76,7 @@ def as_onnx(model: Any, feeds: list[Feed], free: dict[str, dict[int, str]]) -> b
         with _stochastic_depth(network, feeds[0]) as revived:
             proto = _traced(network, feeds[0], free)
         onnx.helper.set_model_props(proto, {_INACTIVE: "\n".join(_left_off(network, feeds[0], revived))})
-    data = proto.SerializeToString()
+    data: bytes = proto.SerializeToString()
     del proto
     _check(data, feeds, wanted)
     return data

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 
 from mcdcli.models.hub.refusals import RefusalError
 
@@ -57,8 +58,6 @@ def state_dicts(file: str) -> dict[str, Tensors]:
 def _loaded(file: str) -> Any:
     with open(file, "rb") as weights:
         if weights.read(9)[8:] == b"{":
-            from safetensors.torch import load_file
-
             return load_file(file)
     named = torch.serialization.get_unsafe_globals_in_checkpoint(file) if zipfile.is_zipfile(file) else []
     unread = [(_Unread, name) for name in named if name.partition(".")[0] in _OF_OPTIONS]

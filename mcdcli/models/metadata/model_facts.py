@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from mcdcli.models.files import is_exported
 from mcdcli.models.naming import class_names
 from mcdcli.settings import Settings
 from mcdcli.tasks import Multilabel, Task
@@ -11,7 +12,9 @@ from mcdcli.types import InputSpec
 
 @dataclass(frozen=True)
 class ModelFacts:
-    specs: tuple[InputSpec, ...] = ()  # empty for a folder, which is exported to suit the settings
+    specs: tuple[
+        InputSpec, ...
+    ] = ()  # empty for a folder or weights, which are exported to suit the settings
     task: str | None = None  # what the run comes to without declarations, where that is known
     names: tuple[str, ...] = ()  # likewise
     columns: int | None = None  # of the scores
@@ -38,7 +41,7 @@ def stored_facts(specs: tuple[InputSpec, ...], task: Task) -> ModelFacts:
 
 
 def facts_of(model: Path, settings: Settings) -> ModelFacts:
-    if model.is_dir():
+    if is_exported(model):
         return ModelFacts()
     from mcdcli.models.network import open_on_cpu
 

@@ -8,6 +8,7 @@ from typing import Any
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.kinds import IMAGES
 from mcdcli.inputs.source import Kind
+from mcdcli.models.metadata.architectures import statements_of
 from mcdcli.models.metadata.mismatches import (
     conflicts,
     has_scaling,
@@ -16,7 +17,6 @@ from mcdcli.models.metadata.mismatches import (
     swaps_colours,
 )
 from mcdcli.models.metadata.model_facts import ModelFacts, facts_of, stored_facts
-from mcdcli.models.metadata.sources import statements_of
 from mcdcli.models.metadata.statement import (
     IGNORE,
     PICTURES,
@@ -58,8 +58,8 @@ def resolve_metadata(
     """
     if settings.declared == "ignore":
         return Resolved(settings)
-    own = statements_of(model)
-    members = [each for path in settings.ensemble for each in statements_of(path) if not each.loose]
+    own = statements_of(model, settings)
+    members = [each for path in settings.ensemble for each in statements_of(path, settings) if not each.loose]
     if not own and not members:
         return Resolved(settings)
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from mcdcli.models.description import Layer
 from mcdcli.models.onnx.editing import add_node, constant, input_at, name_of
 
+_OF_SCIKIT_LEARN = ("LinearClassifier", "LinearRegressor")  # their weights are attributes
 # Each operator's kind, and which of its inputs holds the weights.
 OPERATORS = {
     **dict.fromkeys(("Gemm", "FusedGemm", "MatMul", "FusedMatMul", "MatMulInteger"), ("linear", 1)),
@@ -16,13 +17,26 @@ OPERATORS = {
     **dict.fromkeys(("QLinearMatMul", "QGemm"), ("linear", 3)),
     **dict.fromkeys(("Conv", "FusedConv", "ConvTranspose", "ConvInteger"), ("convolution", 1)),
     "QLinearConv": ("convolution", 3),
+    **dict.fromkeys(_OF_SCIKIT_LEARN, ("linear", 1)),
     **dict.fromkeys(("LSTM", "GRU", "RNN"), ("recurrent", 2)),
 }
 _QUANTISED_BIAS = {"QGemm": 6, "QLinearConv": 8}  # counted in steps of the input's grid
 
 
+def is_layer(node: ir.Node) -> bool:
+    """Tell whether dropout may go before a node. A linear SVM gives margins, which would pass for logits."""
+    if node.op_type == "LinearClassifier":
+        return node.attributes.get_string("post_transform", "NONE") != "NONE"
+    return node.op_type in OPERATORS
+
+
 def describe_layer(node: ir.Node) -> Layer:
     kind = OPERATORS[node.op_type][0]
+    if node.op_type in _OF_SCIKIT_LEARN:
+        rows = len(node.attributes.get_floats("intercepts") or [0])
+        return Layer(
+            name_of(node), kind, len(node.attributes.get_floats("coefficients") or ()) // rows, fan_out=rows
+        )
     return Layer(_layer_name(node), kind, _fan_in(node), alias=name_of(node), fan_out=_fan_out(node))
 
 

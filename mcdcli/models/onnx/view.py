@@ -97,7 +97,7 @@ class OnnxView(GraphView):
                 node, self[node.inputs[0]], self[layers.weights_of(node)], self[node.outputs[0]].siblings
             )
             for node in self._graph
-            if node.op_type in layers.OPERATORS
+            if layers.is_layer(node)
         ]
 
     def describe_layer(self, layer: WeightLayer) -> Layer:

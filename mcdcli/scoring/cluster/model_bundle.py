@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from mcdcli.models.files import model_files, model_hash
+from mcdcli.models.files import HASHES_OF_MODULES, is_exported, model_files, model_hash
 from mcdcli.models.hub.export import NETWORK, export_of
 from mcdcli.settings import Settings
 from mcdcli.settings.policy import INT8
@@ -24,12 +24,14 @@ class ModelBundle:
     def pack(cls, model: Path, settings: Settings, shapes: Shapes) -> Self:
         files, members = {}, []
         for number, member in enumerate((model, *settings.ensemble)):
-            if member.is_dir():  # its export goes, so that the workers need neither library
+            if is_exported(member):  # its export goes, so that the workers need neither library
                 members.append(f"{number}/{NETWORK}")
-                files[members[-1]] = export_of(member, hash := model_hash(member), settings.size)
+                files[members[-1]] = export_of(member, hash := model_hash(member), settings)
                 settings = _known_as(settings, hash, files[members[-1]])
                 continue
             members.append(f"{number}/{member.name}")
+            if member.parent in HASHES_OF_MODULES:
+                settings = _known_as(settings, model_hash(member), member.read_bytes())
             for file in model_files(member):
                 # External weights lie beside the model, or beside what it links to.
                 folder = member.parent if file.is_relative_to(member.parent) else member.resolve().parent
@@ -38,7 +40,7 @@ class ModelBundle:
                 files[f"{number}/{file.relative_to(folder).as_posix()}"] = file.read_bytes()
         if settings.policy:
             files |= {name: file.read_bytes() for name, file in settings.policy.files.items()}
-        return cls(files, tuple(members), settings, shapes)
+        return cls(files, tuple(members), replace(settings, arch=None), shapes)
 
     def unpack(self, folder: Path) -> tuple[Path, Settings]:
         """Write the files into a folder; return the model's path, and settings that name the copies."""
@@ -57,7 +59,7 @@ class ModelBundle:
 
 
 def _known_as(settings: Settings, hash: str, export: bytes) -> Settings:
-    """Make a policy that was calibrated for a folder hold for the folder's export."""
+    """Make a policy that was calibrated for a folder, weights or a module hold for its export."""
     if (policy := settings.policy) is None:
         return settings
     own = hashlib.sha256(export).hexdigest()

@@ -166,7 +166,7 @@ def export_with(layers, folder, monkeypatch):
     nn = torch.nn
     model = nn.Sequential(nn.Conv2d(3, 4, 1), *layers, nn.Flatten(), nn.Linear(64, 3))
     model.pretrained_cfg = {"input_size": (3, 4, 4)}
-    monkeypatch.setattr(exporter, "_from_timm", lambda *_: model)
+    monkeypatch.setattr(exporter, "from_timm", lambda *_: model)
     exporter.export("timm", {}, None, [], [])
     return model
 

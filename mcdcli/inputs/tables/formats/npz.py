@@ -7,13 +7,14 @@ import pyarrow as pa
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.arrays.columns import as_texts, faults_as_errors
 from mcdcli.inputs.arrays.reader import ArrayFile
+from mcdcli.inputs.source import InMemory
 from mcdcli.inputs.tables.formats.reader import ArrowReader, TableFile
 
 
 class NpzReader(ArrowReader):
-    def __init__(self, file: TableFile) -> None:
+    def __init__(self, file: TableFile | InMemory) -> None:
         with faults_as_errors(file.name):
-            self._file = ArrayFile(file.path)
+            self._file = ArrayFile(file if isinstance(file, InMemory) else file.path)
         self._arrays = {each.name: each for each in self._file.arrays if each.name and len(each.shape) <= 2}
         super().__init__(file.name, pa.schema([(each, pa.string()) for each in self._arrays]), 0)
 

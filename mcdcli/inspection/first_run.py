@@ -1,0 +1,56 @@
+"""Turn the error for one missing flag into an error for all that a run lacks."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from mcdcli.errors import McdcliError, MissingFlagError, NoDropoutError
+from mcdcli.inputs.kinds import IMAGES, input_kind
+from mcdcli.inputs.source import Input
+from mcdcli.settings import Settings
+
+_OF_PICTURES = ("--pixels", "--size", "--resize")
+_OF_ANY_INPUT = ("--dropout", "--task", "--output-kind", "--text-column", "--tokenizer")
+_NO_DROPOUT = (
+    "It has no dropout that reaches its output, so every pass would agree and look certain. Export it with its "
+    "dropout, or insert some before its last layer with --dropout."
+)
+
+
+@contextmanager
+def listing_missing_flags(model: Path, inputs: Sequence[Input], settings: Settings) -> Iterator[None]:
+    """Let an error for a missing flag name all the others too."""
+    try:
+        yield
+    except MissingFlagError as error:
+        with suppress(McdcliError):  # the first error stands
+            _complete(error, model, inputs, settings)
+        raise
+
+
+def _complete(error: MissingFlagError, model: Path, inputs: Sequence[Input], settings: Settings) -> None:
+    from mcdcli.inputs.encoding.pixels import PIXELS_REQUIRED, SIZE_REQUIRED, make_image_encoder
+    from mcdcli.inspection.examination import examine
+
+    found = examine(model, settings)
+    wanted = set(_OF_ANY_INPUT) - (set() if isinstance(error, NoDropoutError) else {"--dropout"})
+    examples = {}
+    if found.picture and input_kind(inputs, settings) is IMAGES:
+        wanted.update(_OF_PICTURES)
+        if found.trial:
+            tried = replace(found.picture, shape=found.trial.plan.shapes[found.specs.index(found.picture)])
+            encoder = make_image_encoder(tried, replace(found.settings, pixels="raw", input_mean=()))
+            examples["--pixels"] = "imagenet" if encoder.channels == 3 else "unit"
+            examples["--size"] = "{}x{}".format(*encoder.size)
+    fuller = {"--dropout": _NO_DROPOUT, "--pixels": PIXELS_REQUIRED, "--size": SIZE_REQUIRED}
+    flags, paragraphs = {}, []
+    for spelled, words in found.missing.items():
+        flag, *value = shlex.split(spelled)
+        if flag in wanted:
+            flags[flag] = examples.get(flag, value[0])
+            paragraphs.append(fuller.get(flag, words))
+    if needed := [flag for flag in flags if flag != "--resize" and flags.keys() != {"--dropout"}]:
+        ending = "The values here are only examples, so put in those of training:"
+        error.restate("\n\n".join([f"{model} needs {', '.join(needed)}.", *paragraphs, ending]), flags)

@@ -1,0 +1,97 @@
+"""Dicts, arrays and tensors as inputs, against the files and frames that hold the same."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import mcdcli
+
+CANCER, DIGITS = "sample_models/cancer/cancer.onnx", "sample_models/digits/digits.onnx"
+
+
+@pytest.fixture(scope="module")
+def patients():
+    return pd.read_csv("sample_models/cancer/patients.csv").head(6)
+
+
+@pytest.fixture(scope="module")
+def scorer():
+    return mcdcli.Scorer(CANCER)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: frame.to_dict("records"),
+        lambda frame: [dict(reversed(each.items())) for each in frame.to_dict("records")],
+        lambda frame: frame.to_dict("list"),
+        lambda frame: frame.to_dict("series"),
+        lambda frame: {name: column.to_numpy() for name, column in frame.items()},
+        lambda frame: (each for each in frame.to_dict("records")),
+    ],
+)
+def test_dicts_give_the_rows_of_their_frame(convert, patients, scorer):
+    assert scorer.score_inputs(convert(patients)) == scorer.score_inputs(patients)
+
+
+def test_a_dict_of_single_values_is_one_row(patients, scorer):
+    row = patients.to_dict("records")[0]
+    wanted = scorer.score_inputs(patients.head(1))
+    assert scorer.score_inputs(row) == wanted
+    tensors = {k: torch.tensor(v, dtype=torch.float64) if isinstance(v, float) else v for k, v in row.items()}
+    assert scorer.score_inputs(tensors) == wanted
+
+
+def test_a_missing_key_or_a_word_refers_its_row_alone(patients, scorer):
+    rows, name = patients.to_dict("records"), patients.columns[3]
+    del rows[0][name]
+    rows[2][name] = "high"
+    found = scorer.score_inputs(rows)
+    assert [each == "invalid" for each in found["reason"].to_pylist()] == [
+        True,
+        False,
+        True,
+        False,
+        False,
+        False,
+    ]
+
+
+def test_arrays_and_tensors_give_the_rows_of_their_file(tmp_path):
+    levels = np.random.default_rng(0).integers(0, 256, (5, 1, 28, 28), dtype=np.uint8)
+    ids, labels = list("abcde"), [1, 2, 3, 4, 5]
+    np.save(tmp_path / "x.npy", levels)
+    np.savez(tmp_path / "x.npz", x=levels, id=ids)
+    wanted = mcdcli.score(DIGITS, tmp_path / "x.npy")
+    for given in (levels, np.asfortranarray(levels), torch.tensor(levels)):
+        assert mcdcli.score(DIGITS, given) == wanted
+    assert mcdcli.score(DIGITS, torch.tensor(levels).float().requires_grad_())["mean"] == wanted["mean"]
+    assert mcdcli.score(DIGITS, {"x": torch.tensor(levels), "id": ids}) == mcdcli.score(
+        DIGITS, tmp_path / "x.npz"
+    )
+    np.save(tmp_path / "y.npy", labels)
+    of_files = mcdcli.evaluate(DIGITS, tmp_path / "x.npy", tmp_path / "y.npy")
+    assert mcdcli.evaluate(DIGITS, levels, labels)["verdict"] == of_files["verdict"]
+
+
+def test_an_array_of_features_is_scaled_as_a_table_is(patients, scorer):
+    features = patients.drop(columns=["id", "label"]).to_numpy()
+    np.testing.assert_allclose(
+        scorer.score_inputs(features)["mean"], scorer.score_inputs(patients)["mean"], 1e-5
+    )
+    masked = np.ma.masked_array(features, np.arange(features.size).reshape(features.shape) == 1)
+    assert scorer.score_inputs(masked)["reason"][0].as_py() == "invalid"
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"a": [1, 2], "b": [1]}, "one value an item"),
+        ({"a": {0: 1}}, "data frame itself"),
+        ([1.0], "These are float"),
+    ],
+)
+def test_unclear_inputs_are_refused(given, words, scorer):
+    with pytest.raises(mcdcli.UsageError, match=words):
+        scorer.score_inputs(given)
