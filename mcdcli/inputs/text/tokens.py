@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, processors
 
 from mcdcli.errors import UsageError
 from mcdcli.inputs.text import conventions, files
-from mcdcli.inputs.text.excerpts import excerpts
+from mcdcli.inputs.text.cutting import cut_to
 from mcdcli.inputs.text.roles import (
     IDS,
     LENGTH,
@@ -66,41 +66,34 @@ class TokenEncoder:
 
     def encode(self, *columns: Sequence[str]) -> Tokens:
         """Encode a column of texts, or two that make pairs."""
-        tokenizer = _built(self.definition, self.splits_special_tokens, self.limit, self.cuts_left)
-        tokens = Tokens()
+        splitter, joiner = _built(self.definition, self.splits_special_tokens)
+        room, tokens = self.limit - joiner.num_special_tokens_to_add(len(columns) == 2), Tokens()
         rows: list[Mapping[str, Sequence[int]]] = []
-        for at, whole in enumerate(zip(*columns, strict=True)):
-            texts = excerpts(whole, self.limit, self.cuts_left, self._count)
-            found = tokenizer.encode(*texts)
-            if is_cut := bool(found.overflowing):
+        for at, texts in enumerate(zip(*columns, strict=True)):
+            parts = cut_to(room, texts, self.cuts_left, splitter.encode)
+            if any(part.is_cut for part in parts):
                 tokens.cut.append(at)
-            places = found.sequence_ids
-            for place, text in enumerate(texts):
-                if place not in places or not text.strip():
+            for place, part in enumerate(parts):
+                if texts[place].isspace() or not len(part.encoding):
                     tokens.empty.append((at, place))
-                elif words := self._unknown_words(found, place, text, is_cut):
+                elif words := self._unknown_words(*part):
                     tokens.unknown[at, place] = words
+            found = joiner.process(*(part.encoding for part in parts))
             positions = range(self.first_position, self.first_position + len(found))
             rows.append({IDS: found.ids, TYPES: found.type_ids, MASK: [1] * len(found), POSITIONS: positions})
         tokens.tensors = {spec.name: self._tensor(rows, spec, role) for spec, role in self.inputs}
         return tokens
 
-    def _count(self, text: str) -> int:
-        return len(_built(self.definition, self.splits_special_tokens).encode(text, add_special_tokens=False))
-
-    def _unknown_words(self, found: Any, place: int, text: str, is_cut: bool) -> str | None:
+    def _unknown_words(self, text: str, found: Any, is_cut: bool) -> str | None:
         """Say so if most words are unknown. A tokenizer with no token for them leaves them out, or spells bytes."""
         if self.unknown_id is not None and self.unknown_id not in found.ids:
             return None
         if self.unknown_id is None and not any(map(str.isalnum, text)):
             return None
-        tokens = zip(found.ids, found.offsets, found.sequence_ids, strict=True)
-        spans = [(token, *span) for token, span, own in tokens if own == place and span[1]]
+        spans = [(token, *span) for token, span in zip(found.ids, found.offsets, strict=True) if span[1]]
+        first, last = (spans[0][1], spans[-1][2]) if is_cut and spans else (0, len(text))
         # SentencePiece's mark of a word's start is known, and lies on the unknown character after it.
         lost = {start for token, start, _ in spans if token == self.unknown_id}
-        if self.unknown_id is not None and not lost:  # they are the other text's
-            return None
-        first, last = (spans[0][1], spans[-1][2]) if is_cut and spans else (0, len(text))
         known = ((start - first, end - first) for _, start, end in spans if start not in lost)
         return unknown_words(text[first:last], known)
 
@@ -230,15 +223,14 @@ def _limit(tokenizer: Any, length: int | None, configured: dict[str, Any], setti
 
 
 @lru_cache(maxsize=4)
-def _built(
-    definition: str, splits_special_tokens: bool, limit: int | None = None, cuts_left: bool = False
-) -> Any:
+def _built(definition: str, splits_special_tokens: bool) -> tuple[Any, Any]:
+    """Return a tokenizer that only splits a text, and the processor that adds the special tokens and joins a pair."""
     tokenizer = Tokenizer.from_str(definition)
+    joiner = tokenizer.post_processor or processors.TemplateProcessing("$A", "$A $B:1")
+    tokenizer.post_processor = processors.Sequence([])
     tokenizer.encode_special_tokens = splits_special_tokens
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    if limit:
-        tokenizer.enable_truncation(limit, direction="left" if cuts_left else "right")
     if getattr(tokenizer.model, "dropout", None):  # for training: it splits a text another way each time
         tokenizer.model.dropout = None
-    return tokenizer
+    return tokenizer, joiner

@@ -15,8 +15,7 @@ from mcdcli.models.hub.architectures import from_timm
 from mcdcli.models.hub.checkpoints import from_checkpoint
 from mcdcli.models.hub.refusals import BY_HAND, RefusalError, refuse_untrained
 from mcdcli.models.hub.texts import feeds_for, saved_tokenizer
-from mcdcli.models.hub.tracing import _check as check_export
-from mcdcli.models.hub.tracing import as_onnx
+from mcdcli.models.hub.tracing import as_onnx, check_export
 from mcdcli.models.hub.weights import read_tensors
 
 _USUAL_SIZE = (224, 224)

@@ -44,7 +44,11 @@ def feeds_for(model: Any, tokenizer: Any) -> tuple[list[Feed], Feed]:
     configured = model.config.to_dict() | {"model_max_length": getattr(tokenizer, "model_max_length", None)}
     most = min(declared_limit(configured) or USUAL_LIMIT, _MOST_TOKENS)
     # Where --tokenizer stands in for the folder's own, a pair still needs its types.
-    is_typed = "token_type_ids" in tokenizer.model_input_names if tokenizer else configured.get("type_vocab_size", 0) > 1
+    is_typed = (
+        "token_type_ids" in tokenizer.model_input_names
+        if tokenizer
+        else configured.get("type_vocab_size", 0) > 1
+    )
     names = ["input_ids", "attention_mask", *["token_type_ids"] * is_typed]
     text_config = model.config.get_text_config()
     if getattr(text_config, "pad_token_id", None) is None:

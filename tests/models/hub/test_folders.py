@@ -200,7 +200,8 @@ def test_a_configuration_that_is_refused(copy, changes, cause):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("pytorch_model.bin", b"\x80\x02", "never unpickles files such as pytorch_model.bin"),
+        ("weights.pth", b"\x80\x02", "has no model.safetensors or pytorch_model.bin"),
+        ("pytorch_model.bin", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("model.safetensors", b"\x80\x02}q.", "no safetensors file"),
         ("model.safetensors", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("model.safetensors.index.json", b'{"weight_map": {"w": "../w.safetensors"}}', "in its own folder"),
@@ -208,7 +209,7 @@ def test_a_configuration_that_is_refused(copy, changes, cause):
         ("model.onnx", b"", "name the model file"),
     ],
 )
-def test_only_safetensors_are_taken(copy, name, content, cause):
+def test_weights_that_cannot_be_taken(copy, name, content, cause):
     (copy / "model.safetensors").unlink()
     (copy / name).write_bytes(content)
     with pytest.raises(McdcliError, match=cause):

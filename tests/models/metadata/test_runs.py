@@ -366,3 +366,12 @@ def test_another_models_configuration_does_not_stop_inspect(cli):
 def test_a_list_may_begin_and_end_with_names_in_brackets(cli):
     names = put("names.txt", "[background]\ncat\n[other]\n")
     assert answers(cli("score", model(), "in", "--pixels", "unit", "--classes", names)) == {"[background]"}
+
+
+@pytest.mark.parametrize(
+    ("version", "pixels"), [("8.0.9", "imagenet"), ("8.0.52", "imagenet"), ("8.0.53", "unit")]
+)
+def test_ultralytics_scaled_as_imagenet_until_march_2023(cli, version, pixels):
+    flags = ("--pixels", pixels, "--resize", "crop", "--classes", "first,second,third")
+    wanted = rows_of(cli("score", model(), "in", *flags).stdout)
+    assert_same_rows(rows_of(cli("score", model(YOLO | {"version": version}), "in").stdout), wanted)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.inputs.encoding.census import CATEGORIES, Embedded, census, saved, seeded, tensors_of
+from tests.inputs.text import test_pairs
 from tests.inputs.text.test_text import Attending, exported, reviews
 from tests.scenes import assert_same_rows, put, rows_of
 
@@ -13,6 +14,11 @@ from tests.scenes import assert_same_rows, put, rows_of
 def texts():
     reviews(120).to_csv("t.csv", index=False)
     return exported(Attending, "onnx", Path("model"))[1], ["--text-column", "text"]
+
+
+def pairs():
+    test_pairs.pairs(120).to_csv("t.csv", index=False)
+    return test_pairs.exported(Path("model"))[1], test_pairs.FLAGS
 
 
 def categories():
@@ -24,7 +30,7 @@ def categories():
     return model, [*bound, "--categories", "categories.json"]
 
 
-@pytest.mark.parametrize("make", [texts, categories])
+@pytest.mark.parametrize("make", [texts, pairs, categories])
 def test_a_cluster_gives_the_local_rows(cli, cluster, tmp_path, monkeypatch, make):
     monkeypatch.chdir(tmp_path)
     model, reading = make()
