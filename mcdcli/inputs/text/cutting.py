@@ -37,6 +37,7 @@ def cut_to(room: int, texts: Sequence[str], from_left: bool, split: Split) -> li
 def _excerpt(text: str, tokens: int, from_end: bool, split: Split) -> tuple[str, Any]:
     """Split the start or the end of a text, with more than this many tokens; or else all of it."""
     size = (tokens + _SPARE_TOKENS) * _CHARACTERS_A_TOKEN
+    is_condensed = False
     while size < len(text):
         if from_end:
             start = len(text) - size
@@ -46,8 +47,17 @@ def _excerpt(text: str, tokens: int, from_end: bool, split: Split) -> tuple[str,
             part = text[: max(size, text.find(" ", size, size + _STEP))]
         if len(encoding := split(part)) > tokens + _SPARE_TOKENS:
             return part, encoding
+        if size > _STEP and not is_condensed:
+            stretches = (text[at : at + _STEP] for at in range(0, len(text), _STEP))
+            text, is_condensed = "".join(_condensed(each, split) for each in stretches), True
         size *= 2
     return text, split(text)
+
+
+def _condensed(stretch: str, split: Split) -> str:
+    """Keep only the ends of a stretch that is all blanks, or all one unknown word."""
+    ends = stretch[:_CONTEXT] + stretch[_CONTEXT:][-_CONTEXT:]
+    return ends if len(ids := split(ends).ids) <= 1 and ids == split(stretch).ids else stretch
 
 
 def _has_more_tokens(first: str, second: str, split: Split) -> bool:

@@ -78,3 +78,17 @@ def test_little_is_split_at_once_and_little_is_left_over(lengths, from_left):
     assert max(given) < 35_000 and sum(given) < 120_000
     assert sum(len(each.encoding) for each in kept) == ROOM
     assert all(each.is_cut and len(each.encoding.overflowing) <= 1 for each in kept)
+
+
+@pytest.mark.parametrize("from_left", [True, False])
+@pytest.mark.parametrize("filling", [" ", "a"])
+def test_blanks_and_an_endless_word_are_not_split_at_once(filling, from_left, monkeypatch):
+    monkeypatch.setattr(cutting, "_STEP", 4000)
+    tokenizer, given = trained("wordpiece"), []
+    tokenizer.post_processor = processors.Sequence([])
+    text = "the " + filling * 30_000 + " film " + filling * 30_000 + " was"
+    (kept,) = cutting.cut_to(
+        ROOM, [text], from_left, lambda part: given.append(len(part)) or tokenizer.encode(part)
+    )
+    assert kept.encoding.ids == tokenizer.encode(text).ids and not kept.is_cut
+    assert max(given) < len(text) / 3

@@ -30,7 +30,8 @@ class Typed(nn.Module):
         self.drop, self.out = nn.Dropout(0.2), nn.Linear(6, 2)
 
     def forward(self, input_ids, token_type_ids):
-        return self.out(self.drop((self.words(input_ids) * self.types(token_type_ids)).mean(1))).softmax(1)
+        x = self.drop(self.words(input_ids)) * self.types(token_type_ids)
+        return self.out(self.drop(x.mean(1))).softmax(1)
 
 
 def exported(folder):
