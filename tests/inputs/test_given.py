@@ -72,7 +72,7 @@ def test_arrays_and_tensors_give_the_rows_of_their_file(tmp_path):
     )
     np.save(tmp_path / "y.npy", labels)
     of_files = mcdcli.evaluate(DIGITS, tmp_path / "x.npy", tmp_path / "y.npy")
-    assert mcdcli.evaluate(DIGITS, levels, labels)["verdict"] == of_files["verdict"]
+    assert mcdcli.evaluate(DIGITS, levels, labels)["fitness"] == of_files["fitness"]
 
 
 def test_an_array_of_features_is_scaled_as_a_table_is(patients, scorer):
