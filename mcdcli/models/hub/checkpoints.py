@@ -25,7 +25,7 @@ def from_checkpoint(arch: str, file: str, size: list[int] | None) -> tuple[Any, 
     found = list(_networks_in(state_dicts(file), shapes.keys() - head))
     place, tensors, beside = _only(found, arch)
     tensors = _without_head_dropout(tensors, head)
-    model = build(len(tensors[head[0]]) if head[0] in tensors else 2)
+    model = build(classes := len(tensors[head[0]]) if head[0] in tensors else 2)
     wanted = _shapes_of(model)
     if unfit := [key for key, shape in wanted.items() if key not in tensors or tensors[key].shape != shape]:
         raise RefusalError(
@@ -39,7 +39,7 @@ def from_checkpoint(arch: str, file: str, size: list[int] | None) -> tuple[Any, 
         )
     model.load_state_dict(within_limit(tensors), strict=False)
     model.pretrained_cfg = pictures
-    return model, {"pretrained_cfg": pictures}
+    return model, {"pretrained_cfg": pictures, "num_classes": classes}
 
 
 def _of_timm(name: str, size: list[int] | None) -> tuple[Builder, dict[str, Any]]:

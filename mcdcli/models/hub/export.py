@@ -38,10 +38,10 @@ def export_of(model: Path, hash: str, settings: Settings, part: str = NETWORK) -
 
 def config_of(weights: Path, settings: Settings) -> dict[str, Any]:
     """Return what the library says of --arch. Only the exporter may import that, so it exports the network too."""
-    stored = cache.fetch(_key(settings.arch, CONFIG))
-    if stored is None:
-        made = _export_anew(_contents(weights, settings), model_hash(weights), settings.arch, settings.size)
-    return dict(json.loads((stored[1] if stored else made)[CONFIG]))
+    hash, arch = model_hash(weights), settings.arch
+    stored = cache.fetch(_key(hash, arch, CONFIG))
+    made = stored[1] if stored else _export_anew(_contents(weights, settings), hash, arch, settings.size)
+    return dict(json.loads(made[CONFIG]))
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def _export_anew(contents: Contents, hash: str, arch: str | None, size: Size) ->
     if model_hash(contents.folder) != hash:
         raise McdcliError(f"{contents.folder} changed while it was in use; run again.")
     if CONFIG in made:  # the run goes on at the size that it declares
-        cache.store(_key(arch, CONFIG), {}, {CONFIG: made[CONFIG]})
+        cache.store(_key(hash, arch, CONFIG), {}, {CONFIG: made[CONFIG]})
         size = size or tuple(json.loads(made[CONFIG])["pretrained_cfg"]["input_size"][1:])
     for name in made.keys() - {CONFIG}:
         cache.store(_key(hash, arch, size, name), {}, {name: made[name]})

@@ -1,11 +1,11 @@
-"""What the library of --arch declares of its pictures."""
+"""What the library of --arch declares."""
 
 from pathlib import Path
 
 from mcdcli.models.files import identify
 from mcdcli.models.hub.export import config_of
 from mcdcli.models.metadata import configs, sources
-from mcdcli.models.metadata.statement import PICTURES, Statement, stated
+from mcdcli.models.metadata.statement import OUTPUTS, PICTURES, Statement, stated
 from mcdcli.settings import Settings
 
 
@@ -13,6 +13,9 @@ def statements_of(model: Path, settings: Settings) -> list[Statement]:
     """Return all that is declared of a model, the most reliable source first."""
     found = sources.statements_of(model)
     if settings.arch and identify(model) == "weights":
-        pictures = configs.timms_pictures(config_of(model, settings))
-        found.append(stated(f"--arch {settings.arch}", PICTURES, pictures))
+        config, source = config_of(model, settings), f"--arch {settings.arch}"
+        found += [
+            stated(source, PICTURES, configs.timms_pictures(config)),
+            stated(source, OUTPUTS, configs.outputs(config)),
+        ]
     return found

@@ -43,11 +43,11 @@ def save_module(
     if type(module).__module__.startswith("transformers."):
         module.save_pretrained(path)
         return path, None
-    if pictures := getattr(module, "pretrained_cfg", None):  # timm's
-        config = {
-            "pretrained_cfg": {key: pictures.get(key) for key in _PICTURES},
-            "num_classes": 0,
-        }  # says nothing of the task
+    if (pictures := getattr(module, "pretrained_cfg", None)) and hasattr(module, "get_classifier"):  # timm's
+        classes = getattr(
+            module.get_classifier(), "out_features", 0
+        )  # a head of the user's own tells no task
+        config = {"pretrained_cfg": {key: pictures.get(key) for key in _PICTURES}, "num_classes": classes}
         (folder / "config.json").write_text(json.dumps(config))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -99,6 +99,7 @@ def test_a_module_its_checkpoint_and_its_export_give_the_librarys_rows(arch, pho
         mcdcli.score(model, photos, **shared, **({} if library == "timm" else flags)),
         mcdcli.score(tmp_path / "m.onnx", photos, **shared, **flags),
     ]
+    assert not mcdcli.inspect(tmp_path / "m.ckpt", arch=arch, dropout=0.2)["task_assumed"]
     assert len(exports) == 1
     for table in tables[1:]:
         assert table["prediction"] == tables[0]["prediction"]
