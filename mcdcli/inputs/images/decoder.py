@@ -28,6 +28,7 @@ from mcdcli.inputs.images.completeness import damage
 from mcdcli.inputs.images.deep_formats import read_deep
 from mcdcli.inputs.images.frames import frames_in
 from mcdcli.inputs.images.levels import Remarks, eight_bit, opaque
+from mcdcli.inputs.images.png import without_profile
 from mcdcli.inputs.images.pnm import frames_in_pnm, with_plain_header
 from mcdcli.inputs.images.raster import Admit, Raster, Size, is_deep, raster_of
 from mcdcli.settings import Settings
@@ -266,6 +267,8 @@ def _decode_by_pillow(
     if kind == "PPM":
         file = with_plain_header(file)
         frames = frames_in_pnm(file)
+    elif kind == "PNG":
+        file = without_profile(file)
     opener = _opener(kind)
     if words := damage(file, kind):
         raise UnreadableError(words)

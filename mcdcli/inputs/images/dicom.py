@@ -60,7 +60,11 @@ def _pixel_source(file: BinaryIO, header: pydicom.Dataset) -> BinaryIO | pydicom
     if syntax and (packages := _missing_decoder(syntax, header)):
         raise UnreadableError(f"{syntax.name} needs a decoder: pip install {packages}", transient=True)
     file.seek(0)
-    if syntax is None or syntax.is_deflated or not getattr(header, "preamble", None):
+    # Some files are not encoded as they say, and only a whole read finds that out.
+    is_mislabelled = (
+        syntax and not syntax.is_implicit_VR and any(each.VR is None for each in header.elements())
+    )
+    if syntax is None or syntax.is_deflated or is_mislabelled or not getattr(header, "preamble", None):
         whole = pydicom.dcmread(file, force=True)
         whole.file_meta.TransferSyntaxUID = syntax or ImplicitVRLittleEndian
         return whole
