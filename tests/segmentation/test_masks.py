@@ -229,7 +229,7 @@ def test_two_conventions_in_one_folder(model, masks):
             lambda path, mask: save(path.with_suffix(".tif"), with_palette(1 - mask, [255] * 3 + [0] * 3)),
             "begins with white",
         ),
-        (lambda path, mask: save(path.with_suffix(".jpg"), mask), "is a JPEG"),
+        (lambda path, mask: save(path.with_suffix(".jpg"), mask * 9), "is a JPEG"),
         (lambda path, mask: path.write_bytes(b""), "cannot be read"),
         (lambda path, mask: np.save(path.with_suffix(".npy"), mask / 2), "fractions"),
         (lambda path, mask: np.save(path.with_suffix(".npy"), np.array([mask, mask])), "shaped 2x20x30"),

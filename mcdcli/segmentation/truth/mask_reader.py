@@ -1,16 +1,18 @@
 """Read a mask as the whole numbers that it stores. Each failure is an UnreadableError that continues its name."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from mcdcli.errors import UnreadableError, is_our_bug
-from mcdcli.inputs.file_types import MAX_PIXELS
+from mcdcli.inputs.file_types import HEAD_BYTES, MAX_PIXELS, image_format
+from mcdcli.inputs.images.png import without_profile
 from mcdcli.inputs.images.raster import Raster
 from mcdcli.segmentation.truth.mask_values import MaskValues, through_palette
 from mcdcli.segmentation.truth.options import COLOUR
+from mcdcli.segmentation.truth.soft_edges import hardened
 from mcdcli.types import Array
 
 _FORMATS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "JPEG")
@@ -18,23 +20,32 @@ _ORIENTATION = 0x0112
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 
 
+class _Stored(NamedTuple):
+    values: Array
+    orientation: int = 1
+    has_palette: bool = False
+    is_jpeg: bool = False
+
+
 def read_mask(given: Any, meanings: MaskValues) -> tuple[Array, int]:
-    """Return a mask (H, W) as it is stored, and its own EXIF orientation.
+    """Return a mask (H, W) as it is stored, but for soft edges; and its own EXIF orientation.
 
     A colour is COLOUR + 0xRRGGBB, and a grey is its level.
     """
     try:
         if isinstance(given, Image.Image):
-            values, orientation = _of_picture(given, meanings)
+            stored = _of_picture(given, meanings)
         elif not isinstance(given, Path):
-            values, orientation = np.asarray(given), 1
+            stored = _Stored(np.asarray(given))
         elif given.suffix.lower() == ".npy":
-            values, orientation = np.load(given, mmap_mode="r", allow_pickle=False), 1
+            stored = _Stored(np.load(given, mmap_mode="r", allow_pickle=False))
         elif given.suffix.lower() in (".tif", ".tiff"):
-            values, orientation = _of_tiff(given, meanings)
+            stored = _of_tiff(given, meanings)
         else:
-            with Image.open(given, formats=_FORMATS) as picture:
-                values, orientation = _of_picture(picture, meanings)
+            with given.open("rb") as file:
+                is_png = image_format(file.read(HEAD_BYTES)) == "PNG"
+                with Image.open(without_profile(file) if is_png else file, formats=_FORMATS) as picture:
+                    stored = _of_picture(picture, meanings)
     except (UnreadableError, MemoryError):
         raise
     except Exception as error:  # decoders raise many kinds
@@ -42,7 +53,19 @@ def read_mask(given: Any, meanings: MaskValues) -> tuple[Array, int]:
             raise
         words = getattr(error, "strerror", None) or "it is damaged, or not what its suffix says"
         raise UnreadableError(f"cannot be read ({words}); save it again as PNG") from error
-    return _whole(_one_plane(values)), orientation
+    return _with_hard_edges(_whole(_one_plane(stored.values)), stored, meanings), stored.orientation
+
+
+def _with_hard_edges(mask: Array, stored: _Stored, meanings: MaskValues) -> Array:
+    may_be_soft = meanings.may_be_soft and mask.dtype == np.uint8 and not stored.has_palette
+    if may_be_soft and (hard := hardened(mask, stored.is_jpeg)) is not None:
+        return hard
+    if stored.is_jpeg:
+        raise UnreadableError(
+            "is a JPEG, which smears the values at every edge, and so suits only a mask in black and white for "
+            "two classes; save the original as PNG"
+        )
+    return mask
 
 
 def turned(mask: Array, orientation: int) -> Array:
@@ -62,18 +85,17 @@ def _admit(pixels: int, frames: int = 1) -> None:
         raise UnreadableError(f"has {frames} pages; save one, with each pixel's class")
 
 
-def _of_picture(picture: Image.Image, meanings: MaskValues) -> tuple[Array, int]:
+def _of_picture(picture: Image.Image, meanings: MaskValues) -> _Stored:
     _admit(picture.width * picture.height, getattr(picture, "n_frames", 1))
-    if picture.format == "JPEG":
-        raise UnreadableError("is a JPEG, which smears the values at every edge; save the original as PNG")
     values = np.asarray(picture)
     if picture.mode == "P":
         palette = np.array(picture.getpalette() or (), np.uint8).reshape(-1, 3)
         values = through_palette(values, palette, meanings, is_stored=picture.format is not None)
-    return values, _orientation(picture.getexif().get(_ORIENTATION))
+    orientation = _orientation(picture.getexif().get(_ORIENTATION))
+    return _Stored(values, orientation, picture.mode == "P", picture.format == "JPEG")
 
 
-def _of_tiff(path: Path, meanings: MaskValues) -> tuple[Array, int]:
+def _of_tiff(path: Path, meanings: MaskValues) -> _Stored:
     """Read a TIFF with tifffile. Pillow would invert its bilevel files, and knows no 64-bit ones."""
     import tifffile
 
@@ -89,7 +111,7 @@ def _of_tiff(path: Path, meanings: MaskValues) -> tuple[Array, int]:
             values = values if file.is_shaped or page.software.startswith("tifffile") else ~values
         elif page.axes.startswith("S"):
             values = np.moveaxis(values, 0, -1)
-        return values, _orientation(page.tags.valueof(_ORIENTATION))
+        return _Stored(values, _orientation(page.tags.valueof(_ORIENTATION)), page.colormap is not None)
 
 
 def _one_plane(values: Array) -> Array:

@@ -32,6 +32,8 @@ class MaskValues:
             for at, value in enumerate(given or range(len(names)))
         }
         self.may_be_foreground = may_be_foreground = len(task.predictions) == 2 and 0 not in task.positive
+        is_binary = set(map(_plain, given)) == {0, FULL} if given else may_be_foreground
+        self.may_be_soft = is_binary and not options.mask_ignore
         self.guesses_at_full = not given and FULL not in self._classes and options.mask_ignore is None
         if self.guesses_at_full:
             self._classes[FULL] = UNSETTLED if may_be_foreground else IGNORED
