@@ -30,6 +30,8 @@ def distinct(names: Sequence[str]) -> tuple[str, ...]:
 def listed_in(file: Path) -> list[str]:
     text = v.read_text(file).strip()
     lines = [line.strip() for line in re.split(r"[\r\n]", text) if line.strip()]
+    if not lines:
+        raise ValueError(f"{file} is empty; {_FORMS}, or one a line")
     is_structured = file.suffix.lower() in _STRUCTURED
     if not is_structured and text[:1] + text[-1:] not in ("[]", "{}"):
         return lines

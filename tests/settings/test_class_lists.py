@@ -120,3 +120,11 @@ def test_labels_of_a_multilabel_task_take_positions():
         [0, 1, 0],
         [0, 0, 1],
     ]
+
+
+@pytest.mark.parametrize("name", ["c.txt", "c.json", "c.yaml"])
+@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf \r\n\r\n", b"[]"])
+def test_an_empty_list_is_refused(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UsageError, match=r"is empty|lists no classes"):
+        load_settings(None, None, {"classes": str(tmp_path / name)})
