@@ -11,6 +11,7 @@ from mcdcli.inputs.images.kind import ImageListing, Images
 from mcdcli.inputs.source import InMemory, Input, Kind, Opening, Source
 from mcdcli.inputs.tables.columns import is_glob
 from mcdcli.inputs.tables.kind import Tables
+from mcdcli.inputs.tables.parts import PartListing
 from mcdcli.settings import Settings
 from mcdcli.settings.applicability import InputForm, check_input
 
@@ -44,7 +45,9 @@ def input_kind(
         each for each in inputs if isinstance(each, str) and kinds[each] is IMAGES and os.path.isdir(each)
     ]
     named = {kinds[each] for each in kinds.keys() - folders}
-    if folders and named <= {NAMED_ARRAYS}:
+    if folders and named <= {TABLES} and _hold_parts(folders, earlier, settings):
+        kinds = dict.fromkeys(inputs, TABLES)
+    elif folders and named <= {NAMED_ARRAYS}:
         are_arrays = earlier == ARRAY_FILES.name
         if anew or earlier not in (IMAGES.name, ARRAY_FILES.name):
             are_arrays = _hold_arrays(folders, are_arrays or bool(named), settings)
@@ -77,7 +80,7 @@ def with_kept_named(inputs: Sequence[Input], settings: Settings) -> Settings:
     """Expand the globs of --keep by the first table's header, less the id, which the results have already."""
     if not any(map(is_glob, settings.keep)) or not input_kind(inputs, settings).has_columns(settings):
         return settings
-    if not isinstance(first := inputs[0], InMemory) and not os.path.isfile(first):
+    if not can_reread(first := inputs[0]):
         if any("*" in name for name in settings.keep):
             raise UsageError(
                 "A folder has no header and a pipe is read only once, so --keep takes no glob; name the columns."
@@ -94,10 +97,26 @@ def with_kept_named(inputs: Sequence[Input], settings: Settings) -> Settings:
         return replace(settings, keep=table.columns.expanded(settings.keep, among))
 
 
+def can_reread(given: Input) -> bool:
+    """Tell whether an input with columns can be opened for its header. A pipe cannot, nor a folder of arrays."""
+    if isinstance(given, InMemory) or os.path.isfile(given):
+        return True
+    return os.path.isdir(given) and _hold_parts([given], None, Settings())
+
+
 def _kind_of(given: Input) -> Kind:
     if isinstance(given, InMemory):
         return next(kind for kind in KINDS if kind.name == given.kind)
     return next(kind for kind in KINDS if kind.claims(given))
+
+
+def _hold_parts(folders: list[str], earlier: str | None, settings: Settings) -> bool:
+    """Tell whether each folder holds Parquet files, and neither pictures nor arrays, which those would describe."""
+    if earlier not in (None, TABLES.name) and not settings.image_column:
+        return False
+    if any(each(folders, settings, quiet=True).finds_any() for each in (ImageListing, ArrayListing)):
+        return False
+    return earlier == TABLES.name or all(PartListing(folder).finds_any() for folder in folders)
 
 
 def _hold_arrays(folders: list[str], if_empty: bool, settings: Settings) -> bool:

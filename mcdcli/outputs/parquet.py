@@ -62,7 +62,7 @@ def parquet_writer(file: BinaryIO, schema: pa.Schema, describe: Describe | None)
 
     repeating = [each.name for each in schema if pa.types.is_string(each.type) and each.name != "id"]
     sink = _DigestedFile(file)
-    parquet = pq.ParquetWriter(sink, schema, use_dictionary=repeating)
+    parquet = pq.ParquetWriter(sink, schema, use_dictionary=repeating, write_page_checksum=True)
     writer = _RowGroups(parquet.write_table)
     try:
         yield writer

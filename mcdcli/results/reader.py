@@ -44,7 +44,9 @@ def read_results(
                 table, header = _from_delimited(stored, start, wanted)
         return _typed(table, header, record)
     except OSError as error:
-        raise McdcliError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
+        if error.errno is None:  # as from a checksum
+            raise McdcliError(f"{path} is damaged ({error}). Copy it again, or score again.") from error
+        raise McdcliError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except Exception as error:  # each decompressor and parser has errors of its own
         if isinstance(error, MemoryError) or is_our_bug(error):
             raise
@@ -82,7 +84,7 @@ def _chosen(names: list[str], wanted: Callable[[str], bool]) -> list[str]:
 def _from_parquet(stored: BinaryIO, wanted: Callable[[str], bool]) -> tuple[pa.Table, list[str]]:
     import pyarrow.parquet as pq
 
-    file = pq.ParquetFile(stored)
+    file = pq.ParquetFile(stored, page_checksum_verification=True)
     names = file.schema_arrow.names
     return file.read(_chosen(names, wanted)), names
 

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from mcdcli.errors import UsageError
 
-_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 _MEMBER = re.compile(r"(.+?)(?:\[\d+\])+")  # of a list column
 
 

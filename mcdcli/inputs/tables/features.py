@@ -36,7 +36,10 @@ def find_id_column(table: Table, settings: Settings) -> int | None:
 def spare_columns(table: Table, left_out: Sequence[str], id_at: int | None) -> tuple[int, ...]:
     """Return every column but the id and those `left_out`: the features, unless some are named."""
     columns = table.columns
-    skipped = {id_at, *(at for name in (*left_out, "label") for at in columns.matching(name))}
+    skipped = {
+        id_at,
+        *(at for name in (*left_out, "label", *table.reader.unplaced) for at in columns.matching(name)),
+    }
     return tuple(at for at, name in enumerate(columns.names) if at not in skipped and not is_unnamed(name))
 
 
@@ -96,6 +99,8 @@ def count_misfit(need: str, table: Table, places: Sequence[int]) -> str:
     remedy = "Choose them with --features, --ignore-columns or --id-column"
     if not table.has_header:
         remedy += ", by number, since there is no header"
+    if unplaced := sorted(table.reader.unplaced):
+        remedy += f"; {listed(unplaced)}, from the folders' names, must be named to be a feature"
     if len(table.columns.names) == 1:
         remedy = "If it has several columns, name their separator with --delimiter"
     return f"{need}, but {table.columns.table} gives {len(names):,}: {listed(names)}. {remedy}."

@@ -16,7 +16,7 @@ from mcdcli.arrow import from_numpy, to_floats
 from mcdcli.inputs.tables.values import MIXED, holds_numbers
 from mcdcli.types import Array, Shape
 
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 
 
 class Field(NamedTuple):

@@ -11,7 +11,7 @@ import pyarrow as pa
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.source import InMemory, Input
 from mcdcli.inputs.tables.dialect import without_usual
-from mcdcli.inputs.tables.formats import binary_format, text_format
+from mcdcli.inputs.tables.formats import FOLDER_FORMAT, binary_format, text_format
 from mcdcli.inputs.tables.formats.frame import FrameReader
 from mcdcli.inputs.tables.formats.reader import Reader, TableFile
 from mcdcli.inputs.tables.piece import Selection
@@ -25,13 +25,16 @@ ROWS_AT_ONCE = 4096
 def open_table(
     name: Input, settings: Settings, known: Sequence[str] = (), one_column: bool = False, spreads: bool = True
 ) -> Table:
-    """Open a file, standard input or a data frame. `TableFile` explains the options."""
+    """Open a file, a folder of parts, standard input or a data frame. `TableFile` explains the options."""
     if isinstance(name, InMemory):
         check_input(settings, InputForm.NO_WORKBOOK, name)
         return Table(FrameReader(name.content, name.name), without_usual(settings)[0], spreads)
     file = TableFile(name, settings, known, one_column, spreads)
     try:
-        format = binary_format(file.head, file.suffix) or text_format(file.text)
+        format = (
+            FOLDER_FORMAT if name != "-" and os.path.isdir(name) else binary_format(file.head, file.suffix)
+        )
+        format = format or text_format(file.text)
         _refuse_idle_flags(format, file.name, settings)
         reader: Reader = resolve_name(f"mcdcli.inputs.tables.formats.{format}")(file)
         file.opened.callback(reader.close)
@@ -46,7 +49,7 @@ def float_columns(name: Input, sheet: str | None = None) -> list[str]:
     if isinstance(name, InMemory):
         is_table = isinstance(name.content, pa.Table)
         return FrameReader(name.content, name.name).float_columns() if is_table else []
-    if name != "-" and os.path.isfile(name):  # a pipe is read only once
+    if name != "-" and (os.path.isfile(name) or os.path.isdir(name)):  # a pipe is read only once
         with suppress(McdcliError), closing(open_table(name, Settings(sheet=sheet))) as table:
             return table.reader.float_columns()
     return []
@@ -55,7 +58,7 @@ def float_columns(name: Input, sheet: str | None = None) -> list[str]:
 def read_text_table(path: Path | Input, known: Sequence[str] = ("id", "label")) -> pa.Table:
     """Read a whole small table as strings. With no header, the columns are called 1, 2, ...
 
-    The schema's metadata holds the delimiter.
+    The schema's metadata holds the reader's `delimiter`, `has_header` and `skipped_line`, or empty texts.
     """
     name = str(path) if isinstance(path, Path) else path
     with closing(open_table(name, Settings(), known, spreads=False)) as table:
@@ -69,7 +72,10 @@ def read_text_table(path: Path | Input, known: Sequence[str] = ("id", "label")) 
                 raise McdcliError(f"{path}, {piece.place(row)}: {cells.problems[row]}. Correct that row.")
             parts.append(cells.texts)
     columns = [pa.chunked_array([part[at] for part in parts], pa.string()) for at in range(len(names))]
-    return pa.Table.from_arrays(columns, names=names, metadata={"delimiter": table.reader.delimiter})
+    notes = {
+        key: str(getattr(table.reader, key) or "") for key in ("delimiter", "has_header", "skipped_line")
+    }
+    return pa.Table.from_arrays(columns, names=names, metadata=notes)
 
 
 def _refuse_idle_flags(format: str, name: str, settings: Settings) -> None:

@@ -1,6 +1,7 @@
 """An open table of any format."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -29,6 +30,7 @@ class Table:
         refuse_too_wide(reader.name, len(reader.names))
         self.reader, self.has_header, self._decimal = reader, reader.has_header, settings.decimal
         self._first_lists: dict[int, pa.Array | None] = {}  # by a field's place
+        self._name_counts = Counter(reader.names)
         fields = [Field(at, name.strip()) for at, name in enumerate(reader.names)]
         self._fields = Fields(self._with_lists(fields, settings) if spreads else fields)
         self.columns = Columns(self._fields.column_names(), reader.name)
@@ -88,7 +90,7 @@ class Table:
         return found
 
     def _sample_lists(self, place: int) -> pa.Array | None:
-        if self.reader.names.count(self.reader.names[place]) > 1:  # refused only if it is used
+        if self._name_counts[self.reader.names[place]] > 1:  # refused only if it is used
             return None
         samples = self.reader.samples(place, _SAMPLE_LISTS)
         return next((each for each in samples if each.null_count < len(each)), None)

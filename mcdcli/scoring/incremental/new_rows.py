@@ -14,6 +14,7 @@ from typing import IO, Any
 from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.folders import id_of
 from mcdcli.inputs.source import Kind, Opening
+from mcdcli.inputs.tables.parts import list_parts
 from mcdcli.scoring.incremental.backlog import Backlog
 from mcdcli.scoring.incremental.file_fingerprints import is_young, stamp_of
 from mcdcli.scoring.incremental.ledger import Entry, Ledger
@@ -34,11 +35,13 @@ class NewRows(Backlog):
         self._all, self._ends = known_too, TableEnds(ledger, map(str, request.inputs), settle)
         self.kind, self._request, self._ledger, self._spool = kind, request, ledger, spool
         self._digests: deque[list[bytes]] = deque()  # of the shards under way
-        statuses = {name: _status(name) for name in map(str, request.inputs)}
+        statuses = {name: _statuses(name) for name in map(str, request.inputs)}
         # An empty file is a table that has yet to begin.
-        statuses = {name: status for name, status in statuses.items() if not status or status.st_size}
+        statuses = {
+            name: own for name, own in statuses.items() if own is None or any(each.st_size for each in own)
+        }
         self._inputs = [
-            name for name, status in statuses.items() if not (status and is_young(status, settle))
+            name for name, own in statuses.items() if not any(is_young(each, settle) for each in own or ())
         ]
         self.waiting = len(statuses) - len(self._inputs)
         self._settle, self._stamps = settle, _stamps(self._inputs)
@@ -133,15 +136,17 @@ def _named(items: Items) -> Items:
     return replace(items, ids=text_array(ids))
 
 
-def _status(name: str) -> os.stat_result | None:
-    """Return a file's status; None for standard input and pipes, which are read in every run."""
-    status = None if name == "-" else os.stat(name)
-    return status if status and stat.S_ISREG(status.st_mode) else None
+def _statuses(name: str) -> list[os.stat_result] | None:
+    """Return the status of a file, or of each part in a folder. None for pipes, which are read in every run."""
+    if name == "-":
+        return None
+    statuses = list(map(os.stat, list_parts(name)[0] if os.path.isdir(name) else [name]))
+    return statuses if all(stat.S_ISREG(each.st_mode) for each in statuses) else None
 
 
 def _stamps(inputs: list[str]) -> list[int] | None:
-    statuses = list(map(_status, inputs))
-    return [stamp_of(status) for status in statuses if status] if all(statuses) else None
+    statuses = list(map(_statuses, inputs))
+    return [stamp_of(each) for own in statuses for each in own or ()] if all(statuses) else None
 
 
 def _digests(items: Items) -> list[bytes]:

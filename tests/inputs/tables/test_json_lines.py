@@ -5,12 +5,13 @@ from contextlib import closing
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pyarrow.json
 import pytest
 
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.tables.formats import json_lines
-from mcdcli.inputs.tables.opening import open_table
+from mcdcli.inputs.tables.opening import open_table, read_text_table
 from mcdcli.inputs.tables.piece import Selection
 from mcdcli.settings import Settings
 from tests.inputs.reading import read
@@ -164,3 +165,33 @@ def test_numbers_in_quotes_in_a_list(tmp_path):
     found = read(path, (2,), missing="nan")
     assert found.details == {1: 'line 2: "x" in column e[1]'}
     np.testing.assert_array_equal(found.x, [[1.5, 2], [np.nan, 4]])
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "jsonl.gz"])
+def test_named_keys_that_the_first_lines_lack(tmp_path, suffix):
+    rows = [{"id": f"p{at}", "a": at} for at in range(1200)]
+    rows[1100] |= {"Blood_Sugar": 5.5, "label": "ill"}
+    rows[1150] |= {"more": {"b": 7}}
+    text = "".join(json.dumps(row) + "\n" for row in rows).encode()
+    (path := tmp_path / f"t.{suffix}").write_bytes(gzip.compress(text) if "gz" in suffix else text)
+    found = read(path, (3,), shard=500, features="a,blood sugar,more.b", missing="nan", keep="label")
+    np.testing.assert_array_equal(found.x, pd.json_normalize(rows)[["a", "Blood_Sugar", "more.b"]])
+    assert (
+        read_text_table(path)["label"].to_pylist()
+        == found.kept["label"]
+        == [each.get("label", "") for each in rows]
+    )
+
+
+@pytest.mark.parametrize("unused", [1, [1, 2]])
+def test_keys_that_vary_cost_what_the_file_holds(tmp_path, monkeypatch, unused):
+    rows = [
+        {"id": f"p{at}", "a": at, "label": 1} | {f"k{at}_{n}": unused for n in range(5)} for at in range(300)
+    ]
+    (path := tmp_path / "t.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    calls, value = [], json_lines._value
+    monkeypatch.setattr(json_lines, "_value", lambda *given: calls.append(1) or value(*given))
+    monkeypatch.setattr(json_lines, "_MOST_KEYS", 5)
+    assert read(path, (1,), features="a").x.ravel().tolist() == list(range(300))
+    assert read_text_table(path)["label"].to_pylist() == ["1"] * 300
+    assert len(calls) <= 3 * sum(map(len, rows))

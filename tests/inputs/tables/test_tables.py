@@ -1,9 +1,12 @@
 import bz2
+import csv
 import gzip
 import io
+import itertools
 import json
 import lzma
 import pickle
+import random
 import sys
 from decimal import Decimal
 
@@ -375,3 +378,32 @@ def test_csv_spectrum(shared_data):
         if file.stem == "location_coordinates":  # its JSON is no list, and has another phone number
             expected = [expected | {"Contact Phone Number": "2095257564"}]
         assert read_text_table(file).to_pylist() == expected, file.name
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+def test_stray_quotes_in_any_columns_lose_no_row(tmp_path, delimiter):
+    for opens, closes, first, last in itertools.product(range(3), range(3), ("t", ""), (2, 4)):
+        rows = [[first, "the film", f"row {at}"] for at in range(6)]
+        rows[1][opens], rows[last][closes] = '"' + rows[1][opens], rows[last][closes] + '"'
+        text = "".join(delimiter.join([*row, "1"]) + "\n" for row in rows)
+        found = read_text(tmp_path, delimiter.join("wxya") + "\n" + text, 1, features="a", keep="y")
+        plain = list(csv.reader(io.StringIO(text), delimiter=delimiter, quoting=csv.QUOTE_NONE))
+        assert found.kept["y"] == [row[2] for row in plain], text
+        assert list(found.faults) == (list(range(1, last + 1)) if opens == closes else [])
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+def test_one_column_of_texts_as_pandas_writes_it(tmp_path, delimiter):
+    words, rng = (
+        ["the", "10", "5", "bad,", "no;", "a|b", '"so"', "1,5", "x\ny", "a.jpg", "#1"],
+        random.Random(0),
+    )
+    for _ in range(60):
+        some = rng.sample(words, rng.randint(1, 4))
+        texts = [" ".join(rng.choices(some, k=rng.randint(1, 4))) for _ in range(rng.choice([1, 2, 20]))]
+        pd.DataFrame({"text": texts}).to_csv(tmp_path / "t.csv", index=False, sep=delimiter)
+        assert read_text_table(tmp_path / "t.csv", ["text"]).to_pydict() == {"text": texts}
+
+
+def test_a_title_that_is_a_columns_name_is_no_lone_column(tmp_path):
+    assert read_text(tmp_path, "Age\nid;age\np1;3\np2;4\n", 1, features="age").ids == ["p1", "p2"]

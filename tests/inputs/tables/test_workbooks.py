@@ -3,11 +3,14 @@ import json
 import zipfile
 
 import openpyxl
+import pandas as pd
 import pytest
 import xlsxwriter
+from openpyxl.worksheet.formula import ArrayFormula
 
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError
-from mcdcli.inputs.tables.formats import workbook
+from mcdcli.inputs.tables.formats import sheets
+from mcdcli.inputs.tables.opening import read_text_table
 from tests.inputs.reading import read
 from tests.scenes import CANCER, PATIENTS, assert_same_rows, put, rows_of
 
@@ -134,7 +137,7 @@ def test_what_is_refused(book, monkeypatch):
     with pytest.raises(McdcliError, match=r"old .xls workbook"):
         read(put(book(), b"\xd0\xcf\x11\xe0" + bytes(99)), (2,))
     path = rewritten(book(), "xl/worksheets/sheet1.xml", b"<sheetData>", b"<" * (2 << 20))
-    monkeypatch.setattr(workbook, "MAX_WORKBOOK_BYTES", 1 << 20)
+    monkeypatch.setattr(sheets, "MAX_WORKBOOK_BYTES", 1 << 20)
     with pytest.raises(McdcliError, match="unpacks to 2 MiB, and the limit for a workbook is 1 MiB"):
         read(path, (2,))
 
@@ -153,3 +156,135 @@ def test_in_the_commands(book, cli, tmp_path):
         for each, labels in given
     ]
     assert runs[0]["measures"] == runs[1]["measures"] == runs[2]["measures"]
+
+
+def merging(*ranges):
+    return lambda sheet: [sheet.merge_cells(each) for each in ranges]
+
+
+def test_merged_cells_read_as_the_frame_that_pandas_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(sheets, "_CHUNK_BYTES", 300)
+    rows = [(f"P{at // 3}", "ill" if at % 6 < 2 else "well", f"e{at}", str(at)) for at in range(60)]
+    frame = pd.DataFrame(rows, columns=["patient", "label", "id", "a"])
+    frame.set_index(["patient", "label", "id"]).to_excel(path := tmp_path / "book.xlsx")
+    assert pd.read_excel(path)["label"].isna().any()
+    assert read_text_table(path).to_pydict() == frame.to_dict("list")
+
+
+def test_merged_labels_and_cases_count_in_full(book, cli):
+    rows = rows_of(PATIENTS)[:20]
+    rows = [row | {"label": rows[at // 2 * 2]["label"]} for at, row in enumerate(rows)]
+    names = ["patient", "label", *(name for name in rows[0] if name != "label")]
+    cells = [names, *([f"P{at // 2}", *map(row.get, names[1:])] for at, row in enumerate(rows))]
+    pairs = [f"{column}{at}:{column}{at + 1}" for at in range(2, len(cells), 2) for column in "AB"]
+    flags = ("--labels", "label", "--case", "patient", "--json")
+    filled, merged = (
+        json.loads(cli("evaluate", CANCER, book(cells, merging(*each)), *flags).stdout)
+        for each in ([], pairs)
+    )
+    assert merged == filled and merged["items"] == len(rows)
+
+
+@pytest.mark.parametrize(
+    ("top", "merged"),
+    [
+        ([["id", "Measured", None], [None, "a", "b"]], ["A1:A2", "B1:C1"]),
+        ([["id", "Left", "Right"], [None, "a", "b"]], ["A1:A2"]),
+        ([["id", "a", "b"], []], ["A1:A2", "B1:B2", "C1:C2"]),
+        ([["id", "a", "Right"], [None, None, "b"]], ["A1:A2", "B1:B2"]),
+        (
+            [["Clinic"], [], ["id", "All"], [None, "Eyes"], [None, "a", "b"]],
+            ["A1:C2", "A3:A5", "B3:C3", "B4:C4"],
+        ),
+        ([["id", "Measured", None], [None, "a", "b"]], ["B1:C1"]),
+        ([["id", "Visit", None], [None, 1, 2]], ["A1:A2", "B1:C1"]),
+    ],
+)
+def test_ids_under_a_header_of_several_rows(book, top, merged):
+    found = read(book([*top, *ROWS[1:]], merging(*merged)), (2,))
+    assert found.ids == ["p1", "17"] and found.x.tolist() == [[1.5, 2], [-3, 1]]
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "csv"])
+def test_the_header_that_pandas_writes_for_two_levels(tmp_path, suffix):
+    columns = pd.MultiIndex.from_product([["eye"], ["a", "b"]])
+    frame = pd.DataFrame([[1.5, 2], [3, 4]], pd.Index(["p1", "p2"], name="id"), columns)
+    (frame.to_csv if suffix == "csv" else frame.to_excel)(path := tmp_path / f"t.{suffix}")
+    found = read(path, (2,), features="a,b")
+    assert found.ids == list(frame.index) and found.x.tolist() == frame.to_numpy().tolist()
+
+
+def test_what_is_merged_but_no_value_of_those_cells(book):
+    rows = [[*ROWS[0], None, "Checked by Ann"], *ROWS[1:], [2024], ["p4", 5, 6], [], ["p5", 7, 8]]
+    found = read(book(rows, merging("E1:E3", "A4:C4", "A5:A6", "B5:B6", "C5:C6")), (2,), features="a,b")
+    assert found.ids == ["p1", "17", "2024", "p4", "p5"] and list(found.faults) == [2]
+
+
+def test_a_value_that_a_merged_cell_hides_does_not_count(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as made:
+        sheet = made.add_worksheet()
+        sheet.merge_range("B2:B3", "ill")
+        for at, row in enumerate([["id", "label"], ["p1", "ill"], ["p2", "well"]]):
+            sheet.write_row(at, 0, row)
+    assert read_text_table(path)["label"].to_pylist() == ["ill", "ill"]
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_escaped_characters(tmp_path, book, inline):
+    texts = ["one\r\ntwo", "a\x0bb", "as typed _x000D_", "tile_x0001_y1024_"]
+    with xlsxwriter.Workbook(path := tmp_path / "t.xlsx", {"constant_memory": inline}) as made:
+        made.add_worksheet().write_column(0, 0, ["label", *texts])
+    assert read_text_table(path)["label"].to_pylist() == texts
+    found = read_text_table(book([["label"], ["ill_x000D_"], [texts[-1]]]))
+    assert found["label"].to_pylist() == ["ill", texts[-1]]
+
+
+def test_every_cell_of_an_uncalculated_array_formula_is_invalid(book, tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "zeros.xlsx") as made:
+        sheet = made.add_worksheet()
+        sheet.write_column(0, 0, ["a", 1, 2, 3, 4])
+        sheet.write_column(0, 1, ["b", None, None, None, 0])
+        sheet.write_array_formula("B2:B4", "{=A2:A4*2}")
+    assert read(path, (2,)).x.tolist() == [[4, 0]]
+    assert len(read(rewritten(path, "xl/workbook.xml", b' fullCalcOnLoad="1"', b""), (2,)).x) == 4
+    path = book([["a", "b"], [1, ArrayFormula("B2:B3", "=A2:A3*2")], [2], [3, 4]])
+    assert ["no stored result" in each for each in read(path, (2,), missing="nan").details.values()] == [
+        True
+    ] * 2
+
+
+@pytest.mark.parametrize("format", [27, 31, 36, 50, 57, 58, 71])
+def test_asian_dates_are_dates(tmp_path, format):
+    with xlsxwriter.Workbook(path := tmp_path / "t.xlsx") as made:
+        sheet = made.add_worksheet()
+        sheet.write_column(0, 0, ["a", 1])
+        sheet.write_datetime(2, 0, datetime.date(2024, 3, 1), made.add_format({"num_format": 14}))
+    rewritten(path, "xl/styles.xml", b'numFmtId="14"', b'numFmtId="%d"' % format)
+    assert read(path, (1,)).details == {1: 'row 3: "2024-03-01" in column a'}
+
+
+def test_parts_with_other_names(book):
+    path = book([*ROWS, ["p3", datetime.date(2024, 3, 1), 1]])
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+
+    def renamed(data):
+        return data.replace(b"workbook.xml", b"workbook2.xml").replace(b"styles.xml", b"styles2.xml")
+
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in parts.items():
+            archive.writestr(renamed(name.encode()).decode(), renamed(data))
+    found = read(path, (2,))
+    assert found.x.tolist() == [[1.5, 2], [-3, 1]] and "2024-03-01" in found.details[2]
+
+
+def test_a_formatted_cell_in_the_last_column_is_one_cell_of_work(book, monkeypatch):
+    def formatted(sheet):
+        for row in range(1, 4):
+            sheet.cell(row, 16384).number_format = "0.00"
+
+    seen, value = [], sheets._SheetParser._value
+    monkeypatch.setattr(sheets._SheetParser, "_value", lambda *given: seen.append(1) or value(*given))
+    opened = sheets.Workbook(str(book(ROWS, formatted)))
+    assert [values for _, values in opened.rows(opened.sheet(None)[0])] == ROWS and len(seen) == 12
+    opened.close()

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from statistics import median_high
 
 from mcdcli.inputs.file_types import IMAGE_SUFFIXES, suffix_of
@@ -20,10 +21,11 @@ class Top:
 
     start: int
     has_header: bool
+    below: int = 0  # further rows of the header
 
     @property
     def data(self) -> int:
-        return self.start + self.has_header
+        return self.start + self.has_header + self.below
 
 
 class _Body:
@@ -90,6 +92,39 @@ def find_top(rows: Sequence[list[str]], known: set[str], titles: bool, no_header
                 "Add --no-header if it is data, or else --skip-rows with the number of lines above it.",
             )
     return Top(best, has_header=True)
+
+
+def whole_header(rows: Sequence[list[str]], top: Top, known: set[str]) -> tuple[list[str] | None, Top]:
+    """Return the header, if any. Where it has several rows, a `known` name such as id may stand in another."""
+    if not top.has_header:
+        return None, top
+    if top.data < len(rows) and _is_under_groups(rows[top.start], rows[top.data], _Body(rows), known):
+        top = replace(top, start=top.data, below=0)
+    header = list(rows[top.start])
+
+    def names_in(cells: list[str]) -> dict[int, str]:
+        pairs = enumerate(zip(header, cells, strict=False))
+        found = {at: cell for at, (own, cell) in pairs if not own and is_word(cell) and folded(cell) in known}
+        return {at: cell for at, cell in found.items() if folded(cell) not in map(folded, header)}
+
+    others = list(rows[max(top.start - 2, 0) : top.start])
+    for cells in rows[top.data : top.data + 1]:  # pandas names the index in a row of its own
+        if 0 < len(names_in(cells)) == sum(map(bool, cells)):
+            others, top = [*others, cells], replace(top, below=top.below + 1)
+    for cells in reversed(others):
+        for at, name in names_in(cells).items():
+            header[at] = name
+    return header, top
+
+
+def _is_under_groups(upper: list[str], cells: list[str], body: _Body, known: set[str]) -> bool:
+    """Tell whether a row names the columns of numbers, of which the `upper` one names only groups."""
+    pairs = list(zip_longest(upper, cells, fillvalue=""))
+    return (
+        body.words_and_values(cells) == (sum(bool(pairs[at][1]) for at in body.numeric if at < len(pairs)), 0)
+        and any(folded(above) in known and not own for above, own in pairs)
+        and any(pairs[at][1] and not pairs[at][0] for at in body.numeric if at < len(pairs))
+    )
 
 
 def column_names(header: list[str] | None, data: Sequence[list[str]]) -> list[str]:

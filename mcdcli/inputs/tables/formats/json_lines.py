@@ -1,8 +1,10 @@
 """JSON Lines. Arrow parses a batch whose lines are regular; one odd value fails it, and Python takes over."""
 
 import json
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeAlias
@@ -11,6 +13,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from mcdcli.errors import McdcliError
+from mcdcli.inputs.tables.columns import folded, is_glob
 from mcdcli.inputs.tables.fields import Field
 from mcdcli.inputs.tables.formats.reader import (
     BATCH_BYTES,
@@ -26,7 +29,7 @@ from mcdcli.inputs.tables.formats.reader import (
 )
 from mcdcli.inputs.tables.formats.text_stream import NOT_UTF8, TextStream
 from mcdcli.inputs.tables.numbers import is_number
-from mcdcli.inputs.tables.values import Flaw, column_of
+from mcdcli.inputs.tables.values import MIXED, Flaw
 from mcdcli.settings.encodings import is_utf8
 
 Key: TypeAlias = tuple[str, ...]  # the way to a value, through nested objects
@@ -35,6 +38,7 @@ Line: TypeAlias = tuple[int, bytes]  # its number, and its text
 _SAMPLE_BYTES, _FEWEST_LINES = 1 << 20, 5
 _BATCH_BYTES = BATCH_BYTES // 2  # keys make lines long, and Arrow needs several times their size
 _MOST_DEPTH = 8
+_MOST_KEYS = 500  # that are searched for; and that a file of labels gives, beside those asked for
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
@@ -82,7 +86,7 @@ class _Parser:
 
 
 class JsonReader(UntypedReader):
-    """The columns are the keys of the first lines. Those of a nested object are called outer.inner."""
+    """The columns are the keys of the first lines, and those that the run names. A nested one is outer.inner."""
 
     unit = "line"
 
@@ -94,23 +98,34 @@ class JsonReader(UntypedReader):
             raise EmptyTableError(f"{name} is empty.")
         parsed = [_parsed(text) for _, text in self._head]
         records = [each for each in parsed if not isinstance(each, str)]
-        self._keys = _usual_keys(records)
-        if not self._keys:
+        if not (keys := _usual_keys(records)):
             raise McdcliError(
                 f"{name} is not JSON Lines: line {self._head[0][0]} is {parsed[0] or 'an empty object'}. Write "
                 'one whole object a line, as to_json(orient="records", lines=True) of pandas does.'
             )
-        refuse_too_wide(name, len(self._keys))
-        values = [[_value(record, key) for record in records] for key in self._keys]
-        kinds = [_usual_kind(each) for each in values]
+        if later := _with_later_keys(file, keys):
+            keys = _usual_keys(records := records + later)
+        refuse_too_wide(name, len(keys))
+        found = defaultdict(list)
+        for record in records:  # by the keys that a line has, since the lines may each have others
+            for key in _keys_of(record):
+                found[key].append(_value(record, key))
+        if not file.spreads:  # every column is then read
+            common = set(sorted(keys, key=lambda key: -len(found[key]))[:_MOST_KEYS])
+            keys = tuple(key for key in keys if key in common or _folded(key) in file.known)
+        self._keys, self._first = keys, [found[key] for key in keys]
+        kinds = [_usual_kind(each) for each in self._first]
         self._kinds = [kind for kind, _ in kinds]
         depths = [
             depth if file.spreads and depth and _are_numbers(each) else 0
-            for each, (_, depth) in zip(values, kinds, strict=True)
+            for each, (_, depth) in zip(self._first, kinds, strict=True)
         ]
         self._is_list = [bool(depth) for _, depth in kinds]
         names = [".".join(key).encode(errors="backslashreplace").decode() for key in self._keys]
-        super().__init__(name, names, list(map(column_of, values, depths)))
+        super().__init__(name, names, [_type_of(depth) for depth in depths])
+
+    def first_values(self, place: int) -> list[Any]:
+        return self._first[place]
 
     def batches(self, size: int, request: Request) -> Iterator[Batch]:
         parser, head, self._head = _Parser(request, self._keys, self._schema_for(request)), self._head, []
@@ -145,11 +160,48 @@ class JsonReader(UntypedReader):
         return pa.schema(types) if types else None
 
 
+def _with_later_keys(file: TableFile, keys: Sequence[Key]) -> list[dict[str, Any]]:
+    """For each known name that the first lines lack, find the first line that has it. A pipe is read only once."""
+    names = set(map(_folded, keys))
+    # A table need have no ids, and ids that only the later lines had would be of no use.
+    lacking = {name for name in file.known - names - {"", "id"} if not is_glob(name)}
+    found: list[dict[str, Any]] = []
+    if not 0 < len(lacking) <= _MOST_KEYS or not file.head:
+        return found
+    with closing(TextStream(file.path, file.settings.encoding, file.usual.encoding)) as stream:
+        for chunk in stream.chunks():
+            # Only lines with a key that ends as such a name are parsed.
+            lowered, ends = (
+                chunk.lower(),
+                {re.split("[^a-z0-9]", name)[-1].encode() + b'"' for name in lacking},
+            )
+            ends = {end for end in ends if end in lowered}
+            for line in chunk.splitlines() if ends else ():
+                record = _parsed(_bare(line)) if any(map(line.lower().__contains__, ends)) else ""
+                if isinstance(record, dict) and (own := lacking.intersection(map(_folded, _keys_of(record)))):
+                    found, lacking = [*found, record], lacking - own
+            if not lacking:
+                break
+    return found
+
+
+def _folded(key: Key) -> str:
+    return folded(".".join(key))
+
+
+def _type_of(depth: int) -> pa.DataType:
+    return pa.large_list(_type_of(depth - 1)) if depth else MIXED
+
+
+def _bare(line: bytes) -> bytes:
+    """Strip a line. Files that were joined keep their byte order marks, and lines cut from one list their commas."""
+    return line.removeprefix(b"\xef\xbb\xbf").strip().removesuffix(b",")
+
+
 def _lines_of(stream: TextStream, skipped: int) -> Iterator[Line]:
     lines = chain.from_iterable(map(bytes.splitlines, stream.chunks()))
     for number, line in enumerate(lines, start=1):
-        # Files that were joined keep their byte order marks, and lines cut from one list their commas.
-        if number > skipped and (text := line.removeprefix(b"\xef\xbb\xbf").strip().removesuffix(b",")):
+        if number > skipped and (text := _bare(line)):
             yield number, text
 
 

@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mcdcli.arrow import from_numpy, to_floats
+from mcdcli.arrow import from_numpy
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.inputs.file_types import MAX_COLUMNS, read_head, suffix_of
 from mcdcli.inputs.tables.columns import folded
 from mcdcli.inputs.tables.dialect import UsualDialect, without_usual
-from mcdcli.inputs.tables.fields import Field
+from mcdcli.inputs.tables.fields import Field, depth_of
 from mcdcli.inputs.tables.formats.text_stream import TextStream, shown_name
 from mcdcli.inputs.tables.numbers import NumberStyle
-from mcdcli.inputs.tables.values import MIXED, Flaw, column_of, is_text, texts_of
+from mcdcli.inputs.tables.values import MIXED, Flaw, column_of, is_text, text_of, texts_of
 from mcdcli.settings import Settings
 
 SAMPLE_ROWS = 1000
@@ -96,6 +96,7 @@ class Reader(ABC):
     name: str  # as messages call the file
     names: Sequence[str]  # of the stored fields
     types: Sequence[pa.DataType]
+    unplaced: frozenset[str] = frozenset()  # names that lost their place, and are features only if named
     has_header = True
     unit = "row"  # what `Batch.numbers` count
     delimiter = ","  # a hint to the decimal mark
@@ -165,12 +166,12 @@ class ArrowReader(Reader):
         places = sorted({field.place for field in request.fields})
         names, order = self._unique_names(places), {place: at for at, place in enumerate(places)}
         parse, spell = partial(_pick, [order[each.place] for each in request.fields]), partial(_spell, order)
-        for rows in self._with_ranges(size, names):
+        for rows in self.with_ranges(size, names):
             first, self._done = self._done + 1, self._done + len(rows)
             yield Batch(rows.select(names), range(first, self._done + 1), parse, spell)
 
     def samples(self, place: int, size: int) -> Iterator[pa.Array]:
-        return (rows.column(0) for rows in self._with_ranges(size, self._unique_names([place])))
+        return (rows.column(0) for rows in self.with_ranges(size, self._unique_names([place])))
 
     def share(self) -> float | None:
         return self._done / self._count if self._count else 1.0
@@ -178,7 +179,8 @@ class ArrowReader(Reader):
     def expected_rows(self) -> int:
         return self._count
 
-    def _with_ranges(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+    def with_ranges(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+        """Do what `record_batches` does, for the columns that pandas only noted too."""
         done = 0
         for batch in self.record_batches(size, [name for name in names if name not in self._ranges]):
             for name in self._ranges.keys() & names:
@@ -199,25 +201,27 @@ class ArrowReader(Reader):
 class UntypedReader(Reader):
     """A reader of Python values, whose types may differ from row to row. Its first rows stand for the rest."""
 
-    def __init__(self, name: str, names: Sequence[str], first: Sequence[pa.Array]) -> None:
-        self.name, self.names, self.types = name, names, [each.type for each in first]
-        self._first = first
+    def __init__(self, name: str, names: Sequence[str], types: Sequence[pa.DataType]) -> None:
+        self.name, self.names, self.types = name, names, types
+
+    @abstractmethod
+    def first_values(self, place: int) -> list[Any]:
+        """Return a field's values in the first rows."""
 
     def samples(self, place: int, size: int) -> Iterator[pa.Array]:
-        column = self._first[place]
+        column = column_of(self.first_values(place), depth_of(self.types[place]))
         return (column[start : start + size] for start in range(0, len(column), size))
 
     def numbers_as_text(self, place: int) -> list[str]:
         if self.types[place] != MIXED:
             return []
-        numbers, texts = self._first[place].flatten()
-        return list(texts.filter(from_numpy(np.isnan(to_floats(numbers)))).to_pylist())
+        return [text_of(each) for each in self.first_values(place) if not isinstance(each, int | float)]
 
     def float_columns(self) -> list[str]:
         return [
             name.strip()
-            for name, column in zip(self.names, self._first, strict=True)
-            if column.type == MIXED and (np.nan_to_num(to_floats(column.flatten()[0])) % 1).any()
+            for place, name in enumerate(self.names)
+            if any(isinstance(each, float) and each % 1 > 0 for each in self.first_values(place))
         ]
 
 

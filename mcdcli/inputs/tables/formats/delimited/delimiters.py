@@ -2,6 +2,7 @@
 
 import re
 
+from mcdcli.inputs.tables.columns import folded
 from mcdcli.inputs.tables.dialect import DialectError
 from mcdcli.inputs.tables.formats.delimited.rows import find_rows, split_cells
 from mcdcli.inputs.tables.formats.headers import usual_width
@@ -10,6 +11,9 @@ from mcdcli.inputs.tables.numbers import is_number
 _NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 2000
+_HEADER_LINES = 4
+_ANY = re.compile(r"[,;\t|]")
+_UNUSED = "\x1f"
 _FOREIGN = re.compile(r"[;\t|]|,(?! )")  # a comma before a space is prose
 
 
@@ -29,6 +33,20 @@ def guess_delimiter(sample: bytes, table: str, usual: str | None = None) -> str:
     if ranked:
         return ranked[0]
     return " " if b" " in sample and _is_aligned_by_spaces(_rows(sample, " ")) else ","
+
+
+def lone_column_delimiter(sample: bytes, known: set[str]) -> str | None:
+    """Return a delimiter that splits no row, if the first line is one `known` name and not a title.
+
+    Nothing shows the delimiter of one column, and its texts may hold any of the others.
+    """
+    first, *others = (
+        [folded(cell.strip('"')) for cell in _ANY.split(line.decode(errors="replace"))]
+        for line in sample.strip().splitlines()[:_HEADER_LINES]
+    )
+    if len(first) > 1 or first[0] not in known or any(len(each) > 1 and known & {*each} for each in others):
+        return None
+    return "," if all(len(cells) == 1 for cells in _rows(sample, ",")) else _UNUSED
 
 
 def _rows(sample: bytes, delimiter: str) -> list[list[str]]:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from mcdcli.arrow import from_numpy, text_array, to_flags
 from mcdcli.errors import UsageError
 from mcdcli.inputs.tables.dialect import DialectError
-from mcdcli.inputs.tables.formats.delimited.delimiters import guess_delimiter
+from mcdcli.inputs.tables.formats.delimited.delimiters import guess_delimiter, lone_column_delimiter
 from mcdcli.inputs.tables.formats.delimited.parser import CsvParser
 from mcdcli.inputs.tables.formats.delimited.rows import (
     are_blank,
@@ -22,7 +22,7 @@ from mcdcli.inputs.tables.formats.delimited.rows import (
     split_cells,
     stream_rows,
 )
-from mcdcli.inputs.tables.formats.headers import Top, column_names, find_top, usual_width
+from mcdcli.inputs.tables.formats.headers import Top, column_names, find_top, usual_width, whole_header
 from mcdcli.inputs.tables.formats.reader import (
     BATCH_BYTES,
     Batch,
@@ -52,7 +52,7 @@ class CsvReader(Reader):
         self._header = b""
         self._empty_line: int | None = None  # the first
         self._remarks: list[str] = []
-        self.delimiter = self._find_delimiter(file.one_column)
+        self.delimiter = self._find_delimiter(file.one_column, file.known)
         self._find_columns(file.known)
         self.types = [pa.string()] * len(self.names)
 
@@ -60,7 +60,7 @@ class CsvReader(Reader):
         width = max(len(self.names), usual_width(self._first_rows))
         parser = CsvParser(self.name, tuple(self.names), self.delimiter, width, request)
         chunks, self._head = chain([self._head] if self._head else [], self._chunks), b""
-        runs = map(self._data_rows, stream_rows(chunks, self.delimiter, self._line))
+        runs = map(self._data_rows, stream_rows(chunks, self.delimiter, self._line, width))
         for rows in regrouped(runs, size, BATCH_BYTES):
             yield Batch(rows, rows["line"], parser.parse, parser.spell)
 
@@ -114,7 +114,7 @@ class CsvReader(Reader):
             ends = line_ends(self._head)[:count]
             self._head, self._line, count = self._head[ends[-1] :], self._line + len(ends), count - len(ends)
 
-    def _find_delimiter(self, one_column: bool) -> str:
+    def _find_delimiter(self, one_column: bool, known: set[str]) -> str:
         declared = _SEPARATOR_LINE.match(self._sample())
         self._skip_lines(max(self._settings.skip_rows or 0, bool(declared)))
         while (sample := self._sample()) and not sample.strip(b" \t\r\n,;|"):
@@ -127,7 +127,9 @@ class CsvReader(Reader):
         if one_column and b"," in sample and _ONE_COMMA_COLUMN.fullmatch(sample):
             return ";"
         refuse_too_wide(self.name, max(sample.count(mark, 0, line_ends(sample)[0]) for mark in b",;\t|") // 2)
-        return guess_delimiter(sample, self.name, self.usual.delimiter)
+        return lone_column_delimiter(sample, known) or guess_delimiter(
+            sample, self.name, self.usual.delimiter
+        )
 
     def _find_columns(self, known: set[str]) -> None:
         rows = find_rows(self._sample(), self.delimiter, self._line, final=True)[0]
@@ -137,9 +139,9 @@ class CsvReader(Reader):
         texts = rows["text"].to_pylist()
         first = [split_cells(text, self.delimiter) for text in texts]
         refuse_too_wide(self.name, max(map(len, first)))
-        top = self._find_top(first, known)
+        header, top = whole_header(first, self._find_top(first, known), known)
         self.has_header, self._first_rows = top.has_header, first[top.data :]
-        self.names = column_names(first[top.start] if self.has_header else None, self._first_rows)
+        self.names = column_names(header, self._first_rows)
         line = rows["line"][top.start].as_py()
         if top.start:
             self._remarks.append(
@@ -150,7 +152,8 @@ class CsvReader(Reader):
         if self.has_header:
             self._header = texts[top.start].rstrip(b"\r\n")
             self._refuse_misfit_header(line)
-            self._skip_lines(len(line_ends(texts[top.start])))
+            last = top.data - 1
+            self._skip_lines(rows["line"][last].as_py() - line + len(line_ends(texts[last])))
 
     def _find_top(self, rows: list[list[str]], known: set[str]) -> Top:
         titles = self._settings.skip_rows is None

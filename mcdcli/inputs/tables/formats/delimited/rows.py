@@ -27,26 +27,36 @@ _LF, _CR, _QUOTE = b'\n\r"'
 _INSIDE_QUOTES = r'(?:[^"]++|"")*+'
 
 
-def stream_rows(chunks: Iterable[bytes], delimiter: str, line: int) -> Iterator[pa.RecordBatch]:
+def stream_rows(
+    chunks: Iterable[bytes], delimiter: str, line: int, width: int = 0
+) -> Iterator[pa.RecordBatch]:
     """Turn chunks of whole lines, the first of which is number `line`, into whole rows."""
     rest = b""
     for chunk in chunks:
         data = rest + chunk if rest else chunk
-        rows, line = find_rows(data, delimiter, line, final=False)
+        rows, line = find_rows(data, delimiter, line, final=False, width=width)
         rest = data[len(text_bytes(rows["text"])) :]
         yield rows
     if rest:
-        yield find_rows(rest, delimiter, line, final=True)[0]
+        yield find_rows(rest, delimiter, line, final=True, width=width)[0]
 
 
-def find_rows(data: bytes, delimiter: str, line: int, final: bool) -> tuple[pa.RecordBatch, int]:
-    """Return the rows and the next line's number. Unless `final`, a last row with an open quote is left out."""
+def find_rows(
+    data: bytes, delimiter: str, line: int, final: bool, width: int | None = None
+) -> tuple[pa.RecordBatch, int]:
+    """Return the rows and the next line's number. Unless `final`, a last row with an open quote is left out.
+
+    `width` is the table's number of cells; by default the first line's, if that is a whole row.
+    """
     bounds = np.append(0, line_ends(data))
     count = len(bounds) - 1
     starts_row, odd, quote_lines = np.ones(count, bool), np.zeros(count, bool), np.zeros(count, np.int64)
     whole, still_open, plain = _row_patterns(delimiter)
-    for at in _lines_with_loose_quotes(data, bounds, delimiter):
-        if not starts_row[at]:
+    loose = _lines_with_loose_quotes(data, bounds, delimiter)
+    if width is None:
+        width = len(split_cells(data[: bounds[1]], delimiter)) if loose and loose[0] else 0
+    for at in loose:
+        if not starts_row[at] or quote_lines[at]:
             continue
         start = int(bounds[at])
         if not final and len(data) - start <= MAX_ROW_BYTES and still_open.match(data, start):
@@ -55,10 +65,13 @@ def find_rows(data: bytes, delimiter: str, line: int, final: bool) -> tuple[pa.R
         found = whole.match(data, start)
         assert found is not None
         after = int(np.searchsorted(bounds, found.end()))
-        if after > at + 1 and (lines := _lines_like_rows(found[0], delimiter)):
+        lines_fit = after > at + 1 and _each_line_fits(found[0], delimiter, width)
+        if lines_fit and len(split_cells(found[0], delimiter)) != width:  # stray quotes in two columns
+            after = at + 1
+        elif after > at + 1 and (lines := _lines_like_rows(found[0], delimiter)):
             if _hold_numbers(lines):  # two stray quotes, such as ditto marks
                 after = at + 1
-            elif _may_be_rows(found[0], lines, delimiter):
+            elif _may_be_rows(found[0], lines, delimiter, lines_fit):
                 quote_lines[at:after], after = line + at, at + 1
         starts_row[at + 1 : after] = False
         odd[at] = not plain.fullmatch(data, start, int(bounds[after]))
@@ -137,6 +150,11 @@ def _lines_with_loose_quotes(data: bytes, bounds: Array, delimiter: str) -> list
     return np.flatnonzero(loose).tolist()
 
 
+def _each_line_fits(row: bytes, delimiter: str, width: int) -> bool:
+    lines = filter(bytes.strip, row.splitlines())
+    return width > 1 and all(len(split_cells(line, delimiter)) == width for line in lines)
+
+
 def _lines_like_rows(row: bytes, delimiter: str) -> list[list[str]]:
     """Split the later lines of a row that have as many cells as its first, if that is a full row by itself."""
     first, *others = (split_cells(line, delimiter) for line in row.splitlines())
@@ -149,17 +167,19 @@ def _hold_numbers(lines: list[list[str]]) -> bool:
     return any(sum(map(is_number, cells)) * 3 >= len(cells) for cells in lines)
 
 
-def _may_be_rows(row: bytes, lines: list[list[str]], delimiter: str) -> bool:
+def _may_be_rows(row: bytes, lines: list[list[str]], delimiter: str, all_fit: bool) -> bool:
     """Tell rows of words between two stray quotes from a paragraph. `lines` are those that are like rows."""
     first, *others = filter(bytes.strip, row.splitlines())
     mark = delimiter.encode()
-    if delimiter == " " or first.lstrip(b'"').startswith(mark):
+    if delimiter == "\t":  # a paragraph seldom holds one
+        return len(lines) * 2 >= len(others)
+    if delimiter == " " or (first.lstrip(b'"').startswith(mark) and not all_fit):
         return False
     # In a paragraph a space follows each comma, which tells nothing if one follows the delimiters too.
     is_spaced = all(mark + b" " in line for line in others if mark in line)
-    if delimiter != "\t" and is_spaced and mark + b' "' not in first:
+    if is_spaced and mark + b' "' not in first:
         return False
-    return sum(bool(cells[0].strip('"')) for cells in lines) * 2 >= len(others)
+    return all_fit or sum(bool(cells[0].strip('"')) for cells in lines) * 2 >= len(others)
 
 
 @cache
