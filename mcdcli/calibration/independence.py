@@ -8,14 +8,13 @@ import numpy as np
 
 from mcdcli.cases.grouping import Cases, case_name
 from mcdcli.errors import UsageError
-from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.kinds import can_reread, input_kind
 from mcdcli.inputs.source import Input
 from mcdcli.inputs.tables.columns import folded
 from mcdcli.inputs.tables.opening import ROWS_AT_ONCE, open_table
 from mcdcli.inputs.tables.piece import Selection
 from mcdcli.labels.copies import near_copies
 from mcdcli.labels.file import REVIEW_COLUMN
-from mcdcli.labels.resolve import can_reread
 from mcdcli.labels.source import Labels
 from mcdcli.settings import Policy, Settings
 from mcdcli.types import Array

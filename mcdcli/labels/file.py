@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from mcdcli.arrow import text_array, to_texts
 from mcdcli.errors import McdcliError, UsageError
@@ -47,10 +48,17 @@ class LabelFile:
         label_columns: Sequence[str] = (),
         id_column: str | None = None,
         items_id_column: str | None = None,
+        by_position: bool = False,
     ) -> None:
+        """With `by_position`, a file may hold nothing but labels. It then has no `ids`."""
         self.path, self._table = path, read_text_table(path, ("id", "label", *label_columns))
         self.columns: list[str] = self._table.column_names
+        self.delimiter: str = self._table.schema.metadata[b"delimiter"].decode()
         self.is_download = self.has(REVIEW_COLUMN)
+        self.has_ids = bool(id_column) or not self._holds_labels_alone(label_columns, items_id_column)
+        if not self.has_ids:
+            self._read_by_position(label_columns, by_position)
+            return
         self.label_columns = [self._spelled(name, "--label-column") for name in label_columns or ["label"]]
         self.id_is_given = bool(id_column)
         names = [id_column] if id_column else self._likely_ids(items_id_column)
@@ -58,11 +66,40 @@ class LabelFile:
         if self.id_candidates[0] in self.label_columns:
             raise UsageError(
                 f"In {path}, {self.id_candidates[0]} cannot be both the ids and the labels; name the ids with "
-                "--label-id-column."
+                "--label-id-column. To go by position, the file must hold the labels alone."
             )
         self.use_id_column(self.id_candidates[0])
         self.texts = joined([self.column(name, "--label-column") for name in self.label_columns])
-        self.delimiter: str = self._table.schema.metadata[b"delimiter"].decode()
+
+    def _holds_labels_alone(self, label_columns: Sequence[str], items_id_column: str | None) -> bool:
+        if label_columns:
+            return len(self.columns) == len(label_columns) and all(map(self.has, label_columns))
+        return len(self.columns) == 1 and not self.has("id") and not self.has(items_id_column or "id")
+
+    def _read_by_position(self, label_columns: Sequence[str], is_allowed: bool) -> None:
+        if not is_allowed:
+            raise UsageError(
+                f"{self.path} has no ids, and labels go by position only from one file, to the rows of one "
+                "table, in evaluate, calibrate and adapt. Add a column called id."
+            )
+        notes = self._table.schema.metadata
+        if line := notes[b"skipped_line"].decode():
+            raise UsageError(
+                f"{self.path} has no ids, and an empty row on line {line}, so the labels below it could go to "
+                "the wrong rows. Write NA for an item with no label, or remove the row."
+            )
+        self.label_columns = [self._spelled(name, "--label-column") for name in label_columns] or self.columns
+        self.texts = joined(list(map(self.column, self.label_columns)))
+        # Among words, the first passes for a header. One that comes again is a label.
+        if (
+            notes[b"has_header"]
+            and not label_columns
+            and self.columns[0] in self.texts
+            and not self.has("label")
+        ):
+            self._table = pa.table({"1": text_array([self.columns[0], *self.texts])})
+            self.label_columns = self.columns = ["1"]
+            self.texts = self.column("1")
 
     def _likely_ids(self, items_id_column: str | None) -> list[str]:
         """Return the columns that may hold the ids, the likeliest first."""

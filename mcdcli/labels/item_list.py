@@ -10,7 +10,7 @@ import numpy as np
 from mcdcli.cases.grouping import case_names
 from mcdcli.errors import UsageError
 from mcdcli.inputs.digests import digest_texts
-from mcdcli.inputs.kinds import input_kind
+from mcdcli.inputs.kinds import can_reread, input_kind
 from mcdcli.inputs.source import InMemory, Input, Source
 from mcdcli.inputs.tables.columns import folded, is_unnamed
 from mcdcli.inputs.tables.dialect import without_usual
@@ -21,7 +21,7 @@ from mcdcli.inputs.tables.source import TableSource
 from mcdcli.labels import row_numbers
 from mcdcli.labels.file import LabelFile
 from mcdcli.labels.matcher import Match, RunMatcher
-from mcdcli.labels.resolve import MAPPING, can_reread, header_of_input
+from mcdcli.labels.resolve import MAPPING, header_of_input
 from mcdcli.labels.source import Labels, Matched
 from mcdcli.labels.values import Notation
 from mcdcli.results.row_marks import RowMarks
@@ -149,9 +149,9 @@ def _shared_column(inputs: Sequence[Input], settings: Settings, labels: Labels |
 
 def _notation(inputs: Sequence[Input], source: Source, settings: Settings, labels: Labels | None) -> Notation:
     """Return what is known of how the labels spell numbers."""
-    if labels is None or labels.masks or labels.by_position is not None:
+    if labels is None or labels.masks or (labels.by_position is not None and not labels.without_ids):
         return Notation()
-    file = min(labels.files, key=lambda each: each.is_download, default=None)
+    file = min(labels.files, key=lambda each: each.is_download, default=labels.without_ids)
     if file is None:
         names, typed = list(labels.columns), float_columns(inputs[0], settings.sheet)
     else:

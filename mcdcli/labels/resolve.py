@@ -15,12 +15,12 @@ from mcdcli.errors import UsageError
 from mcdcli.inputs.arrays.columns import labels_in
 from mcdcli.inputs.file_types import suffix_of
 from mcdcli.inputs.given import as_column, as_frame, is_frame
-from mcdcli.inputs.kinds import TABLES, input_kind
+from mcdcli.inputs.kinds import TABLES, can_reread, input_kind
 from mcdcli.inputs.source import InMemory, Input
 from mcdcli.inputs.tables.columns import Columns
 from mcdcli.inputs.tables.opening import open_table
 from mcdcli.labels.options import Files, LabelOptions
-from mcdcli.labels.source import Labels, label_files
+from mcdcli.labels.source import Labels, label_files, names_parts
 from mcdcli.labels.values import NO_LABELS, SEPARATOR
 from mcdcli.segmentation.truth.mask_store import MaskFolders, MasksInMemory, masks_held
 from mcdcli.segmentation.truth.masks import Masks
@@ -50,7 +50,10 @@ def open_labels(
             "The masks are the labels, so beside them --labels takes only a table with the column of --case or "
             "--group, and there is no --label-column."
         )
-    labels = Labels(given, column, options.label_id_column, group, has_columns, settings.id_column, masks)
+    are_in_order = has_columns and len(inputs) == 1 and not os.path.isdir(str(inputs[0]))
+    labels = Labels(
+        given, column, options.label_id_column, group, has_columns, settings.id_column, masks, are_in_order
+    )
     if settings.case in (None, FOLDERS) or not labels.have(case := str(settings.case)):
         return labels, settings
     if (header := header_of_input(inputs, settings, (case,))) and header.find(case) is not None:
@@ -95,7 +98,12 @@ def refuse_mask_flags(options: MaskOptions) -> None:
 
 def _is_folder(name: Any, inputs: Sequence[Input], settings: Settings) -> bool:
     """Tell whether a name is a folder of masks. A column of the same name comes first."""
-    if not isinstance(name, str) or name == FOLDERS or not os.path.isdir(os.path.expanduser(name)):
+    if (
+        not isinstance(name, str)
+        or name == FOLDERS
+        or names_parts(name)
+        or not os.path.isdir(os.path.expanduser(name))
+    ):
         return False
     if not settings.image_column:
         return input_kind(inputs, settings) is not TABLES
@@ -111,10 +119,6 @@ def _column_beside_masks(given: Files, group: str | None, settings: Settings) ->
             label_files(given, name, None)
             return name
     return wanted[-1] if wanted else None
-
-
-def can_reread(given: Input) -> bool:
-    return isinstance(given, InMemory) or os.path.isfile(given)
 
 
 def header_of_input(inputs: Sequence[Input], settings: Settings, known: Sequence[str]) -> Columns | None:

@@ -14,7 +14,9 @@ from mcdcli.errors import UsageError, warn
 from mcdcli.inputs.folders import look_like_pictures, path_of
 from mcdcli.inputs.source import InMemory
 from mcdcli.inputs.tables.formats import TABLE_SUFFIXES
+from mcdcli.inputs.tables.parts import PART_SUFFIXES
 from mcdcli.labels.file import LabelFile, joined
+from mcdcli.labels.lists import respelled, with_empty_sets
 from mcdcli.labels.matcher import Match, ResultsMatcher, RunMatcher
 from mcdcli.labels.merge import merged_column, merged_labels
 from mcdcli.labels.options import Files
@@ -66,13 +68,17 @@ class Labels:
         has_columns: bool = True,
         items_id_column: str | None = None,
         masks: Masks | None = None,
+        are_in_order: bool = False,
     ) -> None:
-        """Open any files that `given` names. Beside `masks`, they only name cases and groups."""
+        """Open any files that `given` names. Beside `masks`, they only name cases and groups.
+
+        If the items `are_in_order`, as one table's rows are, a lone file with no ids goes by position.
+        """
         self.masks = masks
         self.by_position = given if isinstance(given, list) else None
         self.given = "labels" if isinstance(given, list) else str(given)
         self.given = some_of(given, 3) if isinstance(given, Files) else self.given
-        self.files = label_files(given, label_column, id_column, items_id_column)
+        self.files = label_files(given, label_column, id_column, items_id_column, are_in_order and not masks)
         self.columns: tuple[str, ...] = ()  # of the input table
         self.case: str | None = None  # the files' column that names the cases
         self._group, self.exports = group, list[LabelFile]()
@@ -87,6 +93,9 @@ class Labels:
                     "segmentation, name the folder of masks."
                 )
             self.columns = _split(given)
+        self.without_ids = self.files.pop() if self.files and not self.files[0].has_ids else None
+        if self.without_ids:
+            self.by_position = self.without_ids.texts
         self.not_features = self.columns + _split(label_column or "")
         self._group_in_file = bool(group and self.have(group))
         self.group_column = None if self._group_in_file or group == FOLDERS else group
@@ -134,12 +143,14 @@ class Labels:
         `kept` holds the input's `columns` and `group_column`. `check` may refuse what one file gives.
         """
         if task:
-            self._order_columns(task)
+            self._fit_to(task)
         groups = kept[self.group_column] if self.group_column else None
         if self._group == FOLDERS and not self._group_in_file:
             groups = folder_names(matcher.paths, "--group")
         if not self.files:
-            return Matched(self._without_files(len(matcher.ids), matcher.paths, kept), groups)
+            texts = self._without_files(len(matcher.ids), matcher.paths, kept)
+            texts = with_empty_sets(texts, task, f"column {self.given}") if self.columns else texts
+            return Matched(respelled(texts, task), groups)
         files = [] if self.masks else self.files
         rows, unmatched, ambiguous = [], list[str](), list[str]()
         for file in files:
@@ -158,7 +169,7 @@ class Labels:
             groups = merged_column(self.files, self._group, matcher.lenient)
         cases = merged_column(self.files, self.case, matcher.lenient) if self.case else None
         return Matched(
-            texts,
+            respelled(texts, task),
             groups,
             unmatched,
             ambiguous,
@@ -166,13 +177,18 @@ class Labels:
             reviewed_until=float(np.fmax.reduce(times, initial=np.nan)),
         )
 
-    def _order_columns(self, task: Task) -> None:
-        """Put the columns of labels into the model's order, where they are named after its outputs."""
+    def _fit_to(self, task: Task) -> None:
+        """Put the columns of labels into the model's order, where they are named after its outputs.
+
+        Also settle what a file's empty cells mean, before they are lost among the items that it does not name.
+        """
         self.columns = columns_in_order(self.columns, task)
-        for file in (*self.files, *self.exports):
+        for file in (*self.files, *self.exports, *filter(None, [self.without_ids])):
             if (ordered := list(columns_in_order(file.label_columns, task))) != file.label_columns:
                 whole, file.label_columns = joined(list(map(file.column, ordered))), ordered
                 file.texts = [text and each for text, each in zip(file.texts, whole, strict=True)]
+            if not file.holds_referred_only:
+                file.texts = with_empty_sets(file.texts, task, str(file.path))
 
     def _without_files(
         self, count: int, paths: Sequence[str] | None, kept: Mapping[str, list[str]]
@@ -184,10 +200,12 @@ class Labels:
         if self.by_position is None:
             return folder_names(paths, "--labels")
         if len(self.by_position) != count:
+            hint = f" {self.given} has no ids, so it goes by position; head its column label, or add one called id."
             raise UsageError(
                 f"There are {len(self.by_position):,} labels for {count:,} items; give one each."
+                + (hint if self.without_ids else "")
             )
-        return self.by_position
+        return self.without_ids.texts if self.without_ids else self.by_position
 
     def with_picks(self, matched: Matched, matcher: RunMatcher, task: Task, draws: Array) -> Matched:
         """Mark the spot checks, and give back their labels to those that no export marks (see `picks_in`)."""
@@ -219,9 +237,11 @@ class Labels:
 
     def match_results(self, results: Results) -> Grades:
         """Give each row of a results file its label."""
-        self._order_columns(results.task)
+        self._fit_to(results.task)
         if not self.files:
-            return Grades(self._from_kept_columns(results), np.full(len(results), np.nan))
+            return Grades(
+                respelled(self._from_kept_columns(results), results.task), np.full(len(results), np.nan)
+            )
         for file in self.files:  # as in evaluate, a table of truths may go by a column of ids that counts
             file.id_is_given |= results.record.has_ids and not (file.is_download or file.counts_rows)
         matcher = _matcher_for(results)
@@ -231,7 +251,9 @@ class Labels:
             warn("No label belongs to a row of these results. Check the files, and --label-id-column.")
         first = min(self.files, key=lambda each: each.is_download)
         return Grades(
-            texts, times, Notation() if first.float_columns() else Notation(delimiter=first.delimiter)
+            respelled(texts, results.task),
+            times,
+            Notation() if first.float_columns() else Notation(delimiter=first.delimiter),
         )
 
     def column_for(self, results: Results, name: str) -> list[str] | None:
@@ -260,18 +282,35 @@ def _matcher_for(results: Results) -> ResultsMatcher:
 
 
 def label_files(
-    given: object, label_column: str | None, id_column: str | None, items_id_column: str | None = None
+    given: object,
+    label_column: str | None,
+    id_column: str | None,
+    items_id_column: str | None = None,
+    are_in_order: bool = False,
 ) -> list[LabelFile]:
     """Open the files that `given` names. There are none if it names columns or folders, or holds the labels."""
     tables: list[Path | InMemory] = [given] if isinstance(given, InMemory) else []
     names = [given] if isinstance(given, str) else list(given) if isinstance(given, Files) else []
     for name in names:
-        if (path := Path(name).expanduser()).exists() and not path.is_dir() and given != FOLDERS:
+        if (
+            (path := Path(name).expanduser()).exists()
+            and (names_parts(name) or not path.is_dir())
+            and given != FOLDERS
+        ):
             tables.append(path)
         elif path.suffix.lower() in TABLE_SUFFIXES or isinstance(given, Files):
             hint = "" if path.suffix else " To join a column with files, name its table, with --label-column."
             raise UsageError(f"--labels {name}: there is no such file.{hint}")
-    return [LabelFile(each, _split(label_column or ""), id_column, items_id_column) for each in tables]
+    by_position = are_in_order and len(tables) == 1 and isinstance(tables[0], Path)
+    return [
+        LabelFile(each, _split(label_column or ""), id_column, items_id_column, by_position)
+        for each in tables
+    ]
+
+
+def names_parts(folder: str) -> bool:
+    """Tell a folder of Parquet parts, by its suffix, from one of masks."""
+    return Path(folder).suffix[1:].lower() in PART_SUFFIXES
 
 
 def _split(names: str) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Labels as written, turned into the model's classes or into numbers."""
 
 import math
+import os
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -129,8 +130,8 @@ def classes_of(texts: Sequence[str], task: Task) -> list[int]:
         raise UsageError(
             f"The labels hold {some_of(unknown)}, but the model's classes are {some_of(names, 12)}. "
             + (
-                "Give one class an item; for one-hot rows, that is their argmax."
-                if all(text.count(SEPARATOR) == len(names) - 1 for text in texts)
+                "Give one class an item; a one-hot row has exactly one 1."
+                if any(re.fullmatch(r"[\d.]+(;[\d.]+)+", text) for text in texts)
                 else "Give the names that the labels use, in the model's order, with --classes."
             )
         )
@@ -164,8 +165,13 @@ def _label_set(text: str, names: tuple[str, ...]) -> list[int]:
 def columns_in_order(columns: Sequence[str], task: Task) -> tuple[str, ...]:
     """Order the labels' columns as the outputs that they are named after. Other columns go by position."""
     places = [by_name(name, task.names) for name in columns]
+    if places.count(None) == len(columns) > 1:  # pandas calls one-hot columns label_cat, label_dog
+        start = os.path.commonprefix(list(columns)).rfind("_") + 1  # noqa: RUF071
+        if None not in (bare := [by_name(name[start:], task.names) for name in columns]):
+            places = bare
     named = {at: name for at, name in zip(places, columns, strict=True) if at is not None}
-    if not task.has_several_outputs or not named:
+    is_one_hot = task.one_true_class and len(columns) == len(task.names)
+    if not (task.has_several_outputs or is_one_hot) or not named:
         return tuple(columns)
     if len(named) == len(columns) == len(task.names):
         return tuple(named[at] for at in range(len(columns)))

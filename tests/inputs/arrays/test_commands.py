@@ -75,8 +75,8 @@ def test_labels_from_an_array_a_file_or_each_items_own(run, cli):
         f"{2 * len(X)} labels for {len(X)} items"
         in cli("evaluate", CANCER, "x.npy", "--labels", "y.npy").stderr
     )
-    np.save("hot.npy", np.eye(2)[(LABELS == "benign").astype(int)])
-    assert "argmax" in cli("evaluate", CANCER, "x.npy", "--labels", "hot.npy").stderr
+    np.save("hot.npy", np.eye(2)[(LABELS == "malignant").astype(int)])
+    assert accuracy("x.npy", "hot.npy") == expected
     assert "by position" in cli("evaluate", CANCER, "in", "--labels", "y.npy").stderr
 
 
