@@ -165,6 +165,7 @@ class Items:
     placements: Array | None = None
     orientations: Array | None = None  # (G,) the EXIF orientation by which a picture was made upright
     digests: Array | None = None  # (B,) for rows: see inputs/digests.py
+    codes: Array | None = None  # (G, F) see `Vocabulary.codes`; NaN for a feature with no categories
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -207,7 +208,7 @@ class Items:
         return self
 
 
-_ARRAYS_OF_READ = ("pictures", "extremes", "cells", "placements", "orientations")  # Items' (G, ...) fields
+_ARRAYS_OF_READ = ("pictures", "extremes", "cells", "codes", "placements", "orientations")  # (G, ...) each
 
 
 def _renumbered(by_place: dict[int, Any], places: Sequence[int]) -> dict[int, Any]:

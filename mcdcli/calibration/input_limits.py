@@ -12,7 +12,8 @@ from mcdcli.cases.grouping import Strata, shuffled
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import FEWEST_ITEMS, MOST_ITEMS
 from mcdcli.checks.findings import foremost_findings
-from mcdcli.checks.quartiles import OF_MODEL, usual_rows
+from mcdcli.checks.quartiles import OF_MODEL, gap_rows, usual_rows
+from mcdcli.checks.ranges import Ranges
 from mcdcli.checks.registry import USUAL_INPUT_RATE, input_checks
 from mcdcli.errors import McdcliError, warn
 from mcdcli.sampling.parts import join, take
@@ -136,15 +137,16 @@ def with_input_checks(sampled: Sampled, checks: Sequence[InputCheck]) -> Sampled
 
 
 def usual_of(
-    sampled: Sampled, more: Unlabelled, checks: Sequence[InputCheck], task: Task | None
+    sampled: Sampled, more: Unlabelled, checks: Sequence[InputCheck], task: Task | None, gaps: bool
 ) -> list[dict[str, Any]]:
     """Return what drift is measured against: all that the checks measure and, given a task, the passes' spread."""
     parts = [take(each, each.figures.finite) for each in (sampled, more.sampled) if each is not None]
     rows = []
     for check in checks:
-        rows += usual_rows(
-            check.name, check.quantities(), np.concatenate([each.signals[check.name] for each in parts])
-        )
+        values = np.concatenate([each.signals[check.name] for each in parts])
+        rows += usual_rows(check.name, check.quantities(), values)
+        if gaps and isinstance(check, Ranges):
+            rows += gap_rows(check.name, check.quantities(), values)
     if task:
         spread = parts[0].figures.values["std"]
         names = ["std"] if spread.shape[1] == 1 else [f"the std of {name}" for name in task.names]

@@ -186,7 +186,9 @@ def certify(fitted: Fitted) -> Calibration:
         calibration_items=len(ordinary),
         calibration_referred=int(verdict.referred[ordinary].sum()),
         calibration_unscored=int((~sample.sampled.figures.finite[ordinary]).sum()),
-        usual=input_limits.usual_of(sample.sampled, sample.unlabelled, input_checks, spread_of),
+        usual=input_limits.usual_of(
+            sample.sampled, sample.unlabelled, input_checks, spread_of, settings.missing != "refer"
+        ),
     )
     settings = replace(settings, policy=policy)
     return Calibration(

@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from mcdcli.arrow import text_array
 from mcdcli.checks.quality import Quality
 from mcdcli.checks.registry import input_checks
 from mcdcli.inputs.encoding.arrays import findings_in
+from mcdcli.inputs.encoding.categories import GAP, codes_by_feature
 from mcdcli.inputs.encoding.options import InputOptions
 from mcdcli.inputs.encoding.pixels import encoder_for_pictures
 from mcdcli.inputs.encoding.row_setup import RowSetup
@@ -38,7 +40,8 @@ def items_of(x: Tensors, specs: Sequence[InputSpec], settings: Settings) -> Item
     if picture and "quality" in checks:
         items = _with_pictures(items, picture, Quality(checks["quality"]), settings)
     if checks.keys() & input_checks().keys() - {Quality.name}:  # the others look at cells
-        items = replace(items, cells=_cells(x, [each for each in specs if each is not picture], settings))
+        cells, codes = _cells(x, [each for each in specs if each is not picture], settings)
+        items = replace(items, cells=cells, codes=codes)
     return items
 
 
@@ -59,14 +62,14 @@ def _with_pictures(items: Items, spec: InputSpec, quality: Quality, settings: Se
     return replace(items, greys=None)
 
 
-def _cells(x: Tensors, specs: Sequence[InputSpec], settings: Settings) -> Array:
-    """Return the (B, F) cells that the tensors were made from, with NaN for categories and texts."""
+def _cells(x: Tensors, specs: Sequence[InputSpec], settings: Settings) -> tuple[Array, Array | None]:
+    """Return the (B, F) cells and codes that the tensors were made from, as `Items` holds them."""
     is_plain = not (settings.categories or settings.scaler or settings.text_column)
     if len(x.named) == 1 and is_plain and len(settings.features) == math.prod(x.shapes[0]):
         cells = np.empty((len(x), count := len(settings.features)))
         only = numeric_input(specs[0], x.shapes[0], range(count), InputOptions.of(settings), (), settings)
         only.decode_into(cells, x.arrays[0])
-        return cells
+        return cells, None
     # The policy's features, as the header of a table with no rows.
     names = dict.fromkeys(filter(None, (*settings.features, settings.text_column)))
     header = pa.table({name: pa.array([], pa.float64()) for name in names})
@@ -74,7 +77,15 @@ def _cells(x: Tensors, specs: Sequence[InputSpec], settings: Settings) -> Array:
     setup.select(Table(FrameReader(header, "the policy"), settings), None)
     assert setup.row_encoder is not None
     cells = np.full((len(x), len(setup.row_encoder.features)), np.nan)
+    codes, vocabularies = {}, setup.row_encoder.vocabularies
     for each in setup.row_encoder.inputs:
-        each.decode_into(cells, x.named[each.spec.name])
-    cells[:, list(setup.row_encoder.vocabularies)] = np.nan
-    return cells
+        each.decode_into(cells, tensor := x.named[each.spec.name])
+        for place, at in enumerate(each.features):
+            if at in vocabularies and each.encoder:
+                is_gap = np.isnan(cells[:, at]) | (np.rint(cells[:, at]) == vocabularies[at].gap)
+                codes[at] = np.where(is_gap, GAP, np.rint(cells[:, at]))
+            elif at in vocabularies:
+                strings = tensor.reshape(len(x), len(each.features))[:, place]
+                codes[at] = vocabularies[at].codes(text_array(map(str, strings)))
+    cells[:, list(vocabularies)] = np.nan
+    return cells, codes_by_feature(codes, cells.shape[1])

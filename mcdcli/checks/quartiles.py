@@ -2,6 +2,7 @@
 
 A policy's `usual` has a row for each quantity: what it is `of`, its `name`, the `quartiles`, and how many of its
 `items` were `outside` them, below and above. Ties make that less than a quarter, so it is counted.
+Where gaps are scored, further rows watch them, as a quantity that is 1 for a gap and otherwise 0.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from mcdcli.types import Array
 
 OF_MODEL = "model"  # in the place of an input check's name: the passes' spread
+GAPS = " gaps"  # follows a check's name
 _SLACK = 1e-6  # so that float32, and a shorter spelling of one value, stay inside
 
 
@@ -28,6 +30,15 @@ def usual_rows(of: str, names: Sequence[str], values: Array) -> list[dict[str, A
     return [row | {"outside": each[:2]} for row, each in zip(rows, counts, strict=True)]
 
 
+def gap_rows(of: str, names: Sequence[str], values: Array) -> list[dict[str, Any]]:
+    """Return the `usual` rows that count the gaps among (N, F) values."""
+    counts = np.isnan(values).sum(axis=0).tolist()
+    return [
+        {"of": of + GAPS, "name": name, "quartiles": [0.0, 0.0], "items": len(values), "outside": [0, count]}
+        for name, count in zip(names, counts, strict=False)
+    ]
+
+
 class Quartiles:
     def __init__(self, usual: Sequence[Mapping[str, Any]]) -> None:
         self._of = np.array([row["of"] for row in usual], str)
@@ -37,7 +48,8 @@ class Quartiles:
     def outside(self, measured: Mapping[str, Array]) -> Array:
         """Count, for each quantity, the items below, above, and in all. `measured` holds (G, F) values by `of`."""
         counts = np.zeros((len(self._of), 3), np.int64)
-        for of, values in measured.items():
+        gaps = {of + GAPS: np.isnan(values) for of, values in measured.items() if of + GAPS in self._of}
+        for of, values in {**measured, **gaps}.items():
             if (rows := self._of == of).any():
                 values, (low, high) = values[:, : rows.sum()], self._ends[rows].T
                 counts[rows, 0], counts[rows, 1] = (values < low).sum(axis=0), (values > high).sum(axis=0)

@@ -1,4 +1,4 @@
-"""Rows with a value far outside what calibration saw in its column."""
+"""Rows with a value far outside what calibration saw in its column, or with a category that it never saw."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import numpy as np
 
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import ordinary, upper_limits
+from mcdcli.inputs.encoding.categories import GAP
 from mcdcli.inputs.findings import Findings
 from mcdcli.settings.policy import StoredCheck
 from mcdcli.types import UNSEEN_GROUP, Array, Finding, Items
@@ -37,11 +38,17 @@ class Ranges(InputCheck):
 
     @staticmethod
     def signals(items: Items) -> Array | None:
-        return items.cells
+        """Return the cells. Where there are categories, their codes follow, and their cells only show gaps."""
+        if items.codes is None:
+            return items.cells
+        cells = np.full(items.codes.shape, np.nan) if items.cells is None else items.cells
+        return np.hstack([np.where(np.isnan(items.codes) | (items.codes == GAP), cells, 0), items.codes])
 
     @classmethod
     def fit(cls, values: Array, columns: Sequence[str], rate: float) -> Self:
-        empty = np.flatnonzero(np.isnan(values).all(axis=0))  # columns of text, or of gaps alone
+        values, categories = values[:, : len(columns)], values[:, len(columns) :]
+        seen, are_words = _seen(categories, rate), ~np.isnan(categories).all(axis=0)
+        empty = {*np.flatnonzero(np.isnan(values).all(axis=0)), *np.flatnonzero(are_words)}
         values = np.column_stack(list(map(_without_gaps, values.T)))
         codes, placeholders = _codes(values, rate), list(map(_placeholders, values.T))
         for column, also in zip(values.T, placeholders, strict=True):
@@ -56,6 +63,8 @@ class Ranges(InputCheck):
                 row["also"] = placeholders[at]
             if at in codes:
                 row["only"] = codes[at]
+            if at in seen:
+                row["seen"] = seen[at]
             rows.append(row)
         return cls(StoredCheck(limits=rows))
 
@@ -63,6 +72,20 @@ class Ranges(InputCheck):
         return [f"column {row['name']}" for row in self.stored.limits]
 
     def find(self, values: Array) -> Findings:
+        count = len(self.stored.limits)
+        return self._unseen(values[:, count:]) | self._far_out(values[:, :count])
+
+    def _unseen(self, codes: Array) -> Findings:
+        found: Findings = {}
+        for own, column in zip(codes.T, self.stored.limits, strict=False):
+            if "seen" in column:
+                name = column["name"]
+                finding = Finding(self.name, f"{name} holds a category that calibration never saw", [name])
+                rows = np.flatnonzero((own >= 0) & ~np.isin(own, column["seen"]))
+                found = dict.fromkeys(rows.tolist(), finding) | found
+        return found
+
+    def _far_out(self, values: Array) -> Findings:
         outside = (values < self._low) | (values > self._high)
         for at, column in enumerate(self.stored.limits):
             if "only" in column:
@@ -93,7 +116,10 @@ class Ranges(InputCheck):
     def alarm(subject: str) -> str:
         if subject == UNSEEN_GROUP:
             return "are of a group that calibration never saw. Label some of them, and calibrate again."
-        return f"are out of range in the column {subject}. Its unit may have changed; if it has not, calibrate again."
+        return (
+            f"are out of range in the column {subject}. Its unit may have changed, or its categories; if not, "
+            "calibrate again."
+        )
 
 
 def _limits(values: Array, rate: float) -> Array:
@@ -146,3 +172,17 @@ def _codes(values: Array, rate: float) -> dict[int, list[int]]:
             surprising |= counts[which] <= 2  # Good and Turing: rare values tell how much is still unseen
             found |= {int(at): list(map(int, distinct))} if counts.min() > 2 else {}
     return found if surprising.sum() + 1 <= len(values) * rate / 4 else {}
+
+
+def _seen(categories: Array, rate: float) -> dict[int, list[int]]:
+    """Return by column the categories that occur, unless new ones are usual there, as among postcodes.
+
+    By Good and Turing, the share of values that occur once is the chance of a new one.
+    """
+    counted = {at: np.unique(own[own >= 0], return_counts=True) for at, own in enumerate(categories.T)}
+    singles = {at: (counts == 1).sum() for at, (_, counts) in counted.items() if len(counts)}
+    found, room = {}, max(len(categories) * rate / 2, 1)
+    for at in sorted(singles, key=singles.__getitem__):
+        if (room := room - singles[at]) >= 0:
+            found[at] = list(map(int, counted[at][0]))
+    return found

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from operator import itemgetter
 from typing import Any
@@ -59,14 +60,23 @@ def _shifts_of(settings: Settings, tally: Tally) -> list[Shift]:
         found.append(Shift(REFERRED, (usual, known), (referred, tally.scored), 1))
         found.append(Shift(LET_THROUGH, (known - usual, known), (tally.scored - referred, tally.scored), 1))
     counts = tally.outside.tolist() if policy.usual else []
-    quantities = {row["name"]: (row, seen) for row, seen in zip(policy.usual, counts, strict=True)}
-    for name, (row, seen) in quantities.items():
-        for at, side in enumerate(("below", "above")):
-            subject = f"{name} {side} {row['quartiles'][at]:.4g}"
-            found.append(
-                Shift(subject, (row["outside"][at], row["items"]), (seen[at], seen[2]), 2 * len(quantities))
-            )
-    return found
+    sides = {
+        subject: ((row["outside"][at], row["items"]), (seen[at], seen[2]))
+        for row, seen in zip(policy.usual, counts, strict=True)
+        for at, subject in _subjects_of(row).items()
+    }
+    return found + [Shift(subject, *both, len(sides)) for subject, both in sides.items()]
+
+
+def _subjects_of(row: Mapping[str, Any]) -> dict[int, str]:
+    """Name what one of a policy's `usual` rows watches, by side."""
+    from mcdcli.checks.quartiles import GAPS
+
+    if row["of"].endswith(GAPS):
+        return {1: f"a gap in {row['name']}"}
+    return {
+        at: f"{row['name']} {side} {row['quartiles'][at]:.4g}" for at, side in enumerate(("below", "above"))
+    }
 
 
 def watch_run(settings: Settings, tally: Tally) -> None:

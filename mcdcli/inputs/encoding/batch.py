@@ -18,6 +18,7 @@ class EncodedBatch:
 
     tensors: dict[str, Array] = field(default_factory=dict)
     cells: Array | None = None  # see `Items.cells`
+    codes: Array | None = None  # see `Items.codes`
     problems: dict[int, str] = field(default_factory=dict)  # why an item is invalid
     notes: dict[int, str] = field(default_factory=dict)
     findings: Findings = field(default_factory=dict)
@@ -38,13 +39,15 @@ class EncodedBatch:
     def items(self, ids: pa.Array, inputs: Sequence[str], faults: dict[int, Fault]) -> Items:
         """Return the items, with the `inputs` in this order and without the tensors of those at fault."""
         x, cells = Tensors({name: self.tensors[name] for name in inputs}), self.cells
+        codes = self.codes
         read = Items(ids, x, faults).read if faults else np.ones(len(ids), bool)
         if faults:
             x, cells = x[read], None if cells is None else cells[read]
+            codes = None if codes is None else codes[read]
         among_read = np.cumsum(read) - 1
         notes = {row: words for row, words in self.notes.items() if read[row]}
         findings = {int(among_read[row]): each for row, each in self.findings.items() if read[row]}
-        return Items(ids, x, faults, notes, cells=cells, findings=findings)
+        return Items(ids, x, faults, notes, cells=cells, codes=codes, findings=findings)
 
 
 def numbered_ids(first: int, count: int, file: str) -> pa.Array:

@@ -56,6 +56,15 @@ class Vocabulary:
         return found
 
 
+def codes_by_feature(codes: dict[int, Array], count: int) -> Array | None:
+    """Lay the (N,) codes of some features among `count`, with NaN for the others. None if there are none."""
+    if not codes:
+        return None
+    found = np.full((len(next(iter(codes.values()))), count), np.nan)
+    found[:, list(codes)] = np.column_stack(list(codes.values()))
+    return found
+
+
 def _normalised(text: str) -> Hashable:
     """Drop what saving a table again may change: spaces, and the spelling of a whole number.
 

@@ -45,6 +45,7 @@ def row_of(rows: Items, at: int, among_read: int | None) -> Items:
         rows.x[span],
         notes={0: rows.notes[at]} if at in rows.notes else {},
         cells=None if rows.cells is None else rows.cells[span],
+        codes=None if rows.codes is None else rows.codes[span],
         findings={0: rows.findings[among_read]} if among_read in rows.findings else {},
     )
 
@@ -62,13 +63,17 @@ def with_rows(pictures: Items, files: Sequence[InputFile], inputs: Sequence[str]
         at: "; ".join(filter(None, (pictures.notes.get(at), row.notes.get(0)))) for at, row in read.items()
     }
     findings = {at: row.findings[0] for at, row in enumerate(read.values()) if row.findings}
-    cells = rows[0].cells
-    if cells is not None:
-        cells = np.concatenate([cells[:0], *(np.asarray(row.cells) for row in read.values())])
+    cells, codes = (
+        None
+        if (first := getattr(rows[0], name)) is None
+        else np.concatenate([first[:0], *(getattr(row, name) for row in read.values())])
+        for name in ("cells", "codes")
+    )
     return replace(
         pictures,
         x=Tensors({name: named[name] for name in inputs}),
         notes={at: words for at, words in notes.items() if words},
         cells=cells,
+        codes=codes,
         findings=merged_findings([pictures.findings, findings]),
     )

@@ -1,0 +1,66 @@
+"""What calibration never saw: a listed category, and a column that has emptied."""
+
+import re
+
+import numpy as np
+import pytest
+
+import mcdcli
+from mcdcli.checks.ranges import Ranges
+from mcdcli.settings.policy import StoredCheck
+from mcdcli.types import Items, Tensors
+from tests.inputs.encoding import census
+from tests.labelled_study import said
+
+pytestmark = pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
+
+
+@pytest.fixture(scope="module")
+def piped(tmp_path_factory):
+    census.pipeline(census.census(300, gaps=True), path := tmp_path_factory.mktemp("piped") / "m.onnx")
+    table = census.census(400, gaps=True, seed=1).query("job != 'nurse'")
+    mcdcli.calibrate(path, table, refer_rate=0.2, missing="nan", dropout=0.2, output=path.parent / "p.toml")
+    return path, path.parent / "p.toml"
+
+
+def test_a_listed_category_that_calibration_never_saw(tmp_path):
+    table, policy = census.census(30, seed=2), tmp_path / "p.toml"
+    model = census.saved(
+        census.seeded(census.Embedded), census.tensors_of(table), "onnx", tmp_path, ["x_cat", "x_cont"]
+    )
+    mcdcli.calibrate(
+        model, census.census(300).query("job != 'cook'"), refer_rate=0.2, output=policy, **census.BOUND
+    )
+    found = census.scored(model, table, config=policy)
+    assert list(found["detail"].str.contains("job holds a category that calibration never saw")) == list(
+        table["job"] == "cook"
+    )
+    assert found["refer"][table["job"] == "cook"].all()
+    tensors = dict(zip(["x_cat", "x_cont"], (each.numpy() for each in census.tensors_of(table)), strict=True))
+    assert list(mcdcli.Scorer(model, config=policy).score(tensors).reason) == list(found["reason"])
+
+
+def test_a_graphs_category_that_calibration_never_saw(piped):
+    table = census.census(30, gaps=True, seed=2)
+    found = census.scored(piped[0], table, config=piped[1])
+    assert list(found["detail"].str.contains("never saw")) == list(table["job"] == "nurse")
+
+
+@pytest.mark.parametrize("column", [None, "age", "hours-per-week", "job"])
+def test_a_column_that_has_emptied_is_drift(piped, cli, tmp_path, column):
+    table = census.census(80, gaps=True, seed=3).query("job != 'nurse'")
+    table.assign(**{column: None} if column else {}).to_csv(tmp_path / "t.csv", index=False)
+    for more in ([], ["-o", tmp_path / "r.csv", "--incremental", "--settle", "0"]):
+        words = said(cli("score", piped[0], tmp_path / "t.csv", "--config", piped[1], *more))
+        assert re.findall(r"100.0% of .*? had a gap in column ([\w-]+)", words) == [column] * bool(column)
+        assert ("may no longer hold" in words) == bool(column)
+
+
+def test_new_categories_pass_where_they_are_usual_and_under_older_limits():
+    def signals(codes):
+        return Ranges.signals(Items(None, Tensors({}), codes=np.array(codes, float)))
+
+    fitted = Ranges.fit(signals([[at % 3, at] for at in range(200)]), ["job", "postcode"], 0.01)
+    assert list(fitted.find(signals([[0, 999], [3, 0]]))) == [1]
+    older = [{key: row[key] for key in row.keys() - {"seen"}} for row in fitted.stored.limits]
+    assert not Ranges(StoredCheck(limits=older)).find(signals([[3, 0]]))
