@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from mcdcli.inputs.encoding.batch import EncodedBatch
-from mcdcli.inputs.encoding.categories import GAP, UNKNOWN, Vocabulary
+from mcdcli.inputs.encoding.categories import GAP, UNKNOWN, Vocabulary, codes_by_feature
 from mcdcli.inputs.encoding.codes import NO_CATEGORY, ignored_value, ignored_values
 from mcdcli.inputs.encoding.numbers import NumberEncoder, Scaling, encoder_for_rows
 from mcdcli.inputs.encoding.options import InputOptions
@@ -107,6 +107,7 @@ class RowEncoder:
         batch = EncodedBatch(cells=numbers)
         words = dict(zip(self.vocabularies, texts, strict=False))
         codes = {at: self.vocabularies[at].codes(column) for at, column in words.items()}
+        batch.codes = codes_by_feature(codes, len(self.features))
         values, gaps = numbers, None
         if codes or self.missing != "refer":
             batch.cells = np.full((len(numbers), len(self.features)), np.nan)
