@@ -170,3 +170,12 @@ def test_an_adapted_model_keeps_its_pair_and_is_read_once(model, monkeypatch):
     monkeypatch.setattr(adapted, "onnx_metadata", lambda path: reads.append(path) or read(path))
     assert (scored("new.onnx", table)["prediction"] == table["label"]).mean() > 0.9
     assert len(reads) == 1
+
+
+def test_a_pairs_promise_is_not_shown_over_results_of_one_text(model, cli):
+    mcdcli.calibrate(model, "t.csv", "label", refer_rate=0.5, input_checks=0, output="p.toml", **PAIR)
+    put("rule.toml", Path("p.toml").read_text().partition("[policy]")[0])
+    for flags, is_left_out in ((FLAGS, False), (FLAGS[:2], True)):
+        assert cli("score", model, "t.csv", "--config", "rule.toml", *flags, "-o", "r.csv").exit_code == 0
+        done = cli("report", "r.csv", "--config", "p.toml", "-o", "page.html")
+        assert done.exit_code == 0 and ("--text-column differs" in done.stderr) == is_left_out
