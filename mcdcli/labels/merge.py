@@ -8,6 +8,7 @@ from decimal import Decimal
 import numpy as np
 
 from mcdcli.errors import McdcliError
+from mcdcli.labels.downloads import counting_labels
 from mcdcli.labels.file import REVIEWED_AT, LabelFile
 from mcdcli.labels.matcher import Matcher
 from mcdcli.labels.values import SEPARATOR, by_name, composed, is_answer
@@ -22,14 +23,15 @@ def merged_labels(
 ) -> tuple[list[str], Array]:
     """Return each item's label as written, and when it was reviewed: NaN where no file says.
 
-    Of two reviews the later counts. Two files that differ and do not say which is later are an error.
+    Of two reviews the later counts, but see `counting_labels`. Two files that differ and do not say which is later are an error.
     With a `task`, the labels from downloads are respelled so that they read the same in any dialect.
     """
     texts, times, sources = [""] * len(ids), np.full(len(ids), np.nan), np.zeros(len(ids), np.intp)
-    for number, (file, found) in enumerate(zip(files, rows, strict=True)):
+    counting = list(zip(files, counting_labels(files, rows, task), strict=True)) if files else []
+    for number, (file, (labels, found)) in enumerate(counting):
         reviewed = file.review_times(np.nan)
         for at in np.flatnonzero(found >= 0).tolist():
-            text, earlier = file.texts[found[at]], texts[at]
+            text, earlier = labels[found[at]], texts[at]
             when = reviewed[found[at]]
             if not text or when < times[at]:
                 continue
@@ -42,10 +44,10 @@ def merged_labels(
                         f"{text!r}, with no {REVIEWED_AT} to say which came later. Remove one of the two rows."
                     )
             texts[at], times[at], sources[at] = text, when, number
-    for number, file in enumerate(files):
+    for number, (file, (labels, found)) in enumerate(counting):
         if task and file.is_download and len(file.label_columns) == 1:
-            spellings = {text: _respelled(text, task, file.delimiter) for text in set(file.texts) if text}
-            for at in np.flatnonzero((sources == number) & (rows[number] >= 0)).tolist():
+            spellings = {text: _respelled(text, task, file.delimiter) for text in set(labels) if text}
+            for at in np.flatnonzero((sources == number) & (found >= 0)).tolist():
                 texts[at] = spellings.get(texts[at], texts[at])
     return texts, times
 

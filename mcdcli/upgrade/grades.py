@@ -1,4 +1,7 @@
-"""Downloads of the first release, which say when each item was graded and what the model said, but no version."""
+"""Downloads of earlier releases.
+
+Those of the first say when each item was graded and what the model said, but no version.
+"""
 
 import math
 from collections import Counter
@@ -23,3 +26,18 @@ def are_of_these_rows(
     if not all(any(answers[item] == shown[row] for item in named[row]) for row in rows):
         return False
     return are_timed or math.prod(counts[shown[row]] / len(answers) for row in rows) <= _BY_CHANCE
+
+
+def was_on_nothing(reason: str, version: str, is_verdict: bool) -> bool:
+    """Tell from a download's line that the page had no picture to show, where it now takes no label.
+
+    A page that showed the picture but no outline left no such trace.
+    """
+    marks = {part.partition("=")[0] for part in version.split()}
+    is_unread = reason == "unreadable" and marks.isdisjoint(("replaced", "seen"))
+    return is_unread or (is_verdict and "file" not in marks)
+
+
+def blind_labels(labels: Sequence[str], spot_checks: Sequence[str]) -> list[str]:
+    """Return the column `blind_label` for a download that lacks it. The answer showed after each of these labels."""
+    return [label if flag.lower() == "true" else "" for label, flag in zip(labels, spot_checks, strict=True)]
