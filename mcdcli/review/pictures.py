@@ -1,12 +1,9 @@
-"""Pictures small enough to embed in a page, and links to their originals."""
+"""The pictures of a page: each one reduced, and as many as fit at their full size too."""
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 
 from PIL import Image
 
@@ -15,7 +12,6 @@ from mcdcli.inputs.arrays.pictures import picture_in
 from mcdcli.inputs.file_types import ARRAY_SUFFIXES, suffix_of
 from mcdcli.inputs.images.decoder import open_picture
 from mcdcli.inputs.images.levels import Remarks
-from mcdcli.inputs.images.raster import is_deep
 from mcdcli.outputs.permissions import note_read
 from mcdcli.results.private_paths import without_folders
 from mcdcli.results.versions import file_digest
@@ -27,16 +23,16 @@ from mcdcli.settings.cores import available_threads
 from mcdcli.types import OnProgress
 
 _LOSSLESS_UP_TO = 96  # pixels a side; such pictures are shown enlarged, where JPEG's blocks would show
-_IN_BROWSERS = ("JPEG", "PNG", "BMP", "WEBP")
+_LARGEST = 8192  # pixels a side; a tablet cannot decode much more
 _GREY = 70
-_ORIENTATION = 0x0112
+_NO_ROOM = ""
 
 
 @dataclass(frozen=True)
 class Picture:
     embedded: str  # a data URI, or why there is none
     digest: str = ""
-    full_size: tuple[int, int] | None = None  # where a browser can show more of it from the file
+    full: str | None = None  # where `embedded` is reduced: a data URI of the full size, or _NO_ROOM
     remarks: Remarks = field(default_factory=Remarks)
     overlays: dict[str, str] = field(default_factory=dict)  # see `Overlays`
 
@@ -70,6 +66,8 @@ def embed(
             pictures.append(picture)
             if progress:
                 progress(len(pictures), max(len(pictures) / len(ids), spent / budget))
+    if paths and spent < budget:
+        pictures = _with_full_sizes(pictures, paths, settings, budget - spent)
     for path in (paths or ())[: len(pictures)]:
         note_read(path)
     if options.maps:
@@ -86,17 +84,19 @@ def _picture(
         return Picture("No picture: the table names no file for this item, or several.")
     digest, remarks = file_digest(path), Remarks()
     try:
-        if suffix_of(path) in ARRAY_SUFFIXES:
-            picture = picture_in(path, settings)
-        else:
-            picture = open_picture(path, at_least=side, settings=settings, remarks=remarks)
+        picture = _opened(path, side + 1, settings, remarks)
     except UnreadableError as error:
         return Picture(f"No picture: {without_folders(str(error))}", digest)
-    size = None if remarks.finding else _size_in_browser(path, settings)
     if file_digest(path) != digest:
         return Picture("No picture: the file was being written. Run report again.", digest)
-    embedded, full_size = _embedded(picture, side), size if size and max(size) > side else None
-    return Picture(embedded, digest, full_size, remarks, overlays_for(picture.size))
+    full = _NO_ROOM if max(picture.size) > side else None
+    return Picture(_embedded(picture, side), digest, full, remarks, overlays_for(picture.size))
+
+
+def _opened(path: str, at_least: int, settings: Settings, remarks: Remarks) -> Image.Image:
+    if suffix_of(path) in ARRAY_SUFFIXES:
+        return picture_in(path, settings)
+    return open_picture(path, at_least=at_least, settings=settings, remarks=remarks)
 
 
 def _embedded(picture: Image.Image, side: int) -> str:
@@ -106,36 +106,30 @@ def _embedded(picture: Image.Image, side: int) -> str:
     return data_uri(picture, "png" if max(picture.size) <= _LOSSLESS_UP_TO else "jpeg")
 
 
-def _size_in_browser(path: str, settings: Settings) -> tuple[int, int] | None:
-    """Return a file's upright size. None where a browser would not show it as it was read for the model."""
-    if settings.bands or settings.levels:
-        return None
-    with (
-        suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError),
-        Image.open(path, formats=_IN_BROWSERS) as found,
-    ):
-        is_jpeg = found.format in ("JPEG", "MPO")
-        moves = not is_jpeg and getattr(found, "is_animated", False)
-        clear = found.has_transparency_data and settings.alpha not in (None, "white")
-        if found.mode not in ("1", "L", "LA", "P", "RGB", "RGBA") or is_deep(found) or moves or clear:
-            return None
-        turn = found.getexif().get(_ORIENTATION, 1) if "exif" in found.info else 1
-        if turn in range(2, 9) and (settings.no_exif or not is_jpeg):
-            return None
-        return (found.height, found.width) if turn in range(5, 9) else found.size
-    return None
+def _with_full_sizes(
+    pictures: list[Picture], paths: Sequence[str], settings: Settings, room: float
+) -> list[Picture]:
+    """Add the full size to reduced pictures, from the top of the queue, while they fit in `room` bytes."""
+    places = [at for at, picture in enumerate(pictures) if picture.full == _NO_ROOM]
+    made = map_in_order(
+        lambda at: _full_size(paths[at], pictures[at].digest, settings), places, available_threads(settings)
+    )
+    pictures = list(pictures)
+    with closing(made):
+        for at, full in zip(places, made, strict=True):
+            if (room := room - len(full)) < 0:
+                break
+            pictures[at] = replace(pictures[at], full=full)
+    return pictures
 
 
-def original_of(picture: Picture, path: str, page: Path) -> dict[str, Any] | None:
-    """Link to the file from the page, unless the way leads through the root and so spells its absolute path."""
-    if picture.full_size is None:
-        return None
-    file, folder = os.path.abspath(path), os.path.dirname(os.path.abspath(page))
-    with suppress(ValueError):  # on another drive
-        if Path(os.path.commonpath([file, folder])).name:
-            way = os.path.relpath(file, folder).replace(os.sep, "/")
-            return {"link": "./" + quote(os.fsencode(way)), "size": picture.full_size}
-    return {"link": None, "size": picture.full_size}
+def _full_size(path: str, digest: str, settings: Settings) -> str:
+    """Encode a file at its full size, unless it is no longer the one with this digest."""
+    try:
+        picture = _opened(path, _LARGEST, settings, Remarks())
+    except UnreadableError:
+        return _NO_ROOM
+    return _embedded(picture, _LARGEST) if file_digest(path) == digest else _NO_ROOM
 
 
 def _warn_of(
@@ -161,4 +155,9 @@ def _warn_of(
             f"Only the first {len(pictures):,} of {len(ids):,} items have a picture, to keep the page within "
             f"{options.picture_budget:g} MB. Review those and run report again with --reviewed, or raise "
             "--picture-budget."
+        )
+    elif reduced := sum(picture.full == _NO_ROOM for picture in pictures):
+        warn(
+            f"{reduced:,} of {len(ids):,} pictures cannot be zoomed to their full size, to keep the page within "
+            f"{options.picture_budget:g} MB. To have them all, raise --picture-budget."
         )

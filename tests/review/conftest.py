@@ -43,7 +43,7 @@ def firefox(tmp_path_factory):
 @pytest.fixture
 def visit(browser):
     """Opens a file in Chromium. The test fails if the page raises an error, shows a dialog, or asks for any
-    file but those `beside` it. Keywords are Playwright's, for the device; pages of one device share storage.
+    other file. Keywords are Playwright's, for the device; pages of one device share storage.
     """
     contexts, allowed, trouble = {}, set(), []
 
@@ -51,19 +51,15 @@ def visit(browser):
         if request.url not in allowed and not request.url.startswith(("data:", "blob:")):
             trouble.append(request.url)
 
-    def logged(message):
-        if message.location.get("url") not in allowed or "ERR_FILE_NOT_FOUND" not in message.text:
-            trouble.append(message.text)
-
-    def visit(path, beside=(), **device):
+    def visit(path, **device):
         if repr(device) not in contexts:
             contexts[repr(device)] = browser.new_context(offline=True, **device)
         page = contexts[repr(device)].new_page()
         page.set_default_timeout(60_000)
-        allowed.update(each.as_uri() for each in (path, *beside))
+        allowed.add(path.as_uri())
         page.on("request", requested)
         page.on("pageerror", trouble.append)
-        page.on("console", logged)
+        page.on("console", lambda message: trouble.append(message.text))
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
         page.goto(path.as_uri())
         return page

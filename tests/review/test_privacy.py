@@ -1,12 +1,12 @@
 """A page holds no absolute path, and is no more readable than what it shows."""
 
+import base64
+import io
 import json
-import os
 import stat
-import tempfile
-from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from mcdcli.results.private_paths import shortened, without_folders
 from tests.labelled_study import write_csv
@@ -46,15 +46,14 @@ def test_a_grade_that_a_release_stored_under_an_absolute_id_still_shows(cli, vis
     assert marks(page) == ["ill"] and "zo" not in listed(page)[0]
 
 
-def test_a_link_to_an_original_never_leads_through_the_root(cli, tmp_path):
-    photograph(tmp_path / "photos/a.jpg")
+def test_the_full_size_holds_neither_a_path_nor_the_cameras_notes(cli, tmp_path):
+    (exif := Image.Exif())[0x010E] = "Ann Smith"
+    photograph(tmp_path / "photos/a.jpg", exif=exif, comment="Ann Smith")
     results = written(tmp_path / "r.csv", [("a.jpg", DISAGREE, {})])
-    assert reported(cli, results, "--images", tmp_path / "photos")["originals"][0]["link"] == "./photos/a.jpg"
-    if not os.access("/dev/shm", os.W_OK):
-        pytest.skip("there is no second top-level folder to write to")
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
-        data = reported(cli, results, "--images", tmp_path / "photos", page=Path(other, "p.html"))
-        assert data["originals"][0]["link"] is None and tmp_path.name not in data["path"].read_text()
+    data = reported(cli, results, "--images", tmp_path / "photos")
+    full = base64.b64decode(data["originals"][0].partition(",")[2])
+    assert Image.open(io.BytesIO(full)).size == (1800, 1200) and b"Smith" not in full
+    assert tmp_path.name not in data["path"].read_text()
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,12 @@
 
 const MOST_SCREEN_PIXELS = 4; // for one pixel of the picture
 const DRAG = 5; // pixels, below which a press is a click
+const DOUBLE_TAP_ZOOM = 3;
 
 class Viewer {
-  // `onClick` is told of a click on the whole picture, not on a zoomed one. An `eager` viewer seeks the original at once.
-  constructor(stage, eager, onClick) {
-    Object.assign(this, { stage, eager, item: undefined, image: null, pointers: new Map(), travelled: 0 });
+  // A click on the whole picture calls `enlarge`. The viewer that is large already has none.
+  constructor(stage, enlarge) {
+    Object.assign(this, { stage, enlarge, item: undefined, image: null, pointers: new Map(), travelled: 0 });
     stage.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     stage.onpointerdown = (event) => {
       if (!this.image || event.button) return;
@@ -16,13 +17,13 @@ class Viewer {
     };
     stage.onpointermove = (event) => this.pointers.has(event.pointerId) && this.move(event);
     stage.onpointerup = stage.onpointercancel = (event) => this.pointers.delete(event.pointerId);
-    stage.onclick = (event) => this.image && this.travelled < DRAG && this.scale === 1 && event.detail < 2 && onClick();
+    stage.onclick = (event) => this.click(event);
     new ResizeObserver(() => this.place()).observe(stage);
   }
 
   show(item) {
     if (item === this.item) return;
-    Object.assign(this, { item, scale: 1, x: 0, y: 0, sought: false, frame: null });
+    Object.assign(this, { item, scale: 1, x: 0, y: 0, sought: false });
     this.image = item === undefined ? null : picture(item, "whole");
     this.layers = this.image ? layersOf(item) : [];
     this.note = element("p", "note", this.image && layerFault(item));
@@ -30,29 +31,31 @@ class Viewer {
     this.stage.classList.remove("zoomed");
     if (this.image) this.stage.replaceChildren(this.image, ...this.layers, this.note);
     else this.stage.replaceChildren(item === undefined ? "" : element("p", "missing", whyNoPicture(item)));
-    if (this.image && this.eager) this.seekOriginal();
+    if (this.image && !this.enlarge) this.showFullSize();
   }
 
-  async seekOriginal() {
-    const [embedded, original] = [this.image, data.originals[this.item]];
-    if (this.sought || !original || layerFault(this.item)) return;
+  // From the page itself. A page on a disk cannot read the file, so it could not tell whether that was replaced.
+  async showFullSize() {
+    const [reduced, full] = [this.image, data.originals[this.item]];
+    if (this.sought || full === null || layerFault(this.item)) return;
     this.sought = true;
-    const image = Object.assign(element("img", "whole"), { alt: embedded.alt, draggable: false });
-    const loaded = original.link && (await Object.assign(image, { src: original.link }).decode().then(() => true, () => false));
-    if (this.image !== embedded) return;
-    if (loaded && String([image.naturalWidth, image.naturalHeight]) === String(original.size)) return this.adopt(image);
-    this.note.textContent = `A reduced copy: the original ${loaded ? "has changed" : "is out of reach"}`;
+    const image = Object.assign(element("img", "whole"), { alt: reduced.alt, draggable: false });
+    const loaded = full && (await Object.assign(image, { src: full }).decode().then(() => true, () => false));
+    if (this.image !== reduced) return;
+    this.note.textContent = loaded ? `Full size, ${image.naturalWidth} × ${image.naturalHeight}` : "A reduced copy: this page had no room for the full size";
+    if (!loaded) return;
+    reduced.replaceWith(image);
+    this.image = image;
+    this.place();
   }
 
-  // A page on a disk may show a file, but not read it. So the copy that the grade goes to stays in sight.
-  adopt(image) {
-    this.frame = element("div", "frame");
-    const inset = element("figure", "inset", element("div", "", picture(this.item, ""), this.frame), element("figcaption", "", "You are grading this"));
-    this.image.replaceWith(image);
-    this.image = image;
-    this.stage.append(inset);
-    this.note.textContent = `Full size, ${image.naturalWidth} × ${image.naturalHeight}, from the disk`;
-    this.place();
+  click(event) {
+    if (!this.image || this.travelled >= (taps.byFinger ? FINGER : DRAG)) return;
+    // The click that opened this viewer began no double click on it.
+    const isDouble = taps.isSecond && this.clicked === taps.previous;
+    this.clicked = isDouble ? undefined : event;
+    if (isDouble) this.zoom(this.scale > 1 ? 0 : DOUBLE_TAP_ZOOM, this.pointOf(event));
+    else if (this.scale === 1 && !taps.isSecond) this.enlarge?.();
   }
 
   // From the middle of the stage.
@@ -82,12 +85,11 @@ class Viewer {
   // What lies under the point stays there.
   zoom(factor, [x, y] = [0, 0]) {
     if (!this.image) return;
-    const width = data.originals[this.item]?.size[0] ?? this.image.naturalWidth;
-    const most = Math.max((MOST_SCREEN_PIXELS * width) / this.fitted()[0] || 0, 8);
+    const most = Math.max((MOST_SCREEN_PIXELS * this.image.naturalWidth) / this.fitted()[0] || 0, 8);
     const scale = Math.max(1, Math.min(this.scale * factor, most));
     const grown = scale / this.scale;
     Object.assign(this, { scale: scale < 1.001 ? 1 : scale, x: x - (x - this.x) * grown, y: y - (y - this.y) * grown });
-    if (this.scale > 1) this.seekOriginal();
+    if (this.scale > 1) this.showFullSize();
     this.place();
   }
 
@@ -112,7 +114,5 @@ class Viewer {
     this.y = Math.max(-spare[1], Math.min(this.y, spare[1]));
     for (const each of [this.image, ...this.layers]) each.style.transform = `translate(${this.x}px, ${this.y}px) scale(${this.scale})`;
     this.stage.classList.toggle("zoomed", this.scale > 1);
-    const margins = [(spare[1] - this.y) / height, (spare[0] + this.x) / width, (spare[1] + this.y) / height, (spare[0] - this.x) / width];
-    if (this.frame) this.frame.style.inset = margins.map((share) => `${100 * share}%`).join(" ");
   }
 }
