@@ -16,6 +16,7 @@ KEYS = {
     "\n": Keys.RETURN,
     "Enter": Keys.RETURN,
     "Tab": Keys.TAB,
+    "Backspace": Keys.BACK_SPACE,
     "Escape": Keys.ESCAPE,
     "ArrowUp": Keys.ARROW_UP,
     "ArrowDown": Keys.ARROW_DOWN,
@@ -60,7 +61,7 @@ class Firefox:
         self.driver, self.downloads, self.pages = driver, downloads, []
         self._first = driver.current_window_handle
 
-    def visit(self, path, beside=()):
+    def visit(self, path):
         self.driver.switch_to_window(self._first)
         self.pages.append(page := Page(self, self.driver.open(type="tab", focus=True)["handle"]))
         page.front().navigate(path.as_uri())

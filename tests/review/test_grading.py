@@ -3,7 +3,7 @@
 import pytest
 
 from tests.labelled_study import regression_study, rows_of
-from tests.review.clinic import downloaded, labels_in, listed, marks
+from tests.review.clinic import DISAGREE, downloaded, labels_in, listed, marks, reported, texts, written
 
 
 @pytest.fixture
@@ -148,3 +148,97 @@ def test_a_retake_is_reviewed_but_has_no_label(clinic, pictures, tmp_path):
     clinic.put("a.png", "ambiguous_4")
     clinic.score()
     assert clinic.report("--reviewed", labels)["referred"] == ["a.png"]
+
+
+def test_the_box_the_list_and_the_download_agree(values, tmp_path):
+    ids = listed(values)
+    values.keyboard.type("12\n7\n,5\n")
+    assert marks(values) == ["12", "7", "not saved", ""] and ",5" in values.inner_text("#last")
+    values.keyboard.press("Escape")
+    values.keyboard.press("ArrowUp")
+    values.keyboard.press("Enter")
+    values.keyboard.press("Backspace")
+    values.keyboard.press("Enter")
+    assert marks(values) == ["12", "", "", ""] and values.input_value("#typed") == ""
+    values.keyboard.press("ArrowUp")
+    values.keyboard.type("1x\n")
+    assert marks(values)[0] == "still 12" and "Its label is still 12." in values.inner_text("#last")
+    assert labels_in(downloaded(values, tmp_path)) == {ids[0]: "12"}
+
+
+def until(page, *labels):
+    shown = "[...document.querySelectorAll('#list .pick')].map(each => each.textContent.replace('✓ ', ''))"
+    page.wait_for_function(f"() => {shown}.join() == {','.join(labels)!r}")
+
+
+def test_another_windows_later_grade_outlasts_undo_and_old_typing(values, open_page, tmp_path):
+    values.keyboard.type("1\n2\n")
+    other = open_page(tmp_path / "review.html")
+    other.keyboard.type("k5\n")
+    until(values, "1", "5", "", "")
+    values.keyboard.press("Control+z")
+    assert marks(values) == ["1", "5", "", ""] and "another window" in values.inner_text("#last")
+    values.keyboard.press("Control+z")
+    values.keyboard.type("8")
+    other.click("#list li")
+    other.keyboard.type("9\n")
+    until(values, "9", "5", "", "")
+    values.reload()
+    assert marks(values) == ["9", "5", "", ""]
+
+
+def test_undo_overrides_a_downloaded_grade(pictures, tmp_path):
+    pictures.keyboard.type("1k")
+    files = [downloaded(pictures, tmp_path)]
+    pictures.keyboard.type("2")
+    files.append(downloaded(pictures, tmp_path))
+    pictures.keyboard.press("Control+z")
+    files.append(downloaded(pictures, tmp_path))
+    times = [rows_of(file.read_text())[0]["reviewed_at"] for file in files]
+    assert [labels_in(file)["a.png"] for file in files] == ["1", "2", "1"] and times == sorted(set(times))
+
+
+def test_a_spot_check_keeps_its_blind_grade(cli, open_page, tmp_path):
+    pick = {"refer": True, "reason": "spot_check", "spot_check": True, "case": "p"}
+    rows = [("left", DISAGREE, pick), ("right", DISAGREE, pick | {"spot_check": False})]
+    path = reported(cli, written(tmp_path / "r.csv", rows), "--classes", "well,ill")["path"]
+    page = open_page(path)
+
+    def saved():
+        return [(row["label"], row["blind_label"]) for row in rows_of(downloaded(page, tmp_path).read_text())]
+
+    page.keyboard.type("a1k")
+    page.keyboard.type("0a")  # nothing has shown yet, so this is no regrading
+    assert saved()[0] == ("well", "") and marks(page) == ["well", ""]
+    page.keyboard.type("0")
+    page.keyboard.press("Control+z")
+    assert marks(page) == ["well", "well"] and "not taken back" in page.inner_text("#last")
+    page.keyboard.type("ua")
+    assert marks(page) == ["well", "well"]
+    page.keyboard.type("x")
+    page = open_page(path)
+    page.keyboard.type("u1")
+    assert "the audit keeps “well”" in page.inner_text("#last")
+    page.reload()
+    assert saved() == [("ill", "well"), ("?", "well")]
+
+
+def test_a_reload_keeps_the_place(cli, open_page, tmp_path):
+    rows = [(f"{name}{at}", [0.99 - at / 100] * 5, {}) for name in "pq" for at in range(3)]
+    rows.append(("doubtful", DISAGREE, {}))
+
+    def reloaded(*more):
+        rows.extend(more)
+        reported(cli, written(tmp_path / "r.csv", rows), "--classes", "well,ill")
+        page.reload()
+        return listed(page), texts(page, "#facts h2")
+
+    page = open_page(reported(cli, written(tmp_path / "r.csv", rows), "--classes", "well,ill")["path"])
+    page.click("[data-tab=positives]")
+    page.keyboard.type("/q\njj")
+    assert reloaded(("q3", [0.9] * 5, {})) == (["q0", "q1", "q2", "q3"], ["q2"])
+    assert reloaded(("q new", [0.999] * 5, {}))[1] == ["q new"]
+    page.keyboard.press("End")
+    page.keyboard.type("1")
+    assert reloaded()[1] == []
+    assert page.is_visible("#end") and page.input_value("#search") == "q"

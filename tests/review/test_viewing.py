@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -140,11 +139,10 @@ def box(page):
     return page.evaluate(f"{SHOWN}.getBoundingClientRect().toJSON()")
 
 
-def test_the_original_is_zoomed_and_panned_by_wheel_and_keys(eyes, visit, tmp_path):
-    page = visit(eyes([("an eye #1.jpg", DISAGREE, {})]), beside=[tmp_path / "photos/an eye #1.jpg"])
+def test_the_original_is_zoomed_and_panned_by_wheel_and_keys(eyes, visit):
+    page = visit(eyes([("an eye #1.jpg", DISAGREE, {})]))
     page.click(".picture")
     page.wait_for_function(f"() => {SHOWN}.naturalWidth == 1800")
-    assert page.is_visible("#zoom .inset img")
     whole = box(page)
     page.mouse.move(700, 350)
     for _ in range(3):
@@ -165,18 +163,26 @@ def test_the_original_is_zoomed_and_panned_by_wheel_and_keys(eyes, visit, tmp_pa
     assert box(page)["x"] < near["x"] and box(page)["y"] > near["y"] and marks(page) == [""]
 
 
-def test_either_browser_reaches_an_original_outside_the_pages_folder(cli, eyes, open_page, tmp_path):
-    (inner := tmp_path / "pages").mkdir()
-    eyes([("a.jpg", DISAGREE, {})])
-    data = reported(cli, next(tmp_path.glob("*.csv")), "--images", tmp_path / "photos", page=inner / "r.html")
-    page = open_page(data["path"], beside=[tmp_path / "photos/a.jpg"])
+# Some pixels of the picture in the enlarged view. A page may not read a file from the disk in this way.
+PIXELS = f"""(() => {{
+    const canvas = document.createElement("canvas").getContext("2d");
+    canvas.drawImage({SHOWN}, 0, 0);
+    return [...canvas.getImageData(0, 0, 300, 1).data];
+}})()"""
+
+
+def test_zoom_shows_the_graded_photograph_although_its_file_was_replaced(eyes, open_page, tmp_path):
+    page, file = open_page(eyes([("a.jpg", DISAGREE, {})])), tmp_path / "photos/a.jpg"
+    graded = np.asarray(Image.open(file).convert("RGBA"), int)[0, :300].ravel()
+    other = np.asarray(Image.open(photograph(file, seed=1)).convert("RGBA"), int)[0, :300].ravel()
     page.keyboard.press("z")
     page.wait_for_function(f"() => {SHOWN}.naturalWidth == 1800")
+    assert np.abs(page.evaluate(PIXELS) - graded).mean() < 2 < np.abs(other - graded).mean() / 10
 
 
-def test_a_picture_is_pinched_and_dragged(eyes, visit, tmp_path):
+def test_a_picture_is_pinched_and_dragged(eyes, visit):
     path = eyes([("a.jpg", DISAGREE, {})])
-    page = visit(path, beside=[tmp_path / "photos/a.jpg"], **touch_screen(768, 1024))
+    page = visit(path, **touch_screen(768, 1024))
     screen, shown = page.context.new_cdp_session(page), "document.querySelector('.picture img')"
 
     def gesture(*moments):
@@ -195,36 +201,32 @@ def test_a_picture_is_pinched_and_dragged(eyes, visit, tmp_path):
     assert not page.is_visible("#zoom")
 
 
-@pytest.mark.parametrize("fate", ["page moved", "both moved", "deleted", "replaced"])
-def test_the_embedded_copy_stands_in_for_an_original_out_of_reach(eyes, visit, tmp_path, fate):
-    path, original = eyes([("a.jpg", DISAGREE, {})]), tmp_path / "photos/a.jpg"
-    (elsewhere := tmp_path / "elsewhere").mkdir()
-    if "moved" in fate:
-        path = Path(shutil.move(path, elsewhere))
-    if fate == "both moved":
-        shutil.move(original.parent, elsewhere)
-    elif fate == "deleted":
-        original.unlink()
-    elif fate == "replaced":
-        photograph(original, (2000, 1000))
-    page = visit(path, beside=[original, elsewhere / "photos/a.jpg"])
-    page.keyboard.press("z")
-    note = page.wait_for_selector("#zoom .note:not(:empty)").inner_text()
-    words = {"both moved": "Full size", "replaced": "has changed"}.get(fate, "out of reach")
-    assert words in note and page.evaluate(f"{SHOWN}.naturalWidth") == (1800 if fate == "both moved" else 768)
+def test_the_full_size_takes_only_the_room_that_is_left(cli, eyes, visit, tmp_path):
+    eyes([(f"{name}.tif", DISAGREE, {}) for name in "ab"], size=(900, 600))
+    shown = tmp_path / "results.csv", "--images", tmp_path / "photos"
+    whole = reported(cli, *shown)
+    budget = (sum(map(len, whole["pictures"] + whole["originals"])) - 1) / 1e6
+    data = reported(cli, *shown, "--picture-budget", budget)
+    assert data["pictures"] == whole["pictures"] and "zoomed" not in whole["said"]
+    assert "1 of 2 pictures cannot be zoomed to their full size" in data["said"]
+    page = visit(data["path"])
+    for key, words, width in (("z", "Full size", 900), ("j", "A reduced copy", 768)):
+        page.keyboard.press(key)
+        assert words in page.wait_for_selector("#zoom .note:not(:empty)").inner_text()
+        assert page.evaluate(f"{SHOWN}.naturalWidth") == width
 
 
 def test_a_turned_photograph_is_upright_at_full_size_too(cli, visit, tmp_path):
     (exif := Image.Exif())[0x0112] = 6
-    original = photograph(tmp_path / "a.jpg", exif=exif)
+    photograph(tmp_path / "a.jpg", exif=exif)
     results = written(tmp_path / "r.csv", [("a.jpg", DISAGREE, {})])
-    page = visit(reported(cli, results, "--images", tmp_path)["path"], beside=[original])
+    page = visit(reported(cli, results, "--images", tmp_path)["path"])
     page.keyboard.press("z")
     assert "1200 × 1800" in page.wait_for_selector("#zoom .note:not(:empty)").inner_text()
     (tmp_path / "s.toml").write_text("no-exif = true")
-    assert reported(cli, results, "--images", tmp_path, "--config", tmp_path / "s.toml")["originals"] == [
-        None
-    ]
+    page = visit(reported(cli, results, "--images", tmp_path, "--config", tmp_path / "s.toml")["path"])
+    page.keyboard.press("z")
+    assert "1800 × 1200" in page.wait_for_selector("#zoom .note:not(:empty)").inner_text()
 
 
 def test_pictures_to_retake_have_a_tab_and_a_cause(eyes, visit):
@@ -412,19 +414,86 @@ def test_on_a_tablet_the_picture_its_id_and_the_buttons_are_in_view(crowded, vis
     assert not any(marks(page))
 
 
+class Finger:
+    """Taps by a clock of its own, so that a busy machine cannot part a double tap."""
+
+    def __init__(self, page):
+        self.page, self.screen = page, page.context.new_cdp_session(page)
+        self.now = page.evaluate("Date.now() / 1000")
+
+    def middle(self, selector):
+        place = self.page.locator(selector).bounding_box()
+        return place["x"] + place["width"] / 2, place["y"] + place["height"] / 2
+
+    def tap(self, *places):
+        """Taps each in quick succession."""
+        self.now += 2
+        for x, y in [self.middle(each) if isinstance(each, str) else each for each in places]:
+            for kind, points in (("touchStart", [{"x": x, "y": y}]), ("touchEnd", [])):
+                self.now += 0.05
+                touch = {"type": kind, "touchPoints": points, "timestamp": self.now}
+                self.screen.send("Input.dispatchTouchEvent", touch)
+            self.page.evaluate(
+                "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+            )
+
+
 def test_a_double_tap_grades_one_picture(clinic, visit):
     clinic.score()
     page = visit(clinic.report()["path"], **touch_screen(768, 1024))
-    place, screen = page.locator("#choices [value='3']").bounding_box(), page.context.new_cdp_session(page)
-    finger, now = {"x": place["x"] + 20, "y": place["y"] + 20}, page.evaluate("Date.now() / 1000")
-    for at, points in enumerate([[finger], []] * 2):
-        kind = "touchStart" if points else "touchEnd"
-        screen.send(
-            "Input.dispatchTouchEvent", {"type": kind, "touchPoints": points, "timestamp": now + at / 20}
-        )
-    page.tap("#forward")
-    page.wait_for_selector("#facts h2:not(:text('a.png')):not(:text('b.png'))")
+    finger = Finger(page)
+    finger.tap("#choices [value='3']", "#choices [value='3']")
     assert marks(page) == ["3", "", ""]
+    finger.tap("#choices [value='4']", "#choices [value='9']")
+    assert marks(page) == ["3", "4", ""]
+
+
+def test_a_double_tap_on_the_enlarged_picture_zooms(eyes, visit):
+    rows = [(f"{name}.jpg", DISAGREE, {}) for name in "abc"]
+    page = visit(eyes(rows, *CLASSES, size=(90, 60)), **touch_screen(768, 1024))
+    finger = Finger(page)
+    finger.tap("#choices [value=ill]")
+    beneath = [finger.middle(each) for each in ("#choices [value=well]", "#undo", "#list li:first-child")]
+    finger.tap("#picture", "#picture")
+    whole = box(page)["width"]
+    assert page.is_visible("#zoom") and whole == 768
+    for place, scale in zip(beneath, (3, 1, 3), strict=True):
+        finger.tap(place, place)
+        assert box(page)["width"] == scale * whole and marks(page) == ["ill", "", ""]
+    page.mouse.dblclick(300, 300)
+    finger.tap("#stage")
+    assert box(page)["width"] == whole and page.inner_text("#zoom-id") == "b.jpg"
+
+
+def test_the_second_tap_does_not_press_what_the_first_brought_there(eyes, visit):
+    rows = [(f"{name}.jpg", DISAGREE, {}) for name in "ab"]
+    page = visit(eyes(rows, *CLASSES, size=(90, 60)), **touch_screen(768, 1024))
+    finger = Finger(page)
+    finger.tap("#choices [value=ill]")
+    finger.tap("#picture")
+    finger.tap("#zoom-close", "#zoom-close")  # over the button that downloads
+    assert not page.is_visible("#zoom") and page.inner_text("#undownloaded") == "1"
+
+
+def test_long_names_wrap_on_a_phone(eyes, visit):
+    names = [
+        "no_apparent_diabetic_retinopathy_in_either_field_of_this_eye",
+        "moderate non-proliferative or worse",
+    ]
+    rows = [
+        (f"north/2025-03-01/patient_000123456_left_{at}.jpg", DISAGREE, {"top_class": names[1]})
+        for at in "01"
+    ]
+    page = visit(eyes(rows, "--classes", ",".join(names), size=(90, 60)), **touch_screen(360, 740))
+    buttons = page.locator("#choices").bounding_box()
+    for key in "0z":
+        page.keyboard.press(key)
+        last = page.locator("#last").bounding_box()
+        assert last["width"] > 300 and last["height"] < 70
+        assert page.evaluate(
+            "['choices', 'tools', 'bar'].every((id) => $(id).scrollWidth <= $(id).clientWidth)"
+        )
+        assert key == "z" or page.locator("#choices").bounding_box() == buttons
 
 
 # The least contrast of any text against what lies behind it, and the lightness of the page.

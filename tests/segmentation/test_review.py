@@ -141,6 +141,33 @@ def test_an_item_without_its_own_maps_takes_no_verdict(score, report, visit):
     }
 
 
+def test_a_verdict_needs_the_picture_and_its_outline_in_sight(score, report, visit):
+    Path("images/cut.png").write_bytes(b"\x89PNG")
+    score()
+    for shown in (SHOWN[:2], SHOWN[2:], (), SHOWN):
+        page = visit(report(*shown)["path"])
+        assert page.is_visible("#nothing")
+        page.keyboard.type("0jo0" if shown == SHOWN else "0j0")
+        assert marks(page) == ["", "acceptable" if shown == SHOWN else "", "", "", ""]
+    assert in_sight(page) == ["heat", "outline"]
+
+
+def test_verdicts_that_a_release_took_on_nothing_are_held_but_prove_nothing(model, tmp_path, report, visit):
+    write_study(tmp_path, 60)
+    mcdcli.calibrate(model, "images", "masks", max_error=0.4, input_checks=0, output="p.toml")
+    mcdcli.score(model, "images", config="p.toml", spot_check=1, maps="maps", output="r.csv")
+    page = visit(report()["path"])
+    page.evaluate("items.id.forEach((_, item) => grades.set(item, 'acceptable', {}))")
+    page.reload()
+    assert not any(marks(page))
+    file = downloaded(page, tmp_path)
+    assert [row["label"] for row in rows_of(file.read_text())].count("acceptable") == 60
+    with pytest.warns(match="60 of the labels .* no picture to show"):
+        found = mcdcli.audit("r.csv", file, "p.toml")
+    assert (found["verdict"], found["targets"]["max_error"]["items"]) == ("undecided", 0)
+    assert len(report("--reviewed", file)["referred"]) == 60
+
+
 def test_what_the_page_lacks_is_said(cli, score, report, visit):
     score(areas=False)
     assert "shows no outline" in report("--images", "images")["said"]

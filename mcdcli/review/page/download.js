@@ -9,7 +9,8 @@ function csvCell(text) {
 function lineOf(grade, about, version) {
   const { prediction, reason, queue, spot_check } = about;
   const retake = Boolean(grade.about.retake);
-  return { id: grade.id, label: grade.label, prediction, reason, review_queue: queue, reviewed_at: grade.time, version, retake, case: about.case, spot_check };
+  const blind_label = grade.about.blind ?? (spot_check === undefined ? undefined : "");
+  return { id: grade.id, label: grade.label, prediction, reason, review_queue: queue, reviewed_at: grade.time, version, retake, case: about.case, spot_check, blind_label };
 }
 
 const heldLine = (grade) => lineOf(grade, grade.about, versionText(grade.mean, grade.std, grade.marksText));
@@ -17,7 +18,7 @@ const heldLine = (grade) => lineOf(grade, grade.about, versionText(grade.mean, g
 function itemLine(item, grade) {
   // The grade may know more of what was seen: this page may lack the picture, or doubt a file that was only touched.
   if (grade.marks.file && (isReplaced(item) || !marksText(item).includes("file="))) return heldLine(grade);
-  return lineOf(grade, aboutItem(item), versionText(items.mean[item], items.std[item], marksText(item)));
+  return lineOf(grade, aboutItem(item), versionText(items.mean[item], items.std[item], gradedMarks(item)));
 }
 
 // An audit must count the picks that nobody answered. Their lines do not give the model's answer away.
@@ -28,7 +29,7 @@ function openPickLine(item) {
 
 function csv(lines) {
   const header = ["id", "label", "prediction", "reason", "review_queue", "reviewed_at", "version", "retake"];
-  header.push(...["case", "spot_check"].filter((name) => lines.some((line) => line[name] !== undefined)));
+  header.push(...["case", "spot_check", "blind_label"].filter((name) => lines.some((line) => line[name] !== undefined)));
   const rows = lines.map((line) => header.map((name) => String(line[name] ?? (name === "spot_check" ? false : ""))));
   return [header, ...rows].map((row) => row.map(csvCell).join(",") + "\n").join("");
 }

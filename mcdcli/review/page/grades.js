@@ -36,6 +36,8 @@ class Grades {
       else this.read(event.key, event.newValue);
       onChange();
     });
+    // A page that comes back from the browser's history has missed what other windows stored.
+    addEventListener("pageshow", (event) => event.persisted && this.stored && location.reload());
   }
 
   read(key, text) {
@@ -55,7 +57,7 @@ class Grades {
   }
 
   allOf(item) {
-    return this.byId.get(items.id[item])?.filter((grade) => belongs(grade, item, this.moved)) ?? [];
+    return this.byId.get(items.id[item])?.filter((grade) => belongs(grade, item, this.moved) && !wasOnNothing(grade)) ?? [];
   }
 
   of(item) {
@@ -64,6 +66,12 @@ class Grades {
 
   label(item) {
     return this.of(item)?.label;
+  }
+
+  // Tells an item's grade from any that replaces it.
+  stamp(item) {
+    const grade = this.of(item);
+    return grade && JSON.stringify([grade.label, grade.time, grade.about.retake]);
   }
 
   // The grades of this page's items, by item; and those that belong to none of them.
@@ -79,17 +87,26 @@ class Grades {
   }
 
   // An undefined label clears the item.
-  set(item, label, retake = false) {
-    if (label === undefined) return this.replace(item, []);
-    const key = `mcdcli:${data.key}:${items.id[item]}|${items.mean[item]}|${items.std[item]}|${marksText(item)}`;
-    const time = new Date().toISOString().replace(/\.\d+/, "");
-    this.replace(item, [{ key, label, time, about: { ...aboutItem(item), retake: retake || undefined } }]);
+  set(item, label, flags) {
+    if (label === undefined) return this.replace(item, undefined);
+    const key = `mcdcli:${data.key}:${items.id[item]}|${items.mean[item]}|${items.std[item]}|${gradedMarks(item)}`;
+    this.replace(item, { key, label, about: { ...aboutItem(item), ...flags } });
   }
 
-  replace(item, grades) {
-    const before = this.allOf(item);
-    for (const grade of grades) this.write(grade.key, [grade.label, grade.time, grade.about]);
-    for (const grade of before) if (!grades.some((each) => each.key === grade.key)) this.write(grade.key, null);
+  // The grade counts as given now, even one that undo brings back, so that it overrides what was downloaded.
+  replace(item, grade) {
+    const [before, last] = [this.allOf(item), this.of(item)];
+    if (grade) {
+      const earliest = last?.about.saved ? Date.parse(last.time) + 1000 : Date.parse(last?.time);
+      const time = new Date(Math.max(Date.now(), earliest || 0)).toISOString().replace(/\.\d+/, "");
+      this.write(grade.key, [grade.label, time, { ...grade.about, saved: undefined, blind: last?.about.blind }]);
+    }
+    for (const { key } of before) if (key !== grade?.key) this.write(key, null);
+  }
+
+  fixBlind(item) {
+    const { key, label, time, about } = this.of(item);
+    this.write(key, [label, time, { ...about, blind: label }]);
   }
 
   markSaved(grades) {

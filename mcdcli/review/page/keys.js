@@ -2,6 +2,7 @@
 
 const ZOOM_STEP = 1.5;
 const PAN_STEP = 120; // pixels
+const WORD_GAP = 700; // milliseconds, within which a key carries on a word
 
 const MOVES = {
   ArrowDown: () => step(1),
@@ -26,15 +27,28 @@ const MOVES = {
 };
 const GRADES = {
   ...Object.fromEntries(keys.flatMap((key, n) => (key ? [[key, () => pick(offered[n])]] : []))),
+  a: accept,
   x: () => pick(CANNOT_TELL),
   u: () => pick(undefined),
   r: askForRetake,
   ...(multilabel && { n: () => pick("none") }),
 };
 const PANS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
+const LETTER = /^\p{L}$/u;
 
-// Returns whether the key is the box's own.
-function keyInBox(event) {
+const isCharacter = (key) => [...key].length === 1;
+
+// The key's name in the tables above, whatever Caps Lock does. Undefined for a character that is only text.
+function shortcutOf(key) {
+  if (!isCharacter(key)) return ["Dead", "Process"].includes(key) ? undefined : key;
+  if (regression && /[-\d.]/.test(key)) return undefined;
+  if (typesClasses && (LETTER.test(key) || data.classes.some((name) => name.startsWith(key)))) return undefined;
+  const name = (typesClasses && Object.keys(SIGNS).find((letter) => SIGNS[letter] === key)) || key.toLowerCase();
+  return Object.hasOwn(GRADES, name) || Object.hasOwn(MOVES, name) ? name : undefined;
+}
+
+// Returns whether the key is the box's own. The others work until something is typed.
+function keyInBox(event, shortcut) {
   const { key } = event;
   if (key === "Enter") {
     event.preventDefault();
@@ -43,31 +57,66 @@ function keyInBox(event) {
     entry.discard();
     entry.box.blur();
     draw();
-  } else if (regression) {
-    // No number begins with a letter, so the other keys work until something is typed.
-    return !(["ArrowUp", "ArrowDown", "PageUp", "PageDown"].includes(key) || (!entry.edited && /^[a-z/_]$/.test(key)));
+  } else if (["ArrowUp", "ArrowDown", "PageUp", "PageDown"].includes(key)) {
+    return !regression && entry.edited; // they go through the suggestions
   }
-  return true;
+  return !isCharacter(key) || !shortcut || entry.edited || offered.length > 0;
 }
 
+// A run of characters. Its first letters may pass for shortcuts, until one that is none shows that it is a word.
+const word = {
+  letters: "",
+  isText: false,
+  time: -Infinity,
+
+  hear({ key, timeStamp }, shortcut) {
+    const goesOn = isCharacter(key) && timeStamp - this.time < WORD_GAP && (this.isText || (this.letters && (LETTER.test(key) || key === " ")));
+    if (!goesOn) Object.assign(this, { letters: "", isText: false, at: state.at, ended: state.ended, changes: changes.length, zoomed: !$("zoom").hidden });
+    if (shortcut && LETTER.test(key)) this.letters += key;
+    this.time = timeStamp;
+  },
+
+  // Takes back what its first letters did, and sends it to the box if there is one.
+  type(key) {
+    const { letters } = this;
+    // A space scrolls and presses buttons. Beside buttons, a digit with no class is a slip.
+    const showsWord = key === " " ? letters.length > 1 : !offered.length || LETTER.test(key) || !isCharacter(key);
+    if (!showsWord) return;
+    if (letters) {
+      while (changes.length > this.changes) undo();
+      enlarge(this.zoomed);
+      select(this.at, this.ended);
+    }
+    this.letters = "";
+    if (entry.box && !entry.box.disabled) return letters ? entry.begin(letters) : entry.box.focus();
+    this.isText = true;
+    tell("Typed text does nothing here.");
+  },
+};
+
+addEventListener("pointerdown", () => (word.time = -Infinity));
 addEventListener("keydown", (event) => {
   const { key, target, repeat } = event;
-  if (event.isComposing) return;
+  if (event.isComposing || ["Shift", "CapsLock"].includes(key)) return;
   const writing = target.id === "search" || (target === entry.box && entry.edited);
-  if ((event.ctrlKey || event.metaKey) && key === "z" && !writing) {
+  const isChord = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
+  if (isChord || writing) word.time = -Infinity;
+  if ((event.ctrlKey || event.metaKey) && key.toLowerCase() === "z" && !event.shiftKey && !writing) {
     event.preventDefault();
     return repeat || undo();
   }
-  if (event.ctrlKey || event.metaKey || event.altKey || target.matches("select")) return;
+  if (isChord || target.matches("select")) return;
   if (target.id === "search") return (key === "Enter" || key === "Escape") && target.blur();
-  if (target === entry.box && keyInBox(event)) return;
+  const shortcut = shortcutOf(key);
+  word.hear(event, shortcut);
+  if (target === entry.box && (shortcut || !word.letters) && keyInBox(event, shortcut)) return;
   // A key that is held down would label items that nobody looked at.
   if (key === "Enter" && target.matches("button, summary")) return repeat && event.preventDefault();
-  if (regression && /^[-\d.]$/.test(key) && current() !== undefined) return entry.box.focus();
-  if (Object.hasOwn(GRADES, key)) repeat || GRADES[key]();
+  if (!shortcut || word.isText) return word.type(key);
+  if (Object.hasOwn(GRADES, shortcut)) repeat || GRADES[shortcut]();
   else if (data.pictures && Object.hasOwn(PANS, key) && (event.shiftKey || !Object.hasOwn(MOVES, key))) viewer().pan(...PANS[key].map((way) => way * PAN_STEP));
   else if (key === "Enter" && typing) entry.box.focus();
-  else if (Object.hasOwn(MOVES, key)) MOVES[key]();
+  else if (Object.hasOwn(MOVES, shortcut)) MOVES[shortcut]();
   else return;
   event.preventDefault();
 });

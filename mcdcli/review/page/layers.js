@@ -2,9 +2,6 @@
 
 const SWITCHES = { outline: "o", heat: "h" };
 
-// A verdict on an outline that is not in sight would pass for one on the outline.
-const lacksOutline = (item) => Boolean(data.layers) && items.mean[item] !== null && !data.layers[item]?.outline;
-
 function layersOf(item) {
   const layers = data.layers?.[item];
   if (!layers?.outline) return [];
@@ -20,6 +17,9 @@ function flip(name) {
 
 // The outline is what a spot check asks about. The heat map would tell how sure the model was.
 function drawLayers(item) {
+  // Each item begins with its outline in sight, since a verdict is about that.
+  if ($("layers").item !== item && document.body.classList.contains("no-outline")) flip("outline");
+  $("layers").item = item;
   const hides = item !== undefined && isBlind(item);
   document.body.classList.toggle("blind", hides);
   $("heat-switch").disabled = hides;

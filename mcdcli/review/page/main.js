@@ -2,12 +2,18 @@
 
 let drawing = 0;
 // Another window's download changes many entries at once.
-const grades = new Grades(() => (clearTimeout(drawing), (drawing = setTimeout(draw))));
-const beside = new Viewer($("picture"), false, () => enlarge(true));
-const enlarged = new Viewer($("stage"), true, () => enlarge(false));
+const grades = new Grades(() => (clearTimeout(drawing), (drawing = setTimeout(redraw))));
+const beside = new Viewer($("picture"), () => enlarge(true));
+const enlarged = new Viewer($("stage"));
 const viewer = () => ($("zoom").hidden ? beside : enlarged);
 
+// After the reviewer has done something in this window.
 function draw() {
+  fixBlindGrades();
+  redraw();
+}
+
+function redraw() {
   const sorted = grades.sorted();
   const item = current();
   drawList();
@@ -66,7 +72,7 @@ function onClick(control, action) {
   };
 }
 
-const downloading = (all) => (event) => event.detail > 1 || (entry.keep(), download(all), draw());
+const downloading = (all) => () => taps.isSecond || (entry.keep(), download(all), draw());
 
 buildChoices();
 for (const button of $("tabs").children) onClick(button, () => openTab(button.dataset.tab));
@@ -92,4 +98,11 @@ addEventListener("beforeunload", (event) => {
   entry.keep();
   if (!grades.stored && grades.all().some((grade) => !grade.about.saved)) event.preventDefault();
 });
-openTab(data.tabs.referred.length || !data.tabs.positives.length ? "referred" : "positives");
+addEventListener("pagehide", keepPlace);
+// A tablet may drop a page that is out of sight, and tell it nothing more.
+document.addEventListener("visibilitychange", keepPlace);
+resumePlace();
+// A window may have been closed on a spot check. The label of the selected one may be unfinished still.
+for (const item of blind) if (isBlind(item) && grades.of(item)) justGraded.add(item);
+if (justGraded.has(current()) && multilabel) state.unfinished = current();
+if (justGraded.size) draw();

@@ -9,6 +9,9 @@ const readMarks = (text) => Object.fromEntries(text.split(" ").filter((part) => 
 const marksText = (item) => data.marks[item] ?? "";
 const isReplaced = (item) => marksText(item).includes("replaced=");
 
+// A file that could not be scored may still have been shown.
+const gradedMarks = (item) => marksText(item) + (items.reason[item] === "unreadable" && hasPicture(item) ? " seen=1" : "");
+
 function close(one, other, slack) {
   if (one === null || other === null) return one === other;
   return Math.abs(one - other) <= Math.max(1e-3 * Math.max(Math.abs(one), Math.abs(other)), slack);

@@ -1,0 +1,117 @@
+"""Typed text is no string of shortcuts, and one key accepts the model's answer."""
+
+import pytest
+
+from tests.labelled_study import make_study, regression_study, sampled_class
+from tests.review.clinic import DISAGREE, listed, marks, photograph, reported, written
+
+BREEDS = ["Border terrier", "Border collie", "Cardigan", "cardigan", "redbone", "xylophone", "50 cents"]
+THOUSAND = [*BREEDS, *(f"class {at}" for at in range(993))]
+
+
+@pytest.fixture
+def page_of(cli, visit, tmp_path):
+    """Six pictures, of which the model calls each `top`."""
+
+    def opened(classes, top):
+        rows = [(f"{at}.jpg", DISAGREE, {"prediction": top}) for at in range(6)]
+        for name, *_ in rows:
+            photograph(tmp_path / name, (9, 6))
+        named = ("--classes", ",".join(classes)) if classes else ()
+        return visit(reported(cli, written(tmp_path / "r.csv", rows), "--images", tmp_path, *named)["path"])
+
+    return opened
+
+
+def test_among_a_thousand_classes_typed_text_goes_to_the_box(page_of):
+    page = page_of(THOUSAND, "redbone")
+    page.keyboard.type("Border terrier")
+    assert not any(marks(page)) and page.input_value("#typed") == "Border terrier"
+    page.keyboard.type("\n")
+    page.keyboard.press("Escape")
+    page.keyboard.type("redbone\n*?!")
+    assert marks(page) == ["Border terrier", "redbone", "redbone", "cannot tell", "retake", ""]
+    assert "* accept" in page.inner_text("footer") and "clear" not in page.inner_text("footer")
+
+
+def test_a_unique_beginning_picks_a_class_on_enter_alone(page_of):
+    page = page_of(THOUSAND, "redbone")
+    for text in ("Border", "CARDIGAN", "5"):
+        page.keyboard.type(f"{text}\n")
+        assert marks(page)[0] == "not saved"
+        page.keyboard.press("Escape")
+    page.keyboard.type("bORDER C")
+    assert page.inner_text("#last") == "Enter picks “Border collie”"
+    page.keyboard.type("\ncardigan\nRED")
+    page.click("#save")
+    page.keyboard.type("x")
+    page.click("#forward")
+    assert marks(page) == ["Border collie", "cardigan", "redbone", "not saved", "", ""]
+
+
+def test_a_word_is_not_taken_for_shortcuts(page_of):
+    page = page_of(["well", "ill"], "ill")
+    page.keyboard.type("01")
+    for text in ("Border terrier", "abnormal", "kuru positive", "patient 0011"):
+        page.click("#list li:nth-child(2)")
+        page.keyboard.type(text)
+        assert marks(page) == ["well", "ill", "", "", "", ""] and page.inner_text("#facts h2") == "1.jpg"
+        assert page.inner_text("#last") == "Typed text does nothing here."
+
+
+def test_a_word_that_begins_with_shortcuts_reaches_the_box_whole(page_of):
+    page = page_of(None, "ill")
+    page.keyboard.type("rare type\n")
+    assert marks(page) == ["rare type", "", "", "", "", ""]
+
+
+def test_caps_lock_does_no_harm(page_of):
+    page = page_of(["well", "ill"], "ill")
+    page.keyboard.type("AXJRKUK0")
+    assert marks(page) == ["ill", "cannot tell", "well", "", "", ""]
+    page.keyboard.press("Control+Shift+Z")  # redo, elsewhere
+    page.keyboard.press("Control+Z")
+    assert marks(page) == ["ill", "cannot tell", "", "", "", ""]
+
+
+def test_values_and_several_labels_are_accepted(review, visit, tmp_path):
+    settings = 'task = "multilabel"\nclasses = "p,q,r"\noutput-kind = "logits"\nthreshold = 0'
+    study = make_study(tmp_path / "labels", 3, sampled_class, settings, 12)
+    path, rows = review(study.model, study.table, "--features", "a,b,c,d")
+    page, answers = visit(path), {row["id"]: row["prediction"] or "none" for row in rows}
+    page.keyboard.type("a" * 12)
+    assert dict(zip(listed(page), marks(page), strict=True)) == answers and len(set(answers.values())) > 2
+
+    study = regression_study(tmp_path / "values", "threshold = 0\nnoise-std = 1", 2)
+    path, rows = review(study.model, study.table, "--features", "a,b,c,d")
+    page = visit(path)
+    page.keyboard.type("aa")
+    given = dict(zip(listed(page), map(float, marks(page)), strict=True))
+    assert given == pytest.approx({row["id"]: float(row["mean"]) for row in rows}, rel=1e-5)
+
+
+def test_a_likeliest_class_that_contradicts_the_answer_is_not_accepted(review, visit, tmp_path):
+    study = make_study(tmp_path / "s", 3, sampled_class, 'classes = "no,mild,bad"\nthreshold = 0', 20)
+    flags = "--features", "a,b,c,d", "--positive", "mild,bad", "--cutoff", 0.1
+    path, rows = review(study.model, study.table, *flags)
+    page, expected = visit(path), {}
+    for row in rows:
+        agrees = (row["top_class"] != "no") == (row["prediction"] == "positive")
+        expected[row["id"]] = row["top_class"] if agrees else ""
+    for name in listed(page):
+        page.keyboard.type("a" if expected[name] else "aj")
+    assert dict(zip(listed(page), marks(page), strict=True)) == expected
+    assert {"", "mild", "bad"} <= set(expected.values())
+
+
+def test_a_picture_that_cannot_be_shown_takes_no_label(clinic, visit):
+    (clinic.photos / "cut.png").write_bytes(b"\x89PNG")
+    clinic.score()
+    page = visit(reported(clinic.cli, clinic.results)["path"])
+    page.keyboard.type("1j2")
+    assert marks(page) == ["", "2", "", ""]
+    (clinic.photos / "b.png").unlink()
+    page = visit(clinic.report()["path"])
+    assert page.is_visible("#nothing") and page.is_disabled("#choices [value='1']")
+    page.keyboard.type("1arj3ax")
+    assert marks(page) == ["retake", "2", "cannot tell", ""] and not page.is_visible("#nothing")
