@@ -70,7 +70,7 @@ class Overlays:
 
 def data_uri(picture: Image.Image, kind: str = "png") -> str:
     data = io.BytesIO()
-    picture.save(data, kind, quality=85)
+    picture.save(data, kind, quality=85, optimize=kind == "jpeg")
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 

@@ -95,7 +95,7 @@ function undo() {
 
 function buildChoices() {
   const button = (label, key, text, className, action = () => pick(label)) => {
-    const made = element("button", className, key && key !== text && element("kbd", "", key), text);
+    const made = element("button", className, key && key !== text && element("kbd", "", key), ...breakable(text));
     return Object.assign(made, { type: "button", value: label, onclick: once(action, !(multilabel && offered.includes(label))) });
   };
   $("choices").append(...offered.map((name, n) => button(name, keys[n], name, "label")));
@@ -106,7 +106,7 @@ function buildChoices() {
     const next = Object.assign(button("", "", "Save", "quiet", () => entry.submit()), { id: "save" });
     $("choices").append(element("span", "typing", ...entry.build(hint, regression ? [] : data.classes), next));
   }
-  if (!segmentation) $("choices").append(Object.assign(button("", keyFor("a"), "Accept", "quiet", accept), { id: "accept" }));
+  if (!segmentation) $("choices").append(Object.assign(button("", keyFor("a"), "Accept answer", "quiet", accept), { id: "accept" }));
   $("choices").append(Object.assign(button(CANNOT_TELL, keyFor("x"), "Cannot tell", "quiet"), { id: "cannot-tell" }));
   if (data.are_pictures) $("choices").append(Object.assign(button("", keyFor("r"), "Retake", "quiet", askForRetake), { id: "retake" }));
   $("question").textContent = segmentation ? "This segmentation" : regression ? "True value" : multilabel ? "True labels" : "True label";
@@ -147,6 +147,7 @@ function drawChoices(item) {
 
 function drawLast() {
   const proposal = entry.edited && entry.proposal();
-  $("last").textContent = $("last").title = proposal ? `Enter picks “${proposal}”` : entry.complaint() || lastWords;
+  $("last").title = proposal ? `Enter picks “${proposal}”` : entry.complaint() || lastWords;
+  $("last").replaceChildren(...breakable($("last").title));
   $("last").classList.toggle("fault", !proposal && entry.faulty.size > 0);
 }
