@@ -23,8 +23,8 @@ def merged_labels(
 ) -> tuple[list[str], Array]:
     """Return each item's label as written, and when it was reviewed: NaN where no file says.
 
-    Of two reviews the later counts, but see `counting_labels`. Two files that differ and do not say which is later are an error.
-    With a `task`, the labels from downloads are respelled so that they read the same in any dialect.
+    Of two reviews the later counts, but see `counting_labels`. Two files that differ and do not say which is later
+    are an error. With a `task`, the labels from downloads are respelled to read the same in any dialect.
     """
     texts, times, sources = [""] * len(ids), np.full(len(ids), np.nan), np.zeros(len(ids), np.intp)
     counting = list(zip(files, counting_labels(files, rows, task), strict=True)) if files else []

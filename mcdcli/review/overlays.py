@@ -68,9 +68,9 @@ class Overlays:
         return Version(0, self._std[at], area=self._area[at]).has_figures(0, float(std), float(area))
 
 
-def data_uri(picture: Image.Image, kind: str = "png") -> str:
+def data_uri(picture: Image.Image, kind: str = "png", optimize: bool = False) -> str:
     data = io.BytesIO()
-    picture.save(data, kind, quality=85, optimize=kind == "jpeg")
+    picture.save(data, kind, quality=85, optimize=optimize)
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 

@@ -99,11 +99,11 @@ def _opened(path: str, at_least: int, settings: Settings, remarks: Remarks) -> I
     return open_picture(path, at_least=at_least, settings=settings, remarks=remarks)
 
 
-def _embedded(picture: Image.Image, side: int) -> str:
+def _embedded(picture: Image.Image, side: int, optimize: bool = False) -> str:
     """Shrink a picture in place to the size that it is embedded at, and encode it."""
     picture.thumbnail((side, side), Image.Resampling.LANCZOS)
     picture.info.clear()  # a camera's comments may name the patient
-    return data_uri(picture, "png" if max(picture.size) <= _LOSSLESS_UP_TO else "jpeg")
+    return data_uri(picture, "png" if max(picture.size) <= _LOSSLESS_UP_TO else "jpeg", optimize)
 
 
 def _with_full_sizes(
@@ -129,7 +129,7 @@ def _full_size(path: str, digest: str, settings: Settings) -> str:
         picture = _opened(path, _LARGEST, settings, Remarks())
     except UnreadableError:
         return _NO_ROOM
-    return _embedded(picture, _LARGEST) if file_digest(path) == digest else _NO_ROOM
+    return _embedded(picture, _LARGEST, optimize=True) if file_digest(path) == digest else _NO_ROOM
 
 
 def _warn_of(

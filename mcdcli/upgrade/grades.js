@@ -16,10 +16,11 @@ function upgradeEntry(grade) {
   return { ...grade, id, marks };
 }
 
-// Releases took a verdict on a segmentation with no picture in sight. Such a one is only held, so that its item is
-// judged again. The rule is that of `was_on_nothing` in grades.py.
+// Releases took a label with no picture in sight. Such a one is only held, so that its item is graded again.
+// The rule is that of `was_on_nothing` in grades.py.
 function wasOnNothing({ label, marks, about }) {
-  return segmentation && label !== CANNOT_TELL && (!marks.file || (about.reason === "unreadable" && !marks.replaced && !marks.seen));
+  const isUnread = about.reason === "unreadable" && !marks.replaced && !marks.seen;
+  return label !== CANNOT_TELL && (isUnread || (segmentation && !marks.file));
 }
 
 const isUnmarked = (grade) => !grade.marks.cells && !grade.marks.near;

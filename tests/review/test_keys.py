@@ -3,7 +3,7 @@
 import pytest
 
 from tests.labelled_study import make_study, regression_study, sampled_class
-from tests.review.clinic import DISAGREE, listed, marks, photograph, reported, written
+from tests.review.clinic import DISAGREE, downloaded, listed, marks, photograph, reported, written
 
 BREEDS = ["Border terrier", "Border collie", "Cardigan", "cardigan", "redbone", "xylophone", "50 cents"]
 THOUSAND = [*BREEDS, *(f"class {at}" for at in range(993))]
@@ -115,3 +115,14 @@ def test_a_picture_that_cannot_be_shown_takes_no_label(clinic, visit):
     assert page.is_visible("#nothing") and page.is_disabled("#choices [value='1']")
     page.keyboard.type("1arj3ax")
     assert marks(page) == ["retake", "2", "cannot tell", ""] and not page.is_visible("#nothing")
+
+
+def test_a_picture_that_only_the_model_could_not_read_keeps_its_label(cli, visit, tmp_path):
+    unread = dict.fromkeys(("prediction", "mean", "std"), "") | {"refer": True, "reason": "unreadable"}
+    photograph(tmp_path / "a.jpg", (9, 6))
+    shown = written(tmp_path / "r.csv", [("a.jpg", DISAGREE, unread)]), "--images", tmp_path
+    page = visit(reported(cli, *shown, "--classes", "well,ill")["path"])
+    page.keyboard.type("1")
+    page.reload()
+    assert marks(page) == ["ill"]
+    assert reported(cli, *shown, "--reviewed", downloaded(page, tmp_path))["referred"] == []

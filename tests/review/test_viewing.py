@@ -471,7 +471,9 @@ def test_the_second_tap_does_not_press_what_the_first_brought_there(eyes, visit)
     finger = Finger(page)
     finger.tap("#choices [value=ill]")
     finger.tap("#picture")
-    finger.tap("#zoom-close", "#zoom-close")  # over the button that downloads
+    close = finger.middle("#zoom-close")
+    finger.tap(close, close)
+    assert page.evaluate(f"document.elementFromPoint{close}.id") == "download"
     assert not page.is_visible("#zoom") and page.inner_text("#undownloaded") == "1"
 
 
