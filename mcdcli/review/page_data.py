@@ -19,7 +19,7 @@ from mcdcli.results.versions import Version, special_versions
 from mcdcli.review.options import ReportOptions
 from mcdcli.review.overlays import Overlays, legend_of, warn_of_faults
 from mcdcli.review.picture_files import replaced_rows
-from mcdcli.review.pictures import Picture, embed, original_of
+from mcdcli.review.pictures import Picture, embed
 from mcdcli.review.queue import Queue, check_advice
 from mcdcli.review.referral_explanations import CLOSE, KINDS, explained
 from mcdcli.segmentation.truth.verdicts import VERDICTS
@@ -149,6 +149,7 @@ def queue_data(
         "measure": queue.measure,
         "classes": choices.classes,
         "classes_complete": choices.complete,
+        "positive_classes": _positive_classes(results),
         "keys": choices.keys,
         "passes": len(results.pass_columns),
         "items": _columns(results, rows, queue.measure),
@@ -162,6 +163,12 @@ def queue_data(
     }
 
 
+def _positive_classes(results: Results) -> list[str] | None:
+    """Return the classes of --positive. Only a record names them."""
+    task = results.task
+    return None if results.record.inferred else [task.names[at] for at in task.positive]
+
+
 def _text_place(results: Results) -> int | None:
     """Return the place of the model's text among the kept columns. A name that clashed has a prefix."""
     name = results.record.values.get("text_column")
@@ -172,7 +179,6 @@ def _text_place(results: Results) -> int | None:
 def picture_data(
     results: Results,
     file: Path,
-    output: Path,
     rows: Array,
     paths: list[str] | None,
     settings: Settings,
@@ -199,7 +205,7 @@ def picture_data(
     return {
         "pictures": [picture.embedded for picture in pictures.values()] if are_shown else None,
         "layers": drawn if overlays else None,
-        "originals": [original_of(picture, files.get(row, ""), output) for row, picture in pictures.items()],
+        "originals": [picture.full for picture in pictures.values()],
         "marks": _version_marks(results, rows, {row: pictures[row].digest for row in files}, replaced),
     }
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from mcdcli.errors import warn
 from mcdcli.inputs.folders import look_like_pictures, path_of
+from mcdcli.labels.downloads import graded_on_nothing
 from mcdcli.labels.file import LabelFile
 from mcdcli.labels.matcher import ResultsMatcher
 from mcdcli.labels.values import is_answer
@@ -58,7 +59,7 @@ def report(
         "tabs": tabs,
         "are_pictures": are_pictures,
         **queue_data(results, rows, queue, choices, sure),
-        **picture_data(results, file, output, rows, paths, settings, options, progress),
+        **picture_data(results, file, rows, paths, settings, options, progress),
     }
     gone = recent & ~standing & ~done
     already = int((referred & in_scope & done).sum())
@@ -108,6 +109,8 @@ def _reviewed(results: Results, options: ReportOptions, paths: list[str] | None)
             bool(text) if labels.is_download else text == CANNOT_TELL or is_answer(text, results.task)
             for text in labels.texts
         ]
+        for row in graded_on_nothing(labels, results.task):
+            judged[row] = False
         done |= np.array([*judged, False])[ResultsMatcher(results, paths).match(labels).rows]
     return done
 

@@ -83,7 +83,7 @@ function rowContent(item) {
   const thumbnail = data.pictures && (picture(item, "thumbnail") ?? element("div", "thumbnail"));
   const grade = grades.of(item);
   const mark = entry.faulty.has(item)
-    ? element("div", "pick fault", "not saved")
+    ? element("div", "pick fault", grade ? `still ${gradeWords(grade)}` : "not saved")
     : element("div", "pick", grade && grade.label !== CANNOT_TELL && "✓ ", gradeWords(grade));
   return [thumbnail, about, element("div", "side", said && spread(item), mark)].filter(Boolean);
 }

@@ -2,7 +2,7 @@
 
 const REASONS = { nonfinite: "no usable output", partial: "partly seen", class: "always referred", spot_check: "spot check" };
 const ADVICE = {
-  unreadable: ["The model never saw this file.", "Open it yourself, or have it taken again."],
+  unreadable: ["The model never saw this file.", "Mend it, or have it taken again."],
   invalid: ["The model never saw this row.", "Correct it, or judge it yourself."],
   nonfinite: ["The model gave no usable answer.", "Judge this item yourself."],
   ...data.advice,
@@ -32,13 +32,6 @@ const figure = (value, digits = 3) => String(Number(value.toPrecision(digits)));
 // Rounding must not turn a doubt into a certainty.
 function percent(share) {
   return share > 0.99 ? "over 99%" : share < 0.01 ? "under 1%" : `${Math.round(share * 100)}%`;
-}
-
-// A pick stays blind while its label is still being made, and after "cannot tell". One eye's answer would hint at the other's.
-function isBlind(item) {
-  if (!blind.has(item) || items.mean[item] === null) return false;
-  const together = blindOfCase.get(items.case?.[item]) ?? [item];
-  return grades.label(item) === CANNOT_TELL || together.some((each) => each === state.unfinished || !grades.of(each));
 }
 
 const showsScore = (item) => items.mean[item] !== null && !isBlind(item) && !isReplaced(item);
