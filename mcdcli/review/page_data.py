@@ -20,8 +20,9 @@ from mcdcli.review.options import ReportOptions
 from mcdcli.review.overlays import Overlays, legend_of, warn_of_faults
 from mcdcli.review.picture_files import replaced_rows
 from mcdcli.review.pictures import Picture, embed, original_of
+from mcdcli.review.positive_words import positive_words
 from mcdcli.review.queue import Queue, check_advice
-from mcdcli.review.referral_explanations import CLOSE, KINDS, explained
+from mcdcli.review.referral_explanations import CLOSE, KINDS, explained, rule_data, threshold_causes
 from mcdcli.segmentation.truth.verdicts import VERDICTS
 from mcdcli.settings import Settings
 from mcdcli.tasks import Task
@@ -29,7 +30,7 @@ from mcdcli.types import AREA, FURTHER_MEASURES, Array, OnProgress
 
 MOST_PASSES = 40  # drawn for one item; more are thinned to evenly spaced ranks
 _TEXTS = ("id", "prediction", "top_class", "target", "reason", "scored_at", "prediction_set")
-_NOT_SHOWN = ("epistemic", "aleatoric", "total", "variation_ratio")  # unless they order the queue
+_NOT_SHOWN = ("epistemic", "aleatoric", "total")  # unless they order the queue
 
 
 @dataclass(frozen=True)
@@ -77,16 +78,42 @@ def _columns(results: Results, rows: Array, measure: str) -> dict[str, Any]:
         items["case"] = [shortened(results.cases[row]) for row in rows.tolist()]
     items["uncertainty_kind"], details = explained(results, rows)
     items["detail"] = list(map(without_folders, details))
-    figures = figure_columns(results.own) + results.further_measures
-    digits = 4 if results.task.predicts_classes else 6
-    for name in figures:
+    causes, values = threshold_causes(results, rows)
+    items |= {"cause": causes.tolist(), "cause_value": _rounded(values, 6)}
+    digits = _digits(results, rows)
+    for name in figure_columns(results.own) + results.further_measures:
         if name == measure or name not in _NOT_SHOWN:
             items[name] = _rounded(results.figures(name)[rows], digits)
+    if results.task.has_several_outputs:
+        items["outputs"] = _outputs(results, rows)
     if results.pass_columns and not results.task.per_pixel:
         passes = np.sort(np.stack([results.figures(name)[rows] for name in results.pass_columns], axis=1))
-        shown = _listed(_thinned(passes).round(3)) if digits != 6 else _rounded(_thinned(passes), 6)
+        dots = _thinned(passes)
+        shown = _listed(dots.round(3)) if results.task.predicts_classes else _rounded(dots, digits[:, None])
         items["passes"] = [[each for each in row if each is not None] for row in shown]
+        if "passes" in results.own:  # of --stop-early
+            items["pass_count"] = np.isfinite(passes).sum(axis=1).tolist()
     return items | {"row": [[name, list(map(shortened, results.texts(name, rows)))] for name in results.kept]}
+
+
+def _digits(results: Results, rows: Array, ending: str = "") -> Array:
+    """Return (N,) the significant digits to keep of an output. A large value with a small spread needs more."""
+    if results.task.predicts_classes:
+        return np.full(len(rows), 4)
+    mean, std = (results.figures(name + ending)[rows] for name in ("mean", "std"))
+    with np.errstate(all="ignore"):
+        return np.asarray(np.nan_to_num(np.ceil(np.log10(np.abs(mean) / std)) + 3).clip(6, 15))
+
+
+def _outputs(results: Results, rows: Array) -> list[dict[str, Any]]:
+    """Return each output's name and columns."""
+    kinds = ("mean",) if results.task.predicts_classes else results.task.output_columns
+    found = []
+    for name in results.task.names:
+        digits = _digits(results, rows, f"_{name}")
+        columns = {kind: _rounded(results.figures(f"{kind}_{name}")[rows], digits) for kind in kinds}
+        found.append({"name": name, **columns})
+    return found
 
 
 def _thinned(passes: Array) -> Array:
@@ -96,7 +123,7 @@ def _thinned(passes: Array) -> Array:
     return passes if passes.shape[1] <= MOST_PASSES else np.take_along_axis(passes, ranks, axis=1)
 
 
-def _rounded(values: Array, digits: int) -> Any:
+def _rounded(values: Array, digits: Array | int) -> Any:
     with np.errstate(all="ignore"):
         scale = 10 ** np.clip(digits - 1 - np.floor(np.log10(np.abs(values))), 0, 22)
         return _listed(np.round(values * scale) / scale)
@@ -144,8 +171,9 @@ def queue_data(
     return {
         "task": _form_of(results.task),
         "positive_class": results.positive_class,
+        "meanings": positive_words(results.record),
         "legend": legend_of(results) if results.task.per_pixel else None,
-        "text": _text_place(results),
+        "text": _text_places(results),
         "measure": queue.measure,
         "classes": choices.classes,
         "classes_complete": choices.complete,
@@ -158,15 +186,19 @@ def queue_data(
         "advice": check_advice(),
         "uncertainty_kinds": KINDS,
         "close": CLOSE,
+        **rule_data(results),
         "further": [*all_checks(), *FURTHER_MEASURES],
     }
 
 
-def _text_place(results: Results) -> int | None:
-    """Return the place of the model's text among the kept columns. A name that clashed has a prefix."""
-    name = results.record.values.get("text_column")
-    names = results.kept
-    return next((names.index(each) for each in (name, f"input_{name}") if each in names), None)
+def _text_places(results: Results) -> list[int] | None:
+    """Return the places of the model's texts among the kept columns. A name that clashed has a prefix."""
+    kept = results.kept
+    places = [
+        next((kept.index(each) for each in (name, f"input_{name}") if each in kept), None)
+        for name in results.record.text_columns
+    ]
+    return [at for at in places if at is not None] or None
 
 
 def picture_data(

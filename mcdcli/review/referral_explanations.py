@@ -1,6 +1,7 @@
-"""What kind of uncertainty the model has about an item, and `detail` as a reviewer is shown it."""
+"""The kind of an item's uncertainty, the limit that it passed, and `detail` as a reviewer is shown it."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from mcdcli.types import FURTHER_MEASURES, Array
 from mcdcli.upgrade.results import quoted_causes
 
 UNSCORED = ("unreadable", "invalid", "nonfinite")
-KINDS = ("none", "disagree", "close", "risk", "noisy", "outline")  # the page has the words for each
+KINDS = ("none", "disagree", "waver", "close", "risk", "noisy", "outline")  # the page has the words for each
 # The method's own example: .35 .72 .55 .20 .68 disagree, with a std of 0.20; .6 .5 .4 do not, with 0.08.
 _WIDE_STD = 0.1
+_DISSENT = 0.2  # the share of passes with another answer, below which a wide spread is no disagreement
 # Among many classes no probability is large enough to spread that far, but the passes vote differently.
 _SPLIT_VOTE, _MUCH_INFORMATION = 1 / 3, 0.1
 CLOSE = 0.3  # the probability of any other answer
@@ -36,6 +38,17 @@ def explained(results: Results, rows: Array) -> tuple[list[int], list[str]]:
     return np.select(list(kinds.values()), list(map(KINDS.index, kinds))).tolist(), details
 
 
+def rule_data(results: Results) -> dict[str, Any]:
+    """Return what the page needs to put the rule into words."""
+    record = results.record
+    return {
+        "limits": dict(reversed(results.rule_thresholds)),
+        "cutoff": None if record.inferred else record.settings.cutoff,
+        # Only then does a spread tell of what the model has learned.
+        "trained_dropout": not record.inferred and "dropout" not in record.values,
+    }
+
+
 def _without_figures(detail: str, reason: str) -> str:
     found = None if reason in UNSCORED else _COMPARISON.search(detail)
     if found is None:
@@ -51,14 +64,15 @@ def _of_classification(results: Results, rows: Array) -> dict[str, Array]:
         return results.figures(name)[rows] if name in results.own else np.zeros(len(rows))
 
     measures, values = threshold_causes(results, rows)
-    disagree = figure("std") > _WIDE_STD
+    wide = figure("std") > _WIDE_STD
+    disagree = wide & (figure("variation_ratio") >= _DISSENT)
     if isinstance(results.task, Multiclass):
         split = figure("variation_ratio") >= _SPLIT_VOTE
         disagree |= split & (figure("mutual_information") > _MUCH_INFORMATION)
     # With several labels the figures are of one, and the cause may be another's.
     is_cause = np.isin(measures, ("least_confidence", "borderline")) & (values >= CLOSE)
     close = (figure("borderline" if "borderline" in results.own else "least_confidence") >= CLOSE) | is_cause
-    return {"disagree": disagree, "close": close, "risk": np.isin(measures, "risk")}
+    return {"disagree": disagree, "waver": wide, "close": close, "risk": np.isin(measures, "risk")}
 
 
 def _of_regression(results: Results, rows: Array) -> dict[str, Array]:

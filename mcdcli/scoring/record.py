@@ -103,6 +103,12 @@ class RunRecord:
     def values(self) -> dict[str, Any]:
         return self.basis | self.rule
 
+    @property
+    def text_columns(self) -> list[str]:
+        """The column with the model's text, or the two of a pair."""
+        named = self.basis.get("text_column") or []
+        return [named] if isinstance(named, str) else list(named)
+
     @cached_property
     def input_specs(self) -> tuple[InputSpec, ...]:
         return tuple(InputSpec(**{name: _tupled(each) for name, each in spec.items()}) for spec in self.spec)
@@ -116,6 +122,12 @@ class RunRecord:
         checks = {name: StoredCheck(given.get(name + _LIMIT)) for name in check_names}
         policy = Policy((), 0, set_limit=given.get("set_limit"), checks=checks)
         return Settings(**parsed_settings(declared), policy=policy)
+
+
+def figure_settings(record: RunRecord) -> dict[str, Any]:
+    """Return the settings that read a record's items and gave their figures, but for those that name files."""
+    names = record.basis.keys() & DECLARATIONS.keys() - _BY_CONTENT - {"case", "case_pattern"}
+    return parsed_settings({n: record.basis[n] for n in names if DECLARATIONS[n].effect != "presentation"})
 
 
 def parsed_settings(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -61,7 +61,8 @@ def score(
         basis = basis_of(replace(settings, **model.bind(source.shapes).outcome), model.hashes, MASK_VERSION)
         fields = output_fields(schema, kept_columns(schema, settings), settings)
         fields |= {"has_ids": source.has_ids, "drift": bool(tally.drift)}
-        return RunRecord(basis, rule_values(settings), task, settings.features, **fields)
+        features = source.resolved.get("features", settings.features)
+        return RunRecord(basis, rule_values(settings), task, features, **fields)
 
     with open_remote(request, source.shapes) as remote, ExitStack() as to_file:
         writers, id_hashes = [], []

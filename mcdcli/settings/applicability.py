@@ -109,6 +109,8 @@ RULES = (
           "{flag} applies only to incremental runs; add --incremental, or remove it."),
     Needs("--print-class", lambda s: s.print_referrals,
           "{flag} adds to what --print-referrals prints; add that, or remove it."),
+    Needs("--explain-budget --table", lambda s: s.explain,
+          "{flag} is for explanations; name the model with --explain, or remove it."),
     Needs("--tolerance", lambda s: s.max_error or s.by_workload,
           "{flag} says which answers --max-error or --refer-rate counts as wrong; add one, or remove it."),
     Needs("--measure", lambda s: s.measure != "risk" or s.second_opinion,

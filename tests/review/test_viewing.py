@@ -56,7 +56,7 @@ def test_the_doubt_is_explained_without_figures(cli, visit, tmp_path):
         return {"refer": True, "reason": reason, "detail": detail}
 
     expected = {
-        "disagree": (DISAGREE, {}, ["passes disagree", "has not learned"]),
+        "disagree": (DISAGREE, {}, ["passes disagree", "do not lean on it"]),
         "close": (CLOSE, {}, ["agree on a close call"]),
         "nearly": ([0.378] * 5, referred("uncertain", "least_confidence 0.378 > 0.201361"), ["close call"]),
         "strict": (

@@ -28,11 +28,16 @@ function picture(item, className) {
   return Object.assign(image, { src: data.pictures[item], alt: items.id[item], draggable: false });
 }
 
-const otherCells = items.row.filter((_, n) => n !== data.text);
+const otherCells = items.row.filter((_, n) => !data.text?.includes(n));
 
-// What a text model read.
+// What a text model read. The two texts of a pair stand under their columns' names.
 function textOf(item, className) {
-  return data.text === null ? null : Object.assign(element("div", className, items.row[data.text][1][item]), { dir: "auto" });
+  if (data.text === null) return null;
+  const parts = data.text.map((at) => items.row[at]).flatMap(([name, values]) => [
+    data.text.length > 1 && !className && element("h3", "", name),
+    Object.assign(element("div", className, values[item]), { dir: "auto" }),
+  ]);
+  return element("div", "", ...parts);
 }
 
 function spreadEnds(item) {
@@ -89,10 +94,11 @@ function rowContent(item) {
 }
 
 function modelSays(item) {
+  if (data.meanings) return positiveOrNot(item);
+  if (regression && items.outputs) return element("p", "says", "The model says");
   const says = element("p", "says", "The model says ", element("b", "", answer(item)));
   if (regression) {
-    if (items.target) says.append(` for ${items.target[item]}`);
-    if (items.lower[item] !== null) says.append(`, from ${figure(items.lower[item], 4)} to ${figure(items.upper[item], 4)}`);
+    if (items.lower[item] !== null) says.append(`, ${intervalOf(items, item)}`);
   } else if (items.target) {
     says.append(`; least settled is ${subject(item)}, at ${percent(items.mean[item])}`);
   } else {
@@ -104,14 +110,35 @@ function modelSays(item) {
   return says;
 }
 
+// Under --positive the answer is about a sum of classes, and the likeliest single one may lie on the other side.
+function positiveOrNot(item) {
+  const [prediction, top] = [items.prediction[item], items.top_class[item]];
+  const atCutoff = data.cutoff !== null && data.cutoff !== 0.5 ? ` at the cutoff of ${asShare(data.cutoff, 2)}` : "";
+  const bothOpen = items.prediction_set?.[item]?.includes(";") ? " It cannot rule out either answer." : "";
+  return element(
+    "div",
+    "",
+    element("p", "says", element("b", "", `${capitalised(meaning("positive"))}: ${percent(items.mean[item])}`)),
+    element("p", "soft aside", `The model says ${prediction === "positive" ? prediction : meaning(prediction)}${atCutoff}. Likeliest single class: ${top}.${bothOpen}`),
+  );
+}
+
+// Every value of a regression with several, or every label's probability, the likeliest first.
+function outputsSection(item) {
+  if (!items.outputs) return null;
+  const outputs = regression ? items.outputs : items.outputs.toSorted((one, other) => other.mean[item] - one.mean[item]);
+  const cells = (output) => (regression ? [valueOf(output, item), intervalOf(output, item)] : [percent(output.mean[item])]);
+  const rows = outputs.map((output) => element("tr", "", element("th", "", output.name), ...cells(output).map((cell) => element("td", "", cell))));
+  return element("table", "outputs", ...rows);
+}
+
 function spreadSection(item) {
-  const what = regression ? "The value" : `The probability of ${subject(item)}`;
-  const drawn = items.passes?.[item].length;
-  const some = drawn < data.passes ? `${drawn} of ${count(data.passes)}` : drawn;
-  const caption = drawn ? `${what} in ${some} passes. Each is one look by the model.` : `${what}, and how far it varied. Each pass is one look by the model.`;
-  const [low, high] = regression ? spreadEnds(item).map((end) => figure(end, 4)) : ["0%", "100%"];
-  const ends = element("div", "ends", element("span", "", low), element("span", "", high));
-  return element("div", "", element("h3", "", caption), spread(item), ends);
+  const what = quantity(item);
+  const [drawn, passes] = [items.passes?.[item].length, passCount(item)];
+  const caption = drawn ? `${what} in ${count(passes)} passes${drawn < passes ? `, drawn as ${drawn} dots` : ""}.` : `${what}, and how far it varied.`;
+  const [low, high] = spreadEnds(item);
+  const ends = element("div", "ends", ...(regression ? [low, high].map((end) => amount(end, reachOf(items, item))) : ["0%", "100%"]).map((end) => element("span", "", end)));
+  return element("div", "", element("h3", "", caption, " Each pass is one look by the model."), spread(item), ends, !regression && element("p", "soft aside", agreementWords(item)));
 }
 
 function figuresSection(item) {
@@ -133,8 +160,8 @@ function heading(item) {
 
 function account(item) {
   const [headline, sentence] = explanation(item);
-  const parts = [element("p", `suggestion${isReplaced(item) ? " alert" : ""}`, element("b", "", headline), " ", sentence)];
-  const sections = segmentation ? [modelFound, agreementSection] : [modelSays, spreadSection];
+  const parts = [element("p", `suggestion${isReplaced(item) ? " alert" : ""}`, element("b", "", headline), " ", sentence, element("span", "rule", ruleWords(item)))];
+  const sections = segmentation ? [modelFound, agreementSection] : [modelSays, outputsSection, spreadSection];
   if (showsScore(item)) parts.push(element("div", "score", ...sections.map((section) => section(item)), figuresSection(item)));
   const cells = otherCells.map(([name, values]) => element("div", "", element("dt", "", name), element("dd", "", values[item] || "–")));
   if (cells.length) parts.push(element("dl", "row", ...cells));

@@ -1,0 +1,80 @@
+"""The pipeline that made some results, rebuilt from their record."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mcdcli.errors import UsageError
+from mcdcli.models.files import model_hash
+from mcdcli.models.hub.export import with_own_tokenizer
+from mcdcli.sampling.masks import MASK_VERSION
+from mcdcli.scoring.pipeline import Pipeline
+from mcdcli.scoring.record import RunRecord, basis_of, figure_settings
+from mcdcli.settings import Policy, Settings
+from mcdcli.settings.loading import load_settings
+from mcdcli.settings.policy import INT8
+from mcdcli.upgrade.figures import with_old_figures
+
+# Files of which a record holds only a hash, and how a settings file names each.
+_FILES = {
+    "scaler": 'scaler = "FILE"',
+    "tokenizer": 'tokenizer = "FILE"',
+    "models": 'ensemble = ["FILE", ...]',
+}
+
+
+def scored_pipeline(model: Path, record: RunRecord, config: Settings) -> Pipeline:
+    """Open the model as `score` did, or refuse one that did not make these results.
+
+    Files that the record knows by their hash come from `config`, or else from the model's own settings file.
+    """
+    if record.inferred:
+        raise UsageError(
+            "--explain needs the .record or .state file that score -o writes beside the results, which is "
+            "missing or locked, or they were edited since. Score again with -o."
+        )
+    basis = record.basis
+    if model_hash(model) != basis["models"][0]:
+        raise UsageError(f"--explain {model} is not the model that scored these results; name that one.")
+    own = load_settings(model, None, {})
+    settings = _as_recorded(own, record, config)
+    settings = with_own_tokenizer(model, settings)
+    found = basis_of(settings, [basis["models"][0], *map(model_hash, settings.ensemble)], MASK_VERSION)
+    for name, line in _FILES.items():
+        if basis.get(name) not in (None, found.get(name)):
+            raise UsageError(
+                f"--explain needs the {line.split()[0]} that these results were scored with. Give --config the "
+                f"policy that score had, or a settings file with the line {line}."
+            )
+    calibrated = config if config.policy else own
+    settings = settings.with_layer("upgrade", with_old_figures(model, calibrated).layers.get("upgrade", {}))
+    return Pipeline(model, replace(settings, policy=_figures_of_policy(record, calibrated.policy)))
+
+
+def _as_recorded(own: Settings, record: RunRecord, config: Settings) -> Settings:
+    """Return settings that give the recorded figures, and that ask nothing more of the inputs."""
+    basis, recorded = record.basis, record.settings
+    values: dict[str, Any] = figure_settings(record)
+    needed = {"scaler": "scaler" in basis, "tokenizer": recorded.text_column, "ensemble": basis["models"][1:]}
+    values |= {name: getattr(config, name) or getattr(own, name) for name in needed if needed[name]}
+    values["features"] = tuple(record.features)
+    values["ignore_columns"] = (*recorded.ignore_columns, *filter(None, [recorded.case_column]))
+    settings = Settings(model_folder=own.model_folder, held_decoder=basis.get("decoder", "cpu"))
+    return settings.with_layer("file", values).with_layer("variable", own.layers["variable"])
+
+
+def _figures_of_policy(record: RunRecord, given: Policy | None) -> Policy:
+    """Return a policy with what alters the figures, and none of the checks."""
+    basis = record.basis
+    int8 = given.int8 if given and INT8 in basis else None
+    if basis.get(INT8) != (int8 and int8.hash):
+        raise UsageError(
+            "--explain needs the int8 trunk of these results; give --config the policy that score had."
+        )
+    return Policy(
+        tuple(basis["models"]),
+        basis["mask_version"],
+        temperature=basis.get("temperature", 1),
+        int8=int8,
+        decoder=basis.get("decoder"),
+    )
