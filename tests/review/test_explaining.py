@@ -11,6 +11,7 @@ import pytest
 import torch
 from onnx import helper
 from PIL import Image
+from tokenizers import processors
 from torch import nn
 
 import mcdcli
@@ -400,3 +401,15 @@ def test_it_is_hidden_on_a_spot_check_until_its_case_is_graded(cli, visit, spots
     page.keyboard.press("Escape")
     page.keyboard.type("0k")
     assert in_sight() == [True, True]
+
+
+def test_both_texts_of_a_pair_are_shown_and_explained(cli, visit, one_word, tmp_path):
+    model, paired = shutil.copy(one_word[0], tmp_path), tokenizer()
+    paired.post_processor = processors.TemplateProcessing("[CLS] $A", "[CLS] $A [CLS] $B", [("[CLS]", 2)])
+    paired.save(str(tmp_path / "tokenizer.json"))
+    table = pd.DataFrame({"site": ["north"], "detail": ["very bad plot"], "claim": ["the good film"]})
+    results = score(model, table, tmp_path, text_column=["claim", "detail"], keep="site", threshold=0)
+    page = visit(reported(cli, results, "--explain", model)["path"])
+    assert page.inner_text("#text").split("\n") == ["claim", "the good film", "input_detail", "very bad plot"]
+    assert texts(page, "#list .cells") == ["the good film", "very bad plot", "site north"]
+    assert texts(page, ".occlusion th")[0] == "“bad” in input_detail"
