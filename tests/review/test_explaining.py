@@ -313,7 +313,7 @@ def test_the_budget_goes_to_the_top_of_the_queue(cli, visit, study, tmp_path, mo
     page = reported(cli, results, "--explain", model, "--explain-budget", 30)
     reached = list(found_by_id(page))
     assert 2 <= len(reached) <= 6 and reached == page["referred"][: len(reached)]
-    assert f"Explained {len(reached)} of 30 items. 30 s were not enough" in page["said"]
+    assert f"Explained {len(reached)} of 30 items. The time allowed, 30 s, did not reach" in page["said"]
     shown = visit(page["path"])
     assert "not what is wrong or what causes it" in shown.inner_text(".occlusion")
     shown.keyboard.type("j" * len(reached))

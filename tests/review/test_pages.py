@@ -139,7 +139,8 @@ def test_pictures_and_what_the_passes_say(samples, review, visit, tmp_path):
     for name in ids[1:]:
         page.keyboard.press("j")
         if float(by_id[name]["std"]) > 0.1:
-            assert "training set" in page.inner_text(".suggestion")
+            is_split = float(by_id[name]["variation_ratio"]) >= 0.2
+            assert ("training set" if is_split else "vary in how sure") in page.inner_text(".suggestion")
             seen.add(float(by_id[name]["epistemic"]) > float(by_id[name]["aleatoric"]))
     assert seen == {True, False}  # whichever part of the variance is the larger
     page.keyboard.press("z")

@@ -94,9 +94,7 @@ def summary_of(data: dict[str, Any] | None) -> list[str]:
     done = sum(each is not _CHANGED for each in data["items"].values())
     words = f"Explained {done:,} of {counted(data['wanted'], 'item')}."
     if late := data["wanted"] - len(data["items"]):
-        words += (
-            f" {data['budget']:g} s were not enough for the last {late:,}; raise --explain-budget for those."
-        )
+        words += f" The time allowed, {data['budget']:g} s, did not reach {late:,}; raise --explain-budget."
     return [words]
 
 

@@ -39,7 +39,7 @@ function partsTable(item, found) {
   const spell = regression ? (value, more) => amount(value, reachOf(items, item) / 10 ** more) : asShare;
   const [now, ...without] = apart(spell, found.answer, ...found.parts.map((part) => part.without));
   const rows = found.parts.map((part, n) =>
-    element("tr", "", element("th", "", ...partName(part, n)), element("td", "", `${without[n]} ${part.without > found.answer ? "↑" : "↓"}`)),
+    element("tr", "", element("th", "", ...partName(part, n)), element("td", "", without[n], without[n] !== now && (part.without > found.answer ? " ↑" : " ↓"))),
   );
   const isSlight = Math.abs(found.parts[0].without - found.answer) < (regression ? items.std[item] / 10 : 0.01);
   return [isSlight && element("p", "aside", "No single part matters much here."), element("h3", "", `${quantity(item)} is ${now}. With one part removed, it is:`), element("table", "outputs", ...rows)];
@@ -49,7 +49,7 @@ function partsTable(item, found) {
 function limitsOf(found) {
   return [
     "This misses parts that matter only together, or that repeat each other.",
-    found.seen && "A region is removed by filling it in from its surroundings, so large, even areas go untested.",
+    found.seen && "A region is removed by filling it in from its surroundings, so a large, even area goes untested.",
     found.seen && isCropped(found) && "The model saw nothing outside the dashed line.",
     found.beside && "The columns beside the picture were not tried.",
     found.parts.some((part) => part.column) && `A column is removed by averaging over its values in ${count(found.others)} rows.`,

@@ -85,7 +85,8 @@ function gradeWords(grade) {
 
 function answer(item) {
   if (segmentation) return items.areas[item].slice(1).some(Boolean) ? items.prediction[item].replaceAll(";", ", ") : "nothing";
-  if (regression) return items.outputs?.map((output) => `${output.name} ${valueOf(output, item)}`).join("; ") ?? valueOf(items, item);
+  if (regression && !items.outputs) return valueOf(items, item);
+  if (regression) return items.outputs.slice(0, 4).map((output, n) => (n < 3 ? `${output.name} ${valueOf(output, item)}` : "…")).join("; ");
   return meaning(items.prediction[item]) || "none";
 }
 
