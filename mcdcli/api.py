@@ -279,6 +279,11 @@ def report(
     ]
     if options.images and options.images.is_file():
         read.append(("the list of pictures", options.images))
+    if options.explain:
+        read += [
+            *files_read(options.explain, options.table, loaded),
+            *settings_files(options.explain, None, None),
+        ]
     check_destinations([("-o", Path(output))], read)
     check_page("-o", Path(output))
     is_table, suffixes = names_format(Path(output)), Path(str(output).lower()).suffixes

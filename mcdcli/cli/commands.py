@@ -201,7 +201,7 @@ def report(
 
     Example: mcdcli report results.csv --images photos/ -o review.html
     """
-    with Progress("Making thumbnails", quiet) as progress:
+    with Progress("Making the page", quiet) as progress:
         summary = api.report(results, output, config, progress=progress, **flags)
     if not quiet:
         say("\n".join(summary))

@@ -33,6 +33,7 @@ USUAL_FLAGS = {
     ),
     "report": (
         "--output", "--images", "--config", "--maps", "--since", "--reviewed", "--classes", "--sort", "--case",
+        "--explain",
     ),
     "audit": ("--labels", "--label-column", "--config", "--since", "--group", "--case", "--json", "--quiet"),
 }  # fmt: skip

@@ -40,4 +40,11 @@ class ReportOptions:
         768, v.whole(16, 8192), "N", "The longer side of the embedded pictures, in pixels.")
     picture_budget: float = _page(
         50, v.above_zero, "MB", "Embed pictures, from the top of the queue, up to this size.")
+    explain: Path | None = _page(
+        None, v.path, "MODEL", "Show the regions, columns or words whose removal moves this model's answer most.")
+    explain_budget: float = _page(
+        60, v.above_zero, "SECONDS", "Explain items, from the top of the queue, for this long.")
+    table: tuple[Path, ...] = _page(
+        (), v.each(v.path), "FILE",
+        "For --explain: the table that was scored, unless score kept the model's columns. Repeatable.", repeatable=True)
 # fmt: on

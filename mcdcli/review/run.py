@@ -16,6 +16,7 @@ from mcdcli.labels.values import is_answer
 from mcdcli.outputs.pages import write_page
 from mcdcli.results.origin import open_results, promise_for
 from mcdcli.results.table import Results
+from mcdcli.review.occlusion.run import explanations, summary_of
 from mcdcli.review.options import ReportOptions
 from mcdcli.review.overlays import check_maps
 from mcdcli.review.page_data import Choices, choices_for, page_tabs, picture_data, queue_data, source_digests
@@ -67,6 +68,7 @@ def report(
     hidden = queue.blind & np.isfinite(results.figures("mean"))
     told = referred & in_scope & ~hidden
     promise, no_promise = promise_for(results, settings)
+    data["occlusion"] = occlusion = explanations(results, rows, data, paths, settings, options, progress)
     write_page(
         output,
         "review/page/review.html",
@@ -89,6 +91,7 @@ def report(
     return [
         _summary(results, queue, int(in_scope.sum()), already, output),
         *_hints(results, choices, settings, options, are_pictures, paths is not None),
+        *summary_of(occlusion),
     ]
 
 

@@ -17,6 +17,10 @@ Span = tuple[int, int]  # of characters
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # each character is a word
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0981-\u0dff"  # accents and vowel signs
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}](?:[^\W\d_{_UNSPACED}]|[{_MARKS}])*")
+# As a reader sees it: with its digits, apostrophes and decimal marks.
+WHOLE_WORD = re.compile(
+    rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[{_MARKS}]|(?<=\w)['’](?=\w)|(?<=\d)[.,](?=\d))+"
+)
 _NUMBER = re.compile(r"\d+")
 _FENCE = "\x00"
 # Bags of words are often fitted without these, and their graphs do not say so.

@@ -29,6 +29,7 @@ function redraw() {
     Object.assign($("text"), { item, scrollTop: 0 });
   }
   if (data.layers) drawLayers(item);
+  if (data.occlusion) drawOcclusion(item);
   if (data.pictures) beside.show(item);
   if (data.pictures) enlarged.show($("zoom").hidden ? undefined : item);
   if (!$("zoom").hidden) drawBar(item);

@@ -25,7 +25,7 @@ class Viewer {
     if (item === this.item) return;
     Object.assign(this, { item, scale: 1, x: 0, y: 0, sought: false });
     this.image = item === undefined ? null : picture(item, "whole");
-    this.layers = this.image ? layersOf(item) : [];
+    this.layers = this.image ? [...layersOf(item), ...regionsOf(item)] : [];
     this.note = element("p", "note", this.image && layerFault(item));
     this.stage.classList.toggle("empty", !this.image);
     this.stage.classList.remove("zoomed");
