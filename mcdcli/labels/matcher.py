@@ -10,6 +10,7 @@ The review page does the same in `versions.js`. One table of cases in the tests 
 """
 
 import math
+import os
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -21,8 +22,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mcdcli.errors import UsageError, warn
+from mcdcli.inputs.folders import look_like_pictures, path_of
 from mcdcli.labels.file import REVIEWED_AT, LabelFile
 from mcdcli.labels.ids import match_ids
+from mcdcli.results.contents import Content, contents_of
 from mcdcli.results.row_marks import RowMarks, are_telling
 from mcdcli.results.table import Results
 from mcdcli.results.versions import LEAST_TELLING_STD, Version, file_digest, special_versions
@@ -69,7 +72,10 @@ class Matcher(ABC):
 
     def _same_picture(self, item: int, graded: Version) -> bool | None:
         """Tell whether the item's file is the picture that was graded. None where there is no digest to say."""
-        digest = self._digest(self.paths[item]) if graded.file and self.paths else ""
+        return self._is_file(self.paths[item], graded) if self.paths else None
+
+    def _is_file(self, path: str, graded: Version) -> bool | None:
+        digest = self._digest(path) if graded.file else ""
         return digest == graded.file if digest else None
 
     def _unproven(self, file: LabelFile, named: Named, versions: Versions) -> set[int]:
@@ -181,11 +187,18 @@ class RunMatcher(Matcher):
 
 
 class ResultsMatcher(Matcher):
-    """Matches to the rows of a results file, for report and audit. An item may have one row for each version."""
+    """Matches to the rows of a results file, for report and audit. An item may have one row for each version.
 
-    def __init__(self, results: Results, paths: Sequence[str] | None, must_agree: bool = False) -> None:
-        super().__init__(results.ids, paths, results.marks)
-        self._results, self._refuses_conflicts = results, must_agree
+    `shown` are the files that the page is to show. Audit has none, and nothing here depends on the current folder.
+    """
+
+    def __init__(
+        self, results: Results, shown: Sequence[str] | None = None, must_agree: bool = False
+    ) -> None:
+        named = list(map(path_of, results.ids)) if not shown and look_like_pictures(results.ids) else None
+        super().__init__(results.ids, shown or named, results.marks)
+        self._results, self._is_shown, self._refuses_conflicts = results, bool(shown), must_agree
+        self._contents: dict[int, Content] = {}
 
     def match(self, file: LabelFile) -> Match:
         if file.counts_rows:
@@ -204,16 +217,42 @@ class ResultsMatcher(Matcher):
         graded = {row: version for row in named if (version := versions[row])}
         rows = np.unique(np.array([item for row in graded for item in named[row]], np.intp))
         special, figures = special_versions(self._results, rows), self._results.marks.figures
+        if any(version.file for version in graded.values()):
+            self._contents |= contents_of(self._results, rows.tolist())
         found = self._narrow_by_time(file, named, versions)
         for row, version in graded.items():
+            scores = {item: special.get(item) or Version(*figures[item]) for item in named[row]}
+            alike = [
+                item for item, score in scores.items() if version.is_score(score) and not version.replaced
+            ]
+            seen = [self._contents[item] for item in alike if item in self._contents]
             found[row] = [
-                item
-                for item in named[row]
-                if self._was_graded(item, special.get(item) or Version(*figures[item]), version)
+                item for item, score in scores.items() if self._was_graded(item, score, version, seen)
             ]
         return found
 
-    def _was_graded(self, item: int, result: Version, graded: Version) -> bool:
+    def is_picture(self, item: int, graded: Version, seen: Sequence[Content] = ()) -> bool | None:
+        """Tell whether a row is of the picture that was graded. None where only its figures can say.
+
+        `seen` are the contents of the rows that have the grade's figures.
+        """
+        results, content = self._results, self._contents.get(item)
+        is_there = bool(results.current[item])  # an old row's file is gone
+        shown = self._same_picture(item, graded) if self._is_shown and is_there else None
+        if shown is False or not graded.file:
+            return shown
+        if content and not content.kept and "image_column" not in results.record.values:
+            return content.digest.hex().startswith(graded.file)
+        # The digest of a listed picture also covers its cells, so it is held against that of an earlier row.
+        if content in seen:
+            return True
+        # A spot check leaves the page only if audit will find its grade.
+        if shown and not results.spot_checks[item]:
+            return True
+        beside = os.path.join(results.file.parent, path_of(self.ids[item]))
+        return (is_there and self._is_file(beside, graded)) or None
+
+    def _was_graded(self, item: int, result: Version, graded: Version, seen: Sequence[Content]) -> bool:
         results = self._results
         # A verdict is about the outline that was shown, and so does not follow the picture to another.
         if results.task.per_pixel and not graded.is_score(replace(result, area=results.foreground[item])):
@@ -221,7 +260,7 @@ class ResultsMatcher(Matcher):
         if graded.replaced and graded.is_score(result):  # the model has yet to see that picture
             return False
         if graded.file:
-            same = self._same_picture(item, graded) if results.current[item] else None  # an old row's is gone
+            same = self.is_picture(item, graded, seen)
         else:
             same = results.marks.is_row(item, graded.mark) and graded.has_kept_cells(result)
         if same is None:

@@ -36,7 +36,7 @@ def open_results(
     record = find_record(file)
     table = read_results(file, wanted, record)
     pa.default_memory_pool().release_unused()  # what parsing needed
-    results = Results(*upgraded_results(table, header_of(table), record, settings, has_maps))
+    results = Results(*upgraded_results(table, header_of(table), record, settings, has_maps), file)
     if "flag" not in (settings.origin("case"), settings.origin("case_pattern")) or not settings.has_cases:
         return results
     column = "id" if settings.case in (None, FOLDERS) else str(settings.case)

@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import datetime
 from functools import cached_property
 from itertools import count, takewhile
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +23,8 @@ from mcdcli.types import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
 class Results:
     """The rows of a results file, and their record."""
 
-    def __init__(self, table: pa.Table, record: RunRecord) -> None:
-        self.table, self.record, self.task = table, record, record.task
+    def __init__(self, table: pa.Table, record: RunRecord, file: Path) -> None:
+        self.table, self.record, self.task, self.file = table, record, record.task, file
         self.kept = [name for name in table.column_names if name in record.kept]
         self.own = [name for name in table.column_names if name not in record.kept]
         self.further_measures = [name for name in FURTHER_MEASURES if name in self.own]
@@ -146,7 +147,7 @@ class Results:
             columns[self.ids[row]] = own
         return np.asarray(found & ~self.current)
 
-    @property
+    @cached_property
     def standing(self) -> Array:
         """(N,) bool: the rows that are still their item's latest."""
         return np.asarray(self.current | self.displaced)

@@ -291,11 +291,14 @@ class Ledger:
         return {name: (digest, retry) for name, digest, retry in found}
 
     @reading_state()
-    def content_of(self, id: str, scored_at: float) -> tuple[bytes, tuple[str, ...]] | None:
-        """Return the digest of the file behind a result, and the kept cells that went into it, if known."""
+    def content_of(self, id: str, scored_at: float, later: int = 0) -> tuple[bytes, tuple[str, ...]] | None:
+        """Return the digest of the file behind a result, and the kept cells that went into it, if known.
+
+        `later` results of that id are of the same second.
+        """
         query = "SELECT digest, kept FROM results WHERE id = ? AND scored_at = ? ORDER BY number DESC"
         found = self.database.execute(query, (id, scored_at)).fetchall()
-        digest, kept = found[0] if found else (b"", None)
+        digest, kept = found[later] if later < len(found) else (b"", None)
         return (digest, tuple(cell or "" for cell in json.loads(kept or "[]"))) if digest else None
 
     def restamp(self, name: str, stamp: int) -> None:
