@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mcdcli.labels.patterns import downloads
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare
 
@@ -27,7 +28,9 @@ class ReportOptions:
     since: datetime | None = _page(
         None, v.moment, "TIME", "Only items scored since a date, a time, or a span such as 24h or 7d.")
     reviewed: tuple[Path, ...] = _page(
-        (), v.each(v.path), "FILE", "Leave out the items that this CSV labels. Repeatable.", repeatable=True)
+        (), downloads, "PATH",
+        "Leave out the items that are graded in this CSV, this folder of downloads, or a quoted pattern such as "
+        "'reviews/*.csv', and follow their retakes. Repeatable.", repeatable=True)
     label_id_column: str | None = _page(
         None, v.unless_empty(v.text), "NAME", "That CSV's column of ids. It confirms ids that count the rows.")
     classes: Any = _page(

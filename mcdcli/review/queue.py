@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mcdcli.cases.grouping import Cases
 from mcdcli.checks.registry import all_checks, input_reasons
 from mcdcli.errors import UsageError
 from mcdcli.results.table import Results
 from mcdcli.review.referral_explanations import UNSCORED
+from mcdcli.review.retakes import Retakes
+from mcdcli.review.reviewed import TO_RETAKE
 from mcdcli.sampling.referral import exceeds
 from mcdcli.settings import Settings
 from mcdcli.types import FURTHER_MEASURES, MEASURES, Array
-
-_TO_RETAKE = ("unreadable", "quality")
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,10 @@ class Queue:
     """The rows of the results that each tab lists."""
 
     referred: Array  # most uncertain first, with the spot checks and the rest of each case
-    positives: Array | None  # the surest first; None where the task has no positives
-    retakes: Array  # those of `referred` that are no usable picture; the page holds back ungraded picks
+    positives: (
+        Array | None
+    )  # the surest first, with the rest of each case; None where the task has no positives
+    retakes: Array  # the unusable pictures of `referred`, and then those that are awaited from earlier pages
     measure: str
     blind: Array  # (N,) bool: the spot checks, and the rest of their cases
 
@@ -44,7 +47,7 @@ def sure_positives(
 
 
 def make_queue(
-    results: Results, waiting: Array, unseen: Array, sure: Array | None, sort: str | None
+    results: Results, waiting: Array, unseen: Array, sure: Array | None, retakes: Retakes, sort: str | None
 ) -> Queue:
     """Order the `waiting` rows (N,). Those that are `unseen` (N,) may come along with their case."""
     measure = sort or next(iter(results.thresholds), "std")
@@ -55,8 +58,11 @@ def make_queue(
     # Of an item that was not scored, or that a check caught, the figures say nothing.
     checked = list(check_advice())
     rank = np.where(np.isin(results.reasons, UNSCORED), 0, np.where(np.isin(results.reasons, checked), 1, 2))
-    order, picked = np.lexsort((-uncertainty, rank)), _blind(results, waiting, unseen)
-    referred = order[(results.referred & waiting & ~picked)[order]]
+    is_new = np.isin(np.arange(len(results)), [*retakes.replacements, *retakes.newcomers])
+    order = np.lexsort((-uncertainty, np.where(is_new, np.minimum(rank, 1), rank)))
+    wanted, sure_now = (results.referred & waiting) | is_new, waiting & (False if sure is None else sure)
+    picked = _blind(results, wanted | sure_now, unseen)
+    referred = order[(wanted & ~picked)[order]]
     referred = _by_case(results, _with_picks(results, referred, np.flatnonzero(picked)), unseen)
     # A pick among the positives would give the model's answer away.
     positives = None
@@ -65,18 +71,25 @@ def make_queue(
             results.figures("dice_spread") if results.area_classes else -results.figures("mean"),
             kind="stable",
         )
-        positives = _by_case(results, surest[(sure & waiting & ~picked)[surest]], None)
-    retakes = referred[np.isin(results.reasons[referred], _TO_RETAKE)]
-    return Queue(referred, positives, retakes, measure, picked)
+        positives = _by_case(results, surest[(sure_now & ~picked)[surest]], unseen)
+    poor = [
+        row for row in referred.tolist() if results.reasons[row] in TO_RETAKE and row not in retakes.replaced
+    ]
+    awaited = sorted(retakes.awaited, key=lambda row: np.nan_to_num(retakes.awaited[row], nan=np.inf))
+    picked[awaited] |= results.spot_checks[awaited]
+    return Queue(referred, positives, np.array([*dict.fromkeys(poor + awaited)], np.intp), measure, picked)
 
 
-def _blind(results: Results, waiting: Array, unseen: Array) -> Array:
-    """Mark the spot checks and the rest of their cases: the answer for one eye would hint at the other's."""
-    picked: Array = results.spot_checks & waiting
-    if results.cases is None or not picked.any():
-        return picked
-    names = {results.cases[row] for row in np.flatnonzero(picked).tolist()} - {""}
-    return np.asarray(picked | (unseen & np.array([name in names for name in results.cases])))
+def _blind(results: Results, listed: Array, unseen: Array) -> Array:
+    """Mark the spot checks and the rest of their cases: the answer for one eye would hint at the other's.
+
+    A pick that is not `listed` (N,) itself may still come along with its case.
+    """
+    if results.cases is None or not results.spot_checks.any():
+        return np.asarray(results.spot_checks & listed)
+    cases = Cases.named(results.cases)
+    shown = listed | (unseen & cases.whole(listed))
+    return np.asarray(shown & cases.whole(results.spot_checks & shown))
 
 
 def _with_picks(results: Results, rows: Array, picks: Array) -> Array:
@@ -87,17 +100,16 @@ def _with_picks(results: Results, rows: Array, picks: Array) -> Array:
     return np.insert(rows, (shares[order] * (len(rows) + 1)).astype(np.intp), picks[order])
 
 
-def _by_case(results: Results, rows: Array, unseen: Array | None) -> Array:
+def _by_case(results: Results, rows: Array, unseen: Array) -> Array:
     """Group rows so that a case stands where its first row did, followed by any `unseen` others."""
     if (cases := results.cases) is None:
         return rows
     groups: dict[str | int, list[int]] = {}
     for row in rows.tolist():
         groups.setdefault(cases[row] or row, []).append(row)
-    if unseen is not None:
-        for row in np.setdiff1d(np.flatnonzero(unseen), rows).tolist():
-            if cases[row] in groups:
-                groups[cases[row]].append(row)
+    for row in np.setdiff1d(np.flatnonzero(unseen), rows).tolist():
+        if cases[row] in groups:
+            groups[cases[row]].append(row)
     return np.array([row for group in groups.values() for row in group], np.intp)
 
 

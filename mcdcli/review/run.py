@@ -1,5 +1,6 @@
 """`report`: writes the page that a reviewer works through."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 from datetime import datetime
@@ -8,10 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mcdcli.errors import warn
-from mcdcli.inputs.folders import look_like_pictures, path_of
-from mcdcli.labels.file import LabelFile
-from mcdcli.labels.matcher import ResultsMatcher
-from mcdcli.labels.values import is_answer
+from mcdcli.inputs.folders import look_like_pictures
 from mcdcli.outputs.pages import write_page
 from mcdcli.results.origin import open_results, promise_for
 from mcdcli.results.table import Results
@@ -20,12 +18,14 @@ from mcdcli.review.overlays import check_maps
 from mcdcli.review.page_data import Choices, choices_for, page_tabs, picture_data, queue_data, source_digests
 from mcdcli.review.picture_files import picture_paths
 from mcdcli.review.queue import Queue, make_queue, sure_positives
+from mcdcli.review.retakes import Retakes, follow_retakes
+from mcdcli.review.reviewed import read_reviewed
+from mcdcli.review.superseded import count_superseded
 from mcdcli.scoring.record import RunRecord
 from mcdcli.scoring.tally import counted
 from mcdcli.settings import DECLARATIONS, Settings
-from mcdcli.types import Array, OnProgress
+from mcdcli.types import OnProgress
 
-CANNOT_TELL = "?"  # the page's label for an item that was looked at and could not be judged
 _DECODING = ("no_exif", "levels", "bands", "alpha")
 
 
@@ -39,7 +39,10 @@ def report(
     ids, paths = results.ids, picture_paths(results, file, settings, options)
     are_pictures = paths is not None or bool(options.maps) or look_like_pictures(ids)
     recent, current = results.scored_since(options.since), results.current
-    done = _reviewed(results, options, paths or (list(map(path_of, ids)) if are_pictures else None))
+    reviewed = read_reviewed(results, options, paths)
+    retakes = follow_retakes(results, reviewed, recent, paths) if are_pictures else Retakes()
+    done = reviewed.done
+    done[[row for row, asked in retakes.awaited.items() if not math.isnan(asked)]] = True
     choices = choices_for(results, settings)
     classes = list(results.task.names) if results.task.per_pixel else choices.classes
     sure = sure_positives(results, settings, options.positive, classes)
@@ -47,8 +50,9 @@ def report(
     in_scope = recent & standing
     # An audit counts only current rows, so a displaced spot check is not worth a grade.
     unseen = standing & ~done
-    is_due = current | referred | (False if sure is None else sure)
-    queue = make_queue(results, recent & unseen & is_due, unseen, sure, options.sort)
+    is_sure = np.zeros(len(results), bool) if sure is None else sure
+    is_due = current | referred | is_sure
+    queue = make_queue(results, recent & unseen & is_due, unseen, sure, retakes, options.sort)
     rows, tabs = page_tabs(queue, are_pictures)
     data = {
         "name": file.stem,
@@ -57,11 +61,15 @@ def report(
         "openings": sorted(results.marks.openings),
         "tabs": tabs,
         "are_pictures": are_pictures,
+        "retakes": retakes.page_data(rows),
         **queue_data(results, rows, queue, choices, sure),
         **picture_data(results, file, output, rows, paths, settings, options, progress),
     }
-    gone = recent & ~standing & ~done
-    already = int((referred & in_scope & done).sum())
+    every = np.arange(len(results))
+    gone, listed = recent & ~standing & ~np.isin(every, list(retakes.replaced)), np.isin(every, rows)
+    lost_referrals, lost_positives = count_superseded(results, gone & (referred | is_sure), done, listed)
+    already = int((in_scope & done & ~listed).sum())
+    positives = 0 if sure is None else int(sure[queue.positives].sum())
     # On a short page, counts that held the spot checks would tell what the model said of them.
     hidden = queue.blind & np.isfinite(results.figures("mean"))
     told = referred & in_scope & ~hidden
@@ -79,14 +87,16 @@ def report(
         referred=int(told.sum()),
         reasons=Counter(results.reasons[told].tolist()).most_common(),
         hides=hidden.any(),
-        replaced=_superseded(gone & referred, "referral", ids, file),
-        replaced_positives=0 if sure is None else _superseded(gone & sure & ~referred, "positive", ids, file),
+        replaced=lost_referrals,
+        replaced_positives=lost_positives,
+        picks=int(results.spot_checks[queue.referred].sum()),
+        positives=positives,
         already=already,
         only_referred=(referred & ~hidden)[queue.referred].all(),
         has_positives=queue.positives is not None,
     )
     return [
-        _summary(results, queue, int(in_scope.sum()), already, output),
+        _summary(results, queue, retakes, positives, int(in_scope.sum()), already, output),
         *_hints(results, choices, settings, options, are_pictures, paths is not None),
     ]
 
@@ -99,41 +109,25 @@ def _as_scored(settings: Settings, record: RunRecord) -> Settings:
     return replace(settings, **(stored if record.inferred else {"no_exif": False} | stored))
 
 
-def _reviewed(results: Results, options: ReportOptions, paths: list[str] | None) -> Array:
-    """Mark the rows that have a label. One that has changed since its review, as a retaken photo has, has none."""
-    done = np.zeros(len(results), bool)
-    for path in options.reviewed:
-        labels = LabelFile(path, id_column=options.label_id_column)
-        judged = [
-            bool(text) if labels.is_download else text == CANNOT_TELL or is_answer(text, results.task)
-            for text in labels.texts
-        ]
-        done |= np.array([*judged, False])[ResultsMatcher(results, paths).match(labels).rows]
-    return done
-
-
-def _superseded(rows: Array, kind: str, ids: list[str], file: Path) -> int:
-    """Warn of rows (N,) that leave the page although nobody has seen them, and return their number."""
-    if count := int(rows.sum()):
-        warn(
-            f"{count:,} older {kind}{'s are' if count > 1 else ' is'} left out, such as {ids[rows.argmax()]}, "
-            f"as the item was scored anew before its review. See the rows of {file} where current is false."
-        )
-    return count
-
-
-def _summary(results: Results, queue: Queue, total: int, already: int, output: Path) -> str:
+def _summary(
+    results: Results, queue: Queue, retakes: Retakes, positives: int, total: int, already: int, output: Path
+) -> str:
     referred, picked = results.referrals[queue.referred], results.spot_checks[queue.referred]
     parts = [f"{referred.sum():,} referred"]
     if picks := int((picked & ~referred).sum()):
         in_all = f" ({picked.sum():,} with those referred anyway)" if (picked & referred).any() else ""
         parts.append(counted(picks, "spot check") + in_all)
-    if others := int((~picked & ~referred).sum()):
-        parts.append(f"{others:,} more of the same cases")
+    others = queue.referred[~picked & ~referred].tolist()
+    if retaken := len(retakes.replacements.keys() & others):
+        parts.append(counted(retaken, "retaken picture"))
+    if len(others) > retaken:
+        parts.append(f"{len(others) - retaken:,} more of the same cases")
     if queue.positives is not None:
-        parts.append(counted(len(queue.positives), "confident positive"))
+        parts.append(counted(positives, "confident positive"))
     listed = " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
-    ending = f"; {already:,} more were reviewed already." if already else "."
+    ending = f"; {already:,} more {'were' if already > 1 else 'was'} reviewed already." if already else "."
+    if count := len(retakes.awaited):
+        ending += f" {counted(count, 'earlier retake')} {'are' if count > 1 else 'is'} still to be taken."
     return f"Wrote {output}: of {total:,} items, {listed} to review{ending}"
 
 

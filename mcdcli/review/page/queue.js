@@ -15,7 +15,7 @@ const state = { tab: "referred", shown: [], at: 0, ended: false, unfinished: und
 const current = () => (state.ended ? undefined : state.shown[state.at]);
 
 // That a pick is a poor picture is told once it has a grade, even "cannot tell": it must still be taken again.
-const showsFault = (item) => poor.has(item) && (!isBlind(item) || grades.of(item) !== undefined);
+const showsFault = (item) => poor.has(item) && (!isBlind(item) || isAwaited(item) || grades.of(item) !== undefined);
 
 function retakes(graded = grades.sorted().here) {
   return [...new Set([...data.tabs.retake.filter(showsFault), ...[...graded].filter(([, grade]) => grade.about.retake).map(([item]) => item)])];
@@ -77,7 +77,7 @@ const goOn = () => select(state.at + 1, state.at + 1 >= state.shown.length);
 function reveal(item) {
   if (!state.shown.includes(item)) {
     $("search").value = $("status").value = "";
-    openTab([state.tab, "referred", "positives"].find((tab) => tabItems(tab).includes(item)));
+    openTab([state.tab, "referred", "positives", "retake"].find((tab) => tabItems(tab).includes(item)));
   }
   select(state.shown.indexOf(item));
 }
@@ -95,6 +95,7 @@ function placeInCase() {
 
 // A row is made anew only if it has changed: a click would be lost on one that went away under the pointer.
 function drawList() {
+  drawRetake(current());
   const first = state.at - (state.at % PAGE);
   const page = state.shown.slice(first, first + PAGE);
   const rows = $("list").children;
@@ -102,11 +103,12 @@ function drawList() {
   page.forEach((item, n) => {
     const row = rows[n] ?? $("list").appendChild(element("li"));
     const opens = n === 0 || caseAt(first + n - 1) !== caseAt(first + n);
-    const look = JSON.stringify([item, state.tab, opens, gradeWords(grades.of(item)), isBlind(item), entry.faulty.has(item)]);
+    const look = JSON.stringify([item, state.tab, opens, gradeWords(grades.of(item)), isBlind(item), entry.faulty.has(item), retakeStatus(item)]);
     if (row.look !== look) {
       row.look = look;
       row.className = caseAt(first + n) ? "in-case" : "";
       row.replaceChildren(opens && caseAt(first + n) ? element("div", "case", `Case ${caseAt(first + n)}`) : "", ...rowContent(item));
+      if (retakeStatus(item)) row.querySelector(".about").append(element("div", "soft follow-up", retakeStatus(item)));
     }
     row.setAttribute("aria-current", !state.ended && first + n === state.at);
     row.onclick = () => select(first + n);
