@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcdcli.labels.downloads import graded_on_nothing
 from mcdcli.labels.file import LabelFile
 from mcdcli.labels.matcher import ResultsMatcher
 from mcdcli.labels.values import is_answer
@@ -53,10 +54,15 @@ def read_reviewed(results: Results, options: ReportOptions, paths: list[str] | N
     for path in options.reviewed:
         file = LabelFile(path, id_column=options.label_id_column)
         lines, when = matcher.match(file).rows, file.review_times(math.inf)
-        judged = [
-            bool(text) if file.is_download else text == CANNOT_TELL or is_answer(text, results.task)
-            for text in file.texts
-        ]
+        judged = np.array(
+            [
+                bool(text) if file.is_download else text == CANNOT_TELL or is_answer(text, results.task)
+                for text in file.texts
+            ],
+            bool,
+        )
+        if results.task.per_pixel:  # audit leaves these verdicts out
+            judged[graded_on_nothing(file, results.task)] = False
         times = np.maximum(times, np.append(np.where(judged, when, -math.inf), -math.inf)[lines])
         for line, version, asks in _retake_lines(file):
             name, pictures = file.ids[line], last[file.ids[line], version.row]

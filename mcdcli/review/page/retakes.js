@@ -4,7 +4,7 @@ const { awaited, replacements, newcomers } = data.retakes;
 const isAwaited = (item) => item in awaited;
 
 // A request is open until its picture has a later grade. This browser may not hold the request itself.
-function isOpen(request) {
+function isUnmet(request) {
   const grade = grades.of(request);
   if (!grade || grade.about.retake || Date.parse(grade.time) <= 1000 * awaited[request]) return true;
   return grade.label === CANNOT_TELL && !grade.about.withdrawn && data.retakes.faults.includes(items.reason[request]);
@@ -17,7 +17,7 @@ function retakeStatus(item) {
   if (item in replacements) return "The retake has come";
   if (item in newcomers) return "New since a retake was asked for";
   if (!isAwaited(item)) return "";
-  if (!isOpen(item)) return "Request closed";
+  if (!isUnmet(item)) return "Request closed";
   return awaited[item] ? `Awaited since ${day(awaited[item])}` : "Still awaited";
 }
 
@@ -25,7 +25,7 @@ function retakeWords(item) {
   if (replacements[item] === items.id[item]) return "This picture replaces one that had to be taken again.";
   if (item in replacements) return `This picture replaces ${replacements[item]}, which had to be taken again.`;
   const request = newcomers[item] ?? item;
-  if (!isOpen(request)) return `The request to retake ${items.id[request]} is closed once you download your labels.`;
+  if (!isUnmet(request)) return `The request to retake ${items.id[request]} is closed once you download your labels.`;
   if (item in newcomers) return `A retake of ${items.id[request]} is awaited. If this is it, close the request.`;
   const since = Object.keys(newcomers).filter((each) => newcomers[each] === item).map((each) => items.id[each]);
   return since.length ? `A retake is awaited. New in this case: ${since.join(", ")}.` : "A retake is awaited. Close the request if none will come.";
@@ -33,11 +33,8 @@ function retakeWords(item) {
 
 // A plain "cannot tell" would leave a poor picture to be taken again.
 function closeRequest(request) {
-  changes.push({ item: request, before: grades.allOf(request) });
-  grades.set(request, CANNOT_TELL);
-  const grade = grades.of(request);
-  grades.replace(request, [{ ...grade, about: { ...grade.about, withdrawn: true } }]);
-  lastWords = `Last: ${items.id[request]}, request closed`;
+  entry.keep();
+  record(request, CANNOT_TELL, { withdrawn: true });
   draw();
 }
 
@@ -46,6 +43,6 @@ function drawRetake(item) {
   if ($("retake-note").hidden) return;
   const request = newcomers[item] ?? item;
   $("retake-words").textContent = retakeWords(item);
-  $("close-request").hidden = !isAwaited(request) || !isOpen(request);
+  $("close-request").hidden = !isAwaited(request) || !isUnmet(request);
   $("close-request").onclick = once(() => closeRequest(request));
 }
