@@ -211,15 +211,19 @@ def test_a_confident_positive_comes_with_its_case(clinic):
 
 
 def test_an_older_pick_that_comes_with_its_case_gives_no_answer_away(clinic):
-    clinic.take(p1_left="ill")
-    clinic.score("--spot-check", 1)
+    clinic.flags = ["--incremental", "--settle", 0, "--spot-check", 0.5]  # which picks single eyes
+    clinic.take(**{f"p{at}_left": "ill" for at in range(8)})
+    clinic.score()
     since = recent(clinic)
-    clinic.take(p1_right="ill")
-    clinic.score("--spot-check", 1)
-    page = clinic.open(*since)
-    assert (tab(page, "positives"), sorted(tab(page, "referred"))) == ([], ["p1_left.png", "p1_right.png"])
-    go_to(page, "p1_left.png")
-    assert "hidden until" in page.inner_text("#facts") and not page.query_selector("#facts .score")
+    clinic.take(**{f"p{at}_right": "ill" for at in range(8)})
+    picks = {name for name, row in clinic.score().items() if row["spot_check"] == "true"}
+    older = [name for name in picks if name.replace("left", "right") not in picks]
+    cases = {name[:2] for name in picks}
+    page = clinic.open(*since, "--case-pattern", "^(p[0-9]+)")
+    assert older and {name[:2] for name in tab(page, "positives")} == {f"p{at}" for at in range(8)} - cases
+    for name in (older[0], older[0].replace("left", "right")):
+        go_to(page, name)
+        assert "hidden until" in page.inner_text("#facts") and not page.query_selector("#facts .score")
 
 
 def test_reviewed_takes_a_folder_or_a_pattern_from_the_first_day(clinic, cli):
