@@ -1,11 +1,10 @@
 """The flags that say where labels come from."""
 
-import glob
 import os
 from dataclasses import dataclass
 from typing import Any
 
-from mcdcli.inputs.tables.formats import TABLE_SUFFIXES
+from mcdcli.labels.patterns import is_table, matching
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare
 
@@ -18,24 +17,15 @@ def _labels(given: Any) -> Any:
     names = [given] if isinstance(given, str | os.PathLike) else given
     if not isinstance(names, list | tuple) or not all(isinstance(each, str | os.PathLike) for each in names):
         return given
-    if len(names) > 1 and not any(isinstance(each, os.PathLike) or _is_table(each) for each in names):
+    if len(names) > 1 and not any(isinstance(each, os.PathLike) or is_table(each) for each in names):
         return given
     files = Files(dict.fromkeys(each for name in names for each in _expanded(os.fspath(name))))
     return files if len(files) > 1 else next(iter(files), None) or None
 
 
-def _is_table(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in TABLE_SUFFIXES
-
-
 def _expanded(name: str) -> list[str]:
-    """Expand a pattern into the files that it names.
-
-    A crontab line must take in next week's downloads too, and a shell would give the flag only the first.
-    """
-    if os.path.exists(name) or not _is_table(name):
-        return [name]
-    return sorted(glob.glob(os.path.expanduser(name))) or [name]
+    """Expand a pattern into the files that it names. Any other name may be a column's."""
+    return (is_table(name) and matching(name)) or [name]
 
 
 # fmt: off

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from mcdcli.errors import UsageError, warn
-from mcdcli.inputs.folders import look_like_pictures, path_of
 from mcdcli.inputs.source import InMemory
 from mcdcli.inputs.tables.formats import TABLE_SUFFIXES
 from mcdcli.inputs.tables.parts import PART_SUFFIXES
@@ -244,7 +243,7 @@ class Labels:
             )
         for file in self.files:  # as in evaluate, a table of truths may go by a column of ids that counts
             file.id_is_given |= results.record.has_ids and not (file.is_download or file.counts_rows)
-        matcher = _matcher_for(results)
+        matcher = ResultsMatcher(results, must_agree=True)
         rows = [matcher.match(file).rows for file in self.files]
         texts, times = merged_labels(self.files, rows, results.ids, results.task)
         if not any(texts) and any(any(file.texts) for file in self.files):
@@ -258,7 +257,11 @@ class Labels:
 
     def column_for(self, results: Results, name: str) -> list[str] | None:
         """Return a column of the results, or else of the labels files. None if neither has it."""
-        return results.cells(name) or merged_column(self.files, name, _matcher_for(results)) or None
+        return (
+            results.cells(name)
+            or merged_column(self.files, name, ResultsMatcher(results, must_agree=True))
+            or None
+        )
 
     def _from_kept_columns(self, results: Results) -> list[str]:
         if not self.given:
@@ -274,11 +277,6 @@ class Labels:
         raise UsageError(
             f"--labels {self.given} is no file, and no column of the results. Name a CSV of labels."
         )
-
-
-def _matcher_for(results: Results) -> ResultsMatcher:
-    paths = list(map(path_of, results.ids)) if look_like_pictures(results.ids) else None
-    return ResultsMatcher(results, paths, must_agree=True)
 
 
 def label_files(

@@ -159,7 +159,7 @@ def page_tabs(queue: Queue, are_pictures: bool) -> tuple[Array, dict[str, list[i
         "retake": queue.retakes.tolist() if are_pictures else [],
     }
     # In turns, so that both tabs get pictures before the budget runs out.
-    in_turns = chain.from_iterable(zip_longest(tabs["referred"], tabs["positives"]))
+    in_turns = chain(*zip_longest(tabs["referred"], tabs["positives"]), tabs["retake"])
     place = {row: at for at, row in enumerate(dict.fromkeys(row for row in in_turns if row is not None))}
     return np.array(list(place), np.intp), {name: [place[row] for row in tab] for name, tab in tabs.items()}
 

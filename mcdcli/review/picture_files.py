@@ -8,17 +8,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from mcdcli.errors import McdcliError, UsageError
+from mcdcli.errors import UsageError
 from mcdcli.inputs.folders import look_like_pictures, path_of
 from mcdcli.inputs.images.listed import ListedImages
 from mcdcli.inputs.source import Opening
+from mcdcli.results.contents import contents_of
 from mcdcli.results.table import Results
 from mcdcli.review.options import ReportOptions
 from mcdcli.scoring.incremental.file_fingerprints import digest_of
-from mcdcli.scoring.incremental.ledger import peek_ledger
 from mcdcli.settings import Settings
 
-_LOCK_WAIT = 0.5  # seconds
 _FEW = 3
 
 
@@ -97,25 +96,13 @@ def replaced_rows(results: Results, file: Path, paths: Mapping[int, str]) -> set
 
     A state file knows the content. Without one, the files' times must do.
     """
-    recorded = _recorded(results, Path(f"{file}.state"), list(paths))
+    recorded = contents_of(results, paths)
     changed = {
         row for row, (digest, kept) in recorded.items() if digest_of(paths[row], kept) not in (digest, b"")
     }
     return changed | _modified_later(
         results, file, {row: paths[row] for row in paths.keys() - recorded.keys()}
     )
-
-
-def _recorded(results: Results, state: Path, rows: list[int]) -> dict[int, tuple[bytes, tuple[str, ...]]]:
-    """Return the digest that the state file holds for each row, and the cells that went into it."""
-    if not results.has_times or not state.is_file():
-        return {}
-    try:
-        with peek_ledger(state, _LOCK_WAIT) as ledger:
-            found = {row: ledger.content_of(results.ids[row], results.times[row]) for row in rows}
-    except McdcliError:  # a run holds it, or it is damaged, which `score` will say
-        return {}
-    return {row: content for row, content in found.items() if content}
 
 
 def _modified_later(results: Results, file: Path, paths: Mapping[int, str]) -> set[int]:

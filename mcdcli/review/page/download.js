@@ -8,7 +8,7 @@ function csvCell(text) {
 
 function lineOf(grade, about, version) {
   const { prediction, reason, queue, spot_check } = about;
-  const retake = Boolean(grade.about.retake);
+  const retake = grade.about.withdrawn ? "withdrawn" : Boolean(grade.about.retake);
   const blind_label = grade.about.blind ?? (spot_check === undefined ? undefined : "");
   return { id: grade.id, label: grade.label, prediction, reason, review_queue: queue, reviewed_at: grade.time, version, retake, case: about.case, spot_check, blind_label };
 }

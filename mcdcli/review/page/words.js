@@ -60,6 +60,7 @@ function reasonOf(item) {
   const reason = items.reason[item];
   if (isReplaced(item)) return ["file changed", "bad"];
   if (isBlind(item)) return [REASONS.spot_check, "plain"];
+  if (!reason && item in replacements) return ["retaken", "checked"];
   if (!reason && sure.has(item)) return isConfident(item) ? ["confident", "confident"] : ["not referred", "plain"];
   if (!reason) return ["same case", "plain"];
   const style = { uncertain: "uncertain", class: "confident", spot_check: "plain" }[reason];
@@ -164,5 +165,5 @@ function explanation(item) {
   if (sure.has(item) && isConfident(item)) return ["The model is confident.", "This item is here for its result, not for doubt."];
   if (sure.has(item)) return [uncertainty?.[0] ?? "The passes agree, well past the cutoff.", "The rule allows this much doubt, so the item is here for its result."];
   if (reason === "class") return uncertainty ?? ["This answer always goes to a person.", "The item is here for its result."];
-  return ["This item was not referred.", "It is here because another one of its case was."];
+  return ["This item was not referred.", item in replacements || isAwaited(item) ? "It is here for its retake." : "It is here with the rest of its case."];
 }
