@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mcdcli.labels.patterns import downloads
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare
 
@@ -27,7 +28,9 @@ class ReportOptions:
     since: datetime | None = _page(
         None, v.moment, "TIME", "Only items scored since a date, a time, or a span such as 24h or 7d.")
     reviewed: tuple[Path, ...] = _page(
-        (), v.each(v.path), "FILE", "Leave out the items that this CSV labels. Repeatable.", repeatable=True)
+        (), downloads, "PATH",
+        "Leave out the items that are graded in this CSV, this folder of downloads, or a quoted pattern such as "
+        "'reviews/*.csv', and follow their retakes. Repeatable.", repeatable=True)
     label_id_column: str | None = _page(
         None, v.unless_empty(v.text), "NAME", "That CSV's column of ids. It confirms ids that count the rows.")
     classes: Any = _page(
@@ -40,4 +43,11 @@ class ReportOptions:
         768, v.whole(16, 8192), "N", "The longer side of the embedded pictures, in pixels.")
     picture_budget: float = _page(
         50, v.above_zero, "MB", "Embed pictures, from the top of the queue, up to this size.")
+    explain: Path | None = _page(
+        None, v.path, "MODEL", "Show the regions, columns or words whose removal moves this model's answer most.")
+    explain_budget: float = _page(
+        60, v.above_zero, "SECONDS", "Explain items, from the top of the queue, for this long.")
+    table: tuple[Path, ...] = _page(
+        (), v.each(v.path), "FILE",
+        "For --explain: the table that was scored, unless score kept the model's columns. Repeatable.", repeatable=True)
 # fmt: on

@@ -16,6 +16,13 @@ function upgradeEntry(grade) {
   return { ...grade, id, marks };
 }
 
+// Releases took a label with no picture in sight. Such a one is only held, so that its item is graded again.
+// The rule is that of `was_on_nothing` in grades.py.
+function wasOnNothing({ label, marks, about }) {
+  const isUnread = about.reason === "unreadable" && !marks.replaced && !marks.seen;
+  return label !== CANNOT_TELL && (isUnread || (segmentation && !marks.file));
+}
+
 const isUnmarked = (grade) => !grade.marks.cells && !grade.marks.near;
 
 let placesById;
