@@ -71,7 +71,7 @@ def _cells(x: Tensors, specs: Sequence[InputSpec], settings: Settings) -> tuple[
         only.decode_into(cells, x.arrays[0])
         return cells, None
     # The policy's features, as the header of a table with no rows.
-    names = dict.fromkeys(filter(None, (*settings.features, settings.text_column)))
+    names = dict.fromkeys((*settings.features, *settings.text_columns))
     header = pa.table({name: pa.array([], pa.float64()) for name in names})
     setup = RowSetup(specs, settings, (), beside_picture=len(specs) < len(x.named))
     setup.select(Table(FrameReader(header, "the policy"), settings), None)

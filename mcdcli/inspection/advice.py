@@ -10,7 +10,7 @@ from typing import Any
 from mcdcli.errors import NoDropoutError
 from mcdcli.inputs.encoding.flags import FILLS_GAPS, fills_gaps
 from mcdcli.inputs.text.files import tokenizer_file
-from mcdcli.inputs.text.roles import looks_like_text, takes_one_text, token_roles
+from mcdcli.inputs.text.roles import looks_like_text, takes_one_text, token_roles, unconfirmed_length
 from mcdcli.inspection.trial import Trial
 from mcdcli.models.description import Description
 from mcdcli.models.gpu.choosing import may_start_gpu
@@ -82,10 +82,16 @@ def _for_columns(specs: Sequence[InputSpec], several: bool, settings: Settings) 
     """Return the flags for the inputs that a table feeds."""
     missing, roles = {}, token_roles(specs) if settings.text_column else {}
     if settings.text_column == TEXT_COLUMN:
-        missing[f"--text-column {TEXT_COLUMN}"] = f"{TEXT_COLUMN} is the table's column of texts."
+        missing[f"--text-column {TEXT_COLUMN}"] = (
+            f"{TEXT_COLUMN} is the table's column of texts; repeat the flag for a pair."
+        )
     if roles and not settings.own_tokenizer and tokenizer_file(settings) is None:
         missing["--tokenizer FILE"] = (
             "FILE is the tokenizer.json from training, which does not lie beside the model."
+        )
+    if roles and (length := unconfirmed_length(specs, settings)):
+        missing[f"--shape {length}"] = (
+            f"--shape {length} says that the model was trained on texts padded to that length, as it takes no mask."
         )
     for spec in specs:
         count = math.prod(size or 0 for size in spec.shape) if spec.shape is not None else spec.width

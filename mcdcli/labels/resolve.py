@@ -77,7 +77,7 @@ def _masks(options: MaskOptions, inputs: Sequence[Input], settings: Settings) ->
     if options.mask_orientation and settings.no_exif:
         raise UsageError("With --no-exif no picture is turned, so there is no --mask-orientation; remove it.")
     if (held := masks_held(given)) is not None:
-        return Masks(MasksInMemory(held), options, min_dice), Files()
+        return Masks(MasksInMemory(held), options, min_dice, settings), Files()
     names = [given] if isinstance(given, str) else given if isinstance(given, list | tuple) else []
     is_by_position = isinstance(inputs[0], InMemory) and not isinstance(given, str | Files)
     folders = [name for name in ([] if is_by_position else names) if _is_folder(name, inputs, settings)]
@@ -85,7 +85,7 @@ def _masks(options: MaskOptions, inputs: Sequence[Input], settings: Settings) ->
         refuse_mask_flags(options)
         return None, given
     store = MaskFolders([Path(name).expanduser() for name in folders])
-    return Masks(store, options, min_dice), Files(name for name in names if name not in folders)
+    return Masks(store, options, min_dice, settings), Files(name for name in names if name not in folders)
 
 
 def refuse_mask_flags(options: MaskOptions) -> None:

@@ -18,7 +18,7 @@ from mcdcli.scoring.record import RunRecord, basis_of, rule_values
 from mcdcli.settings import DECLARATIONS, Policy, Settings
 from mcdcli.settings.declarations import FOLDERS
 from mcdcli.settings.options import flag_of
-from mcdcli.settings.seal import bears_on_guarantee
+from mcdcli.settings.seal import voids_guarantee
 from mcdcli.tasks import stored_task
 from mcdcli.upgrade.results import upgraded_results
 
@@ -95,7 +95,7 @@ def _differs(record: RunRecord, settings: Settings, policy: Policy) -> str | Non
             continue
         if name not in DECLARATIONS:
             return f"they differ in {name.replace('_', ' ')}"
-        if bears_on_guarantee(name):
+        if voids_guarantee(name, wanted.get(name), record.values.get(name)):
             return f"{flag_of(name)} differs"
     return None
 

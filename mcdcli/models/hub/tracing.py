@@ -78,7 +78,7 @@ def as_onnx(model: Any, feeds: list[Feed], free: dict[str, dict[int, str]]) -> b
         onnx.helper.set_model_props(proto, {_INACTIVE: "\n".join(_left_off(network, feeds[0], revived))})
     data: bytes = proto.SerializeToString()
     del proto
-    _check(data, feeds, wanted)
+    check_export(data, feeds, wanted)
     return data
 
 
@@ -270,7 +270,7 @@ def _drawing(network: Any, feed: Feed) -> list[str]:
     return found
 
 
-def _check(data: bytes, feeds: list[Feed], wanted: list[Any]) -> None:
+def check_export(data: bytes, feeds: list[Feed], wanted: list[Any]) -> None:
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
     for feed, logits in zip(feeds, wanted, strict=True):
         (found,) = session.run(None, {each.name: feed[each.name].numpy() for each in session.get_inputs()})

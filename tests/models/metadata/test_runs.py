@@ -298,7 +298,8 @@ def test_inspect_shows_each_with_its_source(cli):
         ("--pixels", "raw", "the metadata of model.onnx", "applied"),
         ("--classes", ["a", "b", "c"], "classes.txt", "applied"),
     ]
-    assert facts["command"] == "mcdcli score model.onnx IMAGES" and facts["classes"] == ["a", "b", "c"]
+    assert facts["command"] == "mcdcli score model.onnx IMAGES --resize stretch"
+    assert facts["classes"] == ["a", "b", "c"]
     shown = cli("inspect", "model.onnx", "--pixels", "unit").stdout
     assert "--bgr applied the metadata of model.onnx --pixels raw differs" in " ".join(shown.split())
     command = shown.partition("To score:\n")[2].splitlines()[0].replace("IMAGES", "in").split()
