@@ -49,7 +49,7 @@ class ItemList:
         keys, paths = (self.kept[self.joined_on], None) if self.joined_on else (self.ids, self.paths)
         return RunMatcher(keys, paths, self.marks, figures)
 
-    def match(self, labels: Labels, matcher: RunMatcher, task: Task) -> Matched:
+    def match(self, labels: Labels, matcher: RunMatcher, task: Task, only_describes: bool = False) -> Matched:
         """Give each item its label. Refuse a join that could pair the wrong rows."""
 
         def check(file: LabelFile, found: Match) -> None:
@@ -60,7 +60,7 @@ class ItemList:
                 row_numbers.check_own_ids(file, found, self.has_ids)
                 row_numbers.check_counter(file, self.ids)
 
-        return labels.match(matcher, self.kept, task, check)
+        return labels.match(matcher, self.kept, task, check, only_describes)
 
 
 class LabelledInputs:

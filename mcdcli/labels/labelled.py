@@ -56,7 +56,7 @@ def attach_labels(
     A sample that would void a promise is refused `for_promise`. With `unscored_count`, the promise also rests
     on how many items cannot be scored. With `one_class`, the labels may all be the same.
     """
-    matched, names = _matched(run, labels, settings)
+    matched, names = _matched(run, labels, settings, for_promise)
     if labels.given == FOLDERS:
         check_folder_order(matched.texts, run.task, named=bool(settings.classes))
     if run.task.per_pixel:
@@ -234,10 +234,12 @@ def _no_random_sample(selection: str, is_budget: bool) -> UsageError:
     )
 
 
-def _matched(run: ScoredRun, labels: Labels, settings: Settings) -> tuple[Matched, list[str] | None]:
+def _matched(
+    run: ScoredRun, labels: Labels, settings: Settings, for_promise: bool
+) -> tuple[Matched, list[str] | None]:
     """Match the labels to the run. Also return the items' cases, if any are named."""
     matcher = run.matcher(headline(run.sampled.figures))
-    matched = run.match(labels, matcher, run.task)
+    matched = run.match(labels, matcher, run.task, only_describes=not for_promise)
     if masks := run.mask_verdicts:
         matched = replace(matched, texts=masks.texts, unmatched=masks.unmatched, ambiguous=masks.ambiguous)
     names = run.cases if matched.cases is None else case_names(matched.cases, settings)

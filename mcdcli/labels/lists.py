@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from mcdcli.errors import warn
-from mcdcli.labels.values import NO_LABELS, SEPARATOR, by_name, by_number, is_answer, plain
+from mcdcli.errors import UsageError, warn
+from mcdcli.labels.values import NO_LABELS, SEPARATOR, by_name, by_number, is_answer, plain, some_of
 from mcdcli.tasks import Task
 
 _ENTRY = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s,]+""")  # as JSON, Python or NumPy prints it
@@ -29,21 +29,24 @@ def respelled(texts: Sequence[str], task: Task | None) -> list[str]:
     return [usual.get(text, text) for text in texts]
 
 
-def with_empty_sets(texts: list[str], task: Task | None, where: str) -> list[str]:
-    """Fill the empty cells of a column that another program joined, as in a#c. It joins no labels to nothing."""
+def with_empty_sets(texts: list[str], task: Task | None, where: str, only_describes: bool) -> list[str]:
+    """Settle the empty cells among names that were joined as in a#c, since a program joins no labels to nothing.
+
+    They may as well be items that nobody has labelled, so no promise and no model may rest on them.
+    """
     distinct = set(texts)
     if not (task and task.separate_outputs and task.predicts_classes) or task.per_pixel or "" not in distinct:
         return texts
-    joined = [text for text in distinct if text and SEPARATOR not in text and _entries(text) is None]
-    sets = [each.split(SEPARATOR) for each in _label_sets(joined, task.names).values()]
-    if NO_LABELS in map(plain, distinct) or all(
-        len(each) == 1 or _switches(each, task.names) for each in sets
-    ):
+    bare = [text for text in distinct if text and SEPARATOR not in text and _entries(text) is None]
+    sets = {text: usual.split(SEPARATOR) for text, usual in _label_sets(bare, task.names).items()}
+    joined = [text for text, own in sets.items() if len(own) > 1 and not _switches(own, task.names)]
+    if not joined or NO_LABELS in map(plain, distinct):
         return texts
-    warn(
-        f"The {texts.count(''):,} empty labels in {where} are read as {NO_LABELS}, which no cell there says. "
-        "Write NA for an item that nobody has labelled."
-    )
+    empty = f"The {texts.count(''):,} empty labels in {where}"
+    remedy = f"Write {NO_LABELS} where no label applies, and NA for an item that nobody has labelled."
+    if not (only_describes and all("#" in text for text in joined)):  # doccano's export
+        raise UsageError(f"{empty} are unclear, beside cells such as {min(joined)!r}. {remedy}")
+    warn(f"{empty} are read as {NO_LABELS}, which no cell there says. {remedy}")
     return [text or NO_LABELS for text in texts]
 
 
@@ -81,11 +84,25 @@ def _label_sets(texts: Sequence[str], names: Sequence[str]) -> dict[str, str]:
         usual = {text: [str(int(at in own)) for at in range(len(names))] for text, own in places.items()}
     else:
         usual = {text: parts for text, parts in lists.items() if by_name(text, names) is None}
-    for text in texts:
-        if text not in lists and by_name(text, names) is None:
-            splits = ([part.strip() for part in text.split(mark)] for mark in _OTHER_SEPARATORS)
-            usual[text] = next((parts for parts in splits if _are_labels(parts, names)), [text])
+    bare = [text for text in texts if text not in lists and plain(text) != NO_LABELS]
+    # Alone, 2,0 is a spreadsheet's 2; among other joined cells it is two labels.
+    if any(by_name(text, names) is None for text in bare):
+        marks = [
+            mark for mark in _OTHER_SEPARATORS if not any(_is_joined(name, mark, names) for name in names)
+        ]
+        for text in bare:
+            splits = (_split(text, mark) for mark in marks)
+            usual[text] = next((own for own in splits if len(own) > 1 and _are_labels(own, names)), [text])
     return {text: SEPARATOR.join(parts) or NO_LABELS for text, parts in usual.items()}
+
+
+def _split(text: str, mark: str | None) -> list[str]:
+    return [part.strip() for part in text.split(mark)]
+
+
+def _is_joined(name: str, mark: str | None, names: Sequence[str]) -> bool:
+    """Tell whether a name reads as several others, so that the mark cannot part them."""
+    return len(parts := _split(name, mark)) > 1 and set(parts) <= set(names)
 
 
 def _are_labels(parts: Sequence[str], names: Sequence[str]) -> bool:
@@ -100,4 +117,10 @@ def _as_places(lists: dict[str, list[str]], names: Sequence[str]) -> dict[str, l
         return None
     places = {text: [by_number(part, len(names)) for part in parts] for text, parts in lists.items()}
     are_sets = all(None not in own and len(set(own)) == len(own) for own in places.values())
+    numbers = {at for own in places.values() for at in own}
+    if are_sets and numbers and 0 not in numbers and not any(map(str.isdigit, names)):
+        raise UsageError(
+            "The labels are lists of numbers with no 0, which may count the classes from 0 or from 1. Write the "
+            f"names instead ({some_of(names, 12)}), or give --classes the numbers in that order."
+        )
     return places if are_sets else None

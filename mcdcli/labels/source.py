@@ -137,19 +137,22 @@ class Labels:
         kept: Mapping[str, list[str]],
         task: Task | None = None,
         check: Callable[[LabelFile, Match], None] = lambda *_: None,
+        only_describes: bool = False,
     ) -> Matched:
         """Give each item of a run its label, its group and its case.
 
         `kept` holds the input's `columns` and `group_column`. `check` may refuse what one file gives.
+        A run `only_describes` the items if no promise and no model comes of it.
         """
         if task:
-            self._fit_to(task)
+            self._fit_to(task, only_describes)
         groups = kept[self.group_column] if self.group_column else None
         if self._group == FOLDERS and not self._group_in_file:
             groups = folder_names(matcher.paths, "--group")
         if not self.files:
             texts = self._without_files(len(matcher.ids), matcher.paths, kept)
-            texts = with_empty_sets(texts, task, f"column {self.given}") if self.columns else texts
+            if self.columns:
+                texts = with_empty_sets(texts, task, f"column {self.given}", only_describes)
             return Matched(respelled(texts, task), groups)
         files = [] if self.masks else self.files
         rows, unmatched, ambiguous = [], list[str](), list[str]()
@@ -177,7 +180,7 @@ class Labels:
             reviewed_until=float(np.fmax.reduce(times, initial=np.nan)),
         )
 
-    def _fit_to(self, task: Task) -> None:
+    def _fit_to(self, task: Task, only_describes: bool = False) -> None:
         """Put the columns of labels into the model's order, where they are named after its outputs.
 
         Also settle what a file's empty cells mean, before they are lost among the items that it does not name.
@@ -188,7 +191,7 @@ class Labels:
                 whole, file.label_columns = joined(list(map(file.column, ordered))), ordered
                 file.texts = [text and each for text, each in zip(file.texts, whole, strict=True)]
             if not file.holds_referred_only:
-                file.texts = with_empty_sets(file.texts, task, str(file.path))
+                file.texts = with_empty_sets(file.texts, task, str(file.path), only_describes)
 
     def _without_files(
         self, count: int, paths: Sequence[str] | None, kept: Mapping[str, list[str]]
@@ -301,7 +304,7 @@ def label_files(
         elif path.suffix.lower() in TABLE_SUFFIXES or isinstance(given, Files):
             hint = "" if path.suffix else " To join a column with files, name its table, with --label-column."
             raise UsageError(f"--labels {name}: there is no such file.{hint}")
-    by_position = are_in_order and len(tables) == 1 and isinstance(tables[0], Path)
+    by_position = are_in_order and len(tables) == 1 and isinstance(tables[0], Path) and not tables[0].is_dir()
     return [
         LabelFile(each, _split(label_column or ""), id_column, items_id_column, by_position)
         for each in tables

@@ -88,6 +88,8 @@ def _number_style(cells: Sequence[str], notation: Notation) -> NumberStyle:
 
 def plain(text: str) -> str:
     """Normalise a label, so that `Ill` is `ill`, and a spreadsheet's `2.0` is `2`."""
+    if re.fullmatch(r"\d\.\d+e\+0\d", text) and float(text).is_integer():  # as numpy.savetxt writes a class
+        return str(int(float(text)))
     return re.sub(r"^(\d+)[.,]0+$", r"\1", composed(composed(text).strip().casefold()))
 
 
@@ -166,9 +168,9 @@ def columns_in_order(columns: Sequence[str], task: Task) -> tuple[str, ...]:
     """Order the labels' columns as the outputs that they are named after. Other columns go by position."""
     places = [by_name(name, task.names) for name in columns]
     if places.count(None) == len(columns) > 1:  # pandas calls one-hot columns label_cat, label_dog
-        start = os.path.commonprefix(list(columns)).rfind("_") + 1  # noqa: RUF071
-        if None not in (bare := [by_name(name[start:], task.names) for name in columns]):
-            places = bare
+        for start in range(len(os.path.commonprefix(list(columns))) + 1):  # noqa: RUF071
+            if None not in (bare := [by_name(name[start:], task.names) for name in columns]):
+                places = bare
     named = {at: name for at, name in zip(places, columns, strict=True) if at is not None}
     is_one_hot = task.one_true_class and len(columns) == len(task.names)
     if not (task.has_several_outputs or is_one_hot) or not named:

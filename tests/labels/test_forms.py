@@ -7,7 +7,7 @@ import pytest
 import mcdcli
 from mcdcli.errors import UsageError
 from mcdcli.labels.lists import respelled
-from mcdcli.labels.values import truth_of
+from mcdcli.labels.values import columns_in_order, truth_of
 from mcdcli.tasks import Multiclass, Multilabel, Regression
 from tests.labelled_study import FEATURES, make_study, said
 from tests.scenes import DIGITS, IMAGES, put
@@ -81,6 +81,13 @@ def test_ways_to_write_several_labels(texts):
         (Multilabel(("0", "1")), ["[0, 1]", "[1]", "[0]"], [[1, 1], [0, 1], [1, 0]]),
         (Multilabel(("0", "1")), ["[0, 1]", "[1, 1]"], [[0, 1], [1, 1]]),
         (Multilabel(("a", "b", "a b")), ["a b"], [[0, 0, 1]]),
+        (Multilabel(("a", "b", "c", "a b")), ["a b, c", "A B"], [[0, 0, 1, 1], [0, 0, 0, 1]]),
+        (Multilabel(("a", "b", "c", "a b")), ["a b c"], "The labels hold"),
+        (Multilabel(("a", "b", "c", "a, b")), ["a, b, c"], "The labels hold"),
+        (Multilabel(("C#", "Go", "R")), ["C#, Go", "Go#R"], [[1, 1, 0], [0, 1, 1]]),
+        (Multilabel(("0", "1", "2")), ["2,0", "1,2"], [[1, 0, 1], [0, 1, 1]]),
+        (Multilabel(("0", "1", "2")), ["2,0", "1,0", "none"], [[0, 0, 1], [0, 1, 0], [0, 0, 0]]),
+        (Multilabel(("a", "b", "c")), ["[1, 2]", "[1]", "[]"], "from 0 or from 1"),
         (Multiclass(("[1, 0]", "[0, 1]")), ["[1, 0]", "[0, 1]"], [[0], [1]]),
         (Multiclass(("a", "b", "c")), ['["c"]', "[]", "[0, 1, 0]", "1;0;0"], [[2], [1], [0]]),
         (Regression(("x", "y")), ["[1.5, 2e3]"], [[1.5, 2000]]),
@@ -97,6 +104,13 @@ def test_lists_that_could_be_misread(task, texts, truth):
             truth_of(respelled(texts, task), task)
     else:
         assert truth_of(respelled(texts, task), task)[1].tolist() == truth
+
+
+@pytest.mark.parametrize(
+    "columns", [("is no_b", "is no_a"), ("label.no_b", "label.no_a"), ("y_no_b", "y_no_a")]
+)
+def test_one_hot_columns_with_any_prefix(columns):
+    assert columns_in_order(columns, Multiclass(("no_a", "no_b"))) == columns[::-1]
 
 
 @pytest.mark.parametrize("prefix", [None, "label"])
@@ -125,6 +139,8 @@ def test_one_column_goes_by_position(single, tmp_path, name, header):
 def test_one_column_of_numbers_or_of_several_labels(single, several, tmp_path):
     numbers = pd.DataFrame(single.plain.argmax(axis=1))
     assert_right(single, saved(numbers, tmp_path / "y.xlsx", header=False))
+    np.savetxt(tmp_path / "y.txt", numbers)
+    assert_right(single, tmp_path / "y.txt")
     assert_right(several, put(tmp_path / "y.csv", "\n".join(["label", *several.labels])))
 
 
@@ -148,8 +164,8 @@ def test_where_position_could_pair_the_wrong_rows(single, tmp_path, cli):
     )
 
 
-@pytest.mark.parametrize("mark", ["#", "|"])
-def test_names_that_another_program_joined_leave_none_empty(several, tmp_path, mark):
+def test_names_that_another_program_joined_leave_none_empty(several, tmp_path):
+    mark = "#"
     cells = [mark.join(np.compress(row > 0, NAMES)) for row in several.plain]
     cells[:2] = "", ""
     frame = pd.DataFrame(several.x, columns=FEATURES).assign(id=IDS, label=cells)
@@ -165,3 +181,35 @@ def test_names_that_another_program_joined_leave_none_empty(several, tmp_path, m
     assert mcdcli.evaluate(several.model, saved(frame, tmp_path / "x.csv"), "label")["one_pass"] == found[1]
     assert figures([cell.replace(mark, ";") for cell in cells])[0] == COUNT - cells.count("")
     assert figures(["none", *cells[1:]])[0] == COUNT - cells.count("") + 1
+
+
+@pytest.mark.parametrize("mark", ["#", "|", ", ", " "])
+def test_a_half_graded_sheet_is_not_taken_for_negatives(several, tmp_path, cli, mark):
+    cells = [mark.join(NAMES[:2]), NAMES[2]] * 5 + [""] * (COUNT - 10)
+    sheet = saved(pd.DataFrame({"id": IDS, "label": cells}), tmp_path / "y.csv")
+    inputs, results = (several.model, several.table), tmp_path / "r.csv"
+    cli(
+        "calibrate",
+        *inputs,
+        "--labels",
+        "truth",
+        "--refer-rate",
+        "0.5",
+        "-o",
+        policy := tmp_path / "old.toml",
+    )
+    cli("score", *inputs, "--config", policy, "-o", results)
+    commands = [
+        ("calibrate", *inputs, "--labels", sheet, "--max-error", "0.5", "-o", tmp_path / "p.toml"),
+        ("adapt", *inputs, "--labels", sheet, "-o", tmp_path / "new.onnx"),
+        ("audit", results, "--labels", sheet, "--config", policy),
+    ]
+    for command in commands + [("evaluate", *inputs, "--labels", sheet)] * (mark != "#"):
+        assert f"The 30 empty labels in {sheet} are unclear" in said(cli(*command)), command[0]
+
+
+def test_parts_have_no_order_to_go_by(single, tmp_path):
+    frame = pd.DataFrame({"label": single.labels})
+    put(tmp_path / "y.parquet" / "part-0.parquet", frame.to_parquet())
+    with pytest.raises(UsageError, match="has no ids"):
+        mcdcli.evaluate(single.model, single.table, tmp_path / "y.parquet")
