@@ -220,6 +220,16 @@ def test_what_is_merged_but_no_value_of_those_cells(book):
     assert found.ids == ["p1", "17", "2024", "p4", "p5"] and list(found.faults) == [2]
 
 
+@pytest.mark.parametrize("header", [["id", "label"], ["file", "label"]])
+@pytest.mark.parametrize("left", [False, True])
+def test_a_caption_merged_down_from_the_header_costs_no_rows(book, header, left):
+    rows = [header, *([f"p{at}", "ill"] for at in range(6))]
+    captions = ["North", None, None, None, "South", None, None]
+    cells = [[each, *row] if left else [*row, each] for each, row in zip(captions, rows, strict=True)]
+    found = read_text_table(book(cells, merging("A1:A4", "A5:A7") if left else merging("C1:C3")))
+    assert found[header[0]].to_pylist() == [row[0] for row in rows[1:]]
+
+
 def test_a_value_that_a_merged_cell_hides_does_not_count(tmp_path):
     with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as made:
         sheet = made.add_worksheet()

@@ -20,7 +20,7 @@ from mcdcli.inputs.tables.formats.reader import (
     UntypedReader,
     parse_values,
 )
-from mcdcli.inputs.tables.formats.sheets import SAMPLE_ROWS, UNCALCULATED, Row, Workbook
+from mcdcli.inputs.tables.formats.sheets import SAMPLE_ROWS, UNCALCULATED, Block, Row, Workbook
 from mcdcli.inputs.tables.numbers import quoted
 from mcdcli.inputs.tables.values import MIXED, Flaw, text_of
 from mcdcli.settings import Settings
@@ -92,14 +92,25 @@ class SheetReader(UntypedReader):
     def _with_merged_rows(self, top: Top, head: list[Row], texts: list[list[str]], known: set[str]) -> Top:
         """Extend the header over the rows that its cells are merged with, and pick the one that has the names."""
         number = head[top.start][0]
+        merges = self._book.merges(self._sheet)
+
+        def cell(row: list[Any], block: Block) -> str:
+            return "".join(map(_shown, row[block.left - 1 : block.left]))
+
         tall = [
             block
-            for block in self._book.merges(self._sheet)
+            for block in merges
             if block.top <= number <= block.bottom < block.top + _HEADER_ROWS
             # A note beside the table has nothing below it.
-            and any(
-                at > block.bottom and any(map(_shown, row[block.left - 1 : block.left])) for at, row in head
-            )
+            and any(at > block.bottom and cell(row, block) for at, row in head)
+        ]
+        # A caption may be merged down beside rows of data. A header has a known name, or groups of columns.
+        named = [block for block in tall if folded(cell(head[top.start][1], block)) in known - {""}]
+        groups = [each for each in merges if each.left < each.right and each not in tall]
+        tall = named or [
+            block
+            for block in tall
+            if block.bottom == number or any(block.top <= each.top < block.bottom for each in groups)
         ]
         rows = [at for at, (each, _) in enumerate(head) if any(b.top <= each <= b.bottom for b in tall)]
         if not rows:
