@@ -17,6 +17,7 @@ _SLACK = 1e-6  # of a column's size, so that float32 and a shorter spelling of o
 _COLUMNS_NAMED = 3
 _GAP = 10  # a column's tail may be long, and a slipped decimal point is further still
 _MOST_CODES = 12
+_RARE = 3  # rows with one category
 
 
 class Ranges(InputCheck):
@@ -177,12 +178,13 @@ def _codes(values: Array, rate: float) -> dict[int, list[int]]:
 def _seen(categories: Array, rate: float) -> dict[int, list[int]]:
     """Return by column the categories that occur, unless new ones are usual there, as among postcodes.
 
-    By Good and Turing, the share of values that occur once is the chance of a new one.
+    By Good and Turing, the share of values that occur once is the chance of a new one. A small sample often has
+    none by luck, so all rare values count.
     """
     counted = {at: np.unique(own[own >= 0], return_counts=True) for at, own in enumerate(categories.T)}
-    singles = {at: (counts == 1).sum() for at, (_, counts) in counted.items() if len(counts)}
-    found, room = {}, max(len(categories) * rate / 2, 1)
-    for at in sorted(singles, key=singles.__getitem__):
-        if (room := room - singles[at]) >= 0:
+    rare = {at: counts[counts <= _RARE].sum() for at, (_, counts) in counted.items() if len(counts)}
+    found, room = {}, len(categories) * rate
+    for at in sorted(rare, key=rare.__getitem__):
+        if (room := room - rare[at]) >= 0:
             found[at] = list(map(int, counted[at][0]))
     return found

@@ -64,3 +64,16 @@ def test_new_categories_pass_where_they_are_usual_and_under_older_limits():
     assert list(fitted.find(signals([[0, 999], [3, 0]]))) == [1]
     older = [{key: row[key] for key in row.keys() - {"seen"}} for row in fitted.stored.limits]
     assert not Ranges(StoredCheck(limits=older)).find(signals([[3, 0]]))
+
+
+@pytest.mark.parametrize("count", [20, 40, 150])
+def test_few_items_do_not_make_usual_categories_strange(count):
+    random, shares = np.random.default_rng(0), 0.6 ** np.arange(12)
+
+    def drawn(size):
+        codes = random.choice(len(shares), (size, 4), p=shares / shares.sum())
+        return Ranges.signals(Items(None, Tensors({}), codes=codes.astype(float)))
+
+    later = drawn(500)
+    referred = [len(Ranges.fit(drawn(count), list("abcd"), 0.02).find(later)) for _ in range(100)]
+    assert np.mean(referred) / len(later) < 0.02
