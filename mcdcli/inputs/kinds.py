@@ -45,7 +45,7 @@ def input_kind(
         each for each in inputs if isinstance(each, str) and kinds[each] is IMAGES and os.path.isdir(each)
     ]
     named = {kinds[each] for each in kinds.keys() - folders}
-    if folders and named <= {TABLES} and _hold_parts(folders, earlier, settings):
+    if folders and named <= {TABLES} and _hold_parts(folders, earlier, settings, anew):
         kinds = dict.fromkeys(inputs, TABLES)
     elif folders and named <= {NAMED_ARRAYS}:
         are_arrays = earlier == ARRAY_FILES.name
@@ -110,13 +110,14 @@ def _kind_of(given: Input) -> Kind:
     return next(kind for kind in KINDS if kind.claims(given))
 
 
-def _hold_parts(folders: list[str], earlier: str | None, settings: Settings) -> bool:
+def _hold_parts(folders: list[str], earlier: str | None, settings: Settings, anew: bool = False) -> bool:
     """Tell whether each folder holds Parquet files, and neither pictures nor arrays, which those would describe."""
     if earlier not in (None, TABLES.name) and not settings.image_column:
         return False
+    have_parts = (PartListing(folder).finds_any() for folder in folders)
     if any(each(folders, settings, quiet=True).finds_any() for each in (ImageListing, ArrayListing)):
-        return False
-    return earlier == TABLES.name or all(PartListing(folder).finds_any() for folder in folders)
+        return earlier == TABLES.name and not anew and all(have_parts)  # a stray picture stops no nightly run
+    return earlier == TABLES.name or all(have_parts)
 
 
 def _hold_arrays(folders: list[str], if_empty: bool, settings: Settings) -> bool:

@@ -162,3 +162,12 @@ def test_parts_in_the_commands(cli, tmp_path):
         json.loads(cli("evaluate", CANCER, x, "--labels", y, "--json").stdout)["measures"] for x, y in given
     ]
     assert runs[0] == runs[1] == runs[2]
+
+
+def test_a_stray_picture_among_parts_stops_no_later_run(cli, tmp_path):
+    frame, folder, output = pd.read_csv(PATIENTS), tmp_path / "t", tmp_path / "out.csv"
+    for at, part in enumerate((frame[:5], frame[5:])):
+        put(folder / f"part.{at}.parquet", part.to_parquet())
+        cli("score", CANCER, folder, "-o", output, "--incremental", "--settle", "0")
+        put(folder / "plot.png", (IMAGES / "clear_0.png").read_bytes())
+    assert len(rows_of(output)) == len(frame)
