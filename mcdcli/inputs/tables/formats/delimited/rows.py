@@ -151,8 +151,10 @@ def _lines_with_loose_quotes(data: bytes, bounds: Array, delimiter: str) -> list
 
 
 def _each_line_fits(row: bytes, delimiter: str, width: int) -> bool:
-    lines = filter(bytes.strip, row.splitlines())
-    return width > 1 and all(len(split_cells(line, delimiter)) == width for line in lines)
+    lines, mark = list(filter(bytes.strip, row.splitlines())), delimiter.encode()
+    if width < 2 or any(line.count(mark) < width - 1 for line in lines):  # most paragraphs, at little cost
+        return False
+    return all(len(split_cells(line, delimiter)) == width for line in lines)
 
 
 def _lines_like_rows(row: bytes, delimiter: str) -> list[list[str]]:
