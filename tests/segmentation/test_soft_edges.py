@@ -63,6 +63,22 @@ def test_greys_that_may_be_classes_are_refused(tmp_path, name, picture, flags):
         values_of(save(tmp_path / name, picture), **flags)
 
 
+def test_webp_must_be_lossless(tmp_path):
+    (picture := drawn(outer=1, inner=1)).save(path := tmp_path / "m.webp", lossless=True)
+    np.testing.assert_array_equal(values_of(path), picture)
+    picture.save(path)
+    with pytest.raises(UnreadableError, match="lossy WebP"):
+        values_of(path)
+
+
+@pytest.mark.parametrize("level", [100, 128])
+def test_thin_lines_of_another_class_are_no_soft_edge(tmp_path, level):
+    picture = drawn()
+    ImageDraw.Draw(picture).line([0, 80, 95, 90], level, width=2)
+    with pytest.raises(UnreadableError, match=f"holds {level}"):
+        values_of(save(tmp_path / "m.png", picture))
+
+
 @pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
 def test_jpeg_masks_give_the_figures_of_their_originals(tmp_path):
     model = brightness_model(tmp_path / "m.onnx")

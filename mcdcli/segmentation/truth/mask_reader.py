@@ -1,5 +1,6 @@
 """Read a mask as the whole numbers that it stores. Each failure is an UnreadableError that continues its name."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from mcdcli.errors import UnreadableError, is_our_bug
-from mcdcli.inputs.file_types import HEAD_BYTES, MAX_PIXELS, image_format
+from mcdcli.inputs.file_types import HEAD_BYTES, MAX_PIXELS, image_format, read_head
 from mcdcli.inputs.images.png import without_profile
 from mcdcli.inputs.images.raster import Raster
 from mcdcli.segmentation.truth.mask_values import MaskValues, through_palette
@@ -43,7 +44,11 @@ def read_mask(given: Any, meanings: MaskValues) -> tuple[Array, int]:
             stored = _of_tiff(given, meanings)
         else:
             with given.open("rb") as file:
-                is_png = image_format(file.read(HEAD_BYTES)) == "PNG"
+                if (head := file.read(HEAD_BYTES))[8:16] == b"WEBPVP8 ":
+                    raise UnreadableError(
+                        "is a lossy WebP, which changes the values; save the original as PNG"
+                    )
+                is_png = image_format(head) == "PNG"
                 with Image.open(without_profile(file) if is_png else file, formats=_FORMATS) as picture:
                     stored = _of_picture(picture, meanings)
     except (UnreadableError, MemoryError):
@@ -66,6 +71,20 @@ def _with_hard_edges(mask: Array, stored: _Stored, meanings: MaskValues) -> Arra
             "two classes; save the original as PNG"
         )
     return mask
+
+
+def flattened_jpegs(masks: Mapping[str, Any], bright: Iterable[str]) -> list[str]:
+    """Return a fault for each JPEG among some masks, unless one of those is `bright`, and so shows their scale."""
+    if any(_is_jpeg(masks[name]) for name in bright):
+        return []
+    fault = "is a JPEG and all black, as JPEG leaves a mask of 0 and 1; save the original as PNG"
+    return [f"{name} {fault}" for name, mask in masks.items() if _is_jpeg(mask)]
+
+
+def _is_jpeg(given: Any) -> bool:
+    if isinstance(given, Path):
+        return image_format(read_head(str(given))) == "JPEG"
+    return isinstance(given, Image.Image) and given.format == "JPEG"
 
 
 def turned(mask: Array, orientation: int) -> Array:

@@ -7,6 +7,7 @@ from mcdcli.types import Array
 
 _HALF = 128
 _NOISE = 16  # levels: JPEG moves black and white by less, away from an edge
+_FEWEST_LEVELS = 3
 _FLAT = 12  # levels, across three pixels
 _MOST_FLAT = 0.05  # of the grey pixels
 _MOST_EQUAL = 0.2  # of all between black and white; an edge's faint tails are often equal
@@ -18,6 +19,8 @@ def hardened(mask: Array, is_jpeg: bool) -> Array | None:
     if not is_between.any():
         return mask
     if mask.max() < _HALF or not (is_jpeg or (mask[is_between] > _NOISE).any()):  # class numbers
+        return None
+    if not is_jpeg and len(np.unique(mask[is_between])) < _FEWEST_LEVELS:  # thin lines of another class
         return None
     padded, (height, width) = np.pad(mask, 1, "reflect"), mask.shape
     low, high = mask.copy(), mask.copy()
