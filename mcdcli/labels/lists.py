@@ -86,7 +86,7 @@ def _label_sets(texts: Sequence[str], names: Sequence[str]) -> dict[str, str]:
         usual = {text: parts for text, parts in lists.items() if by_name(text, names) is None}
     bare = [text for text in texts if text not in lists and plain(text) != NO_LABELS]
     # Alone, 2,0 is a spreadsheet's 2; among other joined cells it is two labels.
-    if any(by_name(text, names) is None for text in bare):
+    if any(SEPARATOR not in text and by_name(text, names) is None for text in bare):
         marks = [
             mark for mark in _OTHER_SEPARATORS if not any(_is_joined(name, mark, names) for name in names)
         ]
