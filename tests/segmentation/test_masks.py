@@ -229,6 +229,7 @@ def test_two_conventions_in_one_folder(model, masks):
             lambda path, mask: save(path.with_suffix(".tif"), with_palette(1 - mask, [255] * 3 + [0] * 3)),
             "begins with white",
         ),
+        (lambda path, mask: save(path.with_suffix(".jpg"), mask), "is a JPEG"),
         (lambda path, mask: save(path.with_suffix(".jpg"), mask * 9), "is a JPEG"),
         (lambda path, mask: path.write_bytes(b""), "cannot be read"),
         (lambda path, mask: np.save(path.with_suffix(".npy"), mask / 2), "fractions"),
@@ -311,3 +312,14 @@ def test_masks_and_their_flags_are_for_segmentation(model, masks):
         mcdcli.calibrate(model, "images", refer_rate=0.5, mask_ignore="none", output="p.toml")
     with pytest.raises(UsageError, match="needs a mask for each image"):
         mcdcli.evaluate(model, "images", "folders")
+
+
+def test_a_black_jpeg_is_empty_only_beside_a_bright_one(model, masks):
+    masks[0] = 0
+    expected = figures(model, saved(masks))
+    for at, mask in enumerate(masks):
+        save(Path(f"bright/{at:03}.jpg"), mask * 255)
+        save(Path(f"black/{at:03}.jpg"), mask * 0)
+    assert figures(model, "bright") == expected
+    with pytest.raises(UsageError, match="is a JPEG and all black"):
+        figures(model, "black")

@@ -15,7 +15,7 @@ from mcdcli.sampling.sampler import Sampled
 from mcdcli.scoring.pipeline import Scored
 from mcdcli.segmentation.grid import Grid, grids_of
 from mcdcli.segmentation.truth.agreement import Agreement, expected_shortfall
-from mcdcli.segmentation.truth.mask_reader import read_mask, turned
+from mcdcli.segmentation.truth.mask_reader import flattened_jpegs, read_mask, turned
 from mcdcli.segmentation.truth.mask_store import MaskFolders, MasksInMemory
 from mcdcli.segmentation.truth.mask_values import FULL, IGNORED, UNSETTLED, MaskValues
 from mcdcli.segmentation.truth.options import USUAL_MIN_DICE, MaskOptions
@@ -159,6 +159,8 @@ class Masks:
         if self.store.count not in (None, len(ids)):
             raise UsageError(f"There are {self.store.count:,} masks for {len(ids):,} items; give one each.")
         refuse_faults(found.faults[found.faults != ""].tolist())
+        read = {name: self.store.contents[name] for name in found.names[run.figures.finite] if name}
+        refuse_faults(flattened_jpegs(read, found.names[found.holds.any(axis=1)]))
         names, ambiguous = _one_image_each(found, paths)
         has_mask = names != ""
         if not has_mask.any():
