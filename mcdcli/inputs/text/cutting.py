@@ -40,11 +40,11 @@ def _excerpt(text: str, tokens: int, from_end: bool, split: Split) -> tuple[str,
     is_condensed = False
     while size < len(text):
         if from_end:
-            start = len(text) - size
-            space = text.rfind(" ", max(start - _STEP, 0), start)
-            part = text[start if space < 0 else space :]
+            furthest = max(len(text) - size - _STEP, 0)
+            part = text[max(text.rfind(" ", furthest, len(text) - size), furthest) :]
         else:
-            part = text[: max(size, text.find(" ", size, size + _STEP))]
+            space = text.find(" ", size, size + _STEP)
+            part = text[: size + _STEP if space < 0 else space]
         if len(encoding := split(part)) > tokens + _SPARE_TOKENS:
             return part, encoding
         if size > _STEP and not is_condensed:

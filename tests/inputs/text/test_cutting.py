@@ -92,3 +92,13 @@ def test_blanks_and_an_endless_word_are_not_split_at_once(filling, from_left, mo
     )
     assert kept.encoding.ids == tokenizer.encode(text).ids and not kept.is_cut
     assert max(given) < len(text) / 3
+
+
+@pytest.mark.parametrize("length", [5000, 5001])
+@pytest.mark.parametrize("from_left", [True, False])
+def test_a_run_with_no_space_is_split_from_its_own_edge(from_left, length):
+    pieces = models.BPE({"a": 0, "aa": 1}, [("a", "a")])  # leaves an odd letter at the end
+    tokenizer = Tokenizer(pieces if from_left else models.Unigram([("a", -1.0), ("aa", -1.0)]))
+    (kept,) = cutting.cut_to(ROOM, ["a" * length], from_left, tokenizer.encode)
+    whole = tokenizer.encode("a" * length).ids
+    assert kept.encoding.ids == (whole[-ROOM:] if from_left else whole[:ROOM])
