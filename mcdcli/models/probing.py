@@ -33,7 +33,10 @@ TRIAL_LENGTH = 11  # of a sequence of any length
 _TEXTS = ("the first of three", "a second text that is a little longer", "and one more")
 OTHER_LENGTHS = (TRIAL_LENGTH + 1, TRIAL_LENGTH + 2, TRIAL_LENGTH + 9)
 _MOST_GUESSES = 16
-_FIXED_LENGTH = "If it takes one length, say which with --shape N; texts are then padded or cut to that."
+_FIXED_LENGTH = (
+    "If it takes one length, say which with --shape N; texts are then padded or cut to that. With no attention "
+    "mask, that is right only if it was trained on texts padded so."
+)
 
 
 class ShapeRefusedError(McdcliError):

@@ -19,7 +19,7 @@ _BERTS_SWITCHES = {
 KEYS_READ = (
     *("model_type", "max_position_embeddings", "n_positions", "pad_token_id", "vocab_size"),
     *("tokenizer_class", "model_max_length", "truncation_side", "padding_side", "pad_token"),
-    *("add_prefix_space", "split_special_tokens", *_BERTS_SWITCHES),
+    *("add_prefix_space", "split_special_tokens", "transformers_version", *_BERTS_SWITCHES),
 )
 USUAL_LIMIT = 512  # of tokens, where nothing says
 NO_LIMIT = 1 << 20  # transformers writes 1e30 for none

@@ -144,7 +144,14 @@ def _padding(
     tokenizer: Any, length: int, specs: Sequence[InputSpec], configured: dict[str, Any], settings: Settings
 ) -> Padding:
     """Refuse padding that may change the answer, unless a policy was calibrated with it."""
-    id = conventions.pad_id(tokenizer, configured)
+    id, on_left = (
+        conventions.pad_id(tokenizer, configured),
+        conventions.pads_left(tokenizer.padding, configured),
+    )
+    # A decoder that knows no padding answers at its last position, whatever its tokenizer has put there.
+    knows_none = "transformers_version" in configured and "pad_token_id" not in configured
+    if knows_none and not (on_left or settings.policy):
+        id = None
     if unconfirmed_length(specs, settings):
         raise UsageError(
             f"The model takes exactly {length} tokens and no attention mask, so padding may change its answers. If "
@@ -156,7 +163,7 @@ def _padding(
             f"Texts must be padded to {length} tokens, and the model has no token for that. Add the pad_token_id of "
             "its training to config.json; or, if it had none, export it for any length."
         )
-    return Padding(length, id or 0, conventions.pads_left(tokenizer.padding, configured))
+    return Padding(length, id or 0, on_left)
 
 
 def _parsed(definition: str, file: Path) -> Any:

@@ -18,7 +18,8 @@ def as_graph_program(
     """Put an ONNX trunk and head on torch, in the precision that the settings ask for."""
     if settings.compile and plan.any_length:
         raise UsageError(
-            "--compile would fuse a graph for each length of text; remove it, or pad the texts with --shape N."
+            "--compile would fuse a graph for each length of text; remove it; or, if the model takes an attention "
+            "mask, pad the texts with --shape N."
         )
     program: GraphProgram | HalfProgram
     program = single = GraphProgram(on_cpu.files, plan, device, threads)

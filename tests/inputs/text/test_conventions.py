@@ -137,3 +137,16 @@ def test_a_fixed_length_is_refused_where_nothing_can_pad_it(tmp_path):
     put(tmp_path / "config.json", json.dumps({"model_type": "gpt2", "pad_token_id": None}))
     with pytest.raises(mcdcli.UsageError, match="Add the pad_token_id"):
         mcdcli.score(model, pd.DataFrame({"text": ["good"]}), **TEXT)
+
+
+@pytest.mark.parametrize(("kind", "pad"), [("Roberta", None), ("Roberta", 1), ("Llama", None)])
+def test_a_decoder_that_knows_no_padding_is_not_padded_after_its_text(kind, pad, tmp_path):
+    saved(kind, tmp_path)  # both can pad, and only Llama's does so on the left
+    transformers.Qwen2Config(pad_token_id=pad).save_pretrained(tmp_path)
+    specs = [InputSpec((LIMIT,), "int64", name=name) for name in ("input_ids", "attention_mask")]
+    settings = Settings(model_folder=tmp_path, **TEXT)
+    if (kind, pad) == ("Roberta", None):
+        with pytest.raises(mcdcli.UsageError, match="export it for any length"):
+            make_token_encoder(specs, settings)
+    else:
+        assert make_token_encoder(specs, settings).padding.id == 1
