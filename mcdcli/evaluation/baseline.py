@@ -66,5 +66,5 @@ class Truths:
         commonest = int(self.values.sum(axis=0).argmax())
         is_answer = np.arange(self.values.shape[1]) == commonest
         called = self.values.sum(axis=1, keepdims=True) * is_answer
-        dice = dice_of(self.values * is_answer, self.values, called)
+        dice = dice_of(self.values * is_answer, self.values, called, self.task.counted)
         return Baseline(self.task.predictions[commonest], self.cases.mean(1 - dice))

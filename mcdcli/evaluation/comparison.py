@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -131,11 +132,10 @@ def compare_outlines(items: Evaluated, run: ScoredRun, min_dice: float) -> Compa
 def _overlap_by_class(agreement: Agreement, task: Task) -> dict[str, Any]:
     """Return each class's mean Dice and IoU, over the images whose mask or prediction has it."""
     found = {}
-    for at, name in list(enumerate(task.predictions))[1:]:
+    for at, name in compress(enumerate(task.predictions), task.counted):
         present = agreement.true[:, at] + agreement.predicted[:, at] > 0
-        counts = [
-            each[present][:, [0, at]] for each in (agreement.shared, agreement.true, agreement.predicted)
-        ]
+        parts = (agreement.shared, agreement.true, agreement.predicted, agreement.counted)
+        counts = [each[present, at, None] for each in parts]
         found[name] = {"items": int(present.sum())} | {
             metric: float(overlap(*counts).mean()) if present.any() else None
             for metric, overlap in (("dice", dice_of), ("iou", iou_of))

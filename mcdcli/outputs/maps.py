@@ -17,6 +17,7 @@ from mcdcli.outputs.atomic import replacing
 from mcdcli.outputs.permissions import restrict
 from mcdcli.segmentation import drawing
 from mcdcli.segmentation.grid import Grid
+from mcdcli.tasks import Task
 from mcdcli.types import HEAT_MAP_ENDING, Array, Items
 
 MASK_ENDING = ".prediction.png"
@@ -31,7 +32,7 @@ def write_maps(
     folder: Path,
     items: Items,
     maps: dict[str, Array],
-    classes: tuple[str, ...],
+    task: Task,
     grids: Sequence[Grid] = (),
     source_of: Callable[[int], Image.Image | None] | None = None,
 ) -> None:
@@ -54,11 +55,11 @@ def write_maps(
         with _CLAIMING:
             stem = _unshared(stem, id)
             with replacing(f"{stem}.npz", durable=False) as file:
-                np.savez(file, id=np.array(id), classes=np.array(classes), **arrays)
+                np.savez(file, id=np.array(id), classes=np.array(task.predictions), **arrays)
         std, prediction = arrays["std"], arrays["prediction"]
         if source_of:
-            drawn = {HEAT_MAP_ENDING: _over_source(std, prediction, grids[at], source_of(place))}
-            drawn[MASK_ENDING] = drawing.mask_of(prediction, grids[at], len(classes))
+            drawn = {HEAT_MAP_ENDING: _over_source(std, prediction, grids[at], source_of(place), task)}
+            drawn[MASK_ENDING] = drawing.mask_of(prediction, grids[at], task)
         else:
             drawn = {
                 HEAT_MAP_ENDING: _over_input(std, prediction, None if pictures is None else pictures[at])
@@ -86,11 +87,16 @@ def read_maps(folder: Path, id: str, names: Sequence[str]) -> dict[str, Array] |
     return None
 
 
-def _over_source(std: Array, prediction: Array, grid: Grid, source: Image.Image | None) -> Image.Image:
+def _over_source(
+    std: Array, prediction: Array, grid: Grid, source: Image.Image | None, task: Task
+) -> Image.Image:
     size = grid.source[1], grid.source[0]
     grey = source.convert("L") if source and source.size == size else Image.new("L", size, 128)
     drawn = grey.point(lambda level: level * _DIMMED).convert("RGBA")
-    for layer in (drawing.heat_layer(std, grid), drawing.outline_layer(prediction, grid)):
+    for layer in (
+        drawing.heat_layer(std, grid),
+        drawing.outline_layer(prediction, grid, task.has_background),
+    ):
         drawn.alpha_composite(layer.convert("RGBA"))
     return drawn.convert("RGB")
 

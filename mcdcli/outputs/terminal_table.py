@@ -66,7 +66,7 @@ class TerminalTable:
         if task.per_pixel and has_areas:
             areas = [AREA + part + name for name in task.predictions for part in ("", "std_")]
             # The background's pair says nothing, and the figures of the most uncertain pixels would mislead.
-            hidden |= {*areas[:2], "top_class", "mean", "std"}
+            hidden |= {*areas[: 2 * task.has_background], "top_class", "mean", "std"}
         names = [name for name in schema.names if name not in hidden] + ["detail"]
         formats = {}
         if (

@@ -294,7 +294,7 @@ def _of_images(
     chunks: Iterable[AnyArray], task: Task, settings: Settings, placements: Array | None, keep_pixels: bool
 ) -> UncertaintyStats:
     classes = len(task.predictions)
-    with closing(Outlines(classes)) as outlines:
+    with closing(Outlines(task.counted)) as outlines:
         accumulator = _Classification(task, settings, outlines.add if settings.areas else None)
         pixels, shape = _accumulated(chunks, accumulator)
         assert pixels.predicted is not None

@@ -83,7 +83,9 @@ def make_task(
         raise UsageError("--positive names every class; leave at least one negative.")
     if issubclass(task_type, Multiclass) and (positive or width == 2):
         return Binary(names, positive)
-    return task_type(names, positive)
+    policy = settings.policy
+    is_reduced = policy.readout.get("reduced_labels", False) if policy else settings.reduced_labels
+    return task_type(names, positive, reduced_labels=task_type.per_pixel and width > 1 and is_reduced)
 
 
 def class_index(name: str, names: tuple[str, ...], flag: str) -> int:

@@ -34,6 +34,7 @@ from mcdcli.scoring.request import refuse_empty_selection
 from mcdcli.scoring.shards import map_in_order, shard_size
 from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
+from mcdcli.tasks import Task
 from mcdcli.types import Array, InputFile, Items, OnProgress, Shapes, Shard, Tensors
 
 if TYPE_CHECKING:
@@ -169,8 +170,8 @@ class Pipeline:
         folder, maps = self.settings.maps, scored.sampled.figures.maps
         if folder is None or maps is None:
             return Done(job(scored), None)
-        classes = scored.verdict.rule.task.predictions
-        write = partial(_write_shard_maps, folder, scored.items, shard.files, maps, classes, self.settings)
+        task = scored.verdict.rule.task
+        write = partial(_write_shard_maps, folder, scored.items, shard.files, maps, task, self.settings)
         return Done(job(scored), write)
 
     def score(self, items: Items) -> Scored:
@@ -220,7 +221,7 @@ def _write_shard_maps(
     items: Items,
     files: Sequence[InputFile],
     maps: dict[str, Array],
-    classes: tuple[str, ...],
+    task: Task,
     settings: Settings,
 ) -> None:
     """Write the files of --maps. The sources are read again one by one, as a shard of them may not fit in memory."""
@@ -241,4 +242,4 @@ def _write_shard_maps(
 
     count, *shape = maps["std"].shape
     grids = grids_of(tuple(shape), count, items.placements, settings.output_frame)
-    write_maps(folder, items, maps, classes, grids, source_of if settings.maps_size == "source" else None)
+    write_maps(folder, items, maps, task, grids, source_of if settings.maps_size == "source" else None)

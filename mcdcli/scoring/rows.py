@@ -147,7 +147,8 @@ def _classes_found(figures: UncertaintyStats, task: Task) -> Array:
     assert figures.claimed is not None
     claimed = figures.claimed[:, -len(task.predictions) :]
     found = claimed.copy() if figures.area is None else figures.area > 0  # padding has no area
-    found[:, 0] = ~found[:, 1:].any(axis=1)
+    if task.has_background:
+        found[:, 0] = ~found[:, 1:].any(axis=1)
     return found
 
 

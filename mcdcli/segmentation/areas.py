@@ -1,6 +1,6 @@
 """Measure each class's area, the Dice and IoU of two outlines, and how far the passes stray from their mean.
 
-Pixel counts are (..., K), one for each class. The first class is the background.
+Pixel counts are (..., K), one for each class. Only those that are `counted` (..., K) enter a Dice or an IoU.
 """
 
 import tempfile
@@ -12,6 +12,7 @@ import numpy as np
 from mcdcli.segmentation.grid import Grid
 from mcdcli.types import Array
 
+Counted = Sequence[bool] | Array
 _HELD_BYTES = 4 << 20
 
 
@@ -21,8 +22,8 @@ class Outlines:
     They are compressed, and beyond a few megabytes go to a temporary file, so memory stays flat in T.
     """
 
-    def __init__(self, classes: int) -> None:
-        self._classes, self._type = classes, np.min_scalar_type(classes - 1)
+    def __init__(self, counted: Counted) -> None:
+        self._counted, self._type = counted, np.min_scalar_type(len(counted) - 1)
         self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
         self._chunks: list[tuple[int, int]] = []  # passes and bytes
 
@@ -45,7 +46,7 @@ class Outlines:
 
         Return the areas (B, K) of the mean's classes (B·h·w,), the passes' std of those, and `dice_spread` (B,).
         """
-        count, classes = len(grids), self._classes
+        count, classes = len(grids), len(self._counted)
         weights = np.concatenate([np.zeros(0), *(grid.weights().ravel() for grid in grids)])
         offsets = np.repeat(np.arange(count) * classes, len(weights) // max(count, 1))
 
@@ -57,22 +58,22 @@ class Outlines:
         for answers in self._passes():
             own = areas(answers, weights)
             gaps, squares = gaps + (own - area), squares + (own - area) ** 2
-            dice += dice_of(areas(answers, weights * (answers == predicted)), own, area)
+            dice += dice_of(areas(answers, weights * (answers == predicted)), own, area, self._counted)
         return area, np.sqrt(np.maximum(squares / passes - (gaps / passes) ** 2, 0)), 1 - dice / passes
 
 
-def dice_of(shared: Array, one: Array, other: Array) -> Array:
+def dice_of(shared: Array, one: Array, other: Array, counted: Counted) -> Array:
     """Return the mean Dice over the classes that either has, and 1 where neither has any."""
-    return _over_classes(2 * shared, one + other)
+    return _over_classes(2 * shared, one + other, counted)
 
 
-def iou_of(shared: Array, one: Array, other: Array) -> Array:
-    return _over_classes(shared, one + other - shared)
+def iou_of(shared: Array, one: Array, other: Array, counted: Counted) -> Array:
+    return _over_classes(shared, one + other - shared, counted)
 
 
-def _over_classes(above: Array, below: Array) -> Array:
+def _over_classes(above: Array, below: Array, counted: Counted) -> Array:
     """Average a ratio over the classes. One that is absent from both is left out, or it would hide mistakes."""
-    above, below = above[..., 1:], below[..., 1:]
+    above, below = above * counted, below * counted
     present = (below > 0).sum(axis=-1)
     total = (above / np.maximum(below, 1)).sum(axis=-1)
     return np.where(present > 0, total / np.maximum(present, 1), 1.0)

@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image
 
 from mcdcli.segmentation.grid import Grid
+from mcdcli.tasks import Task
 from mcdcli.types import Array
 
 LARGEST_STD = 0.25  # one scale for every image, so that maps can be compared
@@ -43,26 +44,28 @@ def heat_layer(std: Array, grid: Grid) -> Image.Image:
     return _with_palette(grid.laid(levels, 0), np.rint(np.hstack([colours, cover * 255])))
 
 
-def outline_layer(prediction: Array, grid: Grid) -> Image.Image:
+def outline_layer(prediction: Array, grid: Grid, has_background: bool = True) -> Image.Image:
     """Draw a line inside the edge of each region, so that it also says which side is the region's."""
     regions = grid.laid(prediction.astype(np.int16), -1)
     width = max(1, round(max(regions.shape) / _PIXELS_A_LINE))
-    around, (height, length) = np.pad(regions, width), regions.shape
+    around, (height, length) = np.pad(regions, width, constant_values=-1), regions.shape
     edge = np.zeros(regions.shape, bool)
     for shift in range(2 * width + 1):
         edge |= around[shift : shift + height, width:-width] != regions
         edge |= around[width:-width, shift : shift + length] != regions
-    drawn = np.where(edge & (regions > 0), (regions - 1) % len(CLASS_COLOURS) + 2, regions < 0)
+    drawn = np.where(edge & (regions >= has_background), (regions - 1) % len(CLASS_COLOURS) + 2, regions < 0)
     return _with_palette(drawn, np.array([(0, 0, 0, 0), _VEIL, *((*each, 255) for each in CLASS_COLOURS)]))
 
 
-def mask_of(prediction: Array, grid: Grid, classes: int) -> Image.Image:
-    """Draw each pixel's class, as `--labels` reads it. What the model did not see is background."""
-    if classes > 255:
+def mask_of(prediction: Array, grid: Grid, task: Task) -> Image.Image:
+    """Draw each pixel's class, as `--labels` reads it. What the model did not see is 0."""
+    first = int(task.reduced_labels and not task.positive)
+    prediction = prediction + first
+    if first + len(task.predictions) > 255:
         return Image.fromarray(grid.laid(prediction.astype(np.uint16), 0))
     picture = Image.fromarray(grid.laid(prediction.astype(np.uint8), 0))
     # Pillow would pack a short palette's indices into fewer bits, which other programs read otherwise.
-    picture.putpalette(bytes([0, 0, 0, *(part for at in range(1, 256) for part in class_colour(at))]))
+    picture.putpalette(bytes([0, 0, 0, *(part for at in range(1, 256) for part in class_colour(at - first))]))
     return picture
 
 

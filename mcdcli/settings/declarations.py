@@ -271,6 +271,7 @@ class Settings:
     layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False, repr=False)
     # The default of --tokenizer: a file beside the model, or the one that a folder or an adapted model holds.
     model_folder: Path | None = field(default=None, compare=False)
+    reduced_labels: bool = field(default=False, compare=False)  # as the model's processor declares
     own_tokenizer: Callable[[], str] | None = field(default=None, compare=False, repr=False)
     own_text_configuration: Mapping[str, Any] | None = field(default=None, compare=False)
     held_decoder: str | None = None  # of JPEGs, where a state holds one: CUDA, or cpu

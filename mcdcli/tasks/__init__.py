@@ -20,4 +20,5 @@ TASKS: dict[str, type[Task]] = {
 def stored_task(stored: Mapping[str, Any]) -> Task:
     """Rebuild a task from `Task.stored`, as JSON or TOML gives that back."""
     names, positive = tuple(stored["names"]), tuple(stored.get("positive", ()))
-    return TASKS[stored["task"]](names, positive, stored.get("has_variance", False))
+    switches = (stored.get(name, False) for name in ("has_variance", "reduced_labels"))
+    return TASKS[stored["task"]](names, positive, *switches)

@@ -26,6 +26,7 @@ from mcdcli.errors import UsageError
 from mcdcli.types import Array
 
 Thresholds = tuple[tuple[str, float], ...]  # each a measure and its limit
+BACKGROUNDS = ("background", "bg")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Task:
     names: tuple[str, ...]  # the model's own classes (two for a binary model), labels or regression outputs
     positive: tuple[int, ...] = ()  # the classes that `--positive` sums
     has_variance: bool = False  # regression passes carry K variances after the K values
+    reduced_labels: bool = False  # a segmenter never learnt its masks' 0, and its first class is their 1
 
     name: ClassVar[str]  # as --task spells it
     predicts_classes: ClassVar[bool] = True  # from probabilities; otherwise values, in their own units
@@ -48,12 +50,23 @@ class Task:
 
     def stored(self) -> dict[str, Any]:
         """Return the fields that records, states and policies hold. `stored_task` takes them back."""
-        return {"task": self.name, **asdict(self)}
+        fields = {"task": self.name, **asdict(self)}
+        return {name: each for name, each in fields.items() if each or name != "reduced_labels"}
 
     @property
     def predictions(self) -> tuple[str, ...]:
         """What the column `prediction` can hold."""
         return ("negative", "positive") if self.positive else self.names
+
+    @property
+    def has_background(self) -> bool:
+        """Whether the first of a segmentation's `predictions` stands for nothing found."""
+        return not self.reduced_labels or bool(self.positive) or self.names[0].casefold() in BACKGROUNDS
+
+    @property
+    def counted(self) -> tuple[bool, ...]:
+        """Which of a segmentation's `predictions` are outlined, and count for Dice."""
+        return (not self.has_background, *[True] * (len(self.predictions) - 1))
 
     @property
     def all_names(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mcdcli.models.description import Description
+from mcdcli.models.metadata.sources import reduces_labels
 from mcdcli.settings import Policy, Settings
 from mcdcli.tasks import Segmentation, Task, stored_task
 from mcdcli.types import InputSpec
@@ -43,6 +44,8 @@ def remarks_on(model: Path, settings: Settings) -> tuple[str, ...]:
     assert settings.policy is not None
     if settings.text_column and tokens.were_other_tokens(_specs(model, settings), settings):
         return (_OTHER_TOKENS,)
+    if settings.policy.readout.get("task") == Segmentation.name and reduces_labels(model):
+        return (_RENEW.format("masks and the first class under do_reduce_labels"),)
     if settings.policy.format == 1:
         return (_RENEW.format("DICOM, TIFF and 16-bit pictures, further channels and quantised models"),)
     if settings.features and not settings.image_column:

@@ -20,7 +20,7 @@ def write(folder, ids, faults):
     task, settings = Segmentation(("skin", "lesion")), Settings(maps=folder)
     maps = figures_of([passes], task, settings).maps
     pictures = np.full((count, 32, 64, 3), 200, np.uint8)
-    write_maps(folder, Items(text_array(ids), Tensors({}), faults, pictures=pictures), maps, task.predictions)
+    write_maps(folder, Items(text_array(ids), Tensors({}), faults, pictures=pictures), maps, task)
 
 
 def test_each_image_that_was_read_gets_its_own_arrays_and_heat_map(tmp_path):

@@ -41,7 +41,7 @@ def drifts(exact: UncertaintyStats, rough: UncertaintyStats, task: Task, spread:
         gaps = np.abs(exact.pixel_means - rough.pixel_means).max(axis=-1)
         assert exact.pixel_classes is not None and rough.pixel_classes is not None
         # The background would hide it all.
-        outlined = np.any([exact.pixel_classes, rough.pixel_classes], axis=0)
+        outlined = np.any([exact.pixel_classes, rough.pixel_classes], axis=0) | (not task.has_background)
         return np.asarray((gaps * outlined).sum(axis=(1, 2)) / np.maximum(outlined.sum(axis=(1, 2)), 1))
     if isinstance(task, Multiclass):  # its `mean` is of whichever class wins
         return np.asarray(np.abs(exact.class_mean - rough.class_mean).max(axis=1))

@@ -17,6 +17,7 @@ from mcdcli.models.metadata.mismatches import (
     swaps_colours,
 )
 from mcdcli.models.metadata.model_facts import ModelFacts, facts_of, stored_facts
+from mcdcli.models.metadata.sources import reduces_labels
 from mcdcli.models.metadata.statement import (
     IGNORE,
     PICTURES,
@@ -63,6 +64,7 @@ def resolve_metadata(
     if not own and not members:
         return Resolved(settings)
 
+    settings = replace(settings, reduced_labels=reduces_labels(model))
     inputs, facts = kind(), _facts(model, settings, of_state)
     if inputs is not IMAGES and not _takes_pictures(settings, facts, inputs):
         # A mean for each colour is not for features.

@@ -29,10 +29,10 @@ def statements_of(model: Path) -> list[Statement]:
     return [each for each in found if each.values or each.obstacle]
 
 
-def reduces_labels(folder: Path) -> bool:
-    """Tell whether the processor in a model's folder ignores 0 in a mask, and takes 1 for the first class."""
+def reduces_labels(model: Path) -> bool:
+    """Tell whether a model's processor ignores 0 in a mask, and takes 1 for the first class."""
     with suppress(ValueError, AttributeError):  # its statement says what is wrong with it
-        written = _processor_settings(file) if (file := _processor_file(folder)) else {}
+        written = _processor_settings(file) if (file := _processor_file(_folder_of(model))) else {}
         return bool(written.get("do_reduce_labels", written.get("reduce_labels")))  # its name until 2022
     return False
 

@@ -22,12 +22,12 @@ from mcdcli.segmentation.truth.options import USUAL_MIN_DICE, MaskOptions
 from mcdcli.segmentation.truth.verdicts import VERDICTS
 from mcdcli.settings import Settings
 from mcdcli.tasks import Task
+from mcdcli.tasks.task import BACKGROUNDS
 from mcdcli.types import Array, Shape
 
 MOST_FAULTS = 3  # are named; a fault that all masks share must not wait for the whole run
 _UPRIGHT, _STORED, _EITHER = 1, 2, 3  # how the mask of a picture that EXIF turns was seen to lie
 _MOSTLY = 2 / 3
-_BACKGROUNDS = ("background", "bg")
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,7 @@ class Masks:
         items, sampled, task = scored.items, scored.sampled, scored.verdict.rule.task
         count, meanings, grids = len(items), self._meanings(task), _grids(scored)
         sides = {"dropout": sampled.figures} | ({"plain": sampled.plain} if sampled.plain else {})
-        empty = {
-            n + part: Agreement.empty(count, len(task.predictions)) for n in sides for part in ("", "_full")
-        }
+        empty = {n + part: Agreement.empty(count, task.counted) for n in sides for part in ("", "_full")}
         names, faults = np.full(count, "", object), np.full(count, "", object)
         found = MaskComparison(
             names, np.zeros(count, bool), faults, np.zeros((count, 2), bool), np.zeros(count, int), empty
@@ -233,8 +231,9 @@ def without_pixels(scored: Scored) -> Sampled:
     figures, plain = scored.sampled.figures, scored.sampled.plain
     if plain and plain.pixel_classes is not None and plain.pixel_means is not None:
         pixels = zip(plain.pixel_classes, plain.pixel_means, _grids(scored), strict=True)
+        counted = scored.verdict.rule.task.counted
         shortfall = np.array(
-            [expected_shortfall(answers, means, grid.weights()) for answers, means, grid in pixels]
+            [expected_shortfall(answers, means, grid.weights(), counted) for answers, means, grid in pixels]
         )
         plain = replace(plain, dice_spread=shortfall, pixel_classes=None, pixel_means=None)
     return replace(
@@ -308,8 +307,9 @@ def _settle_full(holds: Array, names: Array, meanings: MaskValues) -> tuple[bool
 
 
 def _warn_of_unseen(own: Agreement, has_mask: Array) -> None:
-    if cut := int((own.unseen[:, 1:].any(axis=1) & has_mask).sum()):
-        share = own.unseen[has_mask, 1:].sum() / own.true[has_mask, 1:].sum()
+    counts = own.counted & has_mask[:, None]
+    if cut := int((own.unseen * counts).any(axis=1).sum()):
+        share = own.unseen[counts].sum() / own.true[counts].sum()
         warn(
             f"In {cut:,} of {has_mask.sum():,} masks some foreground ({share:.1%} of all) lies outside the part "
             "that the model answers for, and counts as missed. --resize pad or stretch shows it the whole picture."
@@ -318,6 +318,8 @@ def _warn_of_unseen(own: Agreement, has_mask: Array) -> None:
 
 def check_classes(verdicts: MaskVerdicts, used: Array, task: Task, for_promise: bool) -> None:
     """Refuse masks with no foreground, or with another background. Either gives any model a Dice near 1."""
+    if not task.has_background:
+        return
     totals, names = verdicts.agreements["dropout"].true[used].sum(axis=0), task.predictions
     if not totals[1:].any():
         words = f"No mask holds anything but {names[0]}"
@@ -330,9 +332,9 @@ def check_classes(verdicts: MaskVerdicts, used: Array, task: Task, for_promise: 
         if for_promise:
             raise UsageError(words)
         warn(words)
-    if task.positive or names[0].casefold() in _BACKGROUNDS:
+    if task.positive or names[0].casefold() in BACKGROUNDS:
         return
-    named = [name for name in names[1:] if name.casefold() in _BACKGROUNDS]
+    named = [name for name in names[1:] if name.casefold() in BACKGROUNDS]
     if named or totals[1:].max() > _MOSTLY * totals.sum():
         raise UsageError(
             f"Dice takes the first class, {names[0]}, as the background, but that seems to be "
