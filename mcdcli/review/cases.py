@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -127,7 +128,7 @@ def _prediction(predictions: Sequence[str], results: Results) -> str:
     if not task.predicts_classes:
         return ";".join(predictions)
     if task.per_pixel and task.names:
-        background, *names = task.predictions
+        background, names = task.predictions[0], compress(task.predictions, task.counted)
         found = {part for each in predictions for part in each.split(";")}
         return ";".join(name for name in names if name in found) or ("" if "" in found else background)
     return ";".join(dict.fromkeys(name for each in predictions for name in task.classes_in(each)))

@@ -5,6 +5,7 @@ import io
 import math
 import shlex
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class Overlays:
 
     def __init__(self, folder: Path, results: Results, rows: Array) -> None:
         self._folder, self._ids = folder, results.texts("id", rows)
+        self._has_background = results.task.has_background
         self._std, self._area = results.figures("std")[rows], results.foreground[rows]
 
     def source_size(self, at: int) -> tuple[int, int] | None:
@@ -56,7 +58,8 @@ class Overlays:
             return {"fault": "the picture has another shape than the one that was scored"}
         zoom = math.ceil(_LEAST_SIDE / max(size)) if max(size) == longer else 1
         grid = grid.resampled((size[1] * zoom, size[0] * zoom))
-        outline, heat = drawing.outline_layer(maps["prediction"], grid), drawing.heat_layer(maps["std"], grid)
+        outline = drawing.outline_layer(maps["prediction"], grid, self._has_background)
+        heat = drawing.heat_layer(maps["std"], grid)
         cut = {"cut": "grey: never seen by the model"} if UNSEEN in (*grid.rows, *grid.columns) else {}
         return {"outline": data_uri(outline), "heat": data_uri(heat), **cut}
 
@@ -96,9 +99,9 @@ def warn_of_faults(overlays: Sequence[dict[str, str]], ids: Sequence[str], folde
 
 
 def legend_of(results: Results) -> dict[str, Any]:
-    names = results.task.predictions
+    counted = compress(enumerate(results.task.predictions), results.task.counted)
     return {
-        "classes": [[name, _css(drawing.class_colour(at))] for at, name in enumerate(names) if at],
+        "classes": [[name, _css(drawing.class_colour(at))] for at, name in counted],
         "ramp": ", ".join(map(_css, drawing.RAMP.tolist())),
     }
 

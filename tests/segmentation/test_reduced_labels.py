@@ -12,6 +12,7 @@ from torch import nn
 import mcdcli
 from mcdcli.segmentation.drawing import outline_layer
 from mcdcli.segmentation.grid import grids_of
+from tests.review.clinic import reported, texts
 from tests.scenes import column, put
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -92,3 +93,11 @@ def test_a_policy_and_a_state_keep_the_reading_that_they_began_with(cli):
     assert column(cli(*run, "--config", "p.toml").stdout, "prediction")[0] == "lesion;tissue"
     Image.open("photos/missed.png").save("photos/new.png")
     assert "reads the model differently" in cli(*run, *state).stderr
+
+
+def test_the_page_shows_the_first_class(cli, visit):
+    Path("photos/missed.png").unlink()
+    mcdcli.score("m.onnx", "photos", **FLAGS, maps="maps", threshold="std=0", output="r.csv")
+    page = visit(reported(cli, Path("r.csv").absolute(), "--images", "photos", "--maps", "maps")["path"])
+    assert texts(page, ".says b") == ["lesion", "tissue"]
+    assert texts(page, "#class-colours span")[:2] == ["lesion", "tissue"]

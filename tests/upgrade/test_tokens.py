@@ -34,3 +34,12 @@ def test_a_state_goes_on_padding_where_its_tokens_stay_the_same(resume):  # noqa
     put("t.csv", Path("t.csv").read_text() + f"again,{old[1]['text']}\n")
     assert "1 new item" in run().stderr and "Nothing new" in run().stderr
     assert_same_rows(rows_of(OUTPUT), [*old, old[1] | {"id": "again"}], but=UNCOMPARED)
+
+
+def test_a_policys_results_are_explained_with_its_own_tokens(resume, cli):  # noqa: F811
+    resume("leftover")
+    put("tokenizer_config.json", '{"truncation_side": "left"}')
+    policy = ("--config", "policy.toml")
+    cli("score", "model.onnx", "t.csv", *policy, "--spot-check", 1, "-o", "new.csv")
+    done = cli("report", "new.csv", *policy, "--explain", "model.onnx", "-o", "new.html")
+    assert "Explained 2 of 2" in done.stderr

@@ -115,7 +115,8 @@ def _example(module: Any, settings: Settings, shape: Shape | None) -> Any:
         shape = (first.in_features if isinstance(first, nn.Linear) else first.num_features,)
     if shape is None:
         raise UsageError(
-            "The module cannot be scripted, so its export needs an item's shape; give size= for pictures, or shape=."
+            "The module cannot be scripted, so its export needs an item's shape; give size= for pictures, or shape=. "
+            "Texts are padded to shape=; if it was not trained on texts padded so, export it yourself for any length."
         )
     return torch.zeros(2, *shape, dtype=torch.int64 if isinstance(first, nn.Embedding) else torch.float32)
 

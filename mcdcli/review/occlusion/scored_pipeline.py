@@ -38,7 +38,11 @@ def scored_pipeline(model: Path, record: RunRecord, config: Settings) -> Pipelin
         raise UsageError(f"--explain {model} is not the model that scored these results; name that one.")
     own = load_settings(model, None, {})
     settings = _as_recorded(own, record, config)
-    settings = with_own_tokenizer(model, settings)
+    calibrated = replace(config, model_folder=own.model_folder) if config.policy else own
+    calibrated = with_old_figures(model, with_own_tokenizer(model, calibrated))
+    settings = replace(
+        with_own_tokenizer(model, settings), own_text_configuration=calibrated.own_text_configuration
+    )
     found = basis_of(settings, [basis["models"][0], *map(model_hash, settings.ensemble)], MASK_VERSION)
     for name, line in _FILES.items():
         if basis.get(name) not in (None, found.get(name)):
@@ -46,8 +50,7 @@ def scored_pipeline(model: Path, record: RunRecord, config: Settings) -> Pipelin
                 f"--explain needs the {line.split()[0]} that these results were scored with. Give --config the "
                 f"policy that score had, or a settings file with the line {line}."
             )
-    calibrated = config if config.policy else own
-    settings = settings.with_layer("upgrade", with_old_figures(model, calibrated).layers.get("upgrade", {}))
+    settings = settings.with_layer("upgrade", calibrated.layers.get("upgrade", {}))
     return Pipeline(model, replace(settings, policy=_figures_of_policy(record, calibrated.policy)))
 
 

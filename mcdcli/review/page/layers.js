@@ -23,8 +23,13 @@ function drawLayers(item) {
   const hides = item !== undefined && isBlind(item);
   document.body.classList.toggle("blind", hides);
   $("heat-switch").disabled = hides;
-  const found = item === undefined || !items.areas ? data.legend.classes : data.legend.classes.filter((_, n) => items.areas[item][n + 1] > 0);
+  const found = item === undefined || !items.areas ? data.legend.classes : data.legend.classes.filter((_, n) => foundAreas(items.areas[item])[n] > 0);
   $("class-colours").replaceChildren(...found.map(([name, colour]) => element("span", "", swatch(colour), name)), element("span", "", data.layers[item]?.cut));
+}
+
+// Leaves out the background, where there is one.
+function foundAreas(areas) {
+  return areas.slice(-data.legend.classes.length);
 }
 
 function swatch(colour) {
@@ -35,7 +40,7 @@ function swatch(colour) {
 
 function modelFound(item) {
   if (!items.areas) return null;
-  const [areas, stds] = [items.areas[item].slice(1), items.area_stds[item].slice(1)];
+  const [areas, stds] = [items.areas[item], items.area_stds[item]].map(foundAreas);
   const lines = data.legend.classes.flatMap(([name], n) => {
     if (areas[n]) return [element("p", "says", "The model found ", element("b", "", name), `: ${counted(areas[n], "pixel")}, give or take ${count(stds[n])}`)];
     return stds[n] ? [element("p", "soft", `Only some passes found ${name}.`)] : [];

@@ -78,7 +78,7 @@ function gradeWords(grade) {
 }
 
 function answer(item) {
-  if (segmentation) return items.areas[item].slice(1).some(Boolean) ? items.prediction[item].replaceAll(";", ", ") : "nothing";
+  if (segmentation) return foundAreas(items.areas[item]).some(Boolean) ? items.prediction[item].replaceAll(";", ", ") : "nothing";
   if (regression && !items.outputs) return valueOf(items, item);
   if (regression) return items.outputs.slice(0, 4).map((output, n) => (n < 3 ? `${output.name} ${valueOf(output, item)}` : "…")).join("; ");
   return meaning(items.prediction[item]) || "none";
