@@ -104,7 +104,9 @@ def text_of(value: Any) -> str:
     """Spell a value as Arrow would spell one of that type."""
     if isinstance(value, str):
         return value
-    if value is None or isinstance(value, Flaw):
+    if (
+        value is None or isinstance(value, Flaw) or value != value
+    ):  # Python writes pandas' gaps to JSON as NaN
         return ""
     if isinstance(value, float):
         return repr(value).removesuffix(".0")

@@ -195,3 +195,9 @@ def test_keys_that_vary_cost_what_the_file_holds(tmp_path, monkeypatch, unused):
     assert read(path, (1,), features="a").x.ravel().tolist() == list(range(300))
     assert read_text_table(path)["label"].to_pylist() == ["1"] * 300
     assert len(calls) <= 3 * sum(map(len, rows))
+
+
+def test_a_text_that_pandas_lacked_is_empty_and_not_the_word_nan(tmp_path):
+    rows = pd.DataFrame({"id": ["a", "b", "c"], "text": ["fine", np.nan, "NaN"]}).to_dict("records")
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert read_text_table(tmp_path / "t.jsonl")["text"].to_pylist() == ["fine", "", "NaN"]
