@@ -29,6 +29,7 @@ from mcdcli.types import ANY_LENGTH, STRING, Array, InputSpec, Shape, Shapes, Te
 
 # A model may look some of its numbers up in a table, counting from 0 or from 1.
 _STYLES = ("varied", "from 0", "from 1")
+_FAINT = "faint"  # as varied, but with weak noise
 TRIAL_LENGTH = 11  # of a sequence of any length
 _TEXTS = ("the first of three", "a second text that is a little longer", "and one more")
 OTHER_LENGTHS = (TRIAL_LENGTH + 1, TRIAL_LENGTH + 2, TRIAL_LENGTH + 9)
@@ -47,6 +48,11 @@ class _PerTokenError(McdcliError):
 def find_plan(graph: MarkedGraph, shapes: Shapes) -> tuple[Plan, Program]:
     """Return the fastest plan that passes the checks for items of these shapes, and its program."""
     style, x, native, probes = _accepted_items(graph, shapes)
+    if style == "varied" and _is_chaotic(graph, x, native, probes):
+        faint = _trial_items(shapes, graph.description, _FAINT)
+        calmer = list(map(graph.probe, one_by_one(faint, native)))
+        if not _is_chaotic(graph, faint, native, calmer):
+            style, x, probes = _FAINT, faint, calmer
     expected = _outputs(probes, native)
     failure: Exception | None = None
     for candidate, plan in _candidates(graph, x, native, probes[0]):
@@ -86,6 +92,21 @@ def _accepted_items(graph: MarkedGraph, shapes: Shapes) -> tuple[str, Tensors, i
     raise refusals[1]  # what is amiss with the plainest items is amiss with their shape
 
 
+def _is_chaotic(graph: MarkedGraph, x: Tensors, native: int, probes: list[Probe]) -> bool:
+    """Tell whether the last bit of these pictures moves the unedited graph, so that no two runs could agree.
+
+    A fine-tuned EfficientNet does that on strong noise, though it is steady on photographs.
+    """
+    description = graph.description
+    if description.quantised or not any(each.ndim > 3 and each.dtype.kind == "f" for each in x.arrays):
+        return False
+    nudged = x.map(
+        lambda each: np.nextafter(each, np.inf) if each.ndim > 3 and each.dtype.kind == "f" else each
+    )
+    again = list(map(graph.probe, one_by_one(nudged, native)))
+    return not agree(_outputs(again, native), _outputs(probes, native), description, 2e-5)
+
+
 def _outputs(probes: list[Probe], batch: int) -> Array:
     return np.stack([probe.output.reshape(batch, -1)[0] for probe in probes])
 
@@ -105,6 +126,11 @@ def trial_masks(plan: Plan) -> list[Array]:
     """Return mask inputs for two passes."""
     generator = np.random.default_rng(0)
     return mask_inputs(plan, [generator.random((2, math.prod(each.shape))) > 0.25 for each in plan.places])
+
+
+def tolerance_of(description: Description) -> float:
+    """Return how far a program may differ from its model. Fused integer kernels do, by whole quantisation steps."""
+    return 0.25 if description.quantised else 1e-3
 
 
 def agree(one: Array, other: Array, description: Description, tolerance: float) -> bool:
@@ -164,8 +190,7 @@ def _passes_checks(
     program: Program, plan: Plan, description: Description, x: Tensors, expected: Array
 ) -> bool:
     batch = Batch(program, plan, x)
-    # Fused integer kernels round differently from the unfused graph, by whole quantisation steps.
-    if not agree(batch.plain()[0], expected, description, 0.25 if description.quantised else 1e-3):
+    if not agree(batch.plain()[0], expected, description, tolerance_of(description)):
         return False
     masks = trial_masks(plan)
     together = batch.run(masks, 2)
@@ -382,10 +407,14 @@ def _values(shape: Shape, dtype: str, style: str, seed: int) -> Array:
     if dtype == STRING:
         return np.repeat(np.array(_TEXTS, STRING), math.prod(shape)).reshape(3, *shape)
     uniform = (np.random.PCG64(seed).random_raw(3 * math.prod(shape)) / 2**64).reshape(3, *shape)
-    if style != "varied":
+    if style not in ("varied", _FAINT):
         return np.asarray((uniform * 0.49 + (style == "from 1")).astype(dtype))  # whether cut or rounded
     if np.dtype(dtype).kind != "f":
         return np.asarray((uniform * (256 if dtype == "uint8" else 2)).astype(np.int64).astype(dtype))
+    if style == _FAINT:
+        return np.stack(
+            [level + each / 10 for level, each in zip((0.1, 0.45, 0.8), uniform, strict=True)]
+        ).astype(dtype)
     return np.stack([uniform[0], uniform[1] * 4 - 2, uniform[2] * 16]).astype(dtype)
 
 

@@ -72,7 +72,7 @@ def as_onnx(model: Any, feeds: list[Feed], free: dict[str, dict[int, str]]) -> b
     """Trace the model on the first feed, and check the trace on all. `free` names the axes of any size."""
     network = Logits(model, list(feeds[0])).eval()
     with torch.no_grad():
-        wanted = [network(*feed.values()).numpy() for feed in feeds]
+        feeds, wanted = map(list, zip(*(_steady(network, feed) for feed in feeds), strict=True))
         with _stochastic_depth(network, feeds[0]) as revived:
             proto = _traced(network, feeds[0], free)
         onnx.helper.set_model_props(proto, {_INACTIVE: "\n".join(_left_off(network, feeds[0], revived))})
@@ -80,6 +80,17 @@ def as_onnx(model: Any, feeds: list[Feed], free: dict[str, dict[int, str]]) -> b
     del proto
     _check(data, feeds, wanted)
     return data
+
+
+def _steady(network: Any, feed: Feed) -> tuple[Feed, Any]:
+    """Return a feed and its logits. Noise whose last bit moves them can check nothing, and is made faint."""
+    logits = network(*feed.values()).numpy()
+    if (pixels := feed.get("pixel_values")) is not None:
+        nudged = network(pixels.nextafter(pixels + 1)).numpy()
+        if not np.allclose(nudged, logits, 0, 1e-4 * np.abs(logits).max()):
+            feed = {"pixel_values": 0.5 + pixels / 30}
+            logits = network(*feed.values()).numpy()
+    return feed, logits
 
 
 def _traced(network: Any, feed: Feed, free: dict[str, dict[int, str]]) -> Any:
