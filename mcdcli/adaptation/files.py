@@ -22,6 +22,7 @@ from mcdcli.types import InputSpec
 
 # These describe the old model's dropout and outputs. The new file holds its tokenizer itself.
 _OF_OLD_MODEL: tuple[str, ...] = (
+    "arch",
     "dropout",
     "dropout_at",
     "only_dropout",

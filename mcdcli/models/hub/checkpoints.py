@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from mcdcli.models.hub.refusals import RefusalError, first_of
-from mcdcli.models.hub.weights import Tensors, state_dicts, within_limit
+from mcdcli.models.hub.weights import Tensors, load, state_dicts, within_limit
 
 Builder = Callable[[int], Any]  # from the number of classes to a network
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # of DataParallel and torch.compile
-_OF_TRAINING = re.compile("loss|criterion|metric")
+_OF_TRAINING = re.compile("loss|criterion|metric|n_averaged")
 _USE_PYTHON = "Or build the model in Python, and give mcdcli.score the module itself."
 
 
@@ -22,8 +22,10 @@ def from_checkpoint(arch: str, file: str, size: list[int] | None) -> tuple[Any, 
     build, pictures = (_of_timm if library == "timm" else _of_torchvision)(name, size)
     shapes, other = (_shapes(build, classes) for classes in (2, 3))
     head = [key for key in shapes if shapes[key] != other[key]]
-    found = list(_networks_in(state_dicts(file), shapes.keys() - head))
-    place, tensors, beside = _only(found, arch)
+    held = state_dicts(loaded := load(file))
+    place, tensors, beside = _only(list(_networks_in(held, shapes.keys() - head)), arch)
+    if library == "timm":
+        _check_recorded(loaded, name)
     tensors = _without_head_dropout(tensors, head)
     model = build(classes := len(tensors[head[0]]) if head[0] in tensors else 2)
     wanted = _shapes_of(model)
@@ -32,8 +34,8 @@ def from_checkpoint(arch: str, file: str, size: list[int] | None) -> tuple[Any, 
             f"its weights hold no {first_of(unfit)} of the size that {arch} has. Check --arch and --size. {_USE_PYTHON}"
         )
     # Whatever else was trained with it, such as a head or a scaling of its own, would be left out.
-    extra = [place + key for key in tensors.keys() - model.state_dict().keys()] + beside
-    if extra := sorted(key for key in extra if not _OF_TRAINING.search(key)):
+    spare = {key: tensors[key] for key in tensors.keys() - model.state_dict().keys()}
+    if extra := sorted([*_learnt(place, spare), *beside]):
         raise RefusalError(
             f"{arch} has no place for its weights {first_of(extra)}. Check --arch. {_USE_PYTHON}"
         )
@@ -55,6 +57,15 @@ def _of_timm(name: str, size: list[int] | None) -> tuple[Builder, dict[str, Any]
     return lambda classes: timm.create_model(name, num_classes=classes, **sized), {
         key: own[key] for key in keys
     }
+
+
+def _check_recorded(loaded: Any, name: str) -> None:
+    """Refuse another architecture than timm's trainer recorded. Twins such as tf_efficientnet_b0 fit all weights."""
+    import timm
+
+    recorded = loaded.get("arch") if isinstance(loaded, dict) else None
+    if isinstance(recorded, str) and timm.is_model(recorded) and recorded.split(".")[0] != name.split(".")[0]:
+        raise RefusalError(f"it was saved from {recorded}, and not from {name}; give --arch timm:{recorded}.")
 
 
 def _of_torchvision(name: str, size: list[int] | None) -> tuple[Builder, dict[str, Any]]:
@@ -104,13 +115,29 @@ def _shapes_of(model: Any) -> dict[str, Any]:
 
 
 def _networks_in(held: dict[str, Tensors], body: set[str]) -> Iterator[tuple[str, Tensors, list[str]]]:
-    """Yield each prefix under which most of the body lies, with its tensors and the other tensors' names."""
+    """Yield each prefix under which most of the body lies, with its tensors and the names of other learnt ones."""
     for place, stored in held.items():
         tensors = {_WRAPPERS.sub("", key): each for key, each in stored.items()}
         for prefix in {key.removesuffix(min(body)) for key in tensors if f".{key}".endswith(f".{min(body)}")}:
             own = {key.removeprefix(prefix): each for key, each in tensors.items() if key.startswith(prefix)}
             if 2 * len(body & own.keys()) > len(body):
-                yield place + prefix, own, [place + key for key in tensors if not key.startswith(prefix)]
+                beside = _learnt(
+                    place, {key: each for key, each in tensors.items() if not key.startswith(prefix)}
+                )
+                for other in held.keys() - {place}:  # a head may have been saved under a key of its own
+                    beside += [other + key for key, each in held[other].items() if _is_layer(key, each)]
+                yield place + prefix, own, beside
+
+
+def _learnt(place: str, tensors: Tensors) -> list[str]:
+    """Name the tensors that may bear on the answer. A loss's class weights do not, but ArcFace's metric_fc does."""
+    return [
+        place + key for key, each in tensors.items() if _is_layer(key, each) or not _OF_TRAINING.search(key)
+    ]
+
+
+def _is_layer(key: str, tensor: Any) -> bool:
+    return key.endswith("weight") and tensor.ndim > 1
 
 
 def _only(found: list[tuple[str, Tensors, list[str]]], arch: str) -> tuple[str, Tensors, list[str]]:

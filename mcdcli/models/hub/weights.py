@@ -30,7 +30,7 @@ class _Unread:
 def read_tensors(files: list[str]) -> Tensors:
     """Return the tensors of a folder's weights, which may be split over several files."""
     return within_limit(
-        {name: each for file in files for name, each in state_dicts(file).get("", {}).items()}
+        {name: each for file in files for name, each in state_dicts(load(file)).get("", {}).items()}
     )
 
 
@@ -40,10 +40,15 @@ def within_limit(tensors: Tensors) -> Tensors:
     return tensors
 
 
-def state_dicts(file: str) -> dict[str, Tensors]:
-    """Return each dictionary of tensors in a file, by the dotted keys that lead to it."""
+def state_dicts(loaded: Any) -> dict[str, Tensors]:
+    """Return each dictionary of tensors that a file held, by the dotted keys that lead to it."""
+    return dict(_nested(loaded, ""))
+
+
+def load(file: str) -> Any:
+    """Return what a file holds, as plain containers and tensors."""
     try:
-        return dict(_nested(_loaded(file), ""))
+        return _loaded(file)
     except pickle.UnpicklingError as error:
         raise RefusalError(
             f"it holds Python objects beside its weights, which could run code, or is damaged. {_SAVE_ALONE}"
@@ -66,6 +71,8 @@ def _loaded(file: str) -> Any:
 
 
 def _nested(found: Any, place: str) -> Iterator[tuple[str, Tensors]]:
+    if isinstance(found, list | tuple):  # of folds or snapshots
+        found = {str(at): each for at, each in enumerate(found) if isinstance(each, Mapping)}
     if isinstance(found, Mapping):
         named = {key: each for key, each in found.items() if isinstance(key, str)}
         if tensors := {key: each for key, each in named.items() if torch.is_tensor(each)}:

@@ -127,6 +127,7 @@ FORMS = {
     "plain": lambda w: w,
     "parallel": lambda w: prefixed("module.", w),
     "compiled": lambda w: prefixed("net._orig_mod.", w),
+    "averaged": lambda w: prefixed("module.", w) | {"n_averaged": torch.tensor(5)},
     "no counters": lambda w: {key: each for key, each in w.items() if "num_batches" not in key},
     "dropout in the head": lambda w: {key.replace("fc.", "fc.1."): each for key, each in w.items()},
     "script": lambda w: {
@@ -166,6 +167,10 @@ def test_weights_as_people_save_them(form, weights, tmp_path):
             "no place for its weights head",
         ),
         (SMALL, lambda w: w | {"temperature": torch.ones(1)}, "no place for its weights temperature"),
+        (SMALL, lambda w: {"best_loss": w | {"temperature": torch.ones(1)}}, "best_loss.temperature"),
+        (SMALL, lambda w: {"encoder": w, "head": nn.Linear(4, 2).state_dict()}, "its weights head.weight"),
+        (SMALL, lambda w: w | {"metric_fc.weight": torch.ones(2, 4)}, "its weights metric_fc.weight"),
+        (SMALL, lambda w: {"folds": [w, w]}, "several sets of weights, under folds.0 and folds.1"),
         (SMALL, lambda w: {k: v for k, v in w.items() if "fc." not in k}, "hold no fc.weight"),
         (SMALL, lambda w: nn.Linear(2, 2), "no weights with the names"),
         ("torchvision:shufflenet_v2_x1_0", dict, "of the size that torchvision:shufflenet_v2_x1_0 has"),
@@ -209,6 +214,25 @@ def test_a_policy_holds_the_architecture_and_what_it_declares(weights, photos, t
         by_policy["mean"] == mcdcli.score(file, photos, pixels="imagenet", declared="ignore", **flags)["mean"]
     )
     assert f"--arch {SMALL}" in mcdcli.inspect(file, **flags)["command"]
+
+
+def test_a_twin_of_the_recorded_architecture_is_refused(tmp_path):
+    weights = timm.create_model("tf_mobilenetv3_small_100", num_classes=2).state_dict()
+    torch.save({"arch": "tf_mobilenetv3_small_100", "state_dict": weights}, file := str(tmp_path / "m.pth"))
+    checkpoints.from_checkpoint("timm:tf_mobilenetv3_small_100.in1k", file, None)
+    with pytest.raises(RefusalError, match="give --arch timm:tf_mobilenetv3_small_100"):
+        checkpoints.from_checkpoint("timm:mobilenetv3_small_100", file, None)
+
+
+def test_a_model_adapted_from_weights_needs_no_arch(tmp_path):
+    torch.manual_seed(0)
+    torch.save(timm.create_model("test_resnet", num_classes=2).state_dict(), file := tmp_path / "m.pth")
+    noise = np.random.default_rng(0).integers(0, 120, (60, 32, 32, 3), dtype=np.uint8)
+    noise[::2, ..., 0] += 100
+    pictures, labels = list(map(Image.fromarray, noise)), ["red", "grey"] * 30
+    flags = {"arch": "timm:test_resnet", "size": 32, "resize": "stretch"}
+    mcdcli.adapt(file, pictures, labels, output=tmp_path / "new.onnx", **flags)
+    assert mcdcli.score(tmp_path / "new.onnx", pictures)["prediction"].to_pylist() == labels
 
 
 def test_arch_is_refused_for_a_whole_network():
