@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import zipfile
 from collections.abc import Iterable, Mapping, Set, Sized
 from contextlib import suppress
 from numbers import Real
@@ -31,7 +32,7 @@ def _is_array(given: Any) -> bool:
 def _plain(value: Any) -> Any:
     """Turn a tensor into an array, wherever it lies."""
     if hasattr(value, "detach"):
-        value = value.detach().cpu()
+        value = value.detach().cpu().to_dense()
         return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
     if _is_array(value) and value.ndim:
         import numpy as np
@@ -45,7 +46,7 @@ def _of_dict(given: dict[str, Any]) -> InMemory:
     """Read a dict as one row if any value is single; otherwise as columns, or as an .npz file's arrays."""
     if any(map(_is_single, given.values())):
         return _of_records([given], "the dict")
-    if len(lengths := {len(each) for each in given.values()}) != 1:
+    if len(lengths := {len(each) for each in given.values()}) > 1:
         raise UsageError(f"The dict's columns hold {sorted(lengths)} values; give each one value an item.")
     if any(getattr(each, "ndim", 1) > 1 for each in given.values()):
         return _as_arrays(given)
@@ -86,10 +87,10 @@ def _as_arrays(arrays: Mapping[str, Any]) -> InMemory:
     if "" in arrays:
         np.save(file, arrays[""])
     else:
-        named: dict[str, Any] = {
-            name: each if _is_array(each) else list(each) for name, each in arrays.items()
-        }
-        np.savez(file, **named)
+        with zipfile.ZipFile(file, "w") as archive:  # np.savez would take a key "file" for its own argument
+            for name, each in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, each if _is_array(each) else list(each))
     held = HeldArrays(file.getvalue(), len(next(iter(arrays.values()))))
     return InMemory(NAMED_ARRAYS.name, held, "the input" if "" in arrays else "the dict")
 

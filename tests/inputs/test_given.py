@@ -95,3 +95,14 @@ def test_an_array_of_features_is_scaled_as_a_table_is(patients, scorer):
 def test_unclear_inputs_are_refused(given, words, scorer):
     with pytest.raises(mcdcli.UsageError, match=words):
         scorer.score_inputs(given)
+
+
+def test_odd_arrays(patients, scorer):
+    import torch
+
+    x = patients.select_dtypes("float").to_numpy()
+    wanted = scorer.score_inputs(x)["mean"]
+    assert scorer.score_inputs({"file": list(patients["id"]), "x": x})["mean"] == wanted
+    assert scorer.score_inputs(torch.tensor(x).to_sparse())["mean"] == wanted
+    with pytest.raises(mcdcli.UsageError, match=r"a single one as x\[None\]"):
+        scorer.score_inputs(x[0])

@@ -101,7 +101,9 @@ class ArraySelector:
         shape: Shape = array.shape[stacked:]
         items = f", so each item is {spelled(shape)}" if stacked and len(array.shape) > 1 else ""
         advice = shape_remedy(shape, spec)
-        if stacked and "--" not in advice:
+        if stacked and self.reshape(array, spec, False):
+            advice = "its first axis must count the items, so give a single one as x[None]"
+        elif stacked and "--" not in advice:
             advice = shape_remedy(array.shape, spec)
         elif not stacked and self.reshape(array, spec, True):
             advice = "a file of many items must be named itself, apart from folders and from files of one"
