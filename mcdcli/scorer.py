@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from mcdcli.api import CollectedRows, File, Model
+from mcdcli.api import CollectedRows, File, Function, Model
 from mcdcli.checks.prepared import items_of
 from mcdcli.checks.registry import rule_of
 from mcdcli.errors import McdcliError, UsageError
@@ -52,6 +52,17 @@ Result = TypeVar("Result")
 Arrays = ArrayLike | Mapping[str, ArrayLike]
 
 
+def _naming_its_module(method: Function) -> Function:
+    """Make a method's errors call a live module by its class."""
+
+    @wraps(method)
+    def run(self: "Scorer", *args: Any, **keywords: Any) -> Any:
+        with self._module.named_in_errors() if self._module else nullcontext():
+            return method(self, *args, **keywords)
+
+    return cast(Function, run)
+
+
 class Scorer:
     """A model with T fixed dropout masks. Several threads may share one.
 
@@ -62,9 +73,9 @@ class Scorer:
     def __init__(self, model: Model, *, config: File | None = None, **settings: Any) -> None:
         self._module = SavedModule(model, config, settings) if is_module(model) else None
         self._path = self._module.path if self._module else Path(model)
-        with self._module.named_in_errors() if self._module else nullcontext():
-            self._open(None if config is None else Path(config), settings)
+        self._open(None if config is None else Path(config), settings)
 
+    @_naming_its_module
     def _open(self, config: Path | None, settings: Mapping[str, Any]) -> None:
         loaded = load_settings(self._path, config, settings)
         check_arch([self._path, *loaded.ensemble], loaded.arch)
@@ -76,6 +87,7 @@ class Scorer:
         self._threads = available_threads(loaded)
         self._scaling = ScalingCheck(self._settings)
 
+    @_naming_its_module
     def score_inputs(self, inputs: Any, *, progress: OnProgress | None = None) -> pa.Table:
         """Return the rows of `mcdcli.score`, for the same kinds of inputs. All reading and scaling settings apply."""
         given, tally, rows = as_inputs(inputs), Tally(), CollectedRows()
@@ -88,6 +100,7 @@ class Scorer:
             run.score(request, tally, watch_run, progress, rows.open, pipeline.keeping(request.settings.keep))
         return rows.table(tally)
 
+    @_naming_its_module
     def sample(self, x: Arrays) -> Array:
         """Return every pass: (T, B, K) probabilities or values. Binary: K = 1. Segmentation: (T, B, K, H, W).
 
@@ -108,6 +121,7 @@ class Scorer:
             passes = positive_probability(passes, task)
         return np.moveaxis(passes, -1, 2)
 
+    @_naming_its_module
     def score(self, x: Arrays) -> Scores:
         """Score B items, and return one array of length B per column.
 

@@ -8,11 +8,20 @@ import shlex
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models.hub.contents import contents_of
 
-HASHES_OF_MODULES: dict[Path, str] = {}  # by the scratch folder that each live module was saved to
+
+class ModuleCopy(NamedTuple):
+    """What was saved of a live module."""
+
+    module: Any
+    hash: str  # which any equal module gets
+
+
+MODULE_COPIES: dict[Path, ModuleCopy] = {}  # by the scratch folder that each was saved to
 _EXPORT_LINE = '    torch.export.save(torch.export.export(model.eval(), (example_input,)), "model.pt2")'
 _EXPORTED = ("folder", "weights")  # their own library makes a network of these
 _TORCHS_PICKLE = re.compile(rb"\x80[\x02-\x05].{0,9}\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", re.DOTALL)
@@ -142,8 +151,8 @@ def model_hash(path: Path) -> str:
     """Return the SHA-256 of the file followed by its external weights. For a single file, sha256sum prints the same."""
     if path.is_dir():
         return contents_of(path).hash()
-    if path.parent in HASHES_OF_MODULES:
-        return HASHES_OF_MODULES[path.parent]
+    if path.parent in MODULE_COPIES:
+        return MODULE_COPIES[path.parent].hash
     digest = hashlib.sha256()
     for part in model_files(path):
         with part.open("rb") as file:

@@ -1,6 +1,7 @@
 """A live torch module as the model. It is saved to a scratch folder, and read from there as any model is."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.models.files import HASHES_OF_MODULES
+from mcdcli.models.files import MODULE_COPIES
 from mcdcli.settings import load_settings
 
 
@@ -38,14 +39,15 @@ class SavedModule:
         sizes = {name: flags.get(name) for name in ("shape", "size", "channels")}
         settings = load_settings(None, config and Path(config), sizes, keep_policy=False)
         self._folder = Path(tempfile.mkdtemp(prefix="mcdcli-"))
-        self.remove = weakref.finalize(self, _remove, self._folder)
+        self.remove = weakref.finalize(self, _remove, self._folder, os.getpid())
         item = tuple(inputs.shape[1:]) if hasattr(inputs, "dtype") and inputs.ndim > 1 else None
-        self.path, hash = save_module(module, self._folder, settings, item)
-        if hash:
-            HASHES_OF_MODULES[self._folder] = hash
+        self.path, saved = save_module(module, self._folder, settings, item)
+        if saved:
+            MODULE_COPIES[self._folder] = saved
 
     def named(self, text: str) -> str:
-        """Call the module by its class, and not by the scratch file."""
+        """Call the module by its class, and not by the scratch file. A command needs a file, and gets a placeholder."""
+        text = re.sub(rf"(mcdcli \w+ )'?{re.escape(str(self._folder))}\S+", r"\1MODEL", text)
         return text.replace(f"{self._folder}{os.sep}", "")
 
     @contextmanager
@@ -57,6 +59,7 @@ class SavedModule:
             raise
 
 
-def _remove(folder: Path) -> None:
-    HASHES_OF_MODULES.pop(folder, None)
-    shutil.rmtree(folder, ignore_errors=True)
+def _remove(folder: Path, owner: int) -> None:
+    MODULE_COPIES.pop(folder, None)
+    if os.getpid() == owner:  # a server's forked workers share the folder, and come and go
+        shutil.rmtree(folder, ignore_errors=True)

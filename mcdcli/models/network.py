@@ -12,7 +12,7 @@ from mcdcli.int8.trunk.stored import Int8Trunk
 from mcdcli.models import cache
 from mcdcli.models.calls import last_line
 from mcdcli.models.description import Description, Plan, Program
-from mcdcli.models.files import identify, is_exported, model_hash
+from mcdcli.models.files import MODULE_COPIES, identify, is_exported, model_hash
 from mcdcli.models.gpu.choosing import first_device, for_looking, needs_gpu
 from mcdcli.models.gpu.faults import DeviceError, UnsupportedError, as_device_error
 from mcdcli.models.graph.marked_graph import MarkedGraph
@@ -109,9 +109,14 @@ class Network:
     def prepare(self, shapes: Shapes) -> tuple[Plan, Program]:
         """Return the plan, and the program for the CPU. It is not yet tuned, and so still has its ONNX graphs."""
         try:
-            return self._prepare(shapes)
+            plan, program = self._prepare(shapes)
         except ShapeRefusedError as error:
             raise ShapeRefusedError(f"{self.path}: {error}") from error
+        if saved := MODULE_COPIES.get(self.path.parent):
+            from mcdcli.models.torch.live import check_against
+
+            check_against(saved.module, plan, program, self.description)
+        return plan, program
 
     def _prepare(self, shapes: Shapes) -> tuple[Plan, Program]:
         if self._stays_a_script:

@@ -1,6 +1,8 @@
 """A live torch module as the model."""
 
 import gc
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 import mcdcli
 
@@ -37,6 +40,46 @@ def hooked(factor=1.0):
     return model
 
 
+class Frozen(Unscriptable):
+    def train(self, mode=True):
+        super().train(mode)
+
+
+class Called(nn.Sequential):
+    def __call__(self, x):
+        return 3 * super().__call__(x)
+
+
+class AttentionNet(Unscriptable):
+    """Has a temperature in eval mode only."""
+
+    def forward(self, x, **_):
+        return super().forward(x) * (1 if self.training else 0.5)
+
+
+class DropsInTraining(Unscriptable):
+    def forward(self, x, **_):
+        hidden = self.layers[:3](x)
+        return self.layers[4](nn.functional.dropout(hidden, 0.3) if self.training else hidden)
+
+
+class WithoutGradients(Unscriptable):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x, **_):
+        scores = super().forward(x)
+        with torch.no_grad():
+            return scores * self.factor
+
+
+def pruned():
+    model = mlp()
+    prune.identity(model[0], "weight")
+    return model
+
+
 def sampled(model, **flags):
     return mcdcli.Scorer(model, task="regression", **flags).sample(X)
 
@@ -59,6 +102,13 @@ def passes(tmp_path_factory):
         (lambda: Unscriptable(2.0), 2),
         (lambda: hooked(3.0), 3),
         (lambda: hooked(4.0), 4),
+        (Frozen, 1),
+        (pruned, 1),
+        (lambda: Called(*mlp()), 3),
+        (AttentionNet, 0.5),
+        (DropsInTraining, 1),
+        (lambda: WithoutGradients(2.0), 2),
+        (lambda: WithoutGradients(3.0), 3),
     ],
 )
 def test_a_module_gives_the_passes_of_its_script_and_is_left_as_it_was(make, factor, passes):
@@ -129,3 +179,85 @@ def test_what_is_no_model_gets_advice():
     for given, words in ((mlp().state_dict(), "arch="), (LogisticRegression(), "skl2onnx"), (3, "not a int")):
         with pytest.raises(mcdcli.UsageError, match=words):
             mcdcli.score(given, X)
+
+
+def test_the_keys_of_an_output_are_part_of_the_model(passes):
+    class Named(Unscriptable):
+        def forward(self, x, **_):
+            scores = super().forward(x)
+            return dict(zip(self.keys, (scores, 2 * scores), strict=True))
+
+    model = Named()
+    for model.keys, factor in (("ab", 1), ("ba", 2)):
+        np.testing.assert_allclose(sampled(model, output_name="a"), factor * passes, atol=1e-5)
+
+
+def test_fused_attention_keeps_its_dropout_in_a_class_of_any_name():
+    class Mixer(Unscriptable):
+        def forward(self, x, **_):
+            x, rate = x.view(-1, 1, 2, 2), 0.2 if self.training else 0.0
+            return self.layers(nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=rate).flatten(1))
+
+    assert len(mcdcli.inspect(Mixer())["dropout_sites"]) == 2
+
+
+def test_a_script_of_code_that_has_since_changed_is_refused(passes):
+    class Edited(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = mlp()
+
+        def forward(self, x):
+            return self.layers(x)
+
+    def forward(self, x):
+        return 2 * self.layers(x)
+
+    np.testing.assert_allclose(sampled(Edited()), passes, atol=1e-5)
+    Edited.forward = forward  # as a notebook's autoreload does
+    with pytest.raises(mcdcli.McdcliError, match="other outputs than the module"):
+        sampled(Edited())
+
+
+def test_a_copy_never_runs_the_users_own_layers():
+    model = mlp()
+    own = model.forward
+    model.forward = lambda x: 2 * own(x)
+    with pytest.raises(mcdcli.McdcliError, match="would run yours"):
+        sampled(model)
+    assert model[1].num_batches_tracked == 0
+
+
+def test_a_transformer_that_differs_from_its_config_is_not_rebuilt_from_it(tmp_path):
+    import transformers
+
+    from mcdcli.models.torch.saving import save_module
+    from mcdcli.settings import Settings
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    pictures = transformers.ViTForImageClassification(transformers.ViTConfig(image_size=16, **sizes))
+    pictures.classifier = nn.Sequential(nn.Dropout(0.4), nn.Linear(8, 5))
+    x = torch.rand(2, 3, 16, 16)
+    found = mcdcli.Scorer(pictures, size=16, task="regression").sample(x).mean(axis=0)
+    np.testing.assert_allclose(found, pictures.eval()(x).logits.detach(), atol=1e-4)
+
+    texts = transformers.BertForSequenceClassification(transformers.BertConfig(vocab_size=9, **sizes))
+    texts(torch.ones(1, 3, dtype=torch.int64), output_hidden_states=True)  # leaves hooks behind
+    assert save_module(texts, tmp_path, Settings(), None)[0].is_dir()
+    texts.dropout.p = 0.5
+    with pytest.raises(mcdcli.McdcliError, match="its config does not describe"):
+        mcdcli.inspect(texts)
+
+
+def test_messages_name_no_scratch_file():
+    with pytest.raises(mcdcli.McdcliError, match=r"^Sequential: The model does not run"):
+        mcdcli.Scorer(mlp(), task="multiclass").score(X[:, :3])
+    assert mcdcli.inspect(mlp())["command"].startswith("mcdcli score MODEL ")
+
+
+def test_a_forked_worker_leaves_the_copy_to_its_parent(monkeypatch):
+    scorer = mcdcli.Scorer(mlp(), task="multiclass")
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    scorer._module.remove()
+    assert scorer._path.exists()
+    shutil.rmtree(scorer._path.parent)

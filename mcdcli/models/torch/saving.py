@@ -9,16 +9,16 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.models.calls import last_line
+from mcdcli.models.files import ModuleCopy
+from mcdcli.models.torch import live
 from mcdcli.settings import Settings
-from mcdcli.types import Shape
+from mcdcli.types import Array, Shape
 
-_WRAPPERS = {"DataParallel": "module", "DistributedDataParallel": "module", "OptimizedModule": "_orig_mod"}
-_DROPS = re.compile("Dropout|DropPath|StochasticDepth|Attention|Attn")
 _PICTURES = ("input_size", "mean", "std", "crop_pct", "crop_mode", "interpolation")
 _VALUES = re.compile(r"^[^/]*/(data|constants)(/(?!sample_inputs)|\.pkl$)")
 _MANGLING = re.compile(rb"\.___torch_mangle_\d+")  # counts the classes that this process has compiled
@@ -28,21 +28,20 @@ _INCIDENTAL = re.compile(
 
 
 def save_module(
-    module: Any, folder: Path, settings: Settings, shape: Shape | None
-) -> tuple[Path, str | None]:
-    """Return the file or folder, and a hash that any equal module gets. `shape` is that of an item, if known."""
-    while type(module).__name__ in _WRAPPERS:
-        module = getattr(module, _WRAPPERS[type(module).__name__])
+    original: Any, folder: Path, settings: Settings, shape: Shape | None
+) -> tuple[Path, ModuleCopy | None]:
+    """Return the file or folder, and for a file what was saved. `shape` is that of an item, if known."""
+    module = live.copy_of(original)
     path = folder / type(module).__name__
-    try:
-        module = copy.deepcopy(module).cpu().float().eval()
-    except Exception as error:  # a module may hold anything
-        raise McdcliError(
-            f"The module cannot be copied ({last_line(error)}); export it to a file."
-        ) from error
-    if type(module).__module__.startswith("transformers."):
-        module.save_pretrained(path)
-        return path, None
+    if type(module).__module__.startswith("transformers.") and hasattr(module, "save_pretrained"):
+        if _is_as_configured(module):
+            module.save_pretrained(path)
+            return path, None
+        if module.main_input_name != "pixel_values":
+            raise McdcliError(
+                f"This {path.name} has hooks, layers or dropout rates that its config does not describe. Give "
+                "from_pretrained your num_labels and rates, or export the model yourself."
+            )
     if (pictures := getattr(module, "pretrained_cfg", None)) and hasattr(module, "get_classifier"):  # timm's
         classes = getattr(
             module.get_classifier(), "out_features", 0
@@ -51,8 +50,15 @@ def save_module(
         (folder / "config.json").write_text(json.dumps(config))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        code = _scripted(module, path) or _exported(module, path, settings, shape)
-    return path, _hash(path, code)
+        code = _scripted(module, path) or _exported(module, original, path, _example(module, settings, shape))
+    return path, ModuleCopy(module, _hash(path, code))
+
+
+def _is_as_configured(module: Any) -> bool:
+    """Tell whether transformers would build this very network from its config, which is all that a folder holds."""
+    with torch.device("meta"):
+        built = type(module)(copy.deepcopy(module.config))
+    return repr(built) == repr(module) and not any(map(_is_patched, module.modules()))
 
 
 def _scripted(module: Any, path: Path) -> str | None:
@@ -69,38 +75,36 @@ def _scripted(module: Any, path: Path) -> str | None:
 
 def _is_patched(module: Any) -> bool:
     """Tell whether a module does more than its class's code, which is all that a script's forward holds."""
-    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+    hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    # transformers leaves hooks of its own behind, which only watch.
+    hooked = any(not str(getattr(each, "__module__", "")).startswith("transformers.") for each in hooks)
+    return bool(hooked or "forward" in vars(module) or type(module).__call__ is not nn.Module.__call__)
 
 
-def _exported(module: Any, path: Path, settings: Settings, shape: Shape | None) -> str:
+def _exported(module: Any, original: Any, path: Path, example: Array) -> str:
     """Save an export, and return its code. Unlike a trace, it fails where the module branches on its input."""
-    example = _example(module, settings, shape)
-    for each in module.modules():
-        each.training = bool(_DROPS.search(type(each).__name__)) or isinstance(each, nn.RNNBase)
     try:
-        with _LiveDropout():
-            program = torch.export.export(module, (example,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+        with live.Sparing(original):
+            live.switch_on_dropout(module, example)
+        with live.Dropout(on=True):
+            free = ({0: torch.export.Dim.AUTO},)
+            program = torch.export.export(module, (torch.tensor(example),), dynamic_shapes=free)
         with path.open("wb") as file:
             torch.export.save(program, file)
+    except McdcliError:
+        raise
     except Exception as error:  # the exporter fails in many ways
         cause = str(error).strip().partition("\n")[0][:200].rstrip(".")
         raise McdcliError(
-            f"The module can neither be scripted, nor be exported for items shaped {tuple(example.shape[1:])} "
+            f"The module can neither be scripted, nor be exported for one input of items shaped {example.shape[1:]} "
             f"({cause}). Give one item's shape=, or export it yourself."
         ) from error
-    return repr(example.shape) + str(program.graph)
+    # A block under no_grad or autocast is a graph of its own, and a dict's keys stand in no graph.
+    graphs = [each.graph for each in program.graph_module.modules() if hasattr(each, "graph")]
+    return "\n".join(map(str, [example.shape, program.call_spec.out_spec, *graphs]))
 
 
-class _LiveDropout(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Switches on the calls of dropout that read their module's mode."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if "dropout" in getattr(function, "__name__", "") and "training" in (kwargs or {}):
-            kwargs = kwargs | {"training": True}
-        return function(*args, **kwargs or {})
-
-
-def _example(module: Any, settings: Settings, shape: Shape | None) -> Any:
+def _example(module: Any, settings: Settings, shape: Shape | None) -> Array:
     """Make two items, of the shape that the settings, the inputs or the first layer give."""
     first = next(
         (each for each in module.modules() if next(each.parameters(recurse=False), None) is not None), None
@@ -117,7 +121,8 @@ def _example(module: Any, settings: Settings, shape: Shape | None) -> Any:
         raise UsageError(
             "The module cannot be scripted, so its export needs an item's shape; give size= for pictures, or shape=."
         )
-    return torch.zeros(2, *shape, dtype=torch.int64 if isinstance(first, nn.Embedding) else torch.float32)
+    values = np.random.default_rng(0).random((2, *shape), np.float32)
+    return (2 * values).astype(np.int64) if isinstance(first, nn.Embedding) else values
 
 
 def _hash(path: Path, code: str) -> str:

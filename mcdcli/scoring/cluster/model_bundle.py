@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from mcdcli.models.files import HASHES_OF_MODULES, is_exported, model_files, model_hash
+from mcdcli.models.files import MODULE_COPIES, is_exported, model_files, model_hash
 from mcdcli.models.hub.export import NETWORK, export_of
 from mcdcli.settings import Settings
 from mcdcli.settings.policy import INT8
@@ -30,7 +30,7 @@ class ModelBundle:
                 settings = _known_as(settings, hash, files[members[-1]])
                 continue
             members.append(f"{number}/{member.name}")
-            if member.parent in HASHES_OF_MODULES:
+            if member.parent in MODULE_COPIES:
                 settings = _known_as(settings, model_hash(member), member.read_bytes())
             for file in model_files(member):
                 # External weights lie beside the model, or beside what it links to.
