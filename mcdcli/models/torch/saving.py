@@ -22,9 +22,8 @@ from mcdcli.types import Array, Shape
 _PICTURES = ("input_size", "mean", "std", "crop_pct", "crop_mode", "interpolation")
 _VALUES = re.compile(r"^[^/]*/(data|constants)(/(?!sample_inputs)|\.pkl$)")
 _MANGLING = re.compile(rb"\.___torch_mangle_\d+")  # counts the classes that this process has compiled
-_INCIDENTAL = re.compile(
-    _MANGLING.pattern + rb"| # \S+:\d+:\d+$", re.MULTILINE
-)  # with the places of the source
+# That count, and the places in the source.
+_INCIDENTAL = re.compile(_MANGLING.pattern + rb"| # \S+:\d+:\d+$", re.MULTILINE)
 
 
 def save_module(
@@ -43,9 +42,8 @@ def save_module(
                 "from_pretrained your num_labels and rates, or export the model yourself."
             )
     if (pictures := getattr(module, "pretrained_cfg", None)) and hasattr(module, "get_classifier"):  # timm's
-        classes = getattr(
-            module.get_classifier(), "out_features", 0
-        )  # a head of the user's own tells no task
+        # A head of the user's own tells no task.
+        classes = getattr(module.get_classifier(), "out_features", 0)
         config = {"pretrained_cfg": {key: pictures.get(key) for key in _PICTURES}, "num_classes": classes}
         (folder / "config.json").write_text(json.dumps(config))
     with warnings.catch_warnings():
