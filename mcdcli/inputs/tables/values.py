@@ -104,9 +104,7 @@ def text_of(value: Any) -> str:
     """Spell a value as Arrow would spell one of that type."""
     if isinstance(value, str):
         return value
-    if (
-        value is None or isinstance(value, Flaw) or value != value
-    ):  # Python writes pandas' gaps to JSON as NaN
+    if value is None or isinstance(value, Flaw):
         return ""
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
@@ -125,6 +123,8 @@ def column_of(values: Sequence[Any], depth: int = 0, with_texts: bool = True) ->
         with suppress(OverflowError):
             return from_numpy(np.array(values, np.float64))
     numbers = from_numpy(np.array(list(map(_number, values)), np.float64))
+    if with_texts:  # Python writes pandas' missing texts to JSON as NaN
+        values = [None if each != each else each for each in values]
     return pa.StructArray.from_arrays([numbers, text_array(map(text_of, values))], fields=list(MIXED))
 
 

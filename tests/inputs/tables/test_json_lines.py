@@ -51,7 +51,7 @@ def test_a_bad_line_spoils_only_its_row(tmp_path):
         '{"id": 1, "a": 1, "b"': "not valid JSON (Expecting ':' delimiter at character 22)",
         '{"id": 2, "b": 2}': "empty cell in column a",
         '{"id": 3, "a": null, "b": 2}': "empty cell in column a",
-        '{"id": 4, "a": NaN, "b": 2}': "empty cell in column a",
+        '{"id": 4, "a": NaN, "b": 2}': '"nan" in column a',
         '{"id": 5, "a": "high", "b": 2}': '"high" in column a',
         '{"id": 6, "a": 1, "a": 3, "b": 2}': "two values in column a",
         '{"id": 7, "a": [1], "b": 2}': '"[1]" in column a',
