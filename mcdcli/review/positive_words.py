@@ -31,17 +31,27 @@ def positive_words(record: RunRecord) -> dict[str, str] | None:
     is_scale = len({*map(_severity, grades)} - {-1}) == len(grades) and {*grades[len(negatives) :]} == {
         *positives
     }
+    subjects = {_subject(name) for name in positives} - {""}  # a mild cataract is no grade of glaucoma
+    is_worse = is_scale and len(positives) > 1 and len(subjects) < 2
     return {
         "negative": _either(negatives),
-        "positive": f"{grades[len(negatives)]} or worse"
-        if is_scale and positives[1:]
-        else _either(positives),
+        "positive": f"{grades[len(negatives)]} or worse" if is_worse else _either(positives),
     }
 
 
 def _severity(name: str) -> int:
     """Rank a class by the first word of a grade in its name, or as -1."""
-    return next((_SEVERITY[word] for word in re.findall("[a-z]+", name.lower()) if word in _SEVERITY), -1)
+    return next((_SEVERITY[word] for word in _words(name) if word in _SEVERITY), -1)
+
+
+def _subject(name: str) -> str:
+    """Return what a name is a grade of. Retinopathy's abbreviations change from grade to grade."""
+    return " ".join(word for word in _words(name) if word not in (*_SEVERITY, "dr", "npdr"))
+
+
+def _words(name: str) -> list[str]:
+    """Split a name into words, of which "non-proliferative" is one."""
+    return re.findall("(?:no[nt][^a-z])?[a-z]+", name.lower())
 
 
 def _either(names: Sequence[str]) -> str:

@@ -1,8 +1,10 @@
 """Typed text is no string of shortcuts, and one key accepts the model's answer."""
 
+import time
+
 import pytest
 
-from tests.labelled_study import make_study, regression_study, sampled_class
+from tests.labelled_study import make_study, regression_study, rows_of, sampled_class
 from tests.review.clinic import DISAGREE, downloaded, listed, marks, photograph, reported, written
 
 BREEDS = ["Border terrier", "Border collie", "Cardigan", "cardigan", "redbone", "xylophone", "50 cents"]
@@ -57,6 +59,68 @@ def test_a_word_is_not_taken_for_shortcuts(page_of):
         page.keyboard.type(text)
         assert marks(page) == ["well", "ill", "", "", "", ""] and page.inner_text("#facts h2") == "1.jpg"
         assert page.inner_text("#last") == "Typed text does nothing here."
+    page.focus("#cannot-tell")
+    page.keyboard.type("see me")
+    assert marks(page) == ["well", "ill", "", "", "", ""]
+
+
+def press(page, keys, gap):
+    """Press keys so many seconds apart by their own clock, whatever the machine's load."""
+    session, began = page.context.new_cdp_session(page), time.time()
+    page.click("h1")  # ends any earlier run of keys
+    for at, key in enumerate(keys):
+        name = {"\n": "Enter", "\t": "Tab"}.get(key, key)
+        session.send(
+            "Input.dispatchKeyEvent", {"type": "keyDown", "key": name, "timestamp": began + at * gap}
+        )
+
+
+def test_a_scanned_code_grades_nothing(page_of):
+    page = page_of(["well", "ill"], "ill")
+    page.keyboard.type("0k")
+    for code in ("1011001\n", "1011\t", "1100471", "A100\n", "9011", "1 week", "10-B11"):
+        press(page, code, 0.1)
+        assert marks(page) == ["well", "", "", "", "", ""] and page.inner_text("#facts h2") == "0.jpg"
+        assert page.inner_text("#last") == "Typed text does nothing here."
+    page.keyboard.press("Control+z")
+    assert not any(marks(page))
+
+
+def test_quick_grading_outlasts_a_wrong_key(page_of):
+    page = page_of(["well", "ill"], "ill")
+    press(page, "1017\n", 0.4)
+    press(page, "aaa", 0.4)
+    assert marks(page) == ["ill", "well", "ill", "ill", "ill", "ill"]
+    page.keyboard.press("Home")
+    press(page, "xxxxxc", 0.4)  # as the last letter of a word, it costs two at most
+    assert marks(page)[:4] == ["cannot tell"] * 4
+
+
+@pytest.fixture
+def blind_labels(review, visit, tmp_path):
+    """Spot checks that take several labels."""
+    settings = 'task = "multilabel"\nclasses = "p,q,r"\noutput-kind = "logits"'
+    study = make_study(tmp_path / "labels", 3, sampled_class, settings, 3)
+    return visit(review(study.model, study.table, "--features", "a,b,c,d", "--spot-check", 1)[0])
+
+
+def test_stray_text_fixes_no_blind_grade(blind_labels):
+    page = blind_labels
+    for label in ("", "p"):
+        for text in ("normal", "n0121\n"):
+            press(page, text, 0.01)
+            assert marks(page)[1:] == ["", ""]
+            assert marks(page)[0] == label and "Model:" not in page.inner_text("#list")
+        page.keyboard.type("0")
+
+
+def test_undo_leaves_a_spot_checks_labels_open(blind_labels, tmp_path):
+    page = blind_labels
+    page.keyboard.type("01")
+    page.keyboard.press("Control+z")
+    assert "Model:" not in page.inner_text("#list")
+    page.keyboard.type("2j")
+    assert rows_of(downloaded(page, tmp_path).read_text())[0]["blind_label"] == "p;r"
 
 
 def test_a_word_that_begins_with_shortcuts_reaches_the_box_whole(page_of):
@@ -72,6 +136,12 @@ def test_caps_lock_does_no_harm(page_of):
     page.keyboard.press("Control+Shift+Z")  # redo, elsewhere
     page.keyboard.press("Control+Z")
     assert marks(page) == ["ill", "cannot tell", "", "", "", ""]
+
+
+def test_the_enlarged_view_shows_the_answer_that_it_would_accept(page_of):
+    page = page_of(["well", "ill"], "ill")
+    page.keyboard.type("z")
+    assert "Model: ill" in page.inner_text("#bar") and page.is_enabled("#accept")
 
 
 def test_values_and_several_labels_are_accepted(review, visit, tmp_path):

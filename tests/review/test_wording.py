@@ -41,6 +41,8 @@ def test_positive_is_said_in_the_names_of_the_classes(shown):
     assert page.inner_text(".says") == f"Moderate or worse: {float(row['mean']):.0%}"
     assert "Likeliest single class: none" in page.inner_text("#words")
     assert "Model: moderate or worse" in page.inner_text("#list")
+    assert "positive" not in page.inner_text("#words")
+    assert texts(page, "#prediction option") == ["Any prediction", "moderate or worse"]
     page, row = shown(1, (2, 0, 0, 0, 0), **settings)
     assert page.inner_text(".says") == f"Moderate or worse: {float(row['mean']):.0%}"
     assert "The model says none or mild" in page.inner_text("#words")
@@ -53,6 +55,9 @@ def test_positive_is_said_in_the_names_of_the_classes(shown):
         (GRADES, (2, 3), "moderate or severe"),
         (GRADES, (0, 1), "none or mild"),
         (GRADES, (4,), "proliferative"),
+        ("No DR,Mild NPDR,Severe NPDR,PDR", (1, 2, 3), "Mild NPDR or worse"),
+        ("normal,mild cataract,severe glaucoma", (1, 2), "mild cataract or severe glaucoma"),
+        ("none,non-proliferative,severe", (1, 2), "non-proliferative or severe"),
         ("bird,cat,dog", (1, 2), "cat or dog"),
         ("0,1,2,3,4", (2, 3, 4), "2, 3 or 4"),
         ("a,b,c,d,e,f", (1, 2, 3, 4, 5), "b, c or one of 3 other classes"),
@@ -112,6 +117,7 @@ def test_every_output_is_shown(shown):
     ] == expected
     page, row = shown(1, (-1, 2, 0.3), classes="a,b,c", task="multilabel", output_kind="logits")
     assert texts(page, ".outputs tr") == [f"{name}{float(row[f'mean_{name}']):.0%}" for name in "bca"]
+    assert page.inner_text(".says b") == "b, c"
 
 
 @pytest.mark.parametrize(

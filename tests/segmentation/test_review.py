@@ -147,6 +147,9 @@ def test_a_verdict_needs_the_picture_and_its_outline_in_sight(score, report, vis
     for shown in (SHOWN[:2], SHOWN[2:], (), SHOWN):
         page = visit(report(*shown)["path"])
         assert page.is_visible("#nothing")
+        page.keyboard.press("ArrowDown")
+        assert ("The heat map shows" in page.inner_text("#words")) == ("--maps" in shown)
+        page.keyboard.press("ArrowUp")
         page.keyboard.type("0jo0" if shown == SHOWN else "0j0")
         assert marks(page) == ["", "acceptable" if shown == SHOWN else "", "", "", ""]
     assert in_sight(page) == ["heat", "outline"]

@@ -24,6 +24,7 @@ class Grades {
     this.idsByKey = new Map();
     this.stored = storageLasts;
     this.moved = new Set();
+    this.journal = []; // each entry that this window wrote, as it was before
     try {
       for (const key of Object.keys(localStorage)) this.read(key, localStorage.getItem(key));
     } catch {
@@ -113,7 +114,14 @@ class Grades {
     for (const { key, label, time, about } of grades) if (!about.saved) this.write(key, [label, time, { ...about, saved: true }]);
   }
 
+  // Leaves the journal at this length, and the entries as they were then.
+  revert(length) {
+    for (const [key, grade] of this.journal.splice(length).reverse()) this.write(key, grade ? [grade.label, grade.time, grade.about] : null);
+    this.journal.length = length;
+  }
+
   write(key, value) {
+    this.journal.push([key, this.byId.get(this.idsByKey.get(key))?.find((grade) => grade.key === key)]);
     const text = value && JSON.stringify(value);
     this.read(key, text);
     const attempt = () => {

@@ -87,10 +87,14 @@ function undo() {
     grades.replace(item, before);
     const earlier = changes.findLast((change) => change.item === item);
     if (earlier && earlier.to === from) earlier.to = grades.stamp(item);
-    if (blind.has(item)) justGraded.add(item);
     tell(`Undone: ${items.id[item]}, ${gradeWords(grades.of(item)) || "no label"}${lingering(item, undone)}${blindNote(item)}`);
   }
+  // A spot check's label is still being made, so showing the item must not fix it.
+  justGraded.delete(item);
   reveal(item);
+  if (!isBlind(item)) return;
+  state.unfinished = item;
+  justGraded.add(item);
 }
 
 function buildChoices() {
@@ -106,7 +110,7 @@ function buildChoices() {
     const next = Object.assign(button("", "", "Save", "quiet", () => entry.submit()), { id: "save" });
     $("choices").append(element("span", "typing", ...entry.build(hint, regression ? [] : data.classes), next));
   }
-  if (!segmentation) $("choices").append(Object.assign(button("", keyFor("a"), "Accept answer", "quiet", accept), { id: "accept" }));
+  if (!segmentation) $("choices").append(Object.assign(button("", keyFor("a"), "Accept", "quiet", accept), { id: "accept" }));
   $("choices").append(Object.assign(button(CANNOT_TELL, keyFor("x"), "Cannot tell", "quiet"), { id: "cannot-tell" }));
   if (data.are_pictures) $("choices").append(Object.assign(button("", keyFor("r"), "Retake", "quiet", askForRetake), { id: "retake" }));
   $("question").textContent = segmentation ? "This segmentation" : regression ? "True value" : multilabel ? "True labels" : "True label";

@@ -2,7 +2,6 @@
 
 const ZOOM_STEP = 1.5;
 const PAN_STEP = 120; // pixels
-const WORD_GAP = 700; // milliseconds, within which a key carries on a word
 
 const MOVES = {
   ArrowDown: () => step(1),
@@ -34,9 +33,6 @@ const GRADES = {
   ...(multilabel && { n: () => pick("none") }),
 };
 const PANS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
-const LETTER = /^\p{L}$/u;
-
-const isCharacter = (key) => [...key].length === 1;
 
 // The key's name in the tables above, whatever Caps Lock does. Undefined for a character that is only text.
 function shortcutOf(key) {
@@ -63,44 +59,13 @@ function keyInBox(event, shortcut) {
   return !isCharacter(key) || !shortcut || entry.edited || offered.length > 0;
 }
 
-// A run of characters. Its first letters may pass for shortcuts, until one that is none shows that it is a word.
-const word = {
-  letters: "",
-  isText: false,
-  time: -Infinity,
-
-  hear({ key, timeStamp }, shortcut) {
-    const goesOn = isCharacter(key) && timeStamp - this.time < WORD_GAP && (this.isText || (this.letters && (LETTER.test(key) || key === " ")));
-    if (!goesOn) Object.assign(this, { letters: "", isText: false, at: state.at, ended: state.ended, changes: changes.length, zoomed: !$("zoom").hidden });
-    if (shortcut && LETTER.test(key)) this.letters += key;
-    this.time = timeStamp;
-  },
-
-  // Takes back what its first letters did, and sends it to the box if there is one.
-  type(key) {
-    const { letters } = this;
-    // A space scrolls and presses buttons. Beside buttons, a digit with no class is a slip.
-    const showsWord = key === " " ? letters.length > 1 : !offered.length || LETTER.test(key) || !isCharacter(key);
-    if (!showsWord) return;
-    if (letters) {
-      while (changes.length > this.changes) undo();
-      enlarge(this.zoomed);
-      select(this.at, this.ended);
-    }
-    this.letters = "";
-    if (entry.box && !entry.box.disabled) return letters ? entry.begin(letters) : entry.box.focus();
-    this.isText = true;
-    tell("Typed text does nothing here.");
-  },
-};
-
-addEventListener("pointerdown", () => (word.time = -Infinity));
+addEventListener("pointerdown", endRuns);
 addEventListener("keydown", (event) => {
   const { key, target, repeat } = event;
   if (event.isComposing || ["Shift", "CapsLock"].includes(key)) return;
   const writing = target.id === "search" || (target === entry.box && entry.edited);
   const isChord = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
-  if (isChord || writing) word.time = -Infinity;
+  if (isChord || writing) endRuns();
   if ((event.ctrlKey || event.metaKey) && key.toLowerCase() === "z" && !event.shiftKey && !writing) {
     event.preventDefault();
     return repeat || undo();
@@ -109,9 +74,11 @@ addEventListener("keydown", (event) => {
   if (target.id === "search") return (key === "Enter" || key === "Escape") && target.blur();
   const shortcut = shortcutOf(key);
   word.hear(event, shortcut);
+  if (offered.length && target !== entry.box && code.hear(event, shortcut)) return event.preventDefault(), code.takeBack();
   if (target === entry.box && (shortcut || !word.letters) && keyInBox(event, shortcut)) return;
   // A key that is held down would label items that nobody looked at.
   if (key === "Enter" && target.matches("button, summary")) return repeat && event.preventDefault();
+  if (word.isText && key === " ") event.preventDefault(); // it would press the button that has the focus
   if (!shortcut || word.isText) return word.type(key);
   if (Object.hasOwn(GRADES, shortcut)) repeat || GRADES[shortcut]();
   else if (data.pictures && Object.hasOwn(PANS, key) && (event.shiftKey || !Object.hasOwn(MOVES, key))) viewer().pan(...PANS[key].map((way) => way * PAN_STEP));

@@ -39,8 +39,9 @@ function redraw() {
 function drawBar(item) {
   const grade = item === undefined ? undefined : grades.of(item);
   const place = [`${count(state.at + 1)} of ${count(state.shown.length)}`, placeInCase()].filter(Boolean).join(" · ");
+  const says = item !== undefined && !segmentation && showsScore(item) && `Model: ${answer(item)}${items.top_class ? `; likeliest: ${items.top_class[item]}` : ""}`;
   $("zoom-id").textContent = item === undefined ? "" : items.id[item];
-  $("zoom-place").replaceChildren(...(item === undefined ? [] : [badge(item), " ", place]));
+  $("zoom-place").replaceChildren(...(item === undefined ? [] : [badge(item), " ", place, says ? ` · ${says}` : ""]));
   $("zoom-grade").textContent = item === undefined ? "" : grade ? `Your label: ${gradeWords(grade)}` : "No label yet";
   $("zoom-grade").classList.toggle("given", Boolean(grade));
 }

@@ -28,7 +28,7 @@ function regionsOf(item) {
 const isCropped = (found) => String(found.seen) !== "0,0,1,1";
 
 function partName(part, n) {
-  if (part.column) return [element("b", "", part.column), ` (${part.value || "empty"})`];
+  if (part.column) return [element("b", "", ...breakable(part.column)), ` (${part.value || "empty"})`];
   if (part.word) return [element("bdi", "", `“${part.word}”`), data.text?.length > 1 && ` in ${items.row[data.text[part.text]][0]}`];
   const third = (from, to, names) => names[Math.floor((3 * (from + to)) / 2)];
   const place = [third(part.box[1], part.box[3], ["upper", "", "lower"]), third(part.box[0], part.box[2], ["left", "", "right"])];
@@ -36,7 +36,7 @@ function partName(part, n) {
 }
 
 function partsTable(item, found) {
-  const spell = regression ? (value, more) => amount(value, reachOf(items, item) / 10 ** more) : asShare;
+  const spell = regression ? (value, more) => amount(value, reachOf(items, item) / 10 ** more) : (value, more) => (more ? asShare(value, more) : percent(value));
   const [now, ...without] = apart(spell, found.answer, ...found.parts.map((part) => part.without));
   const rows = found.parts.map((part, n) =>
     element("tr", "", element("th", "", ...partName(part, n)), element("td", "", without[n], without[n] !== now && (part.without > found.answer ? " ↑" : " ↓"))),

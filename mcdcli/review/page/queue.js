@@ -42,9 +42,9 @@ function filter() {
 
 const firstOpen = () => state.shown.findIndex((item) => grades.of(item) === undefined);
 
-function fillSelect(select, values) {
+function fillSelect(select, values, spell = String) {
   const distinct = [...new Set(values)].filter(Boolean).sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
-  select.replaceChildren(select.options[0], ...distinct.map((value) => new Option(value, value)));
+  select.replaceChildren(select.options[0], ...distinct.map((value) => new Option(spell(value), value)));
   select.value = "";
   select.hidden = distinct.length < 2;
 }
@@ -54,13 +54,13 @@ function openTab(tab) {
   for (const button of $("tabs").children) button.setAttribute("aria-selected", button.dataset.tab === tab);
   const own = tabItems(tab);
   fillSelect($("reason"), own.map((item) => reasonOf(item)[0]));
-  fillSelect($("prediction"), regression ? [] : own.map(predictionShown));
+  fillSelect($("prediction"), regression ? [] : own.map(predictionShown), predictionWords);
   filter();
 }
 
-function select(at, ended = false) {
+function select(at, ended = false, unfinished = undefined) {
   entry.keep();
-  Object.assign(state, { at: Math.max(0, Math.min(at, state.shown.length - 1)), ended, unfinished: undefined });
+  Object.assign(state, { at: Math.max(0, Math.min(at, state.shown.length - 1)), ended, unfinished });
   draw();
   const row = $("list").querySelector('[aria-current="true"]');
   if (!row) return;

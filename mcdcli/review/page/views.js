@@ -119,7 +119,7 @@ function positiveOrNot(item) {
     "div",
     "",
     element("p", "says", element("b", "", `${capitalised(meaning("positive"))}: ${percent(items.mean[item])}`)),
-    element("p", "soft aside", `The model says ${prediction === "positive" ? prediction : meaning(prediction)}${atCutoff}. Likeliest single class: ${top}.${bothOpen}`),
+    element("p", "soft aside", `The model says ${meaning(prediction)}${atCutoff}. Likeliest single class: ${top}.${bothOpen}`),
   );
 }
 
@@ -128,7 +128,7 @@ function outputsSection(item) {
   if (!items.outputs) return null;
   const outputs = regression ? items.outputs : items.outputs.toSorted((one, other) => other.mean[item] - one.mean[item]);
   const cells = (output) => (regression ? [valueOf(output, item), intervalOf(output, item)] : [percent(output.mean[item])]);
-  const rows = outputs.map((output) => element("tr", "", element("th", "", output.name), ...cells(output).map((cell) => element("td", "", cell))));
+  const rows = outputs.map((output) => element("tr", "", element("th", "", ...breakable(output.name)), ...cells(output).map((cell) => element("td", "", cell))));
   return element("table", "outputs", ...rows);
 }
 
@@ -138,7 +138,7 @@ function spreadSection(item) {
   const caption = drawn ? `${what} in ${count(passes)} passes${drawn < passes ? `, drawn as ${drawn} dots` : ""}.` : `${what}, and how far it varied.`;
   const [low, high] = spreadEnds(item);
   const ends = element("div", "ends", ...(regression ? [low, high].map((end) => amount(end, reachOf(items, item))) : ["0%", "100%"]).map((end) => element("span", "", end)));
-  return element("div", "", element("h3", "", caption, " Each pass is one look by the model."), spread(item), ends, !regression && element("p", "soft aside", agreementWords(item)));
+  return element("div", "passes", element("h3", "", caption, " Each pass is one look by the model."), spread(item), ends, !regression && element("p", "soft aside", agreementWords(item)));
 }
 
 function figuresSection(item) {
@@ -163,7 +163,7 @@ function account(item) {
   const parts = [element("p", `suggestion${isReplaced(item) ? " alert" : ""}`, element("b", "", headline), " ", sentence, element("span", "rule", ruleWords(item)))];
   const sections = segmentation ? [modelFound, agreementSection] : [modelSays, outputsSection, spreadSection];
   if (showsScore(item)) parts.push(element("div", "score", ...sections.map((section) => section(item)), figuresSection(item)));
-  const cells = otherCells.map(([name, values]) => element("div", "", element("dt", "", name), element("dd", "", values[item] || "–")));
+  const cells = otherCells.map(([name, values]) => element("div", "", element("dt", "", ...breakable(name)), element("dd", "", values[item] || "–")));
   if (cells.length) parts.push(element("dl", "row", ...cells));
   return parts;
 }

@@ -17,7 +17,7 @@ const UNCERTAINTY = {
   close: ["The passes agree on a close call.", "Each time it looked, the model found this case near the line between answers."],
   risk: ["The passes agree, but a second opinion doubts them.", "The model has been wrong on cases like this one."],
   noisy: ["The passes agree, but the value is hard to predict.", "Cases like this one vary widely."],
-  outline: ["The model is unsure of this outline.", "The heat map shows where its passes disagree. Look for what it left out, too."],
+  outline: ["The model is unsure of this outline.", data.layers ? "The heat map shows where its passes disagree. Look for what it left out, too." : ""],
 };
 const LEANING = ["The passes agree, and lean one way.", "The model is not quite sure enough."];
 const REPLACED = [
@@ -81,11 +81,12 @@ function answer(item) {
   if (segmentation) return items.areas[item].slice(1).some(Boolean) ? items.prediction[item].replaceAll(";", ", ") : "nothing";
   if (regression && !items.outputs) return valueOf(items, item);
   if (regression) return items.outputs.slice(0, 4).map((output, n) => (n < 3 ? `${output.name} ${valueOf(output, item)}` : "…")).join("; ");
-  return meaning(items.prediction[item]) || "none";
+  return predictionWords(items.prediction[item]) || "none";
 }
 
 // Under --positive, the classes behind "positive" or "negative".
 const meaning = (prediction) => data.meanings?.[prediction] ?? prediction;
+const predictionWords = (prediction) => (multilabel ? prediction.replaceAll(";", ", ") : meaning(prediction));
 
 // The class whose probability `mean` and the passes give.
 function subject(item) {
