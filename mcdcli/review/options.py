@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from mcdcli.labels.patterns import downloads
+from mcdcli.settings import DECLARATIONS
 from mcdcli.settings import values as v
 from mcdcli.settings.options import declare
 
@@ -43,11 +45,18 @@ class ReportOptions:
         768, v.whole(16, 8192), "N", "The longer side of the embedded pictures, in pixels.")
     picture_budget: float = _page(
         50, v.above_zero, "MB", "Embed pictures, from the top of the queue, up to this size.")
-    explain: Path | None = _page(
-        None, v.path, "MODEL", "Show the regions, columns or words whose removal moves this model's answer most.")
+    explain: Any = _page(  # or a live module
+        None, lambda given: v.path(given) if isinstance(given, str | PathLike) else given, "MODEL",
+        "Show the regions, columns or words whose removal moves this model's answer most.")
     explain_budget: float = _page(
         60, v.above_zero, "SECONDS", "Explain items, from the top of the queue, for this long.")
     table: tuple[Path, ...] = _page(
         (), v.each(v.path), "FILE",
         "For --explain: the table that was scored, unless score kept the model's columns. Repeatable.", repeatable=True)
+    scaler: Any = _page(
+        None, DECLARATIONS["scaler"].parse, "FILE", "For --explain: the --scaler that score was given.")
+    tokenizer: Path | None = _page(
+        None, v.path, "FILE", "For --explain: the --tokenizer that score was given.")
+    ensemble: tuple[Path, ...] = _page(
+        (), v.each(v.path), "MODEL", "For --explain: the --ensemble that score was given. Repeatable.", repeatable=True)
 # fmt: on

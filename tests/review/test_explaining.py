@@ -282,6 +282,52 @@ def test_a_policy_an_incremental_run_and_a_scaler_need_no_further_flag(cli, samp
     assert all(len(found_by_id(page)[name]["parts"]) == 3 for name in page["referred"])
 
 
+def test_files_that_score_had_as_flags_are_flags_of_report(cli, study, one_word, tmp_path):
+    model, table, _ = study
+    scaler = write_csv(tmp_path / "s.csv", [["feature", "mean", "scale"], *([name, 1, 2] for name in "abcd")])
+    other = linear_model(tmp_path / "other.onnx", np.ones(4))
+    results = score(model, table, tmp_path, keep="*", scaler=scaler, ensemble=other, threshold=0)
+    flags = "--scaler", scaler, "--ensemble", other
+    assert "Explained 30 of 30" in reported(cli, results, "--explain", model, *flags)["said"]
+
+    model, words = shutil.copy(one_word[0], tmp_path), one_word[0].with_name("tokenizer.json")
+    table = pd.DataFrame({"text": ["a bad film"]})
+    results = score(model, table, tmp_path, text_column="text", tokenizer=words, threshold=0)
+    assert "Explained 1 of 1" in reported(cli, results, "--explain", model, "--tokenizer", words)["said"]
+
+
+def test_a_live_module_explains_its_own_results(tmp_path):
+    module, other = (nn.Sequential(nn.Linear(2, 8), nn.Dropout(0.2), nn.Linear(8, 1)) for _ in range(2))
+    table = pd.DataFrame({"p": range(6), "q": range(6)})
+    results = score(module, table, tmp_path, keep="*", **BINARY)
+    assert "Explained 6 of 6 items." in mcdcli.report(results, tmp_path / "r.html", explain=module)
+    with pytest.raises(mcdcli.UsageError, match="--explain Sequential is not the model"):
+        mcdcli.report(results, tmp_path / "r.html", explain=other)
+
+
+def test_spot_checks_get_the_budget_last(cli, study, tmp_path):
+    model, table, settings = study
+    page = reported(
+        cli, score(model, table, tmp_path, keep="*", spot_check=0.5, **settings), "--explain", model
+    )
+    in_turn = [int(place) in page["blind"] for place in page["occlusion"]["items"]]
+    assert in_turn == sorted(in_turn) and len(set(in_turn)) == 2
+
+
+def is_in_sight(page, selector):
+    frame, box = (page.locator(each).last.bounding_box() for each in ("#words", selector))
+    return box["y"] + box["height"] <= frame["y"] + frame["height"]
+
+
+def test_the_answer_and_its_parts_need_no_scrolling(cli, visit, one_word, tmp_path):
+    results = score(DIGITS, IMAGES, tmp_path)
+    digits = reported(cli, results, "--images", IMAGES, "--explain", DIGITS)["path"]
+    text = reported(cli, one_word[1], "--explain", one_word[0])["path"]
+    for device in ({"viewport": {"width": 1280, "height": 790}}, TABLET):
+        assert all(is_in_sight(visit(path, **device), ".occlusion tr") for path in (digits, text))
+    assert is_in_sight(visit(digits, **PHONE), ".says")
+
+
 def test_a_picture_beside_columns(cli, tmp_path):
     class Both(nn.Module):
         def forward(self, picture, age):
@@ -337,7 +383,8 @@ def test_what_cannot_be_explained_is_refused(cli, study, spots, tmp_path):
 
     scaler = write_csv(tmp_path / "s.csv", [["feature", "mean", "scale"], *([name, 1, 2] for name in "abcd")])
     results = score(model, table, tmp_path, keep="*", scaler=scaler, threshold=0)
-    assert 'the line scaler = "FILE"' in refusal("--explain", model)
+    assert "give report the --scaler" in refusal("--explain", model)
+    assert "name the model with --explain" in refusal("--scaler", scaler)
     (config := tmp_path / "s.toml").write_text('scaler = "s.csv"')
     page = reported(cli, results, "--explain", model, "--config", config, page=tmp_path / "other.html")
     assert "Explained 30 of 30" in page["said"]
@@ -397,7 +444,7 @@ def test_it_is_hidden_on_a_spot_check_until_its_case_is_graded(cli, visit, spots
     page.keyboard.type("1k")
     assert in_sight() == [False, False]
     page.keyboard.type("jz")
-    assert not page.locator("#stage .regions").is_visible()
+    assert not page.locator("#stage .regions").is_visible() and "Model" not in page.inner_text("#bar")
     page.keyboard.press("Escape")
     page.keyboard.type("0k")
     assert in_sight() == [True, True]

@@ -52,10 +52,23 @@ def explanations(
         raise UsageError(
             "--explain is not for a segmentation, whose heat map shows where it is unsure; use --maps."
         )
-    pipeline = scored_pipeline(options.explain, results.record, config)
+    with scored_pipeline(options, results.record, config) as pipeline:
+        return _of_queue(pipeline, results, rows, page, paths, options, progress)
+
+
+def _of_queue(
+    pipeline: Pipeline,
+    results: Results,
+    rows: Array,
+    page: Mapping[str, Any],
+    paths: list[str] | None,
+    options: ReportOptions,
+    progress: OnProgress | None,
+) -> dict[str, Any]:
     mean, std = results.figures("mean"), results.figures("std")
     shown = len(rows if page["pictures"] is None else page["pictures"])
-    tab_by_tab = dict.fromkeys(chain(*page["tabs"].values()))
+    # A spot check's explanation is hidden until it has a grade, so it can wait.
+    tab_by_tab = sorted(dict.fromkeys(chain(*page["tabs"].values())), key=set(page["blind"]).__contains__)
     places = [place for place in tab_by_tab if place < shown and np.isfinite(mean[rows[place]])]
     found: dict[int, dict[str, Any]] = {}
     data = {"budget": options.explain_budget, "wanted": len(places), "items": found}

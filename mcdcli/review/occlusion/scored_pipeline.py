@@ -1,5 +1,7 @@
 """The pipeline that made some results, rebuilt from their record."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,6 +9,8 @@ from typing import Any
 from mcdcli.errors import UsageError
 from mcdcli.models.files import model_hash
 from mcdcli.models.hub.export import with_own_tokenizer
+from mcdcli.models.modules import SavedModule, is_module
+from mcdcli.review.options import ReportOptions
 from mcdcli.sampling.masks import MASK_VERSION
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.scoring.record import RunRecord, basis_of, figure_settings
@@ -15,24 +19,35 @@ from mcdcli.settings.loading import load_settings
 from mcdcli.settings.policy import INT8
 from mcdcli.upgrade.figures import with_old_figures
 
-# Files of which a record holds only a hash, and how a settings file names each.
-_FILES = {
-    "scaler": 'scaler = "FILE"',
-    "tokenizer": 'tokenizer = "FILE"',
-    "models": 'ensemble = ["FILE", ...]',
-}
+# Files of which a record holds only a hash, and the setting that names each.
+_FILES = {"scaler": "scaler", "tokenizer": "tokenizer", "models": "ensemble"}
 
 
-def scored_pipeline(model: Path, record: RunRecord, config: Settings) -> Pipeline:
+@contextmanager
+def scored_pipeline(options: ReportOptions, record: RunRecord, config: Settings) -> Iterator[Pipeline]:
     """Open the model as `score` did, or refuse one that did not make these results.
 
-    Files that the record knows by their hash come from `config`, or else from the model's own settings file.
+    Files that the record knows by their hash come from the options, `config`, or else the model's own settings file.
     """
     if record.inferred:
         raise UsageError(
             "--explain needs the .record or .state file that score -o writes beside the results, which is "
             "missing or locked, or they were edited since. Score again with -o."
         )
+    given = {name: getattr(options, name) for name in _FILES.values() if getattr(options, name)}
+    config = replace(config, **given)
+    if not is_module(options.explain):
+        yield _opened(options.explain, record, config)
+        return
+    saved = SavedModule(options.explain, None, record.basis)
+    try:
+        with saved.named_in_errors():
+            yield _opened(saved.path, record, config)
+    finally:
+        saved.remove()
+
+
+def _opened(model: Path, record: RunRecord, config: Settings) -> Pipeline:
     basis = record.basis
     if model_hash(model) != basis["models"][0]:
         raise UsageError(f"--explain {model} is not the model that scored these results; name that one.")
@@ -40,11 +55,11 @@ def scored_pipeline(model: Path, record: RunRecord, config: Settings) -> Pipelin
     settings = _as_recorded(own, record, config)
     settings = with_own_tokenizer(model, settings)
     found = basis_of(settings, [basis["models"][0], *map(model_hash, settings.ensemble)], MASK_VERSION)
-    for name, line in _FILES.items():
+    for name, setting in _FILES.items():
         if basis.get(name) not in (None, found.get(name)):
             raise UsageError(
-                f"--explain needs the {line.split()[0]} that these results were scored with. Give --config the "
-                f"policy that score had, or a settings file with the line {line}."
+                f"--explain needs the {setting} that these results were scored with; give report the --{setting} "
+                "or the --config that score had."
             )
     calibrated = config if config.policy else own
     settings = settings.with_layer("upgrade", with_old_figures(model, calibrated).layers.get("upgrade", {}))
