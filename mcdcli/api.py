@@ -279,9 +279,10 @@ def report(
     ]
     if options.images and options.images.is_file():
         read.append(("the list of pictures", options.images))
-    if options.explain:
+    read += [("the scaler", options.scaler), *(("the table", each) for each in options.table)]
+    if isinstance(options.explain, Path):
         read += [
-            *files_read(options.explain, options.table, loaded),
+            *files_read(options.explain, (), loaded),
             *settings_files(options.explain, None, None),
         ]
     check_destinations([("-o", Path(output))], read)

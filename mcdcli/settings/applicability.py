@@ -91,7 +91,7 @@ RULES = (
           "{flag} says where to insert dropout; add its rate, such as --dropout 0.2."),
     Needs("--resize-to --crop-rounding", lambda s: s.resize in ("crop", "squash"),
           "{flag} applies only to cropping; add --resize crop."),
-    Needs("--tokenizer --max-tokens", lambda s: s.text_column,
+    Needs("--tokenizer --max-tokens", lambda s: getattr(s, "text_column", True),  # report takes it from the record
           "{flag} is for text; name its column with --text-column."),
     Needs("--missing", lambda s: s.missing != "mean" or s.scaler or s.input_mean,
           "{flag} mean takes each column's mean from --scaler or --input-mean; add one."),
@@ -109,7 +109,7 @@ RULES = (
           "{flag} applies only to incremental runs; add --incremental, or remove it."),
     Needs("--print-class", lambda s: s.print_referrals,
           "{flag} adds to what --print-referrals prints; add that, or remove it."),
-    Needs("--explain-budget --table", lambda s: s.explain,
+    Needs("--explain-budget --table --scaler --tokenizer --ensemble", lambda s: getattr(s, "explain", True) is not None,
           "{flag} is for explanations; name the model with --explain, or remove it."),
     Needs("--tolerance", lambda s: s.max_error or s.by_workload,
           "{flag} says which answers --max-error or --refer-rate counts as wrong; add one, or remove it."),
