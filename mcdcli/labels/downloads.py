@@ -1,6 +1,8 @@
 """Which grades in the review page's downloads are evidence: those given on something, and without the answer."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -30,36 +32,51 @@ def graded_on_nothing(file: LabelFile, task: Task | None) -> list[int]:
 
 
 def counting_labels(
-    files: Sequence[LabelFile], rows: Sequence[Array], task: Task | None
-) -> list[tuple[list[str], Array]]:
-    """Return each file's labels, and the row (N,) that counts for each item, or -1.
+    files: Sequence[LabelFile], rows: Iterable[Array], task: Task | None
+) -> list[tuple[list[str], dict[int, int]]]:
+    """Return each file's labels, and the row that counts for each item that has one. `rows` (N,) are the matches.
 
     A spot check's first blind grade overrides all other downloads, since a later one may know the model's answer.
     """
-    rows = [_without_unseen(file, found, task) for file, found in zip(files, rows, strict=True)]
-    blind = [_blind_labels(file, task) for file in files]
-    is_blind = [np.array([*map(bool, each), False])[found] for each, found in zip(blind, rows, strict=True)]
-    times = [
-        np.array([*file.review_times(np.nan), np.nan])[found] for file, found in zip(files, rows, strict=True)
-    ]
-    has_blind = np.any(is_blind, axis=0)
-    first = np.fmin.reduce(np.where(is_blind, times, np.nan), initial=np.nan)
+    found, first = [], dict[int, float]()
+    for file, own in zip(files, rows, strict=True):
+        blind, times = _blind_labels(file, task), file.review_times(math.nan)
+        lines = _first_blind(file, _without_unseen(file, own, task), blind)
+        for item, line in lines.items():
+            if blind[line]:
+                first[item] = float(np.fmin(times[line], first.get(item, math.nan)))
+        found.append((blind, times, lines))
     counting = []
-    for at, file in enumerate(files):
-        is_overridden = has_blind & (~is_blind[at] | (times[at] > first)) & file.is_download
-        texts = [own or text for own, text in zip(blind[at], file.texts, strict=True)]
-        counting.append((texts, np.where(is_overridden, -1, rows[at])))
+    for file, (blind, times, lines) in zip(files, found, strict=True):
+        for item in lines.keys() & first.keys() if file.is_download else ():
+            if not blind[lines[item]] or times[lines[item]] > first[item]:
+                del lines[item]
+        counting.append(([own or text for own, text in zip(blind, file.texts, strict=True)], lines))
     return counting
 
 
-def _without_unseen(file: LabelFile, found: Array, task: Task | None) -> Array:
-    is_unseen = np.isin(found, graded_on_nothing(file, task))
+def _without_unseen(file: LabelFile, found: Array, task: Task | None) -> dict[int, int]:
+    items = np.flatnonzero(found >= 0)
+    is_unseen = np.isin(found[items], graded_on_nothing(file, task))
     if count := int(is_unseen.sum()):
         warn(
             f"{count:,} of the labels in {file.path} {'are' if count > 1 else 'is'} left out, such as that of "
-            f"{file.ids[found[is_unseen][0]]}: the page had no picture to show. Grade such items on one that has."
+            f"{file.ids[found[items[is_unseen][0]]]}: the page had no picture to show. Grade such items on one "
+            "that has."
         )
-    return np.where(is_unseen, -1, found)
+    return dict(zip(items[~is_unseen].tolist(), found[items[~is_unseen]].tolist(), strict=True))
+
+
+def _first_blind(file: LabelFile, lines: dict[int, int], blind: list[str]) -> dict[int, int]:
+    """Go back to each item's first blind line, where downloads were pasted into one file."""
+    if not any(blind) or len(set(file.ids)) == len(file.ids) or not file.has(VERSION_COLUMN):
+        return lines
+    seen = [
+        (name, each and (each.row, each.file or (each.mark if each.mark.cells else text)))
+        for name, each, text in zip(file.ids, file.versions(), file.column(VERSION_COLUMN), strict=True)
+    ]
+    first = {seen[line]: line for line in reversed(file.oldest_first(compress(range(len(blind)), blind)))}
+    return {item: first.get(seen[line], line) for item, line in lines.items()}
 
 
 def _blind_labels(file: LabelFile, task: Task | None) -> list[str]:

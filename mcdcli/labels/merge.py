@@ -1,7 +1,7 @@
 """Merge several labels files into one label for each item."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from decimal import Decimal
 
@@ -19,7 +19,7 @@ _FRACTION = re.compile(r"[-+]?\d+\.\d+(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def merged_labels(
-    files: Sequence[LabelFile], rows: Sequence[Array], ids: Sequence[str], task: Task | None
+    files: Sequence[LabelFile], rows: Iterable[Array], ids: Sequence[str], task: Task | None
 ) -> tuple[list[str], Array]:
     """Return each item's label as written, and when it was reviewed: NaN where no file says.
 
@@ -27,12 +27,11 @@ def merged_labels(
     are an error. With a `task`, the labels from downloads are respelled to read the same in any dialect.
     """
     texts, times, sources = [""] * len(ids), np.full(len(ids), np.nan), np.zeros(len(ids), np.intp)
-    counting = list(zip(files, counting_labels(files, rows, task), strict=True)) if files else []
+    counting = list(zip(files, counting_labels(files, rows, task), strict=True))
     for number, (file, (labels, found)) in enumerate(counting):
         reviewed = file.review_times(np.nan)
-        for at in np.flatnonzero(found >= 0).tolist():
-            text, earlier = labels[found[at]], texts[at]
-            when = reviewed[found[at]]
+        for at, line in found.items():
+            text, earlier, when = labels[line], texts[at], reviewed[line]
             if not text or when < times[at]:
                 continue
             if earlier and not when > times[at]:
@@ -47,7 +46,7 @@ def merged_labels(
     for number, (file, (labels, found)) in enumerate(counting):
         if task and file.is_download and len(file.label_columns) == 1:
             spellings = {text: _respelled(text, task, file.delimiter) for text in set(labels) if text}
-            for at in np.flatnonzero((sources == number) & (found >= 0)).tolist():
+            for at in (each for each in found if sources[each] == number):
                 texts[at] = spellings.get(texts[at], texts[at])
     return texts, times
 

@@ -8,6 +8,7 @@ import mcdcli
 from mcdcli.labels.matcher import RunMatcher
 from mcdcli.labels.options import Files
 from mcdcli.labels.source import Labels
+from mcdcli.results.versions import file_digest
 from tests.labelled_study import regression_study, rows_of, write_csv
 from tests.review.clinic import downloaded, listed, reported
 
@@ -44,6 +45,19 @@ def picked(label, blind=None):
 def test_the_first_blind_grade_counts_in_any_order_of_the_files(tmp_path, days):
     files = [download(tmp_path / f"{day}.csv", day, **cells) for day, cells in enumerate(days, 1)]
     assert {label_of(*order) for order in permutations(files)} == {"well"}
+
+
+def test_the_first_blind_grade_of_each_picture_counts_in_downloads_that_were_pasted_together(tmp_path):
+    (picture := tmp_path / "p").write_bytes(b"taken again")
+    header = ["id", "label", "review_queue", "reviewed_at", "spot_check", "version"]
+    days = [("ill", "00"), ("well", file_digest(str(picture))), ("ill", file_digest(str(picture)))]
+    lines = [
+        ["p", label, "referred", f"2025-03-0{day}T09:00:00Z", "true", f"mean=0.{day} std=0.1 file={digest}"]
+        for day, (label, digest) in enumerate(days, 1)
+    ]
+    for order in permutations(lines):
+        labels = Labels(str(write_csv(tmp_path / "all.csv", [header, *order])))
+        assert labels.match(RunMatcher(["p"], [str(picture)], strict=False), {}).texts == ["well"]
 
 
 def test_a_blind_value_is_read_in_its_files_dialect(tmp_path):
