@@ -231,6 +231,10 @@ class ResultsMatcher(Matcher):
             ]
         return found
 
+    def shows(self, item: int, graded: Version) -> bool | None:
+        """Tell whether the page is to show the picture that was graded. None where it has no file to show."""
+        return self._same_picture(item, graded) if self._is_shown and self._results.current[item] else None
+
     def is_picture(self, item: int, graded: Version, seen: Sequence[Content] = ()) -> bool | None:
         """Tell whether a row is of the picture that was graded. None where only its figures can say.
 
@@ -238,7 +242,7 @@ class ResultsMatcher(Matcher):
         """
         results, content = self._results, self._contents.get(item)
         is_there = bool(results.current[item])  # an old row's file is gone
-        shown = self._same_picture(item, graded) if self._is_shown and is_there else None
+        shown = self.shows(item, graded)
         if shown is False or not graded.file:
             return shown
         if content and not content.kept and "image_column" not in results.record.values:

@@ -21,18 +21,32 @@ def matching(name: str) -> list[str]:
 
 def downloads(given: Any) -> tuple[Path, ...]:
     """Return the tables that some files, patterns and folders name. Before the first download there are none."""
-    return tuple(dict.fromkeys(Path(file) for path in v.each(v.path)(given) for file in _downloads(path)))
+    found: list[str] = []
+    for name in map(str, v.each(v.path)(given)):
+        if (tables := tables_in(name)) is None:
+            warn(
+                f"{name} names no downloads, so nothing there counts as reviewed. Make the folder, or correct the name."
+            )
+        found += tables or []
+    return tuple(dict.fromkeys(map(Path, found)))
 
 
-def _downloads(path: Path) -> list[str]:
-    name = str(path)
-    is_pattern = glob.escape(name) != name
+def tables_in(name: str) -> list[str] | None:
+    """Return the tables of a folder or a pattern, or else the file of that name.
+
+    None where the name seems mistyped: it finds nothing, and not because its folder is still empty.
+    """
+    path, is_pattern = Path(name).expanduser(), glob.escape(name) != name
     if not path.is_dir() and (path.exists() or (path.suffix and not is_pattern)):
         return [name]
-    found = matching(os.path.join(glob.escape(name), "*") if path.is_dir() else name)
-    if not found and not matching(folder := str(path.parent if is_pattern and not path.is_dir() else path)):
-        warn(
-            f"There is no folder {folder}, so nothing in it counts as reviewed. Make it, or correct its name."
-        )
+    named = _inside(str(path)) if path.is_dir() else matching(name)
     # Excel keeps a lock file beside an open workbook.
-    return [each for each in found if is_table(each) and not os.path.basename(each).startswith("~$")]
+    if found := [each for each in named if is_table(each) and not os.path.basename(each).startswith("~$")]:
+        return found
+    folders = matching(str(path.parent if is_pattern and not path.is_dir() else path))
+    missed = (each for folder in folders for each in _inside(folder) if is_table(each) or os.path.isdir(each))
+    return [] if folders and not any(missed) else None
+
+
+def _inside(folder: str) -> list[str]:
+    return matching(os.path.join(glob.escape(folder), "*"))

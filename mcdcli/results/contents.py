@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcdcli.errors import McdcliError
+from mcdcli.results.record import await_scoring
 from mcdcli.results.table import Results
 from mcdcli.scoring.incremental.ledger import peek_ledger
 
@@ -21,6 +22,8 @@ def contents_of(results: Results, rows: Iterable[int]) -> dict[int, Content]:
     """Return the contents of those rows that the state knows. Give an old row together with its successors."""
     if not results.has_times or not (state := Path(f"{results.file}.state")).is_file():
         return {}
+    if not results.record.inferred:  # another run may have begun since it was read
+        await_scoring(results.file)
     found, later = {}, Counter[tuple[str, float]]()
     try:
         with peek_ledger(state, _LOCK_WAIT) as ledger:

@@ -8,11 +8,19 @@ from typing import Any
 from mcdcli.errors import McdcliError
 from mcdcli.outputs.parquet import read_description
 from mcdcli.scoring.incremental.file_fingerprints import digest_of
-from mcdcli.scoring.incremental.ledger import peek_ledger
+from mcdcli.scoring.incremental.ledger import await_run, peek_ledger
 from mcdcli.scoring.incremental.output import output_record
 from mcdcli.scoring.record import FORMAT_VERSION, RunRecord, file_sha256, record_beside
 from mcdcli.scoring.request import RunOptions
 from mcdcli.upgrade.run_record import upgraded_record
+
+_PATIENCE = 120  # seconds
+
+
+def await_scoring(results: Path) -> None:
+    """Wait for a run that holds the state file, which knows the policy and the pictures. May raise LockedError."""
+    if (state := RunOptions(results).state) and state.is_file():
+        await_run(state, _PATIENCE)
 
 
 def find_record(results: Path) -> RunRecord | None:

@@ -47,9 +47,9 @@ def sure_positives(
 
 
 def make_queue(
-    results: Results, waiting: Array, unseen: Array, sure: Array | None, retakes: Retakes, sort: str | None
+    results: Results, waiting: Array, done: Array, sure: Array | None, retakes: Retakes, sort: str | None
 ) -> Queue:
-    """Order the `waiting` rows (N,). Those that are `unseen` (N,) may come along with their case."""
+    """Order the `waiting` rows (N,). Each brings the rest of its case, with those that are `done` (N,) last."""
     measure = sort or next(iter(results.thresholds), "std")
     if measure not in results.own:
         known = ", ".join(name for name in MEASURES + FURTHER_MEASURES if name in results.own)
@@ -61,9 +61,9 @@ def make_queue(
     is_new = np.isin(np.arange(len(results)), [*retakes.replacements, *retakes.newcomers])
     order = np.lexsort((-uncertainty, np.where(is_new, np.minimum(rank, 1), rank)))
     wanted, sure_now = (results.referred & waiting) | is_new, waiting & (False if sure is None else sure)
-    picked = _blind(results, wanted | sure_now, unseen)
+    picked = _blind(results, wanted | sure_now, results.standing & ~done)
     referred = order[(wanted & ~picked)[order]]
-    referred = _by_case(results, _with_picks(results, referred, np.flatnonzero(picked)), unseen)
+    referred = _by_case(results, _with_picks(results, referred, np.flatnonzero(picked)), done)
     # A pick among the positives would give the model's answer away.
     positives = None
     if sure is not None:
@@ -71,13 +71,20 @@ def make_queue(
             results.figures("dice_spread") if results.area_classes else -results.figures("mean"),
             kind="stable",
         )
-        positives = _by_case(results, surest[(sure_now & ~picked)[surest]], unseen)
+        positives = _by_case(results, surest[(sure_now & ~picked)[surest]], done)
     poor = [
-        row for row in referred.tolist() if results.reasons[row] in TO_RETAKE and row not in retakes.replaced
+        row
+        for row in referred[~done[referred]].tolist()
+        if results.reasons[row] in TO_RETAKE and row not in retakes.replaced
     ]
     awaited = sorted(retakes.awaited, key=lambda row: np.nan_to_num(retakes.awaited[row], nan=np.inf))
-    picked[awaited] |= results.spot_checks[awaited]
-    return Queue(referred, positives, np.array([*dict.fromkeys(poor + awaited)], np.intp), measure, picked)
+    # What was graded earlier may not have shown its answer, or may hint at that of a pick beside it.
+    listed = np.isin(
+        np.arange(len(results)), [*referred, *awaited, *(() if positives is None else positives)]
+    )
+    beside = Cases.named(results.cases).whole(picked) if results.cases and done[referred].any() else picked
+    blind = picked | (listed & (results.spot_checks | beside))
+    return Queue(referred, positives, np.array([*dict.fromkeys(poor + awaited)], np.intp), measure, blind)
 
 
 def _blind(results: Results, listed: Array, unseen: Array) -> Array:
@@ -100,14 +107,15 @@ def _with_picks(results: Results, rows: Array, picks: Array) -> Array:
     return np.insert(rows, (shares[order] * (len(rows) + 1)).astype(np.intp), picks[order])
 
 
-def _by_case(results: Results, rows: Array, unseen: Array) -> Array:
-    """Group rows so that a case stands where its first row did, followed by any `unseen` others."""
+def _by_case(results: Results, rows: Array, done: Array) -> Array:
+    """Group rows so that a case stands where its first row did, followed by the others, the `done` ones last."""
     if (cases := results.cases) is None:
         return rows
     groups: dict[str | int, list[int]] = {}
     for row in rows.tolist():
         groups.setdefault(cases[row] or row, []).append(row)
-    for row in np.setdiff1d(np.flatnonzero(unseen), rows).tolist():
+    others = np.setdiff1d(np.flatnonzero(results.standing), rows, assume_unique=True)
+    for row in others[np.argsort(done[others], kind="stable")].tolist():
         if cases[row] in groups:
             groups[cases[row]].append(row)
     return np.array([row for group in groups.values() for row in group], np.intp)

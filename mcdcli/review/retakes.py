@@ -1,22 +1,23 @@
 """Follows each retake, whether a reviewer or a check asked for it, until another picture has taken its place.
 
-A picture is replaced by a new one of the same name, or of that name with a counter. Any other new picture of its case
-may be the other eye, so it is shown, and the reviewer says whether the request is met.
+A picture is replaced by a new one of the same name, or of that name and "retake". One with a counter after that name,
+or any other of its case, may be the other eye or another patient. So it is shown, and the reviewer says whether the
+request is met.
 """
 
 import math
 import os
-import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mcdcli.errors import warn
 from mcdcli.inputs.file_types import IMAGE_SUFFIXES, suffix_of
+from mcdcli.labels.file import unescaped
 from mcdcli.results.contents import contents_of
 from mcdcli.results.private_paths import shortened
 from mcdcli.results.table import Results
@@ -24,7 +25,8 @@ from mcdcli.review.reviewed import TO_RETAKE, Request, Reviewed
 from mcdcli.scoring.tally import counted
 from mcdcli.types import Array
 
-_COUNTER = re.compile(r"( ?\(\d+\)|[ _-]+(\d{1,2}|retake\d*))$", re.IGNORECASE)
+_RETAKE = re.compile(r"[ _-]+retake[ _-]?\d*$", re.IGNORECASE)
+_COUNTER = re.compile(r"( ?\(\d+\)|[ _-]+(retake[ _-]?\d*|\d{1,2}))$", re.IGNORECASE)
 
 
 @dataclass
@@ -36,8 +38,11 @@ class Retakes:
     # The rows with no grade that took a picture's place, with its id; and the rows of such pictures.
     replacements: dict[int, str] = field(default_factory=dict)
     replaced: set[int] = field(default_factory=set)
-    # The rows with no grade that have joined the case of an awaited row since, with that row.
+    # The rows with no grade that may be the retake of an awaited row, with that row.
     newcomers: dict[int, int] = field(default_factory=dict)
+    since: dict[int, list[str]] = field(
+        default_factory=dict
+    )  # for an awaited row, all such ids, graded or not
 
     def page_data(self, rows: Array) -> dict[str, Any]:
         """Return what `retakes.js` reads, by each row's place on the page."""
@@ -47,8 +52,9 @@ class Retakes:
             "awaited": asked,
             "replacements": self.replacements,
             "newcomers": {row: place[other] for row, other in self.newcomers.items()},
+            "since": self.since,
         }
-        return {"faults": TO_RETAKE} | {
+        return {
             name: {place[row]: each for row, each in part.items() if row in place}
             for name, part in parts.items()
         }
@@ -56,7 +62,10 @@ class Retakes:
 
 def follow_retakes(results: Results, reviewed: Reviewed, recent: Array, paths: list[str] | None) -> Retakes:
     """Find what has become of each retake. What a reviewer asked for is followed however old it is."""
-    follower = _Follower(results, reviewed, paths)
+    is_poor = np.isin(results.reasons, TO_RETAKE) & ~reviewed.done
+    if not (reviewed.requests or is_poor.any()):
+        return Retakes()
+    follower = _Follower(results, reviewed, paths, np.flatnonzero(is_poor).tolist())
     follower.follow_checks(recent)
     lost = [each.id for each in reviewed.requests if not follower.follow_request(each)]
     if lost:
@@ -69,107 +78,162 @@ def follow_retakes(results: Results, reviewed: Reviewed, recent: Array, paths: l
 
 
 class _Follower:
-    def __init__(self, results: Results, reviewed: Reviewed, paths: list[str] | None) -> None:
-        self._results, self._reviewed, self._paths = results, reviewed, paths
-        self._done, self.found = reviewed.done, Retakes()
+    def __init__(
+        self, results: Results, reviewed: Reviewed, paths: list[str] | None, poor: list[int]
+    ) -> None:
+        """`poor` are the rows that a check found poor or unreadable, and that nobody has graded."""
+        self._results, self._reviewed, self._paths, self._poor = results, reviewed, paths, poor
+        self._ids = list(map(shortened, results.ids))  # as a download has them
+        self._cases, self.found = results.cases or [""] * len(results), Retakes()
+        # Only what bears on some retake is indexed, since the results may hold years.
+        names = {*(self._ids[row] for row in poor), *map(self._name, reviewed.requests)}
+        own = [row for row, name in enumerate(self._ids) if name in names]
+        stems = {_stem(name) for name in (*names, *(results.ids[row] for row in own))}
+        self._members = _rows_by(self._cases, {self._cases[row] for row in own} - {""})
+        self._namesakes = _rows_by(
+            (_root(_stem(name)) for name in results.ids), stems | set(map(_root, stems))
+        )
+        near = (row for index in (self._members, self._namesakes) for rows in index.values() for row in rows)
+        self._rows_of = _rows_by(self._ids, names | {self._ids[row] for row in near})
+        self._contents = contents_of(
+            results, (row for rows in self._rows_of.values() if rows[1:] for row in rows)
+        )
 
     def follow_checks(self, recent: Array) -> None:
-        """Follow the pictures that a check found poor or unreadable, and that nobody has graded."""
-        results, done = self._results, self._done
-        is_poor = np.isin(results.reasons, TO_RETAKE) & ~done
-        histories = [
-            self._rows_of[name] for name in dict.fromkeys(map(self._id, np.flatnonzero(is_poor).tolist()))
-        ]
-        contents = contents_of(results, (row for rows in histories if len(rows) > 1 for row in rows))
-        for rows in histories:
-            for row in (each for each in rows if results.standing[each]):
-                own = contents.get(row, row)
-                earlier = [old for old in rows if not results.standing[old] and contents.get(old, old) != own]
-                if earlier and is_poor[earlier[-1]] and not results.marks.are_numbered:
-                    self._replace(self._id(row), [each for each in earlier if is_poor[each]], [row], recent)
-                if not is_poor[row]:
-                    continue
-                if namesakes := self._renamed(self._id(row), self._arrival(row)):
-                    self._replace(self._id(row), [row], namesakes, recent)
-                elif not recent[row]:  # a recent one is on the page as a referral
-                    self.found.awaited[row] = math.nan
+        results, poor = self._results, set(self._poor)
+        for name in dict.fromkeys(self._ids[row] for row in self._poor):
+            for row in self._latest(name):
+                earlier = [
+                    old
+                    for old in self._rows_of[name]
+                    if not (results.standing[old] or self._is_same(old, row))
+                ]
+                if earlier and earlier[-1] in poor and not self._is_stranger(row, self._cases[earlier[-1]]):
+                    self._replace(name, [each for each in earlier if each in poor], [row], recent)
+                if row in poor and not self._met_by_name(name, [row], self._arrival(row), recent):
+                    # A recent one is on the page as a referral, with the rest of its case.
+                    is_listed = recent[row] and results.standing[row]
+                    if not is_listed or self._named_after(name, self._arrival(row)):
+                        self._await(row, math.nan)
 
     def follow_request(self, request: Request) -> bool:
         """Follow a reviewer's request. Return False if it is open and the results know nothing of it."""
-        rows = self._rows_of.get(self._id(request.rows[0]) if request.rows else request.id, [])
-        latest = [row for row in rows if self._results.standing[row]] or rows[-1:]
-        is_same = self._reviewed.matcher.is_picture
-        own = [row for row in latest if row in request.rows or is_same(row, request.version)]
-        if any(self._reviewed.times[row] > request.time for row in own) or not (own or request.is_last):
+        name = self._name(request)
+        latest = self._latest(name)
+        own = [row for row in latest if self._was_asked_for(row, request)]
+        if any(self._reviewed.settled.get(row, 0) > request.time for row in own):
             return True
-        if not own and self._results.marks.are_numbered:  # the next with that number may be another patient
-            return False
-        since = max([request.time, *map(self._arrival, own)])
-        if new := (self._renamed(request.id, since) if own or not latest else latest):
-            self._replace(request.id, own, new)
+        if latest and not own:
+            if all(self._is_stranger(row, unescaped(request.case)) for row in latest):
+                return False
+            if request.is_last:
+                self._replace(name, [], latest)
             return True
+        since = max(map(self._arrival, own), default=request.time)
+        if self._met_by_name(name, own, since) or not (own or request.is_last):
+            return True
+        if not own:
+            self._replace(name, [], self._named_after(name, since)[:1])
         for row in own:
-            self.found.awaited[row] = request.time
-            mates = (each for each in self._case_of(row) if not self._done[each])
-            self.found.newcomers |= {each: row for each in mates if self._arrival(each) > since}
+            self._await(row, request.time)
         return bool(own)
+
+    def _met_by_name(self, name: str, old: list[int], since: float, wanted: Array | None = None) -> bool:
+        """Let a later picture that is called this one's retake replace it, if there is one."""
+        stem = _stem(self._spelled(name))
+        for row in self._named_after(name, since):
+            rest, is_retake = _RETAKE.subn("", _stem(self._results.ids[row]))
+            if is_retake and rest in (stem, _RETAKE.sub("", stem)):
+                self._replace(name, old, [row], wanted)
+                return True
+        return False
 
     def _replace(self, name: str, old: list[int], new: list[int], wanted: Array | None = None) -> None:
         self.found.replaced.update(old)
-        waiting = (row for row in new if not self._done[row] and (wanted is None or wanted[row]))
+        waiting = (row for row in new if not self._reviewed.done[row] and (wanted is None or wanted[row]))
         self.found.replacements |= dict.fromkeys(waiting, name)
 
-    def _renamed(self, name: str, since: float) -> list[int]:
-        """Return the first row, if any, that came after `since` with this name and a counter or another suffix."""
-        old, cases = self._rows_of.get(name), self._results.cases
-        alike = self._by_stem.get(_stem(self._results.ids[old[-1]] if old else name), [])
-        if old and cases:
-            alike = [row for row in alike if cases[row] in (cases[old[-1]], "")]
-        return sorted((row for row in alike if self._arrival(row) > since), key=self._arrival)[:1]
+    def _await(self, row: int, asked: float) -> None:
+        """Keep a row in Retake, and find the pictures that may be its retake."""
+        taken = self._arrival(row)
+        later = float(np.fmax(taken, asked))
+        # The next alone, since eye (1), eye (2) and so on may be all the patients to come.
+        named = [each for time in (taken, later) for each in self._named_after(self._ids[row], time)[:1]]
+        mates = self._after(self._members.get(self._cases[row], []), taken)
+        new = [*named, *self._after(mates, later)]
+        self.found.awaited[row] = asked
+        self.found.newcomers |= {each: row for each in new if not self._reviewed.done[each]}
+        self.found.since[row] = list(dict.fromkeys(self._ids[each] for each in (*named, *mates)))
+
+    def _named_after(self, name: str, since: float) -> list[int]:
+        """Return the rows that came after `since` with this name and a counter or another suffix.
+
+        p7_3 follows p7_2 only where there is a p7, or else scans that are numbered in sequence would.
+        """
+        stem, old = _stem(self._spelled(name)), self._rows_of.get(name)
+        alike = self._namesakes.get(stem, [])
+        if (root := _root(stem)) != stem:
+            family = self._namesakes.get(root, [])
+            is_counted = _RETAKE.search(stem) or any(_stem(self._results.ids[row]) == root for row in family)
+            alike = [*alike, *(row for row in family if is_counted or _stem(self._results.ids[row]) == stem)]
+        case = self._cases[old[-1]] if old else ""
+        return self._after([row for row in alike if not case or self._cases[row] in (case, "")], since)
+
+    def _after(self, rows: list[int], since: float) -> list[int]:
+        found = (row for row in rows if self._results.current[row] and self._arrival(row) > since)
+        return sorted(found, key=self._arrival)
 
     def _arrival(self, row: int) -> float:
-        """Return when this id was first scored, or else when its file was written. NaN if neither is known."""
+        """Return when this picture was first scored, or else when its file was written. NaN if neither is known."""
         if self._results.has_times:
-            return float(self._results.times[self._rows_of[self._id(row)]].min())
+            rows = (each for each in self._rows_of[self._ids[row]] if self._is_same(each, row))
+            return float(min(self._results.times[each] for each in rows))
         return (
             os.path.getmtime(path) if self._paths and os.path.isfile(path := self._paths[row]) else math.nan
         )
 
-    def _id(self, row: int) -> str:
-        return self._ids[row]
+    def _was_asked_for(self, row: int, request: Request) -> bool:
+        matcher = self._reviewed.matcher
+        if (is_shown := matcher.shows(row, request.version)) is not None:
+            return is_shown
+        return any(self._is_same(row, each) for each in request.rows) or bool(
+            matcher.is_picture(row, request.version)
+        )
 
-    def _case_of(self, row: int) -> list[int]:
-        return self._members.get(self._results.cases[row], []) if self._results.cases else []
+    def _is_same(self, one: int, other: int) -> bool:
+        """Tell whether two rows of one id are known to be of one picture, as after --rescore."""
+        return self._contents.get(one, one) == self._contents.get(other, other)
 
-    @cached_property
-    def _ids(self) -> list[str]:
-        """The ids as a download has them."""
-        return list(map(shortened, self._results.ids))
+    def _is_stranger(self, row: int, case: str) -> bool:
+        """Tell whether a row may be another patient's than an earlier one with its id, which had this case."""
+        if case and self._cases[row]:
+            return case not in (self._cases[row], shortened(self._cases[row]))
+        return self._results.marks.are_numbered
 
-    @cached_property
-    def _rows_of(self) -> dict[str, list[int]]:
-        found = defaultdict(list)
-        for row, name in enumerate(self._ids):
-            found[name].append(row)
-        return found
+    def _latest(self, name: str) -> list[int]:
+        """Return the standing rows of an id, or else the last that it had before its file went."""
+        rows = self._rows_of.get(name, [])
+        return [row for row in rows if self._results.standing[row]] or rows[-1:]
 
-    @cached_property
-    def _members(self) -> dict[str, list[int]]:
-        found = defaultdict(list)
-        for row, name in enumerate(self._results.cases or ()):
-            if name and self._results.current[row]:
-                found[name].append(row)
-        return found
+    def _name(self, request: Request) -> str:
+        return self._ids[request.rows[0]] if request.rows else request.id
 
-    @cached_property
-    def _by_stem(self) -> dict[str, list[int]]:
-        found = defaultdict(list)
-        for row in np.flatnonzero(self._results.current).tolist():
-            stem = _stem(self._results.ids[row])
-            for each in {stem, _COUNTER.sub("", stem)}:
-                found[each].append(row)
-        return found
+    def _spelled(self, name: str) -> str:
+        """Return an id of a download as the results have it."""
+        return self._results.ids[rows[0]] if (rows := self._rows_of.get(name)) else name
+
+
+def _rows_by(keys: Iterable[str], wanted: set[str]) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for row, key in enumerate(keys):
+        if key in wanted:
+            found[key].append(row)
+    return found
 
 
 def _stem(name: str) -> str:
-    return posixpath.splitext(name)[0] if suffix_of(name) in IMAGE_SUFFIXES else name
+    return name.rpartition(".")[0] if suffix_of(name) in IMAGE_SUFFIXES else name
+
+
+def _root(stem: str) -> str:
+    return _COUNTER.sub("", stem)

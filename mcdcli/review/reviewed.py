@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from mcdcli.labels.values import is_answer
 from mcdcli.results.table import Results
 from mcdcli.results.versions import Version
 from mcdcli.review.options import ReportOptions
+from mcdcli.tasks import Task
 from mcdcli.types import Array
 
 CANNOT_TELL = "?"  # the page's label for an item that was looked at and could not be judged
@@ -26,6 +26,7 @@ class Request(NamedTuple):
     """A line of a download that asks for a retake."""
 
     id: str
+    case: str
     time: float
     version: Version
     rows: list[int]  # those of the results that it was given to
@@ -34,59 +35,91 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class Reviewed:
-    times: Array  # (N,) of each row's last grade; inf if its file does not say, and -inf without one
-    requests: list[Request]  # that no later line about the same picture overrides
+    # The time and label of each row's last grade. One that has changed since, as a retaken photo has, has none.
+    grades: dict[int, tuple[float, str]]
+    done: Array  # (N,) bool: those rows
+    settled: dict[int, float]  # when each last had an answer, or its request was closed
+    requests: list[Request]  # that no later line about the same picture settles
     matcher: ResultsMatcher
-
-    @property
-    def done(self) -> Array:
-        """(N,) bool: the rows with a grade. One that has changed since, as a retaken photo has, has none."""
-        return self.times > -math.inf
 
 
 def read_reviewed(results: Results, options: ReportOptions, paths: list[str] | None) -> Reviewed:
     """Read the files. `paths` are the pictures that the page is to show."""
-    matcher, times = ResultsMatcher(results, paths), np.full(len(results), -math.inf)
-    requests: dict[tuple[str, int, str], Request] = {}
-    last: dict[tuple[str, int], dict[str, float]] = defaultdict(
-        dict
-    )  # each picture's last grade, by its place
+    matcher, requests = ResultsMatcher(results, paths), _Requests()
+    last: dict[int, tuple[float, str]] = {}
+    settled: dict[int, float] = {}
     for path in options.reviewed:
         file = LabelFile(path, id_column=options.label_id_column)
-        lines, when = matcher.match(file).rows, file.review_times(math.inf)
-        judged = np.array(
-            [
-                bool(text) if file.is_download else text == CANNOT_TELL or is_answer(text, results.task)
-                for text in file.texts
-            ],
-            bool,
-        )
-        if results.task.per_pixel:  # audit leaves these verdicts out
-            judged[graded_on_nothing(file, results.task)] = False
-        times = np.maximum(times, np.append(np.where(judged, when, -math.inf), -math.inf)[lines])
-        for line, version, asks in _retake_lines(file):
-            name, pictures = file.ids[line], last[file.ids[line], version.row]
-            if when[line] >= pictures.get(version.file, -math.inf):
-                pictures[version.file] = when[line]
-                if asks:
-                    rows = np.flatnonzero(lines == line).tolist()
-                    requests[name, version.row, version.file] = Request(name, when[line], version, rows)
-    standing = [
-        each._replace(is_last=each.time == max(last[name, place].values()))
-        for (name, place, picture), each in requests.items()
-        if each.time == last[name, place][picture]
+        lines, labels = matcher.match(file).rows, _grades(file, results.task)
+        # A spreadsheet may spoil a download's times. Another file without them is not taken to know of a request.
+        times = file.review_times(path.stat().st_mtime if file.is_download else 0)
+        # "Cannot tell" settles nothing: it may come from a colleague who never saw the request.
+        settles = [
+            bool(label) and (label != CANNOT_TELL or retake == _WITHDRAWN)
+            for label, retake in zip(labels, _cells(file, "retake"), strict=True)
+        ]
+        rows_of = defaultdict(list)
+        for row in np.flatnonzero(lines >= 0).tolist():
+            rows_of[line := int(lines[row])].append(row)
+            if labels[line] and (row not in last or times[line] >= last[row][0]):
+                last[row] = times[line], labels[line]
+            if settles[line]:
+                settled[row] = max(times[line], settled.get(row, 0))
+        if file.is_download and file.has("retake"):
+            requests.read(file, labels, times, settles, rows_of)
+    done = np.zeros(len(results), bool)
+    done[list(last)] = True
+    return Reviewed(last, done, settled, requests.open(), matcher)
+
+
+def _grades(file: LabelFile, task: Task) -> list[str]:
+    """Return each line's label, or nothing where it is no grade, or one that audit leaves out."""
+    unseen = set(graded_on_nothing(file, task))
+    return [
+        text
+        if line not in unseen and (file.is_download or text == CANNOT_TELL or is_answer(text, task))
+        else ""
+        for line, text in enumerate(file.texts)
     ]
-    return Reviewed(times, standing, matcher)
 
 
-def _retake_lines(file: LabelFile) -> Iterator[tuple[int, Version, bool]]:
-    """Yield each graded line of a download, with its version and whether it asks for a retake."""
-    if not (file.is_download and file.has("retake")):
-        return
-    reasons = file.column("reason") if file.has("reason") else [""] * len(file.ids)
-    cells = zip(file.texts, file.column("retake"), reasons, file.versions(), strict=True)
-    for line, (label, retake, reason, version) in enumerate(cells):
-        # Neither the model nor the reviewer could use such a picture.
-        is_useless = label == CANNOT_TELL and reason in TO_RETAKE and retake != _WITHDRAWN
-        if label:
-            yield line, version or Version(), retake.lower() == "true" or is_useless
+def _cells(file: LabelFile, name: str) -> list[str]:
+    return file.column(name) if file.has(name) else [""] * len(file.texts)
+
+
+class _Requests:
+    """Goes by the lines alone, since the results may no longer hold their pictures."""
+
+    def __init__(self) -> None:
+        self._asked: dict[tuple[str, int, str], Request] = {}  # by picture
+        self._settled: dict[tuple[str, int, str], float] = {}
+        self._last: dict[tuple[str, int], tuple[float, str]] = {}  # the last graded picture of each id
+
+    def read(
+        self,
+        file: LabelFile,
+        labels: list[str],
+        times: list[float],
+        settles: list[bool],
+        rows_of: dict[int, list[int]],
+    ) -> None:
+        retakes, reasons, cases = (_cells(file, name) for name in ("retake", "reason", "case"))
+        for line, version in enumerate(each or Version() for each in file.versions()):
+            if not labels[line]:
+                continue
+            name, time = file.ids[line], times[line]
+            place, picture = (name, version.row), (name, version.row, version.file)
+            self._last[place] = max((time, version.file), self._last.get(place, (time, "")))
+            if settles[line]:
+                self._settled[picture] = max(time, self._settled.get(picture, time))
+            # Neither the model nor the reviewer could use a poor picture that has "cannot tell".
+            asks = retakes[line].lower() == "true" or (not settles[line] and reasons[line] in TO_RETAKE)
+            if asks and (picture not in self._asked or time >= self._asked[picture].time):
+                self._asked[picture] = Request(name, cases[line], time, version, rows_of.get(line, []))
+
+    def open(self) -> list[Request]:
+        return [
+            each._replace(is_last=self._last[name, place][1] == digest)
+            for (name, place, digest), each in self._asked.items()
+            if each.time >= self._settled.get((name, place, digest), -math.inf)
+        ]

@@ -2,30 +2,32 @@
 
 import math
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 
-from mcdcli.errors import warn
+from mcdcli.errors import LockedError, warn
 from mcdcli.inputs.folders import look_like_pictures
 from mcdcli.outputs.pages import write_page
 from mcdcli.results.origin import open_results, promise_for
+from mcdcli.results.record import await_scoring
 from mcdcli.results.table import Results
 from mcdcli.review.occlusion.run import explanations, summary_of
 from mcdcli.review.options import ReportOptions
 from mcdcli.review.overlays import check_maps
 from mcdcli.review.page_data import Choices, choices_for, page_tabs, picture_data, queue_data, source_digests
 from mcdcli.review.picture_files import picture_paths
-from mcdcli.review.queue import Queue, make_queue, sure_positives
+from mcdcli.review.queue import make_queue, sure_positives
 from mcdcli.review.retakes import Retakes, follow_retakes
-from mcdcli.review.reviewed import read_reviewed
+from mcdcli.review.reviewed import CANNOT_TELL, read_reviewed
 from mcdcli.review.superseded import count_superseded
 from mcdcli.scoring.record import RunRecord
 from mcdcli.scoring.tally import counted
 from mcdcli.settings import DECLARATIONS, Settings
-from mcdcli.types import OnProgress
+from mcdcli.types import Array, OnProgress
 
 _DECODING = ("no_exif", "levels", "bands", "alpha")
 
@@ -34,6 +36,8 @@ def report(
     file: Path, output: Path, settings: Settings, options: ReportOptions, progress: OnProgress | None
 ) -> list[str]:
     """Write the page, and return the closing summary."""
+    with suppress(LockedError):  # a page that makes no promise is better than yesterday's
+        await_scoring(file)
     results = open_results(file, settings, has_maps=bool(options.maps))
     check_maps(results, options.maps)
     settings = _as_scored(settings, results.record)
@@ -42,18 +46,19 @@ def report(
     recent, current = results.scored_since(options.since), results.current
     reviewed = read_reviewed(results, options, paths)
     retakes = follow_retakes(results, reviewed, recent, paths) if are_pictures else Retakes()
-    done = reviewed.done
-    done[[row for row, asked in retakes.awaited.items() if not math.isnan(asked)]] = True
+    # The request for a picture may be known where its grade is not.
+    grades = {row: (asked, CANNOT_TELL) for row, asked in retakes.awaited.items() if not math.isnan(asked)}
+    grades |= reviewed.grades
+    done = np.isin(np.arange(len(results)), list(grades))
     choices = choices_for(results, settings)
     classes = list(results.task.names) if results.task.per_pixel else choices.classes
     sure = sure_positives(results, settings, options.positive, classes)
     standing, referred = results.standing, results.referrals
     in_scope = recent & standing
-    # An audit counts only current rows, so a displaced spot check is not worth a grade.
-    unseen = standing & ~done
     is_sure = np.zeros(len(results), bool) if sure is None else sure
+    # An audit counts only current rows, so a displaced spot check is not worth a grade.
     is_due = current | referred | is_sure
-    queue = make_queue(results, recent & unseen & is_due, unseen, sure, retakes, options.sort)
+    queue = make_queue(results, in_scope & ~done & is_due, done, sure, retakes, options.sort)
     rows, tabs = page_tabs(queue, are_pictures)
     data = {
         "name": file.stem,
@@ -63,16 +68,20 @@ def report(
         "tabs": tabs,
         "are_pictures": are_pictures,
         "retakes": retakes.page_data(rows),
+        "earlier": {at: grades[row] for at, row in enumerate(rows.tolist()) if done[row]},
         **queue_data(results, rows, queue, choices, sure),
         **picture_data(results, file, rows, paths, settings, options, progress),
     }
     every = np.arange(len(results))
     gone, listed = recent & ~standing & ~np.isin(every, list(retakes.replaced)), np.isin(every, rows)
-    lost_referrals, lost_positives = count_superseded(results, gone & (referred | is_sure), done, listed)
-    already = int((in_scope & done & ~listed).sum())
-    positives = 0 if sure is None else int(sure[queue.positives].sum())
+    lost_referrals, lost_positives = count_superseded(
+        results, gone & (referred | is_sure), done, listed, output
+    )
+    already = int((in_scope & done & ~np.isin(every, queue.retakes)).sum())
+    positives = 0 if sure is None else int((sure & ~done)[queue.positives].sum())
+    to_review = queue.referred[~done[queue.referred]]
     # On a short page, counts that held the spot checks would tell what the model said of them.
-    hidden = queue.blind & np.isfinite(results.figures("mean"))
+    hidden = queue.blind & ~done & np.isfinite(results.figures("mean"))
     told = referred & in_scope & ~hidden
     promise, no_promise = promise_for(results, settings)
     data["occlusion"] = occlusion = explanations(results, rows, data, paths, settings, options, progress)
@@ -91,14 +100,23 @@ def report(
         hides=hidden.any(),
         replaced=lost_referrals,
         replaced_positives=lost_positives,
-        picks=int(results.spot_checks[queue.referred].sum()),
+        picks=int(results.spot_checks[to_review].sum()),
+        to_review=len(to_review),
         positives=positives,
         already=already,
-        only_referred=(referred & ~hidden)[queue.referred].all(),
+        only_referred=(referred & ~hidden)[to_review].all(),
         has_positives=queue.positives is not None,
     )
     return [
-        _summary(results, queue, retakes, positives, int(in_scope.sum()), already, output),
+        _summary(
+            results,
+            to_review,
+            retakes,
+            None if sure is None else positives,
+            int(in_scope.sum()),
+            already,
+            output,
+        ),
         *_hints(results, choices, settings, options, are_pictures, paths is not None),
         *summary_of(occlusion),
     ]
@@ -113,19 +131,27 @@ def _as_scored(settings: Settings, record: RunRecord) -> Settings:
 
 
 def _summary(
-    results: Results, queue: Queue, retakes: Retakes, positives: int, total: int, already: int, output: Path
+    results: Results,
+    rows: Array,
+    retakes: Retakes,
+    positives: int | None,
+    total: int,
+    already: int,
+    output: Path,
 ) -> str:
-    referred, picked = results.referrals[queue.referred], results.spot_checks[queue.referred]
+    referred, picked = results.referrals[rows], results.spot_checks[rows]
     parts = [f"{referred.sum():,} referred"]
     if picks := int((picked & ~referred).sum()):
         in_all = f" ({picked.sum():,} with those referred anyway)" if (picked & referred).any() else ""
         parts.append(counted(picks, "spot check") + in_all)
-    others = queue.referred[~picked & ~referred].tolist()
-    if retaken := len(retakes.replacements.keys() & others):
-        parts.append(counted(retaken, "retaken picture"))
-    if len(others) > retaken:
-        parts.append(f"{len(others) - retaken:,} more of the same cases")
-    if queue.positives is not None:
+    others = set(rows[~picked & ~referred].tolist())
+    for some, kind in ((retakes.replacements, "retaken picture"), (retakes.newcomers, "possible retake")):
+        if found := others & some.keys():
+            parts.append(counted(len(found), kind))
+            others -= found
+    if others:
+        parts.append(f"{len(others):,} more of the same cases")
+    if positives is not None:
         parts.append(counted(positives, "confident positive"))
     listed = " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
     ending = f"; {already:,} more {'were' if already > 1 else 'was'} reviewed already." if already else "."

@@ -1,6 +1,8 @@
 """The referrals and positives that leave the page unseen, since their item was scored anew."""
 
+import math
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 
@@ -9,12 +11,15 @@ from mcdcli.results.contents import contents_of
 from mcdcli.results.table import Results
 from mcdcli.types import Array
 
+_MARGIN = 3600  # seconds; a page may be written long after its results were read
 
-def count_superseded(results: Results, old: Array, done: Array, listed: Array) -> tuple[int, int]:
+
+def count_superseded(results: Results, old: Array, done: Array, listed: Array, page: Path) -> tuple[int, int]:
     """Warn of the `old` rows (N,) that nobody will see, and count the referrals and the other positives.
 
     A picture or row counts once, however often it was scored. It is not lost if it is still `listed` (N,) under
-    a later score, or if it or a later version is `done` (N,).
+    a later score, or if it or a later version is `done` (N,). The warning is not repeated once an earlier
+    `page` has told of them all, since cron would mail it every day.
     """
     names, histories = set(results.texts("id", np.flatnonzero(old))), defaultdict(list)
     for row, name in enumerate(results.ids if names else ()):
@@ -22,6 +27,9 @@ def count_superseded(results: Results, old: Array, done: Array, listed: Array) -
             histories[name].append(row)
     contents = contents_of(results, (row for rows in histories.values() for row in rows))
     referred, referrals, positives = results.referrals, list[str](), list[str]()
+    times = results.times if results.has_times and names else np.full(len(results), math.inf)
+    # An item with no current row went at a --rescore, and no current row is older than that.
+    latest, rescored = -math.inf, times[results.current].min(initial=math.inf)
     for name, rows in histories.items():
         graded = [row for row in rows if done[row]]
         # The next row with the same number may be another patient's.
@@ -31,8 +39,10 @@ def count_superseded(results: Results, old: Array, done: Array, listed: Array) -
         were_referred = {contents.get(row, row) for row in unseen if referred[row]}
         for content in {contents.get(row, row) for row in unseen} - seen:
             (referrals if content in were_referred else positives).append(name)
+            latest = max(latest, times[rows[-1]] if results.current[rows[-1]] else rescored)
+    is_told = page.is_file() and latest + _MARGIN < page.stat().st_mtime
     for kind, lost in (("referral", referrals), ("positive", positives)):
-        if lost:
+        if lost and not is_told:
             warn(
                 f"{len(lost):,} older {kind}{'s are' if len(lost) > 1 else ' is'} left out, such as {lost[0]}, as "
                 f"the item was scored anew before its review. See the rows of {results.file} where current is false."

@@ -399,7 +399,7 @@ def test_unanswered_picks_do_not_hide_a_broken_promise_in_silence(work):
 
 def test_it_waits_for_a_scoring_run(work, clinic, monkeypatch):
     work.calibrate("--max-error", 0.05).score("--spot-check", 0.3, "--incremental", "--settle", 0)
-    monkeypatch.setattr("mcdcli.monitoring.audit.run._PATIENCE", 0.05)
+    monkeypatch.setattr("mcdcli.results.record._PATIENCE", 0.05)
     with closing(sqlite3.connect(f"{work.results}.state", isolation_level=None)) as state:
         state.execute("BEGIN EXCLUSIVE")
         assert work.run(clinic.truth).exit_code == 75

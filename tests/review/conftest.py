@@ -8,6 +8,7 @@ import pytest
 
 from tests.labelled_study import binary_study, rows_of, said
 from tests.review.clinic import Clinic
+from tests.review.screening import prepare
 
 
 def lacking(what):
@@ -103,3 +104,9 @@ def review(cli, tmp_path):
 @pytest.fixture
 def clinic(cli, tmp_path):
     return Clinic(cli, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def prepared(cli, tmp_path_factory):
+    """The model and the policies of a `Screening`."""
+    return prepare(cli, tmp_path_factory.mktemp("screening"))

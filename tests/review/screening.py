@@ -13,8 +13,16 @@ from tests.labelled_study import rows_of, said, save_model, write_csv
 from tests.review.clinic import downloaded, reported
 
 SIDE = 32
-SIGNS = {"well": -30, "ill": 30, "doubtful": 0, "missed": -30}  # how much brighter the left half is
+SIGNS = {
+    "well": -30,
+    "ill": 30,
+    "very ill": 33,
+    "doubtful": 0,
+    "missed": -30,
+}  # how much brighter the left half is
 KEYS = {"well": "0", "ill": "1", "cannot tell": "x", "retake": "r"}
+ANSWERS = {"cannot tell": ("?", "false"), "retake": ("?", "true"), "close": ("?", "withdrawn")}
+COLUMNS = ["id", "label", "review_queue", "reviewed_at", "version", "retake", "reason", "case", "spot_check"]
 
 
 def draw(path, kind, random):
@@ -82,6 +90,7 @@ class Screening:
 
     def report(self, *flags, shown=True):
         images = ("--images", self.inbox) if shown else ()
+        self.results.with_name("review.html").unlink(missing_ok=True)  # whose date is not of this clock
         return reported(
             self.cli, self.results, *images, "--config", self.policy, "--reviewed", self.reviews, *flags
         )
@@ -99,6 +108,23 @@ class Screening:
             grade(page, f"{name}.png", answer)
         return self.download(page)
 
+    def answer(self, data=None, **answers):
+        """Write what the page would download, without a browser."""
+        data, self.now = data or self.report(), self.now + timedelta(hours=1)
+        items, lines = data["items"], [COLUMNS]
+        for name, answer in answers.items():
+            at = items["id"].index(name := f"{name}.png")
+            figures = [f"{each}={items[each][at]}" for each in ("mean", "std") if items[each][at] is not None]
+            version = " ".join([*figures, data["marks"].get(str(at), "")])
+            label, retake = ANSWERS.get(answer, (answer, "false"))
+            about = (
+                items["reason"][at],
+                items["case"][at] if "case" in items else "",
+                at in (data["picks"] or ()),
+            )
+            lines.append([name, label, "referred", self.now.isoformat(), version, retake, *about])
+        return write_csv(self.reviews / f"{self.now:%m%d%H%M}.csv", lines)
+
     def download(self, page):
         file = downloaded(page, self.reviews)
         page.close()
@@ -110,6 +136,11 @@ class Screening:
         )
         assert done.exit_code in (0, 4), said(done)
         return json.loads(done.stdout)
+
+
+def waiting(data, tab="referred"):
+    """The ids of a tab that have no grade yet."""
+    return [data["items"]["id"][at] for at in data["tabs"][tab] if str(at) not in data.get("earlier", ())]
 
 
 def go_to(page, name):

@@ -8,14 +8,9 @@ import pytest
 
 from tests.labelled_study import said, write_csv
 from tests.review.clinic import reported
-from tests.review.screening import Screening, go_to, grade, prepare, tab
+from tests.review.screening import Screening, go_to, grade, tab, waiting
 
 ELSEWHERE = {"locale": "en-GB"}  # another browser
-
-
-@pytest.fixture(scope="module")
-def prepared(cli, tmp_path_factory):
-    return prepare(cli, tmp_path_factory.mktemp("screening"))
 
 
 @pytest.fixture
@@ -42,10 +37,10 @@ def test_a_retake_is_awaited_until_it_comes_and_is_then_shown(asked):
     assert "Awaited since 4 Mar 2024" in page.inner_text("#list") and page.inner_text("#retakes") == "1"
     assert "1 more was reviewed already. 1 earlier retake is still to be taken." in asked.report()["said"]
     asked.take(p1_left="well")
-    assert asked.report()["referred"] == ["p1_left.png"]  # before it is scored, too
+    assert waiting(asked.report()) == ["p1_left.png"]  # before it is scored, too
     assert asked.score()["p1_left.png"]["refer"] == "false"
     page = asked.open(*recent(asked))
-    assert (tab(page, "retake"), tab(page, "referred")) == ([], ["p1_left.png"])
+    assert (tab(page, "retake"), tab(page, "referred")) == ([], ["p1_left.png", "p1_right.png"])
     assert "replaces one that had to be taken again" in page.inner_text("#item")
     assert "1 retaken picture" in asked.report()["said"] and "left out" not in asked.report()["said"]
     asked.review(p1_left="well")
@@ -54,12 +49,12 @@ def test_a_retake_is_awaited_until_it_comes_and_is_then_shown(asked):
     assert asked.report()["items"]["id"] == []
 
 
-@pytest.mark.parametrize("name", ["p1_left_2.png", "p1_left (1).png", "p1_left-retake.png", "p1_left.bmp"])
-def test_the_same_name_with_a_counter_replaces_a_picture(asked, name):
+@pytest.mark.parametrize("name", ["p1_left-retake.png", "p1_left Retake 2.bmp"])
+def test_the_same_name_with_the_word_retake_replaces_a_picture(asked, name):
     asked.take(**{name: "well"})
     asked.score()
     data = asked.report()
-    assert (data["retake"], data["referred"]) == ([], [name])
+    assert (data["retake"], waiting(data)) == ([], [name])
     assert data["retakes"]["replacements"] == {"0": "p1_left.png"}
 
 
@@ -98,8 +93,9 @@ def test_another_new_picture_of_the_case_is_shown_and_the_reviewer_closes_the_re
     asked.take(p1_0042="well", p2_left="well")
     asked.score()
     page = asked.open(*recent(asked))
-    assert (tab(page, "referred"), tab(page, "retake")) == (["p1_0042.png"], ["p1_left.png"])
-    assert "New in this case: p1_0042.png" in page.inner_text("#retake-note")
+    assert tab(page, "referred") == ["p1_0042.png", "p1_left.png", "p1_right.png"]
+    assert tab(page, "retake") == ["p1_left.png"]
+    assert "if it has come as p1_0042.png" in page.inner_text("#retake-note")
     grade(page, "p1_0042.png", "close")
     assert "p1_left.png is closed" in page.inner_text("#retake-note")
     page.click("#undo")
@@ -111,7 +107,7 @@ def test_another_new_picture_of_the_case_is_shown_and_the_reviewer_closes_the_re
     assert asked.report()["items"]["id"] == []
 
 
-@pytest.mark.parametrize("answer", ["close", "ill", "cannot tell"])
+@pytest.mark.parametrize("answer", ["close", "ill"])
 def test_a_later_answer_withdraws_a_request_from_any_browser(asked, answer):
     page = asked.open(**ELSEWHERE)
     grade(page, "p1_left.png", answer)
@@ -121,6 +117,12 @@ def test_a_later_answer_withdraws_a_request_from_any_browser(asked, answer):
     asked.take(p1_left="well")
     asked.score()
     assert asked.report()["referred"] == []
+
+
+def test_cannot_tell_leaves_a_request_open_on_the_page(asked):
+    page = asked.open(**ELSEWHERE)
+    grade(page, "p1_left.png", "cannot tell")
+    assert "Awaited since" in page.inner_text("#list")
 
 
 def test_a_request_outlasts_a_rescore_and_its_file(asked):
@@ -139,10 +141,10 @@ def test_pictures_that_a_check_sent_to_retake_are_followed(clinic):
     data = clinic.report(*recent(clinic))
     assert (data["referred"], sorted(data["retake"])) == ([], [f"p{at}.png" for at in (1, 2, 3, 4, 6)])
     clinic.review(p4="close")
-    clinic.take(p1="well", p2="well", p3="well", p6_2="well")
+    clinic.take(p1="well", p2="well", p3="well", p6_retake="well")
     clinic.score()
     data = clinic.report()
-    assert sorted(data["referred"]) == ["p1.png", "p2.png", "p3.png", "p6.png", "p6_2.png"]
+    assert sorted(data["referred"]) == ["p1.png", "p2.png", "p3.png", "p6.png", "p6_retake.png"]
     assert data["retake"] == [] and "left out" not in data["said"]
 
 
@@ -156,7 +158,10 @@ def test_retakes_are_followed_without_a_state_file(clinic):
     (clinic.inbox / "p4.png").unlink()
     clinic.score()
     data = clinic.report()
-    assert (data["retake"], sorted(data["referred"])) == (["p1.png"], ["p2.png", "p3_2.png"])
+    assert (sorted(data["retake"]), sorted(data["referred"])) == (
+        ["p1.png", "p3.png"],
+        ["p2.png", "p3_2.png"],
+    )
     assert "lack the pictures of 1 requested retake, such as p4.png" in data["said"]
 
 
@@ -210,6 +215,44 @@ def test_a_confident_positive_comes_with_its_case(clinic):
     assert "with the rest of its case" in page.inner_text("#facts")
 
 
+@pytest.mark.parametrize("device", [{}, ELSEWHERE])
+def test_a_case_is_whole_with_its_graded_pictures_and_they_ask_for_no_work(clinic, device):
+    clinic.take(p1_left="doubtful", p2_left="ill", p3_left="doubtful")
+    clinic.score()
+    clinic.review(p1_left="ill", p2_left="cannot tell", p3_left="well")
+    clinic.take(p1_right="doubtful", p2_right="very ill")
+    clinic.score()
+    assert "1 referred and 1 confident positive to review; 3 more were" in clinic.report()["said"]
+    page = clinic.open(**device)
+    assert tab(page, "positives") == ["p2_right.png", "p2_left.png"]
+    assert "Graded earlier: cannot tell" in page.inner_text("#list")
+    assert tab(page, "referred") == ["p1_right.png", "p1_left.png"]
+    assert page.inner_text("[data-tab=referred]").split() == ["Referred", "1"]
+    grade(page, "p1_right.png", "well")
+    assert page.inner_text("#end-words") == "Every item of this list has a label."
+    go_to(page, "p1_left.png")
+    assert "Graded earlier: ill" in page.inner_text("#retake-note") and page.is_hidden("#close-request")
+    page.select_option("#status", "open")
+    assert page.evaluate("state.shown.length") == 0
+
+
+def test_the_graded_eye_of_a_spot_check_gives_no_answer_away_and_holds_none_back(clinic):
+    clinic.flags += ["--spot-check", 1]
+    clinic.take(p1_left="ill")
+    clinic.score()
+    clinic.review(p1_left="ill")
+    clinic.take(p1_right="ill")
+    clinic.score()
+    page = clinic.open(**ELSEWHERE)
+    assert tab(page, "referred") == ["p1_right.png", "p1_left.png"]
+    assert "Model:" not in page.inner_text("#list")
+    grade(page, "p1_right.png", "well")
+    assert page.inner_text("#list").count("Model:") == 1
+    clinic.download(page)
+    found = clinic.audit()["targets"]["max_error"]
+    assert (found["items"], found["failures"], found["unanswered"]) == (2, 1, 0)
+
+
 def test_an_older_pick_that_comes_with_its_case_gives_no_answer_away(clinic):
     clinic.flags = ["--incremental", "--settle", 0, "--spot-check", 0.5]  # which picks single eyes
     clinic.take(**{f"p{at}_left": "ill" for at in range(8)})
@@ -234,7 +277,7 @@ def test_reviewed_takes_a_folder_or_a_pattern_from_the_first_day(clinic, cli):
     clinic.score()
     for name in ("reviews", "reviews/*.csv", "absent", "absent/*.csv"):
         data = run(name)
-        assert len(data["referred"]) == 3 and ("There is no folder" in data["said"]) == ("absent" in name)
+        assert len(data["referred"]) == 3 and ("no downloads" in data["said"]) == ("absent" in name)
     for at in (1, 2):
         write_csv(clinic.reviews / f"day{at}.csv", [["id", "label"], [f"p{at}.png", "ill"]])
     for stray in ("notes.pdf", "~$day1.xlsx", "._day1.csv", "day3.csv.crdownload"):
@@ -289,7 +332,7 @@ def test_a_week_loses_nothing_and_counts_nothing_twice(clinic):
         clinic.score()
         for name in sorted(requests):
             if (fate := random.choice(["waits", "same name", "new name"])) != "waits":
-                take(new := name if fate == "same name" else name.replace(".", "_2."), "well")
+                take(new := name if fate == "same name" else name.replace(".", "_retake."), "well")
                 requests.remove(name)
                 retaken.add(new)
             happened.add(fate)
@@ -306,8 +349,8 @@ def test_a_week_loses_nothing_and_counts_nothing_twice(clinic):
         poor = {name for name in to_review - picks if rows[name]["reason"] == "quality"}
         page = clinic.open(**(ELSEWHERE if day % 3 == 2 else {}))
         for name, expected in (
-            ("referred", to_review),
-            ("positives", positives),
+            ("referred", of_case(to_review)),
+            ("positives", of_case(positives)),
             ("retake", requests | poor),
         ):
             assert sorted(tab(page, name)) == sorted(expected), (day, name)

@@ -128,7 +128,8 @@ def test_a_damaged_version_is_refused(cli, tmp_path, version):
     assert result.exit_code == 1 and "not as the review page wrote it" in said(result)
 
 
-def test_the_state_file_knows_a_replacement_from_a_touch(clinic):
+def test_the_state_file_knows_a_replacement_from_a_touch(clinic, monkeypatch):
+    monkeypatch.setattr("mcdcli.results.record._PATIENCE", 0.05)
     clinic.score(*INCREMENTAL)
     clinic.put("a.png", "ambiguous_4")
     os.utime(clinic.photos / "a.png", (1e9, 1e9))

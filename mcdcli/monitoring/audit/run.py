@@ -15,16 +15,16 @@ from mcdcli.labels.resolve import open_audit_labels
 from mcdcli.labels.source import Grades, Labels
 from mcdcli.labels.values import some_of
 from mcdcli.monitoring.audit import messages
+from mcdcli.monitoring.audit.downloads import with_downloads
 from mcdcli.monitoring.audit.marking import answers_of
 from mcdcli.monitoring.audit.options import AuditOptions
 from mcdcli.monitoring.audit.sample import Audited, has_fair_labels, sampled_rows
 from mcdcli.monitoring.audit.verdicts import BROKEN, HOLDS, UNDECIDED, Risks, judged, risk_of, together
 from mcdcli.results.calibration_scope import beyond_calibration, referred_for_group
 from mcdcli.results.origin import DRIFT, NO_RECORD, misfit, open_results
+from mcdcli.results.record import await_scoring
 from mcdcli.results.table import Results
-from mcdcli.scoring.incremental.ledger import await_run
 from mcdcli.scoring.learnt import NEW, REFERRAL
-from mcdcli.scoring.request import RunOptions
 from mcdcli.settings import Policy, Settings
 from mcdcli.settings.promises import TARGETS
 from mcdcli.types import AREA, FURTHER_MEASURES, ROW_DIGEST, Array
@@ -40,7 +40,6 @@ _READ = (
     "scored_at",
     "current",
 )
-_PATIENCE = 120  # seconds, for a scoring run to end
 
 
 def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, Any]:
@@ -53,7 +52,7 @@ def audit(file: Path, settings: Settings, options: AuditOptions) -> dict[str, An
     if not has_budget and options.labels is None:
         raise UsageError("audit needs --labels: the reviewers' downloads, or a CSV of ids and labels.")
     results = _results_of_policy(file, settings, policy, options)
-    labels = open_audit_labels(options)
+    labels = open_audit_labels(with_downloads(options, results))
     grades, task = labels.match_results(results), results.task
     every = Cases.of(len(results), results.cases)
     scope, renewed = _scope(results, every, grades, policy, options)
@@ -159,8 +158,7 @@ def _results_of_policy(file: Path, settings: Settings, policy: Policy, options: 
     named.update(map(str.strip, options.labels.split(",")) if isinstance(options.labels, str) else ())
     is_regression = "tolerance" in policy.targets or policy.interval_scale is not None
     prefixes = ("mean_", "lower_", "upper_") if is_regression else (AREA,)
-    if (state := RunOptions(file).state) and state.is_file():  # it says which policy scored them
-        await_run(state, _PATIENCE)
+    await_scoring(file)
     results = open_results(file, settings, lambda name: name in named or name.startswith(prefixes))
     if cause := misfit(results, settings):
         raise UsageError(
