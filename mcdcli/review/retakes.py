@@ -8,9 +8,12 @@ request is met.
 import math
 import os
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -88,16 +91,24 @@ class _Follower:
         # Only what bears on some retake is indexed, since the results may hold years.
         names = {*(self._ids[row] for row in poor), *map(self._name, reviewed.requests)}
         own = [row for row, name in enumerate(self._ids) if name in names]
-        stems = {_stem(name) for name in (*names, *(results.ids[row] for row in own))}
+        asked = {_stem(name) for name in (*names, *(results.ids[row] for row in own))}
+        asked |= {_COUNTER.sub("", stem) for stem in asked}
+        stems = list(map(_stem, results.ids))
+        self._by_stem = _rows_by(stems, asked)
+        self._by_root = _rows_by((_COUNTER.sub("", stem) for stem in stems), asked)
         self._members = _rows_by(self._cases, {self._cases[row] for row in own} - {""})
-        self._namesakes = _rows_by(
-            (_root(_stem(name)) for name in results.ids), stems | set(map(_root, stems))
-        )
-        near = (row for index in (self._members, self._namesakes) for rows in index.values() for row in rows)
-        self._rows_of = _rows_by(self._ids, names | {self._ids[row] for row in near})
-        self._contents = contents_of(
-            results, (row for rows in self._rows_of.values() if rows[1:] for row in rows)
-        )
+        self._retakes = defaultdict(list)  # by the name before that word
+        for row in {*chain(*self._by_root.values())}:
+            if (rest := _RETAKE.sub("", stems[row])) != stems[row]:
+                self._retakes[rest].append(row)
+        indexes = self._by_stem, self._by_root, self._members, self._retakes
+        near = {self._ids[row] for index in indexes for row in chain(*index.values())}
+        self._rows_of = _rows_by(self._ids, names | near)
+        self._contents = contents_of(results, chain(*(rows for rows in self._rows_of.values() if rows[1:])))
+        self._arrival = cache(self._first_seen)
+        for rows in chain(*(index.values() for index in indexes)):
+            dated = (row for row in rows if results.current[row] and not math.isnan(self._arrival(row)))
+            rows[:] = sorted(dated, key=self._arrival)
 
     def follow_checks(self, recent: Array) -> None:
         results, poor = self._results, set(self._poor)
@@ -133,7 +144,7 @@ class _Follower:
         if self._met_by_name(name, own, since) or not (own or request.is_last):
             return True
         if not own:
-            self._replace(name, [], self._named_after(name, since)[:1])
+            self._replace(name, [], self._named_after(name, since))
         for row in own:
             self._await(row, request.time)
         return bool(own)
@@ -141,12 +152,11 @@ class _Follower:
     def _met_by_name(self, name: str, old: list[int], since: float, wanted: Array | None = None) -> bool:
         """Let a later picture that is called this one's retake replace it, if there is one."""
         stem = _stem(self._spelled(name))
-        for row in self._named_after(name, since):
-            rest, is_retake = _RETAKE.subn("", _stem(self._results.ids[row]))
-            if is_retake and rest in (stem, _RETAKE.sub("", stem)):
-                self._replace(name, old, [row], wanted)
-                return True
-        return False
+        own, others = (self._retakes.get(each, []) for each in (stem, _RETAKE.sub("", stem)))
+        # One that was taken at once is scored in the same run.
+        if new := self._next(name, math.nextafter(since, 0), [own]) or self._next(name, since, [others]):
+            self._replace(name, old, new, wanted)
+        return bool(new)
 
     def _replace(self, name: str, old: list[int], new: list[int], wanted: Array | None = None) -> None:
         self.found.replaced.update(old)
@@ -157,8 +167,7 @@ class _Follower:
         """Keep a row in Retake, and find the pictures that may be its retake."""
         taken = self._arrival(row)
         later = float(np.fmax(taken, asked))
-        # The next alone, since eye (1), eye (2) and so on may be all the patients to come.
-        named = [each for time in (taken, later) for each in self._named_after(self._ids[row], time)[:1]]
+        named = [each for time in (taken, later) for each in self._named_after(self._ids[row], time)]
         mates = self._after(self._members.get(self._cases[row], []), taken)
         new = [*named, *self._after(mates, later)]
         self.found.awaited[row] = asked
@@ -166,24 +175,31 @@ class _Follower:
         self.found.since[row] = list(dict.fromkeys(self._ids[each] for each in (*named, *mates)))
 
     def _named_after(self, name: str, since: float) -> list[int]:
-        """Return the rows that came after `since` with this name and a counter or another suffix.
+        """Return the first row, if any, that came after `since` with this name and a counter or another suffix.
 
-        p7_3 follows p7_2 only where there is a p7, or else scans that are numbered in sequence would.
+        The first alone, since eye (1), eye (2) and so on may be all the patients to come. And p7_3 follows p7_2 only
+        where there is a p7, or else scans that are numbered in sequence would.
         """
-        stem, old = _stem(self._spelled(name)), self._rows_of.get(name)
-        alike = self._namesakes.get(stem, [])
-        if (root := _root(stem)) != stem:
-            family = self._namesakes.get(root, [])
-            is_counted = _RETAKE.search(stem) or any(_stem(self._results.ids[row]) == root for row in family)
-            alike = [*alike, *(row for row in family if is_counted or _stem(self._results.ids[row]) == stem)]
-        case = self._cases[old[-1]] if old else ""
-        return self._after([row for row in alike if not case or self._cases[row] in (case, "")], since)
+        stem = _stem(self._spelled(name))
+        roots = [stem, root] if (root := _COUNTER.sub("", stem)) in self._by_stem else [stem]
+        return self._next(
+            name, since, [self._by_stem.get(stem, []), *(self._by_root.get(each, []) for each in roots)]
+        )
+
+    def _next(self, name: str, since: float, choices: list[list[int]]) -> list[int]:
+        """Return the first row, if any, that came after `since` and is not of another case than this id."""
+        case, found = self._cases[old[-1]] if (old := self._rows_of.get(name)) else "", list[int]()
+        for rows in choices:
+            found += islice(
+                (row for row in self._after(rows, since) if not case or self._cases[row] in (case, "")), 1
+            )
+        return sorted(found, key=self._arrival)[:1]
 
     def _after(self, rows: list[int], since: float) -> list[int]:
-        found = (row for row in rows if self._results.current[row] and self._arrival(row) > since)
-        return sorted(found, key=self._arrival)
+        """Return the end of some rows that are in the order of their arrival."""
+        return rows[bisect_right(rows, since, key=self._arrival) :]
 
-    def _arrival(self, row: int) -> float:
+    def _first_seen(self, row: int) -> float:
         """Return when this picture was first scored, or else when its file was written. NaN if neither is known."""
         if self._results.has_times:
             rows = (each for each in self._rows_of[self._ids[row]] if self._is_same(each, row))
@@ -233,7 +249,3 @@ def _rows_by(keys: Iterable[str], wanted: set[str]) -> dict[str, list[int]]:
 
 def _stem(name: str) -> str:
     return name.rpartition(".")[0] if suffix_of(name) in IMAGE_SUFFIXES else name
-
-
-def _root(stem: str) -> str:
-    return _COUNTER.sub("", stem)

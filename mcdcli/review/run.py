@@ -81,7 +81,7 @@ def report(
     positives = 0 if sure is None else int((sure & ~done)[queue.positives].sum())
     to_review = queue.referred[~done[queue.referred]]
     # On a short page, counts that held the spot checks would tell what the model said of them.
-    hidden = queue.blind & ~done & np.isfinite(results.figures("mean"))
+    hidden = queue.blind & np.isfinite(results.figures("mean"))
     told = referred & in_scope & ~hidden
     promise, no_promise = promise_for(results, settings)
     data["occlusion"] = occlusion = explanations(results, rows, data, paths, settings, options, progress)

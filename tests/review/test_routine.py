@@ -90,6 +90,12 @@ def test_a_retake_that_came_before_the_reviewer_asked_is_shown(clinic):
     assert list(clinic.report()["retakes"]["since"].values()) == [["p7_2.png", "p7_3.png"]]
 
 
+def test_a_retake_may_be_scored_in_the_same_run(clinic):
+    scored(clinic, p1="blurred", p1_retake="well", p2="blurred", p2_retake="blurred")
+    clinic.answer(p1="cannot tell", p2="cannot tell")
+    assert followed(clinic) == (["p2_retake.png"], ["p1_retake.png", "p2_retake.png"])
+
+
 def test_an_older_namesake_does_not_replace_a_picture_that_has_become_poor(clinic):
     scored(clinic, p1="well")
     scored(clinic, p1_retake="well")
