@@ -44,8 +44,7 @@ def tables_in(name: str) -> list[str] | None:
     if found := [each for each in named if is_table(each) and not os.path.basename(each).startswith("~$")]:
         return found
     folders = matching(str(path.parent if is_pattern and not path.is_dir() else path))
-    missed = (each for folder in folders for each in _inside(folder) if is_table(each) or os.path.isdir(each))
-    return [] if folders and not any(missed) else None
+    return [] if folders and not any(map(_inside, folders)) else None
 
 
 def _inside(folder: str) -> list[str]:

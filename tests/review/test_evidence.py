@@ -1,11 +1,15 @@
 """An audit goes by blind grades, and by none that was given on nothing."""
 
+import tracemalloc
 from itertools import permutations
 
+import numpy as np
 import pytest
 
 import mcdcli
+from mcdcli.labels.file import LabelFile
 from mcdcli.labels.matcher import RunMatcher
+from mcdcli.labels.merge import merged_labels
 from mcdcli.labels.options import Files
 from mcdcli.labels.source import Labels
 from mcdcli.results.versions import file_digest
@@ -58,6 +62,16 @@ def test_the_first_blind_grade_of_each_picture_counts_in_downloads_that_were_pas
     for order in permutations(lines):
         labels = Labels(str(write_csv(tmp_path / "all.csv", [header, *order])))
         assert labels.match(RunMatcher(["p"], [str(picture)], strict=False), {}).texts == ["well"]
+
+
+def test_the_memory_of_a_merge_does_not_grow_with_each_download(tmp_path):
+    ids, files = ["p"] * 100_000, [LabelFile(download(tmp_path / "1.csv", 1, **picked("well")))] * 40
+    rows = (np.where(np.arange(len(ids)) == at, 0, -1) for at in range(len(files)))
+    tracemalloc.start()
+    texts, _ = merged_labels(files, rows, ids, None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert texts.count("well") == len(files) and peak < 10 * 8 * len(ids)
 
 
 def test_a_blind_value_is_read_in_its_files_dialect(tmp_path):

@@ -25,7 +25,8 @@ def with_downloads(options: AuditOptions, results: Results) -> AuditOptions:
         if (tables := [name] if names_parts(name) else tables_in(name)) is None:
             raise UsageError(
                 f"--labels {name} names no downloads. Correct it, or make the folder."
-                + " To hold the policy against masks, use evaluate." * results.task.per_pixel
+                + " It takes a reviewer's verdicts; to hold the policy against masks, use evaluate."
+                * results.task.per_pixel
             )
         found += tables
     if not found:
