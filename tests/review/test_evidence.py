@@ -1,13 +1,18 @@
 """An audit goes by blind grades, and by none that was given on nothing."""
 
+import tracemalloc
 from itertools import permutations
 
+import numpy as np
 import pytest
 
 import mcdcli
+from mcdcli.labels.file import LabelFile
 from mcdcli.labels.matcher import RunMatcher
+from mcdcli.labels.merge import merged_labels
 from mcdcli.labels.options import Files
 from mcdcli.labels.source import Labels
+from mcdcli.results.versions import file_digest
 from tests.labelled_study import regression_study, rows_of, write_csv
 from tests.review.clinic import downloaded, listed, reported
 
@@ -44,6 +49,29 @@ def picked(label, blind=None):
 def test_the_first_blind_grade_counts_in_any_order_of_the_files(tmp_path, days):
     files = [download(tmp_path / f"{day}.csv", day, **cells) for day, cells in enumerate(days, 1)]
     assert {label_of(*order) for order in permutations(files)} == {"well"}
+
+
+def test_the_first_blind_grade_of_each_picture_counts_in_downloads_that_were_pasted_together(tmp_path):
+    (picture := tmp_path / "p").write_bytes(b"taken again")
+    header = ["id", "label", "review_queue", "reviewed_at", "spot_check", "version"]
+    days = [("ill", "00"), ("well", file_digest(str(picture))), ("ill", file_digest(str(picture)))]
+    lines = [
+        ["p", label, "referred", f"2025-03-0{day}T09:00:00Z", "true", f"mean=0.{day} std=0.1 file={digest}"]
+        for day, (label, digest) in enumerate(days, 1)
+    ]
+    for order in permutations(lines):
+        labels = Labels(str(write_csv(tmp_path / "all.csv", [header, *order])))
+        assert labels.match(RunMatcher(["p"], [str(picture)], strict=False), {}).texts == ["well"]
+
+
+def test_the_memory_of_a_merge_does_not_grow_with_each_download(tmp_path):
+    ids, files = ["p"] * 100_000, [LabelFile(download(tmp_path / "1.csv", 1, **picked("well")))] * 40
+    rows = (np.where(np.arange(len(ids)) == at, 0, -1) for at in range(len(files)))
+    tracemalloc.start()
+    texts, _ = merged_labels(files, rows, ids, None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert texts.count("well") == len(files) and peak < 10 * 8 * len(ids)
 
 
 def test_a_blind_value_is_read_in_its_files_dialect(tmp_path):
