@@ -247,7 +247,7 @@ class Labels:
         for file in self.files:  # as in evaluate, a table of truths may go by a column of ids that counts
             file.id_is_given |= results.record.has_ids and not (file.is_download or file.counts_rows)
         matcher = ResultsMatcher(results, must_agree=True)
-        rows = [matcher.match(file).rows for file in self.files]
+        rows = (matcher.match(file).rows for file in self.files)  # one at a time, since each is (N,)
         texts, times = merged_labels(self.files, rows, results.ids, results.task)
         if not any(texts) and any(any(file.texts) for file in self.files):
             warn("No label belongs to a row of these results. Check the files, and --label-id-column.")
@@ -272,11 +272,6 @@ class Labels:
         columns = [results.cells(name) for name in columns_in_order(_split(self.given), results.task)]
         if None not in columns:
             return joined([each or [] for each in columns])
-        if results.task.per_pixel and os.path.isdir(self.given):
-            raise UsageError(
-                f"--labels {self.given} is a folder, and audit takes a reviewer's verdicts: the review page's "
-                "download. To hold the policy against masks, use evaluate."
-            )
         raise UsageError(
             f"--labels {self.given} is no file, and no column of the results. Name a CSV of labels."
         )

@@ -75,7 +75,7 @@ function drawHoldings(sorted) {
   const unsaved = (some) => some.filter((grade) => !grade.about.saved).length;
   const [own, foreign] = ownAndForeign(sorted);
   const waiting = unsaved([...new Set(sorted.here.values())]) + unsaved(sorted.elsewhere);
-  $("progress").replaceChildren(count(sorted.here.size), " ", element("small", "", `of ${count(items.id.length)}`));
+  $("progress").replaceChildren(count(sorted.here.size), " ", element("small", "", `of ${count(items.id.length - Object.keys(data.earlier).filter((item) => !sorted.here.has(Number(item))).length)}`));
   $("undownloaded").textContent = count(waiting);
   $("undownloaded").classList.toggle("waiting", waiting > 0);
   $("download").disabled = !(sorted.here.size || unsaved(own) || picks.size || entry.edited);

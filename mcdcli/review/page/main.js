@@ -49,7 +49,7 @@ function drawBar(item) {
 function drawEnd(graded) {
   $("end").hidden = !state.ended;
   if (!state.ended) return;
-  const open = state.shown.filter((item) => !graded.has(item)).length;
+  const open = state.shown.filter((item) => !graded.has(item) && !(item in data.earlier)).length;
   $("end-words").textContent = open ? `${counted(open, "item")} of this list still ${open === 1 ? "has" : "have"} no label.` : "Every item of this list has a label.";
   $("resume").hidden = !open;
   $("resume").blur();

@@ -8,7 +8,7 @@ const blind = new Set(data.blind);
 const blindOfCase = new Map();
 for (const item of blind) {
   const name = items.case?.[item];
-  if (name) blindOfCase.set(name, blindOfCase.get(name) ?? []).get(name).push(item);
+  if (name && !(item in data.earlier)) blindOfCase.set(name, blindOfCase.get(name) ?? []).get(name).push(item);
 }
 // `ended`: the last item was graded, and none is selected. `unfinished`: the item whose label is still being made.
 const state = { tab: "referred", shown: [], at: 0, ended: false, unfinished: undefined, showsFigures: false };
@@ -18,7 +18,7 @@ const current = () => (state.ended ? undefined : state.shown[state.at]);
 const showsFault = (item) => poor.has(item) && (!isBlind(item) || isAwaited(item) || grades.of(item) !== undefined);
 
 function retakes(graded = grades.sorted().here) {
-  return [...new Set([...data.tabs.retake.filter(showsFault), ...[...graded].filter(([, grade]) => grade.about.retake).map(([item]) => item)])];
+  return [...new Set([...data.tabs.retake.filter(showsFault), ...[...graded].filter((each) => isNewRequest(...each)).map(([item]) => item)])];
 }
 
 const tabItems = (tab) => (tab === "retake" ? retakes() : data.tabs[tab]);
@@ -33,14 +33,14 @@ function filter() {
     (item) =>
       (!reason || reasonOf(item)[0] === reason) &&
       (!prediction || predictionShown(item) === prediction) &&
-      (!status || (grades.of(item) === undefined) === (status === "open")) &&
+      (!status || lacksGrade(item) === (status === "open")) &&
       (!search || columns.some((values) => values[item].toLowerCase().includes(search))),
   );
   // Work resumes at the first item with no label.
   select(firstOpen());
 }
 
-const firstOpen = () => state.shown.findIndex((item) => grades.of(item) === undefined);
+const firstOpen = () => state.shown.findIndex(lacksGrade);
 
 function fillSelect(select, values, spell = String) {
   const distinct = [...new Set(values)].filter(Boolean).sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
@@ -71,7 +71,12 @@ function select(at, ended = false, unfinished = undefined) {
 
 // The end of the queue lies one step beyond its last item.
 const step = (by) => (state.ended && by > 0 ? undefined : select(state.at + state.ended + by));
-const goOn = () => select(state.at + 1, state.at + 1 >= state.shown.length);
+
+// Past what was graded on an earlier page, and is here only for its case.
+function goOn() {
+  const next = state.shown.findIndex((item, at) => at > state.at && (state.tab === "retake" || !(item in data.earlier)));
+  select(next < 0 ? state.shown.length : next, next < 0);
+}
 
 // In whichever tab has it, whatever the filters were.
 function reveal(item) {
