@@ -22,9 +22,7 @@ class Queue:
     """The rows of the results that each tab lists."""
 
     referred: Array  # most uncertain first, with the spot checks and the rest of each case
-    positives: (
-        Array | None
-    )  # the surest first, with the rest of each case; None where the task has no positives
+    positives: Array | None  # the surest first, with the rest of each case; None if the task has none
     retakes: Array  # the unusable pictures of `referred`, and then those that are awaited from earlier pages
     measure: str
     blind: Array  # (N,) bool: the spot checks, and the rest of their cases

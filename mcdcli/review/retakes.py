@@ -43,9 +43,8 @@ class Retakes:
     replaced: set[int] = field(default_factory=set)
     # The rows with no grade that may be the retake of an awaited row, with that row.
     newcomers: dict[int, int] = field(default_factory=dict)
-    since: dict[int, list[str]] = field(
-        default_factory=dict
-    )  # for an awaited row, all such ids, graded or not
+    # For an awaited row, all such ids, graded or not.
+    since: dict[int, list[str]] = field(default_factory=dict)
 
     def page_data(self, rows: Array) -> dict[str, Any]:
         """Return what `retakes.js` reads, by each row's place on the page."""

@@ -261,3 +261,19 @@ def test_a_forked_worker_leaves_the_copy_to_its_parent(monkeypatch):
     scorer._module.remove()
     assert scorer._path.exists()
     shutil.rmtree(scorer._path.parent)
+
+
+def test_a_handwritten_mask_is_not_lost_in_an_export():
+    class Masks(Unscriptable):
+        rate = 0.5
+
+        def forward(self, x, **_):
+            if self.training:
+                x = x * (torch.rand_like(x) >= self.rate) / (1 - self.rate)
+            return self.layers(x)
+
+    model = Masks()
+    with pytest.raises(mcdcli.McdcliError, match="Masks draws masks of its own"):
+        sampled(model)
+    model.rate = 0.0
+    np.testing.assert_allclose(sampled(model), sampled(mlp()), atol=1e-5)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
+from torch.utils import _pytree
 
 Graph: TypeAlias = Any
 Node: TypeAlias = Any
@@ -243,3 +244,8 @@ def is_fresh(value: Value) -> bool:
     if not node.kind().startswith("aten::") or node.schema() == "(no schema)":
         return False
     return all(each.alias_info is None for each in torch._C.parse_schema(node.schema()).returns)
+
+
+def leaves(nested: Any) -> list[Any]:
+    """Return what lies in nested tuples, dicts and the like, in the order of an export."""
+    return list(_pytree.tree_leaves(nested))

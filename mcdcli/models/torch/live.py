@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree
 
 from mcdcli.errors import McdcliError
 from mcdcli.models.calls import Batch, called, last_line, one_by_one
 from mcdcli.models.description import Description, Plan, Program
 from mcdcli.models.probing import agree, tolerance_of, trial_of
+from mcdcli.models.torch.jit import leaves
 from mcdcli.types import Array, Tensors
 
 _WRAPPERS = {"DataParallel": "module", "DistributedDataParallel": "module", "OptimizedModule": "_orig_mod"}
 _IS_A_MASK = re.compile("Dropout|DropPath|StochasticDepth")
-_MAY_DROP = re.compile("drop|attention|attn|stochastic", re.IGNORECASE)
+_MAY_DROP = re.compile(r"drop|attention|attn|stochastic|bernoulli|\brand(_like)?\b", re.IGNORECASE)
 
 
 def copy_of(module: Any) -> Any:
@@ -76,7 +76,7 @@ class Sparing(TorchFunctionMode):  # type: ignore[misc]
         self._own = set(map(id, (*original.parameters(), *original.buffers())))
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self._own.intersection(map(id, _pytree.tree_leaves((args, kwargs)))):
+        if self._own.intersection(map(id, leaves((args, kwargs)))):
             raise McdcliError(
                 "A hook or a replaced forward calls the module's layers through a variable, so a copy would run "
                 "yours. Put that code in the forward of a module that wraps this one."
@@ -91,7 +91,7 @@ def plain_outputs(module: Any, *inputs: Any) -> list[Array] | None:
         found = module(*map(torch.tensor, inputs))
         if not torch.equal(before, torch.get_rng_state()):
             return None
-    return [each.detach().numpy() for each in _pytree.tree_leaves(found) if torch.is_tensor(each)]
+    return [each.detach().numpy() for each in leaves(found) if torch.is_tensor(each)]
 
 
 def check_against(module: Any, plan: Plan, program: Program, description: Description) -> None:
@@ -144,9 +144,21 @@ def _only_drops(module: Any, kind: Any, example: Array, wanted: list[Array] | No
         found = plain_outputs(trial, example)
     except Exception:  # or need labels
         return False
+    if found is None and wanted is not None and not is_a_mask and _varies(trial, example):
+        raise McdcliError(
+            f"The module cannot be scripted, and its {kind.__name__} draws masks of its own in training mode, which an "
+            "export would lose. Use torch's dropout there, or export the module yourself with those masks on."
+        )
     if found is None or wanted is None:
         return is_a_mask
     return [each.tobytes() for each in found] == [each.tobytes() for each in wanted]
+
+
+def _varies(module: Any, example: Array) -> bool:
+    """Tell whether a module's draws reach its outputs. Those of LayerDrop at a rate of 0 do not."""
+    with torch.random.fork_rng(devices=[]), torch.no_grad(), Dropout(on=False):
+        runs = [list(filter(torch.is_tensor, leaves(module(torch.tensor(example))))) for _ in range(4)]
+    return not all(all(map(torch.equal, runs[0], other)) for other in runs[1:])
 
 
 def _train(module: Any, kinds: set[type]) -> None:
