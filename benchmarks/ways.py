@@ -25,6 +25,7 @@ from torch import nn
 import mcdcli
 from benchmarks import networks
 from benchmarks.commands import SAMPLES, Cost, python
+from mcdcli.scoring.tally import counted
 
 Row = tuple[str, str]  # the work, and its cost
 FEATURES = [f"x{at}" for at in range(30)]
@@ -159,7 +160,7 @@ def calls(_: int) -> Iterator[Row]:
                 for name, each in (("frame", frame), ("dicts", records))
             )
             words = f"Scorer.score takes {1000 * bare:.2f} ms. score_inputs against that: {', '.join(ratios)}"
-            yield f"{count:,} rows{' under a policy' if config else ''}", words
+            yield f"{counted(count, 'row')}{' under a policy' if config else ''}", words
 
 
 def opinion(largest: int) -> Iterator[Row]:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mcdcli.checks.blas import on_one_thread
 from mcdcli.types import Array
 
 MOST_STORED = 1000  # items; beyond these, the file, the memory and the time an item would grow
@@ -30,6 +31,7 @@ class KernelRidge:
         parts = [self.stored * 2, -_squares(self.stored)[:, None], -np.ones_like(self.stored[:, :1])]
         return np.asarray(np.hstack(parts).T / self.width)
 
+    @on_one_thread()
     def scores(self, features: Array) -> Array:
         """Return (B, C) scores for (B, D) features, each near 1 where that target is true."""
         points = _standardised(features, self.centre, self.scale)

@@ -5,6 +5,7 @@ A run is one step, since the order of its items is not random. In plain Python, 
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 ALARM = 10.0  # log-likelihood; at the edge of the usual share, chance reaches it once in 22,000 items or more
 _EDGE = 1.5  # standard errors: up to here the share counts as usual
@@ -24,6 +25,7 @@ class Cusum:
         return min(max(total + hits * self.hit + (items - hits) * self.miss, 0), 2 * self.alarm)
 
 
+@lru_cache(4096)  # a Scorer asks for the same ones at every call
 def cusum_for(hits: float, items: float, factor: float, watched: int = 1) -> Cusum:
     """Return the test for a usual share of `hits` in `items`. `watched` shares are tested together."""
     far = math.sqrt(2 * math.log(watched / _CHANCE)) - 0.5  # about the normal quantile

@@ -89,7 +89,7 @@ class Pipeline:
 
         A pipeline that `drives` a cluster only checks the model and learns its shapes, and so needs no GPU.
         """
-        self.settings = settings
+        self.settings, self._threads = settings, available_threads(settings)
         self._checks, self._input_checks = load_checks(settings.policy), load_input_checks(settings.policy)
         self._quartiles = Quartiles(settings.policy.usual if settings.policy else ())
         names = {*keep.signals, *(check.name for check in self._checks)}
@@ -135,7 +135,7 @@ class Pipeline:
         remote: Remote | None = None,
     ) -> Generator[Result, None, None]:
         """Yield what the job makes of each scored shard, in input order."""
-        threads, done = remote.threads if remote else available_threads(self.settings), 0
+        threads, done = remote.threads if remote else self._threads, 0
         ahead: deque[tuple[int, float | None]] = deque()  # reading runs ahead of the results
         if self.settings.maps:
             clear_partials_under(self.settings.maps)

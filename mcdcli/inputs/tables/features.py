@@ -110,7 +110,7 @@ def refuse_words(table: Table, numeric: Sequence[int], may_be_text: bool) -> Non
     """Refuse a feature column with no number at all, which would make every row invalid."""
     found = {}
     for at in numeric[:_MOST_LOOKED_AT]:
-        cells = table.first_cells(at)
+        cells = [] if table.stores_numbers(at) else table.first_cells(at)
         if not any(map(is_value, cells)) and len(words := list(filter(is_word, cells))) >= _FEWEST_WORDS:
             found[table.columns.names[at]] = words
     if not found:

@@ -35,6 +35,10 @@ class Table:
         self._fields = Fields(self._with_lists(fields, settings) if spreads else fields)
         self.columns = Columns(self._fields.column_names(), reader.name)
 
+    def stores_numbers(self, column: int) -> bool:
+        kind = self.reader.types[self._fields.locate(column)[0].place]
+        return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
+
     def first_cells(self, column: int) -> list[str]:
         """Return the text of a column's first rows."""
         field, offset = self._fields.locate(column)

@@ -1,0 +1,28 @@
+"""Keep NumPy's BLAS to one thread while mcdcli's own threads fill the cores. Its idle threads would spin."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
+
+_controller = cache(ThreadpoolController)
+_lock, _limit, _users = threading.Lock(), ExitStack(), 0
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """The limit is the whole process's, so the first user sets it and the last one lifts it."""
+    global _users
+    with _lock:
+        if not _users:
+            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _limit.close()
