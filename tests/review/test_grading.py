@@ -180,6 +180,8 @@ def test_another_windows_later_grade_outlasts_undo_and_old_typing(values, open_p
     assert marks(values) == ["1", "5", "", ""] and "another window" in values.inner_text("#last")
     values.keyboard.press("Control+z")
     values.keyboard.type("8")
+    if "Firefox" in other.evaluate("navigator.userAgent"):
+        until(other, "8", "5", "", "")  # there the first tab is now hidden, which saves its typing
     other.click("#list li")
     other.keyboard.type("9\n")
     until(values, "9", "5", "", "")
