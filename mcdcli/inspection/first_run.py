@@ -51,6 +51,7 @@ def _complete(error: MissingFlagError, model: Path, inputs: Sequence[Input], set
         if flag in wanted:
             flags[flag] = examples.get(flag, value[0])
             paragraphs.append(fuller.get(flag, words))
-    if needed := [flag for flag in flags if flag != "--resize" and flags.keys() != {"--dropout"}]:
+    needed = [flag for flag in flags if flag != "--resize"]
+    if needed and flags.keys() != {"--dropout"}:  # that error says it all already
         ending = "The values here are only examples, so put in those of training:"
         error.restate("\n\n".join([f"{model} needs {', '.join(needed)}.", *paragraphs, ending]), flags)

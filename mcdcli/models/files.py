@@ -106,9 +106,8 @@ def check_arch(members: Sequence[Path], arch: str | None) -> None:
         )
     raise McdcliError(
         f"{weights} holds weights but no network: a state_dict, safetensors, or a pickled module, which mcdcli "
-        "never unpickles. Name the "
-        "architecture, such as --arch torchvision:resnet18 or --arch timm:convnext_tiny. For a network of your "
-        f"own, give mcdcli.score the module itself, or export it:\n{_EXPORT_LINE}"
+        "never unpickles. Name the architecture, such as --arch torchvision:resnet18 or --arch timm:convnext_tiny. "
+        f"For a network of your own, give mcdcli.score the module itself, or export it:\n{_EXPORT_LINE}"
     )
 
 

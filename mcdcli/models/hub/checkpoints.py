@@ -1,14 +1,15 @@
 """Build an image classifier from --arch and a file of its weights, as a training script left it."""
 
-import difflib
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from mcdcli.models.hub.contents import PICTURE_KEYS
 from mcdcli.models.hub.refusals import RefusalError, first_of
 from mcdcli.models.hub.weights import Tensors, load, state_dicts, within_limit
+from mcdcli.settings.values import suggestion
 
 Builder = Callable[[int], Any]  # from the number of classes to a network
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # of DataParallel and torch.compile
@@ -53,10 +54,8 @@ def _of_timm(name: str, size: list[int] | None) -> tuple[Builder, dict[str, Any]
     timm.layers.set_fused_attn(False)
     own = timm.get_pretrained_cfg(name).to_dict()
     sized = {"img_size": tuple(size)} if size and own["fixed_input_size"] else {}
-    keys = ("input_size", "mean", "std", "crop_pct", "crop_mode", "interpolation")
-    return lambda classes: timm.create_model(name, num_classes=classes, **sized), {
-        key: own[key] for key in keys
-    }
+    pictures = {key: own[key] for key in PICTURE_KEYS}
+    return lambda classes: timm.create_model(name, num_classes=classes, **sized), pictures
 
 
 def _check_recorded(loaded: Any, name: str) -> None:
@@ -97,7 +96,7 @@ def _of_torchvision(name: str, size: list[int] | None) -> tuple[Builder, dict[st
 
 def _check_name(library: str, name: str, known: list[str]) -> None:
     if name not in known:
-        (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
+        nearest = suggestion(name, known)
         raise RefusalError(f"{library} has no classifier {name}; the nearest is --arch {library}:{nearest}.")
 
 

@@ -11,6 +11,8 @@ from mcdcli.errors import McdcliError
 from mcdcli.settings.values import read_text
 
 CONFIG = "config.json"
+# The keys of timm's pretrained_cfg that say how pictures are prepared.
+PICTURE_KEYS = ("input_size", "mean", "std", "crop_pct", "crop_mode", "interpolation")
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in the libraries' order
 _ADAPTER = "adapter_config.json"
 _VOCABULARIES = (

@@ -15,11 +15,11 @@ from torch import nn
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models.files import ModuleCopy
+from mcdcli.models.hub.contents import PICTURE_KEYS
 from mcdcli.models.torch import live
 from mcdcli.settings import Settings
 from mcdcli.types import Array, Shape
 
-_PICTURES = ("input_size", "mean", "std", "crop_pct", "crop_mode", "interpolation")
 _VALUES = re.compile(r"^[^/]*/(data|constants)(/(?!sample_inputs)|\.pkl$)")
 _MANGLING = re.compile(rb"\.___torch_mangle_\d+")  # counts the classes that this process has compiled
 # That count, and the places in the source.
@@ -44,7 +44,7 @@ def save_module(
     if (pictures := getattr(module, "pretrained_cfg", None)) and hasattr(module, "get_classifier"):  # timm's
         # A head of the user's own tells no task.
         classes = getattr(module.get_classifier(), "out_features", 0)
-        config = {"pretrained_cfg": {key: pictures.get(key) for key in _PICTURES}, "num_classes": classes}
+        config = {"pretrained_cfg": {key: pictures.get(key) for key in PICTURE_KEYS}, "num_classes": classes}
         (folder / "config.json").write_text(json.dumps(config))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
