@@ -26,9 +26,9 @@ def mcdcli_scorer(path: Path, task: str, engine: str, threads: int, stop_early: 
     )
 
     def score(x):
-        scores = scorer.score(x)
-        figures = scores._verdict.figures
-        return figures.class_mean[:, -1], figures.class_std[:, -1]
+        parts = [part.verdict.figures for part in scorer.score(x)._parts]
+        last = ((each.class_mean[:, -1], each.class_std[:, -1]) for each in parts)
+        return tuple(map(np.concatenate, zip(*last, strict=True)))
 
     return score
 

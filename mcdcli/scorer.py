@@ -28,8 +28,8 @@ from mcdcli.models.modules import SavedModule, is_module
 from mcdcli.monitoring.drift import watch_run
 from mcdcli.outputs.permissions import limited_by
 from mcdcli.sampling.decoder import interpret
-from mcdcli.sampling.figures import UncertaintyStats, figures_of, positive_probability
-from mcdcli.sampling.parts import join, with_gaps
+from mcdcli.sampling.figures import figures_of, positive_probability
+from mcdcli.sampling.parts import with_gaps
 from mcdcli.sampling.referral import Verdict
 from mcdcli.sampling.sampler import Sampler
 from mcdcli.sampling.task_inference import make_task
@@ -37,14 +37,14 @@ from mcdcli.scoring import run
 from mcdcli.scoring.destinations import AN_INPUT, check_destinations
 from mcdcli.scoring.pipeline import Pipeline
 from mcdcli.scoring.request import Request, RunOptions, with_kept_columns
-from mcdcli.scoring.scores import Scores
+from mcdcli.scoring.scores import ScoredPart, Scores
 from mcdcli.scoring.shards import map_in_order, shard_size
 from mcdcli.scoring.tally import Tally, tally_of
 from mcdcli.settings import Settings, load_settings
 from mcdcli.settings.cores import available_threads
 from mcdcli.settings.values import AUTO
 from mcdcli.tasks import TASKS, Multiclass, Task
-from mcdcli.types import STRING, Array, Fault, InputSpec, Items, OnProgress, Shape, Shapes, Tensors
+from mcdcli.types import STRING, Array, InputSpec, Items, OnProgress, Shape, Shapes, Tensors
 from mcdcli.upgrade.figures import with_old_figures
 
 __all__ = ["Scorer", "Scores", "model_precision", "summarize"]
@@ -140,25 +140,26 @@ class Scorer:
                 "The policy's promise is for each group, and an array names none; use score_inputs."
             )
 
-        def figures(_: Sampler, part: Tensors) -> UncertaintyStats:
-            items = items_of(part, self._pipeline.model.specs, self._settings)
-            return self._pipeline.score(items).verdict.figures
+        def scored(sampler: Sampler, tensors: Tensors) -> ScoredPart:
+            items = items_of(tensors, self._pipeline.model.specs, self._settings)
+            part = ScoredPart(self._pipeline.score(items).verdict, self._settings)
+            if sampler.on_gpu:
+                _ = part.columns  # on this thread, since the caller's alone could not keep up
+            return part
 
-        sampler, parts = self._map(figures, x, judged=True)
-        return Scores(Verdict(rule_of(sampler.task, self._settings), join(parts)), self._settings)
+        return Scores(self._map(scored, x, judged=True)[1])
 
     def _score_frame(self, frame: Any) -> Scores:
         pipeline, shapes, shards = self._read(frame)
         pipeline.check_rule(shapes)
-        parts, tally, faults, notes = [], Tally(), dict[int, Fault](), dict[int, str]()
+        parts, tally = [], Tally()
         for scored in map_in_order(pipeline.score, shards, self._threads):
-            parts.append(scored.verdict.figures)
-            faults |= {tally.items + at: each for at, each in scored.items.faults.items()}
-            notes |= {tally.items + at: each for at, each in scored.items.notes.items()}
+            parts.append(
+                ScoredPart(scored.verdict, pipeline.settings, scored.items.faults, scored.items.notes)
+            )
             tally.add(tally_of(scored.items, scored.verdict))
         tally.give_warnings()
-        verdict = Verdict(rule_of(pipeline.model.bind(shapes).task, pipeline.settings), join(parts))
-        return Scores(verdict, pipeline.settings, faults, notes)
+        return Scores(parts)
 
     def _read(self, frame: Any) -> tuple[Pipeline, Shapes, Iterator[Items]]:
         given = as_inputs(frame)
@@ -263,7 +264,8 @@ def summarize(samples: ArrayLike, task: str | None = None, **settings: Any) -> S
     values = interpret(passes, loaded.output_kind or "probabilities", resolved, loaded)
     if resolved.predicts_classes:
         _check_probabilities(passes, values, resolved)
-    return Scores(Verdict(rule_of(resolved, loaded), figures_of([values], resolved, loaded)), loaded)
+    verdict = Verdict(rule_of(resolved, loaded), figures_of([values], resolved, loaded))
+    return Scores([ScoredPart(verdict, loaded)])
 
 
 def model_precision(rate: float, length_scale: float, train_size: int, l2: float) -> float:

@@ -16,7 +16,14 @@ def take(part: Part, which: Array) -> Part:
 
 
 def join(parts: Sequence[Part]) -> Part:
-    return parts[0] if len(parts) == 1 else _combined(parts, np.concatenate)
+    """Join parts, of which some may lack an array of objects. Their rows then hold None."""
+
+    def concatenated(arrays: Sequence[Array | None]) -> Array:
+        assert all(each is not None for each in arrays) or _present(arrays).dtype == object
+        pairs = zip(arrays, parts, strict=True)
+        return np.concatenate([np.full(_count(part), None) if each is None else each for each, part in pairs])
+
+    return parts[0] if len(parts) == 1 else _combined(parts, concatenated)
 
 
 def join_by_rows(parts: Sequence[Part], rows: Sequence[Array]) -> Part:
@@ -37,8 +44,23 @@ def with_gaps(part: Part, present: Array) -> Part:
     return part if present.all() else _combined([part], spread)
 
 
+def _present(parts: Sequence[Any]) -> Any:
+    return next((each for each in parts if each is not None), None)
+
+
+def _count(part: Part) -> int:
+    counts: list[int] = []
+
+    def counted(arrays: Sequence[Array]) -> Array:
+        counts.append(len(arrays[0]))
+        return arrays[0]
+
+    _combined([part], counted)
+    return counts[0]
+
+
 def _combined(parts: Sequence[Part], combine: Callable[[Sequence[Array]], Array]) -> Part:
-    found: Any = parts[0]
+    found = _present(parts)
     every: Any = parts
     if isinstance(found, np.ndarray):
         found = combine(every)

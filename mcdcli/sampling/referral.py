@@ -193,8 +193,8 @@ class Verdict:
         first, causes = self._first
         return Coded(first, tuple(cause.reason for cause in causes))
 
-    @property
     def detail(self) -> Coded:
+        """Put each item's cause into words, which costs more than all the other columns."""
         first, causes = self._first
         codes, texts = first.copy(), [cause.words for cause in causes]
         for number in np.unique(first):

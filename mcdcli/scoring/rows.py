@@ -1,6 +1,8 @@
 """Items and their scores as result rows."""
 
+from collections.abc import Callable
 from itertools import compress, count
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +23,8 @@ from mcdcli.types import ROW_DIGEST, Array, Items
 _RESERVED = ("scored_at", "current", ROW_DIGEST)
 _FEW_ROWS = 32  # for which Python is quicker than a call of Arrow
 _OF_SPOT_CHECK = {"reason": spot_checks.REASON, "detail": spot_checks.DETAIL}
+
+Column: TypeAlias = Array | Coded | Callable[[], Coded]  # a costly one is made only if it is read
 
 
 def result_rows(items: Items, verdict: Verdict, settings: Settings) -> pa.RecordBatch:
@@ -49,7 +53,7 @@ def score_columns(
     referred = _expanded(verdict.referred, read, True)
     if picked is not None:
         for_check, referred = np.flatnonzero(picked & ~referred), referred | picked
-    given = columns_of(verdict, settings)
+    given = {name: each() if callable(each) else each for name, each in columns_of(verdict, settings).items()}
     figures = {name: each for name, each in given.items() if not isinstance(each, Coded) and name != "refer"}
     values = np.full((len(figures), len(read)), np.nan)  # one block, since each call of Arrow costs
     values[:, read if items.faults else slice(None)] = list(figures.values())
@@ -93,7 +97,7 @@ def referred_only(rows: pa.RecordBatch) -> pa.RecordBatch:
     return rows.filter(from_numpy(to_flags(rows["refer"])))
 
 
-def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]:
+def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Column]:
     """Return every column but `id`, in order: (B,) floats with NaN for empty, text, and the boolean `refer`.
 
     Where `verdict.rule.decides` is false, a false `refer` stands for an empty cell.
@@ -103,7 +107,7 @@ def columns_of(verdict: Verdict, settings: Settings) -> dict[str, Array | Coded]
     rows = np.arange(len(figures.finite))
     target = figures.values["std"].argmax(axis=1)  # the most uncertain output gives the row its figures
     headline = {name: each[rows, target] if several else each[:, 0] for name, each in figures.values.items()}
-    columns: dict[str, Array | Coded] = {"prediction": _prediction(figures, task, headline["mean"])}
+    columns: dict[str, Column] = {"prediction": _prediction(figures, task, headline["mean"])}
     if task.positive:
         columns["top_class"] = _named(figures, figures.class_mean.argmax(axis=1), task.names)
     if several:

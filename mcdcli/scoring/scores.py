@@ -1,5 +1,7 @@
 """What `Scorer.score` and `summarize` return."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -7,9 +9,37 @@ import pyarrow as pa
 
 from mcdcli.arrow import to_flags, to_floats
 from mcdcli.sampling.referral import Coded, Verdict
-from mcdcli.scoring.rows import columns_of, score_columns
+from mcdcli.scoring.rows import Column, columns_of, score_columns
 from mcdcli.settings import Settings
 from mcdcli.types import Array, Fault, Items, Tensors
+
+
+@dataclass(frozen=True)
+class ScoredPart:
+    """Consecutive items. `faults` and `notes` are those of a data frame's rows; `verdict` is on those with no fault."""
+
+    verdict: Verdict
+    settings: Settings
+    faults: dict[int, Fault] = field(default_factory=dict)
+    notes: dict[int, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.verdict.figures.finite) + len(self.faults)
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        if not (self.faults or self.notes):
+            return columns_of(self.verdict, self.settings)
+        return {name: _as_array(column) for name, column in self.arrow_columns().items()}
+
+    def values(self, name: str) -> Array:
+        column = self.columns[name]
+        made = column() if callable(column) else column
+        return made.decode() if isinstance(made, Coded) else made
+
+    def arrow_columns(self) -> dict[str, pa.Array]:
+        items = Items(pa.nulls(len(self)), Tensors({}), self.faults, self.notes)
+        return score_columns(items, self.verdict, self.settings)
 
 
 class Scores:
@@ -18,43 +48,27 @@ class Scores:
     An empty figure is NaN, empty text is "", and an empty `refer` (regression with no threshold) is None.
     """
 
-    def __init__(
-        self,
-        verdict: Verdict,
-        settings: Settings,
-        faults: dict[int, Fault] | None = None,
-        notes: dict[int, str] | None = None,
-    ) -> None:
-        """`faults` and `notes` are those of a data frame's rows; `verdict` is on the rows with no fault."""
-        self._verdict, self._settings = verdict, settings
-        self._faults, self._notes = faults or {}, notes or {}
-
-    @cached_property
-    def _columns(self) -> dict[str, Array | Coded]:
-        if not (self._faults or self._notes):
-            return columns_of(self._verdict, self._settings)
-        rows = self.to_arrow()
-        return {name: _as_array(rows[name].combine_chunks()) for name in rows.column_names}
+    def __init__(self, parts: Sequence[ScoredPart]) -> None:
+        # A column is joined only when it is read: joining them all takes longer than a GPU takes to score.
+        self._parts = parts
 
     def to_arrow(self) -> pa.Table:
         """The same columns, typed as in a Parquet file of results. An empty figure is null."""
-        items = Items(pa.nulls(len(self)), Tensors({}), self._faults, self._notes)
-        return pa.table(score_columns(items, self._verdict, self._settings))
+        return pa.concat_tables(pa.table(part.arrow_columns()) for part in self._parts).combine_chunks()
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the columns, in the order of a results file."""
-        return tuple(self._columns)
+        return tuple(self._parts[0].columns)
 
     def __len__(self) -> int:
-        return len(self._verdict.figures.finite) + len(self._faults)
+        return sum(map(len, self._parts))
 
     def __getattr__(self, name: str) -> Array:
-        if name.startswith("_") or name not in self._columns:
+        if name.startswith("_") or name not in self.columns:
             raise AttributeError(f"These scores have no column {name!r}.")
-        column = self._columns[name]
-        values = column.decode() if isinstance(column, Coded) else column
-        if name == "refer" and not self._verdict.rule.decides:
+        values = np.concatenate([part.values(name) for part in self._parts])
+        if name == "refer" and not self._parts[0].verdict.rule.decides:
             values = np.where(values, True, np.array(None))
         setattr(self, name, values)
         return values
