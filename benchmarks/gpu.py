@@ -10,25 +10,26 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import numpy as np
 import torch
 from PIL import Image
 
 import mcdcli
 from benchmarks.gpu_cases import CASES, case_of, items_of, made
-from benchmarks.gpu_contestants import COMPARED, PRECISIONS, device_flags
+from benchmarks.gpu_contestants import PRECISIONS, device_flags
 from benchmarks.networks import export_onnx, with_dropout_on
 from mcdcli.settings.commands import spelled_flags
 
 PARTS = (*CASES, "photographs")
 PHOTOGRAPH = Path(__file__).parent.parent / "sample_models/digits/images/photo_flower.jpg"
 STOPPING_EARLY, ON_PHOTOGRAPHS = 2.5, (1.8, 4)  # the speed-ups wanted
+_CORES_TO_COMPILE = 4
 
 
 class Race:
@@ -37,8 +38,7 @@ class Race:
         self._deadline = time.monotonic() + seconds
         self.found: dict[str, dict] = {}
 
-    def prepare(self, names: list[str]) -> None:
-        """Write the models, and score a few items on the CPU, which also fills the cache."""
+    def write_models(self, names: list[str]) -> None:
         for name in names:
             case, path = case_of(name, self._small), self._folder / name
             network, x = made(case), items_of(case, 2)
@@ -46,23 +46,21 @@ class Race:
             if ".pt" in case.formats:
                 torch.jit.trace(network, x).save(path.with_suffix(".pt"))
             export_onnx(with_dropout_on(network), x, path.with_suffix(".onnx"))
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(self._score_on_cpu, names))
 
-    def _score_on_cpu(self, name: str) -> None:
-        case = case_of(name, self._small)
-        scorer = mcdcli.Scorer(self._folder / f"{name}.onnx", task=case.task, device="cpu")
-        np.save(
-            self._folder / f"{name}.npy", scorer.score(items_of(case, min(case.items, 320))[:COMPARED]).mean
-        )
-
-    def contest(self, python: str, job: str, names: list[str]) -> None:
-        _, output = self._run(self._contestant(python, job, *names))
-        self.found |= {each["key"]: each for each in map(json.loads, output.splitlines())}
+    def contest(self, peers: str, names: list[str]) -> None:
+        """Load and compile the models side by side, which takes minutes, and then time one contestant at a time."""
+        count = min(len(names), max(len(os.sched_getaffinity(0)) // _CORES_TO_COMPILE, 1))
+        commands = [self._contestant(sys.executable, "ours", *names[at::count]) for at in range(count)]
+        commands.append(self._contestant(peers, "peers", *names))
+        with ExitStack() as stack:
+            processes = [stack.enter_context(self._started(each)) for each in commands]
+            for process in [each for each in processes if each.stdout.readline()]:
+                output, _ = process.communicate("go\n")
+                self.found |= {each["key"]: each for each in map(json.loads, output.splitlines())}
 
     def photographs(self, count: int) -> None:
         """Time the whole commands, from the start of the process. The files are links to 100 that differ."""
-        folder, side = self._folder / "photographs", case_of("resnet", self._small).shape[1]
+        folder, case = self._folder / "photographs", case_of("resnet", self._small)
         folder.mkdir()
         picture = Image.open(PHOTOGRAPH).convert("RGB").resize((868, 510))
         for at in range(count):
@@ -70,10 +68,17 @@ class Race:
                 picture.crop((at, 0, at + 768, 510)).save(folder / f"{at}.jpg", quality=90)
             else:
                 os.link(folder / f"{at % 100}.jpg", folder / f"{at}.jpg")
+        model = self._folder / "resnet.onnx"
+        mcdcli.Scorer(model, task=case.task, device="cpu").score(items_of(case, 1))  # which fills the cache
         for precision in PRECISIONS:
-            flags = {"task": "multiclass", "pixels": "imagenet", "size": side, "precision": precision}
+            flags = {
+                "task": "multiclass",
+                "pixels": "imagenet",
+                "size": case.shape[1],
+                "precision": precision,
+            }
             flags |= dict.fromkeys(("compile", "fast_decode") if precision == "float16" else (), True)
-            command = ["score", self._folder / "resnet.onnx", folder, "-o", self._folder / "ours.csv"]
+            command = ["score", model, folder, "-o", self._folder / "ours.csv"]
             commands = {
                 ".onnx": [
                     sys.executable,
@@ -85,25 +90,33 @@ class Race:
                 "plain loop": self._contestant(sys.executable, "by-hand", precision),
             }
             for who, each in commands.items():
-                if seconds := self._run(each)[0]:
+                if seconds := self._seconds_of(each):
                     self.found[f"photographs {who} {precision}"] = {"rate": count / seconds}
 
     def _contestant(self, python: str, job: str, *names: str) -> list:
         size = "small" if self._small else "full"
         return [python, "-m", "benchmarks.gpu_contestants", job, self._folder, self._device, size, *names]
 
-    def _run(self, command: list) -> tuple[float | None, str]:
-        """Return a command's seconds, or None if it failed or ran out of time; and what it printed."""
+    def _seconds_of(self, command: list) -> float | None:
+        """Time a command, unless it fails or the time is up."""
         start = time.monotonic()
-        try:
-            done = subprocess.run(
-                list(map(str, command)), stdout=subprocess.PIPE, timeout=max(self._deadline - start, 0)
-            )
-        except subprocess.TimeoutExpired as error:
-            return None, (error.stdout or b"").decode()
-        if done.returncode:
-            print(f"{' '.join(done.args[1:4])} ended with status {done.returncode}.", file=sys.stderr)
-        return None if done.returncode else time.monotonic() - start, done.stdout.decode()
+        with self._started(command) as process:
+            process.communicate()
+        return None if process.returncode else time.monotonic() - start
+
+    @contextmanager
+    def _started(self, command: list) -> Iterator[subprocess.Popen]:
+        """Start a process that is killed when the time is up."""
+        words = list(map(str, command))
+        with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+            timer = threading.Timer(self._deadline - time.monotonic(), process.kill)
+            timer.start()
+            try:
+                yield process
+            finally:
+                timer.cancel()
+        if process.returncode:
+            print(f"{' '.join(words[1:4])} ended with status {process.returncode}.", file=sys.stderr)
 
 
 def rows(found: dict[str, dict], parts: list[str]) -> Iterator[str]:
@@ -158,10 +171,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MCDCLI_CACHE_DIR"] = os.path.join(folder, "cache")
         race = Race(Path(folder), device, options.small, options.seconds)
-        race.prepare(sorted({*names, *["resnet"] * ("photographs" in options.only)}))
+        race.write_models(sorted({*names, *["resnet"] * ("photographs" in options.only)}))
         if names:
-            race.contest(options.peers, "peers", names)
-            race.contest(sys.executable, "ours", names)
+            race.contest(options.peers, names)
         if "photographs" in options.only:
             race.photographs(10 if options.small else 20_000)
     lines = list(rows(race.found, options.only))

@@ -10,7 +10,9 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -34,7 +36,7 @@ def device_flags(device: str, small: bool) -> dict[str, object]:
     )
 
 
-def _best_seconds(run: Callable[[], object], rounds: int = 2) -> float:
+def _best_seconds(run: Callable[[], object], rounds: int) -> float:
     seconds = []
     for _ in range(rounds):
         start = time.perf_counter()
@@ -43,15 +45,23 @@ def _best_seconds(run: Callable[[], object], rounds: int = 2) -> float:
     return min(seconds)
 
 
-def _report(key: str, **measured: object) -> None:
-    print(json.dumps({"key": key, **measured}), flush=True)
+@dataclass(frozen=True)
+class Entry:
+    """Something that is ready to be timed."""
+
+    key: str
+    run: Callable[[], object]
+    items: int
+    rounds: int
+    facts: dict[str, object] = field(default_factory=dict)
 
 
-def ours(name: str, folder: Path, device: str, small: bool) -> None:
+def ours(name: str, folder: Path, device: str, small: bool) -> Iterator[Entry]:
     import mcdcli
 
     case = case_of(name, small)
-    x, on_cpu = items_of(case, case.items).numpy(), np.load(folder / f"{name}.npy")
+    x = items_of(case, case.items).numpy()
+    on_cpu = mcdcli.Scorer(folder / f"{name}.onnx", task=case.task, device="cpu").score(x[:COMPARED]).mean
     runs = [(format, precision, False) for format in case.formats for precision in PRECISIONS]
     for format, precision, stop_early in runs + [(".onnx", "float16", True)] * (name == "vit"):
         flags = {"precision": precision, "compile": precision == "float16", "stop_early": stop_early}
@@ -59,30 +69,43 @@ def ours(name: str, folder: Path, device: str, small: bool) -> None:
             folder / f"{name}{format}", task=case.task, **flags, **device_flags(device, small)
         )
         scores = scorer.score(x)  # which also compiles
-        _report(
-            f"{name} {format} {precision}" + " stop" * stop_early,
-            rate=len(x) / _best_seconds(partial(scorer.score, x), 1 if name == "vit" else 2),
+        facts = {
             # Stopping early draws other masks than the CPU's run did.
-            difference="" if stop_early else f"{np.abs(scores.mean[:COMPARED] - on_cpu).max():.1e}",
-            passes=float(np.mean(scores.passes)) if stop_early else PASSES,
-        )
-        del scorer
-        torch.cuda.empty_cache()
+            "difference": "" if stop_early else f"{np.abs(scores.mean[:COMPARED] - on_cpu).max():.1e}",
+            "passes": float(np.mean(scores.passes)) if stop_early else PASSES,
+        }
+        key = f"{name} {format} {precision}" + " stop" * stop_early
+        yield Entry(key, partial(_our_figures, scorer, x), len(x), 1 if name == "vit" else 2, facts)
 
 
-def peers(name: str, folder: Path, device: str, small: bool) -> None:
-    """Time a loop, and baal if it is installed, under torch's defaults and under autocast."""
+def _our_figures(scorer, x: np.ndarray) -> list[np.ndarray]:
+    """Return every column that is not text. Each is put together only when it is read."""
+    scores = scorer.score(x)
+    return [
+        getattr(scores, name) for name in scores.columns if name not in ("prediction", "reason", "detail")
+    ]
+
+
+def peers(name: str, folder: Path, device: str, small: bool) -> Iterator[Entry]:
+    """Yield a loop, and baal if it is installed, under torch's defaults and under autocast."""
     case = case_of(name, small)
-    x, kinds = (
-        items_of(case, case.peer_items),
-        ["plain loop"] + ["baal"] * bool(importlib.util.find_spec("baal")),
-    )
+    x, network = items_of(case, case.peer_items), loaded(name, case, folder).to(device)
+    kinds = ["plain loop"] + ["baal"] * bool(importlib.util.find_spec("baal"))
     for kind, precision, size in product(kinds, PRECISIONS, case.batch_sizes):
-        passes = peer_passes(kind, loaded(name, case, folder).to(device))
-        score = partial(_figures, passes, device=device, precision=precision)
+        score = partial(_figures, peer_passes(kind, deepcopy(network)), device=device, precision=precision)
         score([x[:size] + 1])  # other items, or baal would find the first batch in its cache
-        seconds = _best_seconds(partial(score, x.split(size)), 1 if size >= len(x) else 2)
-        _report(f"{name} {kind} {precision} {size}", rate=len(x) / seconds)
+        key = f"{name} {kind} {precision} {size}"
+        yield Entry(key, partial(score, x.split(size)), len(x), 1 if size >= len(x) else 2)
+
+
+def time_when_told(entries: Iterable[Entry]) -> None:
+    """Say that all is ready, and time the entries once a line comes in: the others have then left the device."""
+    torch.cuda.empty_cache()
+    print("ready", flush=True)
+    input()
+    for each in entries:
+        rate = each.items / _best_seconds(each.run, each.rounds)
+        print(json.dumps({"key": each.key, "rate": rate, **each.facts}), flush=True)
 
 
 def _figures(passes: Callable, batches, device: str, precision: str) -> tuple[torch.Tensor, ...]:
@@ -110,5 +133,10 @@ def by_hand(precision: str, folder: Path, device: str, small: bool) -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore", FutureWarning)
     job, place, on, size, *names = sys.argv[1:]
-    for each in names:
-        {"ours": ours, "peers": peers, "by-hand": by_hand}[job](each, Path(place), on, size == "small")
+    setting = Path(place), on, size == "small"
+    if job == "ours":
+        time_when_told([entry for name in names for entry in ours(name, *setting)])
+    elif job == "peers":  # one at a time, since baal's cache of a ResNet takes tens of gigabytes
+        time_when_told(entry for name in names for entry in peers(name, *setting))
+    else:
+        by_hand(*names, *setting)

@@ -22,5 +22,5 @@ def test_every_row_is_measured():
 
 def test_what_runs_out_of_time_is_reported_as_not_measured(tmp_path):
     race = Race(tmp_path, "cpu", True, seconds=0)
-    race.contest(sys.executable, "ours", ["mlp"])
+    race.contest(sys.executable, ["mlp"])
     assert ["not measured" in line for line in rows(race.found, ["mlp"])] == [True, True]
