@@ -1,6 +1,7 @@
 """--compile: trace a graph's steps for one size of call, and fuse them with torch.compile."""
 
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeAlias
@@ -44,7 +45,11 @@ class Compiler:
             return plain
         try:
             compiled = _compiled(graph, inputs, half, plain[0])
-            _check(compiled(inputs), plain, 0.05 if half else 1e-3)
+            with warnings.catch_warnings():
+                warnings.filterwarnings(
+                    "ignore", "TensorFloat32"
+                )  # torch advises it, and it is off on purpose
+                _check(compiled(inputs), plain, 0.05 if half else 1e-3)
             self._compiled[key] = compiled
         except Exception as error:  # a compiler may be missing, and each part has errors of its own
             raise_if_out_of_memory(error)

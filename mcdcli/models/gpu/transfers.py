@@ -21,7 +21,7 @@ def upload(array: Array, device: str) -> Tensor:
     with torch.cuda.stream(stream):
         tensor = pinned.to(device, non_blocking=True)
     # Only this thread waits. Were the computing stream to wait, the other threads' work would stop with it.
-    stream.record_event().synchronize()
+    _wait_for(stream)
     # Or its memory could be reused too soon. A bare "cuda" may mean another card in this thread.
     tensor.record_stream(torch.cuda.current_stream(tensor.device))
     return tensor
@@ -32,8 +32,13 @@ def download(tensors: Sequence[Tensor]) -> list[Array]:
     if not tensors[0].is_cuda:
         return [each.cpu().numpy().copy() for each in tensors]
     pinned = [each.to("cpu", non_blocking=True) for each in tensors]
-    torch.cuda.current_stream(tensors[0].device).record_event().synchronize()
+    _wait_for(torch.cuda.current_stream(tensors[0].device))
     return [each.numpy().copy() for each in pinned]  # results are kept for long, and pinned memory is scarce
+
+
+def _wait_for(stream: Any) -> None:
+    """Sleep until a stream has done what it holds now. A plain event would keep this thread's core spinning."""
+    stream.record_event(torch.cuda.Event(blocking=True)).synchronize()
 
 
 @cache

@@ -159,15 +159,33 @@ def test_an_upload_is_pinned_and_over_before_it_is_used(monkeypatch):
     monkeypatch.setattr(transfers, "_upload_stream", lambda device: calls.side)
     monkeypatch.setattr(torch, "empty", lambda *given, pin_memory, dtype: pin_memory and calls.pinned)
     monkeypatch.setattr(torch.cuda, "stream", calls.stream)
+    monkeypatch.setattr(torch.cuda, "Event", calls.event)
     monkeypatch.setattr(torch.cuda, "current_stream", {"its card": "computing"}.get)
     assert transfers.upload(np.arange(3.0), "cuda:1") is calls.moved
     assert calls.pinned.numpy.return_value.tolist() == [0, 1, 2]
     assert [name for name, *_ in calls.mock_calls] == [
         *("pinned.numpy", "stream", "stream().__enter__", "pinned.to", "stream().__exit__"),
-        *("side.record_event", "side.record_event().synchronize", "moved.record_stream"),
+        *("event", "side.record_event", "side.record_event().synchronize", "moved.record_stream"),
     ]
     calls.pinned.to.assert_called_once_with("cuda:1", non_blocking=True)
     calls.moved.record_stream.assert_called_once_with("computing")
+
+
+def test_a_download_is_read_only_once_all_of_it_has_come(monkeypatch):
+    """As above, CUDA's part is only mocked."""
+    calls, pinned = mock.MagicMock(), np.arange(3.0)
+    calls.computing = mock.MagicMock(spec=torch.cuda.Stream)
+    calls.tensor = mock.MagicMock(spec=torch.Tensor, device="its card", is_cuda=True)
+    calls.tensor.to.return_value.numpy.return_value = pinned
+    monkeypatch.setattr(torch.cuda, "Event", calls.event)
+    monkeypatch.setattr(torch.cuda, "current_stream", {"its card": calls.computing}.get)
+    found = transfers.download([calls.tensor] * 2)
+    assert all(each.tolist() == [0, 1, 2] and not np.shares_memory(each, pinned) for each in found)
+    assert [name for name, *_ in calls.mock_calls] == [
+        *("tensor.to", "tensor.to", "event", "computing.record_event"),
+        *("computing.record_event().synchronize", "tensor.to().numpy", "tensor.to().numpy"),
+    ]
+    calls.event.assert_called_once_with(blocking=True)
 
 
 class NeedsTheCpu(nn.Module):
