@@ -12,6 +12,7 @@ from mcdcli.settings.policy import CUDA
 from mcdcli.types import Array, InputSpec, Shape
 
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_BLOCK_VALUES = 1 << 19  # scaled at a time, so that they stay in the processor's cache
 PIXELS_REQUIRED = (
     "Say how the model's images were scaled in training, since a wrong guess gives confident nonsense:\n"
     "  --pixels unit      0..1     torchvision's ToTensor alone; Keras with rescale=1/255\n"
@@ -59,13 +60,19 @@ class ImageEncoder:
             levels = levels[..., [2, 1, 0, *range(3, self.channels)]]
         if self.channels_first:
             levels = levels.transpose(0, 3, 1, 2)
-        x: Array = levels.astype(np.float64 if self.dtype == "float64" else np.float32, order="C")
-        if self.divisor != 1:
-            x /= self.divisor
-        if any(self.mean):
-            x -= self.per_value(self.mean).astype(x.dtype)
-        if set(self.std) != {1}:
-            x /= self.per_value(self.std).astype(x.dtype)
+        x = np.empty(levels.shape, np.float64 if self.dtype == "float64" else np.float32)
+        mean = self.per_value(self.mean).astype(x.dtype) if any(self.mean) else None
+        std = self.per_value(self.std).astype(x.dtype) if set(self.std) != {1} else None
+        step = max(_BLOCK_VALUES // math.prod(self.item_shape), 1)
+        for start in range(0, len(x), step):
+            block = x[start : start + step]
+            block[...] = levels[start : start + step]
+            if self.divisor != 1:
+                block /= self.divisor
+            if mean is not None:
+                block -= mean
+            if std is not None:
+                block /= std
         return x.astype(self.dtype, copy=False).reshape(len(x), *self.item_shape)
 
     def decode(self, x: Array) -> Array:

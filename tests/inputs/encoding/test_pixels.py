@@ -96,6 +96,13 @@ def test_layouts_and_scalings_and_their_inverse(folder, spec, flags, expected):
     np.testing.assert_array_equal(np.concatenate(found.pictures), levels.transpose(0, 2, 3, 1))
 
 
+def test_pictures_scaled_in_blocks_have_torchvisions_very_values():
+    levels = np.random.default_rng(0).integers(0, 256, (7, 224, 224, 3), np.uint8)
+    expected = [IMAGENET(transforms.ToTensor()(each)).numpy() for each in levels]
+    encoder = make_image_encoder(InputSpec((3, 224, 224)), load_settings(None, None, {"pixels": "imagenet"}))
+    np.testing.assert_array_equal(encoder.encode(levels), expected)
+
+
 @pytest.mark.parametrize(
     ("spec", "flags", "shape"),
     [
