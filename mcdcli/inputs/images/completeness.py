@@ -10,27 +10,10 @@ _STEP = 1 << 20
 
 def damage(file: BinaryIO, kind: str) -> str | None:
     """Say what is wrong with a file of this format, if anything shows."""
-    check = {"JPEG": _jpeg, "PNG": _png, "HEIF": _boxes, "AVIF": _boxes}.get(kind)
+    check = {"PNG": _png, "HEIF": _boxes, "AVIF": _boxes}.get(kind)
     found = check(file) if check else None
     file.seek(0)
     return found
-
-
-def _jpeg(file: BinaryIO) -> str | None:
-    """Find a file that ends in zeros, as when its space was reserved before a copy. libjpeg decodes them."""
-    file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
-    if any(file.read()):
-        return None
-    file.seek(2)
-    # A thumbnail, in a segment before the first scan, has an end marker of its own.
-    while len(segment := file.read(4)) == 4 and segment[0] == 0xFF and segment[1] not in (0xDA, 0xFF):
-        file.seek(max(0, int.from_bytes(segment[2:]) - 2), os.SEEK_CUR)
-    last = b""
-    while data := file.read(_STEP):
-        if b"\xff\xd9" in last + data:
-            return None
-        last = data[-1:]
-    return "truncated: it ends in zeros, as an unfinished copy does"
 
 
 def _png(file: BinaryIO) -> str | None:

@@ -1,12 +1,14 @@
 """--fast-decode on CUDA: JPEGs are decoded by nvJPEG and resized there, and only the small pictures come back."""
 
 import io
+import math
+import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,47 +19,66 @@ from torch import Tensor
 
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.encoding.pixels import ImageEncoder
-from mcdcli.inputs.images.decoder import PlainJpeg, plain_jpeg, upright
-from mcdcli.inputs.images.measures import grey_size
+from mcdcli.inputs.images.decoder import PlainJpeg, plain_jpeg
+from mcdcli.inputs.images.measures import caption_rows, grey_size, level_extremes, serves_for_grey
 from mcdcli.inputs.images.raster import Size
-from mcdcli.inputs.images.resize import scaled_size
-from mcdcli.types import InputFile
+from mcdcli.inputs.images.resize import placement_of, scaled_size
+from mcdcli.settings import Settings
+from mcdcli.types import Array, InputFile
+
+Reduce = Callable[[Tensor], dict[str, Tensor]]  # (N, C, H, W) uint8 pictures, to smaller ones by name
 
 _FILTERS = ("bilinear", "bicubic")
 _GROUP_PIXELS = 1 << 25  # decoded at a time
 _HELD_BYTES = 1 << 26  # of files, by each thread: a GPU's shard may be thousands of photographs
 _MOST_SCALING = 64  # CUDA's antialiasing has room for only so wide a kernel
+_FLIPS = {
+    2: [3],
+    3: [2, 3],
+    4: [2],
+    6: [3],
+    7: [2, 3],
+    8: [2],
+}  # by orientation, once any transposing is done
+_LUMA = (19595, 38470, 7471)  # Pillow's weights, of 65,536
+# torchvision makes a plain RuntimeError of torch's, and gives nvJPEG's status as a number.
+_OUT_OF_MEMORY = re.compile(r"out of memory|: 5$", re.MULTILINE)
 _one_group_at_a_time = threading.Lock()  # torchvision has one decoder
 
 
 @dataclass(frozen=True)
-class Reduced:
-    """An upright picture, after resizing and before any cut."""
+class Group:
+    """N files of one size and orientation, as the model is to see them."""
 
-    picture: Image.Image
-    for_grey: Image.Image | None  # at its `grey_size`
+    places: list[int]
+    levels: Array  # (N, H, W, 1 or 3) uint8, in memory that should soon be given back
+    extremes: Array  # (N, 2)
+    greys: Array | None  # (N, h, w), as `grey_copy` makes them
     stored_size: Size
     orientation: int
 
 
-def read_jpegs(files: Sequence[InputFile], encoder: ImageEncoder, greys: bool) -> dict[int, Reduced]:
-    """Read those of the files that CUDA can, by their places. Pillow reads the others, or says what is wrong."""
+def read_jpegs(files: Sequence[InputFile], encoder: ImageEncoder, greys: bool) -> Iterator[Group]:
+    """Read those of the files that CUDA can. Pillow reads the others, or says what is wrong."""
     settings, device = encoder.settings, device_for(encoder.settings.device)
     kernel = settings.interpolation.removeprefix("torchvision-")
     if kernel not in _FILTERS or settings.bands or settings.levels:
-        return {}
-    found = {}
+        return
     for size, orientation, members in _alike(files, encoder):
-        wanted = [(scaled_size(size, encoder), kernel), *([(grey_size(size), "bilinear")] if greys else [])]
-        scales = [old / new for sizes, _ in wanted for old, new in zip(size, sizes, strict=True)]
-        if max(scales) > _MOST_SCALING or np.prod(wanted[0][0]) > _GROUP_PIXELS:
+        scaled = scaled_size(size, encoder)
+        wanted = [scaled, grey_size(size)] if greys else [scaled]
+        scales = [old / new for each in wanted for old, new in zip(size, each, strict=True)]
+        if max(scales) > _MOST_SCALING or math.prod(scaled) > _GROUP_PIXELS:
             continue
         _check_decoder(device)
-        step = max(_GROUP_PIXELS // max(size[0] * size[1], int(np.prod(wanted[0][0]))), 1)
+        reduce = partial(_reduced, encoder=encoder, kernel=kernel, greys=greys)
+        step = max(_GROUP_PIXELS // max(map(math.prod, (size, scaled, encoder.size))), 1)
         for start in range(0, len(members), step):
-            for at, (picture, *grey) in _readable(members[start : start + step], wanted, device):
-                found[at] = Reduced(picture, grey[0] if grey else None, size, orientation)
-    return found
+            for places, found in _readable(members[start : start + step], reduce, device):
+                smaller = found["smaller"]
+                extremes = level_extremes(smaller, caption_rows(scaled[1], size[1]))
+                grey = found["grey"][..., 0].copy() if greys else None
+                yield Group(places, found.get("framed", smaller), extremes, grey, size, orientation)
 
 
 def _alike(
@@ -67,8 +88,7 @@ def _alike(
     modes, alike, held = {1: ("L",), 3: ("L", "RGB")}.get(encoder.channels, ()), defaultdict(list), 0
     for at, file in enumerate(files):
         given = file.path if file.content is None else file.content
-        jpeg = None if file.fault else plain_jpeg(given, encoder.settings)
-        if jpeg and jpeg.mode in modes:
+        if not file.fault and (jpeg := plain_jpeg(given, encoder.settings, modes)):
             alike[jpeg.mode, jpeg.size, jpeg.orientation].append((at, jpeg))
             held += len(jpeg.data)
         if held >= _HELD_BYTES or at == len(files) - 1:
@@ -81,42 +101,65 @@ def device_for(asked: str) -> str:
 
 
 def _readable(
-    members: Sequence[tuple[int, PlainJpeg]], wanted: Sequence[tuple[Size, str]], device: str
-) -> list[tuple[int, list[Image.Image]]]:
-    """Read a group, without the files that nvJPEG refuses."""
+    members: Sequence[tuple[int, PlainJpeg]], reduce: Reduce, device: str
+) -> list[tuple[list[int], dict[str, Array]]]:
+    """Read a group, in parts if need be, and without the files that nvJPEG refuses."""
     try:
-        pictures = _reduced([jpeg for _, jpeg in members], wanted, device)
-    except torch.OutOfMemoryError as error:
-        raise McdcliError(f"{device} has too little free memory to decode JPEGs; free some.") from error
-    except RuntimeError:
-        if len(members) > 1:
-            return [each for one in members for each in _readable([one], wanted, device)]
-        # Raises if the fault is the device's. Pillow would then read every file, and give other figures.
-        _check_decoder.__wrapped__(device)
-        return []
-    return [(at, each) for (at, _), each in zip(members, pictures, strict=True)]
+        return [([at for at, _ in members], _decoded([jpeg for _, jpeg in members], reduce, device))]
+    except RuntimeError as error:
+        lacks_memory = _OUT_OF_MEMORY.search(str(error))
+    # Only here has the traceback let go of the tensors.
+    if half := len(members) // 2:
+        return _readable(members[:half], reduce, device) + _readable(members[half:], reduce, device)
+    # Where the fault is the device's, Pillow must not step in: it would give other figures.
+    _check_decoder.__wrapped__(device)
+    if lacks_memory:
+        raise McdcliError(f"{device} has too little free memory to decode JPEGs; free some.")
+    return []
 
 
-def _reduced(
-    jpegs: Sequence[PlainJpeg], wanted: Sequence[tuple[Size, str]], device: str
-) -> list[list[Image.Image]]:
-    """Return each of some JPEGs, which are alike in mode, size and orientation, at each wanted size."""
+def _decoded(jpegs: Sequence[PlainJpeg], reduce: Reduce, device: str) -> dict[str, Array]:
+    """Decode JPEGs that are alike in mode, size and orientation. Return what `reduce` makes, channels last."""
     first, modes = jpegs[0], torchvision.io.ImageReadMode
-    encoded = [torch.frombuffer(bytearray(each.data), dtype=torch.uint8) for each in jpegs]
+    encoded = [torch.frombuffer(each.data, dtype=torch.uint8) for each in jpegs]
     with _own_stream(device):
-        decoded = torchvision.io.decode_jpeg(encoded, modes.GRAY if first.mode == "L" else modes.RGB, device)
-        whole = torch.stack(decoded)
-        whole = (
-            whole.mT if first.orientation >= 5 else whole
-        )  # so that rows are resized first, as Pillow does
-        stacks = [_resized(whole, size, kernel) for size, kernel in wanted]
-        stacks = [
-            (each.mT if first.orientation >= 5 else each).permute(0, 2, 3, 1).contiguous() for each in stacks
-        ]
-        levels = [each.squeeze(-1).cpu().numpy() for each in stacks]
-    return [
-        [upright(Image.fromarray(each[at]), first.orientation) for each in levels] for at in range(len(jpegs))
-    ]
+        whole = torch.stack(
+            torchvision.io.decode_jpeg(encoded, modes.GRAY if first.mode == "L" else modes.RGB, device)
+        )
+        whole = whole.mT if first.orientation >= 5 else whole
+        whole = whole.flip(_FLIPS[first.orientation]) if first.orientation in _FLIPS else whole
+        # These copies go to pinned memory, and are complete once the block is left.
+        found = {
+            name: each.permute(0, 2, 3, 1).contiguous().to("cpu", non_blocking=True)
+            for name, each in reduce(whole).items()
+        }
+        del whole  # so that the next group can have its memory
+    return {name: each.numpy() for name, each in found.items()}
+
+
+def _reduced(whole: Tensor, encoder: ImageEncoder, kernel: str, greys: bool) -> dict[str, Tensor]:
+    """Do to upright pictures what `resized`, `framed` and `grey_copy` do."""
+    size = whole.shape[3], whole.shape[2]
+    scaled = scaled_size(size, encoder)
+    found = {"smaller": (smaller := _resized(whole, scaled, kernel))}
+    if scaled != encoder.size[::-1]:
+        sides = reversed(placement_of(size, encoder))
+        added = [each for _, side, margin, frame in sides for each in (-margin, margin + frame - side)]
+        found["framed"] = torch.nn.functional.pad(smaller, added)
+    if greys:
+        grey = _resized(
+            _luma(smaller if serves_for_grey(scaled, size) else whole), grey_size(size), "bilinear"
+        )
+        margin = caption_rows(grey.shape[2], size[1])
+        found["grey"] = grey[:, :, margin : grey.shape[2] - margin]
+    return found
+
+
+def _luma(pictures: Tensor) -> Tensor:
+    if pictures.shape[1] == 1:
+        return pictures
+    red, green, blue = (band.int() * weight for band, weight in zip(pictures.split(1, 1), _LUMA, strict=True))
+    return ((red + green + blue + (1 << 15)) >> 16).to(torch.uint8)
 
 
 def _resized(pictures: Tensor, size: Size, kernel: str) -> Tensor:
@@ -130,7 +173,10 @@ def _resized(pictures: Tensor, size: Size, kernel: str) -> Tensor:
 
 @contextmanager
 def _own_stream(device: str) -> Iterator[None]:
-    """Work beside the model. nvJPEG writes without waiting, so its memory must not come from the model's stream."""
+    """Work beside the model, on a stream that is idle between groups.
+
+    nvJPEG writes without waiting for any stream, so its memory must come from one on which nothing is under way.
+    """
     with _one_group_at_a_time:
         if not device.startswith("cuda"):
             yield
@@ -156,14 +202,12 @@ def _check_decoder(device: str) -> None:
         file = io.BytesIO()
         Image.fromarray(levels).convert(mode).save(file, "JPEG", quality=90)
         expected = np.asarray(Image.open(file).resize((40, 24), Image.Resampling.BILINEAR), np.float32)
-        jpeg = PlainJpeg(file.getvalue(), mode, (128, 96), 1)
+        jpeg = plain_jpeg(file.getvalue(), Settings(), [mode])
+        assert jpeg
         try:
-            found = [np.asarray(each) for (each,) in _reduced([jpeg] * 2, [((40, 24), "bilinear")], device)]
-            cause = (
-                ""
-                if np.abs(np.stack(found) - expected).mean() < 2
-                else "they come out otherwise than in Pillow"
-            )
+            found = _decoded([jpeg] * 2, lambda whole: {"": _resized(whole, (40, 24), "bilinear")}, device)
+            is_alike = np.abs(found[""] - np.atleast_3d(expected)).mean() < 2
+            cause = "" if is_alike else "they come out otherwise than in Pillow"
         except (RuntimeError, ValueError) as error:
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
         if cause:

@@ -5,7 +5,7 @@ import io
 import os
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -27,6 +27,7 @@ from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.completeness import damage
 from mcdcli.inputs.images.deep_formats import read_deep
 from mcdcli.inputs.images.frames import frames_in
+from mcdcli.inputs.images.jpeg import is_plain, load_jpeg, read_jpeg
 from mcdcli.inputs.images.levels import Remarks, eight_bit, opaque
 from mcdcli.inputs.images.png import without_profile
 from mcdcli.inputs.images.pnm import frames_in_pnm, with_plain_header
@@ -68,33 +69,32 @@ class Decoded:
 class PlainJpeg:
     """A whole JPEG of one frame and a usual kind, which another decoder may read."""
 
-    data: bytes
+    data: bytearray
     mode: str  # L or RGB
     size: Size  # once upright
     orientation: int
 
 
-def plain_jpeg(given: str | bytes | Image.Image, settings: Settings) -> PlainJpeg | None:
-    """Read a file without decoding it, if it is such a JPEG."""
+def plain_jpeg(
+    given: str | bytes | Image.Image, settings: Settings, modes: Container[str]
+) -> PlainJpeg | None:
+    """Read a file for another decoder, if it is such a JPEG in one of these modes, and `decoded` would take it."""
     with suppress(Exception):  # `decoded` will say what is wrong with it
         source = _unread_bytes(given) or b"" if isinstance(given, Image.Image) else given
         with _opened(source) if isinstance(source, str) else io.BytesIO(source) as file:
             stored = _opener("JPEG")(file)
-            width, height = stored.size
-            # Colours that are not stored as YCbCr are marked in one of these two ways.
-            is_usual = stored.info.get("adobe_transform") != 0 and stored.layer[0][0] != ord("R")  # type: ignore[attr-defined]
-            if (
-                stored.format != "JPEG"
-                or width * height > _HUGE_PIXELS
-                or not (stored.mode == "L" or is_usual)
-            ):
+            mode, (width, height) = stored.mode, stored.size
+            if stored.format != "JPEG" or mode not in modes or width * height > _HUGE_PIXELS:
+                return None
+            jpeg = read_jpeg(file, stored)
+            if not is_plain(stored, jpeg):
                 return None
             orientation = 1 if settings.no_exif else _orientation(stored)
-            file.seek(0)
-            if (data := file.read()).endswith(b"\xff\xd9"):  # nvJPEG need not notice that a file is cut short
-                return PlainJpeg(
-                    data, stored.mode, (height, width) if orientation >= 5 else stored.size, orientation
-                )
+            # Only its codes tell whether it is whole. In grey and at an eighth, little else is computed.
+            stored.draft("L", (1, 1))
+            load_jpeg(stored, jpeg)
+            size = (height, width) if orientation >= 5 else (width, height)
+            return PlainJpeg(jpeg.bare(), mode, size, orientation)
     return None
 
 
@@ -296,9 +296,13 @@ def _decode_by_pillow(
     def turned(size: Size) -> Size:
         return (size[1], size[0]) if orientation >= 5 else size
 
-    if kind == "JPEG" and needed_size:
-        stored.draft(None, turned(needed_size(turned(size))))
-    stored.load()
+    if kind == "JPEG":
+        jpeg = read_jpeg(file, stored)
+        if needed_size:
+            stored.draft(None, turned(needed_size(turned(size))))
+        load_jpeg(stored, jpeg)
+    else:
+        stored.load()
     picture = upright(raster_of(stored) if is_deep(stored) else eight_bit(stored), orientation)
     return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, frames, applied)
 

@@ -50,16 +50,17 @@ def grey_size(size: tuple[int, int]) -> tuple[int, int]:
     return min(size[0], GREY_SIDE), min(size[1], GREY_SIDE)
 
 
+def serves_for_grey(smaller: tuple[int, int], whole: tuple[int, int]) -> bool:
+    """Tell whether a resized picture still has as many pixels as the grey copy, which saves time."""
+    size = grey_size(whole)
+    return size[0] <= smaller[0] <= whole[0] and size[1] <= smaller[1] <= whole[1]
+
+
 def grey_copy(whole: Image.Image, smaller: Image.Image) -> Image.Image:
-    """Return a grey copy of at most GREY_SIDE pixels a side. `smaller` saves time if it still has as many."""
-    size = grey_size(whole.size)
-    enough = size[0] <= smaller.width <= whole.width and size[1] <= smaller.height <= whole.height
-    grey = (smaller if enough else whole).convert("L").resize(size, Image.Resampling.BILINEAR, reducing_gap=3)
-    return without_captions(grey, whole.height)
-
-
-def without_captions(grey: Image.Image, source_height: int) -> Image.Image:
-    margin = caption_rows(grey.height, source_height)
+    """Return a grey copy of at most GREY_SIDE pixels a side, without its `caption_rows`."""
+    source = smaller if serves_for_grey(smaller.size, whole.size) else whole
+    grey = source.convert("L").resize(grey_size(whole.size), Image.Resampling.BILINEAR, reducing_gap=3)
+    margin = caption_rows(grey.height, whole.height)
     return grey.crop((0, margin, grey.width, grey.height - margin))
 
 

@@ -23,7 +23,6 @@ from mcdcli.inputs.images.measures import (
     grey_copy,
     level_extremes,
     picture_extremes,
-    without_captions,
 )
 from mcdcli.inputs.images.raster import Raster
 from mcdcli.inputs.images.resize import framed, placement_of, resized, scaled_size
@@ -50,23 +49,27 @@ class ImageShard:
         faults: dict[int, Fault] = {}
         notes: dict[int, str] = {}
         details: list[_Details] = []
-        on_cuda = _read_on_cuda(self.files, self.encoder, self.greys)
+        on_cuda = _read_on_cuda(self.files, self.encoder, self.greys, levels)
         for at, file in enumerate(self.files):
             if file.fault:
                 faults[at] = file.fault
                 continue
+            if at in on_cuda:
+                details.append(on_cuda[at])
+                continue
             try:
-                one, detail = on_cuda.get(at) or _read_picture(file, self.encoder, self.greys)
+                one, detail = _read_picture(file, self.encoder, self.greys)
             except UnreadableError as error:
                 faults[at] = Fault("unreadable", str(error), error.transient)
                 continue
             if one.dtype != np.uint8:
                 levels = levels.astype(np.float32, copy=False)
-            levels[len(details)] = one
+            levels[at] = one
             details.append(detail)
             if detail.remarks.notes:
                 notes[at] = "; ".join(detail.remarks.notes)
-        levels = levels[: len(self.files) - len(faults)]
+        if faults:
+            levels = np.delete(levels, list(faults), axis=0)
         pictures = Items(
             text_array(file.id for file in self.files),
             Tensors({self.encoder.input: self.encoder.encode(levels)}),
@@ -108,7 +111,7 @@ class _Details(NamedTuple):
     remarks: Remarks
     margin: int  # its `caption_rows`
     extremes: Array | None  # None if its levels hold all of it and no padding, so that they will tell
-    grey: Image.Image | None
+    grey: Image.Image | Array | None
     orientation: int = 1
 
 
@@ -131,19 +134,21 @@ def _extremes(levels: Array, details: Sequence[_Details]) -> Array:
 
 
 def _read_on_cuda(
-    files: Sequence[InputFile], encoder: ImageEncoder, grey: bool
-) -> dict[int, tuple[Array, _Details]]:
-    """Do as `_read_picture` for the files that --fast-decode reads on CUDA, by their places."""
+    files: Sequence[InputFile], encoder: ImageEncoder, grey: bool, levels: Array
+) -> dict[int, _Details]:
+    """Fill in the levels of the files that --fast-decode reads on CUDA, and return their details by place."""
     if not encoder.settings.decodes_on_cuda:
         return {}
     from mcdcli.inputs.images.cuda_jpegs import read_jpegs
 
     found = {}
-    for at, each in read_jpegs(files, encoder, grey).items():
-        size = each.stored_size
-        levels, detail = _framed_whole(each.picture, size[1], size, encoder, Remarks())
-        small_grey = each.for_grey and without_captions(each.for_grey.convert("L"), size[1])
-        found[at] = levels, detail._replace(grey=small_grey, orientation=each.orientation)
+    for group in read_jpegs(files, encoder, grey):
+        levels[group.places] = group.levels
+        for row, at in enumerate(group.places):
+            small_grey = None if group.greys is None else group.greys[row]
+            found[at] = _Details(
+                group.stored_size, Remarks(), 0, group.extremes[row], small_grey, group.orientation
+            )
     return found
 
 
@@ -176,17 +181,10 @@ def _resize_whole(
     The small copies are freed here, before `picture`: Pillow gives the next photograph the block freed last.
     """
     smaller = resized(picture, size, encoder)
-    levels, detail = _framed_whole(smaller, picture.height, size, encoder, remarks)
-    return levels, detail._replace(grey=grey_copy(picture, smaller)) if grey else detail
-
-
-def _framed_whole(
-    smaller: Image.Image, decoded_height: int, size: tuple[int, int], encoder: ImageEncoder, remarks: Remarks
-) -> tuple[Array, _Details]:
     fitted = framed(smaller, encoder)
-    margin = caption_rows(smaller.height, decoded_height)
+    margin = caption_rows(smaller.height, picture.height)
     extremes = None if fitted is smaller else picture_extremes(smaller, margin)
-    detail = _Details(size, remarks, margin, extremes, None)
+    detail = _Details(size, remarks, margin, extremes, grey_copy(picture, smaller) if grey else None)
     return np.frombuffer(fitted.tobytes(), np.uint8).reshape(*encoder.size, -1), detail
 
 

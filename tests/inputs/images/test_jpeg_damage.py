@@ -1,0 +1,96 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFile
+
+from mcdcli.errors import UnreadableError
+from mcdcli.inputs.images.decoder import decoded, open_picture, plain_jpeg
+from mcdcli.settings import Settings
+from tests.inputs.images.jpeg_files import CODINGS, END, damaged, jpeg, scans_of, without
+
+
+def is_refused(data):
+    """Tell whether it is refused whole; and require the same at a reduced scale, and on the way to another decoder."""
+    refusals = []
+    for at_least in (0, 1):
+        try:
+            open_picture(data, at_least=at_least)
+        except UnreadableError as error:
+            assert not error.transient and plain_jpeg(data, Settings(), ["L", "RGB"]) is None
+            refusals.append(error)
+    assert len(refusals) != 1
+    return bool(refusals)
+
+
+def assert_read_as_by_pillow(data):
+    with decoded(data, Settings()) as found:
+        expected = Image.open(io.BytesIO(data))
+        assert found.picture.tobytes() == expected.convert(found.picture.mode).tobytes()
+    if plain := plain_jpeg(data, Settings(), ["L", "RGB"]):
+        assert Image.open(io.BytesIO(plain.data)).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("coding", ["baseline", "optimised", "restarts"])
+@pytest.mark.parametrize("lenient", [False, True])
+def test_damage_is_refused_whatever_the_caller_told_pillow(coding, lenient, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
+    assert [name for name, data in damaged(coding).items() if not is_refused(data)] == []
+
+
+def test_a_progressive_file_needs_every_scan_and_no_stray_marker():
+    data, files = jpeg(progressive=True), damaged("progressive")
+    assert len(scans_of(data)) == 10
+    assert all(is_refused(data[:start] + data[end:]) for start, end in scans_of(data))
+    assert all(is_refused(each) for name, each in files.items() if name.startswith(("cut", "stray")))
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+def test_the_loss_of_the_last_few_blocks_is_seen(mode):
+    assert is_refused(jpeg(mode)[:-300] + END)
+
+
+def test_a_lost_restart_marker_is_seen():
+    assert is_refused(jpeg(**CODINGS["restarts"]).replace(b"\xff\xd3", b"", 1))
+
+
+def test_a_first_picture_that_was_cut_is_refused_among_others():
+    data = jpeg(format="MPO", save_all=True, append_images=[Image.new("RGB", (31, 24))])
+    assert_read_as_by_pillow(data)
+    assert is_refused(data[:9000] + b"\xff" * 2000 + b"\0" + data[11001:])
+
+
+@pytest.mark.parametrize("coding", CODINGS)
+def test_whole_files_of_any_size_are_read_as_pillow_reads_them(coding):
+    for mode in ("L", "RGB", "CMYK"):
+        for size in [(1, 1), (7, 9), (16, 16), (17, 33), (200, 3), (97, 130)]:
+            assert_read_as_by_pillow(jpeg(mode, size, **CODINGS[coding]))
+    for colour in ("black", "grey"):  # optimised, these are nothing but zeros
+        Image.new("RGB", (600, 600), colour).save(file := io.BytesIO(), "JPEG", **CODINGS[coding])
+        assert_read_as_by_pillow(file.getvalue())
+
+
+def test_what_cameras_add_or_leave_out_is_no_damage():
+    data = jpeg(subsampling=1)
+    height = data.index(b"\xff\xc0") + 5
+    thumbnail = jpeg(size=(16, 12))
+    for each in (
+        data + b"a film\xff\xd8\xff\xda" + bytes(5000),
+        data[:-2] + bytes(9000) + END,
+        data[:-2] + b"\xff" * 9000 + END,
+        data[:-2] + b"left over" * 9 + END,
+        data[:-2] + b"\xff\xfe\0\4hi" + END,
+        data.replace(b"\xff\xdb", b"stray\xff\xff\xdb", 1),
+        data[:2] + b"\xff\xe5" + (len(thumbnail) + 2).to_bytes(2) + thumbnail + data[2:],
+        data[:height] + (232).to_bytes(2) + data[height + 2 :],  # a row of blocks more than it needs
+        without(data, b"\xff\xc4"),  # as from a webcam
+    ):
+        assert_read_as_by_pillow(each)
+
+
+def test_no_change_to_a_header_is_taken_for_a_bug_or_reaches_only_another_decoder():
+    data, random = jpeg(size=(24, 16)), np.random.default_rng(0)
+    refused = 0
+    for at in range(2, data.index(b"\xff\xda") + 14, 2):
+        refused += is_refused(data[:at] + random.bytes(1) + data[at + 1 :])
+    assert 10 < refused < 300
