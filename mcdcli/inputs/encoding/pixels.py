@@ -60,7 +60,7 @@ class ImageEncoder:
             levels = levels[..., [2, 1, 0, *range(3, self.channels)]]
         if self.channels_first:
             levels = levels.transpose(0, 3, 1, 2)
-        x = np.empty(levels.shape, np.float64 if self.dtype == "float64" else np.float32)
+        x: Array = np.empty(levels.shape, np.float64 if self.dtype == "float64" else np.float32)
         mean = self.per_value(self.mean).astype(x.dtype) if any(self.mean) else None
         std = self.per_value(self.std).astype(x.dtype) if set(self.std) != {1} else None
         step = max(_BLOCK_VALUES // math.prod(self.item_shape), 1)

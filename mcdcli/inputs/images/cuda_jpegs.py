@@ -202,9 +202,9 @@ def _check_decoder(device: str) -> None:
         file = io.BytesIO()
         Image.fromarray(levels).convert(mode).save(file, "JPEG", quality=90)
         expected = np.asarray(Image.open(file).resize((40, 24), Image.Resampling.BILINEAR), np.float32)
-        jpeg = plain_jpeg(file.getvalue(), Settings(), [mode])
-        assert jpeg
         try:
+            if not (jpeg := plain_jpeg(file.getvalue(), Settings(), [mode])):
+                raise ValueError("this version of Pillow cannot check them")
             found = _decoded([jpeg] * 2, lambda whole: {"": _resized(whole, (40, 24), "bilinear")}, device)
             is_alike = np.abs(found[""] - np.atleast_3d(expected)).mean() < 2
             cause = "" if is_alike else "they come out otherwise than in Pillow"

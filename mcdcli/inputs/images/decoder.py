@@ -2,13 +2,14 @@
 
 import importlib
 import io
+import math
 import os
 import struct
 import threading
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import ModuleType
 from typing import BinaryIO, TypeVar
 
@@ -27,7 +28,7 @@ from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.completeness import damage
 from mcdcli.inputs.images.deep_formats import read_deep
 from mcdcli.inputs.images.frames import frames_in
-from mcdcli.inputs.images.jpeg import is_plain, load_jpeg, read_jpeg
+from mcdcli.inputs.images.jpeg import has_plain_codes, has_plain_colours, load_jpeg, read_jpeg, would_load
 from mcdcli.inputs.images.levels import Remarks, eight_bit, opaque
 from mcdcli.inputs.images.png import without_profile
 from mcdcli.inputs.images.pnm import frames_in_pnm, with_plain_header
@@ -82,20 +83,24 @@ def plain_jpeg(
     with suppress(Exception):  # `decoded` will say what is wrong with it
         source = _unread_bytes(given) or b"" if isinstance(given, Image.Image) else given
         with _opened(source) if isinstance(source, str) else io.BytesIO(source) as file:
-            stored = _opener("JPEG")(file)
-            mode, (width, height) = stored.mode, stored.size
-            if stored.format != "JPEG" or mode not in modes or width * height > _HUGE_PIXELS:
+            if file.read(2) != b"\xff\xd8":
                 return None
-            jpeg = read_jpeg(file, stored)
-            if not is_plain(stored, jpeg):
-                return None
-            orientation = 1 if settings.no_exif else _orientation(stored)
-            # Only its codes tell whether it is whole. In grey and at an eighth, little else is computed.
-            stored.draft("L", (1, 1))
-            load_jpeg(stored, jpeg)
-            size = (height, width) if orientation >= 5 else (width, height)
-            return PlainJpeg(jpeg.bare(), mode, size, orientation)
+            jpeg = read_jpeg(file)
+        if has_plain_codes(jpeg) and math.prod(jpeg.size) <= _HUGE_PIXELS:
+            mode, orientation = _plain_header(jpeg.data[: jpeg.start], not settings.no_exif)
+            if mode and mode in modes and would_load(jpeg):
+                return PlainJpeg(
+                    jpeg.bare(), mode, jpeg.size[::-1] if orientation >= 5 else jpeg.size, orientation
+                )
     return None
+
+
+@lru_cache(maxsize=4)  # photographs that were reduced together mostly have one header
+def _plain_header(header: bytes, exif: bool) -> tuple[str | None, int]:
+    """Return a JPEG's mode, if it has one frame and plain colours; and its orientation."""
+    stored = _opener("JPEG")(io.BytesIO(header))
+    is_plain = stored.format == "JPEG" and has_plain_colours(stored)
+    return stored.mode if is_plain else None, _orientation(stored) if exif else 1
 
 
 def open_picture(
@@ -297,7 +302,7 @@ def _decode_by_pillow(
         return (size[1], size[0]) if orientation >= 5 else size
 
     if kind == "JPEG":
-        jpeg = read_jpeg(file, stored)
+        jpeg = read_jpeg(file, math.prod(size))
         if needed_size:
             stored.draft(None, turned(needed_size(turned(size))))
         load_jpeg(stored, jpeg)

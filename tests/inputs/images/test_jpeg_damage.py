@@ -70,6 +70,14 @@ def test_whole_files_of_any_size_are_read_as_pillow_reads_them(coding):
         assert_read_as_by_pillow(file.getvalue())
 
 
+@pytest.mark.parametrize("extra", [b"", b"left over"])
+def test_the_check_for_another_decoder_draws_the_same_line(extra):
+    data = jpeg(size=(40, 64))
+    files = [data[: -2 - count] + extra * count + END for count in range(0, 200, 5)]
+    taken = [plain_jpeg(each, Settings(), ["RGB"]) is not None for each in files]
+    assert taken == [not is_refused(each) for each in files] and taken[0] and not taken[-1]
+
+
 def test_what_cameras_add_or_leave_out_is_no_damage():
     data = jpeg(subsampling=1)
     height = data.index(b"\xff\xc0") + 5
