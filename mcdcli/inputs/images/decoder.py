@@ -2,13 +2,14 @@
 
 import importlib
 import io
+import math
 import os
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import ModuleType
 from typing import BinaryIO, TypeVar
 
@@ -27,6 +28,7 @@ from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.completeness import damage
 from mcdcli.inputs.images.deep_formats import read_deep
 from mcdcli.inputs.images.frames import frames_in
+from mcdcli.inputs.images.jpeg import has_plain_codes, has_plain_colours, load_jpeg, read_jpeg, would_load
 from mcdcli.inputs.images.levels import Remarks, eight_bit, opaque
 from mcdcli.inputs.images.png import without_profile
 from mcdcli.inputs.images.pnm import frames_in_pnm, with_plain_header
@@ -68,34 +70,37 @@ class Decoded:
 class PlainJpeg:
     """A whole JPEG of one frame and a usual kind, which another decoder may read."""
 
-    data: bytes
+    data: bytearray
     mode: str  # L or RGB
     size: Size  # once upright
     orientation: int
 
 
-def plain_jpeg(given: str | bytes | Image.Image, settings: Settings) -> PlainJpeg | None:
-    """Read a file without decoding it, if it is such a JPEG."""
+def plain_jpeg(
+    given: str | bytes | Image.Image, settings: Settings, modes: Container[str]
+) -> PlainJpeg | None:
+    """Read a file for another decoder, if it is such a JPEG in one of these modes, and `decoded` would take it."""
     with suppress(Exception):  # `decoded` will say what is wrong with it
         source = _unread_bytes(given) or b"" if isinstance(given, Image.Image) else given
         with _opened(source) if isinstance(source, str) else io.BytesIO(source) as file:
-            stored = _opener("JPEG")(file)
-            width, height = stored.size
-            # Colours that are not stored as YCbCr are marked in one of these two ways.
-            is_usual = stored.info.get("adobe_transform") != 0 and stored.layer[0][0] != ord("R")  # type: ignore[attr-defined]
-            if (
-                stored.format != "JPEG"
-                or width * height > _HUGE_PIXELS
-                or not (stored.mode == "L" or is_usual)
-            ):
+            if file.read(2) != b"\xff\xd8":
                 return None
-            orientation = 1 if settings.no_exif else _orientation(stored)
-            file.seek(0)
-            if (data := file.read()).endswith(b"\xff\xd9"):  # nvJPEG need not notice that a file is cut short
+            jpeg = read_jpeg(file)
+        if has_plain_codes(jpeg) and math.prod(jpeg.size) <= _HUGE_PIXELS:
+            mode, orientation = _plain_header(jpeg.data[: jpeg.start], not settings.no_exif)
+            if mode and mode in modes and would_load(jpeg):
                 return PlainJpeg(
-                    data, stored.mode, (height, width) if orientation >= 5 else stored.size, orientation
+                    jpeg.bare(), mode, jpeg.size[::-1] if orientation >= 5 else jpeg.size, orientation
                 )
     return None
+
+
+@lru_cache(maxsize=4)  # photographs that were reduced together mostly have one header
+def _plain_header(header: bytes, exif: bool) -> tuple[str | None, int]:
+    """Return a JPEG's mode, if it has one frame and plain colours; and its orientation."""
+    stored = _opener("JPEG")(io.BytesIO(header))
+    is_plain = stored.format == "JPEG" and has_plain_colours(stored)
+    return stored.mode if is_plain else None, _orientation(stored) if exif else 1
 
 
 def open_picture(
@@ -296,9 +301,13 @@ def _decode_by_pillow(
     def turned(size: Size) -> Size:
         return (size[1], size[0]) if orientation >= 5 else size
 
-    if kind == "JPEG" and needed_size:
-        stored.draft(None, turned(needed_size(turned(size))))
-    stored.load()
+    if kind == "JPEG":
+        jpeg = read_jpeg(file, math.prod(size))
+        if needed_size:
+            stored.draft(None, turned(needed_size(turned(size))))
+        load_jpeg(stored, jpeg)
+    else:
+        stored.load()
     picture = upright(raster_of(stored) if is_deep(stored) else eight_bit(stored), orientation)
     return Decoded(picture, turned(size) if kind == "JPEG" else picture.size, frames, applied)
 
