@@ -274,6 +274,7 @@ class Settings:
     reduced_labels: bool = field(default=False, compare=False)  # as the model's processor declares
     own_tokenizer: Callable[[], str] | None = field(default=None, compare=False, repr=False)
     own_text_configuration: Mapping[str, Any] | None = field(default=None, compare=False)
+    trims_texts: bool = field(default=False, compare=False)  # of their spaces, as other cells are
     held_decoder: str | None = None  # of JPEGs, where a state holds one: CUDA, or cpu
 
     @property

@@ -1,4 +1,4 @@
-"""How releases read a text: by tokenizer.json alone, where transformers lets its other files overrule that."""
+"""How releases read a text: trimmed, and by tokenizer.json alone, which the files beside it may overrule."""
 
 import json
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def as_released(settings: Settings) -> Settings:
     found["truncation_side"] = truncation.get("direction", "right")
     if truncation.get("max_length") and not settings.max_tokens:
         found["model_max_length"] = min(filter(None, (truncation["max_length"], declared_limit(configured))))
-    return replace(settings, own_text_configuration=found)
+    return replace(settings, own_text_configuration=found, trims_texts=True)
 
 
 def _own_settings(definition: str) -> tuple[dict[str, Any], dict[str, Any]]:

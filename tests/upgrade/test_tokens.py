@@ -43,3 +43,11 @@ def test_a_policys_results_are_explained_with_its_own_tokens(resume, cli):  # no
     cli("score", "model.onnx", "t.csv", *policy, "--spot-check", 1, "-o", "new.csv")
     done = cli("report", "new.csv", *policy, "--explain", "model.onnx", "-o", "new.html")
     assert "Explained 2 of 2" in done.stderr
+
+
+def test_a_policy_goes_on_trimming_its_texts(resume, cli):  # noqa: F811
+    resume("leftover")
+    put("spaced.csv", "id,text\na, good film \n")
+    assert column(cli("score", "model.onnx", "spaced.csv", "--config", "policy.toml").stdout, "text") == [
+        "good film"
+    ]

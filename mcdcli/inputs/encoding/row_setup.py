@@ -91,8 +91,10 @@ class RowSetup:
             refuse_misspelt_categories(table, numeric, settings)
             refuse_words(table, numeric, may_be_text=bool(token_roles(self._specs)) and len(numeric) == 1)
         own = [match.places[at] for at in self.row_encoder.vocabularies]
-        own += [columns.require(name, "--text-column") for name in settings.text_columns]
-        return Selection(numeric, tuple(own), table.number_style(numeric), settings.missing != "refer")
+        texts = [columns.require(name, "--text-column") for name in settings.text_columns]
+        verbatim = () if settings.trims_texts else tuple(range(len(own), len(own) + len(texts)))
+        style = table.number_style(numeric)
+        return Selection(numeric, (*own, *texts), style, settings.missing != "refer", verbatim)
 
     def _given_names(self) -> FeatureNames:
         """Take the features' names from --features; or from the scaler, unless it covers only part of one input."""

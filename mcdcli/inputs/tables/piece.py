@@ -24,6 +24,14 @@ class Selection:
     text: tuple[int, ...] = ()
     style: NumberStyle = NumberStyle()  # noqa: RUF009
     gaps: bool = False  # a missing number is no problem, and stays NaN
+    verbatim: tuple[int, ...] = ()  # places in `text` that keep their spaces, which a tokenizer may see
+
+    def text_fields(self, fields: Fields) -> list[Field]:
+        """Return the field that gives each column of `text`."""
+        found = [fields.locate(column)[0] for column in self.text]
+        for at in self.verbatim:
+            found[at] = found[at]._replace(verbatim=True)
+        return found
 
 
 @dataclass(frozen=True)
@@ -81,7 +89,7 @@ class _Decoder:
             suspect = ~np.isfinite(values)
         if suspect.any():
             self._find_bad_numbers(suspect)
-        texts = list(map(self._texts, selection.text))
+        texts = list(map(self._texts, selection.text, selection.text_fields(self._fields)))
         return Cells(values, texts, {**self._problems, **self._parsed.faults})
 
     def _numbers_with_lists(self) -> tuple[Array, Array]:
@@ -113,15 +121,16 @@ class _Decoder:
             cells = written(row) if written else None
             for at in np.flatnonzero(suspect[row]).tolist():
                 column = selection.numeric[at]
-                cell = cells[column] if cells else self._texts(column, slice(row, row + 1))[0].as_py()
+                field = self._fields.locate(column)[0]
+                cell = cells[column] if cells else self._texts(column, field, slice(row, row + 1))[0].as_py()
                 if not (selection.gaps and cell.strip() in MISSING):
                     self._problems[row] = selection.style.complaint(cell, self._fields.name(column))
                     break
 
-    def _texts(self, column: int, rows: slice = slice(None)) -> pa.Array:
-        field, offset = self._fields.locate(column)
+    def _texts(self, column: int, field: Field, rows: slice = slice(None)) -> pa.Array:
         if not field.shape:
             return texts_of(self._columns[field][rows])
+        offset = self._fields.locate(column)[1]
         return pc.coalesce(
             texts_of(self._flattened(field).column(offset, self._count, rows)), text_scalar("")
         )

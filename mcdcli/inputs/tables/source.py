@@ -182,9 +182,13 @@ class TableSource(Source):
         opening = self._opening
         id_at = find_id_column(table, opening.settings)
         selection = self._setup.select(table, id_at)
-        text = [table.columns.require(each, opening.wanted_by(each)) for each in opening.kept_columns]
+        kept = [table.columns.require(each, opening.wanted_by(each)) for each in opening.kept_columns]
+        text = (*selection.text, *kept)
+        # The results show a text as it was scored.
+        scored = {text[at] for at in selection.verbatim}
+        verbatim = tuple(at for at, column in enumerate(text) if column in scored)
         return _Reading(
-            replace(selection, text=(*selection.text, *text, *([] if id_at is None else [id_at]))),
+            replace(selection, text=text if id_at is None else (*text, id_at), verbatim=verbatim),
             opening.kept_columns,
             None if id_at is None else table.columns.names[id_at],
             id_of(str(name)) if len(opening.inputs) > 1 else "",

@@ -89,8 +89,9 @@ class Table:
 
     def pieces(self, size: int, selection: Selection) -> Iterator[Piece]:
         """Yield every data row once, at most `size` to a piece."""
-        fields = self._fields.behind((*selection.numeric, *selection.text))
-        request = Request(tuple(fields), frozenset(self._fields.behind(selection.text)), selection.style)
+        texts = selection.text_fields(self._fields)
+        fields = dict.fromkeys((*self._fields.behind(selection.numeric), *texts))
+        request = Request(tuple(fields), frozenset(texts), selection.style)
         row_bytes = 8 * max(1, sum(math.prod(field.shape) for field in fields))
         for batch in self.reader.batches(max(1, min(size, BATCH_BYTES // row_bytes)), request):
             yield Piece(batch, request, self._fields, self.reader.unit)

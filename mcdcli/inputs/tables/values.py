@@ -31,6 +31,20 @@ class Flaw:
     remedy: str = ""
 
 
+class Trimmed(str):
+    """A text without the spaces around it, which it remembers."""
+
+    verbatim: str
+
+
+def trimmed(text: str) -> str:
+    if (bare := text.strip()) == text:
+        return text
+    found = Trimmed(bare)
+    found.verbatim = text
+    return found
+
+
 def holds_numbers(kind: pa.DataType) -> bool:
     if pa.types.is_floating(kind) or pa.types.is_integer(kind):
         return True

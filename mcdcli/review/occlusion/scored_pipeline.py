@@ -56,7 +56,9 @@ def _opened(model: Path, record: RunRecord, config: Settings) -> Pipeline:
     calibrated = replace(config, model_folder=own.model_folder) if config.policy else own
     calibrated = with_old_figures(model, with_own_tokenizer(model, calibrated))
     settings = replace(
-        with_own_tokenizer(model, settings), own_text_configuration=calibrated.own_text_configuration
+        with_own_tokenizer(model, settings),
+        own_text_configuration=calibrated.own_text_configuration,
+        trims_texts=calibrated.trims_texts,
     )
     found = basis_of(settings, [basis["models"][0], *map(model_hash, settings.ensemble)], MASK_VERSION)
     for name, setting in _FILES.items():

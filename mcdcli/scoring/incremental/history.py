@@ -118,7 +118,7 @@ class History:
 
     @reading_state()
     def fill_kept(self, items: Items, old: pa.Array, new: pa.Array) -> None:
-        """Give further kept cells, and so `new` digests, to the current rows that still have their `old` digests."""
+        """Give other kept cells, and so `new` digests, to the current rows that still have their `old` digests."""
         _, numbers = self.compare(items.ids, old)
         same, kept = from_numpy(numbers >= 0), kept_lists(len(items), list(items.kept.values()))
         self.blocks.put(numbers[numbers >= 0], digest=new.filter(same), kept=kept.filter(same))

@@ -22,6 +22,7 @@ from mcdcli.scoring.incremental.file_fingerprints import is_young, stamp_of
 from mcdcli.scoring.incremental.ledger import Ledger
 from mcdcli.scoring.incremental.partial_last_line import TableEnds
 from mcdcli.scoring.request import Request
+from mcdcli.settings import Settings
 from mcdcli.settings.cores import available_threads
 from mcdcli.types import InputSpec, Items, Shard
 
@@ -135,6 +136,10 @@ class NewRows(Backlog):
                 if self._all and (column := self._ledger.facts.newly_kept):
                     others = {name: cells for name, cells in items.kept.items() if name != column}
                     history.fill_kept(items, _digests(replace(items, kept=others)), digests)
+                if bare := _with_bare_texts(
+                    items, opening.settings
+                ):  # spaces that are no tokens are no change
+                    history.fill_kept(items, _digests(bare), digests)
                 name, is_last = tables[shard.reading.file], following is None or following.first_number == 1
                 if is_last and self._ends.holds_back(name, items.ids[-1].as_py()):
                     items, digests = items.take(range(len(items) - 1)), digests[:-1]
@@ -180,6 +185,20 @@ def _named(items: Items) -> Items:
         return items
     ids = [id or f"({items.faults[at].place_and_cause[0]})" for at, id in enumerate(items.ids.to_pylist())]
     return replace(items, ids=text_array(ids))
+
+
+def _with_bare_texts(items: Items, settings: Settings) -> Items | None:
+    """Return the items with no spaces around the kept copies of their texts, or None if there are none."""
+    import pyarrow.compute as pc
+
+    from mcdcli.inputs.tables.columns import folded
+
+    texts = set(map(folded, settings.text_columns))
+    kept = {
+        name: pc.utf8_trim_whitespace(cells) if folded(name) in texts else cells
+        for name, cells in items.kept.items()
+    }
+    return replace(items, kept=kept) if texts and kept != items.kept else None
 
 
 def _statuses(name: str) -> list[os.stat_result] | None:

@@ -22,7 +22,7 @@ from mcdcli.inputs.tables.dialect import UsualDialect, without_usual
 from mcdcli.inputs.tables.fields import Field, depth_of
 from mcdcli.inputs.tables.formats.text_stream import TextStream, shown_name
 from mcdcli.inputs.tables.numbers import NumberStyle
-from mcdcli.inputs.tables.values import MIXED, Flaw, column_of, is_text, text_of, texts_of
+from mcdcli.inputs.tables.values import MIXED, Flaw, Trimmed, column_of, is_text, text_of, texts_of
 from mcdcli.settings import Settings
 
 SAMPLE_ROWS = 1000
@@ -242,6 +242,8 @@ def parse_values(request: Request, values_of: Callable[[int], list[Any]]) -> Par
     columns, faults = [], dict[int, str]()
     for field in request.fields:
         values = values_of(field.place)
+        if field.verbatim:
+            values = [each.verbatim if isinstance(each, Trimmed) else each for each in values]
         for row, value in enumerate(values):
             if isinstance(value, Flaw):
                 faults.setdefault(row, f"{value.what} in column {field.name}{value.remedy}")

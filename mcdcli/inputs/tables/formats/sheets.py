@@ -28,7 +28,7 @@ from mcdcli.inputs.file_types import MAX_WORKBOOK_BYTES
 from mcdcli.inputs.tables.columns import folded, listed
 from mcdcli.inputs.tables.formats.reader import EmptyTableError
 from mcdcli.inputs.tables.numbers import is_word
-from mcdcli.inputs.tables.values import Flaw
+from mcdcli.inputs.tables.values import Flaw, trimmed
 
 Row: TypeAlias = tuple[int, list[Any]]  # its number in the sheet, and its values
 
@@ -213,7 +213,7 @@ class _SheetParser(WorkSheetParser):  # type: ignore[misc]
     def _value(self, cell: dict[str, Any]) -> Any:
         value = cell["value"]
         if isinstance(value, str):
-            return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value).strip() or None
+            return trimmed(_ESCAPE.sub(lambda found: chr(int(found[1], 16)), value)) or None
         if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
             return str(value).removesuffix(" 00:00:00")
         if type(value) is int and value >= 0 and len(str(value)) < self._digits.get(cell["style_id"], 0):

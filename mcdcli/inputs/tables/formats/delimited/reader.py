@@ -18,6 +18,7 @@ from mcdcli.inputs.tables.formats.delimited.rows import (
     are_blank,
     find_rows,
     line_ends,
+    padding_of,
     regrouped,
     split_cells,
     stream_rows,
@@ -58,7 +59,9 @@ class CsvReader(Reader):
 
     def batches(self, size: int, request: Request) -> Iterator[Batch]:
         width = max(len(self.names), usual_width(self._first_rows))
-        parser = CsvParser(self.name, tuple(self.names), self.delimiter, width, request)
+        keeps_spaces = any(field.verbatim for field in request.fields)
+        padding = padding_of(self._laid_out, self.delimiter, self.has_header) if keeps_spaces else []
+        parser = CsvParser(self.name, tuple(self.names), self.delimiter, width, request, tuple(padding))
         chunks, self._head = chain([self._head] if self._head else [], self._chunks), b""
         open_lines: list[int] = []
         runs = map(self._data_rows, stream_rows(chunks, self.delimiter, self._line, width, open_lines.append))
@@ -147,6 +150,7 @@ class CsvReader(Reader):
         header, top = whole_header(first, self._find_top(first, known), known)
         self.has_header, self._first_rows = top.has_header, first[top.data :]
         self.names = column_names(header, self._first_rows)
+        self._laid_out = texts[top.start : top.start + 1] if self.has_header else texts[top.data :]
         line = rows["line"][top.start].as_py()
         if top.start:
             self._remarks.append(

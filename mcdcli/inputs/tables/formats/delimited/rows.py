@@ -11,8 +11,10 @@ Rows travel as a record batch, with these columns:
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import zip_longest
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +24,8 @@ from mcdcli.arrow import from_numpy, text_bytes, to_flags
 from mcdcli.inputs.file_types import MAX_ROW_BYTES
 from mcdcli.inputs.tables.numbers import is_number
 from mcdcli.types import Array
+
+Trim: TypeAlias = Callable[[str, str], str]  # such as str.strip
 
 _LF, _CR, _QUOTE = b'\n\r"'
 _INSIDE_QUOTES = r'(?:[^"]++|"")*+'
@@ -106,22 +110,51 @@ def regrouped(runs: Iterable[pa.RecordBatch], count: int, size: int) -> Iterator
         yield pa.concat_batches(held)
 
 
-def split_cells(row: bytes, delimiter: str) -> list[str]:
-    """Split a row. Spaces round a cell are dropped, unless quoted. A quote that opens no whole cell is text."""
-    text = row.decode(errors="backslashreplace").rstrip("\r\n")
-    if delimiter == " ":
-        text = text.strip(" ")
-    elif '"' not in text:
+def split_cells(row: bytes, delimiter: str, trim: Trim = str.strip) -> list[str]:
+    """Split a row. Spaces round a cell go to `trim`, unless quoted. A quote that opens no whole cell is text."""
+    text = _decoded(row, delimiter)
+    if delimiter != " " and '"' not in text:
         cells = text.split(delimiter)
-        return [cell.strip(" ") for cell in cells] if " " in text else cells
+        return [trim(cell, " ") for cell in cells] if " " in text else cells
+    return [
+        trim(found[2], " ") if found[1] is None else found[1].replace('""', '"')
+        for found in _find_cells(text, delimiter)
+    ]
+
+
+def _decoded(row: bytes, delimiter: str) -> str:
+    text = row.decode(errors="backslashreplace").rstrip("\r\n")
+    return text.strip(" ") if delimiter == " " else text
+
+
+def _find_cells(text: str, delimiter: str) -> list[re.Match[str]]:
+    """Match each cell. The first group is what stands inside quotes, and the second a cell that has none."""
     cells, at, next_cell = [], 0, _cell_pattern(delimiter).match
     while True:
         found = next_cell(text, at)
         assert found is not None
-        cells.append(found[2].strip(" ") if found[1] is None else found[1].replace('""', '"'))
+        cells.append(found)
         if found.end() >= len(text):
             return cells
         at = found.end() + 1
+
+
+def padding_of(rows: Sequence[bytes], delimiter: str, are_names: bool) -> list[Trim]:
+    """Tell for each column which spaces only lay the file out, as in `a, b, c`: those that all these rows have.
+
+    Spaces after a cell count only beside a name, since each text of a corpus may end in one.
+    """
+    found: list[Trim] = []
+    written = ([cell[0] for cell in _find_cells(_decoded(row, delimiter), delimiter)] for row in rows)
+    for cells in zip_longest(*written, fillvalue=" "):
+        before = all(cell.startswith(" ") for cell in cells)
+        after = are_names and all(cell.endswith(" ") for cell in cells)
+        found.append((str.strip if after else str.lstrip) if before else str.rstrip if after else _untrimmed)
+    return found
+
+
+def _untrimmed(cell: str, _: str) -> str:
+    return cell
 
 
 def line_ends(data: bytes) -> Array:
@@ -196,8 +229,8 @@ def _may_be_rows(row: bytes, lines: list[list[str]], delimiter: str, all_fit: bo
 @cache
 def _cell_pattern(delimiter: str) -> re.Pattern[str]:
     mark = re.escape(delimiter)
-    after = "" if delimiter == " " else " *+"
-    return re.compile(rf' *+(?:"({_INSIDE_QUOTES})"{after}(?={mark}|\Z)|([^{mark}]*+))')
+    skipped, gap = (" *+", "") if delimiter == " " else ("", " *+")
+    return re.compile(rf'{skipped}(?:{gap}"({_INSIDE_QUOTES})"{gap}(?={mark}|\Z)|([^{mark}]*+))')
 
 
 @cache
