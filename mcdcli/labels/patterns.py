@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mcdcli.errors import warn
+from mcdcli.errors import UsageError
 from mcdcli.inputs.tables.formats import TABLE_SUFFIXES
 from mcdcli.settings import values as v
 
@@ -24,10 +24,11 @@ def downloads(given: Any) -> tuple[Path, ...]:
     found: list[str] = []
     for name in map(str, v.each(v.path)(given)):
         if (tables := tables_in(name)) is None:
-            warn(
-                f"{name} names no downloads, so nothing there counts as reviewed. Make the folder, or correct the name."
+            raise UsageError(
+                f"--reviewed {name} names no downloads, so the page would lack the retakes that they ask for. "
+                "Correct the name. Before the first download, make the folder and leave it empty."
             )
-        found += tables or []
+        found += tables
     return tuple(dict.fromkeys(map(Path, found)))
 
 

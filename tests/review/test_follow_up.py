@@ -275,9 +275,9 @@ def test_reviewed_takes_a_folder_or_a_pattern_from_the_first_day(clinic, cli):
 
     clinic.take(p1="doubtful", p2="doubtful", p3="doubtful")
     clinic.score()
-    for name in ("reviews", "reviews/*.csv", "absent", "absent/*.csv"):
+    for name in ("reviews", "reviews/*.csv"):
         data = run(name)
-        assert len(data["referred"]) == 3 and ("no downloads" in data["said"]) == ("absent" in name)
+        assert len(data["referred"]) == 3 and "no downloads" not in data["said"]
     for at in (1, 2):
         write_csv(clinic.reviews / f"day{at}.csv", [["id", "label"], [f"p{at}.png", "ill"]])
     for stray in ("notes.pdf", "~$day1.xlsx", "._day1.csv", "day3.csv.crdownload"):

@@ -216,11 +216,14 @@ def test_audit_takes_a_folder_or_a_pattern_from_the_first_day(clinic, cli):
         assert (done := audit(*names)).exit_code == 2 and names[-1].removesuffix("/*.csv") in said(done)
 
 
-def test_a_pattern_that_misses_every_download_is_warned_of(clinic, cli):
+def test_a_pattern_that_misses_every_download_is_refused(clinic, cli):
     scored(clinic, p1="doubtful")
     clinic.answer(p1="well")
-    for name in ("reviews/*.cvs", "reviews/labels*.csv"):
-        assert "no downloads" in reported(cli, clinic.results, "--reviewed", clinic.folder / name)["said"]
+    (page := clinic.folder / "yesterday.html").write_text("with its retakes")
+    for name in ("reviews/*.cvs", "reviews/labels*.csv", "absent", "absent/*.csv"):
+        done = cli("report", clinic.results, "--reviewed", clinic.folder / name, "-o", page)
+        assert done.exit_code == 2 and "no downloads" in said(done)
+        assert page.read_text() == "with its retakes"
 
 
 def test_a_superseded_item_is_mailed_once_and_stays_on_the_page(clinic, cli):
