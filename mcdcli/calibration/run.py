@@ -32,6 +32,7 @@ from mcdcli.calibration.unlabelled import groups_of, unlabelled_of
 from mcdcli.cases.grouping import Strata
 from mcdcli.checks.registry import input_checks
 from mcdcli.errors import McdcliError, McdcliWarning, UsageError, warn
+from mcdcli.inputs.encoding.row_setup import token_layout
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.source import Input
 from mcdcli.inputs.tables.columns import folded
@@ -273,6 +274,7 @@ def _base_policy(pipeline: Pipeline, run: ScoredRun, settings: Settings, chosen:
         pipeline.model.hashes,
         MASK_VERSION,
         tokenizer_hash(settings),
+        token_layout(pipeline.model.specs, settings),
         readout=run.task.stored(),
         fitted=("passes",) if "passes" in run.resolved else (),
         reviewed_until=chosen.reviewed_until,

@@ -53,6 +53,7 @@ class Policy:
     model_hashes: tuple[Name, ...]  # the model's, then each further member's
     mask_version: Count
     tokenizer_hash: Name | None = None
+    token_layout: Name | None = None  # what that hash leaves out: see `TokenEncoder.layout`
     temperature: AboveZero = 1.0
     interval_scale: Finite | None = None  # conformal: `lower` and `upper` lie this many √total from the mean
     set_limit: Finite | None = None  # conformal: a class is in the set if -log p is at most this

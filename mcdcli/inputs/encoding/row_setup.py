@@ -220,6 +220,15 @@ class RowSetup:
             )
 
 
+def token_layout(specs: Sequence[InputSpec], settings: Settings) -> str | None:
+    """Say how texts are cut and padded for a model, if it takes their tokens."""
+    if not (roles := _text_inputs(specs, settings)[0]):
+        return None
+    from mcdcli.inputs.text.tokens import make_token_encoder
+
+    return make_token_encoder([spec for spec in specs if spec.name in roles], settings).layout
+
+
 def _text_inputs(specs: Sequence[InputSpec], settings: Settings) -> tuple[dict[str, str], InputSpec | None]:
     """Return the roles of the inputs that take the text's tokens; or else the one that takes the text itself."""
     if not settings.text_column:

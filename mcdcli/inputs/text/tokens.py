@@ -59,6 +59,20 @@ class TokenEncoder:
     unknown_id: int | None
     first_position: int
 
+    @property
+    def layout(self) -> str:
+        """Say what shapes the tensors beside the definition. Policies hold these words, so they must stay."""
+        parts = [f"cut at {self.limit} tokens"]
+        if self.padding:
+            parts.append(
+                f"padded with {self.padding.id} on the {'left' if self.padding.on_left else 'right'}"
+            )
+        if self.first_position and POSITIONS in (role for _, role in self.inputs):
+            parts.append(f"numbered from {self.first_position}")
+        if self.splits_special_tokens:
+            parts.append("split within special tokens")
+        return ", ".join(parts)
+
     def shape_of(self, spec: InputSpec, role: str) -> Shape:
         if role == LENGTH:
             return (1,) if spec.shape else ()
@@ -127,7 +141,7 @@ def make_token_encoder(specs: Sequence[InputSpec], settings: Settings) -> TokenE
     _check_members(tokenizer, file, settings)
     _check_vocabulary(tokenizer, file, inputs, configured)
     length = fixed_length(specs)
-    return TokenEncoder(
+    encoder = TokenEncoder(
         definition,
         bool(configured.get("split_special_tokens")),
         inputs,
@@ -138,6 +152,13 @@ def make_token_encoder(specs: Sequence[InputSpec], settings: Settings) -> TokenE
         _unknown_id(tokenizer, definition),
         conventions.first_position(configured),
     )
+    if settings.policy and (calibrated := settings.policy.token_layout) not in (None, encoder.layout):
+        raise UsageError(
+            f"The policy was calibrated on texts that were {calibrated}, and now they would be {encoder.layout}, so "
+            "its guarantee does not hold. Restore config.json and tokenizer_config.json, or run "
+            "`mcdcli calibrate` again."
+        )
+    return encoder
 
 
 def _padding(

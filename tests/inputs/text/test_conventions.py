@@ -14,7 +14,7 @@ from mcdcli.inputs.text.tokens import make_token_encoder
 from mcdcli.settings import Settings
 from mcdcli.types import InputSpec
 from tests.inputs.encoding.census import without_dropout
-from tests.inputs.text.test_text import TEXT, Attending, Averaging, exported, tokenizer
+from tests.inputs.text.test_text import TEXT, Attending, Averaging, exported, reviews, tokenizer
 from tests.models.hub import tiny
 from tests.scenes import put
 
@@ -150,3 +150,19 @@ def test_a_decoder_that_knows_no_padding_is_not_padded_after_its_text(kind, pad,
             make_token_encoder(specs, settings)
     else:
         assert make_token_encoder(specs, settings).padding.id == 1
+
+
+def test_a_policy_refuses_tokens_that_are_cut_or_padded_otherwise(tmp_path):
+    model, table, policy = (
+        exported(Attending, "onnx", tmp_path, 9)[1],
+        reviews(60, longest=8),
+        tmp_path / "p.toml",
+    )
+    mcdcli.calibrate(model, table, refer_rate=0.3, input_checks=0, output=policy, **TEXT)
+    wanted = mcdcli.score(model, table, config=policy)
+    for edit in ({"padding_side": "left"}, {"pad_token": "the"}, {"model_max_length": 5}):
+        put(tmp_path / "tokenizer_config.json", json.dumps(edit))
+        with pytest.raises(mcdcli.UsageError, match="calibrated on texts that were cut at 9 tokens"):
+            mcdcli.score(model, table, config=policy)
+    put(tmp_path / "tokenizer_config.json", json.dumps({"padding_side": "right", "model_max_length": 99}))
+    assert mcdcli.score(model, table, config=policy) == wanted
