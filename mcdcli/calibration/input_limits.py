@@ -8,7 +8,7 @@ import numpy as np
 
 from mcdcli.calibration import risk_control
 from mcdcli.calibration.targets import Target
-from mcdcli.cases.grouping import Strata, shuffled
+from mcdcli.cases.grouping import Cases, Strata, shuffled
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import FEWEST_ITEMS, MOST_ITEMS
 from mcdcli.checks.findings import foremost_findings
@@ -32,6 +32,7 @@ class Unlabelled:
     columns: Sequence[str] = ()  # a table's feature names
     fair: Array | None = None  # the places of those that are a sample like the labelled ones,
     strata: Strata | None = None  # and their cases
+    cases: Cases | None = None  # of them all; by default each is one
 
     def __len__(self) -> int:
         return len(self.sampled) if self.sampled else 0
@@ -47,7 +48,11 @@ class Unlabelled:
             return self, None
         items, strata = self.strata.among(free)
         rest = np.delete(np.arange(len(self)), self.fair[items])
-        left = replace(self, sampled=take(self.sampled, rest) if len(rest) else None, fair=None, strata=None)
+        sampled, cases = (
+            take(self.sampled, rest) if len(rest) else None,
+            self.cases and self.cases.among(rest),
+        )
+        left = replace(self, sampled=sampled, fair=None, strata=None, cases=cases)
         return left, (take(self.sampled, self.fair[items]), strata)
 
 
@@ -89,7 +94,9 @@ def input_rate(target: Target, tested: int, items_a_case: float) -> float:
 class InputCheckFitter:
     """Fits the input checks to ordinary items: those that were scored, and are not blank."""
 
-    def __init__(self, own: Sampled, more: Unlabelled, target: Target) -> None:
+    def __init__(self, own: Sampled, cases: Cases, more: Unlabelled, target: Target) -> None:
+        further = more.cases or Cases.alone(len(more))
+        self._cases = Cases(np.concatenate([cases.of_item, further.of_item + len(cases)]))
         self._own, self._more, self._asked = own, more, target.input_checks is not None
         self._wanted = wants_limits(own, target)
         self._fits: dict[float, list[InputCheck]] = {}  # the rows of the table of choices mostly share one
@@ -112,9 +119,11 @@ class InputCheckFitter:
         # In an order that no sorting of the input can bias.
         order = shuffled(len(usable))
         chosen, checks = order[usable[order]][:MOST_ITEMS], input_checks()
-        self.items = len(chosen)
+        self.items, cases = len(chosen), self._cases.among(chosen)
         return [
-            checks[name].fit(join([each.signals[name] for each in parts])[chosen], self._more.columns, rate)
+            checks[name].fit(
+                join([each.signals[name] for each in parts])[chosen], self._more.columns, rate, cases
+            )
             for name in self._own.signals
             if name in checks
         ]

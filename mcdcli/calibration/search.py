@@ -140,8 +140,10 @@ def fit(sample: Sample, settings: Settings, target: Target, base: Policy) -> Fit
         measured = {check.name: check.measure(more.sampled) for check in checks}
         more = replace(more, sampled=more.sampled.checked(measured))
     policy = replace(policy, checks={check.name: StoredCheck(check.limit) for check in checks})
-    own = take(sample.sampled, split.fit_items) if input_limits.can_break(target) else sample.sampled
-    fitter = InputCheckFitter(own, for_checks, target)
+    own, cases = sample.sampled, sample.strata.cases
+    if input_limits.can_break(target):
+        own, cases = take(own, split.fit_items), cases.among(split.fit_items)
+    fitter = InputCheckFitter(own, cases, for_checks, target)
     return Fitted(target, sample, held_out, split, settings, policy, checks, fitter, more)
 
 

@@ -4,6 +4,7 @@ The labelled items have passed for a random draw from the input. Where the other
 the budget does without them, since that costs only some referrals.
 """
 
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -34,15 +35,16 @@ def unlabelled_of(run: ScoredRun, spare: Array, used: Array, spent: Array, targe
         return Unlabelled(None, columns)
     sampled = take(run.sampled, others)
     cases, groups = Cases.of(len(run.ids), run.cases), groups_of(run, target)
+    found = Unlabelled(sampled, columns, cases=cases.among(others))
     fair = spare & ~cases.whole(used | spent)
     if not fair.any() or target.case_column or (target.group and groups is None):
-        return Unlabelled(sampled, columns)
+        return found
     lack_names = any(
         not group_name(name) for names in (run.cases, groups) for name in compress(names or (), fair)
     )
     if lack_names or _repeats(run, fair | used, cases):
-        return Unlabelled(sampled, columns)
-    return Unlabelled(sampled, columns, np.flatnonzero(fair[others]), Strata.of(fair, run.cases, groups))
+        return found
+    return replace(found, fair=np.flatnonzero(fair[others]), strata=Strata.of(fair, run.cases, groups))
 
 
 def look_easier(unlabelled: RiskItems, labelled: RiskItems) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from mcdcli.cases.grouping import Cases
 from mcdcli.errors import UsageError
 from mcdcli.inputs.findings import CUT, FRAMES, UNKNOWN_WORDS, Findings
 from mcdcli.sampling.sampler import Sampled
@@ -121,8 +122,8 @@ class InputCheck(Reason):
 
     @classmethod
     @abstractmethod
-    def fit(cls, values: Array, columns: Sequence[str], rate: float) -> Self:
-        """Learn limits that ordinary items leave at no more than this rate."""
+    def fit(cls, values: Array, columns: Sequence[str], rate: float, cases: Cases | None = None) -> Self:
+        """Learn limits that ordinary items leave at no more than this rate. By default each is a case."""
 
     @abstractmethod
     def quantities(self) -> list[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mcdcli.cases.grouping import Cases
 from mcdcli.errors import warn
 from mcdcli.types import Array
 
@@ -59,12 +60,12 @@ def ordinary(values: Array, least_units: Array | float, gap: float) -> Array:
     return np.asarray(far < top[gaps[-1]] if len(gaps) else np.ones(len(far), bool))
 
 
-def upper_limits(values: Array, least_units: Array | float, rate: float) -> Array:
+def upper_limits(values: Array, least_units: Array | float, rate: float, cases: Cases | None = None) -> Array:
     """Return (F,) limits from (N, F) ordinary items. A quantity's unit is at least its `least_units`."""
     values = values[:MOST_ITEMS].astype(np.float64)
     inside = min(max(round(len(values) * _TAIL), _FEWEST_IN_TAIL), len(values) * 2 // 5)
-    fold, held_out = np.arange(len(values)) % _FOLDS, np.empty_like(values)
-    for each in np.unique(fold):  # an item lies nearer to tails that have seen it than a new one does
+    fold, held_out = _folds(len(values), cases), np.empty_like(values)
+    for each in np.unique(fold):  # an item lies nearer to tails that have seen its case than a new one does
         held_out[fold == each] = _tails(values[fold != each], least_units, inside).excess(
             values[fold == each]
         )
@@ -76,6 +77,13 @@ def upper_limits(values: Array, least_units: Array | float, rate: float) -> Arra
     tails = _tails(values, least_units, inside)
     limits = tails.limits(max(_exceeded_at(largest, rest), _LEAST_EXCESS))
     return np.asarray(limits if trusts_constants else np.where(tails.unit > 0, limits, np.inf))
+
+
+def _folds(count: int, cases: Cases | None) -> Array:
+    """Give each item a fold. A case stays in one, unless that leaves too few items to fit the tails on."""
+    if cases is not None and np.bincount(fold := cases.of_item[:count] % _FOLDS).max() * 2 < count:
+        return fold
+    return np.arange(count) % _FOLDS
 
 
 def _tails(values: Array, least_units: Array | float, inside: int) -> _Tails:

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from mcdcli.cases.grouping import Cases
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import ordinary, upper_limits
 from mcdcli.checks.picture_statistics import STATISTICS, statistics_of
@@ -47,11 +48,12 @@ class Quality(InputCheck):
         return np.array(measured).reshape(-1, len(STATISTICS) + 2)
 
     @classmethod
-    def fit(cls, values: Array, columns: Sequence[str], rate: float) -> Self:
+    def fit(cls, values: Array, columns: Sequence[str], rate: float, cases: Cases | None = None) -> Self:
         values, sizes = np.hsplit(values, [len(STATISTICS)])
         units = np.array([each.least_unit for each in STATISTICS])
         logs = np.log(values) * _SIDES
-        limits = np.exp(upper_limits(logs[ordinary(logs, units, _GAP)], units, rate) * _SIDES)
+        usual = ordinary(logs, units, _GAP)
+        limits = np.exp(upper_limits(logs[usual], units, rate, cases and cases.among(usual)) * _SIDES)
         rows = [
             {
                 "fault": each.fault,

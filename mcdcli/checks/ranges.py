@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from mcdcli.cases.grouping import Cases
 from mcdcli.checks.check import InputCheck
 from mcdcli.checks.envelope import ordinary, upper_limits
 from mcdcli.inputs.encoding.categories import GAP
@@ -17,7 +18,7 @@ _SLACK = 1e-6  # of a column's size, so that float32 and a shorter spelling of o
 _COLUMNS_NAMED = 3
 _GAP = 10  # a column's tail may be long, and a slipped decimal point is further still
 _MOST_CODES = 12
-_RARE = 3  # rows with one category
+_RARE = 3  # cases with one category
 
 
 class Ranges(InputCheck):
@@ -46,16 +47,19 @@ class Ranges(InputCheck):
         return np.hstack([np.where(np.isnan(items.codes) | (items.codes == GAP), cells, 0), items.codes])
 
     @classmethod
-    def fit(cls, values: Array, columns: Sequence[str], rate: float) -> Self:
+    def fit(cls, values: Array, columns: Sequence[str], rate: float, cases: Cases | None = None) -> Self:
+        cases = cases or Cases.alone(len(values))
         values, categories = values[:, : len(columns)], values[:, len(columns) :]
-        seen, are_words = _seen(categories, rate), ~np.isnan(categories).all(axis=0)
+        seen, are_words = _seen(categories, rate, cases), ~np.isnan(categories).all(axis=0)
         empty = {*np.flatnonzero(np.isnan(values).all(axis=0)), *np.flatnonzero(are_words)}
         values = np.column_stack(list(map(_without_gaps, values.T)))
-        codes, placeholders = _codes(values, rate), list(map(_placeholders, values.T))
+        codes, placeholders = _codes(values, rate, cases), list(map(_placeholders, values.T))
         for column, also in zip(values.T, placeholders, strict=True):
             column[np.isin(column, also)] = np.median(column)
         rows = []
-        for at, (name, figures) in enumerate(zip(columns, _limits(values, rate).tolist(), strict=True)):
+        for at, (name, figures) in enumerate(
+            zip(columns, _limits(values, rate, cases).tolist(), strict=True)
+        ):
             low, high, *usual = (float(f"{each:.8g}") for each in figures)
             if at in empty:
                 low, high = -math.inf, math.inf
@@ -123,10 +127,11 @@ class Ranges(InputCheck):
         )
 
 
-def _limits(values: Array, rate: float) -> Array:
+def _limits(values: Array, rate: float, cases: Cases) -> Array:
     """Return (F, 4): each column's low and high limit, and the least and the greatest value between them."""
-    values = values[ordinary(np.hstack([values, -values]), 0, _GAP)]
-    high, low = np.split(upper_limits(np.hstack([values, -values]), 0, rate), 2)
+    usual = ordinary(np.hstack([values, -values]), 0, _GAP)
+    values, cases = values[usual], cases.among(usual)
+    high, low = np.split(upper_limits(np.hstack([values, -values]), 0, rate, cases), 2)
     low = -low
     # Few rows leave the limits wide. But what keeps well clear of 0 does not fall to a tenth of its least.
     least = values.min(axis=0)
@@ -164,27 +169,34 @@ def _placeholders(column: Array) -> list[float]:
     return [float(distinct[at]) for at, gap in ends if 1 < counts[at] < len(column) / 2 and gap > span]
 
 
-def _codes(values: Array, rate: float) -> dict[int, list[int]]:
-    """Return by column the few whole numbers that it holds, where so many rows make others unlikely."""
+def _cases_sharing(column: Array, cases: Cases) -> Array:
+    """Count for each of N cells the cases that have its value. A patient's visits repeat a rare one."""
+    which = np.unique(column, return_inverse=True)[1]
+    pairs = np.unique(which * len(cases) + cases.of_item)
+    return np.asarray(np.bincount(pairs // len(cases))[which])
+
+
+def _codes(values: Array, rate: float, cases: Cases) -> dict[int, list[int]]:
+    """Return by column the few whole numbers that it holds, where so many cases make others unlikely."""
     found, surprising = dict[int, list[int]](), np.zeros(len(values), bool)
     for at in np.flatnonzero((values == np.rint(values)).all(axis=0)):
-        distinct, which, counts = np.unique(values[:, at], return_inverse=True, return_counts=True)
-        if 1 < len(distinct) <= _MOST_CODES:
-            surprising |= counts[which] <= 2  # Good and Turing: rare values tell how much is still unseen
+        if 1 < len(distinct := np.unique(values[:, at])) <= _MOST_CODES:
+            counts = _cases_sharing(values[:, at], cases)
+            surprising |= counts <= 2  # Good and Turing: rare values tell how much is still unseen
             found |= {int(at): list(map(int, distinct))} if counts.min() > 2 else {}
-    return found if surprising.sum() + 1 <= len(values) * rate / 4 else {}
+    return found if surprising.sum() + cases.sizes.mean() <= len(values) * rate / 4 else {}
 
 
-def _seen(categories: Array, rate: float) -> dict[int, list[int]]:
+def _seen(categories: Array, rate: float, cases: Cases) -> dict[int, list[int]]:
     """Return by column the categories that occur, unless new ones are usual there, as among postcodes.
 
-    By Good and Turing, the share of values that occur once is the chance of a new one. A small sample often has
+    By Good and Turing, the share of values that one case alone has is the chance of a new one. A small sample often has
     none by luck, so all rare values count.
     """
-    counted = {at: np.unique(own[own >= 0], return_counts=True) for at, own in enumerate(categories.T)}
-    rare = {at: counts[counts <= _RARE].sum() for at, (_, counts) in counted.items() if len(counts)}
+    coded = {at: own for at, own in enumerate(categories.T) if (own >= 0).any()}
+    rare = {at: (_cases_sharing(own, cases)[own >= 0] <= _RARE).sum() for at, own in coded.items()}
     found, room = {}, len(categories) * rate
     for at in sorted(rare, key=rare.__getitem__):
         if (room := room - rare[at]) >= 0:
-            found[at] = list(map(int, counted[at][0]))
+            found[at] = [int(code) for code in np.unique(coded[at]) if code >= 0]
     return found

@@ -4,8 +4,11 @@ import re
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 import mcdcli
+from mcdcli.cases.grouping import Cases
 from mcdcli.checks.ranges import Ranges
 from mcdcli.settings.policy import StoredCheck
 from mcdcli.types import Items, Tensors
@@ -77,3 +80,31 @@ def test_few_items_do_not_make_usual_categories_strange(count):
     later = drawn(500)
     referred = [len(Ranges.fit(drawn(count), list("abcd"), 0.02).find(later)) for _ in range(100)]
     assert np.mean(referred) / len(later) < 0.02
+
+
+@pytest.mark.parametrize(("labelled", "target"), [(100, {"max_miss": 0.5}), (30, {"refer_rate": 0.4})])
+def test_a_category_that_each_patient_brings_is_not_strange(labelled, target, tmp_path):
+    def visits(patients, seed):
+        """Five for each patient, who keeps a postcode."""
+        random, patient = np.random.default_rng(seed), np.repeat(np.arange(patients), 5)
+        postcode = random.integers(0, 300, patients)[patient]
+        return {"patient": patient, "postcode": postcode, "dose": random.normal(size=len(patient))}
+
+    network = census.seeded(
+        lambda: nn.Sequential(nn.Linear(2, 4), nn.Dropout(), nn.Linear(4, 2), nn.Softmax(1))
+    )
+    model, policy = census.saved(network, (torch.ones(2, 2),), "onnx", tmp_path, ["x"]), tmp_path / "p.toml"
+    table = visits(100, 0) | {"ill": [str(at % 2) if at < 5 * labelled else "" for at in range(500)]}
+    categories = {"postcode": list(map(str, range(300)))}
+    mcdcli.calibrate(
+        model, table, labels="ill", case="patient", categories=categories, output=policy, **target
+    )
+    found = census.scored(model, visits(100, 1), config=policy)
+    assert "policy.checks.range" in policy.read_text() and not found["detail"].str.contains("never saw").any()
+
+
+def test_numbered_categories_are_counted_by_case():
+    cases = np.repeat(np.arange(300), 4)
+    wards = np.where(cases < 5, 3 + cases, cases % 3)[:, None].astype(float)  # five have one patient each
+    assert "only" in Ranges.fit(wards, ["ward"], 0.01).stored.limits[0]
+    assert "only" not in Ranges.fit(wards, ["ward"], 0.01, Cases(cases)).stored.limits[0]

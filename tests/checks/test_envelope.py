@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from mcdcli.cases.grouping import Cases
 from mcdcli.checks.envelope import upper_limits
 
 KINDS = {
@@ -33,3 +34,14 @@ def test_neither_a_long_tail_nor_a_typing_error_blinds_the_other_limits():
     values[0, 1] = 9999
     plain, mistyped, _, constant = upper_limits(values, 0, 0.02)
     assert 2 < plain < 5.5 and 2 < mistyped < 5.5 and constant == 7
+
+
+def test_the_rate_holds_where_the_items_of_a_case_are_alike():
+    random, of_item = np.random.default_rng(0), np.tile(np.arange(100), 5)
+    new, shares = random.normal(size=(1000, 6)), []
+    for _ in range(30):
+        values = random.normal(size=(100, 6))[of_item]
+        shares.append((new > upper_limits(values, 0, 0.02, Cases(of_item))).any(axis=1).mean())
+    assert np.mean(shares) < 0.025
+    one_case = Cases(np.zeros(500, int))
+    assert (upper_limits(values, 0, 0.02, one_case) == upper_limits(values, 0, 0.02)).all()
