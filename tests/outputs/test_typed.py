@@ -11,6 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import mcdcli
+from mcdcli.inputs.arrays.columns import as_texts
+from mcdcli.inputs.tables import stored_types
+from mcdcli.inputs.tables.opening import open_table
+from mcdcli.inputs.tables.values import texts_of
 from mcdcli.outputs.typed import typed_column
 from mcdcli.scoring.incremental.ledger import open_ledger
 
@@ -89,9 +93,37 @@ def test_listed_pictures_and_arrays_keep_numbers_too(samples, tmp_path):
     assert scored(samples, tmp_path / "in.npz", model, keep=["age"])["age"].to_pylist() == [71, 5]
 
 
-def test_a_text_of_another_type_is_null():
-    texts = pa.array(["2020-01-02", "soon", "2020-01-03"])
-    assert typed_column(texts, pa.date32()).to_pylist() == [dt.date(2020, 1, 2), None, dt.date(2020, 1, 3)]
+@pytest.mark.parametrize(
+    ("seen", "read"),
+    [
+        (pa.array([dt.date(2020, 1, 2)]), "soon"),
+        (pa.array([7]), "007"),
+        (pa.array([0.5], "float32"), 0.123456789012),
+        (pa.array([0.5]), 2**53 + 1),
+    ],
+)
+def test_a_table_that_changes_during_the_run_loses_no_cell(seen, read, samples, table, tmp_path, monkeypatch):
+    file, other, output = (tmp_path / f"{name}.parquet" for name in ("in", "other", "r"))
+    for path, cells in ((other, seen), (file, pa.array([read]))):
+        pq.write_table(table.slice(0, 1).append_column("k", cells), path)
+    monkeypatch.setattr(stored_types, "open_table", lambda _, settings: open_table(str(other), settings))
+    with pytest.raises(mcdcli.McdcliError, match=r"Column k was of the type .* changed meanwhile"):
+        scored(samples, file, keep=["k"], output=output)
+    assert not output.exists()
+    with pytest.warns(mcdcli.McdcliWarning, match="are now text"):
+        rows = scored(samples, file, keep=["k"], output=output, incremental=True, settle=0)
+    assert rows["k"].to_pylist() == [str(read)]
+
+
+@pytest.mark.parametrize("kind", ["f2", "f4", "f8"])
+def test_every_float_comes_back(kind):
+    bits = np.frombuffer(np.random.default_rng(0).bytes(8000), kind)
+    values = np.append(bits[~np.isnan(bits)], np.array([np.nan, -np.inf, -0.0], kind))
+    for texts in (texts_of(cells := pa.array(values)), as_texts(values)):
+        np.testing.assert_array_equal(
+            typed_column(texts, pa.field("k", cells.type)).to_pylist()[:-3], values[:-3]
+        )
+        assert len(typed_column(texts, pa.field("k", pa.float64()))) == len(values)
 
 
 @pytest.mark.parametrize("as_folder", [False, True])

@@ -60,6 +60,7 @@ def _write(
     ledger: Ledger, output: Path, format: str, settings: Settings, found: WrittenOutput | None
 ) -> WrittenOutput:
     """Add the new rows to the output that was `found`, if its own rows are still right; or else write them all."""
+    from mcdcli.outputs.typed import ChangedTypeError
     from mcdcli.outputs.writers import open_writer
     from mcdcli.scoring.incremental.stored_rows import StoredRows
 
@@ -72,10 +73,19 @@ def _write(
         written = _extended(output, found, new, format)
         written["record"] = fields
     else:
-        with open_writer(
-            output, format, rows.typed_schema, lambda: output_record(ledger, fields).document()
-        ) as writer:
-            rows.write(writer, settings.only_referred)
+        try:
+            with open_writer(
+                output, format, rows.typed_schema, lambda: output_record(ledger, fields).document()
+            ) as writer:
+                rows.write(writer, settings.only_referred)
+        except ChangedTypeError:  # the cell is stored, so every later run would fail too
+            if not facts.kept_types:
+                raise
+            warn(
+                f"A table changed its types while it was read, so the kept columns of {output} are now text."
+            )
+            facts.kept_types = ""
+            return _write(ledger, output, format, settings, found)
         written = _as_it_is(output, view, fields)
     facts.shown = [len(rows.history.blocks), *form]
     return written

@@ -34,7 +34,8 @@ class NpzReader(ArrowReader):
         return pa.from_numpy_dtype(array.dtype.newbyteorder("=")) if is_plain else pa.string()
 
     def stored_cells(self, place: int, size: int) -> Iterator[pa.Array]:
-        return (typed_column(texts, self.stored_type(place)) for texts in self.samples(place, size))
+        field = pa.field(self.names[place], self.stored_type(place))
+        return (typed_column(texts, field) for texts in self.samples(place, size))
 
     def float_columns(self) -> list[str]:
         return [name.strip() for name in self.names]
