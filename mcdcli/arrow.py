@@ -12,9 +12,6 @@ import pyarrow as pa
 
 from mcdcli.types import Array
 
-# Stands for the type int64 in a column with values that a float would round.
-LARGE_INTEGERS = pa.struct({"large": pa.int64()})
-
 
 def text_array(texts: Iterable[str]) -> pa.Array:
     encoded = [text.encode(errors="backslashreplace") for text in texts]

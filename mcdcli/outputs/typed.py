@@ -7,7 +7,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcdcli.arrow import LARGE_INTEGERS, text_scalar
+from mcdcli.arrow import text_scalar
 from mcdcli.errors import McdcliError
 
 
@@ -18,11 +18,7 @@ class ChangedTypeError(McdcliError):
 def typed_schema(schema: pa.Schema, types: Mapping[str, pa.DataType]) -> pa.Schema:
     if not types:
         return schema
-    known = {
-        name: pa.int64() if kind == LARGE_INTEGERS else kind
-        for name, kind in types.items()
-        if kind != pa.null()
-    }
+    known = {name: kind for name, kind in types.items() if kind != pa.null()}
     return pa.schema([each.with_type(known.get(each.name, each.type)) for each in schema])
 
 

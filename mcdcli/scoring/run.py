@@ -55,7 +55,8 @@ def score(
     schema = plain = pipeline.schema(source)
     kept = kept_columns(plain, settings)
     if (format or settings.format) == "parquet":
-        schema = typed_schema(plain, dict(zip(kept, kept_types(request.inputs, settings), strict=True)))
+        types = (each.type for each in kept_types(request.inputs, settings))
+        schema = typed_schema(plain, dict(zip(kept, types, strict=True)))
 
     def record() -> RunRecord:
         """Return the run's record, once the rows are written and judged for drift."""

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from mcdcli.arrow import LARGE_INTEGERS, from_numpy, to_floats
+from mcdcli.arrow import from_numpy, to_floats
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.kinds import can_reread
 from mcdcli.inputs.source import InMemory, Input
@@ -26,36 +27,44 @@ _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _USUAL_TIMES = (1e8, 9e9)
 
 
-def kept_types(inputs: Sequence[Input], settings: Settings) -> list[pa.DataType]:
+class KeptType(NamedTuple):
+    type: pa.DataType
+    is_large: bool = False  # it has whole numbers that a float would round
+
+
+TEXT = KeptType(pa.string())
+
+
+def kept_types(inputs: Sequence[Input], settings: Settings) -> list[KeptType]:
     """Return a type for each column of --keep: one that holds it in all the inputs, or else text."""
     of_inputs = [stored_types(each, settings) for each in inputs] if settings.keep else []
     return [common_type(kinds) for kinds in zip(*of_inputs, strict=True)]
 
 
-def common_type(kinds: Sequence[pa.DataType]) -> pa.DataType:
+def common_type(kinds: Sequence[KeptType]) -> KeptType:
     """Return the type of them all. Whole numbers beside fractions are fractions, as pandas saves them after a gap."""
-    found = set(kinds) - {pa.null()} or {pa.null()}
+    found = {each.type for each in kinds} - {pa.null()} or {pa.null()}
+    is_large = any(each.is_large for each in kinds)
     if len(found) == 1:
-        return found.pop()
-    for wide, held in ((pa.int64(), set()), (LARGE_INTEGERS, {LARGE_INTEGERS}), (pa.float64(), _FLOATS)):
-        if found <= _SMALL_INTEGERS | held:
-            return wide
-    return pa.string()
+        return KeptType(found.pop(), is_large)
+    if found <= _SMALL_INTEGERS:
+        return KeptType(pa.int64(), is_large)
+    return KeptType(pa.float64()) if found <= _SMALL_INTEGERS | _FLOATS and not is_large else TEXT
 
 
-def stored_types(name: Input, settings: Settings) -> list[pa.DataType]:
+def stored_types(name: Input, settings: Settings) -> list[KeptType]:
     """Return the types of one input's kept columns. That of a column with no values may be null."""
     if not _states_types(name, settings):
-        return [pa.string()] * len(settings.keep)
+        return [TEXT] * len(settings.keep)
     with closing(open_table(name, settings)) as table:
         places = map(table.columns.find, settings.keep)
-        return [pa.string() if at is None else _type_of_column(table, at) for at in places]
+        return [TEXT if at is None else _type_of_column(table, at) for at in places]
 
 
-def _type_of_column(table: Table, column: int) -> pa.DataType:
+def _type_of_column(table: Table, column: int) -> KeptType:
     """Look at all cells, since the type must hold each, and a folder's parts may differ."""
-    stated, kinds = _kept_type(table.stored_type(column)), []
-    if stated == pa.string():
+    stated, kinds = KeptType(_kept_type(table.stored_type(column))), []
+    if stated == TEXT:
         return stated
     with suppress(McdcliError):  # the run says so when it comes that far
         for cells in table.stored_cells(column, _ROWS_AT_ONCE):
@@ -70,15 +79,15 @@ def _kept_type(kind: pa.DataType) -> pa.DataType:
     return kind if is_decimal or pa.types.is_timestamp(kind) or kind in others else pa.string()
 
 
-def _type_of_cells(cells: pa.Array) -> pa.DataType:
+def _type_of_cells(cells: pa.Array) -> KeptType:
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
     kind = _kept_type(cells.type)
-    if kind == pa.int64() and (np.abs(_as_floats(cells)) >= 2**53).any():
-        return LARGE_INTEGERS
+    if kind == pa.int64():
+        return KeptType(kind, bool((np.abs(_as_floats(cells)) >= 2**53).any()))
     if pa.types.is_timestamp(kind):
         seconds = _as_floats(cells.view(pa.int64())) / _TICKS[kind.unit]
         cells = cells.filter(from_numpy((seconds < _USUAL_TIMES[0]) | (seconds > _USUAL_TIMES[1])))
-    return kind if not pa.types.is_temporal(kind) or _come_back(cells) else pa.string()
+    return KeptType(kind) if not pa.types.is_temporal(kind) or _come_back(cells) else TEXT
 
 
 def _as_floats(cells: pa.Array) -> Array:

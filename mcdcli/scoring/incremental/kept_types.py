@@ -7,26 +7,33 @@ import pyarrow as pa
 
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.source import Input
-from mcdcli.inputs.tables.stored_types import common_type, stored_types
+from mcdcli.inputs.tables.stored_types import TEXT, KeptType, common_type, stored_types
 from mcdcli.scoring.incremental.ledger import Ledger, reading_state
 from mcdcli.settings import Settings
+
+_LARGE = {b"large": b"true"}
 
 
 def note_types(ledger: Ledger, inputs: Sequence[Input], settings: Settings) -> None:
     """Take in the types of the inputs that were read, before their rows and their record are stored."""
     if not (keep := settings.keep):
         return
-    types = {name: pa.string() for record in ledger.records().values() for name in record.settings.keep}
+    types = {name: TEXT for record in ledger.records().values() for name in record.settings.keep}
     types |= noted_types(ledger)
     for each in inputs:
         with suppress(McdcliError):  # a table that is still being written gives no rows
             for name, kind in zip(keep, stored_types(each, settings), strict=True):
                 types[name] = common_type([types.get(name, kind), kind])
-    ledger.facts.kept_types = pa.schema(types).serialize().hex().decode()
+    fields = (
+        pa.field(name, kind, metadata=_LARGE if is_large else None)
+        for name, (kind, is_large) in types.items()
+    )
+    ledger.facts.kept_types = pa.schema(fields).serialize().hex().decode()
 
 
 @reading_state()
-def noted_types(ledger: Ledger) -> dict[str, pa.DataType]:
+def noted_types(ledger: Ledger) -> dict[str, KeptType]:
     if not (spelled := ledger.facts.kept_types):
         return {}
-    return {each.name: each.type for each in pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(spelled)))}
+    schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(spelled)))
+    return {each.name: KeptType(each.type, each.metadata == _LARGE) for each in schema}

@@ -72,7 +72,8 @@ class StoredRows:
         self.history = history_of(ledger)
         self._records = ledger.records()
         types: dict[str, pa.DataType] = {}
-        noted, stored_as = noted_types(ledger), defaultdict[str, set[pa.DataType]](set)
+        noted = {name: each.type for name, each in noted_types(ledger).items()}
+        stored_as = defaultdict[str, set[pa.DataType]](set)
         self.kept: list[str] = []
         # Those that are floats in the newest rows that have them; older rows may make them text.
         self.figures: list[str] = []
