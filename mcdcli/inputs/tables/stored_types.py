@@ -37,8 +37,11 @@ TEXT = KeptType(pa.string())
 
 def kept_types(inputs: Sequence[Input], settings: Settings) -> list[KeptType]:
     """Return a type for each column of --keep: one that holds it in all the inputs, or else text."""
-    of_inputs = [stored_types(each, settings) for each in inputs] if settings.keep else []
-    return [common_type(kinds) for kinds in zip(*of_inputs, strict=True)]
+    of_inputs = []
+    for each in inputs if settings.keep else ():
+        with suppress(McdcliError):  # such a table gives no rows: it is refused, or is still being written
+            of_inputs.append(_stored_types(each, settings))
+    return [common_type([kinds[at] for kinds in of_inputs]) for at in range(len(settings.keep))]
 
 
 def common_type(kinds: Sequence[KeptType]) -> KeptType:
@@ -52,7 +55,7 @@ def common_type(kinds: Sequence[KeptType]) -> KeptType:
     return KeptType(pa.float64()) if found <= _SMALL_INTEGERS | _FLOATS and not is_large else TEXT
 
 
-def stored_types(name: Input, settings: Settings) -> list[KeptType]:
+def _stored_types(name: Input, settings: Settings) -> list[KeptType]:
     """Return the types of one input's kept columns. That of a column with no values may be null."""
     if not _states_types(name, settings):
         return [TEXT] * len(settings.keep)

@@ -1,13 +1,11 @@
 """The types of kept columns, which the ledger holds as text. Each is one that suits the inputs of every run."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import pyarrow as pa
 
-from mcdcli.errors import McdcliError
 from mcdcli.inputs.source import Input
-from mcdcli.inputs.tables.stored_types import TEXT, KeptType, common_type, stored_types
+from mcdcli.inputs.tables.stored_types import TEXT, KeptType, common_type, kept_types
 from mcdcli.scoring.incremental.ledger import Ledger, reading_state
 from mcdcli.settings import Settings
 
@@ -20,10 +18,8 @@ def note_types(ledger: Ledger, inputs: Sequence[Input], settings: Settings) -> N
         return
     types = {name: TEXT for record in ledger.records().values() for name in record.settings.keep}
     types |= noted_types(ledger)
-    for each in inputs:
-        with suppress(McdcliError):  # a table that is still being written gives no rows
-            for name, kind in zip(keep, stored_types(each, settings), strict=True):
-                types[name] = common_type([types.get(name, kind), kind])
+    for name, kind in zip(keep, kept_types(inputs, settings), strict=True):
+        types[name] = common_type([types.get(name, kind), kind])
     fields = (
         pa.field(name, kind, metadata=_LARGE if is_large else None)
         for name, (kind, is_large) in types.items()
