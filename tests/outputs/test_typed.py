@@ -17,6 +17,7 @@ from mcdcli.inputs.tables.opening import open_table
 from mcdcli.inputs.tables.values import texts_of
 from mcdcli.outputs.typed import typed_column
 from mcdcli.scoring.incremental.ledger import open_ledger
+from mcdcli.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")
 
@@ -214,3 +215,12 @@ def test_cells_that_were_stored_with_no_type_stay_text(samples, table, tmp_path)
             ledger.facts.kept_types = ""  # as in a state of an earlier format
             ledger.commit()
     assert rows["visits"].to_pylist()[0] == "007"
+
+
+def test_only_columns_whose_cells_bear_on_their_type_are_read_ahead(table, tmp_path, monkeypatch):
+    pq.write_table(table, file := tmp_path / "in.parquet")
+    read, look = [], stored_types._type_of_cells
+    monkeypatch.setattr(stored_types, "_type_of_cells", lambda cells: read.append(cells.type) or look(cells))
+    found = stored_types.kept_types([str(file)], Settings(keep=tuple(TYPED)))
+    assert [each.type for each in found] == [each.type for each in TYPED.values()]
+    assert read == [TYPED[name].type for name in ("age", "born", "seen")]

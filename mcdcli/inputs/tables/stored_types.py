@@ -60,14 +60,16 @@ def _stored_types(name: Input, settings: Settings) -> list[KeptType]:
     if not _states_types(name, settings):
         return [TEXT] * len(settings.keep)
     with closing(open_table(name, settings)) as table:
+        in_parts = not isinstance(name, InMemory) and os.path.isdir(name)
         places = map(table.columns.find, settings.keep)
-        return [TEXT if at is None else _type_of_column(table, at) for at in places]
+        return [TEXT if at is None else _type_of_column(table, at, in_parts) for at in places]
 
 
-def _type_of_column(table: Table, column: int) -> KeptType:
-    """Look at all cells, since the type must hold each, and a folder's parts may differ."""
+def _type_of_column(table: Table, column: int, in_parts: bool) -> KeptType:
+    """Look at all cells only where the stated type leaves a doubt, as it does for parts, which may differ."""
     stated, kinds = KeptType(_kept_type(table.stored_type(column))), []
-    if stated == TEXT:
+    rests_on_cells = in_parts or stated.type == pa.int64() or pa.types.is_temporal(stated.type)
+    if stated == TEXT or not rests_on_cells:
         return stated
     with suppress(McdcliError):  # the run says so when it comes that far
         for cells in table.stored_cells(column, _ROWS_AT_ONCE):
