@@ -16,7 +16,7 @@ def frame_source(kind: Kind, opening: Opening, known: dict[Hashable, TableSource
     table = open_table(frame, opening.settings)
     if (earlier := known.get(table.layout)) is not None:
         return earlier.of_table(frame, table)
-    source = TableSource(kind, opening)
+    source = TableSource(kind, opening, table)
     if len(known) >= _MOST_LAYOUTS:
         known.clear()
     known[table.layout] = source.of_table(frame.name, None)

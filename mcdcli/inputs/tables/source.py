@@ -91,7 +91,8 @@ class TableShard:
 
 
 class TableSource(Source):
-    def __init__(self, kind: Kind, opening: Opening) -> None:
+    def __init__(self, kind: Kind, opening: Opening, opened: Table | None = None) -> None:
+        """Check the tables. The only one may have been `opened` already."""
         inputs, settings = opening.inputs, opening.settings
         self.kind, self._opening = kind, opening
         check_input(settings, InputForm.TABLE)
@@ -103,7 +104,7 @@ class TableSource(Source):
         # Every table is checked before any is scored. Files are then closed, since there may be thousands.
         self._tables: list[tuple[Table | None, _Reading]] = []
         for name in inputs:
-            table = self._open(name)
+            table = opened or self._open(name)
             try:
                 reading = self._reading_of(table, name)
             except BaseException:
