@@ -101,7 +101,7 @@ class Scorer:
             [], [(AN_INPUT, each) for each in request.inputs], [("--maps", self._settings.maps)]
         )
         with listing_missing_flags(self._path, given, pipeline.settings), limited_by(given):
-            run.score(request, tally, watch_run, progress, rows.open, pipeline)
+            run.score(request, tally, watch_run, progress, rows.open, pipeline, pipeline.bindings)
         return rows.table(tally)
 
     @_naming_its_module
@@ -163,7 +163,7 @@ class Scorer:
     def _read(self, frame: Any) -> tuple[Pipeline, Shapes, Iterator[Items]]:
         given = as_inputs(frame)
         pipeline = self._pipeline_for(given)
-        source = pipeline.open(given)
+        source = pipeline.open(given, bindings=pipeline.bindings)
         pipeline.model.foresee(source.shapes, source.has_at_least)
         size = shard_size(source, pipeline.model.bind(source.shapes), self._threads, False)
         shards = (

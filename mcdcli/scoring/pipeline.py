@@ -4,7 +4,7 @@ import copy
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypeVar
@@ -81,6 +81,16 @@ class Remote(Protocol):
         """Yield the job's results in input order. Only a bounded window of shards is under way."""
 
 
+@dataclass
+class _Memo:
+    """What a pipeline remembers from call to call. It rests on the model and the settings."""
+
+    bindings: dict[Hashable, Any] = field(default_factory=dict)
+    blanks: dict[Shapes, Scored] = field(default_factory=dict)
+    schemas: dict[tuple[Shapes, Kind], pa.Schema] = field(default_factory=dict)
+    keeper: "Pipeline | None" = None  # the last that kept other columns
+
+
 class Pipeline:
     """A model with its settings and its policy's checks. Thread-safe."""
 
@@ -101,37 +111,32 @@ class Pipeline:
         self._keep = replace(keep, **needs)
         self.model = LoadedModel(model, for_looking(settings) if drives else settings, self._keep.stages)
         self.learnt = learnt_by([model, *settings.ensemble])
-        self._forget()
+        self._memo = _Memo()
 
-    def _forget(self) -> None:
-        """Drop what is remembered from call to call, since it rests on the model and the settings."""
-        self._bindings: dict[Hashable, Any] = {}
-        self._blanks: dict[Shapes, Scored] = {}
-        self._schemas: dict[tuple[Shapes, Kind], pa.Schema] = {}
-        self._keepers: dict[tuple[str, ...], Self] = {}
+    @property
+    def bindings(self) -> dict[Hashable, Any]:
+        """For `open`, from a caller that opens many tables in memory and wants nothing else of them."""
+        return self._memo.bindings
 
-    def keeping(self, columns: tuple[str, ...]) -> Self:
+    def keeping(self, columns: tuple[str, ...]) -> "Pipeline":
         """Return a pipeline with the same open model that keeps these columns."""
         if columns == self.settings.keep:
             return self
-        if (other := self._keepers.get(columns)) is None:
-            other = copy.copy(self)
-            other.settings = replace(self.settings, keep=columns)
-            other._forget()
-            self._keepers = {columns: other}
+        if (other := self._memo.keeper) is None or other.settings.keep != columns:
+            other = self._memo.keeper = self._with(self.model, replace(self.settings, keep=columns))
         return other
 
     def with_int8(self, trunks: Mapping[int, Int8Trunk]) -> Self:
         """Return a pipeline that runs these int8 trunks, by member, before any policy holds them."""
+        return self._with(self.model.with_int8(trunks), self.settings)
+
+    def _with(self, model: LoadedModel, settings: Settings) -> Self:
         other = copy.copy(self)
-        other.model = self.model.with_int8(trunks)
-        other._forget()
+        other.model, other.settings, other._memo = model, settings, _Memo()
         return other
 
     def open(self, inputs: Sequence[Input], settings: Settings | None = None, **wanted: Any) -> Source:
         """Open the inputs, with `settings` in place of the pipeline's own. For the rest, see `Opening`."""
-        if settings is None and not any(wanted.values()):
-            wanted["bindings"] = self._bindings
         greys, settings = bool(self._input_checks or self._learning_checks), settings or self.settings
         return open_source(Opening(inputs, self.model.specs, settings, greys=greys, **wanted))
 
@@ -218,23 +223,23 @@ class Pipeline:
 
     def nothing(self, shapes: Shapes) -> Scored:
         """Score no items, which shows every column. Refuse a rule that does not suit the model."""
-        if (blank := self._blanks.get(shapes)) is None:
+        if (blank := self._memo.blanks.get(shapes)) is None:
             inputs = zip(self.model.specs, shapes, strict=True)
             x = Tensors({spec.name: np.zeros((0, *shape), np.float32) for spec, shape in inputs})
             none = text_array([])
             blank = self.score(Items(none, x, kept=dict.fromkeys(self.settings.carried, none)))
-            self._blanks[shapes] = blank
+            self._memo.blanks[shapes] = blank
         return blank
 
     def schema(self, source: Source) -> pa.Schema:
         """Return the columns of a source's result rows."""
-        if (key := (source.shapes, source.kind)) not in self._schemas:
+        if (key := (source.shapes, source.kind)) not in self._memo.schemas:
             nothing = self.nothing(source.shapes)
             items = replace(
                 nothing.items, digests=None if isinstance(source.kind, FileKind) else np.zeros(0, "u8")
             )
-            self._schemas[key] = result_rows(items, nothing.verdict, self.settings).schema
-        return self._schemas[key]
+            self._memo.schemas[key] = result_rows(items, nothing.verdict, self.settings).schema
+        return self._memo.schemas[key]
 
     def notes(self, source: Source) -> list[str]:
         """Return lines for the closing summary: how the model was run, and how the inputs were read."""

@@ -1,9 +1,10 @@
 """`score`: stream the inputs through the model into the outputs."""
 
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -32,17 +33,19 @@ def score(
     progress: OnProgress | None = None,
     open_rows: OpenWriter | None = None,
     pipeline: Pipeline | None = None,
+    bindings: dict[Hashable, Any] | None = None,
 ) -> None:
     """Score the inputs into the output file, if there is one, and into `open_rows`.
 
-    Counts go into `tally` as they come, and `watch` judges them for drift at the end.
+    Counts go into `tally` as they come, and `watch` judges them for drift at the end. A caller that keeps its `pipeline`
+    open may also have its `bindings` used.
     """
     output, settings = request.options.output, request.settings
     format = output_format(output, settings) if output else ""
     _refuse_incremental_output(request.options)
     input_kind(request.inputs, settings)  # a mistyped path should not wait for the model
     pipeline = pipeline or load_pipeline(request)
-    source = pipeline.open(request.inputs, skip_paths=request.written)
+    source = pipeline.open(request.inputs, skip_paths=request.written, bindings=bindings)
     if settings.spot_check and not (source.has_ids or settings.case_column):
         warn(
             "These items have no ids, so --spot-check picks by their numbers: the same places in every run, which "
