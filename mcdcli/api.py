@@ -109,12 +109,8 @@ def _taking_modules(function: Function) -> Function:
         if not is_module(model):
             return function(model, *args, **keywords)
         given = signature(function).bind(model, *args, **keywords).arguments
-        saved = SavedModule(model, given.get("config"), keywords, given.get("inputs"))
-        try:
-            with saved.named_in_errors():
-                found = function(saved.path, *args, **keywords)
-        finally:
-            saved.remove()
+        with SavedModule(model, given.get("config"), keywords, given.get("inputs")) as saved:
+            found = function(saved.path, *args, **keywords)
         return json.loads(saved.named(json.dumps(found))) if isinstance(found, dict) else found
 
     return cast(Function, run)

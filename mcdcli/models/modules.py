@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from mcdcli.errors import McdcliError, UsageError
 from mcdcli.models.files import MODULE_COPIES
@@ -31,7 +31,7 @@ def is_module(model: object) -> bool:
 
 
 class SavedModule:
-    """A copy of a module on disk, which goes when this object does."""
+    """A copy of a module on disk, which goes when this object does, or at the end of its `with` block."""
 
     def __init__(self, module: Any, config: Any, flags: Mapping[str, Any], inputs: Any = None) -> None:
         from mcdcli.models.torch.saving import save_module
@@ -45,6 +45,13 @@ class SavedModule:
         if saved:
             MODULE_COPIES[self._folder] = saved
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._name_in(error)
+        self.remove()
+
     def named(self, text: str) -> str:
         """Call the module by its class, and not by the scratch file. A command needs a file, and gets a placeholder."""
         text = re.sub(rf"(mcdcli \w+ )'?{re.escape(str(self._folder))}\S+", r"\1MODEL", text)
@@ -55,8 +62,12 @@ class SavedModule:
         try:
             yield
         except McdcliError as error:
-            error.args = (self.named(str(error)),)
+            self._name_in(error)
             raise
+
+    def _name_in(self, error: BaseException | None) -> None:
+        if isinstance(error, McdcliError):
+            error.args = (self.named(str(error)),)
 
 
 def _remove(folder: Path, owner: int) -> None:

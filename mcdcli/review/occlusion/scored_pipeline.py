@@ -39,12 +39,8 @@ def scored_pipeline(options: ReportOptions, record: RunRecord, config: Settings)
     if not is_module(options.explain):
         yield _opened(options.explain, record, config)
         return
-    saved = SavedModule(options.explain, None, record.basis)
-    try:
-        with saved.named_in_errors():
-            yield _opened(saved.path, record, config)
-    finally:
-        saved.remove()
+    with SavedModule(options.explain, None, record.basis) as saved:
+        yield _opened(saved.path, record, config)
 
 
 def _opened(model: Path, record: RunRecord, config: Settings) -> Pipeline:
