@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from mcdcli.models.hub.architectures import timm_network, unfit_weights
 from mcdcli.models.hub.contents import PICTURE_KEYS
 from mcdcli.models.hub.refusals import RefusalError, first_of
 from mcdcli.models.hub.weights import Tensors, load, state_dicts, within_limit
@@ -29,8 +30,7 @@ def from_checkpoint(arch: str, file: str, size: list[int] | None) -> tuple[Any, 
         _check_recorded(loaded, name)
     tensors = _without_head_dropout(tensors, head)
     model = build(classes := len(tensors[head[0]]) if head[0] in tensors else 2)
-    wanted = _shapes_of(model)
-    if unfit := [key for key, shape in wanted.items() if key not in tensors or tensors[key].shape != shape]:
+    if unfit := unfit_weights(_shapes_of(model), tensors):
         raise RefusalError(
             f"its weights hold no {first_of(unfit)} of the size that {arch} has. Check --arch and --size. {_USE_PYTHON}"
         )
@@ -51,11 +51,11 @@ def _of_timm(name: str, size: list[int] | None) -> tuple[Builder, dict[str, Any]
     _check_name("timm", name.partition(".")[0], timm.list_models())
     if "." in name:
         _check_name("timm", name, timm.list_models(include_tags=True))
-    timm.layers.set_fused_attn(False)
     own = timm.get_pretrained_cfg(name).to_dict()
     sized = {"img_size": tuple(size)} if size and own["fixed_input_size"] else {}
     pictures = {key: own[key] for key in PICTURE_KEYS}
-    return lambda classes: timm.create_model(name, num_classes=classes, **sized), pictures
+    arguments = {"pretrained_cfg": name.partition(".")[2] or None, **sized}
+    return lambda classes: timm_network(name, arguments | {"num_classes": classes}), pictures
 
 
 def _check_recorded(loaded: Any, name: str) -> None:
