@@ -49,6 +49,8 @@ def _keeps_numbers(typed: pa.Array, texts: pa.Array) -> bool:
     """Tell whether parsing has rounded no number, and has dropped no zero from a code such as 007."""
     if not (pa.types.is_integer(typed.type) or pa.types.is_floating(typed.type)):
         return True
+    if typed.type == pa.float16():  # an array's are spelled as float32
+        typed = typed.cast(pa.float32())
     differ = pc.not_equal(spelled := typed.cast(pa.string()), texts)
     others = (each.filter(differ).to_pylist() for each in (texts, spelled, typed))
     # A float may have travelled in another spelling, or in the digits of a wider one.
