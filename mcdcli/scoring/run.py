@@ -37,8 +37,8 @@ def score(
 ) -> None:
     """Score the inputs into the output file, if there is one, and into `open_rows`.
 
-    Counts go into `tally` as they come, and `watch` judges them for drift at the end. A caller that keeps its `pipeline`
-    open may also have its `bindings` used.
+    Counts go into `tally` as they come, and `watch` judges them for drift at the end.
+    A caller that keeps its `pipeline` open may also pass that one's `bindings`.
     """
     output, settings = request.options.output, request.settings
     format = output_format(output, settings) if output else ""
