@@ -78,8 +78,8 @@ def _for_picture(spec: InputSpec, several: bool, trial: Trial | None, settings: 
     return missing
 
 
-def _for_columns(specs: Sequence[InputSpec], several: bool, settings: Settings) -> dict[str, str]:
-    """Return the flags for the inputs that a table feeds."""
+def for_texts(specs: Sequence[InputSpec], settings: Settings) -> dict[str, str]:
+    """Return the flags that a model of texts still needs."""
     missing, roles = {}, token_roles(specs) if settings.text_column else {}
     if settings.text_column == TEXT_COLUMN:
         missing[f"--text-column {TEXT_COLUMN}"] = (
@@ -93,6 +93,12 @@ def _for_columns(specs: Sequence[InputSpec], several: bool, settings: Settings) 
         missing[f"--shape {length}"] = (
             f"--shape {length} says that the model was trained on texts padded to that length, as it takes no mask."
         )
+    return missing
+
+
+def _for_columns(specs: Sequence[InputSpec], several: bool, settings: Settings) -> dict[str, str]:
+    """Return the flags for the inputs that a table feeds."""
+    missing, roles = for_texts(specs, settings), token_roles(specs) if settings.text_column else {}
     for spec in specs:
         count = math.prod(size or 0 for size in spec.shape) if spec.shape is not None else spec.width
         if spec.name in roles or spec.name in dict(settings.input):

@@ -12,7 +12,7 @@ from mcdcli.inputs.source import Input
 from mcdcli.settings import Settings
 
 _OF_PICTURES = ("--pixels", "--size", "--resize")
-_OF_ANY_INPUT = ("--dropout", "--task", "--output-kind", "--text-column", "--tokenizer")
+_OF_OUTPUT = ("--task", "--output-kind")
 _NO_DROPOUT = (
     "It has no dropout that reaches its output, so every pass would agree and look certain. Export it with its "
     "dropout, or insert some before its last layer with --dropout."
@@ -32,10 +32,12 @@ def listing_missing_flags(model: Path, inputs: Sequence[Input], settings: Settin
 
 def _complete(error: MissingFlagError, model: Path, inputs: Sequence[Input], settings: Settings) -> None:
     from mcdcli.inputs.encoding.pixels import PIXELS_REQUIRED, SIZE_REQUIRED, make_image_encoder
+    from mcdcli.inspection.advice import for_texts
     from mcdcli.inspection.examination import examine
 
     found = examine(model, settings)
-    wanted = set(_OF_ANY_INPUT) - (set() if isinstance(error, NoDropoutError) else {"--dropout"})
+    wanted = {*_OF_OUTPUT, "--dropout"} if isinstance(error, NoDropoutError) else {*_OF_OUTPUT}
+    of_texts = for_texts(found.specs, found.settings)
     examples = {}
     if found.picture and input_kind(inputs, settings) is IMAGES:
         wanted.update(_OF_PICTURES)
@@ -48,7 +50,7 @@ def _complete(error: MissingFlagError, model: Path, inputs: Sequence[Input], set
     flags, paragraphs = {}, []
     for spelled, words in found.missing.items():
         flag, *value = shlex.split(spelled)
-        if flag in wanted:
+        if flag in wanted or spelled in of_texts:
             flags[flag] = examples.get(flag, value[0])
             paragraphs.append(fuller.get(flag, words))
     needed = [flag for flag in flags if flag != "--resize"]

@@ -131,6 +131,18 @@ def test_padding_with_no_mask_needs_the_users_word(tmp_path, cli):
     assert cli(*shlex.split(command)[1:]).exit_code == 0
 
 
+def test_a_first_run_is_told_of_that_word_too(tmp_path):
+    def plain():
+        network = Averaging()
+        network.drop = torch.nn.Identity()
+        return network
+
+    model, table = exported(plain, "onnx", tmp_path, 6)[1], {"text": ["good film"]}
+    with pytest.raises(mcdcli.McdcliError, match=r"Scorer\(model, shape=6, dropout=0.2\)"):
+        mcdcli.score(model, table, **TEXT)
+    assert len(mcdcli.score(model, table, shape=6, dropout=0.2, **TEXT)) == 1
+
+
 def test_a_fixed_length_is_refused_where_nothing_can_pad_it(tmp_path):
     model = exported(Attending, "onnx", tmp_path, 6)[1]
     tokenizer(["[UNK]", "end", "[CLS]", "good"]).save(str(tmp_path / "tokenizer.json"))
