@@ -56,7 +56,10 @@ def test_a_file_scores_as_its_frame_and_only_its_text_keeps_spaces(suffix, model
     ("content", "settings", "wanted"),
     [
         ("id,text\n1, a\n2, b \n", {}, [" a", " b "]),
-        ('id, text\n1, a\n2,  b \n3, " c, d"\n', {}, ["a", "b ", " c, d"]),
+        ('id, text\n1, a\n2,  b \n3, " c, d"\n', {}, ["a", " b ", " c, d"]),
+        ("id, text\n1, a\n2,   b \n", {}, ["a", "  b "]),
+        ("id,  text\n1,   a\n100, b\n", {}, ["a", "b"]),
+        (" id , text \n1,a\n2, b \n", {}, ["a", " b "]),
         ('"id", "text"\n1, a\n', {}, ["a"]),
         ("id , text   , n\n1  , a b    , 2\n", {}, ["a b"]),
         ("id,text   ,n\n1 , a     ,2\n", {}, [" a"]),

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,7 @@ import pyarrow.csv
 from mcdcli.arrow import from_numpy, text_array, text_bytes, to_flags
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.tables.fields import Field
-from mcdcli.inputs.tables.formats.delimited.rows import Trim, split_cells
+from mcdcli.inputs.tables.formats.delimited.rows import split_cells
 from mcdcli.inputs.tables.formats.reader import Parsed, Request
 from mcdcli.inputs.tables.formats.text_stream import NOT_UTF8
 from mcdcli.inputs.tables.values import parse_column
@@ -24,11 +23,6 @@ from mcdcli.types import Array
 
 _NULLS = [each for each in MISSING if each not in ("-", ".")]  # these two would slow every number down
 _ARROW_COLUMNS = 4096  # Arrow spends kilobytes on each column, however few the rows
-_ARROW_TRIMS: dict[Trim, Any] = {
-    str.strip: pc.ascii_trim,
-    str.lstrip: pc.ascii_ltrim,
-    str.rstrip: pc.ascii_rtrim,
-}
 _PADDING = re.compile(rb"[ \r\n] ")
 
 
@@ -39,7 +33,7 @@ class CsvParser:
     delimiter: str
     width: int  # the usual number of cells, which trailing delimiters make more than the names
     request: Request
-    padding: tuple[Trim, ...]  # by column: what even a verbatim field loses
+    padding: tuple[str, ...]  # by column, what even a verbatim field loses: see `padding_of`
 
     def parse(self, rows: pa.RecordBatch) -> Parsed:
         """Parse rows such as `find_rows` gives."""
@@ -82,9 +76,10 @@ class CsvParser:
         columns = [batch[str(field.place)] for field in self.request.fields]
         for at, field in enumerate(self.request.fields):
             if field in self.request.as_text and b" " in bytes(text_bytes(text := columns[at])):
-                if not (trim := _ARROW_TRIMS.get(self._trim_of(field))):
-                    continue
-                columns[at] = trim(text, " ")
+                if not field.verbatim:
+                    columns[at] = pc.ascii_trim(text, " ")
+                elif padding := self.padding[field.place]:
+                    columns[at] = pc.replace_substring_regex(text, padding, "")
                 if b'"' in data:  # Arrow does not say which spaces were inside quotes
                     places[read[to_flags(pc.not_equal(columns[at], text))]] = -1
         return columns, places
@@ -128,8 +123,8 @@ class CsvParser:
     def _by_python(self, rows: pa.RecordBatch, chosen: list[int]) -> tuple[list[pa.Array], dict[int, str]]:
         """Return the requested columns of some rows, as text, and the faults among those rows."""
         some, width = rows.take(from_numpy(np.array(chosen))), len(self.names)
-        trims = list(map(self._trim_of, self.request.fields))
-        split: dict[Trim, list[list[str]]] = {trim: [] for trim in trims}
+        paddings = {each: self.padding[each.place] if each.verbatim else None for each in self.request.fields}
+        split: dict[str | None, list[list[str]]] = {each: [] for each in paddings.values()}
         faults = {}
         for row, text, quote_line in zip(
             chosen, some["text"].to_pylist(), some["quote_line"].to_pylist(), strict=True
@@ -144,15 +139,13 @@ class CsvParser:
                 faults[row] = self._misfit(self._suspect_cells(rows, row))
             elif not is_utf8(text):
                 faults[row] = NOT_UTF8
-            for trim, found in split.items():
-                own = cells if trim is str.strip else split_cells(text, self.delimiter, trim)
+            for padding, found in split.items():
+                own = cells if padding is None else split_cells(text, self.delimiter, padding)
                 found.append(own + [""] * (width - len(own)))
-        count, fields = len(chosen), zip(self.request.fields, trims, strict=True)
-        texts = text_array(cells[field.place] for field, trim in fields for cells in split[trim])
-        return [texts.slice(at * count, count) for at in range(len(trims))], faults
-
-    def _trim_of(self, field: Field) -> Trim:
-        return self.padding[field.place] if field.verbatim else str.strip
+        texts = text_array(
+            cells[field.place] for field, padding in paddings.items() for cells in split[padding]
+        )
+        return [texts.slice(at * len(chosen), len(chosen)) for at in range(len(paddings))], faults
 
     def _merged(self, column: pa.Array, texts: pa.Array, places: Array) -> pa.Array:
         others = texts if column.type == texts.type else from_numpy(parse_column(texts, self.request.style))

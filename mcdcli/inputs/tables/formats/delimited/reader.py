@@ -150,7 +150,7 @@ class CsvReader(Reader):
         header, top = whole_header(first, self._find_top(first, known), known)
         self.has_header, self._first_rows = top.has_header, first[top.data :]
         self.names = column_names(header, self._first_rows)
-        self._laid_out = texts[top.start : top.start + 1] if self.has_header else texts[top.data :]
+        self._laid_out = texts[top.start : top.start + self.has_header] + texts[top.data :]
         line = rows["line"][top.start].as_py()
         if top.start:
             self._remarks.append(

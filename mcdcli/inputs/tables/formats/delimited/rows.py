@@ -14,7 +14,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import zip_longest
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +23,6 @@ from mcdcli.arrow import from_numpy, text_bytes, to_flags
 from mcdcli.inputs.file_types import MAX_ROW_BYTES
 from mcdcli.inputs.tables.numbers import is_number
 from mcdcli.types import Array
-
-Trim: TypeAlias = Callable[[str, str], str]  # such as str.strip
 
 _LF, _CR, _QUOTE = b'\n\r"'
 _INSIDE_QUOTES = r'(?:[^"]++|"")*+'
@@ -110,16 +107,23 @@ def regrouped(runs: Iterable[pa.RecordBatch], count: int, size: int) -> Iterator
         yield pa.concat_batches(held)
 
 
-def split_cells(row: bytes, delimiter: str, trim: Trim = str.strip) -> list[str]:
-    """Split a row. Spaces round a cell go to `trim`, unless quoted. A quote that opens no whole cell is text."""
+def split_cells(row: bytes, delimiter: str, padding: str | None = None) -> list[str]:
+    """Split a row. A quote that opens no whole cell is text.
+
+    Spaces round a cell are dropped, unless quoted. Given a pattern of `padding`, only that is.
+    """
     text = _decoded(row, delimiter)
-    if delimiter != " " and '"' not in text:
+    if padding is None and delimiter != " " and '"' not in text:
         cells = text.split(delimiter)
-        return [trim(cell, " ") for cell in cells] if " " in text else cells
+        return [cell.strip(" ") for cell in cells] if " " in text else cells
     return [
-        trim(found[2], " ") if found[1] is None else found[1].replace('""', '"')
+        _unpadded(found[2], padding) if found[1] is None else found[1].replace('""', '"')
         for found in _find_cells(text, delimiter)
     ]
+
+
+def _unpadded(cell: str, padding: str | None) -> str:
+    return cell.strip(" ") if padding is None else re.sub(padding, "", cell)
 
 
 def _decoded(row: bytes, delimiter: str) -> str:
@@ -139,22 +143,22 @@ def _find_cells(text: str, delimiter: str) -> list[re.Match[str]]:
         at = found.end() + 1
 
 
-def padding_of(rows: Sequence[bytes], delimiter: str, are_names: bool) -> list[Trim]:
-    """Tell for each column which spaces only lay the file out, as in `a, b, c`: those that all these rows have.
+def padding_of(rows: Sequence[bytes], delimiter: str, has_header: bool) -> list[str]:
+    """Return for each column a pattern of the spaces that only lay the file out, as in `a, b, c`; or else "".
 
-    Spaces after a cell count only beside a name, since each text of a corpus may end in one.
+    They are those of the first row, if most of the others have some too.
     """
-    found: list[Trim] = []
+    found = []
     written = ([cell[0] for cell in _find_cells(_decoded(row, delimiter), delimiter)] for row in rows)
-    for cells in zip_longest(*written, fillvalue=" "):
-        before = all(cell.startswith(" ") for cell in cells)
-        after = are_names and all(cell.endswith(" ") for cell in cells)
-        found.append((str.strip if after else str.lstrip) if before else str.rstrip if after else _untrimmed)
+    for first, *others in zip_longest(*written, fillvalue=""):
+        cells, sides = list(filter(None, others)) or [first], []
+        if first.startswith(" ") and 2 * sum(cell.startswith(" ") for cell in cells) > len(cells):
+            sides.append("^ +" if has_header and first.startswith("  ") else "^ ")
+        # Each text of a corpus may end in a space, so only a name can show that one is padding.
+        if has_header and first.endswith(" ") and 2 * sum(cell.endswith(" ") for cell in cells) > len(cells):
+            sides.append(" +$")
+        found.append("|".join(sides))
     return found
-
-
-def _untrimmed(cell: str, _: str) -> str:
-    return cell
 
 
 def line_ends(data: bytes) -> Array:
