@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mcdcli.errors import UsageError
 from mcdcli.inputs.tables.formats import TABLE_SUFFIXES
 from mcdcli.settings import values as v
 
@@ -24,9 +23,9 @@ def downloads(given: Any) -> tuple[Path, ...]:
     found: list[str] = []
     for name in map(str, v.each(v.path)(given)):
         if (tables := tables_in(name)) is None:
-            raise UsageError(
-                f"--reviewed {name} names no downloads, so the page would lack the retakes that they ask for. "
-                "Correct the name. Before the first download, make the folder and leave it empty."
+            raise ValueError(
+                f"{name} names no downloads, so the page would lack the retakes that they ask for. "
+                "Correct the name. Before the first download, make the folder and leave it empty"
             )
         found += tables
     return tuple(dict.fromkeys(map(Path, found)))
