@@ -91,7 +91,8 @@ class TableShard:
 
 
 class TableSource(Source):
-    def __init__(self, kind: Kind, opening: Opening) -> None:
+    def __init__(self, kind: Kind, opening: Opening, opened: Table | None = None) -> None:
+        """Check the tables. The only one may have been `opened` already."""
         inputs, settings = opening.inputs, opening.settings
         self.kind, self._opening = kind, opening
         check_input(settings, InputForm.TABLE)
@@ -103,7 +104,7 @@ class TableSource(Source):
         # Every table is checked before any is scored. Files are then closed, since there may be thousands.
         self._tables: list[tuple[Table | None, _Reading]] = []
         for name in inputs:
-            table = self._open(name)
+            table = opened or self._open(name)
             try:
                 reading = self._reading_of(table, name)
             except BaseException:
@@ -182,9 +183,13 @@ class TableSource(Source):
         opening = self._opening
         id_at = find_id_column(table, opening.settings)
         selection = self._setup.select(table, id_at)
-        text = [table.columns.require(each, opening.wanted_by(each)) for each in opening.kept_columns]
+        kept = [table.columns.require(each, opening.wanted_by(each)) for each in opening.kept_columns]
+        text = (*selection.text, *kept)
+        # The results show a text as it was scored.
+        scored = {text[at] for at in selection.verbatim}
+        verbatim = tuple(at for at, column in enumerate(text) if column in scored)
         return _Reading(
-            replace(selection, text=(*selection.text, *text, *([] if id_at is None else [id_at]))),
+            replace(selection, text=text if id_at is None else (*text, id_at), verbatim=verbatim),
             opening.kept_columns,
             None if id_at is None else table.columns.names[id_at],
             id_of(str(name)) if len(opening.inputs) > 1 else "",

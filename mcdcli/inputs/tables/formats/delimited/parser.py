@@ -33,6 +33,7 @@ class CsvParser:
     delimiter: str
     width: int  # the usual number of cells, which trailing delimiters make more than the names
     request: Request
+    padding: tuple[str, ...]  # by column, what even a verbatim field loses: see `padding_of`
 
     def parse(self, rows: pa.RecordBatch) -> Parsed:
         """Parse rows such as `find_rows` gives."""
@@ -72,10 +73,13 @@ class CsvParser:
         places[read] = np.arange(len(read))
         for at in range(len(self.names), self.width):
             places[read[to_flags(pc.binary_length(batch[str(at)]).cast(pa.bool_()))]] = -1
-        columns = batch.columns[: len(self.request.fields)]
+        columns = [batch[str(field.place)] for field in self.request.fields]
         for at, field in enumerate(self.request.fields):
             if field in self.request.as_text and b" " in bytes(text_bytes(text := columns[at])):
-                columns[at] = pc.ascii_trim(text, " ")
+                if not field.verbatim:
+                    columns[at] = pc.ascii_trim(text, " ")
+                elif padding := self.padding[field.place]:
+                    columns[at] = pc.replace_substring_regex(text, padding, "")
                 if b'"' in data:  # Arrow does not say which spaces were inside quotes
                     places[read[to_flags(pc.not_equal(columns[at], text))]] = -1
         return columns, places
@@ -119,7 +123,9 @@ class CsvParser:
     def _by_python(self, rows: pa.RecordBatch, chosen: list[int]) -> tuple[list[pa.Array], dict[int, str]]:
         """Return the requested columns of some rows, as text, and the faults among those rows."""
         some, width = rows.take(from_numpy(np.array(chosen))), len(self.names)
-        split, faults = [], {}
+        paddings = {each: self.padding[each.place] if each.verbatim else None for each in self.request.fields}
+        split: dict[str | None, list[list[str]]] = {each: [] for each in paddings.values()}
+        faults = {}
         for row, text, quote_line in zip(
             chosen, some["text"].to_pylist(), some["quote_line"].to_pylist(), strict=True
         ):
@@ -133,10 +139,13 @@ class CsvParser:
                 faults[row] = self._misfit(self._suspect_cells(rows, row))
             elif not is_utf8(text):
                 faults[row] = NOT_UTF8
-            split.append(cells + [""] * (width - len(cells)))
-        count, places = len(split), [field.place for field in self.request.fields]
-        texts = text_array(cells[place] for place in places for cells in split)
-        return [texts.slice(at * count, count) for at in range(len(places))], faults
+            for padding, found in split.items():
+                own = cells if padding is None else split_cells(text, self.delimiter, padding)
+                found.append(own + [""] * (width - len(own)))
+        texts = text_array(
+            cells[field.place] for field, padding in paddings.items() for cells in split[padding]
+        )
+        return [texts.slice(at * len(chosen), len(chosen)) for at in range(len(paddings))], faults
 
     def _merged(self, column: pa.Array, texts: pa.Array, places: Array) -> pa.Array:
         others = texts if column.type == texts.type else from_numpy(parse_column(texts, self.request.style))

@@ -11,8 +11,9 @@ Rows travel as a record batch, with these columns:
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -106,22 +107,58 @@ def regrouped(runs: Iterable[pa.RecordBatch], count: int, size: int) -> Iterator
         yield pa.concat_batches(held)
 
 
-def split_cells(row: bytes, delimiter: str) -> list[str]:
-    """Split a row. Spaces round a cell are dropped, unless quoted. A quote that opens no whole cell is text."""
-    text = row.decode(errors="backslashreplace").rstrip("\r\n")
-    if delimiter == " ":
-        text = text.strip(" ")
-    elif '"' not in text:
+def split_cells(row: bytes, delimiter: str, padding: str | None = None) -> list[str]:
+    """Split a row. A quote that opens no whole cell is text.
+
+    Spaces round a cell are dropped, unless quoted. Given a pattern of `padding`, only that is.
+    """
+    text = _decoded(row, delimiter)
+    if padding is None and delimiter != " " and '"' not in text:
         cells = text.split(delimiter)
         return [cell.strip(" ") for cell in cells] if " " in text else cells
+    return [
+        _unpadded(found[2], padding) if found[1] is None else found[1].replace('""', '"')
+        for found in _find_cells(text, delimiter)
+    ]
+
+
+def _unpadded(cell: str, padding: str | None) -> str:
+    return cell.strip(" ") if padding is None else re.sub(padding, "", cell)
+
+
+def _decoded(row: bytes, delimiter: str) -> str:
+    text = row.decode(errors="backslashreplace").rstrip("\r\n")
+    return text.strip(" ") if delimiter == " " else text
+
+
+def _find_cells(text: str, delimiter: str) -> list[re.Match[str]]:
+    """Match each cell. The first group is what stands inside quotes, and the second a cell that has none."""
     cells, at, next_cell = [], 0, _cell_pattern(delimiter).match
     while True:
         found = next_cell(text, at)
         assert found is not None
-        cells.append(found[2].strip(" ") if found[1] is None else found[1].replace('""', '"'))
+        cells.append(found)
         if found.end() >= len(text):
             return cells
         at = found.end() + 1
+
+
+def padding_of(rows: Sequence[bytes], delimiter: str, has_header: bool) -> list[str]:
+    """Return for each column a pattern of the spaces that only lay the file out, as in `a, b, c`; or else "".
+
+    They are those of the first row, if most of the others have some too.
+    """
+    found = []
+    written = ([cell[0] for cell in _find_cells(_decoded(row, delimiter), delimiter)] for row in rows)
+    for first, *others in zip_longest(*written, fillvalue=""):
+        cells, sides = list(filter(None, others)) or [first], []
+        if first.startswith(" ") and 2 * sum(cell.startswith(" ") for cell in cells) > len(cells):
+            sides.append("^ +" if has_header and first.startswith("  ") else "^ ")
+        # Each text of a corpus may end in a space, so only a name can show that one is padding.
+        if has_header and first.endswith(" ") and 2 * sum(cell.endswith(" ") for cell in cells) > len(cells):
+            sides.append(" +$")
+        found.append("|".join(sides))
+    return found
 
 
 def line_ends(data: bytes) -> Array:
@@ -196,8 +233,8 @@ def _may_be_rows(row: bytes, lines: list[list[str]], delimiter: str, all_fit: bo
 @cache
 def _cell_pattern(delimiter: str) -> re.Pattern[str]:
     mark = re.escape(delimiter)
-    after = "" if delimiter == " " else " *+"
-    return re.compile(rf' *+(?:"({_INSIDE_QUOTES})"{after}(?={mark}|\Z)|([^{mark}]*+))')
+    skipped, gap = (" *+", "") if delimiter == " " else ("", " *+")
+    return re.compile(rf'{skipped}(?:{gap}"({_INSIDE_QUOTES})"{gap}(?={mark}|\Z)|([^{mark}]*+))')
 
 
 @cache
