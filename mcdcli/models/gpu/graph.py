@@ -30,6 +30,7 @@ from mcdcli.types import Array
 
 STRAY_INDEX = "an index lies beyond the model's table"
 _SIZES_KEPT = 16
+_MOST_VALUES = 2**31 - 1  # some of CUDA's kernels count in 32 bits, and are silently wrong beyond that
 
 
 @dataclass
@@ -91,6 +92,8 @@ class TorchGraph:
                     run.of_sizes.values |= found
                 else:
                     found = _named(step.outputs, self._on_device(step, given, run))
+                    if any(each.numel() > _MOST_VALUES for each in found.values()):
+                        raise MemoryError  # so the batch is halved
                 values |= found
             for name in step.spent:
                 values.pop(name, None)
@@ -110,6 +113,10 @@ class TorchGraph:
                 run.strays.append(strays)
             elif strays:
                 raise ValueError(STRAY_INDEX)
+        if step.operator.divides and torch.is_tensor(
+            given[1]
+        ):  # CUDA divides by an integer 0 without failing
+            require(given[1].is_floating_point(), f"{step.op} by integers that depend on the items' values")
         dtype = self._type_for(step, given, run) if run.half else None
         arguments: list[Any] = []
         for at, (name, value) in enumerate(zip(step.inputs, given, strict=True)):

@@ -97,11 +97,17 @@ def _step_of(node: ir.Node, opset: int, constants: dict[str, Array]) -> Step:
         attributes = {"axis": 1, **attributes, "flattens": True}
     elif op == "Resize" and opset < 11:
         op = "Upsample"
+    elif op == "AveragePool":
+        attributes["whole_windows"] = opset < 19
     elif op == "Split":
-        attributes["num_outputs"] = len(outputs)
-    elif op not in ("LSTM", "GRU", "RNN", "LayerNormalization"):
+        attributes |= {"num_outputs": len(outputs), "evenly": opset < 18}
+    elif op not in ("LSTM", "GRU", "RNN", "LayerNormalization", "TopK"):
         used = (value.uses() or value.is_graph_output() for value in node.outputs[1:])
         require(not any(used), f"the further outputs of {op}")
+    for name in OPERATORS[op].stored:
+        require(name in attributes, f"{op} without {name}")
+        inputs.append(f"{outputs[0]}/{name}")
+        constants[inputs[-1]] = np.array(attributes.pop(name), np.float32)
     return Step(op, OPERATORS[op], attributes, inputs, outputs)
 
 

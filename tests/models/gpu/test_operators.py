@@ -1,4 +1,4 @@
-"""Each operator against the onnx package's own cases, for the types that the engine takes."""
+"""Each operator against the onnx package's own cases, and against ONNX Runtime on random nodes."""
 
 import importlib
 import pkgutil
@@ -17,12 +17,16 @@ from mcdcli.models.gpu.graph import TorchGraph
 from mcdcli.models.gpu.operators import OPERATORS
 from mcdcli.models.gpu.operators.layers import ATTENTION, SAFE_SOFTMAX
 from mcdcli.models.gpu.operators.operator import TYPES
+from mcdcli.models.gpu.program import GraphProgram
 from mcdcli.models.onnx.runtime import open_session
+from mcdcli.types import Tensors
 from tests.models import graphs
+from tests.models.gpu.random_nodes import Node
+from tests.models.gpu.test_programs import bound
 
 # The variants that the engine refuses by name, so that a model with one runs on the CPU.
 REFUSED = {
-    "AveragePool": {"AveragePool with dilations"},
+    "AveragePool": {"AveragePool with dilations", "pooling with gaps and SAME padding"},
     "BatchNormalization": {"the further outputs of BatchNormalization"},
     "LSTM": {"LSTM with peepholes or coupled gates"},
     "MaxPool": {"the further outputs of MaxPool"},
@@ -32,6 +36,11 @@ REFUSED = {
         "Resize that keeps the aspect ratio",
         "Resize with antialias",
     },
+    "Div": {"Div by integers that depend on the items' values"},
+    "Mod": {"Mod by integers that depend on the items' values"},
+    "Pow": {"Pow of integers to a float"},
+    "TopK": {"TopK of floats, or unsorted"},
+    "ScatterElements": {f"ScatterElements with the reduction {each}" for each in ("max", "mean", "min", "mul")},
     "ScatterND": {f"ScatterND with the reduction {each}" for each in ("max", "mean", "min", "mul")},
 }
 
@@ -74,7 +83,7 @@ def outputs_of(case, on_device):
     return [np.asarray(each) for each in found.values()]
 
 
-@pytest.mark.parametrize("op", sorted({*OPERATORS, "If", "Constant"} - {ATTENTION, SAFE_SOFTMAX}))
+@pytest.mark.parametrize("op", [*(op for op in OPERATORS if "." not in op), "If", "Constant"])
 def test_an_operator_passes_the_cases_of_onnx(cases, op):
     passed, refused = 0, set()
     for case in cases[op]:
@@ -93,8 +102,90 @@ def test_an_operator_passes_the_cases_of_onnx(cases, op):
     assert refused == REFUSED.get(op, set())
 
 
+# Where ONNX Runtime's NaN spreads, or ours, among neighbouring values is an accident of the arithmetic.
+SPREADING = ("Normalization", "Resize", "Upsample")
+
+
+def is_compared(node):
+    """Fail if the engine's numbers are not ONNX Runtime's. It may give none where an input is extreme."""
+    model = node.model()
+    try:
+        session = open_session(model.SerializeToString())
+    except Exception:  # such a model never loads
+        return False
+    try:
+        expected = session.run(None, node.fed)
+    except Exception:
+        expected = None
+    try:
+        given = {name: torch.tensor(each) for name, each in node.fed.items()}
+        found, strays = TorchGraph(ir.from_proto(model), "cpu").run(given)
+    except UnsupportedError:
+        return False
+    except (ValueError, RuntimeError, IndexError):
+        assert expected is None, node
+        return False
+    found = [np.asarray(each) for each in found.values()]
+    if expected is None:
+        assert any(strays) or not np.isfinite(found[0]).all(), node
+        return False
+    assert not any(strays), node
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), node
+        excused = ~np.isfinite(ours) & node.extreme
+        excused |= node.op.endswith(SPREADING) and excused.any()
+        slack = 1e-2 if "Normalization" in node.op else 1e-4  # of a group of equal values
+        np.testing.assert_allclose(ours[~excused], theirs[~excused], 1e-3, slack, err_msg=str(node))
+    return True
+
+
+@pytest.mark.parametrize("op", sorted(OPERATORS.keys() - {ATTENTION, SAFE_SOFTMAX}))
+def test_random_nodes_give_onnxruntimes_values(op):
+    intricate = ("Pool", "ConvTranspose", "Resize", "Slice", "Split")
+    seeds = range(80 if op.endswith(intricate) else 16)
+    assert sum(is_compared(Node(op, seed, extreme=seed % 2 == 1)) for seed in seeds) > 1
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("way", ["half_pixel", "asymmetric"])
+def test_a_resize_breaks_ties_as_onnxruntime(rounding, way):
+    resize = f'Resize<axes=[2], nearest_mode="{rounding}", coordinate_transformation_mode="{way}">'
+    body = f"s = Constant<value=int64[1] {{14}}>()\n y = {resize}(x, , , s)"
+    assert_as_on_onnxruntime(body, range(1, 40))
+
+
+def run_alone(op, *given, **attributes):
+    return OPERATORS[op].run(*map(torch.tensor, given), **attributes)
+
+
+def test_a_float_that_no_integer_holds_is_never_cast(monkeypatch):
+    """Each kind of processor has its own result for that."""
+    usual = torch.Tensor.to
+    monkeypatch.setattr(torch.Tensor, "to", lambda x, dtype: usual(x.nan_to_num(0, 0, 0), dtype))
+    found = run_alone("Cast", [np.nan, np.inf, 3e9, -2.5], to=ir.DataType.INT32)
+    assert found.tolist() == [-(2**31)] * 3 + [-2]
+
+
+@pytest.mark.parametrize("op", ["LayerNormalization", "RMSNormalization", "GroupNormalization"])
+def test_a_variance_that_overflows_gives_no_number(op):
+    groups = {"num_groups": 1} if op == "GroupNormalization" else {}
+    weights = [[1.0, 1, 1]] * (1 if op == "RMSNormalization" else 2)
+    found = run_alone(op, [[1.0, 2, 3], [1, -3e19, 3e19]], *weights, **groups)
+    assert (found[0] if isinstance(found, tuple) else found).isnan().any(1).tolist() == [False, True]
+
+
+def test_a_tensor_beyond_cudas_counting_halves_the_batch(monkeypatch, tmp_path):
+    path, items = graphs.write(tmp_path), Tensors({"x": np.tile(graphs.X, (8, 1))})
+    sampler = bound(path, ((4,),), device="cpu", engine="torch", passes=2, batch_size=40)
+    expected, counts, usual = sampler.sample(items), [], GraphProgram.trunk
+    monkeypatch.setattr("mcdcli.models.gpu.graph._MOST_VALUES", 40 * 8 - 1)
+    monkeypatch.setattr(GraphProgram, "trunk", lambda self, x: counts.append(len(x)) or usual(self, x))
+    np.testing.assert_allclose(sampler.sample(items), expected, atol=1e-5)
+    assert counts[:2] == [40, 20]
+
+
 def assert_as_on_onnxruntime(body, lengths):
-    model = graphs.build(body, "(float[N,2,L] x) => (float[N,2,M] y)")
+    model = graphs.build(body, "(float[N,2,L] x) => (float[N,2,M] y)", opset=18)
     session, graph = open_session(model.SerializeToString()), TorchGraph(ir.from_proto(model), "cpu")
     for length in lengths:
         x = np.random.default_rng(0).normal(size=(3, 2, length)).astype(np.float32)

@@ -12,12 +12,13 @@ from mcdcli.models.gpu.operators import (
     reductions,
     resizing,
     shapes,
+    tables,
     windows,
 )
 from mcdcli.models.gpu.operators.operator import Operator
 
 OPERATORS: dict[str, Operator] = {
     name: operator
-    for module in (elementwise, layers, lookups, recurrent, reductions, resizing, shapes, windows)
+    for module in (elementwise, layers, lookups, recurrent, reductions, resizing, shapes, tables, windows)
     for name, operator in module.OPERATORS.items()
 }

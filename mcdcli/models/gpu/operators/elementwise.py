@@ -15,6 +15,8 @@ def div(x: Tensor, y: Tensor) -> Tensor:
 
 
 def power(x: Tensor, exponent: Tensor) -> Tensor:
+    # CUDA's result may fall just short of a whole number, which would then be cut.
+    require(x.is_floating_point() or not exponent.is_floating_point(), "Pow of integers to a float")
     return torch.pow(x, exponent).to(x.dtype)
 
 
@@ -29,7 +31,16 @@ def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | Non
 def cast(x: Tensor, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """Change the type. The other two attributes are for eight-bit floats."""
     require(to in TYPES, f"Cast to {DataType(to).name.lower()}")
-    return x.to(TYPES[DataType(to)])
+    return _as_type(x, TYPES[DataType(to)])
+
+
+def _as_type(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Turn a float that no integer holds into the lowest one, as x86 does. CUDA would make NaN a valid index."""
+    if x.is_floating_point() and not dtype.is_floating_point and dtype != torch.bool:
+        wide = torch.int64 if dtype == torch.int64 else torch.int32
+        lowest = float(torch.iinfo(wide).min)
+        x = x.where(x.abs() < -lowest, lowest).to(wide)
+    return x.to(dtype)
 
 
 def is_inf(x: Tensor, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
@@ -53,12 +64,12 @@ OPERATORS = {
     "Add": Operator(torch.add, "follows"),
     "And": Operator(torch.logical_and),
     "Cast": Operator(cast),
-    "CastLike": Operator(lambda x, like, saturate=1, round_mode="up": x.to(like.dtype)),
+    "CastLike": Operator(lambda x, like, saturate=1, round_mode="up": _as_type(x, like.dtype)),
     "Ceil": Operator(torch.ceil),
     "Celu": Operator(lambda x, alpha=1.0: functional.celu(x, alpha)),
     "Clip": Operator(clip),
     "Cos": Operator(torch.cos),
-    "Div": Operator(div),
+    "Div": Operator(div, divides=True),
     "Elu": Operator(lambda x, alpha=1.0: functional.elu(x, alpha)),
     "Equal": Operator(torch.eq),
     "Erf": Operator(torch.erf),
@@ -80,7 +91,7 @@ OPERATORS = {
     "Mean": Operator(lambda *parts: reduce(torch.add, parts) / len(parts)),
     "Min": Operator(lambda *parts: reduce(torch.minimum, parts)),
     "Mish": Operator(functional.mish, "follows"),
-    "Mod": Operator(mod),
+    "Mod": Operator(mod, divides=True),
     "Mul": Operator(torch.mul, "follows"),
     "Neg": Operator(torch.neg, "follows"),
     "Not": Operator(torch.logical_not),
@@ -92,7 +103,7 @@ OPERATORS = {
     "Round": Operator(torch.round),
     "Selu": Operator(selu),
     "Sigmoid": Operator(torch.sigmoid),
-    "Sign": Operator(torch.sign),
+    "Sign": Operator(lambda x: x.where(x.isnan(), x.sign())),
     "Sin": Operator(torch.sin),
     "Softplus": Operator(functional.softplus),
     "Softsign": Operator(functional.softsign),

@@ -1,5 +1,6 @@
 """Matrix products, normalisation and softmax."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -24,7 +25,7 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     a, b = a.mT if transA else a, b.T if transB else b
-    if c is not None and a.ndim == 2:
+    if c is not None and a.ndim == 2 and alpha:
         return torch.addmm(c, a, b, beta=beta, alpha=alpha)
     product = a @ b if alpha == 1 else a @ b * alpha
     return product if c is None else product + c * beta
@@ -65,7 +66,10 @@ def group_norm(
 ) -> Tensor:
     """Normalise groups of channels, or by default each channel alone."""
     require(len(scale) == x.shape[1], "GroupNormalization of opset 18")
-    return torch.group_norm(x.contiguous(), num_groups or x.shape[1], scale, bias, epsilon)
+    sizes = len(x), x.shape[1], math.prod(x.shape[2:]), num_groups or x.shape[1]
+    result, _, factor = torch.native_group_norm(x.contiguous(), scale, bias, *sizes, epsilon)
+    _show_overflow(result, factor)
+    return result
 
 
 def layer_norm(
@@ -78,25 +82,43 @@ def layer_norm(
 ) -> tuple[Tensor, ...]:
     """Return the result, the mean and the reciprocal of the std."""
     shape = x.shape[axis:]
+    is_inner = all(each is None or each.ndim <= len(shape) for each in (scale, bias))
+    require(is_inner, "LayerNormalization whose weights have further axes")
     bias = None if bias is None else bias.expand(shape)
-    return tuple(torch.native_layer_norm(x, shape, scale.expand(shape), bias, epsilon))
+    result, mean, factor = torch.native_layer_norm(x, shape, scale.expand(shape), bias, epsilon)
+    _show_overflow(result, factor)
+    return result, mean, factor
 
 
 def rms_norm(x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
-    return functional.rms_norm(x, x.shape[axis:], None, epsilon) * scale
+    factor = torch.rsqrt(x.square().mean(list(range(axis % x.ndim, x.ndim)), keepdim=True) + epsilon)
+    return x * factor.where(factor > 0, math.nan) * scale
+
+
+def _show_overflow(result: Tensor, factor: Tensor) -> None:
+    """Put a NaN in each group whose variance overflowed, and which would pass for one of equal values."""
+    if result.numel():
+        result.view(factor.numel(), -1)[:, 0].masked_fill_(factor.flatten() == 0, math.nan)
+
+
+def lp_norm(x: Tensor, axis: int = -1, p: int = 2) -> Tensor:
+    length = x.abs().pow(p).sum(axis, keepdim=True).pow(1 / p)
+    return torch.where(length == 0, 0, x / length)
 
 
 def local_response_norm(
     x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
     require(size % 2, "LRN of an even size")
-    return functional.local_response_norm(x, size, alpha, beta, bias)
+    is_finite = x.square().sum(1, keepdim=True).isfinite()  # ONNX Runtime keeps a running sum
+    return functional.local_response_norm(x, size, alpha, beta, bias).where(is_finite, math.nan)
 
 
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
     """Keep the digits of a near-certain class, which torch's own rounds to 0."""
     largest, place = x.max(axis, keepdim=True)
-    return x - largest - (x - largest).exp().scatter(axis, place, 0).sum(axis, keepdim=True).log1p()
+    others = (x - largest).exp().scatter(axis, place, largest - largest)  # 0, unless it is no number
+    return x - largest - others.sum(axis, keepdim=True).log1p()
 
 
 def softmax(normalise: Callable[..., Tensor], x: Tensor, axis: int = -1, flattens: bool = False) -> Tensor:
@@ -107,13 +129,13 @@ def softmax(normalise: Callable[..., Tensor], x: Tensor, axis: int = -1, flatten
 OPERATORS = {
     ATTENTION: Operator(attention, "half"),
     "BatchNormalization": Operator(batch_norm),
-    "Einsum": Operator(lambda *parts, equation: torch.einsum(equation, *parts), "half"),
+    "Einsum": Operator(lambda *parts, equation: torch.einsum(equation, *parts).to(parts[0].dtype), "half"),
     "Gemm": Operator(gemm, "half"),
     "GroupNormalization": Operator(group_norm),
     "InstanceNormalization": Operator(group_norm),
     "LayerNormalization": Operator(layer_norm),
     "LogSoftmax": Operator(partial(softmax, _log_softmax)),
-    "LpNormalization": Operator(lambda x, axis=-1, p=2: functional.normalize(x, p, axis, eps=1e-37)),
+    "LpNormalization": Operator(lp_norm),
     "LRN": Operator(local_response_norm),
     "MatMul": Operator(torch.matmul, "half"),
     "RMSNormalization": Operator(rms_norm),

@@ -23,6 +23,14 @@ def gather_elements(table: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     return table.gather(axis, indices.long() % table.shape[axis])
 
 
+def scatter_elements(
+    table: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none"
+) -> Tensor:
+    require(reduction in ("none", "add"), f"ScatterElements with the reduction {reduction}")
+    scatter = table.scatter if reduction == "none" else table.scatter_add
+    return scatter(axis, indices.long() % table.shape[axis], updates)
+
+
 def gather_nd(table: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     batches = [
         torch.arange(size, device=table.device).reshape(-1, *[1] * (indices.ndim - at - 2))
@@ -40,7 +48,7 @@ def _columns(indices: Tensor, sizes: Sequence[int]) -> list[Tensor]:
     return [column % size for column, size in zip(indices.unbind(-1), sizes, strict=False)]
 
 
-def _strays(shape: Sequence[int], indices: Any, axis: int = 0) -> Any:
+def _strays(shape: Sequence[int], indices: Any, axis: int = 0, reduction: str = "none") -> Any:
     return ((indices < -shape[axis]) | (indices >= shape[axis])).any()
 
 
@@ -52,5 +60,6 @@ OPERATORS = {
     "Gather": Operator(gather, "follows", strays=_strays),
     "GatherElements": Operator(gather_elements, "follows", strays=_strays),
     "GatherND": Operator(gather_nd, "follows", strays=_strays_nd),
+    "ScatterElements": Operator(scatter_elements, "follows", strays=_strays),
     "ScatterND": Operator(scatter_nd, "follows", strays=_strays_nd),
 }

@@ -32,6 +32,8 @@ class Operator:
     plain: tuple[int, ...] = ()  # the inputs that it takes as Python's numbers and lists, such as sizes
     # For a lookup: from its table's shape, its indices and its attributes, whether any index is out of range.
     strays: Callable[..., Any] | None = None
+    stored: tuple[str, ...] = ()  # the attributes that it takes as further inputs, in float32 on the device
+    divides: bool = False  # by its second input
 
 
 def require(condition: object, what: str) -> None:

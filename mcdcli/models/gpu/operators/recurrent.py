@@ -1,5 +1,6 @@
 """LSTM, GRU and RNN, step by step. cuDNN's would need the weights in its own order, and the lengths on the host."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -48,6 +49,9 @@ def _unrolled(
     if layout:
         x, initial = x.transpose(0, 1), [each if each is None else each.transpose(0, 1) for each in initial]
     biases = x.new_zeros(len(weights), 2 * weights.shape[1]) if biases is None else biases
+    if lengths is not None:  # ONNX Runtime fails on an impossible one
+        possible = (lengths >= 0) & (lengths <= len(x))
+        x, lengths = x.where(possible.unsqueeze(1), math.nan), lengths.where(possible, len(x))
     zeros, outputs, finals = x.new_zeros(x.shape[1], recurrent.shape[2]), [], []
     for way in range(len(weights)):
         input_bias, bias = biases[way].chunk(2)
@@ -62,7 +66,9 @@ def _unrolled(
                 state = [torch.where(within, new, old) for new, old in zip(following, state, strict=True)]
                 steps[at] = torch.where(within, following[0], zeros)
         outputs.append(torch.stack(steps))
-        finals.append(state)
+        finals.append(
+            state if lengths is None else [each.where(lengths.unsqueeze(1) > 0, 0) for each in state]
+        )
     every = torch.stack(outputs, 1)
     last = [torch.stack(parts, layout) for parts in zip(*finals, strict=True)]
     return (every.permute(2, 0, 1, 3) if layout else every, *last)

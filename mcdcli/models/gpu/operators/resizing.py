@@ -10,9 +10,10 @@ from torch import Tensor
 
 from mcdcli.models.gpu.operators.operator import Ints, Operator, require
 
+_TIE = 1e-6  # ONNX Runtime takes a place this near to a half for one
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
-    "round_prefer_floor": lambda places: torch.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: torch.floor(places + 0.5),
+    "round_prefer_floor": lambda places: places.floor() + (places - places.floor() - 0.5 > _TIE),
+    "round_prefer_ceil": lambda places: places.floor() + (places - places.floor() - 0.5 >= -_TIE),
     "floor": torch.floor,
     "ceil": torch.ceil,
 }

@@ -9,6 +9,8 @@ from torch.nn import functional
 from mcdcli.models.gpu.operators.operator import Ints, Operator, require
 from mcdcli.types import Array
 
+_NO_END = (2**31 - 1, 2**63 - 1)  # ONNX Runtime then slices to the end, in either direction
+
 
 def shape_of(x: Tensor, start: int = 0, end: int | None = None) -> Tensor:
     return torch.tensor(x.shape[start:end], dtype=torch.int64)
@@ -59,8 +61,12 @@ def expand(x: Tensor, shape: Ints) -> Tensor:
     return x.expand([-1 if size == 1 and at >= new else size for at, size in enumerate(sizes)])
 
 
-def split(x: Tensor, split: Ints | None = None, axis: int = 0, num_outputs: int = 1) -> tuple[Tensor, ...]:
-    return tuple(x.split(split or math.ceil(x.shape[axis] / num_outputs), axis))
+def split(
+    x: Tensor, split: Ints | None = None, axis: int = 0, num_outputs: int = 1, evenly: bool = False
+) -> tuple[Tensor, ...]:
+    size = math.ceil(x.shape[axis] / num_outputs)
+    last = size if evenly else x.shape[axis] - size * (num_outputs - 1)
+    return tuple(x.split(split or [*[size] * (num_outputs - 1), last], axis))
 
 
 def slice_of(
@@ -69,7 +75,7 @@ def slice_of(
     cuts = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True)
     for axis, start, end, step in cuts:
         size = x.shape[axis]
-        start, end, _ = slice(max(start, -size), end, step).indices(size)
+        start, end, _ = slice(max(start, -size), None if end in _NO_END else end, step).indices(size)
         if step < 0:  # torch only steps forward
             x, start, end, step = x.flip(axis), size - 1 - start, size - 1 - end, -step
         x = x[(slice(None),) * (axis % x.ndim) + (slice(start, end, min(step, size + 1)),)]
@@ -106,8 +112,9 @@ def _padded(x: Tensor, axis: int, before: int, after: int, mode: str, value: flo
     return x.index_select(axis, cut + (places % size if mode == "wrap" else places.clamp(0, size - 1)))
 
 
-def trilu(x: Tensor, k: int | None = None, upper: int = 1) -> Tensor:
-    return x.triu(k or 0) if upper else x.tril(k or 0)
+def trilu(x: Tensor, k: int | Ints | None = None, upper: int = 1) -> Tensor:
+    k = k[0] if isinstance(k, list) else k or 0
+    return x.triu(k) if upper else x.tril(k)
 
 
 def depth_to_space(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import gt
 from typing import Any, Self
 
 import torch
@@ -45,11 +47,23 @@ class _Window:
     def spans(self) -> Ints:
         return [(size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilations, strict=True)]
 
-    @property
-    def suits_pooling(self) -> bool:
+    @classmethod
+    def pooling(cls, x: Tensor, auto_pad: str = "NOTSET", **sliding: Any) -> Self:
+        window = cls.over(x, auto_pad=auto_pad, **sliding)
+        # ONNX Runtime pads these otherwise than ONNX says.
+        leaves_gaps = window.spans != window.kernel or any(map(gt, window.strides, window.kernel))
+        require(not (leaves_gaps and auto_pad.startswith("SAME")), "pooling with gaps and SAME padding")
+        return window
+
+    def room(self, x: Tensor) -> Ints:
+        """Return how far the window can move. That is below 0 if the input is too short for it."""
+        sides = zip(self.before, x.shape[2:], self.after, self.spans, strict=True)
+        return [before + size + after - span for before, size, after, span in sides]
+
+    def suits_pooling(self, x: Tensor) -> bool:
         """Tell whether torch's pooling can do the padding itself."""
-        pairs = zip(self.before, self.kernel, strict=True)
-        return self.before == self.after and all(2 * width <= size for width, size in pairs)
+        is_narrow = all(2 * width <= size for width, size in zip(self.before, self.kernel, strict=True))
+        return self.before == self.after and is_narrow and min(self.room(x)) >= 0
 
     def sharing(self, totals: Ints, auto_pad: str) -> Self:
         """Return the window with so much padding shared between the sides."""
@@ -57,15 +71,20 @@ class _Window:
         before, after = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
         return replace(self, before=before, after=after)
 
-    def overhang(self, x: Tensor, ceil_mode: int) -> Ints:
-        """Return how far the last window of `ceil_mode` reaches beyond the padding. None may start in that."""
-        found = []
-        for size, step, span, before, after in zip(
-            x.shape[2:], self.strides, self.spans, self.before, self.after, strict=True
+    def pooled(self, pool: Any, x: Tensor, ceil_mode: int, in_padding: float, beyond: float) -> Tensor:
+        """Pad by hand, and pool. The last window may reach `beyond` the padding, but may not start there."""
+        counts, overhang = [], []
+        for room, step, size, before in zip(
+            self.room(x), self.strides, x.shape[2:], self.before, strict=True
         ):
-            last = math.ceil((before + size + after - span) / step) * step
-            found.append(last + span - (before + size + after) if ceil_mode and last < before + size else 0)
-        return found
+            moves = math.ceil(room / step) if ceil_mode else math.trunc(room / step)  # as ONNX Runtime
+            moves -= ceil_mode and moves * step >= before + size
+            if moves < -1:
+                raise ValueError(f"an axis of {size} is too short for a window of {self.spans}")
+            counts.append(moves + 1)
+            overhang.append(max(max(moves, 0) * step - room, 0))
+        x = _padded(_padded(x, self.before, self.after, in_padding), [0] * len(counts), overhang, beyond)
+        return pool(x, self.kernel, self.strides)[(..., *map(slice, counts))]
 
 
 def _padded(x: Tensor, before: Ints, after: Ints, value: float = 0) -> Tensor:
@@ -105,45 +124,45 @@ def conv_transpose(
         laid_out(x), weight, None, window.strides, 0, 0, group, window.dilations
     )
     more = output_padding or [0] * len(window.kernel)
-    if auto_pad.startswith("SAME") and not output_shape:
-        output_shape = [size * step for size, step in zip(x.shape[2:], window.strides, strict=True)]
-    if output_shape:
-        sizes = zip(whole.shape[2:], more, output_shape[-len(more) :], strict=True)
-        totals = [size + extra - wanted for size, extra, wanted in sizes]
+    if output_shape or auto_pad.startswith("SAME"):
+        reached = [size + extra for size, extra in zip(whole.shape[2:], more, strict=True)]
+        same = [size * step for size, step in zip(x.shape[2:], window.strides, strict=True)]
+        wanted = output_shape[-len(more) :] if output_shape else list(map(min, same, reached))
+        if any(
+            goal - size >= step
+            for goal, size, step in zip(wanted, whole.shape[2:], window.strides, strict=True)
+        ):
+            raise ValueError(f"a transposed convolution of {tuple(x.shape)} cannot fill {wanted}")
+        totals = [size - goal for size, goal in zip(reached, wanted, strict=True)]
         window = window.sharing([max(total, 0) for total in totals], auto_pad)
         more = [extra - min(total, 0) for extra, total in zip(more, totals, strict=True)]
     after = [extra - width for extra, width in zip(more, window.after, strict=True)]
     whole = _padded(whole, [-width for width in window.before], after)
+    if not all(whole.shape[2:]):
+        raise ValueError(f"the padding leaves nothing of a transposed convolution of {tuple(x.shape)}")
     return whole if bias is None else whole + bias.reshape(-1, *[1] * len(more))
 
 
 def max_pool(x: Tensor, ceil_mode: int = 0, storage_order: int = 0, **sliding: Any) -> Tensor:
     if not x.is_floating_point():  # CUDA pools no integers
-        return max_pool(x.float(), ceil_mode, **sliding).to(x.dtype)
-    window, pool = _Window.over(x, **sliding), _function("max_pool", x)
-    if window.suits_pooling:
-        return pool(x, window.kernel, window.strides, window.before, window.dilations, bool(ceil_mode))
-    after = [sum(pair) for pair in zip(window.after, window.overhang(x, ceil_mode), strict=True)]
-    return pool(
-        _padded(x, window.before, after, -math.inf), window.kernel, window.strides, 0, window.dilations
-    )
+        return max_pool(x.float(), ceil_mode, **sliding).clamp(min=torch.iinfo(x.dtype).min).to(x.dtype)
+    window = _Window.pooling(x, **sliding)
+    pool = partial(_function("max_pool", x), dilation=window.dilations)
+    if window.suits_pooling(x):
+        return pool(x, window.kernel, window.strides, window.before, ceil_mode=bool(ceil_mode))
+    return window.pooled(pool, x, ceil_mode, -math.inf, -math.inf)
 
 
-def average_pool(x: Tensor, ceil_mode: int = 0, count_include_pad: int = 0, **sliding: Any) -> Tensor:
-    window = _Window.over(x, **sliding)
-    pool = _function("avg_pool", x)
+def average_pool(
+    x: Tensor, ceil_mode: int = 0, count_include_pad: int = 0, whole_windows: bool = False, **sliding: Any
+) -> Tensor:
+    window, pool = _Window.pooling(x, **sliding), _function("avg_pool", x)
     require(window.spans == window.kernel, "AveragePool with dilations")
-    if window.suits_pooling:
+    if window.suits_pooling(x) and min(x.shape[2:]) >= max(window.kernel):  # or torch refuses in three axes
         return pool(x, window.kernel, window.strides, window.before, bool(ceil_mode), bool(count_include_pad))
-    overhang = window.overhang(x, ceil_mode)
-
-    def means(values: Tensor, in_padding: float) -> Tensor:
-        values = _padded(
-            _padded(values, window.before, window.after, in_padding), [0] * len(overhang), overhang
-        )
-        return pool(values, window.kernel, window.strides)
-
-    return means(x, 0) / means(torch.ones_like(x[:1, :1]), count_include_pad)
+    beyond = count_include_pad and whole_windows and not ceil_mode  # the end of too short an input
+    shares = window.pooled(pool, torch.ones_like(x[:1, :1]), ceil_mode, count_include_pad, beyond)
+    return window.pooled(pool, x, ceil_mode, 0, 0) / shares
 
 
 OPERATORS = {
