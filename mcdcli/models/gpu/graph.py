@@ -20,12 +20,14 @@ from mcdcli.models.gpu.operators.windows import laid_out
 from mcdcli.models.gpu.precision import (
     converted,
     fits_half,
-    mark_after_scaling,
     mark_before_decisions,
+    mark_first_products,
     type_for,
+    without_faint_items,
 )
 from mcdcli.models.gpu.steps import Step, read_steps
 from mcdcli.models.onnx.editing import SHAPE_ONLY
+from mcdcli.models.onnx.runtime import CUT
 from mcdcli.types import Array
 
 STRAY_INDEX = "an index lies beyond the model's table"
@@ -65,8 +67,10 @@ class TorchGraph:
         self._device, self._masks = device, masks
         self._steps, constants = read_steps(model)
         mark_before_decisions(self._steps, needed := set(singles))
-        mark_after_scaling(self._steps, masks, set())
         self.single_inputs = needed.intersection(self.inputs)
+        floats = {each.name or "" for each in model.graph.inputs if each.dtype == ir.DataType.FLOAT}
+        self._raw = {name for name in floats if name not in masks and not name.startswith(CUT)}
+        mark_first_products(self._steps, set(self._raw))
         self._constants = _OnHost(constants)
         self._of_sizes = lru_cache(_SIZES_KEPT)(lambda sizes: _OnHost())
 
@@ -77,6 +81,8 @@ class TorchGraph:
         """
         of_sizes = self._of_sizes(sizes_of(inputs))
         run = _Run({"": None, **self._constants.values, **of_sizes.values, **inputs}, of_sizes, half)
+        if half:
+            run.values |= {name: without_faint_items(inputs[name]) for name in self._raw - self.single_inputs}
         self._follow(self._steps, run)
         return {name: run.values[name] for name in self.outputs}, run.strays
 
@@ -113,10 +119,7 @@ class TorchGraph:
                 run.strays.append(strays)
             elif strays:
                 raise ValueError(STRAY_INDEX)
-        if step.operator.divides and torch.is_tensor(
-            given[1]
-        ):  # CUDA divides by an integer 0 without failing
-            require(given[1].is_floating_point(), f"{step.op} by integers that depend on the items' values")
+        _refuse_integers(step, given)
         dtype = self._type_for(step, given, run) if run.half else None
         arguments: list[Any] = []
         for at, (name, value) in enumerate(zip(step.inputs, given, strict=True)):
@@ -133,8 +136,8 @@ class TorchGraph:
 
     def _type_for(self, step: Step, given: list[Any], run: _Run) -> Any:
         computed, stored_fit = [], True
-        for at, (name, value) in enumerate(zip(step.inputs, given, strict=True)):
-            if isinstance(value, np.ndarray) and at not in step.operator.plain:
+        for name, value in zip(step.inputs, given, strict=True):
+            if isinstance(value, np.ndarray):
                 known = self._holder(name, run).fits_half
                 if name not in known:
                     known[name] = fits_half(value)
@@ -154,6 +157,14 @@ class TorchGraph:
 
     def _holder(self, name: str, run: _Run) -> _OnHost:
         return self._constants if name in self._constants.values else run.of_sizes
+
+
+def _refuse_integers(step: Step, given: Sequence[Any]) -> None:
+    """Refuse what CUDA cannot do with integers: it has no matrix products, and divides by 0 without failing."""
+    is_product = step.operator.precision == "half"
+    for value in given if is_product else given[1:] if step.operator.divides else ():
+        is_whole = torch.is_tensor(value) and not value.is_floating_point()
+        require(not is_whole, f"{step.op} by integers that depend on the items' values")
 
 
 def sizes_of(inputs: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -1,12 +1,12 @@
 """Which type each step computes in, under --precision float16.
 
-An overflow must reach the outputs, where it is found. A sigmoid or a division would turn an infinity into a
-plausible number, so an infinity becomes NaN whenever it leaves float16. A comparison would hide even
-that, so whatever leads to one stays in float32.
+An overflow must reach the outputs, where it is found. A sigmoid, a division or a maximum would turn an infinity into
+a plausible number, so an infinity becomes NaN whenever it leaves float16 or meets a maximum. A comparison would hide
+even that, so whatever leads to one stays in float32.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import torch
 from onnx_ir import DataType
 from torch import Tensor
 
+from mcdcli.models.gpu.operators.operator import without_infinities
 from mcdcli.models.gpu.steps import Step
 from mcdcli.models.onnx.editing import SHAPE_ONLY
 from mcdcli.types import Array
@@ -21,8 +22,9 @@ from mcdcli.types import Array
 _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
 _COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
-_HIDE_NAN = {*_COMPARISONS, "ArgMax", "ArgMin", "IsInf", "IsNaN", "Sign"}
-_HIDE_MINUS_INFINITY = {"Relu", "MaxPool", "GlobalMaxPool"}
+_HIDE_NAN = {*_COMPARISONS, "ArgMax", "ArgMin", "Sign", "IsInf", "IsNaN", "ai.onnx.ml.Imputer"}
+_KEEP_RAW = {"Cast", "Clip", "Div", "ai.onnx.ml.Imputer"}  # beside those that follow their inputs
+_FAINT = 64 * _SMALLEST  # with room for the weights, which make values smaller
 
 
 def mark_before_decisions(steps: Sequence[Step], needed: set[str]) -> None:
@@ -38,17 +40,26 @@ def mark_before_decisions(steps: Sequence[Step], needed: set[str]) -> None:
             needed.update(filter(None, step.inputs))
 
 
-def mark_after_scaling(steps: Sequence[Step], masks: Collection[str], scaled: set[str]) -> None:
-    """Keep in float32 a Relu or a maximum of products: minus infinity may there stand for a small number."""
+def mark_first_products(steps: Sequence[Step], raw: set[str]) -> None:
+    """Keep in float32 a matrix product of `raw` features: float16 holds no income, and too few digits of a latitude."""
     for step in steps:
         for branch in step.branches:
-            mark_after_scaling(branch.steps, masks, scaled)
-        inputs = [*step.inputs, *(name for branch in step.branches for name in branch.outputs)]
-        follows = step.operator.precision == "follows" and not scaled.isdisjoint(inputs)
-        if follows and step.op in _HIDE_MINUS_INFINITY:
+            mark_first_products(branch.steps, raw)
+        if raw.isdisjoint([*step.inputs, *(name for branch in step.branches for name in branch.outputs)]):
+            continue
+        if step.op in ("Einsum", "Gemm", "MatMul"):
             step.is_single = True
-        elif follows or (step.op == "Mul" and not any(name in masks for name in inputs)):
-            scaled.update(filter(None, step.outputs))
+        elif step.operator.precision == "follows" or step.op in _KEEP_RAW:
+            raw.update(filter(None, step.outputs))
+
+
+def without_faint_items(items: Tensor) -> Tensor:
+    """Put NaN for each item so small that it would underflow, so that it is done again as one that overflows."""
+    if not items.numel():
+        return items
+    largest = torch.linalg.vector_norm(items.reshape(len(items), -1), math.inf, 1)
+    is_faint = (largest > 0) & (largest < _FAINT)
+    return items.masked_fill(is_faint.reshape(-1, *[1] * (items.ndim - 1)), math.nan)
 
 
 def fits_half(stored: Array) -> bool:
@@ -62,9 +73,10 @@ def fits_half(stored: Array) -> bool:
 def type_for(step: Step, computed: Sequence[Tensor], stored_fit: bool) -> Any:
     """Return the type of a step's floating-point inputs. `computed` are those that are neither stored nor masks."""
     kinds = {each.dtype for each in computed if each.is_floating_point()}
-    is_square = (
-        step.op == "Mul" and step.inputs[0] == step.inputs[1]
-    )  # of a normalisation that is spelled out
+    # As in a normalisation that is spelled out.
+    is_square = step.op == "Mul" and step.inputs[0] == step.inputs[1]
+    # Before opset 11, a Pad's value is an attribute.
+    stored_fit &= step.op != "Pad" or fits_half(np.array(step.attributes.get("value", 0), np.float32))
     if step.is_single or not stored_fit or is_square or torch.float64 in kinds:
         return torch.float32
     if step.operator.precision == "half" or (
@@ -77,5 +89,5 @@ def type_for(step: Step, computed: Sequence[Tensor], stored_fit: bool) -> Any:
 def converted(tensor: Tensor, dtype: Any) -> Tensor:
     """Turn float32 into float16 or back, as `dtype` asks. Other types stay."""
     if tensor.dtype == torch.float16 and dtype == torch.float32:
-        return tensor.nan_to_num(math.nan, math.nan, math.nan).float()
+        return without_infinities(tensor).float()
     return tensor.half() if tensor.dtype == torch.float32 and dtype == torch.float16 else tensor

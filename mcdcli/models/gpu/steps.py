@@ -93,17 +93,19 @@ def _step_of(node: ir.Node, opset: int, constants: dict[str, Array]) -> Step:
     attributes = {name: _plain(each) for name, each in node.attributes.items()}
     unfollowed = attributes.keys() & _UNFOLLOWED
     require(not unfollowed, f"{op} with {', '.join(sorted(unfollowed))}")
+    if op not in ("LSTM", "GRU", "RNN", "LayerNormalization", "Split", "TopK"):
+        used = (value.uses() or value.is_graph_output() for value in node.outputs[1:])
+        require(not any(used), f"the further outputs of {op}")
     if op in ("Softmax", "LogSoftmax") and opset < 13:
         attributes = {"axis": 1, **attributes, "flattens": True}
     elif op == "Resize" and opset < 11:
         op = "Upsample"
     elif op == "AveragePool":
         attributes["whole_windows"] = opset < 19
+    elif op == "MaxPool":
+        attributes["after_relu"] = [each.op_type for each in node.predecessors()] == ["Relu"]
     elif op == "Split":
         attributes |= {"num_outputs": len(outputs), "evenly": opset < 18}
-    elif op not in ("LSTM", "GRU", "RNN", "LayerNormalization", "TopK"):
-        used = (value.uses() or value.is_graph_output() for value in node.outputs[1:])
-        require(not any(used), f"the further outputs of {op}")
     for name in OPERATORS[op].stored:
         require(name in attributes, f"{op} without {name}")
         inputs.append(f"{outputs[0]}/{name}")

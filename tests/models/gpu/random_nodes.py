@@ -114,10 +114,11 @@ class Node(random.Random):
 
     def given(self, name, value, dtype="int64"):
         """Pass a value as an attribute where this opset has one, and otherwise as an input."""
-        if value is not None and name in self.schema.attributes:
-            self.attributes[name] = value
-        elif value is not None:
+        if value is not None and name not in self.schema.attributes:
             return np.array(value, dtype)
+        if value is not None:
+            self.attributes[name] = value
+        return None
 
 
 def _spelled(dtype):

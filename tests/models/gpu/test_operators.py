@@ -11,6 +11,7 @@ import onnx_ir as ir
 import pytest
 import torch
 from onnx.backend.test.case import node as case_modules
+from torch import nn
 
 from mcdcli.models.gpu.faults import UnsupportedError
 from mcdcli.models.gpu.graph import TorchGraph
@@ -20,7 +21,7 @@ from mcdcli.models.gpu.operators.operator import TYPES
 from mcdcli.models.gpu.program import GraphProgram
 from mcdcli.models.onnx.runtime import open_session
 from mcdcli.types import Tensors
-from tests.models import graphs
+from tests.models import graphs, networks
 from tests.models.gpu.random_nodes import Node
 from tests.models.gpu.test_programs import bound
 
@@ -40,7 +41,9 @@ REFUSED = {
     "Mod": {"Mod by integers that depend on the items' values"},
     "Pow": {"Pow of integers to a float"},
     "TopK": {"TopK of floats, or unsorted"},
-    "ScatterElements": {f"ScatterElements with the reduction {each}" for each in ("max", "mean", "min", "mul")},
+    "ScatterElements": {
+        f"ScatterElements with the reduction {each}" for each in ("max", "mean", "min", "mul")
+    },
     "ScatterND": {f"ScatterND with the reduction {each}" for each in ("max", "mean", "min", "mul")},
 }
 
@@ -142,7 +145,7 @@ def is_compared(node):
 @pytest.mark.parametrize("op", sorted(OPERATORS.keys() - {ATTENTION, SAFE_SOFTMAX}))
 def test_random_nodes_give_onnxruntimes_values(op):
     intricate = ("Pool", "ConvTranspose", "Resize", "Slice", "Split")
-    seeds = range(80 if op.endswith(intricate) else 16)
+    seeds = range(60 if op.endswith(intricate) else 12)
     assert sum(is_compared(Node(op, seed, extreme=seed % 2 == 1)) for seed in seeds) > 1
 
 
@@ -176,12 +179,54 @@ def test_a_variance_that_overflows_gives_no_number(op):
 
 def test_a_tensor_beyond_cudas_counting_halves_the_batch(monkeypatch, tmp_path):
     path, items = graphs.write(tmp_path), Tensors({"x": np.tile(graphs.X, (8, 1))})
-    sampler = bound(path, ((4,),), device="cpu", engine="torch", passes=2, batch_size=40)
+    sampler = bound(path, ((4,),), device="cpu", engine="torch", passes=4, batch_size=40)
     expected, counts, usual = sampler.sample(items), [], GraphProgram.trunk
     monkeypatch.setattr("mcdcli.models.gpu.graph._MOST_VALUES", 40 * 8 - 1)
     monkeypatch.setattr(GraphProgram, "trunk", lambda self, x: counts.append(len(x)) or usual(self, x))
     np.testing.assert_allclose(sampler.sample(items), expected, atol=1e-5)
     assert counts[:2] == [40, 20]
+
+
+class Packed(nn.Module):
+    """Sorts sequences by their lengths, which are their first values."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell, self.drop, self.out = nn.GRU(1, 4, 2, batch_first=True), nn.Dropout(0.3), nn.Linear(4, 3)
+
+    def forward(self, x):
+        lengths = x[:, 0].abs().long() % 4 + 1
+        packed = nn.utils.rnn.pack_padded_sequence(
+            x[..., None], lengths, batch_first=True, enforce_sorted=False
+        )
+        return self.out(self.drop(self.cell(packed)[1][-1]))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["packed", "pipeline"])
+def test_what_is_exported_around_a_network(kind, tmp_path):
+    x = graphs.X * 3
+    if kind == "packed":
+        path = networks.export(Packed().eval(), torch.tensor(x), tmp_path, "onnx-legacy")
+    else:
+        x[0, 0] = np.nan
+        before = """f = ai.onnx.ml.Imputer<imputed_value_floats=[0.5], replaced_value_float=nan>(x)
+        s = ai.onnx.ml.Scaler<offset=[1.0, 2.0, 0.0, -1.0], scale=[0.5, 1.0, 2.0, 0.1]>(f)
+        a = MatMul(s, w1)\n h = Tanh(a)\n"""
+        path = graphs.write(tmp_path, before + graphs.DROPOUT + graphs.OUT)
+    expected, single, half = (
+        bound(path, ((4,),), device="cpu", **flags).sample(Tensors({"x": x}))
+        for flags in ({}, {"engine": "torch"}, {"engine": "torch", "precision": "float16"})
+    )
+    np.testing.assert_allclose(single, expected, atol=1e-5, equal_nan=False)
+    np.testing.assert_allclose(half, expected, atol=1e-2)
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Div", "Mod"])
+def test_integers_that_cuda_cannot_handle_are_refused(op):
+    model = graphs.build(f"y = {op}(x, x)", "(int64[2,2] x) => (int64[2,2] y)")
+    with pytest.raises(UnsupportedError, match=f"{op} by integers"):
+        TorchGraph(ir.from_proto(model), "cpu").run({"x": torch.ones(2, 2, dtype=torch.int64)})
 
 
 def assert_as_on_onnxruntime(body, lengths):

@@ -3,20 +3,24 @@
 import shutil
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 import torch
+from onnx import numpy_helper
 from torch import nn
 
 import mcdcli
 from mcdcli.models.gpu import compiling
 from mcdcli.models.gpu.graph import TorchGraph
 from mcdcli.models.gpu.operators import OPERATORS
+from mcdcli.models.gpu.operators.layers import ATTENTION
 from mcdcli.models.gpu.operators.operator import Operator
+from mcdcli.models.gpu.program import _prepared
 from mcdcli.sampling.sampler import Keep
 from mcdcli.types import Tensors
 from tests.inputs.encoding.census import scored
 from tests.inputs.text.test_text import Attending, exported, reviews
-from tests.models import networks
+from tests.models import graphs, networks
 from tests.models.gpu.test_programs import LooksUp, Unusual, blocks, bound
 from tests.models.networks import export, prepared
 from tests.scenes import DIGITS, IMAGES, rows_of
@@ -25,7 +29,7 @@ ON_TORCH = {"device": "cpu", "engine": "torch"}
 
 
 def test_products_run_in_float16_and_softmax_and_normalisation_in_float32(tmp_path, monkeypatch):
-    network, x = prepared(networks.Encoder, (5, 8))
+    network, x = prepared(lambda: nn.Sequential(nn.Tanh(), networks.Encoder()), (5, 8))
     sampler = bound(export(network, x, tmp_path), ((5, 8),), **ON_TORCH, precision="float16")
     types, usual = {}, TorchGraph._on_device
 
@@ -46,12 +50,9 @@ class Squashed(nn.Module):
 
     def __init__(self, squash):
         super().__init__()
-        self.squash, self.first, self.drop, self.last = (
-            squash,
-            nn.Linear(6, 16),
-            nn.Dropout(0.3),
-            nn.Linear(16, 3),
-        )
+        self.squash, self.drop, self.last = squash, nn.Dropout(0.3), nn.Linear(16, 3)
+        self.first = nn.Sequential(nn.Linear(6, 6, bias=False), nn.Linear(6, 16))
+        nn.init.eye_(self.first[0].weight)  # a product of raw features is always in float32
 
     def forward(self, x):
         return self.last(self.drop(self.squash(self.first(x))))
@@ -126,7 +127,63 @@ def test_no_operator_hides_an_overflow(make, hider, tmp_path):
 def test_masked_attention_still_runs_in_float16(tmp_path):
     path = export(*prepared(lambda: Squashed(attended), (6,)), tmp_path, "onnx-legacy")
     steps = bound(path, ((6,),), **ON_TORCH).members[0].program._trunk._steps
-    assert {step.is_single for step in steps if step.op in ("Gemm", "MatMul")} == {False}
+    products = [step.is_single for step in steps if step.op in ("Gemm", "MatMul")]
+    assert products == [True, False, False, False]
+
+
+def in_both_precisions(body, x, stored):
+    """Return a graph's outputs in float16, before any is done again, and in float32."""
+    axes = ",".join("?" * np.ndim(x))
+    model = graphs.build(body, f"(float[{axes}] x) => (float y)", opset=18)
+    for name, values in stored.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.array(values, np.float32), name))
+    graph, given = _prepared(ir.from_proto(model), "cpu"), {"x": torch.tensor(x, dtype=torch.float32)}
+    return [graph.run(given, half)[0]["y"].float().numpy() for half in (True, False)]
+
+
+MAXIMA = {
+    "Relu": "y = Relu(h)",
+    "MaxPool": "y = MaxPool<kernel_shape=[2]>(h)",
+    "GlobalMaxPool": "y = GlobalMaxPool(h)",
+    "padded MaxPool": """p = Constant<value=int64[6] {0, 0, 1, 0, 0, 1}>()\n low = Constant<value=float {-3e38}>()
+        wide = Pad(h, p, low)\n y = MaxPool<kernel_shape=[4]>(wide)""",
+    "attention": """one = Constant<value=int64[1] {3}>()\n u = Unsqueeze(h, one)\n q = Tanh(b)
+        k = Transpose<perm=[0,1,3,2]>(u)\n s = MatMul(q, k)\n p = Softmax<axis=-1>(s)\n y = MatMul(p, v)""",
+}
+
+
+@pytest.mark.parametrize("maximum", MAXIMA)
+def test_no_maximum_hides_a_large_input(maximum):
+    """-100000 enters float16 as minus infinity, although it gives the larger of two results."""
+    stored = {"w": [[[1e-4], [1]]], "b": [[[[9]]]], "v": [[[[1], [2]]]]}
+    x = [[[-1e5, 0], [15, 1]], [[-1e4, 0], [15, 1]]]
+    half, single = in_both_precisions(f"h = Conv(x, w)\n {MAXIMA[maximum]}", x, stored)
+    assert np.isnan(half[0]).any()
+    np.testing.assert_allclose(half[1], single[1], 1e-2)
+
+
+def test_an_item_that_would_underflow_is_done_again():
+    x = np.array([1e-9, 1e-6, 1e-2, 0])[:, None, None] * [[[1], [2]]]
+    half, single = in_both_precisions(
+        "h = Conv(x, w)\n y = LpNormalization<axis=1>(h)", x, {"w": np.eye(2)[..., None]}
+    )
+    assert np.isnan(half[:2]).all()
+    np.testing.assert_allclose(half[2:], single[2:], 1e-3)
+
+
+def test_raw_features_keep_their_digits():
+    """A scaler is folded into the first layer, which takes a latitude and an income."""
+    stored = {"first": [[10, 0], [0, 1e-5]], "b": [-476, -1], "second": np.eye(2)}
+    body = "g = Gemm(x, first, b)\n h = Relu(g)\n y = MatMul(h, second)"
+    half, single = in_both_precisions(body, [[47.61, 6e4], [47.64, 2.5e5]], stored)
+    assert (half != single).any()
+    np.testing.assert_allclose(half, [[0.1, 0], [0.4, 1.5]], 1e-3)
+
+
+def test_fused_attention_gives_no_number_for_a_query_that_is_none():
+    query = torch.tensor([1, torch.nan, torch.inf, 1e30]).reshape(4, 1, 1, 1).expand(4, 1, 2, 8).contiguous()
+    found = OPERATORS[ATTENTION].run(query, torch.full((4, 1, 8, 2), -1e10), torch.ones(4, 1, 2, 8), 1.0)
+    assert found.isnan().any(-1).flatten(1).tolist() == [[False] * 2] + [[True] * 2] * 3
 
 
 @pytest.mark.filterwarnings("ignore::mcdcli.McdcliWarning")

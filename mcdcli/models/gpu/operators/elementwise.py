@@ -47,6 +47,11 @@ def is_inf(x: Tensor, detect_negative: int = 1, detect_positive: int = 1) -> Ten
     return (torch.isneginf(x) & bool(detect_negative)) | (torch.isposinf(x) & bool(detect_positive))
 
 
+def relu(x: Tensor) -> Tensor:
+    """In float16, multiply what is below 0 by 0. That turns an overflow into NaN with no further pass over memory."""
+    return functional.leaky_relu(x, 0.0) if x.dtype == torch.float16 else x.relu()
+
+
 def hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return (x * alpha + beta).clamp(0, 1)
 
@@ -99,7 +104,7 @@ OPERATORS = {
     "Pow": Operator(power),
     "PRelu": Operator(lambda x, slope: torch.where(x < 0, x * slope, x), "follows"),
     "Reciprocal": Operator(torch.reciprocal),
-    "Relu": Operator(torch.relu, "follows"),
+    "Relu": Operator(relu, "follows"),
     "Round": Operator(torch.round),
     "Selu": Operator(selu),
     "Sigmoid": Operator(torch.sigmoid),

@@ -37,7 +37,15 @@ def attention(query: Tensor, turned_key: Tensor, value: Tensor, scale: float) ->
         parts = zip(*(each.split(_MOST_SEQUENCES) for each in (query, turned_key, value)), strict=True)
         return torch.cat([attention(queries, keys, values, scale) for queries, keys, values in parts])
     key = turned_key.transpose(-1, -2).contiguous()
-    return functional.scaled_dot_product_attention(query, key, value, scale=scale)
+    mixed = functional.scaled_dot_product_attention(query, key, value, scale=scale)
+    # The kernels may take a score that is no number for a masked one. No score exceeds this bound.
+    bound = _length(query) * _length(key)
+    mixed.narrow(-1, 0, 1).masked_fill_(~bound.isfinite(), math.nan)
+    return mixed
+
+
+def _length(x: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(x, 2, (-2, -1), True, dtype=torch.promote_types(x.dtype, torch.float32))
 
 
 def safe_softmax(x: Tensor, axis: int) -> Tensor:

@@ -1,11 +1,13 @@
 """What the engine must know of an operator."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import torch
 from onnx_ir import DataType
+from torch import Tensor
 
 from mcdcli.models.gpu.faults import UnsupportedError
 
@@ -34,6 +36,11 @@ class Operator:
     strays: Callable[..., Any] | None = None
     stored: tuple[str, ...] = ()  # the attributes that it takes as further inputs, in float32 on the device
     divides: bool = False  # by its second input
+
+
+def without_infinities(x: Tensor) -> Tensor:
+    """Turn float16's infinities into NaN, which a maximum keeps. After a product, they may stand for any number."""
+    return x.nan_to_num(math.nan, math.nan, math.nan) if x.dtype == torch.float16 else x
 
 
 def require(condition: object, what: str) -> None:

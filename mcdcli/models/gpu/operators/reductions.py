@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from mcdcli.models.gpu.operators.operator import Ints, Operator, require
+from mcdcli.models.gpu.operators.operator import Ints, Operator, require, without_infinities
 
 Reduction = Callable[[Tensor, Ints], Tensor]  # keeps the axes
 
@@ -103,5 +103,7 @@ OPERATORS = {
     "TopK": Operator(top_k, plain=(1,)),
     # torch sums float16 in float32.
     "GlobalAveragePool": Operator(lambda x: _mean(x, list(range(2, x.ndim))), "follows"),
-    "GlobalMaxPool": Operator(lambda x: x.amax(list(range(2, x.ndim)), keepdim=True), "follows"),
+    "GlobalMaxPool": Operator(
+        lambda x: without_infinities(x).amax(list(range(2, x.ndim)), keepdim=True), "follows"
+    ),
 }

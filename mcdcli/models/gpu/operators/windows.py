@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mcdcli.models.gpu.operators.operator import Ints, Operator, require
+from mcdcli.models.gpu.operators.operator import Ints, Operator, require, without_infinities
 
 
 @dataclass(frozen=True)
@@ -143,10 +143,12 @@ def conv_transpose(
     return whole if bias is None else whole + bias.reshape(-1, *[1] * len(more))
 
 
-def max_pool(x: Tensor, ceil_mode: int = 0, storage_order: int = 0, **sliding: Any) -> Tensor:
+def max_pool(
+    x: Tensor, ceil_mode: int = 0, storage_order: int = 0, after_relu: bool = False, **sliding: Any
+) -> Tensor:
     if not x.is_floating_point():  # CUDA pools no integers
         return max_pool(x.float(), ceil_mode, **sliding).clamp(min=torch.iinfo(x.dtype).min).to(x.dtype)
-    window = _Window.pooling(x, **sliding)
+    x, window = x if after_relu else without_infinities(x), _Window.pooling(x, **sliding)
     pool = partial(_function("max_pool", x), dilation=window.dilations)
     if window.suits_pooling(x):
         return pool(x, window.kernel, window.strides, window.before, ceil_mode=bool(ceil_mode))
