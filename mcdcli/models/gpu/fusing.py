@@ -21,6 +21,8 @@ def fuse(model: ir.Model) -> None:
             _gelu(graph, node)
         elif node.op_type == "Sigmoid":
             _swish(graph, node)
+        elif node.op_type == "MatMul":
+            _dense(graph, node)
     edit.prune(graph, edit.named_outputs(graph, names))
 
 
@@ -73,6 +75,17 @@ def _swish(graph: ir.Graph, sigmoid: ir.Node) -> None:
     """Fuse x * Sigmoid(x)."""
     if (product := _reader(sigmoid, "Mul")) and sigmoid.inputs[0] in product.inputs:
         edit.redirect(product.outputs[0], edit.add_node(graph, "Swish", sigmoid.inputs))
+
+
+def _dense(graph: ir.Graph, product: ir.Node) -> None:
+    """Fuse MatMul(x, weights) + bias, as a layer over tokens is exported."""
+    weights, plus = product.inputs[1], _reader(product, "Add")
+    if not plus or weights is None or (stored := weights.const_value) is None:
+        return
+    bias = plus.inputs[plus.inputs[0] is product.outputs[0]]
+    is_layer = len(stored.shape) == 2 and stored.dtype.is_floating_point()
+    if is_layer and bias and bias.const_value is not None and bias.const_value.shape == stored.shape[1:]:
+        edit.redirect(plus.outputs[0], edit.add_node(graph, "Gemm", [*product.inputs, bias]))
 
 
 def _reader(node: ir.Node, op: str | None = None) -> ir.Node | None:

@@ -20,6 +20,7 @@ from mcdcli.models.gpu.operators.windows import laid_out
 from mcdcli.models.gpu.precision import (
     converted,
     fits_half,
+    is_bias,
     mark_before_decisions,
     mark_first_products,
     type_for,
@@ -40,7 +41,7 @@ class _OnHost:
     """Values on the host, and their copies on the device."""
 
     values: dict[str, Array] = field(default_factory=dict)
-    fits_half: dict[str, bool] = field(default_factory=dict)
+    fits_half: dict[tuple[str, bool], bool] = field(default_factory=dict)
     uploaded: dict[tuple[str, Any], Tensor] = field(default_factory=dict)
 
 
@@ -136,12 +137,13 @@ class TorchGraph:
 
     def _type_for(self, step: Step, given: list[Any], run: _Run) -> Any:
         computed, stored_fit = [], True
-        for name, value in zip(step.inputs, given, strict=True):
+        for at, (name, value) in enumerate(zip(step.inputs, given, strict=True)):
             if isinstance(value, np.ndarray):
-                known = self._holder(name, run).fits_half
-                if name not in known:
-                    known[name] = fits_half(value)
-                stored_fit &= known[name]
+                # A bias near 0 is as good as none, and must not keep a whole layer in float32.
+                known, may_vanish = self._holder(name, run).fits_half, is_bias(step, at)
+                if (name, may_vanish) not in known:
+                    known[name, may_vanish] = fits_half(value, may_vanish)
+                stored_fit &= known[name, may_vanish]
             elif torch.is_tensor(value) and name not in self._masks:
                 computed.append(value)
         return type_for(step, computed, stored_fit)

@@ -62,12 +62,16 @@ def without_faint_items(items: Tensor) -> Tensor:
     return items.masked_fill(is_faint.reshape(-1, *[1] * (items.ndim - 1)), math.nan)
 
 
-def fits_half(stored: Array) -> bool:
+def is_bias(step: Step, at: int) -> bool:
+    return at == 2 and step.op in ("Conv", "ConvTranspose", "Gemm")
+
+
+def fits_half(stored: Array, may_vanish: bool = False) -> bool:
     """Tell whether float16 can hold these values. It cannot hold an attention mask's, nor a lone epsilon."""
     if stored.dtype != np.float32 or not stored.size:
         return bool(stored.dtype != np.float64)
     largest = max(stored.max(), -stored.min())
-    return bool(largest == 0 or _SMALLEST <= largest <= _LARGEST)
+    return bool(largest <= _LARGEST and (may_vanish or largest == 0 or largest >= _SMALLEST))
 
 
 def type_for(step: Step, computed: Sequence[Tensor], stored_fit: bool) -> Any:

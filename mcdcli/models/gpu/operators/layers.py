@@ -25,8 +25,9 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     a, b = a.mT if transA else a, b.T if transB else b
-    if c is not None and a.ndim == 2 and alpha:
-        return torch.addmm(c, a, b, beta=beta, alpha=alpha)
+    if c is not None and alpha and (a.ndim == 2 or c.ndim == 1):
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return torch.addmm(c, rows, b, beta=beta, alpha=alpha).reshape(*a.shape[:-1], b.shape[1])
     product = a @ b if alpha == 1 else a @ b * alpha
     return product if c is None else product + c * beta
 
