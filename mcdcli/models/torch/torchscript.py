@@ -3,6 +3,7 @@
 import io
 import pickletools
 import re
+import warnings
 import zipfile
 from itertools import pairwise, takewhile
 from pathlib import Path
@@ -147,7 +148,8 @@ def _load(path: Path) -> Any:
             check_source(path, source)
             if "ops.torchvision" in source:
                 import torchvision  # noqa: F401 (registers its operators)
-        return torch.jit.load(io.BytesIO(archive), map_location="cpu")
+        with warnings.catch_warnings(action="ignore"):  # that the call is deprecated, which no user can mend
+            return torch.jit.load(io.BytesIO(archive), map_location="cpu")
     except McdcliError:
         raise
     except Exception as error:

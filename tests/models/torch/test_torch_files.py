@@ -439,3 +439,12 @@ def test_an_auxiliary_heads_dropout_is_no_cause_for_a_warning(tmp_path):
     network, x = prepared(Auxiliary, (6,))
     wanted = slow_passes(prepared(Base, (6,))[0], x)
     np.testing.assert_allclose(raw(export(network, x, tmp_path), x), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_torchs_deprecations_do_not_reach_the_caller(engine, tmp_path):
+    network, x = prepared(Base, (6,))
+    torch.jit.script(network).save(tmp_path / "model.pt")
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        raw(tmp_path / "model.pt", x, engine=engine)
+    assert [str(each.message) for each in shown] == []
