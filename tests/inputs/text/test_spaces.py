@@ -63,6 +63,8 @@ def test_a_file_scores_as_its_frame_and_only_its_text_keeps_spaces(suffix, model
         ('"id", "text"\n1, a\n', {}, ["a"]),
         ("id , text   , n\n1  , a b    , 2\n", {}, ["a b"]),
         ("id,text   ,n\n1 , a     ,2\n", {}, [" a"]),
+        ("id,text,n\n1,a   ,2\n2,bc  ,3\n", {}, ["a", "bc"]),
+        ("id, text\n1,    a\n2,   bc\n", {}, ["a", "bc"]),
         ('id,text\n1, 5" wide \n2," b",\n', {}, [' 5" wide ', " b"]),
         ('id text\n1   a\n2 " b "\n', {"delimiter": " "}, ["a", " b "]),
         ('1, a \n2, "b, c "\n', {"no_header": True}, ["a ", "b, c "]),

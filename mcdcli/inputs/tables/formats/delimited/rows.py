@@ -146,12 +146,16 @@ def _find_cells(text: str, delimiter: str) -> list[re.Match[str]]:
 def padding_of(rows: Sequence[bytes], delimiter: str, has_header: bool) -> list[str]:
     """Return for each column a pattern of the spaces that only lay the file out, as in `a, b, c`; or else "".
 
-    They are those of the first row, if most of the others have some too.
+    They are those of the first row, if most of the others have some too; or all, if the column is aligned.
     """
     found = []
     written = ([cell[0] for cell in _find_cells(_decoded(row, delimiter), delimiter)] for row in rows)
     for first, *others in zip_longest(*written, fillvalue=""):
         cells, sides = list(filter(None, others)) or [first], []
+        # A name that is the widest cell has no padding of its own to show.
+        if has_header and len(cells) > 1 and set(map(len, cells)) == {len(first)}:
+            found.append("^ +| +$")
+            continue
         if first.startswith(" ") and 2 * sum(cell.startswith(" ") for cell in cells) > len(cells):
             sides.append("^ +" if has_header and first.startswith("  ") else "^ ")
         # Each text of a corpus may end in a space, so only a name can show that one is padding.
