@@ -48,4 +48,6 @@ def were_other_tokens(specs: Sequence[InputSpec], settings: Settings) -> bool:
         return False
     from mcdcli.inputs.text.tokens import make_token_encoder
 
-    return make_token_encoder(specs, as_released(settings)) != make_token_encoder(specs, settings)
+    # A new policy holds today's layout, and would refuse the other.
+    free = replace(settings, policy=settings.policy and replace(settings.policy, token_layout=None))
+    return make_token_encoder(specs, as_released(free)) != make_token_encoder(specs, settings)

@@ -51,3 +51,14 @@ def test_a_policy_goes_on_trimming_its_texts(resume, cli):  # noqa: F811
     assert column(cli("score", "model.onnx", "spaced.csv", "--config", "policy.toml").stdout, "text") == [
         "good film"
     ]
+
+
+def test_a_state_asks_for_a_rescore_under_a_policy_of_todays_tokens(resume, cli):  # noqa: F811
+    run, _ = resume("leftover", *RUN)
+    put(
+        "sample.csv",
+        "text\n" + "".join(f"{'good ' * a}{'bad ' * b}film\n" for a in range(7) for b in range(7)),
+    )
+    cli("calibrate", "model.onnx", "sample.csv", *RUN[1:], "--refer-rate", 0.5, "-o", "today.toml")
+    assert "--rescore" in run("--config", "today.toml", status=2).stderr
+    run("--config", "today.toml", "--rescore")
