@@ -14,7 +14,7 @@ from mcdcli.api import CollectedRows, File, Function, Model
 from mcdcli.checks.prepared import items_of
 from mcdcli.checks.registry import rule_of
 from mcdcli.errors import McdcliError, UsageError
-from mcdcli.inputs.given import as_inputs, is_frame
+from mcdcli.inputs.given import as_frame, as_inputs, is_frame
 from mcdcli.inputs.kinds import input_kind
 from mcdcli.inputs.scaling_check import ScalingCheck
 from mcdcli.inputs.source import Input, Kind
@@ -162,9 +162,11 @@ class Scorer:
         return Scores(parts)
 
     def _read(self, frame: Any) -> tuple[Pipeline, Shapes, Iterator[Items]]:
-        given = as_inputs(frame)
+        given = (as_frame(frame, "the data frame"),)
         pipeline = self._pipeline_for(given)
         source = pipeline.open(given, bindings=pipeline.bindings)
+        if not len(given[0].content):  # as a filter may leave it; a file with no rows is refused
+            return pipeline, source.shapes, iter([pipeline.nothing(source.shapes).items])
         pipeline.model.foresee(source.shapes, source.has_at_least)
         size = shard_size(source, pipeline.model.bind(source.shapes), self._threads, False)
         shards = (

@@ -70,6 +70,12 @@ def test_scores_in_parts_are_the_rows_of_the_command(tmp_path):
         )
 
 
+def test_a_frame_with_no_rows_scores_as_such_an_array(tmp_path):
+    scorer, x = mcdcli.Scorer(graphs.write(tmp_path, HIDES_GAPS), **FLAGS), np.zeros((0, 4), np.float32)
+    assert scorer.score(as_frame(x)).to_arrow().equals(scorer.score(x).to_arrow())
+    assert scorer.sample(as_frame(x)).shape == scorer.sample(x).shape == (20, 0, 3)
+
+
 def test_no_cause_is_put_into_words_unless_detail_is_read(tmp_path, monkeypatch):
     calls, usual = [], Verdict.detail
     monkeypatch.setattr(Verdict, "detail", lambda self: calls.append(1) or usual(self))
