@@ -8,6 +8,9 @@ from typing import Any
 from mcdcli.inputs.tables.formats import TABLE_SUFFIXES
 from mcdcli.settings import values as v
 
+# A share or a volume of its own has these unasked, and looks empty all the same.
+_OF_SYSTEM = {"thumbs.db", "desktop.ini", "@eadir", "lost+found", "$recycle.bin", "system volume information"}
+
 
 def is_table(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in TABLE_SUFFIXES
@@ -48,4 +51,5 @@ def tables_in(name: str) -> list[str] | None:
 
 
 def _inside(folder: str) -> list[str]:
-    return matching(os.path.join(glob.escape(folder), "*"))
+    found = matching(os.path.join(glob.escape(folder), "*"))
+    return [each for each in found if os.path.basename(each).lower() not in _OF_SYSTEM]

@@ -275,6 +275,8 @@ def test_reviewed_takes_a_folder_or_a_pattern_from_the_first_day(clinic, cli):
 
     clinic.take(p1="doubtful", p2="doubtful", p3="doubtful")
     clinic.score()
+    (clinic.reviews / "Thumbs.db").touch()
+    (clinic.reviews / "@eaDir").mkdir()
     for name in ("reviews", "reviews/*.csv"):
         data = run(name)
         assert len(data["referred"]) == 3 and "no downloads" not in data["said"]
