@@ -23,9 +23,7 @@ class Field(NamedTuple):
     place: int  # in the file
     name: str
     shape: Shape = ()  # of its lists; empty where a cell is taken whole
-    verbatim: bool = (
-        False  # its cells keep the spaces around them, which delimited text and workbooks else drop
-    )
+    verbatim: bool = False  # its cells keep their outer spaces, in delimited text and workbooks too
 
 
 class Run(NamedTuple):

@@ -136,9 +136,8 @@ class NewRows(Backlog):
                 if self._all and (column := self._ledger.facts.newly_kept):
                     others = {name: cells for name, cells in items.kept.items() if name != column}
                     history.fill_kept(items, _digests(replace(items, kept=others)), digests)
-                if bare := _with_bare_texts(
-                    items, opening.settings
-                ):  # spaces that are no tokens are no change
+                # Spaces that are no tokens are no change.
+                if bare := _with_bare_texts(items, opening.settings):
                     history.fill_kept(items, _digests(bare), digests)
                 name, is_last = tables[shard.reading.file], following is None or following.first_number == 1
                 if is_last and self._ends.holds_back(name, items.ids[-1].as_py()):
