@@ -15,10 +15,11 @@ def upload(array: Array, device: str) -> Tensor:
     """Copy an array to a device. On CUDA it goes through pinned memory, beside the work of other threads."""
     if not device.startswith("cuda"):
         return torch.tensor(array, device=device)
-    pinned = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), pin_memory=True)
-    np.copyto(pinned.numpy(), array)
     stream = _upload_stream(device)
-    with torch.cuda.stream(stream):
+    # Pinning, and leaving a stream, would start CUDA on the thread's own card: the first, which may be full.
+    with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+        pinned = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), pin_memory=True)
+        np.copyto(pinned.numpy(), array)
         tensor = pinned.to(device, non_blocking=True)
     # Only this thread waits. Were the computing stream to wait, the other threads' work would stop with it.
     _wait_for(stream)

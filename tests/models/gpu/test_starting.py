@@ -153,20 +153,23 @@ def test_a_callers_autocast_changes_nothing(stand_in):
 def test_an_upload_is_pinned_and_over_before_it_is_used(monkeypatch):
     """CUDA's part is only mocked: this holds the order of the calls, and their names."""
     calls = mock.MagicMock()
-    calls.side = mock.MagicMock(spec=torch.cuda.Stream)
+    calls.side = mock.MagicMock(spec=torch.cuda.Stream, device="its card")
     calls.moved = mock.MagicMock(spec=torch.Tensor, device="its card")
     calls.pinned.to.return_value, calls.pinned.numpy.return_value = calls.moved, np.zeros(3)
     monkeypatch.setattr(transfers, "_upload_stream", lambda device: calls.side)
     monkeypatch.setattr(torch, "empty", lambda *given, pin_memory, dtype: pin_memory and calls.pinned)
+    monkeypatch.setattr(torch.cuda, "device", calls.card)
     monkeypatch.setattr(torch.cuda, "stream", calls.stream)
     monkeypatch.setattr(torch.cuda, "Event", calls.event)
     monkeypatch.setattr(torch.cuda, "current_stream", {"its card": "computing"}.get)
     assert transfers.upload(np.arange(3.0), "cuda:1") is calls.moved
     assert calls.pinned.numpy.return_value.tolist() == [0, 1, 2]
     assert [name for name, *_ in calls.mock_calls] == [
-        *("pinned.numpy", "stream", "stream().__enter__", "pinned.to", "stream().__exit__"),
+        *("card", "card().__enter__", "stream", "stream().__enter__", "pinned.numpy", "pinned.to"),
+        *("stream().__exit__", "card().__exit__"),
         *("event", "side.record_event", "side.record_event().synchronize", "moved.record_stream"),
     ]
+    calls.card.assert_called_once_with("its card")
     calls.pinned.to.assert_called_once_with("cuda:1", non_blocking=True)
     calls.moved.record_stream.assert_called_once_with("computing")
 
