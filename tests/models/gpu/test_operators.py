@@ -177,6 +177,32 @@ def test_a_variance_that_overflows_gives_no_number(op):
     assert (found[0] if isinstance(found, tuple) else found).isnan().any(1).tolist() == [False, True]
 
 
+@pytest.mark.parametrize("bounds", ["k", ", k"])
+def test_a_clip_turns_an_infinity_into_a_number_as_onnxruntime(bounds):
+    """A division by an infinite length would give zeros, alike in every pass."""
+    body = f"""k = Constant<value=float {{1e-12}}>()\n big = Constant<value=float {{3e38}}>()
+    a = Mul(x, big)\n b = Mul(a, big)\n y = Clip(b, {bounds})"""
+    assert_as_on_onnxruntime(body, [4])
+
+
+@pytest.mark.parametrize("op", ["ScatterElements", "ScatterND"])
+def test_the_last_update_of_a_place_wins_in_any_order_of_writing(op, monkeypatch):
+    scatter, put = torch.Tensor.scatter, torch.Tensor.index_put
+    monkeypatch.setattr(
+        torch.Tensor, "scatter", lambda x, axis, at, new: scatter(x, axis, at.flip(axis), new.flip(axis))
+    )
+    monkeypatch.setattr(
+        torch.Tensor,
+        "index_put",
+        lambda x, at, new, accumulate: put(x, [each.flip(-1) for each in at], new.flip(-1)),
+    )
+    columns = [[2, 0, -1], [1, 1, 1]]
+    pairs = [[[row, column] for column in own] for row, own in enumerate(columns)]
+    indices, attributes = (pairs, {}) if op == "ScatterND" else (columns, {"axis": 1})
+    found = run_alone(op, [[0] * 3] * 2, indices, [[1, 2, 3], [4, 5, 6]], **attributes)
+    assert found.tolist() == [[2, 0, 3], [0, 6, 0]]
+
+
 def test_a_tensor_beyond_cudas_counting_halves_the_batch(monkeypatch, tmp_path):
     path, items = graphs.write(tmp_path), Tensors({"x": np.tile(graphs.X, (8, 1))})
     sampler = bound(path, ((4,),), device="cpu", engine="torch", passes=4, batch_size=40)

@@ -1,6 +1,7 @@
 """Arithmetic, logic and activations."""
 
 from functools import reduce
+from typing import Any
 
 import torch
 from onnx_ir import DataType
@@ -25,6 +26,12 @@ def mod(x: Tensor, y: Tensor, fmod: int = 0) -> Tensor:
 
 
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    """A bound that is left out is the largest float, so that an infinity comes out as a number."""
+    if x.is_floating_point():
+        largest: Any = torch.finfo(x.dtype).max
+        if torch.is_tensor(min) != torch.is_tensor(max):  # torch takes two tensors or two numbers
+            largest = x.new_full((), largest)
+        min, max = -largest if min is None else min, largest if max is None else max
     return x if min is None and max is None else torch.clamp(x, min, max)
 
 

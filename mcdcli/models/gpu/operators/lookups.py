@@ -2,8 +2,11 @@
 
 An index beyond its table would leave CUDA unusable for the rest of the process. So every index is wrapped into
 range, and the engine asks `Operator.strays` whether one had to be.
+
+Of several updates for one place, the last wins on ONNX Runtime, and any on CUDA. So each is replaced by the last.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,8 +30,16 @@ def scatter_elements(
     table: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
     require(reduction in ("none", "add"), f"ScatterElements with the reduction {reduction}")
-    scatter = table.scatter if reduction == "none" else table.scatter_add
-    return scatter(axis, indices.long() % table.shape[axis], updates)
+    places = indices.long() % table.shape[axis]
+    if reduction == "add":
+        return table.scatter_add(axis, places, updates)
+    return table.scatter(axis, places, updates.gather(axis, _last_alike(places, table.shape, axis)))
+
+
+def _last_alike(places: Tensor, shape: Sequence[int], axis: int = 0) -> Tensor:
+    """Return for each of these places in a table where it last comes along the axis."""
+    order = torch.ones_like(places).cumsum(axis) - 1
+    return places.new_zeros(shape).scatter_reduce(axis, places, order, "amax").gather(axis, places)
 
 
 def gather_nd(table: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
@@ -41,7 +52,13 @@ def gather_nd(table: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
 
 def scatter_nd(table: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
     require(reduction in ("none", "add"), f"ScatterND with the reduction {reduction}")
-    return table.index_put(_columns(indices, table.shape), updates, accumulate=reduction == "add")
+    count, depth = math.prod(indices.shape[:-1]), indices.shape[-1]
+    columns = _columns(indices.reshape(count, depth), table.shape)
+    updates = updates.reshape(count, *table.shape[depth:])
+    if reduction == "none":
+        places = sum(each * math.prod(table.shape[at + 1 : depth]) for at, each in enumerate(columns))
+        updates = updates.index_select(0, _last_alike(places, [math.prod(table.shape[:depth])]))
+    return table.index_put(columns, updates, accumulate=reduction == "add")
 
 
 def _columns(indices: Tensor, sizes: Sequence[int]) -> list[Tensor]:
