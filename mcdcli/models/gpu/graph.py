@@ -23,12 +23,13 @@ from mcdcli.models.gpu.precision import (
     is_bias,
     mark_before_decisions,
     mark_first_products,
+    mark_last_products,
     type_for,
     without_faint_items,
 )
 from mcdcli.models.gpu.steps import Step, read_steps
 from mcdcli.models.onnx.editing import SHAPE_ONLY
-from mcdcli.models.onnx.runtime import CUT
+from mcdcli.models.onnx.runtime import CUT, ITEMS
 from mcdcli.types import Array
 
 STRAY_INDEX = "an index lies beyond the model's table"
@@ -69,11 +70,22 @@ class TorchGraph:
         self._steps, constants = read_steps(model)
         mark_before_decisions(self._steps, needed := set(singles))
         self.single_inputs = needed.intersection(self.inputs)
-        floats = {each.name or "" for each in model.graph.inputs if each.dtype == ir.DataType.FLOAT}
-        self._raw = {name for name in floats if name not in masks and not name.startswith(CUT)}
-        mark_first_products(self._steps, set(self._raw))
         self._constants = _OnHost(constants)
         self._of_sizes = lru_cache(_SIZES_KEPT)(lambda sizes: _OnHost())
+        items = {name for name in self.inputs if name not in masks and not name.startswith((CUT, ITEMS))}
+        floats = {each.name for each in model.graph.inputs if each.dtype == ir.DataType.FLOAT}
+        self._may_be_faint = (items & floats) - self.single_inputs
+        self.raw_outputs = self.keep_digits_from(items)
+
+    def keep_digits_from(self, inputs: Collection[str]) -> set[str]:
+        """Keep these inputs in float32 through their first products. Return the outputs that come before one."""
+        mark_first_products(self._steps, raw := set(inputs), self._constants.values)
+        return raw.intersection(self.outputs)
+
+    def keep_digits_of(self, outputs: Collection[str]) -> set[str]:
+        """Keep these outputs in float32 from their last products on. Return the inputs that come after one."""
+        mark_last_products(self._steps, values := set(outputs))
+        return values.intersection(self.inputs)
 
     def run(self, inputs: Mapping[str, Any], half: bool = False) -> tuple[dict[str, Any], list[Tensor]]:
         """Return the outputs by name, and for each lookup a flag that an index was out of range.
@@ -83,7 +95,7 @@ class TorchGraph:
         of_sizes = self._of_sizes(sizes_of(inputs))
         run = _Run({"": None, **self._constants.values, **of_sizes.values, **inputs}, of_sizes, half)
         if half:
-            run.values |= {name: without_faint_items(inputs[name]) for name in self._raw - self.single_inputs}
+            run.values |= {name: without_faint_items(inputs[name]) for name in self._may_be_faint}
         self._follow(self._steps, run)
         return {name: run.values[name] for name in self.outputs}, run.strays
 

@@ -10,6 +10,7 @@ from mcdcli.models.gpu.script_program import ScriptProgram
 from mcdcli.models.gpu.sizes import gpu_sized_batch
 from mcdcli.models.onnx.runtime import OrtProgram
 from mcdcli.settings import Settings
+from mcdcli.tasks.regression import Regression, implies_regression
 
 
 def as_graph_program(
@@ -25,7 +26,7 @@ def as_graph_program(
     program = single = GraphProgram(on_cpu.files, plan, device, threads)
     _check(program, on_cpu, plan, description, settings, "float32")
     if settings.precision == "float16":
-        program = HalfProgram(single)
+        program = HalfProgram(single, settings.task == Regression.name or implies_regression(settings))
         _check(program, on_cpu, plan, description, settings, "float16")
     if settings.compile:
         program.compile(

@@ -29,8 +29,8 @@ class HalfProgram:
 
     engine = "torch"
 
-    def __init__(self, single: GraphProgram) -> None:
-        self._single, self._half = single, single.in_float16()
+    def __init__(self, single: GraphProgram, is_regression: bool) -> None:
+        self._single, self._half = single, single.in_float16(is_regression)
         self.device, self.memory = single.device, single.memory
 
     def compile(self, full_batch: int) -> None:

@@ -6,7 +6,7 @@ even that, so whatever leads to one stays in float32.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,9 @@ _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
 _COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _HIDE_NAN = {*_COMPARISONS, "ArgMax", "ArgMin", "Sign", "IsInf", "IsNaN", "ai.onnx.ml.Imputer"}
-_KEEP_RAW = {"Cast", "Clip", "Div", "ai.onnx.ml.Imputer"}  # beside those that follow their inputs
+_CONVOLUTIONS = {"Conv", "ConvTranspose"}
+_END_RAW = {*SHAPE_ONLY, *_COMPARISONS, "GRU", "LSTM", "Sigmoid", "Tanh"}
+_LARGE_BIAS = 16  # float16 rounds it, and the sum that it cancels, in steps of 1/64
 _FAINT = 64 * _SMALLEST  # with room for the weights, which make values smaller
 
 
@@ -40,22 +42,51 @@ def mark_before_decisions(steps: Sequence[Step], needed: set[str]) -> None:
             needed.update(filter(None, step.inputs))
 
 
-def mark_first_products(steps: Sequence[Step], raw: set[str]) -> None:
-    """Keep in float32 a matrix product of `raw` features: float16 holds no income, and too few digits of a latitude."""
+def mark_first_products(steps: Sequence[Step], raw: set[str], stored: Mapping[str, Array]) -> None:
+    """Keep in float32 a product of `raw` features: float16 holds no income, and too few digits of a latitude.
+
+    `raw` gains whatever follows from them until a product, a normalisation or a squashing sets its scale.
+    """
     for step in steps:
         for branch in step.branches:
-            mark_first_products(branch.steps, raw)
-        if raw.isdisjoint([*step.inputs, *(name for branch in step.branches for name in branch.outputs)]):
+            mark_first_products(branch.steps, raw, stored)
+        values = [name for at, name in enumerate(step.inputs) if at != 1 or not step.operator.strays]
+        if raw.isdisjoint([*values, *(name for branch in step.branches for name in branch.outputs)]):
             continue
-        if step.op in ("Einsum", "Gemm", "MatMul"):
-            step.is_single = True
-        elif step.operator.precision == "follows" or step.op in _KEEP_RAW:
+        if step.operator.precision == "half":
+            step.is_single |= not _takes_plain_pictures(step, stored)
+        elif step.op not in _END_RAW and not step.op.endswith(("Normalization", "Softmax")):
             raw.update(filter(None, step.outputs))
+
+
+def _takes_plain_pictures(step: Step, stored: Mapping[str, Array]) -> bool:
+    """Tell whether this slides over pixels, which float16 holds. A large bias shows an offset, as kelvins have."""
+    if step.op not in _CONVOLUTIONS:
+        return False
+    kernel, bias = (stored.get(name) for name in [*step.inputs, ""][1:3])
+    is_signal = kernel is not None and sum(size > 1 for size in kernel.shape[2:]) < 2
+    return not is_signal and (bias is None or bool(np.abs(bias).max() < _LARGE_BIAS))
+
+
+def mark_last_products(steps: Sequence[Step], values: set[str]) -> None:
+    """Keep in float32 the way from the last products to these `values`, which gain all that lies on it.
+
+    A regression's spread may be a ten-thousandth of its value, and float16 would round every pass alike.
+    """
+    for step in reversed(steps):
+        if values.isdisjoint(step.outputs) or step.op in SHAPE_ONLY:
+            continue
+        for branch in step.branches:
+            values.update(branch.outputs)
+            mark_last_products(branch.steps, values)
+        step.is_single = True
+        if step.operator.precision != "half":
+            values.update(filter(None, step.inputs))
 
 
 def without_faint_items(items: Tensor) -> Tensor:
     """Put NaN for each item so small that it would underflow, so that it is done again as one that overflows."""
-    if not items.numel():
+    if items.numel() <= len(items):  # a lone column of a table is often near 0
         return items
     largest = torch.linalg.vector_norm(items.reshape(len(items), -1), math.inf, 1)
     is_faint = (largest > 0) & (largest < _FAINT)
@@ -63,7 +94,7 @@ def without_faint_items(items: Tensor) -> Tensor:
 
 
 def is_bias(step: Step, at: int) -> bool:
-    return at == 2 and step.op in ("Conv", "ConvTranspose", "Gemm")
+    return at == 2 and step.op in {*_CONVOLUTIONS, "Gemm"}
 
 
 def fits_half(stored: Array, may_vanish: bool = False) -> bool:

@@ -45,12 +45,15 @@ class GraphProgram:
         refuse_unknown(trunk, head)
         self._head = _prepared(head, device)
         self._trunk = _prepared(trunk, device, self._head.single_inputs)
+        self._head.keep_digits_from(self._trunk.raw_outputs)
         self._masks = [name for name in self._head.inputs if name.startswith(MASK)]
         self._half = False
         self._compiler: Compiler | None = None
 
-    def in_float16(self) -> Self:
+    def in_float16(self, is_regression: bool) -> Self:
         """Return a program with the same graphs that computes in float16, and leaves an overflow as it is."""
+        if is_regression:
+            self._trunk.keep_digits_of(self._head.keep_digits_of([SCORES]))
         other = copy.copy(self)
         other._half = True
         return other

@@ -16,6 +16,7 @@ from mcdcli.models.gpu.operators import OPERATORS
 from mcdcli.models.gpu.operators.layers import ATTENTION
 from mcdcli.models.gpu.operators.operator import Operator
 from mcdcli.models.gpu.program import _prepared
+from mcdcli.models.onnx.runtime import CUT
 from mcdcli.sampling.sampler import Keep
 from mcdcli.types import Tensors
 from tests.inputs.encoding.census import scored
@@ -30,7 +31,9 @@ ON_TORCH = {"device": "cpu", "engine": "torch"}
 
 def test_products_run_in_float16_and_softmax_and_normalisation_in_float32(tmp_path, monkeypatch):
     network, x = prepared(lambda: nn.Sequential(nn.Tanh(), networks.Encoder()), (5, 8))
-    sampler = bound(export(network, x, tmp_path), ((5, 8),), **ON_TORCH, precision="float16")
+    sampler = bound(
+        export(network, x, tmp_path), ((5, 8),), **ON_TORCH, precision="float16", task="multiclass"
+    )
     types, usual = {}, TorchGraph._on_device
 
     def watched(graph, step, given, run):
@@ -131,13 +134,13 @@ def test_masked_attention_still_runs_in_float16(tmp_path):
     assert products == [True, False, False, False]
 
 
-def in_both_precisions(body, x, stored):
+def in_both_precisions(body, x, stored, name="x"):
     """Return a graph's outputs in float16, before any is done again, and in float32."""
     axes = ",".join("?" * np.ndim(x))
-    model = graphs.build(body, f"(float[{axes}] x) => (float y)", opset=18)
-    for name, values in stored.items():
-        model.graph.initializer.append(numpy_helper.from_array(np.array(values, np.float32), name))
-    graph, given = _prepared(ir.from_proto(model), "cpu"), {"x": torch.tensor(x, dtype=torch.float32)}
+    model = graphs.build(body, f"(float[{axes}] {name}) => (float y)", opset=18)
+    for key, values in stored.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.array(values, np.float32), key))
+    graph, given = _prepared(ir.from_proto(model), "cpu"), {name: torch.tensor(x, dtype=torch.float32)}
     return [graph.run(given, half)[0]["y"].float().numpy() for half in (True, False)]
 
 
@@ -157,7 +160,7 @@ def test_no_maximum_hides_a_large_input(maximum):
     """-100000 enters float16 as minus infinity, although it gives the larger of two results."""
     stored = {"w": [[[1e-4], [1]]], "b": [[[[9]]]], "v": [[[[1], [2]]]]}
     x = [[[-1e5, 0], [15, 1]], [[-1e4, 0], [15, 1]]]
-    half, single = in_both_precisions(f"h = Conv(x, w)\n {MAXIMA[maximum]}", x, stored)
+    half, single = in_both_precisions(f"h = Conv({CUT}, w)\n {MAXIMA[maximum]}", x, stored, CUT)
     assert np.isnan(half[0]).any()
     np.testing.assert_allclose(half[1], single[1], 1e-2)
 
@@ -178,6 +181,61 @@ def test_raw_features_keep_their_digits():
     half, single = in_both_precisions(body, [[47.61, 6e4], [47.64, 2.5e5]], stored)
     assert (half != single).any()
     np.testing.assert_allclose(half, [[0.1, 0], [0.4, 1.5]], 1e-3)
+
+
+class Latitudes(nn.Module):
+    """A scaler is folded into the layer that takes them. Dropout follows it, or lies on a branch beside them."""
+
+    def __init__(self, layer, before=None):
+        super().__init__()
+        self.layer, self.before, self.drop = layer, before, nn.Dropout(0.2)
+        with torch.no_grad():
+            layer.weight *= 30
+            layer.bias -= 47.6 * layer.weight.flatten(1).sum(1)
+
+    def forward(self, x):
+        if self.before:
+            return self.layer(self.before(x, self.drop)).flatten(1)
+        return self.drop(self.layer(x)).flatten(1)
+
+
+RAW = {
+    "in the head": lambda: Latitudes(nn.Linear(4, 3), lambda x, drop: x + drop(x - 47.6)),
+    "averaged": lambda: Latitudes(nn.Linear(4, 3), lambda x, drop: x.mean(1) + drop(x[:, 0] - 47.6)),
+    "a signal": lambda: nn.Sequential(nn.Conv1d(2, 3, 2), nn.InstanceNorm1d(3), nn.Dropout(), nn.Flatten()),
+    "a map": lambda: nn.Sequential(nn.Unflatten(1, (1, 2)), Latitudes(nn.Conv2d(1, 3, 2))),
+}
+
+
+def passes_beside_onnxruntimes(network, x, folder, **flags):
+    path = export(network.eval(), x, folder, "onnx-legacy")
+    return (
+        bound(path, (x.shape[1:],), passes=5, **flags, **more).sample(Tensors({"x": x.numpy()}))
+        for more in (ON_TORCH | {"precision": "float16"}, {"device": "cpu"})
+    )
+
+
+@pytest.mark.parametrize("kind", RAW)
+def test_raw_features_keep_their_digits_on_any_way_to_a_product(kind, tmp_path):
+    torch.manual_seed(0)
+    network, x = RAW[kind](), 47.6 + 0.03 * torch.randn(5, 2, 4)
+    found, expected = passes_beside_onnxruntimes(network, x, tmp_path, task="multilabel")
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("flags", [{"task": "regression"}, {"task": None, "tau": (1.0,)}])
+def test_a_regression_keeps_a_spread_far_below_its_value(flags, tmp_path):
+    network, x = prepared(lambda: Squashed(torch.relu), (6,))
+    nn.init.constant_(network.last.bias, 1998)
+    found, expected = passes_beside_onnxruntimes(network, x, tmp_path, **flags)
+    np.testing.assert_allclose(found, expected, 0, 0.01)  # float16 has steps of 1 there
+
+
+def test_pictures_and_lone_columns_stay_in_float16():
+    stored = {"w": np.ones((1, 1, 2, 2)), "b": [2]}
+    half, single = in_both_precisions("y = Conv(x, w, b)", np.full((1, 1, 2, 2), 0.1), stored)
+    assert 0 < abs(half - single).item() < 2e-3
+    np.testing.assert_array_equal(*in_both_precisions("y = Neg(x)", [[1e-3], [1]], {}))
 
 
 def test_fused_attention_gives_no_number_for_a_query_that_is_none():
