@@ -24,6 +24,7 @@ from mcdcli.models.gpu.precision import (
     mark_before_decisions,
     mark_first_products,
     mark_last_products,
+    mark_masks_before_products,
     type_for,
     without_faint_items,
 )
@@ -86,6 +87,10 @@ class TorchGraph:
         """Keep these outputs in float32 from their last products on. Return the inputs that come after one."""
         mark_last_products(self._steps, values := set(outputs))
         return values.intersection(self.inputs)
+
+    def narrow_masks(self) -> None:
+        """Apply masks in float16 where that loses nothing. Call this once all that keeps its digits is known."""
+        mark_masks_before_products(self._steps, self._masks, set(self.outputs), self._constants.values)
 
     def run(self, inputs: Mapping[str, Any], half: bool = False) -> tuple[dict[str, Any], list[Tensor]]:
         """Return the outputs by name, and for each lookup a flag that an index was out of range.

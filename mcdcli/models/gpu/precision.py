@@ -6,7 +6,7 @@ even that, so whatever leads to one stays in float32.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from onnx_ir import DataType
 from torch import Tensor
 
 from mcdcli.models.gpu.operators.operator import without_infinities
-from mcdcli.models.gpu.steps import Step
+from mcdcli.models.gpu.steps import Step, read_by
 from mcdcli.models.onnx.editing import SHAPE_ONLY
 from mcdcli.types import Array
 
@@ -84,6 +84,28 @@ def mark_last_products(steps: Sequence[Step], values: set[str]) -> None:
             values.update(filter(None, step.inputs))
 
 
+def mark_masks_before_products(
+    steps: Sequence[Step], masks: Collection[str], wide: set[str], stored: Mapping[str, Array]
+) -> None:
+    """Apply a mask in float16 where only products in float16 follow, so that not every pass is converted.
+
+    `wide` holds the outputs, and gains whatever any other step reads.
+    """
+    for step in reversed(steps):
+        is_narrow = not step.is_single and (
+            step.operator.precision == "half" or wide.isdisjoint(step.outputs)
+        )
+        if step.op == "Mul":
+            step.is_half = is_narrow and any(name in masks for name in step.inputs)
+        fit = (
+            fits_half(stored[name], is_bias(step, at))
+            for at, name in enumerate(step.inputs)
+            if name in stored
+        )
+        if not (is_narrow and (step.op == "Reshape" or step.operator.precision == "half") and all(fit)):
+            wide.update(read_by(step))
+
+
 def without_faint_items(items: Tensor) -> Tensor:
     """Put NaN for each item so small that it would underflow, so that it is done again as one that overflows."""
     if items.numel() <= len(items):  # a lone column of a table is often near 0
@@ -114,9 +136,8 @@ def type_for(step: Step, computed: Sequence[Tensor], stored_fit: bool) -> Any:
     stored_fit &= step.op != "Pad" or fits_half(np.array(step.attributes.get("value", 0), np.float32))
     if step.is_single or not stored_fit or is_square or torch.float64 in kinds:
         return torch.float32
-    if step.operator.precision == "half" or (
-        step.operator.precision == "follows" and kinds == {torch.float16}
-    ):
+    follows = step.operator.precision == "follows" and kinds == {torch.float16}
+    if step.operator.precision == "half" or follows or step.is_half:
         return torch.float16
     return torch.float32
 

@@ -27,6 +27,7 @@ class Step:
     branches: tuple["Branch", ...] = ()  # of an If: for a false condition, and for a true one
     spent: list[str] = field(default_factory=list)  # the values that no later step reads
     is_single: bool = False  # even under --precision float16; see precision.py
+    is_half: bool = False  # there, even if its inputs are not
 
     @property
     def run(self) -> Callable[..., Any]:
@@ -56,7 +57,7 @@ def read_steps(model: ir.Model) -> tuple[list[Step], dict[str, Array]]:
     steps = _steps_of(model.graph, model.opset_imports.get("", 0), constants)
     later = set(_names(model.graph.outputs))
     for step in reversed(steps):
-        step.spent = list(_read_by(step) - later)
+        step.spent = list(read_by(step) - later)
         later.update(step.spent)
     return steps, constants
 
@@ -69,8 +70,8 @@ def _names(values: Any) -> list[str]:
     return [value.name or "" if value is not None else "" for value in values]
 
 
-def _read_by(step: Step) -> set[str]:
-    inner = (name for branch in step.branches for each in branch.steps for name in _read_by(each))
+def read_by(step: Step) -> set[str]:
+    inner = (name for branch in step.branches for each in branch.steps for name in read_by(each))
     return {*step.inputs, *inner, *(name for branch in step.branches for name in branch.outputs)} - {""}
 
 

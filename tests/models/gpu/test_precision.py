@@ -16,7 +16,7 @@ from mcdcli.models.gpu.operators import OPERATORS
 from mcdcli.models.gpu.operators.layers import ATTENTION
 from mcdcli.models.gpu.operators.operator import Operator
 from mcdcli.models.gpu.program import _prepared
-from mcdcli.models.onnx.runtime import CUT
+from mcdcli.models.onnx.runtime import CUT, MASK
 from mcdcli.sampling.sampler import Keep
 from mcdcli.types import Tensors
 from tests.inputs.encoding.census import scored
@@ -229,6 +229,26 @@ def test_a_regression_keeps_a_spread_far_below_its_value(flags, tmp_path):
     nn.init.constant_(network.last.bias, 1998)
     found, expected = passes_beside_onnxruntimes(network, x, tmp_path, **flags)
     np.testing.assert_allclose(found, expected, 0, 0.01)  # float16 has steps of 1 there
+
+
+@pytest.mark.parametrize(
+    ("rest", "weight", "is_half"),
+    [
+        ("y = MatMul(d, w)", 1, True),
+        ("y = MatMul(d, w)", 1e6, False),
+        ("p = MatMul(d, w)\n y = Add(p, d)", 1, False),
+        ("p = MatMul(d, w)\n y = Sign(p)", 1, False),
+    ],
+)
+def test_a_mask_is_applied_in_float16_only_before_a_product_in_float16(rest, weight, is_half):
+    signature = f"(float[2,2] {CUT}, float[2] {MASK}) => (float[2,2] y)"
+    model = graphs.build(f"d = Mul({CUT}, {MASK})\n {rest}", signature)
+    model.graph.initializer.append(numpy_helper.from_array(np.full((2, 2), weight, np.float32), "w"))
+    graph, seen = _prepared(ir.from_proto(model), "cpu"), []
+    graph.narrow_masks()
+    graph._steps[0].operator = Operator(lambda x, mask: seen.append(x.dtype) or x * mask, "follows")
+    graph.run({CUT: torch.ones(2, 2), MASK: torch.ones(2)}, half=True)
+    assert seen == [torch.float16 if is_half else torch.float32]
 
 
 def test_pictures_and_lone_columns_stay_in_float16():
