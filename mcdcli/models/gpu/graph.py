@@ -84,7 +84,7 @@ class TorchGraph:
         return raw.intersection(self.outputs)
 
     def keep_digits_of(self, outputs: Collection[str]) -> set[str]:
-        """Keep these outputs in float32 from their last products on. Return the inputs that come after one."""
+        """Keep these outputs, and logarithms, in float32 from the last products on. Return the inputs on that way."""
         mark_last_products(self._steps, values := set(outputs))
         return values.intersection(self.inputs)
 

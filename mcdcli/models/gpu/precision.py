@@ -54,7 +54,11 @@ def mark_first_products(steps: Sequence[Step], raw: set[str], stored: Mapping[st
         if raw.isdisjoint([*values, *(name for branch in step.branches for name in branch.outputs)]):
             continue
         if step.operator.precision == "half":
-            step.is_single |= not _takes_plain_pictures(step, stored)
+            needs_digits = not _takes_plain_pictures(step, stored)
+            step.is_single |= needs_digits
+            is_filter = step.op == "Conv" and not any(step.inputs[2:])  # as of a spectrogram
+            if needs_digits and is_filter:
+                raw.update(step.outputs)
         elif step.op not in _END_RAW and not step.op.endswith(("Normalization", "Softmax")):
             raw.update(filter(None, step.outputs))
 
@@ -69,12 +73,12 @@ def _takes_plain_pictures(step: Step, stored: Mapping[str, Array]) -> bool:
 
 
 def mark_last_products(steps: Sequence[Step], values: set[str]) -> None:
-    """Keep in float32 the way from the last products to these `values`, which gain all that lies on it.
+    """Keep in float32 the way from the last products to a logarithm or to these `values`, which gain all on it.
 
-    A regression's spread may be a ten-thousandth of its value, and float16 would round every pass alike.
+    A logarithm tells apart what float16 takes for 0. A regression's spread may be a ten-thousandth of its value.
     """
     for step in reversed(steps):
-        if values.isdisjoint(step.outputs) or step.op in SHAPE_ONLY:
+        if (step.op != "Log" and values.isdisjoint(step.outputs)) or step.op in SHAPE_ONLY:
             continue
         for branch in step.branches:
             values.update(branch.outputs)

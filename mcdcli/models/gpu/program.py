@@ -52,8 +52,7 @@ class GraphProgram:
 
     def in_float16(self, is_regression: bool) -> Self:
         """Return a program with the same graphs that computes in float16, and leaves an overflow as it is."""
-        if is_regression:
-            self._trunk.keep_digits_of(self._head.keep_digits_of([SCORES]))
+        self._trunk.keep_digits_of(self._head.keep_digits_of([SCORES] if is_regression else []))
         self._head.narrow_masks()
         other = copy.copy(self)
         other._half = True

@@ -251,6 +251,32 @@ def test_a_mask_is_applied_in_float16_only_before_a_product_in_float16(rest, wei
     assert seen == [torch.float16 if is_half else torch.float32]
 
 
+class Spectrogram(nn.Module):
+    """Sums the power of a quiet sound's frequencies into bands, and compresses it."""
+
+    def __init__(self, filters, compress):
+        super().__init__()
+        self.filters, self.compress = filters, compress
+        self.bands, self.drop = torch.rand(4, 3), nn.Dropout(0.2)
+
+    def forward(self, x):
+        return self.drop(self.compress(self.filters(x) ** 2 @ self.bands)).flatten(1)
+
+
+@pytest.mark.parametrize(
+    ("filters", "compress"),
+    [
+        (lambda: nn.Linear(4, 4, bias=False), lambda power: (power + 1e-12).log() / 10),
+        (lambda: nn.Conv1d(2, 2, 1, groups=2, bias=False), lambda power: power**0.1),
+    ],
+)
+def test_a_quiet_band_does_not_vanish(filters, compress, tmp_path):
+    network, x = prepared(lambda: Spectrogram(filters(), compress), (2, 4))
+    x[:, 0] *= 1e-5
+    found, expected = passes_beside_onnxruntimes(network, x, tmp_path, task="multilabel")
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
 def test_pictures_and_lone_columns_stay_in_float16():
     stored = {"w": np.ones((1, 1, 2, 2)), "b": [2]}
     half, single = in_both_precisions("y = Conv(x, w, b)", np.full((1, 1, 2, 2), 0.1), stored)
