@@ -6,7 +6,7 @@ even that, so whatever leads to one stays in float32.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from onnx_ir import DataType
 from torch import Tensor
 
 from mcdcli.models.gpu.operators.operator import without_infinities
-from mcdcli.models.gpu.steps import Step
+from mcdcli.models.gpu.steps import Step, read_by
 from mcdcli.models.onnx.editing import SHAPE_ONLY
 from mcdcli.types import Array
 
@@ -23,7 +23,9 @@ _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
 _COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _HIDE_NAN = {*_COMPARISONS, "ArgMax", "ArgMin", "Sign", "IsInf", "IsNaN", "ai.onnx.ml.Imputer"}
-_KEEP_RAW = {"Cast", "Clip", "Div", "ai.onnx.ml.Imputer"}  # beside those that follow their inputs
+_CONVOLUTIONS = {"Conv", "ConvTranspose"}
+_END_RAW = {*SHAPE_ONLY, *_COMPARISONS, "GRU", "LSTM", "Sigmoid", "Tanh"}
+_LARGE_BIAS = 16  # float16 rounds it, and the sum that it cancels, in steps of 1/64
 _FAINT = 64 * _SMALLEST  # with room for the weights, which make values smaller
 
 
@@ -40,22 +42,77 @@ def mark_before_decisions(steps: Sequence[Step], needed: set[str]) -> None:
             needed.update(filter(None, step.inputs))
 
 
-def mark_first_products(steps: Sequence[Step], raw: set[str]) -> None:
-    """Keep in float32 a matrix product of `raw` features: float16 holds no income, and too few digits of a latitude."""
+def mark_first_products(steps: Sequence[Step], raw: set[str], stored: Mapping[str, Array]) -> None:
+    """Keep in float32 a product of `raw` features: float16 holds no income, and too few digits of a latitude.
+
+    `raw` gains whatever follows from them until a product, a normalisation or a squashing sets its scale.
+    """
     for step in steps:
         for branch in step.branches:
-            mark_first_products(branch.steps, raw)
-        if raw.isdisjoint([*step.inputs, *(name for branch in step.branches for name in branch.outputs)]):
+            mark_first_products(branch.steps, raw, stored)
+        values = [name for at, name in enumerate(step.inputs) if at != 1 or not step.operator.strays]
+        if raw.isdisjoint([*values, *(name for branch in step.branches for name in branch.outputs)]):
             continue
-        if step.op in ("Einsum", "Gemm", "MatMul"):
-            step.is_single = True
-        elif step.operator.precision == "follows" or step.op in _KEEP_RAW:
+        if step.operator.precision == "half":
+            needs_digits = not _takes_plain_pictures(step, stored)
+            step.is_single |= needs_digits
+            is_filter = step.op == "Conv" and not any(step.inputs[2:])  # as of a spectrogram
+            if needs_digits and is_filter:
+                raw.update(step.outputs)
+        elif step.op not in _END_RAW and not step.op.endswith(("Normalization", "Softmax")):
             raw.update(filter(None, step.outputs))
+
+
+def _takes_plain_pictures(step: Step, stored: Mapping[str, Array]) -> bool:
+    """Tell whether this slides over pixels, which float16 holds. A large bias shows an offset, as kelvins have."""
+    if step.op not in _CONVOLUTIONS:
+        return False
+    kernel, bias = (stored.get(name) for name in [*step.inputs, ""][1:3])
+    is_signal = kernel is not None and sum(size > 1 for size in kernel.shape[2:]) < 2
+    return not is_signal and (bias is None or bool(np.abs(bias).max() < _LARGE_BIAS))
+
+
+def mark_last_products(steps: Sequence[Step], values: set[str]) -> None:
+    """Keep in float32 the way from the last products to a logarithm or to these `values`, which gain all on it.
+
+    A logarithm tells apart what float16 takes for 0. A regression's spread may be a ten-thousandth of its value.
+    """
+    for step in reversed(steps):
+        if (step.op != "Log" and values.isdisjoint(step.outputs)) or step.op in SHAPE_ONLY:
+            continue
+        for branch in step.branches:
+            values.update(branch.outputs)
+            mark_last_products(branch.steps, values)
+        step.is_single = True
+        if step.operator.precision != "half":
+            values.update(filter(None, step.inputs))
+
+
+def mark_masks_before_products(
+    steps: Sequence[Step], masks: Collection[str], wide: set[str], stored: Mapping[str, Array]
+) -> None:
+    """Apply a mask in float16 where only products in float16 follow, so that not every pass is converted.
+
+    `wide` holds the outputs, and gains whatever any other step reads.
+    """
+    for step in reversed(steps):
+        is_narrow = not step.is_single and (
+            step.operator.precision == "half" or wide.isdisjoint(step.outputs)
+        )
+        if step.op == "Mul":
+            step.is_half = is_narrow and any(name in masks for name in step.inputs)
+        fit = (
+            fits_half(stored[name], is_bias(step, at))
+            for at, name in enumerate(step.inputs)
+            if name in stored
+        )
+        if not (is_narrow and (step.op == "Reshape" or step.operator.precision == "half") and all(fit)):
+            wide.update(read_by(step))
 
 
 def without_faint_items(items: Tensor) -> Tensor:
     """Put NaN for each item so small that it would underflow, so that it is done again as one that overflows."""
-    if not items.numel():
+    if items.numel() <= len(items):  # a lone column of a table is often near 0
         return items
     largest = torch.linalg.vector_norm(items.reshape(len(items), -1), math.inf, 1)
     is_faint = (largest > 0) & (largest < _FAINT)
@@ -63,7 +120,7 @@ def without_faint_items(items: Tensor) -> Tensor:
 
 
 def is_bias(step: Step, at: int) -> bool:
-    return at == 2 and step.op in ("Conv", "ConvTranspose", "Gemm")
+    return at == 2 and step.op in {*_CONVOLUTIONS, "Gemm"}
 
 
 def fits_half(stored: Array, may_vanish: bool = False) -> bool:
@@ -83,9 +140,8 @@ def type_for(step: Step, computed: Sequence[Tensor], stored_fit: bool) -> Any:
     stored_fit &= step.op != "Pad" or fits_half(np.array(step.attributes.get("value", 0), np.float32))
     if step.is_single or not stored_fit or is_square or torch.float64 in kinds:
         return torch.float32
-    if step.operator.precision == "half" or (
-        step.operator.precision == "follows" and kinds == {torch.float16}
-    ):
+    follows = step.operator.precision == "follows" and kinds == {torch.float16}
+    if step.operator.precision == "half" or follows or step.is_half:
         return torch.float16
     return torch.float32
 
