@@ -32,14 +32,8 @@ _FILTERS = ("bilinear", "bicubic")
 _GROUP_PIXELS = 1 << 25  # decoded at a time
 _HELD_BYTES = 1 << 26  # of files, by each thread: a GPU's shard may be thousands of photographs
 _MOST_SCALING = 64  # CUDA's antialiasing has room for only so wide a kernel
-_FLIPS = {
-    2: [3],
-    3: [2, 3],
-    4: [2],
-    6: [3],
-    7: [2, 3],
-    8: [2],
-}  # by orientation, once any transposing is done
+# The axes to flip, by orientation, once any transposing is done.
+_FLIPS = {2: [3], 3: [2, 3], 4: [2], 6: [3], 7: [2, 3], 8: [2]}
 _LUMA = (19595, 38470, 7471)  # Pillow's weights, of 65,536
 # torchvision makes a plain RuntimeError of torch's, and gives nvJPEG's status as a number.
 _OUT_OF_MEMORY = re.compile(r"out of memory|: 5$", re.MULTILINE)
@@ -64,13 +58,13 @@ def read_jpegs(files: Sequence[InputFile], encoder: ImageEncoder, greys: bool) -
     kernel = settings.interpolation.removeprefix("torchvision-")
     if kernel not in _FILTERS or settings.bands or settings.levels:
         return
+    _check_decoder(device)  # first, or a Pillow that cannot check files would quietly read them all
     for size, orientation, members in _alike(files, encoder):
         scaled = scaled_size(size, encoder)
         wanted = [scaled, grey_size(size)] if greys else [scaled]
         scales = [old / new for each in wanted for old, new in zip(size, each, strict=True)]
         if max(scales) > _MOST_SCALING or math.prod(scaled) > _GROUP_PIXELS:
             continue
-        _check_decoder(device)
         reduce = partial(_reduced, encoder=encoder, kernel=kernel, greys=greys)
         step = max(_GROUP_PIXELS // max(map(math.prod, (size, scaled, encoder.size))), 1)
         for start in range(0, len(members), step):

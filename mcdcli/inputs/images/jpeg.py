@@ -1,135 +1,168 @@
 """Damage to a JPEG, which libjpeg passes over: it fills what is missing with grey, and Pillow drops its warnings.
 
 Nearly any bytes that are lost or overwritten make a scan's codes come to too few blocks, or to too many. So libjpeg
-gets a scan in two pieces, without its end marker. It must need the second piece, and must not ask for a third.
+gets a sequential file's codes in two pieces, and no marker after them. It must need the second piece, and must not
+ask for a third. Where they come out right, the picture is whole, even without its end marker. Of other files,
+such as progressive ones, only the markers can be checked.
 """
 
+import io
 import os
 import re
-from dataclasses import dataclass
-from typing import Any, BinaryIO
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple
 
 from PIL import Image
 
 from mcdcli.errors import UnreadableError
+from mcdcli.inputs.images.raster import Size
 
 _BASELINE, _EXTENDED, _PROGRESSIVE, _HUFFMAN_TABLES = 0xC0, 0xC1, (0xC2, 0xCA), 0xC4
-_END, _SCAN, _RESTART_INTERVAL = 0xD9, 0xDA, 0xDD
+_FIRST_RESTART, _END, _SCAN, _RESTART_INTERVAL = 0xD0, 0xD9, 0xDA, 0xDD
 _FRAMES = {*range(0xC0, 0xD0)} - {_HUFFMAN_TABLES, 0xC8, 0xCC}
 _METADATA = {*range(0xE0, 0xF0), 0xFE}
 _SEGMENTS = {*range(0xC0, 0xD0), *range(0xDA, 0xDE), *_METADATA}  # the markers that a length follows
 _MARKER = re.compile(rb"\xff[^\x00\xff]")
-_MARKER_BUT_RESTART = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")
-_RESTART = re.compile(rb"\xff([\xd0-\xd7])")
-_RESTARTS_IN_TURN = bytes(range(0xD0, 0xD8))
+# What writers put after the codes: perhaps a needless restart, and then the end, the height or a comment.
+_CLOSING = re.compile(rb"(\xff[\xd0-\xd7])?\xff+[\xd9\xdc\xfe]")
 _PADDING = b"\x00\xff"
 _READ_AHEAD = b"\xff\x00" * 9  # libjpeg looks up to eight bytes beyond its last block
-_SPARE_BYTES, _SPARE_ROWS = (
-    256,
-    16,
-)  # some cameras leave a few bytes after the last block, or code a further row
+# Some cameras leave a few bytes after the last block, or code a further row of blocks.
+_SPARE_BYTES, _SPARE_ROWS = 256, 16
+_SPARE_IF_UNCLOSED = 8  # bytes; any more may be another file's, which a cut one has run into
 _MOST_METADATA, _MOST_PER_PIXEL = 1 << 26, 16  # bytes
 _PLAIN_SAMPLING = ([(1, 1)], *([luma, (1, 1), (1, 1)] for luma in [(1, 1), (2, 1), (2, 2)]))
 
 
-@dataclass(frozen=True)
-class Jpeg:
+class Jpeg(NamedTuple):
     """The parts of a file's first picture."""
 
     data: bytes
     segments: list[bytes]  # each with its marker and length; no metadata
-    size: tuple[int, int]
+    size: Size
     start: int  # of the last scan's codes
     end: int
     is_sequential: bool  # one scan of Huffman codes, as nearly all photographs are
 
-    def split(self) -> int:
-        """Return where the second piece of the scan starts. Padding is not counted as left over."""
-        end = self.end
-        if self.data[end - 1] in _PADDING:
-            end = len(self.data[:end].rstrip(_PADDING))
-        spare = max(_SPARE_BYTES, (end - self.start) * _SPARE_ROWS // self.size[1])
-        return max(self.start, end - spare)
-
     def bare(self) -> bytearray:
-        """Return a sequential file without metadata, thumbnails or anything after its end."""
+        """Return a sequential file without metadata, thumbnails or anything after its codes."""
         codes = memoryview(self.data)[self.start : self.end]
         return bytearray().join([b"\xff\xd8", *self.segments, codes, b"\xff\xd9"])
 
 
 def read_jpeg(file: BinaryIO, pixels: int = 0) -> Jpeg:
-    """Find a JPEG's parts without decoding it. Refuse it if a marker or a scan is out of place."""
+    """Find a JPEG's parts without decoding it. Unless it is sequential, require every scan and the end marker."""
     length = min(file.seek(0, os.SEEK_END), _MOST_METADATA + _MOST_PER_PIXEL * pixels)  # a film may follow it
     file.seek(0)
     data = file.read(length)
     segments: list[bytes] = []
-    at, start, end, restarts = 2, 0, 0, False
+    at, start, end, restarts, frame = 2, 0, 0, False, b""
     while found := _MARKER.search(data, at):
         here = found.start()
         marker = data[here + 1]
         # Decoders skip stray bytes, which are harmless only in the header.
-        if start and (data[at:here].strip(b"\xff") or not (marker in _SEGMENTS or marker == _END)):
+        if start and (data[at:here].strip(_PADDING) or not (marker in _SEGMENTS or marker == _END)):
             raise _damaged("its pixel data hold a stray marker")
         if start and marker == _END:
-            return _with_every_scan(data, segments, start, end)
+            if _lacks_scans(frame, segments):
+                raise _damaged("some of its scans are missing")
+            return Jpeg(data, segments, _size(frame), start, end, False)
         at = here + 2
-        if marker in _SEGMENTS:
-            at += int.from_bytes(data[at : at + 2])
-            if marker not in _METADATA:
-                segments.append(data[here:at])
-        if marker == _RESTART_INTERVAL:
-            restarts = any(segments[-1][4:])
+        if marker not in _SEGMENTS:
+            continue
+        at += int.from_bytes(data[at : at + 2])
+        if marker in _METADATA:
+            continue
+        segments.append(segment := data[here:at])
+        if marker in _FRAMES:
+            frame = segment
+        elif marker == _RESTART_INTERVAL:
+            restarts = any(segment[4:])
         elif marker == _SCAN:
-            start, end = at, (at := _end_of_scan(data, at, restarts))
+            size, end = _size(frame), _end_of_scan(data, at, restarts)
+            has_every_colour = segment[4:5] == frame[9:10]
+            if not start and has_every_colour and frame[1] in (_BASELINE, _EXTENDED):
+                return Jpeg(data, segments, size, at, end, True)
+            start, at = at, end
     raise _damaged("it has no end marker")
 
 
-def _end_of_scan(data: bytes, start: int, restarts: bool) -> int:
-    if not (found := (_MARKER_BUT_RESTART if restarts else _MARKER).search(data, start)):
-        return len(data)
-    if restarts:
-        numbers = b"".join(_RESTART.findall(data, start, found.start()))
-        if not (_RESTARTS_IN_TURN * len(numbers)).startswith(numbers):
-            raise _damaged("its restart markers are out of turn")
-    return found.start()
-
-
-def _with_every_scan(data: bytes, segments: list[bytes], start: int, end: int) -> Jpeg:
-    """Refuse a picture that lacks a colour or, if it is progressive, some bit of a coefficient."""
-    frame = next((each for each in segments if each[1] in _FRAMES), b"")
-    if len(frame) < 10 or not all(size := (int.from_bytes(frame[7:9]), int.from_bytes(frame[5:7]))):
+def _size(frame: bytes) -> Size:
+    size = int.from_bytes(frame[7:9]), int.from_bytes(frame[5:7])
+    if len(frame) < 10 or 0 in size:
         raise _damaged("its header gives no size")
-    scans = [each for each in segments if each[1] == _SCAN and len(each) > 7]
-    missing, coarse = 64 * frame[9], 0  # coefficients; and bits of them that are yet to come
-    for scan in scans:
+    return size
+
+
+def _end_of_scan(data: bytes, start: int, restarts: bool) -> int:
+    """Find the first marker that is not a restart in its turn."""
+    for count, found in enumerate(_MARKER.finditer(data, start)):
+        if not restarts or found[0][1] != _FIRST_RESTART + count % 8:
+            return found.start()
+    return len(data)
+
+
+def _lacks_scans(frame: bytes, segments: list[bytes]) -> bool:
+    """Tell whether a picture lacks a colour or, if it is progressive, some bit of a coefficient."""
+    missing, bits_to_come = 64 * frame[9], 0
+    for scan in (each for each in segments if each[1] == _SCAN and len(each) > 7):
         first, last, bits = scan[-3:] if frame[1] in _PROGRESSIVE else (0, 63, 0)
-        count = scan[4] * (last - first + 1)
-        if bits >> 4:
-            coarse -= count
+        coefficients, (refines, bits_left_out) = scan[4] * (last - first + 1), divmod(bits, 16)
+        if refines:
+            bits_to_come -= coefficients
         else:
-            missing, coarse = missing - count, coarse + count * bits
-    if missing > 0 or coarse > 0:
-        raise _damaged("some of its scans are missing")
-    return Jpeg(data, segments, size, start, end, len(scans) == 1 and frame[1] in (_BASELINE, _EXTENDED))
+            missing -= coefficients
+            bits_to_come += coefficients * bits_left_out
+    return missing > 0 or bits_to_come > 0
+
+
+def _split(jpeg: Jpeg) -> int:
+    """Return where the second piece of the codes starts. It holds all that may be left over, and any padding."""
+    data, start, end = jpeg.data, jpeg.start, jpeg.end
+    is_closed = _CLOSING.match(data, end)
+    if not is_closed and data.endswith(bytes(8), 0, end):  # libjpeg would make blocks of them
+        raise _damaged("it ends in zeros, as an unfinished copy does")
+    if data[end - 1] in _PADDING:
+        end = len(data[:end].rstrip(_PADDING))
+    spare = max(_SPARE_BYTES, (end - start) * _SPARE_ROWS // jpeg.size[1])
+    return max(start, end - (spare if is_closed else _SPARE_IF_UNCLOSED))
 
 
 def load_jpeg(stored: Any, jpeg: Jpeg) -> None:
     """Decode a JPEG that Pillow has opened. Refuse a sequential one that has too few blocks, or too many."""
-    if not jpeg.is_sequential:
-        stored.load()
+    if not (cause := _load(stored, jpeg)):
         return
-    split = jpeg.split()
-    pieces = [jpeg.data[split : jpeg.end] + _READ_AHEAD, jpeg.data[:split]]
+    if not _pillow_takes_pieces():
+        words = f"Pillow {Image.__version__} cannot check a JPEG for damage; install an earlier version"
+        raise UnreadableError(words, transient=True)
+    raise _damaged(cause)
+
+
+def _load(stored: Any, jpeg: Jpeg) -> str | None:
+    """Decode the very bytes that were checked, and say what is wrong with them, if anything."""
+    pieces = [jpeg.data]  # arithmetic codes cannot be read in parts
+    if jpeg.is_sequential:
+        split = _split(jpeg)
+        pieces = [jpeg.data[:split], jpeg.data[split : jpeg.end] + _READ_AHEAD]
 
     def read(_: int) -> bytes:
         if not pieces:
-            raise _damaged("its pixel data end before the picture does")
-        return pieces.pop()
+            raise EOFError  # given no bytes, Pillow would go on under LOAD_TRUNCATED_IMAGES
+        return pieces.pop(0)
 
     stored.load_read = read
-    stored.load()
-    if pieces:
-        raise _damaged("its pixel data go on after the picture's end")
+    try:
+        stored.load()
+    except EOFError:
+        return "its pixel data end before the picture does"
+    return "its pixel data go on after the picture's end" if pieces else None
+
+
+@cache
+def _pillow_takes_pieces() -> bool:
+    """Tell whether a whole file loads. Pillow makes no promise about `load_read`, and the files are not to blame."""
+    Image.new("L", (8, 8)).save(file := io.BytesIO(), "JPEG")
+    return not _load(Image.open(file), read_jpeg(file))
 
 
 def would_load(jpeg: Jpeg) -> bool:
@@ -140,14 +173,15 @@ def would_load(jpeg: Jpeg) -> bool:
     size = -(-jpeg.size[0] // 8), -(-jpeg.size[1] // 8)
     decoder = Image._getdecoder("L", "jpeg", ("L", "", 8, 0))
     decoder.setimage(Image.new("L", size, None).im, (0, 0, *size))
-    used, _ = decoder.decode(memoryview(jpeg.data)[: jpeg.split()])
+    used, _ = decoder.decode(memoryview(jpeg.data)[: _split(jpeg)])
     return bool(used >= 0 and decoder.decode(jpeg.data[used : jpeg.end] + _READ_AHEAD) == (-1, 0))
 
 
 def has_plain_codes(jpeg: Jpeg) -> bool:
     """Tell whether it is baseline, in one scan, with Huffman tables of its own."""
-    markers = [each[1] for each in jpeg.segments]
-    return jpeg.is_sequential and markers[-1] == _SCAN and _BASELINE in markers and _HUFFMAN_TABLES in markers
+    markers = {each[1] for each in jpeg.segments}
+    names_all_coefficients = jpeg.segments[-1].endswith(b"\x00\x3f\x00")  # some phones write zeros
+    return jpeg.is_sequential and names_all_coefficients and markers >= {_BASELINE, _HUFFMAN_TABLES}
 
 
 def has_plain_colours(stored: Any) -> bool:

@@ -3,8 +3,10 @@ import io
 import numpy as np
 import pytest
 from PIL import Image, ImageFile
+from PIL.JpegImagePlugin import JpegImageFile
 
 from mcdcli.errors import UnreadableError
+from mcdcli.inputs.images import jpeg as checks
 from mcdcli.inputs.images.decoder import decoded, open_picture, plain_jpeg
 from mcdcli.settings import Settings
 from tests.inputs.images.jpeg_files import CODINGS, END, damaged, jpeg, scans_of, without
@@ -94,6 +96,35 @@ def test_what_cameras_add_or_leave_out_is_no_damage():
         without(data, b"\xff\xc4"),  # as from a webcam
     ):
         assert_read_as_by_pillow(each)
+
+
+@pytest.mark.parametrize("coding", ["baseline", "optimised", "restarts"])
+def test_whole_codes_give_their_picture_however_they_are_closed(coding):
+    data = jpeg(**CODINGS[coding])
+    restarts = [bytes([255, number]) + END for number in range(0xD0, 0xD8)]
+    for ending in (b"", b"\xff" * 700, data, bytes(600) + b"\xff\xfe\0\4hi\0\0" + END, *restarts):
+        assert open_picture(data[:-2] + ending).tobytes() == open_picture(data).tobytes()
+        assert plain_jpeg(data[:-2] + ending, Settings(), ["RGB"])
+
+
+@pytest.mark.parametrize("coding", ["baseline", "optimised"])
+def test_what_follows_a_cut_is_not_taken_for_the_rest(coding):
+    data = jpeg(**CODINGS[coding])
+    for rest in (bytes(9000), bytes(9000) + data, b"minutes of a meeting " * 50):
+        assert is_refused(data[:-400] + rest)
+
+
+def test_zeros_between_scans_are_no_damage():
+    assert_read_as_by_pillow(jpeg(progressive=True).replace(b"\xff\xda", b"\0\0\xff\xda"))
+
+
+def test_a_pillow_that_takes_no_pieces_is_blamed_and_not_the_file(monkeypatch):
+    usual = JpegImageFile.load_read
+    monkeypatch.setattr(JpegImageFile, "load_read", property(usual.__get__, lambda *_: None))
+    monkeypatch.setattr(checks, "_pillow_takes_pieces", checks._pillow_takes_pieces.__wrapped__)
+    with pytest.raises(UnreadableError, match="install an earlier version") as caught:
+        open_picture(jpeg())
+    assert caught.value.transient
 
 
 def test_no_change_to_a_header_is_taken_for_a_bug_or_reaches_only_another_decoder():

@@ -121,6 +121,7 @@ def test_only_kinds_that_all_decoders_read_alike_reach_it(decoded):
     others = {
         "progressive": jpeg(progressive=True),
         "adobe rgb": adobe(0),
+        "no coefficients named": data.replace(b"\x03\x11\x00\x3f\x00", b"\x03\x11\0\0\0", 1),
         "no tables": without(data, b"\xff\xc4"),
         "wide tables": jpeg(qtables=[[300] * 64] * 2, quality=-1),
         "two pictures": jpeg(format="MPO", save_all=True, append_images=[Image.new("RGB", (310, 240))]),
@@ -194,6 +195,13 @@ def test_a_faulty_decoder_is_refused(decoded, tmp_path, monkeypatch):
     )
     with pytest.raises(mcdcli.McdcliError, match="otherwise than in Pillow"):
         loaded([photograph(tmp_path / "a.jpg")], device="cuda", fast_decode=True)
+
+
+def test_a_pillow_that_cannot_check_files_does_not_read_them_in_silence(decoded, monkeypatch):
+    cuda_jpegs._check_decoder.cache_clear()
+    monkeypatch.setattr("mcdcli.inputs.images.decoder.would_load", lambda _: Image._no_such_decoder)
+    with pytest.raises(mcdcli.McdcliError, match="this version of Pillow"):
+        loaded(in_memory({"a": jpeg()}), device="cuda", fast_decode=True)
 
 
 @pytest.fixture
