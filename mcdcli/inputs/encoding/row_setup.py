@@ -91,8 +91,10 @@ class RowSetup:
             refuse_misspelt_categories(table, numeric, settings)
             refuse_words(table, numeric, may_be_text=bool(token_roles(self._specs)) and len(numeric) == 1)
         own = [match.places[at] for at in self.row_encoder.vocabularies]
-        own += [columns.require(name, "--text-column") for name in settings.text_columns]
-        return Selection(numeric, tuple(own), table.number_style(numeric), settings.missing != "refer")
+        texts = [columns.require(name, "--text-column") for name in settings.text_columns]
+        verbatim = () if settings.trims_texts else tuple(range(len(own), len(own) + len(texts)))
+        style = table.number_style(numeric)
+        return Selection(numeric, (*own, *texts), style, settings.missing != "refer", verbatim)
 
     def _given_names(self) -> FeatureNames:
         """Take the features' names from --features; or from the scaler, unless it covers only part of one input."""
@@ -216,6 +218,15 @@ class RowSetup:
             raise UsageError(
                 "--features and --scaler name different features, or in another order; give one."
             )
+
+
+def token_layout(specs: Sequence[InputSpec], settings: Settings) -> str | None:
+    """Say how texts are cut and padded for a model, if it takes their tokens."""
+    if not (roles := _text_inputs(specs, settings)[0]):
+        return None
+    from mcdcli.inputs.text.tokens import make_token_encoder
+
+    return make_token_encoder([spec for spec in specs if spec.name in roles], settings).layout
 
 
 def _text_inputs(specs: Sequence[InputSpec], settings: Settings) -> tuple[dict[str, str], InputSpec | None]:

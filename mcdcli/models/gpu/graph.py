@@ -20,16 +20,20 @@ from mcdcli.models.gpu.operators.windows import laid_out
 from mcdcli.models.gpu.precision import (
     converted,
     fits_half,
-    mark_after_scaling,
+    is_bias,
     mark_before_decisions,
+    mark_first_products,
     type_for,
+    without_faint_items,
 )
 from mcdcli.models.gpu.steps import Step, read_steps
 from mcdcli.models.onnx.editing import SHAPE_ONLY
+from mcdcli.models.onnx.runtime import CUT
 from mcdcli.types import Array
 
 STRAY_INDEX = "an index lies beyond the model's table"
 _SIZES_KEPT = 16
+_MOST_VALUES = 2**31 - 1  # some of CUDA's kernels count in 32 bits, and are silently wrong beyond that
 
 
 @dataclass
@@ -37,7 +41,7 @@ class _OnHost:
     """Values on the host, and their copies on the device."""
 
     values: dict[str, Array] = field(default_factory=dict)
-    fits_half: dict[str, bool] = field(default_factory=dict)
+    fits_half: dict[tuple[str, bool], bool] = field(default_factory=dict)
     uploaded: dict[tuple[str, Any], Tensor] = field(default_factory=dict)
 
 
@@ -64,8 +68,10 @@ class TorchGraph:
         self._device, self._masks = device, masks
         self._steps, constants = read_steps(model)
         mark_before_decisions(self._steps, needed := set(singles))
-        mark_after_scaling(self._steps, masks, set())
         self.single_inputs = needed.intersection(self.inputs)
+        floats = {each.name or "" for each in model.graph.inputs if each.dtype == ir.DataType.FLOAT}
+        self._raw = {name for name in floats if name not in masks and not name.startswith(CUT)}
+        mark_first_products(self._steps, set(self._raw))
         self._constants = _OnHost(constants)
         self._of_sizes = lru_cache(_SIZES_KEPT)(lambda sizes: _OnHost())
 
@@ -76,6 +82,8 @@ class TorchGraph:
         """
         of_sizes = self._of_sizes(sizes_of(inputs))
         run = _Run({"": None, **self._constants.values, **of_sizes.values, **inputs}, of_sizes, half)
+        if half:
+            run.values |= {name: without_faint_items(inputs[name]) for name in self._raw - self.single_inputs}
         self._follow(self._steps, run)
         return {name: run.values[name] for name in self.outputs}, run.strays
 
@@ -91,6 +99,8 @@ class TorchGraph:
                     run.of_sizes.values |= found
                 else:
                     found = _named(step.outputs, self._on_device(step, given, run))
+                    if any(each.numel() > _MOST_VALUES for each in found.values()):
+                        raise MemoryError  # so the batch is halved
                 values |= found
             for name in step.spent:
                 values.pop(name, None)
@@ -110,6 +120,7 @@ class TorchGraph:
                 run.strays.append(strays)
             elif strays:
                 raise ValueError(STRAY_INDEX)
+        _refuse_integers(step, given)
         dtype = self._type_for(step, given, run) if run.half else None
         arguments: list[Any] = []
         for at, (name, value) in enumerate(zip(step.inputs, given, strict=True)):
@@ -127,11 +138,12 @@ class TorchGraph:
     def _type_for(self, step: Step, given: list[Any], run: _Run) -> Any:
         computed, stored_fit = [], True
         for at, (name, value) in enumerate(zip(step.inputs, given, strict=True)):
-            if isinstance(value, np.ndarray) and at not in step.operator.plain:
-                known = self._holder(name, run).fits_half
-                if name not in known:
-                    known[name] = fits_half(value)
-                stored_fit &= known[name]
+            if isinstance(value, np.ndarray):
+                # A bias near 0 is as good as none, and must not keep a whole layer in float32.
+                known, may_vanish = self._holder(name, run).fits_half, is_bias(step, at)
+                if (name, may_vanish) not in known:
+                    known[name, may_vanish] = fits_half(value, may_vanish)
+                stored_fit &= known[name, may_vanish]
             elif torch.is_tensor(value) and name not in self._masks:
                 computed.append(value)
         return type_for(step, computed, stored_fit)
@@ -147,6 +159,14 @@ class TorchGraph:
 
     def _holder(self, name: str, run: _Run) -> _OnHost:
         return self._constants if name in self._constants.values else run.of_sizes
+
+
+def _refuse_integers(step: Step, given: Sequence[Any]) -> None:
+    """Refuse what CUDA cannot do with integers: it has no matrix products, and divides by 0 without failing."""
+    is_product = step.operator.precision == "half"
+    for value in given if is_product else given[1:] if step.operator.divides else ():
+        is_whole = torch.is_tensor(value) and not value.is_floating_point()
+        require(not is_whole, f"{step.op} by integers that depend on the items' values")
 
 
 def sizes_of(inputs: Mapping[str, Any]) -> tuple[Any, ...]:

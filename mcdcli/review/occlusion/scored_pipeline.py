@@ -39,12 +39,8 @@ def scored_pipeline(options: ReportOptions, record: RunRecord, config: Settings)
     if not is_module(options.explain):
         yield _opened(options.explain, record, config)
         return
-    saved = SavedModule(options.explain, None, record.basis)
-    try:
-        with saved.named_in_errors():
-            yield _opened(saved.path, record, config)
-    finally:
-        saved.remove()
+    with SavedModule(options.explain, None, record.basis) as saved:
+        yield _opened(saved.path, record, config)
 
 
 def _opened(model: Path, record: RunRecord, config: Settings) -> Pipeline:
@@ -56,7 +52,9 @@ def _opened(model: Path, record: RunRecord, config: Settings) -> Pipeline:
     calibrated = replace(config, model_folder=own.model_folder) if config.policy else own
     calibrated = with_old_figures(model, with_own_tokenizer(model, calibrated))
     settings = replace(
-        with_own_tokenizer(model, settings), own_text_configuration=calibrated.own_text_configuration
+        with_own_tokenizer(model, settings),
+        own_text_configuration=calibrated.own_text_configuration,
+        trims_texts=calibrated.trims_texts,
     )
     found = basis_of(settings, [basis["models"][0], *map(model_hash, settings.ensemble)], MASK_VERSION)
     for name, setting in _FILES.items():
