@@ -20,10 +20,11 @@ from torch import Tensor
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.encoding.pixels import ImageEncoder
 from mcdcli.inputs.images.decoder import PlainJpeg, plain_jpeg
+from mcdcli.inputs.images.jpeg import checked
+from mcdcli.inputs.images.jpeg_parts import read_jpeg
 from mcdcli.inputs.images.measures import caption_rows, grey_size, level_extremes, serves_for_grey
 from mcdcli.inputs.images.raster import Size
 from mcdcli.inputs.images.resize import placement_of, scaled_size
-from mcdcli.settings import Settings
 from mcdcli.types import Array, InputFile
 
 Reduce = Callable[[Tensor], dict[str, Tensor]]  # (N, C, H, W) uint8 pictures, to smaller ones by name
@@ -58,13 +59,13 @@ def read_jpegs(files: Sequence[InputFile], encoder: ImageEncoder, greys: bool) -
     kernel = settings.interpolation.removeprefix("torchvision-")
     if kernel not in _FILTERS or settings.bands or settings.levels:
         return
-    _check_decoder(device)  # first, or a Pillow that cannot check files would quietly read them all
     for size, orientation, members in _alike(files, encoder):
         scaled = scaled_size(size, encoder)
         wanted = [scaled, grey_size(size)] if greys else [scaled]
         scales = [old / new for each in wanted for old, new in zip(size, each, strict=True)]
         if max(scales) > _MOST_SCALING or math.prod(scaled) > _GROUP_PIXELS:
             continue
+        _check_decoder(device)
         reduce = partial(_reduced, encoder=encoder, kernel=kernel, greys=greys)
         step = max(_GROUP_PIXELS // max(map(math.prod, (size, scaled, encoder.size))), 1)
         for start in range(0, len(members), step):
@@ -196,9 +197,8 @@ def _check_decoder(device: str) -> None:
         file = io.BytesIO()
         Image.fromarray(levels).convert(mode).save(file, "JPEG", quality=90)
         expected = np.asarray(Image.open(file).resize((40, 24), Image.Resampling.BILINEAR), np.float32)
+        jpeg = PlainJpeg(checked(read_jpeg(file)).bare, mode, (128, 96), 1)
         try:
-            if not (jpeg := plain_jpeg(file.getvalue(), Settings(), [mode])):
-                raise ValueError("this version of Pillow cannot check them")
             found = _decoded([jpeg] * 2, lambda whole: {"": _resized(whole, (40, 24), "bilinear")}, device)
             is_alike = np.abs(found[""] - np.atleast_3d(expected)).mean() < 2
             cause = "" if is_alike else "they come out otherwise than in Pillow"

@@ -28,7 +28,8 @@ from mcdcli.inputs.images.bands import planes_of, shown
 from mcdcli.inputs.images.completeness import damage
 from mcdcli.inputs.images.deep_formats import read_deep
 from mcdcli.inputs.images.frames import frames_in
-from mcdcli.inputs.images.jpeg import has_plain_codes, has_plain_colours, load_jpeg, read_jpeg, would_load
+from mcdcli.inputs.images.jpeg import checked, has_plain_colours, load_jpeg
+from mcdcli.inputs.images.jpeg_parts import START, read_jpeg
 from mcdcli.inputs.images.levels import Remarks, eight_bit, opaque
 from mcdcli.inputs.images.png import without_profile
 from mcdcli.inputs.images.pnm import frames_in_pnm, with_plain_header
@@ -83,15 +84,14 @@ def plain_jpeg(
     with suppress(Exception):  # `decoded` will say what is wrong with it
         source = _unread_bytes(given) or b"" if isinstance(given, Image.Image) else given
         with _opened(source) if isinstance(source, str) else io.BytesIO(source) as file:
-            if file.read(2) != b"\xff\xd8":
+            if file.read(2) != START:
                 return None
             jpeg = read_jpeg(file)
-        if has_plain_codes(jpeg) and math.prod(jpeg.size) <= _HUGE_PIXELS:
+        if jpeg.has_plain_codes and jpeg.has_plain_sampling and math.prod(jpeg.size) <= _HUGE_PIXELS:
             mode, orientation = _plain_header(jpeg.data[: jpeg.start], not settings.no_exif)
-            if mode and mode in modes and would_load(jpeg):
-                return PlainJpeg(
-                    jpeg.bare(), mode, jpeg.size[::-1] if orientation >= 5 else jpeg.size, orientation
-                )
+            if mode and mode in modes:
+                size = jpeg.size[::-1] if orientation >= 5 else jpeg.size
+                return PlainJpeg(checked(jpeg).bare, mode, size, orientation)
     return None
 
 
@@ -162,7 +162,7 @@ def decoded(
 def _unread_bytes(picture: Image.Image) -> bytes | None:
     """Return the file's bytes if a picture was only opened. Loading would leave its pixels with the caller."""
     with _callers_pictures:
-        if not isinstance(picture, ImageFile.ImageFile) or picture.format not in _PLUGINS:
+        if not isinstance(picture, ImageFile.ImageFile) or picture.format not in (*_PLUGINS, "MPO"):
             return None
         if not (picture.tile and picture.fp) or picture.tell() or picture.decoderconfig:
             return None
@@ -302,10 +302,8 @@ def _decode_by_pillow(
         return (size[1], size[0]) if orientation >= 5 else size
 
     if kind == "JPEG":
-        jpeg = read_jpeg(file, math.prod(size))
-        if needed_size:
-            stored.draft(None, turned(needed_size(turned(size))))
-        load_jpeg(stored, jpeg)
+        at_least = turned(needed_size(turned(size))) if needed_size else None
+        stored = load_jpeg(stored, read_jpeg(file, math.prod(size)), at_least)
     else:
         stored.load()
     picture = upright(raster_of(stored) if is_deep(stored) else eight_bit(stored), orientation)

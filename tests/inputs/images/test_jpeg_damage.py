@@ -1,12 +1,12 @@
 import io
 
+import imagecodecs
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image, ImageFile
-from PIL.JpegImagePlugin import JpegImageFile
 
 from mcdcli.errors import UnreadableError
-from mcdcli.inputs.images import jpeg as checks
 from mcdcli.inputs.images.decoder import decoded, open_picture, plain_jpeg
 from mcdcli.settings import Settings
 from tests.inputs.images.jpeg_files import CODINGS, END, damaged, jpeg, scans_of, without
@@ -33,7 +33,7 @@ def assert_read_as_by_pillow(data):
         assert Image.open(io.BytesIO(plain.data)).tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("coding", ["baseline", "optimised", "restarts"])
+@pytest.mark.parametrize("coding", CODINGS)
 @pytest.mark.parametrize("lenient", [False, True])
 def test_damage_is_refused_whatever_the_caller_told_pillow(coding, lenient, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
@@ -118,16 +118,79 @@ def test_zeros_between_scans_are_no_damage():
     assert_read_as_by_pillow(jpeg(progressive=True).replace(b"\xff\xda", b"\0\0\xff\xda"))
 
 
-def test_a_pillow_that_takes_no_pieces_is_blamed_and_not_the_file(monkeypatch):
-    usual = JpegImageFile.load_read
-    monkeypatch.setattr(JpegImageFile, "load_read", property(usual.__get__, lambda *_: None))
-    monkeypatch.setattr(checks, "_pillow_takes_pieces", checks._pillow_takes_pieces.__wrapped__)
-    with pytest.raises(UnreadableError, match="install an earlier version") as caught:
-        open_picture(jpeg())
-    assert caught.value.transient
+def test_a_loss_between_two_restart_markers_is_seen():
+    data = jpeg(restart_marker_rows=1)
+    at = data.index(b"\xff\xd3") + 100
+    assert b"\xff\xd4" not in data[at : at + 512]
+    assert is_refused(data[:at] + data[at + 512 :]) and is_refused(data[:at] + bytes(512) + data[at + 512 :])
 
 
-def test_no_change_to_a_header_is_taken_for_a_bug_or_reaches_only_another_decoder():
+def test_a_progressive_file_that_was_cut_in_its_last_scan_is_refused():
+    assert is_refused(jpeg(progressive=True)[:-900] + END)
+
+
+def test_less_than_a_row_of_blocks_too_many_is_seen():
+    data = jpeg()
+    assert is_refused(data[:9512] + data[9000:])
+
+
+def test_zeros_that_were_made_into_blocks_are_no_padding():
+    assert is_refused(jpeg()[:-2000] + bytes(9000) + END)
+
+
+def test_a_harmless_warning_hides_no_damage():
+    data = jpeg()
+    for each in (
+        data.replace(b"JFIF\0\1", b"JFIF\0\2", 1),
+        data.replace(b"\xff\xdb", b"stray\xff\xdb", 1),
+        data.replace(b"\x03\x11\x00\x3f\x00", b"\x03\x11\0\0\0", 1),
+    ):
+        assert_read_as_by_pillow(each)
+        assert is_refused(each[:9000] + each[9512:])
+    webcam = jpeg(restart_marker_rows=1).replace(b"\xff\xd1", b"\0" * 8 + b"\xff\xd1", 1)
+    assert_read_as_by_pillow(webcam)
+    assert is_refused(webcam.replace(b"\xff\xd3", b"", 1))
+
+
+def test_a_rare_sampling_is_read_unless_it_was_cut():
+    # Pillow writes no such file. These 30 blocks share their tables, and so make six groups of 3 + 1 + 1.
+    data = jpeg(size=(40, 16), keep_rgb=True).replace(b"\0\x28\x03R\x11", b"\0\x48\x03R\x31", 1)
+    with pytest.raises(ValueError, match="subsampling"):
+        simplejpeg.decode_jpeg(data)
+    assert_read_as_by_pillow(data)
+    assert all(is_refused(data[:-200] + rest) for rest in (b"", bytes(200), data))
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"mode": "L"}, {"mode": "CMYK"}])
+def test_a_reduced_picture_is_pillows(options):
+    for at_least in (120, 60, 30):
+        for ending in (END, b"left over" * 3 + END):
+            expected = Image.open(io.BytesIO(data := jpeg(size=(311, 243), **options)[:-2] + ending))
+            expected.draft(None, (at_least, at_least))
+            found = open_picture(data, at_least=at_least)
+            assert found.height < 243 and found.tobytes() == expected.convert(found.mode).tobytes()
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_lossless_file_is_never_reduced(mode):
+    levels = np.asarray(Image.open(io.BytesIO(jpeg(mode))))
+    data = imagecodecs.jpeg8_encode(levels, lossless=True)
+    for each in (data, data.replace(b"\xff\xc4", b"stray\xff\xc4", 1)):
+        np.testing.assert_array_equal(open_picture(each, at_least=1), levels)
+    assert is_refused(data[:9000] + END)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "MPO"])
+def test_a_picture_that_the_caller_has_only_opened_is_checked(format):
+    data = jpeg(format=format, save_all=format == "MPO", append_images=[Image.new("RGB", (31, 24))])
+    with pytest.raises(UnreadableError, match="damaged"):
+        open_picture(Image.open(io.BytesIO(data[:9000] + bytes(4096) + data[13096:])))
+
+
+@pytest.mark.parametrize("lenient", [False, True])
+def test_no_change_to_a_header_is_taken_for_a_bug_or_reaches_only_another_decoder(lenient, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
+    assert is_refused(jpeg(progressive=True).replace(b"\xff\xc4", b"\xff\xe5", 1))  # no table for a scan
     data, random = jpeg(size=(24, 16)), np.random.default_rng(0)
     refused = 0
     for at in range(2, data.index(b"\xff\xda") + 14, 2):

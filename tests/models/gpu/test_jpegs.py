@@ -197,13 +197,6 @@ def test_a_faulty_decoder_is_refused(decoded, tmp_path, monkeypatch):
         loaded([photograph(tmp_path / "a.jpg")], device="cuda", fast_decode=True)
 
 
-def test_a_pillow_that_cannot_check_files_does_not_read_them_in_silence(decoded, monkeypatch):
-    cuda_jpegs._check_decoder.cache_clear()
-    monkeypatch.setattr("mcdcli.inputs.images.decoder.would_load", lambda _: Image._no_such_decoder)
-    with pytest.raises(mcdcli.McdcliError, match="this version of Pillow"):
-        loaded(in_memory({"a": jpeg()}), device="cuda", fast_decode=True)
-
-
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "in").mkdir()
