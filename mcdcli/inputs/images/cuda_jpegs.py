@@ -65,6 +65,8 @@ def read_jpegs(files: Sequence[InputFile], encoder: ImageEncoder, greys: bool) -
         scales = [old / new for each in wanted for old, new in zip(size, each, strict=True)]
         if max(scales) > _MOST_SCALING or math.prod(scaled) > _GROUP_PIXELS:
             continue
+        if min(*size, *scaled) == 1:  # torch's antialiasing resizes a single column wrongly
+            continue
         _check_decoder(device)
         reduce = partial(_reduced, encoder=encoder, kernel=kernel, greys=greys)
         step = max(_GROUP_PIXELS // max(map(math.prod, (size, scaled, encoder.size))), 1)

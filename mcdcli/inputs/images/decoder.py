@@ -280,8 +280,7 @@ def _decode_by_pillow(
     stored = opener(file)
     admit(stored.size)
     size = stored.size
-    # A TIFF's frames are known, but counting shows a broken link between its pages.
-    if getattr(stored, "n_frames", 1) > 1 and kind != "TIFF":
+    if kind != "TIFF" and getattr(stored, "n_frames", 1) > 1:
         frames = frames_in(stored)
         file.seek(0)
         stored = opener(file)

@@ -44,11 +44,11 @@ def read_tiff(file: BinaryIO, admit: Admit, exif: bool, last_band: int) -> tuple
         ]
         if any(kind & FILETYPE.MASK for kind in kinds):
             raise UnreadableError("a TIFF with a mask of its own; export it with a no-data value or alpha")
+        if _ends_early(tiff):
+            raise UnreadableError("truncated: some of its pages lie beyond the end of the file")
         if len(pages) == 1 and _is_ordinary(first):
             admit((first.imagewidth, first.imagelength))
             return None, _frames(tiff, series, pages, last_band)
-        if _ends_early(tiff):
-            raise UnreadableError("truncated: some of its pages lie beyond the end of the file")
         if first.dtype is None or first.dtype.kind not in "buif" or first.imagedepth > 1:
             raise UnreadableError(f"a TIFF of volumes, or of numbers that are no levels; {_REMEDY}")
         if as_rows:
@@ -74,9 +74,12 @@ def _page_axes(tiff: TiffFile, series: Any) -> str:
 
 
 def _ends_early(tiff: TiffFile) -> bool:
-    """Tell whether a link between pages is broken. tifffile stops there quietly, and may lose channels."""
+    """Tell whether a link between pages is broken. tifffile and Pillow stop there quietly, and lose the rest."""
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
-    return any(tiff.filehandle.read(tiff.tiff.offsetsize))
+    link = int.from_bytes(
+        tiff.filehandle.read(tiff.tiff.offsetsize), "big" if tiff.byteorder == ">" else "little"
+    )
+    return link != 0 and all(page.offset != link for page in tiff.pages)  # one that leads back loses nothing
 
 
 def _first_series(tiff: TiffFile) -> Any:

@@ -112,3 +112,12 @@ def test_a_picture_that_pillow_has_misread_is_not_scored(tmp_path, values, optio
         picture.load()
         (row,) = mcdcli.score(DIGITS, [picture]).to_pylist()
     assert row["reason"] == "unreadable" and "path or its bytes" in row["detail"]
+
+
+def test_a_broken_link_between_pages_is_refused_but_not_one_that_leads_back(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", np.eye(8, dtype=np.uint8), metadata=None, byteorder="<")
+    with tifffile.TiffFile(path) as tiff:
+        data, at, own = path.read_bytes(), tiff.pages.next_page_offset, tiff.pages.first.offset
+    for link, faults in ((own, []), (len(data), [0])):
+        path.write_bytes(data[:at] + link.to_bytes(4, "little") + data[at + 4 :])
+        assert list(levels(path).faults) == faults

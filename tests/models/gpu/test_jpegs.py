@@ -90,6 +90,12 @@ def test_other_files_are_left_to_pillow(decoded, tmp_path):
     np.testing.assert_array_equal(ours.x.arrays[0], theirs.x.arrays[0])
 
 
+def test_a_picture_that_shrinks_to_one_column_keeps_its_rows(decoded, tmp_path):
+    files = [photograph(tmp_path / "a.jpg", size=(7, 300))]
+    ours, theirs = (loaded(files, device=each, fast_decode=True, resize="pad") for each in ("cuda", "cpu"))
+    np.testing.assert_array_equal(ours.pictures, theirs.pictures)
+
+
 def in_memory(files):
     return [InputFile(name, name, content=data) for name, data in files.items()]
 
