@@ -20,7 +20,8 @@ def read_deep(file: BinaryIO, opened: Any, admit: Admit) -> Raster | None:
 
 
 def _png(file: BinaryIO, opened: Any, admit: Admit) -> Raster | None:
-    if opened.tile[0].args not in ("RGB;16B", "RGBA;16B", "LA;16B"):
+    args = opened.tile[0].args  # since Pillow 13, a tuple if the file is interlaced
+    if (args if isinstance(args, str) else args[0]) not in ("RGB;16B", "RGBA;16B", "LA;16B"):
         return None
     from imagecodecs import png_decode
 
