@@ -12,13 +12,14 @@ import pyarrow as pa
 import simplejpeg
 from PIL import Image
 
-from mcdcli.inputs.images.jpeg_parts import END, Body, Jpeg, body_of, damaged, restarts_in_turn
+from mcdcli.inputs.images.jpeg_parts import END, Body, Jpeg, body_of, damaged, has_every_restart
 from mcdcli.inputs.images.raster import Size
 
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(..)")
 _NO_SAMPLING = "Could not determine subsampling"  # of a rare kind, and also for any error in the header
 # Bytes that some cameras leave after the last block, and after that of a scan or restart interval.
 _SPARE_AT_END, _SPARE_WITHIN = 128, 8
+_READ_AHEAD = 12  # bytes that libjpeg leaves out of that count, and a last code or two of zeros
 _LAYOUTS = {"L": ("GRAY", pa.uint8()), "RGB": ("RGBX", pa.uint32())}  # as Pillow holds a pixel
 
 
@@ -44,12 +45,12 @@ def checked(jpeg: Jpeg) -> Body:
     """Refuse a damaged JPEG. Its bare form is tried, so that no warning about its header can hide another."""
     body = body_of(jpeg)
     words = _warning(body.bare, jpeg)
-    if not body.is_closed and (words or body.codes[-1].endswith(bytes(8))):  # zeros too pass for codes
+    if not body.is_closed and (words or body.scans[-1].codes.endswith(bytes(8))):  # zeros too pass for codes
         raise damaged("it has no end marker")
     if words and not _is_harmless(words, jpeg, body):
         raise damaged("its header is not valid" if _NO_SAMPLING in words else words.rpartition(": ")[2])
-    if words and not all(map(restarts_in_turn, body.codes)):
-        raise damaged("its restart markers are out of turn")
+    if words and not all(has_every_restart(jpeg, scan) for scan in body.scans):  # it hid any later warning
+        raise damaged("some of its restart markers are missing")
     return body
 
 
@@ -68,10 +69,10 @@ def _warning(data: bytearray, jpeg: Jpeg) -> str:
 def _is_harmless(words: str, jpeg: Jpeg, body: Body) -> bool:
     if not (found := _LEFT_OVER.search(words)):
         return _NO_SAMPLING in words and not jpeg.has_plain_sampling  # then only its markers are checked
-    count, codes = int(found[1]), body.codes[-1]
+    count, codes = int(found[1]), body.scans[-1].codes
     if found[2] == "d9":
         # Zeros that are left over are padding. Any others were made into blocks, in place of codes that are lost.
-        if abs(count - (len(codes) - len(codes.rstrip(b"\0")))) <= _SPARE_AT_END:
+        if -_READ_AHEAD <= count - (len(codes) - len(codes.rstrip(b"\0"))) <= _SPARE_AT_END:
             return True
     elif count <= _SPARE_WITHIN:
         return True

@@ -1,5 +1,6 @@
 """The parts of a JPEG's first picture, as its markers lay them out. Nothing is decoded here."""
 
+import math
 import os
 import re
 from typing import BinaryIO, NamedTuple
@@ -9,7 +10,7 @@ from mcdcli.inputs.images.raster import Size
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE, _EXTENDED, _PROGRESSIVE, _LOSSLESS = 0xC0, 0xC1, (0xC2, 0xCA), (0xC3, 0xC7, 0xCB, 0xCF)
-_HUFFMAN_TABLES, _SCAN = 0xC4, 0xDA
+_HUFFMAN_TABLES, _SCAN, _RESTART_INTERVAL = 0xC4, 0xDA, 0xDD
 _FRAMES = {*range(0xC0, 0xD0)} - {_HUFFMAN_TABLES, 0xC8, 0xCC}
 _METADATA = {*range(0xE0, 0xF0), 0xFE}
 _SEGMENTS = {*range(0xC0, 0xD0), *range(0xDA, 0xDE), *_METADATA}  # the markers that a length follows
@@ -53,9 +54,15 @@ class Jpeg(NamedTuple):
         return self.is_sequential and has_parts and self.segments[-1].endswith(_ALL_COEFFICIENTS)
 
 
+class Scan(NamedTuple):
+    header: bytes
+    codes: bytes
+    restart_interval: int  # in groups of blocks; 0 if there are no restart markers
+
+
 class Body(NamedTuple):
     bare: bytearray  # a file of its own, without metadata, stray bytes or anything after the codes
-    codes: list[bytes]  # of each scan
+    scans: list[Scan]
     end: int  # of the last scan's codes in the file
     is_closed: bool  # by a marker that a writer puts there
 
@@ -74,20 +81,24 @@ def read_jpeg(file: BinaryIO, pixels: int = 0) -> Jpeg:
 def body_of(jpeg: Jpeg) -> Body:
     """Find the codes. Unless the picture is sequential, require every scan and the end marker."""
     data, segments, at = jpeg.data, jpeg.segments, jpeg.start
-    parts, scans, codes = [START], [], []
+    parts, scans, interval = [START], [], 0
     while True:
-        scan = segments[-1]
-        scans.append(scan[:-3] + _ALL_COEFFICIENTS if jpeg.frame[1] in (_BASELINE, _EXTENDED) else scan)
+        *tables, header = segments
+        if jpeg.frame[1] in (_BASELINE, _EXTENDED):
+            header = header[:-3] + _ALL_COEFFICIENTS
+        for each in tables:
+            interval = int.from_bytes(each[4:6]) if each[1] == _RESTART_INTERVAL else interval
         end = found.start() if (found := _END_OF_CODES.search(data, at)) else len(data)
-        codes.append(data[at:end].rstrip(b"\xff"))  # any marker may be padded so
-        parts += [*segments[:-1], scans[-1], codes[-1]]
+        codes = data[at:end].rstrip(b"\xff")  # any marker may be padded so
+        scans.append(Scan(header, codes, interval))
+        parts += [*tables, header, codes]
         if jpeg.is_sequential:
-            return Body(bytearray().join([*parts, END]), codes, end, data.startswith(_CLOSINGS, end))
+            return Body(bytearray().join([*parts, END]), scans, end, data.startswith(_CLOSINGS, end))
         segments, at = _up_to_codes(data, end, is_header=False)
         if not segments:
             if _lacks_scans(jpeg.frame, scans):
                 raise damaged("some of its scans are missing")
-            return Body(bytearray().join([*parts, END]), codes, end, True)
+            return Body(bytearray().join([*parts, END]), scans, end, True)
 
 
 def _up_to_codes(data: bytes, at: int, is_header: bool) -> tuple[list[bytes], int]:
@@ -110,10 +121,10 @@ def _up_to_codes(data: bytes, at: int, is_header: bool) -> tuple[list[bytes], in
     raise damaged("it has no end marker")
 
 
-def _lacks_scans(frame: bytes, scans: list[bytes]) -> bool:
+def _lacks_scans(frame: bytes, scans: list[Scan]) -> bool:
     """Tell whether a picture lacks a colour or, if it is progressive, some bit of a coefficient."""
     missing, bits_to_come = 64 * frame[9], 0
-    for scan in (each for each in scans if len(each) > 7):
+    for scan in (each.header for each in scans if len(each.header) > 7):
         first, last, bits = scan[-3:] if frame[1] in _PROGRESSIVE else _ALL_COEFFICIENTS
         coefficients, (refines, bits_left_out) = scan[4] * (last - first + 1), divmod(bits, 16)
         if refines:
@@ -124,8 +135,26 @@ def _lacks_scans(frame: bytes, scans: list[bytes]) -> bool:
     return missing > 0 or bits_to_come > 0
 
 
-def restarts_in_turn(codes: bytes) -> bool:
-    return all(marker[1] % 8 == count % 8 for count, marker in enumerate(_MARKER.findall(codes)))
+def has_every_restart(jpeg: Jpeg, scan: Scan) -> bool:
+    """Tell whether a scan's restart markers come in turn, and are enough for its blocks."""
+    markers = _MARKER.findall(scan.codes)
+    if any(marker[1] % 8 != count % 8 for count, marker in enumerate(markers)):
+        return False
+    return (
+        not scan.restart_interval
+        or _groups_of_blocks(jpeg, scan) <= (len(markers) + 1) * scan.restart_interval
+    )
+
+
+def _groups_of_blocks(jpeg: Jpeg, scan: Scan) -> int:
+    """Count a scan's MCUs. Where it holds one colour, each is a single block of that."""
+    sampling = {
+        name: divmod(both, 16) for name, both in zip(jpeg.frame[10::3], jpeg.frame[11::3], strict=False)
+    }
+    own = sampling.get(scan.header[5], (1, 1)) if scan.header[4:5] == b"\1" else (1, 1)
+    block = 1 if jpeg.is_lossless else 8
+    finest = [max([1, *(each[axis] for each in sampling.values())]) for axis in (0, 1)]
+    return math.prod(-(-jpeg.size[axis] * own[axis] // (block * finest[axis])) for axis in (0, 1))
 
 
 def damaged(cause: str) -> UnreadableError:

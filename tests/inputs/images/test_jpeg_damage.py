@@ -138,6 +138,14 @@ def test_zeros_that_were_made_into_blocks_are_no_padding():
     assert is_refused(jpeg()[:-2000] + bytes(9000) + END)
 
 
+@pytest.mark.parametrize("options", [{}, {"mode": "L"}, {"progressive": True}, {"subsampling": 1}])
+def test_padding_does_not_hide_the_loss_of_the_last_restart_interval(options):
+    data = jpeg(size=(311, 243), restart_marker_rows=1, **options)
+    last = max(data.rfind(bytes([255, number])) for number in range(0xD0, 0xD8))
+    assert_read_as_by_pillow(data[:-2] + bytes(900) + END)
+    assert is_refused(data[:last] + bytes(900) + END)
+
+
 def test_a_harmless_warning_hides_no_damage():
     data = jpeg()
     for each in (
