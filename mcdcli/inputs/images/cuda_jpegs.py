@@ -20,10 +20,11 @@ from torch import Tensor
 from mcdcli.errors import McdcliError
 from mcdcli.inputs.encoding.pixels import ImageEncoder
 from mcdcli.inputs.images.decoder import PlainJpeg, plain_jpeg
+from mcdcli.inputs.images.jpeg import checked
+from mcdcli.inputs.images.jpeg_parts import read_jpeg
 from mcdcli.inputs.images.measures import caption_rows, grey_size, level_extremes, serves_for_grey
 from mcdcli.inputs.images.raster import Size
 from mcdcli.inputs.images.resize import placement_of, scaled_size
-from mcdcli.settings import Settings
 from mcdcli.types import Array, InputFile
 
 Reduce = Callable[[Tensor], dict[str, Tensor]]  # (N, C, H, W) uint8 pictures, to smaller ones by name
@@ -32,14 +33,8 @@ _FILTERS = ("bilinear", "bicubic")
 _GROUP_PIXELS = 1 << 25  # decoded at a time
 _HELD_BYTES = 1 << 26  # of files, by each thread: a GPU's shard may be thousands of photographs
 _MOST_SCALING = 64  # CUDA's antialiasing has room for only so wide a kernel
-_FLIPS = {
-    2: [3],
-    3: [2, 3],
-    4: [2],
-    6: [3],
-    7: [2, 3],
-    8: [2],
-}  # by orientation, once any transposing is done
+# The axes to flip, by orientation, once any transposing is done.
+_FLIPS = {2: [3], 3: [2, 3], 4: [2], 6: [3], 7: [2, 3], 8: [2]}
 _LUMA = (19595, 38470, 7471)  # Pillow's weights, of 65,536
 # torchvision makes a plain RuntimeError of torch's, and gives nvJPEG's status as a number.
 _OUT_OF_MEMORY = re.compile(r"out of memory|: 5$", re.MULTILINE)
@@ -69,6 +64,8 @@ def read_jpegs(files: Sequence[InputFile], encoder: ImageEncoder, greys: bool) -
         wanted = [scaled, grey_size(size)] if greys else [scaled]
         scales = [old / new for each in wanted for old, new in zip(size, each, strict=True)]
         if max(scales) > _MOST_SCALING or math.prod(scaled) > _GROUP_PIXELS:
+            continue
+        if min(*size, *scaled) == 1:  # torch's antialiasing resizes a single column wrongly
             continue
         _check_decoder(device)
         reduce = partial(_reduced, encoder=encoder, kernel=kernel, greys=greys)
@@ -202,9 +199,8 @@ def _check_decoder(device: str) -> None:
         file = io.BytesIO()
         Image.fromarray(levels).convert(mode).save(file, "JPEG", quality=90)
         expected = np.asarray(Image.open(file).resize((40, 24), Image.Resampling.BILINEAR), np.float32)
+        jpeg = PlainJpeg(checked(read_jpeg(file)).bare, mode, (128, 96), 1)
         try:
-            if not (jpeg := plain_jpeg(file.getvalue(), Settings(), [mode])):
-                raise ValueError("this version of Pillow cannot check them")
             found = _decoded([jpeg] * 2, lambda whole: {"": _resized(whole, (40, 24), "bilinear")}, device)
             is_alike = np.abs(found[""] - np.atleast_3d(expected)).mean() < 2
             cause = "" if is_alike else "they come out otherwise than in Pillow"

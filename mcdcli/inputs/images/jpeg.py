@@ -1,161 +1,88 @@
-"""Damage to a JPEG, which libjpeg passes over: it fills what is missing with grey, and Pillow drops its warnings.
+"""A JPEG's pixels, unless it is damaged. libjpeg fills what is missing with grey, and Pillow drops its warnings.
 
-Nearly any bytes that are lost or overwritten make a scan's codes come to too few blocks, or to too many. So libjpeg
-gets a scan in two pieces, without its end marker. It must need the second piece, and must not ask for a third.
+Nearly any bytes that are lost or overwritten make a scan's codes come to too few blocks, or to too many. simplejpeg
+is the same libjpeg, and raises its first warning. Whole files can draw one too, so that is then looked into.
 """
 
-import os
 import re
-from dataclasses import dataclass
-from typing import Any, BinaryIO
+from contextlib import suppress
+from typing import Any
 
+import pyarrow as pa
+import simplejpeg
 from PIL import Image
 
-from mcdcli.errors import UnreadableError
+from mcdcli.inputs.images.jpeg_parts import END, Body, Jpeg, body_of, damaged, has_every_restart
+from mcdcli.inputs.images.raster import Size
 
-_BASELINE, _EXTENDED, _PROGRESSIVE, _HUFFMAN_TABLES = 0xC0, 0xC1, (0xC2, 0xCA), 0xC4
-_END, _SCAN, _RESTART_INTERVAL = 0xD9, 0xDA, 0xDD
-_FRAMES = {*range(0xC0, 0xD0)} - {_HUFFMAN_TABLES, 0xC8, 0xCC}
-_METADATA = {*range(0xE0, 0xF0), 0xFE}
-_SEGMENTS = {*range(0xC0, 0xD0), *range(0xDA, 0xDE), *_METADATA}  # the markers that a length follows
-_MARKER = re.compile(rb"\xff[^\x00\xff]")
-_MARKER_BUT_RESTART = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")
-_RESTART = re.compile(rb"\xff([\xd0-\xd7])")
-_RESTARTS_IN_TURN = bytes(range(0xD0, 0xD8))
-_PADDING = b"\x00\xff"
-_READ_AHEAD = b"\xff\x00" * 9  # libjpeg looks up to eight bytes beyond its last block
-_SPARE_BYTES, _SPARE_ROWS = (
-    256,
-    16,
-)  # some cameras leave a few bytes after the last block, or code a further row
-_MOST_METADATA, _MOST_PER_PIXEL = 1 << 26, 16  # bytes
-_PLAIN_SAMPLING = ([(1, 1)], *([luma, (1, 1), (1, 1)] for luma in [(1, 1), (2, 1), (2, 2)]))
+_LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(..)")
+_NO_SAMPLING = "Could not determine subsampling"  # of a rare kind, and also for any error in the header
+# Bytes that some cameras leave after the last block, and after that of a scan or restart interval.
+_SPARE_AT_END, _SPARE_WITHIN = 128, 8
+_READ_AHEAD = 12  # bytes that libjpeg leaves out of that count, and a last code or two of zeros
+_LAYOUTS = {"L": ("GRAY", pa.uint8()), "RGB": ("RGBX", pa.uint32())}  # as Pillow holds a pixel
 
 
-@dataclass(frozen=True)
-class Jpeg:
-    """The parts of a file's first picture."""
-
-    data: bytes
-    segments: list[bytes]  # each with its marker and length; no metadata
-    size: tuple[int, int]
-    start: int  # of the last scan's codes
-    end: int
-    is_sequential: bool  # one scan of Huffman codes, as nearly all photographs are
-
-    def split(self) -> int:
-        """Return where the second piece of the scan starts. Padding is not counted as left over."""
-        end = self.end
-        if self.data[end - 1] in _PADDING:
-            end = len(self.data[:end].rstrip(_PADDING))
-        spare = max(_SPARE_BYTES, (end - self.start) * _SPARE_ROWS // self.size[1])
-        return max(self.start, end - spare)
-
-    def bare(self) -> bytearray:
-        """Return a sequential file without metadata, thumbnails or anything after its end."""
-        codes = memoryview(self.data)[self.start : self.end]
-        return bytearray().join([b"\xff\xd8", *self.segments, codes, b"\xff\xd9"])
-
-
-def read_jpeg(file: BinaryIO, pixels: int = 0) -> Jpeg:
-    """Find a JPEG's parts without decoding it. Refuse it if a marker or a scan is out of place."""
-    length = min(file.seek(0, os.SEEK_END), _MOST_METADATA + _MOST_PER_PIXEL * pixels)  # a film may follow it
-    file.seek(0)
-    data = file.read(length)
-    segments: list[bytes] = []
-    at, start, end, restarts = 2, 0, 0, False
-    while found := _MARKER.search(data, at):
-        here = found.start()
-        marker = data[here + 1]
-        # Decoders skip stray bytes, which are harmless only in the header.
-        if start and (data[at:here].strip(b"\xff") or not (marker in _SEGMENTS or marker == _END)):
-            raise _damaged("its pixel data hold a stray marker")
-        if start and marker == _END:
-            return _with_every_scan(data, segments, start, end)
-        at = here + 2
-        if marker in _SEGMENTS:
-            at += int.from_bytes(data[at : at + 2])
-            if marker not in _METADATA:
-                segments.append(data[here:at])
-        if marker == _RESTART_INTERVAL:
-            restarts = any(segments[-1][4:])
-        elif marker == _SCAN:
-            start, end = at, (at := _end_of_scan(data, at, restarts))
-    raise _damaged("it has no end marker")
-
-
-def _end_of_scan(data: bytes, start: int, restarts: bool) -> int:
-    if not (found := (_MARKER_BUT_RESTART if restarts else _MARKER).search(data, start)):
-        return len(data)
-    if restarts:
-        numbers = b"".join(_RESTART.findall(data, start, found.start()))
-        if not (_RESTARTS_IN_TURN * len(numbers)).startswith(numbers):
-            raise _damaged("its restart markers are out of turn")
-    return found.start()
-
-
-def _with_every_scan(data: bytes, segments: list[bytes], start: int, end: int) -> Jpeg:
-    """Refuse a picture that lacks a colour or, if it is progressive, some bit of a coefficient."""
-    frame = next((each for each in segments if each[1] in _FRAMES), b"")
-    if len(frame) < 10 or not all(size := (int.from_bytes(frame[7:9]), int.from_bytes(frame[5:7]))):
-        raise _damaged("its header gives no size")
-    scans = [each for each in segments if each[1] == _SCAN and len(each) > 7]
-    missing, coarse = 64 * frame[9], 0  # coefficients; and bits of them that are yet to come
-    for scan in scans:
-        first, last, bits = scan[-3:] if frame[1] in _PROGRESSIVE else (0, 63, 0)
-        count = scan[4] * (last - first + 1)
-        if bits >> 4:
-            coarse -= count
-        else:
-            missing, coarse = missing - count, coarse + count * bits
-    if missing > 0 or coarse > 0:
-        raise _damaged("some of its scans are missing")
-    return Jpeg(data, segments, size, start, end, len(scans) == 1 and frame[1] in (_BASELINE, _EXTENDED))
-
-
-def load_jpeg(stored: Any, jpeg: Jpeg) -> None:
-    """Decode a JPEG that Pillow has opened. Refuse a sequential one that has too few blocks, or too many."""
+def load_jpeg(stored: Any, jpeg: Jpeg, at_least: Size | None) -> Image.Image:
+    """Decode a JPEG that Pillow has opened, to the pixels that Pillow would give. It may come reduced."""
+    if at_least and not jpeg.is_lossless:  # libjpeg cannot reduce it, and would overrun the buffer
+        stored.draft(None, at_least)
     if not jpeg.is_sequential:
-        stored.load()
-        return
-    split = jpeg.split()
-    pieces = [jpeg.data[split : jpeg.end] + _READ_AHEAD, jpeg.data[:split]]
-
-    def read(_: int) -> bytes:
-        if not pieces:
-            raise _damaged("its pixel data end before the picture does")
-        return pieces.pop()
-
-    stored.load_read = read
-    stored.load()
-    if pieces:
-        raise _damaged("its pixel data go on after the picture's end")
+        body_of(jpeg)  # libjpeg does not warn of a scan that is missing whole
+    if stored.mode in _LAYOUTS:
+        (width, height), (layout, pixel) = stored.size, _LAYOUTS[stored.mode]
+        with suppress(ValueError):
+            levels = simplejpeg.decode_jpeg(jpeg.data, layout, min_height=height, min_width=width)
+            # Pillow's other ways to take an RGB picture copy it, which costs a third as much again.
+            shared = pa.Array.from_buffers(pixel, width * height, [None, pa.py_buffer(levels)])
+            return Image.fromarrow(shared, stored.mode, stored.size)
+    # Unlike `stored.load`, this heeds no LOAD_TRUNCATED_IMAGES, and needs no end marker in the file.
+    data, options = jpeg.data[: checked(jpeg).end] + END, stored.tile[0].args + stored.decoderconfig
+    return Image.frombytes(stored.mode, stored.size, data, "jpeg", options)
 
 
-def would_load(jpeg: Jpeg) -> bool:
-    """Tell whether `load_jpeg` takes a sequential JPEG. In grey and at an eighth, little but its codes is read.
+def checked(jpeg: Jpeg) -> Body:
+    """Refuse a damaged JPEG. Its bare form is tried, so that no warning about its header can hide another."""
+    body = body_of(jpeg)
+    words = _warning(body.bare, jpeg)
+    if not body.is_closed and (words or body.scans[-1].codes.endswith(bytes(8))):  # zeros too pass for codes
+        raise damaged("it has no end marker")
+    if words and not _is_harmless(words, jpeg, body):
+        raise damaged("its header is not valid" if _NO_SAMPLING in words else words.rpartition(": ")[2])
+    if words and not all(has_every_restart(jpeg, scan) for scan in body.scans):  # it hid any later warning
+        raise damaged("some of its restart markers are missing")
+    return body
 
-    Pillow's decoder is called directly, since all that Pillow does around it holds Python's lock.
-    """
-    size = -(-jpeg.size[0] // 8), -(-jpeg.size[1] // 8)
-    decoder = Image._getdecoder("L", "jpeg", ("L", "", 8, 0))
-    decoder.setimage(Image.new("L", size, None).im, (0, 0, *size))
-    used, _ = decoder.decode(memoryview(jpeg.data)[: jpeg.split()])
-    return bool(used >= 0 and decoder.decode(jpeg.data[used : jpeg.end] + _READ_AHEAD) == (-1, 0))
+
+def _warning(data: bytearray, jpeg: Jpeg) -> str:
+    """Return libjpeg's error or first warning. In grey and at an eighth, little but the codes is read."""
+    try:
+        if jpeg.is_lossless:  # which it can neither reduce nor make grey
+            simplejpeg.decode_jpeg(data, "GRAY" if jpeg.frame[9] == 1 else "RGB")
+        else:
+            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
+    except ValueError as error:
+        return str(error)
+    return ""
 
 
-def has_plain_codes(jpeg: Jpeg) -> bool:
-    """Tell whether it is baseline, in one scan, with Huffman tables of its own."""
-    markers = [each[1] for each in jpeg.segments]
-    return jpeg.is_sequential and markers[-1] == _SCAN and _BASELINE in markers and _HUFFMAN_TABLES in markers
+def _is_harmless(words: str, jpeg: Jpeg, body: Body) -> bool:
+    if not (found := _LEFT_OVER.search(words)):
+        return _NO_SAMPLING in words and not jpeg.has_plain_sampling  # then only its markers are checked
+    count, codes = int(found[1]), body.scans[-1].codes
+    if found[2] == "d9":
+        # Zeros that are left over are padding. Any others were made into blocks, in place of codes that are lost.
+        if -_READ_AHEAD <= count - (len(codes) - len(codes.rstrip(b"\0"))) <= _SPARE_AT_END:
+            return True
+    elif count <= _SPARE_WITHIN:
+        return True
+    # Some cameras code a further row of blocks, such as 1,088 rows for 1,080.
+    frame, height = jpeg.frame, jpeg.size[1]
+    taller = frame[:5] + (height + -height % 16).to_bytes(2) + frame[7:]
+    return not _warning(body.bare.replace(frame, taller, 1), jpeg)
 
 
 def has_plain_colours(stored: Any) -> bool:
-    """Tell whether a JPEG that Pillow has opened is grey, or YCbCr in 4:4:4, 4:2:2 or 4:2:0."""
+    """Tell whether a JPEG that Pillow has opened is grey or YCbCr."""
     names = [each[0] for each in stored.layer]
-    is_ycbcr = names == [1, 2, 3] and stored.info.get("adobe_transform", 1) == 1
-    return (len(names) == 1 or is_ycbcr) and [each[1:3] for each in stored.layer] in _PLAIN_SAMPLING
-
-
-def _damaged(cause: str) -> UnreadableError:
-    return UnreadableError(f"truncated or damaged: {cause}; copy it again, or save it anew if it looks whole")
+    return len(names) == 1 or (names == [1, 2, 3] and stored.info.get("adobe_transform", 1) == 1)
