@@ -85,7 +85,7 @@ class TorchGraph:
 
     def keep_digits_of(self, outputs: Collection[str]) -> set[str]:
         """Keep these outputs, and logarithms, in float32 from the last products on. Return the inputs on that way."""
-        mark_last_products(self._steps, values := set(outputs))
+        mark_last_products(self._steps, values := set(outputs), self._constants.values)
         return values.intersection(self.inputs)
 
     def narrow_masks(self) -> None:

@@ -64,25 +64,38 @@ def mark_first_products(steps: Sequence[Step], raw: set[str], stored: Mapping[st
 
 
 def _takes_plain_pictures(step: Step, stored: Mapping[str, Array]) -> bool:
-    """Tell whether this slides over pixels, which float16 holds. A large bias shows an offset, as kelvins have."""
+    """Tell whether this slides over pixels, which float16 holds."""
     if step.op not in _CONVOLUTIONS:
         return False
-    kernel, bias = (stored.get(name) for name in [*step.inputs, ""][1:3])
+    kernel = stored.get(step.inputs[1])
     is_signal = kernel is not None and sum(size > 1 for size in kernel.shape[2:]) < 2
-    return not is_signal and (bias is None or bool(np.abs(bias).max() < _LARGE_BIAS))
+    return not is_signal and not _cancels_offset(step, stored)
 
 
-def mark_last_products(steps: Sequence[Step], values: set[str]) -> None:
+def _cancels_offset(step: Step, stored: Mapping[str, Array]) -> bool:
+    """Tell whether a product or a batch normalisation has a large bias, which shows an offset, as kelvins have."""
+    if not step.inputs[2:] or not all(name in stored for name in step.inputs[2:]):
+        return False
+    bias = stored[step.inputs[2]]
+    if step.op == "BatchNormalization":
+        mean, variance = (stored[name] for name in step.inputs[3:])
+        bias = stored.get(step.inputs[1], 1) * mean / np.sqrt(variance + step.attributes.get("epsilon", 1e-5))
+    return bool(np.abs(bias).max() >= _LARGE_BIAS)
+
+
+def mark_last_products(steps: Sequence[Step], values: set[str], stored: Mapping[str, Array]) -> None:
     """Keep in float32 the way from the last products to a logarithm or to these `values`, which gain all on it.
 
     A logarithm tells apart what float16 takes for 0. A regression's spread may be a ten-thousandth of its value.
+    So may that of raw features, whose offset can outlast their first product until a later step cancels it.
     """
     for step in reversed(steps):
-        if (step.op != "Log" and values.isdisjoint(step.outputs)) or step.op in SHAPE_ONLY:
+        cancels = step.op in ("Gemm", "BatchNormalization") and _cancels_offset(step, stored)
+        if (step.op != "Log" and not cancels and values.isdisjoint(step.outputs)) or step.op in SHAPE_ONLY:
             continue
         for branch in step.branches:
             values.update(branch.outputs)
-            mark_last_products(branch.steps, values)
+            mark_last_products(branch.steps, values, stored)
         step.is_single = True
         if step.operator.precision != "half":
             values.update(filter(None, step.inputs))

@@ -223,6 +223,29 @@ def test_raw_features_keep_their_digits_on_any_way_to_a_product(kind, tmp_path):
     np.testing.assert_allclose(found, expected, atol=2e-3)
 
 
+def centred(*layers, x):
+    """Return a network whose batch normalisations have learnt the offsets that `x` gives them."""
+    network = nn.Sequential(*layers, nn.Dropout(0.2), nn.Flatten())
+    with torch.no_grad():
+        network(x)
+    return network
+
+
+@pytest.mark.parametrize(
+    "first", [lambda: nn.Sequential(nn.Linear(4, 4), nn.ReLU()), lambda: nn.LayerNorm(4)]
+)
+@pytest.mark.parametrize("is_folded", [False, True])
+def test_an_offset_that_a_later_layer_cancels_keeps_its_digits(first, is_folded, tmp_path):
+    torch.manual_seed(0)
+    x = torch.tensor([47.6, 122.3, 12, 30]) + 0.03 * torch.randn(24, 4)
+    network = centred(first(), nn.Linear(4, 8), nn.BatchNorm1d(8, 1e-7, momentum=1), x=x).eval()
+    if is_folded:
+        network[1], network[2] = nn.utils.fuse_linear_bn_eval(network[1], network[2]), nn.Identity()
+    np.testing.assert_allclose(
+        *passes_beside_onnxruntimes(network, x, tmp_path, task="multilabel"), atol=5e-3
+    )
+
+
 @pytest.mark.parametrize("flags", [{"task": "regression"}, {"task": None, "tau": (1.0,)}])
 def test_a_regression_keeps_a_spread_far_below_its_value(flags, tmp_path):
     network, x = prepared(lambda: Squashed(torch.relu), (6,))
