@@ -27,6 +27,7 @@ _CONVOLUTIONS = {"Conv", "ConvTranspose"}
 _END_RAW = {*SHAPE_ONLY, *_COMPARISONS, "GRU", "LSTM", "Sigmoid", "Tanh"}
 _LARGE_BIAS = 16  # float16 rounds it, and the sum that it cancels, in steps of 1/64
 _FAINT = 64 * _SMALLEST  # with room for the weights, which make values smaller
+_FLAT = 1 / 32  # of a picture's level; float16 has at most 64 steps in that range
 
 
 def mark_before_decisions(steps: Sequence[Step], needed: set[str]) -> None:
@@ -124,11 +125,15 @@ def mark_masks_before_products(
 
 
 def without_faint_items(items: Tensor) -> Tensor:
-    """Put NaN for each item so small that it would underflow, so that it is done again as one that overflows."""
+    """Put NaN for each item that would underflow or lose its contrast, so that it is done again in float32."""
     if items.numel() <= len(items):  # a lone column of a table is often near 0
         return items
-    largest = torch.linalg.vector_norm(items.reshape(len(items), -1), math.inf, 1)
+    values = items.reshape(len(items), -1)
+    low, high = values.amin(1), values.amax(1)
+    largest = torch.maximum(high, -low)
     is_faint = (largest > 0) & (largest < _FAINT)
+    if items.ndim > 3:  # the first product of any other item is in float32
+        is_faint |= (high > low) & (high - low < _FLAT * largest)
     return items.masked_fill(is_faint.reshape(-1, *[1] * (items.ndim - 1)), math.nan)
 
 

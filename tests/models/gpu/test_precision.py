@@ -246,6 +246,14 @@ def test_an_offset_that_a_later_layer_cancels_keeps_its_digits(first, is_folded,
     )
 
 
+def test_a_picture_that_is_nearly_all_offset_is_done_again(tmp_path):
+    torch.manual_seed(0)
+    kelvins = 310 + 0.3 * torch.randn(5, 1, 8, 8)
+    network = nn.Sequential(nn.Conv2d(1, 3, 3), nn.InstanceNorm2d(3), nn.Dropout(0.2), nn.Flatten())
+    found, expected = passes_beside_onnxruntimes(network, kelvins, tmp_path, task="multilabel")
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
 @pytest.mark.parametrize("flags", [{"task": "regression"}, {"task": None, "tau": (1.0,)}])
 def test_a_regression_keeps_a_spread_far_below_its_value(flags, tmp_path):
     network, x = prepared(lambda: Squashed(torch.relu), (6,))
