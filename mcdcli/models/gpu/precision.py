@@ -27,6 +27,7 @@ _CONVOLUTIONS = {"Conv", "ConvTranspose"}
 _END_RAW = {*SHAPE_ONLY, *_COMPARISONS, "GRU", "LSTM", "Sigmoid", "Tanh"}
 _LARGE_BIAS = 16  # float16 rounds it, and the sum that it cancels, in steps of 1/64
 _FAINT = 64 * _SMALLEST  # with room for the weights, which make values smaller
+_FLAT = 1 / 32  # of a picture's level; float16 has at most 64 steps in that range
 
 
 def mark_before_decisions(steps: Sequence[Step], needed: set[str]) -> None:
@@ -64,25 +65,38 @@ def mark_first_products(steps: Sequence[Step], raw: set[str], stored: Mapping[st
 
 
 def _takes_plain_pictures(step: Step, stored: Mapping[str, Array]) -> bool:
-    """Tell whether this slides over pixels, which float16 holds. A large bias shows an offset, as kelvins have."""
+    """Tell whether this slides over pixels, which float16 holds."""
     if step.op not in _CONVOLUTIONS:
         return False
-    kernel, bias = (stored.get(name) for name in [*step.inputs, ""][1:3])
+    kernel = stored.get(step.inputs[1])
     is_signal = kernel is not None and sum(size > 1 for size in kernel.shape[2:]) < 2
-    return not is_signal and (bias is None or bool(np.abs(bias).max() < _LARGE_BIAS))
+    return not is_signal and not _cancels_offset(step, stored)
 
 
-def mark_last_products(steps: Sequence[Step], values: set[str]) -> None:
+def _cancels_offset(step: Step, stored: Mapping[str, Array]) -> bool:
+    """Tell whether a product or a batch normalisation has a large bias, which shows an offset, as kelvins have."""
+    if not step.inputs[2:] or not all(name in stored for name in step.inputs[2:]):
+        return False
+    bias = stored[step.inputs[2]]
+    if step.op == "BatchNormalization":
+        mean, variance = (stored[name] for name in step.inputs[3:])
+        bias = stored.get(step.inputs[1], 1) * mean / np.sqrt(variance + step.attributes.get("epsilon", 1e-5))
+    return bool(np.abs(bias).max() >= _LARGE_BIAS)
+
+
+def mark_last_products(steps: Sequence[Step], values: set[str], stored: Mapping[str, Array]) -> None:
     """Keep in float32 the way from the last products to a logarithm or to these `values`, which gain all on it.
 
     A logarithm tells apart what float16 takes for 0. A regression's spread may be a ten-thousandth of its value.
+    So may that of raw features, whose offset can outlast their first product until a later step cancels it.
     """
     for step in reversed(steps):
-        if (step.op != "Log" and values.isdisjoint(step.outputs)) or step.op in SHAPE_ONLY:
+        cancels = step.op in ("Gemm", "BatchNormalization") and _cancels_offset(step, stored)
+        if (step.op != "Log" and not cancels and values.isdisjoint(step.outputs)) or step.op in SHAPE_ONLY:
             continue
         for branch in step.branches:
             values.update(branch.outputs)
-            mark_last_products(branch.steps, values)
+            mark_last_products(branch.steps, values, stored)
         step.is_single = True
         if step.operator.precision != "half":
             values.update(filter(None, step.inputs))
@@ -111,11 +125,15 @@ def mark_masks_before_products(
 
 
 def without_faint_items(items: Tensor) -> Tensor:
-    """Put NaN for each item so small that it would underflow, so that it is done again as one that overflows."""
+    """Put NaN for each item that would underflow or lose its contrast, so that it is done again in float32."""
     if items.numel() <= len(items):  # a lone column of a table is often near 0
         return items
-    largest = torch.linalg.vector_norm(items.reshape(len(items), -1), math.inf, 1)
+    values = items.reshape(len(items), -1)
+    low, high = values.amin(1), values.amax(1)
+    largest = torch.maximum(high, -low)
     is_faint = (largest > 0) & (largest < _FAINT)
+    if items.ndim > 3:  # the first product of any other item is in float32
+        is_faint |= (high > low) & (high - low < _FLAT * largest)
     return items.masked_fill(is_faint.reshape(-1, *[1] * (items.ndim - 1)), math.nan)
 
 
