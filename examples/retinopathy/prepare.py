@@ -42,8 +42,9 @@ def other_pictures(count):
     random = np.random.default_rng(0)
     for number in range(count):
         source = sources[number % len(sources)]
-        width, height = (random.uniform(0.25, 1) * np.array(source.size)).astype(int)
-        left, top = random.integers(source.width - width + 1), random.integers(source.height - height + 1)
+        width, height = (random.uniform(0.25, 1) * np.array(source.size)).astype(int).tolist()
+        left = int(random.integers(source.width - width + 1))
+        top = int(random.integers(source.height - height + 1))
         yield source.crop((left, top, left + width, top + height))
 
 
