@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -26,8 +27,8 @@ def bindings(value: Any) -> Lists:
 
 def shapes(value: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
     """Parse AxBxC, or NAME=AxBxC for one of several inputs. The name is empty where none was given."""
-    is_one = isinstance(value, int) or (
-        isinstance(value, list | tuple) and value and all(isinstance(each, int) for each in value)
+    is_one = isinstance(value, Integral) or (
+        isinstance(value, list | tuple) and value and all(isinstance(each, Integral) for each in value)
     )
     found = []
     for name, given in [("", value)] if is_one else _pairs(value):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mcdcli.errors import UsageError
@@ -19,6 +20,11 @@ def test_a_flag_wins_and_a_list_is_replaced_whole(tmp_path):
     text = 'passes = 50\nseed = 3\nthreshold = ["std=0.2", "entropy=1"]\ntau = 2'
     settings = from_file(tmp_path, text, passes="9", threshold=["total=0.1"], noise_std="3")
     assert settings == Settings(passes=9, seed=3, threshold=(("total", 0.1),), noise_std=(3.0,))
+
+
+def test_a_shape_may_hold_numpys_integers(tmp_path):
+    for given, sizes in ((np.int64(24), (24,)), (tuple(np.array([24, 3])), (24, 3))):
+        assert from_file(tmp_path, "", shape=given).shape == (("", sizes),)
 
 
 def test_config_lies_over_the_file_beside_the_model(tmp_path):
