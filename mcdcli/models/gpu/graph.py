@@ -84,7 +84,7 @@ class TorchGraph:
         return raw.intersection(self.outputs)
 
     def keep_digits_of(self, outputs: Collection[str]) -> set[str]:
-        """Keep these outputs, and logarithms, in float32 from the last products on. Return the inputs on that way."""
+        """Keep these outputs in float32, as `mark_last_products` does. Return the inputs on the way to them."""
         mark_last_products(self._steps, values := set(outputs), self._constants.values)
         return values.intersection(self.inputs)
 

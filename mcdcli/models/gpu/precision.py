@@ -85,8 +85,9 @@ def _cancels_offset(step: Step, stored: Mapping[str, Array]) -> bool:
 
 
 def mark_last_products(steps: Sequence[Step], values: set[str], stored: Mapping[str, Array]) -> None:
-    """Keep in float32 the way from the last products to a logarithm or to these `values`, which gain all on it.
+    """Keep in float32 the way from the last products to a logarithm, a cancelled offset or these `values`.
 
+    `values` gains all that lies on that way.
     A logarithm tells apart what float16 takes for 0. A regression's spread may be a ten-thousandth of its value.
     So may that of raw features, whose offset can outlast their first product until a later step cancels it.
     """
@@ -132,7 +133,7 @@ def without_faint_items(items: Tensor) -> Tensor:
     low, high = values.amin(1), values.amax(1)
     largest = torch.maximum(high, -low)
     is_faint = (largest > 0) & (largest < _FAINT)
-    if items.ndim > 3:  # the first product of any other item is in float32
+    if items.ndim > 3:  # pictures with an axis of channels
         is_faint |= (high > low) & (high - low < _FLAT * largest)
     return items.masked_fill(is_faint.reshape(-1, *[1] * (items.ndim - 1)), math.nan)
 
