@@ -111,13 +111,14 @@ def test_a_worker_that_resumes_is_used_again_and_repeats_no_row(cli, cluster, mo
         call(self, *given)
         if self.in_trouble and not delivering:
             cluster.signal("one", signal.SIGCONT)
+            # The remaining shards take less time than lies between two polls.
+            monkeypatch.setattr(worker_health, "POLL_SECONDS", 0)
             delivering.append(None)
         elif delivering and self.in_trouble:
             wait_for(lambda: call(self, *given) or not self.in_trouble)
 
     def hearing(self, worker, seconds):
         if delivering:
-            self._called = 0  # a roll call is due
             delivering.append(worker)
         heard(self, worker, seconds)
 
