@@ -18,6 +18,7 @@ from mcdcli.models.gpu import transfers
 from mcdcli.models.gpu.operators.operator import require
 from mcdcli.models.gpu.operators.windows import laid_out
 from mcdcli.models.gpu.precision import (
+    Sources,
     converted,
     fits_half,
     is_bias,
@@ -76,12 +77,13 @@ class TorchGraph:
         items = {name for name in self.inputs if name not in masks and not name.startswith((CUT, ITEMS))}
         floats = {each.name for each in model.graph.inputs if each.dtype == ir.DataType.FLOAT}
         self._may_be_faint = (items & floats) - self.single_inputs
-        self.raw_outputs = self.keep_digits_from(items)
+        self._raw: Sources = {name: {name} for name in items}
+        self._pictures = mark_first_products(self._steps, self._raw, self._constants.values)
 
-    def keep_digits_from(self, inputs: Collection[str]) -> set[str]:
-        """Keep these inputs in float32 through their first products. Return the outputs that come before one."""
-        mark_first_products(self._steps, raw := set(inputs), self._constants.values)
-        return raw.intersection(self.outputs)
+    def lead_into(self, head: "TorchGraph") -> None:
+        """Follow the inputs to those of their first products that lie in the head."""
+        raw = {name: self._raw[name] for name in self.outputs if name in self._raw}
+        self._pictures |= mark_first_products(head._steps, raw, head._constants.values)
 
     def keep_digits_of(self, outputs: Collection[str]) -> set[str]:
         """Keep these outputs in float32, as `mark_last_products` does. Return the inputs on the way to them."""
@@ -100,7 +102,8 @@ class TorchGraph:
         of_sizes = self._of_sizes(sizes_of(inputs))
         run = _Run({"": None, **self._constants.values, **of_sizes.values, **inputs}, of_sizes, half)
         if half:
-            run.values |= {name: without_faint_items(inputs[name]) for name in self._may_be_faint}
+            for name in self._may_be_faint:
+                run.values[name] = without_faint_items(inputs[name], name in self._pictures)
         self._follow(self._steps, run)
         return {name: run.values[name] for name in self.outputs}, run.strays
 

@@ -7,7 +7,7 @@ even that, so whatever leads to one stays in float32.
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ from mcdcli.models.gpu.operators.operator import without_infinities
 from mcdcli.models.gpu.steps import Step, read_by
 from mcdcli.models.onnx.editing import SHAPE_ONLY
 from mcdcli.types import Array
+
+Sources: TypeAlias = dict[str, set[str]]  # for each value, the model's inputs that it comes from
 
 _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
@@ -43,25 +45,31 @@ def mark_before_decisions(steps: Sequence[Step], needed: set[str]) -> None:
             needed.update(filter(None, step.inputs))
 
 
-def mark_first_products(steps: Sequence[Step], raw: set[str], stored: Mapping[str, Array]) -> None:
+def mark_first_products(steps: Sequence[Step], raw: Sources, stored: Mapping[str, Array]) -> set[str]:
     """Keep in float32 a product of `raw` features: float16 holds no income, and too few digits of a latitude.
 
     `raw` gains whatever follows from them until a product, a normalisation or a squashing sets its scale.
+    Return the inputs that are pictures, whose first product stays in float16.
     """
+    pictures: set[str] = set()
     for step in steps:
         for branch in step.branches:
-            mark_first_products(branch.steps, raw, stored)
+            pictures |= mark_first_products(branch.steps, raw, stored)
         values = [name for at, name in enumerate(step.inputs) if at != 1 or not step.operator.strays]
-        if raw.isdisjoint([*values, *(name for branch in step.branches for name in branch.outputs)]):
+        values += [name for branch in step.branches for name in branch.outputs]
+        if not (sources := {source for name in values for source in raw.get(name, ())}):
             continue
-        if step.operator.precision == "half":
-            needs_digits = not _takes_plain_pictures(step, stored)
-            step.is_single |= needs_digits
-            is_filter = step.op == "Conv" and not any(step.inputs[2:])  # as of a spectrogram
-            if needs_digits and is_filter:
-                raw.update(step.outputs)
-        elif step.op not in _END_RAW and not step.op.endswith(("Normalization", "Softmax")):
-            raw.update(filter(None, step.outputs))
+        if step.operator.precision != "half":
+            stays_raw = step.op not in _END_RAW and not step.op.endswith(("Normalization", "Softmax"))
+        elif _takes_plain_pictures(step, stored):
+            pictures |= sources
+            stays_raw = False
+        else:
+            step.is_single = True
+            stays_raw = step.op == "Conv" and not any(step.inputs[2:])  # a filter, as of a spectrogram
+        if stays_raw:
+            raw |= dict.fromkeys(filter(None, step.outputs), sources)
+    return pictures
 
 
 def _takes_plain_pictures(step: Step, stored: Mapping[str, Array]) -> bool:
@@ -125,7 +133,7 @@ def mark_masks_before_products(
             wide.update(read_by(step))
 
 
-def without_faint_items(items: Tensor) -> Tensor:
+def without_faint_items(items: Tensor, are_pictures: bool) -> Tensor:
     """Put NaN for each item that would underflow or lose its contrast, so that it is done again in float32."""
     if items.numel() <= len(items):  # a lone column of a table is often near 0
         return items
@@ -133,7 +141,7 @@ def without_faint_items(items: Tensor) -> Tensor:
     low, high = values.amin(1), values.amax(1)
     largest = torch.maximum(high, -low)
     is_faint = (largest > 0) & (largest < _FAINT)
-    if items.ndim > 3:  # pictures with an axis of channels
+    if are_pictures:
         is_faint |= (high > low) & (high - low < _FLAT * largest)
     return items.masked_fill(is_faint.reshape(-1, *[1] * (items.ndim - 1)), math.nan)
 

@@ -45,7 +45,7 @@ class GraphProgram:
         refuse_unknown(trunk, head)
         self._head = _prepared(head, device)
         self._trunk = _prepared(trunk, device, self._head.single_inputs)
-        self._head.keep_digits_from(self._trunk.raw_outputs)
+        self._trunk.lead_into(self._head)
         self._masks = [name for name in self._head.inputs if name.startswith(MASK)]
         self._half = False
         self._compiler: Compiler | None = None

@@ -246,12 +246,27 @@ def test_an_offset_that_a_later_layer_cancels_keeps_its_digits(first, is_folded,
     )
 
 
-def test_a_picture_that_is_nearly_all_offset_is_done_again(tmp_path):
+class Jittered(nn.Dropout):
+    def forward(self, kelvins):
+        return kelvins + super().forward(kelvins - 310)
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (8, 8), (64,)])
+@pytest.mark.parametrize("is_in_the_head", [False, True])
+def test_a_picture_that_is_nearly_all_offset_is_done_again(shape, is_in_the_head, tmp_path):
     torch.manual_seed(0)
-    kelvins = 310 + 0.3 * torch.randn(5, 1, 8, 8)
-    network = nn.Sequential(nn.Conv2d(1, 3, 3), nn.InstanceNorm2d(3), nn.Dropout(0.2), nn.Flatten())
+    kelvins = 310 + 0.3 * torch.randn(5, *shape)
+    before = [nn.Flatten(), nn.Unflatten(1, (1, 8, 8)), *[Jittered()] * is_in_the_head]
+    network = nn.Sequential(*before, nn.Conv2d(1, 3, 3), nn.InstanceNorm2d(3), nn.Dropout(0.2), nn.Flatten())
     found, expected = passes_beside_onnxruntimes(network, kelvins, tmp_path, task="multilabel")
     np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+def test_a_flat_item_that_is_no_picture_stays_in_float16():
+    stored = {"first": np.eye(2) / 310, "second": np.eye(2)}
+    body = "h = MatMul(x, first)\n y = MatMul(h, second)"
+    half, single = in_both_precisions(body, [[[[310.1, 310.4]]]], stored)
+    assert 0 < abs(half - single).max() < 1e-3
 
 
 @pytest.mark.parametrize("flags", [{"task": "regression"}, {"task": None, "tau": (1.0,)}])
