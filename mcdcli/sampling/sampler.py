@@ -120,10 +120,18 @@ class Sampler:
         self._most_pictures = None if settings.batch_size or None in few else few[0]
         self.on_gpu = any(member.device != "cpu" for member in members)
         self.reduces_on_device = reduces_on_device(members, settings)
+        self._check_precision = self._precision_check()
         self.item_work = budget.item_work(plans, settings.passes)
         self.items_run = 0
         self.lacks = [words for member in members for words in member.lacks()]  # why the spread is too small
         self.notes = self._notes()
+
+    def _precision_check(self) -> Callable[[Tensors], None]:
+        if self.settings.precision == "float32":
+            return lambda x: None
+        from mcdcli.sampling.precision_check import PrecisionCheck  # which imports torch
+
+        return PrecisionCheck(self.members, self.settings, self.reduces_on_device).check
 
     def _notes(self) -> list[str]:
         """Return what the closing summary should say about how the passes were run."""
@@ -231,6 +239,7 @@ class Sampler:
         on_mps = any(member.device == "mps" for member in self.members)
         try:
             with _one_thread_on_mps if on_mps else nullcontext():
+                self._check_precision(x)
                 return work(Passes(self.members, self.settings, x, self.batch_size, self.reduces_on_device))
         except RuntimeError as error:  # of the statistics, or of the model: a GPU reports its faults late
             raise_if_out_of_memory(error)

@@ -30,41 +30,41 @@ class HalfProgram:
     engine = "torch"
 
     def __init__(self, single: GraphProgram, is_regression: bool) -> None:
-        self._single, self._half = single, single.in_float16(is_regression)
+        self.single, self._half = single, single.in_float16(is_regression)
         self.device, self.memory = single.device, single.memory
 
     def compile(self, full_batch: int) -> None:
         self._half.compile(full_batch)
 
     def upload(self, array: Array) -> Tensor:
-        return self._single.upload(array)
+        return self.single.upload(array)
 
     def tune(self) -> None:
         """Do nothing, as `GraphProgram`."""
 
     def trunk(self, x: Tensors) -> _Trunks:
-        return _Trunks(self._half, self._single, x)
+        return _Trunks(self._half, self.single, x)
 
     def head(self, state: _Trunks, masks: Sequence[AnyArray], items: int, passes: int) -> Tensor:
         scores = self._half.head(state.half, masks, items, passes)
         overflowed = ~scores.isfinite().all(-1, keepdim=True)
         if not to_host(overflowed.any())[0]:
             return scores
-        return torch.where(overflowed, self._single.head(state.single, masks, items, passes), scores)
+        return torch.where(overflowed, self.single.head(state.single, masks, items, passes), scores)
 
     def features(self, state: _Trunks, ones: Sequence[Array], items: int) -> Array:
         found = self._half.features(state.half, ones, items)
         return (
             found
             if np.isfinite(found).all()
-            else _mended(found, self._single.features(state.single, ones, items))
+            else _mended(found, self.single.features(state.single, ones, items))
         )
 
     def stages(self, state: _Trunks, ones: Sequence[Array]) -> list[Array]:
         found = self._half.stages(state.half, ones)
         if all(np.isfinite(each).all() for each in found):
             return found
-        return list(map(_mended, found, self._single.stages(state.single, ones)))
+        return list(map(_mended, found, self.single.stages(state.single, ones)))
 
 
 def _mended(rough: Array, exact: Array) -> Array:

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from mcdcli.models.gpu import graph, moving, program, transfers
 from mcdcli.models.torch import devices
-from mcdcli.sampling import sampler
+from mcdcli.sampling import precision_check, sampler
 
 
 class _NoCrossing(TorchDispatchMode):
@@ -71,11 +71,12 @@ def fake_cuda():
 
 
 def transfers_of(make_sampler, x, keep):
-    """Return the uploads and the downloads of a batch, once weights and masks are on the device."""
+    """Return the uploads and the downloads of a batch, once weights and masks are up, and float16 has been tried."""
     with fake_cuda() as (log, running):
         made = make_sampler()
         with running():
-            made.run(x, keep)
+            while made.items_run < precision_check._ITEMS:
+                made.run(x, keep)
             log.clear()
             made.run(x, keep)
     return log.count("up"), log.count("down")

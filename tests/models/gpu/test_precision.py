@@ -41,6 +41,7 @@ def test_products_run_in_float16_and_softmax_and_normalisation_in_float32(tmp_pa
         types.setdefault(step.op, set()).add((found[0] if isinstance(found, tuple) else found).dtype)
         return found
 
+    sampler.sample(Tensors({"x": x.numpy().repeat(2, 0)}))  # the first items run in float32 too
     monkeypatch.setattr(TorchGraph, "_on_device", watched)
     figures = sampler.run(Tensors({"x": x.numpy()}), Keep()).figures
     assert types["MatMul"] == types["Gemm"] == {torch.float16}
