@@ -22,6 +22,18 @@ IMAGE_SUFFIXES = (
     | RAW_SUFFIXES
     | DICOM_SUFFIXES
 )
+# An archive, a share or a volume has these unasked. Some hold thumbnails, or pictures that were deleted.
+_SYSTEM_NAMES = frozenset(
+    {
+        "__macosx",
+        "@eadir",
+        "$recycle.bin",
+        "system volume information",
+        "lost+found",
+        "thumbs.db",
+        "desktop.ini",
+    }
+)
 
 # Named as Pillow names them. Each is long enough that no table's header (BMI, P1) can match.
 _IMAGE = re.compile(
@@ -68,6 +80,11 @@ def is_zip(head: bytes) -> bool:
 def is_npz(head: bytes) -> bool:
     """Tell an .npz file by the name of its first member."""
     return is_zip(head) and head[30 : 30 + int.from_bytes(head[26:28], "little")].endswith(b".npy")
+
+
+def is_hidden(name: str) -> bool:
+    """Tell whether a file or folder is hidden, or is the system's own."""
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
 
 def suffix_of(name: str) -> str:

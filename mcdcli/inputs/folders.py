@@ -12,14 +12,13 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from mcdcli.errors import McdcliError, UsageError, warn
-from mcdcli.inputs.file_types import IMAGE_SUFFIXES, suffix_of
+from mcdcli.inputs.file_types import IMAGE_SUFFIXES, is_hidden, suffix_of
 from mcdcli.inputs.source import InMemory, Input
 from mcdcli.settings import Settings
 from mcdcli.types import HEAT_MAP_ENDING, Fault, InputFile
 
 _FIRST_ENTRIES = 100
 UNFINISHED = frozenset({"part", "partial", "filepart", "crdownload"})
-_SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "DICOMDIR"})
 
 
 def id_of(path: str) -> str:
@@ -171,15 +170,15 @@ class FolderListing(ABC):
 
     def _listed_as(self, entry: os.DirEntry[str], below: str) -> str | None:
         name = entry.name
-        if name[0] == "." or name in _SYSTEM_NAMES:
-            self._skipped["hidden"] += 1
-            return None
         try:
             is_file = entry.is_file()
             is_folder = not is_file and entry.is_dir()
         except OSError:  # a link to itself
             is_file = is_folder = False
-        if (self._included or self._excluded) and self._left_out(below + name, is_folder):
+        # The file DICOMDIR is a disc's index; a folder of that name holds pictures.
+        if is_hidden(name) or (is_file and name.upper() == "DICOMDIR"):
+            self._skipped["hidden"] += 1
+        elif (self._included or self._excluded) and self._left_out(below + name, is_folder):
             self._skipped["excluded"] += 1
         elif is_folder:
             return name + "/"

@@ -5,11 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mcdcli.inputs.file_types import is_hidden
 from mcdcli.inputs.tables.formats import TABLE_SUFFIXES
 from mcdcli.settings import values as v
-
-# A share or a volume of its own has these unasked, and looks empty all the same.
-_OF_SYSTEM = {"thumbs.db", "desktop.ini", "@eadir", "lost+found", "$recycle.bin", "system volume information"}
 
 
 def is_table(name: str) -> bool:
@@ -52,4 +50,4 @@ def tables_in(name: str) -> list[str] | None:
 
 def _inside(folder: str) -> list[str]:
     found = matching(os.path.join(glob.escape(folder), "*"))
-    return [each for each in found if os.path.basename(each).lower() not in _OF_SYSTEM]
+    return [each for each in found if not is_hidden(os.path.basename(each))]

@@ -280,6 +280,12 @@ def test_two_folders_and_a_table_of_pictures(model, masks, tmp_path):
     assert figures(model, ["masks", "more"], "t.csv", image_column="file") == expected
 
 
+@pytest.mark.parametrize("folder", ["__MACOSX", "@eaDir", "$Recycle.Bin"])
+def test_a_systems_own_folder_holds_no_masks(model, masks, folder):
+    shutil.copytree("masks", Path("masks", folder))
+    assert not mcdcli.evaluate(model, "images", "masks")["unmatched_labels"]["ids"]
+
+
 def test_what_has_no_partner_is_counted(model, masks):
     shutil.move("masks/000.png", "masks/stray.png")
     Path("images/001.png").write_bytes(b"")

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from mcdcli.errors import UnreadableError, UsageError
-from mcdcli.inputs.file_types import suffix_of
+from mcdcli.inputs.file_types import is_hidden, suffix_of
 from mcdcli.inputs.folders import id_of, path_of
 from mcdcli.labels.values import composed
 from mcdcli.types import HEAT_MAP_ENDING
@@ -37,7 +37,7 @@ class MaskFolders:
             for root, inner, names in os.walk(folder, onerror=_refuse, followlinks=True):
                 walked.add(os.path.realpath(root))
                 new = (name for name in inner if os.path.realpath(os.path.join(root, name)) not in walked)
-                inner[:] = sorted(name for name in new if name[0] != "." and name != "__MACOSX")
+                inner[:] = sorted(name for name in new if not is_hidden(name))
                 for name in sorted(names):
                     self._add(Path(root, name), Path(root).relative_to(folder))
         if not self.contents:
@@ -47,7 +47,11 @@ class MaskFolders:
             )
 
     def _add(self, path: Path, within: Path) -> None:
-        if path.name[0] == "." or path.suffix.lower() not in _SUFFIXES or path.name.endswith(HEAT_MAP_ENDING):
+        if (
+            is_hidden(path.name)
+            or path.suffix.lower() not in _SUFFIXES
+            or path.name.endswith(HEAT_MAP_ENDING)
+        ):
             return
         name, stem, parts = id_of(str(path)), composed(path.stem), tuple(map(composed, within.parts))
         self.contents[name] = path

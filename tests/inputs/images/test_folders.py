@@ -59,6 +59,18 @@ def test_what_is_skipped_is_counted(tmp_path):
     assert "2 hidden" in remark and "2 non-image (" in remark and ".txt" in remark
 
 
+@pytest.mark.parametrize("name", ["$RECYCLE.BIN", "$Recycle.Bin", "@eaDir", "lost+found"])
+def test_a_systems_own_folder_is_skipped(name):
+    pictures("in/a.png", f"in/{name}/b.png")
+    assert ids("in") == ["a.png"]
+
+
+@pytest.mark.parametrize("name", ["DICOMDIR", "dicomdir"])
+def test_a_discs_index_is_skipped_but_not_a_folder_of_its_name(name):
+    pictures(f"in/{name}/a.png", f"in/disc/{name}")
+    assert ids("in") == [f"{name}/a.png"]
+
+
 def test_links_are_followed_but_not_round_a_loop():
     pictures("in/sub/a.png", "elsewhere/b.png")
     for link, target in {
