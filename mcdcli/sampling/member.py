@@ -38,6 +38,7 @@ class Member:
         self.network, self._number = network, number
         self.plan, self.program = network.compile(shapes)
         self.device = network.device  # the network may move on, for items of another shape
+        self.precision = settings.precision  # until its first items show that float16 will not do
         self.chunk_values = (
             chunk_values(self.program.memory) if isinstance(self.program, GpuProgram) else CHUNK_VALUES
         )
@@ -188,7 +189,7 @@ class Member:
         if self.program.engine == "torch":
             fallback = self.network.fallback
             why = f", as it does not export to ONNX ({fallback})" if fallback else ""
-            half = f" in {settings.precision}" if settings.precision != "float32" else ""
+            half = f" in {self.precision}" if self.precision != "float32" else ""
             yield f"The model ran on torch ({self.device}){half}{why}."
         if self.network.cpu_fallback_reason:
             yield self.network.cpu_fallback_reason.note

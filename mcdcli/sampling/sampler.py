@@ -124,7 +124,6 @@ class Sampler:
         self.item_work = budget.item_work(plans, settings.passes)
         self.items_run = 0
         self.lacks = [words for member in members for words in member.lacks()]  # why the spread is too small
-        self.notes = self._notes()
 
     def _precision_check(self) -> Callable[[Tensors], None]:
         if self.settings.precision == "float32":
@@ -133,8 +132,9 @@ class Sampler:
 
         return PrecisionCheck(self.members, self.settings, self.reduces_on_device).check
 
-    def _notes(self) -> list[str]:
-        """Return what the closing summary should say about how the passes were run."""
+    @property
+    def notes(self) -> list[str]:
+        """What the closing summary should say about how the passes were run."""
         settings = self.settings
         notes = list(dict.fromkeys(note for member in self.members for note in member.notes(settings)))
         if self.outcome:

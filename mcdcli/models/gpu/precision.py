@@ -49,7 +49,7 @@ def mark_first_products(steps: Sequence[Step], raw: Sources, stored: Mapping[str
     """Keep in float32 a product of `raw` features: float16 holds no income, and too few digits of a latitude.
 
     `raw` gains whatever follows from them until a product, a normalisation or a squashing sets its scale.
-    Return the inputs that are pictures, whose first product stays in float16.
+    Return the inputs that are pictures, since a convolution slides over them.
     """
     pictures: set[str] = set()
     for step in steps:
@@ -59,10 +59,11 @@ def mark_first_products(steps: Sequence[Step], raw: Sources, stored: Mapping[str
         values += [name for branch in step.branches for name in branch.outputs]
         if not (sources := {source for name in values for source in raw.get(name, ())}):
             continue
+        if step.op in _CONVOLUTIONS and (step.inputs[1] not in stored or stored[step.inputs[1]].ndim > 3):
+            pictures |= sources
         if step.operator.precision != "half":
             stays_raw = step.op not in _END_RAW and not step.op.endswith(("Normalization", "Softmax"))
         elif _takes_plain_pictures(step, stored):
-            pictures |= sources
             stays_raw = False
         else:
             step.is_single = True
@@ -141,7 +142,7 @@ def without_faint_items(items: Tensor, are_pictures: bool) -> Tensor:
     low, high = values.amin(1), values.amax(1)
     largest = torch.maximum(high, -low)
     is_faint = (largest > 0) & (largest < _FAINT)
-    if are_pictures:
+    if are_pictures or items.ndim > 3:  # not every picture meets a convolution
         is_faint |= (high > low) & (high - low < _FLAT * largest)
     return items.masked_fill(is_faint.reshape(-1, *[1] * (items.ndim - 1)), math.nan)
 

@@ -63,8 +63,9 @@ def test_passes_are_onnx_runtimes_and_only_items_and_sums_cross(name, route, sta
     expected, single = plain.sample(items), bound(path, (shape,), **flags)
     assert ops_of(single) and expected.std(axis=0).max() > 1e-3
     np.testing.assert_allclose(single.sample(items), expected, rtol=0, atol=1e-4)
-    # These are a classifier's logits, read as values. Its last product runs in float16 too.
+    # These are a classifier's logits, read as values. Its last product runs in float16 too, whatever their spread.
     monkeypatch.setattr(TorchGraph, "keep_digits_of", lambda *given: set())
+    monkeypatch.setattr("mcdcli.sampling.precision_check._value_moves", lambda *given: False)
     half = bound(path, (shape,), **flags, precision="float16").sample(items)
     assert 1e-6 < np.abs(half - expected).max() < 0.02 * np.abs(expected).max()
 

@@ -263,10 +263,27 @@ def test_a_picture_that_is_nearly_all_offset_is_done_again(shape, is_in_the_head
     np.testing.assert_allclose(found, expected, atol=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("first", "shape", "stored"),
+    [
+        ("h = MatMul(x, w)", (1, 1, 2, 2), np.eye(2)),
+        (
+            "s = Constant<value=int64[4] {-1, 1, 2, 2}>()\n r = Reshape(x, s)\n h = Conv(r, w)",
+            (1, 4),
+            [[[[1]]]],
+        ),
+    ],
+)
+def test_a_flat_picture_is_done_again_even_if_its_first_product_is_exact(first, shape, stored):
+    x = np.reshape([310.1, 310.4, 310.2, 310.3], shape)
+    half, single = in_both_precisions(f"{first}\n y = MatMul(h, v)", x, {"w": stored, "v": np.eye(2)})
+    assert np.isnan(half).all() and np.isfinite(single).all()
+
+
 def test_a_flat_item_that_is_no_picture_stays_in_float16():
     stored = {"first": np.eye(2) / 310, "second": np.eye(2)}
     body = "h = MatMul(x, first)\n y = MatMul(h, second)"
-    half, single = in_both_precisions(body, [[[[310.1, 310.4]]]], stored)
+    half, single = in_both_precisions(body, [[[310.1, 310.4]]], stored)
     assert 0 < abs(half - single).max() < 1e-3
 
 
