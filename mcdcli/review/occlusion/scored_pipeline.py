@@ -8,6 +8,7 @@ from typing import Any
 
 from mcdcli.errors import UsageError
 from mcdcli.models.files import model_hash
+from mcdcli.models.gpu.choosing import first_device, needs_gpu
 from mcdcli.models.hub.export import with_own_tokenizer
 from mcdcli.models.modules import SavedModule, is_module
 from mcdcli.review.options import ReportOptions
@@ -64,7 +65,23 @@ def _opened(model: Path, record: RunRecord, config: Settings) -> Pipeline:
                 "or the --config that score had."
             )
     settings = settings.with_layer("upgrade", calibrated.layers.get("upgrade", {}))
-    return Pipeline(model, replace(settings, policy=_figures_of_policy(record, calibrated.policy)))
+    settings = replace(settings, policy=_figures_of_policy(record, calibrated.policy))
+    _check_device(settings)
+    return Pipeline(model, settings)
+
+
+def _check_device(settings: Settings) -> None:
+    """Refuse in report's own words, since those of score name flags that it lacks."""
+    if not needs_gpu(settings):
+        return
+    try:
+        first_device(settings)
+    except UsageError as error:
+        flag = "--fast-decode" if settings.decodes_on_cuda else f"--precision {settings.precision}"
+        raise UsageError(
+            f"These results were scored with {flag} on a GPU, and --explain needs one to repeat them. Run report "
+            "where score ran, with MCDCLI_DEVICE unset, or leave out --explain."
+        ) from error
 
 
 def _as_recorded(own: Settings, record: RunRecord, config: Settings) -> Settings:

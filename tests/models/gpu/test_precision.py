@@ -399,6 +399,16 @@ def test_a_policy_holds_float16(stand_in, cli, tmp_path, monkeypatch):
         assert refused.exit_code == 2 and "calibrated with --precision float16" in refused.stderr
 
 
+def test_explaining_float16s_results_needs_a_gpu(stand_in, cli, tmp_path, monkeypatch):
+    results = tmp_path / "r.csv"
+    assert cli("score", DIGITS, IMAGES, "--precision", "float16", "-o", results).exit_code == 0
+    flags = "report", results, "--images", IMAGES, "--explain", DIGITS, "-o", tmp_path / "r.html"
+    assert cli(*flags).exit_code == 0
+    monkeypatch.setattr("mcdcli.models.gpu.choosing.may_have_nvidia_gpu", lambda: False)
+    refused = cli(*flags)
+    assert refused.exit_code == 2 and "scored with --precision float16 on a GPU" in refused.stderr
+
+
 def test_an_incremental_output_keeps_one_precision(stand_in, cli, tmp_path):
     flags = "score", DIGITS, IMAGES, "--incremental", "--settle", "0", "-o", tmp_path / "r.csv"
     assert cli(*flags).exit_code == 0
