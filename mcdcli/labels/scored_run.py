@@ -94,7 +94,7 @@ def gather(
         learnt=learnt,
         task=task,
         passes=sampler.passes,
-        resolved={**source.resolved, **sampler.outcome},
+        resolved={**source.resolved, **sampler.outcome, "precision": sampler.members[0].precision},
         notes=pipeline.notes(source) + (verdicts.notes if verdicts else []),
         reopen=opened.reopen,
         mask_verdicts=verdicts,

@@ -38,7 +38,7 @@ class Member:
         self.network, self._number = network, number
         self.plan, self.program = network.compile(shapes)
         self.device = network.device  # the network may move on, for items of another shape
-        self.precision = settings.precision  # until its first items show that float16 will not do
+        self.precision = settings.precision  # `PrecisionCheck` may turn float16 into float32
         self.chunk_values = (
             chunk_values(self.program.memory) if isinstance(self.program, GpuProgram) else CHUNK_VALUES
         )

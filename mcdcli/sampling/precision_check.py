@@ -33,19 +33,21 @@ class PrecisionCheck:
         self._wanted, self._lock = _ITEMS, threading.Lock()
 
     def check(self, x: Tensors) -> None:
-        """Try these items, unless there have been enough. If one fails, switch the members to float32."""
+        """Try some of these items, unless there have been enough. If one fails, switch the members to float32."""
         with self._lock:
             if not self._wanted:
                 return
-            x, twins = x[: self._wanted], list(map(copy.copy, self._members))
-            _use_float32(twins)
+            # From the whole batch, since a table may begin with blank rows.
+            x = x[np.linspace(0, len(x) - 1, min(self._wanted, len(x)), dtype=int)]
+            _use_float32(twins := list(map(copy.copy, self._members)))
             half, single = self._figures(self._members, x), self._figures(twins, x)
             self._wanted -= int(single.finite.sum())
             if (_class_moves if self._task.predicts_classes else _value_moves)(half, single):
                 _use_float32(self._members)
                 self._wanted = 0
                 warn(
-                    "float16 has too few digits for this model and these items, so the run goes on in float32."
+                    "float16 moves this model's figures too far on these items, so the run goes on in float32. "
+                    "Leave out --precision float16."
                 )
 
     def _figures(self, members: Sequence[Member], x: Tensors) -> UncertaintyStats:

@@ -96,6 +96,23 @@ def test_the_command_says_which_precision_it_ran_in(cli, tmp_path):
     assert GIVES_UP in said and "The model ran on torch (cpu)." in said
 
 
+def test_a_policy_holds_the_precision_that_it_was_calibrated_in(tmp_path):
+    path, x = saved(late_centring, tmp_path)
+    with pytest.warns(mcdcli.McdcliWarning, match=GIVES_UP):
+        flags = {"task": "multiclass", "refer_rate": 0.5, "input_checks": 0, **HALF}
+        mcdcli.calibrate(path, x, output=tmp_path / "policy.toml", **flags)
+    assert "float16" not in (tmp_path / "policy.toml").read_text()
+    assert len(mcdcli.score(path, x, config=tmp_path / "policy.toml")) == len(x)
+
+
+@pytest.mark.parametrize("top", [0, np.nan])
+def test_blank_rows_at_the_top_hide_nothing(top, tmp_path):
+    path, x = saved(signal, tmp_path)
+    x[:10] = top
+    with pytest.warns(mcdcli.McdcliWarning, match=GIVES_UP):
+        mcdcli.Scorer(path, task="multilabel", missing="nan", **HALF).sample(x)
+
+
 def test_one_item_among_sound_or_blank_ones_is_enough(tmp_path):
     path, bad = saved(signal, tmp_path)
     scorer = mcdcli.Scorer(path, task="multilabel", **HALF)
