@@ -26,6 +26,8 @@ from tests.models.gpu.test_programs import LooksUp, Unusual, blocks, bound
 from tests.models.networks import export, prepared
 from tests.scenes import DIGITS, IMAGES, rows_of
 
+# A run that gave float16 up would be right whatever the rules that are tested here.
+pytestmark = pytest.mark.filterwarnings("error:.*the run goes on in float32")
 ON_TORCH = {"device": "cpu", "engine": "torch"}
 
 
